@@ -1,0 +1,1 @@
+//! Tidelog's broker: partitions and the front doors.
