@@ -1,0 +1,39 @@
+//! Compiles the `.proto` files with protox, so that building needs no protoc.
+
+use std::error::Error;
+use std::path::{Path, PathBuf};
+use std::{env, fs, io};
+
+fn main() -> Result<(), Box<dyn Error>> {
+    println!("cargo::rerun-if-changed=tidelog");
+    // Reflection shows clients the client API only.
+    let public = PathBuf::from(env::var("OUT_DIR")?).join("public_descriptors.bin");
+    fs::write(public, compile("tidelog/v1")?.encode_file_descriptor_set())?;
+
+    tonic_prost_build::configure()
+        .bytes(".")
+        .btree_map(".")
+        .build_transport(false)
+        .compile_fds(compile("tidelog")?.file_descriptor_set())?;
+    Ok(())
+}
+
+fn compile(dir: &str) -> Result<protox::Compiler, Box<dyn Error>> {
+    let mut compiler = protox::Compiler::new(["."])?;
+    compiler.include_imports(true).include_source_info(true).open_files(files_under(Path::new(dir))?)?;
+    Ok(compiler)
+}
+
+fn files_under(dir: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut files = Vec::new();
+    for entry in fs::read_dir(dir)? {
+        let path = entry?.path();
+        if path.is_dir() {
+            files.extend(files_under(&path)?);
+        } else if path.extension().is_some_and(|extension| extension == "proto") {
+            files.push(path);
+        }
+    }
+    files.sort();
+    Ok(files)
+}

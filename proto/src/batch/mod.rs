@@ -1,0 +1,199 @@
+//! The stored batch: Kafka's record batch, version 2.
+//!
+//! ```text
+//!  0  base offset        i64  not used: the entry's header has the offset
+//!  8  length             i32  of all that follows
+//! 12  leader epoch       i32  not used
+//! 16  format version     i8   2
+//! 17  checksum           u32  CRC-32C of all that follows
+//! 21  attributes         i16  bits 0-2 compression, 3 append time, 4 transactional, 5 control
+//! 23  last offset delta  i32
+//! 27  base timestamp     i64
+//! 35  max timestamp      i64
+//! 43  producer id        i64  -1 unless the producer is idempotent
+//! 51  producer epoch     i16
+//! 53  base sequence      i32
+//! 57  record count       i32
+//! 61  records, compressed as a whole
+//! ```
+//!
+//! Numbers are big-endian. A batch from the outside gets [`Batch::parse`] and then [`Batch::validate`]; one that was
+//! stored needs only the first.
+
+mod builder;
+mod compression;
+mod record;
+#[cfg(test)]
+mod tests;
+
+use bytes::{Buf, Bytes};
+
+pub use self::builder::BatchBuilder;
+pub use self::compression::Compression;
+pub use self::record::Records;
+use crate::units::format_size;
+use crate::{Error, ProducerId, Result, Sequence, Timestamp, limits};
+
+const VERSION: u8 = 2;
+
+const LENGTH_AT: usize = 8;
+const LEADER_EPOCH_AT: usize = 12;
+const VERSION_AT: usize = 16;
+const CHECKSUM_AT: usize = 17;
+const ATTRIBUTES_AT: usize = 21;
+const LAST_DELTA_AT: usize = 23;
+const BASE_TIMESTAMP_AT: usize = 27;
+const PRODUCER_AT: usize = 43;
+const COUNT_AT: usize = 57;
+const HEADER_BYTES: usize = 61;
+
+const COMPRESSION_BITS: u16 = 0b111;
+
+/// The most that a batch may hold after decompression.
+const RECORDS_BYTES: usize = limits::REQUEST_BYTES;
+
+/// What makes a batch idempotent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ProducerStamp {
+    /// Who sent it.
+    pub id: ProducerId,
+    /// A producer that raises this starts again at sequence 0, and its older self is refused.
+    pub epoch: u16,
+    /// The sequence of the batch's first message.
+    pub sequence: Sequence,
+}
+
+/// What the broker needs to know about a valid batch.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Summary {
+    /// The highest timestamp among its messages.
+    pub max_timestamp: Timestamp,
+    /// The indexes and ids of the messages that have one.
+    pub ids: Vec<(u32, String)>,
+    /// The index of the first message without a key.
+    pub first_keyless: Option<u32>,
+}
+
+/// A batch whose framing and checksum are sound. Cheap to clone.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Batch(Bytes);
+
+impl Batch {
+    /// Checks the framing and the checksum of exactly one batch, without looking at its records.
+    pub fn parse(bytes: Bytes) -> Result<Self> {
+        let batch = Self(bytes);
+        let size = batch.0.len();
+        let problem = if size < HEADER_BYTES {
+            format!("it has {size} bytes, and its header alone needs {HEADER_BYTES}")
+        } else if batch.0[VERSION_AT] != VERSION {
+            format!("it has format version {}, and only version {VERSION} is supported", batch.0[VERSION_AT])
+        } else if batch.at(LENGTH_AT).get_u32() as usize != size - LEADER_EPOCH_AT {
+            format!("its length field does not match its {size} bytes")
+        } else if batch.at(CHECKSUM_AT).get_u32() != crc_fast::crc32_iscsi(batch.at(ATTRIBUTES_AT)) {
+            "its checksum is wrong".to_owned()
+        } else {
+            return Ok(batch);
+        };
+        Err(malformed(problem))
+    }
+
+    /// Decompresses the batch once and checks all that a producer could get wrong, in bounded memory.
+    pub fn validate(&self) -> Result<Summary> {
+        let count = self.message_count();
+        if self.0.len() > HEADER_BYTES + RECORDS_BYTES {
+            return Err(records_too_large());
+        }
+        if self.attributes() & !COMPRESSION_BITS != 0 {
+            return Err(Error::invalid("transactional, control and append-time batches are not supported"));
+        }
+        if count as usize > limits::REQUEST_MESSAGES {
+            return Err(Error::too_large(format!("a batch may have at most {} messages", limits::REQUEST_MESSAGES)));
+        }
+        if count == 0 || count != self.offset_span() {
+            return Err(malformed("its record count is zero or does not match its last offset delta"));
+        }
+        if self.producer().is_some_and(|stamp| stamp.sequence.0 > Sequence::MAX.0 || stamp.epoch > i16::MAX as u16) {
+            return Err(malformed("it has a producer id and a negative sequence or epoch"));
+        }
+
+        let mut summary = Summary::default();
+        let mut header_count = 0;
+        for (index, record) in (0..).zip(self.records()?) {
+            let at_index = |error: Error| error.within(format_args!("message {index}"));
+            let (delta, message) = record.map_err(at_index)?;
+            message.check().map_err(at_index)?;
+            if delta != index {
+                return Err(malformed("its offset deltas do not count up from 0"));
+            }
+            header_count += message.headers.len();
+            if header_count > limits::REQUEST_HEADERS {
+                return Err(Error::too_large(format!("a batch may have at most {} headers", limits::REQUEST_HEADERS)));
+            }
+            summary.max_timestamp = summary.max_timestamp.max(message.timestamp.unwrap_or_default());
+            summary.first_keyless = summary.first_keyless.or(message.key.is_none().then_some(index));
+            summary.ids.extend(message.id.map(|id| (index, id)));
+        }
+        Ok(summary)
+    }
+
+    /// Decompresses the batch and yields each message with its offset relative to the first.
+    pub fn records(&self) -> Result<Records> {
+        let bytes = self.compression()?.decompress(self.0.slice(HEADER_BYTES..))?;
+        Ok(Records::new(bytes, self.message_count(), Timestamp(self.at(BASE_TIMESTAMP_AT).get_i64())))
+    }
+
+    /// The number of messages.
+    pub fn message_count(&self) -> u32 {
+        self.at(COUNT_AT).get_u32()
+    }
+
+    /// The number of offsets that the batch covers.
+    pub fn offset_span(&self) -> u32 {
+        self.at(LAST_DELTA_AT).get_u32().wrapping_add(1)
+    }
+
+    /// The size as stored.
+    pub fn size_bytes(&self) -> usize {
+        self.0.len()
+    }
+
+    /// How the records are compressed.
+    pub fn compression(&self) -> Result<Compression> {
+        Compression::from_code(self.attributes() & COMPRESSION_BITS)
+    }
+
+    /// The idempotent producer that sent the batch, if one did.
+    pub fn producer(&self) -> Option<ProducerStamp> {
+        let mut fields = self.at(PRODUCER_AT);
+        let id = ProducerId(fields.get_i64().try_into().ok()?);
+        Some(ProducerStamp { id, epoch: fields.get_u16(), sequence: Sequence(fields.get_u32()) })
+    }
+
+    /// The same messages under another producer stamp. Copies the batch only if it is shared.
+    #[must_use]
+    pub fn stamped(self, producer: Option<ProducerStamp>) -> Self {
+        builder::stamp(self.0.into(), producer)
+    }
+
+    fn attributes(&self) -> u16 {
+        self.at(ATTRIBUTES_AT).get_u16()
+    }
+
+    fn at(&self, position: usize) -> &[u8] {
+        &self.0[position..]
+    }
+}
+
+impl From<Batch> for Bytes {
+    fn from(batch: Batch) -> Self {
+        batch.0
+    }
+}
+
+fn malformed(problem: impl std::fmt::Display) -> Error {
+    Error::invalid(format!("the batch is malformed: {problem}"))
+}
+
+fn records_too_large() -> Error {
+    Error::too_large(format!("the batch has more than {}, uncompressed", format_size(RECORDS_BYTES as u64)))
+}

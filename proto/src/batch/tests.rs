@@ -1,0 +1,125 @@
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::*;
+use crate::{ErrorCode, Header, Message};
+
+const NOW: Timestamp = Timestamp(1_700_000_000_000);
+const STAMP: ProducerStamp = ProducerStamp { id: ProducerId(77), epoch: 0, sequence: Sequence(5) };
+
+fn build(messages: &[Message], compression: Compression) -> Batch {
+    let mut builder = BatchBuilder::default();
+    messages.iter().for_each(|message| builder.push(message, NOW));
+    builder.finish(compression, None)
+}
+
+fn read(batch: &Batch) -> Vec<Message> {
+    batch.records().unwrap().map(|record| record.unwrap().1).collect()
+}
+
+/// Changes a batch as a faulty producer would: with a checksum that matches.
+fn tamper(batch: Batch, change: impl FnOnce(&mut [u8])) -> Result<Summary> {
+    let mut bytes = bytes::BytesMut::from(batch.0);
+    change(&mut bytes);
+    Batch::parse(builder::stamp(bytes, None).0)?.validate()
+}
+
+fn any_message() -> impl Strategy<Value = Message> {
+    let bytes = || proptest::option::of(proptest::collection::vec(0..4u8, 0..300).prop_map(Bytes::from));
+    let time = || (0..=Timestamp::MAX.0).prop_map(Timestamp);
+    let headers =
+        proptest::collection::vec(("\\PC{0,5}", bytes()).prop_map(|(name, value)| Header { name, value }), 0..3);
+    let options = (proptest::option::of("\\PC{1,20}"), proptest::option::of(0..=9u8), proptest::option::of(time()));
+    (bytes(), bytes(), headers, time(), options).prop_map(|(key, body, headers, time, (id, priority, due))| Message {
+        key,
+        body,
+        headers,
+        timestamp: Some(time),
+        id,
+        priority,
+        deliver_at: due,
+        expires_at: due,
+    })
+}
+
+fn any_compression() -> impl Strategy<Value = Compression> {
+    prop_oneof![Just(Compression::None), Just(Compression::Lz4), Just(Compression::Zstd)]
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn messages_come_back_as_they_went_in(
+        messages in proptest::collection::vec(any_message(), 1..8),
+        compression in any_compression(),
+    ) {
+        let batch = Batch::parse(build(&messages, compression).stamped(Some(STAMP)).into()).unwrap();
+        let summary = batch.validate().unwrap();
+        prop_assert_eq!(Some(summary.max_timestamp), messages.iter().filter_map(|message| message.timestamp).max());
+        prop_assert_eq!(summary.ids.len(), messages.iter().filter(|message| message.id.is_some()).count());
+        prop_assert_eq!(batch.producer(), Some(STAMP));
+        prop_assert_eq!(read(&batch), messages);
+    }
+
+    #[test]
+    fn a_batch_that_passes_validation_can_be_read(
+        messages in proptest::collection::vec(any_message(), 1..4),
+        compression in any_compression(),
+        changes in proptest::collection::vec(any::<(prop::sample::Index, u8)>(), 1..4),
+    ) {
+        let mut bytes = bytes::BytesMut::from(build(&messages, compression).0);
+        changes.into_iter().for_each(|(at, byte)| *at.get_mut(&mut bytes) = byte);
+        if let Ok(batch) = Batch::parse(builder::stamp(bytes, None).0) && batch.validate().is_ok() {
+            prop_assert_eq!(read(&batch).len(), batch.message_count() as usize);
+        }
+    }
+}
+
+#[test]
+fn version_2_keeps_opening_and_is_what_we_write() {
+    let first = Message::new("paid").with_key("order-7").with_header("trace", "abc").with_id("m-1");
+    let messages = [first, Message::tombstone("order-8")].map(|message| Message { timestamp: Some(NOW), ..message });
+    let stored = Batch::parse(Bytes::from_static(include_bytes!("../../fixtures/batch-v2.bin"))).unwrap();
+    assert_eq!(read(&stored), messages);
+    assert_eq!(stored.stamped(None).at(VERSION_AT), build(&messages, Compression::None).at(VERSION_AT));
+}
+
+#[test]
+fn a_decompression_bomb_is_refused() {
+    let messages = vec![Message::new(vec![0; limits::MESSAGE_BYTES]); 5];
+    for compression in [Compression::Lz4, Compression::Zstd] {
+        let bomb = build(&messages, compression);
+        assert!(bomb.size_bytes() < 1 << 20);
+        assert_eq!(bomb.validate().unwrap_err().code, ErrorCode::TooLarge);
+    }
+}
+
+#[test]
+fn counts_that_lie_are_refused() {
+    let two = build(&[Message::new("a"), Message::new("b")], Compression::None);
+    for claimed in [0u32, 1, 3, 100_000, u32::MAX] {
+        let refused = tamper(two.clone(), |bytes| {
+            bytes[COUNT_AT..][..4].copy_from_slice(&claimed.to_be_bytes());
+            bytes[LAST_DELTA_AT..][..4].copy_from_slice(&claimed.wrapping_sub(1).to_be_bytes());
+        });
+        assert!(refused.is_err(), "{claimed}");
+    }
+}
+
+#[test]
+fn a_wrong_checksum_or_version_is_named() {
+    let sound = Bytes::from(build(&[Message::new("a")], Compression::None));
+    for (position, cause) in [(sound.len() - 1, "checksum"), (VERSION_AT, "version 3"), (LENGTH_AT, "length")] {
+        let mut bytes = sound.to_vec();
+        bytes[position] ^= 1;
+        assert!(Batch::parse(bytes.into()).unwrap_err().message.contains(cause), "{cause}");
+    }
+}
+
+#[test]
+fn a_message_over_the_limit_is_named() {
+    let batch = build(&[Message::new("a"), Message::new(vec![0; limits::MESSAGE_BYTES + 1])], Compression::None);
+    let error = batch.validate().unwrap_err();
+    assert_eq!((error.code, error.message.starts_with("message 1: ")), (ErrorCode::TooLarge, true));
+}

@@ -1,0 +1,239 @@
+//! The one error that clients see, through whichever front door.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use tonic::{Code, Status};
+use tonic_types::{ErrorDetails, StatusExt};
+
+use crate::Offset;
+use crate::wire::v1;
+
+const DOMAIN: &str = "tidelog";
+
+/// A result whose error a client may see.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+macro_rules! error_codes {
+    ($($(#[$doc:meta])* $variant:ident = $name:literal, $http:literal, $grpc:ident;)*) => {
+        /// What went wrong, and so what to do next. Only after [`ErrorCode::OutcomeUnknown`] may a write have happened.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[non_exhaustive]
+        pub enum ErrorCode {
+            $($(#[$doc])* $variant,)*
+        }
+
+        impl ErrorCode {
+            /// Every code.
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+
+            /// The stable name that REST and gRPC show.
+            pub fn name(self) -> &'static str {
+                match self { $(Self::$variant => $name,)* }
+            }
+
+            /// The status of a REST answer.
+            pub fn http_status(self) -> u16 {
+                match self { $(Self::$variant => $http,)* }
+            }
+
+            fn grpc_code(self) -> Code {
+                match self { $(Self::$variant => Code::$grpc,)* }
+            }
+        }
+    };
+}
+
+error_codes! {
+    /// The request is malformed. Fix it.
+    InvalidArgument = "invalid_argument", 400, InvalidArgument;
+    /// There is no such route.
+    NotFound = "not_found", 404, NotFound;
+    /// The route does not take this method.
+    MethodNotAllowed = "method_not_allowed", 405, Unimplemented;
+    /// There is no such topic.
+    TopicNotFound = "topic_not_found", 404, NotFound;
+    /// The topic has fewer partitions.
+    PartitionNotFound = "partition_not_found", 404, NotFound;
+    /// The topic exists with other settings.
+    TopicExists = "topic_exists", 409, AlreadyExists;
+    /// The change does not fit the current state, such as shrinking a topic.
+    Conflict = "conflict", 409, FailedPrecondition;
+    /// The cluster has fewer bookies than the topic asks for replicas.
+    NotEnoughBookies = "not_enough_bookies", 409, FailedPrecondition;
+    /// An earlier batch of this producer is missing. Resend from the oldest unanswered one.
+    OutOfOrderSequence = "out_of_order_sequence", 409, Aborted;
+    /// The partition does not remember this producer. Start again at sequence 0 under a new id.
+    UnknownProducer = "unknown_producer", 409, FailedPrecondition;
+    /// A message or a request is over its limit.
+    TooLarge = "too_large", 413, InvalidArgument;
+    /// The offset is outside [`Error::offsets`].
+    OffsetOutOfRange = "offset_out_of_range", 416, OutOfRange;
+    /// The broker has more work than it can hold. Slow down and try again.
+    Overloaded = "overloaded", 429, ResourceExhausted;
+    /// No good copy of the data is within reach.
+    DataDamaged = "data_damaged", 500, DataLoss;
+    /// A fault that this release has no name for.
+    Internal = "internal", 500, Internal;
+    /// Another broker owns the partition. Look it up again.
+    NotOwner = "not_owner", 503, Unavailable;
+    /// Nothing was done. Try again.
+    Unavailable = "unavailable", 503, Unavailable;
+    /// The write may or may not have happened. Repeat it in a way that is safe to repeat.
+    OutcomeUnknown = "outcome_unknown", 503, Unavailable;
+}
+
+impl ErrorCode {
+    fn from_name(name: &str) -> Option<Self> {
+        Self::ALL.iter().copied().find(|code| code.name() == name)
+    }
+
+    /// Whether the same request may succeed later.
+    pub fn is_transient(self) -> bool {
+        matches!(self, Self::Overloaded | Self::NotOwner | Self::Unavailable | Self::OutcomeUnknown)
+    }
+}
+
+/// A failed request.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+#[non_exhaustive]
+pub struct Error {
+    /// For programs.
+    pub code: ErrorCode,
+    /// For people: what was wrong and what to do.
+    pub message: String,
+    /// With [`ErrorCode::OffsetOutOfRange`], the partition's start and end.
+    pub offsets: Option<Range<Offset>>,
+}
+
+impl Error {
+    /// An error with no further details.
+    pub fn new(code: ErrorCode, message: impl Into<String>) -> Self {
+        Self { code, message: message.into(), offsets: None }
+    }
+
+    /// An [`ErrorCode::InvalidArgument`].
+    pub fn invalid(message: impl Into<String>) -> Self {
+        Self::new(ErrorCode::InvalidArgument, message)
+    }
+
+    /// An [`ErrorCode::TooLarge`].
+    pub fn too_large(message: impl Into<String>) -> Self {
+        Self::new(ErrorCode::TooLarge, message)
+    }
+
+    /// An [`ErrorCode::Unavailable`].
+    pub fn unavailable(message: impl Into<String>) -> Self {
+        Self::new(ErrorCode::Unavailable, message)
+    }
+
+    /// An [`ErrorCode::OutcomeUnknown`].
+    pub fn outcome_unknown(message: impl Into<String>) -> Self {
+        Self::new(ErrorCode::OutcomeUnknown, message)
+    }
+
+    /// An [`ErrorCode::TopicNotFound`].
+    pub fn topic_not_found(topic: &str) -> Self {
+        Self::new(ErrorCode::TopicNotFound, format!("topic {topic:?} does not exist; create it first"))
+    }
+
+    /// An [`ErrorCode::PartitionNotFound`] in a topic of `partitions` partitions.
+    pub fn partition_not_found(topic: &str, partition: u32, partitions: u32) -> Self {
+        let last = partitions.saturating_sub(1);
+        Self::new(ErrorCode::PartitionNotFound, format!("topic {topic:?} has partitions 0 to {last}, not {partition}"))
+    }
+
+    /// An [`ErrorCode::OffsetOutOfRange`].
+    pub fn offset_out_of_range(offset: Offset, offsets: Range<Offset>) -> Self {
+        let Range { start, end } = offsets;
+        let message = format!("offset {offset} is out of range: the partition starts at {start} and ends at {end}");
+        Self { code: ErrorCode::OffsetOutOfRange, message, offsets: Some(offsets) }
+    }
+
+    /// Says which part of the request the error is about, as in `message 3: ...`.
+    #[must_use]
+    pub fn within(mut self, part: impl std::fmt::Display) -> Self {
+        self.message = format!("{part}: {}", self.message);
+        self
+    }
+
+    /// The error of a call that only reads. If it did not come from a broker, it is a connection's: try again.
+    pub fn from_read(status: &Status) -> Self {
+        Self::sent_by_broker(status).unwrap_or_else(|| Self::unavailable(describe_transport(status)))
+    }
+
+    /// The error of a call that writes. If it did not come from a broker, the write may have happened, unless no
+    /// connection was ever made.
+    pub fn from_write(status: &Status) -> Self {
+        Self::sent_by_broker(status).unwrap_or_else(|| {
+            let never_connected = causes(status).any(|cause| cause.is::<tonic::ConnectError>());
+            let code = if never_connected { ErrorCode::Unavailable } else { ErrorCode::OutcomeUnknown };
+            Self::new(code, describe_transport(status))
+        })
+    }
+
+    fn sent_by_broker(status: &Status) -> Option<Self> {
+        let info = status.get_details_error_info().filter(|info| info.domain == DOMAIN)?;
+        let offset = |name: &str| info.metadata.get(name)?.parse().ok().map(Offset);
+        Some(Self {
+            code: ErrorCode::from_name(&info.reason).unwrap_or(ErrorCode::Internal),
+            message: status.message().to_owned(),
+            offsets: offset("start").zip(offset("end")).map(|(start, end)| start..end),
+        })
+    }
+}
+
+fn causes(status: &Status) -> impl Iterator<Item = &(dyn std::error::Error + 'static)> {
+    std::iter::successors(std::error::Error::source(status), |cause| cause.source())
+}
+
+/// The innermost cause says "connection refused" where the status itself says "transport error".
+fn describe_transport(status: &Status) -> String {
+    match causes(status).last() {
+        Some(cause) => format!("the connection failed: {cause}"),
+        None if status.message().is_empty() => status.code().description().to_owned(),
+        None => status.message().to_owned(),
+    }
+}
+
+impl From<Error> for Status {
+    fn from(error: Error) -> Self {
+        let bounds = error.offsets.into_iter().flat_map(|offsets| [("start", offsets.start), ("end", offsets.end)]);
+        let metadata: HashMap<_, _> = bounds.map(|(name, offset)| (name.to_owned(), offset.to_string())).collect();
+        let details = ErrorDetails::with_error_info(error.code.name(), DOMAIN, metadata);
+        Self::with_error_details(error.code.grpc_code(), error.message, details)
+    }
+}
+
+impl From<Error> for v1::Error {
+    fn from(error: Error) -> Self {
+        Self { code: error.code.name().to_owned(), message: error.message }
+    }
+}
+
+impl From<v1::Error> for Error {
+    fn from(error: v1::Error) -> Self {
+        Self::new(ErrorCode::from_name(&error.code).unwrap_or(ErrorCode::Internal), error.message)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_error_survives_a_grpc_hop() {
+        let ranged = Error::offset_out_of_range(Offset(9), Offset(2)..Offset(5));
+        for error in ErrorCode::ALL.iter().map(|code| Error::new(*code, "why")).chain([ranged]) {
+            assert_eq!(Error::from_write(&error.clone().into()), error);
+        }
+    }
+
+    #[test]
+    fn a_broken_connection_leaves_a_write_in_doubt() {
+        let broken = Status::unknown("h2 protocol error");
+        assert_eq!(Error::from_write(&broken).code, ErrorCode::OutcomeUnknown);
+        assert_eq!(Error::from_read(&broken).code, ErrorCode::Unavailable);
+    }
+}

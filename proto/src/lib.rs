@@ -1,0 +1,26 @@
+//! What every part of Tidelog agrees on: wire types, ids, limits, errors, and the formats of batches and entries.
+//! Nothing here does I/O.
+
+pub mod batch;
+pub mod entry;
+mod error;
+mod fetch;
+mod ids;
+pub mod limits;
+mod message;
+mod publish;
+pub mod routing;
+mod time;
+mod topic;
+pub mod units;
+pub mod wire;
+
+pub use crate::error::{Error, ErrorCode, Result};
+pub use crate::fetch::{FetchLimits, Fetched, Position, StoredBatch};
+pub use crate::ids::{
+    ClusterId, EntryId, Epoch, LogKind, NodeId, Offset, PartitionId, ProducerId, SegmentId, Sequence, TopicId,
+};
+pub use crate::message::{Header, Message, StoredMessage};
+pub use crate::publish::{Acks, Placed, Published};
+pub use crate::time::{Timestamp, duration_from_wire, duration_to_wire};
+pub use crate::topic::{SettingsChange, TopicSettings, check_name};

@@ -1,0 +1,45 @@
+//! The limits that every front door enforces.
+
+use std::time::Duration;
+
+/// A message's key, body and headers together.
+pub const MESSAGE_BYTES: usize = 8 << 20;
+
+/// A request, and a batch after decompression.
+pub const REQUEST_BYTES: usize = 32 << 20;
+
+/// A gRPC message that carries a whole request's worth of stored batches, with room for the framing around them.
+pub const FRAME_BYTES: usize = REQUEST_BYTES + (8 << 20);
+
+/// Messages in one request, batch or answer. Tiny messages cost far more memory than their size on the wire.
+pub const REQUEST_MESSAGES: usize = 100_000;
+
+/// Headers of one message.
+pub const MESSAGE_HEADERS: usize = 1_000;
+
+/// Headers of all messages in one request or batch.
+pub const REQUEST_HEADERS: usize = 1_000_000;
+
+/// A message's id.
+pub const ID_BYTES: usize = 256;
+
+/// The highest priority.
+pub const PRIORITY: u8 = 9;
+
+/// How long a message may be delayed.
+pub const DELAY: Duration = Duration::from_secs(366 * 24 * 3600);
+
+/// A topic's name.
+pub const NAME_BYTES: usize = 249;
+
+/// Partitions of one topic.
+pub const PARTITIONS: u32 = 10_000;
+
+/// Batches that an idempotent producer may have unanswered for one partition, since that many are remembered.
+pub const BATCHES_IN_FLIGHT: usize = 5;
+
+/// The default size of an answer, which is what gRPC stubs accept by default.
+pub const DEFAULT_ANSWER_BYTES: usize = 4 << 20;
+
+/// How long a fetch may wait for a message.
+pub const WAIT: Duration = Duration::from_secs(300);

@@ -1,0 +1,163 @@
+//! A message, and the reserved headers that carry its id, priority, delivery time and expiry in a stored batch.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use crate::units::{format_duration, format_size};
+use crate::{Error, Offset, Result, Timestamp, limits};
+
+const ID: &str = "tidelog-id";
+const PRIORITY: &str = "tidelog-priority";
+const DELIVER_AT: &str = "tidelog-deliver-at";
+const EXPIRES_AT: &str = "tidelog-expires-at";
+
+/// A name and a value that travel with a message.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Header {
+    /// Names may repeat.
+    pub name: String,
+    /// `None` is not the same as empty.
+    pub value: Option<Bytes>,
+}
+
+/// What producers publish and consumers read.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Message {
+    /// Messages of one key go to one partition.
+    pub key: Option<Bytes>,
+    /// `None` makes the message a tombstone.
+    pub body: Option<Bytes>,
+    /// In order, without the reserved ones.
+    pub headers: Vec<Header>,
+    /// Defaults to the time of publishing, and is always set in a message that was read.
+    pub timestamp: Option<Timestamp>,
+    /// A partition stores an id once within five minutes.
+    pub id: Option<String>,
+    /// For work queues: 0 to 9, 9 first.
+    pub priority: Option<u8>,
+    /// For work queues: when the message is due.
+    pub deliver_at: Option<Timestamp>,
+    /// For work queues: when the message is no longer worth delivering.
+    pub expires_at: Option<Timestamp>,
+}
+
+/// A message and its place.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct StoredMessage {
+    /// The partition's number in its topic.
+    pub partition: u32,
+    /// The message's place in the partition.
+    pub offset: Offset,
+    /// The message.
+    pub message: Message,
+}
+
+impl Message {
+    /// A message with just a body.
+    pub fn new(body: impl Into<Bytes>) -> Self {
+        Self { body: Some(body.into()), ..Self::default() }
+    }
+
+    /// A message that says that `key` has been deleted.
+    pub fn tombstone(key: impl Into<Bytes>) -> Self {
+        Self::default().with_key(key)
+    }
+
+    /// Sets the key.
+    #[must_use]
+    pub fn with_key(self, key: impl Into<Bytes>) -> Self {
+        Self { key: Some(key.into()), ..self }
+    }
+
+    /// Sets the id.
+    #[must_use]
+    pub fn with_id(self, id: impl Into<String>) -> Self {
+        Self { id: Some(id.into()), ..self }
+    }
+
+    /// Adds a header.
+    #[must_use]
+    pub fn with_header(mut self, name: impl Into<String>, value: impl Into<Bytes>) -> Self {
+        self.headers.push(Header { name: name.into(), value: Some(value.into()) });
+        self
+    }
+
+    /// Adds a header from the outside. A reserved one sets the field that it stands for, if its value is fit to.
+    pub fn add_header(&mut self, name: &str, value: Option<Bytes>) -> Result<()> {
+        let unfit = |wanted: &str| Error::invalid(format!("the header `{name}` must be {wanted}"));
+        let text = || value.as_deref().and_then(|bytes| str::from_utf8(bytes).ok());
+        let time = || match text().and_then(|text| text.parse().ok()) {
+            Some(millis) => Timestamp(millis).checked(),
+            None => Err(unfit("a time in Unix milliseconds")),
+        };
+        match name {
+            ID => self.id = Some(text().ok_or_else(|| unfit("UTF-8 text"))?.to_owned()),
+            PRIORITY => self.priority = Some(text().and_then(|text| text.parse().ok()).ok_or_else(|| unfit("0 to 9"))?),
+            DELIVER_AT => self.deliver_at = Some(time()?),
+            EXPIRES_AT => self.expires_at = Some(time()?),
+            _ => self.headers.push(Header { name: name.to_owned(), value }),
+        }
+        Ok(())
+    }
+
+    /// Makes the message due `delay` after `now`, and lets it expire `ttl` after it is due.
+    pub fn schedule(&mut self, now: Timestamp, delay: Option<Duration>, ttl: Option<Duration>) -> Result<()> {
+        if delay.is_some_and(|delay| delay > limits::DELAY) {
+            return Err(Error::invalid(format!("`delay` must be at most {}", format_duration(limits::DELAY))));
+        }
+        if let Some(delay) = delay {
+            self.deliver_at = Some(now.plus(delay));
+        }
+        if let Some(ttl) = ttl {
+            self.expires_at = Some(self.deliver_at.unwrap_or(now).plus(ttl).checked().map_err(|e| e.within("`ttl`"))?);
+        }
+        Ok(())
+    }
+
+    /// What counts toward [`limits::MESSAGE_BYTES`]: the key, the body and the headers.
+    pub fn size_bytes(&self) -> usize {
+        let size = |bytes: &Option<Bytes>| bytes.as_ref().map_or(0, Bytes::len);
+        let headers: usize = self.headers.iter().map(|header| header.name.len() + size(&header.value)).sum();
+        size(&self.key) + size(&self.body) + headers
+    }
+
+    /// Checks the message against the limits.
+    pub fn check(&self) -> Result<()> {
+        if self.size_bytes() > limits::MESSAGE_BYTES {
+            let limit = format_size(limits::MESSAGE_BYTES as u64);
+            return Err(Error::too_large(format!("the message has {} bytes; the limit is {limit}", self.size_bytes())));
+        }
+        if self.headers.len() > limits::MESSAGE_HEADERS {
+            return Err(too_many_headers());
+        }
+        if self.id.as_ref().is_some_and(|id| !(1..=limits::ID_BYTES).contains(&id.len())) {
+            return Err(Error::invalid(format!("`id` must have 1 to {} bytes", limits::ID_BYTES)));
+        }
+        if self.priority.is_some_and(|priority| priority > limits::PRIORITY) {
+            return Err(Error::invalid(format!("`priority` must be 0 to {}", limits::PRIORITY)));
+        }
+        if let Some(header) = self.headers.iter().find(|header| RESERVED.contains(&header.name.as_str())) {
+            return Err(Error::invalid(format!("the header `{}` is reserved; set the message's field", header.name)));
+        }
+        [self.timestamp, self.deliver_at, self.expires_at].into_iter().flatten().try_for_each(|t| t.checked().map(drop))
+    }
+
+    /// The reserved headers for the fields that are set.
+    pub(crate) fn reserved_headers(&self) -> Vec<(&'static str, String)> {
+        let values = [
+            self.id.clone(),
+            self.priority.map(|priority| priority.to_string()),
+            self.deliver_at.map(|time| time.0.to_string()),
+            self.expires_at.map(|time| time.0.to_string()),
+        ];
+        RESERVED.into_iter().zip(values).filter_map(|(name, value)| Some((name, value?))).collect()
+    }
+}
+
+pub(crate) const RESERVED: [&str; 4] = [ID, PRIORITY, DELIVER_AT, EXPIRES_AT];
+
+pub(crate) fn too_many_headers() -> Error {
+    Error::too_large(format!("a message may have at most {} headers", limits::MESSAGE_HEADERS))
+}

@@ -1,0 +1,98 @@
+//! Durations and sizes as people write them: `500ms`, `7d`, `64MiB`.
+
+use std::time::Duration;
+
+use crate::{Error, Result};
+
+const SIZE_UNITS: [(&str, u64); 9] = [
+    ("TiB", 1 << 40),
+    ("GiB", 1 << 30),
+    ("MiB", 1 << 20),
+    ("KiB", 1 << 10),
+    ("B", 1),
+    ("TB", 1_000_000_000_000),
+    ("GB", 1_000_000_000),
+    ("MB", 1_000_000),
+    ("kB", 1_000),
+];
+
+/// Reads a duration such as `500ms`, `30s`, `1h30m` or `7d`.
+pub fn parse_duration(text: &str) -> Result<Duration> {
+    humantime::parse_duration(text)
+        .map_err(|_| Error::invalid(format!("{} is not a duration such as 500ms, 30s, 1h or 7d", quoted(text))))
+}
+
+/// Writes a duration in the largest unit that holds it exactly.
+pub fn format_duration(duration: Duration) -> String {
+    const SECOND: u128 = 1_000_000_000;
+    let units = [("d", 86_400 * SECOND), ("h", 3_600 * SECOND), ("m", 60 * SECOND), ("s", SECOND), ("ms", 1_000_000)];
+    match duration.as_nanos() {
+        0 => "0s".to_owned(),
+        nanos => {
+            let (unit, size) = units.into_iter().find(|(_, size)| nanos.is_multiple_of(*size)).unwrap_or(("ns", 1));
+            format!("{}{unit}", nanos / size)
+        }
+    }
+}
+
+/// Reads a byte count, or a size such as `64MiB` or `1.5GB`.
+pub fn parse_size(text: &str) -> Result<u64> {
+    let parse = || {
+        let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
+        let unit_bytes = match unit.trim_start() {
+            "" => 1,
+            unit => SIZE_UNITS.iter().find(|(name, _)| name.eq_ignore_ascii_case(unit))?.1,
+        };
+        if let Ok(whole) = number.parse::<u64>() {
+            return whole.checked_mul(unit_bytes);
+        }
+        let bytes = number.parse::<f64>().ok()? * unit_bytes as f64;
+        (unit_bytes > 1 && bytes < u64::MAX as f64).then_some(bytes as u64)
+    };
+    parse().ok_or_else(|| Error::invalid(format!("{} is not a size such as 4096, 64MiB or 10GB", quoted(text))))
+}
+
+/// Writes a size for people to read, to one decimal.
+pub fn format_size(bytes: u64) -> String {
+    let (unit, unit_bytes) = SIZE_UNITS.into_iter().find(|(_, unit_bytes)| bytes >= *unit_bytes).unwrap_or(("B", 1));
+    if bytes.is_multiple_of(unit_bytes) {
+        format!("{} {unit}", bytes / unit_bytes)
+    } else {
+        format!("{:.1} {unit}", bytes as f64 / unit_bytes as f64)
+    }
+}
+
+/// A user's text as an error message shows it: quoted, escaped, and cut if it is long.
+pub fn quoted(text: &str) -> String {
+    match text.char_indices().nth(64) {
+        Some((cut, _)) => format!("{:?}...", &text[..cut]),
+        None => format!("{text:?}"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations_read_back_as_written() {
+        for text in ["0s", "500ms", "30s", "90m", "1h", "7d", "1500ns"] {
+            assert_eq!(format_duration(parse_duration(text).unwrap()), text);
+        }
+        for bad in ["", "5", "-1s", "soon", "99999999999999999999999d"] {
+            assert!(parse_duration(bad).is_err(), "{bad}");
+        }
+    }
+
+    #[test]
+    fn sizes_take_binary_and_decimal_units() {
+        let good = [("4096", 4096), ("64MiB", 64 << 20), ("1 gb", 1_000_000_000), ("1.5KiB", 1536)];
+        for (text, bytes) in good {
+            assert_eq!(parse_size(text).unwrap(), bytes);
+        }
+        for bad in ["", "MiB", "-1", "1.5", "64M", "1e9", "99999999999TiB", "99999999999999999999999"] {
+            assert!(parse_size(bad).is_err(), "{bad}");
+        }
+        assert_eq!([0, 1536, 64 << 20].map(format_size), ["0 B", "1.5 KiB", "64 MiB"]);
+    }
+}

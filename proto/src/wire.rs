@@ -1,0 +1,25 @@
+//! The code generated from the `.proto` files, whose comments are its documentation.
+
+#![allow(missing_docs, clippy::all, reason = "generated code")]
+
+/// The client API.
+pub mod v1 {
+    tonic::include_proto!("tidelog.v1");
+
+    /// What the reflection service shows.
+    pub const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("public_descriptors");
+}
+
+/// Messages in their stored form.
+pub mod batch {
+    pub mod v1 {
+        tonic::include_proto!("tidelog.batch.v1");
+    }
+}
+
+/// The storage nodes' API.
+pub mod bookie {
+    pub mod v1 {
+        tonic::include_proto!("tidelog.bookie.v1");
+    }
+}
