@@ -1,0 +1,190 @@
+//! The catalog: all that the metadata service knows, as one immutable value.
+//!
+//! Its maps share structure, so a copy costs nothing and the difference between two related catalogs costs about as
+//! much as it is large. That difference, a list of [`Change`]s, is the one currency of this crate: the Raft log holds
+//! it, a snapshot is the difference from nothing, and a watcher is sent the difference from what it last saw.
+
+mod records;
+
+use std::sync::Arc;
+
+use imbl::OrdMap;
+use imbl::ordmap::DiffItem;
+use tidelog_proto::{LogKind, NodeId, PartitionId, SegmentId, TopicId};
+
+pub use self::records::{Counters, Node, NodeRole, Partition, Seal, Segment, Topic, majority_of};
+
+/// One record that is written or removed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[expect(missing_docs, reason = "each puts or removes the record that it names")]
+pub enum Change {
+    Counters(Counters),
+    Node(Node),
+    NodeRemoved(NodeId),
+    Topic(Arc<Topic>),
+    TopicRemoved(TopicId),
+    Partition(Partition),
+    PartitionRemoved(PartitionId),
+    Segment(Segment),
+    SegmentRemoved(SegmentId),
+}
+
+/// Topics, nodes, owners and segments at one moment.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Catalog {
+    /// Rises with every committed proposal that changes something.
+    pub(crate) version: u64,
+    counters: Counters,
+    nodes: OrdMap<NodeId, Node>,
+    topics: OrdMap<TopicId, Arc<Topic>>,
+    topic_names: OrdMap<String, TopicId>,
+    partitions: OrdMap<PartitionId, Partition>,
+    segments: OrdMap<SegmentId, Segment>,
+}
+
+impl Catalog {
+    /// A later catalog has a higher version.
+    pub fn version(&self) -> u64 {
+        self.version
+    }
+
+    /// The cluster's id, and the last ids that it has given out.
+    pub fn counters(&self) -> Counters {
+        self.counters
+    }
+
+    /// A broker or bookie.
+    pub fn node(&self, id: NodeId) -> Option<&Node> {
+        self.nodes.get(&id)
+    }
+
+    /// The nodes of one role, in order of id.
+    pub fn nodes(&self, role: NodeRole) -> impl Iterator<Item = &Node> {
+        self.nodes.values().filter(move |node| node.role == role)
+    }
+
+    /// A topic, by id.
+    pub fn topic(&self, id: TopicId) -> Option<&Arc<Topic>> {
+        self.topics.get(&id)
+    }
+
+    /// A topic, by name.
+    pub fn topic_named(&self, name: &str) -> Option<&Arc<Topic>> {
+        self.topic(*self.topic_names.get(name)?)
+    }
+
+    /// All topics, in order of name.
+    pub fn topics(&self) -> impl Iterator<Item = &Arc<Topic>> {
+        self.topic_names.values().filter_map(|id| self.topic(*id))
+    }
+
+    /// A partition.
+    pub fn partition(&self, id: PartitionId) -> Option<&Partition> {
+        self.partitions.get(&id)
+    }
+
+    /// All partitions, in order of id.
+    pub fn partitions(&self) -> impl ExactSizeIterator<Item = &Partition> {
+        self.partitions.values()
+    }
+
+    /// A segment.
+    pub fn segment(&self, id: SegmentId) -> Option<&Segment> {
+        self.segments.get(&id)
+    }
+
+    /// All segments, in order of id.
+    pub fn segments(&self) -> impl Iterator<Item = &Segment> {
+        self.segments.values()
+    }
+
+    /// The segments of one log, oldest first.
+    pub fn log(&self, partition: PartitionId, log: LogKind) -> impl DoubleEndedIterator<Item = &Segment> {
+        self.log_from(SegmentId { partition, log, number: 0 })
+    }
+
+    /// The segments of one log from `first` on.
+    pub fn log_from(&self, first: SegmentId) -> impl DoubleEndedIterator<Item = &Segment> {
+        self.segments.range(first..=SegmentId { number: u64::MAX, ..first }).map(|(_, segment)| segment)
+    }
+
+    /// The first sealed segment of a log for which `reaches` holds. It must hold for all later ones too.
+    pub fn first_sealed(
+        &self,
+        partition: PartitionId,
+        log: LogKind,
+        reaches: impl Fn(&Seal) -> bool,
+    ) -> Option<&Segment> {
+        let at_or_after = |number| self.log_from(SegmentId { partition, log, number }).next();
+        let (mut low, mut high) = (0, self.partition(partition)?.next_segment(log).number);
+        while low < high {
+            let middle = low.midpoint(high);
+            match at_or_after(middle) {
+                Some(Segment { id, seal: Some(seal), .. }) if !reaches(seal) => low = id.number + 1,
+                _ => high = middle,
+            }
+        }
+        at_or_after(low).filter(|segment| segment.seal.is_some())
+    }
+
+    /// Whether the partition has certainly been deleted, as opposed to not created yet. Holds however stale this is.
+    pub fn is_partition_deleted(&self, id: PartitionId) -> bool {
+        id <= self.counters.last_partition && self.partition(id).is_none()
+    }
+
+    /// Whether the segment has certainly been deleted, as opposed to not opened yet. Holds however stale this is.
+    pub fn is_segment_deleted(&self, id: SegmentId) -> bool {
+        match self.partition(id.partition) {
+            Some(partition) => id < partition.next_segment(id.log) && self.segment(id).is_none(),
+            None => self.is_partition_deleted(id.partition),
+        }
+    }
+
+    /// Writes or removes one record.
+    pub fn apply(&mut self, change: Change) {
+        match change {
+            Change::Counters(counters) => self.counters = counters,
+            Change::Node(node) => drop(self.nodes.insert(node.id, node)),
+            Change::NodeRemoved(id) => drop(self.nodes.remove(&id)),
+            Change::Topic(topic) => {
+                self.topic_names.insert(topic.name.clone(), topic.id);
+                self.topics.insert(topic.id, topic);
+            }
+            Change::TopicRemoved(id) => {
+                // A newer topic may have taken the name already.
+                if let Some(topic) = self.topics.remove(&id)
+                    && self.topic_names.get(&topic.name) == Some(&id)
+                {
+                    self.topic_names.remove(&topic.name);
+                }
+            }
+            Change::Partition(partition) => drop(self.partitions.insert(partition.id, partition)),
+            Change::PartitionRemoved(id) => drop(self.partitions.remove(&id)),
+            Change::Segment(segment) => drop(self.segments.insert(segment.id, segment)),
+            Change::SegmentRemoved(id) => drop(self.segments.remove(&id)),
+        }
+    }
+
+    /// The changes that turn `earlier` into this catalog. Only all of them together leave a consistent catalog.
+    pub fn changes_since<'a>(&'a self, earlier: &'a Self) -> impl Iterator<Item = Change> + 'a {
+        let counters = (self.counters != earlier.counters).then_some(Change::Counters(self.counters));
+        counters
+            .into_iter()
+            .chain(difference(&earlier.nodes, &self.nodes, Change::Node, Change::NodeRemoved))
+            .chain(difference(&earlier.topics, &self.topics, Change::Topic, Change::TopicRemoved))
+            .chain(difference(&earlier.partitions, &self.partitions, Change::Partition, Change::PartitionRemoved))
+            .chain(difference(&earlier.segments, &self.segments, Change::Segment, Change::SegmentRemoved))
+    }
+}
+
+fn difference<'a, K: Ord + Copy, V: Clone + PartialEq>(
+    earlier: &'a OrdMap<K, V>,
+    later: &'a OrdMap<K, V>,
+    put: fn(V) -> Change,
+    remove: fn(K) -> Change,
+) -> impl Iterator<Item = Change> + 'a {
+    earlier.diff(later).map(move |item| match item {
+        DiffItem::Add(_, record) | DiffItem::Update { new: (_, record), .. } => put(record.clone()),
+        DiffItem::Remove(id, _) => remove(*id),
+    })
+}

@@ -1,0 +1,135 @@
+//! The records that the catalog holds.
+
+use tidelog_proto::{
+    ClusterId, EntryId, Epoch, LogKind, NodeId, Offset, PartitionId, SegmentId, Timestamp, TopicId, TopicSettings,
+};
+
+/// The cluster's id, and the last ids that it has given out.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Counters {
+    /// Zero until the first leader has chosen it. A client never sees it zero.
+    pub cluster: ClusterId,
+    /// A topic up to this id that is not in the catalog has been deleted.
+    pub last_topic: TopicId,
+    /// A partition up to this id that is not in the catalog has been deleted.
+    pub last_partition: PartitionId,
+}
+
+/// What a registered node does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NodeRole {
+    /// Owns partitions.
+    Broker,
+    /// Stores entries.
+    Bookie,
+}
+
+/// A broker or a bookie.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Node {
+    /// Its id.
+    pub id: NodeId,
+    /// What it does.
+    pub role: NodeRole,
+    /// Where other nodes reach it.
+    pub address: String,
+    /// Where clients reach a broker.
+    pub client_address: String,
+    /// Its failure domain; empty where there are none.
+    pub zone: String,
+    /// Whether its heartbeats arrive.
+    pub up: bool,
+    /// It is being drained or decommissioned: it gets no new work, and what it has moves elsewhere.
+    pub leaving: bool,
+    /// A bookie that has been down too long, or whose address a new bookie has taken. Its copies are made again.
+    pub lost: bool,
+    /// Whether a bookie takes appends.
+    pub writable: bool,
+    /// A bookie's free space, roughly: it is recorded only when it has changed a good deal.
+    pub free_bytes: u64,
+}
+
+impl Node {
+    /// Whether it may be given new partitions or segments.
+    pub fn takes_work(&self) -> bool {
+        self.up && !self.leaving && !self.lost && (self.writable || self.role == NodeRole::Broker)
+    }
+}
+
+/// A topic.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Topic {
+    /// Its id.
+    pub id: TopicId,
+    /// Its name.
+    pub name: String,
+    /// Its settings.
+    pub settings: TopicSettings,
+    /// By partition number.
+    pub partitions: Vec<PartitionId>,
+    /// The token of the command that created it, so that a repeat of that command recognises its own success.
+    pub creation_token: u64,
+}
+
+/// A partition, without its segments.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Partition {
+    /// Its id.
+    pub id: PartitionId,
+    /// Its topic.
+    pub topic: TopicId,
+    /// Its number within the topic.
+    pub number: u32,
+    /// The broker that serves it. `None` only while no broker is up.
+    pub owner: Option<NodeId>,
+    /// Rises with every change of owner, and with every release.
+    pub epoch: Epoch,
+    /// Asks the owner to finish its writes and release the partition, which then goes to this broker.
+    pub successor: Option<NodeId>,
+    /// The first offset that is kept.
+    pub start: Offset,
+    /// The number of each log's next segment, by [`LogKind`]. A lower one that is not in the catalog has been deleted.
+    pub next_segments: [u64; 2],
+}
+
+impl Partition {
+    /// The id that the next segment of a log must have.
+    pub fn next_segment(&self, log: LogKind) -> SegmentId {
+        SegmentId { partition: self.id, log, number: self.next_segments[log as usize] }
+    }
+}
+
+/// A run of entries with one writer and one ensemble.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Segment {
+    /// Its id.
+    pub id: SegmentId,
+    /// The epoch of its writer.
+    pub epoch: Epoch,
+    /// The bookies that hold it. A member is replaced only after the seal.
+    pub ensemble: Vec<NodeId>,
+    /// `None` while it is open. Within a log, sealed segments come before open ones.
+    pub seal: Option<Seal>,
+}
+
+/// The final extent of a segment. It never changes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Seal {
+    /// The end of its entries. A bookie may hold more, and those are never served.
+    pub end: EntryId,
+    /// The offset of its first message.
+    pub first_offset: Offset,
+    /// The offset after its last message.
+    pub next_offset: Offset,
+    /// The `latest_timestamp` of its last entry.
+    pub latest_timestamp: Timestamp,
+    /// When its last entry was accepted.
+    pub appended_at: Timestamp,
+    /// The size of its entries.
+    pub size_bytes: u64,
+}
+
+/// The smallest number of `members` that any two such groups share one of.
+pub fn majority_of(members: usize) -> usize {
+    members / 2 + 1
+}

@@ -1,0 +1,80 @@
+//! What clients may ask of the metadata service.
+//!
+//! A command that timed out may have committed, so every command is safe to repeat: the repeat recognises the first
+//! one's success, or is refused because the world has moved on.
+
+use tidelog_proto::{Epoch, NodeId, PartitionId, SegmentId, SettingsChange, TopicId, TopicSettings};
+
+use crate::Seal;
+
+/// A request to change the catalog.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[expect(missing_docs, reason = "each command describes its fields")]
+pub enum Command {
+    /// Creates a topic and gives its partitions owners. `token` is random, and the same in a repeat.
+    CreateTopic { name: String, settings: TopicSettings, token: u64 },
+    /// Changes a topic's settings, adding partitions if they call for more.
+    UpdateTopic { topic: TopicId, change: SettingsChange },
+    /// Removes a topic with its partitions and segments. Done if it is gone already.
+    DeleteTopic { topic: TopicId },
+    /// Registers a log's next segment, if `epoch` is the partition's.
+    OpenSegment { id: SegmentId, epoch: Epoch, ensemble: Vec<NodeId> },
+    /// Seals a log's oldest open segment, if `epoch` is the partition's. A segment with no entries is removed.
+    SealSegment { id: SegmentId, epoch: Epoch, seal: Seal },
+    /// Removes the sealed segments of a state log that come before `keep`, if `epoch` is the partition's.
+    TrimState { keep: SegmentId, epoch: Epoch },
+    /// Gives a partition up. It goes, under a higher epoch, to its successor, else to another broker, else back to
+    /// the same one. Done if the epoch has moved on already.
+    Release { partition: PartitionId, epoch: Epoch },
+    /// Puts `new`, which has a complete copy, in the place of `old` in a sealed segment's ensemble.
+    ReplaceMember { segment: SegmentId, old: NodeId, new: NodeId },
+    /// Starts, or calls off, the move of a broker's partitions or a bookie's copies to other nodes.
+    SetLeaving { node: NodeId, leaving: bool },
+}
+
+/// What a command did.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    /// It, or an earlier attempt at it, took effect.
+    Done,
+    /// The topic was there already, with the same settings.
+    TopicExisted,
+}
+
+/// Why a command was refused. It has changed nothing.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    /// The partition has a newer epoch or has been deleted: stop serving it.
+    #[error("the partition has a newer owner or has been deleted")]
+    Deposed,
+    /// The command does not fit the catalog, for a reason that a user may be shown.
+    #[error(transparent)]
+    Rejected(#[from] tidelog_proto::Error),
+}
+
+/// Why a call to the metadata service failed.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum MetadataError {
+    /// The leader refused the command.
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    /// No leader was reached, so nothing was changed.
+    #[error("the metadata service has no leader within reach: {0}")]
+    Unavailable(String),
+    /// The command was sent and not answered. It may have committed.
+    #[error("the metadata service did not answer in time: {0}")]
+    OutcomeUnknown(String),
+}
+
+impl From<MetadataError> for tidelog_proto::Error {
+    fn from(error: MetadataError) -> Self {
+        match error {
+            MetadataError::Refused(Refusal::Rejected(error)) => error,
+            MetadataError::Refused(Refusal::Deposed) => {
+                Self::new(tidelog_proto::ErrorCode::NotOwner, error.to_string())
+            }
+            MetadataError::Unavailable(_) => Self::unavailable(format!("{error}; try again")),
+            MetadataError::OutcomeUnknown(_) => Self::outcome_unknown(format!("{error}; try again")),
+        }
+    }
+}
