@@ -1,0 +1,64 @@
+//! What every command sets up in its process: panics, logging, the limit on open files and the async runtime.
+
+use std::io::{self, IsTerminal};
+
+use anyhow::Context;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::runtime::Builder;
+use tracing_subscriber::EnvFilter;
+
+use crate::exit::Usage;
+
+/// The variable that filters logs.
+pub(crate) const LOG_VARIABLE: &str = "TIDELOG_LOG";
+
+/// openraft warns of every call to a peer that is down, many times a second. The metadata service says it once.
+const DEFAULT_LOG_FILTER: &str = "warn,openraft=off";
+
+/// Makes a panic in any thread end the process. A node that runs on with one task dead is far worse than a dead node,
+/// which the cluster knows how to survive.
+pub(crate) fn abort_on_panic() {
+    let print = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        print(panic);
+        std::process::abort();
+    }));
+}
+
+/// Sends logs to standard error. `TIDELOG_LOG` adds to the default filter, so openraft stays off unless it is named.
+pub(crate) fn start_logging() -> Result<(), Usage> {
+    let wanted = std::env::var(LOG_VARIABLE).unwrap_or_default();
+    let filter = EnvFilter::builder().parse(format!("{DEFAULT_LOG_FILTER},{wanted}")).map_err(|error| {
+        Usage(format!("{LOG_VARIABLE} is not a filter such as `info` or `warn,tidelog_broker=debug`: {error}"))
+    })?;
+    let colour = io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+    tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_writer(io::stderr)
+        .with_ansi(colour)
+        // Complaining on standard error that standard error is closed would panic.
+        .log_internal_errors(false)
+        .init();
+    Ok(())
+}
+
+/// Lifts the soft limit on open files, often 1,024, to the hard one: each connection and each extent takes one.
+pub(crate) fn raise_open_files_limit() {
+    let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
+    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {
+        tracing::debug!(%error, "cannot raise the limit on open files");
+    }
+}
+
+/// Runs a command to its end, with a thread for each core up to `max_threads`. With one, tasks run on the calling
+/// thread, which saves every hand-over. Disk calls and long computations have threads of their own.
+pub(crate) fn block_on<T>(max_threads: usize, command: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    let threads = std::thread::available_parallelism().map_or(1, usize::from).min(max_threads);
+    let mut builder = if threads == 1 { Builder::new_current_thread() } else { Builder::new_multi_thread() };
+    builder.worker_threads(threads);
+    let runtime = builder.enable_all().thread_name("tidelog").build().context("cannot start threads")?;
+    let result = runtime.block_on(command);
+    // A thread that is stuck reading standard input or a dead disk must not hold up the exit.
+    runtime.shutdown_background();
+    result
+}
