@@ -23,3 +23,10 @@ pub mod bookie {
         tonic::include_proto!("tidelog.bookie.v1");
     }
 }
+
+/// The metadata service's API, and the records that it stores.
+pub mod metadata {
+    pub mod v1 {
+        tonic::include_proto!("tidelog.metadata.v1");
+    }
+}

@@ -1,0 +1,106 @@
+//! Keeps a node up in the catalog, from a thread and a connection that carry nothing else.
+//!
+//! The leader takes a broken stream for a dead node. So a stream whose answers are late is never closed on suspicion:
+//! it keeps beating until a stream to the leader, whoever that turns out to be, has replaced it.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::{Stream, StreamExt};
+use tidelog_proto::Error;
+use tokio::sync::watch;
+use tokio::time::MissedTickBehavior;
+use tokio_stream::wrappers::IntervalStream;
+use tokio_util::sync::{CancellationToken, DropGuard};
+use tonic::Streaming;
+
+use super::locate::{self, Stub, within};
+use super::{RETRY, View};
+use crate::wire::pb;
+use crate::{Registration, Report};
+
+const INTERVAL: Duration = Duration::from_millis(100);
+
+/// After this long without an answer, the search for another leader starts.
+const SUSPECT_AFTER: Duration = Duration::from_millis(400);
+
+const OPEN_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// A node's registration. Dropping it stops the heartbeats, and the node is down at once.
+#[must_use = "the node is down once this is dropped"]
+pub struct Registered {
+    _stop: DropGuard,
+}
+
+struct Heart {
+    view: Arc<View>,
+    registration: Registration,
+    report: watch::Receiver<Report>,
+}
+
+/// A heartbeat stream, which beats until it is dropped.
+struct Beating {
+    answers: Streaming<pb::HeartbeatResponse>,
+    _stop: DropGuard,
+}
+
+pub(super) fn start(
+    view: Arc<View>,
+    registration: Registration,
+    report: watch::Receiver<Report>,
+) -> io::Result<Registered> {
+    registration.check().map_err(|error| io::Error::new(io::ErrorKind::InvalidInput, error))?;
+    let (stop, scheduler) = (CancellationToken::new(), view.env.scheduler.clone());
+    let (stopped, heart) = (stop.clone().cancelled_owned(), Heart { view, registration, report });
+    let beating = async move {
+        tokio::select! {
+            () = stopped => {}
+            () = heart.run() => {}
+        }
+    };
+    scheduler.isolate("heartbeat", Box::pin(beating))?;
+    Ok(Registered { _stop: stop.drop_guard() })
+}
+
+impl Heart {
+    async fn run(self) {
+        let (mut current, mut backoff, mut last_refusal) = (None::<Beating>, RETRY, None);
+        loop {
+            if let Some(beating) = &mut current {
+                while let Ok(Some(_)) = within(SUSPECT_AFTER, beating.answers.message()).await {
+                    backoff.reset();
+                }
+            }
+            backoff.pause(&self.view.env).await;
+            match self.open(locate::leader(&self.view, drop).await).await {
+                Ok(beating) => current = Some(beating),
+                Err(error) if error.code.is_transient() || last_refusal.as_ref() == Some(&error) => {}
+                Err(error) => {
+                    tracing::error!(%error, "the metadata service refuses to register this node");
+                    last_refusal = Some(error);
+                }
+            }
+        }
+    }
+
+    /// Returns once the leader has taken the stream as the node's current one.
+    async fn open(&self, mut leader: Stub) -> Result<Beating, Error> {
+        let stop = CancellationToken::new();
+        let (beats, stop) = (self.beats(stop.clone()), stop.drop_guard());
+        let answers = within(OPEN_TIMEOUT, leader.heartbeat(beats)).await?.into_inner();
+        Ok(Beating { answers, _stop: stop })
+    }
+
+    fn beats(&self, stop: CancellationToken) -> impl Stream<Item = pb::HeartbeatRequest> + Send + use<> {
+        let (cluster, report) = (self.view.cluster(), self.report.clone());
+        let mut registration = Some(self.registration.clone().into());
+        let mut ticks = tokio::time::interval(INTERVAL);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        IntervalStream::new(ticks).take_until(stop.cancelled_owned()).map(move |_| pb::HeartbeatRequest {
+            cluster,
+            registration: registration.take(),
+            report: Some((*report.borrow()).into()),
+        })
+    }
+}

@@ -1,0 +1,72 @@
+//! Finds the leader by asking every known member at once, so that a frozen one delays nothing.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use tidelog_env::backoff::Backoff;
+use tidelog_proto::Error;
+use tonic::transport::Channel;
+
+use super::View;
+use crate::wire::{MESSAGE_BYTES, pb};
+
+/// A connection to one member.
+pub(super) type Stub = pb::metadata_client::MetadataClient<Channel>;
+
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// The longest pause adds to the time that a new leader takes to be found, which its grace period must cover.
+const ASK_AGAIN: Backoff = Backoff::new(Duration::from_millis(10), Duration::from_millis(150));
+
+/// Returns a fresh connection to a member that says it leads. `missed` hears why each other answer was no use.
+pub(super) async fn leader(view: &View, mut missed: impl FnMut(String)) -> Stub {
+    let (mut known, mut asking) = (BTreeSet::new(), FuturesUnordered::new());
+    loop {
+        for address in view.seeds.iter().chain(view.members.borrow().values()) {
+            if known.insert(address.clone()) {
+                asking.push(ask_after(view, Duration::ZERO, address.clone(), ASK_AGAIN));
+            }
+        }
+        match asking.next().await.expect("there is a seed, and each address is asked again") {
+            (Ok(leader), ..) => return leader,
+            (Err(error), address, mut backoff) => {
+                missed(format!("{address}: {error}"));
+                asking.push(ask_after(view, backoff.next_pause(&view.env), address, backoff));
+            }
+        }
+    }
+}
+
+async fn ask_after(
+    view: &View,
+    pause: Duration,
+    address: String,
+    backoff: Backoff,
+) -> (Result<Stub, Error>, String, Backoff) {
+    if !pause.is_zero() {
+        tokio::time::sleep(pause).await;
+    }
+    (ask(view, &address).await, address, backoff)
+}
+
+/// Each question gets its own connection: one that was cut may look open for a long time.
+async fn ask(view: &View, address: &str) -> Result<Stub, Error> {
+    let channel = tidelog_env::rpc::channel(&view.env, address).map_err(|bad| Error::invalid(bad.to_string()))?;
+    let mut member = Stub::new(channel).max_decoding_message_size(MESSAGE_BYTES);
+    let answer = within(ANSWER_TIMEOUT, member.locate(pb::LocateRequest { cluster: view.cluster() })).await?;
+    let pb::LocateResponse { leading, members } = answer.into_inner();
+    if !members.is_empty() {
+        view.members.send_replace(members);
+    }
+    if leading { Ok(member) } else { Err(Error::unavailable("it is not the leader")) }
+}
+
+/// The result of a call that changes nothing, if it comes in time.
+pub(super) async fn within<T>(limit: Duration, call: impl Future<Output = tonic::Result<T>>) -> Result<T, Error> {
+    match tokio::time::timeout(limit, call).await {
+        Ok(answer) => answer.map_err(|status| Error::from_read(&status)),
+        Err(_) => Err(Error::unavailable("it does not answer")),
+    }
+}

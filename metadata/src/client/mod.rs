@@ -1,0 +1,197 @@
+//! The client of the metadata service.
+//!
+//! One task finds the leader and follows its catalog, and calls go to whichever leader that task has found. So a call
+//! to a leader that froze is given up as soon as the watch's keep-alives stop. Heartbeats find the leader on their own.
+
+mod follow;
+mod heartbeat;
+mod locate;
+mod propose;
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tidelog_env::backoff::Backoff;
+use tidelog_env::rpc::{BadAddress, check_address};
+use tidelog_env::{Env, Task};
+use tidelog_proto::{Error, ErrorCode};
+use tokio::sync::watch;
+use tokio::time::{Instant, timeout_at};
+
+pub use self::heartbeat::Registered;
+use self::locate::Stub;
+use self::propose::Lane;
+use crate::wire::pb;
+use crate::{Catalog, Command, MetadataError, Outcome, Refusal, Registration, Report, Status};
+
+const STATUS_PATIENCE: Duration = Duration::from_secs(2);
+
+/// Long enough for a new member to be sent a large catalog.
+const REPLACE_PATIENCE: Duration = Duration::from_secs(120);
+
+const RETRY: Backoff = Backoff::new(Duration::from_millis(5), Duration::from_millis(200));
+
+/// A handle on the metadata service. Cheap to clone; its tasks end with the last clone.
+#[derive(Clone)]
+pub struct MetadataClient {
+    view: Arc<View>,
+    commands: Lane,
+    reads: Lane,
+    _tasks: Arc<[Task; 3]>,
+}
+
+/// What the client knows, shared by its tasks.
+struct View {
+    env: Env,
+    /// The addresses that the client was given. They are tried for as long as it lives.
+    seeds: Vec<String>,
+    members: watch::Sender<BTreeMap<u64, String>>,
+    catalog: watch::Sender<Arc<Catalog>>,
+    /// The leader whose catalog is being followed, or why there is none.
+    leader: watch::Sender<Result<Stub, String>>,
+}
+
+impl MetadataClient {
+    /// Waits, however long it takes, for a first catalog. Any one member's address is enough to find the others.
+    pub async fn connect(env: &Env, addresses: &[String]) -> Result<Self, BadAddress> {
+        if addresses.is_empty() {
+            return Err(BadAddress(String::new()));
+        }
+        addresses.iter().try_for_each(|address| check_address(address))?;
+        let view = Arc::new(View {
+            env: env.clone(),
+            seeds: addresses.to_vec(),
+            members: watch::Sender::default(),
+            catalog: watch::Sender::default(),
+            leader: watch::Sender::new(Err("no member has answered yet".to_owned())),
+        });
+        let (commands, proposing) = Lane::start(view.clone());
+        let (reads, reading) = Lane::start(view.clone());
+        let following = tidelog_env::spawn(follow::run(view.clone()));
+        view.catalog_at(1).await;
+        Ok(Self { view, commands, reads, _tasks: Arc::new([proposing, reading, following]) })
+    }
+
+    /// The latest catalog seen. It never goes back.
+    pub fn catalog(&self) -> Arc<Catalog> {
+        self.view.catalog.borrow().clone()
+    }
+
+    /// Tells of later catalogs. A slow receiver skips some.
+    pub fn watch(&self) -> watch::Receiver<Arc<Catalog>> {
+        self.view.catalog.subscribe()
+    }
+
+    /// Has the leader decide a command, trying for about five seconds. Concurrent calls share one proposal.
+    ///
+    /// Once it is done or refused, [`Self::catalog`] is at least as new as the one it was decided on, with its effect.
+    pub async fn propose(&self, command: Command) -> Result<Outcome, MetadataError> {
+        self.commands.call(&self.view, Some(command)).await
+    }
+
+    /// A catalog with everything that was committed before the call. Concurrent calls share one round trip.
+    pub async fn sync(&self) -> Result<Arc<Catalog>, MetadataError> {
+        self.reads.call(&self.view, None).await.map_err(changed_nothing)?;
+        Ok(self.catalog())
+    }
+
+    /// The leader's view of the Raft members, and the bookies' latest reports. Gives up after about two seconds.
+    pub async fn status(&self) -> Result<Status, MetadataError> {
+        let request = pb::GetStatusRequest { cluster: self.view.cluster() };
+        let asked = self.view.insist(STATUS_PATIENCE, |mut leader| async move { leader.get_status(request).await });
+        Ok(asked.await.map_err(changed_nothing)?.into())
+    }
+
+    /// The Raft members' addresses as last known, for when [`Self::status`] fails.
+    pub fn members(&self) -> BTreeMap<u64, String> {
+        self.view.members.borrow().clone()
+    }
+
+    /// Puts the metadata node `new_id`, which waits at `new_address` to join, in the place of the member `old_id`.
+    /// The two ids may be the same. Safe to repeat.
+    pub async fn replace_member(&self, old_id: u64, new_id: u64, new_address: &str) -> Result<(), MetadataError> {
+        let cluster = self.view.cluster();
+        let replaced = self.view.insist(REPLACE_PATIENCE, |mut leader| {
+            let request = pb::ReplaceMetadataNodeRequest { cluster, old_id, new_id, new_address: new_address.into() };
+            async move { leader.replace_metadata_node(request).await }
+        });
+        replaced.await.map(drop)
+    }
+
+    /// Registers a node, and keeps it up with heartbeats from a thread of their own until the result is dropped.
+    pub fn register(&self, registration: Registration, report: watch::Receiver<Report>) -> io::Result<Registered> {
+        heartbeat::start(self.view.clone(), registration, report)
+    }
+}
+
+fn changed_nothing(error: MetadataError) -> MetadataError {
+    match error {
+        MetadataError::OutcomeUnknown(why) => MetadataError::Unavailable(why),
+        other => other,
+    }
+}
+
+impl View {
+    fn cluster(&self) -> u64 {
+        self.catalog.borrow().counters().cluster.0
+    }
+
+    async fn catalog_at(&self, version: u64) {
+        // `self` holds the sender, so the channel cannot close.
+        drop(self.catalog.subscribe().wait_for(|catalog| catalog.version() >= version).await);
+    }
+
+    /// Makes one call to the leader, once there is one. It is given up at `deadline`, or when that leader is lost.
+    async fn attempt<T, F>(&self, deadline: Instant, call: impl FnOnce(Stub) -> F) -> Result<T, Error>
+    where
+        F: Future<Output = tonic::Result<tonic::Response<T>>>,
+    {
+        let mut leaders = self.leader.subscribe();
+        drop(timeout_at(deadline, leaders.wait_for(Result::is_ok)).await);
+        let leader = leaders.borrow_and_update().clone().map_err(Error::unavailable)?;
+        tokio::select! {
+            biased;
+            answer = call(leader) => answer.map(tonic::Response::into_inner).map_err(|status| Error::from_write(&status)),
+            _ = leaders.changed() => Err(Error::outcome_unknown("the leader was lost")),
+            () = tokio::time::sleep_until(deadline) => Err(Error::outcome_unknown("the leader is too slow")),
+        }
+    }
+
+    /// Repeats a call until a leader answers or refuses it, or `patience` runs out.
+    async fn insist<T, F>(&self, patience: Duration, call: impl Fn(Stub) -> F) -> Result<T, MetadataError>
+    where
+        F: Future<Output = tonic::Result<tonic::Response<T>>>,
+    {
+        let (deadline, mut backoff, mut doubt) = (Instant::now() + patience, RETRY, Doubt::default());
+        loop {
+            match self.attempt(deadline, &call).await {
+                Ok(answer) => return Ok(answer),
+                Err(error) if !error.code.is_transient() => return Err(Refusal::Rejected(error).into()),
+                Err(error) => {
+                    doubt.note(&error);
+                    backoff.pause(&self.env).await;
+                    if Instant::now() >= deadline {
+                        return Err(doubt.give_up(&error));
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// Whether any failed attempt at a call may have taken effect.
+#[derive(Clone, Copy, Default)]
+struct Doubt(bool);
+
+impl Doubt {
+    fn note(&mut self, error: &Error) {
+        self.0 |= error.code != ErrorCode::Unavailable;
+    }
+
+    fn give_up(self, last: &Error) -> MetadataError {
+        let why = last.message.clone();
+        if self.0 { MetadataError::OutcomeUnknown(why) } else { MetadataError::Unavailable(why) }
+    }
+}

@@ -1,0 +1,181 @@
+//! The catalog's records.
+
+use std::sync::Arc;
+
+use tidelog_proto::{ClusterId, EntryId, Epoch, Error, NodeId, Offset, PartitionId, Result, Timestamp, TopicId};
+
+use super::pb::change::Change as Kind;
+use super::{ensemble_from_wire, ensemble_to_wire, pb, required, segment_id};
+use crate::{Change, Counters, Node, Partition, Registration, Seal, Segment, Topic};
+
+impl From<Change> for pb::Change {
+    fn from(change: Change) -> Self {
+        let kind = match change {
+            Change::Counters(counters) => Kind::Counters(counters.into()),
+            Change::Node(node) => Kind::Node(node.into()),
+            Change::NodeRemoved(id) => Kind::NodeRemoved(id.0),
+            Change::Topic(topic) => Kind::Topic((&*topic).into()),
+            Change::TopicRemoved(id) => Kind::TopicRemoved(id.0),
+            Change::Partition(partition) => Kind::Partition(partition.into()),
+            Change::PartitionRemoved(id) => Kind::PartitionRemoved(id.0),
+            Change::Segment(segment) => Kind::Segment(segment.into()),
+            Change::SegmentRemoved(id) => Kind::SegmentRemoved(id.into()),
+        };
+        Self { change: Some(kind) }
+    }
+}
+
+impl TryFrom<pb::Change> for Change {
+    type Error = Error;
+
+    fn try_from(wire: pb::Change) -> Result<Self> {
+        Ok(match required("change", wire.change)? {
+            Kind::Counters(counters) => Self::Counters(counters.into()),
+            Kind::Node(node) => Self::Node(node.try_into()?),
+            Kind::NodeRemoved(id) => Self::NodeRemoved(NodeId(id)),
+            Kind::Topic(topic) => Self::Topic(Arc::new(topic.try_into()?)),
+            Kind::TopicRemoved(id) => Self::TopicRemoved(TopicId(id)),
+            Kind::Partition(partition) => Self::Partition(partition.into()),
+            Kind::PartitionRemoved(id) => Self::PartitionRemoved(PartitionId(id)),
+            Kind::Segment(segment) => Self::Segment(segment.try_into()?),
+            Kind::SegmentRemoved(id) => Self::SegmentRemoved(id.try_into()?),
+        })
+    }
+}
+
+impl From<Counters> for pb::Counters {
+    fn from(Counters { cluster, last_topic, last_partition }: Counters) -> Self {
+        Self { cluster: cluster.0, last_topic: last_topic.0, last_partition: last_partition.0 }
+    }
+}
+
+impl From<pb::Counters> for Counters {
+    fn from(pb::Counters { cluster, last_topic, last_partition }: pb::Counters) -> Self {
+        Self {
+            cluster: ClusterId(cluster),
+            last_topic: TopicId(last_topic),
+            last_partition: PartitionId(last_partition),
+        }
+    }
+}
+
+impl From<Node> for pb::Node {
+    fn from(node: Node) -> Self {
+        let Node { id, role, address, client_address, zone, up, leaving, lost, writable, free_bytes } = node;
+        let registration = Some(Registration { id, role, address, client_address, zone }.into());
+        Self { registration, up, leaving, lost, writable, free_bytes }
+    }
+}
+
+impl TryFrom<pb::Node> for Node {
+    type Error = Error;
+
+    fn try_from(pb::Node { registration, up, leaving, lost, writable, free_bytes }: pb::Node) -> Result<Self> {
+        let Registration { id, role, address, client_address, zone } =
+            required("registration", registration)?.try_into()?;
+        Ok(Self { id, role, address, client_address, zone, up, leaving, lost, writable, free_bytes })
+    }
+}
+
+impl From<&Topic> for pb::Topic {
+    fn from(topic: &Topic) -> Self {
+        Self {
+            id: topic.id.0,
+            name: topic.name.clone(),
+            settings: Some(topic.settings.into()),
+            partitions: topic.partitions.iter().map(|id| id.0).collect(),
+            creation_token: topic.creation_token,
+        }
+    }
+}
+
+impl TryFrom<pb::Topic> for Topic {
+    type Error = Error;
+
+    fn try_from(wire: pb::Topic) -> Result<Self> {
+        Ok(Self {
+            id: TopicId(wire.id),
+            name: wire.name,
+            settings: required("settings", wire.settings)?.try_into()?,
+            partitions: wire.partitions.into_iter().map(PartitionId).collect(),
+            creation_token: wire.creation_token,
+        })
+    }
+}
+
+impl From<Partition> for pb::Partition {
+    fn from(partition: Partition) -> Self {
+        let [next_message_segment, next_state_segment] = partition.next_segments;
+        Self {
+            id: partition.id.0,
+            topic: partition.topic.0,
+            number: partition.number,
+            owner: partition.owner.map(|id| id.0),
+            epoch: partition.epoch.0,
+            successor: partition.successor.map(|id| id.0),
+            start: partition.start.0,
+            next_message_segment,
+            next_state_segment,
+        }
+    }
+}
+
+impl From<pb::Partition> for Partition {
+    fn from(wire: pb::Partition) -> Self {
+        Self {
+            id: PartitionId(wire.id),
+            topic: TopicId(wire.topic),
+            number: wire.number,
+            owner: wire.owner.map(NodeId),
+            epoch: Epoch(wire.epoch),
+            successor: wire.successor.map(NodeId),
+            start: Offset(wire.start),
+            next_segments: [wire.next_message_segment, wire.next_state_segment],
+        }
+    }
+}
+
+impl From<Segment> for pb::Segment {
+    fn from(Segment { id, epoch, ensemble, seal }: Segment) -> Self {
+        Self { id: Some(id.into()), epoch: epoch.0, ensemble: ensemble_to_wire(ensemble), seal: seal.map(Into::into) }
+    }
+}
+
+impl TryFrom<pb::Segment> for Segment {
+    type Error = Error;
+
+    fn try_from(wire: pb::Segment) -> Result<Self> {
+        Ok(Self {
+            id: segment_id(wire.id)?,
+            epoch: Epoch(wire.epoch),
+            ensemble: ensemble_from_wire(wire.ensemble),
+            seal: wire.seal.map(Into::into),
+        })
+    }
+}
+
+impl From<Seal> for pb::Seal {
+    fn from(seal: Seal) -> Self {
+        Self {
+            end: seal.end.0,
+            first_offset: seal.first_offset.0,
+            next_offset: seal.next_offset.0,
+            latest_timestamp: seal.latest_timestamp.0,
+            appended_at: seal.appended_at.0,
+            size_bytes: seal.size_bytes,
+        }
+    }
+}
+
+impl From<pb::Seal> for Seal {
+    fn from(wire: pb::Seal) -> Self {
+        Self {
+            end: EntryId(wire.end),
+            first_offset: Offset(wire.first_offset),
+            next_offset: Offset(wire.next_offset),
+            latest_timestamp: Timestamp(wire.latest_timestamp),
+            appended_at: Timestamp(wire.appended_at),
+            size_bytes: wire.size_bytes,
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! Commands and what became of them.
+
+use tidelog_proto::{Epoch, Error, NodeId, PartitionId, Result, TopicId};
+
+use super::pb::command::Command as Kind;
+use super::{ensemble_from_wire, ensemble_to_wire, pb, required, segment_id};
+use crate::{Command, Outcome, Refusal};
+
+/// The leader's answer to one command.
+pub(crate) type Verdict = Result<Outcome, Refusal>;
+
+impl From<Command> for pb::Command {
+    fn from(command: Command) -> Self {
+        let kind = match command {
+            Command::CreateTopic { name, settings, token } => {
+                Kind::CreateTopic(pb::CreateTopic { name, settings: Some(settings.into()), token })
+            }
+            Command::UpdateTopic { topic, change } => {
+                Kind::UpdateTopic(pb::UpdateTopic { topic: topic.0, change: Some(change.into()) })
+            }
+            Command::DeleteTopic { topic } => Kind::DeleteTopic(pb::DeleteTopic { topic: topic.0 }),
+            Command::OpenSegment { id, epoch, ensemble } => Kind::OpenSegment(pb::OpenSegment {
+                id: Some(id.into()),
+                epoch: epoch.0,
+                ensemble: ensemble_to_wire(ensemble),
+            }),
+            Command::SealSegment { id, epoch, seal } => {
+                Kind::SealSegment(pb::SealSegment { id: Some(id.into()), epoch: epoch.0, seal: Some(seal.into()) })
+            }
+            Command::TrimState { keep, epoch } => {
+                Kind::TrimState(pb::TrimState { keep: Some(keep.into()), epoch: epoch.0 })
+            }
+            Command::Release { partition, epoch } => {
+                Kind::Release(pb::Release { partition: partition.0, epoch: epoch.0 })
+            }
+            Command::ReplaceMember { segment, old, new } => {
+                Kind::ReplaceMember(pb::ReplaceMember { segment: Some(segment.into()), old: old.0, new: new.0 })
+            }
+            Command::SetLeaving { node, leaving } => Kind::SetLeaving(pb::SetLeaving { node: node.0, leaving }),
+        };
+        Self { command: Some(kind) }
+    }
+}
+
+impl TryFrom<pb::Command> for Command {
+    type Error = Error;
+
+    fn try_from(wire: pb::Command) -> Result<Self> {
+        Ok(match required("command", wire.command)? {
+            Kind::CreateTopic(pb::CreateTopic { name, settings, token }) => {
+                Self::CreateTopic { name, settings: required("settings", settings)?.try_into()?, token }
+            }
+            Kind::UpdateTopic(pb::UpdateTopic { topic, change }) => {
+                Self::UpdateTopic { topic: TopicId(topic), change: required("change", change)?.try_into()? }
+            }
+            Kind::DeleteTopic(pb::DeleteTopic { topic }) => Self::DeleteTopic { topic: TopicId(topic) },
+            Kind::OpenSegment(pb::OpenSegment { id, epoch, ensemble }) => {
+                Self::OpenSegment { id: segment_id(id)?, epoch: Epoch(epoch), ensemble: ensemble_from_wire(ensemble) }
+            }
+            Kind::SealSegment(pb::SealSegment { id, epoch, seal }) => {
+                Self::SealSegment { id: segment_id(id)?, epoch: Epoch(epoch), seal: required("seal", seal)?.into() }
+            }
+            Kind::TrimState(pb::TrimState { keep, epoch }) => {
+                Self::TrimState { keep: segment_id(keep)?, epoch: Epoch(epoch) }
+            }
+            Kind::Release(pb::Release { partition, epoch }) => {
+                Self::Release { partition: PartitionId(partition), epoch: Epoch(epoch) }
+            }
+            Kind::ReplaceMember(pb::ReplaceMember { segment, old, new }) => {
+                Self::ReplaceMember { segment: segment_id(segment)?, old: NodeId(old), new: NodeId(new) }
+            }
+            Kind::SetLeaving(pb::SetLeaving { node, leaving }) => Self::SetLeaving { node: NodeId(node), leaving },
+        })
+    }
+}
+
+pub(crate) fn verdict_from_wire(wire: pb::Verdict) -> Result<Verdict> {
+    Ok(match wire.outcome() {
+        pb::Outcome::Done => Ok(Outcome::Done),
+        pb::Outcome::TopicExisted => Ok(Outcome::TopicExisted),
+        pb::Outcome::Deposed => Err(Refusal::Deposed),
+        pb::Outcome::Rejected => Err(Refusal::Rejected(required("error", wire.error)?.into())),
+        pb::Outcome::Unspecified => required("outcome", None)?,
+    })
+}
