@@ -43,3 +43,6 @@ pub const DEFAULT_ANSWER_BYTES: usize = 4 << 20;
 
 /// How long a fetch may wait for a message.
 pub const WAIT: Duration = Duration::from_secs(300);
+
+/// How deeply a body that is given as JSON, and not as a string, may be nested.
+pub const JSON_DEPTH: usize = 128;

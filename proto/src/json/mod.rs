@@ -1,0 +1,16 @@
+//! The JSON of the REST API, which the command line prints too.
+//!
+//! Reading is strict: an unknown or repeated field is an error that names it, so a typo is never ignored. Limits are
+//! enforced on the way, so the memory that a document costs stays in proportion to its size.
+
+mod publish;
+mod read;
+mod settings;
+#[cfg(test)]
+mod tests;
+mod write;
+
+pub use self::publish::{PublishBody, parse_publish};
+pub use self::read::unknown_name;
+pub use self::settings::parse_settings;
+pub use self::write::{cluster, error, message, topic};

@@ -1,0 +1,212 @@
+//! Writes messages, topics, the cluster and errors. Fields come in the order in which people want to read them.
+
+use std::collections::BTreeMap;
+
+use base64::display::Base64Display;
+use base64::engine::general_purpose::STANDARD;
+use serde::ser::SerializeMap;
+use serde::{Serialize, Serializer};
+
+use crate::units::format_duration;
+use crate::wire::v1;
+use crate::{Error, Header, StoredMessage, Timestamp, duration_from_wire};
+
+/// A message as it is read. Bytes that are not UTF-8 travel as base64.
+pub fn message(stored: &StoredMessage) -> impl Serialize + '_ {
+    MessageJson(stored)
+}
+
+/// A topic, its settings and the partitions that it lists.
+pub fn topic(topic: &v1::Topic) -> impl Serialize + '_ {
+    let settings = topic.settings.unwrap_or_default();
+    let duration = |wire: Option<_>| duration_from_wire("", wire?).ok().map(format_duration);
+    let partitions =
+        topic.partitions.iter().map(|v1::Partition { partition, owner, epoch, start, end, tiered_end }| {
+            let owner = Some(owner.as_str()).filter(|owner| !owner.is_empty());
+            PartitionJson {
+                partition: *partition,
+                owner,
+                epoch: *epoch,
+                start: *start,
+                end: *end,
+                tiered_end: *tiered_end,
+            }
+        });
+    TopicJson {
+        name: &topic.name,
+        id: topic.id,
+        partition_count: settings.partitions,
+        replicas: settings.replicas,
+        retention: duration(settings.retention),
+        retention_bytes: settings.retention_bytes,
+        compact: settings.compact,
+        segment_bytes: settings.segment_bytes,
+        segment_age: duration(settings.segment_age),
+        partitions: partitions.collect(),
+    }
+}
+
+/// The cluster and its nodes.
+pub fn cluster(cluster: &v1::GetClusterResponse) -> impl Serialize + '_ {
+    ClusterJson {
+        id: &cluster.id,
+        healthy: cluster.problems.is_empty(),
+        problems: &cluster.problems,
+        topics: cluster.topics,
+        partitions: cluster.partitions,
+        missing_copies: cluster.missing_copies,
+        nodes: cluster.nodes.iter().map(node).collect(),
+    }
+}
+
+/// What goes under `"error"` in an answer: `code`, `message`, and for an offset out of range `start` and `end`.
+pub fn error(error: &Error) -> impl Serialize + '_ {
+    let (start, end) = error.offsets.as_ref().map(|offsets| (offsets.start.0, offsets.end.0)).unzip();
+    ErrorJson { code: error.code.name(), message: &error.message, start, end }
+}
+
+struct MessageJson<'a>(&'a StoredMessage);
+
+impl Serialize for MessageJson<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let StoredMessage { partition, offset, message } = self.0;
+        let mut map = serializer.serialize_map(None)?;
+        map.serialize_entry("partition", partition)?;
+        map.serialize_entry("offset", &offset.0)?;
+        time_entry(&mut map, "timestamp", message.timestamp)?;
+        if let Some(key) = &message.key {
+            bytes_entry(&mut map, ["key", "key_base64"], key)?;
+        }
+        match &message.body {
+            Some(body) => bytes_entry(&mut map, ["body", "body_base64"], body)?,
+            None => map.serialize_entry("body", &())?,
+        }
+        map.serialize_entry("headers", &HeadersJson(&message.headers))?;
+        if let Some(id) = &message.id {
+            map.serialize_entry("id", id)?;
+        }
+        if let Some(priority) = &message.priority {
+            map.serialize_entry("priority", priority)?;
+        }
+        time_entry(&mut map, "deliver_at", message.deliver_at)?;
+        time_entry(&mut map, "expires_at", message.expires_at)?;
+        map.end()
+    }
+}
+
+fn time_entry<M: SerializeMap>(map: &mut M, name: &str, time: Option<Timestamp>) -> Result<(), M::Error> {
+    time.map_or(Ok(()), |time| map.serialize_entry(name, &format_args!("{time}")))
+}
+
+fn bytes_entry<M: SerializeMap>(map: &mut M, [text, binary]: [&str; 2], bytes: &[u8]) -> Result<(), M::Error> {
+    match str::from_utf8(bytes) {
+        Ok(string) => map.serialize_entry(text, string),
+        Err(_) => map.serialize_entry(binary, &format_args!("{}", Base64Display::new(bytes, &STANDARD))),
+    }
+}
+
+/// An object in order of name, where a repeated name has an array of its values.
+struct HeadersJson<'a>(&'a [Header]);
+
+impl Serialize for HeadersJson<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut by_name = BTreeMap::<_, Vec<_>>::new();
+        for header in self.0 {
+            by_name.entry(&header.name).or_default().push(header.value.as_deref().map(HeaderValueJson));
+        }
+        let mut map = serializer.serialize_map(Some(by_name.len()))?;
+        for (name, values) in by_name {
+            match values.as_slice() {
+                [only] => map.serialize_entry(name, only)?,
+                several => map.serialize_entry(name, several)?,
+            }
+        }
+        map.end()
+    }
+}
+
+struct HeaderValueJson<'a>(&'a [u8]);
+
+impl Serialize for HeaderValueJson<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match str::from_utf8(self.0) {
+            Ok(text) => serializer.serialize_str(text),
+            Err(_) => serializer.collect_map([("base64", Base64Display::new(self.0, &STANDARD).to_string())]),
+        }
+    }
+}
+
+#[derive(Serialize)]
+struct TopicJson<'a> {
+    name: &'a str,
+    id: u64,
+    partition_count: Option<u32>,
+    replicas: Option<u32>,
+    retention: Option<String>,
+    retention_bytes: Option<u64>,
+    compact: Option<bool>,
+    segment_bytes: Option<u64>,
+    segment_age: Option<String>,
+    partitions: Vec<PartitionJson<'a>>,
+}
+
+#[derive(Serialize)]
+struct PartitionJson<'a> {
+    partition: u32,
+    owner: Option<&'a str>,
+    epoch: u64,
+    start: u64,
+    end: Option<u64>,
+    tiered_end: u64,
+}
+
+#[derive(Serialize)]
+struct ClusterJson<'a> {
+    id: &'a str,
+    healthy: bool,
+    problems: &'a [String],
+    topics: u32,
+    partitions: u32,
+    missing_copies: u64,
+    nodes: Vec<NodeJson<'a>>,
+}
+
+#[derive(Serialize)]
+struct NodeJson<'a> {
+    id: &'a str,
+    role: &'static str,
+    address: &'a str,
+    state: &'a str,
+    safe_to_restart: bool,
+    #[serde(flatten)]
+    details: RoleDetails<'a>,
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum RoleDetails<'a> {
+    None {},
+    Bookie { zone: &'a str, used_bytes: u64, free_bytes: u64 },
+    Broker { zone: &'a str, client_address: &'a str, partitions: u32 },
+}
+
+fn node(node: &v1::Node) -> NodeJson<'_> {
+    let &v1::Node { ref zone, ref client_address, partitions, used_bytes, free_bytes, safe_to_restart, .. } = node;
+    let (role, details) = match node.role() {
+        v1::Role::Unspecified => ("unknown", RoleDetails::None {}),
+        v1::Role::Metadata => ("metadata", RoleDetails::None {}),
+        v1::Role::Bookie => ("bookie", RoleDetails::Bookie { zone, used_bytes, free_bytes }),
+        v1::Role::Broker => ("broker", RoleDetails::Broker { zone, client_address, partitions }),
+    };
+    NodeJson { id: &node.id, role, address: &node.address, state: &node.state, safe_to_restart, details }
+}
+
+#[derive(Serialize)]
+struct ErrorJson<'a> {
+    code: &'static str,
+    message: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    start: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    end: Option<u64>,
+}

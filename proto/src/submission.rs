@@ -1,0 +1,38 @@
+//! The messages of one publish request, whichever front door they came through.
+
+use crate::units::format_size;
+use crate::{Error, Message, Result, limits};
+
+/// Messages that are each within the limits of a message, and together within those of a request.
+#[derive(Debug, Default)]
+pub struct Submission {
+    messages: Vec<(Message, Option<u32>)>,
+    size_bytes: usize,
+    headers: usize,
+}
+
+impl Submission {
+    /// Checks and adds a message, with the partition that it asks for if it does.
+    pub fn push(&mut self, message: Message, partition: Option<u32>) -> Result<()> {
+        message.check()?;
+        let size_bytes = self.size_bytes + message.size_bytes();
+        let headers = self.headers + message.headers.len();
+        let limit = if self.messages.len() == limits::REQUEST_MESSAGES {
+            format!("{} messages", limits::REQUEST_MESSAGES)
+        } else if headers > limits::REQUEST_HEADERS {
+            format!("{} headers", limits::REQUEST_HEADERS)
+        } else if size_bytes > limits::REQUEST_BYTES {
+            format_size(limits::REQUEST_BYTES as u64)
+        } else {
+            (self.size_bytes, self.headers) = (size_bytes, headers);
+            self.messages.push((message, partition));
+            return Ok(());
+        };
+        Err(Error::too_large(format!("a request may have at most {limit}; split it")))
+    }
+
+    /// The messages in order, each with the partition that it asks for.
+    pub fn messages(&self) -> &[(Message, Option<u32>)] {
+        &self.messages
+    }
+}
