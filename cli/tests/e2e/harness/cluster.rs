@@ -1,0 +1,111 @@
+//! A cluster: `tidelog dev`, or a process for each node.
+
+use std::fmt::Display;
+use std::process::Command;
+
+use super::{Node, Sandbox, request, tidelog, wait_for};
+
+pub(crate) struct Cluster {
+    /// Of `tidelog dev`, the one process.
+    pub(crate) brokers: Vec<Node>,
+    pub(crate) bookies: Vec<Node>,
+    pub(crate) metadata: Vec<Node>,
+    /// Last, so that it outlives the processes.
+    pub(crate) sandbox: Sandbox,
+}
+
+impl Cluster {
+    /// `tidelog dev`, ready.
+    pub(crate) fn dev() -> Self {
+        let sandbox = Sandbox::new();
+        let brokers = vec![Node::new(&sandbox, "dev", sandbox.address(), &[])];
+        let cluster = Self { brokers, bookies: Vec::new(), metadata: Vec::new(), sandbox };
+        cluster.start_all();
+        cluster
+    }
+
+    /// That many processes of each role, ready.
+    pub(crate) fn start(metadata_nodes: usize, bookies: usize, brokers: usize) -> Self {
+        let cluster = Self::plan(metadata_nodes, bookies, brokers);
+        cluster.start_all();
+        cluster
+    }
+
+    /// That many nodes of each role, none of them started. Each bookie has a zone of its own.
+    pub(crate) fn plan(metadata_nodes: usize, bookies: usize, brokers: usize) -> Self {
+        let sandbox = Sandbox::new();
+        let addresses: Vec<_> = (0..metadata_nodes).map(|_| sandbox.address()).collect();
+        let peers: Vec<_> = (1..).zip(&addresses).map(|(id, address)| format!("{id}={address}")).collect();
+        let (peers, seeds) = (peers.join(","), addresses.join(","));
+
+        let metadata = (1..).zip(addresses).map(|(id, address): (u64, _)| {
+            Node::new(&sandbox, "metadata", address, &["--id", &id.to_string(), "--peers", &peers])
+        });
+        let member = |role, zone: usize| {
+            Node::new(&sandbox, role, sandbox.address(), &["--metadata", &seeds, "--zone", &format!("zone-{zone}")])
+        };
+        Self {
+            metadata: metadata.collect(),
+            bookies: (1..=bookies).map(|zone| member("bookie", zone)).collect(),
+            brokers: (1..=brokers).map(|zone| member("broker", zone)).collect(),
+            sandbox,
+        }
+    }
+
+    /// Metadata nodes, then bookies, then brokers.
+    pub(crate) fn nodes(&self) -> impl DoubleEndedIterator<Item = &Node> {
+        self.metadata.iter().chain(&self.bookies).chain(&self.brokers)
+    }
+
+    /// Starts every node that is not running, and waits until all are ready.
+    pub(crate) fn start_all(&self) {
+        self.nodes().filter(|node| !node.is_running()).for_each(Node::start);
+        self.nodes().for_each(Node::wait_ready);
+    }
+
+    /// kill -9 of every node, frozen first so that none sees another die.
+    pub(crate) fn kill_all(&self) {
+        let running: Vec<_> = self.nodes().filter(|node| node.is_running()).collect();
+        running.iter().for_each(|node| node.freeze());
+        running.iter().for_each(|node| node.kill());
+    }
+
+    /// The first broker that is running.
+    #[track_caller]
+    pub(crate) fn broker(&self) -> &Node {
+        self.brokers.iter().find(|broker| broker.is_running()).expect("no broker is running")
+    }
+
+    /// A client command that knows every broker. Give it to `run`, `run_with_input` or `Process::start`.
+    pub(crate) fn cli(&self, arguments: &[&str]) -> Command {
+        let servers: Vec<_> = self.brokers.iter().map(|broker| broker.address.as_str()).collect();
+        let mut command = tidelog(arguments);
+        command.env("TIDELOG_SERVER", servers.join(","));
+        command
+    }
+
+    /// Creates a topic with `settings`, a JSON object.
+    #[track_caller]
+    pub(crate) fn create_topic(&self, topic: &str, settings: impl Display) {
+        self.broker().put(&format!("/v1/topics/{topic}"), settings).json(201);
+    }
+
+    /// Waits until a running broker owns the partition, and returns it.
+    #[track_caller]
+    pub(crate) fn owner(&self, topic: &str, partition: usize) -> &Node {
+        wait_for(&format!("an owner of partition {partition} of {topic}"), || {
+            let reply = request(&self.broker().address, "GET", &format!("/v1/topics/{topic}"), b"").ok()?;
+            let described = Some(reply).filter(|reply| reply.status == 200)?.json(200);
+            let owner = &described["partitions"][partition]["owner"];
+            self.brokers.iter().find(|broker| *owner == broker.address && broker.is_running())
+        })
+    }
+
+    /// A running broker that does not own the partition.
+    #[track_caller]
+    pub(crate) fn non_owner(&self, topic: &str, partition: usize) -> &Node {
+        let owner = self.owner(topic, partition);
+        let mut others = self.brokers.iter().filter(|broker| broker.address != owner.address);
+        others.find(|broker| broker.is_running()).expect("only the owner is running")
+    }
+}

@@ -1,0 +1,155 @@
+//! Processes whose output is kept and that never outlive their test.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::{Seek, Write};
+use std::os::unix::fs::FileExt;
+use std::process::{Child, ChildStdin, Command, ExitStatus, Stdio};
+
+use rustix::process::{Pid, Signal, kill_process};
+
+use super::wait_for;
+
+/// The built binary with `arguments`, free of the `TIDELOG_*` settings of whoever runs the tests.
+pub(crate) fn tidelog(arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_tidelog"));
+    for (name, _) in std::env::vars_os() {
+        if name.as_encoded_bytes().starts_with(b"TIDELOG_") && name != "TIDELOG_LOG" {
+            command.env_remove(name);
+        }
+    }
+    command.args(arguments);
+    command
+}
+
+/// Runs any command to its end, with nothing on standard input.
+#[track_caller]
+pub(crate) fn run(command: &mut Command) -> Output {
+    run_with_input(command, b"")
+}
+
+/// Runs any command to its end, with `input` on standard input.
+#[track_caller]
+pub(crate) fn run_with_input(command: &mut Command, input: &[u8]) -> Output {
+    let mut file = tempfile::tempfile().unwrap();
+    file.write_all(input).unwrap();
+    file.rewind().unwrap();
+    Process::start_reading(command, file.into()).wait()
+}
+
+/// A running process. Dropping it kills it, and prints what it logged if the test is failing.
+pub(crate) struct Process {
+    name: String,
+    child: Child,
+    // Files, since a pipe that nobody reads would block the process.
+    stdout: File,
+    stderr: File,
+}
+
+impl Process {
+    /// Starts `command` with a pipe as its standard input.
+    pub(crate) fn start(command: &mut Command) -> Self {
+        Self::start_reading(command, Stdio::piped())
+    }
+
+    fn start_reading(command: &mut Command, stdin: Stdio) -> Self {
+        let [stdout, stderr] = [(); 2].map(|()| tempfile::tempfile().unwrap());
+        command.stdin(stdin).stdout(stdout.try_clone().unwrap()).stderr(stderr.try_clone().unwrap());
+        let name = command.get_args().collect::<Vec<_>>().join(" ".as_ref()).display().to_string();
+        let child = command.spawn().unwrap_or_else(|error| panic!("cannot start {command:?}: {error}"));
+        Self { name, child, stdout, stderr }
+    }
+
+    /// Takes its standard input. Dropping that ends the input.
+    pub(crate) fn stdin(&mut self) -> ChildStdin {
+        self.child.stdin.take().unwrap()
+    }
+
+    /// What it has written to standard output so far.
+    pub(crate) fn stdout(&self) -> String {
+        String::from_utf8_lossy(&content(&self.stdout)).into_owned()
+    }
+
+    /// What it has written to standard error so far.
+    pub(crate) fn stderr(&self) -> String {
+        String::from_utf8_lossy(&content(&self.stderr)).into_owned()
+    }
+
+    /// Waits until standard output holds `text`, and returns all of it.
+    #[track_caller]
+    pub(crate) fn wait_for_stdout(&mut self, text: &str) -> String {
+        wait_for(&format!("`{}` to print {text:?}", self.name), || {
+            let running = self.is_running();
+            let found = Some(self.stdout()).filter(|stdout| stdout.contains(text));
+            assert!(running || found.is_some(), "`{}` ended without printing {text:?}", self.name);
+            found
+        })
+    }
+
+    pub(crate) fn is_running(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_none()
+    }
+
+    #[track_caller]
+    pub(crate) fn signal(&mut self, signal: Signal) {
+        assert!(self.is_running(), "`{}` has ended already", self.name);
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    /// Waits for it to end.
+    #[track_caller]
+    pub(crate) fn wait(&mut self) -> Output {
+        let status = wait_for(&format!("`{}` to end", self.name), || self.child.try_wait().unwrap());
+        Output { status, stdout: content(&self.stdout), stderr: self.stderr() }
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        drop(self.child.kill());
+        let status = self.child.wait();
+        if std::thread::panicking() {
+            let status = status.map_or_else(|error| error.to_string(), |status| status.to_string());
+            eprintln!("---- `{}` ({status}) ----\n{}", self.name, self.stderr());
+        }
+    }
+}
+
+/// Reads without moving the position, which the process shares.
+fn content(file: &File) -> Vec<u8> {
+    let mut bytes = vec![0; usize::try_from(file.metadata().unwrap().len()).unwrap()];
+    file.read_exact_at(&mut bytes, 0).unwrap();
+    bytes
+}
+
+/// What a process left behind.
+pub(crate) struct Output {
+    pub(crate) status: ExitStatus,
+    pub(crate) stdout: Vec<u8>,
+    pub(crate) stderr: String,
+}
+
+impl Output {
+    /// Asserts status 0.
+    #[track_caller]
+    pub(crate) fn success(self) -> Self {
+        assert!(self.status.success(), "{}: {}", self.status, self.stderr);
+        self
+    }
+
+    /// Asserts the status, and that standard error holds each of `words`.
+    #[track_caller]
+    pub(crate) fn failure(self, code: i32, words: &[&str]) -> Self {
+        assert_eq!(self.status.code(), Some(code), "{}", self.stderr);
+        for word in words {
+            assert!(self.stderr.contains(word), "{word:?} is missing from: {}", self.stderr);
+        }
+        self
+    }
+
+    /// Standard output as text.
+    #[track_caller]
+    pub(crate) fn text(&self) -> &str {
+        std::str::from_utf8(&self.stdout).unwrap()
+    }
+}

@@ -1,0 +1,34 @@
+//! HTTP requests as plain curl sends them: no content type, and any status is an answer.
+
+use serde_json::Value;
+use ureq::http::{HeaderMap, Request};
+
+use super::PATIENCE;
+
+/// An HTTP answer.
+#[derive(Debug)]
+pub(crate) struct Reply {
+    pub(crate) status: u16,
+    pub(crate) headers: HeaderMap,
+    pub(crate) text: String,
+}
+
+impl Reply {
+    /// Asserts the status, and returns the body as JSON, or null if it is empty.
+    #[track_caller]
+    pub(crate) fn json(&self, status: u16) -> Value {
+        assert_eq!(self.status, status, "{}", self.text);
+        if self.text.is_empty() { Value::Null } else { serde_json::from_str(&self.text).unwrap() }
+    }
+}
+
+/// Sends one request to `HOST:PORT` on a connection of its own. An error means that no answer came.
+pub(crate) fn request(address: &str, method: &str, path: &str, body: &[u8]) -> Result<Reply, ureq::Error> {
+    let config = ureq::Agent::config_builder().http_status_as_error(false).proxy(None).timeout_global(Some(PATIENCE));
+    let agent = config.build().new_agent();
+    let request = Request::builder().method(method).uri(format!("http://{address}{path}"));
+    let answer = if body.is_empty() { agent.run(request.body(())?) } else { agent.run(request.body(body)?) };
+    let (head, mut body) = answer?.into_parts();
+    let text = body.with_config().limit(u64::MAX).read_to_string()?;
+    Ok(Reply { status: head.status.as_u16(), headers: head.headers, text })
+}

@@ -1,0 +1,133 @@
+//! One server process that can be killed, frozen, wiped and started again on the same address.
+
+use std::cell::{RefCell, RefMut};
+use std::fmt::Display;
+
+use rustix::process::Signal;
+
+use super::{Output, Process, Reply, Sandbox, request, tidelog, wait_until};
+
+pub(crate) struct Node {
+    pub(crate) address: String,
+    /// A broker never creates it.
+    pub(crate) data_dir: String,
+    arguments: Vec<String>,
+    /// Every process that the node has been, the latest last, so that a failing test prints all their logs.
+    lives: RefCell<Vec<Process>>,
+}
+
+impl Node {
+    /// A node that runs `tidelog ROLE FLAGS...` on `address` once it is started.
+    pub(crate) fn new(sandbox: &Sandbox, role: &str, address: String, flags: &[&str]) -> Self {
+        let data_dir = sandbox.path(&format!("{role}-{}", address.replace(':', "-")));
+        // With `--exit-with-stdin` it ends even if the tests themselves are killed.
+        let mut arguments = vec![role, "--listen", &address, "--exit-with-stdin"];
+        if role != "broker" {
+            arguments.extend(["--data-dir", &data_dir]);
+        }
+        let arguments = arguments.iter().chain(flags).map(ToString::to_string).collect();
+        Self { address, data_dir, arguments, lives: RefCell::default() }
+    }
+
+    /// Its latest process.
+    #[track_caller]
+    pub(crate) fn process(&self) -> RefMut<'_, Process> {
+        RefMut::map(self.lives.borrow_mut(), |lives| lives.last_mut().expect("the node was never started"))
+    }
+
+    pub(crate) fn is_running(&self) -> bool {
+        self.lives.borrow_mut().last_mut().is_some_and(Process::is_running)
+    }
+
+    /// Starts it, without waiting.
+    #[track_caller]
+    pub(crate) fn start(&self) {
+        assert!(!self.is_running(), "{} is running already", self.address);
+        self.lives.borrow_mut().push(Process::start(&mut tidelog(&self.arguments)));
+    }
+
+    /// Waits until `path` answers 200.
+    #[track_caller]
+    pub(crate) fn wait_for_ok(&self, path: &str) {
+        wait_until(&format!("{path} of {}", self.address), || {
+            assert!(self.is_running(), "{} has ended", self.address);
+            request(&self.address, "GET", path, b"").is_ok_and(|reply| reply.status == 200)
+        });
+    }
+
+    #[track_caller]
+    pub(crate) fn wait_ready(&self) {
+        self.wait_for_ok("/readyz");
+    }
+
+    /// Starts it and waits until it is ready.
+    #[track_caller]
+    pub(crate) fn restart(&self) {
+        self.start();
+        self.wait_ready();
+    }
+
+    /// kill -9.
+    #[track_caller]
+    pub(crate) fn kill(&self) {
+        self.end(Signal::KILL);
+    }
+
+    /// SIGTERM, which must end it with status 0.
+    #[track_caller]
+    pub(crate) fn stop(&self) -> Output {
+        self.end(Signal::TERM).success()
+    }
+
+    #[track_caller]
+    fn end(&self, signal: Signal) -> Output {
+        let mut process = self.process();
+        process.signal(signal);
+        process.wait()
+    }
+
+    /// SIGSTOP.
+    #[track_caller]
+    pub(crate) fn freeze(&self) {
+        self.process().signal(Signal::STOP);
+    }
+
+    /// SIGCONT.
+    #[track_caller]
+    pub(crate) fn thaw(&self) {
+        self.process().signal(Signal::CONT);
+    }
+
+    /// Removes the data directory of a node that is not running.
+    #[track_caller]
+    pub(crate) fn wipe(&self) {
+        assert!(!self.is_running(), "{} is still running", self.address);
+        std::fs::remove_dir_all(&self.data_dir).unwrap();
+    }
+
+    /// Sends a request that must be answered.
+    #[track_caller]
+    pub(crate) fn send(&self, method: &str, path: &str, body: impl AsRef<[u8]>) -> Reply {
+        match request(&self.address, method, path, body.as_ref()) {
+            Ok(reply) => reply,
+            Err(error) => panic!("{method} {path} on {} got no answer: {error}", self.address),
+        }
+    }
+
+    #[track_caller]
+    pub(crate) fn get(&self, path: &str) -> Reply {
+        self.send("GET", path, "")
+    }
+
+    /// `body` is text or a JSON value.
+    #[track_caller]
+    pub(crate) fn post(&self, path: &str, body: impl Display) -> Reply {
+        self.send("POST", path, body.to_string())
+    }
+
+    /// `body` is text or a JSON value.
+    #[track_caller]
+    pub(crate) fn put(&self, path: &str, body: impl Display) -> Reply {
+        self.send("PUT", path, body.to_string())
+    }
+}

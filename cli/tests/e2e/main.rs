@@ -1,0 +1,5 @@
+//! Tests of the built binary, as real processes. They are one test program, so that it links once.
+
+#![expect(clippy::unwrap_used, reason = "a test fails by panicking, and so do its helpers")]
+
+mod harness;
