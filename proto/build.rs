@@ -4,18 +4,36 @@ use std::error::Error;
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
+use prost_build::{Service, ServiceGenerator};
+
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=tidelog");
     // Reflection shows clients the client API only.
     let public = PathBuf::from(env::var("OUT_DIR")?).join("public_descriptors.bin");
     fs::write(public, compile("tidelog/v1")?.encode_file_descriptor_set())?;
 
-    tonic_prost_build::configure()
-        .bytes(".")
-        .btree_map(".")
-        .build_transport(false)
+    let services = || tonic_prost_build::configure().build_transport(false);
+    let clients = services().build_server(false).service_generator();
+    let servers = services().build_client(false).codec_path("crate::codec::ServerCodec").service_generator();
+    prost_build::Config::new()
+        .bytes(["."])
+        .btree_map(["."])
+        .service_generator(Box::new(Both([clients, servers])))
         .compile_fds(compile("tidelog")?.file_descriptor_set())?;
     Ok(())
+}
+
+/// Clients and servers are generated apart, because they use different codecs.
+struct Both([Box<dyn ServiceGenerator>; 2]);
+
+impl ServiceGenerator for Both {
+    fn generate(&mut self, service: Service, code: &mut String) {
+        self.0.iter_mut().for_each(|generator| generator.generate(service.clone(), code));
+    }
+
+    fn finalize(&mut self, code: &mut String) {
+        self.0.iter_mut().for_each(|generator| generator.finalize(code));
+    }
 }
 
 fn compile(dir: &str) -> Result<protox::Compiler, Box<dyn Error>> {

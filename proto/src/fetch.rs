@@ -115,10 +115,11 @@ impl StoredBatch {
         from: Offset,
     ) -> Result<impl Iterator<Item = Result<StoredMessage>> + use<>> {
         let first_offset = self.first_offset;
-        let placed = self.batch.records()?.map(move |record| {
+        let mut records = self.batch.records()?;
+        records.skip_to(from.0.saturating_sub(first_offset.0))?;
+        Ok(records.map(move |record| {
             record.map(|(delta, message)| StoredMessage { partition, offset: first_offset + u64::from(delta), message })
-        });
-        Ok(placed.filter(move |stored| !matches!(stored, Ok(stored) if stored.offset < from)))
+        }))
     }
 }
 

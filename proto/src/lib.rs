@@ -2,6 +2,7 @@
 //! Nothing here does I/O.
 
 pub mod batch;
+mod codec;
 pub mod entry;
 mod error;
 mod fetch;

@@ -17,22 +17,32 @@ impl Submission {
         message.check()?;
         let size_bytes = self.size_bytes + message.size_bytes();
         let headers = self.headers + message.headers.len();
-        let limit = if self.messages.len() == limits::REQUEST_MESSAGES {
-            format!("{} messages", limits::REQUEST_MESSAGES)
-        } else if headers > limits::REQUEST_HEADERS {
-            format!("{} headers", limits::REQUEST_HEADERS)
-        } else if size_bytes > limits::REQUEST_BYTES {
-            format_size(limits::REQUEST_BYTES as u64)
-        } else {
-            (self.size_bytes, self.headers) = (size_bytes, headers);
-            self.messages.push((message, partition));
-            return Ok(());
-        };
-        Err(Error::too_large(format!("a request may have at most {limit}; split it")))
+        check_totals(self.messages.len() + 1, headers, size_bytes)?;
+        (self.size_bytes, self.headers) = (size_bytes, headers);
+        self.messages.push((message, partition));
+        Ok(())
+    }
+
+    /// The size of all keys, bodies and headers.
+    pub fn size_bytes(&self) -> usize {
+        self.size_bytes
     }
 
     /// The messages in order, each with the partition that it asks for.
     pub fn messages(&self) -> &[(Message, Option<u32>)] {
         &self.messages
     }
+}
+
+pub(crate) fn check_totals(messages: usize, headers: usize, size_bytes: usize) -> Result<()> {
+    let limit = if messages > limits::REQUEST_MESSAGES {
+        format!("{} messages", limits::REQUEST_MESSAGES)
+    } else if headers > limits::REQUEST_HEADERS {
+        format!("{} headers", limits::REQUEST_HEADERS)
+    } else if size_bytes > limits::REQUEST_BYTES {
+        format_size(limits::REQUEST_BYTES as u64)
+    } else {
+        return Ok(());
+    };
+    Err(Error::too_large(format!("a request may have at most {limit}; split it")))
 }

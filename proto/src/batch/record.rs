@@ -76,6 +76,22 @@ impl Records {
         Self { bytes, position: 0, remaining: count, base_timestamp }
     }
 
+    /// Passes over the messages before `offset_delta` without building them.
+    pub(crate) fn skip_to(&mut self, offset_delta: u64) -> Result<()> {
+        while self.remaining > 0 {
+            let mut rest = &self.bytes[self.position..];
+            let record = &mut take_field(&mut rest)?.ok_or_else(cut_short)?;
+            record.split_off_first().ok_or_else(cut_short)?;
+            take_number(record)?;
+            if take_number(record)? as u64 >= offset_delta {
+                break;
+            }
+            self.position = self.bytes.len() - rest.len();
+            self.remaining -= 1;
+        }
+        Ok(())
+    }
+
     fn read(&mut self) -> Result<(u32, Message)> {
         let mut rest = &self.bytes[self.position..];
         let record = &mut take_field(&mut rest)?.ok_or_else(cut_short)?;
