@@ -91,6 +91,18 @@ impl MetadataClient {
         self.commands.call(&self.view, Some(command)).await
     }
 
+    /// Proposes a command until it is done or refused, however long that takes.
+    pub async fn propose_until_decided(&self, command: Command) -> Result<Outcome, Refusal> {
+        loop {
+            // Each failure has taken seconds already, so this loop needs no pause.
+            match self.propose(command.clone()).await {
+                Ok(outcome) => return Ok(outcome),
+                Err(MetadataError::Refused(refusal)) => return Err(refusal),
+                Err(MetadataError::Unavailable(_) | MetadataError::OutcomeUnknown(_)) => {}
+            }
+        }
+    }
+
     /// A catalog with everything that was committed before the call. Concurrent calls share one round trip.
     pub async fn sync(&self) -> Result<Arc<Catalog>, MetadataError> {
         self.reads.call(&self.view, None).await.map_err(changed_nothing)?;

@@ -1,0 +1,110 @@
+//! One node's connections to the bookies.
+//!
+//! Each bookie gets two: one for the stream of appends, and one for fences and reads, so that a large read never
+//! stands in front of a confirmation.
+
+mod fence;
+mod link;
+mod read;
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::Mutex;
+use tidelog_env::{Env, rpc};
+use tidelog_metadata::{MetadataClient, Node};
+use tidelog_proto::entry::Entry;
+use tidelog_proto::wire::bookie::v1 as wire;
+use tidelog_proto::wire::bookie::v1::bookie_client::BookieClient;
+use tidelog_proto::{Epoch, NodeId, limits};
+use tonic::transport::Channel;
+
+pub(crate) use self::fence::FenceAnswer;
+use self::fence::Fencer;
+use self::link::Link;
+pub(crate) use self::link::{Ack, AckSender, Stored};
+pub use self::read::{ReadError, ReadFrom, ReadLimits};
+use crate::placement::{self, Placement, PlacementError};
+
+/// Reaches bookies by id. Cheap to clone.
+#[derive(Clone)]
+pub struct Bookies {
+    env: Env,
+    metadata: MetadataClient,
+    peers: Arc<Mutex<BTreeMap<NodeId, Arc<Peer>>>>,
+}
+
+impl Bookies {
+    /// Connects to each bookie of the catalog when it is first needed.
+    pub fn new(env: &Env, metadata: &MetadataClient) -> Self {
+        Self { env: env.clone(), metadata: metadata.clone(), peers: Arc::default() }
+    }
+
+    pub(crate) fn metadata(&self) -> &MetadataClient {
+        &self.metadata
+    }
+
+    /// Sends an entry, as the owner of `epoch` or else as a copy. Exactly one [`Ack`] follows, in the order sent
+    /// unless it is a failure.
+    pub(crate) fn append(&self, bookie: NodeId, entry: Entry, epoch: Option<Epoch>, acks: &AckSender) {
+        match self.peer(bookie) {
+            Some(peer) => peer.link.get_or_init(|| Link::open(&self.env, &peer.endpoint)).send(entry, epoch, acks),
+            None => Ack::send(acks, bookie, &entry, Stored::Unknown),
+        }
+    }
+
+    /// Chooses the bookies of a new segment.
+    pub(crate) fn place(&self, replicas: usize) -> Result<Placement, PlacementError> {
+        placement::place(&self.metadata.catalog(), replicas, |bookie| self.is_reachable(bookie), &*self.env.random)
+    }
+
+    /// Whether the catalog and our own experience both speak for sending the bookie new entries.
+    pub(crate) fn is_healthy(&self, bookie: NodeId) -> bool {
+        self.metadata.catalog().node(bookie).is_some_and(Node::takes_work) && self.is_reachable(bookie)
+    }
+
+    /// A bookie that has not been tried yet counts as reachable.
+    fn is_reachable(&self, bookie: NodeId) -> bool {
+        self.peer(bookie).is_some_and(|peer| peer.link.get().is_none_or(Link::is_keeping_up))
+    }
+
+    fn peer(&self, bookie: NodeId) -> Option<Arc<Peer>> {
+        let catalog = self.metadata.catalog();
+        let address = &catalog.node(bookie)?.address;
+        let mut peers = self.peers.lock();
+        if let Some(peer) = peers.get(&bookie).filter(|peer| peer.endpoint.address == *address) {
+            return Some(peer.clone());
+        }
+        let target = wire::Target { cluster: catalog.counters().cluster.0, bookie: bookie.0 };
+        let endpoint = Endpoint { address: address.clone(), target };
+        let client = endpoint.connect(&self.env)?;
+        let peer =
+            Arc::new(Peer { fencer: Fencer::start(client.clone(), target), client, endpoint, link: OnceLock::new() });
+        peers.retain(|id, _| catalog.node(*id).is_some());
+        peers.insert(bookie, peer.clone());
+        Some(peer)
+    }
+}
+
+struct Peer {
+    endpoint: Endpoint,
+    client: BookieClient<Channel>,
+    fencer: Fencer,
+    /// Opened by the first append; a node that only reads never needs it.
+    link: OnceLock<Link>,
+}
+
+/// Where a bookie is, and who must answer there.
+#[derive(Clone)]
+struct Endpoint {
+    address: String,
+    target: wire::Target,
+}
+
+impl Endpoint {
+    /// A connection of its own, or `None` if the bookie has registered something that is no address.
+    fn connect(&self, env: &Env) -> Option<BookieClient<Channel>> {
+        let channel = rpc::channel(env, &self.address).ok()?;
+        Some(BookieClient::new(channel).max_decoding_message_size(limits::FRAME_BYTES))
+    }
+}

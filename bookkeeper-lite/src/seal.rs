@@ -1,0 +1,22 @@
+//! Where segments and logs end.
+
+use tidelog_metadata::{Catalog, Seal};
+use tidelog_proto::entry::EntryHeader;
+use tidelog_proto::{LogKind, Offset, PartitionId};
+
+/// The seal of a segment that starts at `first_offset` and whose last entry has the header `last`.
+pub fn seal_through(first_offset: Offset, last: &EntryHeader) -> Seal {
+    Seal {
+        end: last.entry + 1,
+        first_offset,
+        next_offset: last.contents.next_offset,
+        latest_timestamp: last.contents.latest_timestamp,
+        appended_at: last.contents.appended_at,
+        size_bytes: last.bytes_before + (last.encoded().len() + last.payload_bytes()) as u64,
+    }
+}
+
+/// The seal of a log's newest sealed segment.
+pub fn last_seal(catalog: &Catalog, partition: PartitionId, log: LogKind) -> Option<Seal> {
+    catalog.log(partition, log).rev().find_map(|segment| segment.seal)
+}
