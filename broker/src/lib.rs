@@ -1,1 +1,15 @@
 //! Tidelog's broker: partitions and the front doors.
+//!
+//! A broker keeps nothing on disk. The front doors translate requests for the core, which finds each partition's
+//! owner. If that is this broker, the partition's task writes to its bookies; otherwise the core forwards.
+
+mod config;
+mod core;
+mod doors;
+mod ledger;
+mod metrics;
+mod partition;
+mod run;
+
+pub use crate::config::{BrokerConfig, DEFAULT_TAIL_CACHE_BYTES};
+pub use crate::run::{BrokerError, run};

@@ -30,3 +30,10 @@ pub mod metadata {
         tonic::include_proto!("tidelog.metadata.v1");
     }
 }
+
+/// The stored state of a partition.
+pub mod state {
+    pub mod v1 {
+        tonic::include_proto!("tidelog.state.v1");
+    }
+}

@@ -115,7 +115,11 @@ impl Batch {
         if self.producer().is_some_and(|stamp| stamp.sequence.0 > Sequence::MAX.0 || stamp.epoch > i16::MAX as u16) {
             return Err(malformed("it has a producer id and a negative sequence or epoch"));
         }
+        self.summarize()
+    }
 
+    /// Decompresses the batch once, and checks and sums up its messages.
+    pub fn summarize(&self) -> Result<Summary> {
         let mut summary = Summary::default();
         let mut header_count = 0;
         for (index, record) in (0..).zip(self.records()?) {
@@ -173,6 +177,26 @@ impl Batch {
     #[must_use]
     pub fn stamped(self, producer: Option<ProducerStamp>) -> Self {
         builder::stamp(self.0.into(), producer)
+    }
+
+    /// The messages whose index passes `keep`, as a batch without a producer stamp, or `None` if there are none.
+    pub fn retain(&self, keep: impl Fn(u32) -> bool) -> Result<Option<Self>> {
+        let mut builder = BatchBuilder::default();
+        for record in self.records()? {
+            let (index, message) = record?;
+            if keep(index) {
+                builder.push(&message, Timestamp::default());
+            }
+        }
+        // Under a new base timestamp the records can outgrow what may be decompressed.
+        let compression = if builder.size_bytes() > RECORDS_BYTES { Compression::None } else { self.compression()? };
+        Ok((builder.message_count() > 0).then(|| builder.finish(compression, None)))
+    }
+
+    /// A copy that does not keep the buffer alive which this batch is part of.
+    #[must_use]
+    pub fn detached(&self) -> Self {
+        Self(Bytes::copy_from_slice(&self.0))
     }
 
     fn attributes(&self) -> u16 {

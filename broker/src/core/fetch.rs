@@ -1,0 +1,39 @@
+//! A fetch, from a front door to the partition's owner.
+
+use std::time::Duration;
+
+use tidelog_proto::{FetchLimits, Fetched, Position, Result};
+use tokio::time::Instant;
+
+use super::route::{Attempts, Owner, PATIENCE};
+use super::{Core, Route};
+
+impl Core {
+    /// Reads whole confirmed batches, waiting for the first up to `limits.wait`, through any change of owner.
+    pub(crate) async fn fetch(&self, route: &Route, mut from: Position, limits: FetchLimits) -> Result<Fetched> {
+        let limits = limits.checked()?;
+        let answer_by = Instant::now() + limits.wait;
+        let mut attempts = Attempts::until(answer_by + PATIENCE, self, route);
+        loop {
+            // Only an offset is waited at. "Latest" would mean a later place to the next owner, and skip messages.
+            let at_offset = matches!(from, Position::Offset(_));
+            let wait = if at_offset { answer_by.saturating_duration_since(Instant::now()) } else { Duration::ZERO };
+            match self.fetch_once(route, from, FetchLimits { wait, ..limits }).await {
+                Ok(empty) if empty.batches.is_empty() && !at_offset && !limits.wait.is_zero() => {
+                    from = Position::Offset(empty.offset);
+                }
+                Ok(fetched) => return Ok(fetched),
+                Err(error) => attempts.after(error).await?,
+            }
+        }
+    }
+
+    async fn fetch_once(&self, route: &Route, from: Position, limits: FetchLimits) -> Result<Fetched> {
+        match self.owner(route)? {
+            Owner::Here(partition) => partition.fetch(from, limits).await,
+            Owner::There { address, epoch } => {
+                Box::pin(self.forward_fetch(route, (&address, epoch), from, limits)).await
+            }
+        }
+    }
+}

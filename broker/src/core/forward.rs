@@ -1,0 +1,99 @@
+//! Calls to other brokers, for the partitions that they own.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tidelog_env::{Env, rpc};
+use tidelog_proto::batch::Batch;
+use tidelog_proto::wire::batch::v1 as wire;
+use tidelog_proto::wire::batch::v1::batches_client::BatchesClient;
+use tidelog_proto::{Acks, Epoch, Error, FetchLimits, Fetched, Position, Published, Result, duration_to_wire, limits};
+use tokio::time::sleep;
+use tonic::transport::Channel;
+
+use super::{Core, Route};
+
+/// Longer than an owner takes to answer any call, errors included, apart from a fetch's own wait.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(20);
+
+/// An owner that hands a partition over has sent its answers before; this is how long they may take to arrive.
+const ANSWER_GRACE: Duration = Duration::from_millis(100);
+
+/// Brokers come and go under new addresses, so the connections to them are not kept without end.
+const PEERS: usize = 1024;
+
+/// One connection to each other broker, made when it is first needed.
+pub(super) struct Peers {
+    env: Env,
+    clients: Mutex<BTreeMap<String, BatchesClient<Channel>>>,
+}
+
+impl Peers {
+    pub(super) fn new(env: &Env) -> Self {
+        Self { env: env.clone(), clients: Mutex::default() }
+    }
+
+    pub(super) fn client(&self, address: &str) -> Result<BatchesClient<Channel>> {
+        let mut clients = self.clients.lock();
+        if let Some(client) = clients.get(address) {
+            return Ok(client.clone());
+        }
+        if clients.len() >= PEERS {
+            clients.clear();
+        }
+        let channel = rpc::channel(&self.env, address).map_err(|error| Error::unavailable(error.to_string()))?;
+        let client = BatchesClient::new(channel).max_decoding_message_size(limits::FRAME_BYTES);
+        Ok(clients.entry(address.to_owned()).or_insert(client).clone())
+    }
+}
+
+impl Core {
+    /// Publishes through the owner of `epoch`. An owner that is frozen is waited for only until it is replaced.
+    pub(super) async fn forward_publish(
+        &self,
+        route: &Route,
+        (address, epoch): (&str, Epoch),
+        batch: Batch,
+        acks: Acks,
+    ) -> Result<Published> {
+        self.0.metrics.forwarded_calls.inc();
+        let mut owner = self.0.peers.client(address)?;
+        let request =
+            wire::PublishRequest { target: Some(route.forwarded()), batch: batch.into(), acks: acks.to_wire() };
+        let replaced = async {
+            self.owner_changed(route, epoch).await;
+            sleep(ANSWER_GRACE).await;
+        };
+        tokio::select! {
+            biased;
+            answer = owner.publish(request) => Ok(answer.map_err(|status| Error::from_write(&status))?.into_inner().into()),
+            () = replaced => Err(Error::outcome_unknown("the partition's owner was replaced before it answered")),
+            () = sleep(ANSWER_TIMEOUT) => Err(Error::outcome_unknown("the partition's owner did not answer")),
+        }
+    }
+
+    pub(super) async fn forward_fetch(
+        &self,
+        route: &Route,
+        (address, epoch): (&str, Epoch),
+        from: Position,
+        limits: FetchLimits,
+    ) -> Result<Fetched> {
+        self.0.metrics.forwarded_calls.inc();
+        let mut owner = self.0.peers.client(address)?;
+        let request = wire::FetchRequest {
+            target: Some(route.forwarded()),
+            from: Some(from.into()),
+            max_bytes: limits.max_bytes as u32,
+            max_messages: limits.max_messages as u32,
+            wait: Some(duration_to_wire(limits.wait)),
+        };
+        tokio::select! {
+            biased;
+            answer = owner.fetch(request) => answer.map_err(|status| Error::from_read(&status))?.into_inner().try_into(),
+            () = self.owner_changed(route, epoch) => Err(Error::unavailable("the partition is changing owners; try again")),
+            () = sleep(limits.wait + ANSWER_TIMEOUT) => Err(Error::unavailable("the partition's owner did not answer")),
+        }
+    }
+}

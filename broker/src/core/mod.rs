@@ -1,0 +1,87 @@
+//! The broker's core: what every front door calls. It answers for any partition, whoever owns it.
+
+mod ends;
+mod fetch;
+mod forward;
+mod memory;
+mod publish;
+mod route;
+mod topics;
+mod turn;
+
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use tidelog_env::{Env, Task};
+use tidelog_metadata::{MetadataClient, Topic};
+use tidelog_proto::{Error, NodeId, Result, Timestamp};
+
+use self::forward::Peers;
+use self::memory::PublishMemory;
+pub(crate) use self::memory::Reservation;
+pub(crate) use self::route::Route;
+pub(crate) use self::turn::{Baton, Turn, Turns};
+use crate::BrokerConfig;
+use crate::metrics::Metrics;
+use crate::partition::{Context, Partitions};
+
+/// A handle on the core. Cheap to clone.
+#[derive(Clone)]
+pub(crate) struct Core(Arc<Inner>);
+
+struct Inner {
+    env: Env,
+    config: BrokerConfig,
+    metrics: Metrics,
+    memory: PublishMemory,
+    peers: Peers,
+    round_robin: AtomicU32,
+    /// Set once the metadata service has answered.
+    partitions: OnceLock<Arc<Partitions>>,
+}
+
+impl Core {
+    /// A core that answers "try again" until [`Core::connect`].
+    pub(crate) fn new(env: Env, config: BrokerConfig, metrics: Metrics) -> Self {
+        let peers = Peers::new(&env);
+        let (memory, round_robin, partitions) = Default::default();
+        Self(Arc::new(Inner { env, config, metrics, memory, peers, round_robin, partitions }))
+    }
+
+    /// Serves the partitions that the catalog gives to the broker `id`, for as long as the returned task lives.
+    pub(crate) fn connect(&self, id: NodeId, metadata: &MetadataClient) -> Task {
+        let context = || Context::new(self.env(), id, metadata, self.config().tail_cache_bytes, &self.0.metrics);
+        tidelog_env::spawn(self.0.partitions.get_or_init(|| Partitions::new(context())).clone().follow_catalog())
+    }
+
+    pub(crate) fn env(&self) -> &Env {
+        &self.0.env
+    }
+
+    pub(crate) fn config(&self) -> &BrokerConfig {
+        &self.0.config
+    }
+
+    pub(crate) fn now(&self) -> Timestamp {
+        self.0.env.clock.now().into()
+    }
+
+    pub(crate) fn metadata(&self) -> Result<&MetadataClient> {
+        Ok(&self.partitions()?.context().metadata)
+    }
+
+    /// Sets aside memory for a publish of `size_bytes`, waiting for earlier ones to be confirmed if need be.
+    pub(crate) async fn reserve(&self, size_bytes: usize) -> Result<Reservation> {
+        self.0.memory.reserve(size_bytes).await
+    }
+
+    /// The partition for messages that do not call for one.
+    pub(crate) fn next_partition(&self, topic: &Topic) -> u32 {
+        self.0.round_robin.fetch_add(1, Ordering::Relaxed) % topic.settings.partitions
+    }
+
+    fn partitions(&self) -> Result<&Partitions> {
+        let waiting = || Error::unavailable("the broker is waiting for the metadata service; try again");
+        self.0.partitions.get().map(Arc::as_ref).ok_or_else(waiting)
+    }
+}

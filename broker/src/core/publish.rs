@@ -1,0 +1,82 @@
+//! A publish, from a front door to the partition's owner.
+
+use std::sync::Arc;
+
+use tidelog_proto::batch::{Batch, Compression};
+use tidelog_proto::{Acks, Error, ErrorCode, Published, Result};
+use tokio::time::Instant;
+
+use super::route::{Attempts, Owner, PATIENCE};
+use super::{Core, Reservation, Route, Turn};
+use crate::ledger::Offer;
+use crate::partition::Publish;
+
+/// Up to this size a compressed batch is validated in place; a larger one could hold up the thread's other tasks.
+const INLINE_COMPRESSED_BYTES: usize = 8 << 10;
+
+impl Core {
+    /// Validates a batch and has its partition's owner store it, following a change of owner on the way.
+    pub(crate) async fn publish(
+        &self,
+        route: &Route,
+        batch: Batch,
+        acks: Acks,
+        reservation: Reservation,
+        mut turn: Turn,
+    ) -> Result<Published> {
+        let mut attempts = Attempts::until(Instant::now() + PATIENCE, self, route);
+        let offer = self.validate(route, &batch, acks).await?;
+        // Repeating a batch that has only ids could put it behind a later batch of its stream.
+        let repeatable = offer.producer.is_some() || (offer.has_id_on_every_message() && !turn.is_in_stream());
+        let publish = Arc::new(Publish { batch, offer, acks, baton: turn.baton(), _reservation: reservation });
+        turn.wait().await;
+
+        let mut in_doubt = false;
+        let error = loop {
+            let error = match self.publish_once(route, &publish).await {
+                Ok(published) => return Ok(published),
+                Err(error) => error,
+            };
+            in_doubt |= error.code == ErrorCode::OutcomeUnknown;
+            if in_doubt && !repeatable {
+                break error;
+            }
+            if let Err(error) = attempts.after(error).await {
+                break error;
+            }
+        };
+        if !in_doubt {
+            return Err(error);
+        }
+        Err(Error::outcome_unknown(format!("the messages may or may not have been stored: {error}")))
+    }
+
+    async fn publish_once(&self, route: &Route, publish: &Arc<Publish>) -> Result<Published> {
+        match self.owner(route)? {
+            Owner::Here(partition) => partition.publish(publish.clone()).await,
+            Owner::There { address, epoch } => {
+                // Boxed, so that publishes which are not forwarded do not carry this future's size.
+                Box::pin(self.forward_publish(route, (&address, epoch), publish.batch.clone(), publish.acks)).await
+            }
+        }
+    }
+
+    async fn validate(&self, route: &Route, batch: &Batch, acks: Acks) -> Result<Offer> {
+        if batch.producer().is_some() && acks != Acks::Majority {
+            return Err(Error::invalid("an idempotent producer needs acks=majority"));
+        }
+        let summary = if batch.compression()? == Compression::None || batch.size_bytes() <= INLINE_COMPRESSED_BYTES {
+            batch.validate()?
+        } else {
+            let batch = batch.clone();
+            self.0.memory.decompressing(self.env().compute(move || batch.validate())).await?
+        };
+        match summary.first_keyless {
+            Some(index) if route.topic.settings.compact => Err(Error::invalid(format!(
+                "message {index}: topic {:?} is compacted, so it needs a key",
+                route.topic.name
+            ))),
+            _ => Ok(Offer::new(batch, &summary)),
+        }
+    }
+}

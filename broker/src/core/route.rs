@@ -1,0 +1,128 @@
+//! Finds a partition's owner, and finds it again when it changes under a call.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tidelog_env::backoff::Backoff;
+use tidelog_metadata::Topic;
+use tidelog_proto::wire::batch::v1 as wire;
+use tidelog_proto::{Epoch, Error, ErrorCode, PartitionId, Result};
+use tokio::time::Instant;
+
+use super::Core;
+use crate::partition::OwnedPartition;
+
+/// How long a call keeps looking for an owner that serves it. A take-over needs a fraction of this.
+pub(super) const PATIENCE: Duration = Duration::from_secs(5);
+
+const RETRY: Backoff = Backoff::new(Duration::from_millis(2), Duration::from_millis(100));
+
+/// The partition that a call is for.
+#[derive(Clone, Debug)]
+pub(crate) struct Route {
+    pub(crate) topic: Arc<Topic>,
+    pub(crate) partition: u32,
+    /// The caller does its own routing and retrying: nothing is forwarded or repeated for it.
+    owner_only: bool,
+}
+
+impl Route {
+    pub(super) fn partition_id(&self) -> PartitionId {
+        self.topic.partitions[self.partition as usize]
+    }
+
+    /// How a forwarded call names the partition. It is never forwarded a second time.
+    pub(super) fn forwarded(&self) -> wire::Target {
+        wire::Target {
+            topic: self.topic.name.clone(),
+            topic_id: self.topic.id.0,
+            partition: self.partition,
+            owner_only: true,
+        }
+    }
+
+    fn describe(&self) -> String {
+        format!("partition {} of topic {:?}", self.partition, self.topic.name)
+    }
+}
+
+pub(super) enum Owner {
+    Here(Arc<OwnedPartition>),
+    There { address: String, epoch: Epoch },
+}
+
+impl Core {
+    pub(crate) async fn route(&self, target: wire::Target) -> Result<Route> {
+        let is_meant = |topic: &Topic| [0, topic.id.0].contains(&target.topic_id);
+        let fits = |topic: &Topic| is_meant(topic) && target.partition < topic.settings.partitions;
+        let topic = self.topic_that(&target.topic, fits).await?;
+        if !is_meant(&topic) {
+            return Err(Error::new(ErrorCode::TopicNotFound, format!("topic {:?} has been deleted", topic.name)));
+        }
+        if !fits(&topic) {
+            return Err(Error::partition_not_found(&topic.name, target.partition, topic.settings.partitions));
+        }
+        Ok(Route { topic, partition: target.partition, owner_only: target.owner_only })
+    }
+
+    pub(crate) async fn route_to(&self, topic: &Arc<Topic>, partition: u32) -> Result<Route> {
+        if partition < topic.settings.partitions {
+            return Ok(Route { topic: topic.clone(), partition, owner_only: false });
+        }
+        // The topic may have grown a moment ago.
+        self.route(wire::Target { topic: topic.name.clone(), topic_id: topic.id.0, partition, owner_only: false }).await
+    }
+
+    pub(super) fn owner(&self, route: &Route) -> Result<Owner> {
+        let partitions = self.partitions()?;
+        let catalog = partitions.context().metadata.catalog();
+        let record =
+            catalog.partition(route.partition_id()).ok_or_else(|| Error::topic_not_found(&route.topic.name))?;
+        if let Some(owned) = partitions.get(record) {
+            return Ok(Owner::Here(owned));
+        }
+        match record.owner.and_then(|owner| catalog.node(owner)) {
+            Some(node) if route.owner_only || node.id == partitions.context().id => {
+                Err(Error::new(ErrorCode::NotOwner, format!("{} is at {}", route.describe(), node.client_address)))
+            }
+            Some(node) => Ok(Owner::There { address: node.address.clone(), epoch: record.epoch }),
+            None => Err(Error::new(ErrorCode::NotOwner, format!("{} has no owner", route.describe()))),
+        }
+    }
+
+    /// Completes once the partition has left `epoch` behind, or has been deleted.
+    pub(super) async fn owner_changed(&self, route: &Route, epoch: Epoch) {
+        if let Ok(metadata) = self.metadata() {
+            let id = route.partition_id();
+            drop(metadata.watch().wait_for(|catalog| catalog.partition(id).is_none_or(|now| now.epoch != epoch)).await);
+        }
+    }
+}
+
+/// The attempts of one call.
+pub(super) struct Attempts<'a> {
+    core: &'a Core,
+    route: &'a Route,
+    deadline: Instant,
+    backoff: Backoff,
+}
+
+impl<'a> Attempts<'a> {
+    pub(super) fn until(deadline: Instant, core: &'a Core, route: &'a Route) -> Self {
+        Self { core, route, deadline, backoff: RETRY }
+    }
+
+    /// Pauses before the next attempt, or returns what to tell the caller if there is to be none.
+    pub(super) async fn after(&mut self, error: Error) -> Result<()> {
+        if self.route.owner_only || !error.code.is_transient() || error.code == ErrorCode::Overloaded {
+            return Err(error);
+        }
+        if Instant::now() >= self.deadline {
+            // Whoever let this broker route has no use for "look it up again".
+            let code = if error.code == ErrorCode::NotOwner { ErrorCode::Unavailable } else { error.code };
+            return Err(Error::new(code, error.message).within(self.route.describe()));
+        }
+        self.backoff.pause(self.core.env()).await;
+        Ok(())
+    }
+}

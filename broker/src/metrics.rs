@@ -1,0 +1,44 @@
+//! What a broker shows at `/metrics`.
+
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::Histogram;
+use prometheus_client::registry::{Metric, Registry};
+
+/// Cheap to clone.
+#[derive(Clone)]
+pub(crate) struct Metrics {
+    pub(crate) owned_partitions: Gauge,
+    pub(crate) take_overs: Counter,
+    pub(crate) confirmed_messages: Counter,
+    pub(crate) confirmed_bytes: Counter,
+    pub(crate) cache_read_bytes: Counter,
+    pub(crate) bookie_read_bytes: Counter,
+    pub(crate) forwarded_calls: Counter,
+    pub(crate) id_window_seconds: Histogram,
+}
+
+impl Metrics {
+    pub(crate) fn register(registry: &mut Registry) -> Self {
+        fn add<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, metric: M) -> M {
+            registry.register(format!("tidelog_broker_{name}"), help, metric.clone());
+            metric
+        }
+        let mut counter = |name, help| add(registry, name, help, Counter::default());
+        Self {
+            take_overs: counter("take_overs", "Partitions taken over from an owner that left a segment open"),
+            confirmed_messages: counter("confirmed_messages", "Messages that a majority has flushed"),
+            confirmed_bytes: counter("confirmed_bytes", "The size of their batches"),
+            cache_read_bytes: counter("cache_read_bytes", "Bytes fetched from the tail cache"),
+            bookie_read_bytes: counter("bookie_read_bytes", "Bytes fetched from bookies"),
+            forwarded_calls: counter("forwarded_calls", "Publishes and fetches passed on to a partition's owner"),
+            owned_partitions: add(registry, "owned_partitions", "Partitions that this broker owns", Gauge::default()),
+            id_window_seconds: add(
+                registry,
+                "id_window_seconds",
+                "How long message ids were remembered; under 300 when memory ran out first",
+                Histogram::new([1.0, 10.0, 30.0, 60.0, 120.0, 299.0]),
+            ),
+        }
+    }
+}

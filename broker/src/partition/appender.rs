@@ -1,0 +1,233 @@
+//! A partition's write path: screen a batch, give it offsets, write it, and answer once it is confirmed.
+//!
+//! A batch is taken from the inbox only while a segment is open. From then on it is either confirmed at the offsets
+//! that it was given, or the partition is given up with its outcome unknown.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bookkeeper_lite::{Event, LogWriter, PlacementError, RollPolicy};
+use bytes::Bytes;
+use tidelog_proto::batch::Batch;
+use tidelog_proto::entry::Entry;
+use tidelog_proto::{Acks, Error, LogKind, Offset, Published, Result, StoredBatch, TopicSettings};
+use tokio::time::{Instant, sleep_until};
+
+use super::Publish;
+use super::checkpoints::{Checkpoints, Loaded};
+use super::inbox::{Answer, Request};
+use super::owner::{Ending, GIVE_UP_AFTER, Tenure};
+use crate::ledger::{Ledger, Offer, Snapshot, Verdict};
+
+/// How long publishes wait for a segment before they are told to try again. It covers a metadata election.
+const OPEN_PATIENCE: Duration = Duration::from_secs(2);
+
+/// An entry that has been given to the writer.
+struct Unconfirmed {
+    /// `None` where the entry only advances a sequence.
+    batch: Option<Batch>,
+    /// The entry's own publish, and duplicates of it or of earlier ones.
+    waiting: Vec<Waiting>,
+    /// The ledger as of this entry, if a checkpoint was due.
+    snapshot: Option<Snapshot>,
+}
+
+struct Waiting {
+    /// Keeps its memory reserved.
+    _publish: Arc<Publish>,
+    /// `None` if its acks had it answered earlier.
+    answer: Option<(Answer, Published)>,
+}
+
+pub(super) struct Appender<'a> {
+    tenure: Tenure<'a>,
+    ledger: Ledger,
+    writer: LogWriter,
+    checkpoints: Checkpoints,
+    unconfirmed: VecDeque<Unconfirmed>,
+    confirmed_count: u64,
+    /// Publishes with `acks=one`, each with the count of entries that must be flushed somewhere.
+    awaiting_one: VecDeque<(u64, Answer, Published)>,
+    /// Set while publishes wait for a segment.
+    refuse_at: Option<Instant>,
+    unreachable_since: Option<Instant>,
+}
+
+impl<'a> Appender<'a> {
+    pub(super) fn new(mut tenure: Tenure<'a>, end: Offset, loaded: Loaded) -> Self {
+        let Tenure { context, record, .. } = tenure;
+        let settings = tenure.orders.borrow().settings;
+        tenure.orders.mark_changed();
+        Self {
+            writer: LogWriter::new(&context.bookies, record, LogKind::Messages, end, roll_policy(settings)),
+            checkpoints: Checkpoints::new(context, record, settings, loaded.debt),
+            ledger: loaded.ledger,
+            tenure,
+            unconfirmed: VecDeque::new(),
+            confirmed_count: 0,
+            awaiting_one: VecDeque::new(),
+            refuse_at: None,
+            unreachable_since: None,
+        }
+    }
+
+    pub(super) async fn run(mut self) -> Ending {
+        loop {
+            let refuse_at = self.refuse_at;
+            let step = tokio::select! {
+                biased;
+                // Before the writer, so that all batches that have arrived go out together.
+                () = self.tenure.inbox.arrival(), if refuse_at.is_none() => {
+                    self.handle_arrival();
+                    Ok(())
+                }
+                event = self.writer.next_event() => self.handle_event(event),
+                stopped = self.checkpoints.run() => Err(stopped.into()),
+                Ok(()) = self.tenure.orders.changed() => {
+                    self.handle_orders();
+                    Ok(())
+                }
+                () = async { sleep_until(refuse_at.unwrap_or_else(Instant::now)).await }, if refuse_at.is_some() => {
+                    self.refuse_waiting("the metadata service does not answer");
+                    Ok(())
+                }
+            };
+            match step {
+                Ok(()) => {}
+                Err(Ending::HandedOver) => return self.checkpoints.close().await,
+                Err(ending) => return ending,
+            }
+        }
+    }
+
+    fn handle_orders(&mut self) {
+        let orders = *self.tenure.orders.borrow();
+        self.writer.review(roll_policy(orders.settings));
+        self.checkpoints.review(orders.settings);
+        if orders.hand_over {
+            self.tenure.inbox.close();
+            self.writer.close();
+        }
+    }
+
+    fn handle_arrival(&mut self) {
+        if !self.writer.is_writable() {
+            self.writer.open();
+            self.refuse_at = Some(Instant::now() + OPEN_PATIENCE);
+            return;
+        }
+        while let Some(request) = self.tenure.inbox.take() {
+            self.accept(request);
+        }
+    }
+
+    fn refuse_waiting(&mut self, cause: impl std::fmt::Display) {
+        self.refuse_at = None;
+        self.tenure.inbox.refuse_all(&Error::unavailable(format!("no segment can be opened: {cause}; try again")));
+    }
+
+    fn accept(&mut self, Request { publish, answer }: Request) {
+        let published = match self.write_if_fresh(&publish) {
+            Ok(published) => published,
+            Err(error) => return drop(answer.send(Err(error))),
+        };
+        publish.baton.pass();
+
+        let written_count = self.confirmed_count + self.unconfirmed.len() as u64;
+        let Some(newest) = self.unconfirmed.back_mut() else { return drop(answer.send(Ok(published))) };
+        let mut on_confirmation = None;
+        match publish.acks {
+            Acks::None => drop(answer.send(Ok(published))),
+            Acks::One if published.duplicates.is_empty() => {
+                self.awaiting_one.push_back((written_count, answer, published))
+            }
+            // A duplicate is answered only once its original is confirmed, which is no later than the newest entry.
+            Acks::One | Acks::Majority => on_confirmation = Some((answer, published)),
+        }
+        newest.waiting.push(Waiting { _publish: publish, answer: on_confirmation });
+    }
+
+    fn write_if_fresh(&mut self, publish: &Publish) -> Result<Published> {
+        let context = self.tenure.context;
+        let now = context.now();
+        if let Some(window) = self.ledger.forget_ids(now, context.ids_per_partition()) {
+            context.metrics.id_window_seconds.observe(window.as_secs_f64());
+        }
+        let published = match self.ledger.screen(&publish.offer)? {
+            Verdict::Known(published) => return Ok(published),
+            Verdict::Fresh(published) => published,
+        };
+
+        let filtered;
+        let (batch, kept) = if published.duplicates.is_empty() {
+            (Some(publish.batch.clone()), &publish.offer)
+        } else {
+            let batch = publish.batch.retain(|index| !published.place(index).duplicate)?;
+            filtered = batch.as_ref().map_or(Ok(Offer::default()), Offer::of_stored)?;
+            (batch, &filtered)
+        };
+        let contents = self.ledger.contents(&publish.offer, kept, now);
+        let payload = batch.clone().map_or_else(Bytes::new, Bytes::from);
+        self.ledger.record(&contents, kept);
+        let snapshot = self.checkpoints.is_due_after(&contents, payload.len()).then(|| self.ledger.snapshot(now));
+        self.writer.append(contents, payload);
+        self.unconfirmed.push_back(Unconfirmed { batch, waiting: Vec::with_capacity(1), snapshot });
+        Ok(published)
+    }
+
+    fn handle_event(&mut self, event: Event) -> Result<(), Ending> {
+        match event {
+            Event::Writable => (self.refuse_at, self.unreachable_since) = (None, None),
+            Event::Unwritable(cause) => {
+                self.refuse_waiting(cause);
+                if cause != PlacementError::Unreachable {
+                    self.unreachable_since = None;
+                } else if self.unreachable_since.get_or_insert_with(Instant::now).elapsed() >= GIVE_UP_AFTER {
+                    return Err(Ending::Failed(cause.to_string()));
+                }
+            }
+            Event::Flushed(count) => {
+                while let Some((_, answer, published)) = self.awaiting_one.pop_front_if(|(needed, ..)| *needed <= count)
+                {
+                    drop(answer.send(Ok(published)));
+                }
+            }
+            Event::Confirmed(entry) => self.handle_confirmed(&entry),
+            Event::Stopped(stopped) => return Err(stopped.into()),
+        }
+        Ok(())
+    }
+
+    /// Readers are shown the entry before its producer is answered, so that it can read what it has written.
+    fn handle_confirmed(&mut self, entry: &Entry) {
+        let Tenure { context, record, tail, .. } = &self.tenure;
+        let Unconfirmed { batch, waiting, snapshot } = self.unconfirmed.pop_front().expect("it was written");
+        self.confirmed_count += 1;
+        if let Some(batch) = batch {
+            context.metrics.confirmed_messages.inc_by(batch.message_count().into());
+            context.metrics.confirmed_bytes.inc_by(batch.size_bytes() as u64);
+            context.cache.insert(
+                (record.id, record.epoch),
+                StoredBatch { first_offset: entry.header.contents.first_offset, batch },
+            );
+        }
+        tail.send_modify(|tail| {
+            tail.as_mut()
+                .expect("set after the take-over")
+                .handle_confirmed(&entry.header, || context.metadata.catalog());
+        });
+        for (answer, published) in waiting.into_iter().filter_map(|waiting| waiting.answer) {
+            drop(answer.send(Ok(published)));
+        }
+        self.checkpoints.handle_confirmed(&entry.header, snapshot);
+    }
+}
+
+fn roll_policy(settings: TopicSettings) -> RollPolicy {
+    RollPolicy {
+        replicas: settings.replicas as usize,
+        segment_bytes: settings.segment_bytes,
+        segment_age: settings.segment_age,
+    }
+}

@@ -1,0 +1,135 @@
+//! The partitions that this broker owns.
+//!
+//! Each has one task for one epoch, which takes the partition over, writes to it and gives it up ([`owner`]). Reads
+//! do not pass through that task: they follow the [`Tail`] that it publishes ([`reader`]).
+
+mod appender;
+mod checkpoints;
+mod inbox;
+mod owner;
+mod reader;
+mod set;
+mod tail;
+mod tail_cache;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bookkeeper_lite::Bookies;
+use tidelog_env::Env;
+use tidelog_metadata::MetadataClient;
+use tidelog_proto::batch::Batch;
+use tidelog_proto::{Acks, Epoch, Error, ErrorCode, NodeId, Offset, PartitionId, Published, Result, Timestamp};
+use tokio::sync::{Semaphore, mpsc, oneshot, watch};
+use tokio::time::timeout;
+
+use self::inbox::Request;
+pub(crate) use self::set::Partitions;
+use self::tail::Tail;
+use self::tail_cache::TailCache;
+use crate::core::{Baton, Reservation};
+use crate::ledger::Offer;
+use crate::metrics::Metrics;
+
+/// How long a call waits for a take-over to finish before it is told to try again.
+const TAKE_OVER_PATIENCE: Duration = Duration::from_secs(2);
+
+/// Longer than a writer tries before it gives up, so that it is the writer that says why.
+const CONFIRM_TIMEOUT: Duration = Duration::from_secs(12);
+
+/// The memory for reads from bookies that are under way.
+const READ_BYTES: usize = 96 << 20;
+
+/// What all partitions of a broker share.
+pub(crate) struct Context {
+    pub(crate) id: NodeId,
+    pub(crate) metadata: MetadataClient,
+    pub(crate) bookies: Bookies,
+    env: Env,
+    cache: TailCache,
+    read_bytes: Semaphore,
+    metrics: Metrics,
+}
+
+impl Context {
+    pub(crate) fn new(env: &Env, id: NodeId, metadata: &MetadataClient, cache_bytes: usize, metrics: &Metrics) -> Self {
+        Self {
+            id,
+            metadata: metadata.clone(),
+            bookies: Bookies::new(env, metadata),
+            env: env.clone(),
+            cache: TailCache::new(cache_bytes),
+            read_bytes: Semaphore::new(READ_BYTES),
+            metrics: metrics.clone(),
+        }
+    }
+
+    fn now(&self) -> Timestamp {
+        self.env.clock.now().into()
+    }
+
+    /// Each partition's share of the message ids that a broker remembers, at about 90 bytes each.
+    fn ids_per_partition(&self) -> usize {
+        (1_000_000 / self.metrics.owned_partitions.get().max(1) as usize).clamp(1_000, 250_000)
+    }
+}
+
+/// A valid batch on its way to being stored. Its memory stays reserved for as long as anyone holds it.
+pub(crate) struct Publish {
+    pub(crate) batch: Batch,
+    pub(crate) offer: Offer,
+    pub(crate) acks: Acks,
+    /// Passed once the batch has its offsets.
+    pub(crate) baton: Baton,
+    pub(crate) _reservation: Reservation,
+}
+
+/// A handle on a partition that this broker owns under one epoch.
+pub(crate) struct OwnedPartition {
+    id: PartitionId,
+    epoch: Epoch,
+    context: Arc<Context>,
+    /// Bounded by the memory that each publish has reserved.
+    requests: mpsc::UnboundedSender<Request>,
+    /// `None` during the take-over, and closed once the partition has been given up.
+    tail: watch::Receiver<Option<Tail>>,
+}
+
+impl OwnedPartition {
+    /// Stores a batch, and answers when its acks say so.
+    pub(crate) async fn publish(&self, publish: Arc<Publish>) -> Result<Published> {
+        self.end().await?;
+        let (answer, answered) = oneshot::channel();
+        self.requests.send(Request { publish, answer }).map_err(|_| moved())?;
+        match timeout(CONFIRM_TIMEOUT, answered).await {
+            Ok(Ok(result)) => result,
+            Ok(Err(_)) => Err(Error::outcome_unknown("the broker lost the partition before a majority had answered")),
+            Err(_) => Err(Error::outcome_unknown("no majority of bookies answered in time")),
+        }
+    }
+
+    /// The offset after the last confirmed message. It waits for the take-over.
+    pub(crate) async fn end(&self) -> Result<Offset> {
+        self.tail.has_changed().map_err(|_| moved())?;
+        if let Some(tail) = &*self.tail.borrow() {
+            return Ok(tail.end);
+        }
+        let taking_over = || {
+            Error::unavailable("the partition is being taken over, and waits for a majority of its bookies; try again")
+        };
+        self.end_once(TAKE_OVER_PATIENCE, |_| true).await?.ok_or_else(taking_over)
+    }
+
+    /// The end as soon as it is `enough`, or `None` if that takes longer than `patience`.
+    async fn end_once(&self, patience: Duration, enough: impl Fn(Offset) -> bool) -> Result<Option<Offset>> {
+        let mut tail = self.tail.clone();
+        match timeout(patience, tail.wait_for(|tail| tail.as_ref().is_some_and(|tail| enough(tail.end)))).await {
+            Ok(tail) => Ok(tail.map_err(|_| moved())?.as_ref().map(|tail| tail.end)),
+            Err(_) => Ok(None),
+        }
+    }
+}
+
+fn moved() -> Error {
+    Error::new(ErrorCode::NotOwner, "the partition is moving to another owner; try again")
+}

@@ -1,0 +1,147 @@
+//! The task of one partition for one epoch: take it over, serve it, give it up.
+//!
+//! Nothing here outlives the epoch. Whatever goes wrong, the way out is the same: drop all state and release the
+//! partition, so that the next owner, which may be this broker again, starts from what the bookies hold.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bookkeeper_lite::{RecoveryError, Stopped, last_seal, recover};
+use tidelog_env::backoff::Backoff;
+use tidelog_metadata::{Command, Partition};
+use tidelog_proto::{Error, LogKind, TopicSettings};
+use tokio::sync::watch;
+use tokio::time::Instant;
+
+use super::Context;
+use super::appender::Appender;
+use super::checkpoints::{self, Loaded};
+use super::inbox::Inbox;
+use super::tail::Tail;
+
+/// An owner that cannot get at a partition's bookies for this long lets another broker try.
+pub(super) const GIVE_UP_AFTER: Duration = Duration::from_secs(5);
+
+const RETRY: Backoff = Backoff::new(Duration::from_millis(10), Duration::from_millis(500));
+
+/// What the catalog asks of a partition's task. It is sent again unchanged when a bookie stops taking work.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Orders {
+    pub(super) settings: TopicSettings,
+    pub(super) hand_over: bool,
+}
+
+/// Why the task stops serving.
+#[derive(Debug)]
+pub(super) enum Ending {
+    /// Another broker is to have the partition, and nothing is in flight.
+    HandedOver,
+    /// The partition has a newer epoch, or has been deleted.
+    Deposed,
+    /// This owner cannot serve it.
+    Failed(String),
+}
+
+impl From<Stopped> for Ending {
+    fn from(stopped: Stopped) -> Self {
+        match stopped {
+            Stopped::Closed => Self::HandedOver,
+            Stopped::Deposed => Self::Deposed,
+            Stopped::Stuck | Stopped::Refused(_) => Self::Failed(stopped.to_string()),
+        }
+    }
+}
+
+pub(super) async fn run(
+    context: Arc<Context>,
+    record: Partition,
+    orders: watch::Receiver<Orders>,
+    mut inbox: Inbox,
+    tail: watch::Sender<Option<Tail>>,
+) {
+    let tenure = Tenure { context: &context, record: &record, orders: orders.clone(), inbox: &mut inbox, tail };
+    let ending = tokio::select! {
+        biased;
+        () = revoked(orders.clone()) => Ending::Deposed,
+        Err(ending) = tenure.serve() => ending,
+    };
+    inbox.close();
+    if let Ending::Failed(cause) = &ending {
+        tracing::warn!(cause, "giving the partition up");
+    }
+    // Also when a bookie has said "fenced": if the catalog did not agree, the partition would have no owner that serves.
+    let release =
+        context.metadata.propose_until_decided(Command::Release { partition: record.id, epoch: record.epoch });
+    tokio::select! {
+        biased;
+        () = revoked(orders) => {}
+        _ = Box::pin(release) => {}
+    }
+}
+
+async fn revoked(mut orders: watch::Receiver<Orders>) {
+    while orders.changed().await.is_ok() {}
+}
+
+/// What the task has for as long as it serves.
+pub(super) struct Tenure<'a> {
+    pub(super) context: &'a Context,
+    /// The partition as it was when this epoch began.
+    pub(super) record: &'a Partition,
+    pub(super) orders: watch::Receiver<Orders>,
+    pub(super) inbox: &'a mut Inbox,
+    pub(super) tail: watch::Sender<Option<Tail>>,
+}
+
+impl Tenure<'_> {
+    /// Each stage is boxed, so that an idle partition's task is small.
+    async fn serve(mut self) -> Result<std::convert::Infallible, Ending> {
+        Box::pin(self.take_over()).await?;
+        let catalog = self.context.metadata.catalog();
+        let end =
+            last_seal(&catalog, self.record.id, LogKind::Messages).map_or(self.record.start, |seal| seal.next_offset);
+        drop(catalog);
+        self.tail.send_replace(Some(Tail { end, recent: Vec::new() }));
+
+        // Reads need no ledger, so a partition that nobody writes to is spared loading it.
+        let loaded = self.load_when_needed().await?;
+        Err(Box::pin(Appender::new(self, end, loaded).run()).await)
+    }
+
+    async fn take_over(&self) -> Result<(), Ending> {
+        let Partition { id, epoch, .. } = *self.record;
+        let Context { bookies, env, metadata, metrics, .. } = self.context;
+        if metadata.catalog().log(id, LogKind::Messages).next_back().is_some_and(|last| last.seal.is_none()) {
+            metrics.take_overs.inc();
+        }
+        let (give_up_at, mut backoff, mut attempt) = (Instant::now() + GIVE_UP_AFTER, RETRY, 0);
+        loop {
+            match recover(bookies, id, epoch, attempt).await {
+                Ok(()) => return Ok(()),
+                Err(RecoveryError::Deposed) => return Err(Ending::Deposed),
+                Err(error) if Instant::now() >= give_up_at => return Err(Ending::Failed(error.to_string())),
+                Err(error) => tracing::debug!(%error, "the take-over is tried again"),
+            }
+            attempt += 1;
+            backoff.pause(env).await;
+        }
+    }
+
+    async fn load_when_needed(&mut self) -> Result<Loaded, Ending> {
+        let mut failing_since = None;
+        loop {
+            tokio::select! {
+                biased;
+                _ = self.orders.wait_for(|orders| orders.hand_over) => return Err(Ending::HandedOver),
+                () = self.inbox.arrival() => {}
+            }
+            match Box::pin(checkpoints::load(self.context, self.record.id)).await {
+                Ok(loaded) => return Ok(loaded),
+                Err(error) if failing_since.get_or_insert_with(Instant::now).elapsed() >= GIVE_UP_AFTER => {
+                    return Err(Ending::Failed(error.message));
+                }
+                Err(error) => self.inbox.refuse_all(&Error::within(error, "cannot load the partition's state")),
+            }
+        }
+    }
+}

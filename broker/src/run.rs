@@ -1,0 +1,98 @@
+//! A broker's life: listen, join the cluster, serve, hand over, stop.
+
+use std::io;
+use std::time::Duration;
+
+use prometheus_client::registry::Registry;
+use tidelog_env::Env;
+use tidelog_env::lifecycle::Lifecycle;
+use tidelog_env::network::Listener;
+use tidelog_env::rpc::{BadAddress, check_address};
+use tidelog_env::server::Server;
+use tidelog_metadata::{Catalog, Command, MetadataClient, Node, NodeRole, Registration, Report};
+use tidelog_proto::NodeId;
+use tokio::sync::watch;
+
+use crate::core::Core;
+use crate::metrics::Metrics;
+use crate::{BrokerConfig, doors};
+
+/// How long a stopping broker waits for its partitions to move. After that they are taken over as from a dead one.
+const HAND_OVER_PATIENCE: Duration = Duration::from_secs(10);
+
+/// Why a broker could not start.
+#[derive(Debug, thiserror::Error)]
+#[expect(missing_docs, reason = "the messages say it")]
+pub enum BrokerError {
+    #[error(transparent)]
+    Address(#[from] BadAddress),
+    #[error("cannot start the heartbeat thread")]
+    Heartbeat(#[source] io::Error),
+}
+
+/// Runs a broker until `lifecycle` stops it. Dropping the future is a crash.
+pub async fn run(
+    env: Env,
+    config: BrokerConfig,
+    listener: Box<dyn Listener>,
+    lifecycle: Lifecycle,
+) -> Result<(), BrokerError> {
+    [&config.advertise, &config.advertise_client].into_iter().try_for_each(|address| check_address(address))?;
+    let mut registry = Registry::default();
+    let core = Core::new(env, config, Metrics::register(&mut registry));
+    let server = doors::add(Server::new(&lifecycle, registry), &core);
+
+    // What `take_part` leaves running is kept until the server has closed, so that calls under way can finish.
+    let mut membership = Ok(None);
+    server.serve(listener, async { membership = take_part(&core, &lifecycle).await }).await;
+    membership.map(drop)
+}
+
+async fn take_part(core: &Core, lifecycle: &Lifecycle) -> Result<Option<impl Sized + use<>>, BrokerError> {
+    let (env, config) = (core.env(), core.config());
+    let metadata = tokio::select! {
+        connected = MetadataClient::connect(env, &config.metadata) => connected?,
+        () = lifecycle.stopping() => return Ok(None),
+    };
+    let id = NodeId(env.random.next_u64());
+    let partitions = core.connect(id, &metadata);
+    let registration = Registration {
+        id,
+        role: NodeRole::Broker,
+        address: config.advertise.clone(),
+        client_address: config.advertise_client.clone(),
+        zone: config.zone.clone(),
+    };
+    let (no_report, reports) = watch::channel(Report::default());
+    let registered = metadata.register(registration, reports).map_err(BrokerError::Heartbeat)?;
+
+    tokio::select! {
+        () = until(&metadata, |catalog| catalog.node(id).is_some_and(|node| node.up)) => lifecycle.set_ready(true),
+        () = lifecycle.stopping() => return Ok(None),
+    }
+    lifecycle.stopping().await;
+    lifecycle.set_ready(false);
+    if tokio::time::timeout(HAND_OVER_PATIENCE, hand_over(&metadata, id)).await.is_err() {
+        tracing::warn!("stopping before every partition has been handed over");
+    }
+    Ok(Some((partitions, registered, no_report)))
+}
+
+/// Has the metadata service name a successor for each of this broker's partitions, and waits until all have moved.
+async fn hand_over(metadata: &MetadataClient, id: NodeId) {
+    let done = |catalog: &Catalog| {
+        let has_heir = catalog.nodes(NodeRole::Broker).filter(|node| node.id != id).any(Node::takes_work);
+        !has_heir || catalog.partitions().all(|partition| partition.owner != Some(id))
+    };
+    if !done(&metadata.catalog()) {
+        match metadata.propose(Command::SetLeaving { node: id, leaving: true }).await {
+            Ok(_) => until(metadata, done).await,
+            Err(error) => tracing::warn!(%error, "cannot hand partitions over"),
+        }
+    }
+}
+
+async fn until(metadata: &MetadataClient, condition: impl Fn(&Catalog) -> bool) {
+    // The client holds the sender, so the channel cannot close.
+    drop(metadata.watch().wait_for(|catalog| condition(catalog)).await);
+}
