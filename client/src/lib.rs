@@ -1,1 +1,84 @@
 //! The Rust client for Tidelog.
+//!
+//! A [`Client`] manages topics, and makes a [`Producer`] or a [`Consumer`] for one. Both talk to each partition's
+//! owner directly, and follow it when another broker takes over.
+//!
+//! ```no_run
+//! use tidelog_client::{Client, ConsumerOptions, Message, ProducerOptions, SettingsChange};
+//!
+//! #[tokio::main]
+//! async fn main() -> tidelog_client::Result<()> {
+//!     let client = Client::connect(["127.0.0.1:7650"]).await?;
+//!     client.create_topic("orders", SettingsChange { partitions: Some(3), ..Default::default() }).await?;
+//!
+//!     let producer = client.producer("orders", ProducerOptions::default()).await?;
+//!     let delivery = producer.send(Message::new("paid").with_key("order-7")).await?;
+//!     println!("stored in partition {}", delivery.await?.partition);
+//!
+//!     let mut consumer = client.consumer("orders", ConsumerOptions::default().until_end(true)).await?;
+//!     while let Some(stored) = consumer.next().await? {
+//!         println!("{} at offset {}: {:?}", stored.partition, stored.offset, stored.message.body);
+//!     }
+//!     Ok(())
+//! }
+//! ```
+
+mod admin;
+mod brokers;
+mod consumer;
+mod producer;
+mod routes;
+
+use std::fmt;
+use std::sync::Arc;
+
+pub use bytes::Bytes;
+use tidelog_env::Env;
+pub use tidelog_proto::batch::Compression;
+pub use tidelog_proto::wire::v1::{GetClusterResponse as Cluster, Node, Partition, Role, Topic};
+pub use tidelog_proto::{
+    Acks, Error, ErrorCode, Header, Message, Offset, Position, Result, SettingsChange, StoredMessage, Timestamp,
+    TopicSettings, limits,
+};
+
+pub use crate::admin::CreatedTopic;
+use crate::brokers::Brokers;
+pub use crate::consumer::{Consumer, ConsumerOptions};
+pub use crate::producer::{Delivered, Delivery, Producer, ProducerOptions};
+
+/// The way into one cluster. Cheap to clone; clones share their connections.
+#[derive(Clone)]
+pub struct Client {
+    brokers: Arc<Brokers>,
+}
+
+impl Client {
+    /// Connects to the cluster that the brokers at `servers`, each `HOST:PORT`, belong to. One of them is enough.
+    /// Fails with [`ErrorCode::Unavailable`] if none answers within three seconds.
+    pub async fn connect(servers: impl IntoIterator<Item: AsRef<str>>) -> Result<Self> {
+        Self::connect_in(&Env::real(), servers).await
+    }
+
+    /// Like [`Client::connect`], on the network, clock and randomness of `env`.
+    pub async fn connect_in(env: &Env, servers: impl IntoIterator<Item: AsRef<str>>) -> Result<Self> {
+        let brokers = Brokers::new(env, servers)?;
+        brokers.first_contact().await?;
+        Ok(Self { brokers: Arc::new(brokers) })
+    }
+
+    /// A producer for `topic`. A broker that creates topics on a publish does so here.
+    pub async fn producer(&self, topic: &str, options: ProducerOptions) -> Result<Producer> {
+        Producer::start(&self.brokers, topic, options).await
+    }
+
+    /// A consumer of `topic`. [`Position::Latest`] and [`ConsumerOptions::until_end`] refer to the moment of this call.
+    pub async fn consumer(&self, topic: &str, options: ConsumerOptions) -> Result<Consumer> {
+        Consumer::start(self, topic, options).await
+    }
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Client").field("servers", &self.brokers.servers()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,90 @@
+//! Calls about topics and the cluster. Any broker answers them, and each is tried for up to 15 seconds.
+
+use std::time::Duration;
+
+use tidelog_proto::wire::v1;
+use tidelog_proto::{Error, ErrorCode, Result, SettingsChange, check_name};
+
+use crate::{Client, Cluster, Topic};
+
+/// These answers may need a round trip inside the cluster, so a broker gets longer before another is asked.
+const HEAD_START: Duration = Duration::from_millis(500);
+
+/// The answer to [`Client::create_topic`].
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct CreatedTopic {
+    /// The topic that exists.
+    pub topic: Topic,
+    /// False if it was there already, with the same settings.
+    pub created: bool,
+}
+
+impl Client {
+    /// Creates a topic, with defaults for the settings that are absent. Safe to repeat: it fails with
+    /// [`ErrorCode::TopicExists`] only if the topic exists with other settings.
+    pub async fn create_topic(&self, name: &str, settings: SettingsChange) -> Result<CreatedTopic> {
+        check_name("topic", name)?;
+        let request = &v1::CreateTopicRequest { name: name.to_owned(), settings: Some(settings.into()) };
+        let answer =
+            self.brokers.write(true, |broker| async move { broker.topics().create_topic(request.clone()).await });
+        let v1::CreateTopicResponse { topic, created } = answer.await?;
+        Ok(CreatedTopic { topic: present(topic)?, created })
+    }
+
+    /// Describes a topic. A partition's `end` is absent if its owner did not answer in time.
+    pub async fn topic(&self, name: &str) -> Result<Topic> {
+        check_name("topic", name)?;
+        let request = &v1::GetTopicRequest { name: name.to_owned(), ..Default::default() };
+        let answer =
+            self.brokers.read(HEAD_START, |broker| async move { broker.topics().get_topic(request.clone()).await });
+        present(answer.await?.topic)
+    }
+
+    /// All topics in order of name, with their settings and without their partitions.
+    pub async fn topics(&self) -> Result<Vec<Topic>> {
+        let (mut topics, mut page_token) = (Vec::new(), String::new());
+        loop {
+            let request = &v1::ListTopicsRequest { page_token };
+            let page = self
+                .brokers
+                .read(HEAD_START, |broker| async move { broker.topics().list_topics(request.clone()).await })
+                .await?;
+            topics.extend(page.topics);
+            page_token = page.next_page_token;
+            if page_token.is_empty() {
+                return Ok(topics);
+            }
+        }
+    }
+
+    /// Changes the settings that are present, and keeps the others. The number of partitions may only grow.
+    pub async fn update_topic(&self, name: &str, change: SettingsChange) -> Result<Topic> {
+        check_name("topic", name)?;
+        let request = &v1::UpdateTopicRequest { name: name.to_owned(), settings: Some(change.into()) };
+        let answer =
+            self.brokers.write(true, |broker| async move { broker.topics().update_topic(request.clone()).await });
+        present(answer.await?.topic)
+    }
+
+    /// Deletes a topic and all its messages. It is not repeated after [`ErrorCode::OutcomeUnknown`], because the name
+    /// may belong to another topic by then.
+    pub async fn delete_topic(&self, name: &str) -> Result<()> {
+        check_name("topic", name)?;
+        let request = &v1::DeleteTopicRequest { name: name.to_owned() };
+        let answer =
+            self.brokers.write(false, |broker| async move { broker.topics().delete_topic(request.clone()).await });
+        answer.await.map(drop)
+    }
+
+    /// Describes the cluster. It is degraded if `problems` is not empty.
+    pub async fn cluster(&self) -> Result<Cluster> {
+        let request = v1::GetClusterRequest {};
+        self.brokers.read(HEAD_START, |broker| async move { broker.cluster().get_cluster(request).await }).await
+    }
+}
+
+/// The topic of an answer that must have one.
+pub(crate) fn present(topic: Option<Topic>) -> Result<Topic> {
+    topic.ok_or_else(|| Error::new(ErrorCode::Internal, "the broker's answer has no topic in it"))
+}

@@ -1,0 +1,158 @@
+//! A consumer's task: fixes where each partition starts and stops, runs the readers, and watches the topic for them.
+//!
+//! A long poll on a frozen owner looks like one on a quiet partition, so owners are looked up at intervals for as long
+//! as the consumer waits for anything. The same lookups show when the topic grows.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use futures::future::BoxFuture;
+use futures::stream::FuturesUnordered;
+use tidelog_proto::{Error, ErrorCode, Offset, Position, Result};
+use tokio::sync::mpsc;
+use tokio::time::sleep;
+
+use super::ConsumerOptions;
+use super::reader::{Chunk, Readers};
+use crate::routes::Routes;
+use crate::{Client, Partition};
+
+/// The time between lookups is the first, plus the second for each partition.
+const LOOKUP_INTERVAL: (Duration, Duration) = (Duration::from_millis(150), Duration::from_micros(100));
+
+/// The same for asking about the ends, when there are too many partitions for long polls.
+const ENDS_INTERVAL: (Duration, Duration) = (Duration::from_millis(25), Duration::from_micros(50));
+
+pub(super) struct Supervisor {
+    readers: Arc<Readers>,
+    running: FuturesUnordered<BoxFuture<'static, Result<()>>>,
+    /// The number of partitions that have been considered for a reader.
+    partitions: u32,
+}
+
+impl Supervisor {
+    /// Also returns how many offsets there are to read, if that is known.
+    pub(super) async fn open(
+        client: &Client,
+        topic: &str,
+        options: ConsumerOptions,
+        sink: mpsc::UnboundedSender<Result<Chunk>>,
+    ) -> Result<(Self, Option<u64>)> {
+        let routes = Routes::open(&client.brokers, topic, false).await?;
+        let named = options.partitions.iter().flatten().chain(options.resume.keys()).max();
+        routes.check_partition(named.copied().unwrap_or(0)).await?;
+        let partitions = routes.partitions();
+        let wanted = options.partitions.clone().unwrap_or_else(|| (0..partitions).collect());
+        let readers = Arc::new(Readers::new(routes, options, sink));
+        let options = &readers.options;
+
+        let described = describe(&readers, |partition| wanted.contains(&partition)).await?;
+        let (running, mut total) = (FuturesUnordered::<BoxFuture<'_, _>>::new(), options.until_end.then_some(0));
+        for partition in described.iter().filter(|partition| wanted.contains(&partition.partition)) {
+            let (number, start, end) = (partition.partition, Offset(partition.start), Offset(partition.end()));
+            let position = match options.resume.get(&number).map_or(options.from, |next| Position::Offset(*next)) {
+                Position::Offset(next) if !(start..=end).contains(&next) => {
+                    return Err(Error::offset_out_of_range(next, start..end).within(format_args!("partition {number}")));
+                }
+                Position::Latest => Position::Offset(end),
+                // This saves an empty partition its fetch.
+                _ if start == end => Position::Offset(end),
+                position => position,
+            };
+            total = match position {
+                Position::Offset(next) => total.map(|total| total + (end - next)),
+                Position::Earliest => total.map(|total| total + end.0.saturating_sub(start.0)),
+                _ => None,
+            };
+            running.push(Box::pin(readers.read(number, position, options.until_end.then_some(end))));
+        }
+        Ok((Self { readers, running, partitions }, total))
+    }
+
+    /// Runs until every reader has reached its stop, or one has failed.
+    pub(super) async fn run(mut self) {
+        let readers = self.readers.clone();
+        let mut owners = readers.routes.watch();
+        let mut watching = std::pin::pin!(futures::future::try_join(watch_owners(&readers), watch_ends(&readers)));
+        let failure = loop {
+            tokio::select! {
+                biased;
+                Ok(()) = owners.changed() => self.read_new_partitions(),
+                Err(error) = &mut watching => break error,
+                finished = self.running.next() => match finished {
+                    Some(Ok(())) => {}
+                    Some(Err(error)) => break error,
+                    None => return,
+                },
+            }
+        };
+        drop(readers.sink.send(Err(failure)));
+    }
+
+    /// All that is in a new partition came after the consumer started, so it is read from its beginning.
+    fn read_new_partitions(&mut self) {
+        let Readers { routes, options, .. } = &*self.readers;
+        if options.partitions.is_none() && !options.until_end {
+            let new = self.partitions..routes.partitions();
+            self.partitions = new.end;
+            for partition in new {
+                self.running.push(Box::pin(self.readers.read(partition, Position::Earliest, None)));
+            }
+        }
+    }
+}
+
+/// The topic's partitions, once the owners of all that are `needed` have told their ends. Tells the readers too.
+async fn describe(readers: &Readers, needed: impl Fn(u32) -> bool) -> Result<Vec<Partition>> {
+    let Routes { brokers, topic: name, topic_id, .. } = &*readers.routes;
+    let client = Client { brokers: brokers.clone() };
+    let attempt = || async {
+        let topic = client.topic(name).await?;
+        if topic.id != *topic_id {
+            return Err(Error::new(ErrorCode::TopicNotFound, format!("topic {name:?} was deleted while being read")));
+        }
+        readers.ends.send_if_modified(|ends| raise(ends, &topic.partitions));
+        let has_end = |number: u32| topic.partitions.get(number as usize).is_some_and(|known| known.end.is_some());
+        match (0..readers.routes.partitions()).find(|number| needed(*number) && !has_end(*number)) {
+            Some(number) => Err(Error::unavailable(format!("partition {number} has no owner that answers"))),
+            None => Ok(topic.partitions),
+        }
+    };
+    brokers.retry(readers.options.retry_timeout, ErrorCode::is_transient, attempt).await
+}
+
+/// Raises `ends` to those of `partitions`, and says whether any moved.
+fn raise(ends: &mut Vec<Offset>, partitions: &[Partition]) -> bool {
+    ends.resize(ends.len().max(partitions.len()), Offset(0));
+    let mut moved = false;
+    for (known, partition) in ends.iter_mut().zip(partitions) {
+        moved |= partition.end() > known.0;
+        known.0 = known.0.max(partition.end());
+    }
+    moved
+}
+
+async fn watch_owners(readers: &Readers) -> Result<()> {
+    loop {
+        sleep(LOOKUP_INTERVAL.0 + LOOKUP_INTERVAL.1 * readers.routes.partitions()).await;
+        if !readers.are_held_up() {
+            readers.routes.refresh();
+        }
+    }
+}
+
+async fn watch_ends(readers: &Readers) -> Result<()> {
+    let Readers { routes, options, .. } = readers;
+    while options.until_end || readers.use_long_polls() {
+        // The topic may yet outgrow long polls.
+        sleep(LOOKUP_INTERVAL.0).await;
+    }
+    let is_read = |partition| options.partitions.as_ref().is_none_or(|wanted| wanted.contains(&partition));
+    loop {
+        sleep(ENDS_INTERVAL.0 + ENDS_INTERVAL.1 * routes.partitions()).await;
+        if !readers.are_held_up() {
+            describe(readers, is_read).await?;
+        }
+    }
+}
