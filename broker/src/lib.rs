@@ -3,6 +3,7 @@
 //! A broker keeps nothing on disk. The front doors translate requests for the core, which finds each partition's
 //! owner. If that is this broker, the partition's task writes to its bookies; otherwise the core forwards.
 
+mod admin;
 mod config;
 mod core;
 mod doors;

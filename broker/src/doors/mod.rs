@@ -1,10 +1,43 @@
-//! The front doors: thin translations from gRPC and REST onto the core.
+//! The front doors: gRPC and REST, as thin translations onto the broker core.
+//!
+//! What they share lives here: [`uploads`] bounds the memory of requests that are still arriving, [`publishing`] turns
+//! messages into batches, and [`fetching`] turns batches into messages. They hold no state that a crash could lose.
 
+mod fetching;
+mod grpc;
+mod publishing;
+mod rest;
+mod uploads;
+
+use axum::extract::Request;
+use axum::response::{IntoResponse, Response};
 use tidelog_env::server::Server;
+use tidelog_proto::units::quoted;
+use tidelog_proto::{Error, ErrorCode};
 
+use self::uploads::Uploads;
 use crate::core::Core;
 
-/// Adds every door's routes.
-pub(crate) fn add(server: Server, _core: &Core) -> Server {
-    server
+/// Work on more bytes than this would hold up the other calls of an async thread for over a millisecond.
+const INLINE_BYTES: usize = 256 << 10;
+
+/// Adds every front door to a broker's port.
+pub(crate) fn add(server: Server, core: &Core) -> Server {
+    let uploads = Uploads::default();
+    grpc::add(server, core, &uploads).http(rest::routes(core, &uploads).fallback(unknown_route))
+}
+
+async fn unknown_route(request: Request) -> Response {
+    let path = quoted(request.uri().path());
+    if grpc::is_call(request.headers()) {
+        let error = Error::new(ErrorCode::MethodNotAllowed, format!("a broker has no gRPC method {path}"));
+        return tonic::Status::from(error).into_http();
+    }
+    let message = format!("there is no route {path}; the REST API is under /v1/topics and /v1/cluster");
+    rest::Failure(Error::new(ErrorCode::NotFound, message)).into_response()
+}
+
+/// Runs `job` at once, or off the async threads if it has many bytes to go through.
+async fn compute<T: Send + 'static>(core: &Core, work_bytes: usize, job: impl FnOnce() -> T + Send + 'static) -> T {
+    if work_bytes <= INLINE_BYTES { job() } else { core.env().compute(job).await }
 }

@@ -1,0 +1,165 @@
+//! Judges the cluster's health from the catalog and from what the metadata leader has heard.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use tidelog_metadata::{Catalog, Member, Node, NodeRole, Report, Status, majority_of};
+use tidelog_proto::wire::v1;
+use tidelog_proto::{EntryId, NodeId};
+
+/// The state of the cluster. Without a `status`, no leader has answered, and `known_members` is all that is known.
+pub(super) fn describe(
+    catalog: &Catalog,
+    status: Option<&Status>,
+    known_members: &BTreeMap<u64, String>,
+) -> v1::GetClusterResponse {
+    let mut cluster = v1::GetClusterResponse {
+        id: catalog.counters().cluster.to_string(),
+        topics: catalog.topics().count() as u32,
+        partitions: catalog.partitions().len() as u32,
+        ..v1::GetClusterResponse::default()
+    };
+    match status {
+        Some(status) => add_members(&mut cluster, &status.members),
+        None => add_leaderless_members(&mut cluster, known_members),
+    }
+    add_bookies(&mut cluster, catalog, status.map_or(&BTreeMap::new(), |status| &status.reports));
+    add_brokers(&mut cluster, catalog, status.is_some());
+    cluster
+}
+
+fn add_members(cluster: &mut v1::GetClusterResponse, members: &[Member]) {
+    let voters = || members.iter().filter(|member| member.voter);
+    for member in members {
+        let others_up = voters().filter(|other| other.up && other.id != member.id).count();
+        let state = match member {
+            Member { leader: true, .. } => "leader",
+            Member { up: true, .. } => "up",
+            Member { id, address, .. } => {
+                cluster.problems.push(format!("metadata node {id} at {address} is down"));
+                "down"
+            }
+        };
+        let safe_to_restart = others_up >= majority_of(voters().count());
+        cluster.nodes.push(v1::Node { safe_to_restart, ..member_node(member.id, &member.address, state) });
+    }
+}
+
+fn add_leaderless_members(cluster: &mut v1::GetClusterResponse, members: &BTreeMap<u64, String>) {
+    cluster.problems.push("metadata has no leader within reach, so this is what the broker last knew".to_owned());
+    cluster.nodes.extend(members.iter().map(|(id, address)| member_node(*id, address, "unknown")));
+}
+
+fn add_bookies(cluster: &mut v1::GetClusterResponse, catalog: &Catalog, reports: &BTreeMap<NodeId, Report>) {
+    let copies = Copies::count(catalog, reports);
+    let serving = catalog.nodes(NodeRole::Bookie).filter(|bookie| is_serving(bookie)).count();
+    // An idle topic has no segment yet, and needs a majority all the same to open one.
+    let needed = catalog.topics().map(|topic| majority_of(topic.settings.replicas as usize)).max().unwrap_or(0);
+    for bookie in catalog.nodes(NodeRole::Bookie) {
+        let problem = match bookie {
+            Node { lost: true, .. } => copies.members.contains(&bookie.id).then_some("is lost, and still had copies"),
+            Node { up: false, .. } => Some("is down"),
+            Node { writable: false, .. } => Some("is read-only: its disk is full or has failed"),
+            _ => None,
+        };
+        cluster.problems.extend(problem.map(|problem| format!("bookie {} at {} {problem}", bookie.id, bookie.address)));
+        let report = reports.get(&bookie.id);
+        let others_serving = serving - usize::from(is_serving(bookie));
+        cluster.nodes.push(v1::Node {
+            safe_to_restart: others_serving >= needed && !copies.indispensable.contains(&bookie.id),
+            used_bytes: report.map_or(0, |report| report.used_bytes),
+            free_bytes: report.map_or(bookie.free_bytes, |report| report.free_bytes),
+            ..registered_node(bookie, v1::Role::Bookie)
+        });
+    }
+    if serving == 0 {
+        cluster.problems.push("no bookie is up".to_owned());
+    }
+    cluster.missing_copies = copies.missing;
+    match copies.missing {
+        0 => {}
+        1 => cluster.problems.push("1 copy of a sealed segment is missing".to_owned()),
+        missing => cluster.problems.push(format!("{missing} copies of sealed segments are missing")),
+    }
+}
+
+fn add_brokers(cluster: &mut v1::GetClusterResponse, catalog: &Catalog, has_leader: bool) {
+    let mut owned = BTreeMap::<NodeId, u32>::new();
+    for owner in catalog.partitions().filter_map(|partition| partition.owner) {
+        *owned.entry(owner).or_default() += 1;
+    }
+    let mut unserved = cluster.partitions;
+    for broker in catalog.nodes(NodeRole::Broker) {
+        let partitions = owned.get(&broker.id).copied().unwrap_or(0);
+        unserved -= if broker.up { partitions } else { 0 };
+        let has_successor = catalog.nodes(NodeRole::Broker).any(|other| other.id != broker.id && other.takes_work());
+        let safe_to_restart = partitions == 0 || (has_leader && has_successor);
+        cluster.nodes.push(v1::Node { partitions, safe_to_restart, ..registered_node(broker, v1::Role::Broker) });
+    }
+    match unserved {
+        0 => {}
+        1 => cluster.problems.push("1 partition has no owner".to_owned()),
+        _ => cluster.problems.push(format!("{unserved} partitions have no owner")),
+    }
+}
+
+/// What the segments' ensembles say about the bookies.
+#[derive(Default)]
+struct Copies {
+    /// Copies of sealed segments that are incomplete or out of reach.
+    missing: u64,
+    /// The bookies that some segment counts on.
+    members: BTreeSet<NodeId>,
+    /// The bookies without which some segment has no majority.
+    indispensable: BTreeSet<NodeId>,
+}
+
+impl Copies {
+    fn count(catalog: &Catalog, reports: &BTreeMap<NodeId, Report>) -> Self {
+        let serves = |id: NodeId| catalog.node(id).is_some_and(is_serving);
+        let lacks = |id: NodeId| reports.get(&id).map_or(0, |report| report.missing_copies);
+        let reported = reports.keys().filter(|id| serves(**id)).map(|id| lacks(*id)).sum();
+        let mut copies = Self { missing: reported, ..Self::default() };
+        for segment in catalog.segments().filter(|segment| segment.seal.is_none_or(|seal| seal.end > EntryId(0))) {
+            let sealed = segment.seal.is_some();
+            // A report does not say which copies are incomplete, so none of that bookie's is relied on.
+            let is_good = |id: NodeId| serves(id) && !(sealed && lacks(id) > 0);
+            let good = segment.ensemble.iter().filter(|id| is_good(**id)).count();
+            for &member in &segment.ensemble {
+                copies.members.insert(member);
+                copies.missing += u64::from(sealed && !serves(member));
+                if good - usize::from(is_good(member)) < majority_of(segment.ensemble.len()) {
+                    copies.indispensable.insert(member);
+                }
+            }
+        }
+        copies
+    }
+}
+
+fn is_serving(bookie: &Node) -> bool {
+    bookie.up && !bookie.lost
+}
+
+fn member_node(id: u64, address: &str, state: &str) -> v1::Node {
+    let role = v1::Role::Metadata.into();
+    v1::Node { id: id.to_string(), role, address: address.to_owned(), state: state.to_owned(), ..v1::Node::default() }
+}
+
+fn registered_node(node: &Node, role: v1::Role) -> v1::Node {
+    let state = match node {
+        Node { lost: true, .. } => "lost",
+        Node { up: false, .. } => "down",
+        Node { leaving: true, .. } => "leaving",
+        Node { role: NodeRole::Bookie, writable: false, .. } => "read_only",
+        _ => "up",
+    };
+    v1::Node {
+        id: node.id.to_string(),
+        role: role.into(),
+        address: node.address.clone(),
+        client_address: node.client_address.clone(),
+        zone: node.zone.clone(),
+        state: state.to_owned(),
+        ..v1::Node::default()
+    }
+}

@@ -1,0 +1,84 @@
+//! Describes topics and the cluster, for whichever front door asks.
+//!
+//! A description first catches up with metadata, so that a change made through one broker shows through every other.
+//! It does not depend on that: while metadata is out of reach, it tells what this broker last knew.
+
+mod cluster;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tidelog_metadata::{Catalog, Topic};
+use tidelog_proto::wire::v1;
+use tidelog_proto::{Offset, Result};
+
+use crate::core::Core;
+
+/// Long enough for metadata to elect a leader.
+const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// The latest catalog, or else the last one seen.
+pub(crate) async fn latest_catalog(core: &Core) -> Result<Arc<Catalog>> {
+    let metadata = core.metadata()?;
+    drop(tokio::time::timeout(CATCH_UP_TIMEOUT, metadata.sync()).await);
+    Ok(metadata.catalog())
+}
+
+/// The topic of this name, with the ends of its partitions.
+pub(crate) async fn topic_named(core: &Core, name: &str) -> Result<v1::Topic> {
+    latest_catalog(core).await?;
+    topic_with_ends(core, &*core.topic(name).await?).await
+}
+
+/// A topic, with the ends that its owners tell.
+pub(crate) async fn topic_with_ends(core: &Core, topic: &Topic) -> Result<v1::Topic> {
+    let ends = core.ends(topic).await;
+    Ok(describe_topic(&core.metadata()?.catalog(), topic, &ends))
+}
+
+/// A topic that a request asked to create. If it was `created`, it is empty, and no owner needs to be asked.
+pub(crate) async fn topic_after_create(core: &Core, topic: &Topic, created: bool) -> Result<v1::Topic> {
+    if !created {
+        return topic_with_ends(core, topic).await;
+    }
+    let ends = (0..topic.settings.partitions).map(|partition| (partition, Offset(0))).collect();
+    Ok(describe_topic(&core.metadata()?.catalog(), topic, &ends))
+}
+
+/// A topic and its settings, without its partitions.
+pub(crate) fn outline_topic(topic: &Topic) -> v1::Topic {
+    v1::Topic {
+        name: topic.name.clone(),
+        id: topic.id.0,
+        settings: Some(topic.settings.into()),
+        partitions: Vec::new(),
+    }
+}
+
+/// A topic and its partitions.
+pub(crate) fn describe_topic(catalog: &Catalog, topic: &Topic, ends: &BTreeMap<u32, Offset>) -> v1::Topic {
+    let partitions = topic.partitions.iter().filter_map(|id| catalog.partition(*id)).map(|partition| {
+        let owner = partition.owner.and_then(|owner| catalog.node(owner));
+        v1::Partition {
+            partition: partition.number,
+            owner: owner.map(|owner| owner.client_address.clone()).unwrap_or_default(),
+            epoch: partition.epoch.0,
+            start: partition.start.0,
+            end: ends.get(&partition.number).map(|end| end.0),
+            tiered_end: partition.start.0,
+        }
+    });
+    v1::Topic { partitions: partitions.collect(), ..outline_topic(topic) }
+}
+
+/// The cluster's nodes and problems.
+pub(crate) async fn cluster(core: &Core) -> Result<v1::GetClusterResponse> {
+    let metadata = core.metadata()?;
+    let (catalog, status) = tokio::join!(latest_catalog(core), metadata.status());
+    let (catalog, members) = (catalog?, metadata.members());
+    // It looks at every segment.
+    Ok(core.env().compute(move || cluster::describe(&catalog, status.ok().as_ref(), &members)).await)
+}

@@ -1,0 +1,103 @@
+//! The `Batches` service: the Rust client's path, and the one that brokers forward through. It converts nothing.
+
+use futures::FutureExt;
+use futures::stream::BoxStream;
+use tidelog_proto::batch::Batch;
+use tidelog_proto::wire::batch::v1 as wire;
+use tidelog_proto::wire::batch::v1::fetch_request::From;
+use tidelog_proto::wire::batch::v1::publish_stream_response::Outcome;
+use tidelog_proto::{Acks, FetchLimits, Offset, Position, Result, TopicId, limits};
+use tonic::{Request, Response, Status, Streaming};
+
+use super::pipeline::{self, Admitted, Publisher};
+use super::{Answer, Grpc, fetch_limits};
+use crate::core::{Core, Reservation, Route, Turn, Turns};
+
+#[tonic::async_trait]
+impl wire::batches_server::Batches for Grpc {
+    type PublishStreamStream = BoxStream<'static, Result<wire::PublishStreamResponse, Status>>;
+
+    async fn publish(&self, request: Request<wire::PublishRequest>) -> Answer<wire::PublishResponse> {
+        let (_, room, request) = request.into_parts();
+        let prepared = prepare(&self.core, request).await?;
+        drop(room);
+        Ok(Response::new(prepared.store(&self.core, Turn::default()).await?))
+    }
+
+    async fn publish_stream(
+        &self,
+        requests: Request<Streaming<wire::PublishStreamRequest>>,
+    ) -> Answer<Self::PublishStreamStream> {
+        let publisher = BatchPublisher { core: self.core.clone(), turns: Turns::default() };
+        Ok(Response::new(pipeline::serve(publisher, requests.into_inner())))
+    }
+
+    async fn fetch(&self, request: Request<wire::FetchRequest>) -> Answer<wire::FetchResponse> {
+        let wire::FetchRequest { target, from, max_bytes, wait, max_messages } = request.into_inner();
+        let max_messages = max_messages.min(limits::REQUEST_MESSAGES as u32);
+        let limits = fetch_limits(FetchLimits::default(), max_messages, max_bytes, wait)?;
+        let from = match from {
+            None => Position::Earliest,
+            Some(From::Offset(offset)) => Position::Offset(Offset(offset)),
+            Some(From::Time(time)) => Position::Time(time.into()),
+            Some(From::Edge(edge)) => Position::from_edge(edge)?,
+        };
+        let route = self.core.route(target.unwrap_or_default()).await?;
+        Ok(Response::new(self.core.fetch(&route, from, limits).await?.into()))
+    }
+
+    async fn get_ends(&self, request: Request<wire::GetEndsRequest>) -> Answer<wire::GetEndsResponse> {
+        let ends = self.core.owned_ends(TopicId(request.into_inner().topic_id)).await;
+        Ok(Response::new(wire::GetEndsResponse {
+            ends: ends.into_iter().map(|(number, end)| (number, end.0)).collect(),
+        }))
+    }
+}
+
+/// A batch that is routed and has its publish memory.
+struct Prepared {
+    route: Route,
+    batch: Batch,
+    acks: Acks,
+    reservation: Reservation,
+}
+
+async fn prepare(core: &Core, request: wire::PublishRequest) -> Result<Prepared> {
+    let (acks, batch) = (Acks::from_wire(request.acks)?, Batch::parse(request.batch)?);
+    let route = core.route(request.target.unwrap_or_default()).await?;
+    let reservation = core.reserve(batch.size_bytes()).await?;
+    Ok(Prepared { route, batch, acks, reservation })
+}
+
+impl Prepared {
+    async fn store(self, core: &Core, turn: Turn) -> Result<wire::PublishResponse> {
+        core.publish(&self.route, self.batch, self.acks, self.reservation, turn).await.map(Into::into)
+    }
+}
+
+struct BatchPublisher {
+    core: Core,
+    turns: Turns,
+}
+
+impl Publisher for BatchPublisher {
+    type Request = wire::PublishStreamRequest;
+    type Answer = wire::PublishStreamResponse;
+    const IN_ORDER: bool = false;
+
+    async fn admit(&mut self, wire::PublishStreamRequest { tag, publish }: Self::Request) -> Admitted<Self::Answer> {
+        let prepared = prepare(&self.core, publish.unwrap_or_default()).await;
+        let messages = prepared.as_ref().map_or(0, |prepared| prepared.batch.message_count() as usize);
+        let in_turn = prepared.map(|prepared| (self.turns.next(&prepared.route), prepared));
+        let core = self.core.clone();
+        let stored = async move {
+            let (turn, prepared) = in_turn?;
+            prepared.store(&core, turn).await
+        };
+        let answer = stored.map(move |stored| {
+            let outcome = stored.map_or_else(|error| Outcome::Error(error.into()), Outcome::Published);
+            wire::PublishStreamResponse { tag, outcome: Some(outcome) }
+        });
+        Admitted { messages, answer: answer.boxed() }
+    }
+}

@@ -1,0 +1,73 @@
+//! The gRPC door. The `.proto` files say what each call promises.
+
+mod batches;
+mod cluster;
+mod intake;
+mod messages;
+mod pipeline;
+mod topics;
+
+use http::HeaderMap;
+use http::header::CONTENT_TYPE;
+use tidelog_env::server::Server;
+use tidelog_proto::wire::batch::v1::batches_server::BatchesServer;
+use tidelog_proto::wire::v1;
+use tidelog_proto::wire::v1::cluster_server::ClusterServer;
+use tidelog_proto::wire::v1::messages_server::MessagesServer;
+use tidelog_proto::wire::v1::topics_server::TopicsServer;
+use tidelog_proto::{FetchLimits, Result, duration_from_wire, limits};
+
+use self::intake::Intake;
+use super::uploads::Uploads;
+use crate::core::Core;
+
+/// The limit of a request that carries no messages.
+const ADMIN_REQUEST_BYTES: usize = 1 << 20;
+
+type Answer<T> = Result<tonic::Response<T>, tonic::Status>;
+
+/// Implements every service.
+#[derive(Clone)]
+struct Grpc {
+    core: Core,
+}
+
+pub(super) fn add(server: Server, core: &Core, uploads: &Uploads) -> Server {
+    let grpc = || Grpc { core: core.clone() };
+    let reflection = || {
+        tonic_reflection::server::Builder::configure()
+            .register_encoded_file_descriptor_set(v1::DESCRIPTORS)
+            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+    };
+    // The intake enforces the limits, with an error that names them.
+    let messages = MessagesServer::new(grpc()).max_decoding_message_size(usize::MAX);
+    let batches = BatchesServer::new(grpc()).max_decoding_message_size(usize::MAX);
+    server
+        .grpc(Intake::new(TopicsServer::new(grpc()), uploads, ADMIN_REQUEST_BYTES))
+        .grpc(Intake::new(ClusterServer::new(grpc()), uploads, ADMIN_REQUEST_BYTES))
+        .grpc(Intake::new(messages, uploads, limits::REQUEST_BYTES))
+        .grpc(Intake::new(batches, uploads, limits::FRAME_BYTES))
+        .grpc(reflection().build_v1().expect("the descriptors are compiled in"))
+        .grpc(reflection().build_v1alpha().expect("the descriptors are compiled in"))
+}
+
+/// Whether a request with these headers is a gRPC call.
+pub(super) fn is_call(headers: &HeaderMap) -> bool {
+    headers.get(CONTENT_TYPE).is_some_and(|content_type| content_type.as_bytes().starts_with(b"application/grpc"))
+}
+
+/// The limits in a fetch's fields, where zero stands for the one in `defaults`.
+fn fetch_limits(
+    defaults: FetchLimits,
+    max_messages: u32,
+    max_bytes: u32,
+    wait: Option<prost_types::Duration>,
+) -> Result<FetchLimits> {
+    let or = |asked: u32, default| if asked == 0 { default } else { asked as usize };
+    let limits = FetchLimits {
+        max_messages: or(max_messages, defaults.max_messages),
+        max_bytes: or(max_bytes, defaults.max_bytes),
+        wait: wait.map_or(Ok(defaults.wait), |wait| duration_from_wire("wait", wait))?,
+    };
+    limits.checked()
+}

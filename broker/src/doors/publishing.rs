@@ -1,0 +1,244 @@
+//! Turns the messages of one request into a batch for each partition, and the batches' answers into one per message.
+//!
+//! Whatever can refuse a request does so in [`prepare`], before anything is stored and before a missing topic is
+//! created. After that only storage can fail, for each partition on its own.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use futures::future::{BoxFuture, join_all};
+use tidelog_metadata::Topic;
+use tidelog_proto::batch::{Batch, BatchBuilder, Compression, ProducerStamp};
+use tidelog_proto::routing::partition_for;
+use tidelog_proto::{
+    Acks, Error, ErrorCode, Offset, Placed, Published, Result, Submission, Timestamp, TopicSettings, limits,
+};
+
+use super::uploads::too_large;
+use crate::admin;
+use crate::core::{Core, Reservation, Route, Turn};
+
+/// About what a record adds to its message.
+const RECORD_OVERHEAD_BYTES: usize = 16;
+
+/// Encoding a message takes about as long as copying this many bytes.
+const MESSAGE_WORK_BYTES: usize = 128;
+
+/// A request whose messages are each valid.
+pub(super) struct Publish {
+    pub(super) topic: String,
+    pub(super) submission: Submission,
+    pub(super) acks: Acks,
+    pub(super) producer: Option<ProducerStamp>,
+}
+
+/// What became of one message.
+pub(super) struct Outcome {
+    pub(super) partition: u32,
+    /// There is no place under [`Acks::None`].
+    pub(super) place: Result<Option<Placed>>,
+}
+
+impl Outcome {
+    pub(super) fn offset(&self) -> Option<Offset> {
+        Some(self.place.as_ref().ok()?.as_ref()?.offset)
+    }
+
+    pub(super) fn is_duplicate(&self) -> bool {
+        matches!(self.place, Ok(Some(Placed { duplicate: true, .. })))
+    }
+}
+
+/// A request that is routed and has its publish memory.
+pub(super) struct Prepared {
+    core: Core,
+    acks: Acks,
+    partitions: Vec<u32>,
+    batches: Vec<(u32, Route, Batch, Reservation)>,
+}
+
+/// Checks a request against its topic, batches it, and waits for publish memory.
+pub(super) async fn prepare(core: &Core, publish: Publish) -> Result<Prepared> {
+    let publish = Arc::new(publish);
+    let topic = match find_topic(core, &publish).await {
+        Err(error) if error.code == ErrorCode::TopicNotFound && core.config().create_topics => {
+            // A rehearsal, so that a request that would be refused leaves no topic behind.
+            batch(core, &publish, TopicSettings::default(), 0).await?;
+            core.topic_for_publishing(&publish.topic).await?
+        }
+        found => found?,
+    };
+    let batched = batch(core, &publish, topic.settings, spare_partition(core, &topic, &publish)).await?;
+    let acks = publish.acks;
+    drop(publish);
+
+    let mut reservation = core.reserve(batched.batches.values().map(Batch::size_bytes).sum()).await?;
+    let mut batches = Vec::with_capacity(batched.batches.len());
+    for (partition, batch) in batched.batches {
+        let share = reservation.split(batch.size_bytes());
+        batches.push((partition, core.route_to(&topic, partition).await?, batch, share));
+    }
+    Ok(Prepared { core: core.clone(), acks, partitions: batched.partitions, batches })
+}
+
+impl Prepared {
+    /// Stores the batches, each in the turn that it takes now. Fails only if storing fails for all of them.
+    pub(super) fn store(self, mut turn: impl FnMut(&Route) -> Turn) -> BoxFuture<'static, Result<Vec<Outcome>>> {
+        let Self { core, acks, partitions, batches } = self;
+        let storing = join_all(batches.into_iter().map(|(partition, route, batch, reservation)| {
+            let (core, turn) = (core.clone(), turn(&route));
+            async move { (partition, core.publish(&route, batch, acks, reservation, turn).await) }
+        }));
+        Box::pin(async move { outcomes(&partitions, &storing.await.into_iter().collect(), acks) })
+    }
+}
+
+async fn find_topic(core: &Core, publish: &Publish) -> Result<Arc<Topic>> {
+    let topic = core.topic(&publish.topic).await?;
+    if publish.submission.messages().iter().all(|(_, partition)| *partition < Some(topic.settings.partitions)) {
+        return Ok(topic);
+    }
+    // The topic may just have grown, through another broker.
+    admin::latest_catalog(core).await?;
+    core.topic(&publish.topic).await
+}
+
+/// Where the messages go that any partition may take. Only a request that has some moves the round-robin on.
+fn spare_partition(core: &Core, topic: &Topic, publish: &Publish) -> u32 {
+    let mut messages = publish.submission.messages().iter();
+    let has_some = messages.any(|(message, asked)| asked.is_none() && message.key.is_none() && message.id.is_none());
+    if has_some { core.next_partition(topic) } else { 0 }
+}
+
+async fn batch(core: &Core, publish: &Arc<Publish>, settings: TopicSettings, spare: u32) -> Result<Batched> {
+    let work_bytes = publish.submission.size_bytes() + publish.submission.messages().len() * MESSAGE_WORK_BYTES;
+    let (publish, now) = (publish.clone(), core.now());
+    super::compute(core, work_bytes, move || publish.batch(&settings, spare, now)).await
+}
+
+struct Batched {
+    /// The partition of each message.
+    partitions: Vec<u32>,
+    batches: BTreeMap<u32, Batch>,
+}
+
+impl Publish {
+    fn batch(&self, settings: &TopicSettings, spare: u32, now: Timestamp) -> Result<Batched> {
+        let partitions = self.route(settings, spare)?;
+        let messages = || self.submission.messages().iter().map(|(message, _)| message).zip(&partitions);
+        let mut sizes = BTreeMap::<u32, usize>::new();
+        for (message, partition) in messages() {
+            *sizes.entry(*partition).or_default() += message.size_bytes() + RECORD_OVERHEAD_BYTES;
+        }
+        if self.producer.is_some() && sizes.len() > 1 {
+            return Err(Error::invalid("with a `producer`, all messages of a request must go to one partition"));
+        }
+        let mut builders = BTreeMap::new();
+        for (message, partition) in messages() {
+            let builder = builders.entry(*partition).or_insert_with(|| BatchBuilder::with_capacity(sizes[partition]));
+            builder.push(message, now);
+        }
+        if builders.values().any(|builder| builder.size_bytes() > limits::REQUEST_BYTES) {
+            return Err(too_large(limits::REQUEST_BYTES));
+        }
+        let finish =
+            |(partition, builder): (_, BatchBuilder)| (partition, builder.finish(Compression::None, self.producer));
+        Ok(Batched { partitions, batches: builders.into_iter().map(finish).collect() })
+    }
+
+    fn route(&self, settings: &TopicSettings, spare: u32) -> Result<Vec<u32>> {
+        let routed = self.submission.messages().iter().enumerate().map(|(index, (message, asked))| {
+            let error = match asked.or_else(|| partition_for(message, settings.partitions)) {
+                _ if settings.compact && message.key.is_none() => {
+                    Error::invalid(format!("topic {:?} is compacted, so every message needs a key", self.topic))
+                }
+                Some(partition) if partition >= settings.partitions => {
+                    Error::partition_not_found(&self.topic, partition, settings.partitions)
+                }
+                None if self.producer.is_some() && settings.partitions > 1 => {
+                    Error::invalid("with a `producer`, set `partition`, so that a resend goes where the original did")
+                }
+                partition => return Ok(partition.unwrap_or(spare)),
+            };
+            Err(error.within(format_args!("message {index}")))
+        });
+        routed.collect()
+    }
+}
+
+fn outcomes(partitions: &[u32], answers: &BTreeMap<u32, Result<Published>>, acks: Acks) -> Result<Vec<Outcome>> {
+    if answers.values().all(Result::is_err) {
+        // Any other error would promise that nothing was stored.
+        let errors = answers.values().filter_map(|answer| answer.as_ref().err());
+        if let Some(error) = errors.min_by_key(|error| error.code != ErrorCode::OutcomeUnknown) {
+            return Err(error.clone());
+        }
+    }
+    let mut next_index = BTreeMap::<u32, u32>::new();
+    let outcomes = partitions.iter().map(|&partition| {
+        let index = next_index.entry(partition).or_default();
+        let place = answers[&partition].as_ref().map(|published| (acks != Acks::None).then(|| published.place(*index)));
+        *index += 1;
+        Outcome { partition, place: place.map_err(Error::clone) }
+    });
+    Ok(outcomes.collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use tidelog_proto::{Message, ProducerId, Sequence};
+
+    use super::*;
+
+    const STAMP: ProducerStamp = ProducerStamp { id: ProducerId(7), epoch: 0, sequence: Sequence(0) };
+
+    fn batch(messages: &[(Message, Option<u32>)], compact: bool, producer: Option<ProducerStamp>) -> Result<Batched> {
+        let mut submission = Submission::default();
+        messages.iter().try_for_each(|(message, partition)| submission.push(message.clone(), *partition))?;
+        let publish = Publish { topic: "orders".to_owned(), submission, acks: Acks::Majority, producer };
+        publish.batch(&TopicSettings { partitions: 12, compact, ..TopicSettings::default() }, 9, Timestamp(1))
+    }
+
+    fn stored_at(offset: u64) -> Result<Published> {
+        Ok(Published { first_offset: Offset(offset), ..Published::default() })
+    }
+
+    #[test]
+    fn a_message_goes_by_partition_then_key_then_id_and_the_rest_go_together() {
+        let (plain, keyed) = (Message::new("a"), Message::new("b").with_key("kafka"));
+        let by_id = Message::new("c").with_id("1234");
+        let messages = [(plain.clone(), None), (keyed.clone(), Some(2)), (keyed, None), (by_id, None), (plain, None)];
+        let batched = batch(&messages, false, None).unwrap();
+        assert_eq!(batched.partitions, [9, 2, 4, 0, 9]);
+        assert_eq!(batched.batches.values().map(Batch::message_count).collect::<Vec<_>>(), [1, 1, 1, 2]);
+    }
+
+    #[test]
+    fn one_message_that_does_not_fit_its_topic_refuses_all() {
+        let keyed = |partition| (Message::new("a").with_key("k"), Some(partition));
+        let refusals = [
+            (batch(&[keyed(0), keyed(12)], false, None), "message 1: topic \"orders\" has partitions 0 to 11"),
+            (batch(&[keyed(0), (Message::new("a"), Some(0))], true, None), "message 1: topic \"orders\" is compacted"),
+            (batch(&[keyed(0), keyed(1)], false, Some(STAMP)), "must go to one partition"),
+            (batch(&[(Message::new("a"), None)], false, Some(STAMP)), "set `partition`"),
+            (batch(&vec![(Message::new(vec![0; limits::MESSAGE_BYTES]), None); 4], false, None), "limit of 32 MiB"),
+        ];
+        for (refused, cause) in refusals {
+            assert!(refused.err().unwrap().message.contains(cause), "{cause}");
+        }
+    }
+
+    #[test]
+    fn each_message_learns_its_own_offset_or_its_partitions_error() {
+        let answers = BTreeMap::from([(0, stored_at(10)), (1, Err(Error::unavailable("no"))), (2, stored_at(20))]);
+        let outcomes = outcomes(&[2, 0, 1, 2], &answers, Acks::Majority).unwrap();
+        let offsets = outcomes.into_iter().map(|outcome| outcome.offset().map(|offset| offset.0));
+        assert_eq!(offsets.collect::<Vec<_>>(), [Some(20), Some(10), None, Some(21)]);
+    }
+
+    #[test]
+    fn a_request_that_fails_as_a_whole_does_not_hide_a_write_in_doubt() {
+        let answers = BTreeMap::from([(0, Err(Error::unavailable("no"))), (1, Err(Error::outcome_unknown("maybe")))]);
+        assert_eq!(outcomes(&[0, 1], &answers, Acks::Majority).err().unwrap().code, ErrorCode::OutcomeUnknown);
+    }
+}

@@ -1,0 +1,59 @@
+//! The routes for topics.
+
+use std::collections::BTreeMap;
+
+use axum::extract::{Request, State};
+use axum::response::IntoResponse;
+use http::StatusCode;
+use serde::Serialize;
+use tidelog_proto::{Result, SettingsChange, json};
+
+use super::request::{Path, Query, read_body};
+use super::{Answer, Rest, answer};
+use crate::admin;
+
+const SETTINGS_BYTES: usize = 64 << 10;
+
+pub(super) async fn list(State(rest): State<Rest>, query: Query) -> Answer {
+    #[derive(Serialize)]
+    struct Listing<T> {
+        topics: Vec<T>,
+    }
+
+    let [] = query.parameters([])?;
+    let catalog = admin::latest_catalog(&rest.core).await?;
+    let listing = move || {
+        let describe = |topic| admin::describe_topic(&catalog, topic, &BTreeMap::new());
+        let topics: Vec<_> = catalog.topics().map(AsRef::as_ref).map(describe).collect();
+        answer(StatusCode::OK, &Listing { topics: topics.iter().map(json::topic).collect() })
+    };
+    Ok(rest.core.env().compute(listing).await)
+}
+
+pub(super) async fn describe(State(rest): State<Rest>, Path(name): Path<String>, query: Query) -> Answer {
+    let [] = query.parameters([])?;
+    Ok(answer(StatusCode::OK, &json::topic(&admin::topic_named(&rest.core, &name).await?)))
+}
+
+pub(super) async fn create(State(rest): State<Rest>, Path(name): Path<String>, query: Query, body: Request) -> Answer {
+    let (topic, created) = rest.core.create_topic(&name, read_settings(&rest, query, body).await?).await?;
+    let status = if created { StatusCode::CREATED } else { StatusCode::OK };
+    Ok(answer(status, &json::topic(&admin::topic_after_create(&rest.core, &topic, created).await?)))
+}
+
+pub(super) async fn update(State(rest): State<Rest>, Path(name): Path<String>, query: Query, body: Request) -> Answer {
+    let topic = rest.core.update_topic(&name, read_settings(&rest, query, body).await?).await?;
+    Ok(answer(StatusCode::OK, &json::topic(&admin::topic_with_ends(&rest.core, &topic).await?)))
+}
+
+pub(super) async fn delete(State(rest): State<Rest>, Path(name): Path<String>, query: Query) -> Answer {
+    let [] = query.parameters([])?;
+    rest.core.delete_topic(&name).await?;
+    Ok(StatusCode::NO_CONTENT.into_response())
+}
+
+async fn read_settings(rest: &Rest, query: Query, request: Request) -> Result<SettingsChange> {
+    let (body, _room) = read_body(&rest.uploads, request, SETTINGS_BYTES).await?;
+    let [] = query.parameters([])?;
+    json::parse_settings(&body)
+}
