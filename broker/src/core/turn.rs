@@ -58,6 +58,10 @@ impl Turn {
 
 impl Drop for Turn {
     fn drop(&mut self) {
+        // Skipping those that have ended keeps a run of refused publishes from forming a chain without bound.
+        while let Some(Ok(earlier)) = self.after.as_mut().map(|Predecessor(done)| done.try_recv()) {
+            self.after = earlier;
+        }
         self.baton.hand_on(self.after.take());
     }
 }
@@ -99,5 +103,17 @@ mod tests {
         assert!(!may_go(&mut third));
         first.baton().pass();
         assert!(may_go(&mut third));
+    }
+
+    #[test]
+    fn refused_publishes_do_not_pile_up() {
+        let mut turns = Turns::default();
+        let first = turns.next_in(PartitionId(1));
+        (0..100_000).for_each(|_| drop(turns.next_in(PartitionId(1))));
+        let mut last = turns.next_in(PartitionId(1));
+        drop(first);
+        assert!(may_go(&mut last));
+        // A chain of all these would overflow the stack as it is dropped.
+        (0..100_000).for_each(|_| drop(turns.next_in(PartitionId(1))));
     }
 }
