@@ -1,12 +1,21 @@
 //! Tidelog's Raft service for topics, nodes, owners and segments, and its client.
+//!
+//! A command travels from `client` to the leader's `server`, is decided in `control`, is replicated by `raft` as the
+//! changes that it makes to the `catalog`, is flushed by `store`, and comes back to every client through its watch.
 
 mod catalog;
 mod client;
 mod command;
+mod control;
+mod raft;
+mod server;
 mod status;
+mod store;
 mod wire;
 
 pub use crate::catalog::{Catalog, Change, Counters, Node, NodeRole, Partition, Seal, Segment, Topic, majority_of};
 pub use crate::client::{MetadataClient, Registered};
 pub use crate::command::{Command, MetadataError, Outcome, Refusal};
+pub use crate::server::{MetadataConfig, RunError, run};
 pub use crate::status::{Member, Registration, Report, Status};
+pub use crate::store::StoreError;

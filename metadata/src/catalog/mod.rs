@@ -140,6 +140,16 @@ impl Catalog {
         }
     }
 
+    /// How many records of each kind there are.
+    pub(crate) fn sizes(&self) -> [(&'static str, usize); 4] {
+        [
+            ("nodes", self.nodes.len()),
+            ("topics", self.topics.len()),
+            ("partitions", self.partitions.len()),
+            ("segments", self.segments.len()),
+        ]
+    }
+
     /// Writes or removes one record.
     pub fn apply(&mut self, change: Change) {
         match change {

@@ -7,10 +7,10 @@ use std::time::Duration;
 use tidelog_proto::Error;
 use tokio::time::Instant;
 
-use super::locate::{self, Stub, within};
+use super::locate::{self, Stub};
 use super::{RETRY, View};
 use crate::Catalog;
-use crate::wire::pb;
+use crate::wire::{pb, within};
 
 /// Several of the leader's keep-alives.
 const SILENCE: Duration = Duration::from_secs(1);

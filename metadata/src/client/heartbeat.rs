@@ -15,9 +15,9 @@ use tokio_stream::wrappers::IntervalStream;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tonic::Streaming;
 
-use super::locate::{self, Stub, within};
+use super::locate::{self, Stub};
 use super::{RETRY, View};
-use crate::wire::pb;
+use crate::wire::{pb, within};
 use crate::{Registration, Report};
 
 const INTERVAL: Duration = Duration::from_millis(100);
@@ -77,7 +77,7 @@ impl Heart {
                 Ok(beating) => current = Some(beating),
                 Err(error) if error.code.is_transient() || last_refusal.as_ref() == Some(&error) => {}
                 Err(error) => {
-                    tracing::error!(%error, "the metadata service refuses to register this node");
+                    tracing::warn!(%error, "the metadata service refuses to register this node");
                     last_refusal = Some(error);
                 }
             }

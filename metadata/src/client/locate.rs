@@ -10,7 +10,7 @@ use tidelog_proto::Error;
 use tonic::transport::Channel;
 
 use super::View;
-use crate::wire::{MESSAGE_BYTES, pb};
+use crate::wire::{MESSAGE_BYTES, channel, pb, within};
 
 /// A connection to one member.
 pub(super) type Stub = pb::metadata_client::MetadataClient<Channel>;
@@ -53,20 +53,11 @@ async fn ask_after(
 
 /// Each question gets its own connection: one that was cut may look open for a long time.
 async fn ask(view: &View, address: &str) -> Result<Stub, Error> {
-    let channel = tidelog_env::rpc::channel(&view.env, address).map_err(|bad| Error::invalid(bad.to_string()))?;
-    let mut member = Stub::new(channel).max_decoding_message_size(MESSAGE_BYTES);
+    let mut member = Stub::new(channel(&view.env, address)?).max_decoding_message_size(MESSAGE_BYTES);
     let answer = within(ANSWER_TIMEOUT, member.locate(pb::LocateRequest { cluster: view.cluster() })).await?;
     let pb::LocateResponse { leading, members } = answer.into_inner();
     if !members.is_empty() {
         view.members.send_replace(members);
     }
     if leading { Ok(member) } else { Err(Error::unavailable("it is not the leader")) }
-}
-
-/// The result of a call that changes nothing, if it comes in time.
-pub(super) async fn within<T>(limit: Duration, call: impl Future<Output = tonic::Result<T>>) -> Result<T, Error> {
-    match tokio::time::timeout(limit, call).await {
-        Ok(answer) => answer.map_err(|status| Error::from_read(&status)),
-        Err(_) => Err(Error::unavailable("it does not answer")),
-    }
 }

@@ -21,7 +21,7 @@ const PATIENCE: Duration = Duration::from_secs(5);
 const CATCH_UP: Duration = Duration::from_secs(2);
 
 /// Commands are small, so this also bounds the bytes.
-pub(crate) const BATCH_COMMANDS: usize = 8192;
+const BATCH_COMMANDS: usize = 8192;
 
 /// The queue of one sending task.
 #[derive(Clone)]

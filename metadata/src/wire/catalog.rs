@@ -2,11 +2,32 @@
 
 use std::sync::Arc;
 
+use prost::Message;
 use tidelog_proto::{ClusterId, EntryId, Epoch, Error, NodeId, Offset, PartitionId, Result, Timestamp, TopicId};
 
 use super::pb::change::Change as Kind;
 use super::{ensemble_from_wire, ensemble_to_wire, pb, required, segment_id};
 use crate::{Change, Counters, Node, Partition, Registration, Seal, Segment, Topic};
+
+const PIECE_BYTES: usize = 256 << 10;
+
+/// Groups changes into pieces that are small enough to send or store one at a time. The flag marks the last piece,
+/// and there always is one.
+pub(crate) fn in_pieces(changes: impl Iterator<Item = Change>) -> impl Iterator<Item = (Vec<pb::Change>, bool)> {
+    let (mut changes, mut ended) = (changes.map(pb::Change::from).peekable(), false);
+    std::iter::from_fn(move || {
+        if ended {
+            return None;
+        }
+        let (mut piece, mut size_bytes) = (Vec::new(), 0);
+        while let Some(change) = changes.next_if(|_| size_bytes < PIECE_BYTES) {
+            size_bytes += change.encoded_len();
+            piece.push(change);
+        }
+        ended = changes.peek().is_none();
+        Some((piece, ended))
+    })
+}
 
 impl From<Change> for pb::Change {
     fn from(change: Change) -> Self {

@@ -74,6 +74,16 @@ impl TryFrom<pb::Command> for Command {
     }
 }
 
+pub(crate) fn verdict_to_wire(verdict: Verdict) -> pb::Verdict {
+    let (outcome, error) = match verdict {
+        Ok(Outcome::Done) => (pb::Outcome::Done, None),
+        Ok(Outcome::TopicExisted) => (pb::Outcome::TopicExisted, None),
+        Err(Refusal::Deposed) => (pb::Outcome::Deposed, None),
+        Err(Refusal::Rejected(error)) => (pb::Outcome::Rejected, Some(error.into())),
+    };
+    pb::Verdict { outcome: outcome.into(), error }
+}
+
 pub(crate) fn verdict_from_wire(wire: pb::Verdict) -> Result<Verdict> {
     Ok(match wire.outcome() {
         pb::Outcome::Done => Ok(Outcome::Done),

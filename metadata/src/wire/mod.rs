@@ -1,16 +1,20 @@
 //! Conversions between this crate's types and their protobuf forms. Whatever comes in is validated here.
 
+mod call;
 mod catalog;
 mod command;
+pub(crate) mod raft;
 mod status;
 
 pub(crate) use tidelog_proto::wire::metadata::v1 as pb;
 use tidelog_proto::{Error, NodeId, Result, SegmentId};
 
-pub(crate) use self::command::{Verdict, verdict_from_wire};
+pub(crate) use self::call::{channel, within};
+pub(crate) use self::catalog::in_pieces;
+pub(crate) use self::command::{Verdict, verdict_from_wire, verdict_to_wire};
 
 /// The largest gRPC message between metadata nodes and their clients.
-pub(crate) const MESSAGE_BYTES: usize = 64 << 20;
+pub(crate) const MESSAGE_BYTES: usize = 16 << 20;
 
 /// The value of a protobuf field that must be present.
 pub(crate) fn required<T>(field: &str, value: Option<T>) -> Result<T> {

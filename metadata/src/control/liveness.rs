@@ -1,0 +1,128 @@
+//! Which nodes are alive, from their heartbeats.
+//!
+//! A node is down once its last stream breaks, or after a silence. Time in which the leader was itself stalled or cut
+//! off is no evidence, and does not count. A mistake here costs a needless take-over, never a message.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use tidelog_proto::{Error, ErrorCode, NodeId};
+use tokio::time::Instant;
+
+use crate::{Catalog, NodeRole, Registration, Report};
+
+/// Six heartbeats.
+pub(super) const SILENCE: Duration = Duration::from_millis(600);
+
+/// What a new leader allows, so that nodes can first give up on the old one and find it.
+pub(super) const FIRST_GRACE: Duration = Duration::from_millis(1500);
+
+/// The leader looks several times as often, so a longer gap means that it was stalled.
+const STALL: Duration = Duration::from_millis(250);
+
+/// Names a heartbeat stream.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct StreamId {
+    node: NodeId,
+    number: u64,
+}
+
+/// What the leader believes of a node.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Health {
+    /// It was up under the previous leader, and has yet to be heard.
+    Awaited,
+    Up(Registration, Report),
+    Down {
+        since: Instant,
+    },
+}
+
+struct Pulse {
+    health: Health,
+    /// When it is down, unless it is heard.
+    deadline: Instant,
+    /// Its open streams. There are two while it replaces one.
+    streams: BTreeSet<u64>,
+    registration: Option<Registration>,
+}
+
+pub(crate) struct Liveness {
+    pulses: BTreeMap<NodeId, Pulse>,
+    last_stream: u64,
+    last_look: Instant,
+}
+
+impl Liveness {
+    pub(crate) fn new(catalog: &Catalog, now: Instant) -> Self {
+        let nodes = catalog.nodes(NodeRole::Broker).chain(catalog.nodes(NodeRole::Bookie));
+        let pulses = nodes.map(|node| {
+            let health = if node.up { Health::Awaited } else { Health::Down { since: now } };
+            (node.id, Pulse { health, deadline: now + FIRST_GRACE, streams: BTreeSet::new(), registration: None })
+        });
+        Self { pulses: pulses.collect(), last_stream: 0, last_look: now }
+    }
+
+    /// A stream's first heartbeat. Two live nodes cannot share an address, or each would keep replacing the other.
+    pub(crate) fn open(&mut self, node: Registration, report: Report, now: Instant) -> Result<StreamId, Error> {
+        let is_rival =
+            |other: &Registration| other.id != node.id && (other.role, &other.address) == (node.role, &node.address);
+        if self.pulses.values().any(|pulse| matches!(&pulse.health, Health::Up(other, _) if is_rival(other))) {
+            let why = format!("another node is up at {}; each needs its own --advertise address", node.address);
+            return Err(Error::new(ErrorCode::Conflict, why));
+        }
+        self.last_stream += 1;
+        let stream = StreamId { node: node.id, number: self.last_stream };
+        let mut streams = self.pulses.remove(&node.id).map(|pulse| pulse.streams).unwrap_or_default();
+        streams.insert(stream.number);
+        for rival in self.pulses.values_mut().filter(|pulse| pulse.registration.as_ref().is_some_and(is_rival)) {
+            // If it wakes it has to register again, and is refused.
+            rival.streams.clear();
+        }
+        let health = Health::Up(node.clone(), report);
+        self.pulses.insert(node.id, Pulse { health, deadline: now + SILENCE, streams, registration: Some(node) });
+        Ok(stream)
+    }
+
+    /// A later heartbeat. Returns whether it is urgent news, or `None` if the node has to register again.
+    pub(crate) fn beat(&mut self, stream: StreamId, report: Report, now: Instant) -> Option<bool> {
+        let pulse = self.pulses.get_mut(&stream.node).filter(|pulse| pulse.streams.contains(&stream.number))?;
+        let urgent = !matches!(&pulse.health, Health::Up(_, last) if last.writable == report.writable);
+        pulse.health = Health::Up(pulse.registration.clone()?, report);
+        pulse.deadline = now + SILENCE;
+        Some(urgent)
+    }
+
+    pub(crate) fn close(&mut self, stream: StreamId, now: Instant) {
+        if let Some(pulse) = self.pulses.get_mut(&stream.node)
+            && pulse.streams.remove(&stream.number)
+            && pulse.streams.is_empty()
+            && matches!(pulse.health, Health::Up(..))
+        {
+            pulse.health = Health::Down { since: now };
+        }
+    }
+
+    /// Lets time pass, and returns every node's health. `in_touch` is whether a majority answered the leader lately.
+    pub(crate) fn look(&mut self, catalog: &Catalog, now: Instant, in_touch: bool) -> Vec<(NodeId, Health)> {
+        let gap = now - std::mem::replace(&mut self.last_look, now);
+        for pulse in self.pulses.values_mut().filter(|pulse| !matches!(pulse.health, Health::Down { .. })) {
+            if gap > STALL || !in_touch {
+                pulse.deadline = (pulse.deadline + gap).min(pulse.deadline.max(now + SILENCE));
+            } else if now >= pulse.deadline {
+                pulse.health = Health::Down { since: now };
+            }
+        }
+        self.pulses.retain(|id, pulse| matches!(pulse.health, Health::Up(..)) || catalog.node(*id).is_some());
+        self.pulses.iter().map(|(id, pulse)| (*id, pulse.health.clone())).collect()
+    }
+
+    /// The latest report of each bookie that is up.
+    pub(crate) fn reports(&self) -> BTreeMap<NodeId, Report> {
+        let reports = self.pulses.values().filter_map(|pulse| match &pulse.health {
+            Health::Up(node, report) if node.role == NodeRole::Bookie => Some((node.id, *report)),
+            _ => None,
+        });
+        reports.collect()
+    }
+}

@@ -1,0 +1,111 @@
+//! What the leader decides. Everything here is a pure function of a draft catalog, the time and what was heard: it
+//! does no I/O, and only the changes that it makes to the draft are replicated.
+
+mod assignment;
+mod balance;
+mod liveness;
+mod nodes;
+mod segments;
+#[cfg(test)]
+mod tests;
+mod topics;
+
+use std::time::Duration;
+
+use tidelog_proto::{Epoch, Error, ErrorCode, NodeId, PartitionId};
+use tokio::time::Instant;
+
+use self::assignment::Loads;
+use self::balance::Balancer;
+pub(crate) use self::liveness::{Health, Liveness, StreamId};
+use crate::wire::Verdict;
+use crate::{Catalog, Change, Command, Node, Outcome, Partition, Refusal};
+
+/// Whether a lost bookie is still needed takes a pass over all segments, so it is asked no more often than this.
+const SWEEP_INTERVAL: Duration = Duration::from_secs(2);
+
+/// The leader's memory between rounds. None of it has to survive a change of leader.
+pub(crate) struct Controller {
+    balancer: Balancer,
+    /// When lost bookies were last looked at, and in which version.
+    swept: (Instant, u64),
+}
+
+/// The input of one round.
+pub(crate) struct Round {
+    pub now: Instant,
+    /// Whether the round is a periodic one, which also does the work that can wait.
+    pub periodic: bool,
+    pub health: Vec<(NodeId, Health)>,
+    pub commands: Vec<Command>,
+}
+
+impl Controller {
+    pub(crate) fn new(now: Instant) -> Self {
+        Self { balancer: Balancer::new(now), swept: (now, 0) }
+    }
+
+    /// Turns the current catalog into the next one, and returns a verdict for each command.
+    pub(crate) fn decide(&mut self, draft: &mut Catalog, round: Round) -> Vec<Verdict> {
+        let Round { now, periodic, health, commands } = round;
+        health.into_iter().for_each(|(id, health)| nodes::reconcile(draft, id, health, now));
+        if commands.iter().any(moves_partitions) {
+            self.balancer.unsettle();
+        }
+        let mut loads = Loads::default();
+        let verdicts = commands.into_iter().map(|command| decide(draft, &mut loads, command)).collect();
+        self.balancer.run(draft, now, periodic);
+        if periodic && now >= self.swept.0 + SWEEP_INTERVAL && draft.version != self.swept.1 {
+            self.swept = (now, draft.version);
+            nodes::remove_unneeded_bookies(draft);
+        }
+        verdicts
+    }
+}
+
+/// About how many records a command changes, so that a proposal can be bounded before it is decided.
+pub(crate) fn weight(command: &Command) -> usize {
+    match command {
+        Command::CreateTopic { settings, .. } => 1 + settings.partitions as usize,
+        Command::UpdateTopic { change, .. } => 1 + change.partitions.unwrap_or(0) as usize,
+        Command::DeleteTopic { .. } => 1_000,
+        _ => 1,
+    }
+}
+
+fn moves_partitions(command: &Command) -> bool {
+    use Command::{CreateTopic, DeleteTopic, Release, UpdateTopic};
+    matches!(command, CreateTopic { .. } | UpdateTopic { .. } | DeleteTopic { .. } | Release { .. })
+}
+
+/// Carries a command out, or refuses it and leaves the draft as it was.
+fn decide(draft: &mut Catalog, loads: &mut Loads, command: Command) -> Verdict {
+    match command {
+        Command::CreateTopic { name, settings, token } => return topics::create(draft, loads, name, settings, token),
+        Command::UpdateTopic { topic, change } => topics::update(draft, loads, topic, change)?,
+        Command::DeleteTopic { topic } => topics::delete(draft, loads, topic),
+        Command::OpenSegment { id, epoch, ensemble } => segments::open(draft, id, epoch, ensemble)?,
+        Command::SealSegment { id, epoch, seal } => segments::seal(draft, id, epoch, seal)?,
+        Command::TrimState { keep, epoch } => segments::trim_state(draft, keep, epoch)?,
+        Command::ReplaceMember { segment, old, new } => segments::replace_member(draft, segment, old, new)?,
+        Command::Release { partition, epoch } => match draft.partition(partition) {
+            Some(current) if current.epoch > epoch => {}
+            _ => assignment::hand_over(draft, loads, owned(draft, partition, epoch)?),
+        },
+        Command::SetLeaving { node, leaving } => {
+            let node =
+                draft.node(node).ok_or_else(|| Error::new(ErrorCode::NotFound, format!("there is no node {node}")))?;
+            draft.apply(Change::Node(Node { leaving, ..node.clone() }));
+        }
+    }
+    Ok(Outcome::Done)
+}
+
+/// The partition, if `epoch` is its own.
+fn owned(catalog: &Catalog, id: PartitionId, epoch: Epoch) -> Result<Partition, Refusal> {
+    catalog.partition(id).filter(|partition| partition.epoch == epoch).cloned().ok_or(Refusal::Deposed)
+}
+
+fn conflict(why: String) -> Refusal {
+    Error::new(ErrorCode::Conflict, why).into()
+}

@@ -1,0 +1,78 @@
+//! Brings the catalog's nodes in line with what the leader believes of them. While that stays the same, and free
+//! space roughly so, nothing is changed.
+
+use std::time::Duration;
+
+use tidelog_proto::NodeId;
+use tokio::time::Instant;
+
+use super::Health;
+use crate::{Catalog, Change, Node, NodeRole, Registration, Report};
+
+/// A broker's id dies with its process, so one that stays down is only listed for the operator to notice.
+pub(super) const FORGET_BROKER_AFTER: Duration = Duration::from_secs(5 * 60);
+
+/// Long enough for a reboot, which is cheaper than copying all that a bookie holds.
+pub(super) const LOSE_BOOKIE_AFTER: Duration = Duration::from_secs(10 * 60);
+
+/// Free space is recorded once it is off by more than a tenth, and by more than this.
+const FREE_BYTES_SLACK: u64 = 1 << 20;
+
+pub(super) fn reconcile(draft: &mut Catalog, id: NodeId, health: Health, now: Instant) {
+    match (health, draft.node(id).cloned()) {
+        (Health::Up(registration, report), known) => mark_up(draft, registration, report, known),
+        (Health::Down { since }, Some(node)) => mark_down(draft, node, now - since),
+        (Health::Down { .. }, None) | (Health::Awaited, _) => {}
+    }
+}
+
+fn mark_up(draft: &mut Catalog, registration: Registration, report: Report, known: Option<Node>) {
+    if known.is_none() {
+        supersede(draft, &registration);
+    }
+    let Registration { id, role, address, client_address, zone } = registration;
+    let leaving = known.as_ref().is_some_and(|node| node.leaving);
+    let is_close = |recorded: &u64| recorded.abs_diff(report.free_bytes) <= (recorded / 10).max(FREE_BYTES_SLACK);
+    let free_bytes = known.map(|node| node.free_bytes).filter(is_close).unwrap_or(report.free_bytes);
+    let writable = report.writable;
+    put(draft, Node { id, role, address, client_address, zone, up: true, leaving, lost: false, writable, free_bytes });
+}
+
+/// A newcomer on a node's address shows that that broker's process, or that bookie's disk, is gone.
+fn supersede(draft: &mut Catalog, newcomer: &Registration) {
+    let before = draft.clone();
+    for old in before.nodes(newcomer.role).filter(|old| old.address == newcomer.address) {
+        match old.role {
+            NodeRole::Broker => draft.apply(Change::NodeRemoved(old.id)),
+            NodeRole::Bookie => put(draft, Node { up: false, lost: true, ..old.clone() }),
+        }
+    }
+}
+
+fn mark_down(draft: &mut Catalog, node: Node, down_for: Duration) {
+    match node.role {
+        NodeRole::Broker if down_for >= FORGET_BROKER_AFTER => draft.apply(Change::NodeRemoved(node.id)),
+        NodeRole::Broker => put(draft, Node { up: false, ..node }),
+        NodeRole::Bookie => {
+            let lost = node.lost || node.leaving || down_for >= LOSE_BOOKIE_AFTER;
+            put(draft, Node { up: false, lost, ..node });
+        }
+    }
+}
+
+/// Removes the lost bookies that are in no ensemble.
+pub(super) fn remove_unneeded_bookies(draft: &mut Catalog) {
+    let before = draft.clone();
+    for lost in before.nodes(NodeRole::Bookie).filter(|bookie| bookie.lost) {
+        if !before.segments().any(|segment| segment.ensemble.contains(&lost.id)) {
+            draft.apply(Change::NodeRemoved(lost.id));
+        }
+    }
+}
+
+/// Writing an equal record would still copy part of the map, ten times a second.
+fn put(draft: &mut Catalog, node: Node) {
+    if draft.node(node.id) != Some(&node) {
+        draft.apply(Change::Node(node));
+    }
+}

@@ -1,0 +1,96 @@
+//! Opening, sealing, trimming and repairing segments.
+//!
+//! Within a log, numbers are never reused, sealed segments come before open ones, and a seal never changes. In the
+//! message log, each seal starts at the offset where the one before it ended.
+
+use tidelog_proto::{EntryId, Epoch, Error, LogKind, NodeId, SegmentId};
+
+use super::{conflict, owned};
+use crate::{Catalog, Change, NodeRole, Refusal, Seal, Segment};
+
+const LARGEST_ENSEMBLE: usize = 5;
+
+pub(super) fn open(draft: &mut Catalog, id: SegmentId, epoch: Epoch, ensemble: Vec<NodeId>) -> Result<(), Refusal> {
+    let mut partition = owned(draft, id.partition, epoch)?;
+    if draft.segment(id).is_some_and(|segment| segment.epoch == epoch && segment.ensemble == ensemble) {
+        return Ok(());
+    }
+    let next = partition.next_segment(id.log);
+    if id != next {
+        return Err(conflict(format!("segment {id} cannot be opened: the log's next segment is {next}")));
+    }
+    let repeats = |(place, bookie)| ensemble[..place].contains(bookie);
+    if !(1..=LARGEST_ENSEMBLE).contains(&ensemble.len()) || ensemble.iter().enumerate().any(repeats) {
+        return Err(Error::invalid(format!("an ensemble is 1 to {LARGEST_ENSEMBLE} different bookies")).into());
+    }
+    ensemble.iter().try_for_each(|bookie| check_bookie(draft, *bookie))?;
+    partition.next_segments[id.log as usize] += 1;
+    draft.apply(Change::Partition(partition));
+    draft.apply(Change::Segment(Segment { id, epoch, ensemble, seal: None }));
+    Ok(())
+}
+
+pub(super) fn seal(draft: &mut Catalog, id: SegmentId, epoch: Epoch, seal: Seal) -> Result<(), Refusal> {
+    let partition = owned(draft, id.partition, epoch)?;
+    let is_empty = seal.end == EntryId(0);
+    let segment = match draft.segment(id) {
+        Some(open @ Segment { seal: None, .. }) => open.clone(),
+        Some(sealed) if sealed.seal == Some(seal) => return Ok(()),
+        Some(_) => return Err(conflict(format!("segment {id} is sealed already, at another end"))),
+        None if is_empty && draft.is_segment_deleted(id) => return Ok(()),
+        None => return Err(conflict(format!("segment {id} does not exist"))),
+    };
+    let continues_at = match draft.log(id.partition, id.log).rfind(|earlier| earlier.id < id) {
+        Some(Segment { seal: Some(previous), .. }) => previous.next_offset,
+        Some(open) => return Err(conflict(format!("segment {} must be sealed before {id}", open.id))),
+        None => partition.start,
+    };
+    if is_empty {
+        draft.apply(Change::SegmentRemoved(id));
+        return Ok(());
+    }
+    let Seal { first_offset, next_offset, .. } = seal;
+    if id.log == LogKind::Messages && (first_offset != continues_at || next_offset < first_offset) {
+        return Err(conflict(format!(
+            "segment {id} must start at offset {continues_at}, and its seal says {first_offset} to {next_offset}"
+        )));
+    }
+    draft.apply(Change::Segment(Segment { seal: Some(seal), ..segment }));
+    Ok(())
+}
+
+pub(super) fn trim_state(draft: &mut Catalog, keep: SegmentId, epoch: Epoch) -> Result<(), Refusal> {
+    owned(draft, keep.partition, epoch)?;
+    if keep.log != LogKind::State {
+        return Err(Error::invalid(format!("segment {keep} is not part of a state log")).into());
+    }
+    let before = draft.clone();
+    for segment in before.log(keep.partition, keep.log).take_while(|old| old.id < keep && old.seal.is_some()) {
+        draft.apply(Change::SegmentRemoved(segment.id));
+    }
+    Ok(())
+}
+
+pub(super) fn replace_member(draft: &mut Catalog, id: SegmentId, old: NodeId, new: NodeId) -> Result<(), Refusal> {
+    let Some(mut segment) = draft.segment(id).filter(|segment| segment.seal.is_some()).cloned() else {
+        return Err(conflict(format!("segment {id} is still open, or does not exist")));
+    };
+    let place_of = |bookie| segment.ensemble.iter().position(|member| *member == bookie);
+    let place = match (place_of(old), place_of(new)) {
+        (Some(place), None) => place,
+        (None, Some(_)) => return Ok(()),
+        (Some(_), Some(_)) => return Err(conflict(format!("bookie {new} holds segment {id} already"))),
+        (None, None) => return Err(conflict(format!("bookie {old} does not hold segment {id}"))),
+    };
+    check_bookie(draft, new)?;
+    segment.ensemble[place] = new;
+    draft.apply(Change::Segment(segment));
+    Ok(())
+}
+
+fn check_bookie(catalog: &Catalog, id: NodeId) -> Result<(), Refusal> {
+    match catalog.node(id) {
+        Some(node) if node.role == NodeRole::Bookie => Ok(()),
+        _ => Err(conflict(format!("{id} is not a registered bookie"))),
+    }
+}

@@ -1,0 +1,243 @@
+//! Leads: gathers commands and news of nodes, has the controller decide on a draft, and proposes the difference.
+//!
+//! One proposal is in flight at a time. Anything that casts doubt on what the leader knows (a failed proposal, a silent
+//! majority, a long stall) ends the [`Leadership`] with its streams. If the node still leads, a fresh one starts, and
+//! gives every node a full grace period.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use openraft::async_runtime::WatchReceiver;
+use openraft::{Instant as _, ServerState, TokioInstant};
+use parking_lot::Mutex;
+use tidelog_proto::{ClusterId, Error, NodeId, Result};
+use tokio::sync::{Notify, mpsc, oneshot};
+use tokio::time::{Instant, MissedTickBehavior};
+use tokio_util::sync::CancellationToken;
+
+use super::Node;
+use crate::control::{self, Controller, Health, Liveness, Round};
+use crate::raft::{Group, Proposal};
+use crate::wire::Verdict;
+use crate::{Catalog, Change, Command, Counters};
+
+const TICK: Duration = Duration::from_millis(100);
+
+/// A member that has not answered for this long is down, and a leader without a majority gives up.
+const SILENT_MEMBER: Duration = Duration::from_millis(700);
+
+/// While a majority has been silent for this long, the silence of nodes is not held against them.
+const OUT_OF_TOUCH: Duration = Duration::from_millis(300);
+
+/// After such a stall, nodes may have closed their streams because they took the leader for dead.
+const LONG_STALL: Duration = Duration::from_secs(2);
+
+/// A proposal takes no more commands once their [`control::weight`] has reached this.
+const PROPOSAL_WEIGHT: usize = 10_000;
+
+const QUEUED_JOBS: usize = 256;
+
+/// What calls need of the leader.
+pub(super) struct Leadership {
+    jobs: mpsc::Sender<Job>,
+    pub liveness: Mutex<Liveness>,
+    /// Starts a round at once.
+    pub news: Notify,
+    pub ended: CancellationToken,
+    /// Held while a member is being replaced.
+    pub replacing: tokio::sync::Mutex<()>,
+}
+
+struct Job {
+    commands: Vec<Command>,
+    weight: usize,
+    answer: oneshot::Sender<(Vec<Verdict>, u64)>,
+}
+
+impl Leadership {
+    /// Decides commands in order, and returns their verdicts with the version of a catalog that shows them.
+    pub(super) async fn decide(&self, commands: Vec<Command>) -> Result<(Vec<Verdict>, u64)> {
+        let (mut verdicts, mut version) = (Vec::new(), 0);
+        let mut commands = commands.into_iter().peekable();
+        while commands.peek().is_some() {
+            let (answer, answered) = oneshot::channel();
+            let mut job = Job { commands: Vec::new(), weight: 0, answer };
+            while let Some(command) = commands.next_if(|_| job.weight < PROPOSAL_WEIGHT) {
+                job.weight += control::weight(&command);
+                job.commands.push(command);
+            }
+            // If the leadership has ended, the job is dropped with its answer.
+            drop(self.jobs.send(job).await);
+            let (decided, at) = answered.await.map_err(|_| Error::outcome_unknown("the leader stepped down"))?;
+            verdicts.extend(decided);
+            version = at;
+        }
+        Ok((verdicts, version))
+    }
+}
+
+pub(super) async fn lead_when_elected(node: &Node) -> Infallible {
+    let mut raft_state = node.group.raft.server_metrics();
+    loop {
+        if raft_state.borrow_watched().state == ServerState::Leader {
+            let vote = raft_state.borrow_watched().vote;
+            let deposed = raft_state.wait_until(move |now| now.state != ServerState::Leader || now.vote != vote);
+            tokio::select! {
+                biased;
+                _ = deposed => {}
+                Err(error) = lead(node) => tracing::debug!(%error, "cannot lead for the moment"),
+            }
+        } else if raft_state.changed().await.is_ok() {
+            continue;
+        }
+        tokio::time::sleep(TICK / 10).await;
+    }
+}
+
+async fn lead(node: &Node) -> Result<Infallible> {
+    let base = node.group.read().await?;
+    if base.counters().cluster == ClusterId(0) {
+        let cluster = ClusterId(node.env.random.next_u64().max(1));
+        commit(node, &base, vec![Change::Counters(Counters { cluster, ..base.counters() })]).await?;
+    }
+    let (jobs, queue) = mpsc::channel(QUEUED_JOBS);
+    let leadership = Arc::new(Leadership {
+        jobs,
+        liveness: Mutex::new(Liveness::new(&base, Instant::now())),
+        news: Notify::new(),
+        ended: CancellationToken::new(),
+        replacing: tokio::sync::Mutex::new(()),
+    });
+    let _published = Published::new(node, leadership.clone());
+    tracing::info!(id = node.group.me.config.id, "leading the metadata group");
+    tokio::select! {
+        biased;
+        failed = keep_time(node, &leadership) => failed,
+        failed = run_rounds(node, &leadership, queue) => failed,
+    }
+}
+
+/// Offers a leadership to calls, and ends it when dropped.
+struct Published<'a>(&'a Node);
+
+impl<'a> Published<'a> {
+    fn new(node: &'a Node, leadership: Arc<Leadership>) -> Self {
+        node.leadership.send_replace(Some(leadership));
+        Self(node)
+    }
+}
+
+impl Drop for Published<'_> {
+    fn drop(&mut self) {
+        self.0.leadership.send_replace(None).into_iter().for_each(|leadership| leadership.ended.cancel());
+    }
+}
+
+/// Goes on while a round waits for its proposal, so that a slow flush is not taken for a stall.
+async fn keep_time(node: &Node, leadership: &Leadership) -> Result<Infallible> {
+    loop {
+        let before = Instant::now();
+        tokio::time::sleep(TICK).await;
+        if before.elapsed() > LONG_STALL {
+            return Err(Error::unavailable("this node was stalled"));
+        }
+        if majority_silent_for(&node.group) > SILENT_MEMBER {
+            tracing::warn!("a majority of the metadata group does not answer its leader");
+            return Err(Error::unavailable("a majority does not answer"));
+        }
+        look(node, leadership);
+    }
+}
+
+fn look(node: &Node, leadership: &Leadership) -> Vec<(NodeId, Health)> {
+    let in_touch = majority_silent_for(&node.group) < OUT_OF_TOUCH;
+    leadership.liveness.lock().look(&node.group.me.applied.catalog(), Instant::now(), in_touch)
+}
+
+fn majority_silent_for(group: &Group) -> Duration {
+    let metrics = group.raft.metrics();
+    let state = metrics.borrow_watched();
+    if state.membership_config.voter_ids().eq([group.me.incarnation]) {
+        return Duration::ZERO;
+    }
+    state.last_quorum_acked.as_ref().map_or(Duration::MAX, |acked| acked.elapsed())
+}
+
+/// Whether a member that last answered at this time counts as up.
+pub(super) fn is_recent(answered: Option<&TokioInstant>) -> bool {
+    answered.is_some_and(|at| at.elapsed() < SILENT_MEMBER)
+}
+
+async fn run_rounds(node: &Node, leadership: &Leadership, mut queue: mpsc::Receiver<Job>) -> Result<Infallible> {
+    let mut controller = Controller::new(Instant::now());
+    let mut ticks = tokio::time::interval(TICK);
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    loop {
+        let (periodic, first) = tokio::select! {
+            biased;
+            _ = ticks.tick() => (true, None),
+            () = leadership.news.notified() => (false, None),
+            job = queue.recv() => (false, job),
+        };
+        let mut jobs = take_jobs(first, &mut queue);
+        let counts: Vec<_> = jobs.iter().map(|job| job.commands.len()).collect();
+        let commands = jobs.iter_mut().flat_map(|job| std::mem::take(&mut job.commands)).collect();
+        let round = Round { health: look(node, leadership), now: Instant::now(), periodic, commands };
+
+        let base = node.group.me.applied.catalog();
+        let mut draft = Catalog::clone(&base);
+        let mut verdicts = controller.decide(&mut draft, round).into_iter();
+        let changes: Vec<_> = draft.changes_since(&base).collect();
+        if changes.is_empty() && jobs.is_empty() {
+            continue;
+        }
+        let version = commit(node, &base, changes).await?;
+        for (job, count) in jobs.into_iter().zip(counts) {
+            drop(job.answer.send((verdicts.by_ref().take(count).collect(), version)));
+        }
+    }
+}
+
+fn take_jobs(first: Option<Job>, queue: &mut mpsc::Receiver<Job>) -> Vec<Job> {
+    let (mut jobs, mut weight) = (Vec::new(), 0);
+    for job in first.into_iter().chain(std::iter::from_fn(|| queue.try_recv().ok())) {
+        // A caller that gave up may have sent a later command since, which this one must not undo.
+        if !job.answer.is_closed() {
+            weight += job.weight;
+            jobs.push(job);
+        }
+        if weight >= PROPOSAL_WEIGHT {
+            break;
+        }
+    }
+    jobs
+}
+
+/// Commits what was decided on `base`, and returns the resulting version. With no changes it still proves that `base`
+/// is current, because a refusal from a deposed leader could be as wrong as a change.
+async fn commit(node: &Node, base: &Catalog, changes: Vec<Change>) -> Result<u64> {
+    let stale = || Error::unavailable("the catalog changed under this leader");
+    if changes.is_empty() {
+        return if node.group.read().await?.version == base.version { Ok(base.version) } else { Err(stale()) };
+    }
+    node.proposals.inc();
+    let proposal = Proposal { base: base.version, changes: changes.into() };
+    let changes = proposal.changes.clone();
+    let written = node.group.raft.client_write(proposal).await;
+    if !written.map_err(|error| Error::outcome_unknown(error.to_string()))?.data {
+        return Err(stale());
+    }
+    changes.iter().for_each(|change| log_health(base, change));
+    Ok(base.version + 1)
+}
+
+fn log_health(before: &Catalog, change: &Change) {
+    let Change::Node(node @ crate::Node { id, role, address, .. }) = change else { return };
+    match (before.node(*id).map(|was| (was.up, was.lost)), node.up, node.lost) {
+        (Some((_, false)), _, true) => tracing::warn!(%id, address, "a bookie is lost; its copies will be made again"),
+        (Some((true, _)), false, _) if !node.leaving => tracing::warn!(%id, ?role, address, "a node is down"),
+        (None | Some((false, _)), true, _) => tracing::info!(%id, ?role, address, "a node is up"),
+        _ => {}
+    }
+}

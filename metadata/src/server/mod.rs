@@ -1,0 +1,174 @@
+//! A metadata node: opens its directory, runs Raft, forms or joins the group, and serves while it leads.
+
+mod bootstrap;
+mod config;
+mod leader;
+mod metrics;
+mod replace;
+mod service;
+mod streams;
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use openraft::async_runtime::WatchReceiver;
+use tidelog_env::data_dir::{DataDir, DataDirError, Problem};
+use tidelog_env::lifecycle::Lifecycle;
+use tidelog_env::network::Listener;
+use tidelog_env::server::Server;
+use tidelog_env::{Env, Task};
+use tokio::sync::{Mutex, watch};
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+pub use self::config::{MetadataConfig, RunError};
+use self::leader::Leadership;
+use crate::raft::{self, Applied, Group, Identity, Log, Machine, Network, Raft};
+use crate::store::{self, Files, Stored};
+
+/// A process that was killed a moment ago may still hold the directory.
+const LOCK_PATIENCE: Duration = Duration::from_millis(300);
+
+const TRANSFER_PATIENCE: Duration = Duration::from_secs(1);
+
+/// What the parts of a running node share.
+struct Node {
+    env: Env,
+    group: Group,
+    /// Present while this node leads and a majority answers it.
+    leadership: watch::Sender<Option<Arc<Leadership>>>,
+    proposals: prometheus_client::metrics::counter::Counter,
+}
+
+/// Runs a metadata node until [`Lifecycle::stop`] is called or it can go on no longer. Dropping the future is a crash.
+pub async fn run(
+    env: Env,
+    config: MetadataConfig,
+    listener: Box<dyn Listener>,
+    lifecycle: Lifecycle,
+) -> Result<(), RunError> {
+    config.check()?;
+    let dir = Arc::new(Mutex::new(lock_dir(&env, &config).await?));
+    let (group, _writing) = start_raft(&env, config, &dir).await?;
+    let node = Arc::new(Node { env, group, leadership: watch::Sender::default(), proposals: Default::default() });
+
+    let close = CancellationToken::new();
+    let server = Server::new(&lifecycle, metrics::registry(&node))
+        .grpc(raft::serve(node.group.clone()))
+        .grpc(service::serve(node.clone()));
+    let working = async {
+        let ended = tokio::select! {
+            () = lifecycle.stopping() => Ok(()),
+            Err(error) = take_part(&node, &dir, &lifecycle) => Err(error),
+        };
+        lifecycle.set_ready(false);
+        transfer_leadership(&node.group).await;
+        drop(node.group.raft.shutdown().await);
+        close.cancel();
+        ended
+    };
+    tokio::join!(working, server.serve(listener, close.cancelled())).0
+}
+
+async fn lock_dir(env: &Env, config: &MetadataConfig) -> Result<DataDir, DataDirError> {
+    let deadline = Instant::now() + LOCK_PATIENCE;
+    loop {
+        match DataDir::open(env, &config.data_dir, "metadata").await {
+            Err(DataDirError { problem: Problem::Locked, .. }) if Instant::now() < deadline => {}
+            opened => return opened,
+        }
+        tokio::time::sleep(LOCK_PATIENCE / 30).await;
+    }
+}
+
+async fn start_raft(env: &Env, config: MetadataConfig, dir: &Arc<Mutex<DataDir>>) -> Result<(Group, Task), RunError> {
+    let (incarnation, stored_cluster) = {
+        let dir = dir.lock().await;
+        (dir.node(), dir.cluster())
+    };
+    let path = config.data_dir.clone();
+    let files = Files { env: env.clone(), dir: path.clone(), lock: Arc::<Mutex<DataDir>>::downgrade(dir) };
+    let Stored { log_file, log, vote, snapshot } =
+        env.on_disk(move |disk| store::open(disk, &path, stored_cluster.is_some())).await?;
+
+    let applied = Arc::new(Applied::default());
+    let machine = Machine::new(files.clone(), snapshot, applied.clone());
+    let (log, writing) = Log::start(files, log_file, log, vote);
+    let me = Arc::new(Identity { config, incarnation, stored_cluster, applied });
+    let network = Network { env: env.clone(), me: me.clone() };
+    let raft = Raft::new(incarnation, raft::config(), network, log, machine).await.map_err(RunError::raft)?;
+    Ok((Group { raft, me }, writing))
+}
+
+async fn take_part(node: &Node, dir: &Mutex<DataDir>, lifecycle: &Lifecycle) -> Result<Infallible, RunError> {
+    let serving = async {
+        bootstrap::enter_group(&node.env, &node.group).await?;
+        let stay_ready = async {
+            remember_cluster(node, dir).await?;
+            Ok(report_readiness(node, lifecycle).await)
+        };
+        tokio::select! {
+            failed = stay_ready => failed,
+            never = leader::lead_when_elected(node) => match never {},
+            never = snapshot_when_due(&node.group) => match never {},
+        }
+    };
+    tokio::select! {
+        biased;
+        error = raft_failure(&node.group) => Err(error),
+        failed = serving => failed,
+    }
+}
+
+async fn remember_cluster(node: &Node, dir: &Mutex<DataDir>) -> Result<(), DataDirError> {
+    let applied = &node.group.me.applied;
+    // `applied` holds the sender, so the channel cannot close.
+    drop(applied.watch().wait_for(|catalog| catalog.version() > 0).await);
+    dir.lock().await.join(&node.env, applied.catalog().counters().cluster.0).await
+}
+
+/// A node is ready while it leads, or knows another that does.
+async fn report_readiness(node: &Node, lifecycle: &Lifecycle) -> Infallible {
+    let (mut raft_state, mut leadership) = (node.group.raft.server_metrics(), node.leadership.subscribe());
+    loop {
+        let leader = raft_state.borrow_watched().current_leader;
+        let follows = leader.is_some_and(|leader| leader != node.group.me.incarnation);
+        lifecycle.set_ready(leadership.borrow_and_update().is_some() || follows);
+        tokio::select! {
+            Ok(()) = raft_state.changed() => {}
+            _ = leadership.changed() => {}
+        }
+    }
+}
+
+async fn snapshot_when_due(group: &Group) -> Infallible {
+    loop {
+        group.me.applied.snapshot_due.notified().await;
+        // It fails only if Raft has stopped, which `raft_failure` reports.
+        drop(group.raft.trigger().snapshot().await);
+    }
+}
+
+async fn raft_failure(group: &Group) -> RunError {
+    // This channel is quiet while all is well, and closes when Raft stops.
+    let mut raft_state = group.raft.server_metrics();
+    while raft_state.changed().await.is_ok() {}
+    match &group.raft.metrics().borrow_watched().running_state {
+        Err(fatal) => RunError::raft(fatal),
+        Ok(()) => RunError::raft("its task ended"),
+    }
+}
+
+/// Spares the others an election time-out, if this node leads.
+async fn transfer_leadership(group: &Group) {
+    let (me, state) = (group.me.incarnation, group.raft.metrics().borrow_watched().clone());
+    let (Some(replicated), Some(heard)) = (state.replication, state.heartbeat) else { return };
+    let others = state.membership_config.voter_ids().filter(|voter| *voter != me);
+    let reachable = others.filter(|voter| heard.get(voter).is_some_and(|at| leader::is_recent(at.as_deref())));
+    let Some(successor) = reachable.max_by_key(|voter| replicated.get(voter)) else { return };
+    if group.raft.trigger().transfer_leader(successor).await.is_ok() {
+        let waiting = group.raft.wait(Some(TRANSFER_PATIENCE));
+        drop(waiting.metrics(|state| state.current_leader.is_some_and(|leader| leader != me), "a successor").await);
+    }
+}

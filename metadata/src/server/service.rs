@@ -1,0 +1,112 @@
+//! The calls of brokers, bookies and operators.
+
+use std::sync::Arc;
+
+use futures::stream::BoxStream;
+use openraft::async_runtime::WatchReceiver;
+use tidelog_proto::{Error, Result};
+use tonic::{Request, Response, Streaming};
+
+use super::leader::{Leadership, is_recent};
+use super::{Node, replace, streams};
+use crate::wire::pb::metadata_server::{Metadata, MetadataServer};
+use crate::wire::{MESSAGE_BYTES, pb, verdict_to_wire};
+use crate::{Command, Member, Status};
+
+pub(super) fn serve(node: Arc<Node>) -> MetadataServer<Node> {
+    MetadataServer::from_arc(node).max_decoding_message_size(MESSAGE_BYTES)
+}
+
+impl Node {
+    fn leadership_for(&self, cluster: u64) -> Result<Arc<Leadership>> {
+        self.group.me.admit(cluster)?;
+        self.leadership.borrow().clone().ok_or_else(|| Error::unavailable("it is not the leader"))
+    }
+
+    fn members(&self) -> Vec<Member> {
+        let state = self.group.raft.metrics().borrow_watched().clone();
+        let heard = state.heartbeat.unwrap_or_default();
+        let members = state.membership_config.nodes().map(|(incarnation, peer)| {
+            let leader = *incarnation == self.group.me.incarnation;
+            Member {
+                id: peer.id,
+                address: self.group.me.address_of(peer).to_owned(),
+                leader,
+                up: leader || heard.get(incarnation).is_some_and(|at| is_recent(at.as_deref())),
+                voter: state.membership_config.voter_ids().any(|voter| voter == *incarnation),
+            }
+        });
+        let mut members: Vec<_> = members.collect();
+        members.sort_by_key(|member| member.id);
+        members
+    }
+}
+
+#[tonic::async_trait]
+impl Metadata for Node {
+    async fn locate(&self, request: Request<pb::LocateRequest>) -> tonic::Result<Response<pb::LocateResponse>> {
+        self.group.me.admit(request.get_ref().cluster)?;
+        let leading = self.leadership.borrow().is_some();
+        Ok(Response::new(pb::LocateResponse { leading, members: self.group.addresses() }))
+    }
+
+    async fn propose(&self, request: Request<pb::ProposeRequest>) -> tonic::Result<Response<pb::ProposeResponse>> {
+        let pb::ProposeRequest { cluster, commands } = request.into_inner();
+        let leadership = self.leadership_for(cluster)?;
+        // A malformed command is refused alone, since the others in its request come from other callers.
+        let mut valid = Vec::new();
+        let parse = |command| Command::try_from(command).map(|command| valid.push(command)).err();
+        let malformed: Vec<_> = commands.into_iter().map(parse).collect();
+        let (decided, version) = if valid.is_empty() {
+            (Vec::new(), self.group.read().await?.version())
+        } else {
+            leadership.decide(valid).await?
+        };
+        let mut decided = decided.into_iter();
+        let verdicts = malformed.into_iter().filter_map(|error| match error {
+            Some(error) => Some(Err(error.into())),
+            None => decided.next(),
+        });
+        Ok(Response::new(pb::ProposeResponse { version, verdicts: verdicts.map(verdict_to_wire).collect() }))
+    }
+
+    type WatchStream = BoxStream<'static, tonic::Result<pb::WatchResponse>>;
+
+    async fn watch(&self, request: Request<pb::WatchRequest>) -> tonic::Result<Response<Self::WatchStream>> {
+        let pb::WatchRequest { cluster, version } = request.into_inner();
+        let leadership = self.leadership_for(cluster)?;
+        Ok(Response::new(streams::watch(self.group.clone(), &leadership, version)?))
+    }
+
+    type HeartbeatStream = BoxStream<'static, tonic::Result<pb::HeartbeatResponse>>;
+
+    async fn heartbeat(
+        &self,
+        request: Request<Streaming<pb::HeartbeatRequest>>,
+    ) -> tonic::Result<Response<Self::HeartbeatStream>> {
+        let mut beats = request.into_inner();
+        let first = beats.message().await?.ok_or_else(|| Error::invalid("the stream holds no heartbeat"))?;
+        Ok(Response::new(streams::heartbeats(self.leadership_for(first.cluster)?, first, beats)?))
+    }
+
+    async fn get_status(
+        &self,
+        request: Request<pb::GetStatusRequest>,
+    ) -> tonic::Result<Response<pb::GetStatusResponse>> {
+        let leadership = self.leadership_for(request.get_ref().cluster)?;
+        self.group.read().await?;
+        let reports = leadership.liveness.lock().reports();
+        Ok(Response::new(Status { members: self.members(), reports }.into()))
+    }
+
+    async fn replace_metadata_node(
+        &self,
+        request: Request<pb::ReplaceMetadataNodeRequest>,
+    ) -> tonic::Result<Response<pb::ReplaceMetadataNodeResponse>> {
+        let request = request.into_inner();
+        let leadership = self.leadership_for(request.cluster)?;
+        let _replacing = leadership.replacing.lock().await;
+        replace::run(&self.env, &self.group, request).await?;
+        Ok(Response::new(pb::ReplaceMetadataNodeResponse {}))
+    }
+}
