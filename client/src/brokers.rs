@@ -13,7 +13,7 @@ use futures::stream::FuturesUnordered;
 use parking_lot::Mutex;
 use tidelog_env::backoff::Backoff;
 use tidelog_env::{Env, Task, rpc};
-use tidelog_proto::wire::batch::v1::GetEndsRequest;
+use tidelog_proto::wire::batch::v1::FetchRequest;
 use tidelog_proto::wire::batch::v1::batches_client::BatchesClient;
 use tidelog_proto::wire::v1::cluster_client::ClusterClient;
 use tidelog_proto::wire::v1::topics_client::TopicsClient;
@@ -102,9 +102,9 @@ fn is_from_broker(status: &Status) -> bool {
     !status.details().is_empty()
 }
 
-/// The cheapest question there is: the ends of a topic that cannot exist.
+/// A fetch that names no partition, which a broker refuses at once, without asking any other node.
 async fn ping(mut batches: BatchesClient<Channel>) -> Result<Response<()>, Status> {
-    match batches.get_ends(GetEndsRequest { topic_id: 0 }).await {
+    match batches.fetch(FetchRequest::default()).await {
         Err(status) if Error::from_read(&status).code.is_transient() => Err(status),
         _ => Ok(Response::new(())),
     }
