@@ -1,5 +1,6 @@
 //! The tidelog binary: every role of a cluster, and the commands that talk to one.
 
+mod client;
 mod exit;
 mod process;
 mod settings;
@@ -20,11 +21,16 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    #[command(flatten)]
+    Client(client::ClientCommand),
+}
 
 impl Command {
     async fn run(self) -> anyhow::Result<()> {
-        match self {}
+        match self {
+            Self::Client(command) => command.run().await,
+        }
     }
 }
 

@@ -1,0 +1,69 @@
+//! `tidelog cluster`.
+
+use anyhow::ensure;
+use clap::{Args, Subcommand};
+use tidelog_client::{Cluster, Node, Role};
+use tidelog_proto::json;
+use tidelog_proto::units::format_size;
+
+use super::Common;
+use super::output::{cell, counted, print, print_json, titled_table};
+
+const EXAMPLES: &str = "\
+Examples:
+  tidelog cluster status
+  tidelog cluster status --json --server broker-1:7650,broker-2:7650";
+
+#[derive(Args)]
+#[command(after_help = EXAMPLES)]
+pub(crate) struct ClusterCommand {
+    #[command(subcommand)]
+    action: Action,
+    #[command(flatten)]
+    common: Common,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// Show the nodes, missing copies and which nodes are safe to restart; exits with 1 when the cluster is degraded
+    Status,
+}
+
+impl ClusterCommand {
+    pub(super) async fn run(self) -> anyhow::Result<()> {
+        match self.action {
+            Action::Status => status(&self.common).await,
+        }
+    }
+}
+
+async fn status(common: &Common) -> anyhow::Result<()> {
+    let cluster = common.connect().await?.cluster().await?;
+    let printed = if common.json { print_json(&json::cluster(&cluster)) } else { print(describe(&cluster)) };
+    // A script that reads only the first line still needs the true exit status.
+    ensure!(cluster.problems.is_empty(), "the cluster is degraded: {}", cluster.problems.join("; "));
+    printed
+}
+
+fn describe(cluster: &Cluster) -> String {
+    let health = if cluster.problems.is_empty() { "healthy" } else { "degraded" };
+    let (topics, partitions) = (counted(cluster.topics, "topic"), counted(cluster.partitions, "partition"));
+    let titles = ["ROLE", "ID", "ADDRESS", "ZONE", "STATE", "SAFE TO RESTART", "HOLDS"];
+    let nodes = titled_table(titles, cluster.nodes.iter().map(row));
+    let Cluster { id, missing_copies, .. } = cluster;
+    format!("cluster {id} is {health}: {topics}, {partitions}, missing copies: {missing_copies}\n\n{nodes}")
+}
+
+fn row(node: &Node) -> [String; 7] {
+    let (role, holds) = match node.role() {
+        Role::Unspecified => ("unknown", None),
+        Role::Metadata => ("metadata", None),
+        Role::Bookie => {
+            ("bookie", Some(format!("{}, {} free", format_size(node.used_bytes), format_size(node.free_bytes))))
+        }
+        Role::Broker => ("broker", Some(counted(node.partitions, "partition"))),
+    };
+    let zone = cell(Some(&node.zone).filter(|zone| !zone.is_empty()));
+    let safe = if node.safe_to_restart { "yes" } else { "no" };
+    [role.to_owned(), node.id.clone(), node.address.clone(), zone, node.state.clone(), safe.to_owned(), cell(holds)]
+}

@@ -1,0 +1,83 @@
+//! The commands that talk to a running cluster. Data goes to standard output, and all else to standard error.
+
+mod bench;
+mod cluster;
+mod consume;
+mod input;
+mod output;
+mod produce;
+mod topic;
+
+use clap::{Args, Subcommand};
+use tidelog_client::{Acks, Client, Compression, ProducerOptions};
+use tidelog_env::rpc::{BadAddress, check_address};
+use tidelog_proto::check_name;
+
+#[derive(Subcommand)]
+pub(crate) enum ClientCommand {
+    /// Create, inspect, change and delete topics
+    Topic(topic::TopicCommand),
+    /// Publish a file or standard input, one message a line
+    Produce(produce::Produce),
+    /// Print a topic's messages, one body a line
+    Consume(consume::Consume),
+    /// Inspect the cluster
+    Cluster(cluster::ClusterCommand),
+    /// Measure the throughput and latency of publishing
+    Bench(bench::Bench),
+}
+
+impl ClientCommand {
+    pub(crate) async fn run(self) -> anyhow::Result<()> {
+        match self {
+            Self::Topic(command) => command.run().await,
+            Self::Produce(command) => command.run().await,
+            Self::Consume(command) => command.run().await,
+            Self::Cluster(command) => command.run().await,
+            Self::Bench(command) => command.run().await,
+        }
+    }
+}
+
+// The flags that every client command has.
+#[derive(Args)]
+struct Common {
+    /// Brokers to contact; one that answers is enough
+    #[arg(long, global = true, value_name = "HOST:PORT,...", value_delimiter = ',', value_parser = address)]
+    #[arg(default_value = "127.0.0.1:7650", display_order = 100)]
+    server: Vec<String>,
+    /// Print JSON
+    #[arg(long, global = true, display_order = 101)]
+    json: bool,
+}
+
+impl Common {
+    async fn connect(&self) -> anyhow::Result<Client> {
+        Ok(Client::connect(&self.server).await?)
+    }
+}
+
+// The flags of the commands that publish.
+#[derive(Args)]
+struct Publishing {
+    /// When a message counts as published: flushed on a majority of its bookies, on one, or merely accepted
+    #[arg(long, value_name = "majority|one|none", default_value = "majority")]
+    acks: Acks,
+    /// How batches are compressed
+    #[arg(long, value_name = "none|lz4|zstd", default_value = "none")]
+    compression: Compression,
+}
+
+impl Publishing {
+    fn options(&self) -> ProducerOptions {
+        ProducerOptions::default().acks(self.acks).compression(self.compression)
+    }
+}
+
+fn address(text: &str) -> Result<String, BadAddress> {
+    check_address(text.trim()).map(|()| text.trim().to_owned())
+}
+
+fn topic_name(text: &str) -> tidelog_proto::Result<String> {
+    check_name("topic", text).map(|()| text.to_owned())
+}

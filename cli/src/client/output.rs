@@ -1,0 +1,66 @@
+//! What client commands print with: lines, JSON and tables on standard output, and progress on a terminal.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::time::Duration;
+
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use serde::Serialize;
+
+use crate::exit::output_error;
+
+pub(super) fn print(text: impl Display) -> anyhow::Result<()> {
+    writeln!(io::stdout(), "{text}").map_err(output_error)
+}
+
+pub(super) fn print_json(value: &impl Serialize) -> anyhow::Result<()> {
+    print(serde_json::to_string_pretty(value)?)
+}
+
+/// Rows with their columns lined up.
+pub(super) fn table<const COLUMNS: usize>(rows: impl IntoIterator<Item = [String; COLUMNS]>) -> String {
+    let rows: Vec<_> = rows.into_iter().collect();
+    let widths: [_; COLUMNS] =
+        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
+    let lines = rows.iter().map(|row| {
+        let cells: Vec<_> = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).collect();
+        cells.join("  ").trim_end().to_owned()
+    });
+    lines.collect::<Vec<_>>().join("\n")
+}
+
+/// A table under a row of `titles`.
+pub(super) fn titled_table<const COLUMNS: usize>(
+    titles: [&str; COLUMNS],
+    rows: impl IntoIterator<Item = [String; COLUMNS]>,
+) -> String {
+    table(std::iter::once(titles.map(str::to_owned)).chain(rows))
+}
+
+/// A table's cell for a value that may be absent.
+pub(super) fn cell(value: Option<impl Display>) -> String {
+    value.map_or_else(|| "-".to_owned(), |value| value.to_string())
+}
+
+/// `1 message` or `2 messages`.
+pub(super) fn counted(count: impl Into<u64>, noun: &str) -> String {
+    match count.into() {
+        1 => format!("1 {noun}"),
+        count => format!("{count} {noun}s"),
+    }
+}
+
+/// A line of progress that shows only if standard error is a terminal, and leaves no trace. `details` is an indicatif
+/// template.
+pub(super) fn progress(total: Option<u64>, details: &str) -> ProgressBar {
+    let (bar, template) = match total {
+        Some(total) => (ProgressBar::new(total), format!("{{bar:30}} {{percent}}%  {details}  {{eta}} left")),
+        None => (ProgressBar::no_length(), format!("{{spinner}} {details}")),
+    };
+    let style = ProgressStyle::with_template(&template).expect("the templates are the program's own");
+    let bar = bar.with_style(style).with_finish(ProgressFinish::AndClear);
+    if !bar.is_hidden() {
+        bar.enable_steady_tick(Duration::from_millis(200));
+    }
+    bar
+}

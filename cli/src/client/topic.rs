@@ -1,0 +1,202 @@
+//! `tidelog topic`.
+
+use std::time::Duration;
+
+use clap::{Args, Subcommand};
+use tidelog_client::{SettingsChange, Topic, TopicSettings};
+use tidelog_proto::json;
+use tidelog_proto::units::{format_duration, format_size, parse_duration, parse_size};
+
+use super::output::{cell, counted, print, print_json, table, titled_table};
+use super::{Common, topic_name};
+use crate::exit::Usage;
+
+const EXAMPLES: &str = "\
+Examples:
+  tidelog topic create orders --partitions 12 --retention 30d
+  tidelog topic describe orders
+  tidelog topic alter orders --segment-bytes 64MiB
+  tidelog topic grow orders --partitions 24";
+
+#[derive(Args)]
+#[command(after_help = EXAMPLES)]
+pub(crate) struct TopicCommand {
+    #[command(subcommand)]
+    action: Action,
+    #[command(flatten)]
+    common: Common,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// Create a topic; succeeds too if it exists with the same settings
+    Create {
+        #[command(flatten)]
+        name: Name,
+        /// The number of partitions, 1 to 10000 [default: 1]
+        #[arg(long, value_name = "N")]
+        partitions: Option<u32>,
+        #[command(flatten)]
+        settings: Settings,
+    },
+    /// List the topics
+    List,
+    /// Show a topic's settings, and each partition's owner and offsets
+    Describe(Name),
+    /// Change the settings that are given, and keep the others
+    Alter {
+        #[command(flatten)]
+        name: Name,
+        #[command(flatten)]
+        settings: Settings,
+    },
+    /// Add partitions; later messages of a key may go to another partition than earlier ones
+    Grow {
+        #[command(flatten)]
+        name: Name,
+        /// The number of partitions that the topic is to have
+        #[arg(long, value_name = "N")]
+        partitions: u32,
+    },
+    /// Delete a topic and all its messages
+    Delete(Name),
+}
+
+#[derive(Args)]
+struct Name {
+    /// The topic's name
+    #[arg(value_parser = topic_name)]
+    topic: String,
+}
+
+#[derive(Args, Default)]
+struct Settings {
+    /// How many bookies hold each message: 1, 3 or 5. A new topic has 3, or 1 under `tidelog dev`
+    #[arg(long, value_name = "N")]
+    replicas: Option<u32>,
+    /// How long messages are kept at least; 0s keeps them forever. A new topic has 7d
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    retention: Option<Duration>,
+    /// The most that one partition keeps; 0, as in a new topic, sets no limit
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    retention_bytes: Option<u64>,
+    /// Make the topic a table of the last value of each key
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    compact: Option<bool>,
+    /// The size at which a segment is sealed. A new topic has 256MiB
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    segment_bytes: Option<u64>,
+    /// The age at which a segment is sealed. A new topic has 1h
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    segment_age: Option<Duration>,
+}
+
+impl Settings {
+    fn change(self, partitions: Option<u32>) -> Result<SettingsChange, Usage> {
+        let Self { replicas, retention, retention_bytes, compact, segment_bytes, segment_age } = self;
+        checked(SettingsChange {
+            partitions,
+            replicas,
+            retention,
+            retention_bytes,
+            compact,
+            segment_bytes,
+            segment_age,
+        })
+    }
+}
+
+/// A value that no topic could have is wrong usage, and needs no broker to say so.
+pub(super) fn checked(change: SettingsChange) -> Result<SettingsChange, Usage> {
+    TopicSettings::default().with(change).map(|_| change).map_err(|error| Usage(error.message))
+}
+
+impl TopicCommand {
+    pub(super) async fn run(self) -> anyhow::Result<()> {
+        let common = &self.common;
+        match self.action {
+            Action::Create { name, partitions, settings } => {
+                let change = settings.change(partitions)?;
+                let answer = common.connect().await?.create_topic(&name.topic, change).await?;
+                print_change(common, &answer.topic, if answer.created { "was created with" } else { "exists with" })
+            }
+            Action::List => print_list(common, &common.connect().await?.topics().await?),
+            Action::Describe(name) => print_topic(common, &common.connect().await?.topic(&name.topic).await?),
+            Action::Alter { name, settings } => update(common, &name.topic, settings.change(None)?).await,
+            Action::Grow { name, partitions } => {
+                update(common, &name.topic, Settings::default().change(Some(partitions))?).await
+            }
+            Action::Delete(Name { topic }) => {
+                common.connect().await?.delete_topic(&topic).await?;
+                if common.json {
+                    return print_json(&serde_json::json!({ "name": topic, "deleted": true }));
+                }
+                print(format_args!("topic {topic} was deleted"))
+            }
+        }
+    }
+}
+
+async fn update(common: &Common, name: &str, change: SettingsChange) -> anyhow::Result<()> {
+    if change == SettingsChange::default() {
+        return Err(Usage("name a setting to change, such as --retention 30d".to_owned()).into());
+    }
+    print_change(common, &common.connect().await?.update_topic(name, change).await?, "has")
+}
+
+fn settings_of(topic: &Topic) -> anyhow::Result<TopicSettings> {
+    Ok(topic.settings.unwrap_or_default().try_into()?)
+}
+
+fn retention(settings: &TopicSettings) -> String {
+    let time = if settings.retention.is_zero() { "forever".to_owned() } else { format_duration(settings.retention) };
+    let size = (settings.retention_bytes > 0).then(|| format!("up to {}", format_size(settings.retention_bytes)));
+    let parts = [Some(time), size, settings.compact.then(|| "compacted".to_owned())];
+    parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
+}
+
+fn print_change(common: &Common, topic: &Topic, verb: &str) -> anyhow::Result<()> {
+    if common.json {
+        return print_json(&json::topic(topic));
+    }
+    let settings = settings_of(topic)?;
+    let (partitions, replicas) = (counted(settings.partitions, "partition"), counted(settings.replicas, "replica"));
+    print(format_args!("topic {} {verb} {partitions}, {replicas} and retention {}", topic.name, retention(&settings)))
+}
+
+fn print_list(common: &Common, topics: &[Topic]) -> anyhow::Result<()> {
+    if common.json {
+        return print_json(&std::collections::BTreeMap::from([(
+            "topics",
+            topics.iter().map(json::topic).collect::<Vec<_>>(),
+        )]));
+    }
+    let rows = topics.iter().map(|topic| {
+        let settings = settings_of(topic)?;
+        Ok([topic.name.clone(), settings.partitions.to_string(), settings.replicas.to_string(), retention(&settings)])
+    });
+    print(titled_table(["TOPIC", "PARTITIONS", "REPLICAS", "RETENTION"], rows.collect::<anyhow::Result<Vec<_>>>()?))
+}
+
+fn print_topic(common: &Common, topic: &Topic) -> anyhow::Result<()> {
+    if common.json {
+        return print_json(&json::topic(topic));
+    }
+    let settings = settings_of(topic)?;
+    let segments = format!("{} or {}", format_size(settings.segment_bytes), format_duration(settings.segment_age));
+    let summary = [
+        ("topic", topic.name.clone()),
+        ("partitions", settings.partitions.to_string()),
+        ("replicas", settings.replicas.to_string()),
+        ("retention", retention(&settings)),
+        ("segments", segments),
+    ];
+    let partitions = topic.partitions.iter().map(|partition| {
+        let owner = Some(&partition.owner).filter(|owner| !owner.is_empty());
+        let [number, epoch, start] =
+            [partition.partition.into(), partition.epoch, partition.start].map(|n| n.to_string());
+        [number, cell(owner), epoch, start, cell(partition.end)]
+    });
+    print(table(summary.map(|(name, value)| [name.to_owned(), value])))?;
+    print(format_args!("\n{}", titled_table(["PARTITION", "OWNER", "EPOCH", "START", "END"], partitions)))
+}
