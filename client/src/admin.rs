@@ -80,7 +80,8 @@ impl Client {
     /// Describes the cluster. It is degraded if `problems` is not empty.
     pub async fn cluster(&self) -> Result<Cluster> {
         let request = v1::GetClusterRequest {};
-        self.brokers.read(HEAD_START, |broker| async move { broker.cluster().get_cluster(request).await }).await
+        let answer = self.brokers.read(HEAD_START, |broker| async move { broker.cluster().get_cluster(request).await });
+        answer.await.inspect(|cluster| self.brokers.learn_all(cluster))
     }
 }
 

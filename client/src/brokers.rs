@@ -17,6 +17,7 @@ use tidelog_proto::wire::batch::v1::FetchRequest;
 use tidelog_proto::wire::batch::v1::batches_client::BatchesClient;
 use tidelog_proto::wire::v1::cluster_client::ClusterClient;
 use tidelog_proto::wire::v1::topics_client::TopicsClient;
+use tidelog_proto::wire::v1::{GetClusterResponse, Role};
 use tidelog_proto::{Error, ErrorCode, Result, limits};
 use tokio::time::{Instant, timeout, timeout_at};
 use tonic::transport::Channel;
@@ -116,6 +117,8 @@ pub(crate) struct Brokers {
     servers: Vec<Arc<str>>,
     known: Mutex<BTreeMap<Arc<str>, Arc<Broker>>>,
     turn: AtomicUsize,
+    /// When the cluster last listed its brokers.
+    listed_at: Mutex<Option<Instant>>,
 }
 
 impl Brokers {
@@ -128,7 +131,13 @@ impl Brokers {
         if known.is_empty() {
             return Err(Error::invalid("name at least one broker as HOST:PORT, such as 127.0.0.1:7650"));
         }
-        Ok(Self { env: env.clone(), servers: known.keys().cloned().collect(), known: known.into(), turn: 0.into() })
+        Ok(Self {
+            env: env.clone(),
+            servers: known.keys().cloned().collect(),
+            known: known.into(),
+            turn: 0.into(),
+            listed_at: None.into(),
+        })
     }
 
     /// The addresses that the client was given.
@@ -156,6 +165,17 @@ impl Brokers {
         let broker = Broker::new(&self.env, address).ok()?;
         known.insert(broker.address.clone(), broker.clone());
         Some(broker)
+    }
+
+    pub(crate) fn learn_all(&self, cluster: &GetClusterResponse) {
+        for node in cluster.nodes.iter().filter(|node| node.role() == Role::Broker && node.state == "up") {
+            self.learn(&node.client_address);
+        }
+        *self.listed_at.lock() = Some(Instant::now());
+    }
+
+    pub(crate) fn were_listed_within(&self, time: Duration) -> bool {
+        self.listed_at.lock().is_some_and(|at| at.elapsed() < time)
     }
 
     /// Where to send a call for a partition: to its `owner` if that can be reached, or else to a broker that will

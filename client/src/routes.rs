@@ -23,6 +23,9 @@ const LOOKUP_TIME: Duration = Duration::from_secs(1);
 /// The least time between lookups is the first, plus the second for each partition, since answers grow with those.
 const LOOKUP_GAP: (Duration, Duration) = (Duration::from_millis(2), Duration::from_micros(10));
 
+/// The least time between two requests for the list of brokers.
+const LISTING_GAP: Duration = Duration::from_secs(5);
+
 #[derive(Clone, Default)]
 pub(crate) struct Owner {
     broker: Option<Arc<Broker>>,
@@ -77,7 +80,7 @@ impl Routes {
         let question = v1::GetTopicRequest { for_publishing: false, ..question };
         let _tasks = [
             tidelog_env::spawn(serve_lookups(brokers.clone(), question, found.id, request.clone(), publisher)),
-            tidelog_env::spawn(learn_brokers(Client { brokers: brokers.clone() })),
+            tidelog_env::spawn(learn_brokers(Client { brokers: brokers.clone() }, owners.clone())),
         ];
         let (brokers, topic) = (brokers.clone(), topic.to_owned());
         Ok(Arc::new(Self { brokers, topic, topic_id: found.id, owners, request, _tasks }))
@@ -160,12 +163,17 @@ async fn serve_lookups(
     }
 }
 
-/// If the one broker that the client was given also owns every partition, nobody else would be left to ask.
-async fn learn_brokers(client: Client) {
-    for node in client.cluster().await.map(|cluster| cluster.nodes).unwrap_or_default() {
-        if node.role() == v1::Role::Broker && node.state == "up" {
-            client.brokers.learn(&node.client_address);
+/// Asks which brokers there are, at the start and when owners have changed. If the one broker that the client was given
+/// also owns every partition, nobody else would be left to ask when it fails.
+async fn learn_brokers(client: Client, mut owners: watch::Receiver<Vec<Owner>>) {
+    loop {
+        if !client.brokers.were_listed_within(LISTING_GAP) {
+            drop(client.cluster().await);
         }
+        if owners.changed().await.is_err() {
+            return;
+        }
+        sleep(LISTING_GAP).await;
     }
 }
 

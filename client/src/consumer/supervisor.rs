@@ -6,11 +6,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::StreamExt;
-use futures::future::BoxFuture;
-use futures::stream::FuturesUnordered;
 use tidelog_proto::{Error, ErrorCode, Offset, Position, Result};
 use tokio::sync::mpsc;
+use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use super::ConsumerOptions;
@@ -26,7 +24,7 @@ const ENDS_INTERVAL: (Duration, Duration) = (Duration::from_millis(25), Duration
 
 pub(super) struct Supervisor {
     readers: Arc<Readers>,
-    running: FuturesUnordered<BoxFuture<'static, Result<()>>>,
+    running: JoinSet<Result<()>>,
     /// The number of partitions that have been considered for a reader.
     partitions: u32,
 }
@@ -48,7 +46,7 @@ impl Supervisor {
         let options = &readers.options;
 
         let described = describe(&readers, |partition| wanted.contains(&partition)).await?;
-        let (running, mut total) = (FuturesUnordered::<BoxFuture<'_, _>>::new(), options.until_end.then_some(0));
+        let (mut running, mut total) = (JoinSet::new(), options.until_end.then_some(0));
         for partition in described.iter().filter(|partition| wanted.contains(&partition.partition)) {
             let (number, start, end) = (partition.partition, Offset(partition.start), Offset(partition.end()));
             let position = match options.resume.get(&number).map_or(options.from, |next| Position::Offset(*next)) {
@@ -65,7 +63,7 @@ impl Supervisor {
                 Position::Earliest => total.map(|total| total + end.0.saturating_sub(start.0)),
                 _ => None,
             };
-            running.push(Box::pin(readers.read(number, position, options.until_end.then_some(end))));
+            running.spawn(readers.read(number, position, options.until_end.then_some(end)));
         }
         Ok((Self { readers, running, partitions }, total))
     }
@@ -80,9 +78,10 @@ impl Supervisor {
                 biased;
                 Ok(()) = owners.changed() => self.read_new_partitions(),
                 Err(error) = &mut watching => break error,
-                finished = self.running.next() => match finished {
-                    Some(Ok(())) => {}
-                    Some(Err(error)) => break error,
+                finished = self.running.join_next() => match finished {
+                    Some(Ok(Ok(()))) => {}
+                    Some(Ok(Err(error))) => break error,
+                    Some(Err(error)) => break Error::new(ErrorCode::Internal, format!("a reader ended: {error}")),
                     None => return,
                 },
             }
@@ -97,7 +96,7 @@ impl Supervisor {
             let new = self.partitions..routes.partitions();
             self.partitions = new.end;
             for partition in new {
-                self.running.push(Box::pin(self.readers.read(partition, Position::Earliest, None)));
+                self.running.spawn(self.readers.read(partition, Position::Earliest, None));
             }
         }
     }

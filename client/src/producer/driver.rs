@@ -99,19 +99,16 @@ impl Driver {
             tokio::select! {
                 biased;
                 Ok(()) = owners.changed() => driver.follow_owners(),
-                Some(event) = incoming.recv() => driver.handle(event),
                 () = &mut alarm, if next_timer.is_some() => driver.fire_timers(),
-                () = shared.woken.notified() => driver.take_new_batches(),
+                Some(event) = incoming.recv() => driver.handle(event),
+                () = shared.woken.notified() => {}
             }
+            // After every event, or the answers of a busy partition could keep a quiet one's message waiting.
+            driver.take_new_batches();
         }
     }
 
     fn take_new_batches(&mut self) {
-        let now = Instant::now();
-        if now >= self.next_growth_check {
-            self.next_growth_check = now + GROWTH_INTERVAL;
-            self.routes.refresh();
-        }
         let woken = self.shared.buffer.lock().take_woken();
         for partition in woken {
             self.lanes.resize_with(self.lanes.len().max(partition as usize + 1), || Lane {
@@ -245,6 +242,10 @@ impl Driver {
     }
 
     fn check_links(&mut self, now: Instant) {
+        if now >= self.next_growth_check {
+            self.next_growth_check = now + GROWTH_INTERVAL;
+            self.routes.refresh();
+        }
         self.leave_deposed_owners(now);
         let waits = self.links.values().filter_map(|link| Some((link.broker.clone(), now - link.waiting_since()?)));
         let waits: Vec<_> = waits.collect();
