@@ -3,10 +3,12 @@
 //! This is BookKeeper's protocol without striping and without ensemble changes inside a segment. Safety rests on
 //! fencing alone, never on clocks.
 
+pub mod bookie;
 mod client;
 mod placement;
 mod recovery;
 mod seal;
+mod store;
 mod writer;
 
 pub use crate::client::{Bookies, ReadError, ReadFrom, ReadLimits};

@@ -1,0 +1,41 @@
+//! Slowly reads all that is stored, so that rot is found while the other copies are still good.
+//!
+//! Reading is all it takes: the store verifies what it reads, and remembers the damage for repair to find.
+
+use std::time::Duration;
+
+use tidelog_env::disk::BLOCK_BYTES;
+use tidelog_proto::EntryId;
+use tokio::time::{Instant, sleep};
+
+use super::throttle::Throttle;
+use crate::store::{Query, Store};
+
+/// A terabyte in three days.
+const BYTES_PER_SECOND: u64 = 4 << 20;
+const STEP_BYTES: usize = 512 << 10;
+
+/// The rest between two passes is this many times as long as the pass, within the bounds below.
+const REST_FACTOR: u32 = 10;
+const SHORTEST_REST: Duration = Duration::from_secs(30);
+const LONGEST_REST: Duration = Duration::from_secs(24 * 3600);
+
+pub(super) async fn run(store: Store) {
+    let (throttle, mut rest) = (Throttle::new(BYTES_PER_SECOND), SHORTEST_REST);
+    loop {
+        sleep(rest).await;
+        let started = Instant::now();
+        for segment in store.segments() {
+            let (mut next, end) = (EntryId(0), store.stored_end(segment));
+            while next < end.min(store.stored_end(segment)) {
+                let entries = store.read(Query::entries(segment, next..end, STEP_BYTES)).await.unwrap_or_default();
+                next += entries.len().max(1) as u64;
+                // A tiny entry may cost a whole block.
+                throttle
+                    .pay(BLOCK_BYTES + entries.iter().map(|entry| entry.size_bytes().max(BLOCK_BYTES)).sum::<usize>())
+                    .await;
+            }
+        }
+        rest = (started.elapsed() * REST_FACTOR).clamp(SHORTEST_REST, LONGEST_REST);
+    }
+}

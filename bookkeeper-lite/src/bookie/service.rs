@@ -1,0 +1,150 @@
+//! The gRPC service: checks each request, and translates it for the store.
+
+use std::sync::{Arc, OnceLock};
+
+use futures::stream::BoxStream;
+use futures::{FutureExt, StreamExt};
+use tidelog_env::lifecycle::Lifecycle;
+use tidelog_proto::entry::Entry;
+use tidelog_proto::wire::bookie::v1::bookie_server::{Bookie, BookieServer};
+use tidelog_proto::wire::bookie::v1::{self as wire, AppendResult, Target, read_request};
+use tidelog_proto::{EntryId, Epoch, Offset, PartitionId, SegmentId, Timestamp, limits};
+use tokio::sync::mpsc;
+use tonic::{Request, Response, Status, Streaming};
+
+use crate::store::{Fence, Fenced, Query, ReadError, Source, Start, Store, Unanswered};
+
+/// Requests of one stream that wait for their answers. The store bounds their bytes.
+const REQUESTS_IN_FLIGHT: usize = 4096;
+
+/// An open store, and the name that requests for it must carry.
+pub(super) struct Serving {
+    pub store: Store,
+    pub target: Target,
+}
+
+#[derive(Clone)]
+pub(super) struct Service {
+    serving: Arc<OnceLock<Serving>>,
+    lifecycle: Lifecycle,
+}
+
+impl Service {
+    pub(super) fn new(serving: Arc<OnceLock<Serving>>, lifecycle: Lifecycle) -> Self {
+        Self { serving, lifecycle }
+    }
+
+    pub(super) fn into_server(self) -> BookieServer<Self> {
+        BookieServer::new(self).max_decoding_message_size(limits::FRAME_BYTES)
+    }
+
+    fn store(&self, meant: Option<Target>) -> Result<&Store, Status> {
+        let Serving { store, target } = self.serving.get().ok_or_else(|| Status::unavailable("it is starting"))?;
+        match required("target", meant)? {
+            meant if meant == *target => Ok(store),
+            meant => Err(Status::failed_precondition(format!(
+                "this is bookie {:016x} of cluster {:016x}, not bookie {:016x} of cluster {:016x}",
+                target.bookie, target.cluster, meant.bookie, meant.cluster
+            ))),
+        }
+    }
+
+    /// Verifies a request's entries and queues the sound ones. The returned future is its answer.
+    async fn admit(
+        &self,
+        request: wire::AppendRequest,
+    ) -> Result<impl Future<Output = Result<wire::AppendResponse, Status>> + use<>, Status> {
+        let store = self.store(request.target)?;
+        let mut results = vec![i32::from(AppendResult::Damaged); request.appends.len()];
+        let verify = |(place, append): (usize, wire::Append)| {
+            let source = append.epoch.map_or(Source::Recovery, |epoch| Source::Owner(Epoch(epoch)));
+            Some((place, (Entry::try_from(append.entry?).ok()?, source)))
+        };
+        let (places, entries): (Vec<_>, Vec<_>) = request.appends.into_iter().enumerate().filter_map(verify).unzip();
+        Ok(store.append(entries).await.map(move |stored| {
+            places.into_iter().zip(stored?).for_each(|(place, result)| results[place] = result.into());
+            Ok(wire::AppendResponse { results })
+        }))
+    }
+}
+
+#[tonic::async_trait]
+impl Bookie for Service {
+    type AppendStream = BoxStream<'static, Result<wire::AppendResponse, Status>>;
+
+    async fn append(
+        &self,
+        request: Request<Streaming<wire::AppendRequest>>,
+    ) -> Result<Response<Self::AppendStream>, Status> {
+        let (service, mut requests) = (self.clone(), request.into_inner());
+        let (answers, queue) = mpsc::channel(REQUESTS_IN_FLIGHT);
+        // A task of its own, so that a caller who takes no answers cannot keep its place in the store's queue.
+        let reading = tidelog_env::spawn(async move {
+            let mut requests = std::pin::pin!((&mut requests).take_until(service.lifecycle.stopping()));
+            while let Some(request) = requests.next().await {
+                let answer = async { service.admit(request?).await }.await;
+                let is_last = answer.is_err();
+                if answers.send(answer).await.is_err() || is_last {
+                    return;
+                }
+            }
+        });
+        let responses = futures::stream::unfold((queue, reading), async |(mut queue, reading)| {
+            let answer = queue.recv().await?;
+            Some((async { answer?.await }.await, (queue, reading)))
+        });
+        Ok(Response::new(responses.boxed()))
+    }
+
+    async fn fence(&self, request: Request<wire::FenceRequest>) -> Result<Response<wire::FenceResponse>, Status> {
+        let request = request.into_inner();
+        let store = self.store(request.target)?;
+        let fences = request.fences.into_iter().map(fence_from_wire).collect::<Result<_, _>>()?;
+        let results = store.fence(fences).await?.into_iter().map(|Fenced { epoch, holdings }| wire::FenceResult {
+            epoch: epoch.0,
+            holdings: holdings.into_iter().map(|entries| wire::Holding { entries }).collect(),
+        });
+        Ok(Response::new(wire::FenceResponse { results: results.collect() }))
+    }
+
+    async fn read(&self, request: Request<wire::ReadRequest>) -> Result<Response<wire::ReadResponse>, Status> {
+        let request = request.into_inner();
+        let store = self.store(request.target)?;
+        let query = Query {
+            segment: segment_from_wire(required("segment", request.segment)?)?,
+            start: match required("from", request.from)? {
+                read_request::From::Entry(entry) => Start::Entry(EntryId(entry)),
+                read_request::From::Offset(offset) => Start::Offset(Offset(offset)),
+                read_request::From::Timestamp(time) => Start::Timestamp(Timestamp(time)),
+            },
+            end: EntryId(request.end_entry),
+            max_bytes: request.max_bytes as usize,
+            max_messages: if request.max_messages == 0 { u64::MAX } else { request.max_messages.into() },
+            headers_only: request.headers_only,
+        };
+        let entries = store.read(query).await.map_err(|error| match error {
+            ReadError::Damaged(_) => Status::data_loss(error.to_string()),
+            ReadError::Io(_) => Status::unavailable(error.to_string()),
+        })?;
+        Ok(Response::new(wire::ReadResponse { entries: entries.into_iter().map(Into::into).collect() }))
+    }
+}
+
+impl From<Unanswered> for Status {
+    fn from(error: Unanswered) -> Self {
+        Self::unavailable(error.to_string())
+    }
+}
+
+fn required<T>(field: &str, value: Option<T>) -> Result<T, Status> {
+    value.ok_or_else(|| Status::invalid_argument(format!("`{field}` is missing")))
+}
+
+fn segment_from_wire(segment: wire::Segment) -> Result<SegmentId, Status> {
+    SegmentId::try_from(segment).map_err(|error| Status::invalid_argument(error.message))
+}
+
+fn fence_from_wire(fence: wire::Fence) -> Result<Fence, Status> {
+    let segments = fence.segments.into_iter().map(segment_from_wire).collect::<Result<_, _>>()?;
+    Ok(Fence { partition: PartitionId(fence.partition), epoch: Epoch(fence.epoch), segments })
+}

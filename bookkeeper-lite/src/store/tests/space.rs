@@ -1,0 +1,101 @@
+use AppendResult::{ReadOnly, Stored};
+
+use super::*;
+
+/// Appends to a segment until the store refuses, and returns how many entries it took.
+async fn fill(store: &Store, segment: SegmentId) -> u64 {
+    let mut count = 0;
+    while store.append(vec![(entry(segment, count, 3000), OWNER)]).await.await.is_ok_and(|result| result == [Stored]) {
+        count += 1;
+    }
+    count
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_full_store_restarts_serves_reads_and_fences_and_takes_writes_again_unaided() {
+    const LIMIT: u64 = 16 * EXTENT;
+    for by_file_system in [false, true] {
+        let mut machine = Machine::new(0);
+        if by_file_system {
+            machine.disk.set_capacity(LIMIT)
+        } else {
+            machine.config.max_disk_bytes = Some(LIMIT)
+        }
+        let count = fill(&machine.start().await, segment(1)).await;
+        assert!(count * 4096 > LIMIT / 2 && machine.disk.used_bytes() <= LIMIT, "{count}");
+
+        let store = machine.restart().await;
+        assert!(!store.status().writable);
+        assert_eq!(store.read_all(segment(1)).await.len() as u64, count);
+        assert_eq!(store.fence_one(segment(1), 2).await, (2, Some(count)));
+        assert_eq!(store.offer(entries(segment(2), 0..1), OWNER).await, [ReadOnly]);
+        assert_eq!(store.offer(entries(segment(1), count..count + 1), Source::Recovery).await, [Stored]);
+        store.put(entries(SegmentId { log: LogKind::State, ..segment(2) }, 0..1)).await;
+
+        store.delete_partitions(vec![PartitionId(1)..=PartitionId(1)]).await.unwrap();
+        until(async || store.status().writable).await;
+        assert!(fill(&store, segment(2)).await > count / 2);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_file_system_that_others_fill_to_the_last_byte_is_survived() {
+    let mut machine = Machine::new(0);
+    let store = machine.start().await;
+    store.put(entries(segment(1), 0..200)).await;
+    until(async || !machine.files("ballast").is_empty()).await;
+    machine.cut_power();
+    machine.disk.set_capacity(machine.disk.used_bytes());
+
+    let store = machine.start().await;
+    assert_eq!(store.fence_one(segment(1), 2).await, (2, Some(200)));
+    store.drop_segment(segment(1));
+    until(async || store.status().writable).await;
+    store.put(entries(segment(2), 0..1)).await;
+    assert_eq!(machine.restart().await.fence_one(segment(1), 0).await.0, 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn fences_outlive_their_recycled_extents_and_old_entries_do_not() {
+    let mut machine = Machine::new(0);
+    let store = machine.start().await;
+    store.fence_one(segment(9), 4).await;
+    store.put(entries(segment(1), 0..100)).await;
+    store.put(entries(segment(2), 0..20)).await;
+    store.drop_segment(segment(1));
+    until(async || machine.files(".spare").len() > 1 && machine.files(".extent").len() <= 2).await;
+    store.put(entries(segment(2), 20..45)).await;
+
+    let store = machine.restart().await;
+    assert_eq!(store.fence_one(segment(9), 0).await, (4, Some(0)));
+    assert!(store.read_all(segment(2)).await == entries(segment(2), 0..45));
+    assert!(!store.read_from(segment(1), 0).await.is_ok_and(|entries| !entries.is_empty()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn live_entries_move_out_of_mostly_dead_extents_under_a_reader() {
+    let mut machine = Machine::new(0);
+    let store = machine.start().await;
+    for number in 0..12 {
+        store
+            .put([entries(segment(1), number * 15..number * 15 + 15), entries(segment(2), number..number + 1)].concat())
+            .await;
+    }
+    assert!(machine.files(".extent").len() > 8);
+    store.drop_segment(segment(1));
+    until(async || {
+        assert!(store.read_all(segment(2)).await == entries(segment(2), 0..12));
+        machine.files(".extent").len() <= 2
+    })
+    .await;
+    assert!(machine.restart().await.read_all(segment(2)).await == entries(segment(2), 0..12));
+}
+
+#[tokio::test(start_paused = true)]
+async fn restarts_waste_no_extent() {
+    let mut machine = Machine::new(0);
+    for number in 0..10 {
+        machine.restart().await.put(entries(segment(1), number..number + 1)).await;
+    }
+    assert_eq!(machine.files(".extent").len(), 1);
+}
