@@ -2,12 +2,17 @@
 
 mod client;
 mod exit;
+mod local;
 mod process;
+mod server;
 mod settings;
 
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+
+use crate::client::ClientCommand;
+use crate::server::ServerCommand;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -18,20 +23,16 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 struct Cli {
     #[command(subcommand)]
     command: Command,
+    #[arg(long = process::EXIT_WITH_STDIN, global = true, hide = true)]
+    exit_with_stdin: bool,
 }
 
 #[derive(Subcommand)]
 enum Command {
     #[command(flatten)]
-    Client(client::ClientCommand),
-}
-
-impl Command {
-    async fn run(self) -> anyhow::Result<()> {
-        match self {
-            Self::Client(command) => command.run().await,
-        }
-    }
+    Server(ServerCommand),
+    #[command(flatten)]
+    Client(ClientCommand),
 }
 
 fn main() -> ExitCode {
@@ -42,12 +43,19 @@ fn main() -> ExitCode {
 fn run() -> anyhow::Result<()> {
     let arguments: Vec<_> = std::env::args_os().collect();
     let matches = settings::parse(Cli::command(), is_setting, &arguments, &|name| std::env::var_os(name))?;
+    let cli = Cli::from_arg_matches(&matches)?;
     process::start_logging()?;
     process::raise_open_files_limit();
-    process::block_on(1, async { Cli::from_arg_matches(&matches)?.command.run().await })
+    if cli.exit_with_stdin {
+        process::exit_with_stdin()?;
+    }
+    match cli.command {
+        Command::Server(command) => command.run(),
+        Command::Client(command) => process::block_on(1, command.run()),
+    }
 }
 
 /// Which flags may also come from a variable or a file.
-fn is_setting(_command: &str, flag: &str) -> bool {
-    flag == "server"
+fn is_setting(command: &str, flag: &str) -> bool {
+    ServerCommand::has_subcommand(command) || flag == "server"
 }

@@ -12,6 +12,9 @@ use crate::exit::Usage;
 /// The variable that filters logs.
 pub(crate) const LOG_VARIABLE: &str = "TIDELOG_LOG";
 
+/// The hidden flag that asks for [`exit_with_stdin`].
+pub(crate) const EXIT_WITH_STDIN: &str = "exit-with-stdin";
+
 /// openraft warns of every call to a peer that is down, many times a second. The metadata service says it once.
 const DEFAULT_LOG_FILTER: &str = "warn,openraft=off";
 
@@ -48,6 +51,16 @@ pub(crate) fn raise_open_files_limit() {
     if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {
         tracing::debug!(%error, "cannot raise the limit on open files");
     }
+}
+
+/// Ends the process at once when its standard input closes. That ties it to whoever holds the other end of the pipe.
+pub(crate) fn exit_with_stdin() -> anyhow::Result<()> {
+    let watch = || {
+        drop(io::copy(&mut io::stdin(), &mut io::sink()));
+        std::process::exit(1)
+    };
+    std::thread::Builder::new().name("stdin".to_owned()).spawn(watch).context("cannot start a thread")?;
+    Ok(())
 }
 
 /// Runs a command to its end, with a thread for each core up to `max_threads`. With one, tasks run on the calling

@@ -5,6 +5,8 @@
 //! flag beats a variable, a variable beats the file, and one parser checks all three.
 
 mod file;
+#[cfg(test)]
+mod tests;
 
 use std::ffi::OsString;
 use std::path::PathBuf;

@@ -1,0 +1,185 @@
+//! A cluster of child processes that share one data directory.
+//!
+//! The directory holds the [`Layout`], a folder for each metadata node and bookie, and a log for each node. It stays
+//! locked while the cluster runs.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+
+use anyhow::{Context, bail};
+use futures::future::{select_all, try_join_all};
+use rustix::process::Signal;
+use tidelog_env::Env;
+use tidelog_env::data_dir::DataDir;
+
+use super::child::{Child, Role};
+use super::layout::Layout;
+use crate::exit::Usage;
+use crate::server::{STOP_DEADLINE, from_this_machine, listen, split_address};
+
+const DEFAULT_NODES: usize = 3;
+
+/// What to start.
+pub(crate) struct Plan {
+    /// `None` for as many as the directory has, or three.
+    pub(crate) metadata_nodes: Option<usize>,
+    /// `None` for as many as the directory has, or three.
+    pub(crate) bookies: Option<usize>,
+    pub(crate) brokers: usize,
+    /// The first broker's `HOST:PORT`. With port 0, brokers get free ports, and keep them.
+    pub(crate) listen: String,
+    pub(crate) data_dir: PathBuf,
+}
+
+impl Plan {
+    /// The brokers' ports, unless any will do.
+    fn broker_ports(&self) -> Result<Option<Vec<u16>>, Usage> {
+        let first = split_address(&self.listen).1;
+        let ports: Vec<u16> = (first..=u16::MAX).take(self.brokers).collect();
+        if ports.len() < self.brokers {
+            return Err(Usage(format!("{} brokers do not fit from port {first} on; lower --listen", self.brokers)));
+        }
+        Ok((first != 0).then_some(ports))
+    }
+
+    /// How many metadata nodes and bookies to run. Leaving out one that the directory has would hide its data.
+    fn counts(&self, layout: &Layout) -> Result<[(Role, usize); 2], Usage> {
+        let had = |role| Some(layout.addresses(role).len()).filter(|count| *count > 0);
+        let refuse = |had: usize, flag: &str| {
+            let dir = self.data_dir.display();
+            Err(Usage(format!("the cluster in {dir} has --{flag} {had}; keep that, or name another --data-dir")))
+        };
+        match [(had(Role::Metadata), self.metadata_nodes), (had(Role::Bookie), self.bookies)] {
+            [(Some(had), Some(wanted)), _] if wanted != had => refuse(had, "metadata-nodes"),
+            [_, (Some(had), Some(wanted))] if wanted < had => refuse(had, "bookies"),
+            counts => {
+                let [metadata_nodes, bookies] = counts.map(|(had, wanted)| wanted.or(had).unwrap_or(DEFAULT_NODES));
+                Ok([(Role::Metadata, metadata_nodes), (Role::Bookie, bookies)])
+            }
+        }
+    }
+}
+
+/// Dropping it kills every node.
+pub(crate) struct LocalCluster {
+    children: Vec<Child>,
+    dir: DataDir,
+}
+
+impl LocalCluster {
+    /// Starts every node, without waiting for any.
+    pub(crate) async fn start(plan: &Plan) -> anyhow::Result<Self> {
+        let env = Env::real();
+        let fixed_ports = plan.broker_ports()?;
+        // A trial first, so that the commonest failure leaves no directory behind.
+        let broker_host = listen(&env, &plan.listen).await?.address().ip();
+        // Only brokers are for other machines to reach.
+        let inner_host = if broker_host.is_loopback() { broker_host } else { Ipv4Addr::LOCALHOST.into() };
+
+        let dir = DataDir::open(&env, &plan.data_dir, "local").await?;
+        let mut layout = Layout::load(&env, dir.path()).await?;
+        for (role, count) in plan.counts(&layout)? {
+            layout.grow(&env, role, count, inner_host).await?;
+        }
+        if fixed_ports.is_none() {
+            layout.grow(&env, Role::Broker, plan.brokers, broker_host).await?;
+        }
+        layout.save(&env, dir.path()).await?;
+
+        let ports =
+            fixed_ports.unwrap_or_else(|| layout.addresses(Role::Broker).iter().map(SocketAddr::port).collect());
+        let brokers = ports.into_iter().take(plan.brokers).map(|port| SocketAddr::new(broker_host, port));
+        let mut cluster = Self { children: Vec::new(), dir };
+        cluster.start_children(&layout, brokers)?;
+        Ok(cluster)
+    }
+
+    fn start_children(&mut self, layout: &Layout, brokers: impl Iterator<Item = SocketAddr>) -> anyhow::Result<()> {
+        let metadata = layout.addresses(Role::Metadata);
+        let seeds = metadata.iter().map(ToString::to_string).collect::<Vec<_>>().join(",");
+        let peers = (1..).zip(&metadata).map(|(id, address)| format!("{id}={address}")).collect::<Vec<_>>().join(",");
+        let mut start = |role, number, address, flags: &[&str]| {
+            Child::start(self.dir.path(), role, number, address, flags).map(|child| self.children.push(child))
+        };
+        for (number, address) in (1..).zip(metadata) {
+            start(Role::Metadata, number, address, &["--id", &number.to_string(), "--peers", &peers])?;
+        }
+        for (number, address) in (1..).zip(layout.addresses(Role::Bookie)) {
+            start(Role::Bookie, number, address, &["--metadata", &seeds, "--zone", &format!("zone-{number}")])?;
+        }
+        for (number, address) in (1..).zip(brokers) {
+            let advertise = from_this_machine(address).to_string();
+            start(Role::Broker, number, address, &["--metadata", &seeds, "--advertise", &advertise])?;
+        }
+        Ok(())
+    }
+
+    /// Waits until every node serves, or fails with the error of one that cannot.
+    pub(crate) async fn ready(&mut self) -> anyhow::Result<()> {
+        try_join_all(self.children.iter_mut().map(Child::ready)).await.map(drop)
+    }
+
+    /// Metadata nodes, then bookies, then brokers.
+    pub(crate) fn children(&self) -> &[Child] {
+        &self.children
+    }
+
+    /// The brokers' addresses, as `--server` takes them.
+    pub(crate) fn server(&self) -> String {
+        let brokers = self.children.iter().filter(|child| child.role == Role::Broker);
+        brokers.map(|child| child.address.as_str()).collect::<Vec<_>>().join(",")
+    }
+
+    /// Waits for a node to end, and says which and why. `None` once all have.
+    pub(crate) async fn next_ending(&mut self) -> Option<String> {
+        let running = self.children.iter_mut().filter(|child| child.is_running());
+        let endings: Vec<_> = running
+            .map(|child| {
+                Box::pin(async move {
+                    let status = child.ended().await;
+                    format!("{} (process {}) has ended: {}", child.name, child.pid, child.reason(status))
+                })
+            })
+            .collect();
+        if endings.is_empty() { None } else { Some(select_all(endings).await.0) }
+    }
+
+    /// Stops brokers, then bookies, then metadata nodes, each gracefully.
+    pub(crate) async fn stop(mut self) -> anyhow::Result<()> {
+        let stopped = tokio::time::timeout(STOP_DEADLINE, self.stop_in_order()).await;
+        self.kill().await;
+        stopped.ok().with_context(|| format!("killed the nodes that had not stopped after {STOP_DEADLINE:?}"))?
+    }
+
+    async fn stop_in_order(&mut self) -> anyhow::Result<()> {
+        let mut failures = Vec::new();
+        for role in Role::ALL.into_iter().rev() {
+            let mut group: Vec<_> =
+                self.children.iter_mut().filter(|child| child.role == role && child.is_running()).collect();
+            for child in &group {
+                child.signal(Signal::TERM);
+                // Someone may have frozen it to see what happens.
+                child.signal(Signal::CONT);
+            }
+            for child in &mut group {
+                let status = child.ended().await;
+                // One that had yet to catch signals has no code, and had nothing to finish.
+                if status.code().is_some_and(|code| code != 0) {
+                    failures.push(format!("{} did not stop cleanly: {}", child.name, child.reason(status)));
+                }
+            }
+        }
+        if !failures.is_empty() {
+            bail!(failures.join("; "));
+        }
+        Ok(())
+    }
+
+    /// Ends every node at once, and waits until their ports and folders are free.
+    pub(crate) async fn kill(mut self) {
+        self.children.iter().for_each(|child| child.signal(Signal::KILL));
+        for child in &mut self.children {
+            child.ended().await;
+        }
+    }
+}

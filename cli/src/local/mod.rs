@@ -1,0 +1,96 @@
+//! `tidelog local`: a cluster on this machine, with a process for each node.
+
+mod child;
+mod cluster;
+mod layout;
+
+use clap::Args;
+use clap::builder::RangedU64ValueParser;
+use serde_json::json;
+
+use self::child::Child;
+use self::cluster::{LocalCluster, Plan};
+use crate::exit::note;
+use crate::server::{DEFAULT_LISTEN, DataDirArg, READY, Signals, announce, parse_address};
+
+const MAX_NODES_OF_A_ROLE: u64 = 32;
+
+#[derive(Args)]
+pub(crate) struct LocalArgs {
+    /// How many brokers
+    #[arg(long, value_name = "N", default_value = "3", value_parser = node_count())]
+    brokers: usize,
+    /// How many bookies; a topic needs one for each replica [default: 3, or as many as the data directory has]
+    #[arg(long, value_name = "N", value_parser = node_count())]
+    bookies: Option<usize>,
+    /// How many metadata nodes: 1, 3 or 5 [default: 3, or as many as the data directory has]
+    #[arg(long, value_name = "N", value_parser = parse_metadata_nodes)]
+    metadata_nodes: Option<usize>,
+    /// The first broker's address; the others take the ports after it, or any free ones if the port is 0
+    #[arg(long, value_name = "HOST:PORT", default_value = DEFAULT_LISTEN, value_parser = parse_address)]
+    listen: String,
+    #[command(flatten)]
+    data_dir: DataDirArg,
+    /// Print the nodes as one line of JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl LocalArgs {
+    pub(crate) async fn run(self) -> anyhow::Result<()> {
+        let Self { brokers, bookies, metadata_nodes, listen, data_dir, json } = self;
+        let mut signals = Signals::catch()?;
+        let plan = Plan { metadata_nodes, bookies, brokers, listen, data_dir: data_dir.path };
+        let mut cluster = LocalCluster::start(&plan).await?;
+        let served = tokio::select! {
+            served = serve(&mut cluster, json) => served,
+            () = signals.next() => Ok(()),
+        };
+        if served.is_err() {
+            cluster.kill().await;
+            return served;
+        }
+        signals.unless_repeated(cluster.stop()).await
+    }
+}
+
+/// Returns only if the cluster cannot start, or has no node left.
+async fn serve(cluster: &mut LocalCluster, json: bool) -> anyhow::Result<()> {
+    cluster.ready().await?;
+    announce(if json { as_json(cluster) } else { as_table(cluster) });
+    while let Some(ending) = cluster.next_ending().await {
+        note(format_args!("warning: {ending}"));
+    }
+    anyhow::bail!("every node has ended")
+}
+
+fn as_json(cluster: &LocalCluster) -> String {
+    let describe = |child: &Child| {
+        json!({
+            "name": child.name,
+            "role": child.role.command(),
+            "address": child.address,
+            "pid": child.pid,
+            "log": child.log.to_string_lossy(),
+        })
+    };
+    json!({ "server": cluster.server(), "nodes": cluster.children().iter().map(describe).collect::<Vec<_>>() })
+        .to_string()
+}
+
+fn as_table(cluster: &LocalCluster) -> String {
+    let width = cluster.children().iter().map(|child| child.address.len()).max().unwrap_or_default();
+    let mut table = format!("{:<10}  {:<width$}  {:<7}  LOG\n", "NODE", "ADDRESS", "PID");
+    for Child { name, address, pid, log, .. } in cluster.children() {
+        table += &format!("{name:<10}  {address:<width$}  {pid:<7}  {}\n", log.display());
+    }
+    format!("{table}\ntidelog local{READY}{0}. Try:\n  tidelog cluster status --server {0}", cluster.server())
+}
+
+fn node_count() -> RangedU64ValueParser<usize> {
+    RangedU64ValueParser::new().range(1..=MAX_NODES_OF_A_ROLE)
+}
+
+fn parse_metadata_nodes(text: &str) -> Result<usize, &'static str> {
+    text.parse().ok().filter(|count| [1, 3, 5].contains(count)).ok_or("expected 1, 3 or 5")
+}

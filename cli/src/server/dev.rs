@@ -1,0 +1,57 @@
+//! `tidelog dev`: one node of each role in one process. They talk over loopback, as they would between machines.
+
+use clap::Args;
+use tidelog_broker::BrokerConfig;
+use tidelog_env::Env;
+use tidelog_env::data_dir::DataDir;
+use tidelog_metadata::MetadataConfig;
+
+use super::address::{from_this_machine, listen};
+use super::roles::{DiskArg, ServingArgs, bookie_role, broker_role, metadata_role};
+use super::supervisor::{READY, supervise};
+use super::{DataDirArg, announce};
+
+#[derive(Args)]
+pub(crate) struct DevArgs {
+    #[command(flatten)]
+    serving: ServingArgs,
+    #[command(flatten)]
+    data_dir: DataDirArg,
+    #[command(flatten)]
+    disk: DiskArg,
+}
+
+impl DevArgs {
+    pub(crate) async fn run(self) -> anyhow::Result<()> {
+        let env = Env::real();
+        // The port comes first, so that a start that fails for it leaves no directory behind.
+        let broker_port = listen(&env, &self.serving.listen).await?;
+        let dir = DataDir::open(&env, &self.data_dir.path, "dev").await?;
+        let metadata_port = listen(&env, "127.0.0.1:0").await?;
+        let bookie_port = listen(&env, "127.0.0.1:0").await?;
+
+        let (bound, seed) = (broker_port.address(), metadata_port.address().to_string());
+        let address = from_this_machine(bound);
+        let peers = [(1, seed.clone())].into();
+        let metadata = MetadataConfig { id: 1, peers, data_dir: dir.path().join("metadata"), join: false };
+        let bookie = self.disk.config(vec![seed.clone()], bookie_port.address().to_string(), dir.path().join("bookie"));
+        let broker = BrokerConfig {
+            default_replicas: 1,
+            create_topics: true,
+            ..self.serving.config(vec![seed], address.to_string(), bound)
+        };
+        let roles = vec![
+            metadata_role(env.clone(), metadata, metadata_port),
+            bookie_role(env.clone(), bookie, bookie_port),
+            broker_role(env, broker, broker_port),
+        ];
+        supervise(roles, || {
+            announce(format_args!(
+                "tidelog dev{READY}{bound} with its data in {}. Try:\n  \
+                 curl http://{address}/v1/topics/orders/messages -d '{{\"key\":\"order-7\",\"body\":\"paid\"}}'",
+                dir.path().display()
+            ));
+        })
+        .await
+    }
+}

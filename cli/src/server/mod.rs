@@ -1,0 +1,71 @@
+//! The commands that run nodes.
+
+mod address;
+mod dev;
+mod roles;
+mod supervisor;
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use clap::{Args, Subcommand};
+
+pub(crate) use self::address::{from_this_machine, listen, parse_address, split_address};
+use self::dev::DevArgs;
+use self::roles::{BookieArgs, BrokerArgs, MetadataArgs};
+pub(crate) use self::supervisor::{READY, STOP_DEADLINE, Signals};
+use crate::local::LocalArgs;
+use crate::process::block_on;
+
+/// Where a broker listens unless told otherwise.
+pub(crate) const DEFAULT_LISTEN: &str = "127.0.0.1:7650";
+
+#[derive(Subcommand)]
+pub(crate) enum ServerCommand {
+    /// Run a whole cluster in one process, for development
+    Dev(DevArgs),
+    /// Run a cluster on this machine, with a process for each node
+    Local(LocalArgs),
+    /// Run a metadata node, which keeps topics, owners and segment lists
+    Metadata(MetadataArgs),
+    /// Run a bookie, which keeps messages on its disk
+    Bookie(BookieArgs),
+    /// Run a broker, which serves clients and keeps nothing
+    Broker(BrokerArgs),
+}
+
+impl ServerCommand {
+    /// Only a broker's work grows with cores. Each further thread costs the others memory and wake-ups.
+    pub(crate) fn run(self) -> anyhow::Result<()> {
+        match self {
+            Self::Dev(arguments) => block_on(4, arguments.run()),
+            Self::Local(arguments) => block_on(1, arguments.run()),
+            Self::Metadata(arguments) => block_on(2, arguments.run()),
+            Self::Bookie(arguments) => block_on(4, arguments.run()),
+            Self::Broker(arguments) => block_on(16, arguments.run()),
+        }
+    }
+}
+
+#[derive(Args)]
+pub(crate) struct DataDirArg {
+    /// Where the data is kept; created if it is missing, and refused if it holds anything else
+    #[arg(long = "data-dir", id = "data_dir", value_name = "DIR", default_value = "./tidelog-data")]
+    pub(crate) path: PathBuf,
+}
+
+/// Lets a script that turns the Kafka listener off run unchanged.
+#[derive(Args)]
+struct KafkaArg {
+    #[arg(long, hide = true, value_name = "off", value_parser = only_off)]
+    kafka_listen: Option<()>,
+}
+
+fn only_off(value: &str) -> Result<(), &'static str> {
+    if value == "off" { Ok(()) } else { Err("this release has no Kafka listener, so only `off` is accepted") }
+}
+
+/// Prints what a server has to tell whoever started it. It serves on whether or not anyone reads that.
+pub(crate) fn announce(text: impl std::fmt::Display) {
+    drop(writeln!(io::stdout(), "{text}"));
+}

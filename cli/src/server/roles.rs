@@ -1,0 +1,232 @@
+//! `tidelog metadata`, `tidelog bookie` and `tidelog broker`: one role in one process.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use bookkeeper_lite::bookie::{self, BookieConfig, DEFAULT_EXTENT_BYTES, DEFAULT_REPAIR_BYTES_PER_SECOND};
+use clap::Args;
+use tidelog_broker::{BrokerConfig, DEFAULT_TAIL_CACHE_BYTES};
+use tidelog_env::Env;
+use tidelog_env::network::Listener;
+use tidelog_metadata::MetadataConfig;
+use tidelog_proto::units::{format_size, parse_size};
+
+use super::address::{advertised, listen, parse_address, parse_reachable, with_real_port};
+use super::supervisor::{READY, Role, supervise};
+use super::{DEFAULT_LISTEN, DataDirArg, KafkaArg, announce};
+use crate::exit::Usage;
+
+const DEFAULT_REPLICAS: u32 = 3;
+
+const ZONE_BYTES: usize = 64;
+
+#[derive(Args)]
+pub(crate) struct MetadataArgs {
+    /// This node's number in --peers
+    #[arg(long, value_name = "N", value_parser = parse_id)]
+    id: u64,
+    /// Every metadata node, this one included, at the address where the others reach it
+    #[arg(long, value_name = "N=HOST:PORT,...", required = true, value_delimiter = ',', value_parser = parse_peer)]
+    peers: Vec<(u64, String)>,
+    /// The address to serve on [default: this node's in --peers]
+    #[arg(long, value_name = "HOST:PORT", value_parser = parse_address)]
+    listen: Option<String>,
+    #[command(flatten)]
+    data_dir: DataDirArg,
+    /// Wait to be added to a running cluster in the place of another node, and never found a cluster
+    #[arg(long)]
+    join: bool,
+}
+
+impl MetadataArgs {
+    pub(crate) async fn run(self) -> anyhow::Result<()> {
+        let env = Env::real();
+        let mut peers = self.checked_peers()?;
+        let own = peers[&self.id].clone();
+        let listener = listen(&env, self.listen.as_ref().unwrap_or(&own)).await?;
+        let bound = listener.address();
+        peers.insert(self.id, with_real_port(&own, bound));
+        let config = MetadataConfig { id: self.id, peers, data_dir: self.data_dir.path, join: self.join };
+        run_alone("metadata", bound, metadata_role(env, config, listener)).await
+    }
+
+    fn checked_peers(&self) -> Result<BTreeMap<u64, String>, Usage> {
+        let mut peers = BTreeMap::new();
+        for (id, address) in &self.peers {
+            if peers.values().any(|taken| taken == address) {
+                return Err(Usage(format!("--peers names {address} twice; each node needs an address of its own")));
+            }
+            if peers.insert(*id, address.clone()).is_some() {
+                return Err(Usage(format!("--peers names node {id} twice; each node needs a number of its own")));
+            }
+        }
+        if !peers.contains_key(&self.id) {
+            return Err(Usage(format!("--peers must include this node: add {}=HOST:PORT, or correct --id", self.id)));
+        }
+        Ok(peers)
+    }
+}
+
+/// How a bookie or a broker takes its place in a cluster.
+#[derive(Args)]
+struct MemberArgs {
+    /// The metadata nodes
+    #[arg(long, value_name = "HOST:PORT,...", required = true, value_delimiter = ',', value_parser = parse_address)]
+    metadata: Vec<String>,
+    /// The address where other nodes reach this one [default: --listen, which then cannot be a wildcard]
+    #[arg(long, value_name = "HOST:PORT", value_parser = parse_reachable)]
+    advertise: Option<String>,
+    /// The rack or availability zone; a segment's copies go to different ones
+    #[arg(long, value_parser = parse_zone)]
+    zone: Option<String>,
+}
+
+#[derive(Args)]
+pub(crate) struct BookieArgs {
+    /// The address to serve on
+    #[arg(long, value_name = "HOST:PORT", value_parser = parse_address)]
+    listen: String,
+    #[command(flatten)]
+    member: MemberArgs,
+    #[command(flatten)]
+    data_dir: DataDirArg,
+    #[command(flatten)]
+    disk: DiskArg,
+    /// The most bytes a second that repair copies to this bookie
+    #[arg(long, value_name = "SIZE", value_parser = parse_positive_size)]
+    #[arg(default_value = format_size(DEFAULT_REPAIR_BYTES_PER_SECOND).replace(' ', ""))]
+    repair_rate: u64,
+}
+
+impl BookieArgs {
+    pub(crate) async fn run(self) -> anyhow::Result<()> {
+        let env = Env::real();
+        let listener = listen(&env, &self.listen).await?;
+        let bound = listener.address();
+        let advertise = advertised(self.member.advertise.as_deref(), &self.listen, bound)?;
+        let config = BookieConfig {
+            zone: self.member.zone.unwrap_or_default(),
+            repair_bytes_per_second: self.repair_rate,
+            ..self.disk.config(self.member.metadata, advertise, self.data_dir.path)
+        };
+        run_alone("bookie", bound, bookie_role(env, config, listener)).await
+    }
+}
+
+#[derive(Args)]
+pub(super) struct DiskArg {
+    /// The most disk space to fill with messages, such as 500GiB [default: what the file system has]
+    #[arg(long, value_name = "SIZE", value_parser = parse_positive_size)]
+    max_disk: Option<u64>,
+}
+
+impl DiskArg {
+    /// A bookie with this limit, and defaults for the rest.
+    pub(super) fn config(&self, metadata: Vec<String>, advertise: String, data_dir: PathBuf) -> BookieConfig {
+        BookieConfig {
+            metadata,
+            advertise,
+            zone: String::new(),
+            data_dir,
+            max_disk_bytes: self.max_disk,
+            extent_bytes: DEFAULT_EXTENT_BYTES,
+            repair_bytes_per_second: DEFAULT_REPAIR_BYTES_PER_SECOND,
+        }
+    }
+}
+
+#[derive(Args)]
+pub(crate) struct BrokerArgs {
+    #[command(flatten)]
+    member: MemberArgs,
+    #[command(flatten)]
+    serving: ServingArgs,
+}
+
+impl BrokerArgs {
+    pub(crate) async fn run(self) -> anyhow::Result<()> {
+        let env = Env::real();
+        let listener = listen(&env, &self.serving.listen).await?;
+        let bound = listener.address();
+        let advertise = advertised(self.member.advertise.as_deref(), &self.serving.listen, bound)?;
+        let config = BrokerConfig {
+            zone: self.member.zone.unwrap_or_default(),
+            ..self.serving.config(self.member.metadata, advertise, bound)
+        };
+        run_alone("broker", bound, broker_role(env, config, listener)).await
+    }
+}
+
+/// How a broker serves clients.
+#[derive(Args)]
+pub(super) struct ServingArgs {
+    /// The address to serve gRPC and REST on
+    #[arg(long, value_name = "HOST:PORT", default_value = DEFAULT_LISTEN, value_parser = parse_address)]
+    pub(super) listen: String,
+    /// The address where clients reach this broker [default: where other nodes reach it]
+    #[arg(long, value_name = "HOST:PORT", value_parser = parse_reachable)]
+    advertise_client: Option<String>,
+    /// The memory that keeps recent messages for consumers, over all partitions
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    #[arg(default_value = format_size(DEFAULT_TAIL_CACHE_BYTES as u64).replace(' ', ""))]
+    tail_cache_size: u64,
+    #[command(flatten)]
+    _kafka: KafkaArg,
+}
+
+impl ServingArgs {
+    /// A broker that serves so on the port that it has `bound`, with defaults for the rest.
+    pub(super) fn config(&self, metadata: Vec<String>, advertise: String, bound: SocketAddr) -> BrokerConfig {
+        BrokerConfig {
+            metadata,
+            advertise_client: with_real_port(self.advertise_client.as_ref().unwrap_or(&advertise), bound),
+            advertise,
+            zone: String::new(),
+            default_replicas: DEFAULT_REPLICAS,
+            create_topics: false,
+            tail_cache_bytes: usize::try_from(self.tail_cache_size).unwrap_or(usize::MAX),
+        }
+    }
+}
+
+pub(super) fn metadata_role(env: Env, config: MetadataConfig, listener: Box<dyn Listener>) -> Role {
+    Role::new("metadata node", |lifecycle| tidelog_metadata::run(env, config, listener, lifecycle))
+}
+
+pub(super) fn bookie_role(env: Env, config: BookieConfig, listener: Box<dyn Listener>) -> Role {
+    Role::new("bookie", |lifecycle| bookie::run(env, config, listener, lifecycle))
+}
+
+pub(super) fn broker_role(env: Env, config: BrokerConfig, listener: Box<dyn Listener>) -> Role {
+    Role::new("broker", |lifecycle| tidelog_broker::run(env, config, listener, lifecycle))
+}
+
+async fn run_alone(command: &str, bound: SocketAddr, role: Role) -> anyhow::Result<()> {
+    // Being ready takes other nodes, and whoever starts those may need this address first.
+    announce(format_args!("tidelog {command} is starting on {bound}"));
+    supervise(vec![role], || announce(format_args!("tidelog {command}{READY}{bound}"))).await
+}
+
+fn parse_id(text: &str) -> Result<u64, &'static str> {
+    text.trim().parse().ok().filter(|id| *id > 0).ok_or("a metadata node's number is a whole number from 1")
+}
+
+fn parse_peer(text: &str) -> Result<(u64, String), String> {
+    let (id, address) = text.split_once('=').ok_or("expected N=HOST:PORT, such as 1=10.0.0.1:7630")?;
+    Ok((parse_id(id)?, parse_reachable(address)?))
+}
+
+fn parse_zone(text: &str) -> Result<String, String> {
+    if text.len() > ZONE_BYTES || text.contains(char::is_control) {
+        return Err(format!("a zone is a name of at most {ZONE_BYTES} bytes, with no control characters"));
+    }
+    Ok(text.trim().to_owned())
+}
+
+fn parse_positive_size(text: &str) -> Result<u64, String> {
+    match parse_size(text).map_err(|error| error.to_string())? {
+        0 => Err("it must be more than 0".to_owned()),
+        bytes => Ok(bytes),
+    }
+}

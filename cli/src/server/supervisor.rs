@@ -1,0 +1,121 @@
+//! Runs roles until a signal stops them or one of them fails.
+//!
+//! Roles start in order and stop in the reverse order, so each has what it rests on for as long as it runs. Every way
+//! out but the graceful one is a crash, which all roles survive.
+
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, bail};
+use futures::future::BoxFuture;
+use tidelog_env::lifecycle::Lifecycle;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::task::JoinSet;
+
+/// What the line holds that a server prints once it serves.
+pub(crate) const READY: &str = " is ready on ";
+
+/// How long a graceful stop may take. Service managers commonly send kill -9 after 30 s.
+pub(crate) const STOP_DEADLINE: Duration = Duration::from_secs(25);
+
+/// SIGTERM and SIGINT. From its creation on, they no longer end the process by themselves.
+pub(crate) struct Signals {
+    terminate: Signal,
+    interrupt: Signal,
+}
+
+impl Signals {
+    pub(crate) fn catch() -> anyhow::Result<Self> {
+        let catch = |kind| signal(kind).context("cannot catch signals");
+        Ok(Self { terminate: catch(SignalKind::terminate())?, interrupt: catch(SignalKind::interrupt())? })
+    }
+
+    /// Waits for either.
+    pub(crate) async fn next(&mut self) {
+        tokio::select! {
+            _ = self.terminate.recv() => {}
+            _ = self.interrupt.recv() => {}
+        }
+    }
+
+    /// Waits for a graceful `stop`, unless a second signal cuts it short.
+    pub(crate) async fn unless_repeated(
+        &mut self,
+        stop: impl Future<Output = anyhow::Result<()>>,
+    ) -> anyhow::Result<()> {
+        tokio::select! {
+            stopped = stop => stopped,
+            () = self.next() => bail!("stopped at once by a second signal; nothing that was confirmed is lost"),
+        }
+    }
+}
+
+/// A role that is yet to start.
+pub(super) struct Role {
+    name: &'static str,
+    lifecycle: Lifecycle,
+    run: BoxFuture<'static, anyhow::Result<()>>,
+}
+
+impl Role {
+    pub(super) fn new<Run, Error>(name: &'static str, run: impl FnOnce(Lifecycle) -> Run) -> Self
+    where
+        Run: Future<Output = Result<(), Error>> + Send + 'static,
+        Error: Into<anyhow::Error>,
+    {
+        let lifecycle = Lifecycle::default();
+        let run = run(lifecycle.clone());
+        Self { name, lifecycle, run: Box::pin(async move { run.await.map_err(Into::into) }) }
+    }
+}
+
+/// Runs `roles`, each once the one before it is ready, and calls `on_ready` when all are.
+pub(super) async fn supervise(roles: Vec<Role>, on_ready: impl FnOnce()) -> anyhow::Result<()> {
+    let mut signals = Signals::catch()?;
+    let mut running = Running::default();
+    tokio::select! {
+        failure = running.serve(roles, on_ready) => return Err(failure),
+        () = signals.next() => {}
+    }
+    let stop = tokio::time::timeout(STOP_DEADLINE, running.stop());
+    let overdue = || format!("gave up on a graceful stop after {STOP_DEADLINE:?}; nothing that was confirmed is lost");
+    signals.unless_repeated(async { stop.await.with_context(overdue)? }).await
+}
+
+#[derive(Default)]
+struct Running {
+    lifecycles: Vec<Lifecycle>,
+    tasks: JoinSet<(&'static str, anyhow::Result<()>)>,
+}
+
+impl Running {
+    /// Returns only if a role ends, which none may do unasked.
+    async fn serve(&mut self, roles: Vec<Role>, on_ready: impl FnOnce()) -> anyhow::Error {
+        for Role { name, lifecycle, run } in roles {
+            self.lifecycles.push(lifecycle.clone());
+            self.tasks.spawn(async move { (name, run.await) });
+            tokio::select! {
+                () = lifecycle.ready() => {}
+                failure = self.failure() => return failure,
+            }
+        }
+        on_ready();
+        self.failure().await
+    }
+
+    async fn failure(&mut self) -> anyhow::Error {
+        let (name, result) = self.next_to_end().await;
+        result.err().unwrap_or_else(|| anyhow!("the {name} stopped unasked"))
+    }
+
+    async fn stop(&mut self) -> anyhow::Result<()> {
+        while let Some(lifecycle) = self.lifecycles.pop() {
+            lifecycle.stop();
+            self.next_to_end().await.1?;
+        }
+        Ok(())
+    }
+
+    async fn next_to_end(&mut self) -> (&'static str, anyhow::Result<()>) {
+        self.tasks.join_next().await.expect("a role is running").expect("a panic ends the process")
+    }
+}
