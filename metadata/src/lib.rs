@@ -11,6 +11,8 @@ mod raft;
 mod server;
 mod status;
 mod store;
+#[cfg(test)]
+mod testing;
 mod wire;
 
 pub use crate::catalog::{Catalog, Change, Counters, Node, NodeRole, Partition, Seal, Segment, Topic, majority_of};

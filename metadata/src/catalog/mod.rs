@@ -5,6 +5,8 @@
 //! it, a snapshot is the difference from nothing, and a watcher is sent the difference from what it last saw.
 
 mod records;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 

@@ -55,12 +55,21 @@ pub(crate) struct Liveness {
 
 impl Liveness {
     pub(crate) fn new(catalog: &Catalog, now: Instant) -> Self {
-        let nodes = catalog.nodes(NodeRole::Broker).chain(catalog.nodes(NodeRole::Bookie));
-        let pulses = nodes.map(|node| {
-            let health = if node.up { Health::Awaited } else { Health::Down { since: now } };
-            (node.id, Pulse { health, deadline: now + FIRST_GRACE, streams: BTreeSet::new(), registration: None })
-        });
-        Self { pulses: pulses.collect(), last_stream: 0, last_look: now }
+        let mut liveness = Self { pulses: BTreeMap::new(), last_stream: 0, last_look: now };
+        liveness.adopt(catalog, now, FIRST_GRACE);
+        liveness
+    }
+
+    /// Starts to wait for the catalog's nodes that have no pulse.
+    fn adopt(&mut self, catalog: &Catalog, now: Instant, grace: Duration) {
+        for node in catalog.nodes(NodeRole::Broker).chain(catalog.nodes(NodeRole::Bookie)) {
+            self.pulses.entry(node.id).or_insert_with(|| Pulse {
+                health: if node.up { Health::Awaited } else { Health::Down { since: now } },
+                deadline: now + grace,
+                streams: BTreeSet::new(),
+                registration: None,
+            });
+        }
     }
 
     /// A stream's first heartbeat. Two live nodes cannot share an address, or each would keep replacing the other.
@@ -114,6 +123,8 @@ impl Liveness {
             }
         }
         self.pulses.retain(|id, pulse| matches!(pulse.health, Health::Up(..)) || catalog.node(*id).is_some());
+        // A node that died while its registration was being committed has been forgotten, and is up in the catalog.
+        self.adopt(catalog, now, SILENCE);
         self.pulses.iter().map(|(id, pulse)| (*id, pulse.health.clone())).collect()
     }
 

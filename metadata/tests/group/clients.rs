@@ -143,3 +143,63 @@ async fn bad_addresses_are_refused_at_once() {
         assert!(MetadataClient::connect(&tidelog_env::Env::real(), &addresses).await.is_err());
     }
 }
+
+#[tokio::test]
+async fn a_watch_resumes_with_a_difference_if_the_version_is_recent_and_else_from_nothing() {
+    let (group, client) = Group::formed(1).await;
+    let _bookie = register(&client, 100, Bookie).await;
+    let first_piece = async |version| {
+        let channel = tidelog_env::rpc::channel(&group.env, &group.peers[&1]).unwrap();
+        let mut leader = pb::metadata_client::MetadataClient::new(channel);
+        let watch = async || {
+            leader.watch(pb::WatchRequest { cluster: 0, version }).await.ok()?.into_inner().message().await.ok()?
+        };
+        eventually(watch).await
+    };
+    let old = client.catalog().version();
+    for name in ["a", "b", "c"] {
+        decide(&client, create(name, 10_000)).await.unwrap();
+    }
+    let recent = client.catalog().version();
+    decide(&client, create("small", 1)).await.unwrap();
+
+    let resumed = first_piece(recent).await;
+    assert!(!resumed.from_nothing && resumed.changes.len() < 10 && resumed.version > Some(recent));
+    let restarted = first_piece(old).await;
+    assert!(restarted.from_nothing && restarted.version.is_none(), "a large catalog comes in pieces");
+}
+
+#[tokio::test]
+async fn a_client_that_missed_too_much_gets_the_whole_catalog_without_what_was_deleted() {
+    let (mut group, absent) = Group::formed(1).await;
+    let _bookie = register(&absent, 100, Bookie).await;
+    decide(&absent, create("deleted", 1)).await.unwrap();
+    let topic = absent.catalog().topic_named("deleted").unwrap().id;
+
+    // The node works at an address that the first client does not know, and then comes back.
+    group.stop(1).await;
+    let home = group.bind(1).await.unwrap();
+    group.start(1);
+    let present = group.client().await;
+    decide(&present, Command::DeleteTopic { topic }).await.unwrap();
+    for name in ["a", "b", "c"] {
+        decide(&present, create(name, 10_000)).await.unwrap();
+    }
+    group.stop(1).await;
+    group.place(1, home);
+    group.start(1);
+
+    let catalog = catalog_where(&absent, |catalog| catalog.topic(topic).is_none()).await;
+    assert!(catalog.topics().eq(present.catalog().topics()) && catalog.partitions().eq(present.catalog().partitions()));
+}
+
+#[tokio::test]
+async fn dropped_nodes_and_clients_leave_no_task_behind() {
+    let (mut group, client) = Group::formed(3).await;
+    let bookie = register(&client, 100, Bookie).await;
+    let stopping = leader(&client).await;
+    group.stop(stopping).await;
+    drop((group, client, bookie));
+    let runtime = tokio::runtime::Handle::current().metrics();
+    eventually(async || (runtime.num_alive_tasks() == 0).then_some(())).await;
+}

@@ -28,7 +28,7 @@ pub(crate) async fn in_time<T>(future: impl Future<Output = T>) -> T {
 /// A port that stays bound between a node's lives, so that no other test can take it. While no node serves it,
 /// connections to it hang, as those to a frozen node do.
 #[derive(Clone)]
-struct Port(Arc<dyn Listener>);
+pub(crate) struct Port(Arc<dyn Listener>);
 
 impl Listener for Port {
     fn accept(&self) -> BoxFuture<'_, std::io::Result<Box<dyn Connection>>> {
@@ -69,11 +69,15 @@ impl Group {
         (group, client)
     }
 
-    /// Gives a node an address that it did not have before.
-    pub(crate) async fn bind(&mut self, id: u64) {
+    /// Gives a node an address that it did not have before, and returns the port that it had.
+    pub(crate) async fn bind(&mut self, id: u64) -> Option<Port> {
         let port = Port(self.env.network.listen("127.0.0.1:0").await.unwrap().into());
+        self.place(id, port)
+    }
+
+    pub(crate) fn place(&mut self, id: u64, port: Port) -> Option<Port> {
         self.peers.insert(id, port.address().to_string());
-        self.ports.insert(id, port);
+        self.ports.insert(id, port)
     }
 
     pub(crate) fn dir(&self, id: u64) -> PathBuf {
