@@ -7,6 +7,8 @@ mod follow;
 mod repair;
 mod scrub;
 mod service;
+#[cfg(test)]
+mod tests;
 mod throttle;
 
 use std::convert::Infallible;

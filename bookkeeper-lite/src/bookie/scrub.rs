@@ -39,3 +39,20 @@ pub(super) async fn run(store: Store) {
         rest = (started.elapsed() * REST_FACTOR).clamp(SHORTEST_REST, LONGEST_REST);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::tests::{Machine, entries, flip_near, segment, until};
+
+    #[tokio::test(start_paused = true)]
+    async fn rot_that_nobody_reads_is_found() {
+        let mut machine = Machine::new(0);
+        let store = machine.start().await;
+        store.put([entries(segment(1), 0..30), entries(segment(2), 0..30), entries(segment(3), 0..30)].concat()).await;
+        flip_near(&machine.disk, ".extent", b"<1/messages/0:0>", 100);
+        flip_near(&machine.disk, ".extent", b"<3/messages/0:29>", 100);
+        let _scrubbing = tidelog_env::spawn(run(store.clone()));
+        until(async || store.unsound_segments() == [segment(1), segment(3)].into()).await;
+    }
+}

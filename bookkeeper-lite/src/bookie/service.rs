@@ -124,7 +124,7 @@ impl Bookie for Service {
         };
         let entries = store.read(query).await.map_err(|error| match error {
             ReadError::Damaged(_) => Status::data_loss(error.to_string()),
-            ReadError::Io(_) => Status::unavailable(error.to_string()),
+            ReadError::NotReindexed(_) => Status::unavailable(error.to_string()),
         })?;
         Ok(Response::new(wire::ReadResponse { entries: entries.into_iter().map(Into::into).collect() }))
     }

@@ -60,6 +60,8 @@ impl Writer {
             Err(error) if files::is_full(&error) => files::remove(disk, &opening.path(dir)).and(Err(error)),
             result => result,
         };
+        // If this fails, nothing tells which of the two extents the manifest calls open.
+        self.manifest_is_stale = true;
         let (file, summary) = self.shared.on_disk(job).await?;
         self.manifest_is_stale = false;
         let closed = {

@@ -1,6 +1,5 @@
 //! The first half of a read: from a position in a segment to the slots of the entries there. It reads indexes only.
 
-use std::io;
 use std::ops::Range;
 
 use tidelog_env::disk::Disk;
@@ -11,24 +10,23 @@ use super::Shared;
 use super::files::ExtentId;
 use super::index::{self, Slot};
 use super::read::{Query, Start};
-use super::runs::Run;
 
 /// A read of tiny entries stops here, since each costs more memory than its size.
 const MAX_ENTRIES: usize = 16_384;
 
-/// A read stops after visiting this many extents, so that it ends well within its caller's deadline.
-const MAX_RUNS: usize = 256;
+/// A read stops after this many look-ups in indexes, so that it ends well within its caller's deadline.
+const MAX_STEPS: usize = 256;
 
 /// Slots are fetched in doubling steps, since their headers alone tell how many fit in the answer.
 const FIRST_STEP: u64 = 32;
+const LONGEST_STEP: u64 = 2048;
 
 /// Why slots were not found.
 pub(super) enum Miss {
     /// Entries that may be the ones asked for are lost.
     InDoubt,
-    /// The index of this extent is damaged, or the extent has just been reclaimed.
+    /// The index of this extent is damaged or unreadable, or the extent has just been reclaimed.
     Index(u64),
-    Io(io::Error),
 }
 
 pub(super) struct Locator<'a> {
@@ -40,16 +38,16 @@ pub(super) struct Locator<'a> {
 impl Locator<'_> {
     /// The slots of consecutive entries, within the query's limits.
     pub(super) fn locate(&self) -> Result<Vec<(ExtentId, Slot)>, Miss> {
-        let Some(mut next) = self.first_entry()? else { return Ok(Vec::new()) };
+        let mut next = self.first_entry()?;
         let (mut found, mut size_bytes, mut messages, mut step) = (Vec::new(), 0, 0, FIRST_STEP);
-        for _ in 0..MAX_RUNS {
+        for _ in 0..MAX_STEPS {
             let (extent, slots) = match self.slots(next..self.query.end.min(EntryId(next.0.saturating_add(step)))) {
                 Ok(Some(slots)) => slots,
                 Err(miss) if found.is_empty() => return Err(miss),
                 Ok(None) | Err(_) => break,
             };
             next += slots.len() as u64;
-            step = (step * 2).min(2048);
+            step = (step * 2).min(LONGEST_STEP);
             for slot in slots {
                 size_bytes += self.query.answer_bytes(&slot.header);
                 let is_full = size_bytes > self.query.max_bytes || messages >= self.query.max_messages;
@@ -64,32 +62,31 @@ impl Locator<'_> {
         Ok(found)
     }
 
-    fn first_entry(&self) -> Result<Option<EntryId>, Miss> {
-        let start = self.query.start;
+    /// The entry at the query's start, or where the search for it has run out of entries.
+    fn first_entry(&self) -> Result<EntryId, Miss> {
+        let Query { segment, start, end, .. } = self.query;
         if let Start::Entry(entry) = start {
-            return Ok(Some(entry));
+            return Ok(entry);
         }
-        let (mut low, mut high, prefix) = {
+        let mut next = {
             let state = self.shared.state.lock();
-            let runs = state.runs(self.query.segment);
-            let is_before = |run: &Run| !start.is_reached_by(run.next_offset, run.latest_timestamp);
-            // A run's bounds may be too high, so the entry is in this run or in a later one.
-            let skipped = runs.all()[..runs.all().partition_point(is_before)].last().map_or(EntryId(0), |run| run.end);
-            (skipped, skipped, runs.prefix())
+            let runs = state.runs(segment).all();
+            let passed = runs.partition_point(|run| !start.is_reached_by(run.next_offset, run.latest_timestamp));
+            runs[..passed].last().map_or(EntryId(0), |run| run.end)
         };
+        // A run's bounds may be too high, so the entry is in the next run or in a later one.
         loop {
-            let run = self.shared.state.lock().runs(self.query.segment).from(high).first().copied();
-            let Some(run) = run.filter(|run| run.first < self.query.end) else { return Ok(Some(high)) };
-            let follows_gap = run.first > high && run.first > prefix;
-            (low, high) = (run.first.max(low), run.end.min(self.query.end).max(high));
-            let entry = self.search(low..high)?;
-            if entry == run.first && follows_gap && !start.is_surely_in(&self.header(entry)?) {
+            let run = self.shared.state.lock().runs(segment).from(next).first().copied();
+            let Some(run) = run.filter(|run| run.first < end) else { return Ok(next) };
+            let entry = self.search(run.first.max(next)..run.end.min(end))?;
+            let follows_gap = entry == run.first && entry > next;
+            if follows_gap && !start.is_surely_in(&self.header(entry)?) {
                 return Err(Miss::InDoubt);
             }
-            if entry < high || high >= self.query.end {
-                return Ok(Some(entry).filter(|entry| *entry < high));
+            if entry < run.end {
+                return Ok(entry);
             }
-            low = high;
+            next = entry;
         }
     }
 
@@ -132,7 +129,7 @@ impl Locator<'_> {
         drop(state);
 
         let numbers = u64::from(first)..u64::from(first) + (entries.end - entries.start);
-        let slots = index::read_slots(self.disk, &self.shared.config.dir, id, layout, numbers).map_err(Miss::Io)?;
+        let slots = index::read_slots(self.disk, &self.shared.config.dir, id, layout, numbers).unwrap_or_default();
         let is_expected = |(slot, entry): (&Slot, u64)| (slot.header.segment, slot.header.entry.0) == (segment, entry);
         let slots = slots.filter(|slots| slots.iter().zip(entries.start.0..).all(is_expected));
         slots.map(|slots| Some((id, slots))).ok_or(Miss::Index(id.number))

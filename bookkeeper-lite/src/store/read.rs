@@ -17,7 +17,7 @@ use super::index::Slot;
 use super::locate::{Locator, Miss};
 use super::scan::read_blocks;
 use super::writer::Chore;
-use super::{READ_MEMORY_BYTES, Store};
+use super::{READ_MEMORY_BYTES, Store, Unanswered};
 
 /// No answer is larger, unless it holds a single entry.
 const MAX_ANSWER_BYTES: usize = 8 << 20;
@@ -87,8 +87,8 @@ impl Query {
 pub(crate) enum ReadError {
     #[error("this bookie's copy of segment {0} is damaged there, or may be")]
     Damaged(SegmentId),
-    #[error("this bookie cannot read its disk: {0}")]
-    Io(#[from] io::Error),
+    #[error("a damaged index was not rebuilt: {0}")]
+    NotReindexed(#[from] Unanswered),
 }
 
 /// Entries that one call reads.
@@ -111,9 +111,8 @@ impl Store {
             let slots =
                 match self.shared.env.on_disk(move |disk| Locator { shared: &shared, disk, query }.locate()).await {
                     Ok(slots) => slots,
-                    Err(Miss::Io(error)) => return Err(error.into()),
                     Err(Miss::Index(extent)) if reindexed.replace(extent) != Some(extent) => {
-                        self.chore(Chore::Reindex(extent)).await.map_err(io::Error::other)?;
+                        self.chore(Chore::Reindex(extent)).await?;
                         continue;
                     }
                     Err(Miss::InDoubt | Miss::Index(_)) => break,

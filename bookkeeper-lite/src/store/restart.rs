@@ -31,6 +31,18 @@ use super::{StoreConfig, StoreError};
 
 /// The state, and the extent in which writing goes on.
 pub(super) fn restart(disk: &dyn Disk, config: &StoreConfig) -> Result<(State, Option<Arc<dyn File>>), StoreError> {
+    match attempt(disk, config) {
+        Err(StoreError::Io(error)) if files::is_full(&error) => {
+            let set_aside =
+                disk.list(&config.dir)?.into_iter().filter(|name| name == BALLAST || name.ends_with(SPARE_SUFFIX));
+            set_aside.map(|name| config.dir.join(name)).try_for_each(|path| files::remove(disk, &path))?;
+            attempt(disk, config)
+        }
+        result => result,
+    }
+}
+
+fn attempt(disk: &dyn Disk, config: &StoreConfig) -> Result<(State, Option<Arc<dyn File>>), StoreError> {
     let dir = &config.dir;
     // A killed process may have left names that are visible and not durable.
     disk.flush_dir(dir)?;

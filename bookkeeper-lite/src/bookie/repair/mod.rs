@@ -6,6 +6,8 @@
 
 mod duty;
 mod planner;
+#[cfg(test)]
+mod tests;
 
 use std::time::Duration;
 
@@ -71,7 +73,7 @@ impl Repairer {
     ) -> Self {
         let planner = Planner::new(me, metadata.catalog(), &|segment: &_| inspect(store, segment), Instant::now());
         let (peers, throttle) = (Bookies::new(env, metadata), Throttle::new(bytes_per_second));
-        report_missing(&planner, store, report);
+        report_missing(&planner, store.loss().is_some(), report);
         let worker = Worker { me, store: store.clone(), metadata: metadata.clone(), peers, throttle };
         Self { planner, worker, report: report.clone() }
     }
@@ -79,7 +81,7 @@ impl Repairer {
     pub(super) async fn run(self) {
         let Self { mut planner, worker, report } = self;
         let inspect = |segment: &Segment| inspect(&worker.store, segment);
-        let (mut jobs, mut is_stuck) = (FuturesUnordered::new(), false);
+        let (mut jobs, mut is_stuck, mut has_loss) = (FuturesUnordered::new(), false, false);
         let mut ticks = tokio::time::interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
@@ -95,7 +97,11 @@ impl Repairer {
                     planner.handle_done(id, &inspect, now);
                     log(id, result, &mut is_stuck);
                 }
-                None => worker.store.unsound_segments().into_iter().for_each(|id| planner.review(id, &inspect, now)),
+                None => {
+                    // In this order, a loss is counted until the segments that it leaves in doubt are.
+                    has_loss = worker.store.loss().is_some();
+                    worker.store.unsound_segments().into_iter().for_each(|id| planner.review(id, &inspect, now));
+                }
             }
             while jobs.len() < JOBS
                 && let Some((segment, duty)) = planner.poll_job(&inspect, now)
@@ -103,7 +109,7 @@ impl Repairer {
                 jobs.push(worker.carry_out(segment, duty));
             }
             is_stuck &= planner.has_work();
-            report_missing(&planner, &worker.store, &report);
+            report_missing(&planner, has_loss, &report);
         }
     }
 }
@@ -118,8 +124,8 @@ fn inspect(store: &Store, segment: &Segment) -> Local {
     }
 }
 
-fn report_missing(planner: &Planner, store: &Store, report: &watch::Sender<Report>) {
-    let missing_copies = planner.missing_copies().max(store.loss().is_some().into());
+fn report_missing(planner: &Planner, has_loss: bool, report: &watch::Sender<Report>) {
+    let missing_copies = planner.missing_copies().max(has_loss.into());
     report.send_modify(|report| report.missing_copies = missing_copies);
 }
 

@@ -111,8 +111,7 @@ impl Planner {
                     continue;
                 }
                 Duty::Replace { old, .. } => drop(self.proposed.insert(id, old)),
-                Duty::CatchUp { .. } | Duty::Mend => drop(self.missing.insert(id)),
-                Duty::Release => {}
+                _ => {}
             }
             return self.catalog.segment(id).map(|segment| (segment.clone(), duty));
         }
@@ -134,6 +133,10 @@ impl Planner {
             Some((_, None)) => return,
             _ => self.duty(id, inspect),
         };
+        match duty {
+            Some(Duty::CatchUp { .. } | Duty::Mend) => self.missing.extend(grace.is_zero().then_some(id)),
+            _ => drop(self.missing.remove(&id)),
+        }
         if duty == current.map(|(duty, _)| duty) {
             return;
         }
@@ -141,13 +144,9 @@ impl Planner {
             self.queue.remove(&(due, id));
             self.planned.remove(&id);
         }
-        let was_missing = self.missing.remove(&id);
         let Some(duty) = duty else { return };
         let delay = match duty {
-            Duty::CatchUp { .. } | Duty::Mend => {
-                self.missing.extend((was_missing || grace.is_zero()).then_some(id));
-                grace
-            }
+            Duty::CatchUp { .. } | Duty::Mend => grace,
             Duty::Replace { rank, .. } => STEP_IN_AFTER * rank,
             Duty::Release => RELEASE_AFTER,
         };

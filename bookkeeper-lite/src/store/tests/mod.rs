@@ -76,15 +76,15 @@ impl Random for Seeded {
 }
 
 /// A machine whose store can be started and crashed.
-struct Machine {
-    disk: MemoryDisk,
+pub(crate) struct Machine {
+    pub(crate) disk: MemoryDisk,
     env: Env,
     config: StoreConfig,
     task: Option<Task<Result<(), StoreError>>>,
 }
 
 impl Machine {
-    fn new(seed: u64) -> Self {
+    pub(crate) fn new(seed: u64) -> Self {
         let (disk, dir) = (MemoryDisk::new(seed), PathBuf::from("/bookie"));
         disk.create_dir(&dir).unwrap();
         disk.set_latency(Duration::from_millis(1)..=Duration::from_millis(3));
@@ -101,7 +101,7 @@ impl Machine {
         Ok(store)
     }
 
-    async fn start(&mut self) -> Store {
+    pub(crate) async fn start(&mut self) -> Store {
         self.try_start().await.unwrap()
     }
 
@@ -131,7 +131,7 @@ impl Store {
         self.append(entries.into_iter().map(|entry| (entry, source)).collect()).await.await.unwrap()
     }
 
-    async fn put(&self, entries: Vec<Entry>) {
+    pub(crate) async fn put(&self, entries: Vec<Entry>) {
         let count = entries.len();
         assert_eq!(self.offer(entries, OWNER).await, vec![AppendResult::Stored; count]);
     }

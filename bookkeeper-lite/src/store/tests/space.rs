@@ -56,6 +56,17 @@ async fn a_file_system_that_others_fill_to_the_last_byte_is_survived() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_index_is_rebuilt_on_a_full_file_system() {
+    let mut machine = Machine::new(0);
+    machine.start().await.put(entries(segment(1), 0..30)).await;
+    until(async || !machine.files("ballast").is_empty()).await;
+    machine.cut_power();
+    machine.disk.remove(&machine.files(".index")[0]).unwrap();
+    machine.disk.set_capacity(machine.disk.used_bytes());
+    assert!(machine.start().await.read_all(segment(1)).await == entries(segment(1), 0..30));
+}
+
+#[tokio::test(start_paused = true)]
 async fn fences_outlive_their_recycled_extents_and_old_entries_do_not() {
     let mut machine = Machine::new(0);
     let store = machine.start().await;
