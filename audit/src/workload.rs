@@ -96,14 +96,21 @@ impl Workload {
         &self.run.history
     }
 
-    /// Stops sending, waits for every outcome, reads the whole topic afresh, and judges.
-    pub async fn finish(self) -> Result<Tally, AuditError> {
-        let Self { run, client, writers, reader } = self;
-        run.stop.cancel();
+    /// Stops sending, and waits for every outcome.
+    pub async fn stop_writers(&mut self) -> Result<()> {
+        self.run.stop.cancel();
+        for writer in self.writers.drain(..) {
+            writer.await.expect("a writer does not panic")?;
+        }
+        Ok(())
+    }
+
+    /// Stops the writers, reads the whole topic afresh, and judges.
+    pub async fn finish(mut self) -> Result<Tally, AuditError> {
+        let stopped = self.stop_writers().await;
+        let Self { run, client, reader, .. } = self;
         let read = async {
-            for writer in writers {
-                writer.await.expect("a writer does not panic")?;
-            }
+            stopped?;
             if reader.is_finished() {
                 reader.await.expect("a reader does not panic")?;
             }

@@ -1,0 +1,199 @@
+//! One simulated machine, and the role that it runs.
+
+use std::cell::{Cell, RefCell};
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bookkeeper_lite::bookie::{self, BookieConfig};
+use tidelog_broker::BrokerConfig;
+use tidelog_env::disk::MemoryDisk;
+use tidelog_env::lifecycle::Lifecycle;
+use tidelog_env::random::Random;
+use tidelog_metadata::MetadataConfig;
+use tokio::sync::Notify;
+
+use crate::dice::Dice;
+use crate::seams::{self, SkewedClock};
+
+const PORT: u16 = 7650;
+
+pub(crate) const DISK_LATENCY: RangeInclusive<Duration> = Duration::ZERO..=Duration::from_millis(4);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    Metadata,
+    Bookie,
+    Broker,
+}
+
+impl Role {
+    fn host(self, number: u64) -> String {
+        format!("{self:?}{number}").to_lowercase()
+    }
+
+    fn address(self, number: u64) -> String {
+        format!("{}:{PORT}", self.host(number))
+    }
+}
+
+/// The size and the settings of a cluster.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Shape {
+    pub(crate) metadata_nodes: u64,
+    pub(crate) bookies: u64,
+    pub(crate) brokers: u64,
+    pub(crate) extent_bytes: u64,
+    pub(crate) max_disk_bytes: Option<u64>,
+    pub(crate) repair_bytes_per_second: u64,
+    pub(crate) tail_cache_bytes: usize,
+}
+
+impl Shape {
+    /// Three of each role, with small extents and no tail cache, so that a little data reaches all the code.
+    pub(crate) const USUAL: Self = Self {
+        metadata_nodes: 3,
+        bookies: 3,
+        brokers: 3,
+        extent_bytes: 256 << 10,
+        max_disk_bytes: None,
+        repair_bytes_per_second: bookie::DEFAULT_REPAIR_BYTES_PER_SECOND,
+        tail_cache_bytes: 0,
+    };
+
+    pub(crate) fn metadata_addresses(&self) -> Vec<String> {
+        (1..=self.metadata_nodes).map(|number| Role::Metadata.address(number)).collect()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Process {
+    Absent,
+    Running,
+    /// It has returned, with an error or without, and has not been cleared away yet.
+    Exited(Option<String>),
+}
+
+pub(crate) struct Node {
+    pub(crate) role: Role,
+    pub(crate) number: u64,
+    pub(crate) host: String,
+    pub(crate) disk: MemoryDisk,
+    pub(crate) clock: Arc<SkewedClock>,
+    pub(crate) process: RefCell<Process>,
+    pub(crate) lifecycle: RefCell<Lifecycle>,
+    /// The number of faults that keep it from being started.
+    pub(crate) kept_down: Cell<u32>,
+    /// Its disk has been made to fail, so it may exit with an error.
+    pub(crate) may_fail: Cell<bool>,
+    /// A metadata node that replaces a member, and so founds no group.
+    pub(crate) joins: Cell<bool>,
+    leap: (Cell<Duration>, Notify),
+    shape: Shape,
+    dice: Dice,
+}
+
+impl Node {
+    pub(crate) fn new(role: Role, number: u64, shape: Shape, dice: &Dice) -> Rc<Self> {
+        let disk = MemoryDisk::new(dice.next_u64());
+        disk.set_latency(DISK_LATENCY);
+        disk.set_direct_io(!dice.one_in(4));
+        Rc::new(Self {
+            role,
+            number,
+            host: role.host(number),
+            disk,
+            clock: Arc::default(),
+            process: RefCell::new(Process::Running),
+            lifecycle: RefCell::default(),
+            kept_down: Cell::new(0),
+            may_fail: Cell::new(false),
+            joins: Cell::new(false),
+            leap: Default::default(),
+            shape,
+            dice: Dice::new(dice.next_u64()),
+        })
+    }
+
+    pub(crate) fn address(&self) -> String {
+        self.role.address(self.number)
+    }
+
+    pub(crate) fn is_ready(&self) -> bool {
+        *self.process.borrow() == Process::Running && self.lifecycle.borrow().is_ready()
+    }
+
+    /// Moves the node's monotonic clock forward at once, as a process sees it that has been stopped and continued.
+    pub(crate) fn leap(&self, by: Duration) {
+        self.leap.0.set(by);
+        self.leap.1.notify_waiters();
+    }
+
+    /// One life of the process. It stays after the role has returned, until the cluster clears it away.
+    pub(crate) async fn live(self: Rc<Self>) -> turmoil::Result {
+        let leaps = async {
+            loop {
+                self.leap.1.notified().await;
+                tokio::time::advance(self.leap.0.get()).await;
+            }
+        };
+        let role = async {
+            let outcome = self.run_role().await;
+            self.process.replace(Process::Exited(outcome.err().map(|error| format!("{error:#}"))));
+            std::future::pending().await
+        };
+        tokio::select! {
+            never = leaps => never,
+            never = role => never,
+        }
+    }
+
+    async fn run_role(&self) -> anyhow::Result<()> {
+        let Shape { extent_bytes, max_disk_bytes, repair_bytes_per_second, tail_cache_bytes, .. } = self.shape;
+        let env = seams::env(&self.disk, &self.clock, self.dice.clone());
+        let (advertise, metadata) = (self.address(), self.shape.metadata_addresses());
+        let (zone, data_dir) = (format!("zone{}", self.number % 3), PathBuf::from("/data"));
+        let listener = env.network.listen(&advertise).await?;
+        let lifecycle = self.lifecycle.borrow().clone();
+        match self.role {
+            Role::Metadata => {
+                let config = MetadataConfig {
+                    id: self.number,
+                    peers: (1..).zip(metadata).collect(),
+                    data_dir,
+                    join: self.joins.get(),
+                };
+                tidelog_metadata::run(env, config, listener, lifecycle).await?;
+            }
+            Role::Bookie => {
+                let config = BookieConfig {
+                    metadata,
+                    advertise,
+                    zone,
+                    data_dir,
+                    max_disk_bytes,
+                    extent_bytes,
+                    repair_bytes_per_second,
+                };
+                bookie::run(env, config, listener, lifecycle).await?;
+            }
+            Role::Broker => {
+                let advertise_client = advertise.clone();
+                let (default_replicas, create_topics) = (3, false);
+                let config = BrokerConfig {
+                    metadata,
+                    advertise,
+                    advertise_client,
+                    zone,
+                    default_replicas,
+                    create_topics,
+                    tail_cache_bytes,
+                };
+                tidelog_broker::run(env, config, listener, lifecycle).await?;
+            }
+        }
+        Ok(())
+    }
+}

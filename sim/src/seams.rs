@@ -1,0 +1,91 @@
+//! Tidelog's seams, filled with turmoil's network and time.
+
+use std::io;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use futures::future::BoxFuture;
+use tidelog_env::clock::Clock;
+use tidelog_env::disk::MemoryDisk;
+use tidelog_env::network::{Connection, Listener, Network};
+use tidelog_env::scheduler::Scheduler;
+use tidelog_env::{Env, Job};
+use turmoil::net::{TcpListener, TcpStream};
+
+use crate::dice::Dice;
+
+pub(crate) fn env(disk: &MemoryDisk, clock: &Arc<SkewedClock>, dice: Dice) -> Env {
+    Env {
+        network: Arc::new(SimulatedNetwork),
+        disk: Arc::new(disk.clone()),
+        clock: clock.clone(),
+        random: Arc::new(dice),
+        scheduler: Arc::new(OneThread),
+    }
+}
+
+/// Simulated time, off by an amount that can jump.
+#[derive(Default)]
+pub(crate) struct SkewedClock {
+    skew_millis: AtomicI64,
+}
+
+impl SkewedClock {
+    pub(crate) fn set_skew(&self, millis: i64) {
+        self.skew_millis.store(millis, Ordering::Relaxed);
+    }
+}
+
+impl Clock for SkewedClock {
+    fn now(&self) -> SystemTime {
+        const START_MILLIS: u64 = 1_800_000_000_000;
+        let start = START_MILLIS.saturating_add_signed(self.skew_millis.load(Ordering::Relaxed));
+        UNIX_EPOCH + Duration::from_millis(start) + turmoil::sim_elapsed().unwrap_or_default()
+    }
+}
+
+struct SimulatedNetwork;
+
+impl Network for SimulatedNetwork {
+    fn listen<'a>(&'a self, address: &'a str) -> BoxFuture<'a, io::Result<Box<dyn Listener>>> {
+        Box::pin(async move {
+            let port = address.rsplit_once(':').and_then(|(_, port)| port.parse().ok());
+            let port: u16 = port.ok_or(io::ErrorKind::InvalidInput)?;
+            Ok(Box::new(Port(TcpListener::bind((Ipv4Addr::UNSPECIFIED, port)).await?)) as _)
+        })
+    }
+
+    fn connect<'a>(&'a self, address: &'a str) -> BoxFuture<'a, io::Result<Box<dyn Connection>>> {
+        Box::pin(async move { Ok(Box::new(TcpStream::connect(address).await?) as _) })
+    }
+}
+
+struct Port(TcpListener);
+
+impl Listener for Port {
+    fn accept(&self) -> BoxFuture<'_, io::Result<Box<dyn Connection>>> {
+        Box::pin(async move { Ok(Box::new(self.0.accept().await?.0) as _) })
+    }
+
+    fn address(&self) -> SocketAddr {
+        self.0.local_addr().expect("it is bound")
+    }
+}
+
+struct OneThread;
+
+impl Scheduler for OneThread {
+    fn isolate(&self, _: &str, task: BoxFuture<'static, ()>) -> io::Result<()> {
+        tokio::spawn(task);
+        Ok(())
+    }
+
+    fn compute(&self, job: Job) -> BoxFuture<'static, ()> {
+        Box::pin(async move {
+            tokio::task::yield_now().await;
+            job();
+        })
+    }
+}

@@ -1,0 +1,23 @@
+//! Runs the simulation's binary. `scripts/test` runs many more seeds of the storm, in an optimised build.
+
+use std::process::Command;
+
+fn simulate(arguments: &[&str]) -> String {
+    let output = Command::new(env!("CARGO_BIN_EXE_tidelog-sim")).args(arguments).output().expect("it is built");
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8_lossy(&output.stdout).into_owned()
+}
+
+#[test]
+fn every_scripted_fault_is_survived() {
+    let scripts = simulate(&["list"]).lines().count() - 1;
+    assert_eq!(simulate(&["campaign", "scripts", "0..1"]), format!("simulation: {scripts} passed, 0 failed\n"));
+}
+
+#[test]
+fn one_seed_gives_one_trace_and_another_seed_another() {
+    let trace = |seed| simulate(&["run", "storm", seed]).split_once("; ").expect("it ends with a digest").1.to_owned();
+    let first = trace("1");
+    assert_eq!(trace("1"), first);
+    assert_ne!(trace("2"), first);
+}
