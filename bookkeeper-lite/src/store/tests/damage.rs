@@ -41,7 +41,8 @@ async fn rot_in_the_last_flush_is_damage_once_the_marker_is_written() {
 
 #[tokio::test(start_paused = true)]
 async fn lost_records_stop_appends_until_epochs_are_reloaded_however_often_it_restarts() {
-    let faults: [fn(&Machine); 5] = [
+    let faults: [fn(&Machine); 6] = [
+        |machine| machine.disk.flip_bit(machine.files(".extent").last().unwrap(), 40).unwrap(),
         |machine| flip_near(&machine.disk, ".extent", b"<1/messages/0:29>", -50),
         |machine| machine.disk.truncate(machine.files(".extent").last().unwrap(), 8192).unwrap(),
         |machine| machine.disk.remove(machine.files(".extent").last().unwrap()).unwrap(),
