@@ -26,6 +26,7 @@
 mod admin;
 mod brokers;
 mod consumer;
+mod operations;
 mod producer;
 mod routes;
 

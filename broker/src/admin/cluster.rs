@@ -56,7 +56,7 @@ fn add_bookies(cluster: &mut v1::GetClusterResponse, catalog: &Catalog, reports:
     let needed = catalog.topics().map(|topic| majority_of(topic.settings.replicas as usize)).max().unwrap_or(0);
     for bookie in catalog.nodes(NodeRole::Bookie) {
         let problem = match bookie {
-            Node { lost: true, .. } => copies.members.contains(&bookie.id).then_some("is lost, and still had copies"),
+            Node { lost: true, .. } => copies.held.contains_key(&bookie.id).then_some("is lost, and still had copies"),
             Node { up: false, .. } => Some("is down"),
             Node { writable: false, .. } => Some("is read-only: its disk is full or has failed"),
             _ => None,
@@ -66,6 +66,7 @@ fn add_bookies(cluster: &mut v1::GetClusterResponse, catalog: &Catalog, reports:
         let others_serving = serving - usize::from(is_serving(bookie));
         cluster.nodes.push(v1::Node {
             safe_to_restart: others_serving >= needed && !copies.indispensable.contains(&bookie.id),
+            segments: copies.held.get(&bookie.id).copied().unwrap_or(0),
             used_bytes: report.map_or(0, |report| report.used_bytes),
             free_bytes: report.map_or(bookie.free_bytes, |report| report.free_bytes),
             ..registered_node(bookie, v1::Role::Bookie)
@@ -107,8 +108,8 @@ fn add_brokers(cluster: &mut v1::GetClusterResponse, catalog: &Catalog, has_lead
 struct Copies {
     /// Copies of sealed segments that are incomplete or out of reach.
     missing: u64,
-    /// The bookies that some segment counts on.
-    members: BTreeSet<NodeId>,
+    /// How many segments count on each bookie.
+    held: BTreeMap<NodeId, u64>,
     /// The bookies without which some segment has no majority.
     indispensable: BTreeSet<NodeId>,
 }
@@ -125,7 +126,7 @@ impl Copies {
             let is_good = |id: NodeId| serves(id) && !(sealed && lacks(id) > 0);
             let good = segment.ensemble.iter().filter(|id| is_good(**id)).count();
             for &member in &segment.ensemble {
-                copies.members.insert(member);
+                *copies.held.entry(member).or_default() += 1;
                 copies.missing += u64::from(sealed && !serves(member));
                 if good - usize::from(is_good(member)) < majority_of(segment.ensemble.len()) {
                     copies.indispensable.insert(member);

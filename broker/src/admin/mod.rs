@@ -4,6 +4,7 @@
 //! It does not depend on that: while metadata is out of reach, it tells what this broker last knew.
 
 mod cluster;
+pub(crate) mod operations;
 #[cfg(test)]
 mod tests;
 

@@ -7,12 +7,16 @@ use tidelog_proto::json;
 use tidelog_proto::units::format_size;
 
 use super::Common;
+use super::operations::Operation;
 use super::output::{cell, counted, print, print_json, titled_table};
 
 const EXAMPLES: &str = "\
 Examples:
   tidelog cluster status
-  tidelog cluster status --json --server broker-1:7650,broker-2:7650";
+  tidelog cluster status --json --server broker-1:7650,broker-2:7650
+  tidelog cluster drain broker-2:7650
+  tidelog cluster decommission bookie-4:7651
+  tidelog cluster replace-metadata 3 4=metadata-4:7652";
 
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
@@ -27,12 +31,15 @@ pub(crate) struct ClusterCommand {
 enum Action {
     /// Show the nodes, missing copies and which nodes are safe to restart; exits with 1 when the cluster is degraded
     Status,
+    #[command(flatten)]
+    Operation(Operation),
 }
 
 impl ClusterCommand {
     pub(super) async fn run(self) -> anyhow::Result<()> {
         match self.action {
             Action::Status => status(&self.common).await,
+            Action::Operation(operation) => operation.run(&self.common).await,
         }
     }
 }
@@ -59,7 +66,8 @@ fn row(node: &Node) -> [String; 7] {
         Role::Unspecified => ("unknown", None),
         Role::Metadata => ("metadata", None),
         Role::Bookie => {
-            ("bookie", Some(format!("{}, {} free", format_size(node.used_bytes), format_size(node.free_bytes))))
+            let (used, free) = (format_size(node.used_bytes), format_size(node.free_bytes));
+            ("bookie", Some(format!("{}, {used}, {free} free", counted(node.segments, "segment"))))
         }
         Role::Broker => ("broker", Some(counted(node.partitions, "partition"))),
     };

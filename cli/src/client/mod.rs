@@ -4,6 +4,7 @@ mod bench;
 mod cluster;
 mod consume;
 mod input;
+mod operations;
 mod output;
 mod produce;
 mod topic;
@@ -21,7 +22,7 @@ pub(crate) enum ClientCommand {
     Produce(produce::Produce),
     /// Print a topic's messages, one body a line
     Consume(consume::Consume),
-    /// Inspect the cluster
+    /// Inspect the cluster, and drain, decommission or replace its nodes
     Cluster(cluster::ClusterCommand),
     /// Measure the throughput and latency of publishing
     Bench(bench::Bench),

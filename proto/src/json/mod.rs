@@ -5,6 +5,7 @@
 
 mod publish;
 mod read;
+mod replacement;
 mod settings;
 #[cfg(test)]
 mod tests;
@@ -12,5 +13,6 @@ mod write;
 
 pub use self::publish::{PublishBody, parse_publish};
 pub use self::read::unknown_name;
+pub use self::replacement::parse_replacement;
 pub use self::settings::parse_settings;
 pub use self::write::{cluster, error, message, topic};

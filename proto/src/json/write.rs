@@ -186,7 +186,7 @@ struct NodeJson<'a> {
 #[serde(untagged)]
 enum RoleDetails<'a> {
     None {},
-    Bookie { zone: &'a str, used_bytes: u64, free_bytes: u64 },
+    Bookie { zone: &'a str, segments: u64, used_bytes: u64, free_bytes: u64 },
     Broker { zone: &'a str, client_address: &'a str, partitions: u32 },
 }
 
@@ -195,7 +195,7 @@ fn node(node: &v1::Node) -> NodeJson<'_> {
     let (role, details) = match node.role() {
         v1::Role::Unspecified => ("unknown", RoleDetails::None {}),
         v1::Role::Metadata => ("metadata", RoleDetails::None {}),
-        v1::Role::Bookie => ("bookie", RoleDetails::Bookie { zone, used_bytes, free_bytes }),
+        v1::Role::Bookie => ("bookie", RoleDetails::Bookie { zone, segments: node.segments, used_bytes, free_bytes }),
         v1::Role::Broker => ("broker", RoleDetails::Broker { zone, client_address, partitions }),
     };
     NodeJson { id: &node.id, role, address: &node.address, state: &node.state, safe_to_restart, details }

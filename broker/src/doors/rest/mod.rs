@@ -1,13 +1,14 @@
 //! The REST door, which `docs/rest.md` describes. Every answer that has a body is JSON, errors included.
 
 mod messages;
+mod operations;
 mod request;
 mod topics;
 
 use axum::Router;
 use axum::extract::State;
 use axum::response::{IntoResponse, Response};
-use axum::routing::{get, post};
+use axum::routing::{get, post, put};
 use http::header::{CONTENT_TYPE, RETRY_AFTER};
 use http::{HeaderValue, Method, StatusCode};
 use serde::Serialize;
@@ -30,6 +31,12 @@ type Answer = Result<Response, Failure>;
 pub(super) fn routes(core: &Core, uploads: &Uploads) -> Router {
     Router::new()
         .route("/v1/cluster", get(cluster))
+        .route("/v1/cluster/brokers/{broker}/drain", put(operations::drain).delete(operations::drain))
+        .route(
+            "/v1/cluster/bookies/{bookie}/decommission",
+            put(operations::decommission).delete(operations::decommission),
+        )
+        .route("/v1/cluster/metadata/{member}/replace", post(operations::replace_metadata_node))
         .route("/v1/topics", get(topics::list))
         .route(
             "/v1/topics/{topic}",

@@ -5,20 +5,25 @@ use std::fmt::Display;
 
 use rustix::process::Signal;
 
-use super::{Output, Process, Reply, Sandbox, request, tidelog, wait_until};
+use crate::command::tidelog_in;
+use crate::{Output, Process, Reply, Sandbox, request, setup, tidelog, wait_until};
 
-pub(crate) struct Node {
-    pub(crate) address: String,
+/// Dropping it kills its process.
+pub struct Node {
+    /// Its `HOST:PORT`.
+    pub address: String,
     /// A broker never creates it.
-    pub(crate) data_dir: String,
+    pub data_dir: String,
     arguments: Vec<String>,
+    /// The file of its network namespace, if it has one of its own.
+    pub(crate) namespace: Option<String>,
     /// Every process that the node has been, the latest last, so that a failing test prints all their logs.
     lives: RefCell<Vec<Process>>,
 }
 
 impl Node {
     /// A node that runs `tidelog ROLE FLAGS...` on `address` once it is started.
-    pub(crate) fn new(sandbox: &Sandbox, role: &str, address: String, flags: &[&str]) -> Self {
+    pub fn new(sandbox: &Sandbox, role: &str, address: String, flags: &[&str]) -> Self {
         let data_dir = sandbox.path(&format!("{role}-{}", address.replace(':', "-")));
         // With `--exit-with-stdin` it ends even if the tests themselves are killed.
         let mut arguments = vec![role, "--listen", &address, "--exit-with-stdin"];
@@ -26,56 +31,68 @@ impl Node {
             arguments.extend(["--data-dir", &data_dir]);
         }
         let arguments = arguments.iter().chain(flags).map(ToString::to_string).collect();
-        Self { address, data_dir, arguments, lives: RefCell::default() }
+        Self { address, data_dir, arguments, namespace: None, lives: RefCell::default() }
     }
 
     /// Its latest process.
     #[track_caller]
-    pub(crate) fn process(&self) -> RefMut<'_, Process> {
+    pub fn process(&self) -> RefMut<'_, Process> {
         RefMut::map(self.lives.borrow_mut(), |lives| lives.last_mut().expect("the node was never started"))
     }
 
-    pub(crate) fn is_running(&self) -> bool {
+    /// Also true while it is frozen.
+    pub fn is_running(&self) -> bool {
         self.lives.borrow_mut().last_mut().is_some_and(Process::is_running)
     }
 
     /// Starts it, without waiting.
     #[track_caller]
-    pub(crate) fn start(&self) {
+    pub fn start(&self) {
         assert!(!self.is_running(), "{} is running already", self.address);
-        self.lives.borrow_mut().push(Process::start(&mut tidelog(&self.arguments)));
+        let mut command = match &self.namespace {
+            Some(namespace) => tidelog_in(namespace, &self.arguments),
+            None => tidelog(&self.arguments),
+        };
+        match &setup().logs {
+            Some(logs) => {
+                let log = logs.join(format!("{}-{}.log", self.arguments[0], self.address));
+                self.lives.replace(vec![Process::start_logging(&mut command, &log)]);
+            }
+            None => self.lives.borrow_mut().push(Process::start(&mut command)),
+        }
     }
 
     /// Waits until `path` answers 200.
     #[track_caller]
-    pub(crate) fn wait_for_ok(&self, path: &str) {
+    pub fn wait_for_ok(&self, path: &str) {
         wait_until(&format!("{path} of {}", self.address), || {
             assert!(self.is_running(), "{} has ended", self.address);
             request(&self.address, "GET", path, b"").is_ok_and(|reply| reply.status == 200)
         });
     }
 
+    /// Waits until it serves.
     #[track_caller]
-    pub(crate) fn wait_ready(&self) {
+    pub fn wait_ready(&self) {
         self.wait_for_ok("/readyz");
     }
 
     /// Starts it and waits until it is ready.
     #[track_caller]
-    pub(crate) fn restart(&self) {
+    pub fn restart(&self) {
         self.start();
         self.wait_ready();
     }
 
     /// kill -9.
     #[track_caller]
-    pub(crate) fn kill(&self) {
+    pub fn kill(&self) {
         self.end(Signal::KILL);
     }
 
     /// SIGTERM, which must end it with status 0.
     #[track_caller]
-    pub(crate) fn stop(&self) -> Output {
+    pub fn stop(&self) -> Output {
         self.end(Signal::TERM).success()
     }
 
@@ -88,46 +105,53 @@ impl Node {
 
     /// SIGSTOP.
     #[track_caller]
-    pub(crate) fn freeze(&self) {
+    pub fn freeze(&self) {
         self.process().signal(Signal::STOP);
     }
 
     /// SIGCONT.
     #[track_caller]
-    pub(crate) fn thaw(&self) {
+    pub fn thaw(&self) {
         self.process().signal(Signal::CONT);
     }
 
     /// Removes the data directory of a node that is not running.
     #[track_caller]
-    pub(crate) fn wipe(&self) {
+    pub fn wipe(&self) {
         assert!(!self.is_running(), "{} is still running", self.address);
         std::fs::remove_dir_all(&self.data_dir).unwrap();
     }
 
     /// Sends a request that must be answered.
     #[track_caller]
-    pub(crate) fn send(&self, method: &str, path: &str, body: impl AsRef<[u8]>) -> Reply {
+    pub fn send(&self, method: &str, path: &str, body: impl AsRef<[u8]>) -> Reply {
         match request(&self.address, method, path, body.as_ref()) {
             Ok(reply) => reply,
             Err(error) => panic!("{method} {path} on {} got no answer: {error}", self.address),
         }
     }
 
+    /// Sends a GET that must be answered.
     #[track_caller]
-    pub(crate) fn get(&self, path: &str) -> Reply {
+    pub fn get(&self, path: &str) -> Reply {
         self.send("GET", path, "")
     }
 
     /// `body` is text or a JSON value.
     #[track_caller]
-    pub(crate) fn post(&self, path: &str, body: impl Display) -> Reply {
+    pub fn post(&self, path: &str, body: impl Display) -> Reply {
         self.send("POST", path, body.to_string())
     }
 
     /// `body` is text or a JSON value.
     #[track_caller]
-    pub(crate) fn put(&self, path: &str, body: impl Display) -> Reply {
+    pub fn put(&self, path: &str, body: impl Display) -> Reply {
         self.send("PUT", path, body.to_string())
+    }
+}
+
+impl Display for Node {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} {}", self.arguments[0], self.address)
     }
 }

@@ -4,15 +4,26 @@ use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{Seek, Write};
 use std::os::unix::fs::FileExt;
+use std::path::Path;
 use std::process::{Child, ChildStdin, Command, ExitStatus, Stdio};
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::wait_for;
+use crate::{setup, wait_for};
 
 /// The built binary with `arguments`, free of the `TIDELOG_*` settings of whoever runs the tests.
-pub(crate) fn tidelog(arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_tidelog"));
+pub fn tidelog(arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Command {
+    with_arguments(Command::new(&setup().binary), arguments)
+}
+
+/// The same, in the network namespace that `namespace` refers to. `nsenter` becomes the binary, so signals reach it.
+pub(crate) fn tidelog_in(namespace: &str, arguments: &[String]) -> Command {
+    let mut command = Command::new("nsenter");
+    command.arg(format!("--net={namespace}")).arg(&setup().binary);
+    with_arguments(command, arguments)
+}
+
+fn with_arguments(mut command: Command, arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Command {
     for (name, _) in std::env::vars_os() {
         if name.as_encoded_bytes().starts_with(b"TIDELOG_") && name != "TIDELOG_LOG" {
             command.env_remove(name);
@@ -24,13 +35,13 @@ pub(crate) fn tidelog(arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) ->
 
 /// Runs any command to its end, with nothing on standard input.
 #[track_caller]
-pub(crate) fn run(command: &mut Command) -> Output {
+pub fn run(command: &mut Command) -> Output {
     run_with_input(command, b"")
 }
 
 /// Runs any command to its end, with `input` on standard input.
 #[track_caller]
-pub(crate) fn run_with_input(command: &mut Command, input: &[u8]) -> Output {
+pub fn run_with_input(command: &mut Command, input: &[u8]) -> Output {
     let mut file = tempfile::tempfile().unwrap();
     file.write_all(input).unwrap();
     file.rewind().unwrap();
@@ -38,7 +49,7 @@ pub(crate) fn run_with_input(command: &mut Command, input: &[u8]) -> Output {
 }
 
 /// A running process. Dropping it kills it, and prints what it logged if the test is failing.
-pub(crate) struct Process {
+pub struct Process {
     name: String,
     child: Child,
     // Files, since a pipe that nobody reads would block the process.
@@ -48,12 +59,21 @@ pub(crate) struct Process {
 
 impl Process {
     /// Starts `command` with a pipe as its standard input.
-    pub(crate) fn start(command: &mut Command) -> Self {
+    pub fn start(command: &mut Command) -> Self {
         Self::start_reading(command, Stdio::piped())
     }
 
+    /// Like [`Process::start`], with standard error added to the file `log`.
+    pub(crate) fn start_logging(command: &mut Command, log: &Path) -> Self {
+        Self::spawn(command, Stdio::piped(), File::options().create(true).read(true).append(true).open(log).unwrap())
+    }
+
     fn start_reading(command: &mut Command, stdin: Stdio) -> Self {
-        let [stdout, stderr] = [(); 2].map(|()| tempfile::tempfile().unwrap());
+        Self::spawn(command, stdin, tempfile::tempfile().unwrap())
+    }
+
+    fn spawn(command: &mut Command, stdin: Stdio, stderr: File) -> Self {
+        let stdout = tempfile::tempfile().unwrap();
         command.stdin(stdin).stdout(stdout.try_clone().unwrap()).stderr(stderr.try_clone().unwrap());
         let name = command.get_args().collect::<Vec<_>>().join(" ".as_ref()).display().to_string();
         let child = command.spawn().unwrap_or_else(|error| panic!("cannot start {command:?}: {error}"));
@@ -61,23 +81,23 @@ impl Process {
     }
 
     /// Takes its standard input. Dropping that ends the input.
-    pub(crate) fn stdin(&mut self) -> ChildStdin {
+    pub fn stdin(&mut self) -> ChildStdin {
         self.child.stdin.take().unwrap()
     }
 
     /// What it has written to standard output so far.
-    pub(crate) fn stdout(&self) -> String {
+    pub fn stdout(&self) -> String {
         String::from_utf8_lossy(&content(&self.stdout)).into_owned()
     }
 
     /// What it has written to standard error so far.
-    pub(crate) fn stderr(&self) -> String {
+    pub fn stderr(&self) -> String {
         String::from_utf8_lossy(&content(&self.stderr)).into_owned()
     }
 
     /// Waits until standard output holds `text`, and returns all of it.
     #[track_caller]
-    pub(crate) fn wait_for_stdout(&mut self, text: &str) -> String {
+    pub fn wait_for_stdout(&mut self, text: &str) -> String {
         wait_for(&format!("`{}` to print {text:?}", self.name), || {
             let running = self.is_running();
             let found = Some(self.stdout()).filter(|stdout| stdout.contains(text));
@@ -86,19 +106,21 @@ impl Process {
         })
     }
 
-    pub(crate) fn is_running(&mut self) -> bool {
+    /// Also true while it is frozen.
+    pub fn is_running(&mut self) -> bool {
         self.child.try_wait().unwrap().is_none()
     }
 
+    /// Signals it. It must be running.
     #[track_caller]
-    pub(crate) fn signal(&mut self, signal: Signal) {
+    pub fn signal(&mut self, signal: Signal) {
         assert!(self.is_running(), "`{}` has ended already", self.name);
         kill_process(Pid::from_child(&self.child), signal).unwrap();
     }
 
     /// Waits for it to end.
     #[track_caller]
-    pub(crate) fn wait(&mut self) -> Output {
+    pub fn wait(&mut self) -> Output {
         let status = wait_for(&format!("`{}` to end", self.name), || self.child.try_wait().unwrap());
         Output { status, stdout: content(&self.stdout), stderr: self.stderr() }
     }
@@ -108,7 +130,7 @@ impl Drop for Process {
     fn drop(&mut self) {
         drop(self.child.kill());
         let status = self.child.wait();
-        if std::thread::panicking() {
+        if std::thread::panicking() && setup().logs.is_none() {
             let status = status.map_or_else(|error| error.to_string(), |status| status.to_string());
             eprintln!("---- `{}` ({status}) ----\n{}", self.name, self.stderr());
         }
@@ -123,23 +145,26 @@ fn content(file: &File) -> Vec<u8> {
 }
 
 /// What a process left behind.
-pub(crate) struct Output {
-    pub(crate) status: ExitStatus,
-    pub(crate) stdout: Vec<u8>,
-    pub(crate) stderr: String,
+pub struct Output {
+    /// How it ended.
+    pub status: ExitStatus,
+    /// All of its standard output.
+    pub stdout: Vec<u8>,
+    /// All of its standard error.
+    pub stderr: String,
 }
 
 impl Output {
     /// Asserts status 0.
     #[track_caller]
-    pub(crate) fn success(self) -> Self {
+    pub fn success(self) -> Self {
         assert!(self.status.success(), "{}: {}", self.status, self.stderr);
         self
     }
 
     /// Asserts the status, and that standard error holds each of `words`.
     #[track_caller]
-    pub(crate) fn failure(self, code: i32, words: &[&str]) -> Self {
+    pub fn failure(self, code: i32, words: &[&str]) -> Self {
         assert_eq!(self.status.code(), Some(code), "{}", self.stderr);
         for word in words {
             assert!(self.stderr.contains(word), "{word:?} is missing from: {}", self.stderr);
@@ -149,7 +174,7 @@ impl Output {
 
     /// Standard output as text.
     #[track_caller]
-    pub(crate) fn text(&self) -> &str {
+    pub fn text(&self) -> &str {
         std::str::from_utf8(&self.stdout).unwrap()
     }
 }

@@ -3,27 +3,30 @@
 use serde_json::Value;
 use ureq::http::{HeaderMap, Request};
 
-use super::PATIENCE;
+use crate::PATIENCE;
 
 /// An HTTP answer.
 #[derive(Debug)]
-pub(crate) struct Reply {
-    pub(crate) status: u16,
-    pub(crate) headers: HeaderMap,
-    pub(crate) text: String,
+pub struct Reply {
+    /// Such as 200.
+    pub status: u16,
+    /// Its headers.
+    pub headers: HeaderMap,
+    /// Its body.
+    pub text: String,
 }
 
 impl Reply {
     /// Asserts the status, and returns the body as JSON, or null if it is empty.
     #[track_caller]
-    pub(crate) fn json(&self, status: u16) -> Value {
+    pub fn json(&self, status: u16) -> Value {
         assert_eq!(self.status, status, "{}", self.text);
         if self.text.is_empty() { Value::Null } else { serde_json::from_str(&self.text).unwrap() }
     }
 }
 
 /// Sends one request to `HOST:PORT` on a connection of its own. An error means that no answer came.
-pub(crate) fn request(address: &str, method: &str, path: &str, body: &[u8]) -> Result<Reply, ureq::Error> {
+pub fn request(address: &str, method: &str, path: &str, body: &[u8]) -> Result<Reply, ureq::Error> {
     let config = ureq::Agent::config_builder().http_status_as_error(false).proxy(None).timeout_global(Some(PATIENCE));
     let agent = config.build().new_agent();
     let request = Request::builder().method(method).uri(format!("http://{address}{path}"));

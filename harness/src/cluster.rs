@@ -3,20 +3,25 @@
 use std::fmt::Display;
 use std::process::Command;
 
-use super::{Node, Sandbox, request, tidelog, wait_for};
+use serde_json::Value;
 
-pub(crate) struct Cluster {
+use crate::{Node, Sandbox, request, tidelog, wait_for, wait_until};
+
+/// Dropping it kills its nodes and removes their data.
+pub struct Cluster {
     /// Of `tidelog dev`, the one process.
-    pub(crate) brokers: Vec<Node>,
-    pub(crate) bookies: Vec<Node>,
-    pub(crate) metadata: Vec<Node>,
+    pub brokers: Vec<Node>,
+    /// Each in a zone of its own.
+    pub bookies: Vec<Node>,
+    /// In order of id, from 1.
+    pub metadata: Vec<Node>,
     /// Last, so that it outlives the processes.
-    pub(crate) sandbox: Sandbox,
+    pub sandbox: Sandbox,
 }
 
 impl Cluster {
     /// `tidelog dev`, ready.
-    pub(crate) fn dev() -> Self {
+    pub fn dev() -> Self {
         let sandbox = Sandbox::new();
         let brokers = vec![Node::new(&sandbox, "dev", sandbox.address(), &[])];
         let cluster = Self { brokers, bookies: Vec::new(), metadata: Vec::new(), sandbox };
@@ -25,24 +30,38 @@ impl Cluster {
     }
 
     /// That many processes of each role, ready.
-    pub(crate) fn start(metadata_nodes: usize, bookies: usize, brokers: usize) -> Self {
+    pub fn start(metadata_nodes: usize, bookies: usize, brokers: usize) -> Self {
         let cluster = Self::plan(metadata_nodes, bookies, brokers);
         cluster.start_all();
         cluster
     }
 
     /// That many nodes of each role, none of them started. Each bookie has a zone of its own.
-    pub(crate) fn plan(metadata_nodes: usize, bookies: usize, brokers: usize) -> Self {
+    pub fn plan(metadata_nodes: usize, bookies: usize, brokers: usize) -> Self {
+        Self::plan_at(Sandbox::address, metadata_nodes, bookies, brokers)
+    }
+
+    pub(crate) fn plan_at(
+        mut next_address: impl FnMut(&Sandbox) -> String,
+        metadata_nodes: usize,
+        bookies: usize,
+        brokers: usize,
+    ) -> Self {
         let sandbox = Sandbox::new();
-        let addresses: Vec<_> = (0..metadata_nodes).map(|_| sandbox.address()).collect();
+        let addresses: Vec<_> = (0..metadata_nodes).map(|_| next_address(&sandbox)).collect();
         let peers: Vec<_> = (1..).zip(&addresses).map(|(id, address)| format!("{id}={address}")).collect();
         let (peers, seeds) = (peers.join(","), addresses.join(","));
 
         let metadata = (1..).zip(addresses).map(|(id, address): (u64, _)| {
             Node::new(&sandbox, "metadata", address, &["--id", &id.to_string(), "--peers", &peers])
         });
-        let member = |role, zone: usize| {
-            Node::new(&sandbox, role, sandbox.address(), &["--metadata", &seeds, "--zone", &format!("zone-{zone}")])
+        let mut member = |role, zone: usize| {
+            Node::new(
+                &sandbox,
+                role,
+                next_address(&sandbox),
+                &["--metadata", &seeds, "--zone", &format!("zone-{zone}")],
+            )
         };
         Self {
             metadata: metadata.collect(),
@@ -53,18 +72,18 @@ impl Cluster {
     }
 
     /// Metadata nodes, then bookies, then brokers.
-    pub(crate) fn nodes(&self) -> impl DoubleEndedIterator<Item = &Node> {
+    pub fn nodes(&self) -> impl DoubleEndedIterator<Item = &Node> {
         self.metadata.iter().chain(&self.bookies).chain(&self.brokers)
     }
 
     /// Starts every node that is not running, and waits until all are ready.
-    pub(crate) fn start_all(&self) {
+    pub fn start_all(&self) {
         self.nodes().filter(|node| !node.is_running()).for_each(Node::start);
         self.nodes().for_each(Node::wait_ready);
     }
 
     /// kill -9 of every node, frozen first so that none sees another die.
-    pub(crate) fn kill_all(&self) {
+    pub fn kill_all(&self) {
         let running: Vec<_> = self.nodes().filter(|node| node.is_running()).collect();
         running.iter().for_each(|node| node.freeze());
         running.iter().for_each(|node| node.kill());
@@ -72,27 +91,60 @@ impl Cluster {
 
     /// The first broker that is running.
     #[track_caller]
-    pub(crate) fn broker(&self) -> &Node {
+    pub fn broker(&self) -> &Node {
         self.brokers.iter().find(|broker| broker.is_running()).expect("no broker is running")
     }
 
+    /// The address of every broker.
+    pub fn servers(&self) -> Vec<String> {
+        self.brokers.iter().map(|broker| broker.address.clone()).collect()
+    }
+
+    /// What `GET /v1/cluster` answers.
+    #[track_caller]
+    pub fn status(&self) -> Value {
+        self.broker().get("/v1/cluster").json(200)
+    }
+
+    /// The entry of [`Cluster::status`] for the node that has this one's address, and is not lost.
+    #[track_caller]
+    pub fn status_of(&self, node: &Node) -> Value {
+        let status = self.status();
+        let mut listed = status["nodes"].as_array().unwrap().iter();
+        listed
+            .find(|listed| listed["address"] == node.address && listed["state"] != "lost")
+            .cloned()
+            .unwrap_or_default()
+    }
+
+    /// Waits until the cluster reports no problem.
+    #[track_caller]
+    pub fn wait_healthy(&self) {
+        wait_until("the cluster to report no problem", || self.status()["healthy"] == true);
+    }
+
+    /// Waits until metadata has a leader, and returns it.
+    #[track_caller]
+    pub fn metadata_leader(&self) -> &Node {
+        wait_for("a metadata leader", || self.metadata.iter().find(|node| self.status_of(node)["state"] == "leader"))
+    }
+
     /// A client command that knows every broker. Give it to `run`, `run_with_input` or `Process::start`.
-    pub(crate) fn cli(&self, arguments: &[&str]) -> Command {
-        let servers: Vec<_> = self.brokers.iter().map(|broker| broker.address.as_str()).collect();
+    pub fn cli(&self, arguments: &[&str]) -> Command {
         let mut command = tidelog(arguments);
-        command.env("TIDELOG_SERVER", servers.join(","));
+        command.env("TIDELOG_SERVER", self.servers().join(","));
         command
     }
 
     /// Creates a topic with `settings`, a JSON object.
     #[track_caller]
-    pub(crate) fn create_topic(&self, topic: &str, settings: impl Display) {
+    pub fn create_topic(&self, topic: &str, settings: impl Display) {
         self.broker().put(&format!("/v1/topics/{topic}"), settings).json(201);
     }
 
     /// Waits until a running broker owns the partition, and returns it.
     #[track_caller]
-    pub(crate) fn owner(&self, topic: &str, partition: usize) -> &Node {
+    pub fn owner(&self, topic: &str, partition: usize) -> &Node {
         wait_for(&format!("an owner of partition {partition} of {topic}"), || {
             let reply = request(&self.broker().address, "GET", &format!("/v1/topics/{topic}"), b"").ok()?;
             let described = Some(reply).filter(|reply| reply.status == 200)?.json(200);
@@ -103,7 +155,7 @@ impl Cluster {
 
     /// A running broker that does not own the partition.
     #[track_caller]
-    pub(crate) fn non_owner(&self, topic: &str, partition: usize) -> &Node {
+    pub fn non_owner(&self, topic: &str, partition: usize) -> &Node {
         let owner = self.owner(topic, partition);
         let mut others = self.brokers.iter().filter(|broker| broker.address != owner.address);
         others.find(|broker| broker.is_running()).expect("only the owner is running")

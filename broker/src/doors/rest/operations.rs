@@ -1,0 +1,51 @@
+//! The routes for planned changes to the cluster's nodes. `PUT` starts a drain or a decommission; `DELETE` undoes it.
+
+use axum::extract::{Request, State};
+use axum::response::IntoResponse;
+use http::{Method, StatusCode};
+use serde::Serialize;
+use tidelog_metadata::NodeRole;
+use tidelog_proto::json;
+
+use super::request::{Path, Query, read_body};
+use super::{Answer, Rest, answer};
+use crate::admin::operations;
+
+const REPLACEMENT_BYTES: usize = 4 << 10;
+
+pub(super) async fn drain(State(rest): State<Rest>, Path(name): Path<String>, query: Query, method: Method) -> Answer {
+    set_leaving(&rest, NodeRole::Broker, &name, query, method == Method::PUT).await
+}
+
+pub(super) async fn decommission(
+    State(rest): State<Rest>,
+    Path(name): Path<String>,
+    query: Query,
+    method: Method,
+) -> Answer {
+    set_leaving(&rest, NodeRole::Bookie, &name, query, method == Method::PUT).await
+}
+
+pub(super) async fn replace_metadata_node(
+    State(rest): State<Rest>,
+    Path(member): Path<String>,
+    query: Query,
+    request: Request,
+) -> Answer {
+    let (body, _room) = read_body(&rest.uploads, request, REPLACEMENT_BYTES).await?;
+    let [] = query.parameters([])?;
+    let (new_id, new_address) = json::parse_replacement(&body)?;
+    operations::replace_metadata_node(&rest.core, &member, new_id, &new_address).await?;
+    Ok(StatusCode::NO_CONTENT.into_response())
+}
+
+async fn set_leaving(rest: &Rest, role: NodeRole, name: &str, query: Query, leaving: bool) -> Answer {
+    #[derive(Serialize)]
+    struct Named {
+        id: String,
+    }
+
+    let [] = query.parameters([])?;
+    let id = operations::set_leaving(&rest.core, role, name, leaving).await?;
+    Ok(answer(if leaving { StatusCode::ACCEPTED } else { StatusCode::OK }, &Named { id: id.to_string() }))
+}

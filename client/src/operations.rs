@@ -1,0 +1,56 @@
+//! Planned changes to the cluster's nodes. Each call is safe to repeat, and is tried for up to 15 seconds.
+
+use tidelog_proto::Result;
+use tidelog_proto::wire::v1;
+
+use crate::Client;
+
+impl Client {
+    /// Starts to move the partitions of the broker with this id or address to the others, and returns its id. It is
+    /// done when [`Client::cluster`] shows the broker with no `partitions`.
+    pub async fn drain_broker(&self, broker: &str) -> Result<String> {
+        self.drain(broker, false).await
+    }
+
+    /// Lets a drained broker own partitions again, and returns its id.
+    pub async fn undo_drain(&self, broker: &str) -> Result<String> {
+        self.drain(broker, true).await
+    }
+
+    /// Starts to make the copies of the bookie with this id or address again on the others, and returns its id. It is
+    /// done when [`Client::cluster`] shows the bookie with no `segments`, or not at all.
+    pub async fn decommission_bookie(&self, bookie: &str) -> Result<String> {
+        self.decommission(bookie, false).await
+    }
+
+    /// Lets a decommissioned bookie take segments again, and returns its id.
+    pub async fn undo_decommission(&self, bookie: &str) -> Result<String> {
+        self.decommission(bookie, true).await
+    }
+
+    /// Puts the metadata node `new_id`, which was started at `new_address` with `--join`, in the place of the `member`
+    /// with this id or address. Returns once the new node has caught up and votes.
+    pub async fn replace_metadata_node(&self, member: &str, new_id: u64, new_address: &str) -> Result<()> {
+        let request =
+            &v1::ReplaceMetadataNodeRequest { member: member.to_owned(), new_id, new_address: new_address.to_owned() };
+        let answer = self
+            .brokers
+            .write(true, |broker| async move { broker.cluster().replace_metadata_node(request.clone()).await });
+        answer.await.map(drop)
+    }
+
+    async fn drain(&self, broker: &str, undo: bool) -> Result<String> {
+        let request = &v1::DrainBrokerRequest { broker: broker.to_owned(), undo };
+        let answer =
+            self.brokers.write(true, |broker| async move { broker.cluster().drain_broker(request.clone()).await });
+        Ok(answer.await?.id)
+    }
+
+    async fn decommission(&self, bookie: &str, undo: bool) -> Result<String> {
+        let request = &v1::DecommissionBookieRequest { bookie: bookie.to_owned(), undo };
+        let answer = self
+            .brokers
+            .write(true, |broker| async move { broker.cluster().decommission_bookie(request.clone()).await });
+        Ok(answer.await?.id)
+    }
+}

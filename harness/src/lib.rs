@@ -1,0 +1,85 @@
+//! Runs the built binary as a user would: clusters of real processes, commands, and HTTP requests. The end-to-end
+//! tests and `tidelog-bench` share it. Whatever does not go as it must, panics.
+//!
+//! Tests run side by side, so each has a [`Sandbox`]: a temporary folder and a loopback address of its own. Whatever
+//! a test starts is killed when it is dropped, and the logs of its nodes are printed if it fails.
+
+#![expect(clippy::unwrap_used, reason = "a test fails by panicking, and so do its helpers")]
+
+mod cluster;
+mod command;
+mod http;
+mod network;
+mod node;
+mod sandbox;
+mod traffic;
+
+use std::path::PathBuf;
+use std::sync::OnceLock;
+use std::time::Duration;
+
+pub use crate::cluster::Cluster;
+pub use crate::command::{Output, Process, run, run_with_input, tidelog};
+pub use crate::http::{Reply, request};
+pub use crate::network::{CLIENT_ADDRESS, Network};
+pub use crate::node::Node;
+pub use crate::sandbox::Sandbox;
+pub use crate::traffic::Traffic;
+
+/// How long anything may take before it counts as hung. It is no promise of speed, so it is generous.
+const PATIENCE: Duration = Duration::from_secs(90);
+
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
+
+/// Waits until `probe` has a value, and fails the test if `what` never happens.
+#[track_caller]
+pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
+    let deadline = tokio::time::Instant::now() + PATIENCE;
+    loop {
+        if let Some(value) = probe() {
+            return value;
+        }
+        assert!(tokio::time::Instant::now() < deadline, "gave up waiting for {what}");
+        std::thread::sleep(POLL_INTERVAL);
+    }
+}
+
+/// Waits until `condition` holds, and fails the test if `what` never happens.
+#[track_caller]
+pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
+    wait_for(what, || condition().then_some(()));
+}
+
+static SETUP: OnceLock<Setup> = OnceLock::new();
+
+/// Where things are. A test needs none: it uses Cargo's target directory.
+#[derive(Debug)]
+pub struct Setup {
+    /// The `tidelog` binary.
+    pub binary: PathBuf,
+    /// The folder in which sandboxes are made.
+    pub folder: PathBuf,
+    /// A folder that gets a log for each node. Without one, logs are printed on a panic.
+    pub logs: Option<PathBuf>,
+}
+
+impl Setup {
+    /// Makes this the setup of the process. It must come before any other use of the harness.
+    pub fn install(self) {
+        SETUP.set(self).expect("the harness is in use already");
+    }
+
+    fn of_a_test() -> Self {
+        let test = std::env::current_exe().unwrap();
+        let binary = test.ancestors().map(|folder| folder.join("tidelog")).find(|binary| binary.is_file());
+        let binary = binary.expect("the tidelog binary is not built: run `cargo test --workspace`");
+        // Not the system's temporary folder, which may be memory and so have no direct I/O.
+        let folder = binary.with_file_name("tmp");
+        std::fs::create_dir_all(&folder).unwrap();
+        Self { binary, folder, logs: None }
+    }
+}
+
+fn setup() -> &'static Setup {
+    SETUP.get_or_init(Setup::of_a_test)
+}
