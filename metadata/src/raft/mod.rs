@@ -3,24 +3,24 @@
 //! The log holds changes, not commands, so followers decide nothing. Raft knows a member by its [`Incarnation`] and
 //! not by the id that the operator gave it, so a node that has lost its disk can never be taken for a voter.
 
+mod group;
 mod log;
 mod machine;
 mod network;
 mod service;
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
-use openraft::async_runtime::WatchReceiver;
 use openraft::type_config::alias::{EntryOf, LogIdOf, SnapshotMetaOf, SnapshotOf, StoredMembershipOf, VoteOf};
 use openraft::{Config, EntryPayload, SnapshotPolicy};
 
+pub(crate) use self::group::{Group, Identity, SILENT_MEMBER};
 pub(crate) use self::log::Log;
 pub(crate) use self::machine::{Applied, Machine};
 pub(crate) use self::network::{Network, greet};
 pub(crate) use self::service::serve;
-use crate::{Catalog, Change, MetadataConfig};
+use crate::{Catalog, Change};
 
 openraft::declare_raft_types!(
     pub(crate) Types:
@@ -71,65 +71,6 @@ fn changes_in(entry: &Entry) -> usize {
     match &entry.payload {
         EntryPayload::Normal(proposal) => proposal.changes.len(),
         EntryPayload::Blank | EntryPayload::Membership(_) => 0,
-    }
-}
-
-/// Who this node is.
-pub(crate) struct Identity {
-    pub config: MetadataConfig,
-    pub incarnation: Incarnation,
-    /// The cluster that the data directory named at the start, if any.
-    pub stored_cluster: Option<u64>,
-    pub applied: Arc<Applied>,
-}
-
-impl Identity {
-    /// The cluster's id, or zero while this node does not know it.
-    pub(crate) fn cluster(&self) -> u64 {
-        self.stored_cluster.unwrap_or_else(|| self.applied.catalog().counters().cluster.0)
-    }
-
-    /// Refuses a request from another cluster.
-    pub(crate) fn admit(&self, cluster: u64) -> tidelog_proto::Result<()> {
-        let ours = self.cluster();
-        if cluster == 0 || ours == 0 || cluster == ours {
-            return Ok(());
-        }
-        let why = format!("it belongs to cluster {ours:016x}, not to {cluster:016x}; check the metadata addresses");
-        Err(tidelog_proto::Error::new(tidelog_proto::ErrorCode::Conflict, why))
-    }
-
-    /// Founders are where this node's `peers` say, so that they can move. A member that joined is where it joined
-    /// from, since `peers` may still describe the one it replaced.
-    pub(crate) fn address_of<'a>(&'a self, peer: &'a Peer) -> &'a str {
-        self.config.peers.get(&peer.id).filter(|_| !peer.joined).unwrap_or(&peer.address)
-    }
-}
-
-/// A running member. Cheap to clone.
-#[derive(Clone)]
-pub(crate) struct Group {
-    pub raft: Raft,
-    pub me: Arc<Identity>,
-}
-
-impl Group {
-    /// The latest membership in this node's log. It is empty until the node is part of a group.
-    pub(crate) fn membership(&self) -> Arc<StoredMembership> {
-        self.raft.server_metrics().borrow_watched().membership_config.clone()
-    }
-
-    /// The members' addresses, by id.
-    pub(crate) fn addresses(&self) -> BTreeMap<u64, String> {
-        self.membership().nodes().map(|(_, peer)| (peer.id, self.me.address_of(peer).to_owned())).collect()
-    }
-
-    /// A catalog with everything committed before the call, if this node still leads.
-    pub(crate) async fn read(&self) -> tidelog_proto::Result<Arc<Catalog>> {
-        match self.raft.ensure_linearizable(openraft::ReadPolicy::ReadIndex).await {
-            Ok(_) => Ok(self.me.applied.catalog()),
-            Err(_) => Err(tidelog_proto::Error::unavailable("the leader cannot reach a majority, or was replaced")),
-        }
     }
 }
 

@@ -4,12 +4,13 @@
 //! majority, a long stall) ends the [`Leadership`] with its streams. If the node still leads, a fresh one starts, and
 //! gives every node a full grace period.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
+use openraft::ServerState;
 use openraft::async_runtime::WatchReceiver;
-use openraft::{Instant as _, ServerState, TokioInstant};
 use parking_lot::Mutex;
 use tidelog_proto::{ClusterId, Error, NodeId, Result};
 use tokio::sync::{Notify, mpsc, oneshot};
@@ -18,14 +19,13 @@ use tokio_util::sync::CancellationToken;
 
 use super::Node;
 use crate::control::{self, Controller, Health, Liveness, Round};
-use crate::raft::{Group, Proposal};
+use crate::raft::{Group, Proposal, SILENT_MEMBER};
 use crate::wire::Verdict;
-use crate::{Catalog, Change, Command, Counters};
+use crate::{Catalog, Change, Command, Counters, Member};
 
 const TICK: Duration = Duration::from_millis(100);
 
-/// A member that has not answered for this long is down, and a leader without a majority gives up.
-const SILENT_MEMBER: Duration = Duration::from_millis(700);
+const MEMBER_CHECK: Duration = Duration::from_secs(2);
 
 /// While a majority has been silent for this long, the silence of nodes is not held against them.
 const OUT_OF_TOUCH: Duration = Duration::from_millis(300);
@@ -115,6 +115,7 @@ async fn lead(node: &Node) -> Result<Infallible> {
         biased;
         failed = keep_time(node, &leadership) => failed,
         failed = run_rounds(node, &leadership, queue) => failed,
+        never = log_members(&node.group) => match never {},
     }
 }
 
@@ -142,7 +143,7 @@ async fn keep_time(node: &Node, leadership: &Leadership) -> Result<Infallible> {
         if before.elapsed() > LONG_STALL {
             return Err(Error::unavailable("this node was stalled"));
         }
-        if majority_silent_for(&node.group) > SILENT_MEMBER {
+        if node.group.majority_silent_for() > SILENT_MEMBER {
             tracing::warn!("a majority of the metadata group does not answer its leader");
             return Err(Error::unavailable("a majority does not answer"));
         }
@@ -151,22 +152,25 @@ async fn keep_time(node: &Node, leadership: &Leadership) -> Result<Infallible> {
 }
 
 fn look(node: &Node, leadership: &Leadership) -> Vec<(NodeId, Health)> {
-    let in_touch = majority_silent_for(&node.group) < OUT_OF_TOUCH;
+    let in_touch = node.group.majority_silent_for() < OUT_OF_TOUCH;
     leadership.liveness.lock().look(&node.group.me.applied.catalog(), Instant::now(), in_touch)
 }
 
-fn majority_silent_for(group: &Group) -> Duration {
-    let metrics = group.raft.metrics();
-    let state = metrics.borrow_watched();
-    if state.membership_config.voter_ids().eq([group.me.incarnation]) {
-        return Duration::ZERO;
+/// Says once that a member has stopped answering, and once that it is back.
+async fn log_members(group: &Group) -> Infallible {
+    let mut silent = BTreeSet::new();
+    loop {
+        tokio::time::sleep(MEMBER_CHECK).await;
+        // While a node replaces its former self, the two share an id.
+        let members: BTreeMap<_, _> = group.members().into_iter().map(|member| (member.id, member)).collect();
+        for Member { id, address, up, .. } in members.into_values() {
+            if !up && silent.insert(id) {
+                tracing::warn!(id, address, "a metadata node does not answer");
+            } else if up && silent.remove(&id) {
+                tracing::info!(id, address, "a metadata node answers again");
+            }
+        }
     }
-    state.last_quorum_acked.as_ref().map_or(Duration::MAX, |acked| acked.elapsed())
-}
-
-/// Whether a member that last answered at this time counts as up.
-pub(super) fn is_recent(answered: Option<&TokioInstant>) -> bool {
-    answered.is_some_and(|at| at.elapsed() < SILENT_MEMBER)
 }
 
 async fn run_rounds(node: &Node, leadership: &Leadership, mut queue: mpsc::Receiver<Job>) -> Result<Infallible> {

@@ -3,7 +3,6 @@
 use std::fmt;
 use std::sync::Arc;
 
-use openraft::async_runtime::WatchReceiver;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric};
 use prometheus_client::metrics::gauge::ConstGauge;
@@ -33,7 +32,7 @@ impl Collector for Gauges {
             gauge.encode(encoder.encode_descriptor(name, help, None, gauge.metric_type())?)
         };
         let Node { group, leadership, .. } = &*self.0;
-        let (state, catalog) = (group.raft.metrics().borrow_watched().clone(), group.me.applied.catalog());
+        let (state, catalog) = (group.metrics(), group.me.applied.catalog());
         gauge("leader", "Whether this node leads and a majority answers it.", leadership.borrow().is_some().into())?;
         gauge("has_leader", "Whether this node knows of a leader.", state.current_leader.is_some().into())?;
         gauge("term", "The Raft term.", state.current_term)?;

@@ -30,8 +30,6 @@ use crate::store::{self, Files, Stored};
 /// A process that was killed a moment ago may still hold the directory.
 const LOCK_PATIENCE: Duration = Duration::from_millis(300);
 
-const TRANSFER_PATIENCE: Duration = Duration::from_secs(1);
-
 /// What the parts of a running node share.
 struct Node {
     env: Env,
@@ -63,7 +61,7 @@ pub async fn run(
             Err(error) = take_part(&node, &dir, &lifecycle) => Err(error),
         };
         lifecycle.set_ready(false);
-        transfer_leadership(&node.group).await;
+        node.group.transfer_leadership().await;
         drop(node.group.raft.shutdown().await);
         close.cancel();
         ended
@@ -154,21 +152,8 @@ async fn raft_failure(group: &Group) -> RunError {
     // This channel is quiet while all is well, and closes when Raft stops.
     let mut raft_state = group.raft.server_metrics();
     while raft_state.changed().await.is_ok() {}
-    match &group.raft.metrics().borrow_watched().running_state {
+    match group.metrics().running_state {
         Err(fatal) => RunError::raft(fatal),
         Ok(()) => RunError::raft("its task ended"),
-    }
-}
-
-/// Spares the others an election time-out, if this node leads.
-async fn transfer_leadership(group: &Group) {
-    let (me, state) = (group.me.incarnation, group.raft.metrics().borrow_watched().clone());
-    let (Some(replicated), Some(heard)) = (state.replication, state.heartbeat) else { return };
-    let others = state.membership_config.voter_ids().filter(|voter| *voter != me);
-    let reachable = others.filter(|voter| heard.get(voter).is_some_and(|at| leader::is_recent(at.as_deref())));
-    let Some(successor) = reachable.max_by_key(|voter| replicated.get(voter)) else { return };
-    if group.raft.trigger().transfer_leader(successor).await.is_ok() {
-        let waiting = group.raft.wait(Some(TRANSFER_PATIENCE));
-        drop(waiting.metrics(|state| state.current_leader.is_some_and(|leader| leader != me), "a successor").await);
     }
 }

@@ -3,15 +3,14 @@
 use std::sync::Arc;
 
 use futures::stream::BoxStream;
-use openraft::async_runtime::WatchReceiver;
 use tidelog_proto::{Error, Result};
 use tonic::{Request, Response, Streaming};
 
-use super::leader::{Leadership, is_recent};
+use super::leader::Leadership;
 use super::{Node, replace, streams};
 use crate::wire::pb::metadata_server::{Metadata, MetadataServer};
 use crate::wire::{MESSAGE_BYTES, pb, verdict_to_wire};
-use crate::{Command, Member, Status};
+use crate::{Command, Status};
 
 pub(super) fn serve(node: Arc<Node>) -> MetadataServer<Node> {
     MetadataServer::from_arc(node).max_decoding_message_size(MESSAGE_BYTES)
@@ -21,24 +20,6 @@ impl Node {
     fn leadership_for(&self, cluster: u64) -> Result<Arc<Leadership>> {
         self.group.me.admit(cluster)?;
         self.leadership.borrow().clone().ok_or_else(|| Error::unavailable("it is not the leader"))
-    }
-
-    fn members(&self) -> Vec<Member> {
-        let state = self.group.raft.metrics().borrow_watched().clone();
-        let heard = state.heartbeat.unwrap_or_default();
-        let members = state.membership_config.nodes().map(|(incarnation, peer)| {
-            let leader = *incarnation == self.group.me.incarnation;
-            Member {
-                id: peer.id,
-                address: self.group.me.address_of(peer).to_owned(),
-                leader,
-                up: leader || heard.get(incarnation).is_some_and(|at| is_recent(at.as_deref())),
-                voter: state.membership_config.voter_ids().any(|voter| voter == *incarnation),
-            }
-        });
-        let mut members: Vec<_> = members.collect();
-        members.sort_by_key(|member| member.id);
-        members
     }
 }
 
@@ -96,7 +77,7 @@ impl Metadata for Node {
         let leadership = self.leadership_for(request.get_ref().cluster)?;
         self.group.read().await?;
         let reports = leadership.liveness.lock().reports();
-        Ok(Response::new(Status { members: self.members(), reports }.into()))
+        Ok(Response::new(Status { members: self.group.members(), reports }.into()))
     }
 
     async fn replace_metadata_node(
