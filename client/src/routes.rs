@@ -20,8 +20,14 @@ use crate::brokers::{Broker, Brokers, HEAD_START};
 
 const LOOKUP_TIME: Duration = Duration::from_secs(1);
 
-/// The least time between lookups is the first, plus the second for each partition, since answers grow with those.
-const LOOKUP_GAP: (Duration, Duration) = (Duration::from_millis(2), Duration::from_micros(10));
+/// The least time between lookups.
+const LOOKUP_GAP: Duration = Duration::from_millis(2);
+
+/// Answers grow with the topic, so the times of a lookup count once more for every so many partitions.
+const PARTITIONS_PER_LOOKUP_TIME: u32 = 2_000;
+
+/// What each partition adds to the gap, which keeps many lookups of a wide topic from burdening the brokers.
+const GAP_PER_PARTITION: Duration = Duration::from_micros(20);
 
 /// The least time between two requests for the list of brokers.
 const LISTING_GAP: Duration = Duration::from_secs(5);
@@ -152,14 +158,15 @@ async fn serve_lookups(
     loop {
         request.made.notified().await;
         let suspect = request.suspect.lock().take();
-        let lookup = brokers.ask_any(HEAD_START, suspect.as_deref(), |broker| look_up(broker, &question));
-        if let Ok(Ok(v1::GetTopicResponse { topic: Some(topic) })) = timeout(LOOKUP_TIME, lookup).await
+        let partitions = publisher.borrow().len() as u32;
+        let scale = 1 + partitions / PARTITIONS_PER_LOOKUP_TIME;
+        let lookup = brokers.ask_any(HEAD_START * scale, suspect.as_deref(), |broker| look_up(broker, &question));
+        if let Ok(Ok(v1::GetTopicResponse { topic: Some(topic) })) = timeout(LOOKUP_TIME * scale, lookup).await
             && topic.id == topic_id
         {
             publisher.send_if_modified(|owners| merge(&brokers, owners, &topic));
         }
-        let partitions = publisher.borrow().len() as u32;
-        sleep(LOOKUP_GAP.0 + LOOKUP_GAP.1 * partitions).await;
+        sleep(LOOKUP_GAP + GAP_PER_PARTITION * partitions).await;
     }
 }
 
