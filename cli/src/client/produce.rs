@@ -74,6 +74,9 @@ impl Produce {
         note_skipped(input.skipped());
         outcomes.verdict(stopped)?;
         let published = outcomes.published;
+        if published == 0 {
+            note("the input holds no messages");
+        }
         if self.common.json {
             let Skipped { blank_lines, title_rows } = input.skipped();
             return print_json(&serde_json::json!({

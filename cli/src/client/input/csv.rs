@@ -151,7 +151,8 @@ impl Header {
         let Self { line, width, .. } = self;
         match stray {
             Some(column) if column < self.names.len() => {
-                Err(format!("cell {} has a value, but no name in the header on line {line}; name it", column + 1))
+                let cell = column + 1;
+                Err(format!("cell {cell} has no name in the header on line {line}; add one, or {OTHER_HEADER}"))
             }
             None if row.cells.len() >= *width => Ok(()),
             _ => {

@@ -10,7 +10,8 @@ use super::BadLine;
 use super::lines::Line;
 
 pub(super) fn message(line: &Line, key_field: Option<&str>) -> Result<(u64, Message), BadLine> {
-    let value: &RawValue = serde_json::from_str(line.text()?).map_err(|error| line.bad(malformed(&error)))?;
+    let text = line.text()?;
+    let value: &RawValue = serde_json::from_str(text).map_err(|error| line.bad(malformed(text, &error)))?;
     let mut message = Message::new(line.bytes.slice_ref(value.get().as_bytes()));
     if let Some(field) = key_field {
         message = message.with_key(key(value, field).map_err(|cause| line.bad(cause))?);
@@ -18,12 +19,16 @@ pub(super) fn message(line: &Line, key_field: Option<&str>) -> Result<(u64, Mess
     Ok((line.number, message))
 }
 
-fn malformed(error: &serde_json::Error) -> String {
+fn malformed(text: &str, error: &serde_json::Error) -> String {
     // The parser sees one line, so its own line number would mislead.
-    let text = error.to_string();
-    let problem = text.rsplit_once(" at line ").map_or(&*text, |(problem, _)| problem);
-    let advice = if error.is_eof() { "; each value must be whole on one line, as `jq -c` writes it" } else { "" };
-    format!("it is not valid JSON: {problem} at column {}{advice}", error.column())
+    let described = error.to_string();
+    let problem = described.rsplit_once(" at line ").map_or(&*described, |(problem, _)| problem);
+    let (column, rest) = (error.column(), &text[text.floor_char_boundary(error.column().saturating_sub(1))..]);
+    match text.trim() {
+        "[" => "it opens an array that spans lines; `jq -c '.[]'` writes each element on a line".to_owned(),
+        _ if error.is_eof() => format!("it is not valid JSON: {problem}; `jq -c .` writes each value on one line"),
+        _ => format!("it is not valid JSON: {problem} at column {column}, near {}", quoted(rest)),
+    }
 }
 
 /// A string's contents, or a number or boolean as it is written.

@@ -143,7 +143,9 @@ fn bad_json_names_its_line() {
     let nested = "[".repeat(1_000_000);
     let cases = [
         ("{\"k\":1,}", "not valid JSON"),
-        ("{", "jq -c"),
+        ("{\"é\": NaN}", "near \"NaN}\""),
+        ("{", "jq -c ."),
+        ("[", "jq -c '.[]'"),
         (&nested, "not valid JSON"),
         ("{\"other\":1}", "no field \"k\""),
         ("[1]", "not a JSON object"),
