@@ -4,5 +4,8 @@
 
 mod client;
 mod commands;
+mod grpc;
 mod harness;
 mod operations;
+mod rest;
+mod stock_clients;
