@@ -155,6 +155,11 @@ impl History {
         std::mem::take(&mut self.0.lock().longest_pause)
     }
 
+    /// How many partitions have confirmed a message at or after `since`.
+    pub fn partitions_confirmed_since(&self, since: Instant) -> usize {
+        self.0.lock().last_confirmed_at.values().filter(|at| **at >= since).count()
+    }
+
     /// The first broken promise so far.
     pub fn violation(&self) -> Option<Violation> {
         self.0.lock().violation.clone()

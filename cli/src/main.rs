@@ -1,6 +1,7 @@
 //! The tidelog binary: every role of a cluster, and the commands that talk to one.
 
 mod client;
+mod demo;
 mod exit;
 mod local;
 mod process;

@@ -47,6 +47,13 @@ impl Sandbox {
         self.folder.path().join(name).to_str().unwrap().to_owned()
     }
 
+    /// How many processes have a path in the folder on their command line.
+    pub fn processes(&self) -> usize {
+        let processes = std::fs::read_dir("/proc").unwrap();
+        let lines = processes.filter_map(|process| std::fs::read_to_string(process.ok()?.path().join("cmdline")).ok());
+        lines.filter(|line| line.contains(&self.path(""))).count()
+    }
+
     /// Writes a file in the folder, and returns its path.
     pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> String {
         let path = self.path(name);

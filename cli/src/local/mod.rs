@@ -8,8 +8,8 @@ use clap::Args;
 use clap::builder::RangedU64ValueParser;
 use serde_json::json;
 
-use self::child::Child;
-use self::cluster::{LocalCluster, Plan};
+pub(crate) use self::child::{Child, Role};
+pub(crate) use self::cluster::{LocalCluster, Plan};
 use crate::exit::note;
 use crate::server::{DEFAULT_LISTEN, DataDirArg, READY, Signals, announce, parse_address};
 

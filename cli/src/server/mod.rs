@@ -26,6 +26,8 @@ pub(crate) enum ServerCommand {
     Dev(DevArgs),
     /// Run a cluster on this machine, with a process for each node
     Local(LocalArgs),
+    /// Kill a broker and a bookie of a temporary cluster under load, and show that nothing is lost
+    Demo,
     /// Run a metadata node, which keeps topics, owners and segment lists
     Metadata(MetadataArgs),
     /// Run a bookie, which keeps messages on its disk
@@ -40,6 +42,7 @@ impl ServerCommand {
         match self {
             Self::Dev(arguments) => block_on(4, arguments.run()),
             Self::Local(arguments) => block_on(1, arguments.run()),
+            Self::Demo => block_on(1, crate::demo::run()),
             Self::Metadata(arguments) => block_on(2, arguments.run()),
             Self::Bookie(arguments) => block_on(4, arguments.run()),
             Self::Broker(arguments) => block_on(16, arguments.run()),

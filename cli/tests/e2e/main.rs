@@ -4,6 +4,7 @@
 
 mod client;
 mod commands;
+mod demo;
 mod grpc;
 mod harness;
 mod operations;
