@@ -232,15 +232,18 @@ async fn commit(node: &Node, base: &Catalog, changes: Vec<Change>) -> Result<u64
     if !written.map_err(|error| Error::outcome_unknown(error.to_string()))?.data {
         return Err(stale());
     }
-    changes.iter().for_each(|change| log_health(base, change));
+    changes.iter().for_each(|change| report_health(node, base, change));
     Ok(base.version + 1)
 }
 
-fn log_health(before: &Catalog, change: &Change) {
+fn report_health(leader: &Node, before: &Catalog, change: &Change) {
     let Change::Node(node @ crate::Node { id, role, address, .. }) = change else { return };
     match (before.node(*id).map(|was| (was.up, was.lost)), node.up, node.lost) {
         (Some((_, false)), _, true) => tracing::warn!(%id, address, "a bookie is lost; its copies will be made again"),
-        (Some((true, _)), false, _) if !node.leaving => tracing::warn!(%id, ?role, address, "a node is down"),
+        (Some((true, _)), false, _) if !node.leaving => {
+            leader.nodes_marked_down.inc();
+            tracing::warn!(%id, ?role, address, "a node is down");
+        }
         (None | Some((false, _)), true, _) => tracing::info!(%id, ?role, address, "a node is up"),
         _ => {}
     }

@@ -13,6 +13,8 @@ use super::Node;
 pub(super) fn registry(node: &Arc<Node>) -> Registry {
     let mut registry = Registry::with_prefix("tidelog_metadata");
     registry.register("proposals", "Proposals that this node has made as leader", node.proposals.clone());
+    let help = "Brokers and bookies that this node, as leader, has found down without their leaving first";
+    registry.register("nodes_marked_down", help, node.nodes_marked_down.clone());
     registry.register_collector(Box::new(Gauges(node.clone())));
     registry
 }

@@ -37,6 +37,7 @@ struct Node {
     /// Present while this node leads and a majority answers it.
     leadership: watch::Sender<Option<Arc<Leadership>>>,
     proposals: prometheus_client::metrics::counter::Counter,
+    nodes_marked_down: prometheus_client::metrics::counter::Counter,
 }
 
 /// Runs a metadata node until [`Lifecycle::stop`] is called or it can go on no longer. Dropping the future is a crash.
@@ -49,7 +50,13 @@ pub async fn run(
     config.check()?;
     let dir = Arc::new(Mutex::new(lock_dir(&env, &config).await?));
     let (group, _writing) = start_raft(&env, config, &dir).await?;
-    let node = Arc::new(Node { env, group, leadership: watch::Sender::default(), proposals: Default::default() });
+    let node = Arc::new(Node {
+        env,
+        group,
+        leadership: watch::Sender::default(),
+        proposals: Default::default(),
+        nodes_marked_down: Default::default(),
+    });
 
     let close = CancellationToken::new();
     let server = Server::new(&lifecycle, metrics::registry(&node))

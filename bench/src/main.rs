@@ -1,0 +1,77 @@
+//! `tidelog-bench`: faults, pauses and endurance of a cluster of nine real processes on a network that can be cut.
+
+mod chaos;
+mod failover;
+mod isolate;
+mod mass_failover;
+mod report;
+mod rig;
+mod rolling_restart;
+mod soak;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Context;
+use clap::{Parser, Subcommand};
+
+use crate::report::publish;
+use crate::rig::Rig;
+
+/// Puts a Tidelog cluster of three metadata nodes, three bookies and three brokers through faults and load.
+///
+/// Each node gets a network namespace of its own, so this needs Linux, root, iproute2 and nftables. It exits with 1
+/// if the cluster breaks a promise, and then keeps the nodes' logs.
+#[derive(Parser)]
+#[command(name = "tidelog-bench", version, max_term_width = 120)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// The tidelog binary [default: the one beside this program]
+    #[arg(long, global = true, value_name = "PATH")]
+    tidelog: Option<PathBuf>,
+    /// Where the nodes' temporary folder goes; it should be on a real disk
+    #[arg(long, global = true, value_name = "DIR", default_value = ".")]
+    dir: PathBuf,
+    /// Print JSON
+    #[arg(long, global = true)]
+    json: bool,
+    #[arg(long = isolate::INSIDE, hide = true)]
+    inside: Option<PathBuf>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Kill, freeze, stop, wipe and cut off nodes at random, and check that nothing is lost or repeated
+    Chaos(chaos::Chaos),
+    /// Measure the longest gap between confirmations when one node fails
+    Failover(failover::Failover),
+    /// Publish at full speed, and check that no node is taken for dead
+    Soak(soak::Soak),
+    /// Restart every node in turn under load, and check that no client gets an error
+    RollingRestart,
+}
+
+fn main() -> ExitCode {
+    run(Cli::parse()).unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::FAILURE
+    })
+}
+
+fn run(cli: Cli) -> anyhow::Result<ExitCode> {
+    let binary = cli.tidelog.map_or_else(|| std::env::current_exe().map(|own| own.with_file_name("tidelog")), Ok)?;
+    let missing = format!("there is no tidelog binary at {}; build it, or name it with --tidelog", binary.display());
+    let binary = binary.canonicalize().ok().filter(|binary| binary.is_file()).context(missing)?;
+    let Some(folder) = cli.inside else { return isolate::run_again_inside(&cli.dir) };
+    isolate::settle_in(&folder, binary)?;
+
+    let rig = Rig::start();
+    match cli.command {
+        Command::Chaos(chaos) => publish(&chaos.run(&rig)?, cli.json),
+        Command::Failover(failover) => publish(&failover.run(&rig)?, cli.json),
+        Command::Soak(soak) => publish(&soak.run(&rig)?, cli.json),
+        Command::RollingRestart => publish(&rolling_restart::run(&rig)?, cli.json),
+    }?;
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,47 @@
+//! Short runs of `tidelog-bench`. They need root, and the `tidelog` binary that `cargo test --workspace` builds.
+
+#![expect(clippy::unwrap_used, reason = "a test fails by panicking, and so do its helpers")]
+
+use std::process::Command;
+
+use rustix::process::Signal;
+use serde_json::Value;
+use tidelog_harness::{Process, Sandbox, run, wait_until};
+
+fn bench(sandbox: &Sandbox, arguments: &[&str]) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_tidelog-bench"));
+    command.args(arguments).args(["--dir", &sandbox.path("")]);
+    command
+}
+
+#[track_caller]
+fn assert_empty(sandbox: &Sandbox) {
+    assert_eq!(std::fs::read_dir(sandbox.path("")).unwrap().count(), 0);
+}
+
+#[test]
+fn twenty_seconds_of_chaos_lose_and_repeat_nothing() {
+    let sandbox = Sandbox::new();
+    let output = run(&mut bench(&sandbox, &["chaos", "--duration", "20s", "--seed", "1", "--json"])).success();
+    let results: Value = serde_json::from_str(output.text()).unwrap();
+    assert!(results["confirmed"].as_u64() > Some(0) && !results["faults"].as_object().unwrap().is_empty());
+    assert_empty(&sandbox);
+}
+
+#[test]
+fn a_rolling_restart_gives_clients_no_error() {
+    let output = run(&mut bench(&Sandbox::new(), &["rolling-restart", "--json"])).success();
+    let results: Value = serde_json::from_str(output.text()).unwrap();
+    assert_eq!((results["restarts"].as_array().unwrap().len(), results["failed"].as_u64()), (9, Some(0)));
+}
+
+#[test]
+fn an_interrupted_run_leaves_nothing_behind() {
+    let sandbox = Sandbox::new();
+    let mut chaos = Process::start(&mut bench(&sandbox, &["chaos", "--duration", "1h"]));
+    wait_until("the cluster to start", || chaos.stderr().contains("running") || !chaos.is_running());
+    chaos.signal(Signal::INT);
+    chaos.wait().failure(1, &["interrupted"]);
+    assert_empty(&sandbox);
+    assert_eq!(sandbox.processes(), 0);
+}
