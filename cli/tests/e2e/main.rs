@@ -5,8 +5,11 @@
 mod client;
 mod commands;
 mod demo;
+mod durability;
 mod grpc;
 mod harness;
+mod local;
 mod operations;
 mod rest;
+mod startup;
 mod stock_clients;
