@@ -45,7 +45,10 @@ fn run() -> anyhow::Result<()> {
     let arguments: Vec<_> = std::env::args_os().collect();
     let matches = settings::parse(Cli::command(), is_setting, &arguments, &|name| std::env::var_os(name))?;
     let cli = Cli::from_arg_matches(&matches)?;
-    process::start_logging()?;
+    process::start_logging(match &cli.command {
+        Command::Server(command) => command.log_filter(),
+        Command::Client(_) => "",
+    })?;
     process::raise_open_files_limit();
     if cli.exit_with_stdin {
         process::exit_with_stdin()?;

@@ -28,12 +28,14 @@ pub(crate) fn abort_on_panic() {
     }));
 }
 
-/// Sends logs to standard error. `TIDELOG_LOG` adds to the default filter, so openraft stays off unless it is named.
-pub(crate) fn start_logging() -> Result<(), Usage> {
+/// Sends logs to standard error. The command's own filter and then `TIDELOG_LOG` add to the default one, so openraft
+/// stays off unless it is named.
+pub(crate) fn start_logging(command_filter: &str) -> Result<(), Usage> {
     let wanted = std::env::var(LOG_VARIABLE).unwrap_or_default();
-    let filter = EnvFilter::builder().parse(format!("{DEFAULT_LOG_FILTER},{wanted}")).map_err(|error| {
-        Usage(format!("{LOG_VARIABLE} is not a filter such as `info` or `warn,tidelog_broker=debug`: {error}"))
-    })?;
+    let filter =
+        EnvFilter::builder().parse(format!("{DEFAULT_LOG_FILTER},{command_filter},{wanted}")).map_err(|error| {
+            Usage(format!("{LOG_VARIABLE} is not a filter such as `info` or `warn,tidelog_broker=debug`: {error}"))
+        })?;
     let colour = io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
     tracing_subscriber::fmt()
         .with_env_filter(filter)

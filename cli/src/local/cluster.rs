@@ -4,7 +4,7 @@
 //! locked while the cluster runs.
 
 use std::net::{Ipv4Addr, SocketAddr};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
 use futures::future::{select_all, try_join_all};
@@ -117,6 +117,11 @@ impl LocalCluster {
     /// Waits until every node serves, or fails with the error of one that cannot.
     pub(crate) async fn ready(&mut self) -> anyhow::Result<()> {
         try_join_all(self.children.iter_mut().map(Child::ready)).await.map(drop)
+    }
+
+    /// Where the nodes' data and logs are.
+    pub(crate) fn dir(&self) -> &Path {
+        self.dir.path()
     }
 
     /// Metadata nodes, then bookies, then brokers.

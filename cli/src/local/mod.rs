@@ -4,6 +4,8 @@ mod child;
 mod cluster;
 mod layout;
 
+use std::time::Duration;
+
 use clap::Args;
 use clap::builder::RangedU64ValueParser;
 use serde_json::json;
@@ -14,6 +16,8 @@ use crate::exit::note;
 use crate::server::{DEFAULT_LISTEN, DataDirArg, READY, Signals, announce, parse_address};
 
 const MAX_NODES_OF_A_ROLE: u64 = 32;
+
+const SLOW_START: Duration = Duration::from_secs(20);
 
 #[derive(Args)]
 pub(crate) struct LocalArgs {
@@ -56,7 +60,16 @@ impl LocalArgs {
 
 /// Returns only if the cluster cannot start, or has no node left.
 async fn serve(cluster: &mut LocalCluster, json: bool) -> anyhow::Result<()> {
-    cluster.ready().await?;
+    let logs = cluster.dir().display().to_string();
+    let complain = async {
+        tokio::time::sleep(SLOW_START).await;
+        note(format_args!("warning: the nodes are not all ready after {SLOW_START:?}; their logs are in {logs}"));
+        std::future::pending().await
+    };
+    tokio::select! {
+        ready = cluster.ready() => ready?,
+        () = complain => {}
+    }
     announce(if json { as_json(cluster) } else { as_table(cluster) });
     while let Some(ending) = cluster.next_ending().await {
         note(format_args!("warning: {ending}"));

@@ -37,6 +37,15 @@ pub(crate) enum ServerCommand {
 }
 
 impl ServerCommand {
+    /// What the command adds to the default filter of logs.
+    pub(crate) fn log_filter(&self) -> &'static str {
+        match self {
+            // The leader would warn that the nodes beside it are down each time the process stops.
+            Self::Dev(_) => "tidelog_metadata::server::leader=error",
+            _ => "",
+        }
+    }
+
     /// Only a broker's work grows with cores. Each further thread costs the others memory and wake-ups.
     pub(crate) fn run(self) -> anyhow::Result<()> {
         match self {
