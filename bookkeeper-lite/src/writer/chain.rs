@@ -10,7 +10,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use bytes::Bytes;
-use tidelog_metadata::{Command, Seal};
+use tidelog_metadata::{Command, Seal, majority_of};
 use tidelog_proto::entry::{Contents, Entry};
 use tidelog_proto::{EntryId, Epoch, NodeId, Offset, SegmentId};
 use tokio::time::Instant;
@@ -189,7 +189,7 @@ impl Chain {
         self.no_opening_before.take_if(|until| now >= *until);
         // Twice, because a closing writer also ends the segment that it has just switched to.
         for _ in 0..2 {
-            self.end_current(now);
+            self.end_current(now, surroundings);
             self.start_next(now);
         }
         self.send_unsent();
@@ -199,12 +199,14 @@ impl Chain {
         }
     }
 
-    fn end_current(&mut self, now: Instant) {
+    fn end_current(&mut self, now: Instant, surroundings: &impl Surroundings) {
         let (rolling, nothing_to_send) = (matches!(self.next, Next::Registered(..)), self.unsent.is_empty());
         let ended = self.current.take_if(|current| {
             let idle = current.written_bytes == 0 && now >= current.opened_at + self.policy.segment_age;
             let done = rolling || (nothing_to_send && (self.closing || idle));
-            !current.quorum.has_majority() || (done && current.in_flight.is_empty())
+            // Draining would wait seconds for a frozen bookie, when the next segment could take its entries at once.
+            let cannot_drain = rolling && current.healthy(surroundings) < majority_of(current.quorum.size());
+            !current.quorum.has_majority() || cannot_drain || (done && current.in_flight.is_empty())
         });
         let Some(Current { id, confirmed, in_flight, .. }) = ended else { return };
         self.commands.push_back(Command::SealSegment { id, epoch: self.epoch, seal: confirmed });
@@ -331,10 +333,14 @@ impl Current {
         self.review_at.get_or_insert(now);
     }
 
+    fn healthy(&self, surroundings: &impl Surroundings) -> usize {
+        self.quorum.followers().filter(|bookie| surroundings.is_healthy(*bookie)).count()
+    }
+
     /// If a review is due and finds a member ailing, the number of healthy ones.
     fn review(&mut self, now: Instant, surroundings: &impl Surroundings) -> Option<usize> {
         self.review_at.take_if(|due| now >= *due)?;
-        let healthy = self.quorum.followers().filter(|bookie| surroundings.is_healthy(*bookie)).count();
+        let healthy = self.healthy(surroundings);
         (healthy < self.quorum.size()).then(|| {
             self.review_at = Some(now + REVIEW_INTERVAL);
             healthy

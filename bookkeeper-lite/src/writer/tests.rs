@@ -166,6 +166,17 @@ fn without_a_majority_the_seal_is_recorded_before_anything_is_resent() {
 }
 
 #[test]
+fn a_roll_does_not_wait_for_a_majority_that_needs_a_frozen_bookie() {
+    let mut script = Script::open(POLICY);
+    script.append().expect(&["send 0 as 0.0 to [1, 2, 3]"]);
+    script.ack(3, (0, 0), Stored::Unknown).stored(&[1], (0, 0));
+    script.bookies = Healthy(vec![1, 3]);
+    script.after(1).commits("open 1 on [1, 3, 2]").expect(&[]);
+    script.commits("seal 0 at entry 0, offsets 0..0").expect(&["send 0 as 1.0 to [1, 3, 2]", "Writable"]);
+    script.stored(&[1, 3], (1, 0)).expect(&["confirm 0"]);
+}
+
+#[test]
 fn one_fenced_answer_stops_the_writer() {
     let mut script = Script::open(POLICY);
     script.append().expect(&["send 0 as 0.0 to [1, 2, 3]"]);
