@@ -29,6 +29,10 @@ const HOLD: Duration = Duration::from_secs(1);
 /// An election, and then the grace that the new leader gives every node.
 const LEADER_HOLD: Duration = Duration::from_millis(2500);
 
+/// An owner takes this long at most to reconnect to a bookie that has returned, and to roll so that it is written to
+/// again. A fault before then would be a second one. The cluster's status does not show it.
+const REJOIN: Duration = Duration::from_millis(1500);
+
 /// Lets the last move of a partition finish before the next trial.
 const QUIET: Duration = Duration::from_millis(200);
 
@@ -142,6 +146,9 @@ impl Fault {
         wait_for_every_partition(history, PARTITIONS);
         let gap = history.take_longest_pause();
         self.end(rig, victim)?;
+        if self == Self::BookieKilled {
+            sleep(REJOIN);
+        }
         Ok(gap)
     }
 
@@ -159,7 +166,7 @@ impl Fault {
     fn end(self, rig: &Rig, victim: &Node) -> anyhow::Result<()> {
         match self {
             Self::None => {}
-            Self::OwnerKilled | Self::BookieKilled | Self::LeaderKilled => victim.start(),
+            Self::OwnerKilled | Self::BookieKilled | Self::LeaderKilled => victim.restart(),
             Self::OwnerFrozen | Self::BookieFrozen => victim.thaw(),
             Self::OwnerCutOff => rig.network.drop_packets([]),
             Self::OwnerDrained => {
