@@ -55,6 +55,14 @@ pub(crate) fn raise_open_files_limit() {
     }
 }
 
+/// Keeps the kernel from backing the heap with 2 MiB pages, which double the memory of an idle `tidelog dev`.
+pub(crate) fn prefer_small_pages() {
+    #[cfg(target_os = "linux")]
+    if let Err(error) = rustix::thread::disable_transparent_huge_pages(true) {
+        tracing::debug!(%error, "cannot turn huge pages off");
+    }
+}
+
 /// Ends the process at once when its standard input closes. That ties it to whoever holds the other end of the pipe.
 pub(crate) fn exit_with_stdin() -> anyhow::Result<()> {
     let watch = || {

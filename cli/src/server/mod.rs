@@ -15,7 +15,7 @@ use self::dev::DevArgs;
 use self::roles::{BookieArgs, BrokerArgs, MetadataArgs};
 pub(crate) use self::supervisor::{READY, STOP_DEADLINE, Signals};
 use crate::local::LocalArgs;
-use crate::process::block_on;
+use crate::process::{block_on, prefer_small_pages};
 
 /// Where a broker listens unless told otherwise.
 pub(crate) const DEFAULT_LISTEN: &str = "127.0.0.1:7650";
@@ -49,7 +49,10 @@ impl ServerCommand {
     /// Only a broker's work grows with cores. Each further thread costs the others memory and wake-ups.
     pub(crate) fn run(self) -> anyhow::Result<()> {
         match self {
-            Self::Dev(arguments) => block_on(4, arguments.run()),
+            Self::Dev(arguments) => {
+                prefer_small_pages();
+                block_on(4, arguments.run())
+            }
             Self::Local(arguments) => block_on(1, arguments.run()),
             Self::Demo => block_on(1, crate::demo::run()),
             Self::Metadata(arguments) => block_on(2, arguments.run()),
