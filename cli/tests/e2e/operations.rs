@@ -58,6 +58,10 @@ fn a_decommissioned_bookie_can_be_destroyed_with_the_only_copies_that_it_had() {
     operate(&cluster, &["decommission", &address]).failure(1, &["\"orders\"", "add a bookie"]);
 
     add_bookie(&mut cluster);
+    for (flag, state) in [("--no-wait", "leaving"), ("--undo", "up")] {
+        operate(&cluster, &["decommission", &address, flag]).success();
+        assert_eq!(cluster.status_of(&cluster.bookies[0])["state"], state);
+    }
     assert!(operate(&cluster, &["decommission", &address]).success().text().contains("can be stopped"));
     cluster.bookies[0].kill();
     cluster.bookies[0].wipe();
