@@ -174,8 +174,8 @@ async fn serve_lookups(
 /// also owns every partition, nobody else would be left to ask when it fails.
 async fn learn_brokers(client: Client, mut owners: watch::Receiver<Vec<Owner>>) {
     loop {
-        if !client.brokers.were_listed_within(LISTING_GAP) {
-            drop(client.cluster().await);
+        while !client.brokers.were_listed_within(LISTING_GAP) && client.cluster().await.is_err() {
+            sleep(LISTING_GAP).await;
         }
         if owners.changed().await.is_err() {
             return;

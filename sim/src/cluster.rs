@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use futures::future::LocalBoxFuture;
+use tidelog_audit::{Load, WriterKind};
 use tidelog_client::Client;
 use tidelog_env::Env;
 use tidelog_env::disk::MemoryDisk;
@@ -128,6 +129,18 @@ impl Cluster {
         self.partition()?.owner.and_then(|id| self.node(id)).context("the partition has no owner")
     }
 
+    /// A light load on [`TOPIC`], through all brokers.
+    pub(crate) fn load(&self) -> Load {
+        Load {
+            servers: self.all(Role::Broker).iter().map(|broker| broker.address()).collect(),
+            topic: TOPIC.to_owned(),
+            writers: vec![WriterKind::Idempotent],
+            interval: Duration::from_millis(100),
+            burst: 1,
+            body_bytes: 12..=40,
+        }
+    }
+
     pub(crate) async fn create_topic(&self, settings: SettingsChange) -> Result<()> {
         self.client.create_topic(TOPIC, settings).await?;
         self.metadata.sync().await?;
@@ -137,7 +150,7 @@ impl Cluster {
     /// Waits until the cluster has said for some seconds that nothing is wrong, with all nodes that may run ready.
     pub(crate) async fn until_healthy(&self) -> Result<()> {
         /// Long enough for a bookie to notice a copy that it lacks, and to report it.
-        const STEADY: Duration = Duration::from_secs(1);
+        const STEADY: Duration = Duration::from_secs(2);
 
         let (mut healthy_since, mut problems) = (Instant::now(), Vec::new());
         let healthy = until("the cluster is healthy", async || {

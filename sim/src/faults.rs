@@ -10,7 +10,7 @@ use crate::links::Cut;
 use crate::node::{DISK_LATENCY, Node};
 
 /// The most that a message takes on a healthy link.
-pub(crate) const LATENCY: Duration = Duration::from_millis(10);
+pub(crate) const LATENCY: Duration = Duration::from_millis(15);
 
 /// Heals when dropped.
 #[must_use = "the fault ends when this is dropped"]

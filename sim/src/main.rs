@@ -25,6 +25,9 @@ use clap::{Parser, Subcommand};
 
 use crate::scenarios::Scenario;
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 #[derive(Parser)]
 #[command(about)]
 struct Arguments {

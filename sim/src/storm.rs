@@ -17,7 +17,7 @@ use tokio::sync::{Mutex, RwLock};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
-use crate::cluster::{CLIENTS, Cluster, TOPIC, until};
+use crate::cluster::{CLIENTS, Cluster, until};
 use crate::dice::Dice;
 use crate::faults::{Fault, hosts};
 use crate::links::Cut;
@@ -96,12 +96,11 @@ pub(crate) async fn run(cluster: Rc<Cluster>) -> Result<()> {
     cluster.create_topic(settings).await?;
     let optional = [WriterKind::Idempotent, WriterKind::AcksOne, WriterKind::ById, WriterKind::Plain];
     let load = Load {
-        servers: cluster.all(Role::Broker).iter().map(|broker| broker.address()).collect(),
-        topic: TOPIC.to_owned(),
         writers: optional.into_iter().filter(|_| dice.one_in(2)).chain([WriterKind::Idempotent]).collect(),
-        interval: Duration::from_millis(dice.pick(&[10, 40, 40, 200])),
+        interval: Duration::from_millis(dice.pick(&[20, 60, 60, 200])),
         burst: dice.pick(&[1, 4]),
         body_bytes: 12..=dice.pick(&[40, 600, 6000]),
+        ..cluster.load()
     };
     let kinds: Vec<_> = Kind::ALL.into_iter().filter(|_| dice.one_in(3)).chain([dice.pick(&Kind::ALL)]).collect();
     tracing::info!(?settings, ?load, ?kinds);

@@ -14,7 +14,7 @@ use crate::node::{Node, Role};
 use crate::scenarios::Scenario;
 
 /// Every host runs once a tick, so this is also the least that a message takes.
-const TICK: Duration = Duration::from_millis(2);
+const TICK: Duration = Duration::from_millis(5);
 
 /// A scenario that has not ended by then hangs.
 const LIMIT: Duration = Duration::from_secs(3600);

@@ -17,6 +17,8 @@ use tidelog_proto::entry::Entry;
 use tidelog_proto::wire::bookie::v1 as wire;
 use tidelog_proto::wire::bookie::v1::bookie_client::BookieClient;
 use tidelog_proto::{Epoch, NodeId, limits};
+use tokio::sync::Semaphore;
+use tokio::time::Instant;
 use tonic::transport::Channel;
 
 pub(crate) use self::fence::FenceAnswer;
@@ -26,18 +28,28 @@ pub(crate) use self::link::{Ack, AckSender, Stored};
 pub use self::read::{ReadError, ReadFrom, ReadLimits};
 use crate::placement::{self, Placement, PlacementError};
 
+/// Copies share the links with live writes, and must leave them room.
+const COPY_BYTES: usize = 16 << 20;
+
 /// Reaches bookies by id. Cheap to clone.
 #[derive(Clone)]
 pub struct Bookies {
     env: Env,
     metadata: MetadataClient,
     peers: Arc<Mutex<BTreeMap<NodeId, Arc<Peer>>>>,
+    /// The bytes of recovery's copies that are under way.
+    pub(crate) copy_bytes: Arc<Semaphore>,
 }
 
 impl Bookies {
     /// Connects to each bookie of the catalog when it is first needed.
     pub fn new(env: &Env, metadata: &MetadataClient) -> Self {
-        Self { env: env.clone(), metadata: metadata.clone(), peers: Arc::default() }
+        Self {
+            env: env.clone(),
+            metadata: metadata.clone(),
+            peers: Arc::default(),
+            copy_bytes: Arc::new(Semaphore::new(COPY_BYTES)),
+        }
     }
 
     pub(crate) fn metadata(&self) -> &MetadataClient {
@@ -78,8 +90,13 @@ impl Bookies {
         let target = wire::Target { cluster: catalog.counters().cluster.0, bookie: bookie.0 };
         let endpoint = Endpoint { address: address.clone(), target };
         let client = endpoint.connect(&self.env)?;
-        let peer =
-            Arc::new(Peer { fencer: Fencer::start(client.clone(), target), client, endpoint, link: OnceLock::new() });
+        let peer = Arc::new(Peer {
+            fencer: Fencer::start(client.clone(), target),
+            client,
+            endpoint,
+            link: OnceLock::new(),
+            slow_at: Mutex::default(),
+        });
         peers.retain(|id, _| catalog.node(*id).is_some());
         peers.insert(bookie, peer.clone());
         Some(peer)
@@ -92,6 +109,8 @@ struct Peer {
     fencer: Fencer,
     /// Opened by the first append; a node that only reads never needs it.
     link: OnceLock<Link>,
+    /// When a read last had to ask another bookie in its place.
+    slow_at: Mutex<Option<Instant>>,
 }
 
 /// Where a bookie is, and who must answer there.

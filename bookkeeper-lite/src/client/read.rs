@@ -11,12 +11,14 @@ use tidelog_metadata::Segment;
 use tidelog_proto::entry::{Entry, EntryError, EntryHeader};
 use tidelog_proto::wire::bookie::v1 as wire;
 use tidelog_proto::{EntryId, Error, ErrorCode, NodeId, Offset, SegmentId, Timestamp};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use super::Bookies;
 
 /// After this long without an answer the next member is asked too, so a frozen bookie costs a reader this much.
 const HEDGE_AFTER: Duration = Duration::from_millis(200);
+/// For this long afterwards, the slow one is asked after the others.
+const SLOW_FOR: Duration = Duration::from_secs(5);
 const READ_TIMEOUT: Duration = Duration::from_secs(4);
 
 /// The entry that a read starts at.
@@ -147,18 +149,27 @@ impl Bookies {
         // Ensembles are in random order, so asking the first healthy member spreads reads and keeps each one's caches warm.
         let catalog = self.metadata.catalog();
         let mut members = ensemble.to_vec();
-        members.sort_by_cached_key(|id| !(catalog.node(*id).is_some_and(|node| node.up) && self.is_reachable(*id)));
+        members.sort_by_cached_key(|id| {
+            let was_slow =
+                self.peer(*id).is_some_and(|peer| peer.slow_at.lock().is_some_and(|at| at.elapsed() < SLOW_FOR));
+            (!(catalog.node(*id).is_some_and(|node| node.up) && self.is_reachable(*id)), was_slow)
+        });
 
         let mut untried = members.into_iter();
         let mut asked = FuturesUnordered::new();
         let mut misses = Vec::new();
         loop {
-            asked.extend(untried.next().map(|bookie| async move { (bookie, self.read_from(bookie, query).await) }));
+            let latest = untried.next();
+            asked.extend(latest.map(|bookie| async move { (bookie, self.read_from(bookie, query).await) }));
             match timeout(HEDGE_AFTER, asked.next()).await {
                 Ok(Some((_, Ok(parts)))) => return Ok(parts),
                 Ok(Some((bookie, Err(miss)))) => misses.push((bookie, miss)),
                 Ok(None) => break,
-                Err(_) => {}
+                Err(_) => {
+                    if let Some(peer) = latest.and_then(|bookie| self.peer(bookie)) {
+                        *peer.slow_at.lock() = Some(Instant::now());
+                    }
+                }
             }
         }
         let any = |kind: fn(&Miss) -> bool| misses.iter().any(|(_, miss)| kind(miss));

@@ -6,13 +6,14 @@
 
 mod tally;
 
+use std::ops::Range;
 use std::time::Duration;
 
 use futures::StreamExt;
 use futures::future::try_join_all;
 use tidelog_metadata::{Command, MetadataError, Refusal, Seal, Segment};
 use tidelog_proto::entry::EntryHeader;
-use tidelog_proto::{EntryId, Epoch, LogKind, NodeId, PartitionId, SegmentId};
+use tidelog_proto::{EntryId, Epoch, LogKind, NodeId, Offset, PartitionId, SegmentId};
 use tokio::sync::mpsc;
 
 use self::tally::{Plan, Tally};
@@ -23,7 +24,7 @@ use crate::seal::{last_seal, seal_through};
 /// waits longer, so that a failed copy is followed by another majority.
 const PATIENCE: Duration = Duration::from_millis(20);
 
-const COPY_BYTES: usize = 4 << 20;
+const COPY_STEP_BYTES: u64 = 4 << 20;
 
 /// Why an attempt at recovery failed.
 #[derive(Debug, thiserror::Error)]
@@ -99,9 +100,13 @@ impl Recovery<'_> {
         let Plan { end, holders, copies } = self.fence(segment).await?;
         let Some(last) = end.0.checked_sub(1).map(EntryId) else { return Ok(None) };
         let source = Segment { ensemble: holders, ..segment.clone() };
+        let header =
+            self.bookies.read_headers(&source, ReadFrom::Entry(last), end, ReadLimits::ONE).await?.swap_remove(0);
+        let entry_bytes = seal_through(Offset(0), &header).size_bytes.div_ceil(end.0);
         // Sealing before the copies are flushed would serve entries that one lost disk could take back.
-        try_join_all(copies.into_iter().map(|(from, bookie)| self.copy(&source, from, end, bookie))).await?;
-        Ok(self.bookies.read_headers(&source, ReadFrom::Entry(last), end, ReadLimits::ONE).await?.pop())
+        try_join_all(copies.into_iter().map(|(from, bookie)| self.copy(&source, from..end, entry_bytes, bookie)))
+            .await?;
+        Ok(Some(header))
     }
 
     async fn fence(&self, segment: &Segment) -> Result<Plan, RecoveryError> {
@@ -124,17 +129,20 @@ impl Recovery<'_> {
         }
     }
 
+    /// `entry_bytes` is the size of an average entry, so that a small copy takes little of the shared memory.
     async fn copy(
         &self,
         source: &Segment,
-        mut next: EntryId,
-        end: EntryId,
+        entries: Range<EntryId>,
+        entry_bytes: u64,
         bookie: NodeId,
     ) -> Result<(), RecoveryError> {
-        let (ack_sender, mut acks) = mpsc::unbounded_channel();
+        let (Range { start: mut next, end }, (ack_sender, mut acks)) = (entries, mpsc::unbounded_channel());
         while next < end {
-            let entries = self.bookies.read_entries(source, ReadFrom::Entry(next), end, ReadLimits::bytes(COPY_BYTES));
-            let entries = entries.await?;
+            let step_bytes = (2 * entry_bytes * (end - next)).min(COPY_STEP_BYTES);
+            let _memory = self.bookies.copy_bytes.acquire_many(step_bytes as u32).await;
+            let limits = ReadLimits::bytes(step_bytes as usize);
+            let entries = self.bookies.read_entries(source, ReadFrom::Entry(next), end, limits).await?;
             let count = entries.len();
             entries.into_iter().for_each(|entry| self.bookies.append(bookie, entry, None, &ack_sender));
             for _ in 0..count {

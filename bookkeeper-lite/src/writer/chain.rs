@@ -10,7 +10,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use bytes::Bytes;
-use tidelog_metadata::{Command, Seal, majority_of};
+use tidelog_metadata::{Command, Seal};
 use tidelog_proto::entry::{Contents, Entry};
 use tidelog_proto::{EntryId, Epoch, NodeId, Offset, SegmentId};
 use tokio::time::Instant;
@@ -28,9 +28,9 @@ const REVIEW_INTERVAL: Duration = Duration::from_secs(1);
 /// The pause after a failure to find an ensemble, or after a segment that confirmed nothing.
 const OPEN_PAUSE: Duration = Duration::from_millis(100);
 
-/// A writer that has entries and confirms none for this long gives up. It is long enough to notice a stalled bookie
-/// and move to another.
-const GIVE_UP_AFTER: Duration = Duration::from_secs(6);
+/// How long a segment that has an ailing member may take to drain once a better one is registered. Its majority may now
+/// rest on a bookie that is frozen or far behind, and resending is quicker than waiting for that one.
+const DRAIN_PATIENCE: Duration = Duration::from_millis(50);
 
 /// What the writer needs to know about bookies.
 pub(super) trait Surroundings {
@@ -52,6 +52,8 @@ struct Current {
     opened_at: Instant,
     /// When to look at its members' health.
     review_at: Option<Instant>,
+    /// When to stop waiting for it to drain.
+    abandon_at: Option<Instant>,
 }
 
 /// The segment after the current one.
@@ -180,7 +182,7 @@ impl Chain {
 
     /// Acts on all input so far.
     pub(super) fn advance(&mut self, now: Instant, surroundings: &impl Surroundings) {
-        if self.waiting_since.is_some_and(|since| now >= since + GIVE_UP_AFTER) {
+        if self.give_up_at().is_some_and(|at| now >= at) {
             self.stopped.get_or_insert(Stopped::Stuck);
         }
         if self.stopped.is_some() {
@@ -204,9 +206,11 @@ impl Chain {
         let ended = self.current.take_if(|current| {
             let idle = current.written_bytes == 0 && now >= current.opened_at + self.policy.segment_age;
             let done = rolling || (nothing_to_send && (self.closing || idle));
-            // Draining would wait seconds for a frozen bookie, when the next segment could take its entries at once.
-            let cannot_drain = rolling && current.healthy(surroundings) < majority_of(current.quorum.size());
-            !current.quorum.has_majority() || cannot_drain || (done && current.in_flight.is_empty())
+            if rolling && current.healthy(surroundings) < current.quorum.size() {
+                current.abandon_at.get_or_insert(now + DRAIN_PATIENCE);
+            }
+            let lost = !current.quorum.has_majority() || current.abandon_at.is_some_and(|at| now >= at);
+            lost || (done && current.in_flight.is_empty())
         });
         let Some(Current { id, confirmed, in_flight, .. }) = ended else { return };
         self.commands.push_back(Command::SealSegment { id, epoch: self.epoch, seal: confirmed });
@@ -235,6 +239,7 @@ impl Chain {
             written_bytes: 0,
             opened_at: now,
             review_at: Some(now + REVIEW_INTERVAL),
+            abandon_at: None,
         });
         self.next = Next::None;
         self.wanted = false;
@@ -288,6 +293,10 @@ impl Chain {
         }
     }
 
+    fn give_up_at(&self) -> Option<Instant> {
+        Some(self.waiting_since? + self.policy.give_up_after?)
+    }
+
     fn is_drained(&self) -> bool {
         self.waiting_since.is_none()
     }
@@ -316,8 +325,8 @@ impl Chain {
         let may_roll = self.next == Next::None && self.no_opening_before.is_none() && !self.closing;
         let current = self.current.as_ref().filter(|_| may_roll);
         let aged_at = current.map(|current| current.opened_at + self.policy.segment_age);
-        let give_up_at = self.waiting_since.map(|since| since + GIVE_UP_AFTER);
-        [aged_at, current.and_then(|current| current.review_at), self.no_opening_before, give_up_at]
+        let abandon_at = self.current.as_ref().and_then(|current| current.abandon_at);
+        [aged_at, current.and_then(|current| current.review_at), abandon_at, self.no_opening_before, self.give_up_at()]
             .into_iter()
             .flatten()
             .min()

@@ -25,7 +25,7 @@ use self::chain::{Chain, Surroundings};
 use crate::client::{Ack, AckSender, Bookies};
 use crate::placement::{Placement, PlacementError};
 
-/// How a log is cut into segments.
+/// How a log is cut into segments, and how long its writer tries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RollPolicy {
     /// The size of each ensemble.
@@ -34,6 +34,8 @@ pub struct RollPolicy {
     pub segment_bytes: u64,
     /// A segment rolls at this age. One that is still empty then has no successor.
     pub segment_age: Duration,
+    /// A writer that has entries and confirms none for this long stops. With `None` it goes on trying.
+    pub give_up_after: Option<Duration>,
 }
 
 /// What a writer reports.
@@ -60,7 +62,7 @@ pub enum Stopped {
     /// A bookie or the metadata service knows of a newer epoch.
     #[error("it has a newer owner")]
     Deposed,
-    /// Entries have waited for seconds.
+    /// Entries have waited for as long as the policy allows.
     #[error("no majority of bookies confirms its writes")]
     Stuck,
     /// The metadata service refused a segment change.

@@ -6,7 +6,12 @@ use tidelog_proto::{EntryId, PartitionId, SegmentId};
 use super::*;
 use crate::client::Stored;
 
-const POLICY: RollPolicy = RollPolicy { replicas: 3, segment_bytes: 1 << 20, segment_age: Duration::from_secs(3600) };
+const POLICY: RollPolicy = RollPolicy {
+    replicas: 3,
+    segment_bytes: 1 << 20,
+    segment_age: Duration::from_secs(3600),
+    give_up_after: Some(Duration::from_secs(6)),
+};
 
 /// Places on the lowest healthy bookies, and fills up with the others of 1 to 3.
 struct Healthy(Vec<u64>);
@@ -172,8 +177,18 @@ fn a_roll_does_not_wait_for_a_majority_that_needs_a_frozen_bookie() {
     script.ack(3, (0, 0), Stored::Unknown).stored(&[1], (0, 0));
     script.bookies = Healthy(vec![1, 3]);
     script.after(1).commits("open 1 on [1, 3, 2]").expect(&[]);
-    script.commits("seal 0 at entry 0, offsets 0..0").expect(&["send 0 as 1.0 to [1, 3, 2]", "Writable"]);
+    script.after(1).commits("seal 0 at entry 0, offsets 0..0").expect(&["send 0 as 1.0 to [1, 3, 2]", "Writable"]);
     script.stored(&[1, 3], (1, 0)).expect(&["confirm 0"]);
+}
+
+#[test]
+fn a_roll_does_not_wait_for_the_slow_bookie_that_it_is_leaving() {
+    let mut script = Script::open(POLICY);
+    script.append().expect(&["send 0 as 0.0 to [1, 2, 3]"]);
+    script.bookies = Healthy(vec![2, 4, 5]);
+    script.ack(1, (0, 0), Stored::Unknown).stored(&[2], (0, 0));
+    script.after(1).commits("open 1 on [2, 4, 5]").expect(&[]);
+    script.after(1).commits("seal 0 at entry 0, offsets 0..0").expect(&["send 0 as 1.0 to [2, 4, 5]", "Writable"]);
 }
 
 #[test]

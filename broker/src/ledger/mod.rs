@@ -47,6 +47,23 @@ impl Offer {
     }
 }
 
+/// How much one ledger may remember.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Capacity {
+    ids: usize,
+    producers: usize,
+}
+
+impl Capacity {
+    /// An equal share of what a broker remembers: about 90 MB of ids, and 150 MB of producers.
+    pub(crate) fn shared_by(partitions: usize) -> Self {
+        Self {
+            ids: (1_000_000 / partitions).clamp(1_000, 250_000),
+            producers: (500_000 / partitions).clamp(1_000, 10_000),
+        }
+    }
+}
+
 /// What to do with a batch.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Verdict {
@@ -139,8 +156,9 @@ impl Ledger {
         self.continue_at(contents.next_offset, contents.latest_timestamp);
     }
 
-    /// Forgets the ids that are too old or beyond `capacity`. Tells how long the last of them had been remembered.
-    pub(crate) fn forget_ids(&mut self, now: Timestamp, capacity: usize) -> Option<Duration> {
-        self.ids.forget(now, capacity)
+    /// Forgets what is too old or beyond `capacity`. Tells how long the last id to go had been remembered.
+    pub(crate) fn forget(&mut self, now: Timestamp, capacity: Capacity) -> Option<Duration> {
+        self.producers.forget_quietest(capacity.producers);
+        self.ids.forget(now, capacity.ids)
     }
 }

@@ -7,9 +7,6 @@ use tidelog_proto::batch::ProducerStamp;
 use tidelog_proto::entry::Contents;
 use tidelog_proto::{Error, ErrorCode, Offset, ProducerId, Result, Sequence, Timestamp, limits};
 
-/// The producers that a partition remembers. Past this, the eighth that has been silent longest is forgotten.
-pub(super) const CAPACITY: usize = 10_000;
-
 /// A producer that has been silent this long is forgotten at the next checkpoint.
 const EXPIRY: Duration = Duration::from_secs(7 * 24 * 3600);
 
@@ -66,9 +63,7 @@ impl Producers {
 
     pub(super) fn record(&mut self, contents: &Contents) {
         let Some((ProducerStamp { id, epoch, sequence }, count)) = contents.producer else { return };
-        if self.0.len() >= CAPACITY && !self.0.contains_key(&id) {
-            self.forget_quietest();
-        }
+
         let producer = self.0.entry(id).or_default();
         let continues = producer.batches.back().is_some_and(|last| last.sequence.after(last.count) == sequence);
         if producer.epoch != epoch || !continues {
@@ -82,12 +77,14 @@ impl Producers {
         (producer.epoch, producer.seen_at) = (epoch, appended_at);
     }
 
-    /// Goes by place in the log, which no clock can disturb.
-    fn forget_quietest(&mut self) {
+    /// Past `capacity`, forgets those that have been silent longest, and an eighth more so that this is rare.
+    /// It goes by place in the log, which no clock can disturb.
+    pub(super) fn forget_quietest(&mut self, capacity: usize) {
+        let Some(excess @ 1..) = self.0.len().checked_sub(capacity) else { return };
         let last_offset = |producer: &Producer| producer.batches.back().map(|last| last.next_offset);
         let mut by_age: Vec<_> = self.0.iter().map(|(id, producer)| (last_offset(producer), *id)).collect();
         by_age.sort_unstable();
-        for (_, id) in &by_age[..CAPACITY / 8] {
+        for (_, id) in &by_age[..excess + capacity / 8] {
             self.0.remove(id);
         }
     }

@@ -65,19 +65,20 @@ fn sequences_wrap() {
 fn an_id_is_forgotten_by_age_or_for_lack_of_room() {
     let ledger = &mut Ledger::default();
     assert_eq!(publish(ledger, None, "abca"), Ok(vec![0, 1, 2, 0]));
-    assert_eq!(ledger.forget_ids(NOW.plus(ids::WINDOW), 2), Some(ids::WINDOW));
+    assert_eq!(ledger.forget(NOW.plus(ids::WINDOW), Capacity { ids: 2, producers: 1 }), Some(ids::WINDOW));
     assert_eq!(publish(ledger, None, "ab"), Ok(vec![3, 1]));
-    ledger.forget_ids(NOW.plus(ids::WINDOW * 2), 100);
+    ledger.forget(NOW.plus(ids::WINDOW * 2), Capacity { ids: 100, producers: 1 });
     assert_eq!(publish(ledger, None, "b"), Ok(vec![4]));
 }
 
 #[test]
 fn the_quietest_producers_make_room() {
     let ledger = &mut Ledger::default();
-    for id in (0..=producers::CAPACITY as u64).rev() {
+    for id in (0..=8).rev() {
         publish(ledger, Some((id, 0)), "-").unwrap();
     }
-    assert_eq!(publish(ledger, Some((producers::CAPACITY as u64, 1)), "-"), Err(ErrorCode::UnknownProducer));
+    ledger.forget(NOW, Capacity { ids: 1, producers: 8 });
+    assert_eq!(publish(ledger, Some((8, 1)), "-"), Err(ErrorCode::UnknownProducer));
     assert!(publish(ledger, Some((1, 1)), "-").is_ok());
 }
 

@@ -23,6 +23,9 @@ use crate::ledger::{Ledger, Offer, Snapshot, Verdict};
 /// How long publishes wait for a segment before they are told to try again. It covers a metadata election.
 const OPEN_PATIENCE: Duration = Duration::from_secs(2);
 
+/// Long enough to notice a stalled bookie and move to another.
+const CONFIRM_PATIENCE: Duration = Duration::from_secs(6);
+
 /// An entry that has been given to the writer.
 struct Unconfirmed {
     /// `None` where the entry only advances a sequence.
@@ -151,7 +154,7 @@ impl<'a> Appender<'a> {
     fn write_if_fresh(&mut self, publish: &Publish) -> Result<Published> {
         let context = self.tenure.context;
         let now = context.now();
-        if let Some(window) = self.ledger.forget_ids(now, context.ids_per_partition()) {
+        if let Some(window) = self.ledger.forget(now, context.ledger_capacity()) {
             context.metrics.id_window_seconds.observe(window.as_secs_f64());
         }
         let published = match self.ledger.screen(&publish.offer)? {
@@ -229,5 +232,6 @@ fn roll_policy(settings: TopicSettings) -> RollPolicy {
         replicas: settings.replicas as usize,
         segment_bytes: settings.segment_bytes,
         segment_age: settings.segment_age,
+        give_up_after: Some(CONFIRM_PATIENCE),
     }
 }

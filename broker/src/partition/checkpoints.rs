@@ -3,12 +3,16 @@
 //! A checkpoint only shortens the next take-over: the message log is the truth. So it is written after the entry
 //! that it covers has been confirmed, no publish waits for it, and a crash in between costs only time.
 
+use std::time::Duration;
+
 use bookkeeper_lite::{Event, LogWriter, ReadFrom, ReadLimits, RollPolicy, Stopped, last_seal};
 use tidelog_env::Task;
 use tidelog_metadata::{Catalog, Command, MetadataClient, Partition, Segment};
 use tidelog_proto::batch::Batch;
 use tidelog_proto::entry::{Contents, Entry, EntryHeader};
-use tidelog_proto::{EntryId, Epoch, LogKind, PartitionId, Result, SegmentId, TopicSettings};
+use tidelog_proto::{EntryId, Epoch, Error, ErrorCode, LogKind, PartitionId, Result, SegmentId, TopicSettings};
+
+use tokio::time::timeout;
 
 use super::Context;
 use super::owner::Ending;
@@ -26,6 +30,9 @@ const DUE_PER_CHECKPOINT_BYTE: u64 = 8;
 
 /// State segments are small, because all but the newest checkpoint in them is dead weight.
 const STATE_SEGMENT_BYTES: u64 = 1 << 20;
+
+/// Publishes wait for a hand-over, so after this long the next owner is left to seal the state log.
+const CLOSE_PATIENCE: Duration = Duration::from_millis(200);
 
 const REPLAY_LIMITS: ReadLimits = ReadLimits::bytes(1 << 20);
 
@@ -113,7 +120,7 @@ impl Checkpoints {
     /// Seals the state log, so that the next owner has nothing to recover.
     pub(super) async fn close(mut self) -> Ending {
         self.writer.close();
-        self.run().await.into()
+        timeout(CLOSE_PATIENCE, self.run()).await.map_or(Ending::HandedOver, Ending::from)
     }
 
     /// Older state segments may go once a checkpoint in `keep` is confirmed. If this fails, the next one does it.
@@ -130,6 +137,8 @@ fn roll_policy(settings: TopicSettings) -> RollPolicy {
         replicas: settings.replicas as usize,
         segment_bytes: STATE_SEGMENT_BYTES,
         segment_age: settings.segment_age,
+        // A checkpoint that waits, for metadata or for disk space, must not cost the partition its owner.
+        give_up_after: None,
     }
 }
 
@@ -166,7 +175,13 @@ async fn last_checkpoint(context: &Context, catalog: &Catalog, partition: Partit
         return Ok(None);
     };
     let last = ReadFrom::Entry(EntryId(seal.end.0 - 1));
-    Ok(context.bookies.read_entries(segment, last, seal.end, ReadLimits::ONE).await?.pop())
+    match context.bookies.read_entries(segment, last, seal.end, ReadLimits::ONE).await.map_err(Error::from) {
+        Err(error) if error.code == ErrorCode::DataDamaged => {
+            tracing::warn!(%error, "the checkpoint is damaged, so the whole log is replayed");
+            Ok(None)
+        }
+        read => Ok(read?.pop()),
+    }
 }
 
 impl Loaded {
@@ -175,15 +190,14 @@ impl Loaded {
         self.debt.replay_bytes += SEGMENT_COST_BYTES;
         while next < end {
             let headers = context.bookies.read_headers(segment, ReadFrom::Entry(next), end, REPLAY_LIMITS).await?;
+            let page = next;
             next += headers.len() as u64;
-            // Ids are in the payloads, so each run of entries that have some is read whole.
-            for run in headers.chunk_by(|a, b| a.contents.has_ids == b.contents.has_ids) {
-                if run[0].contents.has_ids {
-                    self.replay_ids(context, segment, run[0].entry, run[0].entry + run.len() as u64).await?;
-                } else {
-                    run.iter().for_each(|header| self.record(header, &Offer::default()));
-                }
-            }
+            // Ids are in the payloads. One read from the first entry with ids to the last beats one for each run of them.
+            let first = headers.iter().position(|header| header.contents.has_ids).unwrap_or(headers.len());
+            let after = headers.iter().rposition(|header| header.contents.has_ids).map_or(first, |last| last + 1);
+            headers[..first].iter().for_each(|header| self.record(header, &Offer::default()));
+            self.replay_ids(context, segment, page + first as u64, page + after as u64).await?;
+            headers[after..].iter().for_each(|header| self.record(header, &Offer::default()));
         }
         Ok(())
     }
@@ -197,8 +211,10 @@ impl Loaded {
     ) -> Result<()> {
         while next < end {
             for entry in context.bookies.read_entries(segment, ReadFrom::Entry(next), end, REPLAY_LIMITS).await? {
-                self.record(&entry.header, &Offer::of_stored(&Batch::parse(entry.payload)?)?);
-                self.ledger.forget_ids(entry.header.contents.appended_at, context.ids_per_partition());
+                let has_ids = entry.header.contents.has_ids;
+                let stored = if has_ids { Offer::of_stored(&Batch::parse(entry.payload)?)? } else { Offer::default() };
+                self.record(&entry.header, &stored);
+                self.ledger.forget(entry.header.contents.appended_at, context.ledger_capacity());
                 next += 1;
             }
         }

@@ -28,7 +28,7 @@ pub(crate) use self::set::Partitions;
 use self::tail::Tail;
 use self::tail_cache::TailCache;
 use crate::core::{Baton, Reservation};
-use crate::ledger::Offer;
+use crate::ledger::{Capacity, Offer};
 use crate::metrics::Metrics;
 
 /// How long a call waits for a take-over to finish before it is told to try again.
@@ -68,9 +68,8 @@ impl Context {
         self.env.clock.now().into()
     }
 
-    /// Each partition's share of the message ids that a broker remembers, at about 90 bytes each.
-    fn ids_per_partition(&self) -> usize {
-        (1_000_000 / self.metrics.owned_partitions.get().max(1) as usize).clamp(1_000, 250_000)
+    fn ledger_capacity(&self) -> Capacity {
+        Capacity::shared_by(self.metrics.owned_partitions.get().max(1) as usize)
     }
 }
 

@@ -130,12 +130,16 @@ impl Tenure<'_> {
     async fn load_when_needed(&mut self) -> Result<Loaded, Ending> {
         let mut failing_since = None;
         loop {
-            tokio::select! {
+            let load = async {
+                self.inbox.arrival().await;
+                Box::pin(checkpoints::load(self.context, self.record.id)).await
+            };
+            let loaded = tokio::select! {
                 biased;
                 _ = self.orders.wait_for(|orders| orders.hand_over) => return Err(Ending::HandedOver),
-                () = self.inbox.arrival() => {}
-            }
-            match Box::pin(checkpoints::load(self.context, self.record.id)).await {
+                loaded = load => loaded,
+            };
+            match loaded {
                 Ok(loaded) => return Ok(loaded),
                 Err(error) if failing_since.get_or_insert_with(Instant::now).elapsed() >= GIVE_UP_AFTER => {
                     return Err(Ending::Failed(error.message));

@@ -84,7 +84,7 @@ impl Buffer {
     /// Adds a message, and says whether the task needs to be woken for it.
     pub(super) fn push(&mut self, partition: Option<u32>, message: &Message, now: Timestamp) -> (Delivery, bool) {
         let partition = partition.unwrap_or_else(|| self.choose_partition(message));
-        self.grow(partition + 1);
+
         let queue = &mut self.queues[partition as usize];
         let wake = queue.is_empty() && self.woken.is_empty();
         if queue.is_empty() {

@@ -66,7 +66,8 @@ async fn send_batches(view: Arc<View>, mut calls: mpsc::Receiver<Call>) {
         let room = BATCH_COMMANDS - batch.len();
         batch.extend(std::iter::from_fn(|| calls.try_recv().ok()).take(room));
         batch.retain(|call| !call.answer.is_closed());
-        let Some(deadline) = batch.iter().map(|call| call.deadline).min() else { continue };
+        // The latest one: when deadlines are spread out, the earliest is always too near for any answer.
+        let Some(deadline) = batch.iter().map(|call| call.deadline).max() else { continue };
         match send(&view, &batch, deadline).await {
             Ok((verdicts, version)) => {
                 let mut verdicts = verdicts.into_iter();

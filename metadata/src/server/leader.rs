@@ -96,6 +96,10 @@ pub(super) async fn lead_when_elected(node: &Node) -> Infallible {
 }
 
 async fn lead(node: &Node) -> Result<Infallible> {
+    // An earlier leadership of this term may have left a proposal in the log. Until that is settled, nothing can be
+    // decided: it could commit after an answer that it contradicts. So one that applies to no catalog goes first.
+    let barrier = Proposal { base: u64::MAX, changes: Arc::new([]) };
+    node.group.raft.client_write(barrier).await.map_err(|error| Error::unavailable(error.to_string()))?;
     let base = node.group.read().await?;
     if base.counters().cluster == ClusterId(0) {
         let cluster = ClusterId(node.env.random.next_u64().max(1));

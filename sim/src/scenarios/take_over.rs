@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use futures::join;
+use tidelog_audit::{Load, Workload, WriterKind};
 use tidelog_env::rpc;
 use tidelog_proto::wire::v1;
 use tidelog_proto::wire::v1::messages_client::MessagesClient;
 use tidelog_proto::{Error, ErrorCode, LogKind, SettingsChange};
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use crate::cluster::{Cluster, TOPIC, until};
 use crate::faults::{Fault, hosts};
@@ -135,17 +136,18 @@ pub(super) async fn deposed_owner_never_says_past_the_end(cluster: &Cluster) -> 
 }
 
 pub(super) async fn publishing_and_fetching_outlast_the_metadata_quorum(cluster: &Cluster) -> Result<()> {
-    // Segments are due to roll all the time, and the owner has to stay on the one that it has.
-    cluster.create_topic(SettingsChange { segment_bytes: Some(4 << 10), ..SettingsChange::default() }).await?;
-    let mut bodies = cluster.fill(3, 3000).await?;
-    let no_quorum: Fault = cluster.all(Role::Metadata)[..2].iter().map(|node| cluster.kill(node)).collect();
-    for broker in cluster.all(Role::Broker).iter().cycle().take(30) {
-        bodies.push(format!("{:-<3000}", bodies.len()));
-        timeout(SECOND / 4, cluster.publish(broker, &bodies[bodies.len() - 1], None)).await??;
-        sleep(SECOND / 2).await;
-    }
-    cluster.expect_log(&bodies).await?;
-    drop(no_quorum);
-    cluster.until_healthy().await?;
-    cluster.expect_log(&bodies).await
+    // A roll and a first checkpoint both fall due during the outage, and neither can be registered.
+    cluster.create_topic(SettingsChange { segment_bytes: Some(64 << 10), ..SettingsChange::default() }).await?;
+    let writers = vec![WriterKind::Idempotent, WriterKind::ById, WriterKind::Plain];
+    let load = Load { writers, interval: SECOND / 20, body_bytes: 6000..=6000, ..cluster.load() };
+    let mut workload = Workload::start(&cluster.env, load).await?;
+    until("a segment is open", async || workload.history().tally().confirmed > 3).await?;
+
+    let _no_quorum: Fault = cluster.all(Role::Metadata)[..2].iter().map(|node| cluster.kill(node)).collect();
+    sleep(15 * SECOND).await;
+    workload.stop_writers().await?;
+    let pause = workload.history().take_longest_pause();
+    let tally = workload.finish().await?;
+    ensure!(tally.failed == 0 && tally.confirmed > 300 && pause < SECOND / 2, "{tally:?}, with a pause of {pause:?}");
+    Ok(())
 }
