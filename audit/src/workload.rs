@@ -6,7 +6,7 @@ use std::time::Duration;
 use tidelog_client::{Client, ConsumerOptions};
 use tidelog_env::backoff::Backoff;
 use tidelog_env::{Env, Task};
-use tidelog_proto::{Error, Result};
+use tidelog_proto::{Error, ErrorCode, Result};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
@@ -56,7 +56,7 @@ pub enum AuditError {
     #[error(transparent)]
     Violation(#[from] Violation),
     /// The cluster did not serve a client.
-    #[error("the cluster does not serve: {0}")]
+    #[error("the cluster does not serve")]
     Unserved(#[from] Error),
 }
 
@@ -138,9 +138,11 @@ impl Run {
                     Err(error) => break error,
                 }
             };
-            if until_end || !error.code.is_transient() {
+            // A disk's passing read error looks like damage. If it does not pass, the last read fails.
+            if until_end || !(error.code.is_transient() || error.code == ErrorCode::DataDamaged) {
                 return Err(error);
             }
+            RETRY.clone().pause(&self.env).await;
         }
     }
 

@@ -1,4 +1,4 @@
-//! Runs the simulation's binary. `scripts/test` runs many more seeds of the storm, in an optimised build.
+//! Runs the simulation's binary on a fixed set of seeds.
 
 use std::process::Command;
 
@@ -12,6 +12,11 @@ fn simulate(arguments: &[&str]) -> String {
 fn every_scripted_fault_is_survived() {
     let scripts = simulate(&["list"]).lines().count() - 1;
     assert_eq!(simulate(&["campaign", "scripts", "0..1"]), format!("simulation: {scripts} passed, 0 failed\n"));
+}
+
+#[test]
+fn random_storms_break_no_promise() {
+    assert_eq!(simulate(&["campaign", "storm", "0..32"]), "simulation: 32 passed, 0 failed\n");
 }
 
 #[test]

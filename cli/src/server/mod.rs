@@ -51,7 +51,7 @@ impl ServerCommand {
         match self {
             Self::Dev(arguments) => {
                 prefer_small_pages();
-                block_on(4, arguments.run())
+                block_on(1, arguments.run())
             }
             Self::Local(arguments) => block_on(1, arguments.run()),
             Self::Demo => block_on(1, crate::demo::run()),

@@ -7,23 +7,23 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::{Stream, StreamExt};
+use futures::{FutureExt, Stream, StreamExt};
 use tidelog_proto::Error;
 use tokio::sync::watch;
-use tokio::time::MissedTickBehavior;
-use tokio_stream::wrappers::IntervalStream;
+use tokio::time::sleep;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tonic::Streaming;
 
 use super::locate::{self, Stub};
 use super::{RETRY, View};
+use crate::control::UNHURRIED;
 use crate::wire::{pb, within};
 use crate::{Registration, Report};
 
 const INTERVAL: Duration = Duration::from_millis(100);
 
-/// After this long without an answer, the search for another leader starts.
-const SUSPECT_AFTER: Duration = Duration::from_millis(400);
+/// After this many heartbeats without an answer, the search for another leader starts.
+const SUSPECT_AFTER: u32 = 4;
 
 const OPEN_TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -33,6 +33,7 @@ pub struct Registered {
     _stop: DropGuard,
 }
 
+#[derive(Clone)]
 struct Heart {
     view: Arc<View>,
     registration: Registration,
@@ -68,7 +69,9 @@ impl Heart {
         let (mut current, mut backoff, mut last_refusal) = (None::<Beating>, RETRY, None);
         loop {
             if let Some(beating) = &mut current {
-                while let Ok(Some(_)) = within(SUSPECT_AFTER, beating.answers.message()).await {
+                while let Ok(Some(_)) =
+                    within(SUSPECT_AFTER * interval(self.is_unhurried()), beating.answers.message()).await
+                {
                     backoff.reset();
                 }
             }
@@ -93,14 +96,31 @@ impl Heart {
     }
 
     fn beats(&self, stop: CancellationToken) -> impl Stream<Item = pb::HeartbeatRequest> + Send + use<> {
-        let (cluster, report) = (self.view.cluster(), self.report.clone());
-        let mut registration = Some(self.registration.clone().into());
-        let mut ticks = tokio::time::interval(INTERVAL);
-        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        IntervalStream::new(ticks).take_until(stop.cancelled_owned()).map(move |_| pb::HeartbeatRequest {
-            cluster,
-            registration: registration.take(),
-            report: Some((*report.borrow()).into()),
-        })
+        let beats = futures::stream::unfold((self.clone(), None), async |(heart, pause)| {
+            let registration = match pause {
+                Some(pause) => sleep(pause).map(|()| None).await,
+                None => Some(heart.registration.clone().into()),
+            };
+            let (cluster, report) = (heart.view.cluster(), Some((*heart.report.borrow()).into()));
+            // The leader expects the heartbeat after a registration at the usual time.
+            let unhurried = registration.is_none() && heart.is_unhurried();
+            Some((
+                pb::HeartbeatRequest { cluster, registration, report, unhurried },
+                (heart, Some(interval(unhurried))),
+            ))
+        });
+        beats.take_until(stop.cancelled_owned())
     }
+
+    /// Where no node could step in for this one or for the leader, noticing a silence quickly gains nothing, and the
+    /// heartbeats would be most of what an idle machine does.
+    fn is_unhurried(&self) -> bool {
+        let Registration { id, role, .. } = self.registration;
+        self.view.members.borrow().len() == 1
+            && self.view.catalog.borrow().nodes(role).all(|node| node.id == id || !node.up)
+    }
+}
+
+fn interval(unhurried: bool) -> Duration {
+    if unhurried { INTERVAL * UNHURRIED } else { INTERVAL }
 }

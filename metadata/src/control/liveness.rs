@@ -14,6 +14,9 @@ use crate::{Catalog, NodeRole, Registration, Report};
 /// Six heartbeats.
 pub(super) const SILENCE: Duration = Duration::from_millis(600);
 
+/// How many times slower a node may say that its heartbeats are.
+pub(crate) const UNHURRIED: u32 = 10;
+
 /// What a new leader allows, so that nodes can first give up on the old one and find it.
 pub(super) const FIRST_GRACE: Duration = Duration::from_millis(1500);
 
@@ -94,11 +97,11 @@ impl Liveness {
     }
 
     /// A later heartbeat. Returns whether it is urgent news, or `None` if the node has to register again.
-    pub(crate) fn beat(&mut self, stream: StreamId, report: Report, now: Instant) -> Option<bool> {
+    pub(crate) fn beat(&mut self, stream: StreamId, report: Report, unhurried: bool, now: Instant) -> Option<bool> {
         let pulse = self.pulses.get_mut(&stream.node).filter(|pulse| pulse.streams.contains(&stream.number))?;
         let urgent = !matches!(&pulse.health, Health::Up(_, last) if last.writable == report.writable);
         pulse.health = Health::Up(pulse.registration.clone()?, report);
-        pulse.deadline = now + SILENCE;
+        pulse.deadline = now + if unhurried { SILENCE * UNHURRIED } else { SILENCE };
         Some(urgent)
     }
 

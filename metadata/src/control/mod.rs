@@ -17,7 +17,7 @@ use tokio::time::Instant;
 
 use self::assignment::Loads;
 use self::balance::Balancer;
-pub(crate) use self::liveness::{Health, Liveness, StreamId};
+pub(crate) use self::liveness::{Health, Liveness, StreamId, UNHURRIED};
 use crate::wire::Verdict;
 use crate::{Catalog, Change, Command, Node, Outcome, Partition, Refusal};
 

@@ -73,8 +73,9 @@ struct Listening {
 
 impl Listening {
     fn hear(&self, beat: tonic::Result<pb::HeartbeatRequest>) -> tonic::Result<pb::HeartbeatResponse> {
-        let report = beat?.report.unwrap_or_default().into();
-        let urgent = self.leadership.liveness.lock().beat(self.stream, report, Instant::now());
+        let beat = beat?;
+        let report = beat.report.unwrap_or_default().into();
+        let urgent = self.leadership.liveness.lock().beat(self.stream, report, beat.unhurried, Instant::now());
         if urgent.ok_or_else(|| Error::unavailable("the node was given up, and has to register again"))? {
             self.leadership.news.notify_one();
         }

@@ -46,6 +46,16 @@ fn a_new_leader_waits_longer_for_a_node_than_for_a_heartbeat() {
 }
 
 #[test]
+fn an_unhurried_node_is_waited_for_longer_until_it_hurries_again() {
+    let mut leader = Watching::new();
+    let stream = leader.open(BROKER).unwrap();
+    for (unhurried, patience) in [(true, SILENCE * 10), (false, SILENCE)] {
+        leader.liveness.beat(stream, Report::default(), unhurried, leader.now).unwrap();
+        assert_eq!(leader.time_until_down(), patience);
+    }
+}
+
+#[test]
 fn a_node_that_died_while_it_was_being_registered_does_not_stay_up() {
     let mut leader = Watching::new();
     leader.liveness = Liveness::new(&Catalog::default(), leader.now);
@@ -62,7 +72,7 @@ fn an_address_passes_to_another_node_only_once_the_first_is_down() {
     assert_eq!(leader.open(NodeId(2)).unwrap_err().code, ErrorCode::Conflict);
     leader.time_until_down();
     leader.open(NodeId(2)).unwrap();
-    assert_eq!(leader.liveness.beat(frozen, Report::default(), leader.now), None);
+    assert_eq!(leader.liveness.beat(frozen, Report::default(), false, leader.now), None);
     assert!(leader.open(BROKER).is_err());
 }
 
@@ -100,7 +110,7 @@ proptest! {
                     silent = Duration::ZERO;
                 }
                 (Event::Beat, Some(stream)) => {
-                    let urgent = leader.liveness.beat(stream, Report::default(), leader.now);
+                    let urgent = leader.liveness.beat(stream, Report::default(), false, leader.now);
                     prop_assert_eq!(urgent, Some(silent >= SILENCE));
                     silent = Duration::ZERO;
                 }
