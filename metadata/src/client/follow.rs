@@ -12,7 +12,7 @@ use super::{RETRY, View};
 use crate::Catalog;
 use crate::wire::{pb, within};
 
-/// Several of the leader's keep-alives.
+/// More than two of the leader's keep-alives.
 const SILENCE: Duration = Duration::from_secs(1);
 
 /// An election is over sooner, and is not worth a line in the log.

@@ -14,7 +14,7 @@ use openraft::async_runtime::WatchReceiver;
 use parking_lot::Mutex;
 use tidelog_proto::{ClusterId, Error, NodeId, Result};
 use tokio::sync::{Notify, mpsc, oneshot};
-use tokio::time::{Instant, MissedTickBehavior};
+use tokio::time::{Instant, Interval, MissedTickBehavior};
 use tokio_util::sync::CancellationToken;
 
 use super::Node;
@@ -115,10 +115,17 @@ async fn lead(node: &Node) -> Result<Infallible> {
     });
     let _published = Published::new(node, leadership.clone());
     tracing::info!(id = node.group.me.config.id, "leading the metadata group");
+    // Both tick in step, so that an idle leader wakes once for the two.
+    let start = Instant::now();
+    let ticks = || {
+        let mut ticks = tokio::time::interval_at(start, TICK);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
+        ticks
+    };
     tokio::select! {
         biased;
-        failed = keep_time(node, &leadership) => failed,
-        failed = run_rounds(node, &leadership, queue) => failed,
+        failed = keep_time(node, &leadership, ticks()) => failed,
+        failed = run_rounds(node, &leadership, queue, ticks()) => failed,
         never = log_members(&node.group) => match never {},
     }
 }
@@ -140,10 +147,11 @@ impl Drop for Published<'_> {
 }
 
 /// Goes on while a round waits for its proposal, so that a slow flush is not taken for a stall.
-async fn keep_time(node: &Node, leadership: &Leadership) -> Result<Infallible> {
+async fn keep_time(node: &Node, leadership: &Leadership, mut ticks: Interval) -> Result<Infallible> {
+    ticks.tick().await;
     loop {
         let before = Instant::now();
-        tokio::time::sleep(TICK).await;
+        ticks.tick().await;
         if before.elapsed() > LONG_STALL {
             return Err(Error::unavailable("this node was stalled"));
         }
@@ -177,10 +185,14 @@ async fn log_members(group: &Group) -> Infallible {
     }
 }
 
-async fn run_rounds(node: &Node, leadership: &Leadership, mut queue: mpsc::Receiver<Job>) -> Result<Infallible> {
+async fn run_rounds(
+    node: &Node,
+    leadership: &Leadership,
+    mut queue: mpsc::Receiver<Job>,
+    mut ticks: Interval,
+) -> Result<Infallible> {
     let mut controller = Controller::new(Instant::now());
-    let mut ticks = tokio::time::interval(TICK);
-    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+
     loop {
         let (periodic, first) = tokio::select! {
             biased;

@@ -17,7 +17,7 @@ use crate::raft::Group;
 use crate::wire::{in_pieces, pb, required};
 use crate::{Catalog, Registration};
 
-const KEEP_ALIVE: Duration = Duration::from_millis(250);
+const KEEP_ALIVE: Duration = Duration::from_millis(400);
 
 /// The differences between the catalog of `version` and later ones. A slow watcher gets fewer and larger ones.
 pub(super) fn watch(

@@ -30,7 +30,7 @@ use crate::{Bookies, ReadError, ReadFrom, ReadLimits};
 /// Enough to keep the rate up with small segments, whose proposals then share a round trip.
 const JOBS: usize = 8;
 const STEP_BYTES: usize = 1 << 20;
-const TICK: Duration = Duration::from_millis(250);
+const TICK: Duration = Duration::from_millis(500);
 
 /// Why a job has to be tried again.
 #[derive(Debug, thiserror::Error)]
