@@ -109,24 +109,42 @@ impl Bookie for Service {
 
     async fn read(&self, request: Request<wire::ReadRequest>) -> Result<Response<wire::ReadResponse>, Status> {
         let request = request.into_inner();
-        let store = self.store(request.target)?;
-        let query = Query {
-            segment: segment_from_wire(required("segment", request.segment)?)?,
-            start: match required("from", request.from)? {
-                read_request::From::Entry(entry) => Start::Entry(EntryId(entry)),
-                read_request::From::Offset(offset) => Start::Offset(Offset(offset)),
-                read_request::From::Timestamp(time) => Start::Timestamp(Timestamp(time)),
-            },
-            end: EntryId(request.end_entry),
-            max_bytes: request.max_bytes as usize,
-            max_messages: if request.max_messages == 0 { u64::MAX } else { request.max_messages.into() },
-            headers_only: request.headers_only,
-        };
-        let entries = store.read(query).await.map_err(|error| match error {
-            ReadError::Damaged(_) => Status::data_loss(error.to_string()),
-            ReadError::NotReindexed(_) => Status::unavailable(error.to_string()),
-        })?;
+        let entries = self.store(request.target)?.read(query_from_wire(request, false)?).await?;
         Ok(Response::new(wire::ReadResponse { entries: entries.into_iter().map(Into::into).collect() }))
+    }
+
+    async fn read_headers(
+        &self,
+        request: Request<wire::ReadHeadersRequest>,
+    ) -> Result<Response<wire::ReadHeadersResponse>, Status> {
+        let (mut store, mut queries) = (None, Vec::new());
+        for read in request.into_inner().reads {
+            store = Some(self.store(read.target)?);
+            queries.push(query_from_wire(read, true)?);
+        }
+        let results = required("reads", store)?.read_headers(queries).await.into_iter().map(|read| {
+            match read.map_err(Status::from) {
+                Ok(entries) => wire::ReadHeadersResult {
+                    entries: entries.into_iter().map(Into::into).collect(),
+                    ..Default::default()
+                },
+                Err(status) => wire::ReadHeadersResult {
+                    entries: Vec::new(),
+                    status_code: status.code().into(),
+                    status_message: status.message().to_owned(),
+                },
+            }
+        });
+        Ok(Response::new(wire::ReadHeadersResponse { results: results.collect() }))
+    }
+}
+
+impl From<ReadError> for Status {
+    fn from(error: ReadError) -> Self {
+        match error {
+            ReadError::Damaged(_) => Self::data_loss(error.to_string()),
+            ReadError::NotReindexed(_) => Self::unavailable(error.to_string()),
+        }
     }
 }
 
@@ -147,4 +165,19 @@ fn segment_from_wire(segment: wire::Segment) -> Result<SegmentId, Status> {
 fn fence_from_wire(fence: wire::Fence) -> Result<Fence, Status> {
     let segments = fence.segments.into_iter().map(segment_from_wire).collect::<Result<_, _>>()?;
     Ok(Fence { partition: PartitionId(fence.partition), epoch: Epoch(fence.epoch), segments })
+}
+
+fn query_from_wire(read: wire::ReadRequest, headers_only: bool) -> Result<Query, Status> {
+    Ok(Query {
+        segment: segment_from_wire(required("segment", read.segment)?)?,
+        start: match required("from", read.from)? {
+            read_request::From::Entry(entry) => Start::Entry(EntryId(entry)),
+            read_request::From::Offset(offset) => Start::Offset(Offset(offset)),
+            read_request::From::Timestamp(time) => Start::Timestamp(Timestamp(time)),
+        },
+        end: EntryId(read.end_entry),
+        max_bytes: read.max_bytes as usize,
+        max_messages: if read.max_messages == 0 { u64::MAX } else { read.max_messages.into() },
+        headers_only,
+    })
 }

@@ -3,6 +3,7 @@
 //! Each bookie gets two: one for the stream of appends, and one for fences and reads, so that a large read never
 //! stands in front of a confirmation.
 
+mod batched;
 mod fence;
 mod link;
 mod read;
@@ -21,12 +22,17 @@ use tokio::sync::Semaphore;
 use tokio::time::Instant;
 use tonic::transport::Channel;
 
+use self::batched::Batched;
 pub(crate) use self::fence::FenceAnswer;
-use self::fence::Fencer;
 use self::link::Link;
 pub(crate) use self::link::{Ack, AckSender, Stored};
 pub use self::read::{ReadError, ReadFrom, ReadLimits};
 use crate::placement::{self, Placement, PlacementError};
+
+const FENCES_PER_CALL: usize = 16_384;
+
+/// Each may take a look into an index on disk.
+const HEADER_READS_PER_CALL: usize = 1024;
 
 /// Copies share the links with live writes, and must leave them room.
 const COPY_BYTES: usize = 16 << 20;
@@ -89,14 +95,7 @@ impl Bookies {
         }
         let target = wire::Target { cluster: catalog.counters().cluster.0, bookie: bookie.0 };
         let endpoint = Endpoint { address: address.clone(), target };
-        let client = endpoint.connect(&self.env)?;
-        let peer = Arc::new(Peer {
-            fencer: Fencer::start(client.clone(), target),
-            client,
-            endpoint,
-            link: OnceLock::new(),
-            slow_at: Mutex::default(),
-        });
+        let peer = Arc::new(Peer::new(endpoint.connect(&self.env)?, endpoint));
         peers.retain(|id, _| catalog.node(*id).is_some());
         peers.insert(bookie, peer.clone());
         Some(peer)
@@ -106,11 +105,27 @@ impl Bookies {
 struct Peer {
     endpoint: Endpoint,
     client: BookieClient<Channel>,
-    fencer: Fencer,
+    fences: Batched<wire::Fence, wire::FenceResult>,
+    header_reads: Batched<wire::ReadRequest, wire::ReadHeadersResult>,
     /// Opened by the first append; a node that only reads never needs it.
     link: OnceLock<Link>,
     /// When a read last had to ask another bookie in its place.
     slow_at: Mutex<Option<Instant>>,
+}
+
+impl Peer {
+    fn new(client: BookieClient<Channel>, endpoint: Endpoint) -> Self {
+        let (target, fencing, reading) = (Some(endpoint.target), client.clone(), client.clone());
+        let fences = Batched::start(FENCES_PER_CALL, move |fences| {
+            let mut client = fencing.clone();
+            async move { Ok(client.fence(wire::FenceRequest { target, fences }).await?.into_inner().results) }
+        });
+        let header_reads = Batched::start(HEADER_READS_PER_CALL, move |reads| {
+            let mut client = reading.clone();
+            async move { Ok(client.read_headers(wire::ReadHeadersRequest { reads }).await?.into_inner().results) }
+        });
+        Self { endpoint, client, fences, header_reads, link: OnceLock::new(), slow_at: Mutex::default() }
+    }
 }
 
 /// Where a bookie is, and who must answer there.

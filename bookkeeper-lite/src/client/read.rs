@@ -12,8 +12,9 @@ use tidelog_proto::entry::{Entry, EntryError, EntryHeader};
 use tidelog_proto::wire::bookie::v1 as wire;
 use tidelog_proto::{EntryId, Error, ErrorCode, NodeId, Offset, SegmentId, Timestamp};
 use tokio::time::{Instant, timeout};
+use tonic::Status;
 
-use super::Bookies;
+use super::{Bookies, Peer};
 
 /// After this long without an answer the next member is asked too, so a frozen bookie costs a reader this much.
 const HEDGE_AFTER: Duration = Duration::from_millis(200);
@@ -83,7 +84,7 @@ enum Miss {
 
 /// What a read can return.
 trait Part: Sized {
-    const HEADERS_ONLY: bool;
+    fn read(peer: &Peer, request: wire::ReadRequest) -> impl Future<Output = Result<Vec<wire::Entry>, Status>> + Send;
 
     fn verify(wire: wire::Entry) -> Result<Self, EntryError>;
 
@@ -91,7 +92,9 @@ trait Part: Sized {
 }
 
 impl Part for Entry {
-    const HEADERS_ONLY: bool = false;
+    async fn read(peer: &Peer, request: wire::ReadRequest) -> Result<Vec<wire::Entry>, Status> {
+        Ok(peer.client.clone().read(request).await?.into_inner().entries)
+    }
 
     fn verify(wire: wire::Entry) -> Result<Self, EntryError> {
         wire.try_into()
@@ -103,7 +106,13 @@ impl Part for Entry {
 }
 
 impl Part for EntryHeader {
-    const HEADERS_ONLY: bool = true;
+    async fn read(peer: &Peer, request: wire::ReadRequest) -> Result<Vec<wire::Entry>, Status> {
+        let result = peer.header_reads.ask(request).await?;
+        match tonic::Code::from(result.status_code) {
+            tonic::Code::Ok => Ok(result.entries),
+            code => Err(Status::new(code, result.status_message)),
+        }
+    }
 
     fn verify(wire: wire::Entry) -> Result<Self, EntryError> {
         Self::parse(&wire.header)
@@ -183,9 +192,8 @@ impl Bookies {
 
     async fn read_from<T: Part>(&self, bookie: NodeId, query: Query) -> Result<Vec<T>, Miss> {
         let peer = self.peer(bookie).ok_or_else(|| Miss::Unreachable("it has left the cluster".into()))?;
-        let request = query.to_wire(peer.endpoint.target, T::HEADERS_ONLY);
-        let entries = match timeout(READ_TIMEOUT, peer.client.clone().read(request)).await {
-            Ok(Ok(response)) => response.into_inner().entries,
+        let entries = match timeout(READ_TIMEOUT, T::read(&peer, query.to_wire(peer.endpoint.target))).await {
+            Ok(Ok(entries)) => entries,
             Ok(Err(status)) if status.code() == tonic::Code::DataLoss => {
                 return Err(Miss::Damaged(status.message().to_owned()));
             }
@@ -200,7 +208,7 @@ impl Bookies {
 }
 
 impl Query {
-    fn to_wire(self, target: wire::Target, headers_only: bool) -> wire::ReadRequest {
+    fn to_wire(self, target: wire::Target) -> wire::ReadRequest {
         let from = match self.from {
             ReadFrom::Entry(entry) => wire::read_request::From::Entry(entry.0),
             ReadFrom::Offset(offset) => wire::read_request::From::Offset(offset.0),
@@ -213,7 +221,6 @@ impl Query {
             end_entry: self.end.0,
             max_bytes: self.limits.max_bytes.try_into().unwrap_or(u32::MAX),
             max_messages: self.limits.max_messages.try_into().unwrap_or(u32::MAX),
-            headers_only,
         }
     }
 

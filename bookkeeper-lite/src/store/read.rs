@@ -118,16 +118,38 @@ impl Store {
                     Err(Miss::InDoubt | Miss::Index(_)) => break,
                 };
             if query.headers_only || slots.is_empty() {
-                return Ok(slots
-                    .into_iter()
-                    .map(|(_, slot)| Entry { header: slot.header, payload: Bytes::new() })
-                    .collect());
+                return Ok(without_payloads(slots));
             }
             if let Some(entries) = self.read_payloads(query.segment, slots).await? {
                 return Ok(entries);
             }
         }
         Err(ReadError::Damaged(query.segment))
+    }
+
+    /// As [`Store::read`] for each of many `headers_only` queries, with one visit to the disk for all that go well.
+    pub(crate) async fn read_headers(&self, queries: Vec<Query>) -> Vec<Result<Vec<Entry>, ReadError>> {
+        let shared = self.shared.clone();
+        let locate_all = move |disk: &dyn Disk| {
+            let mut room_bytes = MAX_ANSWER_BYTES;
+            let locate = |query: Query| {
+                let query = Query { max_bytes: query.max_bytes.min(room_bytes), ..query };
+                let slots =
+                    Locator { shared: &shared, disk, query }.locate().map_err(|_| Query { max_bytes: 1, ..query })?;
+                room_bytes =
+                    room_bytes.saturating_sub(slots.iter().map(|(_, slot)| query.answer_bytes(&slot.header)).sum());
+                Ok(without_payloads(slots))
+            };
+            queries.into_iter().map(locate).collect::<Vec<_>>()
+        };
+        let mut results = Vec::new();
+        for located in self.shared.env.on_disk(locate_all).await {
+            results.push(match located {
+                Ok(entries) => Ok(entries),
+                Err(query) => self.read(query).await,
+            });
+        }
+        results
     }
 
     /// The entries up to the first bad one. `None` if the first has moved.
@@ -164,6 +186,10 @@ impl Store {
             _ => Ok(None),
         }
     }
+}
+
+fn without_payloads(slots: Vec<(ExtentId, Slot)>) -> Vec<Entry> {
+    slots.into_iter().map(|(_, slot)| Entry { header: slot.header, payload: Bytes::new() }).collect()
 }
 
 fn end_of(slot: &Slot) -> u64 {
