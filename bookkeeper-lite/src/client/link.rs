@@ -81,7 +81,7 @@ impl Drop for Receipt {
 }
 
 /// One life of the stream.
-struct Session {
+struct Exchange {
     outgoing: mpsc::UnboundedSender<wire::Append>,
     unanswered: VecDeque<Receipt>,
     unanswered_bytes: usize,
@@ -90,47 +90,47 @@ struct Session {
 }
 
 /// `None` while the bookie cannot be reached.
-type Shared = Arc<Mutex<Option<Session>>>;
+type Shared = Arc<Mutex<Option<Exchange>>>;
 
 pub(super) struct Link {
     bookie: NodeId,
-    session: Shared,
+    exchange: Shared,
     _task: Task,
 }
 
 impl Link {
-    /// The first session takes entries before it has connected. Later ones prove the bookie reachable first.
+    /// The first exchange takes entries before it has connected. Later ones prove the bookie reachable first.
     pub(super) fn open(env: &Env, endpoint: &Endpoint) -> Self {
-        let (first, outgoing) = Session::new();
-        let session = Arc::new(Mutex::new(Some(first)));
-        let task = tidelog_env::spawn(stay_connected(env.clone(), endpoint.clone(), session.clone(), outgoing));
-        Self { bookie: NodeId(endpoint.target.bookie), session, _task: task }
+        let (first, outgoing) = Exchange::new();
+        let exchange = Arc::new(Mutex::new(Some(first)));
+        let task = tidelog_env::spawn(stay_connected(env.clone(), endpoint.clone(), exchange.clone(), outgoing));
+        Self { bookie: NodeId(endpoint.target.bookie), exchange, _task: task }
     }
 
     pub(super) fn send(&self, entry: Entry, epoch: Option<Epoch>, acks: &AckSender) {
-        let mut session = self.session.lock();
-        let Some(session) = session.as_mut().filter(|session| session.unanswered_bytes < BEHIND_BYTES) else {
+        let mut exchange = self.exchange.lock();
+        let Some(exchange) = exchange.as_mut().filter(|exchange| exchange.unanswered_bytes < BEHIND_BYTES) else {
             return Ack::send(acks, self.bookie, &entry, Stored::Unknown);
         };
-        if session.unanswered.is_empty() {
-            session.heard_at = Instant::now();
+        if exchange.unanswered.is_empty() {
+            exchange.heard_at = Instant::now();
         }
         let header = &entry.header;
         let ack = Ack { bookie: self.bookie, segment: header.segment, entry: header.entry, stored: Stored::Unknown };
         let size_bytes = entry.size_bytes() + ENTRY_OVERHEAD_BYTES;
-        session.unanswered.push_back(Receipt { ack, acks: acks.clone(), size_bytes });
-        session.unanswered_bytes += size_bytes;
-        // If the stream has just broken, the end of the session answers the receipt.
-        let _ = session.outgoing.send(wire::Append { entry: Some(entry.into()), epoch: epoch.map(|epoch| epoch.0) });
+        exchange.unanswered.push_back(Receipt { ack, acks: acks.clone(), size_bytes });
+        exchange.unanswered_bytes += size_bytes;
+        // If the stream has just broken, the end of the exchange answers the receipt.
+        let _ = exchange.outgoing.send(wire::Append { entry: Some(entry.into()), epoch: epoch.map(|epoch| epoch.0) });
     }
 
     /// Whether the bookie is connected and has room for a new segment's worth of work.
     pub(super) fn is_keeping_up(&self) -> bool {
-        self.session.lock().as_ref().is_some_and(|session| session.unanswered_bytes < BEHIND_BYTES * 3 / 4)
+        self.exchange.lock().as_ref().is_some_and(|exchange| exchange.unanswered_bytes < BEHIND_BYTES * 3 / 4)
     }
 }
 
-impl Session {
+impl Exchange {
     fn new() -> (Self, mpsc::UnboundedReceiver<wire::Append>) {
         let (outgoing, appends) = mpsc::unbounded_channel();
         (Self { outgoing, unanswered: VecDeque::new(), unanswered_bytes: 0, heard_at: Instant::now() }, appends)
@@ -165,17 +165,17 @@ async fn stay_connected(env: Env, endpoint: Endpoint, shared: Shared, first: mps
             backoff.reset();
         }
         backoff.pause(&env).await;
-        let (session, appends) = Session::new();
-        (pending, outgoing) = (Some(session), appends);
+        let (exchange, appends) = Exchange::new();
+        (pending, outgoing) = (Some(exchange), appends);
     }
 }
 
-/// Runs one session until it breaks. A `pending` session is put to use once the bookie has answered.
+/// Runs one exchange until it breaks. A `pending` exchange is put to use once the bookie has answered.
 async fn converse(
     env: &Env,
     endpoint: &Endpoint,
     shared: &Shared,
-    pending: Option<Session>,
+    pending: Option<Exchange>,
     outgoing: mpsc::UnboundedReceiver<wire::Append>,
 ) -> Result<Infallible, Status> {
     let mut client = endpoint.connect(env).ok_or_else(|| Status::unavailable("its address is malformed"))?;
@@ -197,7 +197,7 @@ async fn converse(
                 let response = response?.ok_or_else(closed)?;
                 shared.lock().as_mut().ok_or_else(closed)?.handle_response(&response)?;
             }
-            _ = checks.tick() => if shared.lock().as_ref().is_some_and(Session::is_stalled) {
+            _ = checks.tick() => if shared.lock().as_ref().is_some_and(Exchange::is_stalled) {
                 return Err(stalled());
             },
         }
