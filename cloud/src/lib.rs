@@ -1,0 +1,1 @@
+//! Object stores, and the cache in front of them.
