@@ -5,6 +5,7 @@
 //! already. The other modules are the plumbing that every role builds on those seams.
 
 pub mod backoff;
+pub mod bucket;
 pub mod clock;
 pub mod coalesce;
 pub mod data_dir;

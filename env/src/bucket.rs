@@ -1,0 +1,99 @@
+//! The object store, and the cache in front of it. `tidelog-cloud` has the real ones.
+
+use std::fmt::Debug;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures::future::BoxFuture;
+use object_store::ObjectStore;
+use object_store::path::Path;
+
+/// Why the object store did not do as asked. Each says the cause, and what to do about it.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum BucketError {
+    /// The bucket is there, and the object is not.
+    #[error("{0}")]
+    NotFound(String),
+    /// An object is not as it was written.
+    #[error("{0}")]
+    Damaged(String),
+    /// Waiting will not help: the bucket is missing, the credentials are wrong, or the prefix is another cluster's.
+    #[error("{0}")]
+    Refused(String),
+    /// The store is down or slow. A write may have happened.
+    #[error("{0}")]
+    Unavailable(String),
+}
+
+/// Opens object stores by URL.
+#[async_trait]
+pub trait Buckets: Debug + Send + Sync {
+    /// The store at `url`. It is not contacted yet, so this fails only for a bad URL or bad settings.
+    async fn open(&self, url: &str) -> Result<Arc<dyn Bucket>, BucketError>;
+}
+
+/// One prefix of a bucket, or one folder. Every path is relative to it, and every call ends by itself in bounded time.
+#[async_trait]
+pub trait Bucket: Debug + Send + Sync {
+    /// The URL that it was opened with.
+    fn url(&self) -> &str;
+
+    /// Its objects. A finished write is durable, and a failed call has been retried with backoff already.
+    fn objects(&self) -> &dyn ObjectStore;
+
+    /// Makes sure that the bucket exists and accepts our credentials. One that is to be created if missing is created.
+    async fn check(&self) -> Result<(), BucketError>;
+
+    /// The multipart uploads that have been started, and neither completed nor aborted.
+    async fn open_uploads(&self) -> Result<Vec<OpenUpload>, BucketError>;
+
+    /// Discards an upload's parts. Done if it is gone already.
+    async fn abort(&self, upload: &OpenUpload) -> Result<(), BucketError>;
+
+    /// What a failure of [`Self::objects`] means.
+    fn explain(&self, error: object_store::Error) -> BucketError;
+}
+
+/// An unfinished multipart upload, which takes up space and is not in any listing of objects.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct OpenUpload {
+    /// The object that it would become.
+    pub path: Path,
+    /// The store's name for it.
+    pub id: String,
+}
+
+/// A read from the object store.
+pub type Download = BoxFuture<'static, Result<Bytes, BucketError>>;
+
+/// Keeps parts of objects near. Objects never change, so a part that is kept is never stale.
+#[async_trait]
+pub trait Cache: Debug + Send + Sync {
+    /// The part called `key`, from `download` unless it is kept. Concurrent calls for one key share one download,
+    /// which goes on when they are dropped. A failure is not kept.
+    async fn get(&self, key: String, download: Download) -> Result<Bytes, BucketError>;
+
+    /// Forgets a part that has turned out to be damaged.
+    fn remove(&self, key: &str);
+
+    /// How much it keeps in memory, which bounds how far it pays to read ahead.
+    fn memory_bytes(&self) -> usize;
+}
+
+/// A cache that keeps nothing.
+#[derive(Debug)]
+pub struct NoCache;
+
+#[async_trait]
+impl Cache for NoCache {
+    async fn get(&self, _: String, download: Download) -> Result<Bytes, BucketError> {
+        download.await
+    }
+
+    fn remove(&self, _: &str) {}
+
+    fn memory_bytes(&self) -> usize {
+        0
+    }
+}
