@@ -5,7 +5,7 @@ use std::process::Command;
 
 use serde_json::Value;
 
-use crate::{Node, Sandbox, request, tidelog, wait_for, wait_until};
+use crate::{Node, Sandbox, Variables, request, tidelog, wait_for, wait_until};
 
 /// Dropping it kills its nodes and removes their data.
 pub struct Cluster {
@@ -15,6 +15,8 @@ pub struct Cluster {
     pub bookies: Vec<Node>,
     /// In order of id, from 1.
     pub metadata: Vec<Node>,
+    /// Those that every node and command has.
+    variables: Variables,
     /// Last, so that it outlives the processes.
     pub sandbox: Sandbox,
 }
@@ -22,18 +24,19 @@ pub struct Cluster {
 impl Cluster {
     /// `tidelog dev`, ready.
     pub fn dev() -> Self {
+        Self::plan_dev().started()
+    }
+
+    /// `tidelog dev`, not started.
+    pub fn plan_dev() -> Self {
         let sandbox = Sandbox::new();
         let brokers = vec![Node::new(&sandbox, "dev", sandbox.address(), &[])];
-        let cluster = Self { brokers, bookies: Vec::new(), metadata: Vec::new(), sandbox };
-        cluster.start_all();
-        cluster
+        Self { brokers, bookies: Vec::new(), metadata: Vec::new(), variables: Vec::new(), sandbox }
     }
 
     /// That many processes of each role, ready.
     pub fn start(metadata_nodes: usize, bookies: usize, brokers: usize) -> Self {
-        let cluster = Self::plan(metadata_nodes, bookies, brokers);
-        cluster.start_all();
-        cluster
+        Self::plan(metadata_nodes, bookies, brokers).started()
     }
 
     /// That many nodes of each role, none of them started. Each bookie has a zone of its own.
@@ -67,8 +70,46 @@ impl Cluster {
             metadata: metadata.collect(),
             bookies: (1..=bookies).map(|zone| member("bookie", zone)).collect(),
             brokers: (1..=brokers).map(|zone| member("broker", zone)).collect(),
+            variables: Vec::new(),
             sandbox,
         }
+    }
+
+    /// Gives every node `--store url`.
+    pub fn with_store(mut self, url: &str) -> Self {
+        self.nodes_mut().for_each(|node| node.set_flag("--store", url));
+        self
+    }
+
+    /// Gives every node and every [`Cluster::cli`] command these variables, such as [`crate::Minio::variables`].
+    pub fn with_variables(mut self, variables: Variables) -> Self {
+        self.nodes_mut().for_each(|node| node.set_variables(&variables));
+        self.variables.extend(variables);
+        self
+    }
+
+    /// Gives a flag to every node of a role: `with_flag("bookie", "--max-disk", "1GiB")`.
+    #[track_caller]
+    pub fn with_flag(mut self, role: &str, flag: &str, value: &str) -> Self {
+        assert!(self.nodes().any(|node| node.role() == role), "the cluster has no {role}");
+        self.nodes_mut().filter(|node| node.role() == role).for_each(|node| node.set_flag(flag, value));
+        self
+    }
+
+    /// Gives each broker its [`Node::data_dir`] as `--cache-dir`.
+    pub fn with_cache_dirs(mut self) -> Self {
+        self.brokers.iter_mut().for_each(|broker| broker.set_flag("--cache-dir", &broker.data_dir.clone()));
+        self
+    }
+
+    /// The cluster, after [`Cluster::start_all`].
+    pub fn started(self) -> Self {
+        self.start_all();
+        self
+    }
+
+    fn nodes_mut(&mut self) -> impl Iterator<Item = &mut Node> {
+        self.metadata.iter_mut().chain(&mut self.bookies).chain(&mut self.brokers)
     }
 
     /// Metadata nodes, then bookies, then brokers.
@@ -132,7 +173,7 @@ impl Cluster {
     /// A client command that knows every broker. Give it to `run`, `run_with_input` or `Process::start`.
     pub fn cli(&self, arguments: &[&str]) -> Command {
         let mut command = tidelog(arguments);
-        command.env("TIDELOG_SERVER", self.servers().join(","));
+        command.env("TIDELOG_SERVER", self.servers().join(",")).envs(self.variables.clone());
         command
     }
 

@@ -11,8 +11,9 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use crate::{setup, wait_for};
 
-/// The built binary with `arguments`, free of the `TIDELOG_*` settings of whoever runs the tests.
+/// The built binary with `arguments`, free of the `TIDELOG_*` settings and the AWS identity of whoever runs the tests.
 pub fn tidelog(arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Command {
+    assert!(setup().binary.is_file(), "the tidelog binary is not built: run `cargo test --workspace`");
     with_arguments(Command::new(&setup().binary), arguments)
 }
 
@@ -25,10 +26,14 @@ pub(crate) fn tidelog_in(namespace: &str, arguments: &[String]) -> Command {
 
 fn with_arguments(mut command: Command, arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Command {
     for (name, _) in std::env::vars_os() {
-        if name.as_encoded_bytes().starts_with(b"TIDELOG_") && name != "TIDELOG_LOG" {
+        let is_setting =
+            ["TIDELOG_", "AWS_"].iter().any(|prefix| name.as_encoded_bytes().starts_with(prefix.as_bytes()));
+        if is_setting && name != "TIDELOG_LOG" {
             command.env_remove(name);
         }
     }
+    command.envs([("AWS_CONFIG_FILE", "/dev/null"), ("AWS_SHARED_CREDENTIALS_FILE", "/dev/null")]);
+    command.env("AWS_EC2_METADATA_DISABLED", "true");
     command.args(arguments);
     command
 }

@@ -6,12 +6,17 @@
 
 #![expect(clippy::unwrap_used, reason = "a test fails by panicking, and so do its helpers")]
 
+mod background;
 mod cluster;
 mod command;
 mod http;
+mod minio;
 mod network;
 mod node;
 mod sandbox;
+mod store;
+mod store_proxy;
+mod tools;
 mod traffic;
 
 use std::path::PathBuf;
@@ -21,9 +26,13 @@ use std::time::Duration;
 pub use crate::cluster::Cluster;
 pub use crate::command::{Output, Process, run, run_with_input, tidelog};
 pub use crate::http::{Reply, request};
+pub use crate::minio::{Minio, Variables};
 pub use crate::network::{CLIENT_ADDRESS, Network};
 pub use crate::node::Node;
 pub use crate::sandbox::Sandbox;
+pub use crate::store::Store;
+pub use crate::store_proxy::{ProxyMode, StoreProxy};
+pub use crate::tools::{in_repository, tool};
 pub use crate::traffic::Traffic;
 
 /// How long anything may take before it counts as hung. It is no promise of speed, so it is generous.
@@ -72,7 +81,8 @@ impl Setup {
     fn of_a_test() -> Self {
         let test = std::env::current_exe().unwrap();
         let binary = test.ancestors().map(|folder| folder.join("tidelog")).find(|binary| binary.is_file());
-        let binary = binary.expect("the tidelog binary is not built: run `cargo test --workspace`");
+        // A test that starts no node needs none.
+        let binary = binary.unwrap_or_else(|| test.with_file_name("tidelog"));
         // Not the system's temporary folder, which may be memory and so have no direct I/O.
         let folder = binary.with_file_name("tmp");
         std::fs::create_dir_all(&folder).unwrap();

@@ -6,15 +6,16 @@ use std::fmt::Display;
 use rustix::process::Signal;
 
 use crate::command::tidelog_in;
-use crate::{Output, Process, Reply, Sandbox, request, setup, tidelog, wait_until};
+use crate::{Output, Process, Reply, Sandbox, Variables, request, setup, tidelog, wait_until};
 
 /// Dropping it kills its process.
 pub struct Node {
     /// Its `HOST:PORT`.
     pub address: String,
-    /// A broker never creates it.
+    /// A broker creates it only for a cache on disk.
     pub data_dir: String,
     arguments: Vec<String>,
+    variables: Variables,
     /// The file of its network namespace, if it has one of its own.
     pub(crate) namespace: Option<String>,
     /// Every process that the node has been, the latest last, so that a failing test prints all their logs.
@@ -31,7 +32,25 @@ impl Node {
             arguments.extend(["--data-dir", &data_dir]);
         }
         let arguments = arguments.iter().chain(flags).map(ToString::to_string).collect();
-        Self { address, data_dir, arguments, namespace: None, lives: RefCell::default() }
+        Self { address, data_dir, arguments, variables: Vec::new(), namespace: None, lives: RefCell::default() }
+    }
+
+    /// Such as `bookie` or `dev`.
+    pub fn role(&self) -> &str {
+        &self.arguments[0]
+    }
+
+    /// Gives it a flag from its next start on, in the place of any value that the flag had.
+    pub fn set_flag(&mut self, flag: &str, value: &str) {
+        match self.arguments.iter().position(|argument| argument == flag) {
+            Some(position) => value.clone_into(&mut self.arguments[position + 1]),
+            None => self.arguments.extend([flag.to_owned(), value.to_owned()]),
+        }
+    }
+
+    /// Gives it environment variables from its next start on, in the place of any values that they had.
+    pub fn set_variables(&mut self, variables: &[(&'static str, String)]) {
+        self.variables.extend_from_slice(variables);
     }
 
     /// Its latest process.
@@ -53,9 +72,10 @@ impl Node {
             Some(namespace) => tidelog_in(namespace, &self.arguments),
             None => tidelog(&self.arguments),
         };
+        command.envs(self.variables.clone());
         match &setup().logs {
             Some(logs) => {
-                let log = logs.join(format!("{}-{}.log", self.arguments[0], self.address));
+                let log = logs.join(format!("{}-{}.log", self.role(), self.address));
                 self.lives.replace(vec![Process::start_logging(&mut command, &log)]);
             }
             None => self.lives.borrow_mut().push(Process::start(&mut command)),
@@ -152,6 +172,6 @@ impl Node {
 
 impl Display for Node {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{} {}", self.arguments[0], self.address)
+        write!(f, "{} {}", self.role(), self.address)
     }
 }
