@@ -166,8 +166,8 @@ fn configured_endpoint(config: &SdkConfig) -> Option<String> {
     let key = ServiceConfigKey::builder().service_id("S3").env("AWS_ENDPOINT_URL").profile("endpoint_url").build();
     let for_s3 = config.service_config()?.load_config(key.expect("the key has all three parts"));
     // The SDK drops a malformed variable with a warning, and the data would go to Amazon.
-    let malformed = || std::env::var("AWS_ENDPOINT_URL").ok().filter(|given| checked_endpoint(given).is_err());
-    for_s3.or_else(malformed).or_else(|| config.endpoint_url().map(str::to_owned)).filter(|given| !given.is_empty())
+    let malformed = std::env::var("AWS_ENDPOINT_URL").ok().filter(|given| checked_endpoint(given).is_err());
+    [for_s3, malformed, config.endpoint_url().map(str::to_owned)].into_iter().flatten().find(|given| !given.is_empty())
 }
 
 fn checked_endpoint(given: &str) -> Result<String, BucketError> {
