@@ -2,8 +2,10 @@
 
 mod client;
 mod demo;
+mod doctor;
 mod exit;
 mod local;
+mod plan;
 mod process;
 mod server;
 mod settings;
@@ -13,6 +15,8 @@ use std::process::ExitCode;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::client::ClientCommand;
+use crate::doctor::DoctorArgs;
+use crate::plan::PlanArgs;
 use crate::server::ServerCommand;
 
 #[global_allocator]
@@ -34,6 +38,10 @@ enum Command {
     Server(ServerCommand),
     #[command(flatten)]
     Client(ClientCommand),
+    /// Check a disk, a store and the way to other nodes, and say how to fix what fails
+    Doctor(DoctorArgs),
+    /// Work out the machines, disks, bucket and monthly cost that a load needs
+    Plan(PlanArgs),
 }
 
 fn main() -> ExitCode {
@@ -47,7 +55,9 @@ fn run() -> anyhow::Result<()> {
     let cli = Cli::from_arg_matches(&matches)?;
     process::start_logging(match &cli.command {
         Command::Server(command) => command.log_filter(),
-        Command::Client(_) => "",
+        Command::Client(_) | Command::Plan(_) => "",
+        // What fails is in its findings.
+        Command::Doctor(_) => "error",
     })?;
     process::raise_open_files_limit();
     if cli.exit_with_stdin {
@@ -56,10 +66,14 @@ fn run() -> anyhow::Result<()> {
     match cli.command {
         Command::Server(command) => command.run(),
         Command::Client(command) => process::block_on(1, command.run()),
+        Command::Doctor(arguments) => process::block_on(1, arguments.run()),
+        Command::Plan(arguments) => arguments.run(),
     }
 }
 
 /// Which flags may also come from a variable or a file.
 fn is_setting(command: &str, flag: &str) -> bool {
-    ServerCommand::has_subcommand(command) || flag == "server"
+    ServerCommand::has_subcommand(command)
+        || flag == "server"
+        || (matches!(command, "doctor" | "plan") && flag != "json")
 }

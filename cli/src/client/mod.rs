@@ -5,7 +5,7 @@ mod cluster;
 mod consume;
 mod input;
 mod operations;
-mod output;
+pub(crate) mod output;
 mod produce;
 mod topic;
 

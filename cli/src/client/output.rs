@@ -9,11 +9,11 @@ use serde::Serialize;
 
 use crate::exit::output_error;
 
-pub(super) fn print(text: impl Display) -> anyhow::Result<()> {
+pub(crate) fn print(text: impl Display) -> anyhow::Result<()> {
     writeln!(io::stdout(), "{text}").map_err(output_error)
 }
 
-pub(super) fn print_json(value: &impl Serialize) -> anyhow::Result<()> {
+pub(crate) fn print_json(value: &impl Serialize) -> anyhow::Result<()> {
     print(serde_json::to_string_pretty(value)?)
 }
 
@@ -30,7 +30,7 @@ pub(super) fn table<const COLUMNS: usize>(rows: impl IntoIterator<Item = [String
 }
 
 /// A table under a row of `titles`.
-pub(super) fn titled_table<const COLUMNS: usize>(
+pub(crate) fn titled_table<const COLUMNS: usize>(
     titles: [&str; COLUMNS],
     rows: impl IntoIterator<Item = [String; COLUMNS]>,
 ) -> String {

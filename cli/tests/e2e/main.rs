@@ -5,11 +5,13 @@
 mod client;
 mod commands;
 mod demo;
+mod doctor;
 mod durability;
 mod grpc;
 mod harness;
 mod local;
 mod operations;
+mod plan;
 mod rest;
 mod startup;
 mod stock_clients;
