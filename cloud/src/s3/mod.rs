@@ -81,7 +81,8 @@ impl S3Bucket {
         Ok(uploads)
     }
 
-    /// MinIO's way. It takes a prefix for one whole key, and without one it lists the uploads of all its buckets.
+    /// MinIO's way. It takes a prefix for one whole key, and without one it lists the uploads of all its buckets,
+    /// but only those begun since it started. Older ones are left to its own expiry.
     async fn list_uploads_by_key(&self) -> Result<Vec<OpenUpload>, Failure> {
         let anywhere = self.list_uploads("").await.or_else(|failure| failure.unless("AccessDenied"))?;
         let mut uploads = Vec::new();
