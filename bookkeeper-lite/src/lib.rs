@@ -1,4 +1,4 @@
-//! Tidelog's storage: the bookie, and the writer, reader and recovery of segments.
+//! Tidelog's storage: the bookie, and the writer, reader, recovery and tiering of segments.
 //!
 //! This is BookKeeper's protocol without striping and without ensemble changes inside a segment. Safety rests on
 //! fencing alone, never on clocks.
@@ -9,10 +9,12 @@ mod placement;
 mod recovery;
 mod seal;
 mod store;
+mod tiering;
 mod writer;
 
 pub use crate::client::{Bookies, ReadError, ReadFrom, ReadLimits};
 pub use crate::placement::PlacementError;
-pub use crate::recovery::{RecoveryError, recover};
-pub use crate::seal::{last_seal, seal_through};
+pub use crate::recovery::{RecoveryError, examine, recover};
+pub use crate::seal::{last_seal, log_end, seal_through};
+pub use crate::tiering::{ObjectReader, Restored, RestoredPartition, restore};
 pub use crate::writer::{Event, LogWriter, RollPolicy, Stopped};

@@ -2,7 +2,7 @@
 
 use tidelog_env::random::Random;
 use tidelog_metadata::{Catalog, Node, NodeRole, majority_of};
-use tidelog_proto::NodeId;
+use tidelog_proto::{LogKind, NodeId};
 
 /// The bookies for a segment.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -31,12 +31,13 @@ pub enum PlacementError {
 /// Chooses `replicas` bookies, a majority of which take appends and are `reachable` from here.
 pub(crate) fn place(
     catalog: &Catalog,
+    log: LogKind,
     replicas: usize,
     reachable: impl Fn(NodeId) -> bool,
     random: &dyn Random,
 ) -> Result<Placement, PlacementError> {
     let mut candidates: Vec<_> =
-        catalog.nodes(NodeRole::Bookie).map(|node| Candidate::new(node, reachable(node.id), random)).collect();
+        catalog.nodes(NodeRole::Bookie).map(|node| Candidate::new(node, log, reachable(node.id), random)).collect();
     let usable = candidates.iter().filter(|candidate| candidate.standing <= Standing::Unreachable).count();
     let majority = majority_of(replicas);
     if usable < majority || candidates.len() < replicas {
@@ -81,12 +82,14 @@ struct Candidate<'a> {
 }
 
 impl<'a> Candidate<'a> {
-    fn new(node: &'a Node, reachable: bool, random: &dyn Random) -> Self {
+    fn new(node: &'a Node, log: LogKind, reachable: bool, random: &dyn Random) -> Self {
         let standing = match node {
             Node { lost: true, .. } => Standing::Lost,
-            Node { up: false, .. } | Node { writable: false, .. } => Standing::DownOrFull,
+            Node { up: false, .. } => Standing::DownOrFull,
+            // A full bookie keeps a reserve for checkpoints: without one, nothing could be tiered to make room.
+            Node { writable: false, .. } if log == LogKind::Messages => Standing::DownOrFull,
             _ if !reachable => Standing::Unreachable,
-            Node { leaving: true, .. } => Standing::Leaving,
+            Node { leaving: true, .. } | Node { writable: false, .. } => Standing::Leaving,
             _ => Standing::Healthy,
         };
         // The least of exponential draws falls on each candidate in proportion to its rate. Floats that are not
@@ -133,7 +136,7 @@ mod tests {
         let mut catalog = Catalog::default();
         nodes.iter().for_each(|node| catalog.apply(Change::Node(node.clone())));
         let random = Seeded(Mutex::new(StdRng::seed_from_u64(1)));
-        (0..1000).map(|_| place(&catalog, replicas, |id| !unreachable.contains(&id.0), &random)).collect()
+        (0..1000).map(|_| place(&catalog, LogKind::Messages, replicas, |id| !unreachable.contains(&id.0), &random)).collect()
     }
 
     fn times_chosen(placements: &[Placement], id: u64) -> usize {

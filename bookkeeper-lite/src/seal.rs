@@ -1,6 +1,6 @@
 //! Where segments and logs end.
 
-use tidelog_metadata::{Catalog, Seal};
+use tidelog_metadata::{Catalog, Partition, Seal};
 use tidelog_proto::entry::EntryHeader;
 use tidelog_proto::{LogKind, Offset, PartitionId};
 
@@ -19,4 +19,12 @@ pub fn seal_through(first_offset: Offset, last: &EntryHeader) -> Seal {
 /// The seal of a log's newest sealed segment.
 pub fn last_seal(catalog: &Catalog, partition: PartitionId, log: LogKind) -> Option<Seal> {
     catalog.log(partition, log).rev().find_map(|segment| segment.seal)
+}
+
+/// The offset at which a log's sealed segments end.
+pub fn log_end(catalog: &Catalog, partition: &Partition, log: LogKind) -> Offset {
+    match log {
+        LogKind::Messages => catalog.sealed_end(partition),
+        LogKind::State => last_seal(catalog, partition.id, log).map_or(partition.start, |seal| seal.next_offset),
+    }
 }

@@ -1,5 +1,9 @@
 //! How a broker is set up.
 
+use std::sync::Arc;
+
+use tidelog_env::bucket::{BucketConfig, Cache};
+
 /// The default of [`BrokerConfig::tail_cache_bytes`].
 pub const DEFAULT_TAIL_CACHE_BYTES: usize = 64 << 20;
 
@@ -20,4 +24,8 @@ pub struct BrokerConfig {
     pub create_topics: bool,
     /// The memory for the newest messages of all its partitions, which consumers then read without a bookie.
     pub tail_cache_bytes: usize,
+    /// The object store, which tiered messages are read from.
+    pub store: BucketConfig,
+    /// Keeps what has been read from there.
+    pub cache: Arc<dyn Cache>,
 }

@@ -14,6 +14,7 @@ pub(crate) struct Metrics {
     pub(crate) confirmed_bytes: Counter,
     pub(crate) cache_read_bytes: Counter,
     pub(crate) bookie_read_bytes: Counter,
+    pub(crate) tiered_read_bytes: Counter,
     pub(crate) forwarded_calls: Counter,
     pub(crate) id_window_seconds: Histogram,
 }
@@ -31,6 +32,7 @@ impl Metrics {
             confirmed_bytes: counter("confirmed_bytes", "The size of their batches"),
             cache_read_bytes: counter("cache_read_bytes", "Bytes fetched from the tail cache"),
             bookie_read_bytes: counter("bookie_read_bytes", "Bytes fetched from bookies"),
+            tiered_read_bytes: counter("tiered_read_bytes", "Bytes fetched from the object store and its cache"),
             forwarded_calls: counter("forwarded_calls", "Publishes and fetches passed on to a partition's owner"),
             owned_partitions: add(registry, "owned_partitions", "Partitions that this broker owns", Gauge::default()),
             id_window_seconds: add(

@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use prometheus_client::registry::Registry;
 use tidelog_env::Env;
+use tidelog_env::bucket::BucketError;
 use tidelog_env::lifecycle::Lifecycle;
 use tidelog_env::network::Listener;
 use tidelog_env::rpc::{BadAddress, check_address};
 use tidelog_env::server::Server;
-use tidelog_metadata::{Catalog, Command, MetadataClient, Node, NodeRole, Registration, Report};
+use tidelog_metadata::{Catalog, Command, MetadataClient, Node, NodeRole, Registration, Report, StoreLink};
 use tidelog_proto::NodeId;
 use tokio::sync::watch;
 
@@ -26,6 +27,8 @@ const HAND_OVER_PATIENCE: Duration = Duration::from_secs(10);
 pub enum BrokerError {
     #[error(transparent)]
     Address(#[from] BadAddress),
+    #[error(transparent)]
+    Bucket(#[from] BucketError),
     #[error("cannot start the heartbeat thread")]
     Heartbeat(#[source] io::Error),
 }
@@ -55,7 +58,8 @@ async fn take_part(core: &Core, lifecycle: &Lifecycle) -> Result<Option<impl Siz
         () = lifecycle.stopping() => return Ok(None),
     };
     let id = NodeId(env.random.next_u64());
-    let partitions = core.connect(id, &metadata);
+    let (link, attaching) = StoreLink::start(config.store.clone(), &metadata).await?;
+    let partitions = core.connect(id, &metadata, link);
     let registration = Registration {
         id,
         role: NodeRole::Broker,
@@ -75,7 +79,7 @@ async fn take_part(core: &Core, lifecycle: &Lifecycle) -> Result<Option<impl Siz
     if tokio::time::timeout(HAND_OVER_PATIENCE, hand_over(&metadata, id)).await.is_err() {
         tracing::warn!("stopping before every partition has been handed over");
     }
-    Ok(Some((partitions, registered, no_report)))
+    Ok(Some((partitions, registered, no_report, attaching)))
 }
 
 /// Has the metadata service name a successor for each of this broker's partitions, and waits until all have moved.

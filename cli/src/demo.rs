@@ -31,7 +31,7 @@ pub(crate) async fn run() -> anyhow::Result<()> {
     let folder = folder.context("cannot make a temporary folder; TMPDIR says where")?;
     say("Starting a temporary cluster: 3 metadata nodes, 3 bookies and 3 brokers, each a process.")?;
     let (listen, data_dir) = ("127.0.0.1:0".to_owned(), folder.path().to_owned());
-    let plan = Plan { metadata_nodes: Some(3), bookies: Some(3), brokers: 3, listen, data_dir };
+    let plan = Plan { metadata_nodes: Some(3), bookies: Some(3), brokers: 3, listen, data_dir, store: None };
     let mut cluster = LocalCluster::start(&plan).await?;
     let shown = tokio::select! {
         shown = show(&mut cluster) => shown,

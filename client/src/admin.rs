@@ -67,6 +67,15 @@ impl Client {
         present(answer.await?.topic)
     }
 
+    /// Has all that a topic holds tiered now, and returns at once. It is done when each partition's `tiered_end` has
+    /// reached the `end` that it has in the topic returned.
+    pub async fn offload_topic(&self, name: &str) -> Result<Topic> {
+        check_name("topic", name)?;
+        let request = &v1::OffloadTopicRequest { name: name.to_owned() };
+        let answer = self.brokers.write(true, |broker| async move { broker.topics().offload_topic(request.clone()).await });
+        present(answer.await?.topic)
+    }
+
     /// Deletes a topic and all its messages. It is not repeated after [`ErrorCode::OutcomeUnknown`], because the name
     /// may belong to another topic by then.
     pub async fn delete_topic(&self, name: &str) -> Result<()> {

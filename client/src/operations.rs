@@ -39,6 +39,13 @@ impl Client {
         answer.await.map(drop)
     }
 
+    /// States what a topic has lost if the bookies that do not answer are gone for good. With the `statement` of an
+    /// earlier answer to `accept`, it also reopens the partitions without that.
+    pub async fn reopen_topic(&self, topic: &str, accept: Option<&str>) -> Result<v1::ReopenTopicResponse> {
+        let request = &v1::ReopenTopicRequest { topic: topic.to_owned(), accept: accept.unwrap_or_default().to_owned() };
+        self.brokers.write(true, |broker| async move { broker.cluster().reopen_topic(request.clone()).await }).await
+    }
+
     async fn drain(&self, broker: &str, undo: bool) -> Result<String> {
         let request = &v1::DrainBrokerRequest { broker: broker.to_owned(), undo };
         let answer =

@@ -1,13 +1,13 @@
 //! The object store, and the cache in front of it. `tidelog-cloud` has the real ones.
 
-use std::fmt::Debug;
+use std::fmt::{Debug, Display};
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures::future::BoxFuture;
-use object_store::ObjectStore;
 use object_store::path::Path;
+use object_store::{ObjectStore, ObjectStoreExt};
 
 /// Why the object store did not do as asked. Each says the cause, and what to do about it.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -24,6 +24,24 @@ pub enum BucketError {
     /// The store is down or slow. A write may have happened.
     #[error("{0}")]
     Unavailable(String),
+}
+
+/// What a node is told about the object store. By default it has no way to any.
+#[derive(Clone, Debug, Default)]
+pub struct BucketConfig {
+    /// The store that the node names. It refuses to start if the cluster has another.
+    pub named: Option<String>,
+    /// The store to use if neither the node nor the cluster names one.
+    pub fallback: Option<String>,
+    /// Opens whichever it is.
+    pub stores: Option<Arc<dyn Buckets>>,
+}
+
+impl BucketConfig {
+    /// The store that this node would give a cluster that has none.
+    pub fn wanted(&self) -> Option<&str> {
+        self.named.as_deref().or(self.fallback.as_deref())
+    }
 }
 
 /// Opens object stores by URL.
@@ -53,6 +71,19 @@ pub trait Bucket: Debug + Send + Sync {
 
     /// What a failure of [`Self::objects`] means.
     fn explain(&self, error: object_store::Error) -> BucketError;
+
+    /// Deletes an object. Done if it is gone already.
+    async fn delete(&self, path: &Path) -> Result<(), BucketError> {
+        match self.objects().delete(path).await.map_err(|error| self.explain(error)) {
+            Err(BucketError::NotFound(_)) => Ok(()),
+            deleted => deleted,
+        }
+    }
+
+    /// Says that an object is damaged, and how.
+    fn damaged(&self, path: &Path, how: &dyn Display) -> BucketError {
+        BucketError::Damaged(format!("the object {}/{path} is damaged: {how}", self.url()))
+    }
 }
 
 /// An unfinished multipart upload, which takes up space and is not in any listing of objects.

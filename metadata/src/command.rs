@@ -3,9 +3,9 @@
 //! A command that timed out may have committed, so every command is safe to repeat: the repeat recognises the first
 //! one's success, or is refused because the world has moved on.
 
-use tidelog_proto::{Epoch, NodeId, PartitionId, SegmentId, SettingsChange, TopicId, TopicSettings};
+use tidelog_proto::{ClaimId, EntryId, Epoch, Offset, NodeId, PartitionId, SegmentId, SettingsChange, TopicId, TopicSettings};
 
-use crate::Seal;
+use crate::{Object, Seal};
 
 /// A request to change the catalog.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -21,8 +21,9 @@ pub enum Command {
     OpenSegment { id: SegmentId, epoch: Epoch, ensemble: Vec<NodeId> },
     /// Seals a log's oldest open segment, if `epoch` is the partition's. A segment with no entries is removed.
     SealSegment { id: SegmentId, epoch: Epoch, seal: Seal },
-    /// Removes the sealed segments of a state log that come before `keep`, if `epoch` is the partition's.
-    TrimState { keep: SegmentId, epoch: Epoch },
+    /// Notes a confirmed checkpoint, which covers the message segments below `covered`, and removes the state segments
+    /// before its own, if `epoch` is the partition's.
+    RecordCheckpoint { segment: SegmentId, entry: EntryId, covered: u64, epoch: Epoch },
     /// Gives a partition up. It goes, under a higher epoch, to its successor, else to another broker, else back to
     /// the same one. Done if the epoch has moved on already.
     Release { partition: PartitionId, epoch: Epoch },
@@ -30,6 +31,29 @@ pub enum Command {
     ReplaceMember { segment: SegmentId, old: NodeId, new: NodeId },
     /// Starts, or calls off, the move of a broker's partitions or a bookie's copies to other nodes.
     SetLeaving { node: NodeId, leaving: bool },
+    /// Makes `url` the cluster's object store, unless it has another.
+    SetStore { url: String },
+    /// Has the open segments of a topic sealed, so that they are tiered.
+    SealNow { topic: TopicId },
+    /// Puts a verified object in the place of the message segments from `first` to `last`, if the claim on them still
+    /// holds. It takes the number `last`. This ends the claim, unless that is for a compaction.
+    StoreObject { claim: ClaimId, first: u64, last: u64, seal: Seal, object: Object },
+    /// Ends a claim: a compaction that has come as far as this offset, or any that has failed for this reason.
+    EndClaim { claim: ClaimId, result: Result<Offset, String> },
+    /// Cuts segments down to what is left of them, if they are as they were found, and starts a new epoch. If one open
+    /// message segment is among them, all must be.
+    Reopen { partition: PartitionId, salvages: Vec<Salvage> },
+}
+
+/// What is left of a segment whose majority is gone for good.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Salvage {
+    /// The segment.
+    pub segment: SegmentId,
+    /// Its seal so far, or `None` if it is open.
+    pub was: Option<Seal>,
+    /// The part that can still be read. With no entries, the segment is removed.
+    pub seal: Seal,
 }
 
 /// What a command did.

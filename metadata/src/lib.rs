@@ -3,6 +3,7 @@
 //! A command travels from `client` to the leader's `server`, is decided in `control`, is replicated by `raft` as the
 //! changes that it makes to the `catalog`, is flushed by `store`, and comes back to every client through its watch.
 
+mod bucket;
 mod catalog;
 mod client;
 mod command;
@@ -15,9 +16,10 @@ mod store;
 mod testing;
 mod wire;
 
-pub use crate::catalog::{Catalog, Change, Counters, Node, NodeRole, Partition, Seal, Segment, Topic, majority_of};
+pub use crate::bucket::{Marker, ObjectName, Snapshot, StoreLink};
+pub use crate::catalog::{Catalog, Change, Claim, Counters, Node, NodeRole, Object, Partition, Seal, Segment, Store, Topic, Upkeep, Work, majority_of};
 pub use crate::client::{MetadataClient, Registered};
-pub use crate::command::{Command, MetadataError, Outcome, Refusal};
+pub use crate::command::{Command, MetadataError, Outcome, Refusal, Salvage};
 pub use crate::server::{MetadataConfig, RunError, run};
 pub use crate::status::{Member, Registration, Report, Status};
 pub use crate::store::StoreError;

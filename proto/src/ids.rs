@@ -32,6 +32,8 @@ numbers! {
     EntryId as "{}";
     /// A message's place in its partition, from 0. As an end it is exclusive.
     Offset as "{}";
+    /// Counts up from 1 and is never reused. It names a piece of tiering work, and the objects which that writes.
+    ClaimId as "{}";
     /// Chosen at random by an idempotent producer; below 2^63.
     ProducerId as "{}";
 }

@@ -21,7 +21,7 @@ pub mod wire;
 pub use crate::error::{Error, ErrorCode, Result};
 pub use crate::fetch::{FetchLimits, Fetched, Position, StoredBatch};
 pub use crate::ids::{
-    ClusterId, EntryId, Epoch, LogKind, NodeId, Offset, PartitionId, ProducerId, SegmentId, Sequence, TopicId,
+    ClaimId, ClusterId, EntryId, Epoch, LogKind, NodeId, Offset, PartitionId, ProducerId, SegmentId, Sequence, TopicId,
 };
 pub use crate::message::{Header, Message, StoredMessage};
 pub use crate::publish::{Acks, Placed, Published};

@@ -36,6 +36,7 @@ pub struct TopicSettings {
     pub compact: bool,
     pub segment_bytes: u64,
     pub segment_age: Duration,
+    pub tombstone_grace: Duration,
 }
 
 impl Default for TopicSettings {
@@ -48,6 +49,7 @@ impl Default for TopicSettings {
             compact: false,
             segment_bytes: 256 << 20,
             segment_age: Duration::from_secs(3600),
+            tombstone_grace: Duration::from_secs(24 * 3600),
         }
     }
 }
@@ -63,6 +65,7 @@ pub struct SettingsChange {
     pub compact: Option<bool>,
     pub segment_bytes: Option<u64>,
     pub segment_age: Option<Duration>,
+    pub tombstone_grace: Option<Duration>,
 }
 
 impl TopicSettings {
@@ -76,6 +79,7 @@ impl TopicSettings {
             compact: change.compact.unwrap_or(self.compact),
             segment_bytes: change.segment_bytes.unwrap_or(self.segment_bytes),
             segment_age: change.segment_age.unwrap_or(self.segment_age),
+            tombstone_grace: change.tombstone_grace.unwrap_or(self.tombstone_grace),
         };
         settings.problem().map_or(Ok(settings), |problem| Err(Error::invalid(problem)))
     }
@@ -93,6 +97,26 @@ impl TopicSettings {
         Err(Error::new(ErrorCode::Conflict, conflict))
     }
 
+    /// How long a message is kept at least, if there is a limit. A compacted topic has none.
+    pub fn age_limit(&self) -> Option<Duration> {
+        Some(self.retention).filter(|limit| !limit.is_zero() && !self.compact)
+    }
+
+    /// How many of its newest bytes a partition keeps, if there is a limit. A compacted topic has none.
+    pub fn size_limit(&self) -> Option<u64> {
+        Some(self.retention_bytes).filter(|&limit| limit > 0 && !self.compact)
+    }
+
+    /// The age at which a segment is sealed. Retention removes whole segments, so none stays open for longer than that.
+    pub fn roll_age(&self) -> Duration {
+        self.age_limit().map_or(self.segment_age, |limit| limit.clamp(*SEGMENT_AGE.start(), self.segment_age))
+    }
+
+    /// The size at which a segment is sealed: small enough that a partition stays near its size limit.
+    pub fn roll_bytes(&self) -> u64 {
+        self.size_limit().map_or(self.segment_bytes, |limit| (limit / 4).clamp(*SEGMENT_BYTES.start(), self.segment_bytes))
+    }
+
     fn problem(&self) -> Option<String> {
         Some(if !(1..=limits::PARTITIONS).contains(&self.partitions) {
             format!("`partitions` must be 1 to {}, not {}", limits::PARTITIONS, self.partitions)
@@ -100,6 +124,8 @@ impl TopicSettings {
             format!("`replicas` must be 1, 3 or 5, not {}", self.replicas)
         } else if self.retention > LONGEST_RETENTION {
             format!("`retention` must be at most {}; 0s keeps messages forever", format_duration(LONGEST_RETENTION))
+        } else if self.tombstone_grace > LONGEST_RETENTION {
+            format!("`tombstone_grace` must be at most {}", format_duration(LONGEST_RETENTION))
         } else if !SEGMENT_BYTES.contains(&self.segment_bytes) {
             let [least, most] = [*SEGMENT_BYTES.start(), *SEGMENT_BYTES.end()].map(format_size);
             format!("`segment_bytes` must be {least} to {most}, not {}", format_size(self.segment_bytes))
@@ -122,6 +148,7 @@ impl From<TopicSettings> for SettingsChange {
             compact: Some(settings.compact),
             segment_bytes: Some(settings.segment_bytes),
             segment_age: Some(settings.segment_age),
+            tombstone_grace: Some(settings.tombstone_grace),
         }
     }
 }
@@ -136,6 +163,7 @@ impl From<SettingsChange> for v1::TopicSettings {
             compact: change.compact,
             segment_bytes: change.segment_bytes,
             segment_age: change.segment_age.map(duration_to_wire),
+            tombstone_grace: change.tombstone_grace.map(duration_to_wire),
         }
     }
 }
@@ -152,6 +180,7 @@ impl TryFrom<v1::TopicSettings> for SettingsChange {
             compact: wire.compact,
             segment_bytes: wire.segment_bytes,
             segment_age: wire.segment_age.map(|duration| duration_from_wire("segment_age", duration)).transpose()?,
+            tombstone_grace: wire.tombstone_grace.map(|grace| duration_from_wire("tombstone_grace", grace)).transpose()?,
         })
     }
 }

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use bookkeeper_lite::bookie::{self, BookieConfig};
 use tidelog_broker::BrokerConfig;
+use tidelog_env::bucket::{BucketConfig, NoCache};
 use tidelog_env::disk::MemoryDisk;
 use tidelog_env::lifecycle::Lifecycle;
 use tidelog_env::random::Random;
@@ -164,6 +165,7 @@ impl Node {
                     peers: (1..).zip(metadata).collect(),
                     data_dir,
                     join: self.joins.get(),
+                    store: BucketConfig::default(),
                 };
                 tidelog_metadata::run(env, config, listener, lifecycle).await?;
             }
@@ -176,6 +178,7 @@ impl Node {
                     max_disk_bytes,
                     extent_bytes,
                     repair_bytes_per_second,
+                    store: BucketConfig::default(),
                 };
                 bookie::run(env, config, listener, lifecycle).await?;
             }
@@ -190,6 +193,8 @@ impl Node {
                     default_replicas,
                     create_topics,
                     tail_cache_bytes,
+                    store: BucketConfig::default(),
+                    cache: Arc::new(NoCache),
                 };
                 tidelog_broker::run(env, config, listener, lifecycle).await?;
             }

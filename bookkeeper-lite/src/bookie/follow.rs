@@ -24,7 +24,7 @@ const CATALOG_PAUSE: Duration = Duration::from_millis(50);
 
 const TICK: Duration = Duration::from_millis(500);
 
-/// Drops what has been deleted.
+/// Drops what has been deleted or tiered.
 pub(super) async fn deletions(store: Store, metadata: MetadataClient) {
     let mut catalogs = metadata.watch();
     let (mut seen, mut next_sweep) = (Arc::<Catalog>::default(), Instant::now());
@@ -34,6 +34,7 @@ pub(super) async fn deletions(store: Store, metadata: MetadataClient) {
         for change in catalog.changes_since(&seen) {
             match change {
                 Change::SegmentRemoved(id) => segments.push(id),
+                Change::Segment(segment) if segment.object.is_some() => segments.push(segment.id),
                 Change::PartitionRemoved(_) | Change::Counters(_) => partitions_changed = true,
                 _ => {}
             }
@@ -46,7 +47,8 @@ pub(super) async fn deletions(store: Store, metadata: MetadataClient) {
         if partitions_changed {
             store.delete_partitions(deleted_partitions(&catalog)).await.ok();
         }
-        segments.retain(|id| catalog.is_segment_deleted(*id) && !catalog.is_partition_deleted(id.partition));
+        let is_tiered = |id| catalog.segment(id).is_some_and(|segment| segment.object.is_some());
+        segments.retain(|id| (is_tiered(*id) || catalog.is_segment_deleted(*id)) && !catalog.is_partition_deleted(id.partition));
         segments.into_iter().for_each(|id| store.drop_segment(id));
         seen = catalog;
         sleep(CATALOG_PAUSE).await;

@@ -1,6 +1,6 @@
 //! The bookie: a [`Store`] behind a gRPC service, kept in step with the catalog.
 //!
-//! It needs metadata to join a cluster, to delete and to heal, and never to store, fence or read. Dropping [`run`]'s
+//! It needs metadata to join a cluster, to delete, to tier and to heal, and never to store, fence or read. Dropping [`run`]'s
 //! future at any point is a crash that the store survives.
 
 mod follow;
@@ -18,12 +18,13 @@ use std::sync::{Arc, OnceLock};
 
 use prometheus_client::registry::Registry;
 use tidelog_env::Env;
+use tidelog_env::bucket::{BucketConfig, BucketError};
 use tidelog_env::data_dir::{DataDir, DataDirError};
 use tidelog_env::lifecycle::Lifecycle;
 use tidelog_env::network::Listener;
 use tidelog_env::rpc::{self, BadAddress};
 use tidelog_env::server::Server;
-use tidelog_metadata::{MetadataClient, NodeRole, Registration, Report};
+use tidelog_metadata::{MetadataClient, NodeRole, Registration, Report, StoreLink};
 use tidelog_proto::NodeId;
 use tidelog_proto::wire::bookie::v1::Target;
 use tokio::sync::watch;
@@ -33,6 +34,7 @@ use self::repair::Repairer;
 use self::service::{Service, Serving};
 pub use crate::store::StoreError;
 use crate::store::{MIN_DISK_BYTES, Store, StoreConfig, StoreMetrics};
+use crate::tiering::worker::Worker;
 
 /// Large enough that opening one is rare, and small enough that a restart scans it in a moment.
 pub const DEFAULT_EXTENT_BYTES: u64 = 64 << 20;
@@ -57,6 +59,8 @@ pub struct BookieConfig {
     pub extent_bytes: u64,
     /// How fast it copies from other bookies.
     pub repair_bytes_per_second: u64,
+    /// The object store, which its sealed segments go to.
+    pub store: BucketConfig,
 }
 
 /// Why a bookie did not start, or has stopped.
@@ -71,6 +75,8 @@ pub enum BookieError {
     RepairRate,
     #[error(transparent)]
     DataDir(#[from] DataDirError),
+    #[error(transparent)]
+    Bucket(#[from] BucketError),
     #[error("cannot use the store in {dir}: {problem}")]
     Store { dir: PathBuf, problem: StoreError },
     #[error("cannot register with the metadata service: {0}")]
@@ -149,6 +155,7 @@ impl Bookie {
         let cluster = metadata.catalog().counters().cluster.0;
         dir.join(&self.env, cluster).await?;
         serve(cluster);
+        let (link, _attaching) = StoreLink::start(self.config.store.clone(), &metadata).await?;
 
         let report = watch::Sender::new(Report::default());
         // Before the first heartbeat, which must not claim that no copy is missing.
@@ -160,6 +167,7 @@ impl Bookie {
         let _reporting = tidelog_env::spawn(follow::report(store.clone(), report, self.gauges.clone()));
         let _repairing = tidelog_env::spawn(repairer.run());
         let _scrubbing = tidelog_env::spawn(scrub::run(store.clone()));
+        let _tiering = tidelog_env::spawn(Worker::new(&self.env, &metadata, store, link).run(id));
         let _reloading = tidelog_env::spawn(follow::reload_after_losses(id, store.clone(), metadata.clone()));
 
         let address = &self.config.advertise;

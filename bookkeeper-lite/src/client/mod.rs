@@ -72,8 +72,8 @@ impl Bookies {
     }
 
     /// Chooses the bookies of a new segment.
-    pub(crate) fn place(&self, replicas: usize) -> Result<Placement, PlacementError> {
-        placement::place(&self.metadata.catalog(), replicas, |bookie| self.is_reachable(bookie), &*self.env.random)
+    pub(crate) fn place(&self, log: LogKind, replicas: usize) -> Result<Placement, PlacementError> {
+        placement::place(&self.metadata.catalog(), log, replicas, |bookie| self.is_reachable(bookie), &*self.env.random)
     }
 
     /// Whether the catalog and our own experience both speak for sending the bookie new entries.

@@ -62,6 +62,12 @@ pub struct ReadError {
     damaged: bool,
 }
 
+impl ReadError {
+    pub(crate) fn is_damage(&self) -> bool {
+        self.damaged
+    }
+}
+
 impl From<ReadError> for Error {
     fn from(error: ReadError) -> Self {
         if error.damaged {

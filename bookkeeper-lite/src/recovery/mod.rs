@@ -4,6 +4,7 @@
 //! are gathered into shared calls below this level. A crash at any step leaves nothing to undo: no entry is served
 //! from a segment until its seal is recorded, and the next owner starts again from the fence.
 
+mod salvage;
 mod tally;
 
 use std::ops::Range;
@@ -16,9 +17,10 @@ use tidelog_proto::entry::EntryHeader;
 use tidelog_proto::{EntryId, Epoch, LogKind, NodeId, Offset, PartitionId, SegmentId};
 use tokio::sync::mpsc;
 
+pub use self::salvage::examine;
 use self::tally::{Plan, Tally};
 use crate::client::{Bookies, FenceAnswer, ReadError, ReadFrom, ReadLimits, Stored};
-use crate::seal::{last_seal, seal_through};
+use crate::seal::{log_end, seal_through};
 
 /// How long the first attempt waits for the rest of the ensemble in the hope of sparing a copy. Each later attempt
 /// waits longer, so that a failed copy is followed by another majority.
@@ -83,7 +85,7 @@ impl Recovery<'_> {
             let mut open: Vec<_> =
                 catalog.log(partition, log).rev().take_while(|s| s.seal.is_none()).cloned().collect();
             open.reverse();
-            (open, last_seal(&catalog, partition, log).map_or(owned.start, |seal| seal.next_offset))
+            (open, log_end(&catalog, owned, log))
         };
         let last_headers = try_join_all(open.iter().map(|segment| self.settle(segment))).await?;
         for (segment, last) in open.iter().zip(last_headers) {

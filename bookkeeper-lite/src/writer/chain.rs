@@ -12,7 +12,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use tidelog_metadata::{Command, Seal};
 use tidelog_proto::entry::{Contents, Entry};
-use tidelog_proto::{EntryId, Epoch, NodeId, Offset, SegmentId};
+use tidelog_proto::{EntryId, Epoch, LogKind, NodeId, Offset, SegmentId};
 use tokio::time::Instant;
 
 use super::quorum::Quorum;
@@ -34,7 +34,7 @@ const DRAIN_PATIENCE: Duration = Duration::from_millis(50);
 
 /// What the writer needs to know about bookies.
 pub(super) trait Surroundings {
-    fn place(&self, replicas: usize) -> Result<Placement, PlacementError>;
+    fn place(&self, log: LogKind, replicas: usize) -> Result<Placement, PlacementError>;
 
     fn is_healthy(&self, bookie: NodeId) -> bool;
 }
@@ -54,6 +54,8 @@ struct Current {
     review_at: Option<Instant>,
     /// When to stop waiting for it to drain.
     abandon_at: Option<Instant>,
+    /// It is due, and the cluster has no room for another. Its seal lets tiering and retention make some.
+    is_last: bool,
 }
 
 /// The segment after the current one.
@@ -204,7 +206,7 @@ impl Chain {
     fn end_current(&mut self, now: Instant, surroundings: &impl Surroundings) {
         let (rolling, nothing_to_send) = (matches!(self.next, Next::Registered(..)), self.unsent.is_empty());
         let ended = self.current.take_if(|current| {
-            let idle = current.written_bytes == 0 && now >= current.opened_at + self.policy.segment_age;
+            let idle = current.is_last || (current.written_bytes == 0 && current.is_due(self.policy, now));
             let done = rolling || (nothing_to_send && (self.closing || idle));
             if rolling && current.healthy(surroundings) < current.quorum.size() {
                 current.abandon_at.get_or_insert(now + DRAIN_PATIENCE);
@@ -240,6 +242,7 @@ impl Chain {
             opened_at: now,
             review_at: Some(now + REVIEW_INTERVAL),
             abandon_at: None,
+            is_last: false,
         });
         self.next = Next::None;
         self.wanted = false;
@@ -275,7 +278,7 @@ impl Chain {
                 None => return,
             },
         };
-        match surroundings.place(self.policy.replicas) {
+        match surroundings.place(self.next_id.log, self.policy.replicas) {
             Ok(placement) if healthy_now.is_none_or(|healthy| placement.healthy > healthy) => {
                 let Placement { ensemble, .. } = placement;
                 self.commands.push_back(Command::OpenSegment { id: self.next_id, epoch: self.epoch, ensemble });
@@ -285,7 +288,9 @@ impl Chain {
             Ok(_) => {}
             Err(error) => {
                 self.no_opening_before = Some(now + OPEN_PAUSE);
-                if self.current.is_none() {
+                if let Some(current) = &mut self.current {
+                    current.is_last = healthy_now.is_none() && error != PlacementError::Unreachable;
+                } else {
                     self.wanted = false;
                     self.events.push_back(Event::Unwritable(error));
                 }
@@ -335,7 +340,7 @@ impl Chain {
 
 impl Current {
     fn is_due(&self, policy: RollPolicy, now: Instant) -> bool {
-        self.written_bytes >= policy.segment_bytes || now >= self.opened_at + policy.segment_age
+        self.written_bytes >= policy.segment_bytes || now >= self.opened_at + policy.segment_age || self.id.number < policy.seal_before
     }
 
     fn review_soon(&mut self, now: Instant) {

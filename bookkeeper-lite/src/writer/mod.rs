@@ -34,6 +34,8 @@ pub struct RollPolicy {
     pub segment_bytes: u64,
     /// A segment rolls at this age. One that is still empty then has no successor.
     pub segment_age: Duration,
+    /// A segment with a lower number rolls now.
+    pub seal_before: u64,
     /// A writer that has entries and confirms none for this long stops. With `None` it goes on trying.
     pub give_up_after: Option<Duration>,
 }
@@ -184,8 +186,8 @@ impl LogWriter {
 }
 
 impl Surroundings for Bookies {
-    fn place(&self, replicas: usize) -> Result<Placement, PlacementError> {
-        Bookies::place(self, replicas)
+    fn place(&self, log: LogKind, replicas: usize) -> Result<Placement, PlacementError> {
+        Bookies::place(self, log, replicas)
     }
 
     fn is_healthy(&self, bookie: NodeId) -> bool {

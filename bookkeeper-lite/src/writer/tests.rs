@@ -7,6 +7,7 @@ use super::*;
 use crate::client::Stored;
 
 const POLICY: RollPolicy = RollPolicy {
+    seal_before: 0,
     replicas: 3,
     segment_bytes: 1 << 20,
     segment_age: Duration::from_secs(3600),
@@ -17,7 +18,7 @@ const POLICY: RollPolicy = RollPolicy {
 struct Healthy(Vec<u64>);
 
 impl Surroundings for Healthy {
-    fn place(&self, replicas: usize) -> Result<Placement, PlacementError> {
+    fn place(&self, _: LogKind, replicas: usize) -> Result<Placement, PlacementError> {
         let healthy = self.0.len().min(replicas);
         let others = (1..=3).filter(|id| !self.0.contains(id));
         let ensemble = self.0.iter().copied().chain(others).take(replicas).map(NodeId).collect();

@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use tidelog_metadata::{Catalog, Member, Node, NodeRole, Report, Status, majority_of};
+use tidelog_metadata::{Catalog, Member, Node, NodeRole, Report, Status, Store, majority_of};
 use tidelog_proto::wire::v1;
-use tidelog_proto::{EntryId, NodeId};
+use tidelog_proto::{EntryId, LogKind, NodeId};
 
 /// The state of the cluster. Without a `status`, no leader has answered, and `known_members` is all that is known.
 pub(super) fn describe(
@@ -24,6 +24,7 @@ pub(super) fn describe(
     }
     add_bookies(&mut cluster, catalog, status.map_or(&BTreeMap::new(), |status| &status.reports));
     add_brokers(&mut cluster, catalog, status.is_some());
+    add_store(&mut cluster, catalog);
     cluster
 }
 
@@ -101,6 +102,23 @@ fn add_brokers(cluster: &mut v1::GetClusterResponse, catalog: &Catalog, has_lead
         1 => cluster.problems.push("1 partition has no owner".to_owned()),
         _ => cluster.problems.push(format!("{unserved} partitions have no owner")),
     }
+}
+
+fn add_store(cluster: &mut v1::GetClusterResponse, catalog: &Catalog) {
+    let Store { url, problem, .. } = catalog.store();
+    if url.is_empty() {
+        return;
+    }
+    let mut store = v1::Store { url: url.clone(), problem: problem.clone(), ..v1::Store::default() };
+    for segment in catalog.segments().filter(|segment| segment.id.log == LogKind::Messages) {
+        match (segment.object, segment.seal) {
+            (Some(object), _) => (store.objects, store.tiered_bytes) = (store.objects + 1, store.tiered_bytes + object.size_bytes),
+            (None, Some(seal)) => (store.lag_segments, store.lag_bytes) = (store.lag_segments + 1, store.lag_bytes + seal.size_bytes),
+            (None, None) => {}
+        }
+    }
+    cluster.problems.extend((!problem.is_empty()).then(|| format!("tiering fails: {problem}")));
+    cluster.store = Some(store);
 }
 
 /// What the segments' ensembles say about the bookies.

@@ -5,6 +5,7 @@
 
 mod cluster;
 pub(crate) mod operations;
+pub(crate) mod reopen;
 #[cfg(test)]
 mod tests;
 
@@ -12,9 +13,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tidelog_metadata::{Catalog, Topic};
+use tidelog_metadata::{Catalog, Command, Topic};
 use tidelog_proto::wire::v1;
-use tidelog_proto::{Offset, Result};
+use tidelog_proto::{Error, ErrorCode, Offset, Result};
 
 use crate::core::Core;
 
@@ -49,6 +50,16 @@ pub(crate) async fn topic_after_create(core: &Core, topic: &Topic, created: bool
     Ok(describe_topic(&core.metadata()?.catalog(), topic, &ends))
 }
 
+/// Has all that a topic holds sealed, and so tiered. Returns the topic with the ends that tiering will reach.
+pub(crate) async fn offload(core: &Core, name: &str) -> Result<v1::Topic> {
+    let topic = topic_named(core, name).await?;
+    if core.metadata()?.catalog().store().url.is_empty() {
+        return Err(Error::new(ErrorCode::Conflict, "the cluster has no object store; restart a node with --store"));
+    }
+    core.metadata()?.propose(Command::SealNow { topic: tidelog_proto::TopicId(topic.id) }).await?;
+    Ok(topic)
+}
+
 /// A topic and its settings, without its partitions.
 pub(crate) fn outline_topic(topic: &Topic) -> v1::Topic {
     v1::Topic {
@@ -69,7 +80,7 @@ pub(crate) fn describe_topic(catalog: &Catalog, topic: &Topic, ends: &BTreeMap<u
             epoch: partition.epoch.0,
             start: partition.start.0,
             end: ends.get(&partition.number).map(|end| end.0),
-            tiered_end: partition.start.0,
+            tiered_end: if catalog.store().url.is_empty() { partition.start.0 } else { catalog.tiered_end(partition).0 },
         }
     });
     v1::Topic { partitions: partitions.collect(), ..outline_topic(topic) }

@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use tidelog_env::{Env, Task};
-use tidelog_metadata::{MetadataClient, Topic};
+use tidelog_metadata::{MetadataClient, StoreLink, Topic};
 use tidelog_proto::{Error, NodeId, Result, Timestamp};
 
 use self::forward::Peers;
@@ -49,8 +49,8 @@ impl Core {
     }
 
     /// Serves the partitions that the catalog gives to the broker `id`, for as long as the returned task lives.
-    pub(crate) fn connect(&self, id: NodeId, metadata: &MetadataClient) -> Task {
-        let context = || Context::new(self.env(), id, metadata, self.config().tail_cache_bytes, &self.0.metrics);
+    pub(crate) fn connect(&self, id: NodeId, metadata: &MetadataClient, link: StoreLink) -> Task {
+        let context = || Context::new(self.env(), id, metadata, link, self.config(), &self.0.metrics);
         tidelog_env::spawn(self.0.partitions.get_or_init(|| Partitions::new(context())).clone().follow_catalog())
     }
 
@@ -68,6 +68,10 @@ impl Core {
 
     pub(crate) fn metadata(&self) -> Result<&MetadataClient> {
         Ok(&self.partitions()?.context().metadata)
+    }
+
+    pub(crate) fn bookies(&self) -> Result<&bookkeeper_lite::Bookies> {
+        Ok(&self.partitions()?.context().bookies)
     }
 
     /// Sets aside memory for a publish of `size_bytes`, waiting for earlier ones to be confirmed if need be.

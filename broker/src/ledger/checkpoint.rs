@@ -18,12 +18,18 @@ const VERSION: u8 = 1;
 const ID_BYTES: usize = 32;
 
 /// A place between two entries of the message log.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct LogPosition {
     /// The segment's number.
     pub(crate) segment: u64,
     /// The first entry after the place.
     pub(crate) entry: EntryId,
+}
+
+impl LogPosition {
+    pub(crate) fn start_of(segment: u64) -> Self {
+        Self { segment, entry: EntryId(0) }
+    }
 }
 
 /// A ledger as it was after some entry. Where that entry ends up is known only once it is confirmed.

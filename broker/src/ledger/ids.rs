@@ -54,6 +54,11 @@ impl RecentIds {
         remembered_for
     }
 
+    pub(super) fn retain(&mut self, keep: impl Fn(Offset) -> bool) {
+        self.offsets.retain(|_, offset| keep(*offset));
+        self.log.retain(|(_, offset, _)| keep(*offset));
+    }
+
     pub(super) fn iter(&self) -> impl ExactSizeIterator<Item = &(IdHash, Offset, Timestamp)> {
         self.log.iter()
     }

@@ -11,6 +11,7 @@ mod producers;
 mod tests;
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::time::Duration;
 
 use tidelog_proto::batch::{Batch, ProducerStamp, Summary};
@@ -154,6 +155,13 @@ impl Ledger {
             self.ids.record(*id, contents.first_offset + u64::from(*index), contents.appended_at);
         }
         self.continue_at(contents.next_offset, contents.latest_timestamp);
+    }
+
+    /// Forgets the ids and producers of messages that have been lost, so that none is answered as stored.
+    pub(crate) fn lose(&mut self, hole: &Range<Offset>) {
+        let is_lost = |sent: &Sent| sent.next_offset > hole.start && sent.first_offset < hole.end;
+        self.producers.0.retain(|_, producer| !producer.batches.iter().any(is_lost));
+        self.ids.retain(|offset| !hole.contains(&offset));
     }
 
     /// Forgets what is too old or beyond `capacity`. Tells how long the last id to go had been remembered.

@@ -11,13 +11,14 @@ use bookkeeper_lite::{Event, LogWriter, PlacementError, RollPolicy};
 use bytes::Bytes;
 use tidelog_proto::batch::Batch;
 use tidelog_proto::entry::Entry;
-use tidelog_proto::{Acks, Error, LogKind, Offset, Published, Result, StoredBatch, TopicSettings};
+use tidelog_proto::{Acks, Error, LogKind, Offset, Published, Result, StoredBatch};
 use tokio::time::{Instant, sleep_until};
 
 use super::Publish;
-use super::checkpoints::{Checkpoints, Loaded};
+use super::checkpoints::Checkpoints;
+use super::load::Loaded;
 use super::inbox::{Answer, Request};
-use super::owner::{Ending, GIVE_UP_AFTER, Tenure};
+use super::owner::{Ending, GIVE_UP_AFTER, Orders, Tenure};
 use crate::ledger::{Ledger, Offer, Snapshot, Verdict};
 
 /// How long publishes wait for a segment before they are told to try again. It covers a metadata election.
@@ -60,11 +61,11 @@ pub(super) struct Appender<'a> {
 impl<'a> Appender<'a> {
     pub(super) fn new(mut tenure: Tenure<'a>, end: Offset, loaded: Loaded) -> Self {
         let Tenure { context, record, .. } = tenure;
-        let settings = tenure.orders.borrow().settings;
+        let orders = *tenure.orders.borrow();
         tenure.orders.mark_changed();
         Self {
-            writer: LogWriter::new(&context.bookies, record, LogKind::Messages, end, roll_policy(settings)),
-            checkpoints: Checkpoints::new(context, record, settings, loaded.debt),
+            writer: LogWriter::new(&context.bookies, record, LogKind::Messages, end, roll_policy(orders)),
+            checkpoints: Checkpoints::new(context, record, end, orders.settings, loaded.debt),
             ledger: loaded.ledger,
             tenure,
             unconfirmed: VecDeque::new(),
@@ -86,7 +87,7 @@ impl<'a> Appender<'a> {
                     Ok(())
                 }
                 event = self.writer.next_event() => self.handle_event(event),
-                stopped = self.checkpoints.run() => Err(stopped.into()),
+                due = self.checkpoints.run() => due.map(|()| self.take_checkpoint()).map_err(Ending::from),
                 Ok(()) = self.tenure.orders.changed() => {
                     self.handle_orders();
                     Ok(())
@@ -106,11 +107,20 @@ impl<'a> Appender<'a> {
 
     fn handle_orders(&mut self) {
         let orders = *self.tenure.orders.borrow();
-        self.writer.review(roll_policy(orders.settings));
-        self.checkpoints.review(orders.settings);
+        self.writer.review(roll_policy(orders));
+        self.checkpoints.review(orders.settings, orders.uncovered);
         if orders.hand_over {
             self.tenure.inbox.close();
             self.writer.close();
+        }
+    }
+
+    /// Takes a snapshot as of the newest entry. It is written once that is confirmed.
+    fn take_checkpoint(&mut self) {
+        let snapshot = self.ledger.snapshot(self.tenure.context.now());
+        match self.unconfirmed.back_mut() {
+            Some(newest) => newest.snapshot = Some(snapshot),
+            None => self.checkpoints.write(snapshot),
         }
     }
 
@@ -227,11 +237,12 @@ impl<'a> Appender<'a> {
     }
 }
 
-fn roll_policy(settings: TopicSettings) -> RollPolicy {
+fn roll_policy(Orders { settings, seal_before, .. }: Orders) -> RollPolicy {
     RollPolicy {
         replicas: settings.replicas as usize,
-        segment_bytes: settings.segment_bytes,
-        segment_age: settings.segment_age,
+        segment_bytes: settings.roll_bytes(),
+        segment_age: settings.roll_age(),
+        seal_before,
         give_up_after: Some(CONFIRM_PATIENCE),
     }
 }

@@ -6,6 +6,7 @@
 mod appender;
 mod checkpoints;
 mod inbox;
+mod load;
 mod owner;
 mod reader;
 mod set;
@@ -15,18 +16,20 @@ mod tail_cache;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bookkeeper_lite::Bookies;
+use bookkeeper_lite::{Bookies, ObjectReader};
 use tidelog_env::Env;
-use tidelog_metadata::MetadataClient;
+use tidelog_env::bucket::BucketError;
+use tidelog_metadata::{MetadataClient, StoreLink};
 use tidelog_proto::batch::Batch;
 use tidelog_proto::{Acks, Epoch, Error, ErrorCode, NodeId, Offset, PartitionId, Published, Result, Timestamp};
 use tokio::sync::{Semaphore, mpsc, oneshot, watch};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use self::inbox::Request;
 pub(crate) use self::set::Partitions;
 use self::tail::Tail;
 use self::tail_cache::TailCache;
+use crate::BrokerConfig;
 use crate::core::{Baton, Reservation};
 use crate::ledger::{Capacity, Offer};
 use crate::metrics::Metrics;
@@ -45,6 +48,7 @@ pub(crate) struct Context {
     pub(crate) id: NodeId,
     pub(crate) metadata: MetadataClient,
     pub(crate) bookies: Bookies,
+    objects: ObjectReader,
     env: Env,
     cache: TailCache,
     read_bytes: Semaphore,
@@ -52,13 +56,14 @@ pub(crate) struct Context {
 }
 
 impl Context {
-    pub(crate) fn new(env: &Env, id: NodeId, metadata: &MetadataClient, cache_bytes: usize, metrics: &Metrics) -> Self {
+    pub(crate) fn new(env: &Env, id: NodeId, metadata: &MetadataClient, link: StoreLink, config: &BrokerConfig, metrics: &Metrics) -> Self {
         Self {
             id,
             metadata: metadata.clone(),
             bookies: Bookies::new(env, metadata),
+            objects: ObjectReader::new(link, config.cache.clone()),
             env: env.clone(),
-            cache: TailCache::new(cache_bytes),
+            cache: TailCache::new(config.tail_cache_bytes),
             read_bytes: Semaphore::new(READ_BYTES),
             metrics: metrics.clone(),
         }
@@ -92,6 +97,7 @@ pub(crate) struct OwnedPartition {
     requests: mpsc::UnboundedSender<Request>,
     /// `None` during the take-over, and closed once the partition has been given up.
     tail: watch::Receiver<Option<Tail>>,
+    owned_since: Instant,
 }
 
 impl OwnedPartition {
@@ -131,4 +137,14 @@ impl OwnedPartition {
 
 fn moved() -> Error {
     Error::new(ErrorCode::NotOwner, "the partition is moving to another owner; try again")
+}
+
+fn store_failure(error: BucketError) -> Error {
+    match error {
+        BucketError::Damaged(cause) => Error::new(ErrorCode::DataDamaged, cause),
+        BucketError::NotFound(cause) => Error::new(ErrorCode::DataDamaged, format!("a tiered segment is missing: {cause}")),
+        BucketError::Refused(cause) | BucketError::Unavailable(cause) => {
+            Error::unavailable(format!("tiered messages cannot be read: {cause}; try again"))
+        }
+    }
 }

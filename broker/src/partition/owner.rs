@@ -6,21 +6,25 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use bookkeeper_lite::{RecoveryError, Stopped, last_seal, recover};
+use bookkeeper_lite::{RecoveryError, Stopped, recover};
 use tidelog_env::backoff::Backoff;
-use tidelog_metadata::{Command, Partition};
+use tidelog_metadata::{Catalog, Command, Partition};
 use tidelog_proto::{Error, LogKind, TopicSettings};
 use tokio::sync::watch;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 
 use super::Context;
 use super::appender::Appender;
-use super::checkpoints::{self, Loaded};
 use super::inbox::Inbox;
+use super::load::{self, Loaded};
 use super::tail::Tail;
 
 /// An owner that cannot get at a partition's bookies for this long lets another broker try.
 pub(super) const GIVE_UP_AFTER: Duration = Duration::from_secs(5);
+
+/// A checkpoint that only tiering waits for is written within this long after a take-over, and not in its first half,
+/// when partitions that clients wait for need the bookies.
+const COVER_WITHIN: Duration = Duration::from_secs(4);
 
 const RETRY: Backoff = Backoff::new(Duration::from_millis(10), Duration::from_millis(500));
 
@@ -29,6 +33,18 @@ const RETRY: Backoff = Backoff::new(Duration::from_millis(10), Duration::from_mi
 pub(super) struct Orders {
     pub(super) settings: TopicSettings,
     pub(super) hand_over: bool,
+    /// The message segments below this number are to be sealed now.
+    pub(super) seal_before: u64,
+    /// The newest sealed message segment, if tiering and retention wait for a checkpoint that covers it.
+    pub(super) uncovered: Option<u64>,
+}
+
+impl Orders {
+    pub(super) fn new(catalog: &Catalog, record: &Partition, settings: TopicSettings) -> Self {
+        let sealed = catalog.log(record.id, LogKind::Messages).rfind(|segment| segment.seal.is_some());
+        let uncovered = sealed.map(|segment| segment.id.number).filter(|number| *number >= record.upkeep.covered);
+        Self { settings, hand_over: record.successor.is_some(), seal_before: record.upkeep.seal_before, uncovered }
+    }
 }
 
 /// Why the task stops serving.
@@ -97,13 +113,10 @@ impl Tenure<'_> {
     /// Each stage is boxed, so that an idle partition's task is small.
     async fn serve(mut self) -> Result<std::convert::Infallible, Ending> {
         Box::pin(self.take_over()).await?;
-        let catalog = self.context.metadata.catalog();
-        let end =
-            last_seal(&catalog, self.record.id, LogKind::Messages).map_or(self.record.start, |seal| seal.next_offset);
-        drop(catalog);
+        let end = self.context.metadata.catalog().sealed_end(self.record);
         self.tail.send_replace(Some(Tail { end, recent: Vec::new() }));
 
-        // Reads need no ledger, so a partition that nobody writes to is spared loading it.
+        // Reads need no ledger, so a partition that nobody writes to is spared loading it, once its segments are covered.
         let loaded = self.load_when_needed().await?;
         Err(Box::pin(Appender::new(self, end, loaded).run()).await)
     }
@@ -130,9 +143,15 @@ impl Tenure<'_> {
     async fn load_when_needed(&mut self) -> Result<Loaded, Ending> {
         let mut failing_since = None;
         loop {
+            let is_uncovered = Orders::new(&self.context.metadata.catalog(), self.record, self.orders.borrow().settings).uncovered.is_some();
+            let cover_after = COVER_WITHIN.mul_f64(0.5 + self.context.env.random.fraction() / 2.0);
             let load = async {
-                self.inbox.arrival().await;
-                Box::pin(checkpoints::load(self.context, self.record.id)).await
+                tokio::select! {
+                    biased;
+                    () = self.inbox.arrival() => {}
+                    () = sleep(cover_after), if is_uncovered => failing_since = None,
+                }
+                Box::pin(load::load(self.context, self.record.id)).await
             };
             let loaded = tokio::select! {
                 biased;

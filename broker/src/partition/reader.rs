@@ -1,19 +1,32 @@
-//! A partition's read path: the tail cache first, then a bookie. Only confirmed entries are ever read.
+//! A partition's read path: the tail cache first, then a bookie, then the object store. Only confirmed entries are ever
+//! read. Where compaction or a loss has left offsets without a message, a read passes over them.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use bookkeeper_lite::{ReadFrom, ReadLimits};
-use tidelog_metadata::{Seal, Segment};
+use tidelog_metadata::{Catalog, Seal, Segment};
 use tidelog_proto::batch::Batch;
 use tidelog_proto::entry::Entry;
 use tidelog_proto::{
     Error, ErrorCode, FetchLimits, Fetched, LogKind, Offset, Position, Result, StoredBatch, Timestamp,
 };
 
-use super::{OwnedPartition, READ_BYTES, moved};
+use super::{OwnedPartition, READ_BYTES, moved, store_failure};
 
 /// How long the owner tries to make sure that it still is one.
 const CHECK_PATIENCE: Duration = Duration::from_secs(1);
+
+/// Once a take-over has lasted this long, tiered messages are served without it. They need no bookie.
+const SLOW_TAKE_OVER: Duration = Duration::from_millis(300);
+
+/// The segment that holds what is sought, as one catalog shows it.
+struct Found {
+    catalog: Arc<Catalog>,
+    segment: Segment,
+    /// The extent of its confirmed part.
+    seal: Seal,
+}
 
 impl OwnedPartition {
     pub(crate) async fn fetch(&self, from: Position, limits: FetchLimits) -> Result<Fetched> {
@@ -21,22 +34,28 @@ impl OwnedPartition {
         if offset == end && !limits.wait.is_zero() {
             end = self.end_once(limits.wait, |end| end > offset).await?.unwrap_or(end);
         }
-        let mut answer =
-            Answer { fetched: Fetched { offset, batches: Vec::new(), end }, limits, size_bytes: 0, full: false };
-        while !answer.full && answer.fetched.next_offset() < end && !self.read_cache(&mut answer) {
-            match Box::pin(self.read_bookie(&mut answer)).await {
+        let mut answer = Answer::new(offset, end, limits);
+        // The tail cache still has what compaction has removed.
+        let compacted_to = self.context.metadata.catalog().partition(self.id).ok_or_else(moved)?.upkeep.compacted_to;
+        while !answer.full && answer.reached < end && (answer.reached < compacted_to || !self.read_cache(&mut answer)) {
+            match Box::pin(self.read_segment(&mut answer)).await {
                 Ok(()) => {}
                 Err(error) if answer.fetched.batches.is_empty() => return Err(error),
                 // The next fetch starts where this failed, and reports it if it lasts.
                 Err(_) => break,
             }
         }
-        answer.fetched.end = end.max(answer.fetched.next_offset());
+        answer.fetched.end = end.max(answer.reached);
         Ok(answer.fetched)
     }
 
     /// The offset that `from` stands for, and an end that is not before it.
     async fn resolve(&self, from: Position) -> Result<(Offset, Offset)> {
+        if self.tail.borrow().is_none()
+            && let Some(resolved) = Box::pin(self.resolve_during_take_over(from)).await
+        {
+            return Ok(resolved);
+        }
         let mut end = self.end().await?;
         let start = self.context.metadata.catalog().partition(self.id).ok_or_else(moved)?.start;
         let offset = match from {
@@ -57,6 +76,24 @@ impl OwnedPartition {
         }
     }
 
+    /// If the take-over is slow and `from` is tiered: its offset, and the end as far as it is known.
+    async fn resolve_during_take_over(&self, from: Position) -> Option<(Offset, Offset)> {
+        let patience = SLOW_TAKE_OVER.saturating_sub(self.owned_since.elapsed());
+        if self.end_once(patience, |_| true).await.ok()?.is_some() {
+            return None;
+        }
+        let catalog = self.context.metadata.catalog();
+        let record = catalog.partition(self.id)?;
+        let offset = match from {
+            Position::Earliest => record.start,
+            Position::Latest => return None,
+            Position::Offset(offset) => offset,
+            Position::Time(time) => self.offset_at(time).await.ok()??,
+        };
+        let is_tiered = offset >= record.start && self.find(|seal| seal.next_offset > offset)?.segment.object.is_some();
+        is_tiered.then(|| (offset, catalog.sealed_end(record)))
+    }
+
     async fn check_still_owner(&self) -> Result<()> {
         let unsure = |_| {
             Error::unavailable(
@@ -69,10 +106,11 @@ impl OwnedPartition {
 
     /// The first message with a timestamp of `time` or later.
     async fn offset_at(&self, time: Timestamp) -> Result<Option<Offset>> {
-        let Some((segment, seal)) = self.first_segment(|seal| seal.latest_timestamp >= time) else { return Ok(None) };
-        let entries =
-            self.context.bookies.read_entries(&segment, ReadFrom::Time(time), seal.end, ReadLimits::ONE).await?;
-        let Some(entry) = entries.into_iter().next() else { return Ok(None) };
+        let reaches = |seal: &Seal| seal.latest_timestamp >= time;
+        let Some((seal, entries)) = self.read_entries(reaches, ReadFrom::Time(time), ReadLimits::ONE).await? else {
+            return Ok(None);
+        };
+        let Some(entry) = entries.into_iter().next() else { return Ok(Some(seal.next_offset)) };
         let next_offset = entry.header.contents.next_offset;
         if let Some(stored) = stored_batch(entry)? {
             for message in stored.messages(0, stored.first_offset)? {
@@ -88,7 +126,7 @@ impl OwnedPartition {
     /// Tells whether the cache had the answer's next batch. It then had all that follow, or the answer is full.
     fn read_cache(&self, answer: &mut Answer) -> bool {
         let (before, mut found) = (answer.size_bytes, false);
-        self.context.cache.read((self.id, self.epoch), answer.fetched.next_offset(), |stored| {
+        self.context.cache.read((self.id, self.epoch), answer.reached, |stored| {
             found = true;
             answer.add(stored)
         });
@@ -97,38 +135,90 @@ impl OwnedPartition {
     }
 
     /// Adds what one read of one segment gives.
-    async fn read_bookie(&self, answer: &mut Answer) -> Result<()> {
-        let offset = answer.fetched.next_offset();
-        let (segment, seal) = self.first_segment(|seal| seal.next_offset > offset).ok_or_else(moved)?;
+    async fn read_segment(&self, answer: &mut Answer) -> Result<()> {
+        let offset = answer.reached;
         let limits = ReadLimits {
             max_bytes: answer.limits.max_bytes - answer.size_bytes,
-            max_messages: answer.limits.max_messages - answer.message_count(),
+            max_messages: answer.limits.max_messages - answer.message_count,
         };
-        let _memory = self.context.read_bytes.acquire_many(limits.max_bytes.min(READ_BYTES) as u32).await;
-        let entries = self.context.bookies.read_entries(&segment, ReadFrom::Offset(offset), seal.end, limits).await?;
-
-        let before = answer.size_bytes;
-        let last_bytes = entries.last().map_or(0, Entry::size_bytes);
+        let read = self.read_entries(|seal| seal.next_offset > offset, ReadFrom::Offset(offset), limits).await?;
+        let catalog = self.context.metadata.catalog();
+        let record = catalog.partition(self.id).ok_or_else(moved)?;
+        // Retention may have overtaken the reader, and what it has removed must not pass for a gap.
+        if offset < record.start {
+            return Err(Error::offset_out_of_range(offset, record.start..answer.fetched.end.max(record.start)));
+        }
+        let Some((seal, entries)) = read else {
+            answer.pass_to(record.upkeep.holes.iter().find(|hole| hole.contains(&offset)).ok_or_else(moved)?.end);
+            return Ok(());
+        };
+        let Some(last_bytes) = entries.last().map(Entry::size_bytes) else {
+            answer.pass_to(seal.next_offset);
+            return Ok(());
+        };
         for entry in entries {
+            let next_offset = entry.header.contents.next_offset;
             if stored_batch(entry)?.is_some_and(|stored| !answer.add(stored)) {
                 break;
             }
+            answer.pass_to(next_offset);
         }
         // Another read would most likely fetch a batch only to find that it does not fit.
         answer.full |= answer.size_bytes + 2 * last_bytes > answer.limits.max_bytes;
-        self.context.metrics.bookie_read_bytes.inc_by((answer.size_bytes - before) as u64);
         Ok(())
     }
 
-    /// The first segment whose confirmed part `reaches` what is sought, with that part's extent.
-    fn first_segment(&self, reaches: impl Fn(&Seal) -> bool) -> Option<(Segment, Seal)> {
-        // The tail is read first: it lets go of a segment only after the catalog has its seal.
-        let recent = self.tail.borrow().as_ref()?.recent.iter().find(|(_, seal)| reaches(seal)).copied();
-        let catalog = self.context.metadata.catalog();
-        match catalog.first_sealed(self.id, LogKind::Messages, reaches) {
-            Some(sealed) => Some((sealed.clone(), sealed.seal?)),
-            None => recent.and_then(|(id, confirmed)| Some((catalog.segment(id)?.clone(), confirmed))),
+    /// Entries of the first segment that `reaches` what is sought, if one does, with that segment's extent.
+    async fn read_entries(
+        &self,
+        reaches: impl Fn(&Seal) -> bool,
+        from: ReadFrom,
+        limits: ReadLimits,
+    ) -> Result<Option<(Seal, Vec<Entry>)>> {
+        loop {
+            let Some(found) = self.find(&reaches) else { return Ok(None) };
+            let error = match self.read_found(&found, from, limits).await {
+                Ok(entries) => return Ok(Some((found.seal, entries))),
+                Err(error) => error,
+            };
+            // The segment may have been tiered, rewritten or removed, which others can learn before this broker does.
+            drop(tokio::time::timeout(CHECK_PATIENCE, self.context.metadata.sync()).await);
+            let now = self.context.metadata.catalog();
+            if now.segment(found.segment.id).is_some_and(|segment| segment.object == found.segment.object) {
+                return Err(error);
+            }
         }
+    }
+
+    async fn read_found(&self, found: &Found, from: ReadFrom, limits: ReadLimits) -> Result<Vec<Entry>> {
+        let (Found { catalog, segment, seal }, context) = (found, &self.context);
+        let (entries, read_bytes) = if segment.object.is_some() {
+            let read = context.objects.read(catalog, segment, from, limits).await;
+            (read.map_err(store_failure)?, &context.metrics.tiered_read_bytes)
+        } else {
+            // What is sought may lie in a hole before the segment.
+            let is_before = matches!(from, ReadFrom::Offset(offset) if offset < seal.first_offset);
+            let from = if is_before { ReadFrom::Offset(seal.first_offset) } else { from };
+            let _memory = context.read_bytes.acquire_many(limits.max_bytes.min(READ_BYTES) as u32).await;
+            (context.bookies.read_entries(segment, from, seal.end, limits).await?, &context.metrics.bookie_read_bytes)
+        };
+        read_bytes.inc_by(entries.iter().map(Entry::size_bytes).sum::<usize>() as u64);
+        Ok(entries)
+    }
+
+    /// The first segment whose confirmed part `reaches` what is sought.
+    fn find(&self, reaches: impl Fn(&Seal) -> bool) -> Option<Found> {
+        // The tail is read first: it lets go of a segment only after the catalog has its seal.
+        let recent = self.tail.borrow().as_ref().map(|tail| tail.recent.clone()).unwrap_or_default();
+        let catalog = self.context.metadata.catalog();
+        let (segment, seal) = match catalog.first_sealed(self.id, LogKind::Messages, &reaches) {
+            Some(sealed) => (sealed, sealed.seal?),
+            None => {
+                let mut reaching = recent.into_iter().filter(|(_, confirmed)| reaches(confirmed));
+                reaching.find_map(|(id, confirmed)| Some((catalog.segment(id)?, confirmed)))?
+            }
+        };
+        Some(Found { segment: segment.clone(), seal, catalog })
     }
 }
 
@@ -146,11 +236,27 @@ fn stored_batch(entry: Entry) -> Result<Option<StoredBatch>> {
 struct Answer {
     fetched: Fetched,
     limits: FetchLimits,
+    /// Where to read on. It is past the last batch if a gap follows that.
+    reached: Offset,
     size_bytes: usize,
+    message_count: usize,
     full: bool,
 }
 
 impl Answer {
+    fn new(offset: Offset, end: Offset, limits: FetchLimits) -> Self {
+        let fetched = Fetched { offset, batches: Vec::new(), end };
+        Self { fetched, limits, reached: offset, size_bytes: 0, message_count: 0, full: false }
+    }
+
+    /// Goes on at `offset`: there is no message before it that the answer lacks.
+    fn pass_to(&mut self, offset: Offset) {
+        self.reached = self.reached.max(offset);
+        if self.fetched.batches.is_empty() {
+            self.fetched.offset = self.reached;
+        }
+    }
+
     /// Adds the next batch if it fits or is the first, and tells whether there is room for more.
     fn add(&mut self, stored: StoredBatch) -> bool {
         /// What protobuf puts around each batch, at most.
@@ -158,14 +264,13 @@ impl Answer {
 
         let size_bytes = self.size_bytes + stored.batch.size_bytes() + FRAMING_BYTES;
         if size_bytes <= self.limits.max_bytes || self.fetched.batches.is_empty() {
+            // Of a batch that begins earlier, only the messages that are sure to come after `reached` count.
+            let passed = self.reached.0.saturating_sub(stored.first_offset.0) as usize;
+            self.message_count += (stored.batch.message_count() as usize).saturating_sub(passed);
+            (self.reached, self.size_bytes) = (stored.next_offset(), size_bytes);
             self.fetched.batches.push(stored);
-            self.size_bytes = size_bytes;
         }
-        self.full = size_bytes >= self.limits.max_bytes || self.message_count() >= self.limits.max_messages;
+        self.full = size_bytes >= self.limits.max_bytes || self.message_count >= self.limits.max_messages;
         !self.full
-    }
-
-    fn message_count(&self) -> usize {
-        (self.fetched.next_offset() - self.fetched.offset) as usize
     }
 }

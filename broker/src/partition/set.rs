@@ -8,6 +8,7 @@ use tidelog_metadata::{Catalog, Change, NodeRole, Partition};
 use tidelog_proto::PartitionId;
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
+use tokio::time::Instant;
 
 use super::inbox::Inbox;
 use super::owner::{self, Orders};
@@ -87,6 +88,9 @@ impl State {
             match change {
                 Change::Partition(record) => self.update(context, &record),
                 Change::PartitionRemoved(id) => drop(self.owned.remove(&id)),
+                Change::Segment(segment) if segment.seal.is_some() => {
+                    catalog.partition(segment.id.partition).into_iter().for_each(|record| self.update(context, record));
+                }
                 Change::Topic(topic) => {
                     let records = topic.partitions.iter().filter_map(|id| catalog.partition(*id));
                     records.for_each(|record| self.update(context, record));
@@ -108,7 +112,7 @@ impl State {
     fn update(&mut self, context: &Arc<Context>, record: &Partition) {
         let topic = self.catalog.topic(record.topic).filter(|_| record.owner == Some(context.id));
         let Some(topic) = topic else { return drop(self.owned.remove(&record.id)) };
-        let orders = Orders { settings: topic.settings, hand_over: record.successor.is_some() };
+        let orders = Orders::new(&self.catalog, record, topic.settings);
         match self.owned.get(&record.id) {
             Some(owned) if owned.handle.epoch == record.epoch => {
                 owned.orders.send_if_modified(|current| std::mem::replace(current, orders) != orders);
@@ -132,7 +136,7 @@ impl State {
         let (publisher, tail) = watch::channel(None);
         let task = owner::run(context.clone(), record.clone(), told, Inbox::new(inbox), publisher);
         self.tasks.spawn(tracing::Instrument::instrument(task, span));
-        let handle = OwnedPartition { id: record.id, epoch: record.epoch, context: context.clone(), requests, tail };
+        let handle = OwnedPartition { id: record.id, epoch: record.epoch, context: context.clone(), requests, tail, owned_since: Instant::now() };
         Owned { handle: Arc::new(handle), orders }
     }
 }

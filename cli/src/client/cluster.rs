@@ -7,6 +7,7 @@ use tidelog_proto::json;
 use tidelog_proto::units::format_size;
 
 use super::Common;
+use super::disaster::Disaster;
 use super::operations::Operation;
 use super::output::{cell, counted, print, print_json, titled_table};
 
@@ -16,7 +17,8 @@ Examples:
   tidelog cluster status --json --server broker-1:7650,broker-2:7650
   tidelog cluster drain broker-2:7650
   tidelog cluster decommission bookie-4:7651
-  tidelog cluster replace-metadata 3 4=metadata-4:7652";
+  tidelog cluster replace-metadata 3 4=metadata-4:7652
+  tidelog cluster recover --store s3://logs/production";
 
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
@@ -29,10 +31,12 @@ pub(crate) struct ClusterCommand {
 
 #[derive(Subcommand)]
 enum Action {
-    /// Show the nodes, missing copies and which nodes are safe to restart; exits with 1 when the cluster is degraded
+    /// Show the nodes, missing copies, tiering lag and which nodes are safe to restart; exits with 1 when the cluster is degraded
     Status,
     #[command(flatten)]
     Operation(Operation),
+    #[command(flatten)]
+    Disaster(Disaster),
 }
 
 impl ClusterCommand {
@@ -40,6 +44,7 @@ impl ClusterCommand {
         match self.action {
             Action::Status => status(&self.common).await,
             Action::Operation(operation) => operation.run(&self.common).await,
+            Action::Disaster(disaster) => disaster.run(&self.common).await,
         }
     }
 }
@@ -58,7 +63,12 @@ fn describe(cluster: &Cluster) -> String {
     let titles = ["ROLE", "ID", "ADDRESS", "ZONE", "STATE", "SAFE TO RESTART", "HOLDS"];
     let nodes = titled_table(titles, cluster.nodes.iter().map(row));
     let Cluster { id, missing_copies, .. } = cluster;
-    format!("cluster {id} is {health}: {topics}, {partitions}, missing copies: {missing_copies}\n\n{nodes}")
+    let store = cluster.store.as_ref().map_or_else(String::new, |store| {
+        let (held, objects) = (format_size(store.tiered_bytes), counted(store.objects, "object"));
+        let (lag, segments) = (format_size(store.lag_bytes), counted(store.lag_segments, "segment"));
+        format!("{} holds {held} in {objects}, tiering lag: {lag} in {segments}\n", store.url)
+    });
+    format!("cluster {id} is {health}: {topics}, {partitions}, missing copies: {missing_copies}\n{store}\n{nodes}")
 }
 
 fn row(node: &Node) -> [String; 7] {

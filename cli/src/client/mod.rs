@@ -3,6 +3,7 @@
 mod bench;
 mod cluster;
 mod consume;
+mod disaster;
 mod input;
 mod operations;
 pub(crate) mod output;

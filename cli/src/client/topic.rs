@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
+use anyhow::{Context, ensure};
 use clap::{Args, Subcommand};
 use tidelog_client::{SettingsChange, Topic, TopicSettings};
 use tidelog_proto::json;
 use tidelog_proto::units::{format_duration, format_size, parse_duration, parse_size};
 
-use super::output::{cell, counted, print, print_json, table, titled_table};
+use super::output::{cell, counted, print, print_json, progress, table, titled_table};
 use super::{Common, topic_name};
 use crate::exit::Usage;
 
@@ -17,6 +18,9 @@ Examples:
   tidelog topic describe orders
   tidelog topic alter orders --segment-bytes 64MiB
   tidelog topic grow orders --partitions 24";
+
+const OFFLOAD_PATIENCE: Duration = Duration::from_secs(15);
+const OFFLOAD_POLL: Duration = Duration::from_secs(1);
 
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
@@ -58,6 +62,8 @@ enum Action {
         #[arg(long, value_name = "N")]
         partitions: u32,
     },
+    /// Seal the open segments, and wait until all that the topic holds now is in the object store
+    Offload(Name),
     /// Delete a topic and all its messages
     Delete(Name),
 }
@@ -89,11 +95,14 @@ struct Settings {
     /// The age at which a segment is sealed. A new topic has 1h
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     segment_age: Option<Duration>,
+    /// How long compaction keeps a tombstone. A new topic has 24h
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    tombstone_grace: Option<Duration>,
 }
 
 impl Settings {
     fn change(self, partitions: Option<u32>) -> Result<SettingsChange, Usage> {
-        let Self { replicas, retention, retention_bytes, compact, segment_bytes, segment_age } = self;
+        let Self { replicas, retention, retention_bytes, compact, segment_bytes, segment_age, tombstone_grace } = self;
         checked(SettingsChange {
             partitions,
             replicas,
@@ -102,6 +111,7 @@ impl Settings {
             compact,
             segment_bytes,
             segment_age,
+            tombstone_grace,
         })
     }
 }
@@ -126,6 +136,7 @@ impl TopicCommand {
             Action::Grow { name, partitions } => {
                 update(common, &name.topic, Settings::default().change(Some(partitions))?).await
             }
+            Action::Offload(name) => offload(common, &name.topic).await,
             Action::Delete(Name { topic }) => {
                 common.connect().await?.delete_topic(&topic).await?;
                 if common.json {
@@ -144,6 +155,31 @@ async fn update(common: &Common, name: &str, change: SettingsChange) -> anyhow::
     print_change(common, &common.connect().await?.update_topic(name, change).await?, "has")
 }
 
+async fn offload(common: &Common, name: &str) -> anyhow::Result<()> {
+    let client = common.connect().await?;
+    let asked = client.offload_topic(name).await?;
+    let (bar, started) = (progress(None, "{msg}"), tokio::time::Instant::now());
+    loop {
+        let topic = client.topic(name).await?;
+        ensure!(topic.id == asked.id, "topic {name} has been deleted and created again");
+        let mut left = 0;
+        for (then, now) in asked.partitions.iter().zip(&topic.partitions) {
+            let end = then.end.with_context(|| format!("the owner of partition {} did not answer", then.partition))?;
+            left += u64::from(now.tiered_end < end);
+        }
+        if left == 0 {
+            return if common.json { print_json(&json::topic(&topic)) } else { print(format_args!("topic {name} is tiered")) };
+        }
+        // A failure from before the request may be over by now.
+        if started.elapsed() > OFFLOAD_PATIENCE {
+            let problem = client.cluster().await?.store.unwrap_or_default().problem;
+            ensure!(problem.is_empty(), "tiering fails, and goes on being tried: {problem}");
+        }
+        bar.set_message(format!("{} left", counted(left, "partition")));
+        tokio::time::sleep((started.elapsed() / 4).clamp(OFFLOAD_POLL / 20, OFFLOAD_POLL)).await;
+    }
+}
+
 fn settings_of(topic: &Topic) -> anyhow::Result<TopicSettings> {
     Ok(topic.settings.unwrap_or_default().try_into()?)
 }
@@ -151,8 +187,8 @@ fn settings_of(topic: &Topic) -> anyhow::Result<TopicSettings> {
 fn retention(settings: &TopicSettings) -> String {
     let time = if settings.retention.is_zero() { "forever".to_owned() } else { format_duration(settings.retention) };
     let size = (settings.retention_bytes > 0).then(|| format!("up to {}", format_size(settings.retention_bytes)));
-    let parts = [Some(time), size, settings.compact.then(|| "compacted".to_owned())];
-    parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
+    let compacted = format!("compacted, tombstones for {}", format_duration(settings.tombstone_grace));
+    if settings.compact { compacted } else { [Some(time), size].into_iter().flatten().collect::<Vec<_>>().join(", ") }
 }
 
 fn print_change(common: &Common, topic: &Topic, verb: &str) -> anyhow::Result<()> {
@@ -195,8 +231,8 @@ fn print_topic(common: &Common, topic: &Topic) -> anyhow::Result<()> {
         let owner = Some(&partition.owner).filter(|owner| !owner.is_empty());
         let [number, epoch, start] =
             [partition.partition.into(), partition.epoch, partition.start].map(|n| n.to_string());
-        [number, cell(owner), epoch, start, cell(partition.end)]
+        [number, cell(owner), epoch, start, partition.tiered_end.to_string(), cell(partition.end)]
     });
     print(table(summary.map(|(name, value)| [name.to_owned(), value])))?;
-    print(format_args!("\n{}", titled_table(["PARTITION", "OWNER", "EPOCH", "START", "END"], partitions)))
+    print(format_args!("\n{}", titled_table(["PARTITION", "OWNER", "EPOCH", "START", "TIERED TO", "END"], partitions)))
 }

@@ -29,6 +29,8 @@ pub(crate) struct Plan {
     /// The first broker's `HOST:PORT`. With port 0, brokers get free ports, and keep them.
     pub(crate) listen: String,
     pub(crate) data_dir: PathBuf,
+    /// The URL of the object store, if there is to be one.
+    pub(crate) store: Option<String>,
 }
 
 impl Plan {
@@ -90,16 +92,17 @@ impl LocalCluster {
             fixed_ports.unwrap_or_else(|| layout.addresses(Role::Broker).iter().map(SocketAddr::port).collect());
         let brokers = ports.into_iter().take(plan.brokers).map(|port| SocketAddr::new(broker_host, port));
         let mut cluster = Self { children: Vec::new(), dir };
-        cluster.start_children(&layout, brokers)?;
+        cluster.start_children(&layout, brokers, plan.store.as_deref())?;
         Ok(cluster)
     }
 
-    fn start_children(&mut self, layout: &Layout, brokers: impl Iterator<Item = SocketAddr>) -> anyhow::Result<()> {
+    fn start_children(&mut self, layout: &Layout, brokers: impl Iterator<Item = SocketAddr>, store: Option<&str>) -> anyhow::Result<()> {
         let metadata = layout.addresses(Role::Metadata);
         let seeds = metadata.iter().map(ToString::to_string).collect::<Vec<_>>().join(",");
         let peers = (1..).zip(&metadata).map(|(id, address)| format!("{id}={address}")).collect::<Vec<_>>().join(",");
         let mut start = |role, number, address, flags: &[&str]| {
-            Child::start(self.dir.path(), role, number, address, flags).map(|child| self.children.push(child))
+            let flags: Vec<_> = flags.iter().copied().chain(store.into_iter().flat_map(|url| ["--store", url])).collect();
+            Child::start(self.dir.path(), role, number, address, &flags).map(|child| self.children.push(child))
         };
         for (number, address) in (1..).zip(metadata) {
             start(Role::Metadata, number, address, &["--id", &number.to_string(), "--peers", &peers])?;

@@ -13,7 +13,7 @@ use serde_json::json;
 pub(crate) use self::child::{Child, Role};
 pub(crate) use self::cluster::{LocalCluster, Plan};
 use crate::exit::note;
-use crate::server::{DEFAULT_LISTEN, DataDirArg, READY, Signals, announce, parse_address};
+use crate::server::{DEFAULT_LISTEN, DataDirArg, READY, Signals, StoreArg, announce, parse_address};
 
 const MAX_NODES_OF_A_ROLE: u64 = 32;
 
@@ -35,6 +35,8 @@ pub(crate) struct LocalArgs {
     listen: String,
     #[command(flatten)]
     data_dir: DataDirArg,
+    #[command(flatten)]
+    store: StoreArg,
     /// Print the nodes as one line of JSON
     #[arg(long)]
     json: bool,
@@ -42,9 +44,10 @@ pub(crate) struct LocalArgs {
 
 impl LocalArgs {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
-        let Self { brokers, bookies, metadata_nodes, listen, data_dir, json } = self;
+        let Self { brokers, bookies, metadata_nodes, listen, data_dir, store, json } = self;
+        store.create().await?;
         let mut signals = Signals::catch()?;
-        let plan = Plan { metadata_nodes, bookies, brokers, listen, data_dir: data_dir.path };
+        let plan = Plan { metadata_nodes, bookies, brokers, listen, data_dir: data_dir.path, store: store.store };
         let mut cluster = LocalCluster::start(&plan).await?;
         let served = tokio::select! {
             served = serve(&mut cluster, json) => served,

@@ -8,6 +8,7 @@ use tidelog_metadata::MetadataConfig;
 
 use super::address::{from_this_machine, listen};
 use super::roles::{DiskArg, ServingArgs, bookie_role, broker_role, metadata_role};
+use super::store::StoreArg;
 use super::supervisor::{READY, supervise};
 use super::{DataDirArg, announce};
 
@@ -19,6 +20,8 @@ pub(crate) struct DevArgs {
     data_dir: DataDirArg,
     #[command(flatten)]
     disk: DiskArg,
+    #[command(flatten)]
+    store: StoreArg,
 }
 
 impl DevArgs {
@@ -33,12 +36,13 @@ impl DevArgs {
         let (bound, seed) = (broker_port.address(), metadata_port.address().to_string());
         let address = from_this_machine(bound);
         let peers = [(1, seed.clone())].into();
-        let metadata = MetadataConfig { id: 1, peers, data_dir: dir.path().join("metadata"), join: false };
-        let bookie = self.disk.config(vec![seed.clone()], bookie_port.address().to_string(), dir.path().join("bookie"));
+        let store = self.store.config_with_folder(&dir.path().join("store"))?;
+        let metadata = MetadataConfig { id: 1, peers, data_dir: dir.path().join("metadata"), join: false, store: store.clone() };
+        let bookie = self.disk.config(vec![seed.clone()], bookie_port.address().to_string(), dir.path().join("bookie"), store.clone());
         let broker = BrokerConfig {
             default_replicas: 1,
             create_topics: true,
-            ..self.serving.config(vec![seed], address.to_string(), bound)
+            ..self.serving.config(vec![seed], address.to_string(), bound, store).await?
         };
         let roles = vec![
             metadata_role(env.clone(), metadata, metadata_port),

@@ -3,6 +3,7 @@
 mod address;
 mod dev;
 mod roles;
+mod store;
 mod supervisor;
 
 use std::io::{self, Write};
@@ -13,6 +14,7 @@ use clap::{Args, Subcommand};
 pub(crate) use self::address::{from_this_machine, listen, parse_address, split_address};
 use self::dev::DevArgs;
 use self::roles::{BookieArgs, BrokerArgs, MetadataArgs};
+pub(crate) use self::store::StoreArg;
 pub(crate) use self::supervisor::{READY, STOP_DEADLINE, Signals};
 use crate::local::LocalArgs;
 use crate::process::{block_on, prefer_small_pages};

@@ -8,11 +8,13 @@ use bookkeeper_lite::bookie::{self, BookieConfig, DEFAULT_EXTENT_BYTES, DEFAULT_
 use clap::Args;
 use tidelog_broker::{BrokerConfig, DEFAULT_TAIL_CACHE_BYTES};
 use tidelog_env::Env;
+use tidelog_env::bucket::BucketConfig;
 use tidelog_env::network::Listener;
 use tidelog_metadata::MetadataConfig;
 use tidelog_proto::units::{format_size, parse_size};
 
 use super::address::{advertised, listen, parse_address, parse_reachable, with_real_port};
+use super::store::{CacheArgs, StoreArg};
 use super::supervisor::{READY, Role, supervise};
 use super::{DEFAULT_LISTEN, DataDirArg, KafkaArg, announce};
 use crate::exit::Usage;
@@ -37,6 +39,8 @@ pub(crate) struct MetadataArgs {
     /// Wait to be added to a running cluster in the place of another node, and never found a cluster
     #[arg(long)]
     join: bool,
+    #[command(flatten)]
+    store: StoreArg,
 }
 
 impl MetadataArgs {
@@ -47,7 +51,7 @@ impl MetadataArgs {
         let listener = listen(&env, self.listen.as_ref().unwrap_or(&own)).await?;
         let bound = listener.address();
         peers.insert(self.id, with_real_port(&own, bound));
-        let config = MetadataConfig { id: self.id, peers, data_dir: self.data_dir.path, join: self.join };
+        let config = MetadataConfig { id: self.id, peers, data_dir: self.data_dir.path, join: self.join, store: self.store.config() };
         run_alone("metadata", bound, metadata_role(env, config, listener)).await
     }
 
@@ -80,6 +84,8 @@ struct MemberArgs {
     /// The rack or availability zone; a segment's copies go to different ones
     #[arg(long, value_parser = parse_zone)]
     zone: Option<String>,
+    #[command(flatten)]
+    store: StoreArg,
 }
 
 #[derive(Args)]
@@ -108,7 +114,7 @@ impl BookieArgs {
         let config = BookieConfig {
             zone: self.member.zone.unwrap_or_default(),
             repair_bytes_per_second: self.repair_rate,
-            ..self.disk.config(self.member.metadata, advertise, self.data_dir.path)
+            ..self.disk.config(self.member.metadata, advertise, self.data_dir.path, self.member.store.config())
         };
         run_alone("bookie", bound, bookie_role(env, config, listener)).await
     }
@@ -123,7 +129,7 @@ pub(super) struct DiskArg {
 
 impl DiskArg {
     /// A bookie with this limit, and defaults for the rest.
-    pub(super) fn config(&self, metadata: Vec<String>, advertise: String, data_dir: PathBuf) -> BookieConfig {
+    pub(super) fn config(&self, metadata: Vec<String>, advertise: String, data_dir: PathBuf, store: BucketConfig) -> BookieConfig {
         BookieConfig {
             metadata,
             advertise,
@@ -132,6 +138,7 @@ impl DiskArg {
             max_disk_bytes: self.max_disk,
             extent_bytes: DEFAULT_EXTENT_BYTES,
             repair_bytes_per_second: DEFAULT_REPAIR_BYTES_PER_SECOND,
+            store,
         }
     }
 }
@@ -152,7 +159,7 @@ impl BrokerArgs {
         let advertise = advertised(self.member.advertise.as_deref(), &self.serving.listen, bound)?;
         let config = BrokerConfig {
             zone: self.member.zone.unwrap_or_default(),
-            ..self.serving.config(self.member.metadata, advertise, bound)
+            ..self.serving.config(self.member.metadata, advertise, bound, self.member.store.config()).await?
         };
         run_alone("broker", bound, broker_role(env, config, listener)).await
     }
@@ -172,13 +179,15 @@ pub(super) struct ServingArgs {
     #[arg(default_value = format_size(DEFAULT_TAIL_CACHE_BYTES as u64).replace(' ', ""))]
     tail_cache_size: u64,
     #[command(flatten)]
+    cache: CacheArgs,
+    #[command(flatten)]
     _kafka: KafkaArg,
 }
 
 impl ServingArgs {
     /// A broker that serves so on the port that it has `bound`, with defaults for the rest.
-    pub(super) fn config(&self, metadata: Vec<String>, advertise: String, bound: SocketAddr) -> BrokerConfig {
-        BrokerConfig {
+    pub(super) async fn config(&self, metadata: Vec<String>, advertise: String, bound: SocketAddr, store: BucketConfig) -> anyhow::Result<BrokerConfig> {
+        Ok(BrokerConfig {
             metadata,
             advertise_client: with_real_port(self.advertise_client.as_ref().unwrap_or(&advertise), bound),
             advertise,
@@ -186,7 +195,9 @@ impl ServingArgs {
             default_replicas: DEFAULT_REPLICAS,
             create_topics: false,
             tail_cache_bytes: usize::try_from(self.tail_cache_size).unwrap_or(usize::MAX),
-        }
+            store,
+            cache: self.cache.open().await?,
+        })
     }
 }
 

@@ -7,14 +7,17 @@
 mod records;
 #[cfg(test)]
 mod tests;
+mod tiering;
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use imbl::OrdMap;
 use imbl::ordmap::DiffItem;
-use tidelog_proto::{LogKind, NodeId, PartitionId, SegmentId, TopicId};
+use tidelog_proto::{ClaimId, LogKind, NodeId, Offset, PartitionId, SegmentId, TopicId, TopicSettings};
 
 pub use self::records::{Counters, Node, NodeRole, Partition, Seal, Segment, Topic, majority_of};
+pub use self::tiering::{Claim, Object, Store, Upkeep, Work};
 
 /// One record that is written or removed.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -29,6 +32,9 @@ pub enum Change {
     PartitionRemoved(PartitionId),
     Segment(Segment),
     SegmentRemoved(SegmentId),
+    Store(Store),
+    Claim(Claim),
+    ClaimRemoved(ClaimId),
 }
 
 /// Topics, nodes, owners and segments at one moment.
@@ -42,6 +48,8 @@ pub struct Catalog {
     topic_names: OrdMap<String, TopicId>,
     partitions: OrdMap<PartitionId, Partition>,
     segments: OrdMap<SegmentId, Segment>,
+    store: Store,
+    claims: OrdMap<ClaimId, Claim>,
 }
 
 impl Catalog {
@@ -83,6 +91,11 @@ impl Catalog {
     /// A partition.
     pub fn partition(&self, id: PartitionId) -> Option<&Partition> {
         self.partitions.get(&id)
+    }
+
+    /// The settings of a partition's topic.
+    pub fn settings_of(&self, id: PartitionId) -> Option<TopicSettings> {
+        Some(self.topic(self.partition(id)?.topic)?.settings)
     }
 
     /// All partitions, in order of id.
@@ -127,6 +140,44 @@ impl Catalog {
             }
         }
         at_or_after(low).filter(|segment| segment.seal.is_some())
+    }
+
+    /// The offset at which a partition's oldest open segment starts, or its next one will.
+    pub fn sealed_end(&self, partition: &Partition) -> Offset {
+        let sealed = self.log(partition.id, LogKind::Messages).rev().find_map(|segment| segment.seal);
+        let after_holes = partition.upkeep.holes.last().map(|hole| hole.end);
+        [sealed.map(|seal| seal.next_offset), after_holes].into_iter().flatten().fold(partition.start, Offset::max)
+    }
+
+    /// The offset up to which all that a partition keeps is in the object store.
+    pub fn tiered_end(&self, partition: &Partition) -> Offset {
+        match self.log(partition.id, LogKind::Messages).find(|segment| segment.object.is_none()) {
+            Some(Segment { seal: Some(seal), .. }) => seal.first_offset,
+            _ => self.sealed_end(partition),
+        }
+    }
+
+    /// The parts of `offsets` that no sealed segment of a partition holds.
+    pub fn gaps(&self, partition: PartitionId, offsets: Range<Offset>) -> Vec<Range<Offset>> {
+        let seals = self.log(partition, LogKind::Messages).filter_map(|segment| segment.seal);
+        let held = seals.map(|seal| seal.first_offset..seal.next_offset).chain(std::iter::once(offsets.end..offsets.end));
+        let gaps = held.scan(offsets.start, |reached, held| Some(std::mem::replace(reached, held.end)..held.start));
+        gaps.filter(|gap| !gap.is_empty()).collect()
+    }
+
+    /// The cluster's object store.
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
+    /// A claim that has not ended.
+    pub fn claim(&self, id: ClaimId) -> Option<&Claim> {
+        self.claims.get(&id)
+    }
+
+    /// The claims that have not ended, oldest first. There are a few for each bookie at most.
+    pub fn claims(&self) -> impl Iterator<Item = &Claim> {
+        self.claims.values()
     }
 
     /// Whether the partition has certainly been deleted, as opposed to not created yet. Holds however stale this is.
@@ -174,6 +225,9 @@ impl Catalog {
             Change::PartitionRemoved(id) => drop(self.partitions.remove(&id)),
             Change::Segment(segment) => drop(self.segments.insert(segment.id, segment)),
             Change::SegmentRemoved(id) => drop(self.segments.remove(&id)),
+            Change::Store(store) => self.store = store,
+            Change::Claim(claim) => drop(self.claims.insert(claim.id, claim)),
+            Change::ClaimRemoved(id) => drop(self.claims.remove(&id)),
         }
     }
 
@@ -186,6 +240,8 @@ impl Catalog {
             .chain(difference(&earlier.topics, &self.topics, Change::Topic, Change::TopicRemoved))
             .chain(difference(&earlier.partitions, &self.partitions, Change::Partition, Change::PartitionRemoved))
             .chain(difference(&earlier.segments, &self.segments, Change::Segment, Change::SegmentRemoved))
+            .chain((self.store != earlier.store).then(|| Change::Store(self.store.clone())))
+            .chain(difference(&earlier.claims, &self.claims, Change::Claim, Change::ClaimRemoved))
     }
 }
 

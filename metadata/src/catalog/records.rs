@@ -4,6 +4,8 @@ use tidelog_proto::{
     ClusterId, EntryId, Epoch, LogKind, NodeId, Offset, PartitionId, SegmentId, Timestamp, TopicId, TopicSettings,
 };
 
+use super::{Object, Upkeep};
+
 /// The cluster's id, and the last ids that it has given out.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Counters {
@@ -90,9 +92,17 @@ pub struct Partition {
     pub start: Offset,
     /// The number of each log's next segment, by [`LogKind`]. A lower one that is not in the catalog has been deleted.
     pub next_segments: [u64; 2],
+    /// How far tiering, retention and compaction have come.
+    pub upkeep: Upkeep,
 }
 
 impl Partition {
+    /// An empty partition that has had no owner yet.
+    pub fn new(id: PartitionId, topic: TopicId, number: u32) -> Self {
+        let (epoch, start, upkeep) = Default::default();
+        Self { id, topic, number, owner: None, epoch, successor: None, start, next_segments: [0; 2], upkeep }
+    }
+
     /// The id that the next segment of a log must have.
     pub fn next_segment(&self, log: LogKind) -> SegmentId {
         SegmentId { partition: self.id, log, number: self.next_segments[log as usize] }
@@ -106,13 +116,15 @@ pub struct Segment {
     pub id: SegmentId,
     /// The epoch of its writer.
     pub epoch: Epoch,
-    /// The bookies that hold it. A member is replaced only after the seal.
+    /// The bookies that hold it. A member is replaced only after the seal. None once it is tiered.
     pub ensemble: Vec<NodeId>,
     /// `None` while it is open. Within a log, sealed segments come before open ones.
     pub seal: Option<Seal>,
+    /// Where it is once it is tiered.
+    pub object: Option<Object>,
 }
 
-/// The final extent of a segment. It never changes.
+/// The final extent of a segment. It changes only when a merge or a compaction replaces the segment's object.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Seal {
     /// The end of its entries. A bookie may hold more, and those are never served.

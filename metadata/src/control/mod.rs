@@ -5,19 +5,22 @@ mod assignment;
 mod balance;
 mod liveness;
 mod nodes;
+mod reopen;
 mod segments;
+mod storage;
 #[cfg(test)]
 mod tests;
 mod topics;
 
 use std::time::Duration;
 
-use tidelog_proto::{Epoch, Error, ErrorCode, NodeId, PartitionId};
+use tidelog_proto::{Epoch, Error, ErrorCode, NodeId, PartitionId, Timestamp};
 use tokio::time::Instant;
 
 use self::assignment::Loads;
 use self::balance::Balancer;
 pub(crate) use self::liveness::{Health, Liveness, StreamId, UNHURRIED};
+use self::storage::{Steward, claims};
 use crate::wire::Verdict;
 use crate::{Catalog, Change, Command, Node, Outcome, Partition, Refusal};
 
@@ -27,6 +30,7 @@ const SWEEP_INTERVAL: Duration = Duration::from_secs(2);
 /// The leader's memory between rounds. None of it has to survive a change of leader.
 pub(crate) struct Controller {
     balancer: Balancer,
+    steward: Steward,
     /// When lost bookies were last looked at, and in which version.
     swept: (Instant, u64),
 }
@@ -34,6 +38,8 @@ pub(crate) struct Controller {
 /// The input of one round.
 pub(crate) struct Round {
     pub now: Instant,
+    /// The wall time, which retention goes by.
+    pub time: Timestamp,
     /// Whether the round is a periodic one, which also does the work that can wait.
     pub periodic: bool,
     pub health: Vec<(NodeId, Health)>,
@@ -42,51 +48,38 @@ pub(crate) struct Round {
 
 impl Controller {
     pub(crate) fn new(now: Instant) -> Self {
-        Self { balancer: Balancer::new(now), swept: (now, 0) }
+        Self { balancer: Balancer::new(now), steward: Steward::default(), swept: (now, 0) }
     }
 
     /// Turns the current catalog into the next one, and returns a verdict for each command.
     pub(crate) fn decide(&mut self, draft: &mut Catalog, round: Round) -> Vec<Verdict> {
-        let Round { now, periodic, health, commands } = round;
+        let Round { now, time, periodic, health, commands } = round;
         health.into_iter().for_each(|(id, health)| nodes::reconcile(draft, id, health, now));
         if commands.iter().any(moves_partitions) {
             self.balancer.unsettle();
         }
         let mut loads = Loads::default();
-        let verdicts = commands.into_iter().map(|command| decide(draft, &mut loads, command)).collect();
+        let verdicts = commands.into_iter().map(|command| self.carry_out(draft, &mut loads, time, command)).collect();
         self.balancer.run(draft, now, periodic);
+        if periodic {
+            self.steward.run(draft, time);
+        }
         if periodic && now >= self.swept.0 + SWEEP_INTERVAL && draft.version != self.swept.1 {
             self.swept = (now, draft.version);
             nodes::remove_unneeded_bookies(draft);
         }
         verdicts
     }
-}
-
-/// About how many records a command changes, so that a proposal can be bounded before it is decided.
-pub(crate) fn weight(command: &Command) -> usize {
-    match command {
-        Command::CreateTopic { settings, .. } => 1 + settings.partitions as usize,
-        Command::UpdateTopic { change, .. } => 1 + change.partitions.unwrap_or(0) as usize,
-        Command::DeleteTopic { .. } => 1_000,
-        _ => 1,
-    }
-}
-
-fn moves_partitions(command: &Command) -> bool {
-    use Command::{CreateTopic, DeleteTopic, Release, UpdateTopic};
-    matches!(command, CreateTopic { .. } | UpdateTopic { .. } | DeleteTopic { .. } | Release { .. })
-}
 
 /// Carries a command out, or refuses it and leaves the draft as it was.
-fn decide(draft: &mut Catalog, loads: &mut Loads, command: Command) -> Verdict {
+fn carry_out(&mut self, draft: &mut Catalog, loads: &mut Loads, time: Timestamp, command: Command) -> Verdict {
     match command {
         Command::CreateTopic { name, settings, token } => return topics::create(draft, loads, name, settings, token),
         Command::UpdateTopic { topic, change } => topics::update(draft, loads, topic, change)?,
         Command::DeleteTopic { topic } => topics::delete(draft, loads, topic),
         Command::OpenSegment { id, epoch, ensemble } => segments::open(draft, id, epoch, ensemble)?,
         Command::SealSegment { id, epoch, seal } => segments::seal(draft, id, epoch, seal)?,
-        Command::TrimState { keep, epoch } => segments::trim_state(draft, keep, epoch)?,
+        Command::RecordCheckpoint { segment, entry, covered, epoch } => segments::record_checkpoint(draft, segment, entry, covered, epoch)?,
         Command::ReplaceMember { segment, old, new } => segments::replace_member(draft, segment, old, new)?,
         Command::Release { partition, epoch } => match draft.partition(partition) {
             Some(current) if current.epoch > epoch => {}
@@ -97,8 +90,33 @@ fn decide(draft: &mut Catalog, loads: &mut Loads, command: Command) -> Verdict {
                 draft.node(node).ok_or_else(|| Error::new(ErrorCode::NotFound, format!("there is no node {node}")))?;
             draft.apply(Change::Node(Node { leaving, ..node.clone() }));
         }
+        Command::SetStore { url } => storage::set_store(draft, url)?,
+        Command::SealNow { topic } => storage::seal_now(draft, topic)?,
+        Command::StoreObject { claim, first, last, seal, object } => claims::store_object(draft, claim, first..=last, seal, object)?,
+        Command::EndClaim { claim, result } => {
+            if let Some(failed) = claims::end(draft, claim, result) {
+                self.steward.handle_failure(&failed, time);
+            }
+        }
+        Command::Reopen { partition, salvages } => reopen::reopen(draft, partition, &salvages)?,
     }
     Ok(Outcome::Done)
+}
+}
+
+/// About how many records a command changes, so that a proposal can be bounded before it is decided.
+pub(crate) fn weight(command: &Command) -> usize {
+    match command {
+        Command::CreateTopic { settings, .. } => 1 + settings.partitions as usize,
+        Command::UpdateTopic { change, .. } => 1 + change.partitions.unwrap_or(0) as usize,
+        Command::DeleteTopic { .. } | Command::SealNow { .. } => 1_000,
+        _ => 1,
+    }
+}
+
+fn moves_partitions(command: &Command) -> bool {
+    use Command::{CreateTopic, DeleteTopic, Release, UpdateTopic};
+    matches!(command, CreateTopic { .. } | UpdateTopic { .. } | DeleteTopic { .. } | Release { .. })
 }
 
 /// The partition, if `epoch` is its own.

@@ -1,7 +1,7 @@
 //! Opening, sealing, trimming and repairing segments.
 //!
 //! Within a log, numbers are never reused, sealed segments come before open ones, and a seal never changes. In the
-//! message log, each seal starts at the offset where the one before it ended.
+//! message log, each seal starts at the offset where the one before it ended, or where a hole after that does.
 
 use tidelog_proto::{EntryId, Epoch, Error, LogKind, NodeId, SegmentId};
 
@@ -26,7 +26,7 @@ pub(super) fn open(draft: &mut Catalog, id: SegmentId, epoch: Epoch, ensemble: V
     ensemble.iter().try_for_each(|bookie| check_bookie(draft, *bookie))?;
     partition.next_segments[id.log as usize] += 1;
     draft.apply(Change::Partition(partition));
-    draft.apply(Change::Segment(Segment { id, epoch, ensemble, seal: None }));
+    draft.apply(Change::Segment(Segment { id, epoch, ensemble, seal: None, object: None }));
     Ok(())
 }
 
@@ -36,15 +36,16 @@ pub(super) fn seal(draft: &mut Catalog, id: SegmentId, epoch: Epoch, seal: Seal)
     let segment = match draft.segment(id) {
         Some(open @ Segment { seal: None, .. }) => open.clone(),
         Some(sealed) if sealed.seal == Some(seal) => return Ok(()),
+        // Only a segment that its writer's checkpoint covers is tiered or removed, and it may have been rewritten since.
+        _ if id.log == LogKind::Messages && id.number < partition.upkeep.covered => return Ok(()),
         Some(_) => return Err(conflict(format!("segment {id} is sealed already, at another end"))),
         None if is_empty && draft.is_segment_deleted(id) => return Ok(()),
         None => return Err(conflict(format!("segment {id} does not exist"))),
     };
-    let continues_at = match draft.log(id.partition, id.log).rfind(|earlier| earlier.id < id) {
-        Some(Segment { seal: Some(previous), .. }) => previous.next_offset,
-        Some(open) => return Err(conflict(format!("segment {} must be sealed before {id}", open.id))),
-        None => partition.start,
-    };
+    if let Some(open) = draft.log(id.partition, id.log).rfind(|earlier| earlier.id < id).filter(|s| s.seal.is_none()) {
+        return Err(conflict(format!("segment {} must be sealed before {id}", open.id)));
+    }
+    let continues_at = draft.sealed_end(&partition);
     if is_empty {
         draft.apply(Change::SegmentRemoved(id));
         return Ok(());
@@ -59,11 +60,14 @@ pub(super) fn seal(draft: &mut Catalog, id: SegmentId, epoch: Epoch, seal: Seal)
     Ok(())
 }
 
-pub(super) fn trim_state(draft: &mut Catalog, keep: SegmentId, epoch: Epoch) -> Result<(), Refusal> {
-    owned(draft, keep.partition, epoch)?;
+pub(super) fn record_checkpoint(draft: &mut Catalog, keep: SegmentId, entry: EntryId, covered: u64, epoch: Epoch) -> Result<(), Refusal> {
+    let mut partition = owned(draft, keep.partition, epoch)?;
     if keep.log != LogKind::State {
         return Err(Error::invalid(format!("segment {keep} is not part of a state log")).into());
     }
+    partition.upkeep.checkpoint = partition.upkeep.checkpoint.max(Some((keep.number, entry)));
+    partition.upkeep.covered = partition.upkeep.covered.max(covered);
+    draft.apply(Change::Partition(partition));
     let before = draft.clone();
     for segment in before.log(keep.partition, keep.log).take_while(|old| old.id < keep && old.seal.is_some()) {
         draft.apply(Change::SegmentRemoved(segment.id));

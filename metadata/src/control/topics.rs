@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tidelog_proto::units::{format_duration, format_size};
 use tidelog_proto::{
-    Epoch, Error, ErrorCode, LogKind, Offset, PartitionId, SettingsChange, TopicId, TopicSettings, check_name,
+    Error, ErrorCode, LogKind, PartitionId, SettingsChange, TopicId, TopicSettings, check_name,
 };
 
 use super::assignment::{self, Loads};
@@ -71,17 +71,7 @@ fn put_with_partitions(draft: &mut Catalog, loads: &mut Loads, mut topic: Topic)
     for number in topic.partitions.len() as u32..topic.settings.partitions {
         let id = PartitionId(draft.counters().last_partition.0 + 1);
         draft.apply(Change::Counters(Counters { last_partition: id, ..draft.counters() }));
-        let unowned = Partition {
-            id,
-            topic: topic.id,
-            number,
-            owner: None,
-            epoch: Epoch(0),
-            successor: None,
-            start: Offset(0),
-            next_segments: [0; 2],
-        };
-        assignment::hand_over(draft, loads, unowned);
+        assignment::hand_over(draft, loads, Partition::new(id, topic.id, number));
         topic.partitions.push(id);
     }
     draft.apply(Change::Topic(Arc::new(topic)));
@@ -114,8 +104,8 @@ fn exists(topic: &Topic, wanted: &TopicSettings) -> Error {
     Error::new(ErrorCode::TopicExists, why)
 }
 
-fn describe(settings: &TopicSettings) -> [(&'static str, String); 7] {
-    let TopicSettings { partitions, replicas, retention, retention_bytes, compact, segment_bytes, segment_age } =
+fn describe(settings: &TopicSettings) -> [(&'static str, String); 8] {
+    let TopicSettings { partitions, replicas, retention, retention_bytes, compact, segment_bytes, segment_age, tombstone_grace } =
         *settings;
     [
         ("partitions", partitions.to_string()),
@@ -125,5 +115,6 @@ fn describe(settings: &TopicSettings) -> [(&'static str, String); 7] {
         ("compact", compact.to_string()),
         ("segment_bytes", format_size(segment_bytes)),
         ("segment_age", format_duration(segment_age)),
+        ("tombstone_grace", format_duration(tombstone_grace)),
     ]
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::path::PathBuf;
 
+use tidelog_env::bucket::{BucketConfig, BucketError};
 use tidelog_env::data_dir::DataDirError;
 use tidelog_env::rpc::{BadAddress, check_address};
 
@@ -20,6 +21,8 @@ pub struct MetadataConfig {
     pub data_dir: PathBuf,
     /// With an empty directory, wait to replace a member of a running group, and never found one.
     pub join: bool,
+    /// The object store, which gets snapshots of the catalog.
+    pub store: BucketConfig,
 }
 
 /// Why a metadata node stopped, or did not start.
@@ -34,6 +37,8 @@ pub enum RunError {
     DataDir(#[from] DataDirError),
     #[error(transparent)]
     Store(#[from] StoreError),
+    #[error(transparent)]
+    Bucket(#[from] BucketError),
     #[error("the data directory belongs to metadata node {found}, not to node {wanted}; check --id and --data-dir")]
     OtherMember { found: u64, wanted: u64 },
     #[error(

@@ -12,16 +12,18 @@ use std::time::Duration;
 use openraft::ServerState;
 use openraft::async_runtime::WatchReceiver;
 use parking_lot::Mutex;
+use tidelog_env::bucket::BucketError;
 use tidelog_proto::{ClusterId, Error, NodeId, Result};
 use tokio::sync::{Notify, mpsc, oneshot};
 use tokio::time::{Instant, Interval, MissedTickBehavior};
 use tokio_util::sync::CancellationToken;
 
-use super::Node;
+use super::{Node, founding};
+use crate::bucket::keeper;
 use crate::control::{self, Controller, Health, Liveness, Round};
 use crate::raft::{Group, Proposal, SILENT_MEMBER};
 use crate::wire::Verdict;
-use crate::{Catalog, Change, Command, Counters, Member};
+use crate::{Catalog, Change, Command, Member};
 
 const TICK: Duration = Duration::from_millis(100);
 
@@ -77,7 +79,8 @@ impl Leadership {
     }
 }
 
-pub(super) async fn lead_when_elected(node: &Node) -> Infallible {
+/// Ends only if a new cluster cannot form on the store that this node names.
+pub(super) async fn lead_when_elected(node: &Node) -> BucketError {
     let mut raft_state = node.group.raft.server_metrics();
     loop {
         if raft_state.borrow_watched().state == ServerState::Leader {
@@ -86,7 +89,10 @@ pub(super) async fn lead_when_elected(node: &Node) -> Infallible {
             tokio::select! {
                 biased;
                 _ = deposed => {}
-                Err(error) = lead(node) => tracing::debug!(%error, "cannot lead for the moment"),
+                led = lead(node) => match led {
+                    Ok(refusal) => return refusal,
+                    Err(error) => tracing::debug!(%error, "cannot lead for the moment"),
+                },
             }
         } else if raft_state.changed().await.is_ok() {
             continue;
@@ -95,15 +101,22 @@ pub(super) async fn lead_when_elected(node: &Node) -> Infallible {
     }
 }
 
-async fn lead(node: &Node) -> Result<Infallible> {
+async fn lead(node: &Node) -> Result<BucketError> {
     // An earlier leadership of this term may have left a proposal in the log. Until that is settled, nothing can be
     // decided: it could commit after an answer that it contradicts. So one that applies to no catalog goes first.
     let barrier = Proposal { base: u64::MAX, changes: Arc::new([]) };
     node.group.raft.client_write(barrier).await.map_err(|error| Error::unavailable(error.to_string()))?;
     let base = node.group.read().await?;
     if base.counters().cluster == ClusterId(0) {
-        let cluster = ClusterId(node.env.random.next_u64().max(1));
-        commit(node, &base, vec![Change::Counters(Counters { cluster, ..base.counters() })]).await?;
+        let first = loop {
+            match founding::first_catalog(node).await {
+                Ok(first) => break first,
+                Err(BucketError::Unavailable(cause)) => tracing::warn!(cause, "a new cluster waits for its object store"),
+                Err(refusal) => return Ok(refusal),
+            }
+            tokio::time::sleep(MEMBER_CHECK).await;
+        };
+        commit(node, &base, first.changes_since(&base).collect()).await?;
     }
     let (jobs, queue) = mpsc::channel(QUEUED_JOBS);
     let leadership = Arc::new(Leadership {
@@ -124,10 +137,18 @@ async fn lead(node: &Node) -> Result<Infallible> {
     };
     tokio::select! {
         biased;
-        failed = keep_time(node, &leadership, ticks()) => failed,
-        failed = run_rounds(node, &leadership, queue, ticks()) => failed,
+        Err(error) = keep_time(node, &leadership, ticks()) => Err(error),
+        Err(error) = run_rounds(node, &leadership, queue, ticks()) => Err(error),
+        Err(error) = keep_bucket(node, &leadership) => Err(error),
         never = log_members(&node.group) => match never {},
     }
+}
+
+async fn keep_bucket(node: &Node, leadership: &Leadership) -> Result<Infallible> {
+    if let Some(command) = node.store.prepare().await {
+        leadership.decide(vec![command]).await?;
+    }
+    Ok(keeper::run(&node.env, &node.store, node.group.me.applied.watch()).await)
 }
 
 /// Offers a leadership to calls, and ends it when dropped.
@@ -203,7 +224,8 @@ async fn run_rounds(
         let mut jobs = take_jobs(first, &mut queue);
         let counts: Vec<_> = jobs.iter().map(|job| job.commands.len()).collect();
         let commands = jobs.iter_mut().flat_map(|job| std::mem::take(&mut job.commands)).collect();
-        let round = Round { health: look(node, leadership), now: Instant::now(), periodic, commands };
+        let (now, time) = (Instant::now(), node.env.clock.now().into());
+        let round = Round { health: look(node, leadership), now, time, periodic, commands };
 
         let base = node.group.me.applied.catalog();
         let mut draft = Catalog::clone(&base);

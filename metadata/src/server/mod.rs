@@ -2,6 +2,7 @@
 
 mod bootstrap;
 mod config;
+mod founding;
 mod leader;
 mod metrics;
 mod replace;
@@ -24,6 +25,7 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::config::{MetadataConfig, RunError};
 use self::leader::Leadership;
+use crate::bucket::StoreLink;
 use crate::raft::{self, Applied, Group, Identity, Log, Machine, Network, Raft};
 use crate::store::{self, Files, Stored};
 
@@ -34,6 +36,7 @@ const LOCK_PATIENCE: Duration = Duration::from_millis(300);
 struct Node {
     env: Env,
     group: Group,
+    store: StoreLink,
     /// Present while this node leads and a majority answers it.
     leadership: watch::Sender<Option<Arc<Leadership>>>,
     proposals: prometheus_client::metrics::counter::Counter,
@@ -50,9 +53,11 @@ pub async fn run(
     config.check()?;
     let dir = Arc::new(Mutex::new(lock_dir(&env, &config).await?));
     let (group, _writing) = start_raft(&env, config, &dir).await?;
+    let store = StoreLink::new(group.me.config.store.clone(), group.me.applied.watch());
     let node = Arc::new(Node {
         env,
         group,
+        store,
         leadership: watch::Sender::default(),
         proposals: Default::default(),
         nodes_marked_down: Default::default(),
@@ -111,11 +116,12 @@ async fn take_part(node: &Node, dir: &Mutex<DataDir>, lifecycle: &Lifecycle) -> 
         bootstrap::enter_group(&node.env, &node.group).await?;
         let stay_ready = async {
             remember_cluster(node, dir).await?;
+            node.store.check().await?;
             Ok(report_readiness(node, lifecycle).await)
         };
         tokio::select! {
             failed = stay_ready => failed,
-            never = leader::lead_when_elected(node) => match never {},
+            error = leader::lead_when_elected(node) => Err(error.into()),
             never = snapshot_when_due(&node.group) => match never {},
         }
     };

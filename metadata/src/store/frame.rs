@@ -13,21 +13,21 @@ use prost::Message;
 
 use super::Fault;
 
-pub(super) const VERSION: u32 = 1;
+pub(crate) const VERSION: u32 = 1;
 const HEADER_BYTES: usize = 12;
 
-pub(super) fn put(bytes: &mut Vec<u8>, message: &impl Message) {
+pub(crate) fn put(bytes: &mut Vec<u8>, message: &impl Message) {
     put_as(VERSION, bytes, &message.encode_to_vec());
 }
 
-pub(super) fn put_as(version: u32, bytes: &mut Vec<u8>, message: &[u8]) {
+pub(crate) fn put_as(version: u32, bytes: &mut Vec<u8>, message: &[u8]) {
     let length = u32::try_from(message.len()).expect("proposals and pieces are far below 4 GiB");
     bytes.extend([version, length, checksum(version, length, message)].into_iter().flat_map(u32::to_le_bytes));
     bytes.extend_from_slice(message);
 }
 
 /// The message at `position` and where it ends, or `None` if no whole frame with the right checksum is there.
-pub(super) fn get<M: Message + Default>(bytes: &[u8], position: usize) -> Result<Option<(M, usize)>, Fault> {
+pub(crate) fn get<M: Message + Default>(bytes: &[u8], position: usize) -> Result<Option<(M, usize)>, Fault> {
     match intact(bytes, position) {
         None => Ok(None),
         Some((VERSION, message)) => match M::decode(message) {
@@ -38,7 +38,7 @@ pub(super) fn get<M: Message + Default>(bytes: &[u8], position: usize) -> Result
     }
 }
 
-pub(super) fn bad_checksum(position: usize) -> Fault {
+pub(crate) fn bad_checksum(position: usize) -> Fault {
     Fault::Damaged(format!("the record at byte {position} is cut short or fails its checksum"))
 }
 

@@ -8,7 +8,7 @@
 //! snapshot  | frame: SnapshotPiece | ... | frame: SnapshotPiece with the head |
 //! ```
 
-mod frame;
+pub(crate) mod frame;
 mod log_file;
 #[cfg(test)]
 mod tests;
@@ -48,7 +48,7 @@ pub enum StoreError {
 
 /// A [`StoreError`] that does not know its file yet.
 #[derive(Debug)]
-enum Fault {
+pub(crate) enum Fault {
     Damaged(String),
     UnknownVersion(u32),
     Io(io::Error),

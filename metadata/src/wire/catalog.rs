@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use prost::Message;
-use tidelog_proto::{ClusterId, EntryId, Epoch, Error, NodeId, Offset, PartitionId, Result, Timestamp, TopicId};
+use tidelog_proto::{ClaimId, ClusterId, EntryId, Epoch, Error, NodeId, Offset, PartitionId, Result, Timestamp, TopicId};
 
 use super::pb::change::Change as Kind;
 use super::{ensemble_from_wire, ensemble_to_wire, pb, required, segment_id};
-use crate::{Change, Counters, Node, Partition, Registration, Seal, Segment, Topic};
+use crate::{Change, Counters, Node, Partition, Registration, Seal, Segment, Topic, Upkeep};
 
 const PIECE_BYTES: usize = 256 << 10;
 
@@ -41,6 +41,9 @@ impl From<Change> for pb::Change {
             Change::PartitionRemoved(id) => Kind::PartitionRemoved(id.0),
             Change::Segment(segment) => Kind::Segment(segment.into()),
             Change::SegmentRemoved(id) => Kind::SegmentRemoved(id.into()),
+            Change::Store(store) => Kind::Store(store.into()),
+            Change::Claim(claim) => Kind::Claim(claim.into()),
+            Change::ClaimRemoved(id) => Kind::ClaimRemoved(id.0),
         };
         Self { change: Some(kind) }
     }
@@ -60,6 +63,9 @@ impl TryFrom<pb::Change> for Change {
             Kind::PartitionRemoved(id) => Self::PartitionRemoved(PartitionId(id)),
             Kind::Segment(segment) => Self::Segment(segment.try_into()?),
             Kind::SegmentRemoved(id) => Self::SegmentRemoved(id.try_into()?),
+            Kind::Store(store) => Self::Store(store.into()),
+            Kind::Claim(claim) => Self::Claim(claim.try_into()?),
+            Kind::ClaimRemoved(id) => Self::ClaimRemoved(ClaimId(id)),
         })
     }
 }
@@ -137,6 +143,7 @@ impl From<Partition> for pb::Partition {
             start: partition.start.0,
             next_message_segment,
             next_state_segment,
+            upkeep: (partition.upkeep != Upkeep::default()).then(|| partition.upkeep.into()),
         }
     }
 }
@@ -152,13 +159,14 @@ impl From<pb::Partition> for Partition {
             successor: wire.successor.map(NodeId),
             start: Offset(wire.start),
             next_segments: [wire.next_message_segment, wire.next_state_segment],
+            upkeep: wire.upkeep.map(Into::into).unwrap_or_default(),
         }
     }
 }
 
 impl From<Segment> for pb::Segment {
-    fn from(Segment { id, epoch, ensemble, seal }: Segment) -> Self {
-        Self { id: Some(id.into()), epoch: epoch.0, ensemble: ensemble_to_wire(ensemble), seal: seal.map(Into::into) }
+    fn from(Segment { id, epoch, ensemble, seal, object }: Segment) -> Self {
+        Self { id: Some(id.into()), epoch: epoch.0, ensemble: ensemble_to_wire(ensemble), seal: seal.map(Into::into), object: object.map(Into::into) }
     }
 }
 
@@ -171,6 +179,7 @@ impl TryFrom<pb::Segment> for Segment {
             epoch: Epoch(wire.epoch),
             ensemble: ensemble_from_wire(wire.ensemble),
             seal: wire.seal.map(Into::into),
+            object: wire.object.map(Into::into),
         })
     }
 }

@@ -1,10 +1,11 @@
 //! Commands and what became of them.
 
-use tidelog_proto::{Epoch, Error, NodeId, PartitionId, Result, TopicId};
+use tidelog_proto::{ClaimId, EntryId, Epoch, Error, NodeId, Offset, PartitionId, Result, TopicId};
 
 use super::pb::command::Command as Kind;
+use super::pb::end_claim::Result as Ended;
 use super::{ensemble_from_wire, ensemble_to_wire, pb, required, segment_id};
-use crate::{Command, Outcome, Refusal};
+use crate::{Command, Outcome, Refusal, Salvage};
 
 /// The leader's answer to one command.
 pub(crate) type Verdict = Result<Outcome, Refusal>;
@@ -27,9 +28,7 @@ impl From<Command> for pb::Command {
             Command::SealSegment { id, epoch, seal } => {
                 Kind::SealSegment(pb::SealSegment { id: Some(id.into()), epoch: epoch.0, seal: Some(seal.into()) })
             }
-            Command::TrimState { keep, epoch } => {
-                Kind::TrimState(pb::TrimState { keep: Some(keep.into()), epoch: epoch.0 })
-            }
+            Command::RecordCheckpoint { segment, entry, covered, epoch } => Kind::RecordCheckpoint(pb::RecordCheckpoint { segment: Some(segment.into()), entry: entry.0, covered, epoch: epoch.0 }),
             Command::Release { partition, epoch } => {
                 Kind::Release(pb::Release { partition: partition.0, epoch: epoch.0 })
             }
@@ -37,6 +36,17 @@ impl From<Command> for pb::Command {
                 Kind::ReplaceMember(pb::ReplaceMember { segment: Some(segment.into()), old: old.0, new: new.0 })
             }
             Command::SetLeaving { node, leaving } => Kind::SetLeaving(pb::SetLeaving { node: node.0, leaving }),
+            Command::SetStore { url } => Kind::SetStore(pb::SetStore { url }),
+            Command::SealNow { topic } => Kind::SealNow(pb::SealNow { topic: topic.0 }),
+            Command::StoreObject { claim, first, last, seal, object } => {
+                let (seal, object) = (Some(seal.into()), Some(object.into()));
+                Kind::StoreObject(pb::StoreObject { claim: claim.0, first, last, seal, object })
+            }
+            Command::EndClaim { claim, result } => {
+                let result = Some(result.map_or_else(Ended::Problem, |offset| Ended::CompactedTo(offset.0)));
+                Kind::EndClaim(pb::EndClaim { claim: claim.0, result })
+            }
+            Command::Reopen { partition, salvages } => Kind::Reopen(pb::Reopen { partition: partition.0, salvages: salvages.into_iter().map(Into::into).collect() }),
         };
         Self { command: Some(kind) }
     }
@@ -60,9 +70,7 @@ impl TryFrom<pb::Command> for Command {
             Kind::SealSegment(pb::SealSegment { id, epoch, seal }) => {
                 Self::SealSegment { id: segment_id(id)?, epoch: Epoch(epoch), seal: required("seal", seal)?.into() }
             }
-            Kind::TrimState(pb::TrimState { keep, epoch }) => {
-                Self::TrimState { keep: segment_id(keep)?, epoch: Epoch(epoch) }
-            }
+            Kind::RecordCheckpoint(pb::RecordCheckpoint { segment, entry, covered, epoch }) => Self::RecordCheckpoint { segment: segment_id(segment)?, entry: EntryId(entry), covered, epoch: Epoch(epoch) },
             Kind::Release(pb::Release { partition, epoch }) => {
                 Self::Release { partition: PartitionId(partition), epoch: Epoch(epoch) }
             }
@@ -70,7 +78,35 @@ impl TryFrom<pb::Command> for Command {
                 Self::ReplaceMember { segment: segment_id(segment)?, old: NodeId(old), new: NodeId(new) }
             }
             Kind::SetLeaving(pb::SetLeaving { node, leaving }) => Self::SetLeaving { node: NodeId(node), leaving },
+            Kind::SetStore(pb::SetStore { url }) => Self::SetStore { url },
+            Kind::SealNow(pb::SealNow { topic }) => Self::SealNow { topic: TopicId(topic) },
+            Kind::StoreObject(pb::StoreObject { claim, first, last, seal, object }) => {
+                let (seal, object) = (required("seal", seal)?.into(), required("object", object)?.into());
+                Self::StoreObject { claim: ClaimId(claim), first, last, seal, object }
+            }
+            Kind::EndClaim(pb::EndClaim { claim, result }) => Self::EndClaim {
+                claim: ClaimId(claim),
+                result: match required("result", result)? {
+                    Ended::CompactedTo(offset) => Ok(Offset(offset)),
+                    Ended::Problem(problem) => Err(problem),
+                },
+            },
+            Kind::Reopen(pb::Reopen { partition, salvages }) => Self::Reopen { partition: PartitionId(partition), salvages: salvages.into_iter().map(TryInto::try_into).collect::<Result<_>>()? },
         })
+    }
+}
+
+impl From<Salvage> for pb::Salvage {
+    fn from(Salvage { segment, was, seal }: Salvage) -> Self {
+        Self { segment: Some(segment.into()), was: was.map(Into::into), seal: Some(seal.into()) }
+    }
+}
+
+impl TryFrom<pb::Salvage> for Salvage {
+    type Error = Error;
+
+    fn try_from(pb::Salvage { segment, was, seal }: pb::Salvage) -> Result<Self> {
+        Ok(Self { segment: segment_id(segment)?, was: was.map(Into::into), seal: required("seal", seal)?.into() })
     }
 }
 

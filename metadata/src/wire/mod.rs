@@ -5,6 +5,7 @@ mod catalog;
 mod command;
 pub(crate) mod raft;
 mod status;
+mod tiering;
 
 pub(crate) use tidelog_proto::wire::metadata::v1 as pb;
 use tidelog_proto::{Error, NodeId, Result, SegmentId};

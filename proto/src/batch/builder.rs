@@ -14,6 +14,8 @@ pub struct BatchBuilder {
     /// Room for the header, then the records.
     bytes: BytesMut,
     count: u32,
+    /// The number of offsets covered, which is more than `count` once compaction has left gaps.
+    span: u32,
     base_timestamp: Timestamp,
     max_timestamp: Timestamp,
 }
@@ -29,7 +31,7 @@ impl BatchBuilder {
     pub fn with_capacity(records_bytes: usize) -> Self {
         let mut bytes = BytesMut::with_capacity(HEADER_BYTES + records_bytes);
         bytes.put_bytes(0, HEADER_BYTES);
-        Self { bytes, count: 0, base_timestamp: Timestamp(0), max_timestamp: Timestamp(0) }
+        Self { bytes, count: 0, span: 0, base_timestamp: Timestamp(0), max_timestamp: Timestamp(0) }
     }
 
     /// Adds a message that has passed [`Message::check`]. If it has no timestamp, it gets `now`.
@@ -38,8 +40,18 @@ impl BatchBuilder {
         if self.count == 0 {
             self.base_timestamp = timestamp;
         }
+        self.put(self.count, message, timestamp);
+        self.span = self.count;
+    }
+
+    /// An empty batch that covers the same offsets as `batch`, for some of its messages.
+    pub(super) fn in_place_of(batch: &Batch) -> Self {
+        Self { span: batch.offset_span(), base_timestamp: batch.base_timestamp(), ..Self::default() }
+    }
+
+    pub(super) fn put(&mut self, offset_delta: u32, message: &Message, timestamp: Timestamp) {
         self.max_timestamp = self.max_timestamp.max(timestamp);
-        record::write(&mut self.bytes, message, self.count, timestamp.0.wrapping_sub(self.base_timestamp.0));
+        record::write(&mut self.bytes, message, offset_delta, timestamp.0.wrapping_sub(self.base_timestamp.0));
         self.count += 1;
     }
 
@@ -67,7 +79,7 @@ impl BatchBuilder {
         header.put_u8(VERSION);
         header.put_u32(0);
         header.put_u16(compression as u16);
-        header.put_u32(self.count.wrapping_sub(1));
+        header.put_u32(self.span.wrapping_sub(1));
         header.put_i64(self.base_timestamp.0);
         header.put_i64(self.max_timestamp.0);
         header.put_bytes(0, size_of::<i64>() + size_of::<i16>() + size_of::<i32>());

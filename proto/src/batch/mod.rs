@@ -32,7 +32,7 @@ pub use self::builder::BatchBuilder;
 pub use self::compression::Compression;
 pub use self::record::Records;
 use crate::units::format_size;
-use crate::{Error, ProducerId, Result, Sequence, Timestamp, limits};
+use crate::{Error, Message, ProducerId, Result, Sequence, Timestamp, limits};
 
 const VERSION: u8 = 2;
 
@@ -143,7 +143,7 @@ impl Batch {
     /// Decompresses the batch and yields each message with its offset relative to the first.
     pub fn records(&self) -> Result<Records> {
         let bytes = self.compression()?.decompress(self.0.slice(HEADER_BYTES..))?;
-        Ok(Records::new(bytes, self.message_count(), Timestamp(self.at(BASE_TIMESTAMP_AT).get_i64())))
+        Ok(Records::new(bytes, self.message_count(), self.base_timestamp()))
     }
 
     /// The number of messages.
@@ -193,10 +193,30 @@ impl Batch {
         Ok((builder.message_count() > 0).then(|| builder.finish(compression, None)))
     }
 
+    /// The messages that pass `keep`, at the offsets that they had, or `None` if there are none.
+    pub fn compacted(&self, mut keep: impl FnMut(u32, &Message) -> bool) -> Result<Option<Self>> {
+        let mut builder = BatchBuilder::in_place_of(self);
+        for record in self.records()? {
+            let (delta, message) = record?;
+            if keep(delta, &message) {
+                builder.put(delta, &message, message.timestamp.unwrap_or_default());
+            }
+        }
+        Ok(match builder.message_count() {
+            0 => None,
+            count if count == self.message_count() => Some(self.clone()),
+            _ => Some(builder.finish(self.compression()?, self.producer())),
+        })
+    }
+
     /// A copy that does not keep the buffer alive which this batch is part of.
     #[must_use]
     pub fn detached(&self) -> Self {
         Self(Bytes::copy_from_slice(&self.0))
+    }
+
+    fn base_timestamp(&self) -> Timestamp {
+        Timestamp(self.at(BASE_TIMESTAMP_AT).get_i64())
     }
 
     fn attributes(&self) -> u16 {

@@ -123,3 +123,15 @@ fn a_message_over_the_limit_is_named() {
     let error = batch.validate().unwrap_err();
     assert_eq!((error.code, error.message.starts_with("message 1: ")), (ErrorCode::TooLarge, true));
 }
+
+#[test]
+fn compaction_keeps_offsets_and_the_span() {
+    let message = |key: &'static str| Message { key: Some(key.into()), timestamp: Some(NOW), ..Message::default() };
+    let batch = build(&["a", "b", "c", "d"].map(message), Compression::None);
+    let compacted = batch.compacted(|delta, _| delta == 1 || delta == 2).unwrap().unwrap();
+    let parsed = Batch::parse(compacted.into()).unwrap();
+    let records: Vec<_> = parsed.records().unwrap().map(Result::unwrap).collect();
+    assert_eq!(records, [(1, message("b")), (2, message("c"))]);
+    assert_eq!((parsed.message_count(), parsed.offset_span()), (2, 4));
+    assert_eq!(parsed.compacted(|_, _| false), Ok(None));
+}

@@ -15,4 +15,4 @@ pub use self::publish::{PublishBody, parse_publish};
 pub use self::read::unknown_name;
 pub use self::replacement::parse_replacement;
 pub use self::settings::parse_settings;
-pub use self::write::{cluster, error, message, topic};
+pub use self::write::{cluster, error, message, reopening, topic};

@@ -6,7 +6,7 @@ use crate::{Result, SettingsChange};
 /// The settings that a request body names. A blank body names none, and neither does a field that is `null`.
 pub fn parse_settings(body: &[u8]) -> Result<SettingsChange> {
     let Some(document) = Json::document(body)? else { return Ok(SettingsChange::default()) };
-    let [partitions, replicas, retention, retention_bytes, compact, segment_bytes, segment_age] = document.fields([
+    let [partitions, replicas, retention, retention_bytes, compact, segment_bytes, segment_age, tombstone_grace] = document.fields([
         "partitions",
         "replicas",
         "retention",
@@ -14,6 +14,7 @@ pub fn parse_settings(body: &[u8]) -> Result<SettingsChange> {
         "compact",
         "segment_bytes",
         "segment_age",
+        "tombstone_grace",
     ])?;
     Ok(SettingsChange {
         partitions: partitions.read(Json::count)?,
@@ -23,5 +24,6 @@ pub fn parse_settings(body: &[u8]) -> Result<SettingsChange> {
         compact: compact.read(Json::flag)?,
         segment_bytes: segment_bytes.read(Json::size)?,
         segment_age: segment_age.read(Json::duration)?,
+        tombstone_grace: tombstone_grace.read(Json::duration)?,
     })
 }

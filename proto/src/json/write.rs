@@ -42,6 +42,7 @@ pub fn topic(topic: &v1::Topic) -> impl Serialize + '_ {
         compact: settings.compact,
         segment_bytes: settings.segment_bytes,
         segment_age: duration(settings.segment_age),
+        tombstone_grace: duration(settings.tombstone_grace),
         partitions: partitions.collect(),
     }
 }
@@ -55,8 +56,18 @@ pub fn cluster(cluster: &v1::GetClusterResponse) -> impl Serialize + '_ {
         topics: cluster.topics,
         partitions: cluster.partitions,
         missing_copies: cluster.missing_copies,
+        store: cluster.store.as_ref().map(|store| {
+            let &v1::Store { ref url, objects, tiered_bytes, lag_segments, lag_bytes, .. } = store;
+            StoreJson { url, objects, tiered_bytes, lag_segments, lag_bytes }
+        }),
         nodes: cluster.nodes.iter().map(node).collect(),
     }
+}
+
+/// What a topic has lost, and whether it has been reopened.
+pub fn reopening(answer: &v1::ReopenTopicResponse) -> impl Serialize + '_ {
+    let losses = answer.losses.iter().map(|loss| serde_json::json!({ "partition": loss.partition, "start": loss.start, "end": loss.end }));
+    serde_json::json!({ "losses": losses.collect::<Vec<_>>(), "statement": answer.statement, "reopened": answer.reopened })
 }
 
 /// What goes under `"error"` in an answer: `code`, `message`, and for an offset out of range `start` and `end`.
@@ -147,6 +158,7 @@ struct TopicJson<'a> {
     compact: Option<bool>,
     segment_bytes: Option<u64>,
     segment_age: Option<String>,
+    tombstone_grace: Option<String>,
     partitions: Vec<PartitionJson<'a>>,
 }
 
@@ -168,7 +180,18 @@ struct ClusterJson<'a> {
     topics: u32,
     partitions: u32,
     missing_copies: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    store: Option<StoreJson<'a>>,
     nodes: Vec<NodeJson<'a>>,
+}
+
+#[derive(Serialize)]
+struct StoreJson<'a> {
+    url: &'a str,
+    objects: u64,
+    tiered_bytes: u64,
+    lag_segments: u64,
+    lag_bytes: u64,
 }
 
 #[derive(Serialize)]

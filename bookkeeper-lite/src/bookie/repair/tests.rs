@@ -36,7 +36,7 @@ fn lose_3() -> Change {
 
 fn sealed(partition: u64, ensemble: [u64; 3]) -> Segment {
     let seal = Some(Seal { end: END, ..Seal::default() });
-    Segment { id: segment(partition), epoch: Epoch(1), ensemble: ensemble.map(NodeId).into(), seal }
+    Segment { id: segment(partition), epoch: Epoch(1), ensemble: ensemble.map(NodeId).into(), seal, object: None }
 }
 
 fn replace_3(rank: u32) -> Option<Duty> {

@@ -5,7 +5,7 @@ use tidelog_proto::wire::v1;
 use tonic::{Request, Response};
 
 use super::{Answer, Grpc};
-use crate::admin::{self, operations};
+use crate::admin::{self, operations, reopen};
 
 #[tonic::async_trait]
 impl v1::cluster_server::Cluster for Grpc {
@@ -26,6 +26,11 @@ impl v1::cluster_server::Cluster for Grpc {
         let v1::DecommissionBookieRequest { bookie, undo } = request.into_inner();
         let id = operations::set_leaving(&self.core, NodeRole::Bookie, &bookie, !undo).await?;
         Ok(Response::new(v1::DecommissionBookieResponse { id: id.to_string() }))
+    }
+
+    async fn reopen_topic(&self, request: Request<v1::ReopenTopicRequest>) -> Answer<v1::ReopenTopicResponse> {
+        let v1::ReopenTopicRequest { topic, accept } = request.into_inner();
+        Ok(Response::new(reopen::reopen(&self.core, &topic, &accept).await?))
     }
 
     async fn replace_metadata_node(

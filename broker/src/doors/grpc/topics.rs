@@ -48,6 +48,11 @@ impl v1::topics_server::Topics for Grpc {
         Ok(Response::new(v1::UpdateTopicResponse { topic: Some(admin::topic_with_ends(&self.core, &topic).await?) }))
     }
 
+    async fn offload_topic(&self, request: Request<v1::OffloadTopicRequest>) -> Answer<v1::OffloadTopicResponse> {
+        let topic = admin::offload(&self.core, &request.into_inner().name).await?;
+        Ok(Response::new(v1::OffloadTopicResponse { topic: Some(topic) }))
+    }
+
     async fn delete_topic(&self, request: Request<v1::DeleteTopicRequest>) -> Answer<v1::DeleteTopicResponse> {
         self.core.delete_topic(&request.into_inner().name).await?;
         Ok(Response::new(v1::DeleteTopicResponse {}))

@@ -37,11 +37,13 @@ pub(super) fn routes(core: &Core, uploads: &Uploads) -> Router {
             put(operations::decommission).delete(operations::decommission),
         )
         .route("/v1/cluster/metadata/{member}/replace", post(operations::replace_metadata_node))
+        .route("/v1/cluster/topics/{topic}/reopen", post(operations::reopen))
         .route("/v1/topics", get(topics::list))
         .route(
             "/v1/topics/{topic}",
             get(topics::describe).put(topics::create).patch(topics::update).delete(topics::delete),
         )
+        .route("/v1/topics/{topic}/offload", post(topics::offload))
         .route("/v1/topics/{topic}/messages", post(messages::publish))
         .route("/v1/topics/{topic}/partitions/{partition}/messages", get(messages::fetch))
         .method_not_allowed_fallback(wrong_method)

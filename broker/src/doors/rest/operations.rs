@@ -9,7 +9,7 @@ use tidelog_proto::json;
 
 use super::request::{Path, Query, read_body};
 use super::{Answer, Rest, answer};
-use crate::admin::operations;
+use crate::admin::{operations, reopen};
 
 const REPLACEMENT_BYTES: usize = 4 << 10;
 
@@ -37,6 +37,12 @@ pub(super) async fn replace_metadata_node(
     let (new_id, new_address) = json::parse_replacement(&body)?;
     operations::replace_metadata_node(&rest.core, &member, new_id, &new_address).await?;
     Ok(StatusCode::NO_CONTENT.into_response())
+}
+
+pub(super) async fn reopen(State(rest): State<Rest>, Path(topic): Path<String>, query: Query) -> Answer {
+    let [accept] = query.parameters(["accept"])?;
+    let accept = accept.value.unwrap_or_default();
+    Ok(answer(StatusCode::OK, &json::reopening(&reopen::reopen(&rest.core, &topic, &accept).await?)))
 }
 
 async fn set_leaving(rest: &Rest, role: NodeRole, name: &str, query: Query, leaving: bool) -> Answer {

@@ -57,3 +57,8 @@ async fn read_settings(rest: &Rest, query: Query, request: Request) -> Result<Se
     let [] = query.parameters([])?;
     json::parse_settings(&body)
 }
+
+pub(super) async fn offload(State(rest): State<Rest>, Path(name): Path<String>, query: Query) -> Answer {
+    let [] = query.parameters([])?;
+    Ok(answer(StatusCode::ACCEPTED, &json::topic(&admin::offload(&rest.core, &name).await?)))
+}

@@ -1,6 +1,7 @@
 mod commands;
 mod liveness;
 mod ownership;
+mod storage;
 
 use std::collections::BTreeMap;
 
@@ -18,6 +19,7 @@ struct Leader {
     controller: Controller,
     health: BTreeMap<NodeId, Health>,
     now: Instant,
+    time: Timestamp,
 }
 
 fn registration(id: NodeId, role: NodeRole) -> Registration {
@@ -35,7 +37,7 @@ impl Leader {
     fn with_brokers(brokers: u64) -> Self {
         let now = Instant::now();
         let mut leader =
-            Self { catalog: Catalog::default(), controller: Controller::new(now), health: BTreeMap::new(), now };
+            Self { catalog: Catalog::default(), controller: Controller::new(now), health: BTreeMap::new(), now, time: Timestamp(0) };
         BOOKIES.into_iter().for_each(|id| leader.hear(registration(id, NodeRole::Bookie)));
         (1..=brokers).for_each(|id| leader.hear(registration(NodeId(id), NodeRole::Broker)));
         leader
@@ -43,7 +45,7 @@ impl Leader {
 
     fn round(&mut self, periodic: bool, commands: Vec<Command>) -> Vec<Verdict> {
         let before = self.catalog.clone();
-        let round = Round { now: self.now, periodic, health: self.health.clone().into_iter().collect(), commands };
+        let round = Round { now: self.now, time: self.time, periodic, health: self.health.clone().into_iter().collect(), commands };
         let verdicts = self.controller.decide(&mut self.catalog, round);
         self.catalog.version += u64::from(self.catalog != before);
         verdicts
@@ -61,6 +63,7 @@ impl Leader {
 
     fn wait(&mut self, duration: Duration) {
         self.now += duration;
+        self.time = self.time.plus(duration);
         self.round(true, Vec::new());
     }
 

@@ -1,0 +1,42 @@
+//! Segments in the object store: writing them there, rewriting them, and reading them back.
+//!
+//! The metadata leader grants a bookie a claim, and its [`worker`] makes one attempt at it: write an object under the
+//! claim's name, verify it, and have it recorded. Local copies and replaced objects go only once the catalog shows
+//! that. So a crash at any point leaves at most an object that nothing refers to, which the leader's sweep deletes.
+
+mod compaction;
+mod format;
+mod read_ahead;
+mod reader;
+mod restore;
+mod rewrite;
+#[cfg(test)]
+mod tests;
+mod upload;
+pub(crate) mod worker;
+mod writer;
+
+pub use self::reader::ObjectReader;
+pub use self::restore::{Restored, RestoredPartition, restore};
+
+use tidelog_env::bucket::BucketError;
+use tidelog_metadata::Refusal;
+
+/// Why an attempt at a claim failed.
+#[derive(Debug, thiserror::Error)]
+enum Failure {
+    #[error(transparent)]
+    Bucket(#[from] BucketError),
+    #[error(transparent)]
+    Read(#[from] crate::ReadError),
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    #[error(transparent)]
+    Batch(#[from] tidelog_proto::Error),
+    #[error("the bookies' entries of segment {0} do not match its seal")]
+    NotAsSealed(tidelog_proto::SegmentId),
+    #[error("its segments are gone")]
+    Gone,
+    #[error("the bookie has restarted")]
+    Restarted,
+}

@@ -1,0 +1,98 @@
+//! Fetches the blocks that a replay is about to ask for.
+//!
+//! Requests do not say who sends them, so a replay is recognised by its trail: a read of the block that follows one
+//! which was read lately. The longer the trail, the further ahead it is worth going. A reader that jumps leaves none.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::{join, join_all};
+use parking_lot::Mutex;
+use tidelog_env::Task;
+use tidelog_metadata::Catalog;
+use tidelog_proto::{Offset, PartitionId, SegmentId};
+use tokio::time::Instant;
+
+use super::format::{BLOCK_BYTES, Block, Index};
+use super::reader::{Parts, Tiered};
+
+/// Enough to keep 1 GB/s flowing from a store that takes 50 ms to answer.
+const FURTHEST_BLOCKS: usize = 16;
+
+const TRAILS: usize = 256;
+
+/// A replay that has not moved on for this long no longer counts when the cache is shared out.
+const ACTIVE_FOR: Duration = Duration::from_secs(5);
+
+pub(super) struct ReadAhead {
+    /// How many blocks all replays together may be ahead: half the cache, so that none is evicted before its turn.
+    budget_blocks: usize,
+    /// Least recently used first.
+    trails: Mutex<VecDeque<Trail>>,
+}
+
+struct Trail {
+    partition: PartitionId,
+    /// Where the block after the last one read begins.
+    reached: Offset,
+    steps: u32,
+    moved_at: Instant,
+    _fetching: Option<Task>,
+}
+
+impl ReadAhead {
+    pub(super) fn new(cache_bytes: usize) -> Self {
+        Self { budget_blocks: cache_bytes / 2 / BLOCK_BYTES as usize, trails: Mutex::default() }
+    }
+
+    pub(super) fn handle_read(&self, parts: &Parts, catalog: &Arc<Catalog>, tiered: &Tiered, index: &Index, block: &Block) {
+        let (partition, now) = (tiered.name.segment.partition, Instant::now());
+        let is_last = block.bytes.end == index.checkpoint().start;
+        let reached = if is_last { tiered.seal.next_offset } else { block.offsets.end };
+        let mut trails = self.trails.lock();
+        let ending_at = |offset| trails.iter().position(|trail| (trail.partition, trail.reached) == (partition, offset));
+        let steps = match (ending_at(block.offsets.start), ending_at(reached)) {
+            (Some(followed), _) => trails.remove(followed).map_or(0, |trail| trail.steps + 1),
+            (None, Some(_)) => return,
+            (None, None) => 0,
+        };
+
+        let others = trails.iter().filter(|trail| trail.steps > 0 && now < trail.moved_at + ACTIVE_FOR).count();
+        let count = (2 * steps as usize).min(FURTHEST_BLOCKS).min(self.budget_blocks / (others + 1));
+        let _fetching = (count > 0).then(|| {
+            let here = index.blocks().filter(|later| later.bytes.start >= block.bytes.end).take(count).collect();
+            tidelog_env::spawn(fetch(parts.clone(), catalog.clone(), *tiered, here, count))
+        });
+        if trails.len() == TRAILS {
+            trails.pop_front();
+        }
+        trails.push_back(Trail { partition, reached, steps, moved_at: now, _fetching });
+    }
+}
+
+/// Gets `count` blocks into the cache: those `here`, and then the first of the segments that follow.
+async fn fetch(parts: Parts, catalog: Arc<Catalog>, tiered: Tiered, here: Vec<Block>, count: usize) {
+    let next = SegmentId { number: tiered.name.segment.number + 1, ..tiered.name.segment };
+    let later = catalog.log_from(next).map_while(|segment| Tiered::new(&catalog, segment));
+    let shares = later.scan(count - here.len(), |left, tiered| {
+        let share = (*left).min(tiered.object.size_bytes.div_ceil(BLOCK_BYTES) as usize);
+        *left -= share;
+        (share > 0).then_some((tiered, share))
+    });
+    let shares: Vec<_> = shares.collect();
+    drop(catalog);
+
+    let parts = &parts;
+    let beginnings = shares.into_iter().map(|(tiered, share)| async move {
+        if let Ok(index) = parts.index(&tiered).await {
+            fetch_blocks(parts, &tiered, index.blocks().take(share).collect()).await;
+        }
+    });
+    join(fetch_blocks(parts, &tiered, here), join_all(beginnings)).await;
+}
+
+/// A failure is left for the reader to meet.
+async fn fetch_blocks(parts: &Parts, tiered: &Tiered, blocks: Vec<Block>) {
+    join_all(blocks.into_iter().map(|block| async move { drop(parts.get(tiered, &block.bytes).await) })).await;
+}

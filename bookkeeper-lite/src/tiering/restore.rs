@@ -1,0 +1,217 @@
+//! Makes a catalog for a new cluster out of what a lost one has left in its bucket.
+//!
+//! The newest snapshot gives topics and settings. The objects are newer than it, so they decide which messages there
+//! are: where two overlap, the later claim wins, and either would do. Offsets, epochs, segment numbers and claims all go
+//! on after a jump, because the lost cluster may have given out more than the bucket shows.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use object_store::ObjectStoreExt;
+use tidelog_env::Env;
+use tidelog_env::bucket::{Bucket, BucketError};
+use tidelog_metadata::{
+    Catalog, Change, Counters, Marker, NodeRole, ObjectName, Partition, Seal, Segment, Snapshot, Store, Topic, Upkeep,
+};
+use tidelog_proto::{ClaimId, ClusterId, Epoch, LogKind, Offset, PartitionId, Timestamp, TopicId, TopicSettings};
+
+use super::format::{self, FOOTER_BYTES, Index};
+
+/// How far epochs, segment numbers and claims jump.
+const JUMP: u64 = 1_000_000;
+
+const READS_AT_ONCE: usize = 32;
+
+/// No index is this large: it would take a million blocks.
+const INDEX_BYTES: u64 = 32 << 20;
+
+/// What a bucket can bring back. Nothing has been changed until [`Restored::commit`].
+#[derive(Debug)]
+pub struct Restored {
+    /// The cluster that the bucket belongs to.
+    pub lost_cluster: ClusterId,
+    /// Where clients reached its brokers.
+    pub lost_brokers: Vec<String>,
+    /// The time of the snapshot that topics and settings come from, if there is one.
+    pub snapshot_at: Option<Timestamp>,
+    /// In order of topic and number.
+    pub partitions: Vec<RestoredPartition>,
+    /// What is wrong with each object that could not be used.
+    pub problems: Vec<String>,
+    catalog: Catalog,
+}
+
+/// What comes back of one partition.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RestoredPartition {
+    /// Its topic's name.
+    pub topic: String,
+    /// Its number there.
+    pub number: u32,
+    /// From its first offset to the end of its last object.
+    pub offsets: Range<Offset>,
+    /// Offsets that are known to have held messages, and that no object holds. More may have followed them.
+    pub lost: Vec<Range<Offset>>,
+    /// The offset of the next message to be published.
+    pub resumes_at: Offset,
+}
+
+impl Restored {
+    /// Gives the bucket to a new cluster, which starts from this catalog when it forms.
+    pub async fn commit(&self, env: &Env, bucket: &dyn Bucket) -> Result<(), BucketError> {
+        // The marker first: should the old cluster be alive after all, this stops it from deleting anything.
+        Marker { cluster: self.catalog.counters().cluster, recovered: true }.write(bucket).await?;
+        Snapshot { catalog: self.catalog.clone(), taken_at: env.clock.now().into() }.write(env, bucket).await.map(drop)
+    }
+}
+
+/// Examines a bucket.
+pub async fn restore(env: &Env, bucket: &dyn Bucket) -> Result<Restored, BucketError> {
+    let (snapshot, mut problems) = Snapshot::newest(bucket).await?;
+    let listed: BTreeMap<_, _> = ObjectName::list(bucket).try_collect().await?;
+    if snapshot.is_none() && listed.is_empty() {
+        return Err(BucketError::Refused(format!("{} holds no cluster's data; check --store", bucket.url())));
+    }
+    let (snapshot_at, old) = snapshot.map_or_else(Default::default, |found| (Some(found.taken_at), found.catalog));
+    let mut draft = Draft::new(&old, ClusterId(env.random.next_u64().max(1)));
+
+    let is_whole = |segment: &&Segment| {
+        let size_bytes = ObjectName::of(segment).and_then(|name| listed.get(&name).copied());
+        size_bytes.is_some() && size_bytes == segment.object.map(|object| object.size_bytes)
+    };
+    let mut found: Vec<_> = old.segments().filter(is_whole).cloned().collect();
+    let unknown = listed.iter().filter(|(name, _)| {
+        let is_known = old.segment(name.segment).filter(is_whole).and_then(ObjectName::of) == Some(**name);
+        !is_known && !name.is_dead(&old) && !old.is_partition_deleted(name.segment.partition)
+    });
+    let unknown: Vec<_> = unknown.map(|(name, size_bytes)| (*name, *size_bytes)).collect();
+    let read = |(name, size_bytes)| async move { (name, read_index(bucket, name, size_bytes).await) };
+    let mut indexes = stream::iter(unknown).map(read).buffered(READS_AT_ONCE);
+    while let Some((name, index)) = indexes.next().await {
+        match index.and_then(|index| draft.learn(&index).map(|()| index).map_err(|e| bucket.damaged(&name.path(), &e))) {
+            Ok(index) => found.push(Segment {
+                id: name.segment,
+                epoch: Epoch(0),
+                ensemble: Vec::new(),
+                seal: Some(index.seal()),
+                object: Some(index.object()),
+            }),
+            Err(BucketError::Damaged(problem)) => problems.push(problem),
+            Err(error) => return Err(error),
+        }
+    }
+
+    let last_claim = listed.keys().map(|name| name.claim).fold(old.store().last_claim, ClaimId::max);
+    let (catalog, partitions) = draft.finish(&old, found, last_claim);
+    let lost_brokers = old.nodes(NodeRole::Broker).map(|broker| broker.client_address.clone()).collect();
+    Ok(Restored { lost_cluster: old.counters().cluster, lost_brokers, snapshot_at, partitions, problems, catalog })
+}
+
+async fn read_index(bucket: &dyn Bucket, name: ObjectName, size_bytes: u64) -> Result<Index, BucketError> {
+    let path = &name.path();
+    let cut_short = || bucket.damaged(path, &"it is cut short, or its footer is wrong");
+    let last = |bytes: u64| async move {
+        let start = size_bytes.checked_sub(bytes).filter(|_| bytes <= INDEX_BYTES).ok_or_else(cut_short)?;
+        bucket.objects().get_range(path, start..size_bytes).await.map_err(|error| bucket.explain(error))
+    };
+    let index_bytes = format::index_bytes(&last(FOOTER_BYTES).await?).ok_or_else(cut_short)?;
+    let index = Index::decode(&last(index_bytes).await?, name).map_err(|problem| bucket.damaged(path, &problem))?;
+    if index.object().size_bytes == size_bytes { Ok(index) } else { Err(cut_short()) }
+}
+
+/// The new catalog while it is being put together.
+struct Draft {
+    counters: Counters,
+    /// A name's newest topic, with the ids of those of its partitions that are known.
+    topics: BTreeMap<String, (TopicId, TopicSettings, BTreeMap<u32, PartitionId>)>,
+}
+
+impl Draft {
+    fn new(old: &Catalog, cluster: ClusterId) -> Self {
+        let topics = old.topics().map(|t| (t.name.clone(), (t.id, t.settings, (0..).zip(t.partitions.clone()).collect())));
+        Self { counters: Counters { cluster, ..old.counters() }, topics: topics.collect() }
+    }
+
+    /// Takes note of a topic or partition that is younger than the snapshot.
+    fn learn(&mut self, Index(index): &Index) -> tidelog_proto::Result<()> {
+        let settings: TopicSettings = index.settings.unwrap_or_default().try_into()?;
+        let (topic, partition) = (TopicId(index.topic), PartitionId(index.partition));
+        self.counters.last_topic = self.counters.last_topic.max(topic);
+        self.counters.last_partition = self.counters.last_partition.max(partition);
+        let known = self.topics.entry(index.topic_name.clone()).or_default();
+        if known.0 < topic {
+            *known = (topic, settings, BTreeMap::new());
+        }
+        if known.0 == topic {
+            known.1.partitions = known.1.partitions.max(settings.partitions);
+            known.2.insert(index.partition_number, partition);
+        }
+        Ok(())
+    }
+
+    fn finish(mut self, old: &Catalog, found: Vec<Segment>, last_claim: ClaimId) -> (Catalog, Vec<RestoredPartition>) {
+        let mut objects = BTreeMap::<_, Vec<_>>::new();
+        found.into_iter().for_each(|segment| objects.entry(segment.id.partition).or_default().push(segment));
+        let (mut catalog, mut report) = (Catalog::default(), Vec::new());
+        for (name, (topic, settings, known)) in self.topics {
+            let mut partitions = Vec::new();
+            for number in 0..settings.partitions {
+                let id = known.get(&number).copied().unwrap_or_else(|| {
+                    self.counters.last_partition.0 += 1;
+                    self.counters.last_partition
+                });
+                let record = old.partition(id).cloned().unwrap_or_else(|| Partition::new(id, topic, number));
+                report.push(put_partition(&mut catalog, old, &name, record, objects.remove(&id).unwrap_or_default()));
+                partitions.push(id);
+            }
+            catalog.apply(Change::Topic(Arc::new(Topic { id: topic, name, settings, partitions, creation_token: 0 })));
+        }
+        catalog.apply(Change::Counters(self.counters));
+        let (recoveries, last_claim) = (old.store().recoveries + 1, ClaimId(last_claim.0 + JUMP));
+        catalog.apply(Change::Store(Store { recoveries, last_claim, ..Store::default() }));
+        (catalog, report)
+    }
+}
+
+fn put_partition(
+    catalog: &mut Catalog,
+    old: &Catalog,
+    topic: &str,
+    record: Partition,
+    mut objects: Vec<Segment>,
+) -> RestoredPartition {
+    objects.sort_by_key(|segment| std::cmp::Reverse(segment.object.map(|object| object.claim)));
+    // By first offset, to next offset.
+    let mut taken = BTreeMap::new();
+    for segment in objects {
+        let Seal { first_offset, next_offset, .. } = segment.seal.unwrap_or_default();
+        let overlaps = taken.range(..next_offset).next_back().is_some_and(|(_, end)| *end > first_offset);
+        if !overlaps && record.start <= first_offset && first_offset < next_offset {
+            taken.insert(first_offset, next_offset);
+            catalog.apply(Change::Segment(segment));
+        }
+    }
+
+    let (id, start) = (record.id, record.start);
+    let tiered_end = taken.pop_last().map_or(start, |(_, end)| end);
+    let known_end = tiered_end.max(old.sealed_end(&record));
+    let resumes_at = known_end + Upkeep::JUMP;
+    let newest = catalog.log(id, LogKind::Messages).next_back().map_or(0, |segment| segment.id.number);
+    let next_segments = record.next_segments.map(|number| number.max(newest) + JUMP);
+    let lost = without(catalog.gaps(id, start..known_end), &record.upkeep.holes);
+    let holes = catalog.gaps(id, start..resumes_at);
+    let upkeep = Upkeep { covered: next_segments[0], compacted_to: record.upkeep.compacted_to, holes, ..Upkeep::default() };
+    let (number, epoch) = (record.number, Epoch(record.epoch.0 + JUMP));
+    catalog.apply(Change::Partition(Partition { owner: None, successor: None, epoch, next_segments, upkeep, ..record }));
+    RestoredPartition { topic: topic.to_owned(), number, offsets: start..tiered_end, lost, resumes_at }
+}
+
+/// What is left of `gaps` once the holes of earlier losses are taken out.
+fn without(gaps: Vec<Range<Offset>>, holes: &[Range<Offset>]) -> Vec<Range<Offset>> {
+    holes.iter().fold(gaps, |gaps, hole| {
+        let sides = gaps.into_iter().flat_map(|gap| [gap.start..gap.end.min(hole.start), gap.start.max(hole.end)..gap.end]);
+        sides.filter(|side| !side.is_empty()).collect()
+    })
+}

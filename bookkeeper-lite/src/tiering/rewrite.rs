@@ -1,0 +1,92 @@
+//! Writes one new object in the place of some old ones. Merging and compaction differ only in what they keep.
+
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
+use tidelog_env::bucket::BucketError;
+use tidelog_metadata::{Claim, ObjectName, Seal};
+use tidelog_proto::entry::Entry;
+use tidelog_proto::{EntryId, Offset, Timestamp};
+
+use super::Failure;
+use super::reader::{Parts, Tiered};
+use super::worker::{Worker, describe};
+use super::writer::ObjectWriter;
+use crate::ReadLimits;
+
+/// How many blocks are read at once.
+const BLOCKS_IN_FLIGHT: usize = 3;
+
+/// What a rewrite keeps of one block.
+#[derive(Default)]
+pub(super) struct Kept {
+    pub entries: Vec<Entry>,
+    pub oldest_tombstone: Option<Timestamp>,
+}
+
+pub(super) async fn merge(worker: &Worker, claim: &Claim) -> Result<(), Failure> {
+    let inputs = claimed(worker, claim);
+    let level = inputs.first().ok_or(Failure::Gone)?.object.level + 1;
+    let oldest_tombstone = inputs.iter().filter_map(|input| input.object.oldest_tombstone).min();
+    rewrite(worker, claim, &inputs, level, |entries| async move { Ok(Kept { entries, oldest_tombstone }) }).await
+}
+
+/// The segments that a claim is on.
+pub(super) fn claimed(worker: &Worker, claim: &Claim) -> Vec<Tiered> {
+    let catalog = worker.metadata.catalog();
+    let segments = catalog.log_from(claim.segment(*claim.segments.start()));
+    segments.take_while(|s| claim.segments.contains(&s.id.number)).map_while(|s| Tiered::new(&catalog, s)).collect()
+}
+
+/// Replaces `inputs`, which follow each other without a hole, with one object of what `keep` leaves of each block.
+pub(super) async fn rewrite<F: Future<Output = Result<Kept, Failure>>>(
+    worker: &Worker,
+    claim: &Claim,
+    inputs: &[Tiered],
+    level: u32,
+    keep: impl Fn(Vec<Entry>) -> F,
+) -> Result<(), Failure> {
+    let (Some(first), Some(last)) = (inputs.first(), inputs.last()) else { return Err(Failure::Gone) };
+    let (id, bucket) = (last.name.segment, worker.link.bucket().await?);
+    let _memory = worker.room_for(inputs.iter().map(|input| input.object.size_bytes).sum()).await;
+    let mut writer = ObjectWriter::new(&*bucket, ObjectName { segment: id, claim: claim.id });
+    let mut seal = Seal { end: EntryId(0), size_bytes: 0, first_offset: first.seal.first_offset, ..last.seal };
+    let mut oldest_tombstone = None;
+
+    for input in inputs {
+        let mut blocks = blocks(&worker.parts, input, Offset(0)).await?;
+        while let Some(entries) = blocks.try_next().await? {
+            let kept = keep(entries).await?;
+            oldest_tombstone = oldest_tombstone.into_iter().chain(kept.oldest_tombstone).min();
+            // An entry that only advanced a sequence has done its work: a checkpoint covers it.
+            for Entry { header, payload } in kept.entries.into_iter().filter(|entry| !entry.payload.is_empty()) {
+                let entry = Entry::new(id, seal.end, seal.size_bytes, header.contents, payload);
+                (seal.end, seal.size_bytes) = (seal.end + 1, seal.size_bytes + entry.size_bytes() as u64);
+                writer.push(&entry).await?;
+            }
+        }
+    }
+    let mut index = describe(&worker.metadata.catalog(), claim, first.name.segment.number, id.number, seal)?;
+    (index.0.level, index.0.oldest_tombstone) = (level, oldest_tombstone.map(|time: Timestamp| time.0));
+    let index = writer.finish(index, worker.parts.checkpoint(last).await?).await?;
+    worker.record(&index).await
+}
+
+/// Every entry of an object that ends after `from`, a block at a time.
+pub(super) async fn blocks<'a>(
+    parts: &'a Parts,
+    input: &'a Tiered,
+    from: Offset,
+) -> Result<BoxStream<'a, Result<Vec<Entry>, BucketError>>, BucketError> {
+    let blocks: Vec<_> = parts.index(input).await?.blocks().filter(|block| block.offsets.end > from).collect();
+    let reads = stream::iter(blocks).map(move |block| async move {
+        let (mut entries, mut reached) = (Vec::new(), from);
+        // A read stops short at damage, and the next one reports it.
+        while reached < block.offsets.end {
+            let limits = ReadLimits::bytes(usize::MAX);
+            entries.extend(parts.entries(input, &block, move |next, _| next > reached, limits).await?);
+            reached = entries.last().map_or(block.offsets.end, |last: &Entry| last.header.contents.next_offset);
+        }
+        Ok(entries)
+    });
+    Ok(reads.buffered(BLOCKS_IN_FLIGHT).boxed())
+}

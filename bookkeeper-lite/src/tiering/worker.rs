@@ -1,0 +1,118 @@
+//! A bookie's side of tiering: one attempt at each claim that the catalog gives it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tidelog_env::Env;
+use tidelog_env::bucket::NoCache;
+use tidelog_metadata::{Catalog, Claim, Command, MetadataClient, Seal, StoreLink, Work};
+use tidelog_proto::wire::metadata::v1 as pb;
+use tidelog_proto::{NodeId, Offset};
+use tokio::sync::{Semaphore, SemaphorePermit};
+
+use super::format::Index;
+use super::reader::Parts;
+use super::{Failure, compaction, rewrite, upload, writer};
+use crate::Bookies;
+use crate::store::Store;
+
+/// What all of a bookie's objects may take while they are being written.
+const WRITING_BYTES: u64 = 4 * writer::MEMORY_BYTES;
+
+/// The catalog may change thousands of times a second, and nothing here is that urgent.
+const CATALOG_PAUSE: Duration = Duration::from_millis(20);
+
+pub(crate) struct Worker {
+    pub(super) env: Env,
+    pub(super) metadata: MetadataClient,
+    pub(super) store: Store,
+    pub(super) bookies: Bookies,
+    pub(super) link: StoreLink,
+    pub(super) parts: Parts,
+    writing_bytes: Semaphore,
+}
+
+impl Worker {
+    pub(crate) fn new(env: &Env, metadata: &MetadataClient, store: &Store, link: StoreLink) -> Self {
+        Self {
+            env: env.clone(),
+            metadata: metadata.clone(),
+            store: store.clone(),
+            bookies: Bookies::new(env, metadata),
+            parts: Parts::new(link.clone(), Arc::new(NoCache)),
+            link,
+            writing_bytes: Semaphore::new(WRITING_BYTES as usize),
+        }
+    }
+
+    pub(crate) async fn run(self, id: NodeId) {
+        // A claim from before a restart may have an object already, and its name must not be written twice.
+        let tried_before = loop {
+            if let Ok(catalog) = self.metadata.sync().await {
+                break catalog.store().last_claim;
+            }
+        };
+        let (mut catalogs, this) = (self.metadata.watch(), Arc::new(self));
+        let mut attempts = BTreeMap::new();
+        catalogs.mark_changed();
+        while catalogs.changed().await.is_ok() {
+            let catalog = catalogs.borrow_and_update().clone();
+            attempts.retain(|claim, _| catalog.claim(*claim).is_some());
+            for claim in catalog.claims().filter(|claim| claim.bookie == id) {
+                let attempt = || tidelog_env::spawn(this.clone().attempt(claim.clone(), claim.id > tried_before));
+                attempts.entry(claim.id).or_insert_with(attempt);
+            }
+            drop(catalog);
+            tokio::time::sleep(CATALOG_PAUSE).await;
+        }
+    }
+
+    async fn attempt(self: Arc<Self>, claim: Claim, is_fresh: bool) {
+        let done = match claim.work {
+            _ if !is_fresh => Err(Failure::Restarted),
+            Work::Upload => upload::run(&self, &claim).await.map(|()| Offset(0)),
+            Work::Merge => rewrite::merge(&self, &claim).await.map(|()| Offset(0)),
+            Work::Compact => compaction::run(&self, &claim).await,
+        };
+        // An upload and a merge end with their object, and a claim may have been revoked meanwhile.
+        if self.metadata.catalog().claim(claim.id).is_some() {
+            let result = done.map_err(|failure| failure.to_string());
+            if let Err(cause) = &result {
+                tracing::warn!(cause, work = ?claim.work, partition = %claim.partition, "tiering will be tried again");
+            }
+            drop(self.metadata.propose_until_decided(Command::EndClaim { claim: claim.id, result }).await);
+        }
+    }
+
+    /// Waits for the memory to write an object of about this size.
+    pub(super) async fn room_for(&self, size_bytes: u64) -> Option<SemaphorePermit<'_>> {
+        self.writing_bytes.acquire_many(size_bytes.min(writer::MEMORY_BYTES) as u32).await.ok()
+    }
+
+    /// Has a finished object recorded in the place of the segments that it stands for.
+    pub(super) async fn record(&self, index: &Index) -> Result<(), Failure> {
+        let (object, first, last) = (index.object(), index.0.first_segment, index.0.segment);
+        let command = Command::StoreObject { claim: object.claim, first, last, seal: index.seal(), object };
+        Ok(self.metadata.propose_until_decided(command).await.map(drop)?)
+    }
+}
+
+/// An index, still without its blocks, for an object that stands for the segments from `first` to `last`.
+pub(super) fn describe(catalog: &Catalog, claim: &Claim, first: u64, last: u64, seal: Seal) -> Result<Index, Failure> {
+    let partition = catalog.partition(claim.partition).ok_or(Failure::Gone)?;
+    let topic = catalog.topic(partition.topic).ok_or(Failure::Gone)?;
+    Ok(Index(pb::ObjectIndex {
+        cluster: catalog.counters().cluster.0,
+        topic: topic.id.0,
+        topic_name: topic.name.clone(),
+        settings: Some(topic.settings.into()),
+        partition: partition.id.0,
+        partition_number: partition.number,
+        first_segment: first,
+        segment: last,
+        claim: claim.id.0,
+        seal: Some(seal.into()),
+        ..pb::ObjectIndex::default()
+    }))
+}

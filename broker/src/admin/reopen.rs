@@ -1,0 +1,59 @@
+//! Reopens partitions that have lost data for good, once an operator has accepted what is lost.
+
+use futures::{StreamExt, TryStreamExt, stream};
+use tidelog_metadata::{Catalog, Command, Partition, Salvage};
+use tidelog_proto::wire::v1;
+use tidelog_proto::{EntryId, Error, ErrorCode, LogKind, Result};
+
+use crate::core::Core;
+
+const PARTITIONS_AT_ONCE: usize = 64;
+
+/// States what a topic has lost. If `accept` is that statement's id, the partitions are reopened without it.
+pub(crate) async fn reopen(core: &Core, name: &str, accept: &str) -> Result<v1::ReopenTopicResponse> {
+    let (metadata, bookies) = (core.metadata()?, core.bookies()?);
+    let catalog = metadata.sync().await?;
+    let topic = core.topic(name).await?;
+    let records: Vec<_> = topic.partitions.iter().filter_map(|id| catalog.partition(*id)).cloned().collect();
+    let examine = |record: Partition| async {
+        let salvages = bookkeeper_lite::examine(bookies, &catalog, &record).await;
+        salvages.map(|salvages| (record, salvages)).map_err(|error| Error::unavailable(format!("{error}; try again")))
+    };
+    let mut broken: Vec<_> = stream::iter(records).map(examine).buffered(PARTITIONS_AT_ONCE).try_collect().await?;
+    broken.retain(|(_, salvages)| !salvages.is_empty());
+
+    let losses: Vec<_> = broken.iter().flat_map(|(record, salvages)| losses(&catalog, record, salvages)).collect();
+    let digest = twox_hash::XxHash3_128::oneshot(format!("{} {losses:?}", topic.id).as_bytes());
+    let statement = format!("{:016x}", digest as u64);
+    let reopened = !accept.is_empty() && !losses.is_empty();
+    if reopened && accept != statement {
+        return Err(Error::new(ErrorCode::Conflict, "the loss is not the one that was accepted; have it stated again"));
+    }
+    for (record, salvages) in broken.into_iter().filter(|_| reopened) {
+        metadata.propose(Command::Reopen { partition: record.id, salvages }).await?;
+        tracing::warn!(topic = name, partition = record.number, "a partition has been reopened after a loss");
+    }
+    Ok(v1::ReopenTopicResponse { losses, statement, reopened })
+}
+
+/// At least one for a partition that needs reopening. It is empty if only producers' sequences are lost.
+fn losses(catalog: &Catalog, record: &Partition, salvages: &[Salvage]) -> Vec<v1::Loss> {
+    let loss = |start: tidelog_proto::Offset, end| v1::Loss { partition: record.number, start: start.0, end };
+    let (mut losses, mut reached, mut has_open) = (Vec::new(), catalog.sealed_end(record), false);
+    for Salvage { was, seal, .. } in salvages.iter().filter(|salvage| salvage.segment.log == LogKind::Messages) {
+        let kept = Some(seal).filter(|seal| seal.end > EntryId(0));
+        match (was, kept) {
+            (Some(was), _) => losses.push(loss(kept.map_or(was.first_offset, |k| k.next_offset), Some(was.next_offset.0))),
+            (None, Some(kept)) => {
+                losses.extend((kept.first_offset > reached).then(|| loss(reached, Some(kept.first_offset.0))));
+                reached = kept.next_offset;
+            }
+            (None, None) => {}
+        }
+        has_open |= was.is_none();
+    }
+    if has_open || losses.is_empty() {
+        losses.push(loss(reached, (!has_open).then_some(reached.0)));
+    }
+    losses
+}

@@ -1,0 +1,147 @@
+//! `tidelog cluster recover` and `reopen`: the two commands for data that is gone for good. Each says what is lost.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use anyhow::{bail, ensure};
+use bookkeeper_lite::{Restored, RestoredPartition};
+use clap::Subcommand;
+use futures::future::join_all;
+use serde_json::json;
+use tidelog_client::{Client, Loss};
+use tidelog_cloud::{Stores, canonical_url};
+use tidelog_env::Env;
+use tidelog_env::bucket::Buckets;
+use tidelog_proto::{Offset, json};
+
+use super::output::{cell, counted, print, print_json, progress, titled_table};
+use super::{Common, topic_name};
+use crate::exit::note;
+
+/// How long a broker of the lost cluster gets to show that it is not lost.
+const SIGN_OF_LIFE: Duration = Duration::from_secs(2);
+
+#[derive(Subcommand)]
+pub(super) enum Disaster {
+    /// After the loss of every metadata node and bookie, prepare the bucket for a new cluster to start from
+    Recover {
+        /// The lost cluster's object store
+        #[arg(long, value_name = "URL", value_parser = canonical_url)]
+        store: String,
+        /// Say what would come back, and change nothing
+        #[arg(long)]
+        dry_run: bool,
+    },
+    /// State what a topic has lost with bookies that are gone for good, and reopen its partitions without it
+    Reopen {
+        /// The topic's name
+        #[arg(value_parser = topic_name)]
+        topic: String,
+        /// Go on after the statement. Bookies that are down are given up on, even if they come back
+        #[arg(long)]
+        accept_loss: bool,
+    },
+}
+
+impl Disaster {
+    pub(super) async fn run(self, common: &Common) -> anyhow::Result<()> {
+        match self {
+            Self::Recover { store, dry_run } => recover(common, &store, dry_run).await,
+            Self::Reopen { topic, accept_loss } => reopen(common, &topic, accept_loss).await,
+        }
+    }
+}
+
+async fn recover(common: &Common, url: &str, dry_run: bool) -> anyhow::Result<()> {
+    let (env, bucket) = (Env::real(), Stores::new().open(url).await?);
+    bucket.check().await?;
+    let bar = progress(None, "reading the bucket");
+    let restored = bookkeeper_lite::restore(&env, &*bucket).await?;
+    drop(bar);
+    if !dry_run {
+        if let Some(address) = living_broker(&restored).await {
+            bail!("cluster {} is not lost: its broker at {address} answers; stop it first", restored.lost_cluster);
+        }
+        restored.commit(&env, &*bucket).await?;
+    }
+    if common.json { print_json(&as_json(&restored, dry_run)) } else { print(as_text(&restored, url, dry_run)) }
+}
+
+async fn living_broker(restored: &Restored) -> Option<&String> {
+    let id = &restored.lost_cluster.to_string();
+    let asked = restored.lost_brokers.iter().map(|address| async move {
+        let status = tokio::time::timeout(SIGN_OF_LIFE, async { Client::connect([address]).await?.cluster().await });
+        (status.await.ok()?.ok()?.id == *id).then_some(address)
+    });
+    join_all(asked).await.into_iter().flatten().next()
+}
+
+fn as_json(restored: &Restored, dry_run: bool) -> serde_json::Value {
+    let partitions = restored.partitions.iter().map(|RestoredPartition { topic, number, offsets, lost, resumes_at }| {
+        let lost: Vec<_> = lost.iter().map(|hole| json!({ "start": hole.start.0, "end": hole.end.0 })).collect();
+        json!({
+            "topic": topic,
+            "partition": number,
+            "start": offsets.start.0,
+            "tiered_end": offsets.end.0,
+            "lost": lost,
+            "resumes_at": resumes_at.0,
+        })
+    });
+    json!({
+        "recovered": !dry_run,
+        "snapshot_at": restored.snapshot_at.map(|time| time.to_string()),
+        "partitions": partitions.collect::<Vec<_>>(),
+        "problems": restored.problems,
+    })
+}
+
+fn as_text(restored: &Restored, url: &str, dry_run: bool) -> String {
+    let span = |offsets: &Range<Offset>| (!offsets.is_empty()).then(|| format!("{}-{}", offsets.start, offsets.end.0 - 1));
+    let rows = restored.partitions.iter().map(|partition| {
+        let lost = partition.lost.iter().filter_map(span).reduce(|all, next| format!("{all}, {next}"));
+        let RestoredPartition { topic, number, offsets, resumes_at, .. } = partition;
+        [topic.clone(), number.to_string(), cell(span(offsets)), cell(lost), resumes_at.to_string()]
+    });
+    let mut lines = vec![titled_table(["TOPIC", "PARTITION", "OFFSETS", "KNOWN TO BE LOST", "RESUMES AT"], rows)];
+    lines.push("\nMessages after the last of these offsets had not been tiered, and are lost if there were any.".into());
+    lines.push(match restored.snapshot_at {
+        Some(time) => format!("Topics and settings are as of {time}; a later topic is back only if part of it was tiered."),
+        None => "There is no snapshot, so only topics with a tiered segment are back.".to_owned(),
+    });
+    lines.extend(restored.problems.iter().map(|problem| format!("Left out, and deleted by the new cluster: {problem}.")));
+    lines.push(match dry_run {
+        true => "\nNothing has been changed.".to_owned(),
+        false => format!("\nNow start a cluster with empty data directories and --store {url}"),
+    });
+    lines.join("\n")
+}
+
+async fn reopen(common: &Common, topic: &str, accept_loss: bool) -> anyhow::Result<()> {
+    let client = common.connect().await?;
+    let mut answer = client.reopen_topic(topic, None).await?;
+    answer.losses.iter().for_each(|loss| note(format_args!("partition {}: {}", loss.partition, describe(loss))));
+    if accept_loss && !answer.losses.is_empty() {
+        answer = client.reopen_topic(topic, Some(&answer.statement)).await?;
+    }
+    let is_sound = answer.reopened || answer.losses.is_empty();
+    let mut partitions: Vec<_> = answer.losses.iter().map(|loss| loss.partition).collect();
+    partitions.dedup();
+    let partitions = counted(partitions.len() as u64, "partition");
+    let printed = match (common.json, answer.reopened) {
+        (true, _) => print_json(&json::reopening(&answer)),
+        (false, true) => print(format_args!("reopened {partitions} of topic {topic}")),
+        (false, false) if is_sound => print(format_args!("topic {topic} has lost nothing that needs reopening")),
+        (false, false) => Ok(()),
+    };
+    ensure!(is_sound, "nothing has been changed; bring the bookies back, or reopen {partitions} with --accept-loss");
+    printed
+}
+
+fn describe(&Loss { start, end, .. }: &Loss) -> String {
+    match end {
+        None => format!("whatever was confirmed from offset {start} on is lost, and new messages come after a jump"),
+        Some(end) if end > start => format!("offsets {start} to {} are lost", end - 1),
+        Some(_) => "no message is lost, but one that is sent again may be stored twice".to_owned(),
+    }
+}

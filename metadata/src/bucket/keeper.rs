@@ -1,0 +1,171 @@
+//! The leader's chores in the bucket: it stores snapshots of the catalog, and deletes what no catalog refers to.
+//!
+//! An object goes in three steps: the catalog drops it, a snapshot without it is stored, and a grace period passes for
+//! the reads that are under way. Nothing here has to survive a change of leader, because a sweep finds it again.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use tidelog_env::Env;
+use tidelog_env::bucket::{Bucket, BucketError};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, timeout_at};
+
+use super::{Marker, ObjectName, Snapshot, StoreLink};
+use crate::{Catalog, Change};
+
+/// How old the newest snapshot gets while the catalog changes.
+const SNAPSHOT_INTERVAL: Duration = Duration::from_secs(60);
+
+/// A change of topics, and a deletion, get a snapshot sooner, but no sooner than this after the last one.
+const SNAPSHOT_GAP: Duration = Duration::from_secs(3);
+
+/// Nor so often that snapshots take more than this much of the network.
+const SNAPSHOT_BYTES_PER_SECOND: f64 = 1e6;
+
+const READER_GRACE: Duration = Duration::from_secs(10);
+
+const SWEEP_INTERVAL: Duration = Duration::from_secs(600);
+
+/// After a claim has broken: once for what is there, and once for what its holder was still writing.
+const SWEEPS_AFTER_A_BREAK: [Duration; 2] = [Duration::from_secs(2), Duration::from_secs(30)];
+
+/// Bounds the memory of one sweep. The next one goes on from there.
+const SWEEP_OBJECTS: usize = 100_000;
+
+const DELETIONS_AT_ONCE: usize = 16;
+const STEP_GAP: Duration = Duration::from_millis(500);
+const RETRY_PAUSE: Duration = Duration::from_secs(3);
+
+struct Keeper {
+    seen: Arc<Catalog>,
+    snapshot_due: Option<Instant>,
+    /// The earliest time for another snapshot.
+    rested_at: Instant,
+    /// The next sweep, and the one that must follow it.
+    sweeps_due: (Instant, Option<Instant>),
+    /// Dead, and perhaps still in the newest snapshot.
+    dropped: BTreeSet<ObjectName>,
+    /// In no snapshot that would be used, and to be deleted at this time.
+    doomed: VecDeque<(Instant, BTreeSet<ObjectName>)>,
+}
+
+/// Runs for as long as this node leads, once the cluster has a store.
+pub(crate) async fn run(env: &Env, link: &StoreLink, mut catalogs: watch::Receiver<Arc<Catalog>>) -> Infallible {
+    drop(catalogs.wait_for(|catalog| !catalog.store().url.is_empty()).await);
+    let now = Instant::now();
+    let mut keeper = Keeper {
+        seen: catalogs.borrow().clone(),
+        snapshot_due: Some(now),
+        rested_at: now,
+        sweeps_due: (now, Some(now + SWEEPS_AFTER_A_BREAK[1])),
+        dropped: BTreeSet::new(),
+        doomed: VecDeque::new(),
+    };
+    let mut failing = false;
+    loop {
+        drop(timeout_at(keeper.next_due(), catalogs.changed()).await);
+        keeper.notice(catalogs.borrow_and_update().clone());
+        if keeper.next_due() <= Instant::now() {
+            let done = async { keeper.step(env, &*link.bucket().await?).await }.await;
+            match (&done, std::mem::replace(&mut failing, done.is_err())) {
+                (Err(error), false) => tracing::warn!(%error, "snapshots and deletions wait for the object store"),
+                (Ok(()), true) => tracing::info!("the object store answers again"),
+                _ => {}
+            }
+        }
+        sleep(if failing { RETRY_PAUSE } else { STEP_GAP }).await;
+    }
+}
+
+impl Keeper {
+    fn next_due(&self) -> Instant {
+        let others = [self.snapshot_due, self.doomed.front().map(|(at, _)| *at)];
+        others.into_iter().flatten().fold(self.sweeps_due.0, Instant::min)
+    }
+
+    fn notice(&mut self, catalog: Arc<Catalog>) {
+        let (earlier, now) = (std::mem::replace(&mut self.seen, catalog.clone()), Instant::now());
+        let mut wanted_at = None;
+        for change in catalog.changes_since(&earlier) {
+            let is_pressing = matches!(change, Change::Topic(_) | Change::TopicRemoved(_));
+            let replaced = match change {
+                Change::Node(_) | Change::NodeRemoved(_) => continue,
+                Change::Segment(segment) => earlier.segment(segment.id).filter(|old| old.object != segment.object),
+                Change::SegmentRemoved(id) => earlier.segment(id),
+                _ => None,
+            };
+            self.dropped.extend(replaced.and_then(ObjectName::of));
+            wanted_at = if is_pressing { Some(now) } else { wanted_at.or(Some(now + SNAPSHOT_INTERVAL)) };
+        }
+        if let Some(at) = if self.dropped.is_empty() { wanted_at } else { Some(now) } {
+            self.want_snapshot(at);
+        }
+        // An object that came and went between two looks shows in neither catalog. A sweep finds it.
+        let has_lost_topics = earlier.topics().any(|topic| catalog.topic(topic.id).is_none());
+        if has_lost_topics || catalog.store().broken_claims != earlier.store().broken_claims {
+            let [soon, late] = SWEEPS_AFTER_A_BREAK.map(|pause| now + pause);
+            self.sweeps_due = (self.sweeps_due.0.min(soon), Some(late));
+        }
+    }
+
+    fn want_snapshot(&mut self, at: Instant) {
+        let at = at.max(self.rested_at);
+        self.snapshot_due = Some(self.snapshot_due.map_or(at, |due| due.min(at)));
+    }
+
+    async fn step(&mut self, env: &Env, bucket: &dyn Bucket) -> Result<(), BucketError> {
+        // The prefix may have been recovered into a new cluster, whose objects this one would take for dead.
+        Marker::verify(bucket, self.seen.counters().cluster).await?;
+        if self.snapshot_due.is_some_and(|due| due <= Instant::now()) {
+            self.store_snapshot(env, bucket).await?;
+        }
+        while let Some((_, names)) = self.doomed.front().filter(|(at, _)| *at <= Instant::now()) {
+            let paths = stream::iter(names.iter().map(|name| name.path()).collect::<Vec<_>>());
+            let delete = |path| async move { bucket.delete(&path).await };
+            paths.map(delete).buffer_unordered(DELETIONS_AT_ONCE).try_collect::<()>().await?;
+            self.doomed.pop_front();
+        }
+        if self.sweeps_due.0 <= Instant::now() {
+            self.sweep(bucket).await?;
+        }
+        Ok(())
+    }
+
+    async fn store_snapshot(&mut self, env: &Env, bucket: &dyn Bucket) -> Result<(), BucketError> {
+        let snapshot = Snapshot { catalog: Catalog::clone(&self.seen), taken_at: env.clock.now().into() };
+        let size_bytes = snapshot.write(env, bucket).await?;
+        let rest = Duration::from_secs_f64(size_bytes as f64 / SNAPSHOT_BYTES_PER_SECOND);
+        (self.snapshot_due, self.rested_at) = (None, Instant::now() + rest.clamp(SNAPSHOT_GAP, SNAPSHOT_INTERVAL));
+        if !self.dropped.is_empty() {
+            self.doomed.push_back((Instant::now() + READER_GRACE, std::mem::take(&mut self.dropped)));
+        }
+        Ok(())
+    }
+
+    async fn sweep(&mut self, bucket: &dyn Bucket) -> Result<(), BucketError> {
+        for upload in bucket.open_uploads().await? {
+            if ObjectName::parse(&upload.path).is_some_and(|name| name.is_dead(&self.seen)) {
+                bucket.abort(&upload).await?;
+            }
+        }
+        let mut objects = ObjectName::list(bucket);
+        while self.dropped.len() < SWEEP_OBJECTS
+            && let Some((name, _)) = objects.try_next().await?
+        {
+            if name.is_dead(&self.seen) && !self.doomed.iter().any(|(_, names)| names.contains(&name)) {
+                self.dropped.insert(name);
+            }
+        }
+        let now = Instant::now();
+        if !self.dropped.is_empty() {
+            self.want_snapshot(now);
+        }
+        let pause = if self.dropped.len() < SWEEP_OBJECTS { SWEEP_INTERVAL } else { SNAPSHOT_INTERVAL };
+        self.sweeps_due = (self.sweeps_due.1.filter(|late| *late > now).unwrap_or(now + pause), None);
+        Ok(())
+    }
+}

@@ -1,0 +1,92 @@
+//! The records of tiering, retention and compaction.
+
+use std::ops::{Range, RangeInclusive};
+
+use tidelog_proto::{ClaimId, EntryId, LogKind, NodeId, Offset, PartitionId, SegmentId, Timestamp};
+
+/// The cluster's object store.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Store {
+    /// Empty while there is none. Once set, it never changes.
+    pub url: String,
+    /// How often the cluster has been brought back from this store.
+    pub recoveries: u32,
+    /// A claim up to this id that is not in the catalog has ended.
+    pub last_claim: ClaimId,
+    /// How many claims have failed or been revoked. Each may have left something in the bucket.
+    pub broken_claims: u64,
+    /// Why the last claim failed. Empty once another has succeeded, or no work is left.
+    pub problem: String,
+}
+
+/// Where a tiered segment is, and what its rewriting needs to know without reading it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Object {
+    /// The claim that wrote it, which is part of its name.
+    pub claim: ClaimId,
+    /// Its whole size.
+    pub size_bytes: u64,
+    /// Where its index starts.
+    pub index_at: u64,
+    /// How many merges have led to it.
+    pub level: u32,
+    /// When the grace period of its oldest tombstone began. Only compaction starts one.
+    pub oldest_tombstone: Option<Timestamp>,
+}
+
+/// How far tiering, retention and compaction may go, and have gone, in one partition.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Upkeep {
+    /// A confirmed checkpoint: the number of its segment in the state log, and its entry there.
+    pub checkpoint: Option<(u64, EntryId)>,
+    /// That checkpoint covers the message segments below this number. Only those may leave the bookies, so a new owner
+    /// never needs the object store, and loses no producer's sequence to retention.
+    pub covered: u64,
+    /// Asks the owner to seal the message segments below this number now.
+    pub seal_before: u64,
+    /// Below this offset, each key has one message at most.
+    pub compacted_to: Offset,
+    /// Offsets that were lost, or passed over after a loss, in order.
+    pub holes: Vec<Range<Offset>>,
+}
+
+impl Upkeep {
+    /// How many offsets are passed over after a loss of unknown size: more than a partition gives out in a week at full
+    /// speed, and few enough that offsets stay exact in JSON after thousands of losses.
+    pub const JUMP: u64 = 1_000_000_000_000;
+}
+
+/// What a claim is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Work {
+    /// Copy one sealed segment from its bookies to the bucket.
+    Upload,
+    /// Make one object of several small ones.
+    Merge,
+    /// Rewrite objects without the messages that a later one of their key has replaced.
+    Compact,
+}
+
+/// One bookie's sole right to write objects for some segments. It is good for one attempt.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Claim {
+    /// Its id.
+    pub id: ClaimId,
+    /// Who does the work.
+    pub bookie: NodeId,
+    /// What is to be done.
+    pub work: Work,
+    /// Whose segments they are.
+    pub partition: PartitionId,
+    /// Their numbers in the message log.
+    pub segments: RangeInclusive<u64>,
+    /// The leader's time when it was granted.
+    pub granted_at: Timestamp,
+}
+
+impl Claim {
+    /// The id of the message segment with this number.
+    pub fn segment(&self, number: u64) -> SegmentId {
+        SegmentId { partition: self.partition, log: LogKind::Messages, number }
+    }
+}

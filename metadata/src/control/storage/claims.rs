@@ -1,0 +1,136 @@
+//! Granting and ending claims, and recording the objects that they write.
+//!
+//! A claim is a lock on its segments and a name for its objects. Once it has ended nothing is recorded under it, so
+//! whatever the bucket holds under its name, and the catalog does not, may be deleted.
+
+use std::ops::RangeInclusive;
+
+use tidelog_proto::{ClaimId, NodeId, Offset, PartitionId, Timestamp};
+
+use crate::control::conflict;
+use crate::{Catalog, Change, Claim, NodeRole, Object, Refusal, Seal, Segment, Store, Work};
+
+/// How many uploads a bookie runs at once. Many small segments need this many to hide the store's latency.
+const UPLOADS: usize = 16;
+
+/// How many merges and compactions a bookie runs at once, and how many uploads while the store fails.
+const FEW: usize = 2;
+
+const PROBLEM_CHARS: usize = 500;
+
+/// Work that is due.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Job {
+    pub work: Work,
+    pub segments: RangeInclusive<u64>,
+}
+
+/// Gives the job to the least busy bookie that can do it, and tells whether there was one.
+pub(super) fn grant(draft: &mut Catalog, partition: PartitionId, job: Job, now: Timestamp) -> bool {
+    let id = ClaimId(draft.store().last_claim.0 + 1);
+    let Job { work, segments } = job;
+    let claim = Claim { id, bookie: NodeId(0), work, partition, segments, granted_at: now };
+    let mut candidates: Vec<_> = match draft.segment(claim.segment(*claim.segments.start())) {
+        Some(segment) if work == Work::Upload => segment.ensemble.clone(),
+        _ => draft.nodes(NodeRole::Bookie).filter(|node| !node.leaving).map(|node| node.id).collect(),
+    };
+    candidates.retain(|bookie| is_up(draft, *bookie));
+    // Equals take turns, so that a retry goes to another bookie.
+    let turn = id.0.checked_rem(candidates.len() as u64).unwrap_or(0);
+    candidates.rotate_left(turn as usize);
+
+    let is_upload = work == Work::Upload;
+    let limit = if is_upload && draft.store().problem.is_empty() { UPLOADS } else { FEW };
+    let load = |bookie| draft.claims().filter(|c| c.bookie == bookie && (c.work == Work::Upload) == is_upload).count();
+    let loads = candidates.into_iter().map(|bookie| (load(bookie), bookie));
+    let Some((_, bookie)) = loads.filter(|(load, _)| *load < limit).min_by_key(|(load, _)| *load) else { return false };
+    draft.apply(Change::Store(Store { last_claim: id, ..draft.store().clone() }));
+    draft.apply(Change::Claim(Claim { bookie, ..claim }));
+    true
+}
+
+/// Revokes the claims of bookies that are down, and those on segments that are gone.
+pub(super) fn revoke_stale(draft: &mut Catalog) {
+    let is_stale = |claim: &&Claim| {
+        let Some(partition) = draft.partition(claim.partition) else { return true };
+        let is_unwanted = claim.work == Work::Compact && draft.topic(partition.topic).is_none_or(|t| !t.settings.compact);
+        is_unwanted || !is_up(draft, claim.bookie) || draft.segment(claim.segment(*claim.segments.end())).is_none()
+    };
+    let stale: Vec<_> = draft.claims().filter(is_stale).map(|claim| claim.id).collect();
+    stale.into_iter().for_each(|id| revoke(draft, id));
+}
+
+/// Revokes the claims on one partition's segments up to this number.
+pub(in crate::control) fn revoke_through(draft: &mut Catalog, partition: PartitionId, number: u64) {
+    let touched = draft.claims().filter(|claim| claim.partition == partition && *claim.segments.start() <= number);
+    touched.map(|claim| claim.id).collect::<Vec<_>>().into_iter().for_each(|id| revoke(draft, id));
+}
+
+fn revoke(draft: &mut Catalog, id: ClaimId) {
+    draft.apply(Change::ClaimRemoved(id));
+    draft.apply(Change::Store(Store { broken_claims: draft.store().broken_claims + 1, ..draft.store().clone() }));
+}
+
+pub(in crate::control) fn store_object(
+    draft: &mut Catalog,
+    id: ClaimId,
+    numbers: RangeInclusive<u64>,
+    seal: Seal,
+    object: Object,
+) -> Result<(), Refusal> {
+    let (first, last) = numbers.into_inner();
+    let Some(claim) = draft.claim(id).cloned() else {
+        // The claim names the partition, so without it the search is wide. Only a lost answer leads here.
+        let is_this = |segment: &Segment| segment.id.number == last && segment.object == Some(object);
+        return if draft.segments().any(is_this) { Ok(()) } else { Err(conflict(format!("claim {id} has ended"))) };
+    };
+    let replaced: Vec<_> = draft.log_from(claim.segment(first)).take_while(|s| s.id.number <= last).cloned().collect();
+    let (Some(oldest), Some(newest)) = (replaced.first(), replaced.last()) else {
+        return Err(conflict(format!("segments {first} to {last} are gone")));
+    };
+    if newest.object == Some(object) {
+        return Ok(());
+    }
+    let is_same_range = oldest.seal.is_some_and(|old| old.first_offset == seal.first_offset)
+        && newest.seal.is_some_and(|old| old.next_offset == seal.next_offset && newest.id.number == last);
+    let fits = match claim.work {
+        Work::Upload => newest.seal == Some(seal),
+        Work::Merge | Work::Compact => replaced.iter().all(|segment| segment.object.is_some()),
+    };
+    if !(is_same_range && fits && object.claim == id && [first, last].iter().all(|n| claim.segments.contains(n))) {
+        return Err(conflict(format!("the object does not match segments {first} to {last} under claim {id}")));
+    }
+
+    replaced.iter().for_each(|segment| draft.apply(Change::SegmentRemoved(segment.id)));
+    let tiered = Segment { ensemble: Vec::new(), seal: Some(seal), object: Some(object), ..newest.clone() };
+    draft.apply(Change::Segment(tiered));
+    if claim.work != Work::Compact {
+        draft.apply(Change::ClaimRemoved(id));
+    }
+    draft.apply(Change::Store(Store { problem: String::new(), ..draft.store().clone() }));
+    Ok(())
+}
+
+/// Ends a claim, and returns it if it has failed.
+pub(in crate::control) fn end(draft: &mut Catalog, id: ClaimId, result: Result<Offset, String>) -> Option<Claim> {
+    let claim = draft.claim(id)?.clone();
+    match result {
+        Ok(compacted_to) => {
+            draft.apply(Change::ClaimRemoved(id));
+            let mut partition = draft.partition(claim.partition)?.clone();
+            partition.upkeep.compacted_to = partition.upkeep.compacted_to.max(compacted_to);
+            draft.apply(Change::Partition(partition));
+            None
+        }
+        Err(problem) => {
+            revoke(draft, id);
+            let problem = problem.chars().take(PROBLEM_CHARS).collect();
+            draft.apply(Change::Store(Store { problem, ..draft.store().clone() }));
+            Some(claim)
+        }
+    }
+}
+
+fn is_up(catalog: &Catalog, bookie: NodeId) -> bool {
+    catalog.node(bookie).is_some_and(|node| node.up)
+}

@@ -1,0 +1,169 @@
+//! Decides what becomes of sealed segments: which are uploaded, merged, compacted or removed, and by which bookie.
+//!
+//! A partition is looked at when its records have changed or a time that it waits for has come, so an idle cluster
+//! costs nothing however many partitions it has. A new leader looks at each once.
+
+pub(super) mod claims;
+mod retention;
+mod rewrites;
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::time::Duration;
+
+use tidelog_proto::{Error, ErrorCode, LogKind, NodeId, PartitionId, Timestamp, TopicId};
+
+use self::claims::Job;
+use self::rewrites::Due;
+use super::conflict;
+use crate::{Catalog, Change, Claim, Node, NodeRole, Refusal, Store, Work};
+
+/// Bounds a round. Each is a tenth of a second, so a partition of 10,000 waits a second at most.
+const LOOKS_PER_ROUND: usize = 1_000;
+const RETRIES_PER_ROUND: usize = 200;
+
+const PAUSE_AFTER_UPLOAD: Duration = Duration::from_secs(3);
+const PAUSE_AFTER_REWRITE: Duration = Duration::from_secs(15);
+
+/// The leader's memory of what needs looking at.
+#[derive(Default)]
+pub(super) struct Steward {
+    seen: Catalog,
+    changed: Queue,
+    /// Partitions with work that no bookie could take.
+    waiting: Queue,
+    alarms: BTreeSet<(Timestamp, PartitionId)>,
+    /// After a failure: until when no upload (`true`), or no rewrite, of a partition is granted.
+    pauses: BTreeMap<(PartitionId, bool), Timestamp>,
+    /// The most that each bookie has had free since it last caused seals.
+    free_bytes: BTreeMap<NodeId, u64>,
+}
+
+/// First in, first out, and each partition once.
+#[derive(Default)]
+struct Queue(VecDeque<PartitionId>, BTreeSet<PartitionId>);
+
+impl Queue {
+    fn push(&mut self, id: PartitionId) {
+        if self.1.insert(id) {
+            self.0.push_back(id);
+        }
+    }
+
+    fn take(&mut self, most: usize) -> Vec<PartitionId> {
+        let taken = self.0.drain(..most.min(self.0.len()));
+        taken.inspect(|id| _ = self.1.remove(id)).collect()
+    }
+}
+
+impl Steward {
+    pub(super) fn run(&mut self, draft: &mut Catalog, now: Timestamp) {
+        claims::revoke_stale(draft);
+        self.notice_changes(draft);
+        while let Some(&(_, id)) = self.alarms.first().filter(|(at, _)| *at <= now) {
+            self.alarms.pop_first();
+            self.changed.push(id);
+        }
+        self.pauses.retain(|_, until| now < *until);
+        for id in [self.waiting.take(RETRIES_PER_ROUND), self.changed.take(LOOKS_PER_ROUND)].concat() {
+            let due = [retention::expire(draft, id, now), self.grant_work(draft, id, now)];
+            self.alarms.extend(due.into_iter().flatten().min().map(|at| (at, id)));
+        }
+        // The work that failed may have gone with its topic.
+        if draft.claims().next().is_none() && self.pauses.is_empty() && self.waiting.0.is_empty() {
+            draft.apply(Change::Store(Store { problem: String::new(), ..draft.store().clone() }));
+        }
+    }
+
+    pub(super) fn handle_failure(&mut self, claim: &Claim, now: Timestamp) {
+        let is_upload = claim.work == Work::Upload;
+        let until = now.plus(if is_upload { PAUSE_AFTER_UPLOAD } else { PAUSE_AFTER_REWRITE });
+        self.pauses.insert((claim.partition, is_upload), until);
+        self.alarms.insert((until, claim.partition));
+    }
+
+    fn notice_changes(&mut self, draft: &mut Catalog) {
+        let (earlier, later) = (std::mem::replace(&mut self.seen, draft.clone()), draft.clone());
+        for change in later.changes_since(&earlier) {
+            match change {
+                Change::Partition(partition) => self.changed.push(partition.id),
+                Change::Segment(segment) if segment.seal.is_some() => self.changed.push(segment.id.partition),
+                Change::Topic(topic) => topic.partitions.iter().for_each(|id| self.changed.push(*id)),
+                Change::ClaimRemoved(id) => earlier.claim(id).into_iter().for_each(|c| self.changed.push(c.partition)),
+                Change::Store(store) if store.url != earlier.store().url => {
+                    later.partitions().for_each(|partition| self.changed.push(partition.id));
+                }
+                Change::Node(node) if node.role == NodeRole::Bookie => self.relieve(draft, &node),
+                Change::NodeRemoved(id) => drop(self.free_bytes.remove(&id)),
+                _ => {}
+            }
+        }
+    }
+
+    /// Has a bookie's open segments sealed whenever an eighth of its free space has gone, so that tiering can free it.
+    fn relieve(&mut self, draft: &mut Catalog, bookie: &Node) {
+        let most = self.free_bytes.entry(bookie.id).or_default();
+        *most = bookie.free_bytes.max(*most);
+        if draft.store().url.is_empty() || (bookie.writable && bookie.free_bytes >= *most - *most / 8) {
+            return;
+        }
+        *most = bookie.free_bytes;
+        let before = draft.clone();
+        for partition in before.partitions() {
+            let newest = before.log(partition.id, LogKind::Messages).next_back();
+            if newest.is_some_and(|segment| segment.ensemble.contains(&bookie.id)) {
+                ask_for_seal(draft, partition.id);
+            }
+        }
+    }
+
+    /// Grants what is due in one partition, and returns when more will be if nothing changes.
+    fn grant_work(&mut self, draft: &mut Catalog, id: PartitionId, now: Timestamp) -> Option<Timestamp> {
+        let before = draft.clone();
+        let (partition, settings) = (before.partition(id)?, before.settings_of(id)?);
+        if before.store().url.is_empty() {
+            return None;
+        }
+        let held: Vec<_> = before.claims().filter(|claim| claim.partition == id).collect();
+        if !self.pauses.contains_key(&(id, true)) {
+            let untiered = before.log(id, LogKind::Messages).filter(|s| s.seal.is_some() && s.object.is_none());
+            let covered = untiered.map(|segment| segment.id.number).take_while(|n| *n < partition.upkeep.covered);
+            let mut unclaimed = covered.filter(|number| !held.iter().any(|claim| claim.segments.contains(number)));
+            if !unclaimed.all(|n| claims::grant(draft, id, Job { work: Work::Upload, segments: n..=n }, now)) {
+                self.waiting.push(id);
+            }
+        }
+        if self.pauses.contains_key(&(id, false)) || held.iter().any(|claim| claim.work != Work::Upload) {
+            return None;
+        }
+        match rewrites::due(&before, partition, settings, now) {
+            Due::Now(job) if !claims::grant(draft, id, job.clone(), now) => self.waiting.push(id),
+            Due::At(time) => return Some(time),
+            Due::Now(_) | Due::Never => {}
+        }
+        None
+    }
+}
+
+pub(super) fn set_store(draft: &mut Catalog, url: String) -> Result<(), Refusal> {
+    let store = draft.store().clone();
+    if !store.url.is_empty() && store.url != url {
+        return Err(conflict(format!("the cluster's object store is {}, not {url}; correct --store", store.url)));
+    }
+    draft.apply(Change::Store(Store { url, ..store }));
+    Ok(())
+}
+
+pub(super) fn seal_now(draft: &mut Catalog, id: TopicId) -> Result<(), Refusal> {
+    let topic = draft.topic(id).ok_or_else(|| Error::new(ErrorCode::TopicNotFound, "the topic has been deleted"))?;
+    topic.clone().partitions.iter().for_each(|partition| ask_for_seal(draft, *partition));
+    Ok(())
+}
+
+fn ask_for_seal(draft: &mut Catalog, id: PartitionId) {
+    let open = draft.log(id, LogKind::Messages).next_back().filter(|segment| segment.seal.is_none());
+    if let (Some(open), Some(partition)) = (open, draft.partition(id)) {
+        let mut partition = partition.clone();
+        partition.upkeep.seal_before = open.id.number + 1;
+        draft.apply(Change::Partition(partition));
+    }
+}

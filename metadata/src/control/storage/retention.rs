@@ -1,0 +1,41 @@
+//! Removes a partition's oldest segments once its topic no longer has to keep them.
+
+use tidelog_proto::{LogKind, PartitionId, Timestamp};
+
+use super::claims;
+use crate::{Catalog, Change, Partition, Seal, Segment};
+
+/// Bounds one proposal. The removals bring the partition up for another look.
+const SEGMENTS_AT_ONCE: usize = 1_000;
+
+/// Removes what is due, and returns when the oldest segment that stays will be.
+pub(super) fn expire(draft: &mut Catalog, id: PartitionId, now: Timestamp) -> Option<Timestamp> {
+    let (before, settings) = (draft.clone(), draft.settings_of(id)?);
+    let partition = before.partition(id)?;
+    let sealed = || before.log(id, LogKind::Messages).map_while(|segment| Some((segment, segment.seal?)));
+    let mut kept_bytes: u64 = settings.size_limit().map_or(0, |_| sealed().map(|(_, seal)| seal.size_bytes).sum());
+
+    let covered = sealed().take_while(|(segment, _)| segment.id.number < partition.upkeep.covered);
+    for (segment, seal) in covered.take(SEGMENTS_AT_ONCE) {
+        kept_bytes = kept_bytes.saturating_sub(seal.size_bytes);
+        let expires_at = settings.age_limit().map(|limit| seal.appended_at.plus(limit));
+        let is_surplus = settings.size_limit().is_some_and(|limit| kept_bytes >= limit);
+        if !is_surplus && expires_at.is_none_or(|expiry| now < expiry) {
+            return expires_at;
+        }
+        remove_oldest(draft, segment, seal);
+    }
+    None
+}
+
+fn remove_oldest(draft: &mut Catalog, segment: &Segment, seal: Seal) {
+    let id = segment.id.partition;
+    claims::revoke_through(draft, id, segment.id.number);
+    draft.apply(Change::SegmentRemoved(segment.id));
+    if let Some(partition) = draft.partition(id) {
+        // A hole stays on record even before the start: a checkpoint may still remember what was lost in it.
+        let hole = partition.upkeep.holes.iter().find(|hole| hole.start == seal.next_offset);
+        let start = hole.map_or(seal.next_offset, |hole| hole.end);
+        draft.apply(Change::Partition(Partition { start, ..partition.clone() }));
+    }
+}
