@@ -126,7 +126,8 @@ impl Process {
     /// Waits for it to end.
     #[track_caller]
     pub fn wait(&mut self) -> Output {
-        let status = wait_for(&format!("`{}` to end", self.name), || self.child.try_wait().unwrap());
+        // A whole command may be many steps, each of which deserves the usual patience.
+        let status = crate::wait_within(4 * crate::PATIENCE, &format!("`{}` to end", self.name), || self.child.try_wait().unwrap());
         Output { status, stdout: content(&self.stdout), stderr: self.stderr() }
     }
 }

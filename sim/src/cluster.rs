@@ -12,10 +12,11 @@ use tidelog_client::Client;
 use tidelog_env::Env;
 use tidelog_env::disk::MemoryDisk;
 use tidelog_env::random::Random;
-use tidelog_metadata::{MetadataClient, Partition};
+use tidelog_metadata::{MetadataClient, ObjectName, Partition};
 use tidelog_proto::{NodeId, SettingsChange};
 use tokio::time::{Instant, sleep};
 
+use crate::bucket::SimulatedStore;
 use crate::dice::Dice;
 use crate::links::Links;
 use crate::node::{Node, Process, Role, Shape};
@@ -42,6 +43,7 @@ pub(crate) struct Cluster {
     pub(crate) metadata: MetadataClient,
     pub(crate) client: Client,
     pub(crate) nodes: Vec<Rc<Node>>,
+    pub(crate) store: SimulatedStore,
     pub(crate) links: Rc<RefCell<Links>>,
     pub(crate) errands: Errands,
 }
@@ -50,6 +52,7 @@ impl Cluster {
     /// Waits for the cluster to form, and runs `script` on it while watching its processes and its catalog.
     pub(crate) async fn host(
         nodes: Vec<Rc<Node>>,
+        store: SimulatedStore,
         shape: Shape,
         dice: Dice,
         errands: Errands,
@@ -60,11 +63,11 @@ impl Cluster {
         let metadata = MetadataClient::connect(&env, &shape.metadata_addresses()).await?;
         let brokers = nodes.iter().filter(|node| node.role == Role::Broker).map(|node| node.address());
         let client = Client::connect_in(&env, brokers).await?;
-        let cluster = Rc::new(Self { env, dice, shape, metadata, client, nodes, links: Rc::default(), errands });
+        let cluster = Rc::new(Self { env, dice, shape, metadata, client, nodes, store, links: Rc::default(), errands });
         tokio::select! {
             biased;
             outcome = cluster.supervise() => outcome,
-            outcome = observer::watch(&cluster.metadata) => outcome,
+            outcome = observer::watch(&cluster.metadata, &cluster.store) => outcome,
             outcome = script(cluster.clone()) => outcome,
         }
     }
@@ -119,8 +122,12 @@ impl Cluster {
 
     /// The first partition of [`TOPIC`].
     pub(crate) fn partition(&self) -> Result<Partition> {
+        self.first_partition(TOPIC)
+    }
+
+    pub(crate) fn first_partition(&self, topic: &str) -> Result<Partition> {
         let catalog = self.metadata.catalog();
-        let first = catalog.topic_named(TOPIC).and_then(|topic| catalog.partition(topic.partitions[0]));
+        let first = catalog.topic_named(topic).and_then(|topic| catalog.partition(topic.partitions[0]));
         first.cloned().context("there is no topic")
     }
 
@@ -145,6 +152,17 @@ impl Cluster {
         self.client.create_topic(TOPIC, settings).await?;
         self.metadata.sync().await?;
         Ok(())
+    }
+
+    /// Waits until the bucket holds the catalog's objects and nothing else, and no work on them is left.
+    pub(crate) async fn until_bucket_is_tidy(&self) -> Result<()> {
+        until("the bucket is tidy", async || {
+            let (catalog, mut stored) = (self.metadata.catalog(), self.store.segments().await);
+            stored.sort();
+            let is_idle = catalog.claims().next().is_none() && !self.store.has_open_uploads();
+            is_idle && catalog.segments().filter_map(ObjectName::of).eq(stored)
+        })
+        .await
     }
 
     /// Waits until the cluster has said for some seconds that nothing is wrong, with all nodes that may run ready.

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use tidelog_env::disk::{self, Failure, MemoryDisk};
 
+use crate::bucket::Weather;
 use crate::cluster::{CLIENTS, Cluster};
 use crate::links::Cut;
 use crate::node::{DISK_LATENCY, Node};
@@ -131,6 +132,14 @@ impl Cluster {
         node.disk.fail_next(failure, calls);
         let node = node.clone();
         Fault::ending_with(move || node.disk.fail_next(failure, 0))
+    }
+
+    /// The object store has the trouble that `kind` picks.
+    pub(crate) fn store_weather(&self, kind: fn(&mut Weather) -> &mut u32) -> Fault {
+        tracing::info!("the object store has trouble");
+        let weather = self.store.weather.clone();
+        *kind(&mut weather.lock()) += 1;
+        Fault::ending_with(move || *kind(&mut weather.lock()) -= 1)
     }
 
     /// Flips a bit of something that a bookie has stored, or cuts its file there.

@@ -4,10 +4,12 @@
 //! production, on a simulated network, disk and clock. All that happens follows from the seed, so a failure replays.
 //! The C library's clock and randomness are replaced too, once for the process, so each run is a process of its own.
 
+mod bucket;
 mod campaign;
 mod cluster;
 mod dice;
 mod faults;
+mod keyed;
 mod links;
 mod node;
 mod observer;
@@ -16,6 +18,7 @@ mod scenarios;
 mod seams;
 mod storm;
 mod trace;
+mod upkeep;
 mod world;
 
 use std::ops::Range;

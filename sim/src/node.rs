@@ -9,13 +9,14 @@ use std::time::Duration;
 
 use bookkeeper_lite::bookie::{self, BookieConfig};
 use tidelog_broker::BrokerConfig;
-use tidelog_env::bucket::{BucketConfig, NoCache};
+use tidelog_env::bucket::BucketConfig;
 use tidelog_env::disk::MemoryDisk;
 use tidelog_env::lifecycle::Lifecycle;
 use tidelog_env::random::Random;
 use tidelog_metadata::MetadataConfig;
 use tokio::sync::Notify;
 
+use crate::bucket::{self, SimulatedStore, SmallCache};
 use crate::dice::Dice;
 use crate::seams::{self, SkewedClock};
 
@@ -50,6 +51,7 @@ pub(crate) struct Shape {
     pub(crate) max_disk_bytes: Option<u64>,
     pub(crate) repair_bytes_per_second: u64,
     pub(crate) tail_cache_bytes: usize,
+    pub(crate) has_store: bool,
 }
 
 impl Shape {
@@ -62,6 +64,7 @@ impl Shape {
         max_disk_bytes: None,
         repair_bytes_per_second: bookie::DEFAULT_REPAIR_BYTES_PER_SECOND,
         tail_cache_bytes: 0,
+        has_store: false,
     };
 
     pub(crate) fn metadata_addresses(&self) -> Vec<String> {
@@ -93,11 +96,12 @@ pub(crate) struct Node {
     pub(crate) joins: Cell<bool>,
     leap: (Cell<Duration>, Notify),
     shape: Shape,
+    store: SimulatedStore,
     dice: Dice,
 }
 
 impl Node {
-    pub(crate) fn new(role: Role, number: u64, shape: Shape, dice: &Dice) -> Rc<Self> {
+    pub(crate) fn new(role: Role, number: u64, shape: Shape, store: &SimulatedStore, dice: &Dice) -> Rc<Self> {
         let disk = MemoryDisk::new(dice.next_u64());
         disk.set_latency(DISK_LATENCY);
         disk.set_direct_io(!dice.one_in(4));
@@ -114,6 +118,7 @@ impl Node {
             joins: Cell::new(false),
             leap: Default::default(),
             shape,
+            store: store.clone(),
             dice: Dice::new(dice.next_u64()),
         })
     }
@@ -158,6 +163,8 @@ impl Node {
         let (zone, data_dir) = (format!("zone{}", self.number % 3), PathBuf::from("/data"));
         let listener = env.network.listen(&advertise).await?;
         let lifecycle = self.lifecycle.borrow().clone();
+        let named = self.shape.has_store.then(|| bucket::URL.to_owned());
+        let store = BucketConfig { named, fallback: None, stores: Some(Arc::new(self.store.clone())) };
         match self.role {
             Role::Metadata => {
                 let config = MetadataConfig {
@@ -165,7 +172,7 @@ impl Node {
                     peers: (1..).zip(metadata).collect(),
                     data_dir,
                     join: self.joins.get(),
-                    store: BucketConfig::default(),
+                    store,
                 };
                 tidelog_metadata::run(env, config, listener, lifecycle).await?;
             }
@@ -178,7 +185,7 @@ impl Node {
                     max_disk_bytes,
                     extent_bytes,
                     repair_bytes_per_second,
-                    store: BucketConfig::default(),
+                    store,
                 };
                 bookie::run(env, config, listener, lifecycle).await?;
             }
@@ -193,8 +200,8 @@ impl Node {
                     default_replicas,
                     create_topics,
                     tail_cache_bytes,
-                    store: BucketConfig::default(),
-                    cache: Arc::new(NoCache),
+                    store,
+                    cache: Arc::new(SmallCache::default()),
                 };
                 tidelog_broker::run(env, config, listener, lifecycle).await?;
             }

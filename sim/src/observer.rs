@@ -1,49 +1,71 @@
 //! Holds the catalog to its rules, through every change that reaches a watcher.
 
 use anyhow::{Result, ensure};
-use tidelog_metadata::{Catalog, Change, MetadataClient, Segment};
+use tidelog_metadata::{Catalog, Change, MetadataClient, ObjectName, Partition, Segment};
 use tidelog_proto::LogKind;
 
+use crate::bucket::SimulatedStore;
+
 /// Returns only with a broken rule.
-pub(crate) async fn watch(metadata: &MetadataClient) -> Result<()> {
+pub(crate) async fn watch(metadata: &MetadataClient, store: &SimulatedStore) -> Result<()> {
     let (mut catalogs, mut earlier) = (metadata.watch(), metadata.catalog());
     loop {
         catalogs.changed().await?;
         let later = catalogs.borrow_and_update().clone();
         ensure!(later.version() >= earlier.version(), "the catalog went back");
         later.changes_since(&earlier).try_for_each(|change| check(&earlier, &later, &change))?;
+        let stored = store.segments().await;
+        let missing = later.segments().filter_map(ObjectName::of).find(|name| !stored.contains(name));
+        if let Some(name) = missing
+            && let Ok(latest) = metadata.sync().await
+        {
+            ensure!(name.is_dead(&latest), "the catalog refers to {name:?}, which is not in the bucket");
+        }
         earlier = later;
     }
 }
 
 fn check(earlier: &Catalog, later: &Catalog, change: &Change) -> Result<()> {
     tracing::debug!(?change);
-    match change {
+    let partition = match change {
         Change::Partition(now) => {
             let Some(before) = earlier.partition(now.id) else { return Ok(()) };
             let same_owner = now.owner == before.owner || now.owner.is_none();
-            ensure!(now.epoch > before.epoch || (now.epoch == before.epoch && same_owner), "{before:?} became {now:?}");
+            let epoch_fits = now.epoch > before.epoch || (now.epoch == before.epoch && same_owner);
+            ensure!(epoch_fits && now.start >= before.start, "{before:?} became {now:?}");
+            now.id
         }
         Change::Segment(now) => {
             if let Some(before) = earlier.segment(now.id) {
-                let allowed = now.seal.is_some() && before.seal.is_none_or(|seal| now.seal == Some(seal));
-                ensure!(allowed && now.epoch == before.epoch, "{before:?} became {now:?}");
+                ensure!(may_become(before, now), "{before:?} became {now:?}");
             }
             ensure!(!earlier.is_segment_deleted(now.id), "segment {} came back", now.id);
-            ensure!(now.id.log == LogKind::State || continues_its_log(later, now), "{now:?} leaves a gap in its log");
+            now.id.partition
         }
-        Change::SegmentRemoved(id) => {
-            let had_messages =
-                id.log == LogKind::Messages && earlier.segment(*id).is_some_and(|was| was.seal.is_some());
-            ensure!(!had_messages || later.partition(id.partition).is_none(), "the sealed segment {id} was removed");
-        }
-        _ => {}
-    }
+        Change::SegmentRemoved(id) => id.partition,
+        _ => return Ok(()),
+    };
+    let Some((before, now)) = earlier.partition(partition).zip(later.partition(partition)) else { return Ok(()) };
+    ensure!(later.sealed_end(now) >= earlier.sealed_end(before), "partition {partition} lost its last segment");
+    ensure!(is_whole(later, now), "the segments of {now:?} leave a gap, or overlap");
     Ok(())
 }
 
-fn continues_its_log(catalog: &Catalog, segment: &Segment) -> bool {
-    let before = catalog.log(segment.id.partition, segment.id.log).rev().find(|other| other.id < segment.id);
-    let expected = before.map_or(Some(Default::default()), |before| before.seal.map(|seal| seal.next_offset));
-    segment.seal.is_none_or(|seal| Some(seal.first_offset) == expected)
+/// A seal never changes, except that a rewritten object has fewer entries and may begin earlier.
+fn may_become(before: &Segment, now: &Segment) -> bool {
+    let seal_fits = match (before.seal, now.seal) {
+        (_, None) => false,
+        (None, Some(_)) => true,
+        (Some(old), Some(new)) if now.object.is_some() => new.next_offset == old.next_offset,
+        (Some(old), Some(new)) => new == old && before.object.is_none(),
+    };
+    seal_fits && now.epoch == before.epoch
+}
+
+/// Whether sealed segments and recorded holes follow each other from the partition's start on.
+fn is_whole(catalog: &Catalog, partition: &Partition) -> bool {
+    let past_hole = |offset| partition.upkeep.holes.iter().find(|hole| hole.start == offset).map_or(offset, |hole| hole.end);
+    let mut seals = catalog.log(partition.id, LogKind::Messages).filter_map(|segment| segment.seal);
+    let follow = |reached, seal: tidelog_metadata::Seal| (seal.first_offset == past_hole(reached)).then_some(seal.next_offset);
+    seals.try_fold(partition.start, follow).is_some()
 }

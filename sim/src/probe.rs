@@ -5,7 +5,8 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use tidelog_client::ConsumerOptions;
 use tidelog_env::rpc;
-use tidelog_proto::Error;
+use tidelog_proto::{Error, ErrorCode};
+use tidelog_proto::wire::v1::fetch_request::From;
 use tidelog_proto::wire::v1;
 use tidelog_proto::wire::v1::messages_client::MessagesClient;
 
@@ -20,14 +21,17 @@ const PRODUCER: u64 = 7;
 impl Cluster {
     /// Publishes one message through `broker`, idempotently if it has a `sequence`, and returns its offset.
     pub(crate) async fn publish(&self, broker: &Node, body: &str, sequence: Option<u32>) -> Result<u64, Error> {
-        let channel = rpc::channel(&self.env, &broker.address()).expect("a node has an address");
+        self.publish_on(broker, TOPIC, plain(body), sequence).await
+    }
+
+    async fn publish_on(&self, broker: &Node, topic: &str, message: v1::Message, sequence: Option<u32>) -> Result<u64, Error> {
         let request = v1::PublishRequest {
-            topic: TOPIC.to_owned(),
-            messages: vec![v1::Message { body: Some(body.to_owned().into()), ..Default::default() }],
+            topic: topic.to_owned(),
+            messages: vec![message],
             producer: sequence.map(|sequence| v1::Producer { id: PRODUCER, sequence }),
             ..Default::default()
         };
-        let answer = tokio::time::timeout(CALL_TIMEOUT, MessagesClient::new(channel).publish(request)).await;
+        let answer = tokio::time::timeout(CALL_TIMEOUT, self.stub(broker).publish(request)).await;
         let answer =
             answer.map_err(|_| Error::outcome_unknown("no answer"))?.map_err(|status| Error::from_write(&status))?;
         Ok(answer.into_inner().results[0].offset.expect("a confirmed message has an offset"))
@@ -35,16 +39,40 @@ impl Cluster {
 
     /// Publishes idempotently through any broker that is ready, again and again until it is confirmed.
     pub(crate) async fn insist(&self, body: &str, sequence: u32) -> Result<u64> {
+        self.insist_on(TOPIC, plain(body), sequence).await
+    }
+
+    pub(crate) async fn insist_on(&self, topic: &str, message: v1::Message, sequence: u32) -> Result<u64> {
+        let publish = async |broker: &Node| self.publish_on(broker, topic, message.clone(), Some(sequence)).await;
+        Ok(self.through_any_broker(publish, |error| error.code.is_transient()).await?)
+    }
+
+    /// Fetches from a topic's first partition through any broker that is ready, again and again until it is answered.
+    pub(crate) async fn fetch(&self, topic: &str, from: From, max_messages: u32) -> Result<v1::FetchResponse, Error> {
+        let request = v1::FetchRequest { topic: topic.to_owned(), from: Some(from), max_messages, ..Default::default() };
+        let fetch = async |broker: &Node| match tokio::time::timeout(CALL_TIMEOUT, self.stub(broker).fetch(request.clone())).await {
+            Ok(answer) => answer.map(tonic::Response::into_inner).map_err(|status| Error::from_read(&status)),
+            Err(_) => Err(Error::unavailable("no answer")),
+        };
+        // A disk's passing read error looks like damage.
+        self.through_any_broker(fetch, |error| error.code.is_transient() || error.code == ErrorCode::DataDamaged).await
+    }
+
+    async fn through_any_broker<T>(&self, call: impl AsyncFn(&Node) -> Result<T, Error>, may_pass: fn(&Error) -> bool) -> Result<T, Error> {
         let mut outcome = Err(Error::unavailable("no broker is ready"));
-        let confirmed = until("a publish is confirmed", async || {
+        let answered = until("a call is answered", async || {
             let broker = self.dice.pick(&self.all(Role::Broker));
             if broker.is_ready() {
-                outcome = self.publish(&broker, body, Some(sequence)).await;
+                outcome = call(&broker).await;
             }
-            outcome.as_ref().err().is_none_or(|error| !error.code.is_transient())
+            !outcome.as_ref().is_err_and(may_pass)
         });
-        drop(confirmed.await);
-        Ok(outcome?)
+        drop(answered.await);
+        outcome
+    }
+
+    fn stub(&self, broker: &Node) -> MessagesClient<tonic::transport::Channel> {
+        MessagesClient::new(rpc::channel(&self.env, &broker.address()).expect("a node has an address"))
     }
 
     /// Publishes `count` messages of `size_bytes`, one after the other, to an empty topic, and returns their bodies.
@@ -68,4 +96,8 @@ impl Cluster {
         ensure!(same, "the log holds {:?}", log.iter().map(|body| brief(body)).collect::<Vec<_>>());
         Ok(())
     }
+}
+
+fn plain(body: &str) -> v1::Message {
+    v1::Message { body: Some(body.to_owned().into()), ..Default::default() }
 }

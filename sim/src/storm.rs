@@ -9,10 +9,11 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use futures::future::try_join;
 use tidelog_audit::{Load, Workload, WriterKind};
 use tidelog_env::disk::Failure;
-use tidelog_metadata::Command;
-use tidelog_proto::SettingsChange;
+use tidelog_metadata::{Catalog, Command, Segment};
+use tidelog_proto::{LogKind, SettingsChange};
 use tokio::sync::{Mutex, RwLock};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
@@ -22,6 +23,7 @@ use crate::dice::Dice;
 use crate::faults::{Fault, hosts};
 use crate::links::Cut;
 use crate::node::{Node, Role, Shape};
+use crate::upkeep::Upkept;
 
 const STORM: Duration = Duration::from_secs(10);
 
@@ -50,14 +52,16 @@ enum Kind {
     Wipe,
     Leave,
     ReplaceMetadata,
+    StoreTrouble,
 }
 
 impl Kind {
     #[rustfmt::skip]
-    const ALL: [Self; 20] = [
+    const ALL: [Self; 21] = [
         Self::Kill, Self::KillOwner, Self::Stop, Self::PowerCut, Self::Blackout, Self::Freeze, Self::Isolate,
         Self::CutLinks, Self::Split, Self::Zombie, Self::Delay, Self::Leap, Self::ClockJump, Self::SlowDisk,
         Self::FullDisk, Self::DiskErrors, Self::Rot, Self::Wipe, Self::Leave, Self::ReplaceMetadata,
+        Self::StoreTrouble,
     ];
 }
 
@@ -67,6 +71,7 @@ pub(crate) fn shape(dice: &Dice) -> Shape {
         bookies: dice.pick(&[3, 3, 3, 4, 4, 5]),
         brokers: dice.pick(&[2, 2, 3]),
         tail_cache_bytes: dice.pick(&[0, 16 << 10, 1 << 20]),
+        has_store: dice.one_in(2),
         ..Shape::USUAL
     }
 }
@@ -89,6 +94,8 @@ pub(crate) async fn run(cluster: Rc<Cluster>) -> Result<()> {
     let settings = SettingsChange {
         partitions: Some(dice.pick(&[1, 1, 2, 3])),
         replicas: Some(replicas),
+        // The metadata leader's clock may jump by more than any retention.
+        retention: Some(Duration::ZERO),
         segment_bytes: Some(dice.pick(&[8 << 10, 64 << 10, 256 << 20])),
         segment_age: Some(Duration::from_secs(dice.pick(&[2, 3600, 3600]))),
         ..SettingsChange::default()
@@ -102,7 +109,11 @@ pub(crate) async fn run(cluster: Rc<Cluster>) -> Result<()> {
         body_bytes: 12..=dice.pick(&[40, 600, 6000]),
         ..cluster.load()
     };
-    let kinds: Vec<_> = Kind::ALL.into_iter().filter(|_| dice.one_in(3)).chain([dice.pick(&Kind::ALL)]).collect();
+    let mut kinds: Vec<_> = Kind::ALL.into_iter().filter(|_| dice.one_in(3)).chain([dice.pick(&Kind::ALL)]).collect();
+    if cluster.shape.has_store && dice.one_in(2) {
+        kinds.extend([Kind::StoreTrouble; 3]);
+    }
+    let upkept = Upkept::create(&cluster, replicas).await?;
     tracing::info!(?settings, ?load, ?kinds);
     let mut workload = Workload::start(&cluster.env, load).await?;
 
@@ -110,18 +121,29 @@ pub(crate) async fn run(cluster: Rc<Cluster>) -> Result<()> {
     let (rotted, victim_undisturbed, wiping, replacing) = Default::default();
     let storm = Rc::new(Storm { cluster: cluster.clone(), victim, rotted, victim_undisturbed, wiping, replacing });
     let (mut faults, calm_at, longest_lull) = (JoinSet::new(), Instant::now() + STORM, dice.pick(&[600, 1500, 3000]));
-    while Instant::now() < calm_at {
-        sleep(dice.millis(0..=longest_lull)).await;
-        faults.spawn_local(storm.clone().strike(dice.pick(&kinds)));
-        workload.history().violation().map_or(Ok(()), Err)?;
-    }
-    faults.join_all().await.into_iter().try_for_each(|outcome| outcome)?;
+    let is_over = Cell::new(false);
+    let rage = async {
+        while Instant::now() < calm_at {
+            sleep(dice.millis(0..=longest_lull)).await;
+            faults.spawn_local(storm.clone().strike(dice.pick(&kinds)));
+            workload.history().violation().map_or(Ok(()), Err)?;
+        }
+        is_over.set(true);
+        faults.join_all().await.into_iter().try_for_each(|outcome| outcome)
+    };
+    try_join(rage, upkept.run(&is_over)).await?;
 
     tracing::info!("calm");
     let before = workload.history().tally().confirmed;
     until("messages are confirmed again", async || workload.history().tally().confirmed > before + 10).await?;
     workload.stop_writers().await?;
+    // A clock that is set back delays whatever waits for a time.
+    cluster.nodes.iter().for_each(|node| node.clock.set_skew(0));
+    upkept.check().await?;
     seal_and_heal(&cluster).await?;
+    if cluster.shape.has_store && dice.one_in(4) {
+        cluster.until_bucket_is_tidy().await?;
+    }
     let _most_copies = leave_one_copy(&cluster, replicas, storm.rotted.get().then(|| storm.victim.clone()).flatten());
     let tally = workload.finish().await?;
     tracing::info!(?tally);
@@ -137,8 +159,11 @@ pub(crate) async fn seal_and_heal(cluster: &Cluster) -> Result<()> {
         .collect::<Fault>()
         .lasting(Duration::from_millis(10))
         .await;
-    let all_sealed =
-        async || cluster.metadata.sync().await.is_ok_and(|now| now.segments().all(|segment| segment.seal.is_some()));
+    let is_at_rest = |catalog: &Catalog, segment: &Segment| {
+        let covered = catalog.partition(segment.id.partition).map_or(0, |partition| partition.upkeep.covered);
+        segment.seal.is_some() && (segment.id.log == LogKind::State || segment.id.number < covered)
+    };
+    let all_sealed = async || cluster.metadata.sync().await.is_ok_and(|now| now.segments().all(|s| is_at_rest(&now, s)));
     until("every segment is sealed", all_sealed).await?;
     cluster.until_healthy().await
 }
@@ -199,6 +224,11 @@ impl Storm {
                 let failure = dice.pick(&[Failure::Read, Failure::Write, Failure::Flush]);
                 cluster.fail_disk(&with_disk, failure, dice.pick(&[1, 1, 50]))
             }
+            Kind::StoreTrouble => cluster.store_weather(match dice.between(0..=3) {
+                0 => |weather| &mut weather.down,
+                1 => |weather| &mut weather.slow,
+                _ => |weather| &mut weather.flaky,
+            }),
             Kind::Leap => {
                 tracing::info!(node.host, "leaps");
                 node.leap(dice.millis(200..=8000));

@@ -8,6 +8,7 @@ use rand::SeedableRng;
 use rand::rngs::StdRng;
 use turmoil::Sim;
 
+use crate::bucket::SimulatedStore;
 use crate::cluster::{CLIENTS, Cluster};
 use crate::dice::Dice;
 use crate::node::{Node, Role};
@@ -50,7 +51,8 @@ pub(crate) fn simulate(scenario: &'static Scenario, seed: u64) -> turmoil::Resul
         .build();
     let counts = [(Role::Metadata, shape.metadata_nodes), (Role::Bookie, shape.bookies), (Role::Broker, shape.brokers)];
     let places = counts.into_iter().flat_map(|(role, count)| (1..=count).map(move |number| (role, number)));
-    let nodes: Vec<_> = places.map(|(role, number)| Node::new(role, number, shape, &dice)).collect();
+    let store = SimulatedStore::new(Dice::new(dice.between(0..=u64::MAX - 1)));
+    let nodes: Vec<_> = places.map(|(role, number)| Node::new(role, number, shape, &store, &dice)).collect();
     for node in nodes.iter().cloned() {
         sim.host(node.host.clone(), move || node.clone().live());
     }
@@ -58,7 +60,7 @@ pub(crate) fn simulate(scenario: &'static Scenario, seed: u64) -> turmoil::Resul
     let errands = Errands::default();
     let inside = errands.clone();
     sim.client(CLIENTS, async move {
-        Cluster::host(nodes, shape, dice, inside, scenario.run).await.map_err(|error| format!("{error:#}").into())
+        Cluster::host(nodes, store, shape, dice, inside, scenario.run).await.map_err(|error| format!("{error:#}").into())
     });
     while !sim.step()? {
         errands.0.take().into_iter().for_each(|errand| errand(&mut sim));

@@ -17,7 +17,7 @@ use tidelog_metadata::{MetadataClient, Node};
 use tidelog_proto::entry::Entry;
 use tidelog_proto::wire::bookie::v1 as wire;
 use tidelog_proto::wire::bookie::v1::bookie_client::BookieClient;
-use tidelog_proto::{Epoch, NodeId, limits};
+use tidelog_proto::{Epoch, LogKind, NodeId, limits};
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 use tonic::transport::Channel;

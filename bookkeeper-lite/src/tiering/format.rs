@@ -37,6 +37,15 @@ pub(super) fn index_bytes(mut footer: &[u8]) -> Option<u64> {
     Some(size_of::<u32>() as u64 + u64::from(footer.try_get_u32_le().ok()?) + FOOTER_BYTES)
 }
 
+/// Why an index cannot be used.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Unreadable {
+    #[error("it has format version {0}, and this release reads version {VERSION}")]
+    Version(u32),
+    #[error("{0}")]
+    Damaged(&'static str),
+}
+
 /// What an object holds, and where.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Index(pub pb::ObjectIndex);
@@ -51,6 +60,12 @@ pub(super) struct Block {
     pub latest_timestamp: Timestamp,
 }
 
+impl Block {
+    pub(super) fn size_bytes(&self) -> u64 {
+        self.bytes.end - self.bytes.start
+    }
+}
+
 impl Index {
     /// All from `index_at` on.
     pub(super) fn encode(&self) -> Bytes {
@@ -62,17 +77,17 @@ impl Index {
     }
 
     /// Reads all from `index_at` on, and makes sure that it is the index of the object called `name`.
-    pub(super) fn decode(bytes: &[u8], name: ObjectName) -> Result<Self, String> {
+    pub(super) fn decode(bytes: &[u8], name: ObjectName) -> Result<Self, Unreadable> {
         let checked = bytes.split_last_chunk().filter(|(all, sum)| crc_fast::crc32_iscsi(all) == u32::from_le_bytes(**sum));
         let fields = checked.and_then(|(all, _)| all.split_last_chunk::<4>()?.0.split_first_chunk());
-        let (version, message) = fields.ok_or("its index is cut short or fails its checksum")?;
+        let (version, message) = fields.ok_or(Unreadable::Damaged("its index is cut short or fails its checksum"))?;
         match u32::from_le_bytes(*version) {
             VERSION => {}
-            other => return Err(format!("it has format version {other}, and this release reads version {VERSION}")),
+            other => return Err(Unreadable::Version(other)),
         }
-        let index = pb::ObjectIndex::decode(message).map_err(|error| format!("its index is malformed: {error}"))?;
+        let index = pb::ObjectIndex::decode(message).map_err(|_| Unreadable::Damaged("its index is malformed"))?;
         if (index.partition, index.segment, index.claim) != (name.segment.partition.0, name.segment.number, name.claim.0) {
-            return Err("it holds another segment than its name says".to_owned());
+            return Err(Unreadable::Damaged("it holds another segment than its name says"));
         }
         Ok(Self(index))
     }

@@ -61,8 +61,9 @@ impl ReadAhead {
         let others = trails.iter().filter(|trail| trail.steps > 0 && now < trail.moved_at + ACTIVE_FOR).count();
         let count = (2 * steps as usize).min(FURTHEST_BLOCKS).min(self.budget_blocks / (others + 1));
         let _fetching = (count > 0).then(|| {
-            let here = index.blocks().filter(|later| later.bytes.start >= block.bytes.end).take(count).collect();
-            tidelog_env::spawn(fetch(parts.clone(), catalog.clone(), *tiered, here, count))
+            let here = first_blocks(index.blocks().filter(|later| later.bytes.start >= block.bytes.end), count);
+            let left = if here.last().unwrap_or(block).bytes.end == index.checkpoint().start { count - here.len() } else { 0 };
+            tidelog_env::spawn(fetch(parts.clone(), catalog.clone(), *tiered, here, left))
         });
         if trails.len() == TRAILS {
             trails.pop_front();
@@ -71,11 +72,20 @@ impl ReadAhead {
     }
 }
 
-/// Gets `count` blocks into the cache: those `here`, and then the first of the segments that follow.
+/// As many as take the room of `count` usual blocks. One large entry makes a larger block.
+fn first_blocks(blocks: impl Iterator<Item = Block>, count: usize) -> Vec<Block> {
+    let fitting = blocks.scan(count as u64 * BLOCK_BYTES, |room, block| {
+        *room = room.checked_sub(block.size_bytes().max(BLOCK_BYTES))?;
+        Some(block)
+    });
+    fitting.collect()
+}
+
+/// Gets the blocks `here` into the cache, and the first `count` of the segments that follow.
 async fn fetch(parts: Parts, catalog: Arc<Catalog>, tiered: Tiered, here: Vec<Block>, count: usize) {
     let next = SegmentId { number: tiered.name.segment.number + 1, ..tiered.name.segment };
     let later = catalog.log_from(next).map_while(|segment| Tiered::new(&catalog, segment));
-    let shares = later.scan(count - here.len(), |left, tiered| {
+    let shares = later.scan(count, |left, tiered| {
         let share = (*left).min(tiered.object.size_bytes.div_ceil(BLOCK_BYTES) as usize);
         *left -= share;
         (share > 0).then_some((tiered, share))
@@ -86,7 +96,7 @@ async fn fetch(parts: Parts, catalog: Arc<Catalog>, tiered: Tiered, here: Vec<Bl
     let parts = &parts;
     let beginnings = shares.into_iter().map(|(tiered, share)| async move {
         if let Ok(index) = parts.index(&tiered).await {
-            fetch_blocks(parts, &tiered, index.blocks().take(share).collect()).await;
+            fetch_blocks(parts, &tiered, first_blocks(index.blocks(), share)).await;
         }
     });
     join(fetch_blocks(parts, &tiered, here), join_all(beginnings)).await;

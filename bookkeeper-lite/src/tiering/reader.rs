@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures::FutureExt;
+use futures::{FutureExt, TryStreamExt};
 use object_store::ObjectStoreExt;
 use tidelog_env::bucket::{BucketError, Cache};
 use tidelog_metadata::{Catalog, Object, ObjectName, Seal, Segment, StoreLink};
@@ -18,13 +18,16 @@ use super::format::{self, BLOCK_BYTES, Block, Index, Unverified};
 use super::read_ahead::ReadAhead;
 use crate::{ReadFrom, ReadLimits};
 
-/// How many blocks are being downloaded, and how many are being read from, at most. Together they bound the memory
-/// beside the cache, however many readers there are.
-const DOWNLOADS: usize = 24;
-const READS: usize = 16;
+/// How much is being downloaded, and how much is being read from, at most. Together they bound the memory beside the
+/// cache, however many readers there are.
+const DOWNLOAD_BYTES: u64 = 24 * BLOCK_BYTES;
+const READ_BYTES: u64 = 16 * BLOCK_BYTES;
 
-/// Reading ahead leaves this many downloads to readers that wait.
-const SPARE_DOWNLOADS: usize = 6;
+/// A smaller part counts as this much, which bounds the number of requests too.
+const LEAST_BYTES: u64 = 1 << 20;
+
+/// Reading ahead leaves this much of the downloads to readers that wait.
+const SPARE_BYTES: u64 = 6 * BLOCK_BYTES;
 
 /// A download goes on after this, so the caller's next try may find it done.
 const PATIENCE: Duration = Duration::from_secs(8);
@@ -63,7 +66,7 @@ impl ObjectReader {
     /// A reader of the cluster's store.
     pub fn new(link: StoreLink, cache: Arc<dyn Cache>) -> Self {
         let read_ahead = Arc::new(ReadAhead::new(cache.memory_bytes()));
-        Self { parts: Parts::new(link, cache), reads: Arc::new(Semaphore::new(READS)), read_ahead }
+        Self { parts: Parts::new(link, cache), reads: Arc::new(Semaphore::new(READ_BYTES as usize)), read_ahead }
     }
 
     /// Consecutive entries of one block of a tiered segment. There are none if compaction has left none from there on.
@@ -81,18 +84,25 @@ impl ObjectReader {
             ReadFrom::Entry(_) => unreachable!("a rewrite renumbers entries, so nobody asks for one by number"),
         };
         let read = async {
-            let _turn = self.reads.acquire().await;
             let index = self.parts.index(&tiered).await?;
             let Some(block) = index.blocks().find(|block| reaches(block.offsets.end, block.latest_timestamp)) else {
                 return Ok(Vec::new());
             };
-            if self.parts.downloads.available_permits() >= SPARE_DOWNLOADS {
+            let _memory = self.reads.acquire_many(weight(&block.bytes)).await;
+            if self.parts.downloads.available_permits() >= SPARE_BYTES as usize {
                 self.read_ahead.handle_read(&self.parts, catalog, &tiered, &index, &block);
             }
             self.parts.entries(&tiered, &block, reaches, limits).await
         };
         let slow = |_| BucketError::Unavailable("the object store does not answer in time".to_owned());
         timeout(PATIENCE, read).await.map_err(slow)?
+    }
+
+    /// Reads a whole tiered segment, only to see whether it can be read.
+    pub async fn verify(&self, catalog: &Catalog, segment: &Segment) -> Result<(), BucketError> {
+        let Some(tiered) = Tiered::new(catalog, segment) else { return Ok(()) };
+        super::rewrite::blocks(&self.parts, &tiered, Offset(0)).await?.try_for_each(async |_| Ok(())).await?;
+        self.parts.checkpoint(&tiered).await.map(drop)
     }
 
     /// The checkpoint that was stored with a tiered segment, if one was.
@@ -112,11 +122,11 @@ pub(super) struct Parts {
 
 impl Parts {
     pub(super) fn new(link: StoreLink, cache: Arc<dyn Cache>) -> Self {
-        Self { link, cache, downloads: Arc::new(Semaphore::new(DOWNLOADS)) }
+        Self { link, cache, downloads: Arc::new(Semaphore::new(DOWNLOAD_BYTES as usize)) }
     }
 
     pub(super) async fn index(&self, tiered: &Tiered) -> Result<Index, BucketError> {
-        let decode = |bytes: Bytes| match Index::decode(&bytes, tiered.name)? {
+        let decode = |bytes: Bytes| match Index::decode(&bytes, tiered.name).map_err(|problem| problem.to_string())? {
             index if index.seal() == tiered.seal => Ok(index),
             _ => Err("it holds other offsets than the catalog says".to_owned()),
         };
@@ -149,7 +159,7 @@ impl Parts {
         let (key, part) = tiered.part_with(bytes);
         let (link, downloads, path, wanted) = (self.link.clone(), self.downloads.clone(), tiered.name.path(), part.clone());
         let download = async move {
-            let _turn = downloads.acquire().await;
+            let _memory = downloads.acquire_many(weight(&wanted)).await;
             let bucket = link.bucket().await?;
             match bucket.objects().get_range(&path, wanted.clone()).await.map_err(|error| bucket.explain(error)) {
                 Ok(got) if got.len() as u64 == wanted.end - wanted.start => Ok(got),
@@ -184,6 +194,10 @@ impl Parts {
         }
         Err(self.link.bucket().await?.damaged(&tiered.name.path(), &problem))
     }
+}
+
+fn weight(part: &Range<u64>) -> u32 {
+    (part.end - part.start).clamp(LEAST_BYTES, READ_BYTES) as u32
 }
 
 fn select(

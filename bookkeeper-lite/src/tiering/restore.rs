@@ -17,10 +17,13 @@ use tidelog_metadata::{
 };
 use tidelog_proto::{ClaimId, ClusterId, Epoch, LogKind, Offset, PartitionId, Timestamp, TopicId, TopicSettings};
 
-use super::format::{self, FOOTER_BYTES, Index};
+use super::format::{self, FOOTER_BYTES, Index, Unreadable};
 
 /// How far epochs, segment numbers and claims jump.
 const JUMP: u64 = 1_000_000;
+
+/// Far more than a reopening passes over, since some may have happened after the snapshot.
+const OFFSET_JUMP: u64 = 10 * Upkeep::JUMP;
 
 const READS_AT_ONCE: usize = 32;
 
@@ -117,7 +120,11 @@ async fn read_index(bucket: &dyn Bucket, name: ObjectName, size_bytes: u64) -> R
         bucket.objects().get_range(path, start..size_bytes).await.map_err(|error| bucket.explain(error))
     };
     let index_bytes = format::index_bytes(&last(FOOTER_BYTES).await?).ok_or_else(cut_short)?;
-    let index = Index::decode(&last(index_bytes).await?, name).map_err(|problem| bucket.damaged(path, &problem))?;
+    let index = Index::decode(&last(index_bytes).await?, name).map_err(|problem| match problem {
+        // Leaving it out would have the new cluster delete it.
+        Unreadable::Version(_) => BucketError::Refused(format!("cannot read {}/{path}: {problem}", bucket.url())),
+        Unreadable::Damaged(_) => bucket.damaged(path, &problem),
+    })?;
     if index.object().size_bytes == size_bytes { Ok(index) } else { Err(cut_short()) }
 }
 
@@ -197,7 +204,7 @@ fn put_partition(
     let (id, start) = (record.id, record.start);
     let tiered_end = taken.pop_last().map_or(start, |(_, end)| end);
     let known_end = tiered_end.max(old.sealed_end(&record));
-    let resumes_at = known_end + Upkeep::JUMP;
+    let resumes_at = known_end + OFFSET_JUMP;
     let newest = catalog.log(id, LogKind::Messages).next_back().map_or(0, |segment| segment.id.number);
     let next_segments = record.next_segments.map(|number| number.max(newest) + JUMP);
     let lost = without(catalog.gaps(id, start..known_end), &record.upkeep.holes);

@@ -1,0 +1,181 @@
+//! Objects as bytes, and compaction against a naive model. The simulation has the rest.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use object_store::memory::InMemory;
+use object_store::{ObjectStore, ObjectStoreExt};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use tidelog_env::bucket::{Bucket, BucketError, OpenUpload};
+use tidelog_metadata::{ObjectName, Seal};
+use tidelog_proto::batch::{Batch, BatchBuilder, Compression};
+use tidelog_proto::entry::{Contents, Entry};
+use tidelog_proto::wire::metadata::v1 as pb;
+use tidelog_proto::{ClaimId, EntryId, LogKind, Message, Offset, PartitionId, SegmentId, Timestamp};
+
+use super::compaction::Sieve;
+use super::format::{self, Index};
+use super::writer::ObjectWriter;
+
+const SEGMENT: SegmentId = SegmentId { partition: PartitionId(3), log: LogKind::Messages, number: 5 };
+const NAME: ObjectName = ObjectName { segment: SEGMENT, claim: ClaimId(8) };
+const FIXTURE: &[u8] = include_bytes!("../../fixtures/object-v1");
+const GRACE: Duration = Duration::from_secs(10);
+
+#[derive(Debug, Default)]
+struct Memory(Arc<InMemory>);
+
+#[tonic::async_trait]
+impl Bucket for Memory {
+    fn url(&self) -> &str {
+        "memory"
+    }
+
+    fn objects(&self) -> &dyn ObjectStore {
+        &*self.0
+    }
+
+    async fn check(&self) -> Result<(), BucketError> {
+        Ok(())
+    }
+
+    async fn open_uploads(&self) -> Result<Vec<OpenUpload>, BucketError> {
+        Ok(Vec::new())
+    }
+
+    async fn abort(&self, _: &OpenUpload) -> Result<(), BucketError> {
+        Ok(())
+    }
+
+    fn explain(&self, error: object_store::Error) -> BucketError {
+        BucketError::Unavailable(error.to_string())
+    }
+}
+
+/// Entries with these payloads, one offset each.
+fn entries(payloads: impl IntoIterator<Item = Bytes>) -> Vec<Entry> {
+    let entry = |(number, payload)| {
+        let contents = Contents { first_offset: Offset(number), next_offset: Offset(number + 1), ..Contents::default() };
+        Entry::new(SEGMENT, EntryId(number), 0, contents, payload)
+    };
+    (0..).zip(payloads).map(entry).collect()
+}
+
+async fn write(entries: &[Entry], checkpoint: Option<Entry>) -> Bytes {
+    let bucket = Memory::default();
+    let mut writer = ObjectWriter::new(&bucket, NAME);
+    for entry in entries {
+        writer.push(entry).await.unwrap();
+    }
+    let seal = Some(Seal { next_offset: Offset(entries.len() as u64), ..Seal::default() }.into());
+    let index = pb::ObjectIndex { partition: 3, segment: 5, claim: 8, topic_name: "orders".into(), seal, ..Default::default() };
+    writer.finish(Index(index), checkpoint).await.unwrap();
+    bucket.0.get(&NAME.path()).await.unwrap().bytes().await.unwrap()
+}
+
+/// An object's blocks, and then its checkpoint.
+fn read(object: &Bytes) -> Result<Vec<Vec<Entry>>, String> {
+    let index_bytes = format::index_bytes(&object[object.len() - format::FOOTER_BYTES as usize..]).unwrap();
+    let index_at = object.len().checked_sub(index_bytes as usize).ok_or("cut short")?;
+    let index = Index::decode(&object[index_at..], NAME).map_err(|error| error.to_string())?;
+    assert_eq!((index.object().index_at, index.object().size_bytes), (index_at as u64, object.len() as u64));
+    let places = index.blocks().map(|block| block.bytes).chain([index.checkpoint()]);
+    let parts = places.map(|place| format::entries(object.slice(place.start as usize..place.end as usize)));
+    parts.map(|part| part.map(|entry| entry?.verify()).collect::<Result<_, _>>().map_err(|error| error.to_string())).collect()
+}
+
+#[tokio::test]
+async fn a_large_object_goes_in_parts_and_comes_back_in_blocks() {
+    let written = entries([1, 1, 1, 17, 0, 2].map(|mebibytes| vec![7; mebibytes << 20].into()));
+    let blocks = read(&write(&written, None).await).unwrap();
+    assert_eq!(blocks.iter().map(Vec::len).collect::<Vec<_>>(), [2, 1, 1, 2, 0]);
+    assert!(blocks.concat() == written);
+}
+
+#[tokio::test]
+async fn version_1_keeps_opening_and_no_flipped_bit_goes_unnoticed() {
+    let (messages, checkpoint) = (entries(["one".into(), "two".into()]), entries(["state".into()]));
+    assert_eq!(read(&Bytes::from_static(FIXTURE)), Ok(vec![messages.clone(), checkpoint.clone()]));
+    let object = write(&messages, checkpoint.into_iter().next()).await;
+    assert_eq!(object, FIXTURE);
+    for position in format::HEADER_BYTES as usize..object.len() {
+        let mut flipped = object.to_vec();
+        flipped[position] ^= 4;
+        assert!(read(&flipped.into()).is_err(), "byte {position}");
+    }
+}
+
+#[test]
+fn an_unknown_version_and_another_object_are_refused_by_name() {
+    let mut future = 2u32.to_le_bytes().to_vec();
+    future.extend(0u32.to_le_bytes());
+    future.extend(crc_fast::crc32_iscsi(&future).to_le_bytes());
+    assert!(Index::decode(&future, NAME).unwrap_err().to_string().contains("format version 2"));
+    assert!(Index::decode(&Index::default().encode(), NAME).unwrap_err().to_string().contains("another segment"));
+}
+
+/// Batches of keys, each with whether it is a tombstone.
+fn log(batches: &[Vec<(u8, bool)>]) -> Vec<Entry> {
+    let mut next_offset = Offset(0);
+    let entry = |batch: &Vec<(u8, bool)>| {
+        let mut builder = BatchBuilder::default();
+        for &(key, is_tombstone) in batch {
+            let message = if is_tombstone { Message::tombstone(vec![key]) } else { Message::new("value").with_key(vec![key]) };
+            builder.push(&message, Timestamp(1));
+        }
+        let first_offset = next_offset;
+        next_offset += batch.len() as u64;
+        let contents = Contents { first_offset, next_offset, ..Contents::default() };
+        Entry::new(SEGMENT, EntryId(0), 0, contents, builder.finish(Compression::Lz4, None).into())
+    };
+    batches.iter().map(entry).collect()
+}
+
+/// By offset.
+fn messages(log: &[Entry]) -> BTreeMap<u64, (u8, bool)> {
+    let of_entry = |entry: &Entry| {
+        let (first, records) = (entry.header.contents.first_offset.0, Batch::parse(entry.payload.clone()).unwrap().records());
+        records.unwrap().map(Result::unwrap).map(move |(delta, m)| (first + u64::from(delta), (m.key.unwrap()[0], m.body.is_none())))
+    };
+    log.iter().flat_map(of_entry).collect()
+}
+
+/// What a reader of these messages believes: the offset of each key that has a value.
+fn table(messages: &BTreeMap<u64, (u8, bool)>) -> BTreeMap<u8, u64> {
+    let last: BTreeMap<_, _> = messages.iter().map(|(offset, (key, is_gone))| (*key, (!is_gone).then_some(*offset))).collect();
+    last.into_iter().filter_map(|(key, offset)| Some((key, offset?))).collect()
+}
+
+fn compact(log: Vec<Entry>, compacted_to: Offset, now: Timestamp, capacity: usize) -> (Vec<Entry>, Offset) {
+    let mut sieve = Sieve::new(compacted_to, now, GRACE, 1);
+    let new = log.partition_point(|entry| entry.header.contents.next_offset <= compacted_to);
+    sieve.note(&log[new..], capacity).unwrap();
+    (sieve.sift(log).unwrap().entries, sieve.noted_to)
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 200, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+    #[test]
+    fn compaction_in_steps_of_any_size_keeps_the_table_and_ends_with_only_that(
+        batches in prop::collection::vec(prop::collection::vec((0..12u8, prop::bool::weighted(0.3)), 1..6), 1..25),
+        capacity in 1..15usize,
+    ) {
+        let (mut entries, mut compacted_to, now) = (log(&batches), Offset(0), Timestamp(500_000));
+        let (original, end) = (messages(&entries), entries.last().unwrap().header.contents.next_offset);
+        while compacted_to < end {
+            (entries, compacted_to) = compact(entries, compacted_to, now, capacity);
+            prop_assert_eq!(table(&messages(&entries)), table(&original));
+        }
+        let mut last = original.clone();
+        last.retain(|offset, (key, _)| original.range(offset + 1..).all(|(_, (later, _))| later != key));
+        let (entries, _) = compact(entries, end, Timestamp(now.plus(GRACE).0 - 1), capacity);
+        prop_assert_eq!(&messages(&entries), &last);
+
+        last.retain(|_, (_, is_tombstone)| !*is_tombstone);
+        prop_assert_eq!(messages(&compact(entries, end, now.plus(GRACE), capacity).0), last);
+    }
+}

@@ -54,7 +54,8 @@ struct Current {
     review_at: Option<Instant>,
     /// When to stop waiting for it to drain.
     abandon_at: Option<Instant>,
-    /// It is due, and the cluster has no room for another. Its seal lets tiering and retention make some.
+    /// It is due, and ends without a successor: a checkpoint can wait for one, and in a full cluster only the seal lets
+    /// tiering and retention make room.
     is_last: bool,
 }
 
@@ -206,6 +207,7 @@ impl Chain {
     fn end_current(&mut self, now: Instant, surroundings: &impl Surroundings) {
         let (rolling, nothing_to_send) = (matches!(self.next, Next::Registered(..)), self.unsent.is_empty());
         let ended = self.current.take_if(|current| {
+            current.is_last |= current.id.log == LogKind::State && current.is_due(self.policy, now);
             let idle = current.is_last || (current.written_bytes == 0 && current.is_due(self.policy, now));
             let done = rolling || (nothing_to_send && (self.closing || idle));
             if rolling && current.healthy(surroundings) < current.quorum.size() {
@@ -271,7 +273,7 @@ impl Chain {
         let healthy_now = match &mut self.current {
             None if self.unsent.is_empty() && (!self.wanted || self.closing) => return,
             None => None,
-            Some(_) if self.closing => return,
+            Some(current) if self.closing || current.is_last => return,
             Some(current) if current.is_due(self.policy, now) => None,
             Some(current) => match current.review(now, surroundings) {
                 Some(healthy) => Some(healthy),
@@ -328,7 +330,7 @@ impl Chain {
     /// When [`Chain::advance`] has something to do without further input.
     pub(super) fn poll_deadline(&self) -> Option<Instant> {
         let may_roll = self.next == Next::None && self.no_opening_before.is_none() && !self.closing;
-        let current = self.current.as_ref().filter(|_| may_roll);
+        let current = self.current.as_ref().filter(|current| may_roll && !current.is_last);
         let aged_at = current.map(|current| current.opened_at + self.policy.segment_age);
         let abandon_at = self.current.as_ref().and_then(|current| current.abandon_at);
         [aged_at, current.and_then(|current| current.review_at), abandon_at, self.no_opening_before, self.give_up_at()]

@@ -1,25 +1,40 @@
 //! Reopens partitions that have lost data for good, once an operator has accepted what is lost.
 
+use std::collections::BTreeSet;
+
 use futures::{StreamExt, TryStreamExt, stream};
-use tidelog_metadata::{Catalog, Command, Partition, Salvage};
+use tidelog_metadata::{Catalog, Command, ObjectName, Partition, Salvage, Seal, Segment};
+use tidelog_proto::units::quoted;
 use tidelog_proto::wire::v1;
 use tidelog_proto::{EntryId, Error, ErrorCode, LogKind, Result};
 
 use crate::core::Core;
+use crate::partition::{Context, store_failure};
 
 const PARTITIONS_AT_ONCE: usize = 64;
 
 /// States what a topic has lost. If `accept` is that statement's id, the partitions are reopened without it.
-pub(crate) async fn reopen(core: &Core, name: &str, accept: &str) -> Result<v1::ReopenTopicResponse> {
-    let (metadata, bookies) = (core.metadata()?, core.bookies()?);
+pub(crate) async fn reopen(core: &Core, request: v1::ReopenTopicRequest) -> Result<v1::ReopenTopicResponse> {
+    let v1::ReopenTopicRequest { topic: name, accept, objects } = request;
+    let Context { metadata, bookies, objects: reader, .. } = core.context()?;
     let catalog = metadata.sync().await?;
-    let topic = core.topic(name).await?;
+    let topic = core.topic(&name).await?;
     let records: Vec<_> = topic.partitions.iter().filter_map(|id| catalog.partition(*id)).cloned().collect();
     let examine = |record: Partition| async {
         let salvages = bookkeeper_lite::examine(bookies, &catalog, &record).await;
         salvages.map(|salvages| (record, salvages)).map_err(|error| Error::unavailable(format!("{error}; try again")))
     };
     let mut broken: Vec<_> = stream::iter(records).map(examine).buffered(PARTITIONS_AT_ONCE).try_collect().await?;
+    for named in objects.iter().collect::<BTreeSet<_>>() {
+        let holds = |segment: &&Segment| ObjectName::of(segment).is_some_and(|name| named.ends_with(name.path().as_ref()));
+        let found = broken.iter_mut().find_map(|(record, salvages)| Some((catalog.log(record.id, LogKind::Messages).find(holds)?, salvages)));
+        let unknown = || Error::new(ErrorCode::NotFound, format!("the topic has no object {}", quoted(named)));
+        let (segment, salvages) = found.ok_or_else(unknown)?;
+        match reader.verify(&catalog, segment).await.map_err(store_failure) {
+            Err(error) if error.code == ErrorCode::DataDamaged => salvages.insert(0, Salvage { segment: segment.id, was: segment.seal, seal: Seal::default() }),
+            verified => verified?,
+        }
+    }
     broken.retain(|(_, salvages)| !salvages.is_empty());
 
     let losses: Vec<_> = broken.iter().flat_map(|(record, salvages)| losses(&catalog, record, salvages)).collect();

@@ -44,6 +44,7 @@ impl World {
 
     fn set_owner(&mut self, owner: u64) {
         self.catalog.apply(Change::Partition(Partition {
+            upkeep: Default::default(),
             id: PartitionId(1),
             topic: TopicId(1),
             number: 0,
@@ -57,6 +58,7 @@ impl World {
 
     fn set_ensemble(&mut self, ensemble: [u64; 3]) {
         self.catalog.apply(Change::Segment(Segment {
+            object: None,
             id: SegmentId { partition: PartitionId(1), log: LogKind::Messages, number: 0 },
             epoch: Epoch(1),
             ensemble: ensemble.map(NodeId).into(),

@@ -70,8 +70,8 @@ impl Core {
         Ok(&self.partitions()?.context().metadata)
     }
 
-    pub(crate) fn bookies(&self) -> Result<&bookkeeper_lite::Bookies> {
-        Ok(&self.partitions()?.context().bookies)
+    pub(crate) fn context(&self) -> Result<&Context> {
+        Ok(self.partitions()?.context())
     }
 
     /// Sets aside memory for a publish of `size_bytes`, waiting for earlier ones to be confirmed if need be.

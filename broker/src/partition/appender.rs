@@ -59,13 +59,13 @@ pub(super) struct Appender<'a> {
 }
 
 impl<'a> Appender<'a> {
-    pub(super) fn new(mut tenure: Tenure<'a>, end: Offset, loaded: Loaded) -> Self {
+    pub(super) fn new(mut tenure: Tenure<'a>, end: Offset, loaded: Loaded, cover_from: Instant) -> Self {
         let Tenure { context, record, .. } = tenure;
         let orders = *tenure.orders.borrow();
         tenure.orders.mark_changed();
         Self {
             writer: LogWriter::new(&context.bookies, record, LogKind::Messages, end, roll_policy(orders)),
-            checkpoints: Checkpoints::new(context, record, end, orders.settings, loaded.debt),
+            checkpoints: Checkpoints::new(context, record, end, orders.settings, loaded.debt, cover_from),
             ledger: loaded.ledger,
             tenure,
             unconfirmed: VecDeque::new(),

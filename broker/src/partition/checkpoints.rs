@@ -34,6 +34,9 @@ const COVER_BYTES_PER_SECOND: f64 = 4e6;
 /// State segments are small, because all but the newest checkpoint in them is dead weight.
 const STATE_SEGMENT_BYTES: u64 = 1 << 20;
 
+/// And short-lived, because a take-over has to recover one that is open.
+const STATE_SEGMENT_AGE: Duration = Duration::from_secs(2);
+
 /// Publishes wait for a hand-over, so after this long the next owner is left to seal the state log.
 const CLOSE_PATIENCE: Duration = Duration::from_millis(200);
 
@@ -73,7 +76,7 @@ pub(super) struct Checkpoints {
 }
 
 impl Checkpoints {
-    pub(super) fn new(context: &Context, record: &Partition, end: Offset, settings: TopicSettings, debt: Debt) -> Self {
+    pub(super) fn new(context: &Context, record: &Partition, end: Offset, settings: TopicSettings, debt: Debt, cover_from: Instant) -> Self {
         let state_end = log_end(&context.metadata.catalog(), record, LogKind::State);
         Self {
             writer: LogWriter::new(&context.bookies, record, LogKind::State, state_end, roll_policy(settings)),
@@ -84,7 +87,7 @@ impl Checkpoints {
             under_way: false,
             covered: 0,
             uncovered: None,
-            rested_at: Instant::now(),
+            rested_at: cover_from,
             recording: None,
         }
     }
@@ -168,7 +171,7 @@ fn roll_policy(settings: TopicSettings) -> RollPolicy {
     RollPolicy {
         replicas: settings.replicas as usize,
         segment_bytes: STATE_SEGMENT_BYTES,
-        segment_age: settings.segment_age,
+        segment_age: STATE_SEGMENT_AGE,
         seal_before: 0,
         // A checkpoint that waits, for metadata or for disk space, must not cost the partition its owner.
         give_up_after: None,

@@ -48,7 +48,7 @@ pub(crate) struct Context {
     pub(crate) id: NodeId,
     pub(crate) metadata: MetadataClient,
     pub(crate) bookies: Bookies,
-    objects: ObjectReader,
+    pub(crate) objects: ObjectReader,
     env: Env,
     cache: TailCache,
     read_bytes: Semaphore,
@@ -139,7 +139,7 @@ fn moved() -> Error {
     Error::new(ErrorCode::NotOwner, "the partition is moving to another owner; try again")
 }
 
-fn store_failure(error: BucketError) -> Error {
+pub(crate) fn store_failure(error: BucketError) -> Error {
     match error {
         BucketError::Damaged(cause) => Error::new(ErrorCode::DataDamaged, cause),
         BucketError::NotFound(cause) => Error::new(ErrorCode::DataDamaged, format!("a tiered segment is missing: {cause}")),

@@ -11,7 +11,7 @@ use tidelog_env::backoff::Backoff;
 use tidelog_metadata::{Catalog, Command, Partition};
 use tidelog_proto::{Error, LogKind, TopicSettings};
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep_until};
 
 use super::Context;
 use super::appender::Appender;
@@ -116,9 +116,10 @@ impl Tenure<'_> {
         let end = self.context.metadata.catalog().sealed_end(self.record);
         self.tail.send_replace(Some(Tail { end, recent: Vec::new() }));
 
+        let cover_from = self.cover_from();
         // Reads need no ledger, so a partition that nobody writes to is spared loading it, once its segments are covered.
-        let loaded = self.load_when_needed().await?;
-        Err(Box::pin(Appender::new(self, end, loaded).run()).await)
+        let loaded = self.load_when_needed(cover_from).await?;
+        Err(Box::pin(Appender::new(self, end, loaded, cover_from).run()).await)
     }
 
     async fn take_over(&self) -> Result<(), Ending> {
@@ -140,16 +141,24 @@ impl Tenure<'_> {
         }
     }
 
-    async fn load_when_needed(&mut self) -> Result<Loaded, Ending> {
-        let mut failing_since = None;
+    /// Whether a sealed segment waits for a checkpoint. The orders may not show the take-over's seals yet.
+    fn is_uncovered(&self) -> bool {
+        Orders::new(&self.context.metadata.catalog(), self.record, self.orders.borrow().settings).uncovered.is_some()
+    }
+
+    fn cover_from(&self) -> Instant {
+        let share = if self.is_uncovered() { 0.5 + self.context.env.random.fraction() / 2.0 } else { 0.0 };
+        Instant::now() + COVER_WITHIN.mul_f64(share)
+    }
+
+    async fn load_when_needed(&mut self, mut cover_from: Instant) -> Result<Loaded, Ending> {
+        let (is_uncovered, mut failing_since) = (self.is_uncovered(), None);
         loop {
-            let is_uncovered = Orders::new(&self.context.metadata.catalog(), self.record, self.orders.borrow().settings).uncovered.is_some();
-            let cover_after = COVER_WITHIN.mul_f64(0.5 + self.context.env.random.fraction() / 2.0);
             let load = async {
                 tokio::select! {
                     biased;
                     () = self.inbox.arrival() => {}
-                    () = sleep(cover_after), if is_uncovered => failing_since = None,
+                    () = async { sleep_until(cover_from).await }, if is_uncovered => failing_since = None,
                 }
                 Box::pin(load::load(self.context, self.record.id)).await
             };
@@ -165,6 +174,7 @@ impl Tenure<'_> {
                 }
                 Err(error) => self.inbox.refuse_all(&Error::within(error, "cannot load the partition's state")),
             }
+            cover_from = self.cover_from();
         }
     }
 }

@@ -37,6 +37,9 @@ pub(super) enum Disaster {
         /// The topic's name
         #[arg(value_parser = topic_name)]
         topic: String,
+        /// An object that an error has named as damaged or missing; all its messages are lost if it still is
+        #[arg(long, value_name = "PATH")]
+        object: Vec<String>,
         /// Go on after the statement. Bookies that are down are given up on, even if they come back
         #[arg(long)]
         accept_loss: bool,
@@ -47,7 +50,7 @@ impl Disaster {
     pub(super) async fn run(self, common: &Common) -> anyhow::Result<()> {
         match self {
             Self::Recover { store, dry_run } => recover(common, &store, dry_run).await,
-            Self::Reopen { topic, accept_loss } => reopen(common, &topic, accept_loss).await,
+            Self::Reopen { topic, object, accept_loss } => reopen(common, &topic, &object, accept_loss).await,
         }
     }
 }
@@ -117,12 +120,12 @@ fn as_text(restored: &Restored, url: &str, dry_run: bool) -> String {
     lines.join("\n")
 }
 
-async fn reopen(common: &Common, topic: &str, accept_loss: bool) -> anyhow::Result<()> {
+async fn reopen(common: &Common, topic: &str, objects: &[String], accept_loss: bool) -> anyhow::Result<()> {
     let client = common.connect().await?;
-    let mut answer = client.reopen_topic(topic, None).await?;
+    let mut answer = client.reopen_topic(topic, objects, None).await?;
     answer.losses.iter().for_each(|loss| note(format_args!("partition {}: {}", loss.partition, describe(loss))));
     if accept_loss && !answer.losses.is_empty() {
-        answer = client.reopen_topic(topic, Some(&answer.statement)).await?;
+        answer = client.reopen_topic(topic, objects, Some(&answer.statement)).await?;
     }
     let is_sound = answer.reopened || answer.losses.is_empty();
     let mut partitions: Vec<_> = answer.losses.iter().map(|loss| loss.partition).collect();

@@ -10,7 +10,7 @@ use tidelog_proto::units::{format_duration, format_size, parse_duration, parse_s
 
 use super::output::{cell, counted, print, print_json, progress, table, titled_table};
 use super::{Common, topic_name};
-use crate::exit::Usage;
+use crate::exit::{Usage, note};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -127,7 +127,11 @@ impl TopicCommand {
         match self.action {
             Action::Create { name, partitions, settings } => {
                 let change = settings.change(partitions)?;
-                let answer = common.connect().await?.create_topic(&name.topic, change).await?;
+                let client = common.connect().await?;
+                let answer = client.create_topic(&name.topic, change).await?;
+                if change.compact == Some(true) && client.cluster().await.is_ok_and(|cluster| cluster.store.is_none()) {
+                    note("warning: the cluster has no object store, so the topic keeps every message until it has one");
+                }
                 print_change(common, &answer.topic, if answer.created { "was created with" } else { "exists with" })
             }
             Action::List => print_list(common, &common.connect().await?.topics().await?),

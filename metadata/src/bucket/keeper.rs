@@ -20,7 +20,7 @@ use crate::{Catalog, Change};
 /// How old the newest snapshot gets while the catalog changes.
 const SNAPSHOT_INTERVAL: Duration = Duration::from_secs(60);
 
-/// A change of topics, and a deletion, get a snapshot sooner, but no sooner than this after the last one.
+/// A change of topics, a reopening and a deletion get a snapshot sooner, but this long after the last one at least.
 const SNAPSHOT_GAP: Duration = Duration::from_secs(3);
 
 /// Nor so often that snapshots take more than this much of the network.
@@ -47,6 +47,8 @@ struct Keeper {
     rested_at: Instant,
     /// The next sweep, and the one that must follow it.
     sweeps_due: (Instant, Option<Instant>),
+    /// A large bucket takes long to list, and is not listed for more than a tenth of the time.
+    sweep_rested_at: Instant,
     /// Dead, and perhaps still in the newest snapshot.
     dropped: BTreeSet<ObjectName>,
     /// In no snapshot that would be used, and to be deleted at this time.
@@ -62,6 +64,7 @@ pub(crate) async fn run(env: &Env, link: &StoreLink, mut catalogs: watch::Receiv
         snapshot_due: Some(now),
         rested_at: now,
         sweeps_due: (now, Some(now + SWEEPS_AFTER_A_BREAK[1])),
+        sweep_rested_at: now,
         dropped: BTreeSet::new(),
         doomed: VecDeque::new(),
     };
@@ -89,12 +92,18 @@ impl Keeper {
 
     fn notice(&mut self, catalog: Arc<Catalog>) {
         let (earlier, now) = (std::mem::replace(&mut self.seen, catalog.clone()), Instant::now());
-        let mut wanted_at = None;
+        let (mut wanted_at, mut recorded_objects) = (None, earlier.store().recorded_objects);
         for change in catalog.changes_since(&earlier) {
-            let is_pressing = matches!(change, Change::Topic(_) | Change::TopicRemoved(_));
+            let is_pressing = match &change {
+                Change::Partition(now) => earlier.partition(now.id).is_some_and(|old| old.upkeep.holes != now.upkeep.holes),
+                other => matches!(other, Change::Topic(_) | Change::TopicRemoved(_)),
+            };
             let replaced = match change {
                 Change::Node(_) | Change::NodeRemoved(_) => continue,
-                Change::Segment(segment) => earlier.segment(segment.id).filter(|old| old.object != segment.object),
+                Change::Segment(segment) if segment.object != earlier.segment(segment.id).and_then(|old| old.object) => {
+                    recorded_objects += 1;
+                    earlier.segment(segment.id)
+                }
                 Change::SegmentRemoved(id) => earlier.segment(id),
                 _ => None,
             };
@@ -105,10 +114,10 @@ impl Keeper {
             self.want_snapshot(at);
         }
         // An object that came and went between two looks shows in neither catalog. A sweep finds it.
-        let has_lost_topics = earlier.topics().any(|topic| catalog.topic(topic.id).is_none());
-        if has_lost_topics || catalog.store().broken_claims != earlier.store().broken_claims {
+        let has_missed_some = recorded_objects != catalog.store().recorded_objects;
+        if has_missed_some || catalog.store().broken_claims != earlier.store().broken_claims {
             let [soon, late] = SWEEPS_AFTER_A_BREAK.map(|pause| now + pause);
-            self.sweeps_due = (self.sweeps_due.0.min(soon), Some(late));
+            self.sweeps_due = (self.sweeps_due.0.min(soon.max(self.sweep_rested_at)), Some(late));
         }
     }
 
@@ -147,6 +156,7 @@ impl Keeper {
     }
 
     async fn sweep(&mut self, bucket: &dyn Bucket) -> Result<(), BucketError> {
+        let started = Instant::now();
         for upload in bucket.open_uploads().await? {
             if ObjectName::parse(&upload.path).is_some_and(|name| name.is_dead(&self.seen)) {
                 bucket.abort(&upload).await?;
@@ -165,7 +175,9 @@ impl Keeper {
             self.want_snapshot(now);
         }
         let pause = if self.dropped.len() < SWEEP_OBJECTS { SWEEP_INTERVAL } else { SNAPSHOT_INTERVAL };
-        self.sweeps_due = (self.sweeps_due.1.filter(|late| *late > now).unwrap_or(now + pause), None);
+        self.sweep_rested_at = now + 9 * (now - started);
+        let due = self.sweeps_due.1.filter(|late| *late > started).unwrap_or(now + pause);
+        self.sweeps_due = (due.max(self.sweep_rested_at), None);
         Ok(())
     }
 }

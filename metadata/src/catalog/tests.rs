@@ -10,7 +10,7 @@ const PARTITION: PartitionId = PartitionId(1);
 
 fn segment(number: u64, epoch: u64, seal: Option<Seal>) -> Segment {
     let id = SegmentId { partition: PARTITION, log: LogKind::Messages, number };
-    Segment { id, epoch: Epoch(epoch), ensemble: Vec::new(), seal }
+    Segment { id, epoch: Epoch(epoch), ensemble: Vec::new(), seal, object: None }
 }
 
 fn topic(id: u64, name: &str) -> Change {
@@ -71,14 +71,8 @@ proptest! {
         }
         (sealed..sealed + open).for_each(|number| catalog.apply(Change::Segment(segment(number, 1, None))));
         catalog.apply(Change::Partition(Partition {
-            id: PARTITION,
-            topic: TopicId(1),
-            number: 0,
-            owner: None,
-            epoch: Epoch(1),
-            successor: None,
-            start: Offset(0),
             next_segments: [sealed + open, 0],
+            ..Partition::new(PARTITION, TopicId(1), 0)
         }));
 
         let reaches = |seal: &Seal| seal.next_offset > Offset(offset);

@@ -13,6 +13,8 @@ pub struct Store {
     pub recoveries: u32,
     /// A claim up to this id that is not in the catalog has ended.
     pub last_claim: ClaimId,
+    /// How many objects have been recorded.
+    pub recorded_objects: u64,
     /// How many claims have failed or been revoked. Each may have left something in the bucket.
     pub broken_claims: u64,
     /// Why the last claim failed. Empty once another has succeeded, or no work is left.

@@ -1,5 +1,7 @@
 //! A cluster's first catalog: an empty one, or the one that `cluster recover` has left in the object store.
 
+use std::time::Duration;
+
 use tidelog_env::bucket::BucketError;
 use tidelog_proto::ClusterId;
 
@@ -7,23 +9,48 @@ use super::Node;
 use crate::bucket::{Marker, Snapshot};
 use crate::{Catalog, Change, Counters, Store};
 
+const RETRY_PAUSE: Duration = Duration::from_secs(2);
+
 /// If this node names a store, that must answer: a cluster that formed without asking could not take its data back.
 pub(super) async fn first_catalog(node: &Node) -> Result<Catalog, BucketError> {
-    if let Some(url) = node.group.me.config.store.wanted() {
-        let bucket = node.store.open(url).await?;
-        if let Some(marker) = Marker::read(&*bucket).await? {
-            let recovered = if marker.recovered { Snapshot::newest(&*bucket).await?.0 } else { None };
-            let recovered = recovered.filter(|snapshot| snapshot.catalog.counters().cluster == marker.cluster);
-            let mut catalog = recovered.ok_or_else(|| Marker { recovered: false, ..marker }.refusal(&*bucket))?.catalog;
-            // Before the catalog is used: if it could be taken twice, its offsets would be given out twice.
-            Marker { recovered: false, ..marker }.write(&*bucket).await?;
-            catalog.apply(Change::Store(Store { url: url.to_owned(), ..catalog.store().clone() }));
-            tracing::info!(topics = catalog.topics().count(), "starting from the recovered catalog");
-            return Ok(catalog);
-        }
+    if let Some(url) = node.group.me.config.store.wanted()
+        && let Some(mut catalog) = patiently(|| recovered_catalog(node, url)).await?
+    {
+        catalog.apply(Change::Store(Store { url: url.to_owned(), ..catalog.store().clone() }));
+        tracing::info!(topics = catalog.topics().count(), "starting from the recovered catalog");
+        return Ok(catalog);
     }
     let mut catalog = Catalog::default();
     let cluster = ClusterId(node.env.random.next_u64().max(1));
     catalog.apply(Change::Counters(Counters { cluster, ..Counters::default() }));
     Ok(catalog)
+}
+
+/// Marks a recovered catalog as taken, before anything is decided on it. If another cluster could start from it later,
+/// its offsets would be given out twice.
+pub(super) async fn mark_taken(node: &Node) -> Result<(), BucketError> {
+    let catalog = node.group.me.applied.catalog();
+    if catalog.version() > 1 || catalog.store().recoveries == 0 {
+        return Ok(());
+    }
+    let marker = Marker { cluster: catalog.counters().cluster, recovered: false };
+    patiently(|| async { marker.write(&*node.store.bucket().await?).await }).await
+}
+
+async fn recovered_catalog(node: &Node, url: &str) -> Result<Option<Catalog>, BucketError> {
+    let bucket = node.store.open(url).await?;
+    let Some(marker) = Marker::read(&*bucket).await? else { return Ok(None) };
+    let recovered = if marker.recovered { Snapshot::newest(&*bucket).await?.0 } else { None };
+    let recovered = recovered.filter(|snapshot| snapshot.catalog.counters().cluster == marker.cluster);
+    Ok(Some(recovered.ok_or_else(|| Marker { recovered: false, ..marker }.refusal(&*bucket))?.catalog))
+}
+
+async fn patiently<T, F: Future<Output = Result<T, BucketError>>>(step: impl Fn() -> F) -> Result<T, BucketError> {
+    loop {
+        match step().await {
+            Err(BucketError::Unavailable(cause)) => tracing::warn!(cause, "a new cluster waits for its object store"),
+            done => return done,
+        }
+        tokio::time::sleep(RETRY_PAUSE).await;
+    }
 }

@@ -108,15 +108,13 @@ async fn lead(node: &Node) -> Result<BucketError> {
     node.group.raft.client_write(barrier).await.map_err(|error| Error::unavailable(error.to_string()))?;
     let base = node.group.read().await?;
     if base.counters().cluster == ClusterId(0) {
-        let first = loop {
-            match founding::first_catalog(node).await {
-                Ok(first) => break first,
-                Err(BucketError::Unavailable(cause)) => tracing::warn!(cause, "a new cluster waits for its object store"),
-                Err(refusal) => return Ok(refusal),
-            }
-            tokio::time::sleep(MEMBER_CHECK).await;
+        match founding::first_catalog(node).await {
+            Ok(first) => commit(node, &base, first.changes_since(&base).collect()).await?,
+            Err(refusal) => return Ok(refusal),
         };
-        commit(node, &base, first.changes_since(&base).collect()).await?;
+    }
+    if let Err(refusal) = founding::mark_taken(node).await {
+        return Ok(refusal);
     }
     let (jobs, queue) = mpsc::channel(QUEUED_JOBS);
     let leadership = Arc::new(Leadership {

@@ -202,12 +202,14 @@ fn every_kind_of_record() -> Vec<Change> {
             successor: Some(NodeId(0xc2)),
             start: Offset(4),
             next_segments: [8, 6],
+            upkeep: Default::default(),
         }),
         Change::Segment(Segment {
             id: SegmentId { partition, log: LogKind::State, number: 5 },
             epoch: Epoch(4),
             ensemble: vec![bookie],
             seal: Some(seal),
+            object: None,
         }),
     ]
 }

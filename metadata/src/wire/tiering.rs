@@ -6,14 +6,14 @@ use super::{pb, required};
 use crate::{Claim, Object, Store, Upkeep, Work};
 
 impl From<Store> for pb::Store {
-    fn from(Store { url, recoveries, last_claim, broken_claims, problem }: Store) -> Self {
-        Self { url, recoveries, last_claim: last_claim.0, broken_claims, problem }
+    fn from(Store { url, recoveries, last_claim, recorded_objects, broken_claims, problem }: Store) -> Self {
+        Self { url, recoveries, last_claim: last_claim.0, recorded_objects, broken_claims, problem }
     }
 }
 
 impl From<pb::Store> for Store {
-    fn from(pb::Store { url, recoveries, last_claim, broken_claims, problem }: pb::Store) -> Self {
-        Self { url, recoveries, last_claim: ClaimId(last_claim), broken_claims, problem }
+    fn from(pb::Store { url, recoveries, last_claim, recorded_objects, broken_claims, problem }: pb::Store) -> Self {
+        Self { url, recoveries, last_claim: ClaimId(last_claim), recorded_objects, broken_claims, problem }
     }
 }
 

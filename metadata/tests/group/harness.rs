@@ -85,7 +85,7 @@ impl Group {
     }
 
     pub(crate) fn config(&self, id: u64) -> MetadataConfig {
-        MetadataConfig { id, peers: self.peers.clone(), data_dir: self.dir(id), join: false }
+        MetadataConfig { id, peers: self.peers.clone(), data_dir: self.dir(id), join: false, store: Default::default() }
     }
 
     pub(crate) fn start(&mut self, id: u64) {

@@ -1,8 +1,10 @@
 //! The scenarios: the random storm, and scripts that each replay a fault that some broker has had.
 
+mod compaction;
 mod healing;
 mod resending;
 mod take_over;
+mod tiering;
 
 use crate::cluster::Script;
 use crate::dice::Dice;
@@ -49,6 +51,19 @@ scenarios! {
     healing::full_bookie_restarts_serves_and_takes_writes_again on healing::SMALL_DISKS,
     healing::each_bookie_is_wiped_in_turn,
     healing::repair_ends_though_interrupted_twenty_times on healing::SLOW_REPAIR,
+    tiering::reader_crosses_from_bucket_to_bookie_to_cache on tiering::THREE_TIERS,
+    tiering::publishing_outlasts_a_minute_of_503_and_a_take_over on tiering::TIERED,
+    tiering::bucket_ends_empty_after_deaths_in_an_upload_and_a_deletion on tiering::TIERED,
+    tiering::tiered_messages_are_read_with_every_bookie_down on tiering::TIERED,
+    tiering::lookup_by_time_works_across_tiers on tiering::TIERED,
+    tiering::small_objects_are_merged on tiering::TIERED,
+    tiering::retention_frees_a_silent_topic_and_remembers_its_producer on tiering::TIERED,
+    tiering::full_bookies_wait_for_the_store_and_drop_nothing on tiering::SMALL_DISKS,
+    tiering::partition_is_reopened_from_its_last_copy,
+    compaction::read_completes_though_its_object_is_replaced on tiering::TIERED,
+    compaction::lost_answer_to_a_compaction_settles on tiering::TIERED,
+    compaction::paused_reader_sees_the_delete_within_the_grace_period on tiering::TIERED,
+    compaction::reading_ends_though_the_last_message_is_compacted_away on tiering::THREE_TIERS,
 }
 
 pub(crate) fn named(name: &str) -> Result<&'static Scenario, String> {

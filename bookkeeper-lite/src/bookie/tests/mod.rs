@@ -31,7 +31,7 @@ impl Cluster {
         let env = Env { disk: Arc::new(MemoryDisk::new(0)), ..Env::real() };
         let listener = env.network.listen("127.0.0.1:0").await.unwrap();
         let address = listener.address().to_string();
-        let config = MetadataConfig { id: 1, peers: [(1, address.clone())].into(), data_dir: "/m".into(), join: false };
+        let config = MetadataConfig { id: 1, peers: [(1, address.clone())].into(), data_dir: "/m".into(), join: false, store: Default::default() };
         let node = tidelog_metadata::run(env.clone(), config, listener, Lifecycle::default());
         let _node = tidelog_env::spawn(async { node.await.unwrap() });
         let metadata = MetadataClient::connect(&env, std::slice::from_ref(&address)).await.unwrap();
@@ -43,6 +43,7 @@ impl Cluster {
         let listener = env.network.listen("127.0.0.1:0").await.unwrap();
         let (address, lifecycle) = (listener.address().to_string(), Lifecycle::default());
         let config = BookieConfig {
+            store: Default::default(),
             metadata: vec![self.address.clone()],
             advertise: address.clone(),
             zone: String::new(),

@@ -29,8 +29,7 @@ impl v1::cluster_server::Cluster for Grpc {
     }
 
     async fn reopen_topic(&self, request: Request<v1::ReopenTopicRequest>) -> Answer<v1::ReopenTopicResponse> {
-        let v1::ReopenTopicRequest { topic, accept } = request.into_inner();
-        Ok(Response::new(reopen::reopen(&self.core, &topic, &accept).await?))
+        Ok(Response::new(reopen::reopen(&self.core, request.into_inner()).await?))
     }
 
     async fn replace_metadata_node(

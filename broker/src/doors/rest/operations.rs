@@ -6,6 +6,7 @@ use http::{Method, StatusCode};
 use serde::Serialize;
 use tidelog_metadata::NodeRole;
 use tidelog_proto::json;
+use tidelog_proto::wire::v1;
 
 use super::request::{Path, Query, read_body};
 use super::{Answer, Rest, answer};
@@ -40,9 +41,10 @@ pub(super) async fn replace_metadata_node(
 }
 
 pub(super) async fn reopen(State(rest): State<Rest>, Path(topic): Path<String>, query: Query) -> Answer {
-    let [accept] = query.parameters(["accept"])?;
-    let accept = accept.value.unwrap_or_default();
-    Ok(answer(StatusCode::OK, &json::reopening(&reopen::reopen(&rest.core, &topic, &accept).await?)))
+    let [accept, object] = query.parameters(["accept", "object"])?;
+    let (accept, objects) = (accept.value.unwrap_or_default(), object.value.into_iter().collect());
+    let reopening = reopen::reopen(&rest.core, v1::ReopenTopicRequest { topic, accept, objects }).await?;
+    Ok(answer(StatusCode::OK, &json::reopening(&reopening)))
 }
 
 async fn set_leaving(rest: &Rest, role: NodeRole, name: &str, query: Query, leaving: bool) -> Answer {

@@ -13,7 +13,7 @@ use crate::{Catalog, Change, Claim, NodeRole, Object, Refusal, Seal, Segment, St
 /// How many uploads a bookie runs at once. Many small segments need this many to hide the store's latency.
 const UPLOADS: usize = 16;
 
-/// How many merges and compactions a bookie runs at once, and how many uploads while the store fails.
+/// How many merges and compactions a bookie runs at once, and how many uploads just after one has failed.
 const FEW: usize = 2;
 
 const PROBLEM_CHARS: usize = 500;
@@ -26,7 +26,7 @@ pub(super) struct Job {
 }
 
 /// Gives the job to the least busy bookie that can do it, and tells whether there was one.
-pub(super) fn grant(draft: &mut Catalog, partition: PartitionId, job: Job, now: Timestamp) -> bool {
+pub(super) fn grant(draft: &mut Catalog, partition: PartitionId, job: Job, now: Timestamp, is_wary: bool) -> bool {
     let id = ClaimId(draft.store().last_claim.0 + 1);
     let Job { work, segments } = job;
     let claim = Claim { id, bookie: NodeId(0), work, partition, segments, granted_at: now };
@@ -40,7 +40,7 @@ pub(super) fn grant(draft: &mut Catalog, partition: PartitionId, job: Job, now: 
     candidates.rotate_left(turn as usize);
 
     let is_upload = work == Work::Upload;
-    let limit = if is_upload && draft.store().problem.is_empty() { UPLOADS } else { FEW };
+    let limit = if is_upload && !is_wary { UPLOADS } else { FEW };
     let load = |bookie| draft.claims().filter(|c| c.bookie == bookie && (c.work == Work::Upload) == is_upload).count();
     let loads = candidates.into_iter().map(|bookie| (load(bookie), bookie));
     let Some((_, bookie)) = loads.filter(|(load, _)| *load < limit).min_by_key(|(load, _)| *load) else { return false };
@@ -107,7 +107,8 @@ pub(in crate::control) fn store_object(
     if claim.work != Work::Compact {
         draft.apply(Change::ClaimRemoved(id));
     }
-    draft.apply(Change::Store(Store { problem: String::new(), ..draft.store().clone() }));
+    let recorded_objects = draft.store().recorded_objects + 1;
+    draft.apply(Change::Store(Store { recorded_objects, problem: String::new(), ..draft.store().clone() }));
     Ok(())
 }
 

@@ -21,8 +21,11 @@ use crate::{Catalog, Change, Claim, Node, NodeRole, Refusal, Store, Work};
 const LOOKS_PER_ROUND: usize = 1_000;
 const RETRIES_PER_ROUND: usize = 200;
 
-const PAUSE_AFTER_UPLOAD: Duration = Duration::from_secs(3);
-const PAUSE_AFTER_REWRITE: Duration = Duration::from_secs(15);
+/// The pause after a partition's first failure. It doubles with each that follows, up to the longest.
+const PAUSE_AFTER_UPLOAD: Duration = Duration::from_secs(1);
+const PAUSE_AFTER_REWRITE: Duration = Duration::from_secs(10);
+const LONGEST_UPLOAD_PAUSE: Duration = Duration::from_secs(8);
+const LONGEST_REWRITE_PAUSE: Duration = Duration::from_secs(3600);
 
 /// The leader's memory of what needs looking at.
 #[derive(Default)]
@@ -32,10 +35,24 @@ pub(super) struct Steward {
     /// Partitions with work that no bookie could take.
     waiting: Queue,
     alarms: BTreeSet<(Timestamp, PartitionId)>,
-    /// After a failure: until when no upload (`true`), or no rewrite, of a partition is granted.
-    pauses: BTreeMap<(PartitionId, bool), Timestamp>,
+    /// The partitions whose last upload (`true`), or last rewrite, has failed.
+    pauses: BTreeMap<(PartitionId, bool), Pause>,
+    upload_failed_at: Option<Timestamp>,
     /// The most that each bookie has had free since it last caused seals.
     free_bytes: BTreeMap<NodeId, u64>,
+}
+
+#[derive(Clone, Copy)]
+struct Pause {
+    since: Timestamp,
+    length: Duration,
+}
+
+impl Pause {
+    /// A clock that is set back ends it too.
+    fn lasts(&self, now: Timestamp) -> bool {
+        (self.since..self.since.plus(self.length)).contains(&now)
+    }
 }
 
 /// First in, first out, and each partition once.
@@ -63,7 +80,16 @@ impl Steward {
             self.alarms.pop_first();
             self.changed.push(id);
         }
-        self.pauses.retain(|_, until| now < *until);
+        // A failure is remembered for as long as its retry is under way.
+        self.pauses.retain(|&(id, is_upload), pause| {
+            let is_retry = |claim: &Claim| claim.partition == id && (claim.work == Work::Upload) == is_upload;
+            let is_waiting = self.changed.1.contains(&id) || self.waiting.1.contains(&id);
+            let stays = pause.lasts(now) || is_waiting || draft.claims().any(is_retry);
+            if !stays {
+                self.changed.push(id);
+            }
+            stays && draft.partition(id).is_some()
+        });
         for id in [self.waiting.take(RETRIES_PER_ROUND), self.changed.take(LOOKS_PER_ROUND)].concat() {
             let due = [retention::expire(draft, id, now), self.grant_work(draft, id, now)];
             self.alarms.extend(due.into_iter().flatten().min().map(|at| (at, id)));
@@ -76,9 +102,18 @@ impl Steward {
 
     pub(super) fn handle_failure(&mut self, claim: &Claim, now: Timestamp) {
         let is_upload = claim.work == Work::Upload;
-        let until = now.plus(if is_upload { PAUSE_AFTER_UPLOAD } else { PAUSE_AFTER_REWRITE });
-        self.pauses.insert((claim.partition, is_upload), until);
-        self.alarms.insert((until, claim.partition));
+        let (first, longest) = match is_upload {
+            true => (PAUSE_AFTER_UPLOAD, LONGEST_UPLOAD_PAUSE),
+            false => (PAUSE_AFTER_REWRITE, LONGEST_REWRITE_PAUSE),
+        };
+        let length = self.pauses.get(&(claim.partition, is_upload)).map_or(first, |last| longest.min(last.length * 2));
+        self.pauses.insert((claim.partition, is_upload), Pause { since: now, length });
+        self.alarms.insert((now.plus(length), claim.partition));
+        self.upload_failed_at = is_upload.then_some(now).or(self.upload_failed_at);
+    }
+
+    fn is_paused(&self, id: PartitionId, is_upload: bool, now: Timestamp) -> bool {
+        self.pauses.get(&(id, is_upload)).is_some_and(|pause| pause.lasts(now))
     }
 
     fn notice_changes(&mut self, draft: &mut Catalog) {
@@ -123,20 +158,21 @@ impl Steward {
         if before.store().url.is_empty() {
             return None;
         }
+        let is_wary = self.upload_failed_at.is_some_and(|since| Pause { since, length: PAUSE_AFTER_UPLOAD }.lasts(now));
         let held: Vec<_> = before.claims().filter(|claim| claim.partition == id).collect();
-        if !self.pauses.contains_key(&(id, true)) {
+        if !self.is_paused(id, true, now) {
             let untiered = before.log(id, LogKind::Messages).filter(|s| s.seal.is_some() && s.object.is_none());
             let covered = untiered.map(|segment| segment.id.number).take_while(|n| *n < partition.upkeep.covered);
             let mut unclaimed = covered.filter(|number| !held.iter().any(|claim| claim.segments.contains(number)));
-            if !unclaimed.all(|n| claims::grant(draft, id, Job { work: Work::Upload, segments: n..=n }, now)) {
+            if !unclaimed.all(|n| claims::grant(draft, id, Job { work: Work::Upload, segments: n..=n }, now, is_wary)) {
                 self.waiting.push(id);
             }
         }
-        if self.pauses.contains_key(&(id, false)) || held.iter().any(|claim| claim.work != Work::Upload) {
+        if self.is_paused(id, false, now) || held.iter().any(|claim| claim.work != Work::Upload) {
             return None;
         }
         match rewrites::due(&before, partition, settings, now) {
-            Due::Now(job) if !claims::grant(draft, id, job.clone(), now) => self.waiting.push(id),
+            Due::Now(job) if !claims::grant(draft, id, job.clone(), now, is_wary) => self.waiting.push(id),
             Due::At(time) => return Some(time),
             Due::Now(_) | Due::Never => {}
         }

@@ -33,9 +33,6 @@ fn remove_oldest(draft: &mut Catalog, segment: &Segment, seal: Seal) {
     claims::revoke_through(draft, id, segment.id.number);
     draft.apply(Change::SegmentRemoved(segment.id));
     if let Some(partition) = draft.partition(id) {
-        // A hole stays on record even before the start: a checkpoint may still remember what was lost in it.
-        let hole = partition.upkeep.holes.iter().find(|hole| hole.start == seal.next_offset);
-        let start = hole.map_or(seal.next_offset, |hole| hole.end);
-        draft.apply(Change::Partition(Partition { start, ..partition.clone() }));
+        draft.apply(Change::Partition(Partition { start: seal.next_offset, ..partition.clone() }));
     }
 }

@@ -1,0 +1,275 @@
+//! What becomes of sealed segments. Segment `n` holds the offsets from `10n` to `10n + 10`.
+
+use tidelog_proto::{ClaimId, EntryId, LogKind, Offset, SegmentId, SettingsChange, TopicId};
+
+use super::*;
+use crate::wire::pb;
+use crate::{Claim, Object, ObjectName, Salvage, Seal, Upkeep, Work};
+
+const PARTITION: PartitionId = PartitionId(1);
+const EPOCH: Epoch = Epoch(1);
+const SEGMENT_BYTES: u64 = 1000;
+const HOUR: Duration = Duration::from_secs(3600);
+
+fn id(number: u64) -> SegmentId {
+    SegmentId { partition: PARTITION, log: LogKind::Messages, number }
+}
+
+fn with_topic(change: SettingsChange, store: Option<&str>) -> Leader {
+    let mut leader = Leader::with_brokers(1);
+    let settings = TopicSettings::default().with(change).unwrap();
+    leader.run(Command::CreateTopic { name: "orders".into(), settings, token: 1 });
+    store.into_iter().for_each(|url| leader.run(Command::SetStore { url: url.into() }));
+    leader
+}
+
+fn with_store(change: SettingsChange) -> Leader {
+    with_topic(change, Some("s3://bucket"))
+}
+
+impl Leader {
+    fn record(&self) -> &Partition {
+        self.catalog.partition(PARTITION).unwrap()
+    }
+
+    fn numbers(&self) -> Vec<u64> {
+        self.catalog.log(PARTITION, LogKind::Messages).map(|segment| segment.id.number).collect()
+    }
+
+    fn claims(&self) -> Vec<Claim> {
+        self.catalog.claims().cloned().collect()
+    }
+
+    fn open_next(&mut self) -> SegmentId {
+        let id = self.record().next_segment(LogKind::Messages);
+        self.run(Command::OpenSegment { id, epoch: EPOCH, ensemble: BOOKIES.into() });
+        id
+    }
+
+    fn seal_next(&mut self) {
+        let id = self.open_next();
+        let (first_offset, appended_at) = (Offset(10 * id.number), self.time);
+        let offsets = Seal { first_offset, next_offset: first_offset + 10, ..Seal::default() };
+        let seal = Seal { end: EntryId(10), appended_at, size_bytes: SEGMENT_BYTES, ..offsets };
+        self.run(Command::SealSegment { id, epoch: EPOCH, seal });
+    }
+
+    fn cover(&mut self) {
+        let (segment, covered) = (self.record().next_segment(LogKind::State), self.record().next_segments[0]);
+        self.run(Command::RecordCheckpoint { segment, entry: EntryId(0), covered, epoch: EPOCH });
+        self.wait(TICK);
+    }
+
+    fn add(&mut self, segments: u64) {
+        (0..segments).for_each(|_| self.seal_next());
+        self.cover();
+    }
+
+    /// The command that a claim's holder sends once it has written one object for all its segments.
+    fn stored(&self, claim: &Claim, object: Object) -> Command {
+        let (first, last) = claim.segments.clone().into_inner();
+        let [oldest, newest] = [first, last].map(|number| self.catalog.segment(id(number)).unwrap().seal.unwrap());
+        let seal = Seal { first_offset: oldest.first_offset, ..newest };
+        Command::StoreObject { claim: claim.id, first, last, seal, object: Object { claim: claim.id, ..object } }
+    }
+
+    fn finish_uploads(&mut self) {
+        for claim in self.claims().iter().filter(|claim| claim.work == Work::Upload) {
+            self.run(self.stored(claim, Object::default()));
+        }
+        self.wait(TICK);
+    }
+}
+
+#[test]
+fn a_segment_is_tiered_only_once_a_checkpoint_covers_it() {
+    let mut leader = with_store(SettingsChange::default());
+    leader.seal_next();
+    leader.wait(HOUR);
+    assert_eq!(leader.claims(), []);
+    leader.cover();
+    assert_eq!(leader.claims().len(), 1);
+    leader.finish_uploads();
+    assert_eq!(leader.catalog.segment(id(0)).unwrap().ensemble, []);
+    assert_eq!((leader.catalog.tiered_end(leader.record()), leader.claims()), (Offset(10), vec![]));
+}
+
+#[test]
+fn nothing_is_recorded_under_a_revoked_claim_and_its_object_is_dead() {
+    let mut leader = with_store(SettingsChange::default());
+    leader.add(1);
+    let claim = leader.claims().remove(0);
+    let name = ObjectName { segment: id(0), claim: claim.id };
+    assert!(!name.is_dead(&leader.catalog));
+    leader.lose(claim.bookie);
+    leader.wait(TICK);
+    leader.rejection(leader.stored(&claim, Object::default()));
+    assert!(name.is_dead(&leader.catalog));
+    assert!(!ObjectName { claim: ClaimId(99), ..name }.is_dead(&leader.catalog), "the catalog may be stale");
+
+    let second = leader.claims().remove(0);
+    assert_ne!(second.bookie, claim.bookie);
+    leader.finish_uploads();
+    assert!(!ObjectName { claim: second.id, ..name }.is_dead(&leader.catalog));
+}
+
+#[test]
+fn an_upload_must_match_the_seal() {
+    let mut leader = with_store(SettingsChange::default());
+    leader.add(1);
+    let mut short = leader.stored(&leader.claims()[0], Object::default());
+    if let Command::StoreObject { seal, .. } = &mut short {
+        seal.end = EntryId(9);
+    }
+    leader.rejection(short);
+}
+
+#[test]
+fn a_failed_upload_is_tried_again_after_a_pause_and_shows_until_then() {
+    let mut leader = with_store(SettingsChange::default());
+    leader.add(1);
+    leader.run(Command::EndClaim { claim: leader.claims()[0].id, result: Err("503".into()) });
+    leader.wait(TICK);
+    assert_eq!((leader.claims().len(), &*leader.catalog.store().problem), (0, "503"));
+    leader.wait(TICK * 50);
+    assert_eq!((leader.claims().len(), &*leader.catalog.store().problem), (1, "503"));
+    leader.finish_uploads();
+    assert_eq!(leader.catalog.store().problem, "");
+}
+
+#[test]
+fn a_rewrite_that_always_fails_is_tried_ever_more_rarely() {
+    let mut leader = with_store(SettingsChange::default());
+    leader.add(8);
+    leader.finish_uploads();
+    for _ in 0..3600 {
+        leader.wait(TICK * 10);
+        for claim in leader.claims() {
+            leader.run(Command::EndClaim { claim: claim.id, result: Err("damaged".into()) });
+        }
+    }
+    assert_eq!((leader.catalog.store().broken_claims, &*leader.catalog.store().problem), (9, "damaged"));
+    leader.run(Command::DeleteTopic { topic: TopicId(1) });
+    leader.wait(TICK);
+    assert_eq!(leader.catalog.store().problem, "");
+}
+
+#[test]
+fn claims_are_bounded_and_the_rest_follow() {
+    let mut leader = with_store(SettingsChange { segment_bytes: Some(4096), ..SettingsChange::default() });
+    leader.add(60);
+    assert_eq!(leader.claims().len(), 48);
+    leader.finish_uploads();
+    leader.finish_uploads();
+    assert_eq!(leader.catalog.tiered_end(leader.record()), Offset(600));
+}
+
+#[test]
+fn retention_by_age_empties_an_idle_partition_without_a_store() {
+    let mut leader = with_topic(SettingsChange { retention: Some(HOUR), ..SettingsChange::default() }, None);
+    leader.add(1);
+    leader.wait(HOUR / 2);
+    leader.add(1);
+    leader.wait(HOUR / 2);
+    assert_eq!((leader.numbers(), leader.record().start), (vec![1], Offset(10)));
+    leader.wait(HOUR / 2);
+    assert_eq!((leader.numbers(), leader.record().start), (vec![], Offset(20)));
+    leader.add(1);
+    assert_eq!(leader.numbers(), [2]);
+}
+
+#[test]
+fn retention_by_size_keeps_the_newest_bytes_and_revokes_claims_on_the_rest() {
+    let mut leader = with_store(SettingsChange::default());
+    leader.add(5);
+    let change = SettingsChange { retention_bytes: Some(5 * SEGMENT_BYTES / 2), ..SettingsChange::default() };
+    leader.run(Command::UpdateTopic { topic: TopicId(1), change });
+    leader.wait(TICK);
+    assert_eq!((leader.numbers(), leader.claims().len()), (vec![2, 3, 4], 3));
+}
+
+#[test]
+fn eight_small_objects_become_one() {
+    let mut leader = with_store(SettingsChange::default());
+    leader.add(9);
+    leader.finish_uploads();
+    let claim = leader.claims().remove(0);
+    assert_eq!((claim.work, claim.segments.clone()), (Work::Merge, 0..=7));
+    leader.run(leader.stored(&claim, Object { level: 1, ..Object::default() }));
+    leader.wait(TICK);
+    assert_eq!((leader.numbers(), leader.claims()), (vec![7, 8], vec![]));
+}
+
+#[test]
+fn a_compacted_topic_outlives_its_retention_and_is_compacted_again_when_a_grace_period_ends() {
+    let change = SettingsChange { compact: Some(true), retention: Some(HOUR), ..SettingsChange::default() };
+    let mut leader = with_store(change);
+    leader.add(2);
+    leader.finish_uploads();
+    let claim = leader.claims().remove(0);
+    assert_eq!((claim.work, claim.segments.clone()), (Work::Compact, 0..=1));
+    leader.run(leader.stored(&claim, Object { oldest_tombstone: Some(leader.time), ..Object::default() }));
+    leader.run(Command::EndClaim { claim: claim.id, result: Ok(Offset(20)) });
+    let version = leader.catalog.version;
+    leader.wait(HOUR * 23);
+    assert_eq!((leader.numbers(), leader.catalog.version), (vec![1], version));
+    leader.wait(HOUR);
+    assert_eq!(leader.claims()[0].work, Work::Compact);
+}
+
+#[test]
+fn a_filling_bookie_has_its_open_segments_sealed() {
+    let mut leader = with_store(SettingsChange::default());
+    leader.open_next();
+    for (free_mib, seal_before) in [(1000, 0), (890, 0), (790, 1)] {
+        let report = Report { writable: true, free_bytes: free_mib << 20, ..Report::default() };
+        leader.health.insert(BOOKIES[0], Health::Up(registration(BOOKIES[0], NodeRole::Bookie), report));
+        leader.wait(TICK);
+        assert_eq!(leader.record().upkeep.seal_before, seal_before, "{free_mib}");
+    }
+}
+
+#[test]
+fn a_cluster_keeps_its_first_store() {
+    let refusal = with_store(SettingsChange::default()).rejection(Command::SetStore { url: "s3://other".into() });
+    assert!(refusal.message.contains("s3://bucket, not s3://other"), "{refusal}");
+}
+
+#[test]
+fn reopening_leaves_holes_and_passes_over_offsets_that_may_have_been_given_out() {
+    let mut leader = with_topic(SettingsChange::default(), None);
+    leader.add(2);
+    let (open, was) = (leader.open_next(), leader.catalog.segment(id(0)).unwrap().seal);
+    let cut = Salvage { segment: id(0), was, seal: Seal { end: EntryId(4), next_offset: Offset(4), ..was.unwrap() } };
+    let seal = Seal { end: EntryId(3), first_offset: Offset(20), next_offset: Offset(23), ..Seal::default() };
+    let reopen = |salvages| Command::Reopen { partition: PARTITION, salvages };
+    leader.rejection(reopen(vec![Salvage { was: None, ..cut }]));
+    leader.run(reopen(vec![cut, Salvage { segment: open, was: None, seal }]));
+
+    let end = Offset(23) + Upkeep::JUMP;
+    assert_eq!(leader.record().upkeep.holes, [Offset(4)..Offset(10), Offset(23)..end]);
+    assert_eq!((leader.catalog.sealed_end(leader.record()), leader.record().epoch), (end, Epoch(2)));
+}
+
+#[test]
+fn tiering_records_and_commands_survive_the_wire() {
+    let mut leader = with_store(SettingsChange::default());
+    leader.add(3);
+    let claims = leader.claims();
+    let object = Object { size_bytes: 9, index_at: 7, level: 2, oldest_tombstone: Some(Timestamp(5)), ..Object::default() };
+    let salvages = vec![Salvage { segment: leader.open_next(), was: None, seal: Seal::default() }];
+    for command in [
+        leader.stored(&claims[0], object),
+        Command::EndClaim { claim: claims[1].id, result: Err("503".into()) },
+        Command::EndClaim { claim: ClaimId(99), result: Ok(Offset(3)) },
+        Command::SealNow { topic: TopicId(1) },
+        Command::SetStore { url: "s3://bucket".into() },
+        Command::Reopen { partition: PARTITION, salvages },
+    ] {
+        assert_eq!(Command::try_from(pb::Command::from(command.clone())).as_ref(), Ok(&command));
+        leader.run(command);
+        for change in leader.catalog.changes_since(&Catalog::default()) {
+            assert_eq!(Change::try_from(pb::Change::from(change.clone())), Ok(change));
+        }
+    }
+}
