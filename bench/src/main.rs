@@ -8,6 +8,7 @@ mod report;
 mod rig;
 mod rolling_restart;
 mod soak;
+mod tiering;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -50,6 +51,8 @@ enum Command {
     Soak(soak::Soak),
     /// Restart every node in turn under load, and check that no client gets an error
     RollingRestart,
+    /// Tier far more than the bookies hold into MinIO, and measure a cold replay of it
+    Tiering(tiering::Tiering),
 }
 
 fn main() -> ExitCode {
@@ -66,12 +69,12 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
     let Some(folder) = cli.inside else { return isolate::run_again_inside(&cli.dir) };
     isolate::settle_in(&folder, binary)?;
 
-    let rig = Rig::start();
     match cli.command {
-        Command::Chaos(chaos) => publish(&chaos.run(&rig)?, cli.json),
-        Command::Failover(failover) => publish(&failover.run(&rig)?, cli.json),
-        Command::Soak(soak) => publish(&soak.run(&rig)?, cli.json),
-        Command::RollingRestart => publish(&rolling_restart::run(&rig)?, cli.json),
+        Command::Chaos(chaos) => publish(&chaos.run(&Rig::start())?, cli.json),
+        Command::Failover(failover) => publish(&failover.run(&Rig::start())?, cli.json),
+        Command::Soak(soak) => publish(&soak.run(&Rig::start())?, cli.json),
+        Command::RollingRestart => publish(&rolling_restart::run(&Rig::start())?, cli.json),
+        Command::Tiering(tiering) => publish(&tiering.run()?, cli.json),
     }?;
     Ok(ExitCode::SUCCESS)
 }

@@ -45,3 +45,10 @@ fn an_interrupted_run_leaves_nothing_behind() {
     assert_empty(&sandbox);
     assert_eq!(sandbox.processes(), 0);
 }
+
+#[test]
+fn what_passes_through_small_bookies_is_read_back_whole() {
+    let arguments = ["tiering", "--size", "100MB", "--max-disk", "64MB", "--rate", "100", "--duration", "1s", "--json"];
+    let results: Value = serde_json::from_str(run(&mut bench(&Sandbox::new(), &arguments)).success().text()).unwrap();
+    assert_eq!((results["same_checksum"].as_bool(), results["replays"].as_array().unwrap().len()), (Some(true), 2));
+}

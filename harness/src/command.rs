@@ -111,6 +111,19 @@ impl Process {
         })
     }
 
+    /// The most memory that it has had in use.
+    pub fn peak_memory_bytes(&self) -> u64 {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
+        let kibibytes = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB"));
+        kibibytes.unwrap().parse::<u64>().unwrap() << 10
+    }
+
+    /// Has [`Self::peak_memory_bytes`] start again from what is in use now, and returns that.
+    pub fn reset_peak_memory(&self) -> u64 {
+        std::fs::write(format!("/proc/{}/clear_refs", self.child.id()), "5").unwrap();
+        self.peak_memory_bytes()
+    }
+
     /// Also true while it is frozen.
     pub fn is_running(&mut self) -> bool {
         self.child.try_wait().unwrap().is_none()

@@ -32,6 +32,9 @@ const OPEN_PAUSE: Duration = Duration::from_millis(100);
 /// rest on a bookie that is frozen or far behind, and resending is quicker than waiting for that one.
 const DRAIN_PATIENCE: Duration = Duration::from_millis(50);
 
+/// A segment that stays empty for this long ends. With nothing open, the next take-over needs no bookie.
+const LONGEST_EMPTY: Duration = Duration::from_secs(2);
+
 /// What the writer needs to know about bookies.
 pub(super) trait Surroundings {
     fn place(&self, log: LogKind, replicas: usize) -> Result<Placement, PlacementError>;
@@ -331,7 +334,7 @@ impl Chain {
     pub(super) fn poll_deadline(&self) -> Option<Instant> {
         let may_roll = self.next == Next::None && self.no_opening_before.is_none() && !self.closing;
         let current = self.current.as_ref().filter(|current| may_roll && !current.is_last);
-        let aged_at = current.map(|current| current.opened_at + self.policy.segment_age);
+        let aged_at = current.map(|current| current.aged_at(self.policy));
         let abandon_at = self.current.as_ref().and_then(|current| current.abandon_at);
         [aged_at, current.and_then(|current| current.review_at), abandon_at, self.no_opening_before, self.give_up_at()]
             .into_iter()
@@ -342,7 +345,11 @@ impl Chain {
 
 impl Current {
     fn is_due(&self, policy: RollPolicy, now: Instant) -> bool {
-        self.written_bytes >= policy.segment_bytes || now >= self.opened_at + policy.segment_age || self.id.number < policy.seal_before
+        self.written_bytes >= policy.segment_bytes || now >= self.aged_at(policy) || self.id.number < policy.seal_before
+    }
+
+    fn aged_at(&self, policy: RollPolicy) -> Instant {
+        self.opened_at + if self.written_bytes == 0 { policy.segment_age.min(LONGEST_EMPTY) } else { policy.segment_age }
     }
 
     fn review_soon(&mut self, now: Instant) {

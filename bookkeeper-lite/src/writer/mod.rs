@@ -32,7 +32,7 @@ pub struct RollPolicy {
     pub replicas: usize,
     /// A segment rolls once it has this size. It goes on growing until the next one is registered.
     pub segment_bytes: u64,
-    /// A segment rolls at this age. One that is still empty then has no successor.
+    /// A segment rolls at this age. One that is empty ends sooner, and has no successor.
     pub segment_age: Duration,
     /// A segment with a lower number rolls now.
     pub seal_before: u64,

@@ -15,3 +15,4 @@ mod plan;
 mod rest;
 mod startup;
 mod stock_clients;
+mod tiering;

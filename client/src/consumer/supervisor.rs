@@ -45,11 +45,19 @@ impl Supervisor {
         let readers = Arc::new(Readers::new(routes, options, sink));
         let options = &readers.options;
 
-        let described = describe(&readers, |partition| wanted.contains(&partition)).await?;
+        let position_in = |number| options.resume.get(&number).map_or(options.from, |next| Position::Offset(*next));
+        // While bookies are down an owner may not know its end, and can serve tiered messages all the same.
+        let starts_in_store = |partition: &Partition| match position_in(partition.partition) {
+            Position::Earliest | Position::Time(_) => partition.start < partition.tiered_end,
+            Position::Offset(next) => (partition.start..partition.tiered_end).contains(&next.0),
+            Position::Latest => false,
+        };
+        let needs_end = |partition: &Partition| wanted.contains(&partition.partition) && (options.until_end || !starts_in_store(partition));
+        let described = describe(&readers, needs_end).await?;
         let (mut running, mut total) = (JoinSet::new(), options.until_end.then_some(0));
         for partition in described.iter().filter(|partition| wanted.contains(&partition.partition)) {
-            let (number, start, end) = (partition.partition, Offset(partition.start), Offset(partition.end()));
-            let position = match options.resume.get(&number).map_or(options.from, |next| Position::Offset(*next)) {
+            let (number, start, end) = (partition.partition, Offset(partition.start), Offset(partition.end.unwrap_or(partition.tiered_end)));
+            let position = match position_in(number) {
                 Position::Offset(next) if !(start..=end).contains(&next) => {
                     return Err(Error::offset_out_of_range(next, start..end).within(format_args!("partition {number}")));
                 }
@@ -103,7 +111,7 @@ impl Supervisor {
 }
 
 /// The topic's partitions, once the owners of all that are `needed` have told their ends. Tells the readers too.
-async fn describe(readers: &Readers, needed: impl Fn(u32) -> bool) -> Result<Vec<Partition>> {
+async fn describe(readers: &Readers, needed: impl Fn(&Partition) -> bool) -> Result<Vec<Partition>> {
     let Routes { brokers, topic: name, topic_id, .. } = &*readers.routes;
     let client = Client { brokers: brokers.clone() };
     let attempt = || async {
@@ -112,8 +120,8 @@ async fn describe(readers: &Readers, needed: impl Fn(u32) -> bool) -> Result<Vec
             return Err(Error::new(ErrorCode::TopicNotFound, format!("topic {name:?} was deleted while being read")));
         }
         readers.ends.send_if_modified(|ends| raise(ends, &topic.partitions));
-        let has_end = |number: u32| topic.partitions.get(number as usize).is_some_and(|known| known.end.is_some());
-        match (0..readers.routes.partitions()).find(|number| needed(*number) && !has_end(*number)) {
+        let is_missing = |number: &u32| topic.partitions.get(*number as usize).is_none_or(|known| known.end.is_none() && needed(known));
+        match (0..readers.routes.partitions()).find(is_missing) {
             Some(number) => Err(Error::unavailable(format!("partition {number} has no owner that answers"))),
             None => Ok(topic.partitions),
         }
@@ -147,7 +155,7 @@ async fn watch_ends(readers: &Readers) -> Result<()> {
         // The topic may yet outgrow long polls.
         sleep(LOOKUP_INTERVAL.0).await;
     }
-    let is_read = |partition| options.partitions.as_ref().is_none_or(|wanted| wanted.contains(&partition));
+    let is_read = |partition: &Partition| options.partitions.as_ref().is_none_or(|wanted| wanted.contains(&partition.partition));
     loop {
         sleep(ENDS_INTERVAL.0 + ENDS_INTERVAL.1 * routes.partitions()).await;
         if !readers.are_held_up() {
