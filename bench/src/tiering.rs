@@ -103,7 +103,9 @@ impl Tiering {
 
         let proxy = StoreProxy::start(&minio);
         proxy.set(ProxyMode::Delay(DELAY));
-        for (added, access, variables) in [(Duration::ZERO, minio.access(), minio.variables()), (DELAY, proxy.access(), proxy.variables())] {
+        for (added, access, variables) in
+            [(Duration::ZERO, minio.access(), minio.variables()), (DELAY, proxy.access(), proxy.variables())]
+        {
             eprintln!("downloading and replaying with {added:?} added");
             let size_bytes = self.replay.min(results.published_bytes);
             let download_bytes_per_second = download(&runtime, &store, access, size_bytes)?;
@@ -112,13 +114,18 @@ impl Tiering {
             let started = Instant::now();
             runtime.block_on(replay(cluster.servers(), size_bytes / BODY_BYTES as u64, |_| ()))?;
             let replay_bytes_per_second = size_bytes as f64 / started.elapsed().as_secs_f64();
-            results.replays.push(Replay { added_ms: added.as_millis(), download_bytes_per_second, replay_bytes_per_second });
+            results.replays.push(Replay {
+                added_ms: added.as_millis(),
+                download_bytes_per_second,
+                replay_bytes_per_second,
+            });
         }
         Ok(results)
     }
 
     fn p99_ms(&self, cluster: &Cluster) -> anyhow::Result<f64> {
-        let mut bench = cluster.cli(&["bench", "--json", "--rate", &self.rate.to_string(), "--duration", &self.duration]);
+        let mut bench =
+            cluster.cli(&["bench", "--json", "--rate", &self.rate.to_string(), "--duration", &self.duration]);
         let measured: Value = serde_json::from_slice(&run(&mut bench).success().stdout)?;
         measured["latency_ms"]["p99"].as_f64().context("`tidelog bench` printed no p99")
     }
@@ -163,7 +170,9 @@ async fn replay(servers: Vec<String>, messages: u64, mut take: impl FnMut(&[u8])
 fn download(runtime: &Runtime, store: &Store, access: S3Access, size_bytes: u64) -> anyhow::Result<f64> {
     let objects = store.objects().into_iter().filter(|(path, _)| path.starts_with("segments/1/"));
     let ranges = objects.flat_map(|(path, size)| {
-        (0..size).step_by(REQUEST_BYTES as usize).map(move |start| (path.clone(), start..size.min(start + REQUEST_BYTES)))
+        (0..size)
+            .step_by(REQUEST_BYTES as usize)
+            .map(move |start| (path.clone(), start..size.min(start + REQUEST_BYTES)))
     });
     let ranges = ranges.scan(0, |before, (path, range)| {
         (std::mem::replace(before, *before + range.end - range.start) < size_bytes).then_some((path, range))
@@ -172,7 +181,9 @@ fn download(runtime: &Runtime, store: &Store, access: S3Access, size_bytes: u64)
         let (bucket, started) = (Stores::new().with_access(access).open(store.url()).await?, Instant::now());
         let requests = stream::iter(ranges).map(|(path, range): (String, _)| {
             let bucket = bucket.clone();
-            tidelog_env::spawn(async move { bucket.objects().get_range(&path.into(), range).await.map(|got| got.len()) })
+            tidelog_env::spawn(
+                async move { bucket.objects().get_range(&path.into(), range).await.map(|got| got.len()) },
+            )
         });
         let sum = async |sum, got: object_store::Result<usize>| anyhow::Ok(sum + got?);
         let got = requests.buffer_unordered(REQUESTS_AT_ONCE).err_into().try_fold(0, sum).await?;
@@ -188,16 +199,26 @@ impl Report for Results {
 
 impl fmt::Display for Results {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (size, checksum) = (format_size(self.published_bytes), if self.same_checksum { "the same" } else { "another" });
-        writeln!(f, "{size} published and tiered in {:.0} s, and read back with {checksum} checksum", self.publish_seconds)?;
+        let (size, checksum) =
+            (format_size(self.published_bytes), if self.same_checksum { "the same" } else { "another" });
+        writeln!(
+            f,
+            "{size} published and tiered in {:.0} s, and read back with {checksum} checksum",
+            self.publish_seconds
+        )?;
         for (role, bytes) in &self.peak_memory_bytes {
             writeln!(f, "peak memory, {role:<16}{:>5} MiB", bytes >> 20)?;
         }
         for replay in &self.replays {
-            let [download, read] = [replay.download_bytes_per_second, replay.replay_bytes_per_second].map(|speed| speed / 1e6);
+            let [download, read] =
+                [replay.download_bytes_per_second, replay.replay_bytes_per_second].map(|speed| speed / 1e6);
             let (added, share) = (replay.added_ms, 100.0 * read / download);
             writeln!(f, "{added:>2} ms added: download {download:.0} MB/s, cold replay {read:.0} MB/s, {share:.0}%")?;
         }
-        write!(f, "producers' p99: {:.2} ms alone, {:.2} ms beside a replay", self.p99_ms_alone, self.p99_ms_beside_a_replay)
+        write!(
+            f,
+            "producers' p99: {:.2} ms alone, {:.2} ms beside a replay",
+            self.p99_ms_alone, self.p99_ms_beside_a_replay
+        )
     }
 }

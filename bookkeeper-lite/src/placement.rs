@@ -136,7 +136,9 @@ mod tests {
         let mut catalog = Catalog::default();
         nodes.iter().for_each(|node| catalog.apply(Change::Node(node.clone())));
         let random = Seeded(Mutex::new(StdRng::seed_from_u64(1)));
-        (0..1000).map(|_| place(&catalog, LogKind::Messages, replicas, |id| !unreachable.contains(&id.0), &random)).collect()
+        (0..1000)
+            .map(|_| place(&catalog, LogKind::Messages, replicas, |id| !unreachable.contains(&id.0), &random))
+            .collect()
     }
 
     fn times_chosen(placements: &[Placement], id: u64) -> usize {

@@ -72,7 +72,8 @@ impl Client {
     pub async fn offload_topic(&self, name: &str) -> Result<Topic> {
         check_name("topic", name)?;
         let request = &v1::OffloadTopicRequest { name: name.to_owned() };
-        let answer = self.brokers.write(true, |broker| async move { broker.topics().offload_topic(request.clone()).await });
+        let answer =
+            self.brokers.write(true, |broker| async move { broker.topics().offload_topic(request.clone()).await });
         present(answer.await?.topic)
     }
 

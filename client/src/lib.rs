@@ -36,7 +36,9 @@ use std::sync::Arc;
 pub use bytes::Bytes;
 use tidelog_env::Env;
 pub use tidelog_proto::batch::Compression;
-pub use tidelog_proto::wire::v1::{GetClusterResponse as Cluster, Loss, Node, Partition, ReopenTopicResponse as Reopening, Role, Store, Topic};
+pub use tidelog_proto::wire::v1::{
+    GetClusterResponse as Cluster, Loss, Node, Partition, ReopenTopicResponse as Reopening, Role, Store, Topic,
+};
 pub use tidelog_proto::{
     Acks, Error, ErrorCode, Header, Message, Offset, Position, Result, SettingsChange, StoredMessage, Timestamp,
     TopicSettings, limits,

@@ -42,8 +42,17 @@ impl Client {
     /// States what a topic has lost if the bookies that do not answer are gone for good, and with those of
     /// `objects` that are damaged. With the `statement` of an earlier answer
     /// to `accept`, it also reopens the partitions without that.
-    pub async fn reopen_topic(&self, topic: &str, objects: &[String], accept: Option<&str>) -> Result<v1::ReopenTopicResponse> {
-        let request = &v1::ReopenTopicRequest { topic: topic.to_owned(), objects: objects.to_vec(), accept: accept.unwrap_or_default().to_owned() };
+    pub async fn reopen_topic(
+        &self,
+        topic: &str,
+        objects: &[String],
+        accept: Option<&str>,
+    ) -> Result<v1::ReopenTopicResponse> {
+        let request = &v1::ReopenTopicRequest {
+            topic: topic.to_owned(),
+            objects: objects.to_vec(),
+            accept: accept.unwrap_or_default().to_owned(),
+        };
         self.brokers.write(true, |broker| async move { broker.cluster().reopen_topic(request.clone()).await }).await
     }
 

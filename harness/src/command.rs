@@ -140,7 +140,9 @@ impl Process {
     #[track_caller]
     pub fn wait(&mut self) -> Output {
         // A whole command may be many steps, each of which deserves the usual patience.
-        let status = crate::wait_within(4 * crate::PATIENCE, &format!("`{}` to end", self.name), || self.child.try_wait().unwrap());
+        let status = crate::wait_within(4 * crate::PATIENCE, &format!("`{}` to end", self.name), || {
+            self.child.try_wait().unwrap()
+        });
         Output { status, stdout: content(&self.stdout), stderr: self.stderr() }
     }
 }

@@ -3,7 +3,9 @@
 //! A command that timed out may have committed, so every command is safe to repeat: the repeat recognises the first
 //! one's success, or is refused because the world has moved on.
 
-use tidelog_proto::{ClaimId, EntryId, Epoch, Offset, NodeId, PartitionId, SegmentId, SettingsChange, TopicId, TopicSettings};
+use tidelog_proto::{
+    ClaimId, EntryId, Epoch, NodeId, Offset, PartitionId, SegmentId, SettingsChange, TopicId, TopicSettings,
+};
 
 use crate::{Object, Seal};
 

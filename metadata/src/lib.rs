@@ -17,7 +17,10 @@ mod testing;
 mod wire;
 
 pub use crate::bucket::{Marker, ObjectName, Snapshot, StoreLink};
-pub use crate::catalog::{Catalog, Change, Claim, Counters, Node, NodeRole, Object, Partition, Seal, Segment, Store, Topic, Upkeep, Work, majority_of};
+pub use crate::catalog::{
+    Catalog, Change, Claim, Counters, Node, NodeRole, Object, Partition, Seal, Segment, Store, Topic, Upkeep, Work,
+    majority_of,
+};
 pub use crate::client::{MetadataClient, Registered};
 pub use crate::command::{Command, MetadataError, Outcome, Refusal, Salvage};
 pub use crate::server::{MetadataConfig, RunError, run};

@@ -114,7 +114,8 @@ impl TopicSettings {
 
     /// The size at which a segment is sealed: small enough that a partition stays near its size limit.
     pub fn roll_bytes(&self) -> u64 {
-        self.size_limit().map_or(self.segment_bytes, |limit| (limit / 4).clamp(*SEGMENT_BYTES.start(), self.segment_bytes))
+        self.size_limit()
+            .map_or(self.segment_bytes, |limit| (limit / 4).clamp(*SEGMENT_BYTES.start(), self.segment_bytes))
     }
 
     fn problem(&self) -> Option<String> {
@@ -180,7 +181,10 @@ impl TryFrom<v1::TopicSettings> for SettingsChange {
             compact: wire.compact,
             segment_bytes: wire.segment_bytes,
             segment_age: wire.segment_age.map(|duration| duration_from_wire("segment_age", duration)).transpose()?,
-            tombstone_grace: wire.tombstone_grace.map(|grace| duration_from_wire("tombstone_grace", grace)).transpose()?,
+            tombstone_grace: wire
+                .tombstone_grace
+                .map(|grace| duration_from_wire("tombstone_grace", grace))
+                .transpose()?,
         })
     }
 }

@@ -28,7 +28,8 @@ pub(crate) struct Keyed<'a> {
 
 impl<'a> Keyed<'a> {
     pub(crate) async fn create(cluster: &'a Cluster, name: &'static str, change: SettingsChange) -> Result<Self> {
-        let settings = cluster.client.create_topic(name, change).await?.topic.settings.unwrap_or_default().try_into()?;
+        let settings =
+            cluster.client.create_topic(name, change).await?.topic.settings.unwrap_or_default().try_into()?;
         cluster.metadata.sync().await?;
         Ok(Self { cluster, name, settings, sent: RefCell::default(), confirmed: Cell::new(0) })
     }
@@ -121,7 +122,8 @@ impl<'a> Keyed<'a> {
 
     fn check_expired(&self, removed: Range<u64>) -> Result<()> {
         let kept_bytes = (self.sent.borrow().len() as u64).saturating_sub(removed.end) * ENTRY_BYTES;
-        let may_go = self.settings.age_limit().is_some() || self.settings.size_limit().is_some_and(|most| kept_bytes >= most);
+        let may_go =
+            self.settings.age_limit().is_some() || self.settings.size_limit().is_some_and(|most| kept_bytes >= most);
         ensure!(!removed.is_empty() && may_go, "{} has lost the offsets {removed:?}", self.name);
         Ok(())
     }

@@ -64,8 +64,10 @@ fn may_become(before: &Segment, now: &Segment) -> bool {
 
 /// Whether sealed segments and recorded holes follow each other from the partition's start on.
 fn is_whole(catalog: &Catalog, partition: &Partition) -> bool {
-    let past_hole = |offset| partition.upkeep.holes.iter().find(|hole| hole.start == offset).map_or(offset, |hole| hole.end);
+    let past_hole =
+        |offset| partition.upkeep.holes.iter().find(|hole| hole.start == offset).map_or(offset, |hole| hole.end);
     let mut seals = catalog.log(partition.id, LogKind::Messages).filter_map(|segment| segment.seal);
-    let follow = |reached, seal: tidelog_metadata::Seal| (seal.first_offset == past_hole(reached)).then_some(seal.next_offset);
+    let follow =
+        |reached, seal: tidelog_metadata::Seal| (seal.first_offset == past_hole(reached)).then_some(seal.next_offset);
     seals.try_fold(partition.start, follow).is_some()
 }

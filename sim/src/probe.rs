@@ -5,10 +5,10 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use tidelog_client::ConsumerOptions;
 use tidelog_env::rpc;
-use tidelog_proto::{Error, ErrorCode};
-use tidelog_proto::wire::v1::fetch_request::From;
 use tidelog_proto::wire::v1;
+use tidelog_proto::wire::v1::fetch_request::From;
 use tidelog_proto::wire::v1::messages_client::MessagesClient;
+use tidelog_proto::{Error, ErrorCode};
 
 use crate::cluster::{Cluster, TOPIC, until};
 use crate::node::{Node, Role};
@@ -24,7 +24,13 @@ impl Cluster {
         self.publish_on(broker, TOPIC, plain(body), sequence).await
     }
 
-    async fn publish_on(&self, broker: &Node, topic: &str, message: v1::Message, sequence: Option<u32>) -> Result<u64, Error> {
+    async fn publish_on(
+        &self,
+        broker: &Node,
+        topic: &str,
+        message: v1::Message,
+        sequence: Option<u32>,
+    ) -> Result<u64, Error> {
         let request = v1::PublishRequest {
             topic: topic.to_owned(),
             messages: vec![message],
@@ -49,16 +55,24 @@ impl Cluster {
 
     /// Fetches from a topic's first partition through any broker that is ready, again and again until it is answered.
     pub(crate) async fn fetch(&self, topic: &str, from: From, max_messages: u32) -> Result<v1::FetchResponse, Error> {
-        let request = v1::FetchRequest { topic: topic.to_owned(), from: Some(from), max_messages, ..Default::default() };
-        let fetch = async |broker: &Node| match tokio::time::timeout(CALL_TIMEOUT, self.stub(broker).fetch(request.clone())).await {
-            Ok(answer) => answer.map(tonic::Response::into_inner).map_err(|status| Error::from_read(&status)),
-            Err(_) => Err(Error::unavailable("no answer")),
-        };
+        let request =
+            v1::FetchRequest { topic: topic.to_owned(), from: Some(from), max_messages, ..Default::default() };
+        let fetch =
+            async |broker: &Node| match tokio::time::timeout(CALL_TIMEOUT, self.stub(broker).fetch(request.clone()))
+                .await
+            {
+                Ok(answer) => answer.map(tonic::Response::into_inner).map_err(|status| Error::from_read(&status)),
+                Err(_) => Err(Error::unavailable("no answer")),
+            };
         // A disk's passing read error looks like damage.
         self.through_any_broker(fetch, |error| error.code.is_transient() || error.code == ErrorCode::DataDamaged).await
     }
 
-    async fn through_any_broker<T>(&self, call: impl AsyncFn(&Node) -> Result<T, Error>, may_pass: fn(&Error) -> bool) -> Result<T, Error> {
+    async fn through_any_broker<T>(
+        &self,
+        call: impl AsyncFn(&Node) -> Result<T, Error>,
+        may_pass: fn(&Error) -> bool,
+    ) -> Result<T, Error> {
         let mut outcome = Err(Error::unavailable("no broker is ready"));
         let answered = until("a call is answered", async || {
             let broker = self.dice.pick(&self.all(Role::Broker));

@@ -163,7 +163,8 @@ pub(crate) async fn seal_and_heal(cluster: &Cluster) -> Result<()> {
         let covered = catalog.partition(segment.id.partition).map_or(0, |partition| partition.upkeep.covered);
         segment.seal.is_some() && (segment.id.log == LogKind::State || segment.id.number < covered)
     };
-    let all_sealed = async || cluster.metadata.sync().await.is_ok_and(|now| now.segments().all(|s| is_at_rest(&now, s)));
+    let all_sealed =
+        async || cluster.metadata.sync().await.is_ok_and(|now| now.segments().all(|s| is_at_rest(&now, s)));
     until("every segment is sealed", all_sealed).await?;
     cluster.until_healthy().await
 }

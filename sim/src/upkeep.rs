@@ -49,7 +49,11 @@ impl<'a> Upkept<'a> {
         let write = async |topic: &Keyed<'_>, deletes: bool| {
             while !stop.get() {
                 let key = dice.between(0..=9) as u8;
-                if deletes && dice.one_in(4) { topic.delete(key).await? } else { topic.put(key).await? }
+                if deletes && dice.one_in(4) {
+                    topic.delete(key).await?
+                } else {
+                    topic.put(key).await?
+                }
                 sleep(dice.millis(20..=200)).await;
             }
             anyhow::Ok(())
@@ -73,7 +77,9 @@ impl<'a> Upkept<'a> {
         }
         if let Some(window) = &self.window {
             let is_cut = async || {
-                let (Ok(partition), catalog) = (window.partition(), self.cluster.metadata.catalog()) else { return false };
+                let (Ok(partition), catalog) = (window.partition(), self.cluster.metadata.catalog()) else {
+                    return false;
+                };
                 let seals = catalog.log(partition.id, tidelog_proto::LogKind::Messages).filter_map(|s| s.seal);
                 seals.skip(1).map(|seal| seal.size_bytes).sum::<u64>() < WINDOW_BYTES
             };

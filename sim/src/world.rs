@@ -60,7 +60,9 @@ pub(crate) fn simulate(scenario: &'static Scenario, seed: u64) -> turmoil::Resul
     let errands = Errands::default();
     let inside = errands.clone();
     sim.client(CLIENTS, async move {
-        Cluster::host(nodes, store, shape, dice, inside, scenario.run).await.map_err(|error| format!("{error:#}").into())
+        Cluster::host(nodes, store, shape, dice, inside, scenario.run)
+            .await
+            .map_err(|error| format!("{error:#}").into())
     });
     while !sim.step()? {
         errands.0.take().into_iter().for_each(|errand| errand(&mut sim));

@@ -48,7 +48,9 @@ pub(super) async fn deletions(store: Store, metadata: MetadataClient) {
             store.delete_partitions(deleted_partitions(&catalog)).await.ok();
         }
         let is_tiered = |id| catalog.segment(id).is_some_and(|segment| segment.object.is_some());
-        segments.retain(|id| (is_tiered(*id) || catalog.is_segment_deleted(*id)) && !catalog.is_partition_deleted(id.partition));
+        segments.retain(|id| {
+            (is_tiered(*id) || catalog.is_segment_deleted(*id)) && !catalog.is_partition_deleted(id.partition)
+        });
         segments.into_iter().for_each(|id| store.drop_segment(id));
         seen = catalog;
         sleep(CATALOG_PAUSE).await;

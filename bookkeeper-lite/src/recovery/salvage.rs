@@ -14,7 +14,11 @@ use crate::seal::seal_through;
 const STEP_BYTES: usize = 1 << 20;
 
 /// The segments that must be cut down before the partition can serve all that it lists. None if it is sound.
-pub async fn examine(bookies: &Bookies, catalog: &Catalog, partition: &Partition) -> Result<Vec<Salvage>, RecoveryError> {
+pub async fn examine(
+    bookies: &Bookies,
+    catalog: &Catalog,
+    partition: &Partition,
+) -> Result<Vec<Salvage>, RecoveryError> {
     let logs = LogKind::ALL.into_iter().flat_map(|log| catalog.log(partition.id, log));
     let segments: Vec<_> = logs.filter(|segment| segment.object.is_none()).collect();
     let holdings = try_join_all(segments.iter().map(|segment| holdings(bookies, segment, partition.epoch))).await?;
@@ -25,7 +29,8 @@ pub async fn examine(bookies: &Bookies, catalog: &Catalog, partition: &Partition
         None => ends.len() < majority_of(segment.ensemble.len()),
     };
     // Where one open segment ends decides where the next begins, so they are settled together.
-    let open_logs: Vec<_> = examined().filter(is_broken).filter(|(s, _)| s.seal.is_none()).map(|(s, _)| s.id.log).collect();
+    let open_logs: Vec<_> =
+        examined().filter(is_broken).filter(|(s, _)| s.seal.is_none()).map(|(s, _)| s.id.log).collect();
     let mut salvages = Vec::new();
     for found @ (segment, ends) in examined() {
         if is_broken(&found) || (segment.seal.is_none() && open_logs.contains(&segment.id.log)) {

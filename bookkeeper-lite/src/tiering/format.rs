@@ -78,7 +78,8 @@ impl Index {
 
     /// Reads all from `index_at` on, and makes sure that it is the index of the object called `name`.
     pub(super) fn decode(bytes: &[u8], name: ObjectName) -> Result<Self, Unreadable> {
-        let checked = bytes.split_last_chunk().filter(|(all, sum)| crc_fast::crc32_iscsi(all) == u32::from_le_bytes(**sum));
+        let checked =
+            bytes.split_last_chunk().filter(|(all, sum)| crc_fast::crc32_iscsi(all) == u32::from_le_bytes(**sum));
         let fields = checked.and_then(|(all, _)| all.split_last_chunk::<4>()?.0.split_first_chunk());
         let (version, message) = fields.ok_or(Unreadable::Damaged("its index is cut short or fails its checksum"))?;
         match u32::from_le_bytes(*version) {
@@ -86,7 +87,9 @@ impl Index {
             other => return Err(Unreadable::Version(other)),
         }
         let index = pb::ObjectIndex::decode(message).map_err(|_| Unreadable::Damaged("its index is malformed"))?;
-        if (index.partition, index.segment, index.claim) != (name.segment.partition.0, name.segment.number, name.claim.0) {
+        if (index.partition, index.segment, index.claim)
+            != (name.segment.partition.0, name.segment.number, name.claim.0)
+        {
             return Err(Unreadable::Damaged("it holds another segment than its name says"));
         }
         Ok(Self(index))
@@ -112,7 +115,11 @@ impl Index {
         self.0.blocks.iter().scan((HEADER_BYTES, self.seal().first_offset), |reached, block| {
             let end = (reached.0.saturating_add(block.size_bytes), Offset(block.next_offset));
             let (position, offset) = std::mem::replace(reached, end);
-            Some(Block { bytes: position..end.0, offsets: offset..end.1, latest_timestamp: Timestamp(block.latest_timestamp) })
+            Some(Block {
+                bytes: position..end.0,
+                offsets: offset..end.1,
+                latest_timestamp: Timestamp(block.latest_timestamp),
+            })
         })
     }
 

@@ -46,12 +46,20 @@ impl ReadAhead {
         Self { budget_blocks: cache_bytes / 2 / BLOCK_BYTES as usize, trails: Mutex::default() }
     }
 
-    pub(super) fn handle_read(&self, parts: &Parts, catalog: &Arc<Catalog>, tiered: &Tiered, index: &Index, block: &Block) {
+    pub(super) fn handle_read(
+        &self,
+        parts: &Parts,
+        catalog: &Arc<Catalog>,
+        tiered: &Tiered,
+        index: &Index,
+        block: &Block,
+    ) {
         let (partition, now) = (tiered.name.segment.partition, Instant::now());
         let is_last = block.bytes.end == index.checkpoint().start;
         let reached = if is_last { tiered.seal.next_offset } else { block.offsets.end };
         let mut trails = self.trails.lock();
-        let ending_at = |offset| trails.iter().position(|trail| (trail.partition, trail.reached) == (partition, offset));
+        let ending_at =
+            |offset| trails.iter().position(|trail| (trail.partition, trail.reached) == (partition, offset));
         let steps = match (ending_at(block.offsets.start), ending_at(reached)) {
             (Some(followed), _) => trails.remove(followed).map_or(0, |trail| trail.steps + 1),
             (None, Some(_)) => return,
@@ -62,7 +70,8 @@ impl ReadAhead {
         let count = (2 * steps as usize).min(FURTHEST_BLOCKS).min(self.budget_blocks / (others + 1));
         let _fetching = (count > 0).then(|| {
             let here = first_blocks(index.blocks().filter(|later| later.bytes.start >= block.bytes.end), count);
-            let left = if here.last().unwrap_or(block).bytes.end == index.checkpoint().start { count - here.len() } else { 0 };
+            let left =
+                if here.last().unwrap_or(block).bytes.end == index.checkpoint().start { count - here.len() } else { 0 };
             tidelog_env::spawn(fetch(parts.clone(), catalog.clone(), *tiered, here, left))
         });
         if trails.len() == TRAILS {

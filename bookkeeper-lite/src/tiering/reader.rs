@@ -157,7 +157,8 @@ impl Parts {
     /// Gets `bytes` of an object, unverified.
     pub(super) async fn get(&self, tiered: &Tiered, bytes: &Range<u64>) -> Result<Bytes, BucketError> {
         let (key, part) = tiered.part_with(bytes);
-        let (link, downloads, path, wanted) = (self.link.clone(), self.downloads.clone(), tiered.name.path(), part.clone());
+        let (link, downloads, path, wanted) =
+            (self.link.clone(), self.downloads.clone(), tiered.name.path(), part.clone());
         let download = async move {
             let _memory = downloads.acquire_many(weight(&wanted)).await;
             let bucket = link.bucket().await?;

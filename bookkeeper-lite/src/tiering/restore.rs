@@ -93,7 +93,8 @@ pub async fn restore(env: &Env, bucket: &dyn Bucket) -> Result<Restored, BucketE
     let read = |(name, size_bytes)| async move { (name, read_index(bucket, name, size_bytes).await) };
     let mut indexes = stream::iter(unknown).map(read).buffered(READS_AT_ONCE);
     while let Some((name, index)) = indexes.next().await {
-        match index.and_then(|index| draft.learn(&index).map(|()| index).map_err(|e| bucket.damaged(&name.path(), &e))) {
+        match index.and_then(|index| draft.learn(&index).map(|()| index).map_err(|e| bucket.damaged(&name.path(), &e)))
+        {
             Ok(index) => found.push(Segment {
                 id: name.segment,
                 epoch: Epoch(0),
@@ -137,7 +138,8 @@ struct Draft {
 
 impl Draft {
     fn new(old: &Catalog, cluster: ClusterId) -> Self {
-        let topics = old.topics().map(|t| (t.name.clone(), (t.id, t.settings, (0..).zip(t.partitions.clone()).collect())));
+        let topics =
+            old.topics().map(|t| (t.name.clone(), (t.id, t.settings, (0..).zip(t.partitions.clone()).collect())));
         Self { counters: Counters { cluster, ..old.counters() }, topics: topics.collect() }
     }
 
@@ -209,16 +211,25 @@ fn put_partition(
     let next_segments = record.next_segments.map(|number| number.max(newest) + JUMP);
     let lost = without(catalog.gaps(id, start..known_end), &record.upkeep.holes);
     let holes = catalog.gaps(id, start..resumes_at);
-    let upkeep = Upkeep { covered: next_segments[0], compacted_to: record.upkeep.compacted_to, holes, ..Upkeep::default() };
+    let upkeep =
+        Upkeep { covered: next_segments[0], compacted_to: record.upkeep.compacted_to, holes, ..Upkeep::default() };
     let (number, epoch) = (record.number, Epoch(record.epoch.0 + JUMP));
-    catalog.apply(Change::Partition(Partition { owner: None, successor: None, epoch, next_segments, upkeep, ..record }));
+    catalog.apply(Change::Partition(Partition {
+        owner: None,
+        successor: None,
+        epoch,
+        next_segments,
+        upkeep,
+        ..record
+    }));
     RestoredPartition { topic: topic.to_owned(), number, offsets: start..tiered_end, lost, resumes_at }
 }
 
 /// What is left of `gaps` once the holes of earlier losses are taken out.
 fn without(gaps: Vec<Range<Offset>>, holes: &[Range<Offset>]) -> Vec<Range<Offset>> {
     holes.iter().fold(gaps, |gaps, hole| {
-        let sides = gaps.into_iter().flat_map(|gap| [gap.start..gap.end.min(hole.start), gap.start.max(hole.end)..gap.end]);
+        let sides =
+            gaps.into_iter().flat_map(|gap| [gap.start..gap.end.min(hole.start), gap.start.max(hole.end)..gap.end]);
         sides.filter(|side| !side.is_empty()).collect()
     })
 }

@@ -58,7 +58,8 @@ impl Bucket for Memory {
 /// Entries with these payloads, one offset each.
 fn entries(payloads: impl IntoIterator<Item = Bytes>) -> Vec<Entry> {
     let entry = |(number, payload)| {
-        let contents = Contents { first_offset: Offset(number), next_offset: Offset(number + 1), ..Contents::default() };
+        let contents =
+            Contents { first_offset: Offset(number), next_offset: Offset(number + 1), ..Contents::default() };
         Entry::new(SEGMENT, EntryId(number), 0, contents, payload)
     };
     (0..).zip(payloads).map(entry).collect()
@@ -71,7 +72,8 @@ async fn write(entries: &[Entry], checkpoint: Option<Entry>) -> Bytes {
         writer.push(entry).await.unwrap();
     }
     let seal = Some(Seal { next_offset: Offset(entries.len() as u64), ..Seal::default() }.into());
-    let index = pb::ObjectIndex { partition: 3, segment: 5, claim: 8, topic_name: "orders".into(), seal, ..Default::default() };
+    let index =
+        pb::ObjectIndex { partition: 3, segment: 5, claim: 8, topic_name: "orders".into(), seal, ..Default::default() };
     writer.finish(Index(index), checkpoint).await.unwrap();
     bucket.0.get(&NAME.path()).await.unwrap().bytes().await.unwrap()
 }
@@ -84,7 +86,9 @@ fn read(object: &Bytes) -> Result<Vec<Vec<Entry>>, String> {
     assert_eq!((index.object().index_at, index.object().size_bytes), (index_at as u64, object.len() as u64));
     let places = index.blocks().map(|block| block.bytes).chain([index.checkpoint()]);
     let parts = places.map(|place| format::entries(object.slice(place.start as usize..place.end as usize)));
-    parts.map(|part| part.map(|entry| entry?.verify()).collect::<Result<_, _>>().map_err(|error| error.to_string())).collect()
+    parts
+        .map(|part| part.map(|entry| entry?.verify()).collect::<Result<_, _>>().map_err(|error| error.to_string()))
+        .collect()
 }
 
 #[tokio::test]
@@ -123,7 +127,8 @@ fn log(batches: &[Vec<(u8, bool)>]) -> Vec<Entry> {
     let entry = |batch: &Vec<(u8, bool)>| {
         let mut builder = BatchBuilder::default();
         for &(key, is_tombstone) in batch {
-            let message = if is_tombstone { Message::tombstone(vec![key]) } else { Message::new("value").with_key(vec![key]) };
+            let message =
+                if is_tombstone { Message::tombstone(vec![key]) } else { Message::new("value").with_key(vec![key]) };
             builder.push(&message, Timestamp(1));
         }
         let first_offset = next_offset;
@@ -137,15 +142,20 @@ fn log(batches: &[Vec<(u8, bool)>]) -> Vec<Entry> {
 /// By offset.
 fn messages(log: &[Entry]) -> BTreeMap<u64, (u8, bool)> {
     let of_entry = |entry: &Entry| {
-        let (first, records) = (entry.header.contents.first_offset.0, Batch::parse(entry.payload.clone()).unwrap().records());
-        records.unwrap().map(Result::unwrap).map(move |(delta, m)| (first + u64::from(delta), (m.key.unwrap()[0], m.body.is_none())))
+        let (first, records) =
+            (entry.header.contents.first_offset.0, Batch::parse(entry.payload.clone()).unwrap().records());
+        records
+            .unwrap()
+            .map(Result::unwrap)
+            .map(move |(delta, m)| (first + u64::from(delta), (m.key.unwrap()[0], m.body.is_none())))
     };
     log.iter().flat_map(of_entry).collect()
 }
 
 /// What a reader of these messages believes: the offset of each key that has a value.
 fn table(messages: &BTreeMap<u64, (u8, bool)>) -> BTreeMap<u8, u64> {
-    let last: BTreeMap<_, _> = messages.iter().map(|(offset, (key, is_gone))| (*key, (!is_gone).then_some(*offset))).collect();
+    let last: BTreeMap<_, _> =
+        messages.iter().map(|(offset, (key, is_gone))| (*key, (!is_gone).then_some(*offset))).collect();
     last.into_iter().filter_map(|(key, offset)| Some((key, offset?))).collect()
 }
 

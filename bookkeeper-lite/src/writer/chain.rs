@@ -349,7 +349,8 @@ impl Current {
     }
 
     fn aged_at(&self, policy: RollPolicy) -> Instant {
-        self.opened_at + if self.written_bytes == 0 { policy.segment_age.min(LONGEST_EMPTY) } else { policy.segment_age }
+        self.opened_at
+            + if self.written_bytes == 0 { policy.segment_age.min(LONGEST_EMPTY) } else { policy.segment_age }
     }
 
     fn review_soon(&mut self, now: Instant) {

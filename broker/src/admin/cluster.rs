@@ -112,8 +112,12 @@ fn add_store(cluster: &mut v1::GetClusterResponse, catalog: &Catalog) {
     let mut store = v1::Store { url: url.clone(), problem: problem.clone(), ..v1::Store::default() };
     for segment in catalog.segments().filter(|segment| segment.id.log == LogKind::Messages) {
         match (segment.object, segment.seal) {
-            (Some(object), _) => (store.objects, store.tiered_bytes) = (store.objects + 1, store.tiered_bytes + object.size_bytes),
-            (None, Some(seal)) => (store.lag_segments, store.lag_bytes) = (store.lag_segments + 1, store.lag_bytes + seal.size_bytes),
+            (Some(object), _) => {
+                (store.objects, store.tiered_bytes) = (store.objects + 1, store.tiered_bytes + object.size_bytes)
+            }
+            (None, Some(seal)) => {
+                (store.lag_segments, store.lag_bytes) = (store.lag_segments + 1, store.lag_bytes + seal.size_bytes)
+            }
             (None, None) => {}
         }
     }

@@ -80,7 +80,11 @@ pub(crate) fn describe_topic(catalog: &Catalog, topic: &Topic, ends: &BTreeMap<u
             epoch: partition.epoch.0,
             start: partition.start.0,
             end: ends.get(&partition.number).map(|end| end.0),
-            tiered_end: if catalog.store().url.is_empty() { partition.start.0 } else { catalog.tiered_end(partition).0 },
+            tiered_end: if catalog.store().url.is_empty() {
+                partition.start.0
+            } else {
+                catalog.tiered_end(partition).0
+            },
         }
     });
     v1::Topic { partitions: partitions.collect(), ..outline_topic(topic) }

@@ -26,12 +26,17 @@ pub(crate) async fn reopen(core: &Core, request: v1::ReopenTopicRequest) -> Resu
     };
     let mut broken: Vec<_> = stream::iter(records).map(examine).buffered(PARTITIONS_AT_ONCE).try_collect().await?;
     for named in objects.iter().collect::<BTreeSet<_>>() {
-        let holds = |segment: &&Segment| ObjectName::of(segment).is_some_and(|name| named.ends_with(name.path().as_ref()));
-        let found = broken.iter_mut().find_map(|(record, salvages)| Some((catalog.log(record.id, LogKind::Messages).find(holds)?, salvages)));
+        let holds =
+            |segment: &&Segment| ObjectName::of(segment).is_some_and(|name| named.ends_with(name.path().as_ref()));
+        let found = broken
+            .iter_mut()
+            .find_map(|(record, salvages)| Some((catalog.log(record.id, LogKind::Messages).find(holds)?, salvages)));
         let unknown = || Error::new(ErrorCode::NotFound, format!("the topic has no object {}", quoted(named)));
         let (segment, salvages) = found.ok_or_else(unknown)?;
         match reader.verify(&catalog, segment).await.map_err(store_failure) {
-            Err(error) if error.code == ErrorCode::DataDamaged => salvages.insert(0, Salvage { segment: segment.id, was: segment.seal, seal: Seal::default() }),
+            Err(error) if error.code == ErrorCode::DataDamaged => {
+                salvages.insert(0, Salvage { segment: segment.id, was: segment.seal, seal: Seal::default() })
+            }
             verified => verified?,
         }
     }
@@ -58,7 +63,9 @@ fn losses(catalog: &Catalog, record: &Partition, salvages: &[Salvage]) -> Vec<v1
     for Salvage { was, seal, .. } in salvages.iter().filter(|salvage| salvage.segment.log == LogKind::Messages) {
         let kept = Some(seal).filter(|seal| seal.end > EntryId(0));
         match (was, kept) {
-            (Some(was), _) => losses.push(loss(kept.map_or(was.first_offset, |k| k.next_offset), Some(was.next_offset.0))),
+            (Some(was), _) => {
+                losses.push(loss(kept.map_or(was.first_offset, |k| k.next_offset), Some(was.next_offset.0)))
+            }
             (None, Some(kept)) => {
                 losses.extend((kept.first_offset > reached).then(|| loss(reached, Some(kept.first_offset.0))));
                 reached = kept.next_offset;

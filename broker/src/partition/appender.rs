@@ -16,8 +16,8 @@ use tokio::time::{Instant, sleep_until};
 
 use super::Publish;
 use super::checkpoints::Checkpoints;
-use super::load::Loaded;
 use super::inbox::{Answer, Request};
+use super::load::Loaded;
 use super::owner::{Ending, GIVE_UP_AFTER, Orders, Tenure};
 use crate::ledger::{Ledger, Offer, Snapshot, Verdict};
 

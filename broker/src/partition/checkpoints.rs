@@ -76,7 +76,14 @@ pub(super) struct Checkpoints {
 }
 
 impl Checkpoints {
-    pub(super) fn new(context: &Context, record: &Partition, end: Offset, settings: TopicSettings, debt: Debt, cover_from: Instant) -> Self {
+    pub(super) fn new(
+        context: &Context,
+        record: &Partition,
+        end: Offset,
+        settings: TopicSettings,
+        debt: Debt,
+        cover_from: Instant,
+    ) -> Self {
         let state_end = log_end(&context.metadata.catalog(), record, LogKind::State);
         Self {
             writer: LogWriter::new(&context.bookies, record, LogKind::State, state_end, roll_policy(settings)),
@@ -113,7 +120,8 @@ impl Checkpoints {
         if header.entry == EntryId(0) {
             self.debt.add_segment();
         }
-        self.confirmed = (LogPosition { segment: header.segment.number, entry: header.entry + 1 }, header.contents.next_offset);
+        self.confirmed =
+            (LogPosition { segment: header.segment.number, entry: header.entry + 1 }, header.contents.next_offset);
         snapshot.into_iter().for_each(|snapshot| self.write(snapshot));
     }
 
@@ -124,7 +132,8 @@ impl Checkpoints {
         let position = position.max(LogPosition::start_of(self.uncovered.map_or(0, |number| number + 1)));
         let checkpoint = snapshot.encode(position);
         (self.covered, self.debt.checkpoint_bytes) = (position.segment, checkpoint.len() as u64);
-        self.rested_at = Instant::now() + COVER_GAP + Duration::from_secs_f64(checkpoint.len() as f64 / COVER_BYTES_PER_SECOND);
+        self.rested_at =
+            Instant::now() + COVER_GAP + Duration::from_secs_f64(checkpoint.len() as f64 / COVER_BYTES_PER_SECOND);
         self.writer.append(Contents { first_offset: offset, next_offset: offset, ..Contents::default() }, checkpoint);
     }
 
@@ -162,7 +171,8 @@ impl Checkpoints {
         if covers_more || catalog.log(segment.partition, segment.log).next().is_some_and(|oldest| oldest.id < segment) {
             let command = Command::RecordCheckpoint { segment, entry, covered: self.covered, epoch: self.epoch };
             let metadata = self.metadata.clone();
-            self.recording = Some(tidelog_env::spawn(async move { drop(metadata.propose_until_decided(command).await) }));
+            self.recording =
+                Some(tidelog_env::spawn(async move { drop(metadata.propose_until_decided(command).await) }));
         }
     }
 }

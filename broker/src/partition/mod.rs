@@ -56,7 +56,14 @@ pub(crate) struct Context {
 }
 
 impl Context {
-    pub(crate) fn new(env: &Env, id: NodeId, metadata: &MetadataClient, link: StoreLink, config: &BrokerConfig, metrics: &Metrics) -> Self {
+    pub(crate) fn new(
+        env: &Env,
+        id: NodeId,
+        metadata: &MetadataClient,
+        link: StoreLink,
+        config: &BrokerConfig,
+        metrics: &Metrics,
+    ) -> Self {
         Self {
             id,
             metadata: metadata.clone(),
@@ -142,7 +149,9 @@ fn moved() -> Error {
 pub(crate) fn store_failure(error: BucketError) -> Error {
     match error {
         BucketError::Damaged(cause) => Error::new(ErrorCode::DataDamaged, cause),
-        BucketError::NotFound(cause) => Error::new(ErrorCode::DataDamaged, format!("a tiered segment is missing: {cause}")),
+        BucketError::NotFound(cause) => {
+            Error::new(ErrorCode::DataDamaged, format!("a tiered segment is missing: {cause}"))
+        }
         BucketError::Refused(cause) | BucketError::Unavailable(cause) => {
             Error::unavailable(format!("tiered messages cannot be read: {cause}; try again"))
         }

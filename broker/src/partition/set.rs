@@ -136,7 +136,14 @@ impl State {
         let (publisher, tail) = watch::channel(None);
         let task = owner::run(context.clone(), record.clone(), told, Inbox::new(inbox), publisher);
         self.tasks.spawn(tracing::Instrument::instrument(task, span));
-        let handle = OwnedPartition { id: record.id, epoch: record.epoch, context: context.clone(), requests, tail, owned_since: Instant::now() };
+        let handle = OwnedPartition {
+            id: record.id,
+            epoch: record.epoch,
+            context: context.clone(),
+            requests,
+            tail,
+            owned_since: Instant::now(),
+        };
         Owned { handle: Arc::new(handle), orders }
     }
 }

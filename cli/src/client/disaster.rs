@@ -80,17 +80,18 @@ async fn living_broker(restored: &Restored) -> Option<&String> {
 }
 
 fn as_json(restored: &Restored, dry_run: bool) -> serde_json::Value {
-    let partitions = restored.partitions.iter().map(|RestoredPartition { topic, number, offsets, lost, resumes_at }| {
-        let lost: Vec<_> = lost.iter().map(|hole| json!({ "start": hole.start.0, "end": hole.end.0 })).collect();
-        json!({
-            "topic": topic,
-            "partition": number,
-            "start": offsets.start.0,
-            "tiered_end": offsets.end.0,
-            "lost": lost,
-            "resumes_at": resumes_at.0,
-        })
-    });
+    let partitions =
+        restored.partitions.iter().map(|RestoredPartition { topic, number, offsets, lost, resumes_at }| {
+            let lost: Vec<_> = lost.iter().map(|hole| json!({ "start": hole.start.0, "end": hole.end.0 })).collect();
+            json!({
+                "topic": topic,
+                "partition": number,
+                "start": offsets.start.0,
+                "tiered_end": offsets.end.0,
+                "lost": lost,
+                "resumes_at": resumes_at.0,
+            })
+        });
     json!({
         "recovered": !dry_run,
         "snapshot_at": restored.snapshot_at.map(|time| time.to_string()),
@@ -100,19 +101,25 @@ fn as_json(restored: &Restored, dry_run: bool) -> serde_json::Value {
 }
 
 fn as_text(restored: &Restored, url: &str, dry_run: bool) -> String {
-    let span = |offsets: &Range<Offset>| (!offsets.is_empty()).then(|| format!("{}-{}", offsets.start, offsets.end.0 - 1));
+    let span =
+        |offsets: &Range<Offset>| (!offsets.is_empty()).then(|| format!("{}-{}", offsets.start, offsets.end.0 - 1));
     let rows = restored.partitions.iter().map(|partition| {
         let lost = partition.lost.iter().filter_map(span).reduce(|all, next| format!("{all}, {next}"));
         let RestoredPartition { topic, number, offsets, resumes_at, .. } = partition;
         [topic.clone(), number.to_string(), cell(span(offsets)), cell(lost), resumes_at.to_string()]
     });
     let mut lines = vec![titled_table(["TOPIC", "PARTITION", "OFFSETS", "KNOWN TO BE LOST", "RESUMES AT"], rows)];
-    lines.push("\nMessages after the last of these offsets had not been tiered, and are lost if there were any.".into());
+    lines
+        .push("\nMessages after the last of these offsets had not been tiered, and are lost if there were any.".into());
     lines.push(match restored.snapshot_at {
-        Some(time) => format!("Topics and settings are as of {time}; a later topic is back only if part of it was tiered."),
+        Some(time) => {
+            format!("Topics and settings are as of {time}; a later topic is back only if part of it was tiered.")
+        }
         None => "There is no snapshot, so only topics with a tiered segment are back.".to_owned(),
     });
-    lines.extend(restored.problems.iter().map(|problem| format!("Left out, and deleted by the new cluster: {problem}.")));
+    lines.extend(
+        restored.problems.iter().map(|problem| format!("Left out, and deleted by the new cluster: {problem}.")),
+    );
     lines.push(match dry_run {
         true => "\nNothing has been changed.".to_owned(),
         false => format!("\nNow start a cluster with empty data directories and --store {url}"),

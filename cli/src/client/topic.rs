@@ -172,7 +172,11 @@ async fn offload(common: &Common, name: &str) -> anyhow::Result<()> {
             left += u64::from(now.tiered_end < end);
         }
         if left == 0 {
-            return if common.json { print_json(&json::topic(&topic)) } else { print(format_args!("topic {name} is tiered")) };
+            return if common.json {
+                print_json(&json::topic(&topic))
+            } else {
+                print(format_args!("topic {name} is tiered"))
+            };
         }
         // A failure from before the request may be over by now.
         if started.elapsed() > OFFLOAD_PATIENCE {

@@ -96,12 +96,18 @@ impl LocalCluster {
         Ok(cluster)
     }
 
-    fn start_children(&mut self, layout: &Layout, brokers: impl Iterator<Item = SocketAddr>, store: Option<&str>) -> anyhow::Result<()> {
+    fn start_children(
+        &mut self,
+        layout: &Layout,
+        brokers: impl Iterator<Item = SocketAddr>,
+        store: Option<&str>,
+    ) -> anyhow::Result<()> {
         let metadata = layout.addresses(Role::Metadata);
         let seeds = metadata.iter().map(ToString::to_string).collect::<Vec<_>>().join(",");
         let peers = (1..).zip(&metadata).map(|(id, address)| format!("{id}={address}")).collect::<Vec<_>>().join(",");
         let mut start = |role, number, address, flags: &[&str]| {
-            let flags: Vec<_> = flags.iter().copied().chain(store.into_iter().flat_map(|url| ["--store", url])).collect();
+            let flags: Vec<_> =
+                flags.iter().copied().chain(store.into_iter().flat_map(|url| ["--store", url])).collect();
             Child::start(self.dir.path(), role, number, address, &flags).map(|child| self.children.push(child))
         };
         for (number, address) in (1..).zip(metadata) {

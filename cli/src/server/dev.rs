@@ -37,8 +37,14 @@ impl DevArgs {
         let address = from_this_machine(bound);
         let peers = [(1, seed.clone())].into();
         let store = self.store.config_with_folder(&dir.path().join("store"))?;
-        let metadata = MetadataConfig { id: 1, peers, data_dir: dir.path().join("metadata"), join: false, store: store.clone() };
-        let bookie = self.disk.config(vec![seed.clone()], bookie_port.address().to_string(), dir.path().join("bookie"), store.clone());
+        let metadata =
+            MetadataConfig { id: 1, peers, data_dir: dir.path().join("metadata"), join: false, store: store.clone() };
+        let bookie = self.disk.config(
+            vec![seed.clone()],
+            bookie_port.address().to_string(),
+            dir.path().join("bookie"),
+            store.clone(),
+        );
         let broker = BrokerConfig {
             default_replicas: 1,
             create_topics: true,

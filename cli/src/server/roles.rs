@@ -51,7 +51,13 @@ impl MetadataArgs {
         let listener = listen(&env, self.listen.as_ref().unwrap_or(&own)).await?;
         let bound = listener.address();
         peers.insert(self.id, with_real_port(&own, bound));
-        let config = MetadataConfig { id: self.id, peers, data_dir: self.data_dir.path, join: self.join, store: self.store.config() };
+        let config = MetadataConfig {
+            id: self.id,
+            peers,
+            data_dir: self.data_dir.path,
+            join: self.join,
+            store: self.store.config(),
+        };
         run_alone("metadata", bound, metadata_role(env, config, listener)).await
     }
 
@@ -129,7 +135,13 @@ pub(super) struct DiskArg {
 
 impl DiskArg {
     /// A bookie with this limit, and defaults for the rest.
-    pub(super) fn config(&self, metadata: Vec<String>, advertise: String, data_dir: PathBuf, store: BucketConfig) -> BookieConfig {
+    pub(super) fn config(
+        &self,
+        metadata: Vec<String>,
+        advertise: String,
+        data_dir: PathBuf,
+        store: BucketConfig,
+    ) -> BookieConfig {
         BookieConfig {
             metadata,
             advertise,
@@ -186,7 +198,13 @@ pub(super) struct ServingArgs {
 
 impl ServingArgs {
     /// A broker that serves so on the port that it has `bound`, with defaults for the rest.
-    pub(super) async fn config(&self, metadata: Vec<String>, advertise: String, bound: SocketAddr, store: BucketConfig) -> anyhow::Result<BrokerConfig> {
+    pub(super) async fn config(
+        &self,
+        metadata: Vec<String>,
+        advertise: String,
+        bound: SocketAddr,
+        store: BucketConfig,
+    ) -> anyhow::Result<BrokerConfig> {
         Ok(BrokerConfig {
             metadata,
             advertise_client: with_real_port(self.advertise_client.as_ref().unwrap_or(&advertise), bound),

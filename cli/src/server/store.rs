@@ -47,7 +47,7 @@ struct WithFolder {
     folder: String,
 }
 
-#[tonic::async_trait]
+#[async_trait::async_trait]
 impl Buckets for WithFolder {
     async fn open(&self, url: &str) -> Result<Arc<dyn Bucket>, BucketError> {
         self.stores.open(if url == OWN_FOLDER { &self.folder } else { url }).await

@@ -82,7 +82,8 @@ fn a_topic_larger_than_its_bookies_is_read_back_by_many_in_bounded_memory() {
             scope.spawn(move || {
                 let offset = StdRng::seed_from_u64(reader).random_range(0..MESSAGES);
                 let path = format!("/v1/topics/{TOPIC}/partitions/0/messages?offset={offset}&max=10");
-                let fetch = || crate::harness::request(address, "GET", &path, b"").ok().filter(|reply| reply.status != 503);
+                let fetch =
+                    || crate::harness::request(address, "GET", &path, b"").ok().filter(|reply| reply.status != 503);
                 let body = wait_for("a fetch", fetch).json(200)["messages"][0]["body"].take();
                 assert_eq!(body.as_str().map(str::as_bytes), lines(offset..offset + 1).strip_suffix(b"\n"));
             });
@@ -148,7 +149,9 @@ fn a_cluster_comes_back_from_its_bucket() {
     cluster.create_topic(TOPIC, json!({"segment_bytes": "64KiB", "retention": "30d"}));
     let publish = |id: &str| {
         let answer = || cluster.broker().post(&format!("/v1/topics/{TOPIC}/messages"), json!({"id": id, "body": id}));
-        wait_for("a publish", || Some(answer()).filter(|reply| reply.status != 503)).json(201)["offset"].as_u64().unwrap()
+        wait_for("a publish", || Some(answer()).filter(|reply| reply.status != 503)).json(201)["offset"]
+            .as_u64()
+            .unwrap()
     };
     produce(&cluster, &lines(0..2000));
     assert_eq!(publish("tiered"), 2000);
@@ -202,7 +205,8 @@ fn a_store_that_cannot_be_used_is_refused_with_the_cause() {
     other.metadata[0].restart();
     other.brokers[0].set_flag("--store", store.url());
     refusal(&other.brokers[0], &["belongs to another cluster"]);
-    run(tidelog(["cluster", "recover", "--store", minio.store().url()]).envs(minio.variables())).failure(1, &["holds no"]);
+    run(tidelog(["cluster", "recover", "--store", minio.store().url()]).envs(minio.variables()))
+        .failure(1, &["holds no"]);
     run(&mut tidelog(["dev", "--store", "ftp://host/path"])).failure(2, &["s3://"]);
 }
 
@@ -219,7 +223,9 @@ fn a_damaged_object_is_named_and_never_served() {
     let path = segments(&store).remove(1);
     let sound = store.read(&path);
     let flipped = |position: usize| [&sound[..position], &[sound[position] ^ 1], &sound[position + 1..]].concat();
-    for damaged in [Some(flipped(50_000)), Some(flipped(20)), Some(flipped(sound.len() - 20)), Some(sound[..999].to_vec()), None] {
+    for damaged in
+        [Some(flipped(50_000)), Some(flipped(20)), Some(flipped(sound.len() - 20)), Some(sound[..999].to_vec()), None]
+    {
         damaged.map_or_else(|| store.delete(&path), |bytes| store.write(&path, bytes));
         restart_broker(&cluster);
         let read = consume(&cluster).failure(1, &[&path]);
@@ -239,7 +245,9 @@ fn dev_compacts_in_its_own_folder_and_can_be_moved() {
     let messages = json!([{"key": "a", "body": "old"}, {"key": "b", "body": "gone"}, {"key": "a", "body": "new"}, {"key": "b", "body": null}]);
     cluster.broker().post(&format!("/v1/topics/{TOPIC}/messages"), messages).json(201);
     offload(&cluster);
-    let page = |cluster: &Cluster| cluster.broker().get(&format!("/v1/topics/{TOPIC}/partitions/0/messages?offset=0")).json(200);
+    let page = |cluster: &Cluster| {
+        cluster.broker().get(&format!("/v1/topics/{TOPIC}/partitions/0/messages?offset=0")).json(200)
+    };
     wait_until("the compaction", || page(&cluster)["messages"].as_array().unwrap().len() == 1);
     let compacted = page(&cluster);
     assert_eq!((&compacted["messages"][0]["offset"], &compacted["next_offset"]), (&json!(2), &json!(4)));

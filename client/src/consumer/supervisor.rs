@@ -52,11 +52,14 @@ impl Supervisor {
             Position::Offset(next) => (partition.start..partition.tiered_end).contains(&next.0),
             Position::Latest => false,
         };
-        let needs_end = |partition: &Partition| wanted.contains(&partition.partition) && (options.until_end || !starts_in_store(partition));
+        let needs_end = |partition: &Partition| {
+            wanted.contains(&partition.partition) && (options.until_end || !starts_in_store(partition))
+        };
         let described = describe(&readers, needs_end).await?;
         let (mut running, mut total) = (JoinSet::new(), options.until_end.then_some(0));
         for partition in described.iter().filter(|partition| wanted.contains(&partition.partition)) {
-            let (number, start, end) = (partition.partition, Offset(partition.start), Offset(partition.end.unwrap_or(partition.tiered_end)));
+            let (number, start, end) =
+                (partition.partition, Offset(partition.start), Offset(partition.end.unwrap_or(partition.tiered_end)));
             let position = match position_in(number) {
                 Position::Offset(next) if !(start..=end).contains(&next) => {
                     return Err(Error::offset_out_of_range(next, start..end).within(format_args!("partition {number}")));
@@ -120,7 +123,9 @@ async fn describe(readers: &Readers, needed: impl Fn(&Partition) -> bool) -> Res
             return Err(Error::new(ErrorCode::TopicNotFound, format!("topic {name:?} was deleted while being read")));
         }
         readers.ends.send_if_modified(|ends| raise(ends, &topic.partitions));
-        let is_missing = |number: &u32| topic.partitions.get(*number as usize).is_none_or(|known| known.end.is_none() && needed(known));
+        let is_missing = |number: &u32| {
+            topic.partitions.get(*number as usize).is_none_or(|known| known.end.is_none() && needed(known))
+        };
         match (0..readers.routes.partitions()).find(is_missing) {
             Some(number) => Err(Error::unavailable(format!("partition {number} has no owner that answers"))),
             None => Ok(topic.partitions),
@@ -155,7 +160,8 @@ async fn watch_ends(readers: &Readers) -> Result<()> {
         // The topic may yet outgrow long polls.
         sleep(LOOKUP_INTERVAL.0).await;
     }
-    let is_read = |partition: &Partition| options.partitions.as_ref().is_none_or(|wanted| wanted.contains(&partition.partition));
+    let is_read =
+        |partition: &Partition| options.partitions.as_ref().is_none_or(|wanted| wanted.contains(&partition.partition));
     loop {
         sleep(ENDS_INTERVAL.0 + ENDS_INTERVAL.1 * routes.partitions()).await;
         if !readers.are_held_up() {

@@ -95,12 +95,16 @@ impl Keeper {
         let (mut wanted_at, mut recorded_objects) = (None, earlier.store().recorded_objects);
         for change in catalog.changes_since(&earlier) {
             let is_pressing = match &change {
-                Change::Partition(now) => earlier.partition(now.id).is_some_and(|old| old.upkeep.holes != now.upkeep.holes),
+                Change::Partition(now) => {
+                    earlier.partition(now.id).is_some_and(|old| old.upkeep.holes != now.upkeep.holes)
+                }
                 other => matches!(other, Change::Topic(_) | Change::TopicRemoved(_)),
             };
             let replaced = match change {
                 Change::Node(_) | Change::NodeRemoved(_) => continue,
-                Change::Segment(segment) if segment.object != earlier.segment(segment.id).and_then(|old| old.object) => {
+                Change::Segment(segment)
+                    if segment.object != earlier.segment(segment.id).and_then(|old| old.object) =>
+                {
                     recorded_objects += 1;
                     earlier.segment(segment.id)
                 }

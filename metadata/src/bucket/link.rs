@@ -92,7 +92,8 @@ impl StoreLink {
     /// Opens a store without asking whose it is.
     pub(crate) async fn open(&self, url: &str) -> Result<Arc<dyn Bucket>, BucketError> {
         let stores = self.config.stores.as_ref().filter(|_| !url.is_empty());
-        let bucket = stores.ok_or_else(|| BucketError::Refused("there is no object store".to_owned()))?.open(url).await?;
+        let bucket =
+            stores.ok_or_else(|| BucketError::Refused("there is no object store".to_owned()))?.open(url).await?;
         bucket.check().await.map(|()| bucket)
     }
 

@@ -66,7 +66,9 @@ impl Marker {
     pub(crate) fn refusal(self, bucket: &dyn Bucket) -> BucketError {
         let (url, cluster) = (bucket.url(), self.cluster);
         BucketError::Refused(if self.recovered {
-            format!("{url} belongs to another cluster, {cluster}, which has been recovered and has yet to form; start its metadata nodes with empty directories and --store {url}")
+            format!(
+                "{url} belongs to another cluster, {cluster}, which has been recovered and has yet to form; start its metadata nodes with empty directories and --store {url}"
+            )
         } else {
             format!(
                 "{url} belongs to another cluster, {cluster}; give --store a prefix of its own, or, if that cluster is \

@@ -160,7 +160,8 @@ impl Catalog {
     /// The parts of `offsets` that no sealed segment of a partition holds.
     pub fn gaps(&self, partition: PartitionId, offsets: Range<Offset>) -> Vec<Range<Offset>> {
         let seals = self.log(partition, LogKind::Messages).filter_map(|segment| segment.seal);
-        let held = seals.map(|seal| seal.first_offset..seal.next_offset).chain(std::iter::once(offsets.end..offsets.end));
+        let held =
+            seals.map(|seal| seal.first_offset..seal.next_offset).chain(std::iter::once(offsets.end..offsets.end));
         let gaps = held.scan(offsets.start, |reached, held| Some(std::mem::replace(reached, held.end)..held.start));
         gaps.filter(|gap| !gap.is_empty()).collect()
     }

@@ -71,37 +71,44 @@ impl Controller {
         verdicts
     }
 
-/// Carries a command out, or refuses it and leaves the draft as it was.
-fn carry_out(&mut self, draft: &mut Catalog, loads: &mut Loads, time: Timestamp, command: Command) -> Verdict {
-    match command {
-        Command::CreateTopic { name, settings, token } => return topics::create(draft, loads, name, settings, token),
-        Command::UpdateTopic { topic, change } => topics::update(draft, loads, topic, change)?,
-        Command::DeleteTopic { topic } => topics::delete(draft, loads, topic),
-        Command::OpenSegment { id, epoch, ensemble } => segments::open(draft, id, epoch, ensemble)?,
-        Command::SealSegment { id, epoch, seal } => segments::seal(draft, id, epoch, seal)?,
-        Command::RecordCheckpoint { segment, entry, covered, epoch } => segments::record_checkpoint(draft, segment, entry, covered, epoch)?,
-        Command::ReplaceMember { segment, old, new } => segments::replace_member(draft, segment, old, new)?,
-        Command::Release { partition, epoch } => match draft.partition(partition) {
-            Some(current) if current.epoch > epoch => {}
-            _ => assignment::hand_over(draft, loads, owned(draft, partition, epoch)?),
-        },
-        Command::SetLeaving { node, leaving } => {
-            let node =
-                draft.node(node).ok_or_else(|| Error::new(ErrorCode::NotFound, format!("there is no node {node}")))?;
-            draft.apply(Change::Node(Node { leaving, ..node.clone() }));
-        }
-        Command::SetStore { url } => storage::set_store(draft, url)?,
-        Command::SealNow { topic } => storage::seal_now(draft, topic)?,
-        Command::StoreObject { claim, first, last, seal, object } => claims::store_object(draft, claim, first..=last, seal, object)?,
-        Command::EndClaim { claim, result } => {
-            if let Some(failed) = claims::end(draft, claim, result) {
-                self.steward.handle_failure(&failed, time);
+    /// Carries a command out, or refuses it and leaves the draft as it was.
+    fn carry_out(&mut self, draft: &mut Catalog, loads: &mut Loads, time: Timestamp, command: Command) -> Verdict {
+        match command {
+            Command::CreateTopic { name, settings, token } => {
+                return topics::create(draft, loads, name, settings, token);
             }
+            Command::UpdateTopic { topic, change } => topics::update(draft, loads, topic, change)?,
+            Command::DeleteTopic { topic } => topics::delete(draft, loads, topic),
+            Command::OpenSegment { id, epoch, ensemble } => segments::open(draft, id, epoch, ensemble)?,
+            Command::SealSegment { id, epoch, seal } => segments::seal(draft, id, epoch, seal)?,
+            Command::RecordCheckpoint { segment, entry, covered, epoch } => {
+                segments::record_checkpoint(draft, segment, entry, covered, epoch)?
+            }
+            Command::ReplaceMember { segment, old, new } => segments::replace_member(draft, segment, old, new)?,
+            Command::Release { partition, epoch } => match draft.partition(partition) {
+                Some(current) if current.epoch > epoch => {}
+                _ => assignment::hand_over(draft, loads, owned(draft, partition, epoch)?),
+            },
+            Command::SetLeaving { node, leaving } => {
+                let node = draft
+                    .node(node)
+                    .ok_or_else(|| Error::new(ErrorCode::NotFound, format!("there is no node {node}")))?;
+                draft.apply(Change::Node(Node { leaving, ..node.clone() }));
+            }
+            Command::SetStore { url } => storage::set_store(draft, url)?,
+            Command::SealNow { topic } => storage::seal_now(draft, topic)?,
+            Command::StoreObject { claim, first, last, seal, object } => {
+                claims::store_object(draft, claim, first..=last, seal, object)?
+            }
+            Command::EndClaim { claim, result } => {
+                if let Some(failed) = claims::end(draft, claim, result) {
+                    self.steward.handle_failure(&failed, time);
+                }
+            }
+            Command::Reopen { partition, salvages } => reopen::reopen(draft, partition, &salvages)?,
         }
-        Command::Reopen { partition, salvages } => reopen::reopen(draft, partition, &salvages)?,
+        Ok(Outcome::Done)
     }
-    Ok(Outcome::Done)
-}
 }
 
 /// About how many records a command changes, so that a proposal can be bounded before it is decided.

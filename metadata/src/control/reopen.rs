@@ -15,7 +15,9 @@ pub(super) fn reopen(draft: &mut Catalog, id: PartitionId, salvages: &[Salvage])
     }
     let is_as_it_was = |salvage: &Salvage| {
         let segment = draft.segment(salvage.segment).filter(|segment| segment.id.partition == id);
-        segment.is_some_and(|segment| segment.seal == salvage.was && (segment.object.is_none() || wanted(salvage).is_none()))
+        segment.is_some_and(|segment| {
+            segment.seal == salvage.was && (segment.object.is_none() || wanted(salvage).is_none())
+        })
     };
     let open: Vec<_> = draft.log(id, LogKind::Messages).filter(|segment| segment.seal.is_none()).collect();
     let closed = open.iter().filter(|segment| salvages.iter().any(|salvage| salvage.segment == segment.id)).count();

@@ -60,7 +60,13 @@ pub(super) fn seal(draft: &mut Catalog, id: SegmentId, epoch: Epoch, seal: Seal)
     Ok(())
 }
 
-pub(super) fn record_checkpoint(draft: &mut Catalog, keep: SegmentId, entry: EntryId, covered: u64, epoch: Epoch) -> Result<(), Refusal> {
+pub(super) fn record_checkpoint(
+    draft: &mut Catalog,
+    keep: SegmentId,
+    entry: EntryId,
+    covered: u64,
+    epoch: Epoch,
+) -> Result<(), Refusal> {
     let mut partition = owned(draft, keep.partition, epoch)?;
     if keep.log != LogKind::State {
         return Err(Error::invalid(format!("segment {keep} is not part of a state log")).into());

@@ -3,9 +3,7 @@
 use std::sync::Arc;
 
 use tidelog_proto::units::{format_duration, format_size};
-use tidelog_proto::{
-    Error, ErrorCode, LogKind, PartitionId, SettingsChange, TopicId, TopicSettings, check_name,
-};
+use tidelog_proto::{Error, ErrorCode, LogKind, PartitionId, SettingsChange, TopicId, TopicSettings, check_name};
 
 use super::assignment::{self, Loads};
 use super::conflict;
@@ -105,8 +103,16 @@ fn exists(topic: &Topic, wanted: &TopicSettings) -> Error {
 }
 
 fn describe(settings: &TopicSettings) -> [(&'static str, String); 8] {
-    let TopicSettings { partitions, replicas, retention, retention_bytes, compact, segment_bytes, segment_age, tombstone_grace } =
-        *settings;
+    let TopicSettings {
+        partitions,
+        replicas,
+        retention,
+        retention_bytes,
+        compact,
+        segment_bytes,
+        segment_age,
+        tombstone_grace,
+    } = *settings;
     [
         ("partitions", partitions.to_string()),
         ("replicas", replicas.to_string()),

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use prost::Message;
-use tidelog_proto::{ClaimId, ClusterId, EntryId, Epoch, Error, NodeId, Offset, PartitionId, Result, Timestamp, TopicId};
+use tidelog_proto::{
+    ClaimId, ClusterId, EntryId, Epoch, Error, NodeId, Offset, PartitionId, Result, Timestamp, TopicId,
+};
 
 use super::pb::change::Change as Kind;
 use super::{ensemble_from_wire, ensemble_to_wire, pb, required, segment_id};
@@ -166,7 +168,13 @@ impl From<pb::Partition> for Partition {
 
 impl From<Segment> for pb::Segment {
     fn from(Segment { id, epoch, ensemble, seal, object }: Segment) -> Self {
-        Self { id: Some(id.into()), epoch: epoch.0, ensemble: ensemble_to_wire(ensemble), seal: seal.map(Into::into), object: object.map(Into::into) }
+        Self {
+            id: Some(id.into()),
+            epoch: epoch.0,
+            ensemble: ensemble_to_wire(ensemble),
+            seal: seal.map(Into::into),
+            object: object.map(Into::into),
+        }
     }
 }
 

@@ -28,7 +28,14 @@ impl From<Command> for pb::Command {
             Command::SealSegment { id, epoch, seal } => {
                 Kind::SealSegment(pb::SealSegment { id: Some(id.into()), epoch: epoch.0, seal: Some(seal.into()) })
             }
-            Command::RecordCheckpoint { segment, entry, covered, epoch } => Kind::RecordCheckpoint(pb::RecordCheckpoint { segment: Some(segment.into()), entry: entry.0, covered, epoch: epoch.0 }),
+            Command::RecordCheckpoint { segment, entry, covered, epoch } => {
+                Kind::RecordCheckpoint(pb::RecordCheckpoint {
+                    segment: Some(segment.into()),
+                    entry: entry.0,
+                    covered,
+                    epoch: epoch.0,
+                })
+            }
             Command::Release { partition, epoch } => {
                 Kind::Release(pb::Release { partition: partition.0, epoch: epoch.0 })
             }
@@ -46,7 +53,10 @@ impl From<Command> for pb::Command {
                 let result = Some(result.map_or_else(Ended::Problem, |offset| Ended::CompactedTo(offset.0)));
                 Kind::EndClaim(pb::EndClaim { claim: claim.0, result })
             }
-            Command::Reopen { partition, salvages } => Kind::Reopen(pb::Reopen { partition: partition.0, salvages: salvages.into_iter().map(Into::into).collect() }),
+            Command::Reopen { partition, salvages } => Kind::Reopen(pb::Reopen {
+                partition: partition.0,
+                salvages: salvages.into_iter().map(Into::into).collect(),
+            }),
         };
         Self { command: Some(kind) }
     }
@@ -70,7 +80,12 @@ impl TryFrom<pb::Command> for Command {
             Kind::SealSegment(pb::SealSegment { id, epoch, seal }) => {
                 Self::SealSegment { id: segment_id(id)?, epoch: Epoch(epoch), seal: required("seal", seal)?.into() }
             }
-            Kind::RecordCheckpoint(pb::RecordCheckpoint { segment, entry, covered, epoch }) => Self::RecordCheckpoint { segment: segment_id(segment)?, entry: EntryId(entry), covered, epoch: Epoch(epoch) },
+            Kind::RecordCheckpoint(pb::RecordCheckpoint { segment, entry, covered, epoch }) => Self::RecordCheckpoint {
+                segment: segment_id(segment)?,
+                entry: EntryId(entry),
+                covered,
+                epoch: Epoch(epoch),
+            },
             Kind::Release(pb::Release { partition, epoch }) => {
                 Self::Release { partition: PartitionId(partition), epoch: Epoch(epoch) }
             }
@@ -91,7 +106,10 @@ impl TryFrom<pb::Command> for Command {
                     Ended::Problem(problem) => Err(problem),
                 },
             },
-            Kind::Reopen(pb::Reopen { partition, salvages }) => Self::Reopen { partition: PartitionId(partition), salvages: salvages.into_iter().map(TryInto::try_into).collect::<Result<_>>()? },
+            Kind::Reopen(pb::Reopen { partition, salvages }) => Self::Reopen {
+                partition: PartitionId(partition),
+                salvages: salvages.into_iter().map(TryInto::try_into).collect::<Result<_>>()?,
+            },
         })
     }
 }

@@ -6,16 +6,17 @@ use crate::{Result, SettingsChange};
 /// The settings that a request body names. A blank body names none, and neither does a field that is `null`.
 pub fn parse_settings(body: &[u8]) -> Result<SettingsChange> {
     let Some(document) = Json::document(body)? else { return Ok(SettingsChange::default()) };
-    let [partitions, replicas, retention, retention_bytes, compact, segment_bytes, segment_age, tombstone_grace] = document.fields([
-        "partitions",
-        "replicas",
-        "retention",
-        "retention_bytes",
-        "compact",
-        "segment_bytes",
-        "segment_age",
-        "tombstone_grace",
-    ])?;
+    let [partitions, replicas, retention, retention_bytes, compact, segment_bytes, segment_age, tombstone_grace] =
+        document.fields([
+            "partitions",
+            "replicas",
+            "retention",
+            "retention_bytes",
+            "compact",
+            "segment_bytes",
+            "segment_age",
+            "tombstone_grace",
+        ])?;
     Ok(SettingsChange {
         partitions: partitions.read(Json::count)?,
         replicas: replicas.read(Json::count)?,

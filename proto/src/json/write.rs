@@ -66,7 +66,10 @@ pub fn cluster(cluster: &v1::GetClusterResponse) -> impl Serialize + '_ {
 
 /// What a topic has lost, and whether it has been reopened.
 pub fn reopening(answer: &v1::ReopenTopicResponse) -> impl Serialize + '_ {
-    let losses = answer.losses.iter().map(|loss| serde_json::json!({ "partition": loss.partition, "start": loss.start, "end": loss.end }));
+    let losses = answer
+        .losses
+        .iter()
+        .map(|loss| serde_json::json!({ "partition": loss.partition, "start": loss.start, "end": loss.end }));
     serde_json::json!({ "losses": losses.collect::<Vec<_>>(), "statement": answer.statement, "reopened": answer.reopened })
 }
 

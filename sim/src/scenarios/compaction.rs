@@ -35,7 +35,8 @@ pub(super) async fn read_completes_though_its_object_is_replaced(cluster: &Clust
         topic.put(key).await?;
     }
     topic.settle().await?;
-    until("the old object is deleted", async || cluster.store.segments().await.iter().all(|name| !old.contains(name))).await?;
+    until("the old object is deleted", async || cluster.store.segments().await.iter().all(|name| !old.contains(name)))
+        .await?;
     ensure!([first, topic.read(next, 2).await?].concat() == [0, 1, 2, 5, 6, 7, 8, 9, 10, 11, 12]);
     topic.expect_table().await
 }
@@ -47,7 +48,8 @@ pub(super) async fn lost_answer_to_a_compaction_settles(cluster: &Cluster) -> Re
     let compaction = || cluster.metadata.catalog().claims().find(|claim| claim.work == Work::Compact).cloned();
     until("a compaction starts", async || compaction().is_some()).await?;
     let claim = compaction().context("it has just started")?;
-    until("its object is written", async || cluster.store.segments().await.iter().any(|name| name.claim == claim.id)).await?;
+    until("its object is written", async || cluster.store.segments().await.iter().any(|name| name.claim == claim.id))
+        .await?;
     drop(slow);
 
     let bookie = cluster.node(claim.bookie).context("the claim has a bookie")?;
@@ -85,7 +87,8 @@ pub(super) async fn reading_ends_though_the_last_message_is_compacted_away(clust
     for (key, left) in [(2, &[format!("{:-<400}", 0)][..]), (1, &[])] {
         topic.delete(key).await?;
         topic.settle().await?;
-        until("the tombstone is gone", async || topic.read(0, 10).await.is_ok_and(|all| all.len() == left.len())).await?;
+        until("the tombstone is gone", async || topic.read(0, 10).await.is_ok_and(|all| all.len() == left.len()))
+            .await?;
         cluster.expect_log(left).await?;
     }
     Ok(())

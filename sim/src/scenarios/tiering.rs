@@ -77,7 +77,7 @@ pub(super) async fn publishing_outlasts_a_minute_of_503_and_a_take_over(cluster:
 
 pub(super) async fn bucket_ends_empty_after_deaths_in_an_upload_and_a_deletion(cluster: &Cluster) -> Result<()> {
     cluster.create_topic(SettingsChange::default()).await?;
-    let bodies = cluster.fill(9, 1 << 20).await?;
+    let bodies = cluster.fill(140, 64_000).await?;
     let slow = cluster.store_weather(|weather| &mut weather.slow);
     cluster.client.offload_topic(TOPIC).await?;
     until("an upload is open", async || cluster.store.has_open_uploads()).await?;
@@ -85,7 +85,7 @@ pub(super) async fn bucket_ends_empty_after_deaths_in_an_upload_and_a_deletion(c
     cluster.kill(&uploader.context("nobody has the claim")?).lasting(SECOND / 10).await;
     drop(slow);
     let partition = cluster.partition()?;
-    until("it is tiered", async || cluster.metadata.catalog().tiered_end(&partition) == Offset(9)).await?;
+    until("it is tiered", async || cluster.metadata.catalog().tiered_end(&partition) == Offset(140)).await?;
     cluster.expect_log(&bodies).await?;
 
     cluster.client.delete_topic(TOPIC).await?;
@@ -118,7 +118,9 @@ pub(super) async fn lookup_by_time_works_across_tiers(cluster: &Cluster) -> Resu
     }
     for message in cluster.fetch(TOPIC, From::Offset(0), 100).await?.messages {
         let time = message.timestamp.context("a message has a time")?;
-        for (time, expected) in [(time, message.offset), (Timestamp(Timestamp::from(time).0 + 1).into(), message.offset + 1)] {
+        for (time, expected) in
+            [(time, message.offset), (Timestamp(Timestamp::from(time).0 + 1).into(), message.offset + 1)]
+        {
             let page = cluster.fetch(TOPIC, From::Time(time), 1).await?;
             ensure!(page.messages.first().map_or(page.next_offset, |found| found.offset) == expected, "{page:?}");
         }
@@ -139,7 +141,8 @@ pub(super) async fn small_objects_are_merged(cluster: &Cluster) -> Result<()> {
 }
 
 pub(super) async fn retention_frees_a_silent_topic_and_remembers_its_producer(cluster: &Cluster) -> Result<()> {
-    let settings = SettingsChange { retention: Some(5 * SECOND), segment_age: Some(SECOND), ..SettingsChange::default() };
+    let settings =
+        SettingsChange { retention: Some(5 * SECOND), segment_age: Some(SECOND), ..SettingsChange::default() };
     let topic = Keyed::create(cluster, TOPIC, settings).await?;
     topic.put(0).await?;
     let published_at = Instant::now();
@@ -157,13 +160,14 @@ pub(super) async fn retention_frees_a_silent_topic_and_remembers_its_producer(cl
 
 pub(super) async fn full_bookies_wait_for_the_store_and_drop_nothing(cluster: &Cluster) -> Result<()> {
     cluster.create_topic(SettingsChange::default()).await?;
-    let mut bodies = cluster.fill(80, 100_000).await?;
+    let mut bodies = cluster.fill(120, 60_000).await?;
     let down = cluster.store_weather(|weather| &mut weather.down);
     let refusal = loop {
         let sequence = bodies.len() as u32;
-        ensure!(sequence < 140, "the bookies never filled up");
-        bodies.push(format!("{sequence:-<100000}"));
-        let publish = async || cluster.publish(&cluster.all(Role::Broker)[0], &bodies[sequence as usize], Some(sequence)).await;
+        ensure!(sequence < 220, "the bookies never filled up");
+        bodies.push(format!("{sequence:-<60000}"));
+        let publish =
+            async || cluster.publish(&cluster.all(Role::Broker)[0], &bodies[sequence as usize], Some(sequence)).await;
         if publish().await.is_err() {
             sleep(10 * SECOND).await;
             if let Err(error) = publish().await {
@@ -185,7 +189,13 @@ pub(super) async fn partition_is_reopened_from_its_last_copy(cluster: &Cluster) 
     let behind = cluster.kill(&bookies[0]);
     sleep(SECOND / 10).await;
     cluster.insist("lost", 5).await?;
-    bookies[1..].iter().map(|bookie| cluster.wipe(bookie)).chain([kill_all(cluster, Role::Broker), behind]).collect::<Fault>().lasting(SECOND).await;
+    bookies[1..]
+        .iter()
+        .map(|bookie| cluster.wipe(bookie))
+        .chain([kill_all(cluster, Role::Broker), behind])
+        .collect::<Fault>()
+        .lasting(SECOND)
+        .await;
     sleep(3 * SECOND).await;
 
     let stated = cluster.client.reopen_topic(TOPIC, &[], None).await?;

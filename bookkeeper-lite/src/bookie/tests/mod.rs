@@ -31,7 +31,13 @@ impl Cluster {
         let env = Env { disk: Arc::new(MemoryDisk::new(0)), ..Env::real() };
         let listener = env.network.listen("127.0.0.1:0").await.unwrap();
         let address = listener.address().to_string();
-        let config = MetadataConfig { id: 1, peers: [(1, address.clone())].into(), data_dir: "/m".into(), join: false, store: Default::default() };
+        let config = MetadataConfig {
+            id: 1,
+            peers: [(1, address.clone())].into(),
+            data_dir: "/m".into(),
+            join: false,
+            store: Default::default(),
+        };
         let node = tidelog_metadata::run(env.clone(), config, listener, Lifecycle::default());
         let _node = tidelog_env::spawn(async { node.await.unwrap() });
         let metadata = MetadataClient::connect(&env, std::slice::from_ref(&address)).await.unwrap();

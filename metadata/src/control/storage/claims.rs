@@ -53,7 +53,8 @@ pub(super) fn grant(draft: &mut Catalog, partition: PartitionId, job: Job, now: 
 pub(super) fn revoke_stale(draft: &mut Catalog) {
     let is_stale = |claim: &&Claim| {
         let Some(partition) = draft.partition(claim.partition) else { return true };
-        let is_unwanted = claim.work == Work::Compact && draft.topic(partition.topic).is_none_or(|t| !t.settings.compact);
+        let is_unwanted =
+            claim.work == Work::Compact && draft.topic(partition.topic).is_none_or(|t| !t.settings.compact);
         is_unwanted || !is_up(draft, claim.bookie) || draft.segment(claim.segment(*claim.segments.end())).is_none()
     };
     let stale: Vec<_> = draft.claims().filter(is_stale).map(|claim| claim.id).collect();

@@ -31,8 +31,10 @@ struct Tiered {
 
 pub(super) fn due(catalog: &Catalog, partition: &Partition, settings: TopicSettings, now: Timestamp) -> Due {
     let log = catalog.log(partition.id, LogKind::Messages);
-    let tiered: Vec<_> = log.map_while(|s| Some(Tiered { number: s.id.number, seal: s.seal?, object: s.object? })).collect();
-    let compact_at = settings.compact.then(|| compaction_due(&tiered, partition.upkeep.compacted_to, settings)).flatten();
+    let tiered: Vec<_> =
+        log.map_while(|s| Some(Tiered { number: s.id.number, seal: s.seal?, object: s.object? })).collect();
+    let compact_at =
+        settings.compact.then(|| compaction_due(&tiered, partition.upkeep.compacted_to, settings)).flatten();
     let job = |work, run: &[Tiered]| Due::Now(Job { work, segments: run[0].number..=run[run.len() - 1].number });
     if compact_at.is_some_and(|due| due <= now) {
         return job(Work::Compact, &tiered);

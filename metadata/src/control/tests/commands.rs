@@ -118,7 +118,12 @@ fn trimming_removes_only_sealed_state_before_the_kept_segment() {
     assert_eq!(numbers(&leader, State), [1, 2, 3]);
     leader.run(Command::RecordCheckpoint { segment: id(State, 3), entry: EntryId(0), covered: 0, epoch: EPOCH });
     assert_eq!(numbers(&leader, State), [2, 3]);
-    leader.rejection(Command::RecordCheckpoint { segment: id(Messages, 1), entry: EntryId(0), covered: 0, epoch: EPOCH });
+    leader.rejection(Command::RecordCheckpoint {
+        segment: id(Messages, 1),
+        entry: EntryId(0),
+        covered: 0,
+        epoch: EPOCH,
+    });
 }
 
 #[test]

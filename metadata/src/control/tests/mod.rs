@@ -36,8 +36,13 @@ impl Leader {
     /// With three bookies, and brokers whose ids count from 1.
     fn with_brokers(brokers: u64) -> Self {
         let now = Instant::now();
-        let mut leader =
-            Self { catalog: Catalog::default(), controller: Controller::new(now), health: BTreeMap::new(), now, time: Timestamp(0) };
+        let mut leader = Self {
+            catalog: Catalog::default(),
+            controller: Controller::new(now),
+            health: BTreeMap::new(),
+            now,
+            time: Timestamp(0),
+        };
         BOOKIES.into_iter().for_each(|id| leader.hear(registration(id, NodeRole::Bookie)));
         (1..=brokers).for_each(|id| leader.hear(registration(NodeId(id), NodeRole::Broker)));
         leader
@@ -45,7 +50,13 @@ impl Leader {
 
     fn round(&mut self, periodic: bool, commands: Vec<Command>) -> Vec<Verdict> {
         let before = self.catalog.clone();
-        let round = Round { now: self.now, time: self.time, periodic, health: self.health.clone().into_iter().collect(), commands };
+        let round = Round {
+            now: self.now,
+            time: self.time,
+            periodic,
+            health: self.health.clone().into_iter().collect(),
+            commands,
+        };
         let verdicts = self.controller.decide(&mut self.catalog, round);
         self.catalog.version += u64::from(self.catalog != before);
         verdicts

@@ -256,7 +256,8 @@ fn tiering_records_and_commands_survive_the_wire() {
     let mut leader = with_store(SettingsChange::default());
     leader.add(3);
     let claims = leader.claims();
-    let object = Object { size_bytes: 9, index_at: 7, level: 2, oldest_tombstone: Some(Timestamp(5)), ..Object::default() };
+    let object =
+        Object { size_bytes: 9, index_at: 7, level: 2, oldest_tombstone: Some(Timestamp(5)), ..Object::default() };
     let salvages = vec![Salvage { segment: leader.open_next(), was: None, seal: Seal::default() }];
     for command in [
         leader.stored(&claims[0], object),
