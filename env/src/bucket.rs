@@ -6,6 +6,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures::future::BoxFuture;
+use object_store::memory::InMemory;
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt};
 
@@ -93,6 +94,40 @@ pub struct OpenUpload {
     pub path: Path,
     /// The store's name for it.
     pub id: String,
+}
+
+/// A store in memory, for tests. It never fails, and an unfinished upload leaves nothing in it.
+#[derive(Debug, Default)]
+pub struct MemoryBucket(InMemory);
+
+#[async_trait]
+impl Bucket for MemoryBucket {
+    fn url(&self) -> &str {
+        "memory:"
+    }
+
+    fn objects(&self) -> &dyn ObjectStore {
+        &self.0
+    }
+
+    async fn check(&self) -> Result<(), BucketError> {
+        Ok(())
+    }
+
+    async fn open_uploads(&self) -> Result<Vec<OpenUpload>, BucketError> {
+        Ok(Vec::new())
+    }
+
+    async fn abort(&self, _: &OpenUpload) -> Result<(), BucketError> {
+        Ok(())
+    }
+
+    fn explain(&self, error: object_store::Error) -> BucketError {
+        match error {
+            object_store::Error::NotFound { .. } => BucketError::NotFound(error.to_string()),
+            _ => BucketError::Refused(error.to_string()),
+        }
+    }
 }
 
 /// A read from the object store.

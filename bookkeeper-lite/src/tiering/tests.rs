@@ -1,15 +1,13 @@
 //! Objects as bytes, and compaction against a naive model. The simulation has the rest.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use object_store::memory::InMemory;
-use object_store::{ObjectStore, ObjectStoreExt};
+use object_store::ObjectStoreExt;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use tidelog_env::bucket::{Bucket, BucketError, OpenUpload};
+use tidelog_env::bucket::{Bucket, MemoryBucket};
 use tidelog_metadata::{ObjectName, Seal};
 use tidelog_proto::batch::{Batch, BatchBuilder, Compression};
 use tidelog_proto::entry::{Contents, Entry};
@@ -25,36 +23,6 @@ const NAME: ObjectName = ObjectName { segment: SEGMENT, claim: ClaimId(8) };
 const FIXTURE: &[u8] = include_bytes!("../../fixtures/object-v1");
 const GRACE: Duration = Duration::from_secs(10);
 
-#[derive(Debug, Default)]
-struct Memory(Arc<InMemory>);
-
-#[tonic::async_trait]
-impl Bucket for Memory {
-    fn url(&self) -> &str {
-        "memory"
-    }
-
-    fn objects(&self) -> &dyn ObjectStore {
-        &*self.0
-    }
-
-    async fn check(&self) -> Result<(), BucketError> {
-        Ok(())
-    }
-
-    async fn open_uploads(&self) -> Result<Vec<OpenUpload>, BucketError> {
-        Ok(Vec::new())
-    }
-
-    async fn abort(&self, _: &OpenUpload) -> Result<(), BucketError> {
-        Ok(())
-    }
-
-    fn explain(&self, error: object_store::Error) -> BucketError {
-        BucketError::Unavailable(error.to_string())
-    }
-}
-
 /// Entries with these payloads, one offset each.
 fn entries(payloads: impl IntoIterator<Item = Bytes>) -> Vec<Entry> {
     let entry = |(number, payload)| {
@@ -66,7 +34,7 @@ fn entries(payloads: impl IntoIterator<Item = Bytes>) -> Vec<Entry> {
 }
 
 async fn write(entries: &[Entry], checkpoint: Option<Entry>) -> Bytes {
-    let bucket = Memory::default();
+    let bucket = MemoryBucket::default();
     let mut writer = ObjectWriter::new(&bucket, NAME);
     for entry in entries {
         writer.push(entry).await.unwrap();
@@ -75,7 +43,7 @@ async fn write(entries: &[Entry], checkpoint: Option<Entry>) -> Bytes {
     let index =
         pb::ObjectIndex { partition: 3, segment: 5, claim: 8, topic_name: "orders".into(), seal, ..Default::default() };
     writer.finish(Index(index), checkpoint).await.unwrap();
-    bucket.0.get(&NAME.path()).await.unwrap().bytes().await.unwrap()
+    bucket.objects().get(&NAME.path()).await.unwrap().bytes().await.unwrap()
 }
 
 /// An object's blocks, and then its checkpoint.

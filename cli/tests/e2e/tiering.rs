@@ -55,6 +55,11 @@ fn restart_broker(cluster: &Cluster) {
     cluster.brokers[0].restart();
 }
 
+fn lose_every_disk(cluster: &Cluster) {
+    cluster.kill_all();
+    cluster.metadata.iter().chain(&cluster.bookies).for_each(Node::wipe);
+}
+
 #[track_caller]
 fn refusal(node: &Node, words: &[&str]) {
     node.start();
@@ -161,8 +166,7 @@ fn a_cluster_comes_back_from_its_bucket() {
     wait_until("a snapshot", || recover(&["--dry-run"]).success().text().contains("as of"));
     recover(&[]).failure(1, &["is not lost"]);
 
-    cluster.kill_all();
-    cluster.nodes().for_each(Node::wipe);
+    lose_every_disk(&cluster);
     refusal(&cluster.metadata[0], &["belongs to another cluster", "tidelog cluster recover"]);
     let report: Value = serde_json::from_slice(&recover(&["--json"]).success().stdout).unwrap();
     assert_eq!((&report["partitions"][0]["tiered_end"], &report["problems"]), (&json!(2001), &json!([])));
@@ -179,8 +183,7 @@ fn a_cluster_comes_back_from_its_bucket() {
 
     // And once more, from what the second cluster has added.
     offload(&cluster);
-    cluster.kill_all();
-    cluster.nodes().for_each(Node::wipe);
+    lose_every_disk(&cluster);
     recover(&[]).success();
     cluster.start_all();
     assert!(consume(&cluster).success().stdout == all && publish("third") > resumed_at + 1);

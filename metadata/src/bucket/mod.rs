@@ -14,6 +14,8 @@ mod link;
 mod marker;
 mod names;
 mod snapshot;
+#[cfg(test)]
+mod tests;
 
 pub use self::link::StoreLink;
 pub use self::marker::Marker;

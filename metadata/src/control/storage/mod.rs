@@ -31,6 +31,8 @@ const LONGEST_REWRITE_PAUSE: Duration = Duration::from_secs(3600);
 #[derive(Default)]
 pub(super) struct Steward {
     seen: Catalog,
+    /// The claims as of the last look. One may come and go without `seen` showing it.
+    claims: Vec<Claim>,
     changed: Queue,
     /// Partitions with work that no bookie could take.
     waiting: Queue,
@@ -76,6 +78,9 @@ impl Steward {
     pub(super) fn run(&mut self, draft: &mut Catalog, now: Timestamp) {
         claims::revoke_stale(draft);
         self.notice_changes(draft);
+        for ended in self.claims.iter().filter(|claim| draft.claim(claim.id).is_none()) {
+            self.changed.push(ended.partition);
+        }
         while let Some(&(_, id)) = self.alarms.first().filter(|(at, _)| *at <= now) {
             self.alarms.pop_first();
             self.changed.push(id);
@@ -94,8 +99,9 @@ impl Steward {
             let due = [retention::expire(draft, id, now), self.grant_work(draft, id, now)];
             self.alarms.extend(due.into_iter().flatten().min().map(|at| (at, id)));
         }
+        self.claims = draft.claims().cloned().collect();
         // The work that failed may have gone with its topic.
-        if draft.claims().next().is_none() && self.pauses.is_empty() && self.waiting.0.is_empty() {
+        if self.claims.is_empty() && self.pauses.is_empty() && self.waiting.0.is_empty() {
             draft.apply(Change::Store(Store { problem: String::new(), ..draft.store().clone() }));
         }
     }
@@ -123,7 +129,6 @@ impl Steward {
                 Change::Partition(partition) => self.changed.push(partition.id),
                 Change::Segment(segment) if segment.seal.is_some() => self.changed.push(segment.id.partition),
                 Change::Topic(topic) => topic.partitions.iter().for_each(|id| self.changed.push(*id)),
-                Change::ClaimRemoved(id) => earlier.claim(id).into_iter().for_each(|c| self.changed.push(c.partition)),
                 Change::Store(store) if store.url != earlier.store().url => {
                     later.partitions().for_each(|partition| self.changed.push(partition.id));
                 }
