@@ -62,7 +62,7 @@ async fn recover(common: &Common, url: &str, dry_run: bool) -> anyhow::Result<()
     let restored = bookkeeper_lite::restore(&env, &*bucket).await?;
     drop(bar);
     if !dry_run {
-        if let Some(address) = living_broker(&restored).await {
+        if let Some(address) = living_broker(&restored, &common.server).await {
             bail!("cluster {} is not lost: its broker at {address} answers; stop it first", restored.lost_cluster);
         }
         restored.commit(&env, &*bucket).await?;
@@ -70,9 +70,9 @@ async fn recover(common: &Common, url: &str, dry_run: bool) -> anyhow::Result<()
     if common.json { print_json(&as_json(&restored, dry_run)) } else { print(as_text(&restored, url, dry_run)) }
 }
 
-async fn living_broker(restored: &Restored) -> Option<&String> {
+async fn living_broker<'a>(restored: &'a Restored, named: &'a [String]) -> Option<&'a String> {
     let id = &restored.lost_cluster.to_string();
-    let asked = restored.lost_brokers.iter().map(|address| async move {
+    let asked = restored.lost_brokers.iter().chain(named).map(|address| async move {
         let status = tokio::time::timeout(SIGN_OF_LIFE, async { Client::connect([address]).await?.cluster().await });
         (status.await.ok()?.ok()?.id == *id).then_some(address)
     });

@@ -20,7 +20,7 @@ use crate::{Catalog, Change};
 /// How old the newest snapshot gets while the catalog changes.
 const SNAPSHOT_INTERVAL: Duration = Duration::from_secs(60);
 
-/// A change of topics, a reopening and a deletion get a snapshot sooner, but this long after the last one at least.
+/// A change of topics, a new node, a reopening and a deletion get a snapshot sooner: this long after the last one.
 const SNAPSHOT_GAP: Duration = Duration::from_secs(3);
 
 /// Nor so often that snapshots take more than this much of the network.
@@ -98,10 +98,11 @@ impl Keeper {
                 Change::Partition(now) => {
                     earlier.partition(now.id).is_some_and(|old| old.upkeep.holes != now.upkeep.holes)
                 }
+                Change::Node(node) => earlier.node(node.id).is_none(),
                 other => matches!(other, Change::Topic(_) | Change::TopicRemoved(_)),
             };
             let replaced = match change {
-                Change::Node(_) | Change::NodeRemoved(_) => continue,
+                Change::Node(_) | Change::NodeRemoved(_) if !is_pressing => continue,
                 Change::Segment(segment)
                     if segment.object != earlier.segment(segment.id).and_then(|old| old.object) =>
                 {
