@@ -25,6 +25,7 @@ use crate::rig::TOPIC;
 
 const BODY_BYTES: usize = 1024;
 const DELAY: Duration = Duration::from_millis(30);
+const ROUNDS: usize = 3;
 
 /// The plain download: this many ranged requests at once, each of this size.
 const REQUESTS_AT_ONCE: usize = 10;
@@ -44,8 +45,8 @@ pub(crate) struct Tiering {
     /// The messages a second that are published beside a replay
     #[arg(long, value_name = "N", default_value = "2000")]
     rate: u64,
-    /// How long that is measured
-    #[arg(long, value_name = "DURATION", default_value = "15s")]
+    /// How long that is measured, in each of three rounds alone and three beside a replay
+    #[arg(long, value_name = "DURATION", default_value = "5s")]
     duration: String,
 }
 
@@ -94,12 +95,22 @@ impl Tiering {
         results.peak_memory_bytes.push(("reading broker".to_owned(), peak_memory_bytes(&cluster.brokers)));
 
         eprintln!("publishing alone, and beside a replay");
-        results.p99_ms_alone = self.p99_ms(&cluster)?;
-        let servers = cluster.servers();
-        let replaying = runtime.spawn(async move { while replay(servers.clone(), messages, |_| ()).await.is_ok() {} });
-        results.p99_ms_beside_a_replay = self.p99_ms(&cluster)?;
-        ensure!(!replaying.is_finished(), "the replay failed");
-        replaying.abort();
+        // What MinIO has left in the page cache would compete with the bookies' flushes.
+        run(&mut std::process::Command::new("sync")).success();
+        let mut rounds = [Vec::new(), Vec::new()];
+        for _ in 0..ROUNDS {
+            rounds[0].push(self.p99_ms(&cluster)?);
+            let servers = cluster.servers();
+            let replaying =
+                runtime.spawn(async move { while replay(servers.clone(), messages, |_| ()).await.is_ok() {} });
+            rounds[1].push(self.p99_ms(&cluster)?);
+            ensure!(!replaying.is_finished(), "the replay failed");
+            replaying.abort();
+        }
+        [results.p99_ms_alone, results.p99_ms_beside_a_replay] = rounds.map(|mut p99s| {
+            p99s.sort_by(f64::total_cmp);
+            p99s[ROUNDS / 2]
+        });
 
         let proxy = StoreProxy::start(&minio);
         proxy.set(ProxyMode::Delay(DELAY));
