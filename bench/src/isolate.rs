@@ -78,7 +78,6 @@ pub(crate) fn settle_in(folder: &Path, binary: PathBuf) -> anyhow::Result<()> {
         std::process::exit(1);
     }));
     Setup { binary, folder: folder.join(DATA), logs: Some(folder.join(LOGS)) }.install();
-    run(std::process::Command::new("ip").args(["link", "set", "lo", "up"])).success();
     // `ip netns` keeps its names here.
     run(std::process::Command::new("mount").args(["--types", "tmpfs", "tidelog-bench", "/run"])).success();
     Ok(())

@@ -1,6 +1,7 @@
 //! `tidelog-bench tiering`: far more than the bookies hold goes into MinIO, and a new broker reads it back.
 
 use std::fmt;
+use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
@@ -71,6 +72,8 @@ struct Replay {
 
 impl Tiering {
     pub(crate) fn run(self) -> anyhow::Result<Results> {
+        // The run has a network namespace of its own.
+        run(Command::new("ip").args(["link", "set", "lo", "up"])).success();
         let (minio, runtime) = (Minio::start_process(), Runtime::new()?);
         let (store, messages) = (minio.store(), self.size / BODY_BYTES as u64);
         let cluster = Cluster::plan(3, 3, 1).with_variables(minio.variables()).with_store(store.url());
@@ -96,7 +99,7 @@ impl Tiering {
 
         eprintln!("publishing alone, and beside a replay");
         // What MinIO has left in the page cache would compete with the bookies' flushes.
-        run(&mut std::process::Command::new("sync")).success();
+        run(&mut Command::new("sync")).success();
         let mut rounds = [Vec::new(), Vec::new()];
         for _ in 0..ROUNDS {
             rounds[0].push(self.p99_ms(&cluster)?);
