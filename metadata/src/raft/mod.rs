@@ -74,10 +74,11 @@ fn changes_in(entry: &Entry) -> usize {
     }
 }
 
-pub(crate) fn config() -> Arc<Config> {
+pub(crate) fn config(members: usize) -> Arc<Config> {
     let config = Config {
         cluster_name: "tidelog".to_owned(),
-        heartbeat_interval: 100,
+        // Raft wakes five times in each, which is most of what an idle `tidelog dev` does.
+        heartbeat_interval: if members == 1 { 200 } else { 100 },
         // A follower waits out the leader's lease, which is the maximum, and then its time-out: 700 to 900 ms.
         election_timeout_min: 250,
         election_timeout_max: 450,

@@ -107,7 +107,9 @@ async fn start_raft(env: &Env, config: MetadataConfig, dir: &Arc<Mutex<DataDir>>
     let (log, writing) = Log::start(files, log_file, log, vote);
     let me = Arc::new(Identity { config, incarnation, stored_cluster, applied });
     let network = Network { env: env.clone(), me: me.clone() };
-    let raft = Raft::new(incarnation, raft::config(), network, log, machine).await.map_err(RunError::raft)?;
+    let raft = Raft::new(incarnation, raft::config(me.config.peers.len()), network, log, machine)
+        .await
+        .map_err(RunError::raft)?;
     Ok((Group { raft, me }, writing))
 }
 
