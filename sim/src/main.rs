@@ -102,6 +102,7 @@ fn run(scenario: &'static Scenario, seed: u64, filter: Option<&str>) -> anyhow::
         std::process::exit(1);
     }));
 
+    world::seed_process(seed);
     let digest = trace::install(filter)?;
     let elapsed = world::simulate(scenario, seed).map_err(|error| anyhow::anyhow!("{error}\nreplay with: {replay}"))?;
     println!("{} {seed}: passed in {:.1} simulated seconds; {digest}", scenario.name, elapsed.as_secs_f64());

@@ -33,9 +33,15 @@ impl Errands {
     }
 }
 
+/// Replaces the C library's randomness. It comes before all else, so that nothing but the seed decides what is drawn.
+pub(crate) fn seed_process(seed: u64) {
+    mad_turmoil::rand::set_rng(StdRng::seed_from_u64(seed));
+    // A thread's first hash map draws its keys. Whether logging or the cluster makes that one must not matter.
+    std::hint::black_box(std::hash::RandomState::new());
+}
+
 /// Runs a scenario to its end, and tells how long that took in simulated time. Once for each process.
 pub(crate) fn simulate(scenario: &'static Scenario, seed: u64) -> turmoil::Result<Duration> {
-    mad_turmoil::rand::set_rng(StdRng::seed_from_u64(seed));
     let _clocks = mad_turmoil::time::SimClocksGuard::init();
     let dice = Dice::new(seed);
     let shape = (scenario.shape)(&dice);

@@ -20,9 +20,12 @@ fn random_storms_break_no_promise() {
 }
 
 #[test]
-fn one_seed_gives_one_trace_and_another_seed_another() {
-    let trace = |seed| simulate(&["run", "storm", seed]).split_once("; ").expect("it ends with a digest").1.to_owned();
-    let first = trace("1");
-    assert_eq!(trace("1"), first);
-    assert_ne!(trace("2"), first);
+fn one_seed_gives_one_trace_whether_it_is_printed_or_not_and_another_seed_another() {
+    let trace = |arguments: &[&str]| {
+        let summary = simulate(&[&["run", "storm"], arguments].concat());
+        summary.split_once("; ").expect("it ends with a digest").1.to_owned()
+    };
+    let first = trace(&["1"]);
+    assert_eq!(trace(&["1", "--trace", "info"]), first);
+    assert_ne!(trace(&["2"]), first);
 }
