@@ -40,6 +40,9 @@ const TAKE_OVER_PATIENCE: Duration = Duration::from_secs(2);
 /// Longer than a writer tries before it gives up, so that it is the writer that says why.
 const CONFIRM_TIMEOUT: Duration = Duration::from_secs(12);
 
+/// How long the owner tries to make sure that it still is one.
+const CHECK_PATIENCE: Duration = Duration::from_secs(1);
+
 /// The memory for reads from bookies that are under way.
 const READ_BYTES: usize = 96 << 20;
 
@@ -114,10 +117,21 @@ impl OwnedPartition {
         let (answer, answered) = oneshot::channel();
         self.requests.send(Request { publish, answer }).map_err(|_| moved())?;
         match timeout(CONFIRM_TIMEOUT, answered).await {
+            // A deposed owner does not know the producer's last batches, and this answer would make it start over.
+            Ok(Ok(Err(error))) if matches!(error.code, ErrorCode::OutOfOrderSequence | ErrorCode::UnknownProducer) => {
+                Box::pin(self.check_still_owner(&error.message)).await.and(Err(error))
+            }
             Ok(Ok(result)) => result,
             Ok(Err(_)) => Err(Error::outcome_unknown("the broker lost the partition before a majority had answered")),
             Err(_) => Err(Error::outcome_unknown("no majority of bookies answered in time")),
         }
+    }
+
+    /// Comes before a refusal that only the present owner may give, for the reason `why`.
+    async fn check_still_owner(&self, why: &str) -> Result<()> {
+        let unsure = |_| Error::unavailable(format!("{why}, and the metadata service does not answer; try again"));
+        let catalog = timeout(CHECK_PATIENCE, self.context.metadata.sync()).await.map_err(unsure)??;
+        catalog.partition(self.id).filter(|record| record.epoch == self.epoch).map(drop).ok_or_else(moved)
     }
 
     /// The offset after the last confirmed message. It waits for the take-over.

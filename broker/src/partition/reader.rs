@@ -12,10 +12,7 @@ use tidelog_proto::{
     Error, ErrorCode, FetchLimits, Fetched, LogKind, Offset, Position, Result, StoredBatch, Timestamp,
 };
 
-use super::{OwnedPartition, READ_BYTES, moved, store_failure};
-
-/// How long the owner tries to make sure that it still is one.
-const CHECK_PATIENCE: Duration = Duration::from_secs(1);
+use super::{CHECK_PATIENCE, OwnedPartition, READ_BYTES, moved, store_failure};
 
 /// Once a take-over has lasted this long, tiered messages are served without it. They need no bookie.
 const SLOW_TAKE_OVER: Duration = Duration::from_millis(300);
@@ -66,7 +63,7 @@ impl OwnedPartition {
         };
         if offset > end {
             // A deposed owner's end is too low, and "out of range" would make a consumer reset its position.
-            Box::pin(self.check_still_owner()).await?;
+            Box::pin(self.check_still_owner("the offset is past the end that this broker knows")).await?;
             end = self.end().await?;
         }
         if (start..=end).contains(&offset) {
@@ -92,16 +89,6 @@ impl OwnedPartition {
         };
         let is_tiered = offset >= record.start && self.find(|seal| seal.next_offset > offset)?.segment.object.is_some();
         is_tiered.then(|| (offset, catalog.sealed_end(record)))
-    }
-
-    async fn check_still_owner(&self) -> Result<()> {
-        let unsure = |_| {
-            Error::unavailable(
-                "the offset is past the end that this broker knows, and the metadata service does not answer; try again",
-            )
-        };
-        let catalog = tokio::time::timeout(CHECK_PATIENCE, self.context.metadata.sync()).await.map_err(unsure)??;
-        catalog.partition(self.id).filter(|record| record.epoch == self.epoch).map(drop).ok_or_else(moved)
     }
 
     /// The first message with a timestamp of `time` or later.

@@ -39,6 +39,7 @@ scenarios! {
     take_over::silence_of_a_wiped_bookie_is_no_evidence,
     take_over::frozen_owner_confirms_nothing_and_sends_clients_on,
     take_over::deposed_owner_never_says_past_the_end,
+    take_over::deposed_owner_never_refuses_a_sequence,
     take_over::publishing_and_fetching_outlast_the_metadata_quorum,
     resending::publish_without_storage_is_an_error,
     resending::resend_after_two_bookies_return_is_stored_once,

@@ -121,6 +121,17 @@ pub(super) async fn frozen_owner_confirms_nothing_and_sends_clients_on(cluster: 
     cluster.expect_log(&["first", "at the new owner", "waited"]).await
 }
 
+pub(super) async fn deposed_owner_never_refuses_a_sequence(cluster: &Cluster) -> Result<()> {
+    let old = with_first_message(cluster).await?;
+    let _unaware = cut_from_metadata(cluster, &old);
+    let new = successor_of(cluster, &old).await?;
+    cluster.publish(&new, "second", Some(1)).await?;
+
+    let code = cluster.publish(&old, "third", Some(2)).await.err().map(|error| error.code);
+    ensure!(code == Some(ErrorCode::Unavailable), "the producer's next batch was answered with {code:?}");
+    Ok(())
+}
+
 pub(super) async fn deposed_owner_never_says_past_the_end(cluster: &Cluster) -> Result<()> {
     let old = with_first_message(cluster).await?;
     let _unaware = cut_from_metadata(cluster, &old);
