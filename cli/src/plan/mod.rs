@@ -67,7 +67,7 @@ struct Load {
     segment_age: Duration,
 }
 
-// The throughputs are just under the slowest run of docs/performance.md, 84,000 messages of 1 KiB a second. Each of its
+// The throughputs are just under the slowest run of docs/performance.md, 10 GB published and tiered in 116 s. Each of its
 // bookies wrote all of that, and one broker served it.
 #[derive(Args)]
 #[command(next_help_heading = "Capacity")]
