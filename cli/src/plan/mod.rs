@@ -67,8 +67,8 @@ struct Load {
     segment_age: Duration,
 }
 
-// The throughputs are just under the slowest run of docs/performance.md, 10 GB published and tiered in 116 s. Each of its
-// bookies wrote all of that, and one broker served it.
+// The throughputs are just under the slowest run of docs/performance.md, 10 GB published and tiered in 116 s.
+// Each of its bookies wrote all of that, and one broker served it.
 #[derive(Args)]
 #[command(next_help_heading = "Capacity")]
 struct Capacity {
