@@ -162,16 +162,11 @@ impl Parts {
         let download = async move {
             let _memory = downloads.acquire_many(weight(&wanted)).await;
             let bucket = link.bucket().await?;
-            match bucket.objects().get_range(&path, wanted.clone()).await.map_err(|error| bucket.explain(error)) {
-                Ok(got) if got.len() as u64 == wanted.end - wanted.start => Ok(got),
-                Err(error @ BucketError::NotFound(_)) => Err(error),
-                Ok(_) => Err(bucket.damaged(&path, &"it is cut short")),
-                // Stores refuse a range that starts past the end, each in its own words.
-                Err(error) => match bucket.objects().head(&path).await {
-                    Ok(found) if found.size < wanted.end => Err(bucket.damaged(&path, &"it is cut short")),
-                    _ => Err(error),
-                },
+            let got = bucket.objects().get_range(&path, wanted.clone()).await.map_err(|error| bucket.explain(error))?;
+            if got.len() as u64 != wanted.end - wanted.start {
+                return Err(bucket.damaged(&path, &"it is cut short"));
             }
+            Ok(got)
         };
         let got = self.cache.get(key, download.boxed()).await?;
         let within = |position: u64| (position.saturating_sub(part.start) as usize).min(got.len());

@@ -41,10 +41,14 @@ pub(super) struct Orders {
 
 impl Orders {
     pub(super) fn new(catalog: &Catalog, record: &Partition, settings: TopicSettings) -> Self {
-        let sealed = catalog.log(record.id, LogKind::Messages).rfind(|segment| segment.seal.is_some());
-        let uncovered = sealed.map(|segment| segment.id.number).filter(|number| *number >= record.upkeep.covered);
+        let uncovered = uncovered(catalog, record);
         Self { settings, hand_over: record.successor.is_some(), seal_before: record.upkeep.seal_before, uncovered }
     }
+}
+
+fn uncovered(catalog: &Catalog, record: &Partition) -> Option<u64> {
+    let sealed = catalog.log(record.id, LogKind::Messages).rfind(|segment| segment.seal.is_some());
+    sealed.map(|segment| segment.id.number).filter(|number| *number >= record.upkeep.covered)
 }
 
 /// Why the task stops serving.
@@ -143,7 +147,7 @@ impl Tenure<'_> {
 
     /// Whether a sealed segment waits for a checkpoint. The orders may not show the take-over's seals yet.
     fn is_uncovered(&self) -> bool {
-        Orders::new(&self.context.metadata.catalog(), self.record, self.orders.borrow().settings).uncovered.is_some()
+        uncovered(&self.context.metadata.catalog(), self.record).is_some()
     }
 
     fn cover_from(&self) -> Instant {

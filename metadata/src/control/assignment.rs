@@ -94,6 +94,6 @@ pub(super) fn takes_work(catalog: &Catalog, broker: NodeId) -> bool {
     catalog.node(broker).is_some_and(Node::takes_work)
 }
 
-fn is_up(catalog: &Catalog, broker: NodeId) -> bool {
-    catalog.node(broker).is_some_and(|broker| broker.up)
+pub(super) fn is_up(catalog: &Catalog, node: NodeId) -> bool {
+    catalog.node(node).is_some_and(|node| node.up)
 }

@@ -7,6 +7,7 @@ use std::ops::RangeInclusive;
 
 use tidelog_proto::{ClaimId, NodeId, Offset, PartitionId, Timestamp};
 
+use crate::control::assignment::is_up;
 use crate::control::conflict;
 use crate::{Catalog, Change, Claim, NodeRole, Object, Refusal, Seal, Segment, Store, Work};
 
@@ -52,9 +53,8 @@ pub(super) fn grant(draft: &mut Catalog, partition: PartitionId, job: Job, now: 
 /// Revokes the claims of bookies that are down, and those on segments that are gone.
 pub(super) fn revoke_stale(draft: &mut Catalog) {
     let is_stale = |claim: &&Claim| {
-        let Some(partition) = draft.partition(claim.partition) else { return true };
-        let is_unwanted =
-            claim.work == Work::Compact && draft.topic(partition.topic).is_none_or(|t| !t.settings.compact);
+        let Some(settings) = draft.settings_of(claim.partition) else { return true };
+        let is_unwanted = claim.work == Work::Compact && !settings.compact;
         is_unwanted || !is_up(draft, claim.bookie) || draft.segment(claim.segment(*claim.segments.end())).is_none()
     };
     let stale: Vec<_> = draft.claims().filter(is_stale).map(|claim| claim.id).collect();
@@ -131,8 +131,4 @@ pub(in crate::control) fn end(draft: &mut Catalog, id: ClaimId, result: Result<O
             Some(claim)
         }
     }
-}
-
-fn is_up(catalog: &Catalog, bookie: NodeId) -> bool {
-    catalog.node(bookie).is_some_and(|node| node.up)
 }
