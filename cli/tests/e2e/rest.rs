@@ -127,6 +127,8 @@ fn weaker_acks_promise_less_and_store_the_same() {
     let publish = |acks| broker.post(&format!("{PUBLISH}?acks={acks}"), json!({"body": acks}));
     assert_eq!(publish("one").json(201), json!({"partition": 0, "offset": 0}));
     assert_eq!(publish("none").json(202), json!({"partition": 0}));
+    // Until the first message is confirmed, offset 1 is past the end.
+    assert_eq!(bodies(broker, "offset=0&max=1&wait=1m"), json!(["one"]));
     assert_eq!(bodies(broker, "offset=1&wait=1m"), json!(["none"]));
     assert_eq!(publish("majority").json(201), json!({"partition": 0, "offset": 2}));
 }
