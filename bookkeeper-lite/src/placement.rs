@@ -122,6 +122,7 @@ mod tests {
             role: NodeRole::Bookie,
             address: String::new(),
             client_address: String::new(),
+            kafka_address: String::new(),
             zone: zone.to_owned(),
             up: true,
             leaving: false,

@@ -25,6 +25,6 @@ pub fn last_seal(catalog: &Catalog, partition: PartitionId, log: LogKind) -> Opt
 pub fn log_end(catalog: &Catalog, partition: &Partition, log: LogKind) -> Offset {
     match log {
         LogKind::Messages => catalog.sealed_end(partition),
-        LogKind::State => last_seal(catalog, partition.id, log).map_or(partition.start, |seal| seal.next_offset),
+        LogKind::State => last_seal(catalog, partition.id, log).map_or(partition.base(), |seal| seal.next_offset),
     }
 }

@@ -65,6 +65,7 @@ async fn take_part(core: &Core, lifecycle: &Lifecycle) -> Result<Option<impl Siz
         role: NodeRole::Broker,
         address: config.advertise.clone(),
         client_address: config.advertise_client.clone(),
+        kafka_address: String::new(),
         zone: config.zone.clone(),
     };
     let (no_report, reports) = watch::channel(Report::default());

@@ -37,6 +37,8 @@ pub enum Command {
     SetStore { url: String },
     /// Has the open segments of a topic sealed, so that they are tiered.
     SealNow { topic: TopicId },
+    /// Deletes a partition's messages before `start`, which must be confirmed. Done if it starts there or later.
+    MoveStart { partition: PartitionId, start: Offset },
     /// Puts a verified object in the place of the message segments from `first` to `last`, if the claim on them still
     /// holds. It takes the number `last`. This ends the claim, unless that is for a compaction.
     StoreObject { claim: ClaimId, first: u64, last: u64, seal: Seal, object: Object },

@@ -17,13 +17,19 @@ pub struct Registration {
     pub role: NodeRole,
     pub address: String,
     pub client_address: String,
+    pub kafka_address: String,
     pub zone: String,
 }
 
 impl Registration {
     pub(crate) fn check(&self) -> Result<(), Error> {
         check_address(&self.address).map_err(|bad| Error::invalid(bad.to_string()))?;
-        let texts = [("address", &self.address), ("client address", &self.client_address), ("zone", &self.zone)];
+        let texts = [
+            ("address", &self.address),
+            ("client address", &self.client_address),
+            ("Kafka address", &self.kafka_address),
+            ("zone", &self.zone),
+        ];
         match texts.into_iter().find(|(_, text)| text.len() > TEXT_BYTES) {
             Some((what, _)) => Err(Error::invalid(format!("a node's {what} must be at most {TEXT_BYTES} bytes long"))),
             None => Ok(()),

@@ -62,12 +62,12 @@ fn may_become(before: &Segment, now: &Segment) -> bool {
     seal_fits && now.epoch == before.epoch
 }
 
-/// Whether sealed segments and recorded holes follow each other from the partition's start on.
+/// Whether sealed segments and recorded holes follow each other from the partition's base on.
 fn is_whole(catalog: &Catalog, partition: &Partition) -> bool {
     let past_hole =
         |offset| partition.upkeep.holes.iter().find(|hole| hole.start == offset).map_or(offset, |hole| hole.end);
     let mut seals = catalog.log(partition.id, LogKind::Messages).filter_map(|segment| segment.seal);
     let follow =
         |reached, seal: tidelog_metadata::Seal| (seal.first_offset == past_hole(reached)).then_some(seal.next_offset);
-    seals.try_fold(partition.start, follow).is_some()
+    seals.try_fold(partition.base(), follow).is_some()
 }

@@ -183,6 +183,13 @@ impl Bookie {
 
     fn registration(&self, id: NodeId) -> Registration {
         let BookieConfig { advertise, zone, .. } = self.config.clone();
-        Registration { id, role: NodeRole::Bookie, address: advertise, client_address: String::new(), zone }
+        Registration {
+            id,
+            role: NodeRole::Bookie,
+            address: advertise,
+            client_address: String::new(),
+            kafka_address: String::new(),
+            zone,
+        }
     }
 }

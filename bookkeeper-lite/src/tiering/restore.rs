@@ -197,22 +197,23 @@ fn put_partition(
     for segment in objects {
         let Seal { first_offset, next_offset, .. } = segment.seal.unwrap_or_default();
         let overlaps = taken.range(..next_offset).next_back().is_some_and(|(_, end)| *end > first_offset);
-        if !overlaps && record.start <= first_offset && first_offset < next_offset {
+        if !overlaps && record.base() <= first_offset && first_offset < next_offset {
             taken.insert(first_offset, next_offset);
             catalog.apply(Change::Segment(segment));
         }
     }
 
-    let (id, start) = (record.id, record.start);
-    let tiered_end = taken.pop_last().map_or(start, |(_, end)| end);
+    let (id, base, start) = (record.id, record.base(), record.start);
+    let tiered_end = taken.pop_last().map_or(start, |(_, end)| end.max(start));
     let known_end = tiered_end.max(old.sealed_end(&record));
     let resumes_at = known_end + OFFSET_JUMP;
     let newest = catalog.log(id, LogKind::Messages).next_back().map_or(0, |segment| segment.id.number);
     let next_segments = record.next_segments.map(|number| number.max(newest) + JUMP);
-    let lost = without(catalog.gaps(id, start..known_end), &record.upkeep.holes);
-    let holes = catalog.gaps(id, start..resumes_at);
-    let upkeep =
-        Upkeep { covered: next_segments[0], compacted_to: record.upkeep.compacted_to, holes, ..Upkeep::default() };
+    let lost =
+        without(without(catalog.gaps(id, base..known_end), &record.upkeep.holes), std::slice::from_ref(&(base..start)));
+    let holes = catalog.gaps(id, base..resumes_at);
+    let Upkeep { compacted_to, hidden, .. } = record.upkeep;
+    let upkeep = Upkeep { covered: next_segments[0], compacted_to, holes, hidden, ..Upkeep::default() };
     let (number, epoch) = (record.number, Epoch(record.epoch.0 + JUMP));
     catalog.apply(Change::Partition(Partition {
         owner: None,
@@ -225,7 +226,7 @@ fn put_partition(
     RestoredPartition { topic: topic.to_owned(), number, offsets: start..tiered_end, lost, resumes_at }
 }
 
-/// What is left of `gaps` once the holes of earlier losses are taken out.
+/// What is left of `gaps` once `holes` are taken out.
 fn without(gaps: Vec<Range<Offset>>, holes: &[Range<Offset>]) -> Vec<Range<Offset>> {
     holes.iter().fold(gaps, |gaps, hole| {
         let sides =

@@ -31,6 +31,7 @@ impl World {
             role: if id < 20 { NodeRole::Bookie } else { NodeRole::Broker },
             address: format!("node:{id}"),
             client_address: format!("public:{id}"),
+            kafka_address: String::new(),
             zone: String::new(),
             up: true,
             leaving: false,

@@ -59,7 +59,7 @@ impl OwnedPartition {
             Position::Earliest => start,
             Position::Latest => end,
             Position::Offset(offset) => offset,
-            Position::Time(time) => Box::pin(self.offset_at(time)).await?.unwrap_or(end).clamp(start, end),
+            Position::Time(time) => Box::pin(self.offset_at(time)).await?.unwrap_or(end).min(end).max(start),
         };
         if offset > end {
             // A deposed owner's end is too low, and "out of range" would make a consumer reset its position.

@@ -146,15 +146,16 @@ impl Catalog {
     pub fn sealed_end(&self, partition: &Partition) -> Offset {
         let sealed = self.log(partition.id, LogKind::Messages).rev().find_map(|segment| segment.seal);
         let after_holes = partition.upkeep.holes.last().map(|hole| hole.end);
-        [sealed.map(|seal| seal.next_offset), after_holes].into_iter().flatten().fold(partition.start, Offset::max)
+        [sealed.map(|seal| seal.next_offset), after_holes].into_iter().flatten().fold(partition.base(), Offset::max)
     }
 
     /// The offset up to which all that a partition keeps is in the object store.
     pub fn tiered_end(&self, partition: &Partition) -> Offset {
-        match self.log(partition.id, LogKind::Messages).find(|segment| segment.object.is_none()) {
+        let end = match self.log(partition.id, LogKind::Messages).find(|segment| segment.object.is_none()) {
             Some(Segment { seal: Some(seal), .. }) => seal.first_offset,
             _ => self.sealed_end(partition),
-        }
+        };
+        end.max(partition.start)
     }
 
     /// The parts of `offsets` that no sealed segment of a partition holds.

@@ -37,6 +37,8 @@ pub struct Node {
     pub address: String,
     /// Where clients reach a broker.
     pub client_address: String,
+    /// Where Kafka clients reach a broker; empty if they cannot.
+    pub kafka_address: String,
     /// Its failure domain; empty where there are none.
     pub zone: String,
     /// Whether its heartbeats arrive.
@@ -101,6 +103,11 @@ impl Partition {
     pub fn new(id: PartitionId, topic: TopicId, number: u32) -> Self {
         let (epoch, start, upkeep) = Default::default();
         Self { id, topic, number, owner: None, epoch, successor: None, start, next_segments: [0; 2], upkeep }
+    }
+
+    /// The first offset that its segments account for. That is before `start` if a deletion has ended inside one.
+    pub fn base(&self) -> Offset {
+        Offset(self.start.0.saturating_sub(self.upkeep.hidden))
     }
 
     /// The id that the next segment of a log must have.

@@ -50,6 +50,8 @@ pub struct Upkeep {
     pub compacted_to: Offset,
     /// Offsets that were lost, or passed over after a loss, in order.
     pub holes: Vec<Range<Offset>>,
+    /// How many offsets before the partition's start have been deleted while their segments are still there.
+    pub hidden: u64,
 }
 
 impl Upkeep {

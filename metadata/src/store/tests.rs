@@ -179,6 +179,7 @@ fn every_kind_of_record() -> Vec<Change> {
             role: NodeRole::Bookie,
             address: "bookie:7650".into(),
             client_address: "outside:7650".into(),
+            kafka_address: String::new(),
             zone: "a".into(),
             up: true,
             leaving: true,

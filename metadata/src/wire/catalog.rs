@@ -90,8 +90,9 @@ impl From<pb::Counters> for Counters {
 
 impl From<Node> for pb::Node {
     fn from(node: Node) -> Self {
-        let Node { id, role, address, client_address, zone, up, leaving, lost, writable, free_bytes } = node;
-        let registration = Some(Registration { id, role, address, client_address, zone }.into());
+        let Node { id, role, address, client_address, kafka_address, zone, up, leaving, lost, writable, free_bytes } =
+            node;
+        let registration = Some(Registration { id, role, address, client_address, kafka_address, zone }.into());
         Self { registration, up, leaving, lost, writable, free_bytes }
     }
 }
@@ -100,9 +101,9 @@ impl TryFrom<pb::Node> for Node {
     type Error = Error;
 
     fn try_from(pb::Node { registration, up, leaving, lost, writable, free_bytes }: pb::Node) -> Result<Self> {
-        let Registration { id, role, address, client_address, zone } =
+        let Registration { id, role, address, client_address, kafka_address, zone } =
             required("registration", registration)?.try_into()?;
-        Ok(Self { id, role, address, client_address, zone, up, leaving, lost, writable, free_bytes })
+        Ok(Self { id, role, address, client_address, kafka_address, zone, up, leaving, lost, writable, free_bytes })
     }
 }
 

@@ -45,6 +45,9 @@ impl From<Command> for pb::Command {
             Command::SetLeaving { node, leaving } => Kind::SetLeaving(pb::SetLeaving { node: node.0, leaving }),
             Command::SetStore { url } => Kind::SetStore(pb::SetStore { url }),
             Command::SealNow { topic } => Kind::SealNow(pb::SealNow { topic: topic.0 }),
+            Command::MoveStart { partition, start } => {
+                Kind::MoveStart(pb::MoveStart { partition: partition.0, start: start.0 })
+            }
             Command::StoreObject { claim, first, last, seal, object } => {
                 let (seal, object) = (Some(seal.into()), Some(object.into()));
                 Kind::StoreObject(pb::StoreObject { claim: claim.0, first, last, seal, object })
@@ -95,6 +98,9 @@ impl TryFrom<pb::Command> for Command {
             Kind::SetLeaving(pb::SetLeaving { node, leaving }) => Self::SetLeaving { node: NodeId(node), leaving },
             Kind::SetStore(pb::SetStore { url }) => Self::SetStore { url },
             Kind::SealNow(pb::SealNow { topic }) => Self::SealNow { topic: TopicId(topic) },
+            Kind::MoveStart(pb::MoveStart { partition, start }) => {
+                Self::MoveStart { partition: PartitionId(partition), start: Offset(start) }
+            }
             Kind::StoreObject(pb::StoreObject { claim, first, last, seal, object }) => {
                 let (seal, object) = (required("seal", seal)?.into(), required("object", object)?.into());
                 Self::StoreObject { claim: ClaimId(claim), first, last, seal, object }

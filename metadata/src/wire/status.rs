@@ -6,12 +6,12 @@ use super::{pb, required};
 use crate::{Member, NodeRole, Registration, Report, Status};
 
 impl From<Registration> for pb::Registration {
-    fn from(Registration { id, role, address, client_address, zone }: Registration) -> Self {
+    fn from(Registration { id, role, address, client_address, kafka_address, zone }: Registration) -> Self {
         let role = match role {
             NodeRole::Broker => pb::NodeRole::Broker,
             NodeRole::Bookie => pb::NodeRole::Bookie,
         };
-        Self { id: id.0, role: role.into(), address, client_address, zone }
+        Self { id: id.0, role: role.into(), address, client_address, kafka_address, zone }
     }
 }
 
@@ -24,8 +24,8 @@ impl TryFrom<pb::Registration> for Registration {
             pb::NodeRole::Bookie => NodeRole::Bookie,
             pb::NodeRole::Unspecified => required("role", None)?,
         };
-        let pb::Registration { id, address, client_address, zone, .. } = wire;
-        Ok(Self { id: NodeId(id), role, address, client_address, zone })
+        let pb::Registration { id, address, client_address, kafka_address, zone, .. } = wire;
+        Ok(Self { id: NodeId(id), role, address, client_address, kafka_address, zone })
     }
 }
 

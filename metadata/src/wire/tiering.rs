@@ -30,7 +30,7 @@ impl From<pb::Object> for Object {
 }
 
 impl From<Upkeep> for pb::Upkeep {
-    fn from(Upkeep { checkpoint, covered, seal_before, compacted_to, holes }: Upkeep) -> Self {
+    fn from(Upkeep { checkpoint, covered, seal_before, compacted_to, holes, hidden }: Upkeep) -> Self {
         Self {
             checkpoint_segment: checkpoint.map(|(segment, _)| segment),
             checkpoint_entry: checkpoint.map_or(0, |(_, entry)| entry.0),
@@ -38,6 +38,7 @@ impl From<Upkeep> for pb::Upkeep {
             seal_before,
             compacted_to: compacted_to.0,
             holes: holes.into_iter().map(|hole| pb::Hole { start: hole.start.0, end: hole.end.0 }).collect(),
+            hidden,
         }
     }
 }
@@ -50,6 +51,7 @@ impl From<pb::Upkeep> for Upkeep {
             seal_before: wire.seal_before,
             compacted_to: Offset(wire.compacted_to),
             holes: wire.holes.into_iter().map(|hole| Offset(hole.start)..Offset(hole.end)).collect(),
+            hidden: wire.hidden,
         }
     }
 }

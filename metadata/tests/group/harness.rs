@@ -174,7 +174,14 @@ pub(crate) async fn decide(client: &MetadataClient, command: Command) -> Result<
 
 pub(crate) fn registration(id: u64, role: NodeRole) -> Registration {
     let address = format!("127.0.0.1:{id}");
-    Registration { id: NodeId(id), role, client_address: address.clone(), address, zone: String::new() }
+    Registration {
+        id: NodeId(id),
+        role,
+        client_address: address.clone(),
+        address,
+        kafka_address: String::new(),
+        zone: String::new(),
+    }
 }
 
 pub(crate) async fn register(client: &MetadataClient, id: u64, role: NodeRole) -> Registered {

@@ -22,7 +22,9 @@
 
 mod builder;
 mod compression;
+mod kafka;
 mod record;
+mod snappy;
 #[cfg(test)]
 mod tests;
 

@@ -43,7 +43,7 @@ fn any_message() -> impl Strategy<Value = Message> {
 }
 
 fn any_compression() -> impl Strategy<Value = Compression> {
-    prop_oneof![Just(Compression::None), Just(Compression::Lz4), Just(Compression::Zstd)]
+    prop::sample::select(&Compression::ALL[..])
 }
 
 proptest! {
@@ -74,6 +74,19 @@ proptest! {
             prop_assert_eq!(read(&batch).len(), batch.message_count() as usize);
         }
     }
+
+    #[test]
+    fn records_that_are_cut_short_or_noise_are_refused(
+        compression in any_compression(),
+        kept in any::<prop::sample::Index>(),
+        noise in proptest::collection::vec(any::<u8>(), 0..64),
+    ) {
+        let refused = with_records(compression, |records| {
+            let stored = compression.compress(records, 0).map_or(records.to_vec(), |stored| stored.to_vec());
+            [&stored[..kept.index(stored.len())], &noise].concat()
+        });
+        prop_assert!(refused.is_err());
+    }
 }
 
 #[test]
@@ -88,10 +101,36 @@ fn version_2_keeps_opening_and_is_what_we_write() {
 #[test]
 fn a_decompression_bomb_is_refused() {
     let messages = vec![Message::new(vec![0; limits::MESSAGE_BYTES]); 5];
-    for compression in [Compression::Lz4, Compression::Zstd] {
-        let bomb = build(&messages, compression);
-        assert!(bomb.size_bytes() < 1 << 20);
+    for compression in &Compression::ALL[1..] {
+        let bomb = build(&messages, *compression);
+        assert!(bomb.size_bytes() < 2 << 20);
         assert_eq!(bomb.validate().unwrap_err().code, ErrorCode::TooLarge);
+    }
+}
+
+/// A batch of two messages, with `stored` in the place of its records.
+fn with_records(compression: Compression, stored: impl FnOnce(&[u8]) -> Vec<u8>) -> Result<Summary> {
+    let plain = build(&[Message::new("a"), Message::new("b")], Compression::None);
+    let mut bytes = [&plain.0[..HEADER_BYTES], &stored(plain.at(HEADER_BYTES))].concat();
+    let length = (bytes.len() - LEADER_EPOCH_AT) as u32;
+    bytes[LENGTH_AT..LEADER_EPOCH_AT].copy_from_slice(&length.to_be_bytes());
+    tamper(Batch(bytes.into()), |bytes| bytes[ATTRIBUTES_AT + 1] = compression as u8)
+}
+
+#[test]
+fn snappy_is_read_without_framing_too_and_its_announced_size_is_not_believed() {
+    let raw = |records: &[u8]| snap::raw::Encoder::new().compress_vec(records).unwrap();
+    assert!(with_records(Compression::Snappy, raw).is_ok());
+    let boast = with_records(Compression::Snappy, |_| vec![0x80, 0x80, 0x80, 0x08, 0]);
+    assert!(boast.unwrap_err().message.contains("announces more"));
+}
+
+#[test]
+fn nothing_may_follow_the_compressed_records() {
+    for compression in Compression::ALL.into_iter().skip(1) {
+        let stored = |records: &[u8]| compression.compress(records, 0).unwrap().to_vec();
+        assert!(with_records(compression, stored).is_ok(), "{compression:?}");
+        assert!(with_records(compression, |records| [stored(records), vec![7]].concat()).is_err(), "{compression:?}");
     }
 }
 

@@ -21,6 +21,7 @@ fn bookie(id: u64, zone: &str) -> Node {
         role,
         address,
         client_address,
+        kafka_address: String::new(),
         zone,
         up: true,
         leaving: false,

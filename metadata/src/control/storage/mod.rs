@@ -13,6 +13,7 @@ use std::time::Duration;
 use tidelog_proto::{Error, ErrorCode, LogKind, NodeId, PartitionId, Timestamp, TopicId};
 
 use self::claims::Job;
+pub(super) use self::retention::move_start;
 use self::rewrites::Due;
 use super::conflict;
 use crate::{Catalog, Change, Claim, Node, NodeRole, Refusal, Store, Work};

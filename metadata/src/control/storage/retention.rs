@@ -1,9 +1,9 @@
-//! Removes a partition's oldest segments once its topic no longer has to keep them.
+//! Removes a partition's oldest segments once its topic no longer has to keep them, or their messages are deleted.
 
-use tidelog_proto::{LogKind, PartitionId, Timestamp};
+use tidelog_proto::{Error, ErrorCode, LogKind, Offset, PartitionId, Timestamp};
 
 use super::claims;
-use crate::{Catalog, Change, Partition, Seal, Segment};
+use crate::{Catalog, Change, Partition, Refusal, Seal, Segment};
 
 /// Bounds one proposal. The removals bring the partition up for another look.
 const SEGMENTS_AT_ONCE: usize = 1_000;
@@ -19,7 +19,8 @@ pub(super) fn expire(draft: &mut Catalog, id: PartitionId, now: Timestamp) -> Op
     for (segment, seal) in covered.take(SEGMENTS_AT_ONCE) {
         kept_bytes = kept_bytes.saturating_sub(seal.size_bytes);
         let expires_at = settings.age_limit().map(|limit| seal.appended_at.plus(limit));
-        let is_surplus = settings.size_limit().is_some_and(|limit| kept_bytes >= limit);
+        let is_deleted = seal.first_offset < partition.start && seal.next_offset <= partition.start;
+        let is_surplus = is_deleted || settings.size_limit().is_some_and(|limit| kept_bytes >= limit);
         if !is_surplus && expires_at.is_none_or(|expiry| now < expiry) {
             return expires_at;
         }
@@ -33,6 +34,23 @@ fn remove_oldest(draft: &mut Catalog, segment: &Segment, seal: Seal) {
     claims::revoke_through(draft, id, segment.id.number);
     draft.apply(Change::SegmentRemoved(segment.id));
     if let Some(partition) = draft.partition(id) {
-        draft.apply(Change::Partition(Partition { start: seal.next_offset, ..partition.clone() }));
+        let start = partition.start.max(seal.next_offset);
+        draft.apply(Change::Partition(starting_at(partition, seal.next_offset, start)));
     }
+}
+
+/// Hides the messages before `start` at once. Each segment goes when it has nothing else, and may be removed.
+pub(in crate::control) fn move_start(draft: &mut Catalog, id: PartitionId, start: Offset) -> Result<(), Refusal> {
+    let deleted = || Error::new(ErrorCode::TopicNotFound, "the topic has been deleted");
+    let partition = draft.partition(id).ok_or_else(deleted)?;
+    if start > partition.start {
+        draft.apply(Change::Partition(starting_at(partition, partition.base(), start)));
+    }
+    Ok(())
+}
+
+fn starting_at(partition: &Partition, base: Offset, start: Offset) -> Partition {
+    let mut moved = Partition { start, ..partition.clone() };
+    moved.upkeep.hidden = start - base;
+    moved
 }

@@ -24,7 +24,14 @@ struct Leader {
 
 fn registration(id: NodeId, role: NodeRole) -> Registration {
     let address = format!("node-{}:7650", id.0);
-    Registration { id, role, client_address: address.clone(), address, zone: String::new() }
+    Registration {
+        id,
+        role,
+        client_address: address.clone(),
+        address,
+        kafka_address: String::new(),
+        zone: String::new(),
+    }
 }
 
 fn create(name: &str, partitions: u32) -> Command {

@@ -274,3 +274,21 @@ fn tiering_records_and_commands_survive_the_wire() {
         }
     }
 }
+
+#[test]
+fn a_start_inside_an_open_segment_lets_it_be_sealed_and_frees_only_whole_segments() {
+    let mut leader = with_store(SettingsChange::default());
+    let move_start = |start| Command::MoveStart { partition: PARTITION, start: Offset(start) };
+    let state = |leader: &Leader| (leader.numbers(), leader.record().base().0, leader.record().start.0);
+    leader.add(2);
+    leader.run(move_start(25));
+    leader.run(move_start(3));
+    leader.wait(TICK);
+    assert_eq!((state(&leader), leader.claims()), ((vec![], 20, 25), vec![]));
+
+    leader.add(2);
+    leader.finish_uploads();
+    assert_eq!((state(&leader), leader.catalog.tiered_end(leader.record())), ((vec![2, 3], 20, 25), Offset(40)));
+    leader.wait(24 * 8 * HOUR);
+    assert_eq!(state(&leader), (vec![], 40, 40));
+}
