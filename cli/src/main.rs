@@ -7,6 +7,7 @@ mod exit;
 mod local;
 mod plan;
 mod process;
+mod relay;
 mod server;
 mod settings;
 
@@ -17,6 +18,7 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use crate::client::ClientCommand;
 use crate::doctor::DoctorArgs;
 use crate::plan::PlanArgs;
+use crate::relay::RelayArgs;
 use crate::server::ServerCommand;
 
 #[global_allocator]
@@ -38,6 +40,8 @@ enum Command {
     Server(ServerCommand),
     #[command(flatten)]
     Client(ClientCommand),
+    /// Publish the rows of an outbox table in PostgreSQL
+    Relay(Box<RelayArgs>),
     /// Check a disk, a store and the way to other nodes, and say how to fix what fails
     Doctor(DoctorArgs),
     /// Work out the machines, disks, bucket and monthly cost that a load needs
@@ -56,6 +60,7 @@ fn run() -> anyhow::Result<()> {
     process::start_logging(match &cli.command {
         Command::Server(command) => command.log_filter(),
         Command::Client(_) | Command::Plan(_) => "",
+        Command::Relay(_) => "tidelog_relay=info",
         // What fails is in its findings.
         Command::Doctor(_) => "error",
     })?;
@@ -66,6 +71,7 @@ fn run() -> anyhow::Result<()> {
     match cli.command {
         Command::Server(command) => command.run(),
         Command::Client(command) => process::block_on(1, command.run()),
+        Command::Relay(arguments) => process::block_on(1, arguments.run()),
         Command::Doctor(arguments) => process::block_on(1, arguments.run()),
         Command::Plan(arguments) => arguments.run(),
     }
@@ -76,4 +82,5 @@ fn is_setting(command: &str, flag: &str) -> bool {
     ServerCommand::has_subcommand(command)
         || flag == "server"
         || (matches!(command, "doctor" | "plan") && flag != "json")
+        || (command == "relay" && !matches!(flag, "json" | "print" | "body-type" | "all"))
 }

@@ -11,7 +11,7 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use crate::{setup, wait_for};
 
-/// The built binary with `arguments`, free of the `TIDELOG_*` settings and the AWS identity of whoever runs the tests.
+/// The built binary with `arguments`, free of the `TIDELOG_*`, `AWS_*` and `PG*` settings of whoever runs the tests.
 pub fn tidelog(arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Command {
     assert!(setup().binary.is_file(), "the tidelog binary is not built: run `cargo test --workspace`");
     with_arguments(Command::new(&setup().binary), arguments)
@@ -27,7 +27,7 @@ pub(crate) fn tidelog_in(namespace: &str, arguments: &[String]) -> Command {
 fn with_arguments(mut command: Command, arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Command {
     for (name, _) in std::env::vars_os() {
         let is_setting =
-            ["TIDELOG_", "AWS_"].iter().any(|prefix| name.as_encoded_bytes().starts_with(prefix.as_bytes()));
+            ["TIDELOG_", "AWS_", "PG"].iter().any(|prefix| name.as_encoded_bytes().starts_with(prefix.as_bytes()));
         if is_setting && name != "TIDELOG_LOG" {
             command.env_remove(name);
         }
@@ -109,6 +109,20 @@ impl Process {
             assert!(running || found.is_some(), "`{}` ended without printing {text:?}", self.name);
             found
         })
+    }
+
+    /// Waits until standard error holds `text`.
+    #[track_caller]
+    pub fn wait_for_stderr(&mut self, text: &str) {
+        wait_for(&format!("`{}` to log {text:?}", self.name), || {
+            let (running, found) = (self.is_running(), self.stderr().contains(text));
+            assert!(running || found, "`{}` ended without logging {text:?}", self.name);
+            found.then_some(())
+        });
+    }
+
+    pub(crate) fn id(&self) -> u32 {
+        self.child.id()
     }
 
     /// The most memory that it has had in use.

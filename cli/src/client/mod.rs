@@ -76,7 +76,7 @@ impl Publishing {
     }
 }
 
-fn address(text: &str) -> Result<String, BadAddress> {
+pub(crate) fn address(text: &str) -> Result<String, BadAddress> {
     check_address(text.trim()).map(|()| text.trim().to_owned())
 }
 

@@ -12,6 +12,7 @@ mod harness;
 mod local;
 mod operations;
 mod plan;
+mod relay;
 mod rest;
 mod startup;
 mod stock_clients;
