@@ -2,6 +2,7 @@
 
 mod chaos;
 mod failover;
+mod groups;
 mod isolate;
 mod mass_failover;
 mod report;
@@ -47,6 +48,8 @@ enum Command {
     Chaos(chaos::Chaos),
     /// Measure the longest gap between confirmations when one node fails
     Failover(failover::Failover),
+    /// Measure how quickly a group settles after a join or a leave, and how many commits a second are confirmed
+    Groups(groups::Groups),
     /// Publish at full speed, and check that no node is taken for dead
     Soak(soak::Soak),
     /// Restart every node in turn under load, and check that no client gets an error
@@ -72,6 +75,7 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
     match cli.command {
         Command::Chaos(chaos) => publish(&chaos.run(&Rig::start())?, cli.json),
         Command::Failover(failover) => publish(&failover.run(&Rig::start())?, cli.json),
+        Command::Groups(groups) => publish(&groups.run(&Rig::start())?, cli.json),
         Command::Soak(soak) => publish(&soak.run(&Rig::start())?, cli.json),
         Command::RollingRestart => publish(&rolling_restart::run(&Rig::start())?, cli.json),
         Command::Tiering(tiering) => publish(&tiering.run()?, cli.json),

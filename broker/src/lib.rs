@@ -1,4 +1,4 @@
-//! Tidelog's broker: partitions and the front doors.
+//! Tidelog's broker: partitions, groups and the front doors.
 //!
 //! A broker keeps nothing on disk. The front doors translate requests for the core, which finds each partition's
 //! owner. If that is this broker, the partition's task writes to its bookies; otherwise the core forwards.
@@ -7,6 +7,7 @@ mod admin;
 mod config;
 mod core;
 mod doors;
+mod groups;
 mod ledger;
 mod metrics;
 mod partition;

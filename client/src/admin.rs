@@ -8,7 +8,7 @@ use tidelog_proto::{Error, ErrorCode, Result, SettingsChange, check_name};
 use crate::{Client, Cluster, Topic};
 
 /// These answers may need a round trip inside the cluster, so a broker gets longer before another is asked.
-const HEAD_START: Duration = Duration::from_millis(500);
+pub(crate) const HEAD_START: Duration = Duration::from_millis(500);
 
 /// The answer to [`Client::create_topic`].
 #[derive(Clone, Debug, PartialEq)]
@@ -34,8 +34,17 @@ impl Client {
 
     /// Describes a topic. A partition's `end` is absent if its owner did not answer in time.
     pub async fn topic(&self, name: &str) -> Result<Topic> {
+        self.get_topic(name, false).await
+    }
+
+    /// Like [`Client::topic`], with the topic's hottest keys, which takes the broker a few reads.
+    pub async fn topic_with_hot_keys(&self, name: &str) -> Result<Topic> {
+        self.get_topic(name, true).await
+    }
+
+    async fn get_topic(&self, name: &str, with_hot_keys: bool) -> Result<Topic> {
         check_name("topic", name)?;
-        let request = &v1::GetTopicRequest { name: name.to_owned(), ..Default::default() };
+        let request = &v1::GetTopicRequest { name: name.to_owned(), with_hot_keys, ..Default::default() };
         let answer =
             self.brokers.read(HEAD_START, |broker| async move { broker.topics().get_topic(request.clone()).await });
         present(answer.await?.topic)
@@ -95,7 +104,7 @@ impl Client {
     }
 }
 
-/// The topic of an answer that must have one.
-pub(crate) fn present(topic: Option<Topic>) -> Result<Topic> {
-    topic.ok_or_else(|| Error::new(ErrorCode::Internal, "the broker's answer has no topic in it"))
+/// The part of an answer that it must have.
+pub(crate) fn present<T>(part: Option<T>) -> Result<T> {
+    part.ok_or_else(|| Error::new(ErrorCode::Internal, "the broker's answer is empty"))
 }

@@ -16,6 +16,7 @@ use tidelog_env::{Env, Task, rpc};
 use tidelog_proto::wire::batch::v1::FetchRequest;
 use tidelog_proto::wire::batch::v1::batches_client::BatchesClient;
 use tidelog_proto::wire::v1::cluster_client::ClusterClient;
+use tidelog_proto::wire::v1::groups_client::GroupsClient;
 use tidelog_proto::wire::v1::topics_client::TopicsClient;
 use tidelog_proto::wire::v1::{GetClusterResponse, Role};
 use tidelog_proto::{Error, ErrorCode, Result, limits};
@@ -23,11 +24,13 @@ use tokio::time::{Instant, timeout, timeout_at};
 use tonic::transport::Channel;
 use tonic::{Code, Response, Status};
 
+use crate::aside::Aside;
+
 /// How long the first contact is tried. Enough for a broker that was started a moment before the client.
 const CONNECT_TIME: Duration = Duration::from_secs(3);
 
 /// How long a call that any broker can answer is tried. Longer than a broker waits for metadata, so its reason arrives.
-const CALL_TIME: Duration = Duration::from_secs(15);
+pub(crate) const CALL_TIME: Duration = Duration::from_secs(15);
 
 /// How long a broker has to itself for a question that it answers from memory. After that the next one is asked too.
 pub(crate) const HEAD_START: Duration = Duration::from_millis(50);
@@ -56,6 +59,10 @@ impl Broker {
 
     pub(crate) fn topics(&self) -> TopicsClient<Channel> {
         TopicsClient::new(self.channel.clone()).max_decoding_message_size(limits::FRAME_BYTES)
+    }
+
+    pub(crate) fn groups(&self) -> GroupsClient<Channel> {
+        GroupsClient::new(self.channel.clone()).max_decoding_message_size(limits::FRAME_BYTES)
     }
 
     pub(crate) fn cluster(&self) -> ClusterClient<Channel> {
@@ -114,6 +121,7 @@ async fn ping(mut batches: BatchesClient<Channel>) -> Result<Response<()>, Statu
 /// All brokers that the client has heard of. Never empty.
 pub(crate) struct Brokers {
     pub(crate) env: Env,
+    pub(crate) aside: Aside,
     servers: Vec<Arc<str>>,
     known: Mutex<BTreeMap<Arc<str>, Arc<Broker>>>,
     turn: AtomicUsize,
@@ -133,6 +141,7 @@ impl Brokers {
         }
         Ok(Self {
             env: env.clone(),
+            aside: Aside::default(),
             servers: known.keys().cloned().collect(),
             known: known.into(),
             turn: 0.into(),
@@ -172,6 +181,12 @@ impl Brokers {
             self.learn(&node.client_address);
         }
         *self.listed_at.lock() = Some(Instant::now());
+    }
+
+    /// Learns of the brokers that `other` knows.
+    pub(crate) fn learn_from(&self, other: &Self) {
+        let addresses: Vec<_> = other.known.lock().keys().cloned().collect();
+        addresses.iter().for_each(|address| drop(self.learn(address)));
     }
 
     pub(crate) fn were_listed_within(&self, time: Duration) -> bool {
@@ -253,7 +268,8 @@ impl Brokers {
         })
     }
 
-    async fn reach(&self) -> Result<Arc<Broker>> {
+    /// A broker that has just answered. Calls take turns.
+    pub(crate) async fn reach(&self) -> Result<Arc<Broker>> {
         let call = |broker: Arc<Broker>| async { Ok(ping(broker.batches()).await?.map(|()| broker)) };
         self.ask_any(HEAD_START, None, call).await
     }

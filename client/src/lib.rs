@@ -1,7 +1,7 @@
 //! The Rust client for Tidelog.
 //!
 //! A [`Client`] manages topics, and makes a [`Producer`] or a [`Consumer`] for one. Both talk to each partition's
-//! owner directly, and follow it when another broker takes over.
+//! owner directly, and follow it when another broker takes over. So does a [`Member`] of a group.
 //!
 //! ```no_run
 //! use tidelog_client::{Client, ConsumerOptions, Message, ProducerOptions, SettingsChange};
@@ -24,8 +24,11 @@
 //! ```
 
 mod admin;
+mod aside;
 mod brokers;
 mod consumer;
+mod group;
+mod handler;
 mod operations;
 mod producer;
 mod routes;
@@ -37,7 +40,8 @@ pub use bytes::Bytes;
 use tidelog_env::Env;
 pub use tidelog_proto::batch::Compression;
 pub use tidelog_proto::wire::v1::{
-    GetClusterResponse as Cluster, Loss, Node, Partition, ReopenTopicResponse as Reopening, Role, Store, Topic,
+    GetClusterResponse as Cluster, Group, GroupMember, GroupPartition, HotKey, Loss, Move, Node, Partition,
+    ReopenTopicResponse as Reopening, Role, Store, Topic,
 };
 pub use tidelog_proto::{
     Acks, Error, ErrorCode, Header, Message, Offset, Position, Result, SettingsChange, StoredMessage, Timestamp,
@@ -47,6 +51,7 @@ pub use tidelog_proto::{
 pub use crate::admin::CreatedTopic;
 use crate::brokers::Brokers;
 pub use crate::consumer::{Consumer, ConsumerOptions};
+pub use crate::group::{GroupOptions, Member, OnExhausted, ProcessError, ProcessOptions, Received, Seek};
 pub use crate::producer::{Delivered, Delivery, Producer, ProducerOptions};
 
 /// The way into one cluster. Cheap to clone; clones share their connections.
@@ -77,6 +82,16 @@ impl Client {
     /// A consumer of `topic`. [`Position::Latest`] and [`ConsumerOptions::until_end`] refer to the moment of this call.
     pub async fn consumer(&self, topic: &str, options: ConsumerOptions) -> Result<Consumer> {
         Consumer::start(self, topic, options).await
+    }
+
+    /// Joins `group`, which is created if need be, to read a share of the partitions of `topics`.
+    pub async fn join(
+        &self,
+        group: &str,
+        topics: impl IntoIterator<Item: AsRef<str>>,
+        options: GroupOptions,
+    ) -> Result<Member> {
+        Member::join(self, group, topics.into_iter().map(|topic| topic.as_ref().to_owned()).collect(), options).await
     }
 }
 

@@ -74,7 +74,8 @@ struct Request {
 impl Routes {
     pub(crate) async fn open(brokers: &Arc<Brokers>, topic: &str, for_publishing: bool) -> Result<Arc<Self>> {
         check_name("topic", topic)?;
-        let question = v1::GetTopicRequest { name: topic.to_owned(), without_ends: true, for_publishing };
+        let question =
+            v1::GetTopicRequest { name: topic.to_owned(), without_ends: true, for_publishing, ..Default::default() };
         let found = present(brokers.read(HEAD_START, |broker| look_up(broker, &question)).await?.topic)?;
         let mut owners = Vec::new();
         if !merge(brokers, &mut owners, &found) {
@@ -120,7 +121,13 @@ impl Routes {
     }
 
     pub(crate) fn target(&self, partition: u32, route: &Route) -> Target {
-        Target { topic: self.topic.clone(), topic_id: self.topic_id, partition, owner_only: route.to_owner }
+        Target {
+            topic: self.topic.clone(),
+            topic_id: self.topic_id,
+            partition,
+            owner_only: route.to_owner,
+            ..Target::default()
+        }
     }
 
     /// Tells of each change of an owner or of the number of partitions.

@@ -3,11 +3,14 @@
 //! A command that timed out may have committed, so every command is safe to repeat: the repeat recognises the first
 //! one's success, or is refused because the world has moved on.
 
+use std::collections::BTreeMap;
+
 use tidelog_proto::{
-    ClaimId, EntryId, Epoch, NodeId, Offset, PartitionId, SegmentId, SettingsChange, TopicId, TopicSettings,
+    ClaimId, EntryId, Epoch, GroupId, MemberId, NodeId, Offset, PartitionId, SegmentId, SettingsChange, TopicId,
+    TopicSettings,
 };
 
-use crate::{Object, Seal};
+use crate::{Attachment, MemberKey, Object, Seal, Terms};
 
 /// A request to change the catalog.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -47,6 +50,40 @@ pub enum Command {
     /// Cuts segments down to what is left of them, if they are as they were found, and starts a new epoch. If one open
     /// message segment is among them, all must be.
     Reopen { partition: PartitionId, salvages: Vec<Salvage> },
+    /// Changes a group.
+    Group(GroupCommand),
+}
+
+/// An offset for each of some partitions.
+pub type Offsets = BTreeMap<PartitionId, Offset>;
+
+/// A request to change a group. Partitions are assigned anew in the same proposal.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[expect(missing_docs, reason = "each command describes its fields")]
+pub enum GroupCommand {
+    /// Adds a member, in the place of any with its instance, and creates the group if need be. Where the group has no
+    /// offset in a partition of the member's topics, it gets the one in `offsets`, or else the partition's start.
+    Join { group: String, member: MemberId, terms: Terms, attachment: Attachment, offsets: Offsets },
+    /// Notes that a member is on another stream now.
+    Attach { key: MemberKey, attachment: Attachment },
+    /// Starts a member's session timeout, unless it is on another stream by now.
+    Detach { key: MemberKey, attachment: Attachment },
+    /// Removes a member, unless it is on another stream by now.
+    Leave { key: MemberKey, attachment: Attachment },
+    /// Raises offsets, if the member holds all their partitions.
+    Commit { key: MemberKey, offsets: Offsets },
+    /// Frees the partitions that this assignment, or an earlier one, has taken from the member.
+    Accept { key: MemberKey, assignment: u64 },
+    /// Sets offsets, if no member holds any of their partitions, and creates the group if need be.
+    SetOffsets { group: String, offsets: Offsets },
+    /// Removes a group and its offsets, if it has no members. Done if it is gone already.
+    Delete { group: GroupId },
+}
+
+impl From<GroupCommand> for Command {
+    fn from(command: GroupCommand) -> Self {
+        Self::Group(command)
+    }
 }
 
 /// What is left of a segment whose majority is gone for good.

@@ -55,6 +55,8 @@ error_codes! {
     TopicNotFound = "topic_not_found", 404, NotFound;
     /// The topic has fewer partitions.
     PartitionNotFound = "partition_not_found", 404, NotFound;
+    /// There is no such group.
+    GroupNotFound = "group_not_found", 404, NotFound;
     /// The topic exists with other settings.
     TopicExists = "topic_exists", 409, AlreadyExists;
     /// The change does not fit the current state, such as shrinking a topic.
@@ -65,10 +67,16 @@ error_codes! {
     OutOfOrderSequence = "out_of_order_sequence", 409, Aborted;
     /// The partition does not remember this producer. Start again at sequence 0 under a new id.
     UnknownProducer = "unknown_producer", 409, FailedPrecondition;
+    /// The batch was routed by fewer partitions than the topic has now. Route its messages again.
+    TopicGrew = "topic_grew", 409, Aborted;
+    /// The member is no longer in its group, or does not hold the partition. Stop reading it.
+    MemberLost = "member_lost", 409, FailedPrecondition;
     /// A message or a request is over its limit.
     TooLarge = "too_large", 413, InvalidArgument;
     /// The offset is outside [`Error::offsets`].
     OffsetOutOfRange = "offset_out_of_range", 416, OutOfRange;
+    /// Retention has removed [`Error::offsets`] before the group read them. Go on after them.
+    MessagesMissed = "messages_missed", 416, OutOfRange;
     /// The broker has more work than it can hold. Slow down and try again.
     Overloaded = "overloaded", 429, ResourceExhausted;
     /// No good copy of the data is within reach.
@@ -103,7 +111,8 @@ pub struct Error {
     pub code: ErrorCode,
     /// For people: what was wrong and what to do.
     pub message: String,
-    /// With [`ErrorCode::OffsetOutOfRange`], the partition's start and end.
+    /// With [`ErrorCode::OffsetOutOfRange`], the partition's start and end. With [`ErrorCode::MessagesMissed`], the
+    /// offsets that were missed.
     pub offsets: Option<Range<Offset>>,
 }
 
@@ -136,6 +145,24 @@ impl Error {
     /// An [`ErrorCode::TopicNotFound`].
     pub fn topic_not_found(topic: &str) -> Self {
         Self::new(ErrorCode::TopicNotFound, format!("topic {topic:?} does not exist; create it first"))
+    }
+
+    /// An [`ErrorCode::GroupNotFound`].
+    pub fn group_not_found(group: &str) -> Self {
+        Self::new(ErrorCode::GroupNotFound, format!("group {group:?} does not exist"))
+    }
+
+    /// An [`ErrorCode::MemberLost`] for a member that its group no longer has.
+    pub fn member_lost() -> Self {
+        let why = "the member was silent or busy for too long, and its partitions have gone to others; join again";
+        Self::new(ErrorCode::MemberLost, why)
+    }
+
+    /// An [`ErrorCode::MessagesMissed`] for `count` messages.
+    pub fn messages_missed(count: u64, offsets: Range<Offset>) -> Self {
+        let Range { start, end } = offsets;
+        let message = format!("retention removed {count} unread messages, from offset {start} up to {end}");
+        Self { code: ErrorCode::MessagesMissed, message, offsets: Some(offsets) }
     }
 
     /// An [`ErrorCode::PartitionNotFound`] in a topic of `partitions` partitions.

@@ -61,6 +61,33 @@ impl From<Position> for batch_v1::fetch_request::From {
     }
 }
 
+impl From<Position> for v1::Position {
+    fn from(position: Position) -> Self {
+        use v1::position::Position as Wire;
+        let position = match position {
+            Position::Earliest => Wire::Edge(v1::Edge::Earliest.into()),
+            Position::Latest => Wire::Edge(v1::Edge::Latest.into()),
+            Position::Offset(offset) => Wire::Offset(offset.0),
+            Position::Time(time) => Wire::Time(time.into()),
+        };
+        Self { position: Some(position) }
+    }
+}
+
+impl TryFrom<v1::Position> for Position {
+    type Error = Error;
+
+    fn try_from(wire: v1::Position) -> Result<Self> {
+        use v1::position::Position as Wire;
+        match wire.position {
+            None => Ok(Self::Earliest),
+            Some(Wire::Offset(offset)) => Ok(Self::Offset(Offset(offset))),
+            Some(Wire::Time(time)) => Ok(Self::Time(time.into())),
+            Some(Wire::Edge(edge)) => Self::from_edge(edge),
+        }
+    }
+}
+
 /// How much a fetch may return, and how long it may wait for its first message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct FetchLimits {

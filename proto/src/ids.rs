@@ -34,6 +34,10 @@ numbers! {
     Offset as "{}";
     /// Counts up from 1 and is never reused. It names a piece of tiering work, and the objects which that writes.
     ClaimId as "{}";
+    /// Counts up from 1 and is never reused.
+    GroupId as "{}";
+    /// Random, and new each time a consumer joins a group.
+    MemberId as "{:016x}";
     /// Chosen at random by an idempotent producer; below 2^63.
     ProducerId as "{}";
 }

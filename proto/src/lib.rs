@@ -3,6 +3,7 @@
 
 pub mod batch;
 mod codec;
+pub mod dead_letter;
 pub mod entry;
 mod error;
 mod fetch;
@@ -21,7 +22,8 @@ pub mod wire;
 pub use crate::error::{Error, ErrorCode, Result};
 pub use crate::fetch::{FetchLimits, Fetched, Position, StoredBatch};
 pub use crate::ids::{
-    ClaimId, ClusterId, EntryId, Epoch, LogKind, NodeId, Offset, PartitionId, ProducerId, SegmentId, Sequence, TopicId,
+    ClaimId, ClusterId, EntryId, Epoch, GroupId, LogKind, MemberId, NodeId, Offset, PartitionId, ProducerId, SegmentId,
+    Sequence, TopicId,
 };
 pub use crate::message::{Header, Message, StoredMessage};
 pub use crate::publish::{Acks, Placed, Published};

@@ -1,5 +1,6 @@
 //! The limits that every front door enforces.
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 /// A message's key, body and headers together.
@@ -46,3 +47,24 @@ pub const WAIT: Duration = Duration::from_secs(300);
 
 /// How deeply a body that is given as JSON, and not as a string, may be nested.
 pub const JSON_DEPTH: usize = 128;
+
+/// Topics that one member of a group reads.
+pub const MEMBER_TOPICS: usize = 1_000;
+
+/// Offsets in one commit, and so partitions of the topics that one member reads.
+pub const COMMIT_OFFSETS: usize = 100_000;
+
+/// A member's label.
+pub const LABEL_BYTES: usize = 256;
+
+/// How long a member may be silent.
+pub const SESSION_TIMEOUT: RangeInclusive<Duration> = Duration::from_millis(500)..=Duration::from_secs(3600);
+
+/// The default of that.
+pub const DEFAULT_SESSION_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// How long a member may take over its messages.
+pub const PROCESSING_TIMEOUT: RangeInclusive<Duration> = Duration::from_millis(500)..=Duration::from_secs(24 * 3600);
+
+/// The default of that.
+pub const DEFAULT_PROCESSING_TIMEOUT: Duration = Duration::from_secs(300);

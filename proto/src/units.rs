@@ -1,5 +1,6 @@
 //! Durations and sizes as people write them: `500ms`, `7d`, `64MiB`.
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use crate::{Error, Result};
@@ -33,6 +34,15 @@ pub fn format_duration(duration: Duration) -> String {
             format!("{}{unit}", nanos / size)
         }
     }
+}
+
+/// `duration` if the setting called `name` may have it.
+pub fn duration_within(name: &str, duration: Duration, range: RangeInclusive<Duration>) -> Result<Duration> {
+    if range.contains(&duration) {
+        return Ok(duration);
+    }
+    let [least, most, given] = [*range.start(), *range.end(), duration].map(format_duration);
+    Err(Error::invalid(format!("`{name}` must be {least} to {most}, not {given}")))
 }
 
 /// Reads a byte count, or a size such as `64MiB` or `1.5GB`.

@@ -9,6 +9,7 @@ mod campaign;
 mod cluster;
 mod dice;
 mod faults;
+mod group;
 mod keyed;
 mod links;
 mod node;

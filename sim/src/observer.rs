@@ -43,6 +43,18 @@ fn check(earlier: &Catalog, later: &Catalog, change: &Change) -> Result<()> {
             now.id.partition
         }
         Change::SegmentRemoved(id) => id.partition,
+        Change::Member(member) => {
+            let mut others = later.members_of(member.key.0).filter(|other| other.key != member.key);
+            let rival = others.find(|other| other.held().any(|partition| member.holds(partition)));
+            ensure!(rival.is_none(), "{member:?} and {rival:?} hold the same partition");
+            return Ok(());
+        }
+        // No scenario seeks.
+        Change::Offset((group, partition), offset) => {
+            let before = earlier.committed(*group, *partition);
+            ensure!(before <= Some(*offset), "a committed offset went from {before:?} to {offset}");
+            return Ok(());
+        }
         _ => return Ok(()),
     };
     let Some((before, now)) = earlier.partition(partition).zip(later.partition(partition)) else { return Ok(()) };

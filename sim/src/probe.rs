@@ -34,7 +34,7 @@ impl Cluster {
         let request = v1::PublishRequest {
             topic: topic.to_owned(),
             messages: vec![message],
-            producer: sequence.map(|sequence| v1::Producer { id: PRODUCER, sequence }),
+            producer: sequence.map(|sequence| v1::Producer { id: PRODUCER, sequence, partitions: 0 }),
             ..Default::default()
         };
         let answer = tokio::time::timeout(CALL_TIMEOUT, self.stub(broker).publish(request)).await;

@@ -9,7 +9,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use futures::future::try_join;
+use futures::future::{OptionFuture, try_join3};
 use tidelog_audit::{Load, Workload, WriterKind};
 use tidelog_env::disk::Failure;
 use tidelog_metadata::{Catalog, Command, Segment};
@@ -21,6 +21,7 @@ use tokio::time::{Instant, sleep};
 use crate::cluster::{CLIENTS, Cluster, until};
 use crate::dice::Dice;
 use crate::faults::{Fault, hosts};
+use crate::group::GroupLoad;
 use crate::links::Cut;
 use crate::node::{Node, Role, Shape};
 use crate::upkeep::Upkept;
@@ -114,6 +115,7 @@ pub(crate) async fn run(cluster: Rc<Cluster>) -> Result<()> {
         kinds.extend([Kind::StoreTrouble; 3]);
     }
     let upkept = Upkept::create(&cluster, replicas).await?;
+    let group = if dice.one_in(2) { Some(GroupLoad::create(&cluster, replicas).await?) } else { None };
     tracing::info!(?settings, ?load, ?kinds);
     let mut workload = Workload::start(&cluster.env, load).await?;
 
@@ -131,7 +133,8 @@ pub(crate) async fn run(cluster: Rc<Cluster>) -> Result<()> {
         is_over.set(true);
         faults.join_all().await.into_iter().try_for_each(|outcome| outcome)
     };
-    try_join(rage, upkept.run(&is_over)).await?;
+    let group = async { OptionFuture::from(group.as_ref().map(|group| group.run(&is_over))).await.unwrap_or(Ok(())) };
+    try_join3(rage, upkept.run(&is_over), group).await?;
 
     tracing::info!("calm");
     let before = workload.history().tally().confirmed;

@@ -1,6 +1,6 @@
 //! Makes a catalog for a new cluster out of what a lost one has left in its bucket.
 //!
-//! The newest snapshot gives topics and settings. The objects are newer than it, so they decide which messages there
+//! The newest snapshot gives topics, settings and committed offsets. The objects are newer than it, so they decide which messages there
 //! are: where two overlap, the later claim wins, and either would do. Offsets, epochs, segment numbers and claims all go
 //! on after a jump, because the lost cluster may have given out more than the bucket shows.
 
@@ -175,12 +175,26 @@ impl Draft {
                 report.push(put_partition(&mut catalog, old, &name, record, objects.remove(&id).unwrap_or_default()));
                 partitions.push(id);
             }
-            catalog.apply(Change::Topic(Arc::new(Topic { id: topic, name, settings, partitions, creation_token: 0 })));
+            let known = old.topic(topic).map_or_else(|| Topic::new(topic, name, settings), |known| Topic::clone(known));
+            catalog.apply(Change::Topic(Arc::new(Topic { settings, partitions, ..known })));
         }
+        put_groups(&mut catalog, old);
         catalog.apply(Change::Counters(self.counters));
         let (recoveries, last_claim) = (old.store().recoveries + 1, ClaimId(last_claim.0 + JUMP));
         catalog.apply(Change::Store(Store { recoveries, last_claim, ..Store::default() }));
         (catalog, report)
+    }
+}
+
+/// Groups come back without members. An offset beyond what was recovered lies in a hole, which readers pass over.
+fn put_groups(catalog: &mut Catalog, old: &Catalog) {
+    for group in old.groups() {
+        catalog.apply(Change::Group(group.clone()));
+        for (partition, offset) in old.offsets_of(group.id) {
+            if catalog.partition(partition).is_some() {
+                catalog.apply(Change::Offset((group.id, partition), offset));
+            }
+        }
     }
 }
 

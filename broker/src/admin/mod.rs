@@ -4,6 +4,7 @@
 //! It does not depend on that: while metadata is out of reach, it tells what this broker last knew.
 
 mod cluster;
+mod hot_keys;
 pub(crate) mod operations;
 pub(crate) mod reopen;
 #[cfg(test)]
@@ -33,6 +34,12 @@ pub(crate) async fn latest_catalog(core: &Core) -> Result<Arc<Catalog>> {
 pub(crate) async fn topic_named(core: &Core, name: &str) -> Result<v1::Topic> {
     latest_catalog(core).await?;
     topic_with_ends(core, &*core.topic(name).await?).await
+}
+
+/// The same, with its hottest keys.
+pub(crate) async fn topic_with_hot_keys(core: &Core, name: &str) -> Result<v1::Topic> {
+    let described = topic_named(core, name).await?;
+    Ok(v1::Topic { hot_keys: hot_keys::find(core, &core.topic(name).await?, &described.partitions).await, ..described })
 }
 
 /// A topic, with the ends that its owners tell.
@@ -67,6 +74,7 @@ pub(crate) fn outline_topic(topic: &Topic) -> v1::Topic {
         id: topic.id.0,
         settings: Some(topic.settings.into()),
         partitions: Vec::new(),
+        hot_keys: Vec::new(),
     }
 }
 

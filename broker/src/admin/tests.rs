@@ -18,7 +18,7 @@ impl World {
             world.set_node(id, |_| {});
         }
         let (name, settings, partitions) = ("orders".to_owned(), TopicSettings::default(), vec![PartitionId(1)]);
-        let topic = Topic { id: TopicId(1), name, settings, partitions, creation_token: 0 };
+        let topic = Topic { partitions, ..Topic::new(TopicId(1), name, settings) };
         world.catalog.apply(Change::Topic(Arc::new(topic)));
         world.set_owner(21);
         world.set_ensemble([11, 12, 13]);

@@ -1,9 +1,10 @@
-//! The ends of a topic's partitions, which only their owners know.
+//! The ends of a topic's partitions, and what lies between readers and those ends. Only the owners know.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use futures::future::join_all;
+use futures::{StreamExt, stream};
 use tidelog_metadata::Topic;
 use tidelog_proto::wire::batch::v1 as wire;
 use tidelog_proto::{Offset, TopicId};
@@ -19,56 +20,75 @@ const ASK_PATIENCE: Duration = Duration::from_secs(2);
 
 const ASK_PAUSE: Duration = Duration::from_millis(20);
 
+const BACKLOGS_AT_ONCE: usize = 64;
+
 impl Core {
     /// The ends by partition number. One whose owner does not answer in time is left out.
     pub(crate) async fn ends(&self, topic: &Topic) -> BTreeMap<u32, Offset> {
-        let mut ends = BTreeMap::new();
-        let Ok(partitions) = self.partitions() else { return ends };
-        let deadline = Instant::now() + ASK_PATIENCE;
+        let ends = self.survey(topic, BTreeMap::new()).await.ends;
+        ends.into_iter().map(|(number, end)| (number, Offset(end))).collect()
+    }
+
+    /// The ends, and the backlogs of `readers`: offsets by partition number.
+    pub(crate) async fn survey(&self, topic: &Topic, readers: BTreeMap<u32, u64>) -> wire::GetEndsResponse {
+        let mut found = wire::GetEndsResponse::default();
+        let Ok(partitions) = self.partitions() else { return found };
+        let (question, deadline) =
+            (wire::GetEndsRequest { topic_id: topic.id.0, readers }, Instant::now() + ASK_PATIENCE);
         // A partition that is changing owners is missed by one round and found by the next.
         loop {
             let catalog = partitions.context().metadata.catalog();
             let records = topic.partitions.iter().filter_map(|id| catalog.partition(*id));
             let owners: BTreeSet<_> =
-                records.filter(|record| !ends.contains_key(&record.number)).map(|record| record.owner).collect();
+                records.filter(|record| !found.ends.contains_key(&record.number)).map(|record| record.owner).collect();
             let asked = owners.into_iter().filter_map(|owner| catalog.node(owner?)).map(|node| async {
                 if node.id == partitions.context().id {
-                    self.owned_ends(topic.id).await
+                    self.survey_owned(&question).await
                 } else {
-                    self.ends_at(&node.address, topic.id).await.unwrap_or_default()
+                    self.survey_at(&node.address, question.clone()).await.unwrap_or_default()
                 }
             });
-            ends.extend(join_all(asked.collect::<Vec<_>>()).await.into_iter().flatten());
-            if ends.len() >= topic.partitions.len() || catalog.topic(topic.id).is_none() || Instant::now() >= deadline {
-                return ends;
+            for answer in join_all(asked.collect::<Vec<_>>()).await {
+                found.ends.extend(answer.ends);
+                found.backlogs.extend(answer.backlogs);
+            }
+            let is_complete = found.ends.len() >= topic.partitions.len();
+            if is_complete || catalog.topic(topic.id).is_none() || Instant::now() >= deadline {
+                return found;
             }
             tokio::time::sleep(ASK_PAUSE).await;
         }
     }
 
-    /// The ends of those of a topic's partitions that this broker serves.
-    pub(crate) async fn owned_ends(&self, topic: TopicId) -> BTreeMap<u32, Offset> {
-        let mut ends = BTreeMap::new();
-        let Ok(partitions) = self.partitions() else { return ends };
+    /// Answers for those of a topic's partitions that this broker serves.
+    pub(crate) async fn survey_owned(&self, question: &wire::GetEndsRequest) -> wire::GetEndsResponse {
+        let (mut answer, mut behind) = (wire::GetEndsResponse::default(), Vec::new());
+        let Ok(partitions) = self.partitions() else { return answer };
         let metadata = &partitions.context().metadata;
         drop(timeout(CHECK_PATIENCE, metadata.sync()).await);
 
         let (catalog, deadline) = (metadata.catalog(), Instant::now() + ASK_PATIENCE / 2);
-        let ids = catalog.topic(topic).map_or(&[][..], |topic| &topic.partitions);
+        let ids = catalog.topic(TopicId(question.topic_id)).map_or(&[][..], |topic| &topic.partitions);
         for (number, id) in (0..).zip(ids) {
             if let Some(owned) = catalog.partition(*id).and_then(|record| partitions.get(record))
                 && let Ok(Ok(end)) = timeout_at(deadline, owned.end()).await
             {
-                ends.insert(number, end);
+                answer.ends.insert(number, end.0);
+                let reader = question.readers.get(&number).copied().filter(|reader| *reader < end.0);
+                behind.extend(reader.map(|reader| async move { (number, owned.backlog(Offset(reader)).await) }));
             }
         }
-        ends
+        let mut backlogs = stream::iter(behind).buffer_unordered(BACKLOGS_AT_ONCE);
+        while let Ok(Some((number, backlog))) = timeout_at(deadline, backlogs.next()).await {
+            if let Ok(Some((since, later_bytes))) = backlog {
+                answer.backlogs.insert(number, wire::Backlog { since: since.0, later_bytes });
+            }
+        }
+        answer
     }
 
-    async fn ends_at(&self, address: &str, topic: TopicId) -> Option<BTreeMap<u32, Offset>> {
+    async fn survey_at(&self, address: &str, question: wire::GetEndsRequest) -> Option<wire::GetEndsResponse> {
         let mut owner = self.0.peers.client(address).ok()?;
-        let answer =
-            timeout(ASK_PATIENCE, owner.get_ends(wire::GetEndsRequest { topic_id: topic.0 })).await.ok()?.ok()?;
-        Some(answer.into_inner().ends.into_iter().map(|(number, end)| (number, Offset(end))).collect())
+        Some(timeout(ASK_PATIENCE, owner.get_ends(question)).await.ok()?.ok()?.into_inner())
     }
 }

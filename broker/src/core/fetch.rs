@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tidelog_proto::{FetchLimits, Fetched, Position, Result};
+use tidelog_proto::{FetchLimits, Fetched, Offset, Position, Result};
 use tokio::time::Instant;
 
 use super::route::{Attempts, Owner, PATIENCE};
@@ -28,9 +28,16 @@ impl Core {
         }
     }
 
+    /// The offset that a position stands for, which is no later than the partition's end.
+    pub(crate) async fn locate(&self, route: &Route, position: Position) -> Result<Offset> {
+        let least = FetchLimits { max_messages: 1, max_bytes: 1, wait: Duration::ZERO };
+        Ok(self.fetch(route, position, least).await?.offset)
+    }
+
     async fn fetch_once(&self, route: &Route, from: Position, limits: FetchLimits) -> Result<Fetched> {
         match self.owner(route)? {
-            Owner::Here(partition) => partition.fetch(from, limits).await,
+            Owner::Here(partition) if route.group.is_empty() => partition.fetch(from, limits).await,
+            Owner::Here(partition) => Box::pin(self.fetch_for_group(&partition, route, from, limits)).await,
             Owner::There { address, epoch } => {
                 Box::pin(self.forward_fetch(route, (&address, epoch), from, limits)).await
             }

@@ -3,6 +3,7 @@
 mod ends;
 mod fetch;
 mod forward;
+mod group_fetch;
 mod memory;
 mod publish;
 mod route;
@@ -22,6 +23,7 @@ pub(crate) use self::memory::Reservation;
 pub(crate) use self::route::Route;
 pub(crate) use self::turn::{Baton, Turn, Turns};
 use crate::BrokerConfig;
+use crate::groups::Attendance;
 use crate::metrics::Metrics;
 use crate::partition::{Context, Partitions};
 
@@ -35,6 +37,7 @@ struct Inner {
     metrics: Metrics,
     memory: PublishMemory,
     peers: Peers,
+    attendance: Attendance,
     round_robin: AtomicU32,
     /// Set once the metadata service has answered.
     partitions: OnceLock<Arc<Partitions>>,
@@ -44,14 +47,17 @@ impl Core {
     /// A core that answers "try again" until [`Core::connect`].
     pub(crate) fn new(env: Env, config: BrokerConfig, metrics: Metrics) -> Self {
         let peers = Peers::new(&env);
-        let (memory, round_robin, partitions) = Default::default();
-        Self(Arc::new(Inner { env, config, metrics, memory, peers, round_robin, partitions }))
+        let (memory, attendance, round_robin, partitions) = Default::default();
+        Self(Arc::new(Inner { env, config, metrics, memory, peers, attendance, round_robin, partitions }))
     }
 
-    /// Serves the partitions that the catalog gives to the broker `id`, for as long as the returned task lives.
-    pub(crate) fn connect(&self, id: NodeId, metadata: &MetadataClient, link: StoreLink) -> Task {
+    /// Serves the partitions and members that the catalog gives to the broker `id`, for as long as the tasks live.
+    pub(crate) fn connect(&self, id: NodeId, metadata: &MetadataClient, link: StoreLink) -> [Task; 2] {
         let context = || Context::new(self.env(), id, metadata, link, self.config(), &self.0.metrics);
-        tidelog_env::spawn(self.0.partitions.get_or_init(|| Partitions::new(context())).clone().follow_catalog())
+        [
+            tidelog_env::spawn(self.0.partitions.get_or_init(|| Partitions::new(context())).clone().follow_catalog()),
+            tidelog_env::spawn(self.0.attendance.clone().follow_catalog(id, metadata.clone())),
+        ]
     }
 
     pub(crate) fn env(&self) -> &Env {
@@ -60,6 +66,10 @@ impl Core {
 
     pub(crate) fn config(&self) -> &BrokerConfig {
         &self.0.config
+    }
+
+    pub(crate) fn attendance(&self) -> &Attendance {
+        &self.0.attendance
     }
 
     pub(crate) fn now(&self) -> Timestamp {

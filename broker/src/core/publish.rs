@@ -24,14 +24,21 @@ impl Core {
         reservation: Reservation,
         mut turn: Turn,
     ) -> Result<Published> {
-        let mut attempts = Attempts::until(Instant::now() + PATIENCE, self, route);
         let offer = self.validate(route, &batch, acks).await?;
         // Repeating a batch that has only ids could put it behind a later batch of its stream.
         let repeatable = offer.producer.is_some() || (offer.has_id_on_every_message() && !turn.is_in_stream());
-        let publish = Arc::new(Publish { batch, offer, acks, baton: turn.baton(), _reservation: reservation });
+        let publish = Arc::new(Publish {
+            batch,
+            offer,
+            acks,
+            routed_by: route.routed_by,
+            baton: turn.baton(),
+            _reservation: reservation,
+        });
         turn.wait().await;
 
-        let mut in_doubt = false;
+        // The time spent waiting in a stream says nothing about the owner.
+        let (mut attempts, mut in_doubt) = (Attempts::until(Instant::now() + PATIENCE, self, route), false);
         let error = loop {
             let error = match self.publish_once(route, &publish).await {
                 Ok(published) => return Ok(published),

@@ -24,9 +24,19 @@ pub(crate) struct Route {
     pub(crate) partition: u32,
     /// The caller does its own routing and retrying: nothing is forwarded or repeated for it.
     owner_only: bool,
+    /// In a publish, the number of partitions that keys were routed by. Zero if the caller has picked the partition.
+    pub(crate) routed_by: u32,
+    /// In a fetch, the group that reads, or empty.
+    pub(crate) group: String,
 }
 
 impl Route {
+    /// The same route, for a fetch on behalf of a group.
+    pub(crate) fn for_group(mut self, group: String) -> Self {
+        self.group = group;
+        self
+    }
+
     pub(super) fn partition_id(&self) -> PartitionId {
         self.topic.partitions[self.partition as usize]
     }
@@ -38,6 +48,8 @@ impl Route {
             topic_id: self.topic.id.0,
             partition: self.partition,
             owner_only: true,
+            routed_by: self.routed_by,
+            group: self.group.clone(),
         }
     }
 
@@ -54,23 +66,37 @@ pub(super) enum Owner {
 impl Core {
     pub(crate) async fn route(&self, target: wire::Target) -> Result<Route> {
         let is_meant = |topic: &Topic| [0, topic.id.0].contains(&target.topic_id);
-        let fits = |topic: &Topic| is_meant(topic) && target.partition < topic.settings.partitions;
+        let fits = |topic: &Topic| {
+            is_meant(topic) && target.partition.saturating_add(1).max(target.routed_by) <= topic.settings.partitions
+        };
         let topic = self.topic_that(&target.topic, fits).await?;
         if !is_meant(&topic) {
             return Err(Error::new(ErrorCode::TopicNotFound, format!("topic {:?} has been deleted", topic.name)));
         }
-        if !fits(&topic) {
+        if target.partition >= topic.settings.partitions {
             return Err(Error::partition_not_found(&topic.name, target.partition, topic.settings.partitions));
         }
-        Ok(Route { topic, partition: target.partition, owner_only: target.owner_only })
+        let wire::Target { partition, owner_only, routed_by, group, .. } = target;
+        if routed_by > topic.settings.partitions {
+            let why = format!("topic {:?} has {} partitions, not {routed_by}", topic.name, topic.settings.partitions);
+            return Err(Error::invalid(why));
+        }
+        Ok(Route { topic, partition, owner_only, routed_by, group })
     }
 
     pub(crate) async fn route_to(&self, topic: &Arc<Topic>, partition: u32) -> Result<Route> {
         if partition < topic.settings.partitions {
-            return Ok(Route { topic: topic.clone(), partition, owner_only: false });
+            return Ok(Route {
+                topic: topic.clone(),
+                partition,
+                owner_only: false,
+                routed_by: 0,
+                group: String::new(),
+            });
         }
         // The topic may have grown a moment ago.
-        self.route(wire::Target { topic: topic.name.clone(), topic_id: topic.id.0, partition, owner_only: false }).await
+        self.route(wire::Target { topic: topic.name.clone(), topic_id: topic.id.0, partition, ..Default::default() })
+            .await
     }
 
     pub(super) fn owner(&self, route: &Route) -> Result<Owner> {

@@ -16,6 +16,9 @@ const LOOKUP_PATIENCE: Duration = Duration::from_secs(2);
 /// How long a deletion waits for its fences. Bookies that miss them fence the partitions when they hear of it.
 const FENCE_PATIENCE: Duration = Duration::from_secs(1);
 
+/// How long a change of settings waits for the growth that it has begun. That goes on regardless.
+const GROWTH_PATIENCE: Duration = Duration::from_secs(3);
+
 impl Core {
     /// The topic called `name`.
     pub(crate) async fn topic(&self, name: &str) -> Result<Arc<Topic>> {
@@ -23,7 +26,7 @@ impl Core {
     }
 
     /// The topic called `name`, looked up a second time, in a catalog that is sure to be current, unless it `fits`.
-    pub(super) async fn topic_that(&self, name: &str, fits: impl Fn(&Topic) -> bool) -> Result<Arc<Topic>> {
+    pub(crate) async fn topic_that(&self, name: &str, fits: impl Fn(&Topic) -> bool) -> Result<Arc<Topic>> {
         if let Some(topic) = self.metadata()?.catalog().topic_named(name).filter(|topic| fits(topic)) {
             return Ok(topic.clone());
         }
@@ -62,6 +65,9 @@ impl Core {
     pub(crate) async fn update_topic(&self, name: &str, change: SettingsChange) -> Result<Arc<Topic>> {
         let topic = self.topic_that(name, |_| false).await?.id;
         self.metadata()?.propose(Command::UpdateTopic { topic, change }).await?;
+        let mut catalogs = self.metadata()?.watch();
+        let grown = catalogs.wait_for(|catalog| catalog.topic(topic).is_none_or(|topic| !topic.is_growing()));
+        drop(timeout(GROWTH_PATIENCE, grown).await);
         named(&self.metadata()?.catalog(), name)
     }
 

@@ -15,6 +15,7 @@ use tidelog_env::server::Server;
 use tidelog_proto::units::quoted;
 use tidelog_proto::{Error, ErrorCode};
 
+pub(crate) use self::publishing::{Publish, publish};
 use self::uploads::Uploads;
 use crate::core::Core;
 
@@ -33,7 +34,7 @@ async fn unknown_route(request: Request) -> Response {
         let error = Error::new(ErrorCode::MethodNotAllowed, format!("a broker has no gRPC method {path}"));
         return tonic::Status::from(error).into_http();
     }
-    let message = format!("there is no route {path}; the REST API is under /v1/topics and /v1/cluster");
+    let message = format!("there is no route {path}; the REST API is under /v1/topics, /v1/groups and /v1/cluster");
     rest::Failure(Error::new(ErrorCode::NotFound, message)).into_response()
 }
 

@@ -1,7 +1,8 @@
 //! Turns the messages of one request into a batch for each partition, and the batches' answers into one per message.
 //!
 //! Whatever can refuse a request does so in [`prepare`], before anything is stored and before a missing topic is
-//! created. After that only storage can fail, for each partition on its own.
+//! created. After that only storage can fail, for each partition on its own. A batch that its owner refuses because the
+//! topic has grown is routed again.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -11,12 +12,14 @@ use tidelog_metadata::Topic;
 use tidelog_proto::batch::{Batch, BatchBuilder, Compression, ProducerStamp};
 use tidelog_proto::routing::partition_for;
 use tidelog_proto::{
-    Acks, Error, ErrorCode, Offset, Placed, Published, Result, Submission, Timestamp, TopicSettings, limits,
+    Acks, Error, ErrorCode, Offset, Placed, Published, Result, Submission, Timestamp, TopicId, TopicSettings, limits,
 };
+
+use tokio::sync::oneshot;
 
 use super::uploads::too_large;
 use crate::admin;
-use crate::core::{Core, Reservation, Route, Turn};
+use crate::core::{Core, Reservation, Route, Turn, Turns};
 
 /// About what a record adds to its message.
 const RECORD_OVERHEAD_BYTES: usize = 16;
@@ -25,11 +28,12 @@ const RECORD_OVERHEAD_BYTES: usize = 16;
 const MESSAGE_WORK_BYTES: usize = 128;
 
 /// A request whose messages are each valid.
-pub(super) struct Publish {
-    pub(super) topic: String,
-    pub(super) submission: Submission,
-    pub(super) acks: Acks,
-    pub(super) producer: Option<ProducerStamp>,
+pub(crate) struct Publish {
+    pub(crate) topic: String,
+    pub(crate) submission: Submission,
+    pub(crate) acks: Acks,
+    /// With the number of partitions that the producer routes by, or zero.
+    pub(crate) producer: Option<(ProducerStamp, u32)>,
 }
 
 /// What became of one message.
@@ -52,9 +56,43 @@ impl Outcome {
 /// A request that is routed and has its publish memory.
 pub(super) struct Prepared {
     core: Core,
+    topic: Arc<Topic>,
     acks: Acks,
     partitions: Vec<u32>,
+    /// Whether each message went by its key or id. Empty if the request cannot be routed again.
+    is_routed: Vec<bool>,
     batches: Vec<(u32, Route, Batch, Reservation)>,
+}
+
+/// Keeps the requests of one stream in order: within each partition, and for each key while the topic grows.
+#[derive(Default)]
+pub(super) struct Line {
+    turns: Turns,
+    /// The partitions that each topic had for the stream's latest request to it.
+    counts: BTreeMap<TopicId, u32>,
+    /// Closed once all requests so far have ended.
+    all_ended: Option<oneshot::Receiver<()>>,
+}
+
+impl Line {
+    /// Holds back the first request that is routed by a new number of partitions, until earlier ones have been too.
+    pub(super) async fn admit(&mut self, Prepared { topic, .. }: &Prepared) {
+        let count = topic.settings.partitions;
+        if self.counts.insert(topic.id, count).is_some_and(|earlier| earlier != count) {
+            after(&mut self.all_ended).await;
+        }
+    }
+}
+
+async fn after(earlier: &mut Option<oneshot::Receiver<()>>) {
+    if let Some(ended) = earlier.take() {
+        drop(ended.await);
+    }
+}
+
+/// Publishes on the broker's own behalf, and fails unless every message is stored.
+pub(crate) async fn publish(core: &Core, publish: Publish) -> Result<()> {
+    prepare(core, publish).await?.store(None).await?.into_iter().try_for_each(|outcome| outcome.place.map(drop))
 }
 
 /// Checks a request against its topic, batches it, and waits for publish memory.
@@ -68,7 +106,20 @@ pub(super) async fn prepare(core: &Core, publish: Publish) -> Result<Prepared> {
         }
         found => found?,
     };
-    let batched = batch(core, &publish, topic.settings, spare_partition(core, &topic, &publish)).await?;
+    let named_count = publish.producer.map(|(_, count)| count);
+    if named_count > Some(topic.settings.partitions) {
+        let why = format!("the producer's `partitions` is above the topic's {}", topic.settings.partitions);
+        return Err(Error::invalid(why));
+    }
+    let count = named_count.filter(|count| *count > 0).unwrap_or(topic.settings.partitions);
+    let settings = TopicSettings { partitions: count, ..topic.settings };
+    let batched = batch(core, &publish, settings, spare_partition(core, &topic, &publish) % count).await?;
+    let messages = publish.submission.messages().iter();
+    let mut is_routed: Vec<_> =
+        messages.map(|(m, asked)| asked.is_none() && (m.key.is_some() || m.id.is_some())).collect();
+    // A producer's resend must go where the original did, so only the producer can route again.
+    let routed_by = if named_count == Some(0) && !is_routed.contains(&true) { 0 } else { count };
+    is_routed.retain(|_| named_count.is_none());
     let acks = publish.acks;
     drop(publish);
 
@@ -76,26 +127,70 @@ pub(super) async fn prepare(core: &Core, publish: Publish) -> Result<Prepared> {
     let mut batches = Vec::with_capacity(batched.batches.len());
     for (partition, batch) in batched.batches {
         let share = reservation.split(batch.size_bytes());
-        batches.push((partition, core.route_to(&topic, partition).await?, batch, share));
+        let mut route = core.route_to(&topic, partition).await?;
+        route.routed_by = routed_by;
+        batches.push((partition, route, batch, share));
     }
-    Ok(Prepared { core: core.clone(), acks, partitions: batched.partitions, batches })
+    Ok(Prepared { core: core.clone(), topic, acks, partitions: batched.partitions, is_routed, batches })
 }
 
 impl Prepared {
-    /// Stores the batches, each in the turn that it takes now. Fails only if storing fails for all of them.
-    pub(super) fn store(self, mut turn: impl FnMut(&Route) -> Turn) -> BoxFuture<'static, Result<Vec<Outcome>>> {
-        let Self { core, acks, partitions, batches } = self;
-        let storing = join_all(batches.into_iter().map(|(partition, route, batch, reservation)| {
-            let (core, turn) = (core.clone(), turn(&route));
-            async move { (partition, core.publish(&route, batch, acks, reservation, turn).await) }
-        }));
-        Box::pin(async move { outcomes(&partitions, &storing.await.into_iter().collect(), acks) })
+    /// Stores the batches, in the place in its stream that it takes now. Fails only if storing fails for all of them.
+    pub(super) fn store(mut self, mut line: Option<&mut Line>) -> BoxFuture<'static, Result<Vec<Outcome>>> {
+        let storing =
+            join_all(std::mem::take(&mut self.batches).into_iter().map(|(partition, route, batch, memory)| {
+                let turn = line.as_mut().map_or_else(Turn::default, |line| line.turns.next(&route));
+                let (core, acks) = (self.core.clone(), self.acks);
+                async move {
+                    let answer = core.publish(&route, batch.clone(), acks, memory, turn).await;
+                    let is_displaced = answer.as_ref().is_err_and(|error| error.code == ErrorCode::TopicGrew);
+                    ((partition, answer), is_displaced.then_some((partition, batch)))
+                }
+            }));
+        let (ended, all_ended) = oneshot::channel();
+        let mut earlier = line.and_then(|line| line.all_ended.replace(all_ended));
+        Box::pin(async move {
+            let (answers, displaced): (_, Vec<_>) = storing.await.into_iter().unzip();
+            let mut outcomes = outcomes(&self.partitions, &answers, self.acks);
+            after(&mut earlier).await;
+            let displaced: BTreeMap<_, _> = displaced.into_iter().flatten().collect();
+            if !displaced.is_empty() && !self.is_routed.is_empty() {
+                self.route_again(displaced, &mut outcomes).await;
+            }
+            drop(ended);
+            unless_all_failed(outcomes)
+        })
+    }
+
+    /// Publishes the messages of the `displaced` batches anew, and replaces their outcomes.
+    async fn route_again(&self, displaced: BTreeMap<u32, Batch>, outcomes: &mut [Outcome]) {
+        let indexes = || (0..self.partitions.len()).filter(|index| displaced.contains_key(&self.partitions[*index]));
+        let stored = async {
+            let records = displaced.iter().map(|(partition, batch)| Ok((*partition, batch.records()?)));
+            let (mut records, mut submission) = (records.collect::<Result<BTreeMap<_, _>>>()?, Submission::default());
+            for index in indexes() {
+                let partition = self.partitions[index];
+                let next = records.get_mut(&partition).and_then(Iterator::next);
+                let (_, message) = next.expect("a batch has a message for each that was routed to it")?;
+                submission.push(message, (!self.is_routed[index]).then_some(partition))?;
+            }
+            let (topic, count) = (self.topic.name.clone(), self.topic.settings.partitions);
+            self.core.topic_that(&topic, |now| now.settings.partitions > count).await?;
+            prepare(&self.core, Publish { topic, submission, acks: self.acks, producer: None }).await?.store(None).await
+        };
+        match stored.await {
+            Ok(again) => indexes().zip(again).for_each(|(index, outcome)| outcomes[index] = outcome),
+            Err(error) => indexes().for_each(|index| outcomes[index].place = Err(error.clone())),
+        }
     }
 }
 
 async fn find_topic(core: &Core, publish: &Publish) -> Result<Arc<Topic>> {
     let topic = core.topic(&publish.topic).await?;
-    if publish.submission.messages().iter().all(|(_, partition)| *partition < Some(topic.settings.partitions)) {
+    let count = topic.settings.partitions;
+    if publish.submission.messages().iter().all(|(_, partition)| *partition < Some(count))
+        && publish.producer.is_none_or(|(_, routed_by)| routed_by <= count)
+    {
         return Ok(topic);
     }
     // The topic may just have grown, through another broker.
@@ -141,8 +236,9 @@ impl Publish {
         if builders.values().any(|builder| builder.size_bytes() > limits::REQUEST_BYTES) {
             return Err(too_large(limits::REQUEST_BYTES));
         }
-        let finish =
-            |(partition, builder): (_, BatchBuilder)| (partition, builder.finish(Compression::None, self.producer));
+        let finish = |(partition, builder): (_, BatchBuilder)| {
+            (partition, builder.finish(Compression::None, self.producer.map(|(stamp, _)| stamp)))
+        };
         Ok(Batched { partitions, batches: builders.into_iter().map(finish).collect() })
     }
 
@@ -166,14 +262,18 @@ impl Publish {
     }
 }
 
-fn outcomes(partitions: &[u32], answers: &BTreeMap<u32, Result<Published>>, acks: Acks) -> Result<Vec<Outcome>> {
-    if answers.values().all(Result::is_err) {
+fn unless_all_failed(outcomes: Vec<Outcome>) -> Result<Vec<Outcome>> {
+    if outcomes.iter().all(|outcome| outcome.place.is_err()) {
         // Any other error would promise that nothing was stored.
-        let errors = answers.values().filter_map(|answer| answer.as_ref().err());
+        let errors = outcomes.iter().filter_map(|outcome| outcome.place.as_ref().err());
         if let Some(error) = errors.min_by_key(|error| error.code != ErrorCode::OutcomeUnknown) {
             return Err(error.clone());
         }
     }
+    Ok(outcomes)
+}
+
+fn outcomes(partitions: &[u32], answers: &BTreeMap<u32, Result<Published>>, acks: Acks) -> Vec<Outcome> {
     let mut next_index = BTreeMap::<u32, u32>::new();
     let outcomes = partitions.iter().map(|&partition| {
         let index = next_index.entry(partition).or_default();
@@ -181,7 +281,7 @@ fn outcomes(partitions: &[u32], answers: &BTreeMap<u32, Result<Published>>, acks
         *index += 1;
         Outcome { partition, place: place.map_err(Error::clone) }
     });
-    Ok(outcomes.collect())
+    outcomes.collect()
 }
 
 #[cfg(test)]
@@ -195,7 +295,12 @@ mod tests {
     fn batch(messages: &[(Message, Option<u32>)], compact: bool, producer: Option<ProducerStamp>) -> Result<Batched> {
         let mut submission = Submission::default();
         messages.iter().try_for_each(|(message, partition)| submission.push(message.clone(), *partition))?;
-        let publish = Publish { topic: "orders".to_owned(), submission, acks: Acks::Majority, producer };
+        let publish = Publish {
+            topic: "orders".to_owned(),
+            submission,
+            acks: Acks::Majority,
+            producer: producer.map(|stamp| (stamp, 0)),
+        };
         publish.batch(&TopicSettings { partitions: 12, compact, ..TopicSettings::default() }, 9, Timestamp(1))
     }
 
@@ -231,7 +336,7 @@ mod tests {
     #[test]
     fn each_message_learns_its_own_offset_or_its_partitions_error() {
         let answers = BTreeMap::from([(0, stored_at(10)), (1, Err(Error::unavailable("no"))), (2, stored_at(20))]);
-        let outcomes = outcomes(&[2, 0, 1, 2], &answers, Acks::Majority).unwrap();
+        let outcomes = outcomes(&[2, 0, 1, 2], &answers, Acks::Majority);
         let offsets = outcomes.into_iter().map(|outcome| outcome.offset().map(|offset| offset.0));
         assert_eq!(offsets.collect::<Vec<_>>(), [Some(20), Some(10), None, Some(21)]);
     }
@@ -239,6 +344,9 @@ mod tests {
     #[test]
     fn a_request_that_fails_as_a_whole_does_not_hide_a_write_in_doubt() {
         let answers = BTreeMap::from([(0, Err(Error::unavailable("no"))), (1, Err(Error::outcome_unknown("maybe")))]);
-        assert_eq!(outcomes(&[0, 1], &answers, Acks::Majority).err().unwrap().code, ErrorCode::OutcomeUnknown);
+        assert_eq!(
+            unless_all_failed(outcomes(&[0, 1], &answers, Acks::Majority)).err().unwrap().code,
+            ErrorCode::OutcomeUnknown
+        );
     }
 }

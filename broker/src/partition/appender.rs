@@ -171,6 +171,8 @@ impl<'a> Appender<'a> {
             Verdict::Known(published) => return Ok(published),
             Verdict::Fresh(published) => published,
         };
+        // Only now, so that a batch that was stored before the topic grew is never told to go elsewhere too.
+        self.tenure.orders.borrow().check_routing(publish.routed_by)?;
 
         let filtered;
         let (batch, kept) = if published.duplicates.is_empty() {

@@ -93,6 +93,8 @@ pub(crate) struct Publish {
     pub(crate) batch: Batch,
     pub(crate) offer: Offer,
     pub(crate) acks: Acks,
+    /// The number of partitions that its keys were routed by, or zero.
+    pub(crate) routed_by: u32,
     /// Passed once the batch has its offsets.
     pub(crate) baton: Baton,
     pub(crate) _reservation: Reservation,

@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use bookkeeper_lite::{RecoveryError, Stopped, recover};
 use tidelog_env::backoff::Backoff;
-use tidelog_metadata::{Catalog, Command, Partition};
-use tidelog_proto::{Error, LogKind, TopicSettings};
+use tidelog_metadata::{Catalog, Command, Partition, Topic};
+use tidelog_proto::{Error, ErrorCode, LogKind, TopicSettings};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
@@ -33,6 +33,7 @@ const RETRY: Backoff = Backoff::new(Duration::from_millis(10), Duration::from_mi
 pub(super) struct Orders {
     pub(super) settings: TopicSettings,
     pub(super) hand_over: bool,
+    pub(super) is_growing: bool,
     /// The message segments below this number are to be sealed now.
     pub(super) seal_before: u64,
     /// The newest sealed message segment, if tiering and retention wait for a checkpoint that covers it.
@@ -40,9 +41,28 @@ pub(super) struct Orders {
 }
 
 impl Orders {
-    pub(super) fn new(catalog: &Catalog, record: &Partition, settings: TopicSettings) -> Self {
-        let uncovered = uncovered(catalog, record);
-        Self { settings, hand_over: record.successor.is_some(), seal_before: record.upkeep.seal_before, uncovered }
+    pub(super) fn new(catalog: &Catalog, record: &Partition, topic: &Topic) -> Self {
+        Self {
+            settings: topic.settings,
+            hand_over: record.successor.is_some(),
+            is_growing: topic.is_growing(),
+            seal_before: record.upkeep.seal_before,
+            uncovered: uncovered(catalog, record),
+        }
+    }
+
+    /// Whether a batch may be stored whose keys were routed by so many partitions.
+    pub(super) fn check_routing(&self, routed_by: u32) -> Result<(), Error> {
+        let partitions = self.settings.partitions;
+        if (1..partitions).contains(&routed_by) {
+            let why =
+                format!("the topic has grown from {routed_by} to {partitions} partitions; route the messages again");
+            return Err(Error::new(ErrorCode::TopicGrew, why));
+        }
+        if routed_by > partitions || (routed_by > 0 && self.is_growing) {
+            return Err(Error::unavailable("the topic is growing; try again"));
+        }
+        Ok(())
     }
 }
 

@@ -46,6 +46,26 @@ impl OwnedPartition {
         Ok(answer.fetched)
     }
 
+    /// When the first message from `offset` on was stored, and the size of the segments after the one that it is in.
+    pub(crate) async fn backlog(&self, offset: Offset) -> Result<Option<(Timestamp, u64)>> {
+        let Some(found) = self.find(|seal| seal.next_offset > offset) else { return Ok(None) };
+        let Found { catalog, segment, seal } = &found;
+        let from = ReadFrom::Offset(offset.max(seal.first_offset));
+        let first = match segment.object {
+            Some(_) => {
+                self.read_found(&found, from, ReadLimits::ONE).await?.into_iter().next().map(|entry| entry.header)
+            }
+            None => {
+                self.context.bookies.read_headers(segment, from, seal.end, ReadLimits::ONE).await?.into_iter().next()
+            }
+        };
+        let recent = self.tail.borrow().as_ref().map(|tail| tail.recent.clone()).unwrap_or_default();
+        let confirmed = |id| recent.iter().find(|(recent, _)| *recent == id).map(|(_, confirmed)| *confirmed);
+        let later = catalog.log_from(segment.id).skip(1).filter_map(|later| later.seal.or_else(|| confirmed(later.id)));
+        let since = first.map_or(seal.appended_at, |header| header.contents.appended_at);
+        Ok(Some((since, later.map(|seal| seal.size_bytes).sum())))
+    }
+
     /// The offset that `from` stands for, and an end that is not before it.
     async fn resolve(&self, from: Position) -> Result<(Offset, Offset)> {
         if self.tail.borrow().is_none()

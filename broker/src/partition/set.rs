@@ -112,7 +112,7 @@ impl State {
     fn update(&mut self, context: &Arc<Context>, record: &Partition) {
         let topic = self.catalog.topic(record.topic).filter(|_| record.owner == Some(context.id));
         let Some(topic) = topic else { return drop(self.owned.remove(&record.id)) };
-        let orders = Orders::new(&self.catalog, record, topic.settings);
+        let orders = Orders::new(&self.catalog, record, topic);
         match self.owned.get(&record.id) {
             Some(owned) if owned.handle.epoch == record.epoch => {
                 owned.orders.send_if_modified(|current| std::mem::replace(current, orders) != orders);

@@ -1,28 +1,33 @@
 //! `tidelog consume`.
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 use std::time::Duration;
 
 use clap::Args;
 use indicatif::ProgressBar;
-use tidelog_client::{Consumer, ConsumerOptions, Position, StoredMessage};
+use tidelog_client::{Consumer, ConsumerOptions, ErrorCode, GroupOptions, Member, Position, StoredMessage};
 use tidelog_env::Env;
 use tidelog_proto::json;
 use tidelog_proto::units::parse_duration;
 
 use super::output::progress;
-use super::{Common, topic_name};
-use crate::exit::output_error;
+use super::{Common, group_name, topic_name};
+use crate::exit::{note, output_error};
+use crate::server::Signals;
 
 /// Output is written once there is this much, or as soon as no further message is at hand.
 const WRITE_BYTES: usize = 256 << 10;
+
+/// A member commits between its batches, and gives partitions up between them.
+const MEMBER_BATCH: u64 = 1_000;
 
 const EXAMPLES: &str = "\
 Examples:
   tidelog consume orders                      everything, and then each new message
   tidelog consume orders --until-end > orders.txt
   tidelog consume orders --from 2026-01-31T12:00:00Z --count 10 --json
-  tidelog consume orders --partition 2 --from 1500";
+  tidelog consume orders --partition 2 --from 1500
+  tidelog consume orders --group billing      share the partitions, and go on where the group left off";
 
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
@@ -30,7 +35,16 @@ pub(crate) struct Consume {
     /// The topic to read
     #[arg(value_parser = topic_name)]
     topic: String,
-    /// Where to start in each partition; a time is RFC 3339
+    /// Read as a member of this group, and commit what has been printed
+    #[arg(long, value_parser = group_name, conflicts_with = "partition")]
+    group: Option<String>,
+    /// A name under which a restarted member gets its partitions back at once
+    #[arg(long, value_name = "NAME", requires = "group")]
+    instance: Option<String>,
+    /// How long a member may be dead or frozen before its partitions go to others
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration, default_value = "10s", requires = "group")]
+    session_timeout: Duration,
+    /// Where to start in each partition, unless the group has an offset there; a time is RFC 3339
     #[arg(long, value_name = "earliest|latest|OFFSET|TIME", default_value = "earliest")]
     from: Position,
     /// Stop after this many messages
@@ -51,18 +65,35 @@ pub(crate) struct Consume {
 
 impl Consume {
     pub(super) async fn run(self) -> anyhow::Result<()> {
+        let (client, count) = (self.common.connect().await?, self.count.unwrap_or(u64::MAX));
+        if let Some(group) = &self.group {
+            let options = GroupOptions::default()
+                .from(self.from)
+                .until_end(self.until_end)
+                .retry_timeout(self.timeout)
+                .session_timeout(self.session_timeout)
+                .instance(self.instance.clone().unwrap_or_default())
+                .label(format!("tidelog consume, process {}", std::process::id()));
+            let stop = Signals::catch()?;
+            let mut member = client.join(group, [&self.topic], options).await?;
+            let copied = copy_for_group(&mut member, &mut self.printer(None), count, stop).await;
+            return member.leave().await.map_err(anyhow::Error::from).and(copied);
+        }
         let options = ConsumerOptions::default().from(self.from).until_end(self.until_end).retry_timeout(self.timeout);
-        let options = if self.partition.is_empty() { options } else { options.partitions(self.partition) };
-        let mut consumer = self.common.connect().await?.consumer(&self.topic, options).await?;
+        let options = if self.partition.is_empty() { options } else { options.partitions(self.partition.clone()) };
+        let mut consumer = client.consumer(&self.topic, options).await?;
+        let mut printer = self.printer(consumer.total());
+        let copied = copy(&mut consumer, &mut printer, count).await;
+        printer.flush().await.and(copied)
+    }
 
+    fn printer(&self, total: Option<u64>) -> Printer {
         // Where messages may reach the terminal, also through a pipe, a line of progress would garble them.
-        let progress = match consumer.total().into_iter().chain(self.count).min() {
+        let progress = match total.into_iter().chain(self.count).min() {
             total if !io::stdout().is_terminal() && !stdout_is_pipe() => progress(total, "{human_pos} messages"),
             _ => ProgressBar::hidden(),
         };
-        let mut printer = Printer { env: Env::real(), json: self.common.json, text: Vec::new(), count: 0, progress };
-        let copied = copy(&mut consumer, &mut printer, self.count.unwrap_or(u64::MAX)).await;
-        printer.flush().await.and(copied)
+        Printer { env: Env::real(), json: self.common.json, text: Vec::new(), written_bytes: 0, count: 0, progress }
     }
 }
 
@@ -86,10 +117,52 @@ async fn copy(consumer: &mut Consumer, printer: &mut Printer, count: u64) -> any
     Ok(())
 }
 
+/// A signal ends it between two batches, so that what is printed is also committed.
+async fn copy_for_group(
+    member: &mut Member,
+    printer: &mut Printer,
+    count: u64,
+    mut stop: Signals,
+) -> anyhow::Result<()> {
+    while printer.count < count {
+        let batch = tokio::select! {
+            biased;
+            () = stop.next() => break,
+            batch = member.next_batch((count - printer.count).min(MEMBER_BATCH) as usize) => batch,
+        };
+        let batch = match batch {
+            Err(missed) if missed.code == ErrorCode::MessagesMissed => {
+                note(format_args!("warning: {missed}"));
+                continue;
+            }
+            Ok(batch) if batch.is_empty() => break,
+            batch => batch?,
+        };
+        let mut ends = Vec::with_capacity(batch.len());
+        for received in &batch {
+            printer.add(&received.clone().into())?;
+            ends.push(printer.text.len());
+        }
+        let written = tokio::select! {
+            biased;
+            written = printer.flush() => written,
+            () = async { stop.next().await; stop.next().await } => Err(anyhow::anyhow!("interrupted while writing")),
+        };
+        if written.is_err() {
+            let unprinted = ends.partition_point(|end| *end <= printer.written_bytes);
+            batch.get(unprinted).into_iter().for_each(|first| member.put_back(first));
+            return written;
+        }
+    }
+    Ok(())
+}
+
 struct Printer {
     env: Env,
     json: bool,
     text: Vec<u8>,
+    /// How much of its text the last flush wrote.
+    written_bytes: usize,
     count: u64,
     progress: ProgressBar,
 }
@@ -111,14 +184,21 @@ impl Printer {
         if self.text.is_empty() {
             return Ok(());
         }
-        let mut text = std::mem::take(&mut self.text);
+        let (mut text, mut written_bytes) = (std::mem::take(&mut self.text), 0);
+        self.written_bytes = 0;
         let write = move || {
-            let mut stdout = io::stdout().lock();
-            stdout.write_all(&text).and_then(|()| stdout.flush())?;
+            while written_bytes < text.len() {
+                match rustix::io::retry_on_intr(|| rustix::io::write(io::stdout(), &text[written_bytes..])) {
+                    Ok(more) => written_bytes += more,
+                    Err(error) => return (written_bytes, Err(error.into())),
+                }
+            }
             text.clear();
-            Ok(text)
+            (written_bytes, Ok(text))
         };
-        self.text = self.env.compute(write).await.map_err(output_error)?;
+        let written;
+        (self.written_bytes, written) = self.env.compute(write).await;
+        self.text = written.map_err(output_error)?;
         self.progress.set_position(self.count);
         Ok(())
     }

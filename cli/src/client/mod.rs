@@ -4,6 +4,7 @@ mod bench;
 mod cluster;
 mod consume;
 mod disaster;
+mod group;
 mod input;
 mod operations;
 pub(crate) mod output;
@@ -23,6 +24,8 @@ pub(crate) enum ClientCommand {
     Produce(produce::Produce),
     /// Print a topic's messages, one body a line
     Consume(consume::Consume),
+    /// Inspect, move, redrive and delete consumer groups
+    Group(group::GroupCommand),
     /// Inspect the cluster, and drain, decommission or replace its nodes
     Cluster(cluster::ClusterCommand),
     /// Measure the throughput and latency of publishing
@@ -35,6 +38,7 @@ impl ClientCommand {
             Self::Topic(command) => command.run().await,
             Self::Produce(command) => command.run().await,
             Self::Consume(command) => command.run().await,
+            Self::Group(command) => command.run().await,
             Self::Cluster(command) => command.run().await,
             Self::Bench(command) => command.run().await,
         }
@@ -82,4 +86,8 @@ pub(crate) fn address(text: &str) -> Result<String, BadAddress> {
 
 fn topic_name(text: &str) -> tidelog_proto::Result<String> {
     check_name("topic", text).map(|()| text.to_owned())
+}
+
+fn group_name(text: &str) -> tidelog_proto::Result<String> {
+    check_name("group", text).map(|()| text.to_owned())
 }

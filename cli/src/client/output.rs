@@ -42,6 +42,18 @@ pub(crate) fn cell(value: Option<impl Display>) -> String {
     value.map_or_else(|| "-".to_owned(), |value| value.to_string())
 }
 
+/// A time in its largest unit, and the next if that adds much: `350ms`, `12s`, `3m 20s`, `6d 23h`.
+pub(super) fn rough(time: Duration) -> String {
+    const UNITS: [(u64, &str); 4] = [(86_400, "d"), (3_600, "h"), (60, "m"), (1, "s")];
+    let seconds = time.as_secs();
+    let Some(largest) = UNITS.iter().position(|(length, _)| seconds >= *length) else {
+        return if time.as_millis() == 0 { "0s".to_owned() } else { format!("{}ms", time.as_millis()) };
+    };
+    let (length, unit) = UNITS[largest];
+    let rest = UNITS.get(largest + 1).map(|(next, unit)| (seconds % length / next, unit)).filter(|(rest, _)| *rest > 0);
+    format!("{}{unit}{}", seconds / length, rest.map(|(rest, unit)| format!(" {rest}{unit}")).unwrap_or_default())
+}
+
 /// `1 message` or `2 messages`.
 pub(crate) fn counted(count: impl Into<u64>, noun: &str) -> String {
     match count.into() {
@@ -63,4 +75,15 @@ pub(super) fn progress(total: Option<u64>, details: &str) -> ProgressBar {
         bar.enable_steady_tick(Duration::from_millis(200));
     }
     bar
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_rough_time_has_two_units_at_most() {
+        let times = [0, 350, 12_900, 200_000, 3_600_000, 604_799_000].map(Duration::from_millis);
+        assert_eq!(times.map(rough), ["0s", "350ms", "12s", "3m 20s", "1h", "6d 23h"]);
+    }
 }

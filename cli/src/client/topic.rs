@@ -6,7 +6,7 @@ use anyhow::{Context, ensure};
 use clap::{Args, Subcommand};
 use tidelog_client::{SettingsChange, Topic, TopicSettings};
 use tidelog_proto::json;
-use tidelog_proto::units::{format_duration, format_size, parse_duration, parse_size};
+use tidelog_proto::units::{format_duration, format_size, parse_duration, parse_size, quoted};
 
 use super::output::{cell, counted, print, print_json, progress, table, titled_table};
 use super::{Common, topic_name};
@@ -45,7 +45,7 @@ enum Action {
     },
     /// List the topics
     List,
-    /// Show a topic's settings, and each partition's owner and offsets
+    /// Show a topic's settings, each partition's owner and offsets, and its hottest keys
     Describe(Name),
     /// Change the settings that are given, and keep the others
     Alter {
@@ -54,7 +54,7 @@ enum Action {
         #[command(flatten)]
         settings: Settings,
     },
-    /// Add partitions; later messages of a key may go to another partition than earlier ones
+    /// Add partitions; keys move, and groups go on seeing each key's messages in order
     Grow {
         #[command(flatten)]
         name: Name,
@@ -135,7 +135,9 @@ impl TopicCommand {
                 print_change(common, &answer.topic, if answer.created { "was created with" } else { "exists with" })
             }
             Action::List => print_list(common, &common.connect().await?.topics().await?),
-            Action::Describe(name) => print_topic(common, &common.connect().await?.topic(&name.topic).await?),
+            Action::Describe(name) => {
+                print_topic(common, &common.connect().await?.topic_with_hot_keys(&name.topic).await?)
+            }
             Action::Alter { name, settings } => update(common, &name.topic, settings.change(None)?).await,
             Action::Grow { name, partitions } => {
                 update(common, &name.topic, Settings::default().change(Some(partitions))?).await
@@ -234,6 +236,7 @@ fn print_topic(common: &Common, topic: &Topic) -> anyhow::Result<()> {
         ("replicas", settings.replicas.to_string()),
         ("retention", retention(&settings)),
         ("segments", segments),
+        ("skew", cell(json::skew(topic).map(|skew| format!("the fullest partition has {skew:.2} times the mean")))),
     ];
     let partitions = topic.partitions.iter().map(|partition| {
         let owner = Some(&partition.owner).filter(|owner| !owner.is_empty());
@@ -242,5 +245,15 @@ fn print_topic(common: &Common, topic: &Topic) -> anyhow::Result<()> {
         [number, cell(owner), epoch, start, partition.tiered_end.to_string(), cell(partition.end)]
     });
     print(table(summary.map(|(name, value)| [name.to_owned(), value])))?;
-    print(format_args!("\n{}", titled_table(["PARTITION", "OWNER", "EPOCH", "START", "TIERED TO", "END"], partitions)))
+    print(format_args!(
+        "\n{}",
+        titled_table(["PARTITION", "OWNER", "EPOCH", "START", "TIERED TO", "END"], partitions)
+    ))?;
+    if topic.hot_keys.is_empty() {
+        return Ok(());
+    }
+    let keys = topic.hot_keys.iter().map(|hot| {
+        [quoted(&String::from_utf8_lossy(&hot.key)), hot.partition.to_string(), format!("{:.1}%", hot.share * 100.0)]
+    });
+    print(format_args!("\n{}", titled_table(["HOT KEY", "PARTITION", "SHARE"], keys)))
 }

@@ -161,7 +161,7 @@ fn a_producers_last_five_batches_get_their_first_offsets_after_a_take_over() {
         let request = v1::PublishRequest {
             topic: TOPIC.into(),
             messages: vec![v1::Message { body: Some(sequence.to_string().into()), ..Default::default() }],
-            producer: Some(v1::Producer { id: 7, sequence }),
+            producer: Some(v1::Producer { id: 7, sequence, partitions: 0 }),
             ..Default::default()
         };
         let answer = wait_for("an answer other than \"try again\"", || {

@@ -72,7 +72,12 @@ async fn topics_are_created_changed_listed_and_deleted() {
     let grown = topics.update_topic(v1::UpdateTopicRequest { name: "a".to_owned(), settings: partitions(3) }).await;
     assert_eq!(grown.unwrap().into_inner().topic.unwrap().partitions[2].end, Some(0));
 
-    let get = |for_publishing| v1::GetTopicRequest { name: "c".to_owned(), without_ends: true, for_publishing };
+    let get = |for_publishing| v1::GetTopicRequest {
+        name: "c".to_owned(),
+        without_ends: true,
+        for_publishing,
+        ..Default::default()
+    };
     assert_refused(topics.get_topic(get(false)).await.unwrap_err(), ErrorCode::TopicNotFound, "\"c\"");
     let partition = topics.get_topic(get(true)).await.unwrap().into_inner().topic.unwrap().partitions.remove(0);
     assert_eq!((&partition.owner, partition.end), (&cluster.broker().address, None));
@@ -92,7 +97,7 @@ async fn a_producers_resend_gets_its_first_offsets_also_across_a_take_over() {
     let client = MessagesClient::new(channel(cluster.non_owner("orders", 0)));
     let send = async |sequence: u32| {
         let request = v1::PublishRequest {
-            producer: Some(v1::Producer { id: 7, sequence }),
+            producer: Some(v1::Producer { id: 7, sequence, partitions: 0 }),
             ..publish([sequence, sequence + 1])
         };
         let results = client.clone().publish(request).await?.into_inner().results;

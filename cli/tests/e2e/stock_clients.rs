@@ -1,10 +1,11 @@
 //! Programs that know nothing of Tidelog but its `.proto` files, talking to a broker that does not own the partition.
 
+use std::path::Path;
 use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::harness::{Cluster, in_repository, run, tool};
+use crate::harness::{Cluster, Output, in_repository, run, tool};
 
 #[test]
 fn grpcurl_publishes_and_fetches_by_reflection() {
@@ -15,7 +16,11 @@ fn grpcurl_publishes_and_fetches_by_reflection() {
     let call = |method, request: Value| -> Value {
         serde_json::from_str(grpcurl(&["-emit-defaults", "-d", &request.to_string(), address, method]).text()).unwrap()
     };
-    assert!(grpcurl(&[address, "list"]).text().contains("tidelog.v1.Cluster\ntidelog.v1.Messages\ntidelog.v1.Topics"));
+    assert!(
+        grpcurl(&[address, "list"])
+            .text()
+            .contains("tidelog.v1.Cluster\ntidelog.v1.Groups\ntidelog.v1.Messages\ntidelog.v1.Topics")
+    );
     assert_eq!(call("grpc.health.v1.Health/Check", json!({}))["status"], "SERVING");
     assert_eq!(call("tidelog.v1.Cluster/GetCluster", json!({}))["nodes"].as_array().unwrap().len(), 6);
 
@@ -25,21 +30,41 @@ fn grpcurl_publishes_and_fetches_by_reflection() {
     assert_eq!((&message["body"], &message["headers"]), (&json!("cGFpZA=="), &json!([{"name": "by"}])));
 }
 
+/// Runs one of the Python examples against a broker that does not own the first partition of `orders`.
+fn python_example(cluster: &Cluster, name: &str, arguments: &[&str]) -> Output {
+    let stubs = cluster.sandbox.path("");
+    let files = std::fs::read_dir(in_repository("proto/tidelog/v1")).unwrap();
+    run(Command::new(tool("python"))
+        .current_dir(in_repository("proto"))
+        .args(["-m", "grpc_tools.protoc", "-I.", "--python_out", &stubs, "--grpc_python_out", &stubs])
+        .args(files.map(|file| Path::new("tidelog/v1").join(file.unwrap().file_name()))))
+    .success();
+    run(Command::new(tool("python"))
+        .arg(in_repository("examples/python").join(name))
+        .args(["--server", &cluster.non_owner("orders", 0).address])
+        .args(arguments)
+        .envs([("PYTHONPATH", stubs), ("no_grpc_proxy", cluster.sandbox.host())]))
+}
+
+#[test]
+fn the_python_member_goes_on_where_its_group_left_off() {
+    let cluster = Cluster::start(1, 3, 2);
+    cluster.create_topic("orders", r#"{"partitions": 2}"#);
+    for (round, partition) in [0, 1, 0].into_iter().enumerate() {
+        let message = json!({"partition": partition, "body": "paid"});
+        cluster.broker().post("/v1/topics/orders/messages", message).json(201);
+        let output = python_example(&cluster, "group_member.py", &["--count", "1"]);
+        assert_eq!(output.success().text(), format!("partition {partition} offset {}: paid\n", round / 2));
+    }
+    let group = cluster.broker().get("/v1/groups/billing").json(200);
+    assert_eq!((&group["lag"], &group["member_count"]), (&json!(0), &json!(0)));
+}
+
 #[test]
 fn the_python_example_publishes_and_fetches_with_generated_stubs() {
     let cluster = Cluster::start(1, 3, 2);
     cluster.create_topic("orders", "{}");
-    let stubs = cluster.sandbox.path("");
-    run(Command::new(tool("python"))
-        .current_dir(in_repository("proto"))
-        .args(["-m", "grpc_tools.protoc", "-I.", "--python_out", &stubs, "--grpc_python_out", &stubs])
-        .args(["tidelog/v1/messages.proto", "tidelog/v1/topics.proto"]))
-    .success();
-
-    let output = run(Command::new(tool("python"))
-        .arg(in_repository("examples/python/publish_and_fetch.py"))
-        .args(["--server", &cluster.non_owner("orders", 0).address])
-        .envs([("PYTHONPATH", stubs), ("no_grpc_proxy", cluster.sandbox.host())]));
+    let output = python_example(&cluster, "publish_and_fetch.py", &[]);
     let expected =
         (0..).zip(["placed", "paid", "shipped"]).map(|(at, body)| format!("partition 0 offset {at}: order-7 {body}\n"));
     assert_eq!(output.success().text(), expected.collect::<String>());

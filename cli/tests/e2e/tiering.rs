@@ -159,27 +159,32 @@ fn a_cluster_comes_back_from_its_bucket() {
             .unwrap()
     };
     produce(&cluster, &lines(0..2000));
+    cluster.broker().put(&format!("/v1/topics/{TOPIC}/partitions/0/offsets/g"), json!({"committed": 2000})).json(204);
     assert_eq!(publish("tiered"), 2000);
     offload(&cluster);
     assert_eq!(publish("untiered"), 2001);
     let recover = |flags: &[&str]| run(cluster.cli(&["cluster", "recover", "--store", store.url()]).args(flags));
-    wait_until("a snapshot", || recover(&["--dry-run"]).success().text().contains("as of"));
+    cluster.create_topic("later", "{}");
+    wait_until("a snapshot with the offset", || recover(&["--dry-run"]).success().text().contains("later"));
     recover(&[]).failure(1, &["is not lost"]);
 
     lose_every_disk(&cluster);
     refusal(&cluster.metadata[0], &["belongs to another cluster", "tidelog cluster recover"]);
     let report: Value = serde_json::from_slice(&recover(&["--json"]).success().stdout).unwrap();
-    assert_eq!((&report["partitions"][0]["tiered_end"], &report["problems"]), (&json!(2001), &json!([])));
+    assert_eq!((&report["partitions"][1]["tiered_end"], &report["problems"]), (&json!(2001), &json!([])));
     cluster.start_all();
 
     assert_eq!(cluster.broker().get(&format!("/v1/topics/{TOPIC}")).json(200)["retention"], "30d");
     assert_eq!(publish("tiered"), 2000, "its id came back with the checkpoint");
     let resumed_at = publish("untiered");
-    assert!(resumed_at > 2001 && resumed_at == report["partitions"][0]["resumes_at"]);
+    assert!(resumed_at > 2001 && resumed_at == report["partitions"][1]["resumes_at"]);
     let all = [&lines(0..2000)[..], b"tiered\nuntiered\n"].concat();
     assert!(consume(&cluster).success().stdout == all);
     let from_the_hole = run(&mut cluster.cli(&["consume", TOPIC, "--from", "2002", "--until-end"]));
     assert_eq!(from_the_hole.success().text(), "untiered\n");
+    assert_eq!(cluster.broker().get("/v1/groups/g").json(200)["lag"], 2, "the hole is no lag");
+    let for_the_group = run(&mut cluster.cli(&["consume", TOPIC, "--group", "g", "--until-end"]));
+    assert_eq!(for_the_group.success().text(), "tiered\nuntiered\n");
 
     // And once more, from what the second cluster has added.
     offload(&cluster);

@@ -4,6 +4,7 @@
 //! fetches until the application has taken the whole answer, so memory does not grow with the number of partitions.
 //! Batches stay as they were stored until their turn comes, so at most one is decompressed at a time.
 
+mod chunk;
 mod reader;
 mod supervisor;
 
@@ -12,11 +13,13 @@ use std::fmt;
 use std::time::Duration;
 
 use tidelog_env::Task;
-use tidelog_proto::{Error, ErrorCode, Offset, Position, Result, StoredMessage};
+use tidelog_proto::{Error, Offset, Position, Result, StoredMessage};
 use tokio::sync::mpsc;
 
-use self::reader::Chunk;
+pub(crate) use self::chunk::{Chunk, Source};
+pub(crate) use self::reader::Readers;
 use self::supervisor::Supervisor;
+pub(crate) use self::supervisor::watch_topic;
 use crate::Client;
 
 /// What a [`Consumer`] reads.
@@ -29,6 +32,8 @@ pub struct ConsumerOptions {
     until_end: bool,
     prefetch_bytes: usize,
     retry_timeout: Duration,
+    /// The group on whose behalf it reads, or empty.
+    pub(crate) group: String,
 }
 
 impl Default for ConsumerOptions {
@@ -40,6 +45,7 @@ impl Default for ConsumerOptions {
             until_end: false,
             prefetch_bytes: 32 << 20,
             retry_timeout: Duration::from_secs(120),
+            group: String::new(),
         }
     }
 }
@@ -77,14 +83,12 @@ impl ConsumerOptions {
     }
 }
 
-type Messages = Box<dyn Iterator<Item = Result<StoredMessage>> + Send + Sync>;
-
 /// Reads confirmed messages of one topic: those of a partition in order, without gap or repeat, through take-overs.
 pub struct Consumer {
     topic: String,
     chunks: mpsc::UnboundedReceiver<Result<Chunk>>,
-    /// The answer that is being handed out, and the messages of its current batch.
-    current: Option<(Chunk, Messages)>,
+    /// The answer that is being handed out.
+    current: Option<Chunk>,
     failure: Option<Error>,
     total: Option<u64>,
     _supervisor: Task,
@@ -137,32 +141,16 @@ impl Consumer {
 
     fn begin(&mut self, chunk: Result<Chunk>) {
         match chunk {
-            Ok(chunk) => self.current = Some((chunk, Box::new(std::iter::empty()))),
+            Ok(chunk) => self.current = Some(chunk),
             Err(error) => self.failure = Some(error),
         }
     }
 
     fn next_of_chunk(&mut self) -> Result<Option<StoredMessage>> {
-        while let Some((chunk, messages)) = &mut self.current {
-            let partition = chunk.partition;
-            match messages.next().transpose().map_err(|error| damaged(partition, &error))? {
-                Some(message) if message.offset < chunk.offsets.end => return Ok(Some(message)),
-                Some(_) => self.current = None,
-                None => match chunk.batches.next() {
-                    Some(batch) => {
-                        let records = batch.messages(partition, chunk.offsets.start);
-                        *messages = Box::new(records.map_err(|error| damaged(partition, &error))?);
-                    }
-                    None => self.current = None,
-                },
-            }
-        }
-        Ok(None)
+        let message = self.current.as_mut().map_or(Ok(None), Chunk::next_message)?;
+        self.current.take_if(|_| message.is_none());
+        Ok(message)
     }
-}
-
-fn damaged(partition: u32, cause: &Error) -> Error {
-    Error::new(ErrorCode::DataDamaged, format!("a batch of partition {partition} arrived damaged: {cause}"))
 }
 
 impl fmt::Debug for Consumer {

@@ -3,17 +3,17 @@
 //! Once the first answer has turned the starting position into an offset, every fetch names the offset after the last
 //! batch received. So a fetch can be dropped and repeated anywhere without a gap or a repeat.
 
-use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
-use tidelog_proto::wire::batch::v1::FetchRequest;
-use tidelog_proto::{Error, Fetched, Offset, Position, Result, StoredBatch, duration_to_wire, limits};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, watch};
+use tidelog_proto::wire::batch::v1::{FetchRequest, Target};
+use tidelog_proto::{Error, ErrorCode, Fetched, Offset, Position, Result, duration_to_wire, limits};
+use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{ConsumerOptions, damaged};
+use super::ConsumerOptions;
+use super::chunk::{Chunk, Source, damaged};
 use crate::brokers::{RETRIES, after, no_answer};
 use crate::routes::{Route, Routes};
 
@@ -29,73 +29,99 @@ const LONG_POLL_WAIT: Duration = Duration::from_secs(10);
 /// How long an answer may take beyond its wait.
 const ANSWER_TIME: Duration = Duration::from_secs(20);
 
-/// The answer to one fetch.
-pub(super) struct Chunk {
-    pub(super) partition: u32,
-    /// The offsets to hand out. The batches may reach beyond them on both sides.
-    pub(super) offsets: Range<Offset>,
-    pub(super) batches: std::vec::IntoIter<StoredBatch>,
-    _slot: OwnedSemaphorePermit,
-}
+/// The pause after a fetch that did not wait and got nothing, as when a group is held up by a growth of the topic.
+const EMPTY_PAUSE: Duration = Duration::from_millis(50);
 
 /// What the readers of one consumer share.
-pub(super) struct Readers {
-    pub(super) routes: Arc<Routes>,
+pub(crate) struct Readers {
+    pub(crate) routes: Arc<Routes>,
     pub(super) options: ConsumerOptions,
     pub(super) sink: mpsc::UnboundedSender<Result<Chunk>>,
     /// The highest known end of each partition, kept up to date only if there are too many for long polls.
     pub(super) ends: watch::Sender<Vec<Offset>>,
     slots: Arc<Semaphore>,
-    count: AtomicUsize,
-    fetching: AtomicUsize,
+    count: Arc<AtomicUsize>,
+    /// The highest `count` so far. Slots are not taken back.
+    most: AtomicUsize,
+    fetching: Arc<AtomicUsize>,
+}
+
+/// One more in a count, until it is dropped.
+struct Counted(Arc<AtomicUsize>);
+
+impl Counted {
+    fn new(count: &Arc<AtomicUsize>) -> Self {
+        count.fetch_add(1, Relaxed);
+        Self(count.clone())
+    }
+}
+
+impl Drop for Counted {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Relaxed);
+    }
 }
 
 impl Readers {
-    pub(super) fn new(
+    pub(crate) fn new(
         routes: Arc<Routes>,
         options: ConsumerOptions,
         sink: mpsc::UnboundedSender<Result<Chunk>>,
     ) -> Self {
         let slots = Arc::new(Semaphore::new(SPARE_SLOTS));
-        Self { routes, options, sink, ends: watch::Sender::default(), slots, count: 0.into(), fetching: 0.into() }
+        let (ends, count, most, fetching) = Default::default();
+        Self { routes, options, sink, ends, slots, count, most, fetching }
     }
 
     pub(super) fn use_long_polls(&self) -> bool {
         !self.options.until_end && self.count.load(Relaxed) <= LONG_POLLS
     }
 
-    /// Reads `partition` from `position` up to `stop`, or without end.
-    pub(super) fn read(
+    /// Reads a partition from `position` up to `stop`, or without end.
+    pub(crate) fn read(
         self: &Arc<Self>,
-        partition: u32,
+        source: Source,
         mut position: Position,
         stop: Option<Offset>,
     ) -> impl Future<Output = Result<()>> + use<> {
-        if self.count.fetch_add(1, Relaxed) < LONG_POLLS {
-            self.slots.add_permits(1);
-        }
-        let this = self.clone();
+        let (this, counted, partition) = (self.clone(), Counted::new(&self.count), source.partition);
+        let long_polls = self.count.load(Relaxed).min(LONG_POLLS);
+        self.slots.add_permits(long_polls.saturating_sub(self.most.fetch_max(long_polls, Relaxed)));
         async move {
-            let mut end = Offset(0);
+            let (_counted, mut end) = (counted, Offset(0));
             loop {
                 if let Position::Offset(next) = position {
-                    if stop == Some(next) {
+                    if stop.is_some_and(|stop| next >= stop) {
                         return Ok(());
                     }
                     if stop.is_none() && next >= end && !this.use_long_polls() {
                         this.wait_for_messages(partition, next).await;
                     }
                 }
-                let _slot = this.slots.clone().acquire_owned().await.expect("the slots are never closed");
-                this.fetching.fetch_add(1, Relaxed);
+                let slot = this.slots.clone().acquire_owned().await.expect("the slots are never closed");
+                let fetching = Counted::new(&this.fetching);
                 // Boxed, so that the thousands of readers that only wait stay small.
-                let fetched = Box::pin(this.fetch(partition, position)).await?;
-                this.fetching.fetch_sub(1, Relaxed);
-                let next = fetched.next_offset().min(stop.unwrap_or(Offset(u64::MAX)));
-                (position, end) = (Position::Offset(next), fetched.end);
-                if next > fetched.offset {
-                    let (offsets, batches) = (fetched.offset..next, fetched.batches.into_iter());
-                    drop(this.sink.send(Ok(Chunk { partition, offsets, batches, _slot })));
+                let fetched = Box::pin(this.fetch(partition, position)).await;
+                drop(fetching);
+                let chunk = match fetched {
+                    Ok(fetched) => {
+                        let next = fetched.next_offset().min(stop.unwrap_or(Offset(u64::MAX)));
+                        end = fetched.end;
+                        Chunk::new(source, fetched.offset..next, fetched.batches, slot)
+                    }
+                    Err(error) => {
+                        let missed = error.offsets.clone().filter(|_| error.code == ErrorCode::MessagesMissed);
+                        let mut chunk = Chunk::new(source, missed.ok_or_else(|| error.clone())?, Vec::new(), slot);
+                        chunk.missed = Some(error);
+                        chunk
+                    }
+                };
+                let next = Position::Offset(chunk.offsets.end);
+                if std::mem::replace(&mut position, next) != next {
+                    drop(this.sink.send(Ok(chunk)));
+                } else if !this.use_long_polls() {
+                    drop(chunk);
+                    sleep(EMPTY_PAUSE).await;
                 }
             }
         }
@@ -140,7 +166,7 @@ impl Readers {
     async fn fetch_once(&self, partition: u32, position: Position, route: &Route, wait: Duration) -> Result<Fetched> {
         let slots = self.count.load(Relaxed).min(LONG_POLLS) + SPARE_SLOTS;
         let request = FetchRequest {
-            target: Some(self.routes.target(partition, route)),
+            target: Some(Target { group: self.options.group.clone(), ..self.routes.target(partition, route) }),
             from: Some(position.into()),
             max_bytes: (self.options.prefetch_bytes / slots).clamp(1, limits::DEFAULT_ANSWER_BYTES) as u32,
             wait: Some(duration_to_wire(wait)),
@@ -153,8 +179,8 @@ impl Readers {
         route.broker.answered(answer, Error::from_read)?.try_into().map_err(|error| damaged(partition, &error))
     }
 
-    /// Whether the application has left so much untaken that nothing is being fetched.
+    /// Whether there is no reader, or the application has left so much untaken that nothing is being fetched.
     pub(super) fn are_held_up(&self) -> bool {
-        self.slots.available_permits() == 0 && self.fetching.load(Relaxed) == 0
+        self.count.load(Relaxed) == 0 || (self.slots.available_permits() == 0 && self.fetching.load(Relaxed) == 0)
     }
 }

@@ -11,8 +11,7 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
-use super::ConsumerOptions;
-use super::reader::{Chunk, Readers};
+use super::{Chunk, ConsumerOptions, Readers, Source};
 use crate::routes::Routes;
 use crate::{Client, Partition};
 
@@ -74,7 +73,11 @@ impl Supervisor {
                 Position::Earliest => total.map(|total| total + end.0.saturating_sub(start.0)),
                 _ => None,
             };
-            running.spawn(readers.read(number, position, options.until_end.then_some(end)));
+            running.spawn(readers.read(
+                Source { partition: number, ..Source::default() },
+                position,
+                options.until_end.then_some(end),
+            ));
         }
         Ok((Self { readers, running, partitions }, total))
     }
@@ -83,7 +86,7 @@ impl Supervisor {
     pub(super) async fn run(mut self) {
         let readers = self.readers.clone();
         let mut owners = readers.routes.watch();
-        let mut watching = std::pin::pin!(futures::future::try_join(watch_owners(&readers), watch_ends(&readers)));
+        let mut watching = std::pin::pin!(watch_topic(&readers));
         let failure = loop {
             tokio::select! {
                 biased;
@@ -107,7 +110,11 @@ impl Supervisor {
             let new = self.partitions..routes.partitions();
             self.partitions = new.end;
             for partition in new {
-                self.running.spawn(self.readers.read(partition, Position::Earliest, None));
+                self.running.spawn(self.readers.read(
+                    Source { partition, ..Source::default() },
+                    Position::Earliest,
+                    None,
+                ));
             }
         }
     }
@@ -143,6 +150,11 @@ fn raise(ends: &mut Vec<Offset>, partitions: &[Partition]) -> bool {
         known.0 = known.0.max(partition.end());
     }
     moved
+}
+
+/// Keeps the readers' view of their topic fresh. It ends only with an error.
+pub(crate) async fn watch_topic(readers: &Readers) -> Result<()> {
+    futures::future::try_join(watch_owners(readers), watch_ends(readers)).await.map(drop)
 }
 
 async fn watch_owners(readers: &Readers) -> Result<()> {

@@ -3,10 +3,13 @@
 //! A batch keeps filling until the task takes it, which it does as soon as the partition can have another one in
 //! flight. So a lone message waits for nothing, and batches grow with the load. Bytes count against the limit until
 //! their batch has an outcome.
+//!
+//! Keys are routed by one number of partitions, which every batch names to its owner. It changes only in
+//! [`Buffer::route_again`], for all that is not stored at once, so that no message overtakes an earlier one of its key.
 
 use std::collections::{BTreeSet, VecDeque};
 
-use tidelog_proto::batch::BatchBuilder;
+use tidelog_proto::batch::{Batch, BatchBuilder, Compression};
 use tidelog_proto::{Error, Message, Published, Result, Timestamp, limits, routing};
 use tokio::time::Instant;
 
@@ -22,7 +25,10 @@ const BATCH_OVERHEAD_BYTES: usize = 512;
 
 /// What stays with a batch from its first message to its outcome.
 pub(super) struct Ticket {
-    serial: u64,
+    /// The serial of the first batch that any of its messages was in, and its own.
+    serials: (u64, u64),
+    /// The indexes of the messages whose partition the sender has picked.
+    pinned: Vec<u32>,
     charged_bytes: usize,
     promise: Promise,
     pub(super) deadline: Instant,
@@ -44,6 +50,7 @@ impl Filling {
 
 pub(super) struct Buffer {
     options: ProducerOptions,
+    routed_by: u32,
     /// By partition, oldest first.
     queues: Vec<VecDeque<Filling>>,
     /// The partitions whose queue has stopped being empty since the task last looked.
@@ -53,7 +60,7 @@ pub(super) struct Buffer {
     used_bytes: usize,
     next_serial: u64,
     /// The serials of the batches without an outcome.
-    unsettled: BTreeSet<u64>,
+    unsettled: BTreeSet<(u64, u64)>,
     /// The first failure that no flush has reported.
     failure: Option<Error>,
 }
@@ -62,6 +69,7 @@ impl Buffer {
     pub(super) fn new(options: ProducerOptions, partitions: u32, first_keyless: u32) -> Self {
         Self {
             options,
+            routed_by: partitions,
             queues: (0..partitions).map(|_| VecDeque::new()).collect(),
             woken: Vec::new(),
             keyless: first_keyless % partitions,
@@ -72,8 +80,38 @@ impl Buffer {
         }
     }
 
-    pub(super) fn grow(&mut self, partitions: u32) {
-        self.queues.resize_with(self.queues.len().max(partitions as usize), VecDeque::new);
+    pub(super) fn routed_by(&self) -> u32 {
+        self.routed_by
+    }
+
+    /// Routes by `partitions` from now on, and also all that is queued. The batches that owners have `refused` are older
+    /// than those, and in order within each partition.
+    pub(super) fn route_again(&mut self, partitions: u32, refused: Vec<(u32, Batch, Ticket)>) {
+        let queued = (0..).zip(std::mem::take(&mut self.queues)).flat_map(|(partition, queue)| {
+            queue
+                .into_iter()
+                .map(move |Filling { builder, ticket }| (partition, builder.finish(Compression::None, None), ticket))
+        });
+        (self.routed_by, self.woken) = (partitions, Vec::new());
+        self.queues.resize_with(partitions as usize, VecDeque::new);
+        for (partition, batch, Ticket { serials, pinned, charged_bytes, promise, deadline }) in
+            refused.into_iter().chain(queued)
+        {
+            self.used_bytes -= charged_bytes;
+            self.unsettled.remove(&serials);
+            let successors = batch.records().expect("the producer has built it").map(|record| {
+                let (index, message) = record.expect("the producer has built it");
+                let pinned_to = pinned.binary_search(&index).is_ok().then_some(partition);
+                let (delivery, _) = self.push(pinned_to, &message, Timestamp::default());
+                let ticket =
+                    &mut self.queues[delivery.partition() as usize].back_mut().expect("it was just queued").ticket;
+                self.unsettled.remove(&ticket.serials);
+                (ticket.serials.0, ticket.deadline) = (ticket.serials.0.min(serials.0), ticket.deadline.min(deadline));
+                self.unsettled.insert(ticket.serials);
+                delivery
+            });
+            promise.pass_on(successors.collect());
+        }
     }
 
     /// Any room is enough for any message, so that small ones cannot keep a large one out.
@@ -82,9 +120,9 @@ impl Buffer {
     }
 
     /// Adds a message, and says whether the task needs to be woken for it.
-    pub(super) fn push(&mut self, partition: Option<u32>, message: &Message, now: Timestamp) -> (Delivery, bool) {
-        let partition = partition.unwrap_or_else(|| self.choose_partition(message));
-
+    pub(super) fn push(&mut self, pinned_to: Option<u32>, message: &Message, now: Timestamp) -> (Delivery, bool) {
+        let partition = pinned_to.unwrap_or_else(|| self.choose_partition(message));
+        self.queues.resize_with(self.queues.len().max(partition as usize + 1), VecDeque::new);
         let queue = &mut self.queues[partition as usize];
         let wake = queue.is_empty() && self.woken.is_empty();
         if queue.is_empty() {
@@ -93,15 +131,17 @@ impl Buffer {
         if !queue.back().is_some_and(|batch| batch.takes(message)) {
             let promise = Promise::new(partition, self.options.acks);
             let deadline = after(self.options.delivery_timeout);
-            let ticket = Ticket { serial: self.next_serial, charged_bytes: 0, promise, deadline };
+            let serials = (self.next_serial, self.next_serial);
+            let ticket = Ticket { serials, pinned: Vec::new(), charged_bytes: 0, promise, deadline };
             // Behind a full batch, another is likely to fill.
             let expected_bytes = if queue.is_empty() { message.size_bytes() + 32 } else { BATCH_BYTES };
             queue.push_back(Filling { builder: BatchBuilder::with_capacity(expected_bytes), ticket });
-            self.unsettled.insert(self.next_serial);
+            self.unsettled.insert(serials);
             self.next_serial += 1;
         }
         let Filling { builder, ticket } = queue.back_mut().expect("the queue has a batch that takes the message");
         let delivery = ticket.promise.delivery(builder.message_count());
+        ticket.pinned.extend(pinned_to.map(|_| builder.message_count()));
         builder.push(message, now);
         let charged_bytes = builder.size_bytes() + BATCH_OVERHEAD_BYTES;
         self.used_bytes += charged_bytes - std::mem::replace(&mut ticket.charged_bytes, charged_bytes);
@@ -109,7 +149,7 @@ impl Buffer {
     }
 
     fn choose_partition(&mut self, message: &Message) -> u32 {
-        routing::partition_for(message, self.queues.len() as u32).unwrap_or_else(|| {
+        routing::partition_for(message, self.routed_by).unwrap_or_else(|| {
             if self.queues[self.keyless as usize].back().is_some_and(|batch| !batch.takes(message)) {
                 self.move_on_from(self.keyless);
             }
@@ -120,7 +160,7 @@ impl Buffer {
     /// Sends keyless messages to the next partition, if they go to this one.
     pub(super) fn move_on_from(&mut self, partition: u32) {
         if self.keyless == partition {
-            self.keyless = (partition + 1) % self.queues.len() as u32;
+            self.keyless = (partition + 1) % self.routed_by;
         }
     }
 
@@ -134,7 +174,7 @@ impl Buffer {
 
     pub(super) fn settle(&mut self, partition: u32, ticket: Ticket, outcome: Result<Published>) {
         self.used_bytes -= ticket.charged_bytes;
-        self.unsettled.remove(&ticket.serial);
+        self.unsettled.remove(&ticket.serials);
         self.move_on_from(partition);
         if let (None, Err(error)) = (&self.failure, &outcome) {
             self.failure = Some(error.clone());
@@ -149,7 +189,10 @@ impl Buffer {
 
     /// How a flush up to `mark` ends, or `None` if it has to wait.
     pub(super) fn flushed(&mut self, mark: u64) -> Option<Result<()>> {
-        self.unsettled.first().is_none_or(|oldest| *oldest >= mark).then(|| self.failure.take().map_or(Ok(()), Err))
+        self.unsettled
+            .first()
+            .is_none_or(|(oldest, _)| *oldest >= mark)
+            .then(|| self.failure.take().map_or(Ok(()), Err))
     }
 }
 
@@ -180,6 +223,28 @@ mod tests {
             push(&mut buffer, body_bytes);
         }
         assert_eq!(batch_sizes(&mut buffer, 0), [1, 1, 2]);
+    }
+
+    #[test]
+    fn messages_that_are_routed_again_keep_their_order_their_waiters_and_their_flush() {
+        let mut buffer = Buffer::new(ProducerOptions::default(), 1, 0);
+        let send = |buffer: &mut Buffer, pinned_to, body| {
+            buffer.push(pinned_to, &Message::new(body).with_key("kafka"), Timestamp(1)).0
+        };
+        let first = send(&mut buffer, None, "first");
+        let Filling { builder, ticket } = buffer.take_batch(0).unwrap();
+        let [pinned, second] = [send(&mut buffer, Some(0), "pinned"), send(&mut buffer, None, "second")];
+        let mark = buffer.mark();
+        buffer.route_again(12, vec![(0, builder.finish(Compression::Lz4, None), ticket)]);
+        for partition in [0, 4] {
+            assert!(buffer.flushed(mark).is_none());
+            let ticket = buffer.take_batch(partition).unwrap().ticket;
+            buffer.settle(partition, ticket, Ok(Published::default()));
+        }
+        let places = [first, pinned, second]
+            .map(|it| it.outcome().unwrap().unwrap())
+            .map(|at| (at.partition, at.offset.unwrap().0));
+        assert_eq!((places, buffer.flushed(mark), buffer.used_bytes), ([(4, 0), (0, 0), (4, 1)], Some(Ok(())), 0));
     }
 
     #[test]

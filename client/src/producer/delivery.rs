@@ -23,8 +23,15 @@ pub struct Delivered {
 struct Cell {
     partition: u32,
     acks: Acks,
-    outcome: OnceLock<Result<Published>>,
+    fate: OnceLock<Fate>,
     waiting: Mutex<Vec<Waker>>,
+}
+
+#[derive(Debug)]
+enum Fate {
+    Known(Result<Published>),
+    /// The topic has grown, and each message has been queued again.
+    Moved(Vec<Delivery>),
 }
 
 /// The outcome of one message, as a future. Dropping it does not take the message back.
@@ -39,19 +46,22 @@ pub struct Delivery {
 }
 
 impl Delivery {
-    /// The partition that the message was queued for.
+    /// The partition that the message was queued for. It may end up in another if the topic grows meanwhile.
     pub fn partition(&self) -> u32 {
         self.cell.partition
     }
 
     /// The outcome, if it is known by now.
     pub fn outcome(&self) -> Option<Result<Delivered>> {
-        let Cell { partition, acks, outcome, .. } = &*self.cell;
-        Some(outcome.get()?.as_ref().map_err(Error::clone).map(|published| {
-            let placed = published.place(self.index);
-            let offset = (*acks != Acks::None).then_some(placed.offset);
-            Delivered { partition: *partition, offset, duplicate: placed.duplicate }
-        }))
+        let Cell { partition, acks, fate, .. } = &*self.cell;
+        match fate.get()? {
+            Fate::Moved(successors) => successors[self.index as usize].outcome(),
+            Fate::Known(outcome) => Some(outcome.as_ref().map_err(Error::clone).map(|published| {
+                let placed = published.place(self.index);
+                let offset = (*acks != Acks::None).then_some(placed.offset);
+                Delivered { partition: *partition, offset, duplicate: placed.duplicate }
+            })),
+        }
     }
 }
 
@@ -60,7 +70,7 @@ impl Future for Delivery {
 
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.get_mut();
-        if this.cell.outcome.get().is_none() {
+        if this.cell.fate.get().is_none() {
             let mut waiting = this.cell.waiting.lock();
             match this.waker.and_then(|place| waiting.get_mut(place)) {
                 Some(waker) => waker.clone_from(context.waker()),
@@ -70,7 +80,12 @@ impl Future for Delivery {
                 }
             }
         }
-        // The outcome is set before the list is taken, so whoever joined the list too late sees it here.
+        // The fate is set before the list is taken, so whoever joined the list too late sees it here.
+        if let Some(Fate::Moved(successors)) = this.cell.fate.get() {
+            let Self { cell, index, .. } = &successors[this.index as usize];
+            *this = Self { cell: cell.clone(), index: *index, waker: None };
+            return Pin::new(this).poll(context);
+        }
         this.outcome().map_or(Poll::Pending, Poll::Ready)
     }
 }
@@ -80,7 +95,7 @@ pub(super) struct Promise(Arc<Cell>);
 
 impl Promise {
     pub(super) fn new(partition: u32, acks: Acks) -> Self {
-        Self(Arc::new(Cell { partition, acks, outcome: OnceLock::new(), waiting: Mutex::default() }))
+        Self(Arc::new(Cell { partition, acks, fate: OnceLock::new(), waiting: Mutex::default() }))
     }
 
     /// The delivery of the batch's message at `index`.
@@ -89,14 +104,19 @@ impl Promise {
     }
 
     pub(super) fn keep(self, outcome: Result<Published>) {
-        self.0.outcome.get_or_init(|| outcome);
+        self.0.fate.get_or_init(|| Fate::Known(outcome));
+    }
+
+    /// Passes each message's waiters on to its new delivery.
+    pub(super) fn pass_on(self, successors: Vec<Delivery>) {
+        self.0.fate.get_or_init(|| Fate::Moved(successors));
     }
 }
 
 impl Drop for Promise {
     fn drop(&mut self) {
         let dropped = "the producer was dropped before the message was confirmed; call `flush` first";
-        self.0.outcome.get_or_init(|| Err(Error::outcome_unknown(dropped)));
+        self.0.fate.get_or_init(|| Fate::Known(Err(Error::outcome_unknown(dropped))));
         let waiting = std::mem::take(&mut *self.0.waiting.lock());
         waiting.into_iter().for_each(Waker::wake);
     }

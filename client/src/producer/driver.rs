@@ -4,6 +4,9 @@
 //!
 //! A frozen or cut-off owner breaks no connection, so while answers are overdue the topic is looked up through other
 //! brokers, and a sending is given up on as soon as its partition has a higher epoch.
+//!
+//! When an owner says that the topic has grown, no further batch leaves the buffer until all that have left it are
+//! stored or refused. Then the refused ones and the buffer are routed again together.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -12,8 +15,8 @@ use std::time::Duration;
 use tidelog_env::backoff::Backoff;
 use tidelog_proto::batch::Batch;
 use tidelog_proto::units::format_duration;
-use tidelog_proto::wire::batch::v1::PublishRequest;
-use tidelog_proto::{Acks, Error, ProducerId, Published, Result};
+use tidelog_proto::wire::batch::v1::{PublishRequest, Target};
+use tidelog_proto::{Acks, Error, ErrorCode, ProducerId, Published, Result};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
 
@@ -33,8 +36,8 @@ const CHECK_INTERVAL: Duration = Duration::from_millis(50);
 /// An answer that takes this long is taken for a broken connection.
 const ANSWER_TIME: Duration = Duration::from_secs(20);
 
-/// How often a producer that is in use looks whether the topic has grown.
-const GROWTH_INTERVAL: Duration = Duration::from_secs(2);
+/// How often a producer that has heard of a growth looks whether it can route again.
+const GROWTH_INTERVAL: Duration = Duration::from_millis(5);
 
 struct Sealed {
     batch: Batch,
@@ -56,6 +59,7 @@ enum Timer {
     Resume(u32),
     Deadline(u32),
     CheckLinks,
+    RouteAgain,
 }
 
 pub(super) struct Driver {
@@ -68,7 +72,9 @@ pub(super) struct Driver {
     events: mpsc::UnboundedSender<Event>,
     timers: BTreeSet<(Instant, Timer)>,
     has_check_timer: bool,
-    next_growth_check: Instant,
+    routed_by: u32,
+    /// The batches that were refused because the topic has grown, in order within each partition.
+    displaced: Vec<(u32, Batch, Ticket)>,
     next_tag: Tag,
 }
 
@@ -87,7 +93,8 @@ impl Driver {
             events,
             timers: BTreeSet::new(),
             has_check_timer: false,
-            next_growth_check: Instant::now() + GROWTH_INTERVAL,
+            routed_by: shared.buffer.lock().routed_by(),
+            displaced: Vec::new(),
             next_tag: 0,
         };
         let mut alarm = std::pin::pin!(sleep_until(Instant::now()));
@@ -169,13 +176,18 @@ impl Driver {
         let lane = &mut self.lanes[partition as usize];
         let mut settled = false;
         while let Some((sealed, outcome)) = lane.pipeline.poll_outcome() {
+            if outcome.as_ref().is_err_and(|error| error.code == ErrorCode::TopicGrew) {
+                self.timers.extend(self.displaced.is_empty().then(|| (Instant::now(), Timer::RouteAgain)));
+                self.displaced.push((partition, sealed.batch, sealed.ticket));
+                continue;
+            }
             self.shared.buffer.lock().settle(partition, sealed.ticket, outcome);
             settled = true;
         }
         if settled {
             self.shared.settled.notify_waiters();
         }
-        while lane.pipeline.has_room() {
+        while lane.pipeline.has_room() && self.displaced.is_empty() {
             let Some(Filling { builder, ticket }) = self.shared.buffer.lock().take_batch(partition) else { break };
             let (messages, compression) = (builder.message_count(), self.options.compression);
             lane.pipeline.push(messages, |stamp| Sealed { batch: builder.finish(compression, stamp), ticket });
@@ -200,7 +212,7 @@ impl Driver {
             if batch.producer() != stamp {
                 *batch = batch.clone().stamped(stamp);
             }
-            let target = Some(self.routes.target(partition, &route));
+            let target = Some(Target { routed_by: self.routed_by, ..self.routes.target(partition, &route) });
             let publish = PublishRequest { target, batch: batch.clone().into(), acks: self.options.acks.to_wire() };
             let open = || Link::open(route.broker.clone(), self.next_tag, self.events.clone());
             self.links.entry(route.broker.address.clone()).or_insert_with(open).send(self.next_tag, partition, publish);
@@ -223,8 +235,21 @@ impl Driver {
                 }
                 Timer::Deadline(partition) => self.check_deadline(partition, now),
                 Timer::CheckLinks => self.check_links(now),
+                Timer::RouteAgain => self.route_again(now),
             }
         }
+    }
+
+    fn route_again(&mut self, now: Instant) {
+        let partitions = self.routes.partitions();
+        // Without the new number, batches that are out of time still have to get into a pipeline to fail there.
+        let is_due = partitions > self.routed_by || self.displaced.iter().any(|(.., ticket)| ticket.deadline <= now);
+        if is_due && self.lanes.iter().all(|lane| lane.pipeline.oldest().is_none()) {
+            self.routed_by = partitions;
+            return self.shared.buffer.lock().route_again(partitions, std::mem::take(&mut self.displaced));
+        }
+        self.routes.refresh();
+        self.timers.insert((now + GROWTH_INTERVAL, Timer::RouteAgain));
     }
 
     fn check_deadline(&mut self, partition: u32, now: Instant) {
@@ -242,10 +267,6 @@ impl Driver {
     }
 
     fn check_links(&mut self, now: Instant) {
-        if now >= self.next_growth_check {
-            self.next_growth_check = now + GROWTH_INTERVAL;
-            self.routes.refresh();
-        }
         self.leave_deposed_owners(now);
         let waits = self.links.values().filter_map(|link| Some((link.broker.clone(), now - link.waiting_since()?)));
         let waits: Vec<_> = waits.collect();
@@ -277,7 +298,6 @@ impl Driver {
     }
 
     fn follow_owners(&mut self) {
-        self.shared.buffer.lock().grow(self.routes.partitions());
         self.leave_deposed_owners(Instant::now());
         for partition in 0..self.lanes.len() as u32 {
             if self.lanes[partition as usize].paused_until.is_some() && self.has_new_owner(partition) {

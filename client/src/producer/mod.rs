@@ -109,8 +109,6 @@ impl Producer {
     /// Like [`Producer::send`], to a partition of the caller's choice.
     pub async fn send_to(&self, partition: u32, message: Message) -> Result<Delivery> {
         self.routes.check_partition(partition).await?;
-        // To the whole count at once, so that no key is hashed over a count that the topic never had.
-        self.shared.buffer.lock().grow(self.routes.partitions());
         self.queue(Some(partition), &message).await
     }
 

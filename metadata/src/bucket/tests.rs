@@ -27,6 +27,8 @@ fn snapshot() -> Snapshot {
             settings,
             partitions: vec![SEGMENT.partition],
             creation_token: 1,
+            growths: Vec::new(),
+            growing_from: Vec::new(),
         })),
         Change::Partition(Partition::new(SEGMENT.partition, id, 0)),
         Change::Segment(Segment {

@@ -4,6 +4,8 @@
 //! much as it is large. That difference, a list of [`Change`]s, is the one currency of this crate: the Raft log holds
 //! it, a snapshot is the difference from nothing, and a watcher is sent the difference from what it last saw.
 
+mod groups;
+mod growth;
 mod records;
 #[cfg(test)]
 mod tests;
@@ -14,8 +16,10 @@ use std::sync::Arc;
 
 use imbl::OrdMap;
 use imbl::ordmap::DiffItem;
-use tidelog_proto::{ClaimId, LogKind, NodeId, Offset, PartitionId, SegmentId, TopicId, TopicSettings};
+use tidelog_proto::{ClaimId, GroupId, LogKind, NodeId, Offset, PartitionId, SegmentId, TopicId, TopicSettings};
 
+pub use self::groups::{Attachment, Group, GroupMember, MemberKey, Terms};
+pub use self::growth::Growth;
 pub use self::records::{Counters, Node, NodeRole, Partition, Seal, Segment, Topic, majority_of};
 pub use self::tiering::{Claim, Object, Store, Upkeep, Work};
 
@@ -35,9 +39,15 @@ pub enum Change {
     Store(Store),
     Claim(Claim),
     ClaimRemoved(ClaimId),
+    Group(Arc<Group>),
+    GroupRemoved(GroupId),
+    Member(Arc<GroupMember>),
+    MemberRemoved(MemberKey),
+    Offset((GroupId, PartitionId), Offset),
+    OffsetRemoved((GroupId, PartitionId)),
 }
 
-/// Topics, nodes, owners and segments at one moment.
+/// Topics, nodes, owners, segments and groups at one moment.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Catalog {
     /// Rises with every committed proposal that changes something.
@@ -50,6 +60,10 @@ pub struct Catalog {
     segments: OrdMap<SegmentId, Segment>,
     store: Store,
     claims: OrdMap<ClaimId, Claim>,
+    groups: OrdMap<GroupId, Arc<Group>>,
+    group_names: OrdMap<String, GroupId>,
+    members: OrdMap<MemberKey, Arc<GroupMember>>,
+    offsets: OrdMap<(GroupId, PartitionId), Offset>,
 }
 
 impl Catalog {
@@ -196,12 +210,15 @@ impl Catalog {
     }
 
     /// How many records of each kind there are.
-    pub(crate) fn sizes(&self) -> [(&'static str, usize); 4] {
+    pub(crate) fn sizes(&self) -> [(&'static str, usize); 7] {
         [
             ("nodes", self.nodes.len()),
             ("topics", self.topics.len()),
             ("partitions", self.partitions.len()),
             ("segments", self.segments.len()),
+            ("groups", self.groups.len()),
+            ("members", self.members.len()),
+            ("offsets", self.offsets.len()),
         ]
     }
 
@@ -230,6 +247,21 @@ impl Catalog {
             Change::Store(store) => self.store = store,
             Change::Claim(claim) => drop(self.claims.insert(claim.id, claim)),
             Change::ClaimRemoved(id) => drop(self.claims.remove(&id)),
+            Change::Group(group) => {
+                self.group_names.insert(group.name.clone(), group.id);
+                self.groups.insert(group.id, group);
+            }
+            Change::GroupRemoved(id) => {
+                if let Some(group) = self.groups.remove(&id)
+                    && self.group_names.get(&group.name) == Some(&id)
+                {
+                    self.group_names.remove(&group.name);
+                }
+            }
+            Change::Member(member) => drop(self.members.insert(member.key, member)),
+            Change::MemberRemoved(key) => drop(self.members.remove(&key)),
+            Change::Offset(key, offset) => drop(self.offsets.insert(key, offset)),
+            Change::OffsetRemoved(key) => drop(self.offsets.remove(&key)),
         }
     }
 
@@ -244,6 +276,14 @@ impl Catalog {
             .chain(difference(&earlier.segments, &self.segments, Change::Segment, Change::SegmentRemoved))
             .chain((self.store != earlier.store).then(|| Change::Store(self.store.clone())))
             .chain(difference(&earlier.claims, &self.claims, Change::Claim, Change::ClaimRemoved))
+            .chain(difference(&earlier.groups, &self.groups, Change::Group, Change::GroupRemoved))
+            .chain(self.member_changes_since(earlier))
+            .chain(earlier.offsets.diff(&self.offsets).map(|item| match item {
+                DiffItem::Add(key, offset) | DiffItem::Update { new: (key, offset), .. } => {
+                    Change::Offset(*key, *offset)
+                }
+                DiffItem::Remove(key, _) => Change::OffsetRemoved(*key),
+            }))
     }
 }
 

@@ -1,10 +1,13 @@
 //! The records that the catalog holds.
 
+use std::ops::Range;
+
 use tidelog_proto::{
-    ClusterId, EntryId, Epoch, LogKind, NodeId, Offset, PartitionId, SegmentId, Timestamp, TopicId, TopicSettings,
+    ClusterId, EntryId, Epoch, GroupId, LogKind, NodeId, Offset, PartitionId, SegmentId, Timestamp, TopicId,
+    TopicSettings,
 };
 
-use super::{Object, Upkeep};
+use super::{Growth, Object, Upkeep};
 
 /// The cluster's id, and the last ids that it has given out.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -15,6 +18,8 @@ pub struct Counters {
     pub last_topic: TopicId,
     /// A partition up to this id that is not in the catalog has been deleted.
     pub last_partition: PartitionId,
+    /// The last id that a group has got.
+    pub last_group: GroupId,
 }
 
 /// What a registered node does.
@@ -73,6 +78,24 @@ pub struct Topic {
     pub partitions: Vec<PartitionId>,
     /// The token of the command that created it, so that a repeat of that command recognises its own success.
     pub creation_token: u64,
+    /// The rises in its number of partitions, oldest first. Those that retention has overtaken are dropped in time.
+    pub growths: Vec<Growth>,
+    /// While it grows, the epoch that each of its old partitions had; otherwise empty. The growth is complete once
+    /// nothing more can be stored under those epochs. Until then, no batch that was routed by key is taken.
+    pub growing_from: Vec<Epoch>,
+}
+
+impl Topic {
+    /// A topic that has no partitions yet.
+    pub fn new(id: TopicId, name: String, settings: TopicSettings) -> Self {
+        let (partitions, growths, growing_from) = Default::default();
+        Self { id, name, settings, partitions, creation_token: 0, growths, growing_from }
+    }
+
+    /// Whether a growth has begun and is not complete.
+    pub fn is_growing(&self) -> bool {
+        !self.growing_from.is_empty()
+    }
 }
 
 /// A partition, without its segments.
@@ -108,6 +131,14 @@ impl Partition {
     /// The first offset that its segments account for. That is before `start` if a deletion has ended inside one.
     pub fn base(&self) -> Offset {
         Offset(self.start.0.saturating_sub(self.upkeep.hidden))
+    }
+
+    /// How many of these offsets were given to a message that has not been lost since.
+    pub fn count_messages(&self, offsets: Range<Offset>) -> u64 {
+        let length = |start: Offset, end: Offset| end.0.saturating_sub(start.0);
+        let holes =
+            self.upkeep.holes.iter().map(|hole| length(hole.start.max(offsets.start), hole.end.min(offsets.end)));
+        length(offsets.start, offsets.end) - holes.sum::<u64>()
     }
 
     /// The id that the next segment of a log must have.

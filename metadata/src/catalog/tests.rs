@@ -15,7 +15,7 @@ fn segment(number: u64, epoch: u64, seal: Option<Seal>) -> Segment {
 
 fn topic(id: u64, name: &str) -> Change {
     let (id, name, settings) = (TopicId(id), name.to_owned(), TopicSettings::default());
-    Change::Topic(Arc::new(Topic { id, name, settings, partitions: Vec::new(), creation_token: 0 }))
+    Change::Topic(Arc::new(Topic::new(id, name, settings)))
 }
 
 /// Writes, or with no epoch removes, a run of segments in both the catalog and the model.

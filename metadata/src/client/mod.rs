@@ -84,6 +84,11 @@ impl MetadataClient {
         self.view.catalog.subscribe()
     }
 
+    /// Whether a leader's catalog is being followed at this moment.
+    pub fn is_in_touch(&self) -> bool {
+        self.view.leader.borrow().is_ok()
+    }
+
     /// Has the leader decide a command, trying for about five seconds. Concurrent calls share one proposal.
     ///
     /// Once it is done or refused, [`Self::catalog`] is at least as new as the one it was decided on, with its effect.

@@ -6,6 +6,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use prost::Message;
 use tidelog_env::Task;
 use tidelog_proto::Error;
 use tokio::sync::{mpsc, oneshot};
@@ -20,8 +21,10 @@ const PATIENCE: Duration = Duration::from_secs(5);
 /// How long after its answer the catalog may take to show a command's effect.
 const CATCH_UP: Duration = Duration::from_secs(2);
 
-/// Commands are small, so this also bounds the bytes.
 const BATCH_COMMANDS: usize = 8192;
+
+/// No command is added to a request of this size. The largest has about as much again.
+const REQUEST_BYTES: usize = 4 << 20;
 
 /// The queue of one sending task.
 #[derive(Clone)]
@@ -68,17 +71,18 @@ async fn send_batches(view: Arc<View>, mut calls: mpsc::Receiver<Call>) {
         batch.retain(|call| !call.answer.is_closed());
         // The latest one: when deadlines are spread out, the earliest is always too near for any answer.
         let Some(deadline) = batch.iter().map(|call| call.deadline).max() else { continue };
-        match send(&view, &batch, deadline).await {
+        let sent = fitting(&batch);
+        match send(&view, &batch[..sent], deadline).await {
             Ok((verdicts, version)) => {
                 let mut verdicts = verdicts.into_iter();
-                for call in std::mem::take(&mut batch) {
+                for call in batch.drain(..sent) {
                     let verdict = call.command.and_then(|_| verdicts.next()).unwrap_or(Ok(Outcome::Done));
                     drop(call.answer.send(Ok((verdict, version))));
                 }
                 backoff.reset();
             }
             Err(error) => {
-                batch.iter_mut().for_each(|call| call.doubt.note(&error));
+                batch[..sent].iter_mut().for_each(|call| call.doubt.note(&error));
                 backoff.pause(&view.env).await;
                 let now = Instant::now();
                 for call in batch.extract_if(.., |call| call.deadline <= now) {
@@ -87,6 +91,17 @@ async fn send_batches(view: Arc<View>, mut calls: mpsc::Receiver<Call>) {
             }
         }
     }
+}
+
+/// How many of the calls go into one request.
+fn fitting(batch: &[Call]) -> usize {
+    let mut size_bytes = 0;
+    let has_room = |call: &&Call| {
+        let before = size_bytes;
+        size_bytes += call.command.as_ref().map_or(0, Message::encoded_len);
+        before < REQUEST_BYTES
+    };
+    batch.iter().take_while(has_room).count()
 }
 
 async fn send(view: &View, batch: &[Call], deadline: Instant) -> Result<(Vec<Verdict>, u64), Error> {

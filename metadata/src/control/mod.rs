@@ -3,6 +3,8 @@
 
 mod assignment;
 mod balance;
+mod groups;
+mod growth;
 mod liveness;
 mod nodes;
 mod reopen;
@@ -19,10 +21,12 @@ use tokio::time::Instant;
 
 use self::assignment::Loads;
 use self::balance::Balancer;
+use self::groups::Registrar;
+use self::growth::Gardener;
 pub(crate) use self::liveness::{Health, Liveness, StreamId, UNHURRIED};
 use self::storage::{Steward, claims};
 use crate::wire::Verdict;
-use crate::{Catalog, Change, Command, Node, Outcome, Partition, Refusal};
+use crate::{Catalog, Change, Command, GroupCommand, Node, Outcome, Partition, Refusal};
 
 /// Whether a lost bookie is still needed takes a pass over all segments, so it is asked no more often than this.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(2);
@@ -31,6 +35,8 @@ const SWEEP_INTERVAL: Duration = Duration::from_secs(2);
 pub(crate) struct Controller {
     balancer: Balancer,
     steward: Steward,
+    gardener: Gardener,
+    registrar: Registrar,
     /// When lost bookies were last looked at, and in which version.
     swept: (Instant, u64),
 }
@@ -48,7 +54,8 @@ pub(crate) struct Round {
 
 impl Controller {
     pub(crate) fn new(now: Instant) -> Self {
-        Self { balancer: Balancer::new(now), steward: Steward::default(), swept: (now, 0) }
+        let (steward, gardener, registrar) = Default::default();
+        Self { balancer: Balancer::new(now), steward, gardener, registrar, swept: (now, 0) }
     }
 
     /// Turns the current catalog into the next one, and returns a verdict for each command.
@@ -60,7 +67,9 @@ impl Controller {
         }
         let mut loads = Loads::default();
         let verdicts = commands.into_iter().map(|command| self.carry_out(draft, &mut loads, time, command)).collect();
+        self.gardener.run(draft, &mut loads);
         self.balancer.run(draft, now, periodic);
+        self.registrar.run(draft, now, periodic);
         if periodic {
             self.steward.run(draft, time);
         }
@@ -77,8 +86,16 @@ impl Controller {
             Command::CreateTopic { name, settings, token } => {
                 return topics::create(draft, loads, name, settings, token);
             }
-            Command::UpdateTopic { topic, change } => topics::update(draft, loads, topic, change)?,
-            Command::DeleteTopic { topic } => topics::delete(draft, loads, topic),
+            Command::UpdateTopic { topic, change } => {
+                let before = draft.topic(topic).map_or(0, |topic| topic.partitions.len());
+                topics::update(draft, loads, topic, change)?;
+                self.gardener.notice(topic);
+                self.registrar.handle_growth(draft, topic, before);
+            }
+            Command::DeleteTopic { topic } => {
+                self.registrar.handle_deletion(draft, topic);
+                topics::delete(draft, loads, topic);
+            }
             Command::OpenSegment { id, epoch, ensemble } => segments::open(draft, id, epoch, ensemble)?,
             Command::SealSegment { id, epoch, seal } => segments::seal(draft, id, epoch, seal)?,
             Command::RecordCheckpoint { segment, entry, covered, epoch } => {
@@ -107,6 +124,7 @@ impl Controller {
                 }
             }
             Command::Reopen { partition, salvages } => reopen::reopen(draft, partition, &salvages)?,
+            Command::Group(command) => self.registrar.carry_out(draft, command)?,
         }
         Ok(Outcome::Done)
     }
@@ -118,6 +136,11 @@ pub(crate) fn weight(command: &Command) -> usize {
         Command::CreateTopic { settings, .. } => 1 + settings.partitions as usize,
         Command::UpdateTopic { change, .. } => 1 + change.partitions.unwrap_or(0) as usize,
         Command::DeleteTopic { .. } | Command::SealNow { .. } => 1_000,
+        Command::Group(GroupCommand::Commit { offsets, .. } | GroupCommand::SetOffsets { offsets, .. }) => {
+            offsets.len().max(1)
+        }
+        Command::Group(GroupCommand::Join { terms, .. }) => 10 * terms.topics.len().max(1),
+        Command::Group(GroupCommand::Delete { .. }) => 1_000,
         _ => 1,
     }
 }

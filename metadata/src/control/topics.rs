@@ -6,12 +6,15 @@ use tidelog_proto::units::{format_duration, format_size};
 use tidelog_proto::{Error, ErrorCode, LogKind, PartitionId, SettingsChange, TopicId, TopicSettings, check_name};
 
 use super::assignment::{self, Loads};
-use super::conflict;
+use super::{conflict, growth};
 use crate::wire::Verdict;
 use crate::{Catalog, Change, Counters, NodeRole, Outcome, Partition, Refusal, Topic};
 
 /// A take-over is one proposal, and every node holds the whole catalog. This bounds both.
 const CLUSTER_PARTITIONS: usize = 1_000_000;
+
+/// Each growth is remembered, with an offset for every partition, for as long as messages from before it are kept.
+const GROWTHS: usize = 32;
 
 pub(super) fn create(
     draft: &mut Catalog,
@@ -31,7 +34,7 @@ pub(super) fn create(
     check_room(draft, settings.partitions)?;
     let id = TopicId(draft.counters().last_topic.0 + 1);
     draft.apply(Change::Counters(Counters { last_topic: id, ..draft.counters() }));
-    put_with_partitions(draft, loads, Topic { id, name, settings, partitions: Vec::new(), creation_token: token });
+    put_with_partitions(draft, loads, Topic { creation_token: token, ..Topic::new(id, name, settings) });
     Ok(Outcome::Done)
 }
 
@@ -47,7 +50,22 @@ pub(super) fn update(
         check_bookies(draft, settings.replicas)?;
     }
     check_room(draft, settings.partitions - topic.settings.partitions)?;
-    put_with_partitions(draft, loads, Topic { settings, ..Topic::clone(topic) });
+    let mut changed = Topic { settings, ..Topic::clone(topic) };
+    growth::forget_overtaken(draft, &mut changed);
+    if settings.compact && !topic.settings.compact && (changed.is_growing() || !changed.growths.is_empty()) {
+        let why = "a topic that has grown cannot become compacted while it keeps messages from before, because a \
+                   tombstone would miss its key's old partition";
+        return Err(conflict(why.to_owned()));
+    }
+    if settings.partitions > topic.settings.partitions && !topic.is_growing() {
+        if changed.growths.len() >= GROWTHS {
+            return Err(conflict(format!(
+                "the topic has grown {GROWTHS} times since its oldest message was published"
+            )));
+        }
+        changed.growing_from = topic.partitions.iter().filter_map(|id| Some(draft.partition(*id)?.epoch)).collect();
+    }
+    put_with_partitions(draft, loads, changed);
     Ok(())
 }
 

@@ -173,7 +173,12 @@ fn every_kind_of_record() -> Vec<Change> {
         size_bytes: 512,
     };
     vec![
-        Change::Counters(Counters { cluster: ClusterId(0x2a), last_topic: topic, last_partition: partition }),
+        Change::Counters(Counters {
+            cluster: ClusterId(0x2a),
+            last_topic: topic,
+            last_partition: partition,
+            ..Counters::default()
+        }),
         Change::Node(Node {
             id: bookie,
             role: NodeRole::Bookie,
@@ -193,6 +198,8 @@ fn every_kind_of_record() -> Vec<Change> {
             settings: TopicSettings { compact: true, ..TopicSettings::default() },
             partitions: vec![partition],
             creation_token: 7,
+            growths: Vec::new(),
+            growing_from: Vec::new(),
         })),
         Change::Partition(Partition {
             id: partition,

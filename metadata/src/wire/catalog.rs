@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use prost::Message;
 use tidelog_proto::{
-    ClaimId, ClusterId, EntryId, Epoch, Error, NodeId, Offset, PartitionId, Result, Timestamp, TopicId,
+    ClaimId, ClusterId, EntryId, Epoch, Error, GroupId, NodeId, Offset, PartitionId, Result, Timestamp, TopicId,
 };
 
+use super::groups::{key_from_wire, key_to_wire};
 use super::pb::change::Change as Kind;
 use super::{ensemble_from_wire, ensemble_to_wire, pb, required, segment_id};
-use crate::{Change, Counters, Node, Partition, Registration, Seal, Segment, Topic, Upkeep};
+use crate::{Change, Counters, Growth, Node, Partition, Registration, Seal, Segment, Topic, Upkeep};
 
 const PIECE_BYTES: usize = 256 << 10;
 
@@ -46,6 +47,16 @@ impl From<Change> for pb::Change {
             Change::Store(store) => Kind::Store(store.into()),
             Change::Claim(claim) => Kind::Claim(claim.into()),
             Change::ClaimRemoved(id) => Kind::ClaimRemoved(id.0),
+            Change::Group(group) => Kind::Group((&*group).into()),
+            Change::GroupRemoved(id) => Kind::GroupRemoved(id.0),
+            Change::Member(member) => Kind::Member((&*member).into()),
+            Change::MemberRemoved(key) => Kind::MemberRemoved(key_to_wire(key)),
+            Change::Offset((group, partition), offset) => {
+                Kind::Offset(pb::GroupOffset { group: group.0, partition: partition.0, offset: offset.0 })
+            }
+            Change::OffsetRemoved((group, partition)) => {
+                Kind::OffsetRemoved(pb::GroupOffset { group: group.0, partition: partition.0, offset: 0 })
+            }
         };
         Self { change: Some(kind) }
     }
@@ -68,22 +79,34 @@ impl TryFrom<pb::Change> for Change {
             Kind::Store(store) => Self::Store(store.into()),
             Kind::Claim(claim) => Self::Claim(claim.try_into()?),
             Kind::ClaimRemoved(id) => Self::ClaimRemoved(ClaimId(id)),
+            Kind::Group(group) => Self::Group(Arc::new(group.into())),
+            Kind::GroupRemoved(id) => Self::GroupRemoved(GroupId(id)),
+            Kind::Member(member) => Self::Member(Arc::new(member.try_into()?)),
+            Kind::MemberRemoved(key) => Self::MemberRemoved(key_from_wire(Some(key))?),
+            Kind::Offset(at) => Self::Offset((GroupId(at.group), PartitionId(at.partition)), Offset(at.offset)),
+            Kind::OffsetRemoved(at) => Self::OffsetRemoved((GroupId(at.group), PartitionId(at.partition))),
         })
     }
 }
 
 impl From<Counters> for pb::Counters {
-    fn from(Counters { cluster, last_topic, last_partition }: Counters) -> Self {
-        Self { cluster: cluster.0, last_topic: last_topic.0, last_partition: last_partition.0 }
+    fn from(Counters { cluster, last_topic, last_partition, last_group }: Counters) -> Self {
+        Self {
+            cluster: cluster.0,
+            last_topic: last_topic.0,
+            last_partition: last_partition.0,
+            last_group: last_group.0,
+        }
     }
 }
 
 impl From<pb::Counters> for Counters {
-    fn from(pb::Counters { cluster, last_topic, last_partition }: pb::Counters) -> Self {
+    fn from(pb::Counters { cluster, last_topic, last_partition, last_group }: pb::Counters) -> Self {
         Self {
             cluster: ClusterId(cluster),
             last_topic: TopicId(last_topic),
             last_partition: PartitionId(last_partition),
+            last_group: GroupId(last_group),
         }
     }
 }
@@ -115,6 +138,12 @@ impl From<&Topic> for pb::Topic {
             settings: Some(topic.settings.into()),
             partitions: topic.partitions.iter().map(|id| id.0).collect(),
             creation_token: topic.creation_token,
+            growths: topic
+                .growths
+                .iter()
+                .map(|growth| pb::Growth { ends: growth.ends.iter().map(|end| end.0).collect() })
+                .collect(),
+            growing_from: topic.growing_from.iter().map(|epoch| epoch.0).collect(),
         }
     }
 }
@@ -129,6 +158,12 @@ impl TryFrom<pb::Topic> for Topic {
             settings: required("settings", wire.settings)?.try_into()?,
             partitions: wire.partitions.into_iter().map(PartitionId).collect(),
             creation_token: wire.creation_token,
+            growths: wire
+                .growths
+                .into_iter()
+                .map(|growth| Growth { ends: growth.ends.into_iter().map(Offset).collect() })
+                .collect(),
+            growing_from: wire.growing_from.into_iter().map(Epoch).collect(),
         })
     }
 }

@@ -60,6 +60,7 @@ impl From<Command> for pb::Command {
                 partition: partition.0,
                 salvages: salvages.into_iter().map(Into::into).collect(),
             }),
+            Command::Group(command) => Kind::Group(command.into()),
         };
         Self { command: Some(kind) }
     }
@@ -116,6 +117,7 @@ impl TryFrom<pb::Command> for Command {
                 partition: PartitionId(partition),
                 salvages: salvages.into_iter().map(TryInto::try_into).collect::<Result<_>>()?,
             },
+            Kind::Group(command) => Self::Group(command.try_into()?),
         })
     }
 }

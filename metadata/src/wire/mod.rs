@@ -3,6 +3,7 @@
 mod call;
 mod catalog;
 mod command;
+mod groups;
 pub(crate) mod raft;
 mod status;
 mod tiering;

@@ -114,8 +114,13 @@ fn answers_have_the_documented_shape() {
     );
 
     let partitions = vec![v1::Partition { end: Some(4), ..v1::Partition::default() }];
-    let orders =
-        v1::Topic { name: "orders".into(), id: 1, settings: Some(TopicSettings::default().into()), partitions };
+    let orders = v1::Topic {
+        name: "orders".into(),
+        id: 1,
+        settings: Some(TopicSettings::default().into()),
+        partitions,
+        hot_keys: Vec::new(),
+    };
     assert_eq!(
         to_value(topic(&orders)).unwrap(),
         json!({"name": "orders", "id": 1, "partition_count": 1, "replicas": 3, "retention": "7d", "retention_bytes": 0,

@@ -7,6 +7,7 @@ use base64::engine::general_purpose::STANDARD;
 use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 
+use super::groups::unless_empty;
 use crate::units::format_duration;
 use crate::wire::v1;
 use crate::{Error, Header, StoredMessage, Timestamp, duration_from_wire};
@@ -22,7 +23,7 @@ pub fn topic(topic: &v1::Topic) -> impl Serialize + '_ {
     let duration = |wire: Option<_>| duration_from_wire("", wire?).ok().map(format_duration);
     let partitions =
         topic.partitions.iter().map(|v1::Partition { partition, owner, epoch, start, end, tiered_end }| {
-            let owner = Some(owner.as_str()).filter(|owner| !owner.is_empty());
+            let owner = unless_empty(owner);
             PartitionJson {
                 partition: *partition,
                 owner,
@@ -43,8 +44,18 @@ pub fn topic(topic: &v1::Topic) -> impl Serialize + '_ {
         segment_bytes: settings.segment_bytes,
         segment_age: duration(settings.segment_age),
         tombstone_grace: duration(settings.tombstone_grace),
+        skew: skew(topic),
         partitions: partitions.collect(),
+        hot_keys: topic.hot_keys.iter().map(HotKeyJson).collect(),
     }
+}
+
+/// How many times the mean number of messages the fullest partition keeps, if all ends are known and it keeps any.
+pub fn skew(topic: &v1::Topic) -> Option<f64> {
+    let sizes = topic.partitions.iter().map(|partition| Some(partition.end?.saturating_sub(partition.start)));
+    let sizes: Vec<u64> = sizes.collect::<Option<_>>()?;
+    let most = *sizes.iter().max().filter(|most| **most > 0)?;
+    Some((most as f64 * sizes.len() as f64 / sizes.iter().sum::<u64>() as f64 * 100.0).round() / 100.0)
 }
 
 /// The cluster and its nodes.
@@ -162,7 +173,23 @@ struct TopicJson<'a> {
     segment_bytes: Option<u64>,
     segment_age: Option<String>,
     tombstone_grace: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    skew: Option<f64>,
     partitions: Vec<PartitionJson<'a>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    hot_keys: Vec<HotKeyJson<'a>>,
+}
+
+struct HotKeyJson<'a>(&'a v1::HotKey);
+
+impl Serialize for HotKeyJson<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut map = serializer.serialize_map(None)?;
+        bytes_entry(&mut map, ["key", "key_base64"], &self.0.key)?;
+        map.serialize_entry("partition", &self.0.partition)?;
+        map.serialize_entry("share", &((self.0.share * 1e4).round() / 1e4))?;
+        map.end()
+    }
 }
 
 #[derive(Serialize)]

@@ -1,6 +1,7 @@
 //! The scenarios: the random storm, and scripts that each replay a fault that some broker has had.
 
 mod compaction;
+mod groups;
 mod healing;
 mod resending;
 mod take_over;
@@ -65,6 +66,9 @@ scenarios! {
     compaction::lost_answer_to_a_compaction_settles on tiering::TIERED,
     compaction::paused_reader_sees_the_delete_within_the_grace_period on tiering::TIERED,
     compaction::reading_ends_though_the_last_message_is_compacted_away on tiering::THREE_TIERS,
+    groups::group_reads_on_while_metadata_is_down_and_commits_later,
+    groups::member_keeps_its_place_when_its_coordinator_fails,
+    groups::group_keeps_keys_in_order_while_members_come_and_go,
 }
 
 pub(crate) fn named(name: &str) -> Result<&'static Scenario, String> {

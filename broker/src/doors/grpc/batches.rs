@@ -6,7 +6,7 @@ use tidelog_proto::batch::Batch;
 use tidelog_proto::wire::batch::v1 as wire;
 use tidelog_proto::wire::batch::v1::fetch_request::From;
 use tidelog_proto::wire::batch::v1::publish_stream_response::Outcome;
-use tidelog_proto::{Acks, FetchLimits, Offset, Position, Result, TopicId, limits};
+use tidelog_proto::{Acks, FetchLimits, Offset, Position, Result, limits};
 use tonic::{Request, Response, Status, Streaming};
 
 use super::pipeline::{self, Admitted, Publisher};
@@ -47,10 +47,7 @@ impl wire::batches_server::Batches for Grpc {
     }
 
     async fn get_ends(&self, request: Request<wire::GetEndsRequest>) -> Answer<wire::GetEndsResponse> {
-        let ends = self.core.owned_ends(TopicId(request.into_inner().topic_id)).await;
-        Ok(Response::new(wire::GetEndsResponse {
-            ends: ends.into_iter().map(|(number, end)| (number, end.0)).collect(),
-        }))
+        Ok(Response::new(self.core.survey_owned(request.get_ref()).await))
     }
 }
 

@@ -17,12 +17,12 @@ use tonic::{Request, Response, Status, Streaming};
 
 use super::pipeline::{self, Admitted, Publisher};
 use super::{Answer, Grpc, fetch_limits};
-use crate::core::{Core, Route, Turn, Turns};
+use crate::core::{Core, Route};
 use crate::doors::fetching::{DEFAULT_MESSAGES, Pages};
-use crate::doors::publishing::{self, Outcome, Prepared, Publish};
+use crate::doors::publishing::{self, Line, Outcome, Prepared, Publish};
 
 /// How a stream reads: far ahead of small answers, so that no batch is read once for each of them.
-const FOLLOWING: FetchLimits =
+pub(super) const FOLLOWING: FetchLimits =
     FetchLimits { max_messages: limits::REQUEST_MESSAGES, max_bytes: 1 << 20, wait: Duration::from_secs(30) };
 
 #[tonic::async_trait]
@@ -34,14 +34,14 @@ impl v1::messages_server::Messages for Grpc {
         let (_, room, request) = request.into_parts();
         let prepared = prepare(&self.core, request).await?;
         drop(room);
-        Ok(Response::new(publish_response(prepared.store(|_| Turn::default()).await?)))
+        Ok(Response::new(publish_response(prepared.store(None).await?)))
     }
 
     async fn publish_stream(
         &self,
         requests: Request<Streaming<v1::PublishStreamRequest>>,
     ) -> Answer<Self::PublishStreamStream> {
-        let publisher = MessagePublisher { core: self.core.clone(), turns: Turns::default() };
+        let publisher = MessagePublisher { core: self.core.clone(), line: Line::default() };
         Ok(Response::new(pipeline::serve(publisher, requests.into_inner())))
     }
 
@@ -66,7 +66,7 @@ impl v1::messages_server::Messages for Grpc {
 
 struct MessagePublisher {
     core: Core,
-    turns: Turns,
+    line: Line,
 }
 
 impl Publisher for MessagePublisher {
@@ -78,7 +78,10 @@ impl Publisher for MessagePublisher {
         let request = request.publish.unwrap_or_default();
         let messages = request.messages.len();
         let stored = match prepare(&self.core, request).await {
-            Ok(prepared) => prepared.store(|route| self.turns.next(route)),
+            Ok(prepared) => {
+                self.line.admit(&prepared).await;
+                prepared.store(Some(&mut self.line))
+            }
             Err(error) => std::future::ready(Err(error)).boxed(),
         };
         let answer = stored.map(|stored| {
@@ -107,14 +110,17 @@ async fn prepare(core: &Core, request: v1::PublishRequest) -> Result<Prepared> {
     publishing::prepare(core, Publish { topic: request.topic, submission, acks, producer }).await
 }
 
-fn producer_stamp(producer: v1::Producer, acks: Acks) -> Result<ProducerStamp> {
+fn producer_stamp(producer: v1::Producer, acks: Acks) -> Result<(ProducerStamp, u32)> {
     if acks != Acks::Majority {
         return Err(Error::invalid("a `producer` needs ACKS_MAJORITY"));
     }
     if i64::try_from(producer.id).is_err() || producer.sequence > Sequence::MAX.0 {
         return Err(Error::invalid("a producer's `id` must be below 2^63, and its `sequence` below 2^31"));
     }
-    Ok(ProducerStamp { id: ProducerId(producer.id), epoch: 0, sequence: Sequence(producer.sequence) })
+    Ok((
+        ProducerStamp { id: ProducerId(producer.id), epoch: 0, sequence: Sequence(producer.sequence) },
+        producer.partitions,
+    ))
 }
 
 fn message_from_wire(wire: v1::Message, now: Timestamp) -> Result<Message> {
@@ -151,7 +157,7 @@ struct Reader {
 
 impl Reader {
     async fn start(core: &Core, request: v1::FetchRequest) -> Result<Self> {
-        let v1::FetchRequest { topic, partition, from, max_messages, max_bytes, wait } = request;
+        let v1::FetchRequest { topic, partition, from, max_messages, max_bytes, wait, group } = request;
         let defaults = FetchLimits { max_messages: DEFAULT_MESSAGES, ..FetchLimits::default() };
         let limits = fetch_limits(defaults, max_messages, max_bytes, wait)?;
         let from = match from {
@@ -160,7 +166,7 @@ impl Reader {
             Some(From::Time(time)) => Position::Time(time.into()),
             Some(From::Edge(edge)) => Position::from_edge(edge)?,
         };
-        let route = core.route_to(&core.topic(&topic).await?, partition).await?;
+        let route = core.route_to(&core.topic(&topic).await?, partition).await?.for_group(group);
         let pages = Pages::new(partition, core.fetch(&route, from, limits).await?);
         Ok(Self { core: core.clone(), route, partition, limits, pages })
     }
@@ -186,7 +192,9 @@ impl Reader {
 }
 
 /// A message, and what it adds to the size of an answer.
-fn message_to_wire(StoredMessage { partition, offset, message }: &StoredMessage) -> (v1::StoredMessage, usize) {
+pub(super) fn message_to_wire(
+    StoredMessage { partition, offset, message }: &StoredMessage,
+) -> (v1::StoredMessage, usize) {
     let headers = message.headers.iter().cloned().map(|header| v1::Header { name: header.name, value: header.value });
     let wire = v1::StoredMessage {
         partition: *partition,

@@ -2,6 +2,7 @@
 
 mod batches;
 mod cluster;
+mod groups;
 mod intake;
 mod messages;
 mod pipeline;
@@ -13,6 +14,7 @@ use tidelog_env::server::Server;
 use tidelog_proto::wire::batch::v1::batches_server::BatchesServer;
 use tidelog_proto::wire::v1;
 use tidelog_proto::wire::v1::cluster_server::ClusterServer;
+use tidelog_proto::wire::v1::groups_server::GroupsServer;
 use tidelog_proto::wire::v1::messages_server::MessagesServer;
 use tidelog_proto::wire::v1::topics_server::TopicsServer;
 use tidelog_proto::{FetchLimits, Result, duration_from_wire, limits};
@@ -45,6 +47,7 @@ pub(super) fn add(server: Server, core: &Core, uploads: &Uploads) -> Server {
     server
         .grpc(Intake::new(TopicsServer::new(grpc()), uploads, ADMIN_REQUEST_BYTES))
         .grpc(Intake::new(ClusterServer::new(grpc()), uploads, ADMIN_REQUEST_BYTES))
+        .grpc(Intake::new(GroupsServer::new(grpc()), uploads, ADMIN_REQUEST_BYTES))
         .grpc(Intake::new(messages, uploads, limits::REQUEST_BYTES))
         .grpc(Intake::new(batches, uploads, limits::FRAME_BYTES))
         .grpc(reflection().build_v1().expect("the descriptors are compiled in"))

@@ -21,11 +21,13 @@ impl v1::topics_server::Topics for Grpc {
     }
 
     async fn get_topic(&self, request: Request<v1::GetTopicRequest>) -> Answer<v1::GetTopicResponse> {
-        let v1::GetTopicRequest { name, without_ends, for_publishing } = request.into_inner();
+        let v1::GetTopicRequest { name, without_ends, for_publishing, with_hot_keys } = request.into_inner();
         let core = &self.core;
         let found = if for_publishing { core.topic_for_publishing(&name).await } else { core.topic(&name).await }?;
         // A client that only routes must not wait for metadata.
-        let topic = if without_ends {
+        let topic = if with_hot_keys {
+            admin::topic_with_hot_keys(core, &name).await?
+        } else if without_ends {
             admin::describe_topic(&core.metadata()?.catalog(), &found, &BTreeMap::new())
         } else {
             admin::topic_named(core, &name).await?

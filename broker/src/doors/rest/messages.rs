@@ -9,9 +9,8 @@ use tidelog_proto::json::{self, PublishBody};
 use tidelog_proto::units::{parse_duration, parse_size};
 use tidelog_proto::{Acks, Error, FetchLimits, Position, Result, StoredMessage, Timestamp, limits};
 
-use super::request::{Path, Query, number, read_body};
+use super::request::{Path, Query, number, partition_number, read_body};
 use super::{Answer, Rest, answer};
-use crate::core::Turn;
 use crate::doors::compute;
 use crate::doors::fetching::{DEFAULT_MESSAGES, Pages};
 use crate::doors::publishing::{self, Outcome, Publish};
@@ -30,7 +29,7 @@ pub(super) async fn publish(
         compute(core, body.len(), move || json::parse_publish(&body, now)).await?;
     let prepared = publishing::prepare(core, Publish { topic, submission, acks, producer: None }).await?;
     drop(room);
-    Ok(published(&prepared.store(|_| Turn::default()).await?, acks, is_array))
+    Ok(published(&prepared.store(None).await?, acks, is_array))
 }
 
 fn published(outcomes: &[Outcome], acks: Acks, is_array: bool) -> Response {
@@ -71,16 +70,17 @@ pub(super) async fn fetch(State(rest): State<Rest>, Path(path): Path<(String, St
     }
 
     let (core, (topic, partition)) = (&rest.core, path);
-    let partition = number(&partition).map_err(|error| error.within("the partition"))?;
-    let (from, limits) = read_fetch_query(query)?;
-    let route = core.route_to(&core.topic(&topic).await?, partition).await?;
+    let partition = partition_number(&partition)?;
+    let (from, limits, group) = read_fetch_query(query)?;
+    let route = core.route_to(&core.topic(&topic).await?, partition).await?.for_group(group);
     let mut pages = Pages::new(partition, core.fetch(&route, from, limits).await?);
     let page = pages.take(core.env(), limits, encode).await?;
     Ok(answer(StatusCode::OK, &Fetched { messages: page.messages, next_offset: page.next_offset.0, end: page.end.0 }))
 }
 
-fn read_fetch_query(query: Query) -> Result<(Position, FetchLimits)> {
-    let [offset, time, max, max_bytes, wait] = query.parameters(["offset", "time", "max", "max_bytes", "wait"])?;
+fn read_fetch_query(query: Query) -> Result<(Position, FetchLimits, String)> {
+    let [offset, time, max, max_bytes, wait, group] =
+        query.parameters(["offset", "time", "max", "max_bytes", "wait", "group"])?;
     let from = match (offset.read(str::parse)?, time.read(parse_time)?) {
         (Some(_), Some(_)) => return Err(Error::invalid("give `offset` or `time`, not both")),
         (offset, time) => offset.or(time.map(Position::Time)).unwrap_or_default(),
@@ -91,7 +91,7 @@ fn read_fetch_query(query: Query) -> Result<(Position, FetchLimits)> {
         max_bytes: max_bytes.unwrap_or(limits::DEFAULT_ANSWER_BYTES),
         wait: wait.read(parse_duration)?.unwrap_or_default(),
     };
-    Ok((from, limits.checked()?))
+    Ok((from, limits.checked()?, group.value.unwrap_or_default()))
 }
 
 /// Unless it was escaped, the `+` before a time's UTC offset arrives as a space.

@@ -1,5 +1,6 @@
 //! The REST door, which `docs/rest.md` describes. Every answer that has a body is JSON, errors included.
 
+mod groups;
 mod messages;
 mod operations;
 mod request;
@@ -38,6 +39,10 @@ pub(super) fn routes(core: &Core, uploads: &Uploads) -> Router {
         )
         .route("/v1/cluster/metadata/{member}/replace", post(operations::replace_metadata_node))
         .route("/v1/cluster/topics/{topic}/reopen", post(operations::reopen))
+        .route("/v1/groups", get(groups::list))
+        .route("/v1/groups/{group}", get(groups::describe).delete(groups::delete))
+        .route("/v1/groups/{group}/seek", post(groups::seek))
+        .route("/v1/groups/{group}/redrive", post(groups::redrive))
         .route("/v1/topics", get(topics::list))
         .route(
             "/v1/topics/{topic}",
@@ -46,6 +51,7 @@ pub(super) fn routes(core: &Core, uploads: &Uploads) -> Router {
         .route("/v1/topics/{topic}/offload", post(topics::offload))
         .route("/v1/topics/{topic}/messages", post(messages::publish))
         .route("/v1/topics/{topic}/partitions/{partition}/messages", get(messages::fetch))
+        .route("/v1/topics/{topic}/partitions/{partition}/offsets/{group}", get(groups::offset).put(groups::commit))
         .method_not_allowed_fallback(wrong_method)
         .with_state(Rest { core: core.clone(), uploads: uploads.clone() })
 }

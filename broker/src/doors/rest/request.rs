@@ -15,6 +15,8 @@ use tidelog_proto::{Error, Result, json};
 use super::Failure;
 use crate::doors::uploads::{Pace, Room, Uploads, read_chunk, too_large};
 
+const SMALL_BODY_BYTES: usize = 1 << 20;
+
 /// How long the rest of a refused body is read and thrown away.
 const DISCARD_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -75,6 +77,23 @@ impl Parameter {
 /// Reads a count or an index.
 pub(super) fn number<T: std::str::FromStr>(text: &str) -> Result<T> {
     text.parse().map_err(|_| Error::invalid(format!("{} is not a whole number in range", quoted(text))))
+}
+
+/// Reads the partition in a path.
+pub(super) fn partition_number(text: &str) -> Result<u32> {
+    number(text).map_err(|error| error.within("the partition"))
+}
+
+/// Reads `true` or `false`.
+pub(super) fn flag(text: &str) -> Result<bool> {
+    text.parse().map_err(|_| Error::invalid(format!("{} is neither true nor false", quoted(text))))
+}
+
+/// The body of a request that carries no messages and takes no query.
+pub(super) async fn read_small_body(uploads: &Uploads, query: Query, request: Request) -> Result<Bytes> {
+    let (body, _room) = read_body(uploads, request, SMALL_BODY_BYTES).await?;
+    let [] = query.parameters([])?;
+    Ok(body)
 }
 
 /// The whole body if it is within `limit_bytes`, and the room that it takes.

@@ -8,11 +8,9 @@ use http::StatusCode;
 use serde::Serialize;
 use tidelog_proto::{Result, SettingsChange, json};
 
-use super::request::{Path, Query, read_body};
+use super::request::{Path, Query, flag, read_small_body};
 use super::{Answer, Rest, answer};
 use crate::admin;
-
-const SETTINGS_BYTES: usize = 64 << 10;
 
 pub(super) async fn list(State(rest): State<Rest>, query: Query) -> Answer {
     #[derive(Serialize)]
@@ -31,8 +29,12 @@ pub(super) async fn list(State(rest): State<Rest>, query: Query) -> Answer {
 }
 
 pub(super) async fn describe(State(rest): State<Rest>, Path(name): Path<String>, query: Query) -> Answer {
-    let [] = query.parameters([])?;
-    Ok(answer(StatusCode::OK, &json::topic(&admin::topic_named(&rest.core, &name).await?)))
+    let [hot_keys] = query.parameters(["hot_keys"])?;
+    let topic = match hot_keys.read(flag)? {
+        Some(true) => admin::topic_with_hot_keys(&rest.core, &name).await?,
+        _ => admin::topic_named(&rest.core, &name).await?,
+    };
+    Ok(answer(StatusCode::OK, &json::topic(&topic)))
 }
 
 pub(super) async fn create(State(rest): State<Rest>, Path(name): Path<String>, query: Query, body: Request) -> Answer {
@@ -53,9 +55,7 @@ pub(super) async fn delete(State(rest): State<Rest>, Path(name): Path<String>, q
 }
 
 async fn read_settings(rest: &Rest, query: Query, request: Request) -> Result<SettingsChange> {
-    let (body, _room) = read_body(&rest.uploads, request, SETTINGS_BYTES).await?;
-    let [] = query.parameters([])?;
-    json::parse_settings(&body)
+    json::parse_settings(&read_small_body(&rest.uploads, query, request).await?)
 }
 
 pub(super) async fn offload(State(rest): State<Rest>, Path(name): Path<String>, query: Query) -> Answer {

@@ -10,6 +10,7 @@
 //! | stored | the others are sent again, in order |
 //! | try again | another probe |
 //! | the sequence is not the expected one | the partition forgot us: batches in doubt fail, the others get new stamps |
+//! | the topic has grown | the owner would have known the batch, so it is not stored whatever happened before; as below |
 //! | refused for good, or out of time | the batch fails, and the others get new stamps unless that could double them |
 //!
 //! Invariants: a batch that may be stored under one stamp is never sent under another, or without one; a batch fails
@@ -165,6 +166,7 @@ impl<T> Pipeline<T> {
         if lost_our_place && self.slots[index].stamp.is_some_and(|stamp| stamp.sequence != Sequence(0)) {
             self.start_over(error);
         } else {
+            self.slots[index].in_doubt &= !(error.code == ErrorCode::TopicGrew && self.next_stamp.is_some());
             self.fail_oldest(index, error);
         }
     }

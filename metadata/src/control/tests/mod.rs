@@ -1,4 +1,6 @@
 mod commands;
+mod groups;
+mod growth;
 mod liveness;
 mod ownership;
 mod storage;

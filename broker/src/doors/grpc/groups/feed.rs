@@ -1,0 +1,146 @@
+//! Reads a member's partitions for it, once it has polled.
+//!
+//! Each partition has a task that waits for messages. It may keep what it has fetched only while it has one of a few
+//! slots, so memory does not grow with the number of partitions.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tidelog_env::Task;
+use tidelog_env::backoff::Backoff;
+use tidelog_metadata::{Catalog, GroupMember, Topic};
+use tidelog_proto::wire::v1;
+use tidelog_proto::wire::v1::join_response::Event;
+use tidelog_proto::{ErrorCode, FetchLimits, Offset, PartitionId, Position, Result};
+use tokio::sync::{Semaphore, mpsc};
+
+use crate::core::Core;
+use crate::doors::fetching::Pages;
+use crate::doors::grpc::messages::{FOLLOWING, message_to_wire};
+
+const SLOTS: usize = 8;
+
+/// An event, with its partition and the serial of the reader that it comes from.
+type Read = (PartitionId, u64, Result<Event>);
+
+pub(super) struct Feed {
+    shared: Arc<Shared>,
+    read: mpsc::Receiver<Read>,
+    /// `None` until the first poll.
+    readers: Option<BTreeMap<PartitionId, (u64, Task)>>,
+    next_serial: u64,
+}
+
+struct Shared {
+    core: Core,
+    group: String,
+    page: FetchLimits,
+    slots: Semaphore,
+    sink: mpsc::Sender<Read>,
+}
+
+impl Feed {
+    pub(super) fn new(core: &Core, group: &str, page: FetchLimits) -> Self {
+        let (sink, read) = mpsc::channel(1);
+        let shared = Shared { core: core.clone(), group: group.to_owned(), page, slots: Semaphore::new(SLOTS), sink };
+        Self { shared: Arc::new(shared), read, readers: None, next_serial: 0 }
+    }
+
+    pub(super) fn start(&mut self, catalog: &Catalog, member: &GroupMember) {
+        if self.readers.is_none() {
+            self.readers = Some(BTreeMap::new());
+            self.follow(catalog, member);
+        }
+    }
+
+    /// Stops reading what the member is no longer assigned, and starts on what is new at the committed offset.
+    pub(super) fn follow(&mut self, catalog: &Catalog, member: &GroupMember) {
+        let Some(readers) = &mut self.readers else { return };
+        readers.retain(|id, _| member.assigned.contains(id));
+        for &id in &member.assigned {
+            let Some(partition) = catalog.partition(id).filter(|_| !readers.contains_key(&id)) else { continue };
+            let Some(topic) = catalog.topic(partition.topic).cloned() else { continue };
+            self.next_serial += 1;
+            let reader =
+                Reader { shared: self.shared.clone(), topic, id, number: partition.number, serial: self.next_serial };
+            let from = catalog.committed(member.key.0, id).unwrap_or(partition.start);
+            readers.insert(id, (self.next_serial, tidelog_env::spawn(reader.run(from))));
+        }
+    }
+
+    /// The next event of a partition that is still being read. Safe to cancel.
+    pub(super) async fn next(&mut self) -> Result<(PartitionId, Event)> {
+        loop {
+            let (id, serial, event) = self.read.recv().await.expect("the feed holds a sender");
+            if self.readers.as_ref().and_then(|readers| readers.get(&id)).is_some_and(|reader| reader.0 == serial) {
+                return Ok((id, event?));
+            }
+        }
+    }
+}
+
+struct Reader {
+    shared: Arc<Shared>,
+    topic: Arc<Topic>,
+    id: PartitionId,
+    number: u32,
+    serial: u64,
+}
+
+impl Reader {
+    async fn run(self, from: Offset) {
+        let Err(error) = self.read(from).await;
+        self.tell(Err(error.within(format!("partition {} of topic {:?}", self.number, self.topic.name)))).await;
+    }
+
+    async fn read(&self, mut next: Offset) -> Result<std::convert::Infallible> {
+        let Shared { core, group, page, slots, .. } = &*self.shared;
+        let route = core.route_to(&self.topic, self.number).await?.for_group(group.clone());
+        let (mut backoff, mut slot) = (Backoff::new(Duration::from_millis(20), Duration::from_secs(1)), None);
+        loop {
+            let wait = if slot.is_some() { Duration::ZERO } else { FOLLOWING.wait };
+            let (fetched, held) =
+                (core.fetch(&route, Position::Offset(next), FetchLimits { wait, ..FOLLOWING }).await, slot.take());
+            match fetched {
+                Ok(fetched) if fetched.next_offset() == next => {}
+                Ok(fetched) => {
+                    let Some(_slot) = held.or_else(|| slots.try_acquire().ok()) else {
+                        drop(fetched);
+                        slot = slots.acquire().await.ok();
+                        continue;
+                    };
+                    let mut pages = Pages::new(self.number, fetched);
+                    while pages.exhausted_at() != Some(next) {
+                        let taken = pages.take(core.env(), *page, message_to_wire).await?;
+                        next = taken.next_offset;
+                        let polled = v1::Polled { messages: taken.messages, next_offset: Some(self.at(next)) };
+                        self.tell(Ok(Event::Messages(polled))).await;
+                    }
+                }
+                Err(error) if error.code == ErrorCode::MessagesMissed => {
+                    let (missed, catalog) = (error.offsets.unwrap_or(next..next), core.metadata()?.catalog());
+                    let count =
+                        catalog.partition(self.id).map_or(0, |partition| partition.count_messages(missed.clone()));
+                    self.tell(Ok(Event::Missed(v1::Missed { from: Some(self.at(next)), count }))).await;
+                    next = missed.end;
+                    self.tell(Ok(Event::Messages(v1::Polled {
+                        messages: Vec::new(),
+                        next_offset: Some(self.at(next)),
+                    })))
+                    .await;
+                }
+                Err(error) if error.code.is_transient() => backoff.pause(core.env()).await,
+                Err(error) => return Err(error),
+            }
+        }
+    }
+
+    fn at(&self, offset: Offset) -> v1::PartitionOffset {
+        v1::PartitionOffset { topic: self.topic.name.clone(), partition: self.number, offset: offset.0 }
+    }
+
+    async fn tell(&self, event: Result<Event>) {
+        drop(self.shared.sink.send((self.id, self.serial, event)).await);
+    }
+}

@@ -1,0 +1,112 @@
+//! The start of a member's stream: it joins its group, or goes on as the member that it was.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use tidelog_metadata::{Attachment, GroupCommand, MetadataError, Terms};
+use tidelog_proto::units::duration_within;
+use tidelog_proto::wire::v1;
+use tidelog_proto::wire::v1::join_request::Request;
+use tidelog_proto::{Error, FetchLimits, GroupId, MemberId, Result, check_name, duration_from_wire, limits};
+use tokio::time::timeout;
+use tonic::{Status, Streaming};
+
+use super::session::{Session, lost};
+use crate::core::Core;
+use crate::doors::fetching::DEFAULT_MESSAGES;
+use crate::doors::grpc::fetch_limits;
+use crate::groups::{self, Seat};
+
+const HELLO_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// How long a member that returns waits for metadata. After that it goes on by what this broker last knew.
+const RETURN_PATIENCE: Duration = Duration::from_millis(250);
+
+pub(super) async fn greet(core: &Core, requests: &mut Streaming<v1::JoinRequest>) -> Result<Session, Status> {
+    let first = timeout(HELLO_TIMEOUT, requests.message()).await.unwrap_or(Ok(None))?;
+    let Some(Request::Hello(hello)) = first.and_then(|first| first.request) else {
+        return Err(Error::invalid("the stream must begin with a `hello`").into());
+    };
+    check_name("group", &hello.group)?;
+    let defaults = FetchLimits { max_messages: DEFAULT_MESSAGES, ..FetchLimits::default() };
+    let page = fetch_limits(defaults, hello.max_messages, 0, None)?;
+    let attachment = Attachment { broker: core.context()?.id, token: core.env().random.next_u64() };
+    let seat = match hello.member_id {
+        0 => join(core, &hello, attachment).await?,
+        member => come_back(core, &hello, MemberId(member), attachment).await?,
+    };
+    Ok(Session::new(core, seat, hello, page)?)
+}
+
+async fn join(core: &Core, hello: &v1::Hello, attachment: Attachment) -> Result<Seat> {
+    let mut terms = terms(hello)?;
+    let mut topics = Vec::new();
+    for name in hello.topics.iter().collect::<BTreeSet<_>>() {
+        topics.push(core.topic(name).await?);
+    }
+    if topics.iter().map(|topic| topic.partitions.len()).sum::<usize>() > limits::COMMIT_OFFSETS {
+        return Err(Error::too_large(format!(
+            "a member's topics may have {} partitions in all",
+            limits::COMMIT_OFFSETS
+        )));
+    }
+    terms.topics = topics.iter().map(|topic| topic.id).collect();
+    let from = hello.from.unwrap_or_default().try_into()?;
+    let offsets = groups::starting_offsets(core, &hello.group, &topics, from).await?;
+
+    let (metadata, member) = (core.metadata()?, MemberId(core.env().random.next_u64().max(1)));
+    let mut seat = core.attendance().seat((GroupId(0), member), attachment);
+    metadata
+        .propose(GroupCommand::Join { group: hello.group.clone(), member, terms, attachment, offsets }.into())
+        .await?;
+    seat.key.0 = metadata.catalog().group_named(&hello.group).ok_or_else(Error::member_lost)?.id;
+    Ok(seat)
+}
+
+async fn come_back(core: &Core, hello: &v1::Hello, member: MemberId, attachment: Attachment) -> Result<Seat> {
+    let metadata = core.metadata()?;
+    let synced = match timeout(RETURN_PATIENCE, metadata.sync()).await {
+        Ok(synced) => synced.map(drop),
+        Err(_) => Err(MetadataError::Unavailable("it does not answer".to_owned())),
+    };
+    let catalog = metadata.catalog();
+    let group = catalog.group_named(&hello.group).map(|group| group.id).unwrap_or_default();
+    if catalog.member((group, member)).is_none() {
+        synced?;
+        return Err(lost(&catalog, group, &hello.instance));
+    }
+    Ok(core.attendance().seat((group, member), attachment))
+}
+
+/// What the member asks for, but for its topics.
+fn terms(hello: &v1::Hello) -> Result<Terms> {
+    if !(1..=limits::MEMBER_TOPICS).contains(&hello.topics.len()) {
+        return Err(Error::invalid(format!("`topics` must name 1 to {} topics", limits::MEMBER_TOPICS)));
+    }
+    if !hello.instance.is_empty() {
+        check_name("instance", &hello.instance)?;
+    }
+    if hello.label.len() > limits::LABEL_BYTES || hello.label.contains(char::is_control) {
+        return Err(Error::invalid(format!("`label` must be at most {} bytes of printable text", limits::LABEL_BYTES)));
+    }
+    let duration = |name, given: Option<_>, default, range| {
+        duration_within(name, given.map_or(Ok(default), |given| duration_from_wire(name, given))?, range)
+    };
+    Ok(Terms {
+        instance: hello.instance.clone(),
+        label: hello.label.clone(),
+        topics: BTreeSet::new(),
+        session_timeout: duration(
+            "session_timeout",
+            hello.session_timeout,
+            limits::DEFAULT_SESSION_TIMEOUT,
+            limits::SESSION_TIMEOUT,
+        )?,
+        processing_timeout: duration(
+            "processing_timeout",
+            hello.processing_timeout,
+            limits::DEFAULT_PROCESSING_TIMEOUT,
+            limits::PROCESSING_TIMEOUT,
+        )?,
+    })
+}

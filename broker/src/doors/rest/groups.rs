@@ -1,0 +1,82 @@
+//! The routes for groups and their offsets.
+
+use axum::extract::{Request, State};
+use axum::response::IntoResponse;
+use http::StatusCode;
+use serde_json::json;
+use tidelog_proto::wire::v1;
+use tidelog_proto::{Error, ErrorCode, json};
+
+use super::request::{Path, Query, partition_number, read_small_body};
+use super::{Answer, Rest, answer};
+use crate::groups;
+
+/// Topic, partition and group.
+type OffsetPath = Path<(String, String, String)>;
+
+pub(super) async fn list(State(rest): State<Rest>, query: Query) -> Answer {
+    let [] = query.parameters([])?;
+    let (groups, _) = groups::list(&rest.core, String::new(), usize::MAX).await?;
+    Ok(answer(StatusCode::OK, &json::groups(&groups)))
+}
+
+pub(super) async fn describe(State(rest): State<Rest>, Path(name): Path<String>, query: Query) -> Answer {
+    let [topic] = query.parameters(["topic"])?;
+    let group = groups::describe(&rest.core, &name, &topic.value.unwrap_or_default()).await?;
+    Ok(answer(StatusCode::OK, &json::group(&group)))
+}
+
+pub(super) async fn delete(State(rest): State<Rest>, Path(name): Path<String>, query: Query) -> Answer {
+    let [] = query.parameters([])?;
+    groups::delete(&rest.core, &name).await?;
+    Ok(StatusCode::NO_CONTENT.into_response())
+}
+
+pub(super) async fn seek(State(rest): State<Rest>, Path(name): Path<String>, query: Query, body: Request) -> Answer {
+    let request = json::parse_group_seek(name, &read_small_body(&rest.uploads, query, body).await?)?;
+    Ok(answer(StatusCode::OK, &json::moves(&groups::seek(&rest.core, request).await?)))
+}
+
+pub(super) async fn redrive(
+    State(rest): State<Rest>,
+    Path(group): Path<String>,
+    query: Query,
+    body: Request,
+) -> Answer {
+    json::parse_nothing(&read_small_body(&rest.uploads, query, body).await?)?;
+    let (mut redriven, mut until) = (0, Vec::new());
+    loop {
+        let step = groups::redrive(&rest.core, v1::RedriveGroupRequest { group: group.clone(), until }).await?;
+        (redriven, until) = (redriven + step.redriven, step.until);
+        if until.is_empty() {
+            return Ok(answer(StatusCode::OK, &json!({ "redriven": redriven })));
+        }
+    }
+}
+
+pub(super) async fn offset(
+    State(rest): State<Rest>,
+    Path((topic, partition, group)): OffsetPath,
+    query: Query,
+) -> Answer {
+    let [] = query.parameters([])?;
+    let (core, partition) = (&rest.core, partition_number(&partition)?);
+    core.route_to(&core.topic(&topic).await?, partition).await?;
+    let described = groups::describe(core, &group, &topic).await?;
+    let found = described.partitions.iter().find(|found| found.partition == partition).ok_or_else(|| {
+        Error::new(ErrorCode::NotFound, format!("group {group:?} has no offset in partition {partition} of {topic:?}"))
+    })?;
+    Ok(answer(StatusCode::OK, &json::group_partition(found)))
+}
+
+pub(super) async fn commit(
+    State(rest): State<Rest>,
+    Path((topic, partition, group)): OffsetPath,
+    query: Query,
+    body: Request,
+) -> Answer {
+    let offset = json::parse_commit(&read_small_body(&rest.uploads, query, body).await?)?;
+    let partition = partition_number(&partition)?;
+    groups::commit(&rest.core, &group, &[v1::PartitionOffset { topic, partition, offset }]).await?;
+    Ok(StatusCode::NO_CONTENT.into_response())
+}

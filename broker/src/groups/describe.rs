@@ -1,0 +1,148 @@
+//! Describes groups: members from the catalog, and lag from the partitions' owners.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use futures::{StreamExt, stream};
+use tidelog_metadata::{Catalog, Group, GroupMember, Partition, Topic};
+use tidelog_proto::wire::batch::v1::{Backlog, GetEndsResponse};
+use tidelog_proto::wire::v1;
+use tidelog_proto::{MemberId, Offset, PartitionId, Result, Timestamp, TopicSettings, duration_to_wire};
+
+use super::redrive::sources;
+use crate::admin::latest_catalog;
+use crate::core::Core;
+
+const TOPICS_AT_ONCE: usize = 16;
+
+/// Up to `most` groups whose names come after `after`, without members and partitions, and whether there are more.
+pub(crate) async fn list(core: &Core, after: String, most: usize) -> Result<(Vec<v1::Group>, bool)> {
+    let catalog = latest_catalog(core).await?;
+    let listing = move || {
+        let mut rest = catalog.groups().skip_while(|group| group.name <= after);
+        (rest.by_ref().take(most).map(|group| outline(&catalog, group)).collect(), rest.next().is_some())
+    };
+    Ok(core.env().compute(listing).await)
+}
+
+/// A group, with its partitions in `only_topic`, or in all topics if that is empty.
+pub(crate) async fn describe(core: &Core, name: &str, only_topic: &str) -> Result<v1::Group> {
+    let (group, catalog) = super::named(core, name).await?;
+    let mut described = outline(&catalog, &group);
+    described.members = catalog.members_of(group.id).map(|member| describe_member(&catalog, member)).collect();
+    let holders = catalog.members_of(group.id).flat_map(|member| member.held().map(|id| (id, member.key.1))).collect();
+    let progress = Progress { catalog: &catalog, group: &group, holders };
+
+    let read = if only_topic.is_empty() { described.topics.clone() } else { vec![only_topic.to_owned()] };
+    let topics = read.iter().filter_map(|name| catalog.topic_named(name)).map(|topic| progress.in_topic(core, topic));
+    described.partitions = stream::iter(topics.collect::<Vec<_>>()).buffered(TOPICS_AT_ONCE).concat().await;
+
+    for (_, dead) in sources(&catalog, &group) {
+        for (number, end) in core.ends(&dead).await {
+            let Some(partition) = catalog.partition(dead.partitions[number as usize]) else { continue };
+            let redriven = catalog.committed(group.id, partition.id).unwrap_or_default().max(partition.start);
+            described.dead_letters += partition.count_messages(redriven..end);
+        }
+    }
+    Ok(described)
+}
+
+fn outline(catalog: &Catalog, group: &Group) -> v1::Group {
+    // Its offsets in its own dead-letter topics only say how far those have been redriven.
+    let dead: Vec<_> = sources(catalog, group).into_iter().map(|(_, dead)| dead.id).collect();
+    let topics = catalog.topics_of(group.id).into_iter().filter(|topic| !dead.contains(&topic.id));
+    v1::Group {
+        name: group.name.clone(),
+        topics: topics.map(|topic| topic.name.clone()).collect(),
+        member_count: catalog.members_of(group.id).count() as u32,
+        rebalancing: catalog.members_of(group.id).any(|member| !member.revoked.is_empty()),
+        ..v1::Group::default()
+    }
+}
+
+fn describe_member(catalog: &Catalog, member: &GroupMember) -> v1::GroupMember {
+    let broker = member.attachment.and_then(|attachment| catalog.node(attachment.broker)).filter(|broker| broker.up);
+    v1::GroupMember {
+        id: member.key.1.to_string(),
+        instance: member.terms.instance.clone(),
+        label: member.terms.label.clone(),
+        coordinator: broker.map(|broker| broker.client_address.clone()).unwrap_or_default(),
+        partitions: member.held().count() as u32,
+    }
+}
+
+struct Progress<'a> {
+    catalog: &'a Catalog,
+    group: &'a Group,
+    holders: BTreeMap<PartitionId, MemberId>,
+}
+
+impl Progress<'_> {
+    async fn in_topic(&self, core: &Core, topic: &Topic) -> Vec<v1::GroupPartition> {
+        let with_offset =
+            |id: &PartitionId| self.catalog.partition(*id).zip(self.catalog.committed(self.group.id, *id));
+        let partitions: Vec<_> = topic.partitions.iter().filter_map(with_offset).collect();
+        let readers =
+            partitions.iter().map(|(partition, committed)| (partition.number, partition.start.max(*committed).0));
+        let (survey, now) = (core.survey(topic, readers.collect()).await, core.now());
+        partitions
+            .into_iter()
+            .map(|(partition, committed)| self.in_partition(topic, partition, committed, &survey, now))
+            .collect()
+    }
+
+    fn in_partition(
+        &self,
+        topic: &Topic,
+        partition: &Partition,
+        committed: Offset,
+        survey: &GetEndsResponse,
+        now: Timestamp,
+    ) -> v1::GroupPartition {
+        let Partition { id, number, start, .. } = *partition;
+        let end = survey.ends.get(&number).copied();
+        let lag = end.map(|end| partition.count_messages(committed.max(start)..Offset(end)));
+        let backlog = survey.backlogs.get(&number).filter(|_| lag != Some(0));
+        let lag_time = backlog.map(|backlog| now.since(Timestamp(backlog.since)));
+        let limit = || self.catalog.growth_limit(Some(self.group.id), topic, number, committed + 1);
+        v1::GroupPartition {
+            topic: topic.name.clone(),
+            partition: number,
+            committed: committed.0,
+            end,
+            lag,
+            lag_time: lag_time.or((lag == Some(0)).then_some(Duration::ZERO)).map(duration_to_wire),
+            time_left: backlog.and_then(|backlog| time_left(&topic.settings, backlog, now)).map(duration_to_wire),
+            missed: partition.count_messages(committed..start),
+            member: self.holders.get(&id).map(ToString::to_string).unwrap_or_default(),
+            waits_for_growth: lag > Some(0) && limit().is_some(),
+        }
+    }
+}
+
+/// A segment goes by size once those after it are as large as the limit. They are taken to grow as they have so far.
+fn time_left(settings: &TopicSettings, backlog: &Backlog, now: Timestamp) -> Option<Duration> {
+    let age = now.since(Timestamp(backlog.since));
+    let by_age = settings.age_limit().map(|limit| limit.saturating_sub(age));
+    let by_size = settings.size_limit().and_then(|limit| {
+        let share_left = limit.saturating_sub(backlog.later_bytes) as f64 / backlog.later_bytes as f64;
+        Duration::try_from_secs_f64(age.as_secs_f64() * share_left).ok()
+    });
+    [by_age, by_size].into_iter().flatten().min().map(|left| Duration::from_secs(left.as_secs()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_time_left_is_the_sooner_of_what_age_and_size_allow() {
+        let left = |retention, retention_bytes, later_bytes| {
+            let settings =
+                TopicSettings { retention: Duration::from_secs(retention), retention_bytes, ..Default::default() };
+            time_left(&settings, &Backlog { since: 0, later_bytes }, Timestamp(10_000)).map(|left| left.as_secs())
+        };
+        assert_eq!([left(60, 0, 250), left(60, 1000, 250), left(5, 0, 0)], [Some(50), Some(30), Some(0)]);
+        assert_eq!([left(0, 0, 250), left(0, 1000, 0), left(0, 1000, 2000)], [None, None, Some(0)]);
+    }
+}

@@ -1,0 +1,164 @@
+//! `tidelog group`.
+
+use clap::{Args, Subcommand};
+use serde_json::json;
+use tidelog_client::{Group, GroupPartition, Move, Position, Seek};
+use tidelog_proto::{duration_from_wire, json};
+
+use super::output::{cell, counted, print, print_json, rough, table, titled_table};
+use super::{Common, group_name, topic_name};
+use crate::exit::note;
+
+const EXAMPLES: &str = "\
+Examples:
+  tidelog group describe billing
+  tidelog group seek billing --to 2026-01-31T12:00:00Z --dry-run
+  tidelog group seek billing --to 1500 --topic orders --partition 2
+  tidelog group redrive billing";
+
+#[derive(Args)]
+#[command(after_help = EXAMPLES)]
+pub(crate) struct GroupCommand {
+    #[command(subcommand)]
+    action: Action,
+    #[command(flatten)]
+    common: Common,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// List the groups
+    List,
+    /// Show a group's members, and its offset and lag in each partition
+    Describe(Name),
+    /// Move a group's offsets; its members must be stopped
+    Seek {
+        #[command(flatten)]
+        name: Name,
+        /// Where to go on; a time is RFC 3339
+        #[arg(long, value_name = "earliest|latest|OFFSET|TIME")]
+        to: Position,
+        /// Only in this topic, also if the group has never read it [default: all that it has offsets in]
+        #[arg(long, value_parser = topic_name)]
+        topic: Option<String>,
+        /// Only in these partitions of the topic
+        #[arg(long, value_name = "N,...", value_delimiter = ',', requires = "topic")]
+        partition: Vec<u32>,
+        /// Show what would change, and change nothing
+        #[arg(long)]
+        dry_run: bool,
+    },
+    /// Publish a group's dead letters to their topic again
+    Redrive(Name),
+    /// Forget a group and its offsets; its members must be stopped
+    Delete(Name),
+}
+
+#[derive(Args)]
+struct Name {
+    /// The group's name
+    #[arg(value_parser = group_name)]
+    group: String,
+}
+
+impl GroupCommand {
+    pub(super) async fn run(self) -> anyhow::Result<()> {
+        let (client, as_json) = (self.common.connect().await?, self.common.json);
+        match self.action {
+            Action::List if as_json => print_json(&json::groups(&client.groups().await?)),
+            Action::List => print_list(&client.groups().await?),
+            Action::Describe(name) if as_json => print_json(&json::group(&client.group(&name.group).await?)),
+            Action::Describe(name) => print_group(&client.group(&name.group).await?),
+            Action::Seek { name, to, topic, partition, dry_run } => {
+                let seek = Seek::to(to).topic(topic.unwrap_or_default()).partitions(partition).dry_run(dry_run);
+                let moves = client.seek_group(&name.group, seek).await?;
+                if dry_run {
+                    note("this is a dry run: nothing was changed");
+                }
+                if as_json { print_json(&json::moves(&moves)) } else { print_moves(&moves) }
+            }
+            Action::Redrive(name) => match client.redrive_group(&name.group).await? {
+                redriven if as_json => print_json(&json!({ "redriven": redriven })),
+                redriven => print(format_args!("published {} again", counted(redriven, "dead letter"))),
+            },
+            Action::Delete(Name { group }) => match client.delete_group(&group).await? {
+                () if as_json => print_json(&json!({ "name": group, "deleted": true })),
+                () => print(format_args!("group {group} was deleted")),
+            },
+        }
+    }
+}
+
+fn state(group: &Group) -> String {
+    match group.member_count {
+        0 => "empty",
+        _ if group.rebalancing => "rebalancing",
+        _ => "stable",
+    }
+    .to_owned()
+}
+
+fn print_list(groups: &[Group]) -> anyhow::Result<()> {
+    let row =
+        |group: &Group| [group.name.clone(), state(group), group.member_count.to_string(), group.topics.join(", ")];
+    print(titled_table(["GROUP", "STATE", "MEMBERS", "TOPICS"], groups.iter().map(row)))
+}
+
+fn print_group(group: &Group) -> anyhow::Result<()> {
+    let lag: Option<u64> = group.partitions.iter().map(|partition| partition.lag).sum();
+    let summary = [
+        ("group", group.name.clone()),
+        ("state", state(group)),
+        ("lag", cell(lag.map(|lag| counted(lag, "message")))),
+        ("dead letters", group.dead_letters.to_string()),
+    ];
+    print(table(summary.map(|(name, value)| [name.to_owned(), value])))?;
+    let text = |text: &String| cell(Some(text).filter(|text| !text.is_empty()));
+    if !group.members.is_empty() {
+        let members = group.members.iter().map(|member| {
+            [
+                member.id.clone(),
+                text(&member.instance),
+                text(&member.label),
+                text(&member.coordinator),
+                member.partitions.to_string(),
+            ]
+        });
+        print(format_args!(
+            "\n{}",
+            titled_table(["MEMBER", "INSTANCE", "LABEL", "COORDINATOR", "PARTITIONS"], members)
+        ))?;
+    }
+    let time = |wire: Option<_>| cell(wire.and_then(|wire| duration_from_wire("", wire).ok()).map(rough));
+    let partitions = group.partitions.iter().map(|it| {
+        let [number, committed] = [it.partition.into(), it.committed].map(|number| number.to_string());
+        [
+            it.topic.clone(),
+            number,
+            committed,
+            cell(it.end),
+            cell(it.lag),
+            time(it.lag_time),
+            time(it.time_left),
+            text(&it.member),
+            remark(it),
+        ]
+    });
+    let titles = ["TOPIC", "PARTITION", "COMMITTED", "END", "LAG", "BEHIND", "KEPT FOR", "MEMBER", ""];
+    print(format_args!("\n{}", titled_table(titles, partitions)))
+}
+
+fn remark(partition: &GroupPartition) -> String {
+    let missed = (partition.missed > 0)
+        .then(|| format!("missed {}, which retention removed", counted(partition.missed, "message")));
+    let waits = partition.waits_for_growth.then(|| "waits for other partitions, because the topic grew".to_owned());
+    missed.into_iter().chain(waits).collect::<Vec<_>>().join("; ")
+}
+
+fn print_moves(moves: &[Move]) -> anyhow::Result<()> {
+    let rows = moves.iter().map(|Move { topic, partition, from, to }| {
+        let change = from.map(|from| format!("{:+}", i128::from(*to) - i128::from(from)));
+        [topic.clone(), partition.to_string(), cell(*from), to.to_string(), cell(change)]
+    });
+    print(titled_table(["TOPIC", "PARTITION", "FROM", "TO", "CHANGE"], rows))
+}

@@ -1,0 +1,115 @@
+//! Calls about groups. Any broker answers them, and each is tried for up to 15 seconds.
+
+use tidelog_proto::wire::v1;
+use tidelog_proto::{Offset, Position, Result, check_name};
+
+use crate::admin::{HEAD_START, present};
+use crate::{Client, Group, Move};
+
+/// Where [`Client::seek_group`] moves a group.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Seek(v1::SeekGroupRequest);
+
+impl Seek {
+    /// To `position`, in every partition in which the group has an offset.
+    pub fn to(position: Position) -> Self {
+        Self(v1::SeekGroupRequest { to: Some(position.into()), ..Default::default() })
+    }
+
+    /// In this topic only, also if the group has never read it or does not exist.
+    pub fn topic(self, topic: impl Into<String>) -> Self {
+        Self(v1::SeekGroupRequest { topic: topic.into(), ..self.0 })
+    }
+
+    /// In these partitions of [`Seek::topic`] only.
+    pub fn partitions(self, partitions: impl IntoIterator<Item = u32>) -> Self {
+        Self(v1::SeekGroupRequest { partitions: partitions.into_iter().collect(), ..self.0 })
+    }
+
+    /// Whether only to tell what would change.
+    pub fn dry_run(self, dry_run: bool) -> Self {
+        Self(v1::SeekGroupRequest { dry_run, ..self.0 })
+    }
+}
+
+impl Client {
+    /// All groups in order of name, without their members and partitions.
+    pub async fn groups(&self) -> Result<Vec<Group>> {
+        let (mut groups, mut page_token) = (Vec::new(), String::new());
+        loop {
+            let request = &v1::ListGroupsRequest { page_token };
+            let page = self
+                .brokers
+                .read(HEAD_START, |broker| async move { broker.groups().list_groups(request.clone()).await })
+                .await?;
+            groups.extend(page.groups);
+            page_token = page.next_page_token;
+            if page_token.is_empty() {
+                return Ok(groups);
+            }
+        }
+    }
+
+    /// Describes a group's members, offsets and lag.
+    pub async fn group(&self, name: &str) -> Result<Group> {
+        check_name("group", name)?;
+        let request = &v1::GetGroupRequest { name: name.to_owned(), topic: String::new() };
+        let answer =
+            self.brokers.read(HEAD_START, |broker| async move { broker.groups().get_group(request.clone()).await });
+        present(answer.await?.group)
+    }
+
+    /// Sets a group's next offsets to read, by partition of `topic`, for a [`Consumer`](crate::Consumer) that picks its
+    /// own partitions. Fails with [`ErrorCode::Conflict`](crate::ErrorCode::Conflict) while a member holds one of them.
+    pub async fn commit_offsets(
+        &self,
+        group: &str,
+        topic: &str,
+        offsets: impl IntoIterator<Item = (u32, Offset)>,
+    ) -> Result<()> {
+        let named = |(partition, offset): (u32, Offset)| v1::PartitionOffset {
+            topic: topic.to_owned(),
+            partition,
+            offset: offset.0,
+        };
+        let request =
+            &v1::CommitOffsetsRequest { group: group.to_owned(), offsets: offsets.into_iter().map(named).collect() };
+        let answer =
+            self.brokers.write(true, |broker| async move { broker.groups().commit_offsets(request.clone()).await });
+        answer.await.map(drop)
+    }
+
+    /// Moves a group. Fails with [`ErrorCode::Conflict`](crate::ErrorCode::Conflict) while a member holds a partition
+    /// that would move.
+    pub async fn seek_group(&self, group: &str, seek: Seek) -> Result<Vec<Move>> {
+        let request = &v1::SeekGroupRequest { group: group.to_owned(), ..seek.0 };
+        let answer =
+            self.brokers.write(true, |broker| async move { broker.groups().seek_group(request.clone()).await });
+        Ok(answer.await?.moves)
+    }
+
+    /// Publishes the dead letters that a group has now to their topics again, and returns how many.
+    pub async fn redrive_group(&self, group: &str) -> Result<u64> {
+        let (mut redriven, mut until) = (0, Vec::new());
+        loop {
+            let request = &v1::RedriveGroupRequest { group: group.to_owned(), until };
+            let step = self
+                .brokers
+                .write(true, |broker| async move { broker.groups().redrive_group(request.clone()).await })
+                .await?;
+            (redriven, until) = (redriven + step.redriven, step.until);
+            if until.is_empty() {
+                return Ok(redriven);
+            }
+        }
+    }
+
+    /// Forgets a group and its offsets. Its dead-letter topics stay.
+    pub async fn delete_group(&self, name: &str) -> Result<()> {
+        let request = &v1::DeleteGroupRequest { name: name.to_owned() };
+        let answer =
+            self.brokers.write(false, |broker| async move { broker.groups().delete_group(request.clone()).await });
+        answer.await.map(drop)
+    }
+}

@@ -1,0 +1,139 @@
+//! Groups: their members, which partitions each holds, and their committed offsets.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tidelog_proto::{GroupId, MemberId, NodeId, Offset, PartitionId, TopicId};
+
+use super::{Catalog, Change, Topic, difference};
+
+/// Consumers that share partitions and commit offsets.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Group {
+    /// Its id.
+    pub id: GroupId,
+    /// Its name.
+    pub name: String,
+}
+
+/// Names a member in the whole cluster.
+pub type MemberKey = (GroupId, MemberId);
+
+/// What a member asks for when it joins.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Terms {
+    /// A name that outlasts its process, or empty.
+    pub instance: String,
+    /// For people.
+    pub label: String,
+    /// What it reads.
+    pub topics: BTreeSet<TopicId>,
+    /// How long it keeps its partitions without a stream.
+    pub session_timeout: Duration,
+    /// How long it may take to give a partition up.
+    pub processing_timeout: Duration,
+}
+
+/// One stream of a member.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Attachment {
+    /// The broker that it is on: the member's coordinator.
+    pub broker: NodeId,
+    /// Random, so that what is said about an earlier stream does not count for a later one.
+    pub token: u64,
+}
+
+/// A consumer in a group. No two members of a group hold the same partition.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct GroupMember {
+    /// Its group and id.
+    pub key: MemberKey,
+    /// What it has asked for.
+    pub terms: Terms,
+    /// `None` while it has no stream.
+    pub attachment: Option<Attachment>,
+    /// Rises whenever `assigned` changes.
+    pub assignment: u64,
+    /// The partitions that it is to read.
+    pub assigned: BTreeSet<PartitionId>,
+    /// Those that it is to give up and still holds, each with the number of the first assignment without it.
+    pub revoked: BTreeMap<PartitionId, u64>,
+}
+
+impl GroupMember {
+    /// Whether it may commit in the partition.
+    pub fn holds(&self, partition: PartitionId) -> bool {
+        self.assigned.contains(&partition) || self.revoked.contains_key(&partition)
+    }
+
+    /// The partitions that it may commit in.
+    pub fn held(&self) -> impl Iterator<Item = PartitionId> {
+        self.assigned.iter().chain(self.revoked.keys()).copied()
+    }
+}
+
+impl Catalog {
+    /// A group, by id.
+    pub fn group(&self, id: GroupId) -> Option<&Arc<Group>> {
+        self.groups.get(&id)
+    }
+
+    /// A group, by name.
+    pub fn group_named(&self, name: &str) -> Option<&Arc<Group>> {
+        self.group(*self.group_names.get(name)?)
+    }
+
+    /// All groups, in order of name.
+    pub fn groups(&self) -> impl Iterator<Item = &Arc<Group>> {
+        self.group_names.values().filter_map(|id| self.group(*id))
+    }
+
+    /// A member.
+    pub fn member(&self, key: MemberKey) -> Option<&Arc<GroupMember>> {
+        self.members.get(&key)
+    }
+
+    /// The members of all groups.
+    pub fn members(&self) -> impl ExactSizeIterator<Item = &Arc<GroupMember>> {
+        self.members.values()
+    }
+
+    /// The members of one group, in order of id.
+    pub fn members_of(&self, group: GroupId) -> impl Iterator<Item = &Arc<GroupMember>> {
+        self.members.range((group, MemberId(0))..=(group, MemberId(u64::MAX))).map(|(_, member)| member)
+    }
+
+    /// The part of [`Catalog::changes_since`] that is about members.
+    pub fn member_changes_since<'a>(&'a self, earlier: &'a Self) -> impl Iterator<Item = Change> + 'a {
+        difference(&earlier.members, &self.members, Change::Member, Change::MemberRemoved)
+    }
+
+    /// The next offset that a group is to read in a partition.
+    pub fn committed(&self, group: GroupId, partition: PartitionId) -> Option<Offset> {
+        self.offsets.get(&(group, partition)).copied()
+    }
+
+    /// A group's committed offsets, in order of partition id.
+    pub fn offsets_of(&self, group: GroupId) -> impl Iterator<Item = (PartitionId, Offset)> {
+        self.offsets.range(all_of(group)).map(|((_, partition), offset)| (*partition, *offset))
+    }
+
+    /// The topics in which a group has offsets, in order of name.
+    pub fn topics_of(&self, group: GroupId) -> Vec<&Arc<Topic>> {
+        let ids: BTreeSet<_> = self.offsets_of(group).filter_map(|(id, _)| Some(self.partition(id)?.topic)).collect();
+        let mut topics: Vec<_> = ids.into_iter().filter_map(|id| self.topic(id)).collect();
+        topics.sort_by_key(|topic| &topic.name);
+        topics
+    }
+
+    /// How many groups there are, and how many offsets they have in all.
+    pub(crate) fn group_sizes(&self) -> (usize, usize) {
+        (self.groups.len(), self.offsets.len())
+    }
+}
+
+fn all_of(group: GroupId) -> RangeInclusive<(GroupId, PartitionId)> {
+    (group, PartitionId(0))..=(group, PartitionId(u64::MAX))
+}

@@ -1,0 +1,119 @@
+//! What a topic remembers of growing, and how far that lets a group read.
+//!
+//! A key goes to its hash modulo the number of partitions. So when that number changes, keys move between old
+//! partitions as well as to new ones, and can move between any two whose numbers are equal modulo the greatest common
+//! divisor of the two counts.
+
+use tidelog_proto::{GroupId, Offset};
+
+use super::{Catalog, Topic};
+
+/// One rise in a topic's number of partitions.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Growth {
+    /// For each partition that there was, the offset before which keys were routed by the old number, and from which on
+    /// by the new one.
+    pub ends: Vec<Offset>,
+}
+
+impl Growth {
+    /// Where the messages begin in a partition that were routed after this growth.
+    pub fn boundary(&self, partition: u32) -> Offset {
+        self.ends.get(partition as usize).copied().unwrap_or_default()
+    }
+}
+
+impl Catalog {
+    /// The offset before `up_to` at which a group has to stop in a partition, if there is one: beyond it are messages
+    /// whose keys may have earlier ones in partitions that the group has not finished.
+    pub fn growth_limit(&self, group: Option<GroupId>, topic: &Topic, partition: u32, up_to: Offset) -> Option<Offset> {
+        let reached = |number: usize| {
+            let id = topic.partitions[number];
+            let committed = group.and_then(|group| self.committed(group, id)).unwrap_or_default();
+            committed.max(self.partition(id).map(|partition| partition.start).unwrap_or_default())
+        };
+        let own = partition as usize;
+        let committed = group.and_then(|group| self.committed(group, topic.partitions[own])).unwrap_or_default();
+        topic.growths.iter().enumerate().find_map(|(index, growth)| {
+            let count = topic.growths.get(index + 1).map_or(topic.partitions.len(), |next| next.ends.len());
+            let boundary = growth.boundary(partition);
+            let is_unfinished = |earlier: &Growth| {
+                let step = greatest_common_divisor(earlier.ends.len(), count);
+                let mut sources = (own % step..earlier.ends.len()).step_by(step);
+                sources.any(|source| source != own && reached(source) < earlier.ends[source])
+            };
+            // A group that has committed beyond the boundary was let through, or was moved there on purpose.
+            let is_ahead = own < count && (committed..up_to).contains(&boundary);
+            (is_ahead && topic.growths[..=index].iter().any(is_unfinished)).then_some(boundary)
+        })
+    }
+}
+
+fn greatest_common_divisor(one: usize, other: usize) -> usize {
+    if other == 0 { one } else { greatest_common_divisor(other, one % other) }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use proptest::prelude::*;
+    use tidelog_proto::{PartitionId, TopicId, TopicSettings};
+
+    use super::*;
+    use crate::Change;
+    use crate::testing::seeded;
+
+    const GROUP: GroupId = GroupId(1);
+
+    fn topic(partitions: usize, growths: Vec<Growth>) -> Topic {
+        let partitions = (0..partitions as u64).map(PartitionId).collect();
+        Topic { partitions, growths, ..Topic::new(TopicId(1), "t".to_owned(), TopicSettings::default()) }
+    }
+
+    #[test]
+    fn a_topic_that_doubles_waits_for_one_partition_only() {
+        let topic = topic(4, vec![Growth { ends: vec![Offset(5), Offset(7)] }]);
+        let mut catalog = Catalog::default();
+        catalog.apply(Change::Offset((GROUP, PartitionId(0)), Offset(5)));
+        let limits = [0, 1, 2, 3].map(|number| catalog.growth_limit(Some(GROUP), &topic, number, Offset(99)));
+        assert_eq!(limits, [None, None, None, Some(Offset(0))]);
+    }
+
+    proptest! {
+        #![proptest_config(seeded(300))]
+
+        #[test]
+        fn in_whatever_order_a_group_reads_it_gets_to_the_end_with_every_key_in_order(
+            eras in prop::collection::vec((1..4usize, prop::collection::vec(0..60usize, 0..12)), 1..5),
+            picks in prop::collection::vec(any::<prop::sample::Index>(), 48),
+        ) {
+            let (mut logs, mut growths, mut serial) = (Vec::<Vec<(usize, usize)>>::new(), Vec::new(), 0);
+            for (added, hashes) in eras {
+                if !logs.is_empty() {
+                    growths.push(Growth { ends: logs.iter().map(|log| Offset(log.len() as u64)).collect() });
+                }
+                let count = logs.len() + added;
+                logs.resize(count, Vec::new());
+                for hash in hashes {
+                    serial += 1;
+                    logs[hash % count].push((hash, serial));
+                }
+            }
+            let (topic, mut catalog, mut latest) = (topic(logs.len(), growths), Catalog::default(), BTreeMap::new());
+            for pick in &picks[..serial] {
+                let next = |number: usize| catalog.committed(GROUP, PartitionId(number as u64)).unwrap_or_default();
+                let may_read = |number: &usize| {
+                    let limit = catalog.growth_limit(Some(GROUP), &topic, *number as u32, next(*number) + 1);
+                    (next(*number).0 as usize) < logs[*number].len() && limit.is_none()
+                };
+                let readable: Vec<_> = (0..logs.len()).filter(may_read).collect();
+                prop_assert!(!readable.is_empty(), "the group is stuck");
+                let (number, offset) = (*pick.get(&readable), next(*pick.get(&readable)));
+                let (hash, serial) = logs[number][offset.0 as usize];
+                prop_assert!(latest.insert(hash, serial) < Some(serial));
+                catalog.apply(Change::Offset((GROUP, PartitionId(number as u64)), offset + 1));
+            }
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! Decides who is in each group, who holds which partition, and which commits count.
+//!
+//! All of that is in the catalog, and one proposal changes it in one step. So a commit is judged against the very
+//! assignment that gives its partition away, and neither a broker's death nor a new leader costs a group a rebalance.
+
+mod assignor;
+mod members;
+mod offsets;
+mod timeouts;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use tidelog_proto::{GroupId, Offset, TopicId, check_name};
+use tokio::time::Instant;
+
+use self::timeouts::Timeouts;
+use super::conflict;
+use crate::{Catalog, Change, Counters, Group, GroupCommand, GroupMember, Refusal};
+
+/// Every node holds the whole catalog, so each kind of record has a bound.
+const CLUSTER_GROUPS: usize = 100_000;
+
+/// The leader's memory of groups.
+#[derive(Default)]
+pub(super) struct Registrar {
+    /// The groups whose partitions are to be assigned anew in this round.
+    unsettled: BTreeSet<GroupId>,
+    timeouts: Timeouts,
+}
+
+impl Registrar {
+    pub(super) fn carry_out(&mut self, draft: &mut Catalog, command: GroupCommand) -> Result<(), Refusal> {
+        // A copy of the catalog costs nothing, and spares each step from undoing the ones before it.
+        let undone_if_refused = |draft: &mut Catalog, steps: &dyn Fn(&mut Catalog) -> Result<GroupId, Refusal>| {
+            let mut attempt = draft.clone();
+            steps(&mut attempt).inspect(|_| *draft = attempt)
+        };
+        match command {
+            GroupCommand::Join { group, member, terms, attachment, offsets } => {
+                self.unsettled.insert(undone_if_refused(draft, &|draft| {
+                    let group = find_or_create(draft, &group)?;
+                    offsets::start(draft, group, &terms.topics, &offsets)?;
+                    members::join(draft, (group, member), terms.clone(), attachment).map(|()| group)
+                })?);
+            }
+            GroupCommand::Attach { key, attachment } => members::attach(draft, key, attachment)?,
+            GroupCommand::Detach { key, attachment } => members::detach(draft, key, attachment),
+            GroupCommand::Leave { key, attachment } => {
+                members::leave(draft, key, attachment);
+                self.unsettled.insert(key.0);
+            }
+            GroupCommand::Commit { key, offsets } => offsets::commit(draft, key, offsets)?,
+            GroupCommand::Accept { key, assignment } => {
+                members::accept(draft, key, assignment)?;
+                self.unsettled.insert(key.0);
+            }
+            GroupCommand::SetOffsets { group, offsets } => {
+                undone_if_refused(draft, &|draft| {
+                    let group = find_or_create(draft, &group)?;
+                    offsets::set(draft, group, &offsets).map(|()| group)
+                })?;
+            }
+            GroupCommand::Delete { group } => delete(draft, group)?,
+        }
+        Ok(())
+    }
+
+    /// Starts the groups that read a topic at the beginning of the partitions that it has gained. Wherever a group
+    /// started in the others, all that is in these came later.
+    pub(super) fn handle_growth(&mut self, draft: &mut Catalog, id: TopicId, old_partitions: usize) {
+        let before = draft.clone();
+        let Some(topic) = before.topic(id).filter(|topic| topic.partitions.len() > old_partitions) else { return };
+        let (old, new) = topic.partitions.split_at(old_partitions);
+        for group in before.groups().map(|group| group.id) {
+            if before.offsets_of(group).any(|(partition, _)| old.binary_search(&partition).is_ok()) {
+                new.iter().for_each(|partition| draft.apply(Change::Offset((group, *partition), Offset(0))));
+                self.unsettled.insert(group);
+            }
+        }
+    }
+
+    /// Removes a topic that is about to be deleted from all groups.
+    pub(super) fn handle_deletion(&mut self, draft: &mut Catalog, id: TopicId) {
+        let before = draft.clone();
+        let is_gone = |partition: &_| before.partition(*partition).is_some_and(|partition| partition.topic == id);
+        for group in before.groups().map(|group| group.id) {
+            for (partition, _) in before.offsets_of(group).filter(|(partition, _)| is_gone(partition)) {
+                draft.apply(Change::OffsetRemoved((group, partition)));
+            }
+        }
+        for member in before.members().filter(|member| member.terms.topics.contains(&id)) {
+            let mut member = GroupMember { assignment: member.assignment + 1, ..GroupMember::clone(member) };
+            member.terms.topics.remove(&id);
+            member.assigned.retain(|partition| !is_gone(partition));
+            member.revoked.retain(|partition, _| !is_gone(partition));
+            self.unsettled.insert(member.key.0);
+            draft.apply(Change::Member(Arc::new(member)));
+        }
+    }
+
+    pub(super) fn run(&mut self, draft: &mut Catalog, now: Instant, periodic: bool) {
+        if periodic {
+            for key in self.timeouts.overdue(draft, now) {
+                draft.apply(Change::MemberRemoved(key));
+                self.unsettled.insert(key.0);
+            }
+        }
+        std::mem::take(&mut self.unsettled).into_iter().for_each(|group| assignor::assign(draft, group));
+    }
+}
+
+fn find_or_create(draft: &mut Catalog, name: &str) -> Result<GroupId, Refusal> {
+    if let Some(group) = draft.group_named(name) {
+        return Ok(group.id);
+    }
+    check_name("group", name)?;
+    if draft.group_sizes().0 >= CLUSTER_GROUPS {
+        return Err(conflict(format!("a cluster holds at most {CLUSTER_GROUPS} groups; delete those that are unused")));
+    }
+    let id = GroupId(draft.counters().last_group.0 + 1);
+    draft.apply(Change::Counters(Counters { last_group: id, ..draft.counters() }));
+    draft.apply(Change::Group(Arc::new(Group { id, name: name.to_owned() })));
+    Ok(id)
+}
+
+fn delete(draft: &mut Catalog, group: GroupId) -> Result<(), Refusal> {
+    let before = draft.clone();
+    if let members @ 1.. = before.members_of(group).count() {
+        return Err(conflict(format!("the group has members ({members}); stop them first")));
+    }
+    before.offsets_of(group).for_each(|(partition, _)| draft.apply(Change::OffsetRemoved((group, partition))));
+    draft.apply(Change::GroupRemoved(group));
+    Ok(())
+}

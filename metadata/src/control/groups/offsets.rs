@@ -1,0 +1,77 @@
+//! Committed offsets. While a member holds a partition, only that member changes its offset, and only upwards.
+
+use std::collections::BTreeSet;
+
+use tidelog_proto::{Error, ErrorCode, GroupId, Offset, PartitionId, TopicId};
+
+use super::conflict;
+use crate::{Catalog, Change, MemberKey, Offsets, Refusal};
+
+const CLUSTER_OFFSETS: usize = 2_000_000;
+
+/// Gives a group an offset in every partition of `topics`. From then on, whatever it has not read counts as lag, and
+/// as missed if retention takes it.
+pub(super) fn start(
+    draft: &mut Catalog,
+    group: GroupId,
+    topics: &BTreeSet<TopicId>,
+    wanted: &Offsets,
+) -> Result<(), Refusal> {
+    let before = draft.clone();
+    for topic in topics {
+        let partitions = before.topic(*topic).ok_or_else(topic_deleted)?.partitions.iter();
+        let unstarted = partitions.filter(|id| before.committed(group, **id).is_none());
+        for partition in unstarted.filter_map(|id| before.partition(*id)) {
+            add(draft, group, partition.id, wanted.get(&partition.id).copied().unwrap_or(partition.start))?;
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn commit(draft: &mut Catalog, key: MemberKey, offsets: Offsets) -> Result<(), Refusal> {
+    let member = draft.member(key).ok_or_else(Error::member_lost)?;
+    if let Some(id) = offsets.keys().find(|id| !member.holds(**id)) {
+        let why = format!("the member does not hold {}", describe(draft, *id)?);
+        return Err(Error::new(ErrorCode::MemberLost, why).into());
+    }
+    for (partition, offset) in offsets {
+        if draft.committed(key.0, partition) < Some(offset) {
+            draft.apply(Change::Offset((key.0, partition), offset));
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn set(draft: &mut Catalog, group: GroupId, offsets: &Offsets) -> Result<(), Refusal> {
+    for member in draft.members_of(group) {
+        if let Some(id) = member.held().find(|id| offsets.contains_key(id)) {
+            let (partition, member) = (describe(draft, id)?, member.key.1);
+            return Err(conflict(format!("member {member} holds {partition}; stop the group's members first")));
+        }
+    }
+    for (partition, offset) in offsets {
+        draft.partition(*partition).ok_or_else(topic_deleted)?;
+        add(draft, group, *partition, *offset)?;
+    }
+    Ok(())
+}
+
+fn add(draft: &mut Catalog, group: GroupId, partition: PartitionId, offset: Offset) -> Result<(), Refusal> {
+    if draft.group_sizes().1 >= CLUSTER_OFFSETS && draft.committed(group, partition).is_none() {
+        return Err(conflict(format!(
+            "a cluster holds at most {CLUSTER_OFFSETS} offsets; delete groups that are unused"
+        )));
+    }
+    draft.apply(Change::Offset((group, partition), offset));
+    Ok(())
+}
+
+fn describe(catalog: &Catalog, id: PartitionId) -> Result<String, Error> {
+    let partition = catalog.partition(id).ok_or_else(topic_deleted)?;
+    let topic = catalog.topic(partition.topic).ok_or_else(topic_deleted)?;
+    Ok(format!("partition {} of topic {:?}", partition.number, topic.name))
+}
+
+fn topic_deleted() -> Error {
+    Error::new(ErrorCode::TopicNotFound, "the topic has been deleted")
+}

@@ -1,0 +1,67 @@
+//! Completes the growth of topics.
+//!
+//! Each old partition is handed over, to its own owner if that can go on. The epoch that follows takes no batch that was
+//! routed by the old number of partitions, and none by the new number before the growth is complete. That is when the
+//! old epochs' segments are all sealed, so in every partition their end lies between the two kinds of batch.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use tidelog_proto::{Epoch, LogKind, TopicId};
+
+use super::assignment::{self, Loads, takes_work};
+use crate::{Catalog, Change, Growth, Partition, Topic};
+
+/// The leader's memory of which topics are growing.
+#[derive(Default)]
+pub(super) struct Gardener(Option<BTreeSet<TopicId>>);
+
+impl Gardener {
+    pub(super) fn notice(&mut self, topic: TopicId) {
+        self.0.iter_mut().for_each(|growing| _ = growing.insert(topic));
+    }
+
+    pub(super) fn run(&mut self, draft: &mut Catalog, loads: &mut Loads) {
+        let growing = self.0.get_or_insert_with(|| draft.topics().map(|topic| topic.id).collect());
+        growing.retain(|id| match draft.topic(*id).filter(|topic| topic.is_growing()).cloned() {
+            Some(topic) => !advance(draft, loads, &topic),
+            None => false,
+        });
+    }
+}
+
+/// Tells whether the growth is complete.
+fn advance(draft: &mut Catalog, loads: &mut Loads, topic: &Topic) -> bool {
+    let old = || topic.partitions.iter().zip(&topic.growing_from);
+    for (id, epoch) in old() {
+        let unasked = draft.partition(*id).filter(|now| now.epoch == *epoch && now.successor.is_none()).cloned();
+        match unasked {
+            Some(partition @ Partition { owner: Some(owner), .. }) if takes_work(draft, owner) => {
+                loads.put(draft, Partition { successor: Some(owner), ..partition });
+            }
+            Some(partition) => assignment::hand_over(draft, loads, partition),
+            None => {}
+        }
+    }
+    let end = |(id, epoch): (_, &Epoch)| {
+        let partition = draft.partition(id).filter(|now| now.epoch > *epoch)?;
+        let mut open = draft.log(id, LogKind::Messages).rev().take_while(|segment| segment.seal.is_none());
+        open.all(|segment| segment.epoch > *epoch).then(|| draft.sealed_end(partition))
+    };
+    let Some(ends) = old().map(|(id, epoch)| end((*id, epoch))).collect() else { return false };
+    let mut grown = Topic { growing_from: Vec::new(), ..topic.clone() };
+    grown.growths.push(Growth { ends });
+    forget_overtaken(draft, &mut grown);
+    draft.apply(Change::Topic(Arc::new(grown)));
+    true
+}
+
+/// Drops the oldest growths, as long as no message from before them is kept.
+pub(super) fn forget_overtaken(catalog: &Catalog, topic: &mut Topic) {
+    let is_overtaken = |growth: &&Growth| {
+        let mut old = topic.partitions.iter().zip(&growth.ends);
+        old.all(|(id, end)| catalog.partition(*id).is_none_or(|partition| partition.start >= *end))
+    };
+    let overtaken = topic.growths.iter().take_while(is_overtaken).count();
+    topic.growths.drain(..overtaken);
+}

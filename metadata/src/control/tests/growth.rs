@@ -1,0 +1,62 @@
+use tidelog_proto::{EntryId, LogKind, Offset, SettingsChange, TopicId};
+
+use super::*;
+use crate::{Growth, Seal, Topic};
+
+const TOPIC: TopicId = TopicId(1);
+
+fn update(change: SettingsChange) -> Command {
+    Command::UpdateTopic { topic: TOPIC, change }
+}
+
+fn grow(partitions: u32) -> Command {
+    update(SettingsChange { partitions: Some(partitions), ..SettingsChange::default() })
+}
+
+impl Leader {
+    fn grown(&self) -> &Topic {
+        self.catalog.topic(TOPIC).unwrap()
+    }
+
+    fn release_all(&mut self) {
+        let asked = self.catalog.partitions().filter(|partition| partition.successor.is_some());
+        let releases = asked.map(|partition| Command::Release { partition: partition.id, epoch: partition.epoch });
+        self.round(false, releases.collect());
+    }
+}
+
+#[test]
+fn a_growth_is_complete_only_once_no_old_epoch_can_store_more() {
+    let mut leader = Leader::with_brokers(2);
+    leader.run(create("t", 2));
+    let first = leader.catalog.partition(PartitionId(1)).unwrap().clone();
+    let id = first.next_segment(LogKind::Messages);
+    leader.run(Command::OpenSegment { id, epoch: first.epoch, ensemble: BOOKIES.into() });
+    leader.run(grow(3));
+    leader.release_all();
+    assert_eq!(leader.catalog.partition(first.id).unwrap().owner, first.owner);
+
+    // A new leader finds the growth, and the segment that the old epoch left open holds it up.
+    leader.controller = Controller::new(leader.now);
+    leader.wait(TICK);
+    assert!(leader.grown().is_growing());
+    let seal = Seal { end: EntryId(1), next_offset: Offset(7), ..Seal::default() };
+    leader.run(Command::SealSegment { id, epoch: Epoch(first.epoch.0 + 1), seal });
+    assert!(!leader.grown().is_growing());
+    assert_eq!(leader.grown().growths, [Growth { ends: vec![Offset(7), Offset(0)] }]);
+
+    let compact = update(SettingsChange { compact: Some(true), ..SettingsChange::default() });
+    assert!(leader.rejection(compact).message.contains("a tombstone would miss"));
+}
+
+#[test]
+fn an_empty_topic_remembers_no_growth_and_needs_no_owner_for_one() {
+    for brokers in [0, 1] {
+        let mut leader = Leader::with_brokers(brokers);
+        leader.run(create("t", 2));
+        leader.run(grow(3));
+        leader.run(grow(5));
+        leader.release_all();
+        assert!(!leader.grown().is_growing() && leader.grown().growths.is_empty());
+    }
+}

@@ -1,0 +1,86 @@
+//! Groups under faults.
+
+use std::cell::Cell;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use tidelog_client::{GroupOptions, Member, Message, ProducerOptions, SettingsChange};
+use tokio::time::{sleep, timeout};
+
+use crate::cluster::{Cluster, TOPIC, until};
+use crate::faults::{Fault, hosts};
+use crate::group::GroupLoad;
+use crate::links::Cut;
+use crate::node::{Node, Role};
+
+const GROUP: &str = "g";
+const SESSION: Duration = Duration::from_secs(3);
+
+async fn join(cluster: &Cluster) -> Result<Member> {
+    Ok(cluster.client.join(GROUP, [TOPIC], GroupOptions::default().session_timeout(SESSION)).await?)
+}
+
+async fn expect(member: &mut Member, offset: u64) -> Result<()> {
+    let received = timeout(SESSION * 5, member.next()).await??.context("the member has ended")?;
+    ensure!(received.offset.0 == offset, "the member got offset {}, not {offset}", received.offset);
+    Ok(())
+}
+
+/// The only member's id, and the broker that its stream is on.
+async fn coordinator(cluster: &Cluster) -> Result<(u64, std::rc::Rc<Node>)> {
+    let catalog = cluster.metadata.sync().await?;
+    let member = catalog.members().next().context("the group has no member")?;
+    Ok((member.key.1.0, member.attachment.and_then(|on| cluster.node(on.broker)).context("the member has no stream")?))
+}
+
+pub(super) async fn group_reads_on_while_metadata_is_down_and_commits_later(cluster: &Cluster) -> Result<()> {
+    cluster.create_topic(SettingsChange::default()).await?;
+    let producer = cluster.client.producer(TOPIC, ProducerOptions::default()).await?;
+    producer.send(Message::new("")).await?.await?;
+    let mut member = join(cluster).await?;
+    expect(&mut member, 0).await?;
+    let (id, _) = coordinator(cluster).await?;
+
+    let outage: Fault = cluster.all(Role::Metadata).iter().map(|node| cluster.kill(node)).collect();
+    for offset in 1..20 {
+        sleep(SESSION / 3).await;
+        producer.send(Message::new("")).await?.await?;
+        expect(&mut member, offset).await?;
+    }
+    drop(outage);
+    member.commit().await?;
+    ensure!(cluster.client.group(GROUP).await?.partitions[0].committed == 20);
+    ensure!(coordinator(cluster).await?.0 == id, "the outage has cost the member its place");
+    Ok(())
+}
+
+pub(super) async fn member_keeps_its_place_when_its_coordinator_fails(cluster: &Cluster) -> Result<()> {
+    cluster.create_topic(SettingsChange::default()).await?;
+    cluster.fill(3, 10).await?;
+    let mut member = join(cluster).await?;
+    for offset in 0..3 {
+        expect(&mut member, offset).await?;
+        let (id, broker) = coordinator(cluster).await?;
+        let fault = match offset {
+            0 => cluster.kill(&broker),
+            1 => cluster.freeze(&broker),
+            _ => cluster.cut(&broker.host, hosts(&cluster.all(Role::Metadata)), Cut::Drop),
+        };
+        sleep(SESSION * 3).await;
+        member.commit().await?;
+        ensure!(coordinator(cluster).await?.0 == id, "fault {offset} has cost the member its place");
+        drop(fault);
+        until("the broker is back", async || broker.is_ready()).await?;
+        cluster.until_healthy().await?;
+    }
+    Ok(())
+}
+
+pub(super) async fn group_keeps_keys_in_order_while_members_come_and_go(cluster: &Cluster) -> Result<()> {
+    let (load, is_over) = (GroupLoad::create(cluster, 3).await?, Cell::new(false));
+    let end = async {
+        sleep(Duration::from_secs(20)).await;
+        is_over.set(true);
+    };
+    futures::join!(load.run(&is_over), end).0
+}
