@@ -4,6 +4,7 @@ mod chaos;
 mod failover;
 mod groups;
 mod isolate;
+mod kafka;
 mod mass_failover;
 mod report;
 mod rig;
@@ -56,6 +57,8 @@ enum Command {
     RollingRestart,
     /// Tier far more than the bookies hold into MinIO, and measure a cold replay of it
     Tiering(tiering::Tiering),
+    /// Compare librdkafka's throughput with the native client's; needs kcat
+    Kafka(kafka::Kafka),
 }
 
 fn main() -> ExitCode {
@@ -79,6 +82,7 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
         Command::Soak(soak) => publish(&soak.run(&Rig::start())?, cli.json),
         Command::RollingRestart => publish(&rolling_restart::run(&Rig::start())?, cli.json),
         Command::Tiering(tiering) => publish(&tiering.run()?, cli.json),
+        Command::Kafka(kafka) => publish(&kafka.run()?, cli.json),
     }?;
     Ok(ExitCode::SUCCESS)
 }

@@ -52,3 +52,11 @@ fn what_passes_through_small_bookies_is_read_back_whole() {
     let results: Value = serde_json::from_str(run(&mut bench(&Sandbox::new(), &arguments)).success().text()).unwrap();
     assert_eq!((results["same_checksum"].as_bool(), results["replays"].as_array().unwrap().len()), (Some(true), 2));
 }
+
+#[test]
+fn kcat_and_the_native_client_are_compared_in_one_run() {
+    let output =
+        run(&mut bench(&Sandbox::new(), &["kafka", "--messages", "1000", "--rounds", "1", "--json"])).success();
+    let results: Value = serde_json::from_str(output.text()).unwrap();
+    assert!(["produce", "consume"].iter().all(|work| results[work]["ratio"].as_f64() > Some(0.0)), "{results}");
+}

@@ -14,4 +14,5 @@ mod partition;
 mod run;
 
 pub use crate::config::{BrokerConfig, DEFAULT_TAIL_CACHE_BYTES};
+pub use crate::doors::kafka::KafkaPort;
 pub use crate::run::{BrokerError, run};

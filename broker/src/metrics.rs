@@ -16,6 +16,8 @@ pub(crate) struct Metrics {
     pub(crate) bookie_read_bytes: Counter,
     pub(crate) tiered_read_bytes: Counter,
     pub(crate) forwarded_calls: Counter,
+    pub(crate) kafka_connections: Gauge,
+    pub(crate) kafka_cut_connections: Counter,
     pub(crate) id_window_seconds: Histogram,
 }
 
@@ -34,6 +36,11 @@ impl Metrics {
             bookie_read_bytes: counter("bookie_read_bytes", "Bytes fetched from bookies"),
             tiered_read_bytes: counter("tiered_read_bytes", "Bytes fetched from the object store and its cache"),
             forwarded_calls: counter("forwarded_calls", "Publishes and fetches passed on to a partition's owner"),
+            kafka_cut_connections: counter(
+                "kafka_cut_connections",
+                "Kafka connections closed for bad input or overload",
+            ),
+            kafka_connections: add(registry, "kafka_connections", "Open Kafka connections", Gauge::default()),
             owned_partitions: add(registry, "owned_partitions", "Partitions that this broker owns", Gauge::default()),
             id_window_seconds: add(
                 registry,

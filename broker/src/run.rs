@@ -15,8 +15,9 @@ use tidelog_proto::NodeId;
 use tokio::sync::watch;
 
 use crate::core::Core;
+use crate::doors::Uploads;
 use crate::metrics::Metrics;
-use crate::{BrokerConfig, doors};
+use crate::{BrokerConfig, KafkaPort, doors};
 
 /// How long a stopping broker waits for its partitions to move. After that they are taken over as from a dead one.
 const HAND_OVER_PATIENCE: Duration = Duration::from_secs(10);
@@ -38,20 +39,31 @@ pub async fn run(
     env: Env,
     config: BrokerConfig,
     listener: Box<dyn Listener>,
+    kafka: Option<KafkaPort>,
     lifecycle: Lifecycle,
 ) -> Result<(), BrokerError> {
-    [&config.advertise, &config.advertise_client].into_iter().try_for_each(|address| check_address(address))?;
+    let kafka_address = kafka.as_ref().map(|port| &port.advertise);
+    [&config.advertise, &config.advertise_client]
+        .into_iter()
+        .chain(kafka_address)
+        .try_for_each(|address| check_address(address))?;
     let mut registry = Registry::default();
     let core = Core::new(env, config, Metrics::register(&mut registry));
-    let server = doors::add(Server::new(&lifecycle, registry), &core);
+    let uploads = Uploads::default();
+    let server = doors::add(Server::new(&lifecycle, registry), &core, &uploads);
 
     // What `take_part` leaves running is kept until the server has closed, so that calls under way can finish.
     let mut membership = Ok(None);
-    server.serve(listener, async { membership = take_part(&core, &lifecycle).await }).await;
+    server.serve(listener, async { membership = take_part(&core, kafka, uploads, &lifecycle).await }).await;
     membership.map(drop)
 }
 
-async fn take_part(core: &Core, lifecycle: &Lifecycle) -> Result<Option<impl Sized + use<>>, BrokerError> {
+async fn take_part(
+    core: &Core,
+    kafka: Option<KafkaPort>,
+    uploads: Uploads,
+    lifecycle: &Lifecycle,
+) -> Result<Option<impl Sized + use<>>, BrokerError> {
     let (env, config) = (core.env(), core.config());
     let metadata = tokio::select! {
         connected = MetadataClient::connect(env, &config.metadata) => connected?,
@@ -65,7 +77,7 @@ async fn take_part(core: &Core, lifecycle: &Lifecycle) -> Result<Option<impl Siz
         role: NodeRole::Broker,
         address: config.advertise.clone(),
         client_address: config.advertise_client.clone(),
-        kafka_address: String::new(),
+        kafka_address: kafka.as_ref().map(|port| port.advertise.clone()).unwrap_or_default(),
         zone: config.zone.clone(),
     };
     let (no_report, reports) = watch::channel(Report::default());
@@ -75,12 +87,15 @@ async fn take_part(core: &Core, lifecycle: &Lifecycle) -> Result<Option<impl Siz
         () = until(&metadata, |catalog| catalog.node(id).is_some_and(|node| node.up)) => lifecycle.set_ready(true),
         () = lifecycle.stopping() => return Ok(None),
     }
+    // Not before now: a Kafka client takes the first list of brokers that it gets for the whole cluster.
+    let kafka =
+        kafka.map(|port| tidelog_env::spawn(doors::kafka::serve(port, core.clone(), id, metadata.clone(), uploads)));
     lifecycle.stopping().await;
     lifecycle.set_ready(false);
     if tokio::time::timeout(HAND_OVER_PATIENCE, hand_over(&metadata, id)).await.is_err() {
         tracing::warn!("stopping before every partition has been handed over");
     }
-    Ok(Some((partitions, registered, no_report, attaching)))
+    Ok(Some((partitions, registered, no_report, attaching, kafka)))
 }
 
 /// Has the metadata service name a successor for each of this broker's partitions, and waits until all have moved.

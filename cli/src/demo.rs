@@ -12,6 +12,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::exit::output_error;
 use crate::local::{Child, LocalCluster, Plan, Role};
+use crate::server::KafkaArgs;
 use crate::server::Signals;
 
 const TOPIC: &str = "orders";
@@ -31,7 +32,15 @@ pub(crate) async fn run() -> anyhow::Result<()> {
     let folder = folder.context("cannot make a temporary folder; TMPDIR says where")?;
     say("Starting a temporary cluster: 3 metadata nodes, 3 bookies and 3 brokers, each a process.")?;
     let (listen, data_dir) = ("127.0.0.1:0".to_owned(), folder.path().to_owned());
-    let plan = Plan { metadata_nodes: Some(3), bookies: Some(3), brokers: 3, listen, data_dir, store: None };
+    let plan = Plan {
+        metadata_nodes: Some(3),
+        bookies: Some(3),
+        brokers: 3,
+        listen,
+        data_dir,
+        store: None,
+        kafka: KafkaArgs::default(),
+    };
     let mut cluster = LocalCluster::start(&plan).await?;
     let shown = tokio::select! {
         shown = show(&mut cluster) => shown,

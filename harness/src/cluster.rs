@@ -141,6 +141,11 @@ impl Cluster {
         self.brokers.iter().map(|broker| broker.address.clone()).collect()
     }
 
+    /// The Kafka address of every broker, as `bootstrap.servers` takes them.
+    pub fn bootstrap(&self) -> String {
+        self.brokers.iter().map(|broker| broker.kafka.as_str()).collect::<Vec<_>>().join(",")
+    }
+
     /// What `GET /v1/cluster` answers.
     #[track_caller]
     pub fn status(&self) -> Value {

@@ -6,6 +6,7 @@ use std::io::{Seek, Write};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::process::{Child, ChildStdin, Command, ExitStatus, Stdio};
+use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process};
 
@@ -138,6 +139,11 @@ impl Process {
         self.peak_memory_bytes()
     }
 
+    /// The time that it has spent on a processor.
+    pub fn cpu_time(&self) -> Duration {
+        cpu_time(&self.child.id().to_string(), 11)
+    }
+
     /// Also true while it is frozen.
     pub fn is_running(&mut self) -> bool {
         self.child.try_wait().unwrap().is_none()
@@ -170,6 +176,19 @@ impl Drop for Process {
             eprintln!("---- `{}` ({status}) ----\n{}", self.name, self.stderr());
         }
     }
+}
+
+/// The time that all commands which have ended have spent on a processor.
+pub fn children_cpu_time() -> Duration {
+    cpu_time("self", 13)
+}
+
+/// The sum of a user and a system time, which are the fields from `first` on after a process's name, in ticks of 10 ms.
+fn cpu_time(process: &str, first: usize) -> Duration {
+    let stat = std::fs::read_to_string(format!("/proc/{process}/stat")).unwrap();
+    let ticks =
+        stat.rsplit_once(") ").unwrap().1.split(' ').skip(first).take(2).map(|ticks| ticks.parse::<u64>().unwrap());
+    Duration::from_millis(10 * ticks.sum::<u64>())
 }
 
 /// Reads without moving the position, which the process shares.

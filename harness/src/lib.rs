@@ -25,7 +25,7 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 pub use crate::cluster::Cluster;
-pub use crate::command::{Output, Process, run, run_with_input, tidelog};
+pub use crate::command::{Output, Process, children_cpu_time, run, run_with_input, tidelog};
 pub use crate::http::{Reply, request};
 pub use crate::minio::{Minio, Variables};
 pub use crate::network::{CLIENT_ADDRESS, Network};

@@ -12,6 +12,8 @@ use crate::{Output, Process, Reply, Sandbox, Variables, request, setup, tidelog,
 pub struct Node {
     /// Its `HOST:PORT`.
     pub address: String,
+    /// Where a broker serves Kafka clients: on the port after that.
+    pub kafka: String,
     /// A broker creates it only for a cache on disk.
     pub data_dir: String,
     arguments: Vec<String>,
@@ -31,8 +33,13 @@ impl Node {
         if role != "broker" {
             arguments.extend(["--data-dir", &data_dir]);
         }
+        let (host, port) = address.rsplit_once(':').unwrap();
+        let kafka = format!("{host}:{}", port.parse::<u16>().unwrap() + 1);
+        if ["broker", "dev"].contains(&role) {
+            arguments.extend(["--kafka-listen", &kafka]);
+        }
         let arguments = arguments.iter().chain(flags).map(ToString::to_string).collect();
-        Self { address, data_dir, arguments, variables: Vec::new(), namespace: None, lives: RefCell::default() }
+        Self { address, kafka, data_dir, arguments, variables: Vec::new(), namespace: None, lives: RefCell::default() }
     }
 
     /// Such as `bookie` or `dev`.

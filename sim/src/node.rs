@@ -203,7 +203,7 @@ impl Node {
                     store,
                     cache: Arc::new(SmallCache::default()),
                 };
-                tidelog_broker::run(env, config, listener, lifecycle).await?;
+                tidelog_broker::run(env, config, listener, None, lifecycle).await?;
             }
         }
         Ok(())

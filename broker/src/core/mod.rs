@@ -72,6 +72,10 @@ impl Core {
         &self.0.attendance
     }
 
+    pub(crate) fn metrics(&self) -> &Metrics {
+        &self.0.metrics
+    }
+
     pub(crate) fn now(&self) -> Timestamp {
         self.0.env.clock.now().into()
     }

@@ -37,7 +37,7 @@ impl Route {
         self
     }
 
-    pub(super) fn partition_id(&self) -> PartitionId {
+    pub(crate) fn partition_id(&self) -> PartitionId {
         self.topic.partitions[self.partition as usize]
     }
 

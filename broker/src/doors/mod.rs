@@ -1,10 +1,11 @@
-//! The front doors: gRPC and REST, as thin translations onto the broker core.
+//! The front doors: gRPC, REST and Kafka, as thin translations onto the broker core.
 //!
 //! What they share lives here: [`uploads`] bounds the memory of requests that are still arriving, [`publishing`] turns
 //! messages into batches, and [`fetching`] turns batches into messages. They hold no state that a crash could lose.
 
 mod fetching;
 mod grpc;
+pub(crate) mod kafka;
 mod publishing;
 mod rest;
 mod uploads;
@@ -16,16 +17,15 @@ use tidelog_proto::units::quoted;
 use tidelog_proto::{Error, ErrorCode};
 
 pub(crate) use self::publishing::{Publish, publish};
-use self::uploads::Uploads;
+pub(crate) use self::uploads::Uploads;
 use crate::core::Core;
 
 /// Work on more bytes than this would hold up the other calls of an async thread for over a millisecond.
 const INLINE_BYTES: usize = 256 << 10;
 
-/// Adds every front door to a broker's port.
-pub(crate) fn add(server: Server, core: &Core) -> Server {
-    let uploads = Uploads::default();
-    grpc::add(server, core, &uploads).http(rest::routes(core, &uploads).fallback(unknown_route))
+/// Adds gRPC and REST to a broker's port.
+pub(crate) fn add(server: Server, core: &Core, uploads: &Uploads) -> Server {
+    grpc::add(server, core, uploads).http(rest::routes(core, uploads).fallback(unknown_route))
 }
 
 async fn unknown_route(request: Request) -> Response {

@@ -31,7 +31,7 @@ const PACE_PERIOD: Duration = Duration::from_secs(10);
 
 /// One broker's memory for arriving requests.
 #[derive(Clone)]
-pub(super) struct Uploads(Arc<[Arc<Semaphore>; POOLS.len()]>);
+pub(crate) struct Uploads(Arc<[Arc<Semaphore>; POOLS.len()]>);
 
 impl Default for Uploads {
     fn default() -> Self {
@@ -85,15 +85,24 @@ impl Pace {
 
     /// The next part of `body`, if it comes in time.
     pub(super) async fn read(&mut self, body: &mut BodyDataStream) -> Result<Option<Bytes>> {
-        let chunk = timeout_at(self.deadline, read_chunk(body)).await.map_err(|_| {
+        let chunk = self.keep(read_chunk(body)).await??;
+        self.count(chunk.as_ref().map_or(0, Bytes::len));
+        Ok(chunk)
+    }
+
+    /// What `reading` gives, if it comes in time.
+    pub(super) async fn keep<T>(&self, reading: impl Future<Output = T>) -> Result<T> {
+        timeout_at(self.deadline, reading).await.map_err(|_| {
             let (least, period) = (format_size(PACE_BYTES as u64), format_duration(PACE_PERIOD));
             Error::unavailable(format!("the request stalled: under {least} of it arrived in {period}; send it again"))
-        })??;
-        self.arrived_bytes += chunk.as_ref().map_or(0, Bytes::len);
+        })
+    }
+
+    pub(super) fn count(&mut self, arrived_bytes: usize) {
+        self.arrived_bytes += arrived_bytes;
         if self.arrived_bytes >= PACE_BYTES {
             *self = Self::start();
         }
-        Ok(chunk)
     }
 }
 

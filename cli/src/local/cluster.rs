@@ -15,7 +15,7 @@ use tidelog_env::data_dir::DataDir;
 use super::child::{Child, Role};
 use super::layout::Layout;
 use crate::exit::Usage;
-use crate::server::{STOP_DEADLINE, from_this_machine, listen, split_address};
+use crate::server::{KafkaArgs, STOP_DEADLINE, from_this_machine, listen, listen_as, split_address};
 
 const DEFAULT_NODES: usize = 3;
 
@@ -28,20 +28,44 @@ pub(crate) struct Plan {
     pub(crate) brokers: usize,
     /// The first broker's `HOST:PORT`. With port 0, brokers get free ports, and keep them.
     pub(crate) listen: String,
+    /// The first broker's Kafka addresses. The others take the ports after it.
+    pub(crate) kafka: KafkaArgs,
     pub(crate) data_dir: PathBuf,
     /// The URL of the object store, if there is to be one.
     pub(crate) store: Option<String>,
 }
 
 impl Plan {
-    /// The brokers' ports, unless any will do.
-    fn broker_ports(&self) -> Result<Option<Vec<u16>>, Usage> {
-        let first = split_address(&self.listen).1;
+    /// The brokers' ports from that of `address` on, unless any will do.
+    fn ports_from(&self, address: &str, flag: &str) -> Result<Option<Vec<u16>>, Usage> {
+        let first = split_address(address).1;
         let ports: Vec<u16> = (first..=u16::MAX).take(self.brokers).collect();
         if ports.len() < self.brokers {
-            return Err(Usage(format!("{} brokers do not fit from port {first} on; lower --listen", self.brokers)));
+            return Err(Usage(format!("{} brokers do not fit from port {first} on; lower {flag}", self.brokers)));
         }
         Ok((first != 0).then_some(ports))
+    }
+
+    /// For each broker, where it listens for Kafka clients and where they reach it.
+    async fn kafka_addresses(&self, env: &Env) -> anyhow::Result<Vec<[String; 2]>> {
+        let Some((listen, advertise)) = self.kafka.given()? else { return Ok(Vec::new()) };
+        let ports = self.ports_from(listen, "--kafka-listen")?;
+        let told_ports = advertise.map(|address| self.ports_from(address, "--kafka-advertise")).transpose()?.flatten();
+        let host = listen_as(env, listen, "--kafka-listen").await?.address().ip();
+        let mut picked = Layout::default();
+        if ports.is_none() {
+            picked.grow(env, Role::Broker, self.brokers, host).await?;
+        }
+        let bound = ports.map_or_else(
+            || picked.addresses(Role::Broker),
+            |ports| ports.into_iter().map(|port| SocketAddr::new(host, port)).collect(),
+        );
+        let addresses = bound.into_iter().enumerate().map(|(place, bound)| {
+            let port = told_ports.as_ref().map_or(bound.port(), |ports| ports[place]);
+            let told = advertise.map(|address| format!("{}:{port}", split_address(address).0));
+            [bound.to_string(), told.unwrap_or_else(|| from_this_machine(bound).to_string())]
+        });
+        Ok(addresses.collect())
     }
 
     /// How many metadata nodes and bookies to run. Leaving out one that the directory has would hide its data.
@@ -65,6 +89,7 @@ impl Plan {
 /// Dropping it kills every node.
 pub(crate) struct LocalCluster {
     children: Vec<Child>,
+    kafka: Vec<[String; 2]>,
     dir: DataDir,
 }
 
@@ -72,9 +97,10 @@ impl LocalCluster {
     /// Starts every node, without waiting for any.
     pub(crate) async fn start(plan: &Plan) -> anyhow::Result<Self> {
         let env = Env::real();
-        let fixed_ports = plan.broker_ports()?;
+        let fixed_ports = plan.ports_from(&plan.listen, "--listen")?;
         // A trial first, so that the commonest failure leaves no directory behind.
         let broker_host = listen(&env, &plan.listen).await?.address().ip();
+        let kafka = plan.kafka_addresses(&env).await?;
         // Only brokers are for other machines to reach.
         let inner_host = if broker_host.is_loopback() { broker_host } else { Ipv4Addr::LOCALHOST.into() };
 
@@ -91,7 +117,7 @@ impl LocalCluster {
         let ports =
             fixed_ports.unwrap_or_else(|| layout.addresses(Role::Broker).iter().map(SocketAddr::port).collect());
         let brokers = ports.into_iter().take(plan.brokers).map(|port| SocketAddr::new(broker_host, port));
-        let mut cluster = Self { children: Vec::new(), dir };
+        let mut cluster = Self { children: Vec::new(), kafka, dir };
         cluster.start_children(&layout, brokers, plan.store.as_deref())?;
         Ok(cluster)
     }
@@ -118,7 +144,11 @@ impl LocalCluster {
         }
         for (number, address) in (1..).zip(brokers) {
             let advertise = from_this_machine(address).to_string();
-            start(Role::Broker, number, address, &["--metadata", &seeds, "--advertise", &advertise])?;
+            let mut flags = vec!["--metadata", &seeds, "--advertise", &advertise];
+            if let Some([listen, advertise]) = self.kafka.get(number - 1) {
+                flags.extend(["--kafka-listen", listen, "--kafka-advertise", advertise]);
+            }
+            start(Role::Broker, number, address, &flags)?;
         }
         Ok(())
     }
@@ -142,6 +172,12 @@ impl LocalCluster {
     pub(crate) fn server(&self) -> String {
         let brokers = self.children.iter().filter(|child| child.role == Role::Broker);
         brokers.map(|child| child.address.as_str()).collect::<Vec<_>>().join(",")
+    }
+
+    /// The brokers' Kafka addresses, as `bootstrap.servers` takes them, if they have any.
+    pub(crate) fn kafka(&self) -> Option<String> {
+        let addresses: Vec<_> = self.kafka.iter().map(|[_, advertised]| advertised.as_str()).collect();
+        (!addresses.is_empty()).then(|| addresses.join(","))
     }
 
     /// Waits for a node to end, and says which and why. `None` once all have.

@@ -13,7 +13,7 @@ use serde_json::json;
 pub(crate) use self::child::{Child, Role};
 pub(crate) use self::cluster::{LocalCluster, Plan};
 use crate::exit::note;
-use crate::server::{DEFAULT_LISTEN, DataDirArg, READY, Signals, StoreArg, announce, parse_address};
+use crate::server::{DEFAULT_LISTEN, DataDirArg, KafkaArgs, READY, Signals, StoreArg, announce, parse_address};
 
 const MAX_NODES_OF_A_ROLE: u64 = 32;
 
@@ -34,6 +34,8 @@ pub(crate) struct LocalArgs {
     #[arg(long, value_name = "HOST:PORT", default_value = DEFAULT_LISTEN, value_parser = parse_address)]
     listen: String,
     #[command(flatten)]
+    kafka: KafkaArgs,
+    #[command(flatten)]
     data_dir: DataDirArg,
     #[command(flatten)]
     store: StoreArg,
@@ -44,10 +46,11 @@ pub(crate) struct LocalArgs {
 
 impl LocalArgs {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
-        let Self { brokers, bookies, metadata_nodes, listen, data_dir, store, json } = self;
+        let Self { brokers, bookies, metadata_nodes, listen, kafka, data_dir, store, json } = self;
         store.create().await?;
         let mut signals = Signals::catch()?;
-        let plan = Plan { metadata_nodes, bookies, brokers, listen, data_dir: data_dir.path, store: store.store };
+        let plan =
+            Plan { metadata_nodes, bookies, brokers, listen, kafka, data_dir: data_dir.path, store: store.store };
         let mut cluster = LocalCluster::start(&plan).await?;
         let served = tokio::select! {
             served = serve(&mut cluster, json) => served,
@@ -90,7 +93,7 @@ fn as_json(cluster: &LocalCluster) -> String {
             "log": child.log.to_string_lossy(),
         })
     };
-    json!({ "server": cluster.server(), "nodes": cluster.children().iter().map(describe).collect::<Vec<_>>() })
+    json!({ "server": cluster.server(), "kafka": cluster.kafka(), "nodes": cluster.children().iter().map(describe).collect::<Vec<_>>() })
         .to_string()
 }
 
@@ -100,7 +103,9 @@ fn as_table(cluster: &LocalCluster) -> String {
     for Child { name, address, pid, log, .. } in cluster.children() {
         table += &format!("{name:<10}  {address:<width$}  {pid:<7}  {}\n", log.display());
     }
-    format!("{table}\ntidelog local{READY}{0}. Try:\n  tidelog cluster status --server {0}", cluster.server())
+    table += &format!("\ntidelog local{READY}{0}. Try:\n  tidelog cluster status --server {0}", cluster.server());
+    table.extend(cluster.kafka().map(|addresses| format!("\nKafka clients connect to {addresses}.")));
+    table
 }
 
 fn node_count() -> RangedU64ValueParser<usize> {

@@ -34,11 +34,16 @@ pub(crate) fn split_address(address: &str) -> (&str, u16) {
 
 /// Binds `address`, or says what to do about it.
 pub(crate) async fn listen(env: &Env, address: &str) -> anyhow::Result<Box<dyn Listener>> {
+    listen_as(env, address, "--listen").await
+}
+
+/// The same, for the address that `flag` sets.
+pub(crate) async fn listen_as(env: &Env, address: &str, flag: &str) -> anyhow::Result<Box<dyn Listener>> {
     env.network.listen(address).await.map_err(|error| {
         let problem = match error.kind() {
-            io::ErrorKind::AddrInUse => "the port is in use; stop what uses it, or choose another with --listen".into(),
-            io::ErrorKind::AddrNotAvailable => "this machine has no such address; choose another with --listen".into(),
-            io::ErrorKind::PermissionDenied => "permission denied; choose a port above 1023 with --listen".into(),
+            io::ErrorKind::AddrInUse => format!("the port is in use; stop what uses it, or choose another with {flag}"),
+            io::ErrorKind::AddrNotAvailable => format!("this machine has no such address; choose another with {flag}"),
+            io::ErrorKind::PermissionDenied => format!("permission denied; choose a port above 1023 with {flag}"),
             _ => error.to_string(),
         };
         anyhow!("cannot listen on {address}: {problem}")

@@ -27,14 +27,18 @@ pub(crate) struct DevArgs {
 impl DevArgs {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
         let env = Env::real();
-        // The port comes first, so that a start that fails for it leaves no directory behind.
+        // The ports come first, so that a start that fails for one leaves no directory behind.
         let broker_port = listen(&env, &self.serving.listen).await?;
+        let bound = broker_port.address();
+        let address = from_this_machine(bound);
+        let client_address = self.serving.advertise_client.clone().unwrap_or_else(|| address.to_string());
+        let kafka = self.serving.kafka.bind_for_dev(&env, &client_address).await?;
+        let for_kafka = kafka.as_ref().map(|port| format!("\nKafka clients connect to {}.", port.advertise));
         let dir = DataDir::open(&env, &self.data_dir.path, "dev").await?;
         let metadata_port = listen(&env, "127.0.0.1:0").await?;
         let bookie_port = listen(&env, "127.0.0.1:0").await?;
 
-        let (bound, seed) = (broker_port.address(), metadata_port.address().to_string());
-        let address = from_this_machine(bound);
+        let seed = metadata_port.address().to_string();
         let peers = [(1, seed.clone())].into();
         let store = self.store.config_with_folder(&dir.path().join("store"))?;
         let metadata =
@@ -53,13 +57,14 @@ impl DevArgs {
         let roles = vec![
             metadata_role(env.clone(), metadata, metadata_port),
             bookie_role(env.clone(), bookie, bookie_port),
-            broker_role(env, broker, broker_port),
+            broker_role(env, broker, broker_port, kafka),
         ];
         supervise(roles, || {
             announce(format_args!(
                 "tidelog dev{READY}{bound} with its data in {}. Try:\n  \
-                 curl http://{address}/v1/topics/orders/messages -d '{{\"key\":\"order-7\",\"body\":\"paid\"}}'",
-                dir.path().display()
+                 curl http://{address}/v1/topics/orders/messages -d '{{\"key\":\"order-7\",\"body\":\"paid\"}}'{}",
+                dir.path().display(),
+                for_kafka.as_deref().unwrap_or_default()
             ));
         })
         .await

@@ -2,6 +2,7 @@
 
 mod address;
 mod dev;
+mod kafka;
 mod roles;
 mod store;
 mod supervisor;
@@ -11,8 +12,9 @@ use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
 
-pub(crate) use self::address::{from_this_machine, listen, parse_address, split_address};
+pub(crate) use self::address::{from_this_machine, listen, listen_as, parse_address, split_address};
 use self::dev::DevArgs;
+pub(crate) use self::kafka::KafkaArgs;
 use self::roles::{BookieArgs, BrokerArgs, MetadataArgs};
 pub(crate) use self::store::StoreArg;
 pub(crate) use self::supervisor::{READY, STOP_DEADLINE, Signals};
@@ -69,17 +71,6 @@ pub(crate) struct DataDirArg {
     /// Where the data is kept; created if it is missing, and refused if it holds anything else
     #[arg(long = "data-dir", id = "data_dir", value_name = "DIR", default_value = "./tidelog-data")]
     pub(crate) path: PathBuf,
-}
-
-/// Lets a script that turns the Kafka listener off run unchanged.
-#[derive(Args)]
-struct KafkaArg {
-    #[arg(long, hide = true, value_name = "off", value_parser = only_off)]
-    kafka_listen: Option<()>,
-}
-
-fn only_off(value: &str) -> Result<(), &'static str> {
-    if value == "off" { Ok(()) } else { Err("this release has no Kafka listener, so only `off` is accepted") }
 }
 
 /// Prints what a server has to tell whoever started it. It serves on whether or not anyone reads that.

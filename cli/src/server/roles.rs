@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use bookkeeper_lite::bookie::{self, BookieConfig, DEFAULT_EXTENT_BYTES, DEFAULT_REPAIR_BYTES_PER_SECOND};
 use clap::Args;
-use tidelog_broker::{BrokerConfig, DEFAULT_TAIL_CACHE_BYTES};
+use tidelog_broker::{BrokerConfig, DEFAULT_TAIL_CACHE_BYTES, KafkaPort};
 use tidelog_env::Env;
 use tidelog_env::bucket::BucketConfig;
 use tidelog_env::network::Listener;
@@ -16,7 +16,7 @@ use tidelog_proto::units::{format_size, parse_size};
 use super::address::{advertised, listen, parse_address, parse_reachable, with_real_port};
 use super::store::{CacheArgs, StoreArg};
 use super::supervisor::{READY, Role, supervise};
-use super::{DEFAULT_LISTEN, DataDirArg, KafkaArg, announce};
+use super::{DEFAULT_LISTEN, DataDirArg, KafkaArgs, announce};
 use crate::exit::Usage;
 
 const DEFAULT_REPLICAS: u32 = 3;
@@ -173,7 +173,8 @@ impl BrokerArgs {
             zone: self.member.zone.unwrap_or_default(),
             ..self.serving.config(self.member.metadata, advertise, bound, self.member.store.config()).await?
         };
-        run_alone("broker", bound, broker_role(env, config, listener)).await
+        let kafka = self.serving.kafka.bind(&env, &config.advertise_client).await?;
+        run_alone("broker", bound, broker_role(env, config, listener, kafka)).await
     }
 }
 
@@ -185,7 +186,7 @@ pub(super) struct ServingArgs {
     pub(super) listen: String,
     /// The address where clients reach this broker [default: where other nodes reach it]
     #[arg(long, value_name = "HOST:PORT", value_parser = parse_reachable)]
-    advertise_client: Option<String>,
+    pub(super) advertise_client: Option<String>,
     /// The memory that keeps recent messages for consumers, over all partitions
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     #[arg(default_value = format_size(DEFAULT_TAIL_CACHE_BYTES as u64).replace(' ', ""))]
@@ -193,7 +194,7 @@ pub(super) struct ServingArgs {
     #[command(flatten)]
     cache: CacheArgs,
     #[command(flatten)]
-    _kafka: KafkaArg,
+    pub(super) kafka: KafkaArgs,
 }
 
 impl ServingArgs {
@@ -227,8 +228,13 @@ pub(super) fn bookie_role(env: Env, config: BookieConfig, listener: Box<dyn List
     Role::new("bookie", |lifecycle| bookie::run(env, config, listener, lifecycle))
 }
 
-pub(super) fn broker_role(env: Env, config: BrokerConfig, listener: Box<dyn Listener>) -> Role {
-    Role::new("broker", |lifecycle| tidelog_broker::run(env, config, listener, lifecycle))
+pub(super) fn broker_role(
+    env: Env,
+    config: BrokerConfig,
+    listener: Box<dyn Listener>,
+    kafka: Option<KafkaPort>,
+) -> Role {
+    Role::new("broker", |lifecycle| tidelog_broker::run(env, config, listener, kafka, lifecycle))
 }
 
 async fn run_alone(command: &str, bound: SocketAddr, role: Role) -> anyhow::Result<()> {

@@ -12,6 +12,7 @@ mod group_faults;
 mod groups;
 mod grpc;
 mod harness;
+mod kafka;
 mod local;
 mod operations;
 mod plan;

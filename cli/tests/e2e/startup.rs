@@ -20,7 +20,7 @@ fn exit_status_tells_done_from_wrong_usage() {
         (&["bookie"], "--metadata"),
         (&["dev", "--lisen", "a:1"], "--listen"),
         (&["dev", "--listen", "7650"], "expected HOST:PORT"),
-        (&["dev", "--kafka-listen", "127.0.0.1:9092"], "no Kafka listener"),
+        (&["dev", "--kafka-listen", "9092"], "127.0.0.1:9092, or off"),
         (&["dev", "--config", "missing.toml"], "missing.toml: cannot read"),
         (&["metadata", "--id", "3", "--peers", "1=a:1,2=b:1"], "must include this node"),
         (&["metadata", "--id", "1", "--peers", "1=a:1,1=b:1"], "names node 1 twice"),
@@ -119,7 +119,7 @@ fn a_foreign_directory_is_refused_and_left_as_it_was() {
     let commands: [&[&str]; 4] =
         [&["dev"], &["local"], &["metadata", "--id", "1", "--peers", &peers], &["bookie", "--metadata", &seed]];
     for arguments in commands {
-        run(tidelog(arguments).args(["--listen", &address, "--data-dir", &folder]))
+        run(tidelog(arguments).args(["--listen", &address, "--data-dir", &folder]).env("TIDELOG_KAFKA_LISTEN", "off"))
             .failure(1, &[&folder, "thesis.txt"]);
         assert_eq!(std::fs::read_dir(&folder).unwrap().count(), 1);
     }
@@ -129,7 +129,7 @@ fn a_foreign_directory_is_refused_and_left_as_it_was() {
 fn a_directory_serves_one_process_and_one_command() {
     let cluster = Cluster::dev();
     let flags = ["--listen", &cluster.sandbox.address(), "--data-dir", &cluster.brokers[0].data_dir];
-    run(tidelog(["dev"]).args(flags)).failure(1, &["another process is using it"]);
+    run(tidelog(["dev", "--kafka-listen", "off"]).args(flags)).failure(1, &["another process is using it"]);
     cluster.broker().stop();
     run(tidelog(["local"]).args(flags)).failure(1, &["belongs to `tidelog dev`"]);
 }

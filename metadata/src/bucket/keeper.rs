@@ -96,7 +96,10 @@ impl Keeper {
         for change in catalog.changes_since(&earlier) {
             let is_pressing = match &change {
                 Change::Partition(now) => {
-                    earlier.partition(now.id).is_some_and(|old| old.upkeep.holes != now.upkeep.holes)
+                    // A recovery must bring back neither what was lost nor what was deleted.
+                    earlier.partition(now.id).is_some_and(|old| {
+                        old.upkeep.holes != now.upkeep.holes || old.upkeep.hidden < now.upkeep.hidden
+                    })
                 }
                 Change::Node(node) => earlier.node(node.id).is_none(),
                 other => matches!(other, Change::Topic(_) | Change::TopicRemoved(_)),

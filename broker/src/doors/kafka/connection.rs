@@ -1,0 +1,158 @@
+//! One client's connection. Its requests take effect in order, and are answered in order.
+//!
+//! One half reads and the other writes. Publishes overlap: each is stored by a task of its own, which runs to its end
+//! whether or not the client reads, or is still there. Any other request is served alone, once all before it are
+//! answered.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use kafka_protocol::messages::ProduceResponse;
+use kafka_protocol::protocol::Encodable;
+use tidelog_env::Task;
+use tidelog_env::network::Connection;
+use tokio::io::{AsyncRead, AsyncWrite, BufReader};
+use tokio::sync::{mpsc, oneshot};
+
+use super::frame::{self, Ending};
+use super::memory::Share;
+use super::produce::{self, Publisher};
+use super::request::{Header, Request};
+use super::{Door, configs, fetch, metadata, offsets, topics};
+
+/// Idempotent producers keep five publishes in flight for each partition, and librdkafka sends each by itself.
+const UNANSWERED: usize = 256;
+
+/// A connection serves one request and one answer at a time, and up to this size they are drawn from no pool.
+const FREE_BYTES: usize = 16 << 10;
+
+const READ_BUFFER_BYTES: usize = 4 << 10;
+
+/// A request that has been read.
+struct Admitted {
+    header: Header,
+    work: Work,
+    _share: Share,
+}
+
+enum Work {
+    /// It gives no answer under `acks=0`.
+    Storing(Task<Result<Option<ProduceResponse>, Ending>>),
+    /// The next request is read once `_served` is dropped.
+    Waiting { request: Box<Request>, _served: oneshot::Sender<()> },
+}
+
+pub(super) async fn converse(door: Arc<Door>, stream: Box<dyn Connection>) {
+    let (input, output) = tokio::io::split(stream);
+    let (admitted, mut unanswered) = mpsc::channel(UNANSWERED);
+    let report = |ending| {
+        if let Err(Ending::Cut(why)) = ending {
+            door.metrics.kafka_cut_connections.inc();
+            tracing::info!(why, "closing a Kafka connection");
+        }
+    };
+    // What was read before a bad frame, or before the client closed its side, is still answered.
+    let reading = async {
+        report(read_all(&door, input, admitted).await);
+        std::future::pending().await
+    };
+    tokio::select! {
+        () = reading => {}
+        ending = answer_all(&door, output, &mut unanswered) => report(ending),
+    }
+    while let Some(Admitted { work: Work::Storing(storing), .. }) = unanswered.recv().await {
+        drop(storing.await);
+    }
+}
+
+async fn read_all(door: &Door, input: impl AsyncRead + Unpin, admitted: mpsc::Sender<Admitted>) -> Result<(), Ending> {
+    let (mut input, mut publisher) = (BufReader::with_capacity(READ_BUFFER_BYTES, input), Publisher::default());
+    while let Ok(place) = admitted.reserve().await {
+        let (header, rest, room) = frame::read(&mut input, &door.uploads).await?;
+        let frame_bytes = rest.len();
+        let checked = header.check(rest)?;
+        let _share = match header.is_produce() {
+            true => door.pools.publishes.take(checked.cost_bytes()).await,
+            false => door.pools.requests.take(checked.cost_bytes().saturating_sub(FREE_BYTES)).await,
+        };
+        // Every request passes here, in order, before it has any effect.
+        match checked.decode()? {
+            Request::Produce(request) => {
+                let storing = publisher.admit(door, request, frame_bytes).await;
+                place.send(Admitted { header, work: Work::Storing(tidelog_env::spawn(storing)), _share });
+            }
+            request => {
+                drop(room);
+                let (_served, served) = oneshot::channel();
+                place.send(Admitted { header, work: Work::Waiting { request: Box::new(request), _served }, _share });
+                drop(served.await);
+            }
+        }
+    }
+    Ok(())
+}
+
+async fn answer_all(
+    door: &Door,
+    mut output: impl AsyncWrite + Unpin,
+    unanswered: &mut mpsc::Receiver<Admitted>,
+) -> Result<(), Ending> {
+    while let Some(Admitted { header, work, _share: share }) = unanswered.recv().await {
+        let (answer, _served) = match work {
+            Work::Storing(storing) => match storing.await.map_err(|_| Ending::Left)?? {
+                Some(response) => (Answer::new(door, header, &response)?, None),
+                None => continue,
+            },
+            // Boxed, so that a connection is only as large as the request that it is serving.
+            Work::Waiting { request, _served } => (Box::pin(serve(door, header, *request)).await?, Some(_served)),
+        };
+        drop(share);
+        frame::write(&mut output, &answer.frame, &answer.share).await?;
+    }
+    Ok(())
+}
+
+async fn serve(door: &Door, header: Header, request: Request) -> Result<Answer, Ending> {
+    macro_rules! answer {
+        ($response:expr) => {
+            Answer::new(door, header, &$response)
+        };
+    }
+    match request {
+        Request::ApiVersions => {
+            let (response, version) = header.api_versions();
+            Answer::new(door, header.in_version(version), &response)
+        }
+        Request::Metadata(request) => answer!(metadata::describe(door, request, header.version).await),
+        Request::Produce(_) => unreachable!("a publish is admitted as it is read"),
+        Request::InitProducerId(request) => answer!(produce::init_producer(door, &request)),
+        Request::Fetch(request) => {
+            let (response, share) = fetch::fetch(door, request).await;
+            Ok(Answer { frame: frame::encode(header.correlation_id, &response, header.version)?, share })
+        }
+        Request::ListOffsets(request) => answer!(offsets::list(door, request).await),
+        Request::DeleteRecords(request) => answer!(offsets::delete_before(door, request).await),
+        Request::CreateTopics(request) => answer!(topics::create(door, request).await),
+        Request::DeleteTopics(request) => answer!(topics::delete(door, request).await),
+        Request::CreatePartitions(request) => answer!(topics::grow(door, request).await),
+        Request::DescribeConfigs(request) => answer!(configs::describe(door, request).await),
+        Request::AlterConfigs(request) => answer!(configs::replace(door, request).await),
+        Request::IncrementalAlterConfigs(request) => answer!(configs::alter(door, request).await),
+        Request::FindCoordinator(request) => answer!(metadata::find_coordinator(door, &request)),
+    }
+}
+
+/// A frame, and the memory that it takes.
+struct Answer {
+    frame: Bytes,
+    share: Share,
+}
+
+impl Answer {
+    /// It cannot wait for memory, since it has been made already.
+    fn new(door: &Door, header: Header, response: &impl Encodable) -> Result<Self, Ending> {
+        let frame = frame::encode(header.correlation_id, response, header.version)?;
+        let share = door.pools.answers.try_take(frame.len().saturating_sub(FREE_BYTES));
+        Ok(Self { frame, share: share.ok_or_else(|| "too many large answers are on their way".to_owned())? })
+    }
+}

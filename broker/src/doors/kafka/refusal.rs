@@ -1,0 +1,65 @@
+//! Errors as Kafka clients are told them. A client decides by the code whether to try again, and whether a write may
+//! have happened, so a code is chosen for that and not for its name.
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::protocol::StrBytes;
+use tidelog_proto::{Error, ErrorCode};
+
+pub(super) type Refused<T> = Result<T, Refusal>;
+
+/// A request, or one part of it, that has failed.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Refusal {
+    pub(super) error: ResponseError,
+    /// Only some answers have a place for it.
+    pub(super) message: StrBytes,
+}
+
+impl Refusal {
+    pub(super) fn new(error: ResponseError, message: impl ToString) -> Self {
+        Self { error, message: super::text(message) }
+    }
+
+    /// The usual translation, except that an error with this `code` becomes `instead`.
+    pub(super) fn naming(code: ErrorCode, instead: ResponseError) -> impl Fn(Error) -> Self {
+        move |error| if error.code == code { Self::new(instead, error) } else { error.into() }
+    }
+
+    /// A transactional client tries again after any other error, until its time is up.
+    pub(super) fn no_transactions() -> Self {
+        let message = "Tidelog does not support transactions; remove `transactional.id` (idempotence works without it)";
+        Self::new(ResponseError::TransactionalIdAuthorizationFailed, message)
+    }
+}
+
+impl From<Error> for Refusal {
+    fn from(error: Error) -> Self {
+        let code = match error.code {
+            ErrorCode::InvalidArgument | ErrorCode::Conflict => ResponseError::InvalidRequest,
+            ErrorCode::TopicNotFound | ErrorCode::PartitionNotFound => ResponseError::UnknownTopicOrPartition,
+            ErrorCode::TopicExists => ResponseError::TopicAlreadyExists,
+            ErrorCode::NotEnoughBookies => ResponseError::InvalidReplicationFactor,
+            ErrorCode::OutOfOrderSequence => ResponseError::OutOfOrderSequenceNumber,
+            ErrorCode::UnknownProducer => ResponseError::UnknownProducerId,
+            ErrorCode::TooLarge => ResponseError::MessageTooLarge,
+            ErrorCode::OffsetOutOfRange => ResponseError::OffsetOutOfRange,
+            ErrorCode::DataDamaged => ResponseError::CorruptMessage,
+            // Nothing was written; look the leader up, and try again.
+            ErrorCode::NotOwner | ErrorCode::Unavailable => ResponseError::NotLeaderOrFollower,
+            // It may have been written; try again.
+            ErrorCode::OutcomeUnknown | ErrorCode::Overloaded => ResponseError::RequestTimedOut,
+            _ => ResponseError::UnknownServerError,
+        };
+        Self::new(code, error)
+    }
+}
+
+/// The `error_code` that stands for a result.
+pub(super) fn code<T>(result: &Refused<T>) -> i16 {
+    result.as_ref().err().map_or(0, |refusal| refusal.error.code())
+}
+
+/// The `error_message` that stands for a result.
+pub(super) fn message<T>(result: &Refused<T>) -> Option<StrBytes> {
+    result.as_ref().err().map(|refusal| refusal.message.clone())
+}

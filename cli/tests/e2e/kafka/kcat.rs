@@ -1,0 +1,156 @@
+//! kcat beside REST: the same messages, partitions and offsets, from every tier.
+
+use bytes::Bytes;
+use kafka_protocol::messages::DeleteRecordsRequest;
+use kafka_protocol::messages::delete_records_request::{DeleteRecordsPartition, DeleteRecordsTopic};
+use serde_json::{Value, json};
+use tidelog_proto::batch::{Batch, Compression};
+
+use super::wire::{Wire, fetching, text};
+use super::{consume, kcat, messages, produce};
+use crate::harness::{Cluster, Node, Process, run, tidelog, wait_until};
+
+const CODECS: [&str; 5] = ["none", "gzip", "snappy", "lz4", "zstd"];
+
+fn partition(cluster: &Cluster, topic: &str) -> Value {
+    cluster.broker().get(&format!("/v1/topics/{topic}")).json(200)["partitions"][0].take()
+}
+
+fn offload(cluster: &Cluster, topic: &str) {
+    run(&mut cluster.cli(&["topic", "offload", topic])).success();
+}
+
+fn numbers(numbers: std::ops::Range<u32>) -> String {
+    numbers.map(|number| format!("{number}\n")).collect()
+}
+
+#[test]
+fn each_codec_is_stored_as_it_came_and_read_the_same_by_rest_and_after_compaction() {
+    let (cluster, body) = (Cluster::dev(), "paid ".repeat(200));
+    for (codec, compression) in CODECS.into_iter().zip(Compression::ALL) {
+        cluster.create_topic(codec, json!({"compact": true}));
+        let flags = format!("-t {codec} -K : -H by=a -H by=b -X linger.ms=500 -X compression.codec={codec}");
+        produce(&cluster, &flags, &format!("a:old\nb:{body}\na:new\n"));
+
+        let read = messages(&cluster, codec, 0);
+        let shown: Vec<_> = read.iter().map(|read| json!([read["key"], read["body"], read["headers"]])).collect();
+        let headers = json!({"by": ["a", "b"]});
+        assert_eq!(shown, [("a", "old"), ("b", &body), ("a", "new")].map(|(key, body)| json!([key, body, headers])));
+        let fetched = Wire::to(cluster.broker()).call(11, &fetching(codec, &[0]));
+        let records: Bytes = fetched.responses[0].partitions[0].records.clone().unwrap();
+        assert_eq!(Batch::parse(records).unwrap().compression(), Ok(compression));
+        offload(&cluster, codec);
+    }
+    for codec in CODECS {
+        wait_until("the compaction", || messages(&cluster, codec, 0).len() == 2);
+        let expected = format!("1,b,{body},by=a,by=b\n2,a,new,by=a,by=b\n");
+        assert_eq!(consume(&cluster, &format!("-t {codec} -f %o,%k,%s,%h\\n")), expected);
+    }
+}
+
+#[test]
+fn kcat_reads_what_rest_has_published_and_both_put_a_key_in_one_partition() {
+    let cluster = Cluster::start(1, 1, 2);
+    cluster.create_topic("orders", json!({"partitions": 12, "replicas": 1}));
+    let keys = || (0..60).map(|number| format!("order-{}", "7".repeat(number % 5) + &number.to_string()));
+    let published: Vec<_> = keys().map(|key| json!({"key": key, "body": "rest"})).collect();
+    let placed = cluster.broker().post("/v1/topics/orders/messages", json!(published)).json(201);
+    let lines: String = keys().map(|key| format!("{key}:kcat\n")).collect();
+    produce(&cluster, "-t orders -K : -X partitioner=murmur2_random", &lines);
+
+    let mut expected: Vec<_> = (keys().zip(placed.as_array().unwrap()))
+        .flat_map(|(key, placed)| ["kcat", "rest"].map(|door| format!("{key},{},{door}", placed["partition"])))
+        .collect();
+    let mut read: Vec<_> = consume(&cluster, "-t orders -f %k,%p,%s\\n").lines().map(str::to_owned).collect();
+    expected.sort();
+    read.sort();
+    assert_eq!(read, expected);
+}
+
+#[test]
+fn a_consumer_reaches_the_end_over_offsets_that_have_no_messages() {
+    let cluster = Cluster::dev();
+    cluster.create_topic("state", json!({"compact": true, "tombstone_grace": "0s"}));
+    for (key, body) in [("a", json!("old")), ("b", json!("gone")), ("a", json!("new")), ("b", Value::Null)] {
+        cluster.broker().post("/v1/topics/state/messages", json!({"key": key, "body": body})).json(201);
+    }
+    offload(&cluster, "state");
+    wait_until("the compaction", || messages(&cluster, "state", 0).len() == 1);
+    // `-e` ends kcat only once its position is the high watermark.
+    assert_eq!(consume(&cluster, "-t state -f %o,%s\\n"), "2,new\n");
+    assert_eq!(consume(&cluster, "-t state -o 3"), "");
+}
+
+#[test]
+fn deleted_records_stay_deleted_through_a_take_over_tiering_and_recovery_from_the_bucket() {
+    let plan = Cluster::plan(1, 1, 1);
+    let store = format!("file://{}", plan.sandbox.path("store"));
+    std::fs::create_dir(plan.sandbox.path("store")).unwrap();
+    let cluster = plan.with_store(&store).started();
+    cluster.create_topic("orders", json!({"replicas": 1}));
+    produce(&cluster, "-t orders", &numbers(0..10));
+    offload(&cluster, "orders");
+    produce(&cluster, "-t orders", &numbers(10..20));
+
+    let delete_before = |offset| {
+        let partitions = vec![DeleteRecordsPartition::default().with_offset(offset)];
+        let topics = vec![DeleteRecordsTopic::default().with_name(text("orders")).with_partitions(partitions)];
+        let response = Wire::to(cluster.broker()).call(1, &DeleteRecordsRequest::default().with_topics(topics));
+        (response.topics[0].partitions[0].error_code, response.topics[0].partitions[0].low_watermark)
+    };
+    assert_eq!([15, 3, 21, -7].map(delete_before), [(0, 15), (0, 15), (1, -1), (1, -1)]);
+    cluster.broker().get("/v1/topics/orders/partitions/0/messages?offset=14").json(416);
+    cluster.brokers[0].kill();
+    cluster.brokers[0].restart();
+    produce(&cluster, "-t orders", &numbers(20..25));
+    offload(&cluster, "orders");
+    assert_eq!(consume(&cluster, "-t orders"), numbers(15..25));
+
+    let recover =
+        |flags: &[&str]| run(tidelog(["cluster", "recover", "--store", &store, "--json"]).args(flags)).success();
+    wait_until("a snapshot to have the start", || {
+        recover(&["--dry-run"]).text().replace(' ', "").contains("\"start\":15")
+    });
+    cluster.kill_all();
+    cluster.metadata.iter().chain(&cluster.bookies).for_each(Node::wipe);
+    recover(&[]);
+    cluster.start_all();
+    // The end now lies a trillion offsets further on.
+    assert_eq!(consume(&cluster, "-t orders"), numbers(15..25));
+    assert_eq!(partition(&cluster, "orders")["start"], 15);
+}
+
+#[test]
+fn a_broker_without_a_kafka_port_is_reached_through_one_that_has() {
+    let mut cluster = Cluster::plan(1, 1, 2);
+    cluster.brokers[1].set_flag("--kafka-listen", "off");
+    cluster.brokers[1].kafka = cluster.brokers[0].kafka.clone();
+    cluster.start_all();
+    cluster.create_topic("orders", json!({"partitions": 2, "replicas": 1}));
+    assert_ne!(cluster.owner("orders", 0).address, cluster.owner("orders", 1).address);
+    for number in [0, 1] {
+        produce(&cluster, &format!("-t orders -p {number} -X enable.idempotence=true"), &numbers(0..100));
+        assert_eq!(consume(&cluster, &format!("-t orders -p {number}")), numbers(0..100));
+    }
+}
+
+#[test]
+fn local_gives_each_broker_a_kafka_port_and_a_restart_keeps_its_id() {
+    let cluster = Cluster::dev();
+    let brokers = |cluster: &Cluster| {
+        serde_json::from_str::<Value>(run(&mut kcat(cluster, "-L -J")).success().text()).unwrap()["brokers"].take()
+    };
+    let before = brokers(&cluster);
+    assert_eq!(before[0]["name"], cluster.bootstrap());
+    cluster.brokers[0].kill();
+    cluster.brokers[0].restart();
+    assert_eq!(brokers(&cluster), before);
+
+    let (listen, kafka, data) = (cluster.sandbox.address(), cluster.sandbox.address(), cluster.sandbox.path("local"));
+    let mut command = tidelog(["local", "--json", "--metadata-nodes", "1", "--bookies", "1", "--brokers", "2"]);
+    let mut local = Process::start(command.args(["--listen", &listen, "--kafka-listen", &kafka, "--data-dir", &data]));
+    let printed: Value = serde_json::from_str(&local.wait_for_stdout("\n")).unwrap();
+    let listed = run(&mut kcat(&cluster, &format!("-L -b {kafka}"))).success();
+    let addresses: Vec<_> = printed["kafka"].as_str().unwrap().split(',').collect();
+    assert!(addresses.len() == 2 && addresses.iter().all(|address| listed.text().contains(address)), "{addresses:?}");
+}

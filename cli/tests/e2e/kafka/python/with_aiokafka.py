@@ -1,0 +1,67 @@
+"""aiokafka, with its default settings, which verify checksums."""
+
+import asyncio
+import contextlib
+
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition, errors
+from aiokafka.admin import AIOKafkaAdminClient, NewPartitions, NewTopic, RecordsToDelete
+from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
+from common import KAFKA, PATIENCE, chosen, create, rest
+
+
+@contextlib.asynccontextmanager
+async def administrator():
+    admin = AIOKafkaAdminClient(bootstrap_servers=KAFKA)
+    await admin.start()
+    yield admin
+    await admin.close()
+
+
+async def every_codec_is_produced_and_consumed():
+    create("orders")
+    codecs, body = [None, "gzip", "snappy", "lz4", "zstd"], b"paid " * 20_000
+    for offset, codec in enumerate(codecs):
+        async with AIOKafkaProducer(bootstrap_servers=KAFKA, compression_type=codec, enable_idempotence=True) as it:
+            stored = await it.send_and_wait("orders", body, str(codec).encode(), headers=[("by", b"a"), ("by", None)])
+            assert stored.offset == offset
+    read = rest("GET", "topics/orders/partitions/0/messages")["messages"]
+    assert [(it["key"], it["body"].encode()) for it in read] == [(str(codec), body) for codec in codecs]
+
+    async with AIOKafkaConsumer("orders", bootstrap_servers=KAFKA, auto_offset_reset="earliest") as consumer:
+        for codec in codecs:
+            it = await consumer.getone()
+            assert (it.key.decode(), it.value, list(it.headers)) == (str(codec), body, [("by", b"a"), ("by", None)])
+
+
+async def topics_are_administered():
+    async with administrator() as admin:
+        await admin.create_topics([NewTopic("orders", 1, 3, topic_configs={"segment.bytes": "65536"})])
+        await admin.create_partitions({"orders": NewPartitions(3)})
+        assert await admin.list_topics() == ["orders"]
+        assert len((await admin.describe_topics(["orders"]))[0]["partitions"]) == 3
+
+        await admin.alter_configs([ConfigResource(ConfigResourceType.TOPIC, "orders", {"retention.ms": "-1"})])
+        topic = rest("GET", "topics/orders")
+        assert (topic["retention"], topic["segment_bytes"]) == ("0s", 256 << 20), topic
+        (described,) = await admin.describe_configs([ConfigResource(ConfigResourceType.TOPIC, "orders")])
+        assert ("retention.ms", "-1") in [entry[:2] for entry in described.resources[0][4]]
+
+        rest("POST", "topics/orders/messages", [{"partition": 1, "body": ""}] * 3, 201)
+        partition = TopicPartition("orders", 1)
+        assert await admin.delete_records({partition: RecordsToDelete(-1)}) == {partition: 3}
+        await admin.delete_topics(["orders"])
+        rest("GET", "topics/orders", status=404)
+
+
+async def a_transactional_producer_is_told_at_once():
+    producer = AIOKafkaProducer(bootstrap_servers=KAFKA, transactional_id="payments")
+    try:
+        await producer.start()
+    except errors.TransactionalIdAuthorizationFailed:
+        await producer.client.close()
+    else:
+        raise AssertionError("transactions began")
+
+
+if __name__ == "__main__":
+    asyncio.run(asyncio.wait_for(chosen(globals())(), PATIENCE))

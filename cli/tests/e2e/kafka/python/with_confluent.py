@@ -1,0 +1,139 @@
+"""confluent-kafka, with its default settings but for checksums, which it verifies here."""
+
+from common import KAFKA, PATIENCE, chosen, create, rest, until
+from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition
+from confluent_kafka.admin import (
+    AdminClient,
+    AlterConfigOpType,
+    ConfigEntry,
+    ConfigResource,
+    NewPartitions,
+    NewTopic,
+    OffsetSpec,
+)
+
+BASE = {"bootstrap.servers": KAFKA}
+
+
+def consumer(group, **settings):
+    return Consumer({**BASE, "group.id": group, "check.crcs": True, "auto.offset.reset": "earliest", **settings})
+
+
+def take(reader, count):
+    taken = []
+    until(f"{count} messages", lambda: taken.extend(reader.consume(count - len(taken), 0.1)) or len(taken) == count)
+    assert not any(message.error() for message in taken), [message.error() for message in taken]
+    return taken
+
+
+def publish(topic, messages, **settings):
+    producer, errors = Producer({**BASE, **settings}), []
+    for message in messages:
+        producer.produce(topic, on_delivery=lambda error, _: errors.append(error), **message)
+    assert producer.flush(PATIENCE) == 0 and errors == [None] * len(messages), errors
+
+
+def done(futures):
+    (future,) = futures.values()
+    return future.result(PATIENCE)
+
+
+def refused(futures, code, words=""):
+    try:
+        done(futures)
+    except KafkaException as failure:
+        assert failure.args[0].code() == code and words in failure.args[0].str(), failure
+    else:
+        raise AssertionError(f"not refused with {code}")
+
+
+def messages_are_the_same_through_kafka_and_rest():
+    create("orders")
+    headers = [("by", b"a"), ("by", b""), ("by", None), ("raw", b"\xff")]
+    reserved = [("tidelog-priority", b"7"), ("tidelog-deliver-at", b"5000"), ("tidelog-expires-at", b"6000")]
+    sent = [
+        {"key": b"", "value": None, "timestamp": 1000, "headers": headers},
+        {"key": None, "value": b"", "timestamp": 3000, "headers": reserved},
+        {"key": b"\xfe", "value": b"paid", "timestamp": 2000, "headers": None},
+    ]
+    publish("orders", sent)
+
+    first, second, third = rest("GET", "topics/orders/partitions/0/messages")["messages"]
+    shown = {"by": ["a", "", None], "raw": {"base64": "/w=="}}
+    assert (first["key"], first["body"], first["headers"]) == ("", None, shown), first
+    assert (second.get("key"), second["body"], second["headers"], second["priority"]) == (None, "", {}, 7), second
+    assert (second["deliver_at"], second["expires_at"]) == ("1970-01-01T00:00:05.000Z", "1970-01-01T00:00:06.000Z")
+    assert (third["key_base64"], third["timestamp"]) == ("/g==", "1970-01-01T00:00:02.000Z"), third
+    copy = {"key": "", "body": None, "headers": shown, "timestamp": "1970-01-01T00:00:01Z"}
+    rest("POST", "topics/orders/messages", copy, 201)
+
+    reader = consumer("unused")
+    reader.assign([TopicPartition("orders", 0, 0)])
+    read = [
+        {"key": it.key(), "value": it.value(), "timestamp": it.timestamp()[1], "headers": it.headers()}
+        for it in take(reader, 4)
+    ]
+    assert read == [*sent, sent[0]], read
+    found = [reader.offsets_for_times([TopicPartition("orders", 0, at)], PATIENCE)[0].offset for at in (0, 1001, 3001)]
+    assert found == [0, 1, -1], found
+
+    for acks in ("all", "1", "0"):
+        publish("orders", [{"value": acks}] * 100, acks=acks)
+        assert {message.value().decode() for message in take(reader, 100)} == {acks}
+
+
+def topics_are_administered():
+    admin = AdminClient(BASE)
+    assert len(admin.describe_cluster().result(PATIENCE).nodes) == 2
+    config = {"retention.ms": "60000", "retention.bytes": "1048576", "segment.bytes": "65536"}
+    done(admin.create_topics([NewTopic("orders", 2, config=config)], validate_only=True))
+    assert admin.list_topics(timeout=PATIENCE).topics == {}
+    done(admin.create_topics([NewTopic("orders", 2, config=config)]))
+    topic = rest("GET", "topics/orders")
+    assert [topic[name] for name in ("replicas", "retention", "retention_bytes", "segment_bytes")] == [
+        3,
+        "1m",
+        1 << 20,
+        1 << 16,
+    ], topic
+    refused(admin.create_topics([NewTopic("orders", 2, config=config)]), KafkaError.TOPIC_ALREADY_EXISTS)
+    refused(admin.create_topics([NewTopic("a/b", 1)]), KafkaError.TOPIC_EXCEPTION, "not a valid topic name")
+    refused(admin.create_topics([NewTopic("other", 1, 2)]), KafkaError.INVALID_REPLICATION_FACTOR, "1, 3 or 5")
+    refused(admin.create_topics([NewTopic("other", 1, config={"flush.ms": "1"})]), KafkaError.INVALID_CONFIG, "flush")
+
+    done(admin.create_partitions([NewPartitions("orders", 4)]))
+    refused(admin.create_partitions([NewPartitions("orders", 3)]), KafkaError.INVALID_PARTITIONS, "only grow")
+    assert len(admin.list_topics("orders", PATIENCE).topics["orders"].partitions) == 4
+
+    publish("orders", [{"value": b"", "partition": 3, "timestamp": 1000 * at} for at in range(1, 6)])
+    assert done(admin.delete_records([TopicPartition("orders", 3, 2)])).low_watermark == 2
+    specs = [OffsetSpec.earliest(), OffsetSpec.latest(), OffsetSpec.for_timestamp(3500), OffsetSpec.for_timestamp(0)]
+    found = [done(admin.list_offsets({TopicPartition("orders", 3): spec})) for spec in specs]
+    assert [(it.offset, it.timestamp) for it in found] == [(2, -1), (5, -1), (3, 4000), (2, 3000)]
+
+    changes = [
+        ConfigEntry("cleanup.policy", "compact", incremental_operation=AlterConfigOpType.SET),
+        ConfigEntry("retention.bytes", None, incremental_operation=AlterConfigOpType.DELETE),
+    ]
+    done(admin.incremental_alter_configs([ConfigResource("topic", "orders", incremental_configs=changes)]))
+    described = done(admin.describe_configs([ConfigResource("topic", "orders")]))
+    changed = {name: entry.value for name, entry in described.items() if not entry.is_default}
+    assert changed == {"cleanup.policy": "compact", "retention.ms": "60000", "segment.bytes": "65536"}, changed
+    refused(admin.delete_records([TopicPartition("orders", 3, 3)]), KafkaError.POLICY_VIOLATION)
+
+    done(admin.delete_topics(["orders"]))
+    refused(admin.delete_topics(["orders"]), KafkaError.UNKNOWN_TOPIC_OR_PART)
+    assert admin.list_topics("orders", PATIENCE).topics["orders"].error.code() == KafkaError.UNKNOWN_TOPIC_OR_PART
+
+
+def a_transactional_producer_is_told_at_once():
+    try:
+        Producer({**BASE, "transactional.id": "payments"}).init_transactions(PATIENCE)
+    except KafkaException as failure:
+        assert failure.args[0].fatal() and "does not support transactions" in failure.args[0].str(), failure
+    else:
+        raise AssertionError("transactions began")
+
+
+if __name__ == "__main__":
+    chosen(globals())()

@@ -1,0 +1,29 @@
+//! confluent-kafka and aiokafka. What each test does and asserts is in its function under `python/`.
+
+use super::python;
+use crate::harness::{Cluster, run};
+
+macro_rules! scripts {
+    ($($script:ident on $cluster:expr => $($function:ident),*;)*) => {$(
+        mod $script {
+            use super::*;
+            $(
+                #[test]
+                fn $function() {
+                    run(&mut python(&$cluster, stringify!($script), stringify!($function))).success();
+                }
+            )*
+        }
+    )*};
+}
+
+scripts! {
+    with_confluent on Cluster::start(1, 3, 2) =>
+        messages_are_the_same_through_kafka_and_rest,
+        topics_are_administered,
+        a_transactional_producer_is_told_at_once;
+    with_aiokafka on Cluster::start(1, 3, 2) =>
+        every_codec_is_produced_and_consumed,
+        topics_are_administered,
+        a_transactional_producer_is_told_at_once;
+}
