@@ -3,14 +3,15 @@
 //! A command that timed out may have committed, so every command is safe to repeat: the repeat recognises the first
 //! one's success, or is refused because the world has moved on.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use tidelog_proto::{
     ClaimId, EntryId, Epoch, GroupId, MemberId, NodeId, Offset, PartitionId, SegmentId, SettingsChange, TopicId,
     TopicSettings,
 };
 
-use crate::{Attachment, MemberKey, Object, Seal, Terms};
+use crate::{Attachment, MemberKey, Note, Object, Roster, Seal, Terms};
 
 /// A request to change the catalog.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -52,6 +53,8 @@ pub enum Command {
     Reopen { partition: PartitionId, salvages: Vec<Salvage> },
     /// Changes a group.
     Group(GroupCommand),
+    /// Changes a group on behalf of Kafka clients.
+    Kafka(KafkaCommand),
 }
 
 /// An offset for each of some partitions.
@@ -78,6 +81,20 @@ pub enum GroupCommand {
     SetOffsets { group: String, offsets: Offsets },
     /// Removes a group and its offsets, if it has no members. Done if it is gone already.
     Delete { group: GroupId },
+}
+
+/// A request to change a group on behalf of Kafka clients.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[expect(missing_docs, reason = "each command describes its fields")]
+pub enum KafkaCommand {
+    /// Puts a roster in the place of the one with the token `replaces`, and makes its seats the group's members, with
+    /// `holdings`. One without seats has the token zero, and leaves the group empty. Creates the group if need be.
+    Record { group: String, replaces: u64, roster: Arc<Roster>, holdings: BTreeMap<MemberId, BTreeSet<PartitionId>> },
+    /// Sets offsets, if the member is in the roster and its generation is not an earlier one; `by` no member, if none
+    /// holds any of their partitions. Creates the group if need be.
+    Commit { group: String, by: Option<(MemberId, i32)>, notes: BTreeMap<PartitionId, Note> },
+    /// Removes offsets, if no member holds any of their partitions.
+    DeleteOffsets { group: GroupId, partitions: BTreeSet<PartitionId> },
 }
 
 impl From<GroupCommand> for Command {

@@ -18,11 +18,11 @@ mod wire;
 
 pub use crate::bucket::{Marker, ObjectName, Snapshot, StoreLink};
 pub use crate::catalog::{
-    Attachment, Catalog, Change, Claim, Counters, Group, GroupMember, Growth, MemberKey, Node, NodeRole, Object,
-    Partition, Seal, Segment, Store, Terms, Topic, Upkeep, Work, majority_of,
+    Attachment, Catalog, Change, Claim, Counters, Group, GroupMember, Growth, MemberKey, Node, NodeRole, Note, Object,
+    Partition, Roster, Seal, Seat, Segment, Store, Terms, Topic, Upkeep, Work, majority_of,
 };
 pub use crate::client::{MetadataClient, Registered};
-pub use crate::command::{Command, GroupCommand, MetadataError, Offsets, Outcome, Refusal, Salvage};
+pub use crate::command::{Command, GroupCommand, KafkaCommand, MetadataError, Offsets, Outcome, Refusal, Salvage};
 pub use crate::server::{MetadataConfig, RunError, run};
 pub use crate::status::{Member, Registration, Report, Status};
 pub use crate::store::StoreError;

@@ -193,6 +193,7 @@ fn put_groups(catalog: &mut Catalog, old: &Catalog) {
         for (partition, offset) in old.offsets_of(group.id) {
             if catalog.partition(partition).is_some() {
                 catalog.apply(Change::Offset((group.id, partition), offset));
+                catalog.apply(Change::Note((group.id, partition), old.note(group.id, partition).cloned()));
             }
         }
     }

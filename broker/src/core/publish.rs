@@ -72,12 +72,16 @@ impl Core {
         if batch.producer().is_some() && acks != Acks::Majority {
             return Err(Error::invalid("an idempotent producer needs acks=majority"));
         }
-        let summary = if batch.compression()? == Compression::None || batch.size_bytes() <= INLINE_COMPRESSED_BYTES {
+        let mut summary = if batch.compression()? == Compression::None || batch.size_bytes() <= INLINE_COMPRESSED_BYTES
+        {
             batch.validate()?
         } else {
             let batch = batch.clone();
             self.0.memory.decompressing(self.env().compute(move || batch.validate())).await?
         };
+        if route.ignore_ids {
+            summary.ids.clear();
+        }
         match summary.first_keyless {
             Some(index) if route.topic.settings.compact => Err(Error::invalid(format!(
                 "message {index}: topic {:?} is compacted, so it needs a key",

@@ -28,6 +28,8 @@ pub(crate) struct Route {
     pub(crate) routed_by: u32,
     /// In a fetch, the group that reads, or empty.
     pub(crate) group: String,
+    /// In a publish, whether a message is stored even if its id has been seen.
+    pub(crate) ignore_ids: bool,
 }
 
 impl Route {
@@ -50,6 +52,7 @@ impl Route {
             owner_only: true,
             routed_by: self.routed_by,
             group: self.group.clone(),
+            ignore_ids: self.ignore_ids,
         }
     }
 
@@ -76,12 +79,12 @@ impl Core {
         if target.partition >= topic.settings.partitions {
             return Err(Error::partition_not_found(&topic.name, target.partition, topic.settings.partitions));
         }
-        let wire::Target { partition, owner_only, routed_by, group, .. } = target;
+        let wire::Target { partition, owner_only, routed_by, group, ignore_ids, .. } = target;
         if routed_by > topic.settings.partitions {
             let why = format!("topic {:?} has {} partitions, not {routed_by}", topic.name, topic.settings.partitions);
             return Err(Error::invalid(why));
         }
-        Ok(Route { topic, partition, owner_only, routed_by, group })
+        Ok(Route { topic, partition, owner_only, routed_by, group, ignore_ids })
     }
 
     pub(crate) async fn route_to(&self, topic: &Arc<Topic>, partition: u32) -> Result<Route> {
@@ -91,6 +94,7 @@ impl Core {
                 partition,
                 owner_only: false,
                 routed_by: 0,
+                ignore_ids: false,
                 group: String::new(),
             });
         }

@@ -1,6 +1,6 @@
 //! Describes groups: members from the catalog, and lag from the partitions' owners.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
@@ -50,12 +50,15 @@ pub(crate) async fn describe(core: &Core, name: &str, only_topic: &str) -> Resul
 fn outline(catalog: &Catalog, group: &Group) -> v1::Group {
     // Its offsets in its own dead-letter topics only say how far those have been redriven.
     let dead: Vec<_> = sources(catalog, group).into_iter().map(|(_, dead)| dead.id).collect();
-    let topics = catalog.topics_of(group.id).into_iter().filter(|topic| !dead.contains(&topic.id));
+    // A Kafka member reads before its group has offsets.
+    let read = catalog.members_of(group.id).flat_map(|member| &member.terms.topics).filter_map(|id| catalog.topic(*id));
+    let topics = catalog.topics_of(group.id).into_iter().chain(read).filter(|topic| !dead.contains(&topic.id));
     v1::Group {
         name: group.name.clone(),
-        topics: topics.map(|topic| topic.name.clone()).collect(),
+        topics: topics.map(|topic| &topic.name).collect::<BTreeSet<_>>().into_iter().cloned().collect(),
         member_count: catalog.members_of(group.id).count() as u32,
-        rebalancing: catalog.members_of(group.id).any(|member| !member.revoked.is_empty()),
+        rebalancing: catalog.members_of(group.id).any(|member| !member.revoked.is_empty())
+            || catalog.roster(group.id).is_some_and(|roster| roster.is_rebalancing),
         ..v1::Group::default()
     }
 }
@@ -79,8 +82,11 @@ struct Progress<'a> {
 
 impl Progress<'_> {
     async fn in_topic(&self, core: &Core, topic: &Topic) -> Vec<v1::GroupPartition> {
-        let with_offset =
-            |id: &PartitionId| self.catalog.partition(*id).zip(self.catalog.committed(self.group.id, *id));
+        let with_offset = |id: &PartitionId| {
+            let partition = self.catalog.partition(*id)?;
+            let if_held = || self.holders.contains_key(id).then_some(partition.start);
+            Some((partition, self.catalog.committed(self.group.id, *id).or_else(if_held)?))
+        };
         let partitions: Vec<_> = topic.partitions.iter().filter_map(with_offset).collect();
         let readers =
             partitions.iter().map(|(partition, committed)| (partition.number, partition.start.max(*committed).0));
@@ -115,7 +121,8 @@ impl Progress<'_> {
             time_left: backlog.and_then(|backlog| time_left(&topic.settings, backlog, now)).map(duration_to_wire),
             missed: partition.count_messages(committed..start),
             member: self.holders.get(&id).map(ToString::to_string).unwrap_or_default(),
-            waits_for_growth: lag > Some(0) && limit().is_some(),
+            waits_for_growth: lag > Some(0) && self.catalog.roster(self.group.id).is_none() && limit().is_some(),
+            uncommitted: self.catalog.committed(self.group.id, id).is_none(),
         }
     }
 }

@@ -131,11 +131,10 @@ fn print_group(group: &Group) -> anyhow::Result<()> {
     }
     let time = |wire: Option<_>| cell(wire.and_then(|wire| duration_from_wire("", wire).ok()).map(rough));
     let partitions = group.partitions.iter().map(|it| {
-        let [number, committed] = [it.partition.into(), it.committed].map(|number| number.to_string());
         [
             it.topic.clone(),
-            number,
-            committed,
+            it.partition.to_string(),
+            cell((!it.uncommitted).then_some(it.committed)),
             cell(it.end),
             cell(it.lag),
             time(it.lag_time),

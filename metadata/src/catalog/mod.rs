@@ -6,6 +6,7 @@
 
 mod groups;
 mod growth;
+mod kafka;
 mod records;
 #[cfg(test)]
 mod tests;
@@ -20,6 +21,8 @@ use tidelog_proto::{ClaimId, GroupId, LogKind, NodeId, Offset, PartitionId, Segm
 
 pub use self::groups::{Attachment, Group, GroupMember, MemberKey, Terms};
 pub use self::growth::Growth;
+use self::kafka::KafkaRecords;
+pub use self::kafka::{Note, Roster, Seat};
 pub use self::records::{Counters, Node, NodeRole, Partition, Seal, Segment, Topic, majority_of};
 pub use self::tiering::{Claim, Object, Store, Upkeep, Work};
 
@@ -45,6 +48,8 @@ pub enum Change {
     MemberRemoved(MemberKey),
     Offset((GroupId, PartitionId), Offset),
     OffsetRemoved((GroupId, PartitionId)),
+    Roster(GroupId, Option<Arc<Roster>>),
+    Note((GroupId, PartitionId), Option<Note>),
 }
 
 /// Topics, nodes, owners, segments and groups at one moment.
@@ -64,6 +69,7 @@ pub struct Catalog {
     group_names: OrdMap<String, GroupId>,
     members: OrdMap<MemberKey, Arc<GroupMember>>,
     offsets: OrdMap<(GroupId, PartitionId), Offset>,
+    kafka: KafkaRecords,
 }
 
 impl Catalog {
@@ -260,8 +266,17 @@ impl Catalog {
             }
             Change::Member(member) => drop(self.members.insert(member.key, member)),
             Change::MemberRemoved(key) => drop(self.members.remove(&key)),
-            Change::Offset(key, offset) => drop(self.offsets.insert(key, offset)),
-            Change::OffsetRemoved(key) => drop(self.offsets.remove(&key)),
+            Change::Offset(key, offset) => {
+                if self.offsets.insert(key, offset) != Some(offset) {
+                    self.kafka.set_note(key, None);
+                }
+            }
+            Change::OffsetRemoved(key) => {
+                self.offsets.remove(&key);
+                self.kafka.set_note(key, None);
+            }
+            Change::Roster(group, roster) => self.kafka.set_roster(group, roster),
+            Change::Note(key, note) => self.kafka.set_note(key, note),
         }
     }
 
@@ -284,6 +299,7 @@ impl Catalog {
                 }
                 DiffItem::Remove(key, _) => Change::OffsetRemoved(*key),
             }))
+            .chain(self.kafka.changes_since(&earlier.kafka))
     }
 }
 

@@ -26,7 +26,7 @@ use self::growth::Gardener;
 pub(crate) use self::liveness::{Health, Liveness, StreamId, UNHURRIED};
 use self::storage::{Steward, claims};
 use crate::wire::Verdict;
-use crate::{Catalog, Change, Command, GroupCommand, Node, Outcome, Partition, Refusal};
+use crate::{Catalog, Change, Command, GroupCommand, KafkaCommand, Node, Outcome, Partition, Refusal};
 
 /// Whether a lost bookie is still needed takes a pass over all segments, so it is asked no more often than this.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(2);
@@ -125,6 +125,7 @@ impl Controller {
             }
             Command::Reopen { partition, salvages } => reopen::reopen(draft, partition, &salvages)?,
             Command::Group(command) => self.registrar.carry_out(draft, command)?,
+            Command::Kafka(command) => groups::kafka::carry_out(draft, command)?,
         }
         Ok(Outcome::Done)
     }
@@ -141,6 +142,9 @@ pub(crate) fn weight(command: &Command) -> usize {
         }
         Command::Group(GroupCommand::Join { terms, .. }) => 10 * terms.topics.len().max(1),
         Command::Group(GroupCommand::Delete { .. }) => 1_000,
+        Command::Kafka(KafkaCommand::Record { roster, .. }) => 1 + roster.size_bytes() / 100,
+        Command::Kafka(KafkaCommand::Commit { notes, .. }) => notes.values().map(|it| 1 + it.text.len() / 100).sum(),
+        Command::Kafka(KafkaCommand::DeleteOffsets { partitions, .. }) => partitions.len(),
         _ => 1,
     }
 }

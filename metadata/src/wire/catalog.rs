@@ -57,6 +57,12 @@ impl From<Change> for pb::Change {
             Change::OffsetRemoved((group, partition)) => {
                 Kind::OffsetRemoved(pb::GroupOffset { group: group.0, partition: partition.0, offset: 0 })
             }
+            Change::Roster(group, roster) => {
+                Kind::Roster(pb::RosterChange { group: group.0, roster: roster.as_deref().map(Into::into) })
+            }
+            Change::Note((group, partition), note) => {
+                Kind::Note(pb::NoteChange { group: group.0, partition: partition.0, note: note.map(Into::into) })
+            }
         };
         Self { change: Some(kind) }
     }
@@ -84,6 +90,8 @@ impl TryFrom<pb::Change> for Change {
             Kind::Member(member) => Self::Member(Arc::new(member.try_into()?)),
             Kind::MemberRemoved(key) => Self::MemberRemoved(key_from_wire(Some(key))?),
             Kind::Offset(at) => Self::Offset((GroupId(at.group), PartitionId(at.partition)), Offset(at.offset)),
+            Kind::Roster(it) => Self::Roster(GroupId(it.group), it.roster.map(|roster| Arc::new(roster.into()))),
+            Kind::Note(it) => Self::Note((GroupId(it.group), PartitionId(it.partition)), it.note.map(Into::into)),
             Kind::OffsetRemoved(at) => Self::OffsetRemoved((GroupId(at.group), PartitionId(at.partition))),
         })
     }

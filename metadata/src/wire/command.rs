@@ -61,6 +61,7 @@ impl From<Command> for pb::Command {
                 salvages: salvages.into_iter().map(Into::into).collect(),
             }),
             Command::Group(command) => Kind::Group(command.into()),
+            Command::Kafka(command) => Kind::Kafka(command.into()),
         };
         Self { command: Some(kind) }
     }
@@ -118,6 +119,7 @@ impl TryFrom<pb::Command> for Command {
                 salvages: salvages.into_iter().map(TryInto::try_into).collect::<Result<_>>()?,
             },
             Kind::Group(command) => Self::Group(command.try_into()?),
+            Kind::Kafka(command) => Self::Kafka(command.try_into()?),
         })
     }
 }

@@ -4,6 +4,7 @@ mod call;
 mod catalog;
 mod command;
 mod groups;
+mod kafka;
 pub(crate) mod raft;
 mod status;
 mod tiering;

@@ -69,7 +69,7 @@ pub fn group_partition(partition: &v1::GroupPartition) -> impl Serialize + '_ {
     PartitionJson {
         topic: &partition.topic,
         partition: partition.partition,
-        committed: partition.committed,
+        committed: (!partition.uncommitted).then_some(partition.committed),
         end: partition.end,
         lag: partition.lag,
         lag_seconds: duration(partition.lag_time).map(|time| time.as_secs_f64()),
@@ -136,7 +136,7 @@ struct MemberJson<'a> {
 struct PartitionJson<'a> {
     topic: &'a str,
     partition: u32,
-    committed: u64,
+    committed: Option<u64>,
     end: Option<u64>,
     lag: Option<u64>,
     lag_seconds: Option<f64>,

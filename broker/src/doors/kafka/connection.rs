@@ -11,14 +11,14 @@ use kafka_protocol::messages::ProduceResponse;
 use kafka_protocol::protocol::Encodable;
 use tidelog_env::Task;
 use tidelog_env::network::Connection;
-use tokio::io::{AsyncRead, AsyncWrite, BufReader};
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, BufReader};
 use tokio::sync::{mpsc, oneshot};
 
 use super::frame::{self, Ending};
 use super::memory::Share;
 use super::produce::{self, Publisher};
 use super::request::{Header, Request};
-use super::{Door, configs, fetch, metadata, offsets, topics};
+use super::{Door, configs, fetch, groups, metadata, offsets, topics};
 
 /// Idempotent producers keep five publishes in flight for each partition, and librdkafka sends each by itself.
 const UNANSWERED: usize = 256;
@@ -38,8 +38,8 @@ struct Admitted {
 enum Work {
     /// It gives no answer under `acks=0`.
     Storing(Task<Result<Option<ProduceResponse>, Ending>>),
-    /// The next request is read once `_served` is dropped.
-    Waiting { request: Box<Request>, _served: oneshot::Sender<()> },
+    /// The next request is read once `served` is dropped. It closes if the client leaves.
+    Waiting { request: Box<Request>, client_id: Bytes, served: oneshot::Sender<()> },
 }
 
 pub(super) async fn converse(door: Arc<Door>, stream: Box<dyn Connection>) {
@@ -51,7 +51,8 @@ pub(super) async fn converse(door: Arc<Door>, stream: Box<dyn Connection>) {
             tracing::info!(why, "closing a Kafka connection");
         }
     };
-    // What was read before a bad frame, or before the client closed its side, is still answered.
+    // What was read before a bad frame, or before the client closed its side, is still answered, except a fetch that
+    // would have to wait.
     let reading = async {
         report(read_all(&door, input, admitted).await);
         std::future::pending().await
@@ -75,6 +76,7 @@ async fn read_all(door: &Door, input: impl AsyncRead + Unpin, admitted: mpsc::Se
             true => door.pools.publishes.take(checked.cost_bytes()).await,
             false => door.pools.requests.take(checked.cost_bytes().saturating_sub(FREE_BYTES)).await,
         };
+        let client_id = checked.client_id.clone();
         // Every request passes here, in order, before it has any effect.
         match checked.decode()? {
             Request::Produce(request) => {
@@ -83,9 +85,16 @@ async fn read_all(door: &Door, input: impl AsyncRead + Unpin, admitted: mpsc::Se
             }
             request => {
                 drop(room);
-                let (_served, served) = oneshot::channel();
-                place.send(Admitted { header, work: Work::Waiting { request: Box::new(request), _served }, _share });
-                drop(served.await);
+                let (served, mut serving) = oneshot::channel();
+                let work = Work::Waiting { request: Box::new(request), client_id, served };
+                place.send(Admitted { header, work, _share });
+                tokio::select! {
+                    _ = &mut serving => {}
+                    next = input.fill_buf() => match next?.is_empty() {
+                        true => return Ok(()),
+                        false => drop(serving.await),
+                    },
+                }
             }
         }
     }
@@ -103,8 +112,16 @@ async fn answer_all(
                 Some(response) => (Answer::new(door, header, &response)?, None),
                 None => continue,
             },
-            // Boxed, so that a connection is only as large as the request that it is serving.
-            Work::Waiting { request, _served } => (Box::pin(serve(door, header, *request)).await?, Some(_served)),
+            Work::Waiting { request, client_id, mut served } => {
+                let is_fetch = matches!(*request, Request::Fetch(_));
+                let answer = tokio::select! {
+                    biased;
+                    // Boxed, so that a connection is only as large as the request that it is serving.
+                    answer = Box::pin(serve(door, header, &client_id, *request)) => answer?,
+                    () = served.closed(), if is_fetch => return Ok(()),
+                };
+                (answer, Some(served))
+            }
         };
         drop(share);
         frame::write(&mut output, &answer.frame, &answer.share).await?;
@@ -112,7 +129,7 @@ async fn answer_all(
     Ok(())
 }
 
-async fn serve(door: &Door, header: Header, request: Request) -> Result<Answer, Ending> {
+async fn serve(door: &Door, header: Header, client_id: &[u8], request: Request) -> Result<Answer, Ending> {
     macro_rules! answer {
         ($response:expr) => {
             Answer::new(door, header, &$response)
@@ -139,6 +156,18 @@ async fn serve(door: &Door, header: Header, request: Request) -> Result<Answer, 
         Request::AlterConfigs(request) => answer!(configs::replace(door, request).await),
         Request::IncrementalAlterConfigs(request) => answer!(configs::alter(door, request).await),
         Request::FindCoordinator(request) => answer!(metadata::find_coordinator(door, &request)),
+        Request::JoinGroup(request) => {
+            answer!(groups::membership::join(door, request, header.version, client_id).await)
+        }
+        Request::SyncGroup(request) => answer!(groups::membership::sync(door, request).await),
+        Request::Heartbeat(request) => answer!(groups::membership::heartbeat(door, request).await),
+        Request::LeaveGroup(request) => answer!(groups::membership::leave(door, request, header.version).await),
+        Request::OffsetCommit(request) => answer!(groups::offsets::commit(door, request).await),
+        Request::OffsetFetch(request) => answer!(groups::offsets::fetch(door, request, header.version).await),
+        Request::OffsetDelete(request) => answer!(groups::offsets::delete(door, request).await),
+        Request::ListGroups(_request) => answer!(groups::admin::list(door).await),
+        Request::DescribeGroups(request) => answer!(groups::admin::describe(door, request).await),
+        Request::DeleteGroups(request) => answer!(groups::admin::delete(door, request).await),
     }
 }
 

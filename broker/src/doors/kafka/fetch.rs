@@ -21,8 +21,11 @@ use crate::core::{Core, Route};
 /// An answer stays under this whatever the client allows, or holds a single batch.
 const ANSWER_BYTES: usize = limits::DEFAULT_ANSWER_BYTES;
 
-/// A client that has gone is noticed only when it is answered.
+/// A request holds its share of memory for as long as it waits.
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
+
+/// What an answer has for each partition beside its batches, at most: its fields and a marker.
+const PARTITION_BYTES: usize = 128;
 
 const READS_AT_ONCE: usize = 16;
 
@@ -78,9 +81,6 @@ pub(super) async fn fetch(door: &Door, request: FetchRequest) -> (FetchResponse,
         memory_bytes = memory_bytes.max(max_bytes);
     }
 }
-
-/// What an answer has for each partition beside its batches, at most: its fields and a marker.
-const PARTITION_BYTES: usize = 128;
 
 fn size(asked_bytes: i32) -> usize {
     usize::try_from(asked_bytes).unwrap_or(0).clamp(1, ANSWER_BYTES)

@@ -15,6 +15,8 @@ pub(super) struct Pools {
     pub(super) lookups: Pool,
     /// Other answers until they are sent.
     pub(super) answers: Pool,
+    /// The members of the groups that this broker coordinates.
+    pub(super) groups: Pool,
 }
 
 impl Default for Pools {
@@ -25,6 +27,7 @@ impl Default for Pools {
             batches: Pool::new(256 << 20),
             lookups: Pool::new(256 << 20),
             answers: Pool::new(128 << 20),
+            groups: Pool::new(256 << 20),
         }
     }
 }

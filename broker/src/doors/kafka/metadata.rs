@@ -14,7 +14,7 @@ use tidelog_metadata::{Catalog, Partition};
 use super::brokers::{self, Broker};
 use super::refusal::{self, Refusal, Refused};
 use super::view::View;
-use super::{Door, text};
+use super::{Door, groups, text};
 
 /// What FindCoordinator asks about, unless it is a transaction.
 const GROUP: i8 = 0;
@@ -88,6 +88,7 @@ fn coordinator<'a>(catalog: &'a Catalog, request: &FindCoordinatorRequest) -> Re
     if request.key_type != GROUP {
         return Err(Refusal::no_transactions());
     }
+    groups::check_group(&request.key)?;
     let nobody = || Refusal::new(ResponseError::CoordinatorNotAvailable, "no broker with a Kafka port is up");
     brokers::coordinator(catalog, &request.key).ok_or_else(nobody)
 }

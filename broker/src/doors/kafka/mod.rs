@@ -1,7 +1,7 @@
 //! The Kafka front door: Kafka's wire protocol, on a port of its own.
 //!
 //! A [`connection`] reads [`frame`]s, and a frame becomes a [`request`] once its [`layout`] has been checked. One module
-//! answers each kind of request, from a [`view`] of the catalog and through the core. Whatever a client can make the
+//! answers each kind of request, from a [`view`] of the catalog and through the core or the [`groups`]. Whatever a client can make the
 //! door hold is drawn from a pool of [`memory`].
 
 mod brokers;
@@ -9,6 +9,7 @@ mod configs;
 mod connection;
 mod fetch;
 mod frame;
+mod groups;
 mod layout;
 mod memory;
 mod metadata;
@@ -29,6 +30,7 @@ use tidelog_proto::NodeId;
 use tokio::task::JoinSet;
 
 use self::brokers::KafkaId;
+use self::groups::coordinator::{self, Coordinator};
 use self::memory::Pools;
 use super::Uploads;
 use crate::core::Core;
@@ -56,13 +58,16 @@ struct Door {
     id: KafkaId,
     uploads: Uploads,
     pools: Pools,
+    coordinator: Coordinator,
     metrics: Metrics,
 }
 
 /// Serves a broker that the catalog lists as `node`. Dropping the future cuts every connection.
 pub(crate) async fn serve(port: KafkaPort, core: Core, node: NodeId, metadata: MetadataClient, uploads: Uploads) {
     let (id, metrics) = (KafkaId::of(&port.advertise), core.metrics().clone());
-    let door = Arc::new(Door { core, metadata, node, id, uploads, pools: Pools::default(), metrics });
+    let (coordinator, inbox) = Coordinator::new();
+    let door = Arc::new(Door { core, metadata, node, id, uploads, pools: Pools::default(), coordinator, metrics });
+    let _coordinating = tidelog_env::spawn(coordinator::run(door.clone(), inbox));
     let mut connections = JoinSet::new();
     loop {
         tokio::select! {

@@ -105,7 +105,8 @@ impl Publisher {
         if acks != Acks::None {
             view.check_leader(partition)?;
         }
-        let route = door.core.route_to(view.topic(topic)?, partition.number).await?;
+        let mut route = door.core.route_to(view.topic(topic)?, partition.number).await?;
+        route.ignore_ids = true;
         Ok(Offered { route, batch, acks, follows })
     }
 }

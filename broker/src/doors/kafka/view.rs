@@ -19,7 +19,7 @@ pub(super) struct View<'a> {
     door: &'a Door,
     pub(super) catalog: Arc<Catalog>,
     /// Whether what it lacks is certain not to exist.
-    is_current: bool,
+    pub(super) is_current: bool,
 }
 
 impl Door {

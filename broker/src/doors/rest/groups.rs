@@ -63,9 +63,15 @@ pub(super) async fn offset(
     let (core, partition) = (&rest.core, partition_number(&partition)?);
     core.route_to(&core.topic(&topic).await?, partition).await?;
     let described = groups::describe(core, &group, &topic).await?;
-    let found = described.partitions.iter().find(|found| found.partition == partition).ok_or_else(|| {
-        Error::new(ErrorCode::NotFound, format!("group {group:?} has no offset in partition {partition} of {topic:?}"))
-    })?;
+    let found =
+        described.partitions.iter().find(|found| found.partition == partition && !found.uncommitted).ok_or_else(
+            || {
+                Error::new(
+                    ErrorCode::NotFound,
+                    format!("group {group:?} has no offset in partition {partition} of {topic:?}"),
+                )
+            },
+        )?;
     Ok(answer(StatusCode::OK, &json::group_partition(found)))
 }
 

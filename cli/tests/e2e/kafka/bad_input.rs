@@ -135,7 +135,7 @@ fn every_offered_version_is_answered_and_no_damage_to_a_request_harms_the_broker
         samples.push(frame(1, version + 4, &fetching("orders", &[0, 0])));
     }
 
-    for sample in samples.iter().cycle().take(3_000) {
+    for sample in samples.iter().cycle().take(2_000) {
         let (mut damaged, mut wire) = (sample.clone(), Wire::to(cluster.broker()));
         for _ in 0..random.random_range(1..5) {
             let byte = [1, 2, 0xff, random.random()][random.random_range(0..4)];

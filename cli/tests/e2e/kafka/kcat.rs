@@ -1,5 +1,7 @@
 //! kcat beside REST: the same messages, partitions and offsets, from every tier.
 
+use std::process::Command;
+
 use bytes::Bytes;
 use kafka_protocol::messages::DeleteRecordsRequest;
 use kafka_protocol::messages::delete_records_request::{DeleteRecordsPartition, DeleteRecordsTopic};
@@ -7,8 +9,8 @@ use serde_json::{Value, json};
 use tidelog_proto::batch::{Batch, Compression};
 
 use super::wire::{Wire, fetching, text};
-use super::{consume, kcat, messages, produce};
-use crate::harness::{Cluster, Node, Process, run, tidelog, wait_until};
+use super::{consume, kcat, messages, produce, python};
+use crate::harness::{Cluster, Node, Process, run, tidelog, tool, wait_until};
 
 const CODECS: [&str; 5] = ["none", "gzip", "snappy", "lz4", "zstd"];
 
@@ -36,6 +38,8 @@ fn each_codec_is_stored_as_it_came_and_read_the_same_by_rest_and_after_compactio
         let shown: Vec<_> = read.iter().map(|read| json!([read["key"], read["body"], read["headers"]])).collect();
         let headers = json!({"by": ["a", "b"]});
         assert_eq!(shown, [("a", "old"), ("b", &body), ("a", "new")].map(|(key, body)| json!([key, body, headers])));
+        let natively = run(&mut cluster.cli(&["consume", codec, "--until-end"])).success();
+        assert_eq!(natively.text(), format!("old\n{body}\nnew\n"));
         let fetched = Wire::to(cluster.broker()).call(11, &fetching(codec, &[0]));
         let records: Bytes = fetched.responses[0].partitions[0].records.clone().unwrap();
         assert_eq!(Batch::parse(records).unwrap().compression(), Ok(compression));
@@ -68,6 +72,25 @@ fn kcat_reads_what_rest_has_published_and_both_put_a_key_in_one_partition() {
 }
 
 #[test]
+fn null_and_empty_and_repeated_headers_survive_between_kafka_and_grpc() {
+    let cluster = Cluster::dev();
+    let grpc = |method: &str, request: Value| -> Value {
+        let mut grpcurl = Command::new(tool("grpcurl"));
+        grpcurl.args(["-plaintext", "-d", &request.to_string(), &cluster.broker().address, method]);
+        serde_json::from_str(run(&mut grpcurl).success().text()).unwrap()
+    };
+    let headers = json!([{"name": "by", "value": "YQ=="}, {"name": "by", "value": ""}, {"name": "by"}]);
+    let sent = json!([{"key": "aw==", "headers": headers}, {"body": "", "timestamp": "1970-01-01T00:00:01Z"}]);
+    grpc("tidelog.v1.Messages/Publish", json!({"topic": "orders", "messages": sent}));
+    assert_eq!(consume(&cluster, "-t orders -c 1 -f %K,%S,%h"), "1,-1,by=a,by=,by=NULL");
+    assert_eq!(consume(&cluster, "-t orders -o 1 -f %K,%S,%T"), "-1,0,1000");
+
+    produce(&cluster, "-t orders -K : -Z -H by=a -H by= -H by", "k:\n");
+    let read = &grpc("tidelog.v1.Messages/Fetch", json!({"topic": "orders"}))["messages"][2];
+    assert_eq!((&read["key"], read.get("body"), &read["headers"]), (&json!("aw=="), None, &headers));
+}
+
+#[test]
 fn a_consumer_reaches_the_end_over_offsets_that_have_no_messages() {
     let cluster = Cluster::dev();
     cluster.create_topic("state", json!({"compact": true, "tombstone_grace": "0s"}));
@@ -79,6 +102,10 @@ fn a_consumer_reaches_the_end_over_offsets_that_have_no_messages() {
     // `-e` ends kcat only once its position is the high watermark.
     assert_eq!(consume(&cluster, "-t state -f %o,%s\\n"), "2,new\n");
     assert_eq!(consume(&cluster, "-t state -o 3"), "");
+
+    run(&mut kcat(&cluster, "-G billing -e -X auto.offset.reset=earliest state")).success();
+    assert_eq!(cluster.broker().get("/v1/topics/state/partitions/0/offsets/billing").json(200)["committed"], 4);
+    run(&mut python(&cluster, "with_aiokafka", "the_end_is_reached_over_a_gap")).success();
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! The Kafka front door, driven by stock clients and by hand-made requests.
 
 mod bad_input;
+mod groups;
 mod kcat;
 mod protocol;
 mod stock_libraries;

@@ -72,6 +72,7 @@ fn a_resend_is_stored_once_by_its_sequence_and_not_by_its_id() {
     wait_until("the take-over", || wire.publish("orders", in_sequence(1)) == (0, 1));
     let with_id = batch(&[Message::new("paid").with_id("m-1")], Compression::None);
     assert_eq!([(); 2].map(|()| wire.publish("orders", with_id.clone())), [(0, 2), (0, 3)]);
+    assert_eq!(messages(&cluster, "orders", 0).len(), 4);
 }
 
 #[test]

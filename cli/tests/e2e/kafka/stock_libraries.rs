@@ -21,9 +21,13 @@ scripts! {
     with_confluent on Cluster::start(1, 3, 2) =>
         messages_are_the_same_through_kafka_and_rest,
         topics_are_administered,
+        a_group_shares_its_members_and_offsets_with_rest,
+        a_cooperative_member_gives_up_only_what_moves,
+        a_static_member_restarts_without_a_rebalance_and_fences_its_last_process,
         a_transactional_producer_is_told_at_once;
     with_aiokafka on Cluster::start(1, 3, 2) =>
         every_codec_is_produced_and_consumed,
+        a_group_shares_partitions_and_is_administered,
         topics_are_administered,
         a_transactional_producer_is_told_at_once;
 }

@@ -23,15 +23,21 @@ pub(super) fn join(draft: &mut Catalog, key: MemberKey, terms: Terms, attachment
         let is_wanted = |id: &_| draft.partition(*id).is_some_and(|found| member.terms.topics.contains(&found.topic));
         member.assigned = former.assigned.iter().copied().filter(is_wanted).collect();
         draft.apply(Change::MemberRemoved(former.key));
-    } else if draft.members().len() >= CLUSTER_MEMBERS {
-        return Err(conflict(format!("the groups of a cluster have at most {CLUSTER_MEMBERS} members")));
     } else if draft.members().len() >= GROUP_MEMBERS && draft.members_of(key.0).count() >= GROUP_MEMBERS {
         return Err(conflict(format!("a group has at most {GROUP_MEMBERS} members")));
     }
+    check_room(draft, 1)?;
     if key.1 == MemberId(0) {
         return Err(Error::invalid("a member's id must not be zero").into());
     }
     draft.apply(Change::Member(Arc::new(member)));
+    Ok(())
+}
+
+pub(super) fn check_room(catalog: &Catalog, added: usize) -> Result<(), Refusal> {
+    if catalog.members().len() + added > CLUSTER_MEMBERS {
+        return Err(conflict(format!("the groups of a cluster have at most {CLUSTER_MEMBERS} members")));
+    }
     Ok(())
 }
 

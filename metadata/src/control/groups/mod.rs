@@ -4,6 +4,7 @@
 //! assignment that gives its partition away, and neither a broker's death nor a new leader costs a group a rebalance.
 
 mod assignor;
+pub(super) mod kafka;
 mod members;
 mod offsets;
 mod timeouts;
@@ -11,7 +12,7 @@ mod timeouts;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use tidelog_proto::{GroupId, Offset, TopicId, check_name};
+use tidelog_proto::{Error, GroupId, Offset, TopicId, check_name};
 use tokio::time::Instant;
 
 use self::timeouts::Timeouts;
@@ -36,7 +37,14 @@ impl Registrar {
             let mut attempt = draft.clone();
             steps(&mut attempt).inspect(|_| *draft = attempt)
         };
+        let is_kafka = |group| draft.roster(group).is_some();
         match command {
+            GroupCommand::Join { group, .. } if draft.group_named(&group).is_some_and(|it| is_kafka(it.id)) => {
+                return Err(kafka::mixed(&group));
+            }
+            GroupCommand::Attach { key, .. } | GroupCommand::Commit { key, .. } if is_kafka(key.0) => {
+                return Err(Error::member_lost().into());
+            }
             GroupCommand::Join { group, member, terms, attachment, offsets } => {
                 self.unsettled.insert(undone_if_refused(draft, &|draft| {
                     let group = find_or_create(draft, &group)?;
@@ -102,10 +110,15 @@ impl Registrar {
     pub(super) fn run(&mut self, draft: &mut Catalog, now: Instant, periodic: bool) {
         if periodic {
             for key in self.timeouts.overdue(draft, now) {
-                draft.apply(Change::MemberRemoved(key));
+                // A Kafka member is overdue only if no broker has taken its group over.
+                match draft.roster(key.0) {
+                    Some(_) => kafka::disband(draft, key.0),
+                    None => draft.apply(Change::MemberRemoved(key)),
+                }
                 self.unsettled.insert(key.0);
             }
         }
+        self.unsettled.retain(|group| draft.roster(*group).is_none());
         std::mem::take(&mut self.unsettled).into_iter().for_each(|group| assignor::assign(draft, group));
     }
 }

@@ -43,12 +43,7 @@ pub(super) fn commit(draft: &mut Catalog, key: MemberKey, offsets: Offsets) -> R
 }
 
 pub(super) fn set(draft: &mut Catalog, group: GroupId, offsets: &Offsets) -> Result<(), Refusal> {
-    for member in draft.members_of(group) {
-        if let Some(id) = member.held().find(|id| offsets.contains_key(id)) {
-            let (partition, member) = (describe(draft, id)?, member.key.1);
-            return Err(conflict(format!("member {member} holds {partition}; stop the group's members first")));
-        }
-    }
+    check_free(draft, group, |id| offsets.contains_key(id))?;
     for (partition, offset) in offsets {
         draft.partition(*partition).ok_or_else(topic_deleted)?;
         add(draft, group, *partition, *offset)?;
@@ -56,7 +51,22 @@ pub(super) fn set(draft: &mut Catalog, group: GroupId, offsets: &Offsets) -> Res
     Ok(())
 }
 
-fn add(draft: &mut Catalog, group: GroupId, partition: PartitionId, offset: Offset) -> Result<(), Refusal> {
+/// Refuses if a member holds a partition that `is_meant`.
+pub(super) fn check_free(
+    catalog: &Catalog,
+    group: GroupId,
+    is_meant: impl Fn(&PartitionId) -> bool,
+) -> Result<(), Refusal> {
+    for member in catalog.members_of(group) {
+        if let Some(id) = member.held().find(&is_meant) {
+            let (partition, member) = (describe(catalog, id)?, member.key.1);
+            return Err(conflict(format!("member {member} holds {partition}; stop the group's members first")));
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn add(draft: &mut Catalog, group: GroupId, partition: PartitionId, offset: Offset) -> Result<(), Refusal> {
     if draft.group_sizes().1 >= CLUSTER_OFFSETS && draft.committed(group, partition).is_none() {
         return Err(conflict(format!(
             "a cluster holds at most {CLUSTER_OFFSETS} offsets; delete groups that are unused"

@@ -1,6 +1,7 @@
 mod commands;
 mod groups;
 mod growth;
+mod kafka;
 mod liveness;
 mod ownership;
 mod storage;

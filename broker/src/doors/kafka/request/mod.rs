@@ -66,7 +66,7 @@ macro_rules! apis {
 
 // Each range ends before the API's first flexible version. No current client needs a later one.
 apis! {
-    Metadata(MetadataRequest), 0..=8, MANY, [List(&[Text]), Since(4, &Fixed(1)), Since(8, &Until(10, &Fixed(1))), Since(8, &Fixed(1))];
+    Metadata(MetadataRequest), 0..=8, MANY, [List(&[Text]), Since(4, &Fixed(1)), Since(8, &Fixed(2))];
     Produce(ProduceRequest), 3..=8, MANY, [Text, Fixed(6), List(&[Text, List(&[Fixed(4), Blob])])];
     InitProducerId(InitProducerIdRequest), 0..=1, FEW, [Text, Fixed(4)];
     Fetch(FetchRequest), 4..=11, MANY, [
@@ -92,6 +92,24 @@ apis! {
     DeleteRecords(DeleteRecordsRequest), 0..=1, MANY, [List(&[Text, List(&[Fixed(12)])]), Fixed(4)];
 
     FindCoordinator(FindCoordinatorRequest), 0..=2, FEW, [Text, Since(1, &Fixed(1))];
+    JoinGroup(JoinGroupRequest), 0..=5, FEW,
+        [Text, Fixed(4), Since(1, &Fixed(4)), Text, Since(5, &Text), Text, List(&[Text, Blob])];
+    SyncGroup(SyncGroupRequest), 0..=3, FEW, [Text, Fixed(4), Text, Since(3, &Text), List(&[Text, Blob])];
+    Heartbeat(HeartbeatRequest), 0..=3, FEW, [Text, Fixed(4), Text, Since(3, &Text)];
+    LeaveGroup(LeaveGroupRequest), 0..=3, FEW, [Text, Until(2, &Text), Since(3, &List(&[Text, Text]))];
+    OffsetCommit(OffsetCommitRequest), 2..=7, MANY, [
+        Text,
+        Fixed(4),
+        Text,
+        Since(7, &Text),
+        Until(4, &Fixed(8)),
+        List(&[Text, List(&[Fixed(12), Since(6, &Fixed(4)), Text])]),
+    ];
+    OffsetFetch(OffsetFetchRequest), 1..=5, MANY, [Text, List(&[Text, List(&[Fixed(4)])])];
+    OffsetDelete(OffsetDeleteRequest), 0..=0, MANY, [Text, List(&[Text, List(&[Fixed(4)])])];
+    ListGroups(ListGroupsRequest), 0..=2, FEW, [];
+    DescribeGroups(DescribeGroupsRequest), 0..=4, FEW, [List(&[Text]), Since(3, &Fixed(1))];
+    DeleteGroups(DeleteGroupsRequest), 0..=1, FEW, [List(&[Text])];
 }
 
 /// What is known of a request from its first bytes.

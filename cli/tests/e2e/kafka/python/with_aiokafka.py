@@ -33,6 +33,50 @@ async def every_codec_is_produced_and_consumed():
             assert (it.key.decode(), it.value, list(it.headers)) == (str(codec), body, [("by", b"a"), ("by", None)])
 
 
+async def a_group_shares_partitions_and_is_administered():
+    create("orders", partitions=4)
+    async with AIOKafkaProducer(bootstrap_servers=KAFKA) as producer:
+        for number in range(40):
+            await producer.send("orders", str(number).encode(), partition=number % 4)
+
+    read = []
+
+    async def member():
+        settings = {"bootstrap_servers": KAFKA, "group_id": "billing", "auto_offset_reset": "earliest"}
+        async with AIOKafkaConsumer("orders", **settings) as consumer:
+            while len(consumer.assignment()) != 2 or len(set(read)) < 40:
+                read.extend(int(it.value) for some in (await consumer.getmany(timeout_ms=50)).values() for it in some)
+            await consumer.commit()
+            await settled.wait()
+            await settled.wait()
+
+    settled = asyncio.Barrier(3)
+    members = asyncio.gather(member(), member())
+    async with administrator() as admin:
+        await settled.wait()
+        (described,) = (await admin.describe_consumer_groups(["billing"]))[0].groups
+        assert (described[2], len(described[5])) == ("Stable", 2), described
+        assert await admin.list_consumer_groups() == [("billing", "consumer")]
+        offsets = await admin.list_consumer_group_offsets("billing")
+        assert [committed.offset for committed in offsets.values()] == [10] * 4
+        await settled.wait()
+    await members
+    assert sorted(read) == list(range(40))
+    group = rest("GET", "groups/billing")
+    assert group["members"] == [] and [it["lag"] for it in group["partitions"]] == [0] * 4, group
+
+
+async def the_end_is_reached_over_a_gap():
+    """The topic `state` has a message at offset 2, and ends at 4."""
+    for isolation in ("read_uncommitted", "read_committed"):
+        settings = {"bootstrap_servers": KAFKA, "auto_offset_reset": "earliest", "isolation_level": isolation}
+        async with AIOKafkaConsumer("state", **settings) as consumer:
+            partition, read = TopicPartition("state", 0), []
+            while await consumer.position(partition) < 4:
+                read += (await consumer.getmany(timeout_ms=50)).get(partition, [])
+            assert [(it.offset, it.value) for it in read] == [(2, b"new")]
+
+
 async def topics_are_administered():
     async with administrator() as admin:
         await admin.create_topics([NewTopic("orders", 1, 3, topic_configs={"segment.bytes": "65536"})])

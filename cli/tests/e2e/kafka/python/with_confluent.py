@@ -1,7 +1,15 @@
 """confluent-kafka, with its default settings but for checksums, which it verifies here."""
 
 from common import KAFKA, PATIENCE, chosen, create, rest, until
-from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition
+from confluent_kafka import (
+    Consumer,
+    ConsumerGroupState,
+    ConsumerGroupTopicPartitions,
+    KafkaError,
+    KafkaException,
+    Producer,
+    TopicPartition,
+)
 from confluent_kafka.admin import (
     AdminClient,
     AlterConfigOpType,
@@ -124,6 +132,106 @@ def topics_are_administered():
     done(admin.delete_topics(["orders"]))
     refused(admin.delete_topics(["orders"]), KafkaError.UNKNOWN_TOPIC_OR_PART)
     assert admin.list_topics("orders", PATIENCE).topics["orders"].error.code() == KafkaError.UNKNOWN_TOPIC_OR_PART
+
+
+class Member:
+    """A consumer of `orders` in the group `billing`, and what it has been told."""
+
+    def __init__(self, **settings):
+        self.consumer, self.revoked, self.read, self.errors = consumer("billing", **settings), [], [], []
+        self.consumer.subscribe(["orders"], on_revoke=lambda _, taken: self.revoked.extend(taken))
+
+    def poll(self):
+        """Returns its partitions."""
+        for message in self.consumer.consume(100, 0.05):
+            (self.errors if message.error() else self.read).append(message)
+        return {held.partition for held in self.consumer.assignment()}
+
+
+def settle(members, shares):
+    until(f"shares of {shares}", lambda: sorted(len(member.poll()) for member in members) == shares)
+
+
+def a_group_shares_its_members_and_offsets_with_rest():
+    create("orders", partitions=4)
+    admin, members = AdminClient(BASE), [Member(**{"client.id": name}) for name in "ab"]
+    settle(members, [2, 2])
+    group = rest("GET", "groups/billing")
+    holders = {member.consumer.memberid(): member.poll() for member in members}
+    assert sorted(member["label"] for member in group["members"]) == ["a", "b"], group
+    assert [it["partition"] in holders[it["member"]] and it["committed"] for it in group["partitions"]] == [None] * 4
+    rest("GET", "topics/orders/partitions/0/offsets/billing", status=404)
+    rest("PUT", "topics/orders/partitions/0/offsets/billing", {"committed": 0}, 409)
+
+    described = done(admin.describe_consumer_groups(["billing"]))
+    assert (described.state, described.partition_assignor) == (ConsumerGroupState.STABLE, "range")
+    assert {it.member_id: {p.partition for p in it.assignment.topic_partitions} for it in described.members} == holders
+    assert [it.group_id for it in admin.list_consumer_groups().result(PATIENCE).valid] == ["billing"]
+    refused(admin.delete_consumer_groups(["billing"]), KafkaError.NON_EMPTY_GROUP)
+
+    publish("orders", [{"value": b"", "partition": number % 4} for number in range(40)])
+    until("every message", lambda: sum(member.poll() and len(member.read) for member in members) == 40)
+    for member in members:
+        member.consumer.close()
+        assert not member.errors
+    assert rest("GET", "topics/orders/partitions/3/offsets/billing")["committed"] == 10
+    assert done(admin.describe_consumer_groups(["billing"])).state == ConsumerGroupState.EMPTY
+
+    rest("PUT", "topics/orders/partitions/3/offsets/billing", {"committed": 8}, 204)
+    moved = ConsumerGroupTopicPartitions("billing", [TopicPartition("orders", 1, 9, metadata="replayed")])
+    done(admin.alter_consumer_group_offsets([moved]))
+    listed = done(admin.list_consumer_group_offsets([ConsumerGroupTopicPartitions("billing")])).topic_partitions
+    assert [(it.offset, it.metadata or None) for it in listed] == [(10, None), (9, "replayed"), (10, None), (8, None)]
+    successor = Member()
+    until("what was set back", lambda: successor.poll() and len(successor.read) >= 3)
+    assert sorted((it.partition(), it.offset()) for it in successor.read) == [(1, 9), (3, 8), (3, 9)]
+    successor.consumer.close()
+
+    done(admin.delete_consumer_groups(["billing"]))
+    rest("GET", "groups/billing", status=404)
+    refused(admin.delete_consumer_groups(["billing"]), KafkaError.GROUP_ID_NOT_FOUND)
+
+
+def a_cooperative_member_gives_up_only_what_moves():
+    create("orders", partitions=4)
+    settings = {"partition.assignment.strategy": "cooperative-sticky", "heartbeat.interval.ms": 200}
+    first = Member(**settings)
+    publish("orders", [{"value": b"", "partition": number % 4} for number in range(40)])
+    until("every message", lambda: first.poll() and len(first.read) == 40)
+    second = Member(**settings)
+    settle([first, second], [2, 2])
+    assert sorted(it.partition for it in first.revoked) == sorted(second.poll())
+
+    # What the first committed as it let go is where the second starts.
+    publish("orders", [{"value": b"", "partition": number} for number in range(4)])
+    until(
+        "the new messages", lambda: first.poll() and second.poll() and len(first.read) == 42 and len(second.read) >= 2
+    )
+    assert [it.offset() for it in second.read] == [10, 10] and not first.errors + second.errors
+
+
+def a_static_member_restarts_without_a_rebalance_and_fences_its_last_process():
+    create("orders", partitions=4)
+
+    def start(instance):
+        return Member(**{"group.instance.id": instance, "heartbeat.interval.ms": 200})
+
+    first, other = start("a"), start("b")
+    settle([first, other], [2, 2])
+    share, revoked = first.poll(), len(other.revoked)
+    first.consumer.close()
+    second = start("a")
+    until("its partitions", lambda: other.poll() and second.poll() == share)
+    third = start("a")
+    until("its partitions", lambda: other.poll() and third.poll() == share)
+    try:
+        until("the fence", lambda: second.poll() is None or second.errors)
+        error = second.errors[0].error()
+    except KafkaException as failure:
+        error = failure.args[0]
+    assert "fenced" in error.str(), error
+    assert len(other.revoked) == revoked and not other.errors
+    assert sorted(member["instance"] for member in rest("GET", "groups/billing")["members"]) == ["a", "b"]
 
 
 def a_transactional_producer_is_told_at_once():

@@ -1,0 +1,136 @@
+//! Groups whose members are Kafka clients. Topic 1 has the partitions 1 to 4.
+
+use std::sync::Arc;
+
+use tidelog_proto::{GroupId, MemberId, Offset, TopicId};
+
+use super::*;
+use crate::wire::pb;
+use crate::{Attachment, KafkaCommand, Note, Roster, Seat, Terms};
+
+const GROUP: GroupId = GroupId(1);
+const SESSION: Duration = Duration::from_secs(10);
+
+/// Broker 1 records a generation, whose number is its token too, with one partition for each member.
+fn record(replaces: u64, generation: u64, members: &[(u64, u64)]) -> Command {
+    let protocols = vec![("range".to_owned(), "subscription".into())];
+    let seat = Seat { session_timeout: SESSION, protocols, assignment: "assignment".into(), ..Seat::default() };
+    let seats = members.iter().map(|(id, _)| (MemberId(*id), seat.clone())).collect();
+    let roster =
+        Roster { token: generation, coordinator: NodeId(1), generation: generation as i32, seats, ..Roster::default() };
+    let holdings = members.iter().map(|(id, partition)| (MemberId(*id), [PartitionId(*partition)].into())).collect();
+    Command::Kafka(KafkaCommand::Record { group: "g".to_owned(), replaces, roster: Arc::new(roster), holdings })
+}
+
+fn commit(by: Option<(u64, i32)>, partition: u64, offset: u64, text: &str) -> Command {
+    let notes = [(PartitionId(partition), Note { offset: Offset(offset), text: text.into() })].into();
+    let by = by.map(|(member, generation)| (MemberId(member), generation));
+    Command::Kafka(KafkaCommand::Commit { group: "g".to_owned(), by, notes })
+}
+
+fn set_offset(partition: u64, offset: u64) -> Command {
+    GroupCommand::SetOffsets { group: "g".to_owned(), offsets: [(PartitionId(partition), Offset(offset))].into() }
+        .into()
+}
+
+fn native_join() -> Command {
+    let terms = Terms { topics: [TopicId(1)].into(), session_timeout: SESSION, ..Terms::default() };
+    let attachment = Attachment { broker: NodeId(1), token: 9 };
+    GroupCommand::Join { group: "g".to_owned(), member: MemberId(9), terms, attachment, offsets: BTreeMap::new() }
+        .into()
+}
+
+fn with_members() -> Leader {
+    let mut leader = Leader::with_brokers(2);
+    leader.run(create("t", 4));
+    leader.run(record(0, 1, &[(1, 1), (2, 2)]));
+    leader
+}
+
+fn holdings(leader: &Leader) -> Vec<Vec<u64>> {
+    leader.catalog.members_of(GROUP).map(|member| member.held().map(|id| id.0).collect()).collect()
+}
+
+#[test]
+fn of_two_coordinators_one_records_and_only_its_members_commit() {
+    let mut leader = with_members();
+    leader.run(commit(Some((1, 1)), 1, 10, ""));
+    leader.run(record(1, 2, &[(2, 1), (3, 2)]));
+    assert_eq!(leader.rejection(record(1, 3, &[(1, 1)])).code, ErrorCode::Conflict);
+    for fenced in [Some((1, 1)), Some((1, 3)), Some((2, 1)), None] {
+        assert_eq!(leader.rejection(commit(fenced, 1, 99, "")).code, ErrorCode::MemberLost, "{fenced:?}");
+    }
+    leader.run(commit(Some((2, 2)), 1, 5, ""));
+    assert_eq!(leader.catalog.committed(GROUP, PartitionId(1)), Some(Offset(5)));
+}
+
+#[test]
+fn others_set_offsets_only_where_no_member_reads() {
+    let mut leader = with_members();
+    let delete =
+        |id| Command::Kafka(KafkaCommand::DeleteOffsets { group: GROUP, partitions: [PartitionId(id)].into() });
+    for refused in [set_offset(1, 7), delete(1), GroupCommand::Delete { group: GROUP }.into()] {
+        assert_eq!(leader.rejection(refused).code, ErrorCode::Conflict);
+    }
+    [commit(None, 3, 7, ""), delete(3), record(1, 0, &[]), set_offset(1, 7)].into_iter().for_each(|it| leader.run(it));
+    assert_eq!(leader.catalog.offsets_of(GROUP).collect::<Vec<_>>(), [(PartitionId(1), Offset(7))]);
+}
+
+#[test]
+fn kafka_and_native_members_do_not_mix() {
+    let mut leader = with_members();
+    assert!(leader.rejection(native_join()).message.contains("Kafka and native members"));
+    let (key, attachment) = ((GROUP, MemberId(1)), Attachment { broker: NodeId(2), token: 1 });
+    assert_eq!(leader.rejection(GroupCommand::Attach { key, attachment }.into()).code, ErrorCode::MemberLost);
+    leader.run(commit(None, 3, 0, ""));
+    leader.run(Command::UpdateTopic {
+        topic: TopicId(1),
+        change: tidelog_proto::SettingsChange { partitions: Some(6), ..Default::default() },
+    });
+    assert_eq!(holdings(&leader), [[1], [2]], "the native assignor leaves the group alone");
+
+    leader.run(record(1, 0, &[]));
+    leader.run(native_join());
+    assert!(leader.rejection(record(0, 2, &[(1, 1)])).message.contains("Kafka and native members"));
+}
+
+#[test]
+fn a_group_that_no_broker_coordinates_is_disbanded_after_a_session() {
+    let mut leader = with_members();
+    leader.wait(10 * SESSION);
+    leader.lose(NodeId(1));
+    leader.wait(TICK);
+    assert_eq!(holdings(&leader), [[1], [2]]);
+    leader.wait(SESSION);
+    assert!(holdings(&leader).is_empty() && leader.catalog.roster(GROUP).is_none());
+}
+
+#[test]
+fn a_note_lasts_as_long_as_its_offset_also_for_a_watcher_that_skips_versions() {
+    let mut leader = with_members();
+    let steps = [commit(None, 3, 1, "a"), commit(None, 3, 2, "a"), set_offset(3, 1), commit(None, 3, 1, "b")];
+    let mut seen = vec![Catalog::default()];
+    for (step, note) in steps.into_iter().zip([Some("a"), Some("a"), None, Some("b")]) {
+        leader.run(step);
+        assert_eq!(leader.catalog.note(GROUP, PartitionId(3)).map(|note| &*note.text), note);
+        for earlier in &seen {
+            let mut watcher = Catalog::clone(earlier);
+            leader
+                .catalog
+                .changes_since(earlier)
+                .for_each(|it| watcher.apply(pb::Change::from(it).try_into().unwrap()));
+            watcher.version = leader.catalog.version;
+            assert_eq!(watcher, leader.catalog);
+        }
+        seen.push(leader.catalog.clone());
+    }
+    [record(1, 0, &[]), Command::DeleteTopic { topic: TopicId(1) }].into_iter().for_each(|it| leader.run(it));
+    assert_eq!(leader.catalog.kafka_bytes(), 0);
+}
+
+#[test]
+fn commands_survive_the_wire() {
+    for command in [record(1, 2, &[(1, 1)]), commit(Some((1, 2)), 3, 4, "a"), commit(None, 3, 4, "")] {
+        assert_eq!(Command::try_from(pb::Command::from(command.clone())), Ok(command));
+    }
+}
