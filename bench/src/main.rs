@@ -6,6 +6,7 @@ mod groups;
 mod isolate;
 mod kafka;
 mod mass_failover;
+mod outbox;
 mod report;
 mod rig;
 mod rolling_restart;
@@ -57,6 +58,10 @@ enum Command {
     RollingRestart,
     /// Tier far more than the bookies hold into MinIO, and measure a cold replay of it
     Tiering(tiering::Tiering),
+    /// Measure the outbox relay's rate beside that of PostgreSQL's inserts, and the time from a commit to a consumer
+    Outbox(outbox::OutboxSpeed),
+    /// Kill the relay, billing, a broker and PostgreSQL at random, and check that each order gets one invoice
+    OutboxChaos(outbox::OutboxChaos),
     /// Compare librdkafka's throughput with the native client's; needs kcat
     Kafka(kafka::Kafka),
 }
@@ -73,6 +78,7 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
     let missing = format!("there is no tidelog binary at {}; build it, or name it with --tidelog", binary.display());
     let binary = binary.canonicalize().ok().filter(|binary| binary.is_file()).context(missing)?;
     let Some(folder) = cli.inside else { return isolate::run_again_inside(&cli.dir) };
+    let example = binary.with_file_name("orders");
     isolate::settle_in(&folder, binary)?;
 
     match cli.command {
@@ -82,6 +88,8 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
         Command::Soak(soak) => publish(&soak.run(&Rig::start())?, cli.json),
         Command::RollingRestart => publish(&rolling_restart::run(&Rig::start())?, cli.json),
         Command::Tiering(tiering) => publish(&tiering.run()?, cli.json),
+        Command::Outbox(outbox) => publish(&outbox.run()?, cli.json),
+        Command::OutboxChaos(chaos) => publish(&chaos.run(&example)?, cli.json),
         Command::Kafka(kafka) => publish(&kafka.run()?, cli.json),
     }?;
     Ok(ExitCode::SUCCESS)

@@ -60,3 +60,12 @@ fn kcat_and_the_native_client_are_compared_in_one_run() {
     let results: Value = serde_json::from_str(output.text()).unwrap();
     assert!(["produce", "consume"].iter().all(|work| results[work]["ratio"].as_f64() > Some(0.0)), "{results}");
 }
+
+#[test]
+fn each_committed_order_gets_one_invoice_while_everything_is_killed() {
+    let arguments = ["outbox-chaos", "--orders", "2000", "--rate", "250", "--seed", "1", "--json"];
+    let results: Value = serde_json::from_str(run(&mut bench(&Sandbox::new(), &arguments)).success().text()).unwrap();
+    for (run, mode) in [0, 1].map(|index| &results["runs"][index]).into_iter().zip(["poll", "cdc"]) {
+        assert!(run["mode"] == mode && run["invoices"] == 1800 && run["kills"].as_object().unwrap().len() > 1, "{run}");
+    }
+}

@@ -71,14 +71,17 @@ impl Operator {
         let Self { session, outbox: outbox @ Outbox { table, aside, .. } } = self;
         let is_ours = outbox.is_ours();
         let count = format!(
-            "SELECT ARRAY[(SELECT count(*) FROM {table}), count(reason), count(*) - count(reason)] FROM {aside} WHERE {is_ours}"
+            "SELECT ARRAY[(SELECT count(*) FROM {table}), count(reason), count(*) - count(reason)]
+             FROM {aside} WHERE {is_ours}"
         );
         let counts: Vec<i64> = session.value(&count, &[]).await?;
         let retained = "
-            SELECT coalesce(pg_current_wal_lsn() - restart_lsn, 0)::bigint FROM pg_replication_slots WHERE slot_name = $1";
+            SELECT coalesce(pg_current_wal_lsn() - restart_lsn, 0)::bigint
+            FROM pg_replication_slots WHERE slot_name = $1";
         let retained: Option<i64> = session.column(retained, &[&outbox.slot]).await?.pop();
         let list = format!(
-            "SELECT id, convert_to(left(topic, 64), current_setting('server_encoding')), substr(key, 1, 64), left(reason, 1000)
+            "SELECT id, convert_to(left(topic, 64), current_setting('server_encoding')), substr(key, 1, 64),
+                left(reason, 1000)
              FROM {aside} WHERE {is_ours} AND reason IS NOT NULL ORDER BY position LIMIT {LISTED_ROWS}"
         );
         let listed = session.rows(&list, &[]).await?.into_iter().map(|row| {

@@ -42,6 +42,9 @@ impl Publisher {
     pub(crate) async fn publish(&mut self, round: &mut Round, until: Instant) -> Result<()> {
         let late = |_| Error::unavailable("no broker has answered in time");
         timeout_at(until, self.open_topics(round)).await.map_err(late)??;
+        if Instant::now() >= until {
+            return Err(Error::unavailable("PostgreSQL or the cluster took so long that no time was left to send"));
+        }
         let mut result = Ok(());
         while Instant::now() < until
             && let Some(wave) = round.poll_wave()

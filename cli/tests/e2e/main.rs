@@ -7,6 +7,7 @@ mod commands;
 mod demo;
 mod doctor;
 mod durability;
+mod examples;
 mod group_client;
 mod group_faults;
 mod groups;

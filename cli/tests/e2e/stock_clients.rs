@@ -1,11 +1,11 @@
 //! Programs that know nothing of Tidelog but its `.proto` files, talking to a broker that does not own the partition.
 
-use std::path::Path;
 use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::harness::{Cluster, Output, in_repository, run, tool};
+use crate::examples::python;
+use crate::harness::{Cluster, Output, run, tool};
 
 #[test]
 fn grpcurl_publishes_and_fetches_by_reflection() {
@@ -32,18 +32,7 @@ fn grpcurl_publishes_and_fetches_by_reflection() {
 
 /// Runs one of the Python examples against a broker that does not own the first partition of `orders`.
 fn python_example(cluster: &Cluster, name: &str, arguments: &[&str]) -> Output {
-    let stubs = cluster.sandbox.path("");
-    let files = std::fs::read_dir(in_repository("proto/tidelog/v1")).unwrap();
-    run(Command::new(tool("python"))
-        .current_dir(in_repository("proto"))
-        .args(["-m", "grpc_tools.protoc", "-I.", "--python_out", &stubs, "--grpc_python_out", &stubs])
-        .args(files.map(|file| Path::new("tidelog/v1").join(file.unwrap().file_name()))))
-    .success();
-    run(Command::new(tool("python"))
-        .arg(in_repository("examples/python").join(name))
-        .args(["--server", &cluster.non_owner("orders", 0).address])
-        .args(arguments)
-        .envs([("PYTHONPATH", stubs), ("no_grpc_proxy", cluster.sandbox.host())]))
+    run(python(cluster, name).args(["--server", &cluster.non_owner("orders", 0).address]).args(arguments))
 }
 
 #[test]

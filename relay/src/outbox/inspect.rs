@@ -60,7 +60,7 @@ impl Outbox {
         check_wal_level(session).await?;
         let find = "
             SELECT p.pubname::text, r.oid,
-                   p.pubinsert AND p.pubviaroot AND r.prqual IS NULL AND coalesce(r.prattrs::text = a.attnum::text, false)
+                (p.pubinsert AND p.pubviaroot AND r.prqual IS NULL AND r.prattrs::text = a.attnum::text) IS TRUE
             FROM pg_publication p JOIN pg_publication_rel r ON r.prpubid = p.oid
             JOIN pg_attribute a ON a.attrelid = r.prrelid AND a.attname = (parse_ident($2))[1]
             WHERE r.prrelid = $1 AND starts_with(p.pubname, 'tidelog_') ORDER BY r.oid";

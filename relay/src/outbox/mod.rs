@@ -5,6 +5,9 @@
 //! | the outbox | a message to publish |
 //! | `tidelog_aside` | one that was refused, with the reason, or one that waits behind it, in order of `position` |
 //! | `tidelog_outboxes` | an outbox, and the id that all its message ids start with |
+//!
+//! `tidelog_aside` goes from empty to huge between two analyses, and on an empty table all plans cost the same. So each
+//! query of it is written to fit just one of its two indexes.
 
 mod inspect;
 mod layout;

@@ -80,7 +80,7 @@ impl Outbox {
                 format!("{table} AS source WHERE source.{id_column}"),
                 format!("(SELECT true FROM {aside} a WHERE {is_ours} AND sha256(a.key) = sha256(walk.key) LIMIT 1)"),
             ),
-            Place::Aside => (&self.aside_columns, "id", format!("{aside} WHERE {is_ours} AND position"), "NULL".into()),
+            Place::Aside => (&self.aside_columns, "id", format!("{aside} WHERE position"), "NULL".into()),
         };
         let [topic, key, body, headers] =
             [&columns.topic, &columns.key, &columns.body, &columns.headers].map(|column| columns.bytes(column));
@@ -91,7 +91,8 @@ impl Outbox {
                 UNION ALL
                 SELECT n + 1, total + sized.size, sized.size, found.* FROM walk
                 LEFT JOIN LATERAL (
-                    SELECT {id}::bigint, {topic}, {key}, {body}, {headers} FROM {named} = ($1::bigint[])[walk.n + 1] OFFSET 0
+                    SELECT {id}::bigint, {topic}, {key}, {body}, {headers}
+                    FROM {named} = ($1::bigint[])[walk.n + 1] OFFSET 0
                 ) found (id, topic, key, body, headers) ON true,
                 LATERAL (
                     SELECT coalesce(length(found.topic), 0)::bigint + coalesce(length(found.key), 0)
@@ -123,7 +124,7 @@ impl Outbox {
     pub(crate) async fn clear(&self, session: &Session, place: Place, handles: &[i64]) -> Result<()> {
         let delete = match place {
             Place::Outbox => format!("DELETE FROM {} WHERE {} = ANY ($1::bigint[])", self.table, self.id_column),
-            Place::Aside => format!("DELETE FROM {} WHERE {} AND position = ANY ($1)", self.aside, self.is_ours()),
+            Place::Aside => format!("DELETE FROM {} WHERE position = ANY ($1)", self.aside),
         };
         session.rows(&delete, &[&handles]).await.map(drop)
     }
@@ -154,12 +155,9 @@ impl Outbox {
                 INSERT INTO {aside} (outbox, id, topic, key, body, headers, reason)
                 SELECT '{oid}', moved.*, reason FROM moved JOIN {held} ON handle = id ORDER BY n"
             ),
-            Place::Aside => {
-                format!(
-                    "UPDATE {aside} SET reason = held.reason FROM {held} WHERE {} AND position = handle",
-                    self.is_ours()
-                )
-            }
+            Place::Aside => format!(
+                "UPDATE {aside} SET reason = held.reason FROM {held} WHERE position = ANY ($1) AND position = handle"
+            ),
         };
         session.rows(&statement, &[&handles, &reasons]).await.map(drop)
     }

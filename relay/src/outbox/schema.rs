@@ -73,18 +73,17 @@ CREATE TABLE IF NOT EXISTS {registry} (
 
 -- Rows that cannot be published, with the reason, and without one the later rows of their keys.
 CREATE TABLE IF NOT EXISTS {aside} (
+    position bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     outbox regclass NOT NULL,
-    position bigint GENERATED ALWAYS AS IDENTITY,
     id bigint NOT NULL,
     topic text,
     key bytea,
     body bytea,
     headers text,
     reason text,
-    since timestamptz NOT NULL DEFAULT now(),
-    PRIMARY KEY (outbox, position)
+    since timestamptz NOT NULL DEFAULT now()
 );
-CREATE INDEX IF NOT EXISTS tidelog_aside_key ON {aside} (outbox, sha256(key), position);"
+CREATE INDEX IF NOT EXISTS tidelog_aside_key ON {aside} (outbox, sha256(key), position) WHERE key IS NOT NULL;"
     )
 }
 

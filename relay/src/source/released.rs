@@ -42,10 +42,11 @@ impl Released {
         let (aside, is_ours, began) = (&outbox.aside, outbox.is_ours(), Instant::now());
         // A first row that is freed behind the walk's back keeps its key waiting for the next walk.
         let step = format!(
-            "SELECT position, reason IS NULL AND coalesce((
-                SELECT first.reason IS NULL AND first.position > $1 FROM {aside} first
-                WHERE {is_ours} AND sha256(first.key) = sha256(own.key) ORDER BY first.position LIMIT 1
-            ), true)
+            "SELECT position, reason IS NULL AND (key IS NULL OR (
+                SELECT reason IS NULL AND position > $1 FROM {aside} first
+                WHERE key IS NOT NULL AND (outbox, sha256(key)) >= (own.outbox, sha256(own.key))
+                ORDER BY outbox, sha256(key), position LIMIT 1
+            ))
             FROM {aside} own WHERE {is_ours} AND position > $1 ORDER BY position LIMIT {ROUND_ROWS}"
         );
         self.step = session.rows(&step, &[&self.passed]).await?.iter().map(|row| (row.get(0), row.get(1))).collect();

@@ -14,7 +14,8 @@ fn a_refused_row_blocks_only_its_key_until_it_is_released(mode: &'static str) {
     let metrics = shop.cluster.sandbox.address();
     let mut relay = shop.start(&["--metrics-listen", &metrics], "relaying");
     let unfit = "INSERT INTO tidelog_outbox (topic, key, body, headers) VALUES
-        ('refunds', 'a', 'a2', NULL), ('no spaces', 'b', 'b1', NULL), ('orders', 'c', 'c1', '[]'), ('orders', 'n', 'n', '1');";
+        ('refunds', 'a', 'a2', NULL), ('no spaces', 'b', 'b1', NULL),
+        ('orders', 'c', 'c1', '[]'), ('orders', 'n', 'n', '1');";
     shop.sql.run(&[&insert("a1"), unfit, &insert("a3 b2 c2 d1"), &insert_numbers(2500)].concat());
     assert_eq!(shop.published(), "a1 d1");
     relay.wait_for_stderr("row 2 is set aside: topic \"refunds\" does not exist");
@@ -66,4 +67,20 @@ fn a_row_that_the_broker_refuses_takes_no_other_with_it() {
         shop.messages("latest").iter().map(|message| message["body"].as_str().unwrap().parse().unwrap()).collect();
     assert_eq!(bodies, (1..=400).filter(|number| *number != 3).collect::<Vec<_>>());
     assert_eq!(shop.sql.value("SELECT id, reason LIKE '%compacted%' FROM tidelog_aside"), "3|t");
+}
+
+#[test]
+fn rows_of_other_keys_are_not_compared_with_each_row_that_is_set_aside() {
+    let shop = Shop::open("poll");
+    shop.sql.run("ANALYZE tidelog_aside");
+    let relay = shop.relay();
+    shop.sql.run(&format!("INSERT INTO tidelog_outbox (topic, key) VALUES ('', 'n'); {}", insert_numbers(3000)));
+    shop.sql.run("INSERT INTO tidelog_outbox (topic, key) SELECT 'orders', generate_series(1, 1000)");
+    shop.wait_drained();
+    drop(relay);
+    // A session reports what it has read when it ends.
+    shop.sql.wait_until("NOT EXISTS (SELECT FROM pg_stat_activity WHERE application_name = 'tidelog-relay')");
+    let read = "SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_user_tables WHERE relname = 'tidelog_aside'";
+    let read: u64 = shop.sql.value(read).parse().unwrap();
+    assert!((1..1_000_000).contains(&read), "{read} rows were read");
 }

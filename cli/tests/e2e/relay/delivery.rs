@@ -62,7 +62,8 @@ fn huge_transactions_and_rows_take_bounded_memory(mode: &'static str) {
     let idle_bytes = relay.reset_peak_memory();
     let scans = |count, bytes| {
         format!(
-            "INSERT INTO tidelog_outbox (topic, body) SELECT 'scans', repeat(repeat('x', 1000), {bytes} / 1000) FROM generate_series(1, {count});"
+            "INSERT INTO tidelog_outbox (topic, body)
+             SELECT 'scans', repeat(repeat('x', 1000), {bytes} / 1000) FROM generate_series(1, {count});"
         )
     };
     shop.sql.run(&[scans(25, 6_000_000), scans(1, 150_000_000), insert_numbers(10_000)].concat());

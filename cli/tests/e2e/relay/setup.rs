@@ -67,7 +67,8 @@ fn a_setup_that_cannot_work_is_refused_with_what_to_do() {
     relay(&["init"]).success();
     sql.run(
         "CREATE USER ann; CREATE VIEW seen AS SELECT * FROM tidelog_outbox;
-         CREATE TABLE cached (id bigint GENERATED ALWAYS AS IDENTITY (CACHE 20) UNIQUE, topic text, key text, body text)",
+         CREATE TABLE cached (
+             id bigint GENERATED ALWAYS AS IDENTITY (CACHE 20) UNIQUE, topic text, key text, body text)",
     );
     let (as_ann, elsewhere) = (url.replace("postgres@", "ann@"), format!("{url}2"));
     for (arguments, words) in [

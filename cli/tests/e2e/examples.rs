@@ -1,0 +1,79 @@
+//! The short programs under `examples`, built on stubs that are generated from the `.proto` files as a user would.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::Mutex;
+
+use serde_json::json;
+
+use crate::harness::{Cluster, Process, in_repository, run, tool};
+
+/// Where Debian keeps the source of Go libraries.
+const GO_LIBRARIES: &str = "/usr/share/gocode";
+
+static GO_BUILDS: Mutex<()> = Mutex::new(());
+
+fn generate(outputs: &[String]) {
+    let files = std::fs::read_dir(in_repository("proto/tidelog/v1")).unwrap();
+    let files = files.map(|file| Path::new("tidelog/v1").join(file.unwrap().file_name()));
+    let mut protoc = Command::new(tool("python"));
+    run(protoc.current_dir(in_repository("proto")).args(["-m", "grpc_tools.protoc", "-I."]).args(outputs).args(files))
+        .success();
+}
+
+/// The command for the Python example of this `name`.
+pub(crate) fn python(cluster: &Cluster, name: &str) -> Command {
+    let stubs = cluster.sandbox.path("");
+    generate(&[format!("--python_out={stubs}"), format!("--grpc_python_out={stubs}")]);
+    let mut command = Command::new(tool("python"));
+    command.arg(in_repository("examples/python").join(name).with_extension("py"));
+    command.envs([("PYTHONPATH", stubs), ("no_grpc_proxy", cluster.sandbox.host())]);
+    command
+}
+
+fn go(cluster: &Cluster, name: &str) -> Command {
+    let (root, program) = (cluster.sandbox.path("go"), PathBuf::from(cluster.sandbox.path(name)));
+    std::fs::create_dir_all(format!("{root}/src")).unwrap();
+    generate(&[format!("--go_out={root}/src"), format!("--go-grpc_out={root}/src")]);
+    let mut build = Command::new(tool("go"));
+    build.envs([("GO111MODULE", "off"), ("GOPATH", &format!("{root}:{GO_LIBRARIES}"))]);
+    build.env("GOCACHE", in_repository(".tools/go-cache")).current_dir(in_repository("examples/go").join(name));
+    // One at a time, so that only the first compiles the libraries.
+    let _turn = GO_BUILDS.lock();
+    run(build.args(["build", "-o"]).arg(&program)).success();
+    Command::new(program)
+}
+
+fn a_payment_is_stored_once_through_an_outage_and_a_second_run(language: fn(&Cluster, &str) -> Command) {
+    let cluster = Cluster::dev();
+    let mut publish = language(&cluster, "publish_once");
+    publish.args(["--server", &cluster.brokers[0].address, "17"]);
+    cluster.kill_all();
+    let mut first = Process::start(&mut publish);
+    first.wait_for_stderr("trying again");
+    cluster.start_all();
+    assert_eq!(first.wait().success().text(), "order 17: now at offset 0\n");
+    assert_eq!(run(publish.arg("18")).success().text(), "order 17: already at offset 0\norder 18: now at offset 1\n");
+}
+
+#[test]
+fn python_publishes_once() {
+    a_payment_is_stored_once_through_an_outage_and_a_second_run(python);
+}
+
+#[test]
+fn go_publishes_once() {
+    a_payment_is_stored_once_through_an_outage_and_a_second_run(go);
+}
+
+#[test]
+fn the_go_member_goes_on_where_its_group_left_off() {
+    let cluster = Cluster::dev();
+    let mut member = go(&cluster, "group_member");
+    member.args(["--server", &cluster.broker().address, "--count", "1"]);
+    for (offset, body) in ["placed", "paid"].into_iter().enumerate() {
+        cluster.broker().post("/v1/topics/orders/messages", json!({"body": body})).json(201);
+        assert_eq!(run(&mut member).success().text(), format!("partition 0 offset {offset}: {body}\n"));
+    }
+    assert_eq!(cluster.broker().get("/v1/groups/billing").json(200)["member_count"], 0);
+}
