@@ -42,12 +42,19 @@ impl Released {
         let (aside, is_ours, began) = (&outbox.aside, outbox.is_ours(), Instant::now());
         // A first row that is freed behind the walk's back keeps its key waiting for the next walk.
         let step = format!(
-            "SELECT position, reason IS NULL AND (key IS NULL OR (
-                SELECT reason IS NULL AND position > $1 FROM {aside} first
-                WHERE key IS NOT NULL AND (outbox, sha256(key)) >= (own.outbox, sha256(own.key))
-                ORDER BY outbox, sha256(key), position LIMIT 1
-            ))
-            FROM {aside} own WHERE {is_ours} AND position > $1 ORDER BY position LIMIT {ROUND_ROWS}"
+            "WITH step AS (
+                SELECT position, reason, outbox, sha256(key) AS digest FROM {aside}
+                WHERE {is_ours} AND position > $1 ORDER BY position LIMIT {ROUND_ROWS}
+            ), by_key AS MATERIALIZED (
+                SELECT array_agg(position) AS positions, array_agg(reason) AS reasons, digest IS NULL OR (
+                    SELECT reason IS NULL AND position > $1 FROM {aside} first
+                    WHERE key IS NOT NULL AND (outbox, sha256(key)) >= (step.outbox, digest)
+                    ORDER BY outbox, sha256(key), position LIMIT 1
+                ) AS is_free
+                FROM step GROUP BY outbox, digest
+            )
+            SELECT position, is_free AND reason IS NULL FROM by_key, unnest(positions, reasons) own (position, reason)
+            ORDER BY position"
         );
         self.step = session.rows(&step, &[&self.passed]).await?.iter().map(|row| (row.get(0), row.get(1))).collect();
         self.spent += began.elapsed();

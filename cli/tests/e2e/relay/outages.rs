@@ -3,7 +3,7 @@
 use rustix::process::Signal;
 
 use super::{Shop, insert, insert_numbers, numbers};
-use crate::harness::{Sql, wait_until};
+use crate::harness::{Sql, request, wait_until};
 
 in_both_modes!(
     a_crash_between_publishing_and_clearing_stores_nothing_twice,
@@ -81,4 +81,19 @@ fn a_standby_takes_over_from_a_frozen_relay(mode: &'static str) {
     drop(second);
     shop.sql.run(&insert("a4"));
     assert_eq!(shop.published(), "a1 a2 a3 a4");
+}
+
+#[test]
+fn confirmed_rows_are_not_sent_again_after_an_outage_of_postgres() {
+    let mut shop = Shop::open("poll");
+    shop.sql.run(&insert("a1 a2"));
+    let (_keeper, metrics) = (keep_rows(&shop), shop.cluster.sandbox.address());
+    let _relay = shop.start(&["--metrics-listen", &metrics], "relaying");
+    shop.sql.wait_until("EXISTS (SELECT FROM pg_stat_activity WHERE wait_event_type = 'Lock')");
+    shop.postgres.kill();
+    shop.postgres.restart();
+    shop.sql = shop.postgres.connect();
+    assert_eq!(shop.published(), "a1 a2");
+    let metrics = request(&metrics, "GET", "/metrics", b"").unwrap().text;
+    assert!(metrics.contains("tidelog_relay_published_rows_total 2\n"), "{metrics}");
 }
