@@ -19,11 +19,15 @@ use crate::report::Report;
 
 const BODY_BYTES: usize = 1024;
 
-/// As the native client: confirmed by a majority, stored once, and read with checksums. librdkafka stops fetching for
-/// a second whenever its queue is full, so that is made large.
+/// As the native client: confirmed by a majority, stored once, and read with checksums, 4 MiB at a time. librdkafka
+/// stops fetching for a second whenever its queue is full, so that is made large.
 const KCAT_PRODUCER: [&str; 1] = ["enable.idempotence=true"];
-const KCAT_CONSUMER: [&str; 3] =
-    ["check.crcs=true", "queued.min.messages=10000000", "queued.max.messages.kbytes=1048576"];
+const KCAT_CONSUMER: [&str; 4] = [
+    "check.crcs=true",
+    "max.partition.fetch.bytes=4194304",
+    "queued.min.messages=10000000",
+    "queued.max.messages.kbytes=1048576",
+];
 
 #[derive(Args)]
 pub(crate) struct Kafka {
