@@ -7,6 +7,7 @@ mod isolate;
 mod kafka;
 mod mass_failover;
 mod outbox;
+mod queues;
 mod report;
 mod rig;
 mod rolling_restart;
@@ -52,6 +53,8 @@ enum Command {
     Failover(failover::Failover),
     /// Measure how quickly a group settles after a join or a leave, and how many commits a second are confirmed
     Groups(groups::Groups),
+    /// Measure what ten subscriptions store beside one, and memory and take-over with a backlog ten times as long
+    Queues(queues::Queues),
     /// Publish at full speed, and check that no node is taken for dead
     Soak(soak::Soak),
     /// Restart every node in turn under load, and check that no client gets an error
@@ -85,6 +88,7 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
         Command::Chaos(chaos) => publish(&chaos.run(&Rig::start())?, cli.json),
         Command::Failover(failover) => publish(&failover.run(&Rig::start())?, cli.json),
         Command::Groups(groups) => publish(&groups.run(&Rig::start())?, cli.json),
+        Command::Queues(queues) => publish(&queues.run()?, cli.json),
         Command::Soak(soak) => publish(&soak.run(&Rig::start())?, cli.json),
         Command::RollingRestart => publish(&rolling_restart::run(&Rig::start())?, cli.json),
         Command::Tiering(tiering) => publish(&tiering.run()?, cli.json),

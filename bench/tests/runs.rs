@@ -54,6 +54,14 @@ fn what_passes_through_small_bookies_is_read_back_whole() {
 }
 
 #[test]
+fn ten_subscriptions_share_one_stored_copy() {
+    let arguments = ["queues", "--drained", "3000", "--backlog", "1000", "--trials", "1", "--json"];
+    let results: Value = serde_json::from_str(run(&mut bench(&Sandbox::new(), &arguments)).success().text()).unwrap();
+    let [one, ten] = ["bytes_with_one", "bytes_with_ten"].map(|name| results[name].as_u64().unwrap());
+    assert!(one > 3 * 3000 * 1024 && ten < 2 * one, "{results}");
+}
+
+#[test]
 fn kcat_and_the_native_client_are_compared_in_one_run() {
     let output =
         run(&mut bench(&Sandbox::new(), &["kafka", "--messages", "1000", "--rounds", "1", "--json"])).success();

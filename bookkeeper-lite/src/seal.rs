@@ -26,5 +26,6 @@ pub fn log_end(catalog: &Catalog, partition: &Partition, log: LogKind) -> Offset
     match log {
         LogKind::Messages => catalog.sealed_end(partition),
         LogKind::State => last_seal(catalog, partition.id, log).map_or(partition.base(), |seal| seal.next_offset),
+        LogKind::Queues => last_seal(catalog, partition.id, log).unwrap_or_default().next_offset,
     }
 }

@@ -1,4 +1,4 @@
-//! Tidelog's broker: partitions, groups and the front doors.
+//! Tidelog's broker: partitions, groups, subscriptions and the front doors.
 //!
 //! A broker keeps nothing on disk. The front doors translate requests for the core, which finds each partition's
 //! owner. If that is this broker, the partition's task writes to its bookies; otherwise the core forwards.
@@ -10,8 +10,12 @@ mod doors;
 mod groups;
 mod ledger;
 mod metrics;
+mod offset_set;
 mod partition;
+mod positions;
+mod queue;
 mod run;
+mod subscriptions;
 
 pub use crate::config::{BrokerConfig, DEFAULT_TAIL_CACHE_BYTES};
 pub use crate::doors::kafka::KafkaPort;

@@ -17,6 +17,7 @@ use tidelog_proto::wire::batch::v1::FetchRequest;
 use tidelog_proto::wire::batch::v1::batches_client::BatchesClient;
 use tidelog_proto::wire::v1::cluster_client::ClusterClient;
 use tidelog_proto::wire::v1::groups_client::GroupsClient;
+use tidelog_proto::wire::v1::subscriptions_client::SubscriptionsClient;
 use tidelog_proto::wire::v1::topics_client::TopicsClient;
 use tidelog_proto::wire::v1::{GetClusterResponse, Role};
 use tidelog_proto::{Error, ErrorCode, Result, limits};
@@ -63,6 +64,10 @@ impl Broker {
 
     pub(crate) fn groups(&self) -> GroupsClient<Channel> {
         GroupsClient::new(self.channel.clone()).max_decoding_message_size(limits::FRAME_BYTES)
+    }
+
+    pub(crate) fn subscriptions(&self) -> SubscriptionsClient<Channel> {
+        SubscriptionsClient::new(self.channel.clone()).max_decoding_message_size(limits::FRAME_BYTES)
     }
 
     pub(crate) fn cluster(&self) -> ClusterClient<Channel> {

@@ -11,12 +11,13 @@ where
     Work: Future<Output = Result<(), E>>,
     E: Display,
 {
-    match AssertUnwindSafe(async { handler().await.map_err(|error| format!("{error:#}")) }).catch_unwind().await {
-        Ok(outcome) => outcome,
-        Err(panic) => {
-            let text =
-                panic.downcast_ref::<String>().map(String::as_str).or_else(|| panic.downcast_ref::<&str>().copied());
-            Err(format!("the handler panicked: {}", text.unwrap_or("no message")))
-        }
-    }
+    guarded(async { handler().await.map_err(|error| format!("{error:#}")) }).await?
+}
+
+/// Turns a panic of `work` into a reason.
+pub(crate) async fn guarded<T>(work: impl Future<Output = T>) -> Result<T, String> {
+    AssertUnwindSafe(work).catch_unwind().await.map_err(|panic| {
+        let text = panic.downcast_ref::<String>().map(String::as_str).or_else(|| panic.downcast_ref::<&str>().copied());
+        format!("the handler panicked: {}", text.unwrap_or("no message"))
+    })
 }

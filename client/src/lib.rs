@@ -1,7 +1,8 @@
 //! The Rust client for Tidelog.
 //!
 //! A [`Client`] manages topics, and makes a [`Producer`] or a [`Consumer`] for one. Both talk to each partition's
-//! owner directly, and follow it when another broker takes over. So does a [`Member`] of a group.
+//! owner directly, and follow it when another broker takes over. So does a [`Member`] of a group. A
+//! [`Queue`] manages a subscription, and makes a [`Worker`] for it.
 //!
 //! ```no_run
 //! use tidelog_client::{Client, ConsumerOptions, Message, ProducerOptions, SettingsChange};
@@ -32,6 +33,8 @@ mod handler;
 mod operations;
 mod producer;
 mod routes;
+mod subscriptions;
+mod worker;
 
 use std::fmt;
 use std::sync::Arc;
@@ -39,13 +42,14 @@ use std::sync::Arc;
 pub use bytes::Bytes;
 use tidelog_env::Env;
 pub use tidelog_proto::batch::Compression;
+pub use tidelog_proto::subscription;
 pub use tidelog_proto::wire::v1::{
-    GetClusterResponse as Cluster, Group, GroupMember, GroupPartition, HotKey, Loss, Move, Node, Partition,
-    ReopenTopicResponse as Reopening, Role, Store, Topic,
+    Counts, Explanation, GetClusterResponse as Cluster, Group, GroupMember, GroupPartition, HotKey, Loss, Move, Node,
+    Partition, Peeked, ReopenTopicResponse as Reopening, Role, Store, Subscription, Topic,
 };
 pub use tidelog_proto::{
-    Acks, Error, ErrorCode, Header, Message, Offset, Position, Result, SettingsChange, StoredMessage, Timestamp,
-    TopicSettings, limits,
+    Acks, Error, ErrorCode, Header, Message, Offset, Position, Result, SettingsChange, StoredMessage,
+    SubscriptionChange, SubscriptionSettings, Timestamp, TopicSettings, limits,
 };
 
 pub use crate::admin::CreatedTopic;
@@ -53,6 +57,8 @@ use crate::brokers::Brokers;
 pub use crate::consumer::{Consumer, ConsumerOptions};
 pub use crate::group::{GroupOptions, Member, OnExhausted, ProcessError, ProcessOptions, Received, Seek};
 pub use crate::producer::{Delivered, Delivery, Producer, ProducerOptions};
+pub use crate::subscriptions::Queue;
+pub use crate::worker::{Job, Outcome, Worker, WorkerOptions};
 
 /// The way into one cluster. Cheap to clone; clones share their connections.
 #[derive(Clone)]

@@ -6,12 +6,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use tidelog_proto::subscription::{SubscriptionChange, SubscriptionSettings};
 use tidelog_proto::{
-    ClaimId, EntryId, Epoch, GroupId, MemberId, NodeId, Offset, PartitionId, SegmentId, SettingsChange, TopicId,
-    TopicSettings,
+    ClaimId, EntryId, Epoch, GroupId, MemberId, NodeId, Offset, PartitionId, SegmentId, SettingsChange, SubscriptionId,
+    TopicId, TopicSettings,
 };
 
-use crate::{Attachment, MemberKey, Note, Object, Roster, Seal, Terms};
+use crate::{Attachment, Floor, MemberKey, Note, Object, Roster, Seal, SubscriptionKey, Terms};
 
 /// A request to change the catalog.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -27,8 +28,8 @@ pub enum Command {
     OpenSegment { id: SegmentId, epoch: Epoch, ensemble: Vec<NodeId> },
     /// Seals a log's oldest open segment, if `epoch` is the partition's. A segment with no entries is removed.
     SealSegment { id: SegmentId, epoch: Epoch, seal: Seal },
-    /// Notes a confirmed checkpoint, which covers the message segments below `covered`, and removes the state segments
-    /// before its own, if `epoch` is the partition's.
+    /// Notes a confirmed checkpoint, which covers the message segments below `covered`, and removes the segments
+    /// of its log before its own, if `epoch` is the partition's.
     RecordCheckpoint { segment: SegmentId, entry: EntryId, covered: u64, epoch: Epoch },
     /// Gives a partition up. It goes, under a higher epoch, to its successor, else to another broker, else back to
     /// the same one. Done if the epoch has moved on already.
@@ -55,6 +56,8 @@ pub enum Command {
     Group(GroupCommand),
     /// Changes a group on behalf of Kafka clients.
     Kafka(KafkaCommand),
+    /// Changes a subscription.
+    Subscription(SubscriptionCommand),
 }
 
 /// An offset for each of some partitions.
@@ -103,6 +106,40 @@ impl From<GroupCommand> for Command {
     }
 }
 
+/// A request to change a subscription. A `token` is random, and the same in a repeat.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[expect(missing_docs, reason = "each command describes its fields")]
+pub enum SubscriptionCommand {
+    /// Creates a subscription that begins at `starts`, and elsewhere at a partition's start. With a `worker` it is
+    /// temporary, and one that exists is left as it is, whatever its settings.
+    Create {
+        topic: TopicId,
+        name: String,
+        settings: Box<SubscriptionSettings>,
+        token: u64,
+        starts: Offsets,
+        worker: Option<Attachment>,
+    },
+    /// Changes settings.
+    Update { key: SubscriptionKey, change: Box<SubscriptionChange> },
+    /// Removes a subscription. Done if it is gone already.
+    Delete { key: SubscriptionKey },
+    /// Begins a new generation at `starts`, in those partitions.
+    Seek { key: SubscriptionKey, token: u64, starts: Offsets },
+    /// Raises a floor, if it is still of that generation.
+    RaiseFloor { partition: PartitionId, subscription: SubscriptionId, floor: Floor },
+    /// Adds a worker, as the youngest.
+    Enlist { key: SubscriptionKey, worker: Attachment },
+    /// Removes a worker, and with the last one a temporary subscription.
+    Dismiss { key: SubscriptionKey, worker: Attachment },
+}
+
+impl From<SubscriptionCommand> for Command {
+    fn from(command: SubscriptionCommand) -> Self {
+        Self::Subscription(command)
+    }
+}
+
 /// What is left of a segment whose majority is gone for good.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Salvage {
@@ -119,8 +156,8 @@ pub struct Salvage {
 pub enum Outcome {
     /// It, or an earlier attempt at it, took effect.
     Done,
-    /// The topic was there already, with the same settings.
-    TopicExisted,
+    /// The topic or subscription was there already, with the same settings.
+    Existed,
 }
 
 /// Why a command was refused. It has changed nothing.

@@ -1,4 +1,4 @@
-//! Tidelog's Raft service for topics, nodes, owners, segments and groups, and its client.
+//! Tidelog's Raft service for topics, nodes, owners, segments, groups and subscriptions, and its client.
 //!
 //! A command travels from `client` to the leader's `server`, is decided in `control`, is replicated by `raft` as the
 //! changes that it makes to the `catalog`, is flushed by `store`, and comes back to every client through its watch.
@@ -18,11 +18,14 @@ mod wire;
 
 pub use crate::bucket::{Marker, ObjectName, Snapshot, StoreLink};
 pub use crate::catalog::{
-    Attachment, Catalog, Change, Claim, Counters, Group, GroupMember, Growth, MemberKey, Node, NodeRole, Note, Object,
-    Partition, Roster, Seal, Seat, Segment, Store, Terms, Topic, Upkeep, Work, majority_of,
+    Attachment, Catalog, Change, Claim, Counters, Floor, Group, GroupMember, Growth, MemberKey, Node, NodeRole, Note,
+    Object, Partition, Roster, Seal, Seat, Segment, Store, Subscription, SubscriptionKey, Terms, Topic, Upkeep, Work,
+    majority_of,
 };
 pub use crate::client::{MetadataClient, Registered};
-pub use crate::command::{Command, GroupCommand, KafkaCommand, MetadataError, Offsets, Outcome, Refusal, Salvage};
+pub use crate::command::{
+    Command, GroupCommand, KafkaCommand, MetadataError, Offsets, Outcome, Refusal, Salvage, SubscriptionCommand,
+};
 pub use crate::server::{MetadataConfig, RunError, run};
 pub use crate::status::{Member, Registration, Report, Status};
 pub use crate::store::StoreError;

@@ -4,7 +4,8 @@
 //!  0  format version    u8   1
 //!  1  log kind          u8
 //!  2  header length     u16  100; later fields go before the checksum, and readers skip what they do not know
-//!  4  flags             u16  bit 0: the batch has message ids; bit 1: the producer fields are set
+//!  4  flags             u16  bit 0: the batch has message ids; 1: the producer fields are set; 2: urgent; 3: timed;
+//!                            4: private
 //!  6  producer epoch    u16
 //!  8  partition         u64
 //! 16  segment number    u64
@@ -34,6 +35,9 @@ use crate::{EntryId, LogKind, Offset, PartitionId, ProducerId, SegmentId, Sequen
 const VERSION: u8 = 1;
 const HAS_IDS: u16 = 1;
 const HAS_PRODUCER: u16 = 2;
+const IS_URGENT: u16 = 4;
+const IS_TIMED: u16 = 8;
+const IS_PRIVATE: u16 = 16;
 
 /// The size of the headers that this release writes, and of the smallest that it reads.
 pub const HEADER_BYTES: usize = 100;
@@ -53,7 +57,8 @@ pub enum EntryError {
 /// What an entry holds, as far as take-over and lookups need to know without reading its payload.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Contents {
-    /// The offset of its first message. In a state log, the position in the message log that the entry covers.
+    /// The offset of its first message. In a state log, the position in the message log that the entry covers. In a
+    /// queue log, the entry's own number.
     pub first_offset: Offset,
     /// The offset after its last message. Equal to `first_offset` if it holds none.
     pub next_offset: Offset,
@@ -66,6 +71,12 @@ pub struct Contents {
     pub producer: Option<(ProducerStamp, u32)>,
     /// Whether any of its messages has an id.
     pub has_ids: bool,
+    /// Whether any has a priority above 0.
+    pub is_urgent: bool,
+    /// Whether any has a due time or an expiry.
+    pub is_timed: bool,
+    /// Whether they are dead letters that have returned to one subscription. Nobody else reads them.
+    pub is_private: bool,
 }
 
 /// A verified entry header.
@@ -112,6 +123,9 @@ impl EntryHeader {
                 Some((ProducerStamp { id, epoch, sequence }, fields.get_u32_le())).filter(|_| flags & HAS_PRODUCER != 0)
             },
             has_ids: flags & HAS_IDS != 0,
+            is_urgent: flags & IS_URGENT != 0,
+            is_timed: flags & IS_TIMED != 0,
+            is_private: flags & IS_PRIVATE != 0,
         };
         let bytes_before = fields.get_u64_le();
         let (payload_bytes, payload_checksum) = (fields.get_u32_le(), fields.get_u32_le());
@@ -167,8 +181,14 @@ impl Entry {
         encoded.put_u8(VERSION);
         encoded.put_u8(segment.log as u8);
         encoded.put_u16_le(HEADER_BYTES as u16);
-        encoded
-            .put_u16_le(u16::from(contents.has_ids) * HAS_IDS + u16::from(contents.producer.is_some()) * HAS_PRODUCER);
+        let flags = [
+            (contents.has_ids, HAS_IDS),
+            (contents.producer.is_some(), HAS_PRODUCER),
+            (contents.is_urgent, IS_URGENT),
+            (contents.is_timed, IS_TIMED),
+            (contents.is_private, IS_PRIVATE),
+        ];
+        encoded.put_u16_le(flags.into_iter().map(|(is_set, flag)| u16::from(is_set) * flag).sum());
         encoded.put_u16_le(stamp.epoch);
         for field in [segment.partition.0, segment.number, entry.0, contents.first_offset.0, contents.next_offset.0] {
             encoded.put_u64_le(field);
@@ -228,6 +248,7 @@ mod tests {
             appended_at: Timestamp(1_700_000_000_456),
             producer: Some((stamp, 4)),
             has_ids: true,
+            ..Contents::default()
         };
         let segment = SegmentId { partition: PartitionId(5), log: LogKind::Messages, number: 6 };
         Entry::new(segment, EntryId(7), 9000, contents, Bytes::from_static(b"payload"))

@@ -57,6 +57,8 @@ error_codes! {
     PartitionNotFound = "partition_not_found", 404, NotFound;
     /// There is no such group.
     GroupNotFound = "group_not_found", 404, NotFound;
+    /// The topic has no such subscription.
+    SubscriptionNotFound = "subscription_not_found", 404, NotFound;
     /// The topic exists with other settings.
     TopicExists = "topic_exists", 409, AlreadyExists;
     /// The change does not fit the current state, such as shrinking a topic.
@@ -79,6 +81,8 @@ error_codes! {
     MessagesMissed = "messages_missed", 416, OutOfRange;
     /// The broker has more work than it can hold. Slow down and try again.
     Overloaded = "overloaded", 429, ResourceExhausted;
+    /// A subscription is at its length limit, and refuses publishes until its workers have made room.
+    SubscriptionFull = "subscription_full", 429, ResourceExhausted;
     /// No good copy of the data is within reach.
     DataDamaged = "data_damaged", 500, DataLoss;
     /// A fault that this release has no name for.
@@ -150,6 +154,11 @@ impl Error {
     /// An [`ErrorCode::GroupNotFound`].
     pub fn group_not_found(group: &str) -> Self {
         Self::new(ErrorCode::GroupNotFound, format!("group {group:?} does not exist"))
+    }
+
+    /// An [`ErrorCode::SubscriptionNotFound`].
+    pub fn subscription_not_found(topic: &str, subscription: &str) -> Self {
+        Self::new(ErrorCode::SubscriptionNotFound, format!("topic {topic:?} has no subscription {subscription:?}"))
     }
 
     /// An [`ErrorCode::MemberLost`] for a member that its group no longer has.

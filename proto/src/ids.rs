@@ -36,6 +36,8 @@ numbers! {
     ClaimId as "{}";
     /// Counts up from 1 and is never reused.
     GroupId as "{}";
+    /// Counts up from 1 across all topics and is never reused.
+    SubscriptionId as "{}";
     /// Random, and new each time a consumer joins a group.
     MemberId as "{:016x}";
     /// Chosen at random by an idempotent producer; below 2^63.
@@ -75,6 +77,20 @@ impl Epoch {
     pub const DELETED: Self = Self(u64::MAX);
 }
 
+impl ProducerId {
+    const MOVERS: u64 = 0x7fff << 48;
+
+    /// An id for a queue that moves dead letters. A partition remembers those for good.
+    pub fn of_mover(random: u64) -> Self {
+        Self(Self::MOVERS | (random >> 16))
+    }
+
+    /// Whether it is of the kind that [`ProducerId::of_mover`] makes.
+    pub fn is_mover(self) -> bool {
+        self.0 >= Self::MOVERS
+    }
+}
+
 /// How many messages a producer has sent to a partition, modulo 2^31 as in Kafka.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Sequence(pub u32);
@@ -90,18 +106,20 @@ impl Sequence {
     }
 }
 
-/// The two chains of segments that a partition has.
+/// The chains of segments that a partition has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum LogKind {
     /// Batches of messages.
     Messages = 0,
     /// Checkpoints of what the owner knows about them.
     State = 1,
+    /// What its subscriptions have delivered and settled.
+    Queues = 2,
 }
 
 impl LogKind {
-    /// Both kinds, in order of number.
-    pub const ALL: [Self; 2] = [Self::Messages, Self::State];
+    /// All kinds, in order of number.
+    pub const ALL: [Self; 3] = [Self::Messages, Self::State, Self::Queues];
 
     /// The kind with this number in stored formats.
     pub fn from_number(number: u32) -> Option<Self> {
@@ -125,6 +143,7 @@ impl fmt::Display for SegmentId {
         let log = match self.log {
             LogKind::Messages => "messages",
             LogKind::State => "state",
+            LogKind::Queues => "queues",
         };
         write!(f, "{}/{log}/{}", self.partition, self.number)
     }

@@ -12,8 +12,10 @@ pub mod json;
 pub mod limits;
 mod message;
 mod publish;
+mod receipt;
 pub mod routing;
 mod submission;
+pub mod subscription;
 mod time;
 mod topic;
 pub mod units;
@@ -23,10 +25,12 @@ pub use crate::error::{Error, ErrorCode, Result};
 pub use crate::fetch::{FetchLimits, Fetched, Position, StoredBatch};
 pub use crate::ids::{
     ClaimId, ClusterId, EntryId, Epoch, GroupId, LogKind, MemberId, NodeId, Offset, PartitionId, ProducerId, SegmentId,
-    Sequence, TopicId,
+    Sequence, SubscriptionId, TopicId,
 };
 pub use crate::message::{Header, Message, StoredMessage};
 pub use crate::publish::{Acks, Placed, Published};
+pub use crate::receipt::Receipt;
 pub use crate::submission::Submission;
+pub use crate::subscription::{SubscriptionChange, SubscriptionSettings};
 pub use crate::time::{Timestamp, duration_from_wire, duration_to_wire};
 pub use crate::topic::{SettingsChange, TopicSettings, check_name};

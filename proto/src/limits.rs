@@ -68,3 +68,18 @@ pub const PROCESSING_TIMEOUT: RangeInclusive<Duration> = Duration::from_millis(5
 
 /// The default of that.
 pub const DEFAULT_PROCESSING_TIMEOUT: Duration = Duration::from_secs(300);
+
+/// Subscriptions of one topic.
+pub const SUBSCRIPTIONS: usize = 500;
+
+/// Messages in one answer of a subscription, and receipts in one settlement.
+pub const DELIVERIES: usize = 10_000;
+
+/// How much of the reason for a nack or a reject is kept.
+pub const REASON_BYTES: usize = 256;
+
+/// Messages that one worker's stream may hold.
+pub const CREDIT_MESSAGES: usize = 100_000;
+
+/// How long a worker may hold a message without asking for more time.
+pub const VISIBILITY_TIMEOUT: RangeInclusive<Duration> = Duration::from_millis(100)..=Duration::from_secs(12 * 3600);

@@ -5,6 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use crate::units::{format_duration, format_size};
+use crate::wire::v1;
 use crate::{Error, Offset, Result, Timestamp, limits};
 
 const ID: &str = "tidelog-id";
@@ -153,6 +154,39 @@ impl Message {
             self.expires_at.map(|time| time.0.to_string()),
         ];
         RESERVED.into_iter().zip(values).filter_map(|(name, value)| Some((name, value?))).collect()
+    }
+}
+
+impl From<StoredMessage> for v1::StoredMessage {
+    fn from(StoredMessage { partition, offset, message }: StoredMessage) -> Self {
+        Self {
+            partition,
+            offset: offset.0,
+            timestamp: message.timestamp.map(Into::into),
+            key: message.key,
+            body: message.body,
+            headers: message.headers.into_iter().map(|Header { name, value }| v1::Header { name, value }).collect(),
+            id: message.id,
+            priority: message.priority.map(Into::into),
+            deliver_at: message.deliver_at.map(Into::into),
+            expires_at: message.expires_at.map(Into::into),
+        }
+    }
+}
+
+impl From<v1::StoredMessage> for StoredMessage {
+    fn from(wire: v1::StoredMessage) -> Self {
+        let message = Message {
+            key: wire.key,
+            body: wire.body,
+            headers: wire.headers.into_iter().map(|v1::Header { name, value }| Header { name, value }).collect(),
+            timestamp: wire.timestamp.map(Into::into),
+            id: wire.id,
+            priority: wire.priority.and_then(|priority| priority.try_into().ok()),
+            deliver_at: wire.deliver_at.map(Into::into),
+            expires_at: wire.expires_at.map(Into::into),
+        };
+        Self { partition: wire.partition, offset: Offset(wire.offset), message }
     }
 }
 

@@ -37,6 +37,7 @@ pub struct TopicSettings {
     pub segment_bytes: u64,
     pub segment_age: Duration,
     pub tombstone_grace: Duration,
+    pub drop_settled: bool,
 }
 
 impl Default for TopicSettings {
@@ -50,6 +51,7 @@ impl Default for TopicSettings {
             segment_bytes: 256 << 20,
             segment_age: Duration::from_secs(3600),
             tombstone_grace: Duration::from_secs(24 * 3600),
+            drop_settled: false,
         }
     }
 }
@@ -66,6 +68,7 @@ pub struct SettingsChange {
     pub segment_bytes: Option<u64>,
     pub segment_age: Option<Duration>,
     pub tombstone_grace: Option<Duration>,
+    pub drop_settled: Option<bool>,
 }
 
 impl TopicSettings {
@@ -80,6 +83,7 @@ impl TopicSettings {
             segment_bytes: change.segment_bytes.unwrap_or(self.segment_bytes),
             segment_age: change.segment_age.unwrap_or(self.segment_age),
             tombstone_grace: change.tombstone_grace.unwrap_or(self.tombstone_grace),
+            drop_settled: change.drop_settled.unwrap_or(self.drop_settled),
         };
         settings.problem().map_or(Ok(settings), |problem| Err(Error::invalid(problem)))
     }
@@ -125,6 +129,8 @@ impl TopicSettings {
             format!("`replicas` must be 1, 3 or 5, not {}", self.replicas)
         } else if self.retention > LONGEST_RETENTION {
             format!("`retention` must be at most {}; 0s keeps messages forever", format_duration(LONGEST_RETENTION))
+        } else if self.drop_settled && self.compact {
+            "`drop_settled` does not go with `compact`, which keeps each key's last value".to_owned()
         } else if self.tombstone_grace > LONGEST_RETENTION {
             format!("`tombstone_grace` must be at most {}", format_duration(LONGEST_RETENTION))
         } else if !SEGMENT_BYTES.contains(&self.segment_bytes) {
@@ -150,6 +156,7 @@ impl From<TopicSettings> for SettingsChange {
             segment_bytes: Some(settings.segment_bytes),
             segment_age: Some(settings.segment_age),
             tombstone_grace: Some(settings.tombstone_grace),
+            drop_settled: Some(settings.drop_settled),
         }
     }
 }
@@ -165,6 +172,7 @@ impl From<SettingsChange> for v1::TopicSettings {
             segment_bytes: change.segment_bytes,
             segment_age: change.segment_age.map(duration_to_wire),
             tombstone_grace: change.tombstone_grace.map(duration_to_wire),
+            drop_settled: change.drop_settled,
         }
     }
 }
@@ -181,6 +189,7 @@ impl TryFrom<v1::TopicSettings> for SettingsChange {
             compact: wire.compact,
             segment_bytes: wire.segment_bytes,
             segment_age: wire.segment_age.map(|duration| duration_from_wire("segment_age", duration)).transpose()?,
+            drop_settled: wire.drop_settled,
             tombstone_grace: wire
                 .tombstone_grace
                 .map(|grace| duration_from_wire("tombstone_grace", grace))

@@ -31,6 +31,13 @@ pub mod metadata {
     }
 }
 
+/// What brokers ask of each other's queues.
+pub mod queue {
+    pub mod v1 {
+        tonic::include_proto!("tidelog.queue.v1");
+    }
+}
+
 /// The stored state of a partition.
 pub mod state {
     pub mod v1 {

@@ -9,7 +9,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use futures::future::{OptionFuture, try_join3};
+use futures::future::{OptionFuture, try_join4};
 use tidelog_audit::{Load, Workload, WriterKind};
 use tidelog_env::disk::Failure;
 use tidelog_metadata::{Catalog, Command, Segment};
@@ -24,6 +24,7 @@ use crate::faults::{Fault, hosts};
 use crate::group::GroupLoad;
 use crate::links::Cut;
 use crate::node::{Node, Role, Shape};
+use crate::queue::QueueLoad;
 use crate::upkeep::Upkept;
 
 const STORM: Duration = Duration::from_secs(10);
@@ -116,6 +117,7 @@ pub(crate) async fn run(cluster: Rc<Cluster>) -> Result<()> {
     }
     let upkept = Upkept::create(&cluster, replicas).await?;
     let group = if dice.one_in(2) { Some(GroupLoad::create(&cluster, replicas).await?) } else { None };
+    let queue = if dice.one_in(2) { Some(QueueLoad::create(&cluster, replicas).await?) } else { None };
     tracing::info!(?settings, ?load, ?kinds);
     let mut workload = Workload::start(&cluster.env, load).await?;
 
@@ -134,7 +136,8 @@ pub(crate) async fn run(cluster: Rc<Cluster>) -> Result<()> {
         faults.join_all().await.into_iter().try_for_each(|outcome| outcome)
     };
     let group = async { OptionFuture::from(group.as_ref().map(|group| group.run(&is_over))).await.unwrap_or(Ok(())) };
-    try_join3(rage, upkept.run(&is_over), group).await?;
+    let queue = async { OptionFuture::from(queue.as_ref().map(|queue| queue.run(&is_over))).await.unwrap_or(Ok(())) };
+    try_join4(rage, upkept.run(&is_over), group, queue).await?;
 
     tracing::info!("calm");
     let before = workload.history().tally().confirmed;
@@ -164,7 +167,7 @@ pub(crate) async fn seal_and_heal(cluster: &Cluster) -> Result<()> {
         .await;
     let is_at_rest = |catalog: &Catalog, segment: &Segment| {
         let covered = catalog.partition(segment.id.partition).map_or(0, |partition| partition.upkeep.covered);
-        segment.seal.is_some() && (segment.id.log == LogKind::State || segment.id.number < covered)
+        segment.seal.is_some() && (segment.id.log != LogKind::Messages || segment.id.number < covered)
     };
     let all_sealed =
         async || cluster.metadata.sync().await.is_ok_and(|now| now.segments().all(|s| is_at_rest(&now, s)));

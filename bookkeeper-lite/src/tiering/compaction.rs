@@ -92,7 +92,9 @@ impl Sieve {
 
     /// Adds the next entries to the table, until it has `capacity` keys.
     pub(super) fn note(&mut self, entries: &[Entry], capacity: usize) -> Result<()> {
-        for Entry { header, payload } in entries.iter().filter(|entry| !entry.payload.is_empty()) {
+        // A dead letter that has returned to one subscription is no new value of its key.
+        let values = entries.iter().filter(|entry| !entry.payload.is_empty() && !entry.header.contents.is_private);
+        for Entry { header, payload } in values {
             if self.last_offsets.len() >= capacity {
                 break;
             }

@@ -1,6 +1,6 @@
 //! Makes a catalog for a new cluster out of what a lost one has left in its bucket.
 //!
-//! The newest snapshot gives topics, settings and committed offsets. The objects are newer than it, so they decide which messages there
+//! The newest snapshot gives topics, settings, groups and subscriptions. The objects are newer than it, so they decide which messages there
 //! are: where two overlap, the later claim wins, and either would do. Offsets, epochs, segment numbers and claims all go
 //! on after a jump, because the lost cluster may have given out more than the bucket shows.
 
@@ -13,7 +13,8 @@ use object_store::ObjectStoreExt;
 use tidelog_env::Env;
 use tidelog_env::bucket::{Bucket, BucketError};
 use tidelog_metadata::{
-    Catalog, Change, Counters, Marker, NodeRole, ObjectName, Partition, Seal, Segment, Snapshot, Store, Topic, Upkeep,
+    Catalog, Change, Counters, Marker, NodeRole, ObjectName, Partition, Seal, Segment, Snapshot, Store, Subscription,
+    Topic, Upkeep,
 };
 use tidelog_proto::{ClaimId, ClusterId, Epoch, LogKind, Offset, PartitionId, Timestamp, TopicId, TopicSettings};
 
@@ -179,6 +180,7 @@ impl Draft {
             catalog.apply(Change::Topic(Arc::new(Topic { settings, partitions, ..known })));
         }
         put_groups(&mut catalog, old);
+        put_subscriptions(&mut catalog, old);
         catalog.apply(Change::Counters(self.counters));
         let (recoveries, last_claim) = (old.store().recoveries + 1, ClaimId(last_claim.0 + JUMP));
         catalog.apply(Change::Store(Store { recoveries, last_claim, ..Store::default() }));
@@ -196,6 +198,19 @@ fn put_groups(catalog: &mut Catalog, old: &Catalog) {
                 catalog.apply(Change::Note((group.id, partition), old.note(group.id, partition).cloned()));
             }
         }
+    }
+}
+
+/// Subscriptions come back at their floors, so what they had settled beyond those is delivered again.
+fn put_subscriptions(catalog: &mut Catalog, old: &Catalog) {
+    for subscription in old.subscriptions().filter(|subscription| !subscription.is_temporary) {
+        let (topic, id) = subscription.key;
+        let Some(topic) = catalog.topic(topic).cloned() else { continue };
+        catalog.apply(Change::Subscription(Arc::new(Subscription {
+            workers: Vec::new(),
+            ..Subscription::clone(subscription)
+        })));
+        topic.partitions.iter().for_each(|it| catalog.apply(Change::Floor((*it, id), old.floor(*it, id))));
     }
 }
 

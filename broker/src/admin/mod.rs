@@ -16,7 +16,7 @@ use std::time::Duration;
 
 use tidelog_metadata::{Catalog, Command, Topic};
 use tidelog_proto::wire::v1;
-use tidelog_proto::{Error, ErrorCode, Offset, Result};
+use tidelog_proto::{Error, ErrorCode, LogKind, Offset, Result};
 
 use crate::core::Core;
 
@@ -45,7 +45,16 @@ pub(crate) async fn topic_with_hot_keys(core: &Core, name: &str) -> Result<v1::T
 /// A topic, with the ends that its owners tell.
 pub(crate) async fn topic_with_ends(core: &Core, topic: &Topic) -> Result<v1::Topic> {
     let ends = core.ends(topic).await;
-    Ok(describe_topic(&core.metadata()?.catalog(), topic, &ends))
+    let catalog = core.metadata()?.catalog();
+    let mut described = describe_topic(&catalog, topic, &ends);
+    for (partition, id) in described.partitions.iter_mut().zip(&topic.partitions) {
+        let oldest = catalog.log(*id, LogKind::Messages).next().and_then(|segment| segment.seal);
+        let overdue =
+            oldest.filter(|seal| topic.settings.age_limit().is_some_and(|it| seal.appended_at.plus(it) <= core.now()));
+        let holders = overdue.into_iter().flat_map(|seal| catalog.holding_back(*id, seal.next_offset));
+        partition.held_by = holders.map(|subscription| subscription.name.clone()).collect();
+    }
+    Ok(described)
 }
 
 /// A topic that a request asked to create. If it was `created`, it is empty, and no owner needs to be asked.
@@ -87,6 +96,7 @@ pub(crate) fn describe_topic(catalog: &Catalog, topic: &Topic, ends: &BTreeMap<u
             owner: owner.map(|owner| owner.client_address.clone()).unwrap_or_default(),
             epoch: partition.epoch.0,
             start: partition.start.0,
+            held_by: Vec::new(),
             end: ends.get(&partition.number).map(|end| end.0),
             tiered_end: if catalog.store().url.is_empty() {
                 partition.start.0

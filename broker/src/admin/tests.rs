@@ -53,7 +53,7 @@ impl World {
             epoch: Epoch(4),
             successor: None,
             start: Offset(2),
-            next_segments: [1, 0],
+            next_segments: [1, 0, 0],
         }));
     }
 
@@ -154,6 +154,6 @@ fn a_partition_names_its_owner_by_the_address_for_clients() {
     let owner = "public:21".to_owned();
     assert_eq!(
         topic.partitions,
-        [v1::Partition { partition: 0, owner, epoch: 4, start: 2, end: Some(9), tiered_end: 2 }]
+        [v1::Partition { held_by: Vec::new(), partition: 0, owner, epoch: 4, start: 2, end: Some(9), tiered_end: 2 }]
     );
 }

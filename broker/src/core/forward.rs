@@ -8,6 +8,7 @@ use tidelog_env::{Env, rpc};
 use tidelog_proto::batch::Batch;
 use tidelog_proto::wire::batch::v1 as wire;
 use tidelog_proto::wire::batch::v1::batches_client::BatchesClient;
+use tidelog_proto::wire::queue::v1::queues_client::QueuesClient;
 use tidelog_proto::{Acks, Epoch, Error, FetchLimits, Fetched, Position, Published, Result, duration_to_wire, limits};
 use tokio::time::sleep;
 use tonic::transport::Channel;
@@ -26,29 +27,37 @@ const PEERS: usize = 1024;
 /// One connection to each other broker, made when it is first needed.
 pub(super) struct Peers {
     env: Env,
-    clients: Mutex<BTreeMap<String, BatchesClient<Channel>>>,
+    channels: Mutex<BTreeMap<String, Channel>>,
 }
 
 impl Peers {
     pub(super) fn new(env: &Env) -> Self {
-        Self { env: env.clone(), clients: Mutex::default() }
+        Self { env: env.clone(), channels: Mutex::default() }
     }
 
     pub(super) fn client(&self, address: &str) -> Result<BatchesClient<Channel>> {
-        let mut clients = self.clients.lock();
-        if let Some(client) = clients.get(address) {
-            return Ok(client.clone());
+        Ok(BatchesClient::new(self.channel(address)?).max_decoding_message_size(limits::FRAME_BYTES))
+    }
+
+    fn channel(&self, address: &str) -> Result<Channel> {
+        let mut channels = self.channels.lock();
+        if let Some(channel) = channels.get(address) {
+            return Ok(channel.clone());
         }
-        if clients.len() >= PEERS {
-            clients.clear();
+        if channels.len() >= PEERS {
+            channels.clear();
         }
         let channel = rpc::channel(&self.env, address).map_err(|error| Error::unavailable(error.to_string()))?;
-        let client = BatchesClient::new(channel).max_decoding_message_size(limits::FRAME_BYTES);
-        Ok(clients.entry(address.to_owned()).or_insert(client).clone())
+        Ok(channels.entry(address.to_owned()).or_insert(channel).clone())
     }
 }
 
 impl Core {
+    /// The queues of the broker at `address`.
+    pub(crate) fn queues_at(&self, address: &str) -> Result<QueuesClient<Channel>> {
+        Ok(QueuesClient::new(self.0.peers.channel(address)?).max_decoding_message_size(usize::MAX))
+    }
+
     /// Publishes through the owner of `epoch`. An owner that is frozen is waited for only until it is replaced.
     pub(super) async fn forward_publish(
         &self,

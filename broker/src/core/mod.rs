@@ -14,7 +14,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use tidelog_env::{Env, Task};
-use tidelog_metadata::{MetadataClient, StoreLink, Topic};
+use tidelog_metadata::{MetadataClient, Partition, StoreLink, Topic};
 use tidelog_proto::{Error, NodeId, Result, Timestamp};
 
 use self::forward::Peers;
@@ -25,7 +25,8 @@ pub(crate) use self::turn::{Baton, Turn, Turns};
 use crate::BrokerConfig;
 use crate::groups::Attendance;
 use crate::metrics::Metrics;
-use crate::partition::{Context, Partitions};
+use crate::partition::{Context, OwnedPartition, Partitions};
+use crate::queue::Queues;
 
 /// A handle on the core. Cheap to clone.
 #[derive(Clone)]
@@ -38,6 +39,7 @@ struct Inner {
     memory: PublishMemory,
     peers: Peers,
     attendance: Attendance,
+    queues: Queues,
     round_robin: AtomicU32,
     /// Set once the metadata service has answered.
     partitions: OnceLock<Arc<Partitions>>,
@@ -47,16 +49,17 @@ impl Core {
     /// A core that answers "try again" until [`Core::connect`].
     pub(crate) fn new(env: Env, config: BrokerConfig, metrics: Metrics) -> Self {
         let peers = Peers::new(&env);
-        let (memory, attendance, round_robin, partitions) = Default::default();
-        Self(Arc::new(Inner { env, config, metrics, memory, peers, attendance, round_robin, partitions }))
+        let (memory, attendance, queues, round_robin, partitions) = Default::default();
+        Self(Arc::new(Inner { env, config, metrics, memory, peers, attendance, queues, round_robin, partitions }))
     }
 
     /// Serves the partitions and members that the catalog gives to the broker `id`, for as long as the tasks live.
-    pub(crate) fn connect(&self, id: NodeId, metadata: &MetadataClient, link: StoreLink) -> [Task; 2] {
+    pub(crate) fn connect(&self, id: NodeId, metadata: &MetadataClient, link: StoreLink) -> [Task; 3] {
         let context = || Context::new(self.env(), id, metadata, link, self.config(), &self.0.metrics);
         [
             tidelog_env::spawn(self.0.partitions.get_or_init(|| Partitions::new(context())).clone().follow_catalog()),
             tidelog_env::spawn(self.0.attendance.clone().follow_catalog(id, metadata.clone())),
+            tidelog_env::spawn(Queues::follow_catalog(self.clone())),
         ]
     }
 
@@ -74,6 +77,20 @@ impl Core {
 
     pub(crate) fn metrics(&self) -> &Metrics {
         &self.0.metrics
+    }
+
+    pub(crate) fn queues(&self) -> &Queues {
+        &self.0.queues
+    }
+
+    /// The partition, if `record` gives it to this broker.
+    pub(crate) fn owned(&self, record: &Partition) -> Option<Arc<OwnedPartition>> {
+        self.partitions().ok()?.get(record)
+    }
+
+    /// Runs `work`, which decompresses a batch, off the async threads and beside few enough others.
+    pub(crate) async fn decompress<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
+        self.0.memory.decompressing(self.env().compute(work)).await
     }
 
     pub(crate) fn now(&self) -> Timestamp {

@@ -24,7 +24,8 @@ impl Core {
         reservation: Reservation,
         mut turn: Turn,
     ) -> Result<Published> {
-        let offer = self.validate(route, &batch, acks).await?;
+        let mut offer = self.validate(route, &batch, acks).await?;
+        offer.is_private = route.is_private;
         // Repeating a batch that has only ids could put it behind a later batch of its stream.
         let repeatable = offer.producer.is_some() || (offer.has_id_on_every_message() && !turn.is_in_stream());
         let publish = Arc::new(Publish {
@@ -77,7 +78,7 @@ impl Core {
             batch.validate()?
         } else {
             let batch = batch.clone();
-            self.0.memory.decompressing(self.env().compute(move || batch.validate())).await?
+            self.decompress(move || batch.validate()).await?
         };
         if route.ignore_ids {
             summary.ids.clear();

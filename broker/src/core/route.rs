@@ -30,6 +30,7 @@ pub(crate) struct Route {
     pub(crate) group: String,
     /// In a publish, whether a message is stored even if its id has been seen.
     pub(crate) ignore_ids: bool,
+    pub(super) is_private: bool,
 }
 
 impl Route {
@@ -37,6 +38,11 @@ impl Route {
     pub(crate) fn for_group(mut self, group: String) -> Self {
         self.group = group;
         self
+    }
+
+    /// The same route, for dead letters that return to a queue of this broker. Only the queue that they name reads them.
+    pub(crate) fn private(self) -> Self {
+        Self { owner_only: true, is_private: true, ..self }
     }
 
     pub(crate) fn partition_id(&self) -> PartitionId {
@@ -84,7 +90,7 @@ impl Core {
             let why = format!("topic {:?} has {} partitions, not {routed_by}", topic.name, topic.settings.partitions);
             return Err(Error::invalid(why));
         }
-        Ok(Route { topic, partition, owner_only, routed_by, group, ignore_ids })
+        Ok(Route { topic, partition, owner_only, routed_by, group, ignore_ids, is_private: false })
     }
 
     pub(crate) async fn route_to(&self, topic: &Arc<Topic>, partition: u32) -> Result<Route> {
@@ -96,6 +102,7 @@ impl Core {
                 routed_by: 0,
                 ignore_ids: false,
                 group: String::new(),
+                is_private: false,
             });
         }
         // The topic may have grown a moment ago.

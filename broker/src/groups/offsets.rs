@@ -1,9 +1,8 @@
 //! Offsets that are set from outside a group, and where a new group starts.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use futures::{StreamExt, TryStreamExt, stream};
 use tidelog_metadata::{GroupCommand, Offsets, Topic};
 use tidelog_proto::wire::v1;
 use tidelog_proto::{Error, Offset, Position, Result, check_name, limits};
@@ -11,8 +10,7 @@ use tidelog_proto::{Error, Offset, Position, Result, check_name, limits};
 use super::redrive::sources;
 use crate::admin::latest_catalog;
 use crate::core::Core;
-
-const LOOKUPS_AT_ONCE: usize = 16;
+use crate::positions::{Bounds, resolve, topic_with};
 
 pub(crate) async fn commit(core: &Core, group: &str, offsets: &[v1::PartitionOffset]) -> Result<()> {
     check_name("group", group)?;
@@ -106,54 +104,4 @@ pub(super) async fn set(core: &Core, group: &str, offsets: Offsets) -> Result<()
     }
     core.metadata()?.propose(GroupCommand::SetOffsets { group: group.to_owned(), offsets }.into()).await?;
     Ok(())
-}
-
-/// The topic called `name`, if it has all these partitions.
-async fn topic_with(core: &Core, name: &str, partitions: impl Iterator<Item = u32>) -> Result<Arc<Topic>> {
-    Ok(core.route_to(&core.topic(name).await?, partitions.max().unwrap_or(0)).await?.topic)
-}
-
-/// The offset that a position stands for in each of some partitions.
-async fn resolve(core: &Core, topic: &Arc<Topic>, numbers: BTreeSet<u32>, at: Position) -> Result<Vec<(u32, Offset)>> {
-    let bounds = match at {
-        Position::Latest | Position::Offset(_) if !numbers.is_empty() => Bounds::of(core, topic).await,
-        _ => Bounds { topic, ends: BTreeMap::new() },
-    };
-    let one = async |number| match at {
-        Position::Earliest => bounds.start(core, number),
-        Position::Latest => Ok(bounds.kept(core, number)?.end),
-        Position::Offset(offset) => match bounds.kept(core, number)? {
-            kept if (kept.start..=kept.end).contains(&offset) => Ok(offset),
-            kept => Err(Error::offset_out_of_range(offset, kept)),
-        },
-        Position::Time(_) => core.locate(&core.route_to(topic, number).await?, at).await,
-    };
-    let lookups = numbers.into_iter().map(|number| {
-        let (offset, name) = (one(number), &topic.name);
-        async move { Ok((number, offset.await.map_err(|e| e.within(format_args!("partition {number} of {name:?}")))?)) }
-    });
-    stream::iter(lookups.collect::<Vec<_>>()).buffered(LOOKUPS_AT_ONCE).try_collect().await
-}
-
-/// Where a topic's partitions start and end.
-struct Bounds<'a> {
-    topic: &'a Topic,
-    ends: BTreeMap<u32, Offset>,
-}
-
-impl<'a> Bounds<'a> {
-    async fn of(core: &Core, topic: &'a Topic) -> Self {
-        Self { topic, ends: core.ends(topic).await }
-    }
-
-    fn start(&self, core: &Core, number: u32) -> Result<Offset> {
-        let catalog = core.metadata()?.catalog();
-        let partition = catalog.partition(self.topic.partitions[number as usize]);
-        Ok(partition.ok_or_else(|| Error::topic_not_found(&self.topic.name))?.start)
-    }
-
-    fn kept(&self, core: &Core, number: u32) -> Result<std::ops::Range<Offset>> {
-        let silent = || Error::unavailable("the partition's owner does not answer; try again");
-        Ok(self.start(core, number)?..*self.ends.get(&number).ok_or_else(silent)?)
-    }
 }

@@ -13,6 +13,7 @@ use tidelog_proto::{EntryId, Error, ErrorCode, Offset, ProducerId, Result, Seque
 use super::Ledger;
 use super::ids::IdHash;
 use super::producers::{Producer, Sent};
+use crate::offset_set;
 
 const VERSION: u8 = 1;
 const ID_BYTES: usize = 32;
@@ -60,7 +61,14 @@ impl Ledger {
             ids.put_u64_le(offset.0);
             ids.put_i64_le(at.0);
         }
-        Snapshot(wire::Checkpoint { producers: producers.collect(), ids: ids.into(), ..Default::default() })
+        let [marked, urgent] = [&self.marks.marked, &self.marks.urgent].map(offset_set::encode);
+        Snapshot(wire::Checkpoint {
+            producers: producers.collect(),
+            ids: ids.into(),
+            marked,
+            urgent,
+            ..Default::default()
+        })
     }
 
     /// The ledger in a checkpoint, and the place in the log from which it needs the entries recorded again.
@@ -76,6 +84,8 @@ impl Ledger {
         let checkpoint = wire::Checkpoint::decode(stored.slice(1..)).map_err(|error| unreadable(error.to_string()))?;
 
         let mut ledger = Self::default();
+        ledger.marks.marked = offset_set::decode(&checkpoint.marked)?;
+        ledger.marks.urgent = offset_set::decode(&checkpoint.urgent)?;
         for stored in checkpoint.producers {
             let batches = stored.batches.into_iter().map(Sent::from).collect();
             let producer = Producer { epoch: stored.epoch as u16, seen_at: Timestamp(stored.seen_at), batches };

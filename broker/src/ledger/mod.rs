@@ -1,4 +1,5 @@
 //! What a partition remembers in order to store each message once: producers' sequences and recent message ids.
+//! Beside those, it has the marks that its queues go by.
 //!
 //! The ledger is a function of the message log. The owner [records](Ledger::record) each entry as it writes it, and
 //! a new owner records the same entries again on top of the last checkpoint, so the two cannot disagree. It runs ahead
@@ -6,6 +7,7 @@
 
 mod checkpoint;
 mod ids;
+mod marks;
 mod producers;
 #[cfg(test)]
 mod tests;
@@ -20,6 +22,7 @@ use tidelog_proto::{Error, Offset, Published, Result, Timestamp};
 
 pub(crate) use self::checkpoint::{LogPosition, Snapshot};
 use self::ids::{IdHash, RecentIds};
+pub(crate) use self::marks::Marks;
 use self::producers::{Producers, Sent};
 
 /// What the ledger needs to know of a valid batch.
@@ -30,12 +33,18 @@ pub(crate) struct Offer {
     pub(crate) max_timestamp: Timestamp,
     /// By index in the batch, in order.
     ids: Vec<(u32, IdHash)>,
+    is_urgent: bool,
+    is_timed: bool,
+    /// Only the subscription that its messages name may read them.
+    pub(crate) is_private: bool,
 }
 
 impl Offer {
     pub(crate) fn new(batch: &Batch, summary: &Summary) -> Self {
         let ids = summary.ids.iter().map(|(index, id)| (*index, IdHash::of(id))).collect();
-        Self { producer: batch.producer(), count: batch.message_count(), max_timestamp: summary.max_timestamp, ids }
+        let Summary { max_timestamp, is_urgent, is_timed, .. } = *summary;
+        let (producer, count) = (batch.producer(), batch.message_count());
+        Self { producer, count, max_timestamp, ids, is_urgent, is_timed, is_private: false }
     }
 
     /// The offer that a batch makes which has been validated before.
@@ -78,6 +87,7 @@ pub(crate) enum Verdict {
 pub(crate) struct Ledger {
     producers: Producers,
     ids: RecentIds,
+    pub(crate) marks: Marks,
     next_offset: Offset,
     latest_timestamp: Timestamp,
 }
@@ -145,12 +155,16 @@ impl Ledger {
             appended_at: now,
             producer: offered.producer.map(|stamp| (stamp, offered.count)),
             has_ids: !kept.ids.is_empty(),
+            is_urgent: kept.is_urgent,
+            is_timed: kept.is_timed,
+            is_private: offered.is_private,
         }
     }
 
     /// Notes the log's next entry. `stored` describes its batch, and matters only if that has ids.
     pub(crate) fn record(&mut self, contents: &Contents, stored: &Offer) {
         self.producers.record(contents);
+        self.marks.record(contents);
         for (index, id) in &stored.ids {
             self.ids.record(*id, contents.first_offset + u64::from(*index), contents.appended_at);
         }

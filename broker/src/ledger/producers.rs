@@ -7,7 +7,7 @@ use tidelog_proto::batch::ProducerStamp;
 use tidelog_proto::entry::Contents;
 use tidelog_proto::{Error, ErrorCode, Offset, ProducerId, Result, Sequence, Timestamp, limits};
 
-/// A producer that has been silent this long is forgotten at the next checkpoint.
+/// A producer that has been silent this long is forgotten at the next checkpoint, unless it moves dead letters.
 const EXPIRY: Duration = Duration::from_secs(7 * 24 * 3600);
 
 /// A batch that its producer may send again.
@@ -82,7 +82,8 @@ impl Producers {
     pub(super) fn forget_quietest(&mut self, capacity: usize) {
         let Some(excess @ 1..) = self.0.len().checked_sub(capacity) else { return };
         let last_offset = |producer: &Producer| producer.batches.back().map(|last| last.next_offset);
-        let mut by_age: Vec<_> = self.0.iter().map(|(id, producer)| (last_offset(producer), *id)).collect();
+        let mut by_age: Vec<_> =
+            self.0.iter().map(|(id, producer)| ((id.is_mover(), last_offset(producer)), *id)).collect();
         by_age.sort_unstable();
         for (_, id) in &by_age[..excess + capacity / 8] {
             self.0.remove(id);
@@ -90,6 +91,6 @@ impl Producers {
     }
 
     pub(super) fn forget_expired(&mut self, now: Timestamp) {
-        self.0.retain(|_, producer| now.since(producer.seen_at) < EXPIRY);
+        self.0.retain(|id, producer| id.is_mover() || now.since(producer.seen_at) < EXPIRY);
     }
 }

@@ -11,7 +11,15 @@ const NOW: Timestamp = Timestamp(1_700_000_000_000);
 fn offer(producer: Option<(u64, u32)>, ids: &str) -> Offer {
     let stamp = |(id, sequence)| ProducerStamp { id: ProducerId(id), epoch: 0, sequence: Sequence(sequence) };
     let hashes = (0..).zip(ids.chars()).filter(|(_, id)| *id != '-').map(|(at, id)| (at, IdHash::of(&id.to_string())));
-    Offer { producer: producer.map(stamp), count: ids.len() as u32, max_timestamp: NOW, ids: hashes.collect() }
+    Offer {
+        is_private: false,
+        is_timed: false,
+        is_urgent: false,
+        producer: producer.map(stamp),
+        count: ids.len() as u32,
+        max_timestamp: NOW,
+        ids: hashes.collect(),
+    }
 }
 
 /// Publishes as the partition's task does, and returns each message's offset.

@@ -9,8 +9,9 @@ use std::time::Duration;
 
 use bookkeeper_lite::{Event, LogWriter, PlacementError, RollPolicy};
 use bytes::Bytes;
+use tidelog_metadata::Partition;
 use tidelog_proto::batch::Batch;
-use tidelog_proto::entry::Entry;
+use tidelog_proto::entry::{Contents, Entry};
 use tidelog_proto::{Acks, Error, LogKind, Offset, Published, Result, StoredBatch};
 use tokio::time::{Instant, sleep_until};
 
@@ -63,6 +64,7 @@ impl<'a> Appender<'a> {
         let Tenure { context, record, .. } = tenure;
         let orders = *tenure.orders.borrow();
         tenure.orders.mark_changed();
+        tenure.tail.send_modify(|tail| tail.iter_mut().for_each(|tail| tail.marks = Some(loaded.ledger.marks.clone())));
         Self {
             writer: LogWriter::new(&context.bookies, record, LogKind::Messages, end, roll_policy(orders)),
             checkpoints: Checkpoints::new(context, record, end, orders.settings, loaded.debt, cover_from),
@@ -117,6 +119,11 @@ impl<'a> Appender<'a> {
 
     /// Takes a snapshot as of the newest entry. It is written once that is confirmed.
     fn take_checkpoint(&mut self) {
+        if let Some(Partition { start, .. }) = self.tenure.context.metadata.catalog().partition(self.tenure.record.id) {
+            self.ledger.marks.forget_before(*start);
+            let marks = self.ledger.marks.clone();
+            self.tenure.tail.send_modify(|tail| tail.iter_mut().for_each(|tail| tail.marks = Some(marks.clone())));
+        }
         let snapshot = self.ledger.snapshot(self.tenure.context.now());
         match self.unconfirmed.back_mut() {
             Some(newest) => newest.snapshot = Some(snapshot),
@@ -172,7 +179,12 @@ impl<'a> Appender<'a> {
             Verdict::Fresh(published) => published,
         };
         // Only now, so that a batch that was stored before the topic grew is never told to go elsewhere too.
-        self.tenure.orders.borrow().check_routing(publish.routed_by)?;
+        let orders = *self.tenure.orders.borrow();
+        orders.check_routing(publish.routed_by)?;
+        if orders.is_limited && !publish.offer.is_private {
+            let end = published.first_offset + u64::from(publish.offer.count - published.duplicates.len() as u32);
+            self.tenure.ceilings.check(&context.metadata.catalog(), self.tenure.record.topic, end)?;
+        }
 
         let filtered;
         let (batch, kept) = if published.duplicates.is_empty() {
@@ -222,10 +234,10 @@ impl<'a> Appender<'a> {
         if let Some(batch) = batch {
             context.metrics.confirmed_messages.inc_by(batch.message_count().into());
             context.metrics.confirmed_bytes.inc_by(batch.size_bytes() as u64);
-            context.cache.insert(
-                (record.id, record.epoch),
-                StoredBatch { first_offset: entry.header.contents.first_offset, batch },
-            );
+            let Contents { first_offset, appended_at, is_private, .. } = entry.header.contents;
+            if !is_private {
+                context.cache.insert((record.id, record.epoch), StoredBatch { first_offset, batch }, appended_at);
+            }
         }
         tail.send_modify(|tail| {
             tail.as_mut()

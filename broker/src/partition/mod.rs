@@ -4,7 +4,9 @@
 //! do not pass through that task: they follow the [`Tail`] that it publishes ([`reader`]).
 
 mod appender;
+mod ceilings;
 mod checkpoints;
+mod for_queues;
 mod inbox;
 mod load;
 mod owner;
@@ -25,6 +27,8 @@ use tidelog_proto::{Acks, Epoch, Error, ErrorCode, NodeId, Offset, PartitionId, 
 use tokio::sync::{Semaphore, mpsc, oneshot, watch};
 use tokio::time::{Instant, timeout};
 
+use self::ceilings::Ceilings;
+pub(crate) use self::for_queues::Logged;
 use self::inbox::Request;
 pub(crate) use self::set::Partitions;
 use self::tail::Tail;
@@ -109,6 +113,7 @@ pub(crate) struct OwnedPartition {
     requests: mpsc::UnboundedSender<Request>,
     /// `None` during the take-over, and closed once the partition has been given up.
     tail: watch::Receiver<Option<Tail>>,
+    ceilings: Ceilings,
     owned_since: Instant,
 }
 
@@ -158,7 +163,7 @@ impl OwnedPartition {
     }
 }
 
-fn moved() -> Error {
+pub(crate) fn moved() -> Error {
     Error::new(ErrorCode::NotOwner, "the partition is moving to another owner; try again")
 }
 

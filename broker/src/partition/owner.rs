@@ -11,10 +11,11 @@ use tidelog_env::backoff::Backoff;
 use tidelog_metadata::{Catalog, Command, Partition, Topic};
 use tidelog_proto::{Error, ErrorCode, LogKind, TopicSettings};
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::Context;
 use super::appender::Appender;
+use super::ceilings::Ceilings;
 use super::inbox::Inbox;
 use super::load::{self, Loaded};
 use super::tail::Tail;
@@ -26,6 +27,9 @@ pub(super) const GIVE_UP_AFTER: Duration = Duration::from_secs(5);
 /// when partitions that clients wait for need the bookies.
 const COVER_WITHIN: Duration = Duration::from_secs(4);
 
+/// Between failed tries to load a ledger that only queues wait for.
+const LOAD_PAUSE: Duration = Duration::from_millis(200);
+
 const RETRY: Backoff = Backoff::new(Duration::from_millis(10), Duration::from_millis(500));
 
 /// What the catalog asks of a partition's task. It is sent again unchanged when a bookie stops taking work.
@@ -34,6 +38,10 @@ pub(super) struct Orders {
     pub(super) settings: TopicSettings,
     pub(super) hand_over: bool,
     pub(super) is_growing: bool,
+    /// Queues need the ledger's marks, so it is loaded at once.
+    pub(super) has_subscriptions: bool,
+    /// Whether a subscription refuses publishes when it is full.
+    pub(super) is_limited: bool,
     /// The message segments below this number are to be sealed now.
     pub(super) seal_before: u64,
     /// The newest sealed message segment, if tiering and retention wait for a checkpoint that covers it.
@@ -46,6 +54,8 @@ impl Orders {
             settings: topic.settings,
             hand_over: record.successor.is_some(),
             is_growing: topic.is_growing(),
+            has_subscriptions: catalog.subscriptions_of(topic.id).next().is_some(),
+            is_limited: catalog.subscriptions_of(topic.id).any(|it| it.settings.limits_publishes()),
             seal_before: record.upkeep.seal_before,
             uncovered: uncovered(catalog, record),
         }
@@ -98,8 +108,10 @@ pub(super) async fn run(
     orders: watch::Receiver<Orders>,
     mut inbox: Inbox,
     tail: watch::Sender<Option<Tail>>,
+    ceilings: Ceilings,
 ) {
-    let tenure = Tenure { context: &context, record: &record, orders: orders.clone(), inbox: &mut inbox, tail };
+    let tenure =
+        Tenure { context: &context, record: &record, orders: orders.clone(), inbox: &mut inbox, tail, ceilings };
     let ending = tokio::select! {
         biased;
         () = revoked(orders.clone()) => Ending::Deposed,
@@ -131,6 +143,7 @@ pub(super) struct Tenure<'a> {
     pub(super) orders: watch::Receiver<Orders>,
     pub(super) inbox: &'a mut Inbox,
     pub(super) tail: watch::Sender<Option<Tail>>,
+    pub(super) ceilings: Ceilings,
 }
 
 impl Tenure<'_> {
@@ -138,7 +151,7 @@ impl Tenure<'_> {
     async fn serve(mut self) -> Result<std::convert::Infallible, Ending> {
         Box::pin(self.take_over()).await?;
         let end = self.context.metadata.catalog().sealed_end(self.record);
-        self.tail.send_replace(Some(Tail { end, recent: Vec::new() }));
+        self.tail.send_replace(Some(Tail { end, recent: Vec::new(), marks: None }));
 
         let cover_from = self.cover_from();
         // Reads need no ledger, so a partition that nobody writes to is spared loading it, once its segments are covered.
@@ -177,12 +190,14 @@ impl Tenure<'_> {
 
     async fn load_when_needed(&mut self, mut cover_from: Instant) -> Result<Loaded, Ending> {
         let (is_uncovered, mut failing_since) = (self.is_uncovered(), None);
+        let (mut orders, mut pause) = (self.orders.clone(), Duration::ZERO);
         loop {
             let load = async {
                 tokio::select! {
                     biased;
                     () = self.inbox.arrival() => {}
                     () = async { sleep_until(cover_from).await }, if is_uncovered => failing_since = None,
+                    () = async { drop(orders.wait_for(|orders| orders.has_subscriptions).await); sleep(pause).await } => {}
                 }
                 Box::pin(load::load(self.context, self.record.id)).await
             };
@@ -198,7 +213,7 @@ impl Tenure<'_> {
                 }
                 Err(error) => self.inbox.refuse_all(&Error::within(error, "cannot load the partition's state")),
             }
-            cover_from = self.cover_from();
+            (cover_from, pause) = (self.cover_from(), LOAD_PAUSE);
         }
     }
 }

@@ -1,5 +1,5 @@
 //! A partition's read path: the tail cache first, then a bookie, then the object store. Only confirmed entries are ever
-//! read. Where compaction or a loss has left offsets without a message, a read passes over them.
+//! read. A read passes over offsets that compaction or a loss has emptied, and over those of private entries.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,7 +7,7 @@ use std::time::Duration;
 use bookkeeper_lite::{ReadFrom, ReadLimits};
 use tidelog_metadata::{Catalog, Seal, Segment};
 use tidelog_proto::batch::Batch;
-use tidelog_proto::entry::Entry;
+use tidelog_proto::entry::{Contents, Entry};
 use tidelog_proto::{
     Error, ErrorCode, FetchLimits, Fetched, LogKind, Offset, Position, Result, StoredBatch, Timestamp,
 };
@@ -133,7 +133,7 @@ impl OwnedPartition {
     /// Tells whether the cache had the answer's next batch. It then had all that follow, or the answer is full.
     fn read_cache(&self, answer: &mut Answer) -> bool {
         let (before, mut found) = (answer.size_bytes, false);
-        self.context.cache.read((self.id, self.epoch), answer.reached, |stored| {
+        self.context.cache.read((self.id, self.epoch), answer.reached, |stored, _| {
             found = true;
             answer.add(stored)
         });
@@ -164,8 +164,8 @@ impl OwnedPartition {
             return Ok(());
         };
         for entry in entries {
-            let next_offset = entry.header.contents.next_offset;
-            if stored_batch(entry)?.is_some_and(|stored| !answer.add(stored)) {
+            let Contents { next_offset, is_private, .. } = entry.header.contents;
+            if !is_private && stored_batch(entry)?.is_some_and(|stored| !answer.add(stored)) {
                 break;
             }
             answer.pass_to(next_offset);
@@ -176,7 +176,7 @@ impl OwnedPartition {
     }
 
     /// Entries of the first segment that `reaches` what is sought, if one does, with that segment's extent.
-    async fn read_entries(
+    pub(super) async fn read_entries(
         &self,
         reaches: impl Fn(&Seal) -> bool,
         from: ReadFrom,
@@ -230,7 +230,7 @@ impl OwnedPartition {
 }
 
 /// The entry's batch, unless it holds none.
-fn stored_batch(entry: Entry) -> Result<Option<StoredBatch>> {
+pub(super) fn stored_batch(entry: Entry) -> Result<Option<StoredBatch>> {
     let Entry { header, payload } = entry;
     if payload.is_empty() {
         return Ok(None);

@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tidelog_metadata::{Catalog, Change, NodeRole, Partition};
-use tidelog_proto::PartitionId;
+use tidelog_proto::{PartitionId, TopicId};
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
+use super::ceilings::Ceilings;
 use super::inbox::Inbox;
 use super::owner::{self, Orders};
 use super::{Context, OwnedPartition};
@@ -91,10 +92,9 @@ impl State {
                 Change::Segment(segment) if segment.seal.is_some() => {
                     catalog.partition(segment.id.partition).into_iter().for_each(|record| self.update(context, record));
                 }
-                Change::Topic(topic) => {
-                    let records = topic.partitions.iter().filter_map(|id| catalog.partition(*id));
-                    records.for_each(|record| self.update(context, record));
-                }
+                Change::Topic(topic) => self.update_topic(context, topic.id),
+                Change::Subscription(subscription) => self.update_topic(context, subscription.key.0),
+                Change::SubscriptionRemoved((topic, _)) => self.update_topic(context, topic),
                 Change::Node(node) if node.role == NodeRole::Bookie => {
                     bookies_changed |=
                         earlier.node(node.id).is_some_and(|before| before.takes_work()) && !node.takes_work();
@@ -107,6 +107,12 @@ impl State {
         }
         while self.tasks.try_join_next().is_some() {}
         context.metrics.owned_partitions.set(self.owned.len() as i64);
+    }
+
+    fn update_topic(&mut self, context: &Arc<Context>, topic: TopicId) {
+        let catalog = self.catalog.clone();
+        let ids = catalog.topic(topic).into_iter().flat_map(|topic| &topic.partitions);
+        ids.filter_map(|id| catalog.partition(*id)).for_each(|record| self.update(context, record));
     }
 
     fn update(&mut self, context: &Arc<Context>, record: &Partition) {
@@ -133,8 +139,8 @@ impl State {
     fn start(&mut self, context: &Arc<Context>, record: &Partition, orders: Orders, span: tracing::Span) -> Owned {
         let (requests, inbox) = mpsc::unbounded_channel();
         let (orders, told) = watch::channel(orders);
-        let (publisher, tail) = watch::channel(None);
-        let task = owner::run(context.clone(), record.clone(), told, Inbox::new(inbox), publisher);
+        let ((publisher, tail), ceilings) = (watch::channel(None), Ceilings::default());
+        let task = owner::run(context.clone(), record.clone(), told, Inbox::new(inbox), publisher, ceilings.clone());
         self.tasks.spawn(tracing::Instrument::instrument(task, span));
         let handle = OwnedPartition {
             id: record.id,
@@ -142,6 +148,7 @@ impl State {
             context: context.clone(),
             requests,
             tail,
+            ceilings,
             owned_since: Instant::now(),
         };
         Owned { handle: Arc::new(handle), orders }

@@ -5,12 +5,16 @@ use tidelog_metadata::{Catalog, Seal};
 use tidelog_proto::entry::EntryHeader;
 use tidelog_proto::{Offset, SegmentId};
 
+use crate::ledger::Marks;
+
 #[derive(Clone, Debug)]
 pub(super) struct Tail {
     /// The offset after the last confirmed message.
     pub(super) end: Offset,
     /// The confirmed part of each segment whose seal the catalog may not show yet, oldest first.
     pub(super) recent: Vec<(SegmentId, Seal)>,
+    /// `None` until the ledger has been loaded.
+    pub(super) marks: Option<Marks>,
 }
 
 impl Tail {
@@ -23,6 +27,7 @@ impl Tail {
                 self.recent.push((header.segment, seal_through(self.end, header)));
             }
         }
+        self.marks.iter_mut().for_each(|marks| marks.record(&header.contents));
         self.end = header.contents.next_offset;
     }
 }

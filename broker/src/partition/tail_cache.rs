@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use parking_lot::Mutex;
 use tidelog_proto::batch::Batch;
-use tidelog_proto::{Epoch, Offset, PartitionId, StoredBatch};
+use tidelog_proto::{Epoch, Offset, PartitionId, StoredBatch, Timestamp};
 
 /// What a batch costs beside its bytes.
 const OVERHEAD_BYTES: usize = 192;
@@ -24,7 +24,8 @@ pub(super) struct TailCache {
 
 #[derive(Default)]
 struct State {
-    batches: BTreeMap<(Source, Offset), Batch>,
+    /// Each with the time at which it was accepted.
+    batches: BTreeMap<(Source, Offset), (Batch, Timestamp)>,
     oldest_first: VecDeque<(Source, Offset)>,
     size_bytes: usize,
 }
@@ -34,30 +35,41 @@ impl TailCache {
         Self { capacity_bytes, state: Mutex::default() }
     }
 
-    pub(super) fn insert(&self, source: Source, StoredBatch { first_offset, batch }: StoredBatch) {
+    pub(super) fn insert(
+        &self,
+        source: Source,
+        StoredBatch { first_offset, batch }: StoredBatch,
+        appended_at: Timestamp,
+    ) {
         let batch = if batch.size_bytes() < COPY_BELOW_BYTES { batch.detached() } else { batch };
         let mut state = self.state.lock();
         state.size_bytes += batch.size_bytes() + OVERHEAD_BYTES;
         state.oldest_first.push_back((source, first_offset));
-        let replaced = state.batches.insert((source, first_offset), batch);
+        let replaced = state.batches.insert((source, first_offset), (batch, appended_at));
         assert!(replaced.is_none(), "an owner confirms an offset once");
         while state.size_bytes > self.capacity_bytes
             && let Some(oldest) = state.oldest_first.pop_front()
         {
-            state.size_bytes -= state.batches.remove(&oldest).map_or(0, |batch| batch.size_bytes() + OVERHEAD_BYTES);
+            state.size_bytes -=
+                state.batches.remove(&oldest).map_or(0, |(batch, _)| batch.size_bytes() + OVERHEAD_BYTES);
         }
     }
 
     /// Offers consecutive batches from the one that holds `offset`, for as long as `take` wants more.
-    pub(super) fn read(&self, source: Source, mut offset: Offset, mut take: impl FnMut(StoredBatch) -> bool) {
+    pub(super) fn read(
+        &self,
+        source: Source,
+        mut offset: Offset,
+        mut take: impl FnMut(StoredBatch, Timestamp) -> bool,
+    ) {
         let state = self.state.lock();
         let Some((first, _)) = state.batches.range((source, Offset(0))..=(source, offset)).next_back() else {
             return;
         };
-        for (&(_, first_offset), batch) in state.batches.range(*first..=(source, Offset(u64::MAX))) {
+        for (&(_, first_offset), (batch, appended_at)) in state.batches.range(*first..=(source, Offset(u64::MAX))) {
             let stored = StoredBatch { first_offset, batch: batch.clone() };
             let next_offset = stored.next_offset();
-            if !(first_offset..next_offset).contains(&offset) || !take(stored) {
+            if !(first_offset..next_offset).contains(&offset) || !take(stored, *appended_at) {
                 return;
             }
             offset = next_offset;
@@ -67,8 +79,8 @@ impl TailCache {
 
 #[cfg(test)]
 mod tests {
+    use tidelog_proto::Message;
     use tidelog_proto::batch::{BatchBuilder, Compression};
-    use tidelog_proto::{Message, Timestamp};
 
     use super::*;
 
@@ -80,7 +92,7 @@ mod tests {
 
     fn read(cache: &TailCache, partition: u64, offset: u64) -> Vec<u64> {
         let mut offsets = Vec::new();
-        cache.read((PartitionId(partition), Epoch(1)), Offset(offset), |stored| {
+        cache.read((PartitionId(partition), Epoch(1)), Offset(offset), |stored, _| {
             offsets.push(stored.first_offset.0);
             true
         });
@@ -91,10 +103,10 @@ mod tests {
     fn a_read_stops_at_a_gap_and_the_oldest_batch_goes_first() {
         let cache = TailCache::new(4 * (two_messages_at(0).batch.size_bytes() + OVERHEAD_BYTES));
         for (partition, offset) in [(1, 0), (1, 2), (2, 4), (1, 8)] {
-            cache.insert((PartitionId(partition), Epoch(1)), two_messages_at(offset));
+            cache.insert((PartitionId(partition), Epoch(1)), two_messages_at(offset), Timestamp(0));
         }
         assert_eq!([read(&cache, 1, 1), read(&cache, 1, 4), read(&cache, 2, 2)], [vec![0, 2], vec![], vec![]]);
-        cache.insert((PartitionId(1), Epoch(1)), two_messages_at(10));
+        cache.insert((PartitionId(1), Epoch(1)), two_messages_at(10), Timestamp(0));
         assert_eq!([read(&cache, 1, 1), read(&cache, 1, 9)], [vec![], vec![8, 10]]);
     }
 }

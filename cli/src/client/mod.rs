@@ -9,7 +9,9 @@ mod input;
 mod operations;
 pub(crate) mod output;
 mod produce;
+mod subscription;
 mod topic;
+mod work;
 
 use clap::{Args, Subcommand};
 use tidelog_client::{Acks, Client, Compression, ProducerOptions};
@@ -26,9 +28,13 @@ pub(crate) enum ClientCommand {
     Consume(consume::Consume),
     /// Inspect, move, redrive and delete consumer groups
     Group(group::GroupCommand),
+    /// Create, inspect, move, redrive and delete subscriptions, which are work queues on a topic
+    Subscription(subscription::SubscriptionCommand),
+    /// Run a command for each message of a subscription
+    Work(work::Work),
     /// Inspect the cluster, and drain, decommission or replace its nodes
     Cluster(cluster::ClusterCommand),
-    /// Measure the throughput and latency of publishing
+    /// Measure the throughput and latency of publishing, and the speed of a queue
     Bench(bench::Bench),
 }
 
@@ -39,6 +45,8 @@ impl ClientCommand {
             Self::Produce(command) => command.run().await,
             Self::Consume(command) => command.run().await,
             Self::Group(command) => command.run().await,
+            Self::Subscription(command) => command.run().await,
+            Self::Work(command) => command.run().await,
             Self::Cluster(command) => command.run().await,
             Self::Bench(command) => command.run().await,
         }

@@ -1,5 +1,6 @@
 //! `tidelog topic`.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
@@ -98,11 +99,23 @@ struct Settings {
     /// How long compaction keeps a tombstone. A new topic has 24h
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     tombstone_grace: Option<Duration>,
+    /// Drop messages as soon as every subscription has settled them, whether or not groups have read them
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    drop_settled: Option<bool>,
 }
 
 impl Settings {
     fn change(self, partitions: Option<u32>) -> Result<SettingsChange, Usage> {
-        let Self { replicas, retention, retention_bytes, compact, segment_bytes, segment_age, tombstone_grace } = self;
+        let Self {
+            replicas,
+            retention,
+            retention_bytes,
+            compact,
+            segment_bytes,
+            segment_age,
+            tombstone_grace,
+            drop_settled,
+        } = self;
         checked(SettingsChange {
             partitions,
             replicas,
@@ -112,6 +125,7 @@ impl Settings {
             segment_bytes,
             segment_age,
             tombstone_grace,
+            drop_settled,
         })
     }
 }
@@ -198,7 +212,15 @@ fn retention(settings: &TopicSettings) -> String {
     let time = if settings.retention.is_zero() { "forever".to_owned() } else { format_duration(settings.retention) };
     let size = (settings.retention_bytes > 0).then(|| format!("up to {}", format_size(settings.retention_bytes)));
     let compacted = format!("compacted, tombstones for {}", format_duration(settings.tombstone_grace));
-    if settings.compact { compacted } else { [Some(time), size].into_iter().flatten().collect::<Vec<_>>().join(", ") }
+    if settings.compact {
+        compacted
+    } else {
+        [Some(time), size, settings.drop_settled.then(|| "until settled".to_owned())]
+            .into_iter()
+            .flatten()
+            .collect::<Vec<_>>()
+            .join(", ")
+    }
 }
 
 fn print_change(common: &Common, topic: &Topic, verb: &str) -> anyhow::Result<()> {
@@ -230,11 +252,13 @@ fn print_topic(common: &Common, topic: &Topic) -> anyhow::Result<()> {
     }
     let settings = settings_of(topic)?;
     let segments = format!("{} or {}", format_size(settings.segment_bytes), format_duration(settings.segment_age));
+    let holders: BTreeSet<_> = topic.partitions.iter().flat_map(|partition| &partition.held_by).cloned().collect();
     let summary = [
         ("topic", topic.name.clone()),
         ("partitions", settings.partitions.to_string()),
         ("replicas", settings.replicas.to_string()),
         ("retention", retention(&settings)),
+        ("held back by", cell((!holders.is_empty()).then(|| Vec::from_iter(holders).join(", ")))),
         ("segments", segments),
         ("skew", cell(json::skew(topic).map(|skew| format!("the fullest partition has {skew:.2} times the mean")))),
     ];

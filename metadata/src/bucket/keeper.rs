@@ -102,6 +102,7 @@ impl Keeper {
                     })
                 }
                 Change::Node(node) => earlier.node(node.id).is_none(),
+                Change::Subscription(now) => earlier.subscription(now.key).is_none() && !now.is_temporary,
                 other => matches!(other, Change::Topic(_) | Change::TopicRemoved(_)),
             };
             let replaced = match change {

@@ -36,10 +36,10 @@ pub struct Terms {
     pub processing_timeout: Duration,
 }
 
-/// One stream of a member.
+/// One stream of a member, or of a subscription's worker.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Attachment {
-    /// The broker that it is on: the member's coordinator.
+    /// The broker that it is on.
     pub broker: NodeId,
     /// Random, so that what is said about an earlier stream does not count for a later one.
     pub token: u64,

@@ -8,6 +8,7 @@ mod groups;
 mod growth;
 mod kafka;
 mod records;
+mod subscriptions;
 #[cfg(test)]
 mod tests;
 mod tiering;
@@ -17,13 +18,16 @@ use std::sync::Arc;
 
 use imbl::OrdMap;
 use imbl::ordmap::DiffItem;
-use tidelog_proto::{ClaimId, GroupId, LogKind, NodeId, Offset, PartitionId, SegmentId, TopicId, TopicSettings};
+use tidelog_proto::{
+    ClaimId, GroupId, LogKind, NodeId, Offset, PartitionId, SegmentId, SubscriptionId, TopicId, TopicSettings,
+};
 
 pub use self::groups::{Attachment, Group, GroupMember, MemberKey, Terms};
 pub use self::growth::Growth;
 use self::kafka::KafkaRecords;
 pub use self::kafka::{Note, Roster, Seat};
 pub use self::records::{Counters, Node, NodeRole, Partition, Seal, Segment, Topic, majority_of};
+pub use self::subscriptions::{Floor, Subscription, SubscriptionKey};
 pub use self::tiering::{Claim, Object, Store, Upkeep, Work};
 
 /// One record that is written or removed.
@@ -50,9 +54,13 @@ pub enum Change {
     OffsetRemoved((GroupId, PartitionId)),
     Roster(GroupId, Option<Arc<Roster>>),
     Note((GroupId, PartitionId), Option<Note>),
+    Subscription(Arc<Subscription>),
+    SubscriptionRemoved(SubscriptionKey),
+    Floor((PartitionId, SubscriptionId), Floor),
+    FloorRemoved((PartitionId, SubscriptionId)),
 }
 
-/// Topics, nodes, owners, segments and groups at one moment.
+/// Topics, nodes, owners, segments, groups and subscriptions at one moment.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Catalog {
     /// Rises with every committed proposal that changes something.
@@ -70,6 +78,8 @@ pub struct Catalog {
     members: OrdMap<MemberKey, Arc<GroupMember>>,
     offsets: OrdMap<(GroupId, PartitionId), Offset>,
     kafka: KafkaRecords,
+    subscriptions: OrdMap<SubscriptionKey, Arc<Subscription>>,
+    floors: OrdMap<(PartitionId, SubscriptionId), Floor>,
 }
 
 impl Catalog {
@@ -216,7 +226,7 @@ impl Catalog {
     }
 
     /// How many records of each kind there are.
-    pub(crate) fn sizes(&self) -> [(&'static str, usize); 7] {
+    pub(crate) fn sizes(&self) -> [(&'static str, usize); 9] {
         [
             ("nodes", self.nodes.len()),
             ("topics", self.topics.len()),
@@ -225,6 +235,8 @@ impl Catalog {
             ("groups", self.groups.len()),
             ("members", self.members.len()),
             ("offsets", self.offsets.len()),
+            ("subscriptions", self.subscriptions.len()),
+            ("floors", self.floors.len()),
         ]
     }
 
@@ -277,6 +289,10 @@ impl Catalog {
             }
             Change::Roster(group, roster) => self.kafka.set_roster(group, roster),
             Change::Note(key, note) => self.kafka.set_note(key, note),
+            Change::Subscription(subscription) => drop(self.subscriptions.insert(subscription.key, subscription)),
+            Change::SubscriptionRemoved(key) => drop(self.subscriptions.remove(&key)),
+            Change::Floor(key, floor) => drop(self.floors.insert(key, floor)),
+            Change::FloorRemoved(key) => drop(self.floors.remove(&key)),
         }
     }
 
@@ -293,24 +309,36 @@ impl Catalog {
             .chain(difference(&earlier.claims, &self.claims, Change::Claim, Change::ClaimRemoved))
             .chain(difference(&earlier.groups, &self.groups, Change::Group, Change::GroupRemoved))
             .chain(self.member_changes_since(earlier))
-            .chain(earlier.offsets.diff(&self.offsets).map(|item| match item {
-                DiffItem::Add(key, offset) | DiffItem::Update { new: (key, offset), .. } => {
-                    Change::Offset(*key, *offset)
-                }
-                DiffItem::Remove(key, _) => Change::OffsetRemoved(*key),
-            }))
+            .chain(keyed_difference(&earlier.offsets, &self.offsets, Change::Offset, Change::OffsetRemoved))
             .chain(self.kafka.changes_since(&earlier.kafka))
+            .chain(difference(
+                &earlier.subscriptions,
+                &self.subscriptions,
+                Change::Subscription,
+                Change::SubscriptionRemoved,
+            ))
+            .chain(keyed_difference(&earlier.floors, &self.floors, Change::Floor, Change::FloorRemoved))
     }
 }
 
+/// For records that hold their own key.
 fn difference<'a, K: Ord + Copy, V: Clone + PartialEq>(
     earlier: &'a OrdMap<K, V>,
     later: &'a OrdMap<K, V>,
     put: fn(V) -> Change,
     remove: fn(K) -> Change,
 ) -> impl Iterator<Item = Change> + 'a {
+    keyed_difference(earlier, later, move |_, record| put(record), remove)
+}
+
+fn keyed_difference<'a, K: Ord + Copy, V: Clone + PartialEq>(
+    earlier: &'a OrdMap<K, V>,
+    later: &'a OrdMap<K, V>,
+    put: impl Fn(K, V) -> Change + 'a,
+    remove: fn(K) -> Change,
+) -> impl Iterator<Item = Change> + 'a {
     earlier.diff(later).map(move |item| match item {
-        DiffItem::Add(_, record) | DiffItem::Update { new: (_, record), .. } => put(record.clone()),
-        DiffItem::Remove(id, _) => remove(*id),
+        DiffItem::Add(key, record) | DiffItem::Update { new: (key, record), .. } => put(*key, record.clone()),
+        DiffItem::Remove(key, _) => remove(*key),
     })
 }

@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use tidelog_proto::{
-    ClusterId, EntryId, Epoch, GroupId, LogKind, NodeId, Offset, PartitionId, SegmentId, Timestamp, TopicId,
-    TopicSettings,
+    ClusterId, EntryId, Epoch, GroupId, LogKind, NodeId, Offset, PartitionId, SegmentId, SubscriptionId, Timestamp,
+    TopicId, TopicSettings,
 };
 
 use super::{Growth, Object, Upkeep};
@@ -20,6 +20,8 @@ pub struct Counters {
     pub last_partition: PartitionId,
     /// The last id that a group has got.
     pub last_group: GroupId,
+    /// The last id that a subscription has got.
+    pub last_subscription: SubscriptionId,
 }
 
 /// What a registered node does.
@@ -116,7 +118,7 @@ pub struct Partition {
     /// The first offset that is kept.
     pub start: Offset,
     /// The number of each log's next segment, by [`LogKind`]. A lower one that is not in the catalog has been deleted.
-    pub next_segments: [u64; 2],
+    pub next_segments: [u64; LogKind::ALL.len()],
     /// How far tiering, retention and compaction have come.
     pub upkeep: Upkeep,
 }
@@ -125,7 +127,17 @@ impl Partition {
     /// An empty partition that has had no owner yet.
     pub fn new(id: PartitionId, topic: TopicId, number: u32) -> Self {
         let (epoch, start, upkeep) = Default::default();
-        Self { id, topic, number, owner: None, epoch, successor: None, start, next_segments: [0; 2], upkeep }
+        Self {
+            id,
+            topic,
+            number,
+            owner: None,
+            epoch,
+            successor: None,
+            start,
+            next_segments: Default::default(),
+            upkeep,
+        }
     }
 
     /// The first offset that its segments account for. That is before `start` if a deletion has ended inside one.

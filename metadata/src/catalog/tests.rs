@@ -71,7 +71,7 @@ proptest! {
         }
         (sealed..sealed + open).for_each(|number| catalog.apply(Change::Segment(segment(number, 1, None))));
         catalog.apply(Change::Partition(Partition {
-            next_segments: [sealed + open, 0],
+            next_segments: [sealed + open, 0, 0],
             ..Partition::new(PARTITION, TopicId(1), 0)
         }));
 

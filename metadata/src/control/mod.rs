@@ -10,6 +10,7 @@ mod nodes;
 mod reopen;
 mod segments;
 mod storage;
+mod subscriptions;
 #[cfg(test)]
 mod tests;
 mod topics;
@@ -26,7 +27,9 @@ use self::growth::Gardener;
 pub(crate) use self::liveness::{Health, Liveness, StreamId, UNHURRIED};
 use self::storage::{Steward, claims};
 use crate::wire::Verdict;
-use crate::{Catalog, Change, Command, GroupCommand, KafkaCommand, Node, Outcome, Partition, Refusal};
+use crate::{
+    Catalog, Change, Command, GroupCommand, KafkaCommand, Node, Outcome, Partition, Refusal, SubscriptionCommand,
+};
 
 /// Whether a lost bookie is still needed takes a pass over all segments, so it is asked no more often than this.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(2);
@@ -71,6 +74,9 @@ impl Controller {
         self.balancer.run(draft, now, periodic);
         self.registrar.run(draft, now, periodic);
         if periodic {
+            subscriptions::dismiss_orphans(draft);
+        }
+        if periodic {
             self.steward.run(draft, time);
         }
         if periodic && now >= self.swept.0 + SWEEP_INTERVAL && draft.version != self.swept.1 {
@@ -94,6 +100,7 @@ impl Controller {
             }
             Command::DeleteTopic { topic } => {
                 self.registrar.handle_deletion(draft, topic);
+                subscriptions::delete_all(draft, topic);
                 topics::delete(draft, loads, topic);
             }
             Command::OpenSegment { id, epoch, ensemble } => segments::open(draft, id, epoch, ensemble)?,
@@ -126,6 +133,7 @@ impl Controller {
             Command::Reopen { partition, salvages } => reopen::reopen(draft, partition, &salvages)?,
             Command::Group(command) => self.registrar.carry_out(draft, command)?,
             Command::Kafka(command) => groups::kafka::carry_out(draft, command)?,
+            Command::Subscription(command) => return subscriptions::carry_out(draft, command),
         }
         Ok(Outcome::Done)
     }
@@ -145,6 +153,8 @@ pub(crate) fn weight(command: &Command) -> usize {
         Command::Kafka(KafkaCommand::Record { roster, .. }) => 1 + roster.size_bytes() / 100,
         Command::Kafka(KafkaCommand::Commit { notes, .. }) => notes.values().map(|it| 1 + it.text.len() / 100).sum(),
         Command::Kafka(KafkaCommand::DeleteOffsets { partitions, .. }) => partitions.len(),
+        Command::Subscription(SubscriptionCommand::RaiseFloor { .. }) => 1,
+        Command::Subscription(_) => 100,
         _ => 1,
     }
 }

@@ -68,12 +68,15 @@ pub(super) fn record_checkpoint(
     epoch: Epoch,
 ) -> Result<(), Refusal> {
     let mut partition = owned(draft, keep.partition, epoch)?;
-    if keep.log != LogKind::State {
-        return Err(Error::invalid(format!("segment {keep} is not part of a state log")).into());
+    match keep.log {
+        LogKind::Messages => return Err(Error::invalid(format!("segment {keep} holds no checkpoints")).into()),
+        LogKind::State => {
+            partition.upkeep.checkpoint = partition.upkeep.checkpoint.max(Some((keep.number, entry)));
+            partition.upkeep.covered = partition.upkeep.covered.max(covered);
+            draft.apply(Change::Partition(partition));
+        }
+        LogKind::Queues => {}
     }
-    partition.upkeep.checkpoint = partition.upkeep.checkpoint.max(Some((keep.number, entry)));
-    partition.upkeep.covered = partition.upkeep.covered.max(covered);
-    draft.apply(Change::Partition(partition));
     let before = draft.clone();
     for segment in before.log(keep.partition, keep.log).take_while(|old| old.id < keep && old.seal.is_some()) {
         draft.apply(Change::SegmentRemoved(segment.id));

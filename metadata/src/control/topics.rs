@@ -26,7 +26,7 @@ pub(super) fn create(
     check_name("topic", &name)?;
     match draft.topic_named(&name) {
         Some(topic) if topic.creation_token == token => return Ok(Outcome::Done),
-        Some(topic) if topic.settings == settings => return Ok(Outcome::TopicExisted),
+        Some(topic) if topic.settings == settings => return Ok(Outcome::Existed),
         Some(topic) => return Err(exists(topic, &settings).into()),
         None => {}
     }
@@ -120,7 +120,7 @@ fn exists(topic: &Topic, wanted: &TopicSettings) -> Error {
     Error::new(ErrorCode::TopicExists, why)
 }
 
-fn describe(settings: &TopicSettings) -> [(&'static str, String); 8] {
+fn describe(settings: &TopicSettings) -> [(&'static str, String); 9] {
     let TopicSettings {
         partitions,
         replicas,
@@ -130,6 +130,7 @@ fn describe(settings: &TopicSettings) -> [(&'static str, String); 8] {
         segment_bytes,
         segment_age,
         tombstone_grace,
+        drop_settled,
     } = *settings;
     [
         ("partitions", partitions.to_string()),
@@ -140,5 +141,6 @@ fn describe(settings: &TopicSettings) -> [(&'static str, String); 8] {
         ("segment_bytes", format_size(segment_bytes)),
         ("segment_age", format_duration(segment_age)),
         ("tombstone_grace", format_duration(tombstone_grace)),
+        ("drop_settled", drop_settled.to_string()),
     ]
 }

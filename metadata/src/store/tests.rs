@@ -209,7 +209,7 @@ fn every_kind_of_record() -> Vec<Change> {
             epoch: Epoch(5),
             successor: Some(NodeId(0xc2)),
             start: Offset(4),
-            next_segments: [8, 6],
+            next_segments: [8, 6, 0],
             upkeep: Default::default(),
         }),
         Change::Segment(Segment {

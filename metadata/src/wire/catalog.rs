@@ -4,13 +4,15 @@ use std::sync::Arc;
 
 use prost::Message;
 use tidelog_proto::{
-    ClaimId, ClusterId, EntryId, Epoch, Error, GroupId, NodeId, Offset, PartitionId, Result, Timestamp, TopicId,
+    ClaimId, ClusterId, EntryId, Epoch, Error, GroupId, NodeId, Offset, PartitionId, Result, SubscriptionId, Timestamp,
+    TopicId,
 };
 
 use super::groups::{key_from_wire, key_to_wire};
 use super::pb::change::Change as Kind;
+use super::subscriptions::{self, floor_from_wire, floor_to_wire};
 use super::{ensemble_from_wire, ensemble_to_wire, pb, required, segment_id};
-use crate::{Change, Counters, Growth, Node, Partition, Registration, Seal, Segment, Topic, Upkeep};
+use crate::{Change, Counters, Floor, Growth, Node, Partition, Registration, Seal, Segment, Topic, Upkeep};
 
 const PIECE_BYTES: usize = 256 << 10;
 
@@ -63,6 +65,10 @@ impl From<Change> for pb::Change {
             Change::Note((group, partition), note) => {
                 Kind::Note(pb::NoteChange { group: group.0, partition: partition.0, note: note.map(Into::into) })
             }
+            Change::Subscription(subscription) => Kind::Subscription((&*subscription).into()),
+            Change::SubscriptionRemoved(key) => Kind::SubscriptionRemoved(subscriptions::key_to_wire(key)),
+            Change::Floor(key, floor) => Kind::Floor(floor_to_wire(key, floor)),
+            Change::FloorRemoved(key) => Kind::FloorRemoved(floor_to_wire(key, Floor::default())),
         };
         Self { change: Some(kind) }
     }
@@ -93,28 +99,37 @@ impl TryFrom<pb::Change> for Change {
             Kind::Roster(it) => Self::Roster(GroupId(it.group), it.roster.map(|roster| Arc::new(roster.into()))),
             Kind::Note(it) => Self::Note((GroupId(it.group), PartitionId(it.partition)), it.note.map(Into::into)),
             Kind::OffsetRemoved(at) => Self::OffsetRemoved((GroupId(at.group), PartitionId(at.partition))),
+            Kind::Subscription(subscription) => Self::Subscription(Arc::new(subscription.try_into()?)),
+            Kind::SubscriptionRemoved(key) => Self::SubscriptionRemoved(subscriptions::key_from_wire(Some(key))?),
+            Kind::Floor(wire) => {
+                let (key, floor) = floor_from_wire(wire);
+                Self::Floor(key, floor)
+            }
+            Kind::FloorRemoved(wire) => Self::FloorRemoved(floor_from_wire(wire).0),
         })
     }
 }
 
 impl From<Counters> for pb::Counters {
-    fn from(Counters { cluster, last_topic, last_partition, last_group }: Counters) -> Self {
+    fn from(Counters { cluster, last_topic, last_partition, last_group, last_subscription }: Counters) -> Self {
         Self {
             cluster: cluster.0,
             last_topic: last_topic.0,
             last_partition: last_partition.0,
             last_group: last_group.0,
+            last_subscription: last_subscription.0,
         }
     }
 }
 
 impl From<pb::Counters> for Counters {
-    fn from(pb::Counters { cluster, last_topic, last_partition, last_group }: pb::Counters) -> Self {
+    fn from(pb::Counters { cluster, last_topic, last_partition, last_group, last_subscription }: pb::Counters) -> Self {
         Self {
             cluster: ClusterId(cluster),
             last_topic: TopicId(last_topic),
             last_partition: PartitionId(last_partition),
             last_group: GroupId(last_group),
+            last_subscription: SubscriptionId(last_subscription),
         }
     }
 }
@@ -178,7 +193,7 @@ impl TryFrom<pb::Topic> for Topic {
 
 impl From<Partition> for pb::Partition {
     fn from(partition: Partition) -> Self {
-        let [next_message_segment, next_state_segment] = partition.next_segments;
+        let [next_message_segment, next_state_segment, next_queue_segment] = partition.next_segments;
         Self {
             id: partition.id.0,
             topic: partition.topic.0,
@@ -189,6 +204,7 @@ impl From<Partition> for pb::Partition {
             start: partition.start.0,
             next_message_segment,
             next_state_segment,
+            next_queue_segment,
             upkeep: (partition.upkeep != Upkeep::default()).then(|| partition.upkeep.into()),
         }
     }
@@ -204,7 +220,7 @@ impl From<pb::Partition> for Partition {
             epoch: Epoch(wire.epoch),
             successor: wire.successor.map(NodeId),
             start: Offset(wire.start),
-            next_segments: [wire.next_message_segment, wire.next_state_segment],
+            next_segments: [wire.next_message_segment, wire.next_state_segment, wire.next_queue_segment],
             upkeep: wire.upkeep.map(Into::into).unwrap_or_default(),
         }
     }

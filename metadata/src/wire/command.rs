@@ -62,6 +62,7 @@ impl From<Command> for pb::Command {
             }),
             Command::Group(command) => Kind::Group(command.into()),
             Command::Kafka(command) => Kind::Kafka(command.into()),
+            Command::Subscription(command) => Kind::Subscription(command.into()),
         };
         Self { command: Some(kind) }
     }
@@ -120,6 +121,7 @@ impl TryFrom<pb::Command> for Command {
             },
             Kind::Group(command) => Self::Group(command.try_into()?),
             Kind::Kafka(command) => Self::Kafka(command.try_into()?),
+            Kind::Subscription(command) => Self::Subscription(command.try_into()?),
         })
     }
 }
@@ -141,7 +143,7 @@ impl TryFrom<pb::Salvage> for Salvage {
 pub(crate) fn verdict_to_wire(verdict: Verdict) -> pb::Verdict {
     let (outcome, error) = match verdict {
         Ok(Outcome::Done) => (pb::Outcome::Done, None),
-        Ok(Outcome::TopicExisted) => (pb::Outcome::TopicExisted, None),
+        Ok(Outcome::Existed) => (pb::Outcome::Existed, None),
         Err(Refusal::Deposed) => (pb::Outcome::Deposed, None),
         Err(Refusal::Rejected(error)) => (pb::Outcome::Rejected, Some(error.into())),
     };
@@ -151,7 +153,7 @@ pub(crate) fn verdict_to_wire(verdict: Verdict) -> pb::Verdict {
 pub(crate) fn verdict_from_wire(wire: pb::Verdict) -> Result<Verdict> {
     Ok(match wire.outcome() {
         pb::Outcome::Done => Ok(Outcome::Done),
-        pb::Outcome::TopicExisted => Ok(Outcome::TopicExisted),
+        pb::Outcome::Existed => Ok(Outcome::Existed),
         pb::Outcome::Deposed => Err(Refusal::Deposed),
         pb::Outcome::Rejected => Err(Refusal::Rejected(required("error", wire.error)?.into())),
         pb::Outcome::Unspecified => required("outcome", None)?,

@@ -17,11 +17,11 @@ pub(super) fn key_from_wire(wire: Option<pb::MemberKey>) -> Result<MemberKey> {
     required("key", wire).map(|key| (GroupId(key.group), MemberId(key.member)))
 }
 
-fn offsets_to_wire(offsets: Offsets) -> BTreeMap<u64, u64> {
+pub(super) fn offsets_to_wire(offsets: Offsets) -> BTreeMap<u64, u64> {
     offsets.into_iter().map(|(partition, offset)| (partition.0, offset.0)).collect()
 }
 
-fn offsets_from_wire(wire: BTreeMap<u64, u64>) -> Offsets {
+pub(super) fn offsets_from_wire(wire: BTreeMap<u64, u64>) -> Offsets {
     wire.into_iter().map(|(partition, offset)| (PartitionId(partition), Offset(offset))).collect()
 }
 

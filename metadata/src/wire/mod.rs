@@ -7,6 +7,7 @@ mod groups;
 mod kafka;
 pub(crate) mod raft;
 mod status;
+mod subscriptions;
 mod tiering;
 
 pub(crate) use tidelog_proto::wire::metadata::v1 as pb;

@@ -74,6 +74,10 @@ pub struct Summary {
     pub ids: Vec<(u32, String)>,
     /// The index of the first message without a key.
     pub first_keyless: Option<u32>,
+    /// Whether any message has a priority above 0.
+    pub is_urgent: bool,
+    /// Whether any message has a due time or an expiry.
+    pub is_timed: bool,
 }
 
 /// A batch whose framing and checksum are sound. Cheap to clone.
@@ -137,6 +141,8 @@ impl Batch {
             }
             summary.max_timestamp = summary.max_timestamp.max(message.timestamp.unwrap_or_default());
             summary.first_keyless = summary.first_keyless.or(message.key.is_none().then_some(index));
+            summary.is_urgent |= message.priority > Some(0);
+            summary.is_timed |= message.deliver_at.is_some() || message.expires_at.is_some();
             summary.ids.extend(message.id.map(|id| (index, id)));
         }
         Ok(summary)

@@ -63,7 +63,7 @@ fn put_field(output: &mut BytesMut, field: Option<&[u8]>) {
 
 /// The messages of a batch, each with its offset relative to the first. Keys and bodies share the batch's memory.
 /// After an error there are no more.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Records {
     bytes: Bytes,
     position: usize,
@@ -74,6 +74,11 @@ pub struct Records {
 impl Records {
     pub(super) fn new(bytes: Bytes, count: u32, base_timestamp: Timestamp) -> Self {
         Self { bytes, position: 0, remaining: count, base_timestamp }
+    }
+
+    /// The size of all its messages, uncompressed.
+    pub fn size_bytes(&self) -> usize {
+        self.bytes.len()
     }
 
     /// Passes over the messages before `offset_delta` without building them.
@@ -90,6 +95,17 @@ impl Records {
             self.remaining -= 1;
         }
         Ok(())
+    }
+
+    /// The message at `offset_delta`, unless compaction has removed it. The ones before it are passed over.
+    pub fn take_at(&mut self, offset_delta: u64) -> Result<Option<Message>> {
+        self.skip_to(offset_delta)?;
+        let before = (self.position, self.remaining);
+        match self.next().transpose()? {
+            Some((delta, message)) if u64::from(delta) == offset_delta => return Ok(Some(message)),
+            _ => (self.position, self.remaining) = before,
+        }
+        Ok(None)
     }
 
     fn read(&mut self) -> Result<(u32, Message)> {

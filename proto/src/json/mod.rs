@@ -8,6 +8,7 @@ mod publish;
 mod read;
 mod replacement;
 mod settings;
+mod subscriptions;
 #[cfg(test)]
 mod tests;
 mod write;
@@ -17,4 +18,8 @@ pub use self::publish::{PublishBody, parse_publish};
 pub use self::read::unknown_name;
 pub use self::replacement::parse_replacement;
 pub use self::settings::parse_settings;
+pub use self::subscriptions::{
+    delivery, explanation, parse_cancel, parse_filter, parse_purge, parse_receive, parse_settlement,
+    parse_subscription, parse_subscription_seek, peeked, subscription, subscriptions,
+};
 pub use self::write::{cluster, error, message, reopening, skew, topic};

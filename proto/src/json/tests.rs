@@ -125,6 +125,7 @@ fn answers_have_the_documented_shape() {
         to_value(topic(&orders)).unwrap(),
         json!({"name": "orders", "id": 1, "partition_count": 1, "replicas": 3, "retention": "7d", "retention_bytes": 0,
             "compact": false, "segment_bytes": 256 << 20, "segment_age": "1h", "tombstone_grace": "1d",
+            "drop_settled": false, "skew": 1.0,
             "partitions": [{"partition": 0, "owner": null, "epoch": 0, "start": 0, "end": 4, "tiered_end": 0}]})
     );
 

@@ -22,7 +22,7 @@ pub fn topic(topic: &v1::Topic) -> impl Serialize + '_ {
     let settings = topic.settings.unwrap_or_default();
     let duration = |wire: Option<_>| duration_from_wire("", wire?).ok().map(format_duration);
     let partitions =
-        topic.partitions.iter().map(|v1::Partition { partition, owner, epoch, start, end, tiered_end }| {
+        topic.partitions.iter().map(|v1::Partition { partition, owner, epoch, start, end, tiered_end, held_by }| {
             let owner = unless_empty(owner);
             PartitionJson {
                 partition: *partition,
@@ -31,6 +31,7 @@ pub fn topic(topic: &v1::Topic) -> impl Serialize + '_ {
                 start: *start,
                 end: *end,
                 tiered_end: *tiered_end,
+                held_by,
             }
         });
     TopicJson {
@@ -44,6 +45,7 @@ pub fn topic(topic: &v1::Topic) -> impl Serialize + '_ {
         segment_bytes: settings.segment_bytes,
         segment_age: duration(settings.segment_age),
         tombstone_grace: duration(settings.tombstone_grace),
+        drop_settled: settings.drop_settled,
         skew: skew(topic),
         partitions: partitions.collect(),
         hot_keys: topic.hot_keys.iter().map(HotKeyJson).collect(),
@@ -173,6 +175,7 @@ struct TopicJson<'a> {
     segment_bytes: Option<u64>,
     segment_age: Option<String>,
     tombstone_grace: Option<String>,
+    drop_settled: Option<bool>,
     #[serde(skip_serializing_if = "Option::is_none")]
     skew: Option<f64>,
     partitions: Vec<PartitionJson<'a>>,
@@ -200,6 +203,8 @@ struct PartitionJson<'a> {
     start: u64,
     end: Option<u64>,
     tiered_end: u64,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    held_by: &'a [String],
 }
 
 #[derive(Serialize)]

@@ -19,7 +19,7 @@ use crate::doors::uploads::{Pace, Room, Uploads, read_chunk, too_large};
 const PREFIX_BYTES: usize = 5;
 
 /// The methods that take a stream of requests.
-const STREAMS: [&str; 2] = ["/PublishStream", "/Join"];
+const STREAMS: [&str; 3] = ["/PublishStream", "/Join", "/Work"];
 
 /// A service behind the intake.
 #[derive(Clone)]

@@ -192,22 +192,8 @@ impl Reader {
 }
 
 /// A message, and what it adds to the size of an answer.
-pub(super) fn message_to_wire(
-    StoredMessage { partition, offset, message }: &StoredMessage,
-) -> (v1::StoredMessage, usize) {
-    let headers = message.headers.iter().cloned().map(|header| v1::Header { name: header.name, value: header.value });
-    let wire = v1::StoredMessage {
-        partition: *partition,
-        offset: offset.0,
-        timestamp: message.timestamp.map(Into::into),
-        key: message.key.clone(),
-        body: message.body.clone(),
-        headers: headers.collect(),
-        id: message.id.clone(),
-        priority: message.priority.map(Into::into),
-        deliver_at: message.deliver_at.map(Into::into),
-        expires_at: message.expires_at.map(Into::into),
-    };
+pub(super) fn message_to_wire(stored: &StoredMessage) -> (v1::StoredMessage, usize) {
+    let wire = v1::StoredMessage::from(stored.clone());
     let size_bytes = prost::encoding::message::encoded_len(1, &wire);
     (wire, size_bytes)
 }

@@ -6,16 +6,20 @@ mod groups;
 mod intake;
 mod messages;
 mod pipeline;
+mod subscriptions;
 mod topics;
+mod work;
 
 use http::HeaderMap;
 use http::header::CONTENT_TYPE;
 use tidelog_env::server::Server;
 use tidelog_proto::wire::batch::v1::batches_server::BatchesServer;
+use tidelog_proto::wire::queue::v1::queues_server::QueuesServer;
 use tidelog_proto::wire::v1;
 use tidelog_proto::wire::v1::cluster_server::ClusterServer;
 use tidelog_proto::wire::v1::groups_server::GroupsServer;
 use tidelog_proto::wire::v1::messages_server::MessagesServer;
+use tidelog_proto::wire::v1::subscriptions_server::SubscriptionsServer;
 use tidelog_proto::wire::v1::topics_server::TopicsServer;
 use tidelog_proto::{FetchLimits, Result, duration_from_wire, limits};
 
@@ -25,6 +29,9 @@ use crate::core::Core;
 
 /// The limit of a request that carries no messages.
 const ADMIN_REQUEST_BYTES: usize = 1 << 20;
+
+/// The limit of what one broker asks of another's queues: a settlement's reason is repeated for each partition.
+const QUESTIONS_BYTES: usize = 4 << 20;
 
 type Answer<T> = Result<tonic::Response<T>, tonic::Status>;
 
@@ -48,6 +55,8 @@ pub(super) fn add(server: Server, core: &Core, uploads: &Uploads) -> Server {
         .grpc(Intake::new(TopicsServer::new(grpc()), uploads, ADMIN_REQUEST_BYTES))
         .grpc(Intake::new(ClusterServer::new(grpc()), uploads, ADMIN_REQUEST_BYTES))
         .grpc(Intake::new(GroupsServer::new(grpc()), uploads, ADMIN_REQUEST_BYTES))
+        .grpc(Intake::new(SubscriptionsServer::new(grpc()), uploads, ADMIN_REQUEST_BYTES))
+        .grpc(Intake::new(QueuesServer::new(grpc()), uploads, QUESTIONS_BYTES))
         .grpc(Intake::new(messages, uploads, limits::REQUEST_BYTES))
         .grpc(Intake::new(batches, uploads, limits::FRAME_BYTES))
         .grpc(reflection().build_v1().expect("the descriptors are compiled in"))

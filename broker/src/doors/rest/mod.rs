@@ -4,6 +4,7 @@ mod groups;
 mod messages;
 mod operations;
 mod request;
+mod subscriptions;
 mod topics;
 
 use axum::Router;
@@ -13,6 +14,7 @@ use axum::routing::{get, post, put};
 use http::header::{CONTENT_TYPE, RETRY_AFTER};
 use http::{HeaderValue, Method, StatusCode};
 use serde::Serialize;
+use tidelog_proto::wire::v1::Action;
 use tidelog_proto::{Error, ErrorCode, json};
 
 use self::request::Query;
@@ -52,8 +54,32 @@ pub(super) fn routes(core: &Core, uploads: &Uploads) -> Router {
         .route("/v1/topics/{topic}/messages", post(messages::publish))
         .route("/v1/topics/{topic}/partitions/{partition}/messages", get(messages::fetch))
         .route("/v1/topics/{topic}/partitions/{partition}/offsets/{group}", get(groups::offset).put(groups::commit))
+        .route("/v1/topics/{topic}/subscriptions", get(subscriptions::list))
+        .merge(subscription_routes())
         .method_not_allowed_fallback(wrong_method)
         .with_state(Rest { core: core.clone(), uploads: uploads.clone() })
+}
+
+fn subscription_routes() -> Router<Rest> {
+    use subscriptions::*;
+
+    let routes = [
+        ("", get(describe).put(create).patch(update).delete(delete)),
+        ("/receive", post(receive)),
+        ("/ack", post(settle::<{ Action::Ack as i32 }>)),
+        ("/nack", post(settle::<{ Action::Nack as i32 }>)),
+        ("/reject", post(settle::<{ Action::Reject as i32 }>)),
+        ("/extend", post(settle::<{ Action::Extend as i32 }>)),
+        ("/release", post(settle::<{ Action::Release as i32 }>)),
+        ("/cancel", post(cancel)),
+        ("/seek", post(seek)),
+        ("/redrive", post(redrive)),
+        ("/purge", post(purge)),
+        ("/peek", get(peek)),
+        ("/partitions/{partition}/messages/{offset}", get(explain)),
+    ];
+    let path = |rest| format!("/v1/topics/{{topic}}/subscriptions/{{subscription}}{rest}");
+    routes.into_iter().fold(Router::new(), |router, (rest, methods)| router.route(&path(rest), methods))
 }
 
 async fn cluster(State(rest): State<Rest>, query: Query) -> Answer {
@@ -92,7 +118,8 @@ impl IntoResponse for Failure {
         let status = StatusCode::from_u16(self.0.code.http_status()).expect("every code has a valid status");
         let mut response = answer(status, &Body { error: json::error(&self.0) });
         // Some HTTP clients resend on their own when they see this header, and a write in doubt is not safe to resend.
-        if self.0.code.is_transient() && self.0.code != ErrorCode::OutcomeUnknown {
+        let may_pass = self.0.code.is_transient() || self.0.code == ErrorCode::SubscriptionFull;
+        if may_pass && self.0.code != ErrorCode::OutcomeUnknown {
             response.headers_mut().insert(RETRY_AFTER, HeaderValue::from(1));
         }
         response

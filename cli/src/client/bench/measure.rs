@@ -9,6 +9,7 @@ use tidelog_client::{Acks, Error, Result};
 use tidelog_proto::units::format_size;
 use tokio::time::Instant;
 
+use super::drain::Drained;
 use super::load::Load;
 use crate::client::output::{cell, counted, table};
 
@@ -78,6 +79,8 @@ pub(super) struct Report {
     slowest_second: Option<u64>,
     latency_ms: Latency,
     longest_gap_ms: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    drain: Option<Drained>,
 }
 
 #[derive(Serialize)]
@@ -95,6 +98,7 @@ impl Report {
         (partitions, replicas, acks): (u32, u32, Acks),
         measured: &Measurements,
         stored: u64,
+        drain: Option<Drained>,
     ) -> Self {
         let elapsed = measured.last_confirmation.map_or(Duration::ZERO, |last| last - measured.start);
         let seconds = elapsed.max(load.duration).as_secs_f64();
@@ -122,6 +126,7 @@ impl Report {
             slowest_second: (0..load.duration.as_secs() as usize).map(in_second).min(),
             latency_ms: Latency { p50, p90, p99, p999, max },
             longest_gap_ms: measured.longest_gap.as_micros() as f64 / 1e3,
+            drain,
         }
     }
 }
@@ -140,6 +145,13 @@ impl fmt::Display for Report {
             ("latency (ms)", format!("p50 {p50:.3}, p90 {p90:.3}, p99 {p99:.3}, p99.9 {p999:.3}, max {max:.3}")),
             ("longest gap", format!("{:.1} ms", self.longest_gap_ms)),
         ];
+        if let Some(Drained { acked, seconds, messages_per_second: rate }) = self.drain {
+            let share = 100.0 * rate / self.messages_per_second;
+            rows.push((
+                "drain",
+                format!("{acked} acked in {seconds:.2} s; {rate:.0} msg/s, {share:.0}% of publishing"),
+            ));
+        }
         if *unsent > 0 {
             rows.push((
                 "rate not held",
@@ -165,7 +177,7 @@ mod tests {
         measured.record::<()>(at(0), at(9000), Err(Error::unavailable("why")));
 
         let load = Load { size: 1000, duration: Duration::from_secs(4), rate: None, in_flight: 1 };
-        let report = Report::new(&load, (1, 3, Acks::Majority), &measured, 4);
+        let report = Report::new(&load, (1, 3, Acks::Majority), &measured, 4, None);
         assert_eq!((report.messages_per_second, report.slowest_second, report.failed), (1.0, Some(0), 1));
         assert_eq!((report.latency_ms.p50, report.latency_ms.max.round()), (1.0, 1500.0));
         assert_eq!(report.longest_gap_ms, 1999.0);

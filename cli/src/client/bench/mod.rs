@@ -2,6 +2,7 @@
 //!
 //! Only confirmed messages count, and at the end the topic's ends must add up to them.
 
+mod drain;
 mod load;
 mod measure;
 
@@ -32,6 +33,7 @@ Examples:
   tidelog bench                                  throughput, with 1 KiB messages for 10 seconds
   tidelog bench --in-flight 1                    latency with one message in flight
   tidelog bench --rate 50000 --duration 30s      latency at a fixed rate
+  tidelog bench --drain                          then work the messages off a subscription
   tidelog bench --size 100 --partitions 12 --json";
 
 #[derive(Args)]
@@ -52,6 +54,9 @@ pub(crate) struct Bench {
     /// Publish to this topic and leave the messages in it, in place of a temporary one
     #[arg(long, value_parser = topic_name, conflicts_with_all = ["partitions", "replicas"])]
     topic: Option<String>,
+    /// Afterwards receive every message from a subscription, and acknowledge each durably
+    #[arg(long, conflicts_with = "topic")]
+    drain: bool,
     /// The partitions of the temporary topic [default: 1]
     #[arg(long, value_name = "N")]
     partitions: Option<u32>,
@@ -97,6 +102,10 @@ impl Bench {
 
     async fn measure(&self, client: &Client, topic: &str) -> anyhow::Result<()> {
         let producer = client.producer(topic, self.publishing.options()).await?;
+        let queue = client.queue(topic, "bench")?;
+        if self.drain {
+            queue.create(Default::default()).await?;
+        }
         let ends_before = sum_of_ends(client, topic, 0).await?;
         let warm_up = warm_up(&producer).await?;
 
@@ -107,7 +116,8 @@ impl Bench {
 
         let described = client.topic(topic).await?.settings.unwrap_or_default();
         let setup = (described.partitions(), described.replicas(), self.publishing.acks);
-        let report = Report::new(&load, setup, &measurements, stored);
+        let drained = if self.drain { Some(drain::drain(&queue, warm_up + stored).await?) } else { None };
+        let report = Report::new(&load, setup, &measurements, stored, drained);
         if self.common.json { print_json(&report) } else { print(&report) }?;
         self.check(&measurements, stored)
     }

@@ -181,3 +181,25 @@ fn local_gives_each_broker_a_kafka_port_and_a_restart_keeps_its_id() {
     let addresses: Vec<_> = printed["kafka"].as_str().unwrap().split(',').collect();
     assert!(addresses.len() == 2 && addresses.iter().all(|address| listed.text().contains(address)), "{addresses:?}");
 }
+
+#[test]
+fn what_kcat_produces_with_each_codec_is_worked_off_a_subscription_by_its_headers() {
+    let (cluster, body) = (Cluster::dev(), "paid ".repeat(200));
+    let (broker, queue) = (cluster.broker(), "/v1/topics/jobs/subscriptions/workers");
+    cluster.create_topic("jobs", "{}");
+    broker.put(queue, "{}").json(201);
+    // The first is never due, and the second has expired.
+    produce(&cluster, "-t jobs -H tidelog-deliver-at=99999999999999", "later\n");
+    produce(&cluster, "-t jobs -H tidelog-expires-at=1", "stale\n");
+    for (priority, codec) in CODECS.into_iter().enumerate() {
+        let flags = format!("-t jobs -k {codec} -H tidelog-priority={priority} -X compression.codec={codec}");
+        produce(&cluster, &flags, &format!("{body}\n"));
+    }
+    for codec in CODECS.into_iter().rev() {
+        let received = broker.post(&format!("{queue}/receive"), json!({"max": 1, "wait": "60s"})).json(200);
+        let job = &received["messages"][0];
+        assert_eq!((&job["key"], &job["body"]), (&json!(codec), &json!(body)));
+        broker.post(&format!("{queue}/ack"), json!({"receipts": [job["receipt"]]})).json(204);
+    }
+    assert_eq!(broker.post(&format!("{queue}/receive"), json!({"max": 10})).json(200)["messages"], json!([]));
+}

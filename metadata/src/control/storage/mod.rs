@@ -130,6 +130,16 @@ impl Steward {
                 Change::Partition(partition) => self.changed.push(partition.id),
                 Change::Segment(segment) if segment.seal.is_some() => self.changed.push(segment.id.partition),
                 Change::Topic(topic) => topic.partitions.iter().for_each(|id| self.changed.push(*id)),
+                Change::Floor((id, _), _) | Change::FloorRemoved((id, _)) => self.changed.push(id),
+                Change::Subscription(now)
+                    if earlier.subscription(now.key).is_some_and(|was| was.settings != now.settings) =>
+                {
+                    later
+                        .topic(now.key.0)
+                        .into_iter()
+                        .flat_map(|topic| &topic.partitions)
+                        .for_each(|id| self.changed.push(*id));
+                }
                 Change::Store(store) if store.url != earlier.store().url => {
                     later.partitions().for_each(|partition| self.changed.push(partition.id));
                 }

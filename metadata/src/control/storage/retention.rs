@@ -10,7 +10,12 @@ const SEGMENTS_AT_ONCE: usize = 1_000;
 
 /// Removes what is due, and returns when the oldest segment that stays will be.
 pub(super) fn expire(draft: &mut Catalog, id: PartitionId, now: Timestamp) -> Option<Timestamp> {
-    let (before, settings) = (draft.clone(), draft.settings_of(id)?);
+    let settings = draft.settings_of(id)?;
+    let floors = draft.subscriptions_of(draft.partition(id)?.topic).map(|it| draft.floor(id, it.key.1).offset);
+    if let Some(settled) = floors.min().filter(|_| settings.drop_settled) {
+        move_start(draft, id, settled).ok()?;
+    }
+    let before = draft.clone();
     let partition = before.partition(id)?;
     let sealed = || before.log(id, LogKind::Messages).map_while(|segment| Some((segment, segment.seal?)));
     let mut kept_bytes: u64 = settings.size_limit().map_or(0, |_| sealed().map(|(_, seal)| seal.size_bytes).sum());
@@ -23,6 +28,10 @@ pub(super) fn expire(draft: &mut Catalog, id: PartitionId, now: Timestamp) -> Op
         let is_surplus = is_deleted || settings.size_limit().is_some_and(|limit| kept_bytes >= limit);
         if !is_surplus && expires_at.is_none_or(|expiry| now < expiry) {
             return expires_at;
+        }
+        // A floor that rises brings the partition up for another look.
+        if !is_surplus && before.holding_back(id, seal.next_offset).next().is_some() {
+            return None;
         }
         remove_oldest(draft, segment, seal);
     }

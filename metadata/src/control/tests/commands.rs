@@ -43,7 +43,7 @@ fn numbers(leader: &Leader, log: LogKind) -> Vec<u64> {
 fn creating_a_topic_again_tells_whether_it_is_the_same() {
     let mut leader = with_topic();
     let again = |settings| Command::CreateTopic { name: "orders".into(), settings, token: 2 };
-    assert_eq!(leader.round(false, vec![again(TopicSettings::default())]), [Ok(Outcome::TopicExisted)]);
+    assert_eq!(leader.round(false, vec![again(TopicSettings::default())]), [Ok(Outcome::Existed)]);
     let error = leader.rejection(again(TopicSettings { partitions: 4, compact: true, ..TopicSettings::default() }));
     assert_eq!(error.code, ErrorCode::TopicExists);
     assert!(error.message.ends_with("`partitions` is 1, not 4; `compact` is false, not true"), "{error}");

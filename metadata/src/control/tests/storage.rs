@@ -179,6 +179,29 @@ fn retention_by_age_empties_an_idle_partition_without_a_store() {
 }
 
 #[test]
+fn a_subscription_holds_back_retention_by_age_and_not_by_size() {
+    use crate::{Floor, SubscriptionCommand};
+
+    let mut leader = with_topic(SettingsChange { retention: Some(HOUR), ..SettingsChange::default() }, None);
+    let (topic, partition, subscription) = (TopicId(1), leader.record().id, tidelog_proto::SubscriptionId(1));
+    let (name, settings) = ("s".to_owned(), Box::new(tidelog_proto::SubscriptionSettings::new("t", "s")));
+    leader.run(SubscriptionCommand::Create { topic, name, settings, token: 1, starts: [].into(), worker: None }.into());
+    leader.add(4);
+    let mut kept_with = |generation, offset| {
+        let floor = Floor { generation, offset: Offset(offset) };
+        leader.run(SubscriptionCommand::RaiseFloor { partition, subscription, floor }.into());
+        leader.wait(2 * HOUR);
+        leader.numbers().len()
+    };
+    // A floor of another generation is from before or after a seek, and does not count.
+    assert_eq!([kept_with(0, 9), kept_with(0, 10), kept_with(1, 40)], [4, 3, 3]);
+    let change = SettingsChange { retention_bytes: Some(SEGMENT_BYTES), ..SettingsChange::default() };
+    leader.run(Command::UpdateTopic { topic, change });
+    leader.wait(TICK);
+    assert_eq!(leader.numbers(), [3]);
+}
+
+#[test]
 fn retention_by_size_keeps_the_newest_bytes_and_revokes_claims_on_the_rest() {
     let mut leader = with_store(SettingsChange::default());
     leader.add(5);

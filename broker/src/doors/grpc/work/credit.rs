@@ -1,0 +1,94 @@
+//! How much a worker holds, and so how much more it may be given. No I/O and no clock.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use tidelog_proto::wire::v1;
+use tidelog_proto::{Error, Offset, Receipt, Result, limits};
+use tokio::time::Instant;
+
+use crate::queue::Verdict;
+
+const DEFAULT_MESSAGES: usize = 100;
+const DEFAULT_BYTES: usize = 32 << 20;
+
+pub(super) struct Credit {
+    max_messages: usize,
+    max_bytes: usize,
+    /// Each delivery's size, and when its visibility timeout ends.
+    held: BTreeMap<Receipt, (usize, Instant)>,
+    held_bytes: usize,
+    /// Nothing more is given until all that is held has gone.
+    is_draining: bool,
+}
+
+impl Credit {
+    pub(super) fn new(wire: Option<v1::Credit>) -> Result<Self> {
+        let (max_messages, max_bytes) = (DEFAULT_MESSAGES, DEFAULT_BYTES);
+        let mut credit = Self { max_messages, max_bytes, held: BTreeMap::new(), held_bytes: 0, is_draining: false };
+        wire.map_or(Ok(()), |wire| credit.handle_limits(wire)).map(|()| credit)
+    }
+
+    pub(super) fn handle_limits(&mut self, v1::Credit { messages, bytes }: v1::Credit) -> Result<()> {
+        if messages as usize > limits::CREDIT_MESSAGES {
+            return Err(Error::invalid(format!("a credit may be for at most {} messages", limits::CREDIT_MESSAGES)));
+        }
+        self.max_messages = messages as usize;
+        self.max_bytes = if bytes == 0 { DEFAULT_BYTES } else { bytes.try_into().unwrap_or(usize::MAX) };
+        Ok(())
+    }
+
+    /// How many messages and bytes one answer may have now, and whether the worker holds nothing.
+    pub(super) fn room(&self) -> Option<(usize, usize, bool)> {
+        let messages = self.max_messages.saturating_sub(self.held.len()).min(limits::DELIVERIES);
+        let bytes = self.max_bytes.saturating_sub(self.held_bytes).min(limits::DEFAULT_ANSWER_BYTES);
+        (messages > 0 && bytes > 0 && (self.held.is_empty() || !self.is_draining)).then_some((
+            messages,
+            bytes,
+            self.held.is_empty(),
+        ))
+    }
+
+    pub(super) fn handle_delivered(&mut self, deliveries: &[v1::Delivery], is_alone: bool, until: Instant) {
+        for delivery in deliveries {
+            let (Ok(receipt), size_bytes) = (delivery.receipt.parse(), prost::Message::encoded_len(delivery)) else {
+                continue;
+            };
+            self.held.insert(receipt, (size_bytes, until));
+            self.held_bytes += size_bytes;
+        }
+        self.is_draining = is_alone;
+    }
+
+    pub(super) fn handle_verdict(
+        &mut self,
+        verdict: &Verdict,
+        receipts: &[Receipt],
+        visibility: Duration,
+        now: Instant,
+    ) {
+        for receipt in receipts {
+            let first = match verdict {
+                Verdict::Extend { by } => {
+                    self.held.entry(*receipt).and_modify(|(_, until)| *until = now + by.unwrap_or(visibility));
+                    continue;
+                }
+                Verdict::Ack { is_cumulative: true } => Receipt { offset: Offset(0), token: 0, ..*receipt },
+                _ => *receipt,
+            };
+            let last = if first == *receipt { first } else { Receipt { token: u64::MAX, ..*receipt } };
+            self.held_bytes -=
+                self.held.extract_if(first..=last, |_, _| true).map(|(_, (size, _))| size).sum::<usize>();
+        }
+    }
+
+    /// Gives back the credit of deliveries whose visibility timeout has ended.
+    pub(super) fn expire(&mut self, now: Instant) {
+        self.held_bytes -=
+            self.held.extract_if(.., |_, (_, until)| *until <= now).map(|(_, (size, _))| size).sum::<usize>();
+    }
+
+    pub(super) fn is_stopped(&self) -> bool {
+        self.max_messages == 0
+    }
+}

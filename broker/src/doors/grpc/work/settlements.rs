@@ -1,0 +1,61 @@
+//! A stream's settlements while they are carried out. They run side by side, and are answered in order.
+
+use std::sync::Arc;
+
+use futures::StreamExt;
+use futures::stream::FuturesOrdered;
+use tidelog_metadata::Subscription;
+use tidelog_proto::Result;
+use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
+
+use super::stopping;
+use crate::core::Core;
+use crate::queue::Verdict;
+use crate::subscriptions::{self, Checked};
+
+/// No further request is read while so many wait for their answer.
+const IN_FLIGHT: usize = 64;
+
+#[derive(Default)]
+pub(super) struct Settlements {
+    running: FuturesOrdered<JoinHandle<Result<Vec<String>>>>,
+    /// One for each that gives messages back, cancelled when that has ended. An ack waits for them: were it first, it
+    /// could settle what they give back, or a later message of its key.
+    giving_back: Vec<CancellationToken>,
+}
+
+impl Settlements {
+    pub(super) fn start(&mut self, core: &Core, subscription: &Arc<Subscription>, checked: Checked) {
+        self.giving_back.retain(|token| !token.is_cancelled());
+        let (ended, mut awaited) = (CancellationToken::new(), Vec::new());
+        match checked.verdict {
+            Verdict::Ack { is_cumulative } if is_cumulative || subscription.settings.needs_stream() => {
+                awaited.clone_from(&self.giving_back)
+            }
+            Verdict::Ack { .. } | Verdict::Extend { .. } => {}
+            Verdict::Nack { .. } | Verdict::Reject { .. } | Verdict::Release => self.giving_back.push(ended.clone()),
+        }
+        let (core, subscription, ending) = (core.clone(), subscription.clone(), ended.drop_guard());
+        self.running.push_back(tokio::spawn(async move {
+            let _ending = ending;
+            for earlier in awaited {
+                earlier.cancelled().await;
+            }
+            subscriptions::settle(&core, &subscription, checked).await
+        }));
+    }
+
+    /// The stale receipts of the oldest. Safe to cancel.
+    pub(super) async fn next(&mut self) -> Option<Result<Vec<String>>> {
+        Some(self.running.next().await?.unwrap_or_else(|_| Err(stopping())))
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.running.is_empty()
+    }
+
+    pub(super) fn has_room(&self) -> bool {
+        self.running.len() < IN_FLIGHT
+    }
+}

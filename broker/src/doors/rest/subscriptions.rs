@@ -1,0 +1,167 @@
+//! The routes for subscriptions.
+
+use axum::extract::{Request, State};
+use axum::response::IntoResponse;
+use bytes::Bytes;
+use http::StatusCode;
+use serde::Serialize;
+use serde_json::json;
+use tidelog_proto::wire::v1::{self, Action};
+use tidelog_proto::{Result, StoredMessage, json};
+
+use super::request::{Path, Query, number, partition_number, read_small_body};
+use super::{Answer, Rest, answer};
+use crate::subscriptions::{self, Checked};
+
+/// Topic and subscription.
+type Names = Path<(String, String)>;
+
+#[derive(Serialize)]
+struct Messages<T> {
+    messages: Vec<T>,
+}
+
+async fn body(rest: &Rest, query: Query, request: Request) -> Result<Bytes> {
+    read_small_body(&rest.uploads, query, request).await
+}
+
+pub(super) async fn list(State(rest): State<Rest>, Path(topic): Path<String>, query: Query) -> Answer {
+    let [] = query.parameters([])?;
+    Ok(answer(StatusCode::OK, &json::subscriptions(&subscriptions::list(&rest.core, &topic).await?)))
+}
+
+pub(super) async fn describe(State(rest): State<Rest>, Path((topic, name)): Names, query: Query) -> Answer {
+    let [] = query.parameters([])?;
+    Ok(answer(StatusCode::OK, &json::subscription(&subscriptions::describe(&rest.core, &topic, &name).await?)))
+}
+
+pub(super) async fn create(
+    State(rest): State<Rest>,
+    Path((topic, name)): Names,
+    query: Query,
+    request: Request,
+) -> Answer {
+    let change = json::parse_subscription(&body(&rest, query, request).await?)?;
+    let (subscription, created) = subscriptions::create(&rest.core, (&topic, &name), change, None).await?;
+    let status = if created { StatusCode::CREATED } else { StatusCode::OK };
+    Ok(answer(status, &json::subscription(&subscriptions::outline(&topic, &subscription))))
+}
+
+pub(super) async fn update(
+    State(rest): State<Rest>,
+    Path((topic, name)): Names,
+    query: Query,
+    request: Request,
+) -> Answer {
+    let change = json::parse_subscription(&body(&rest, query, request).await?)?;
+    Ok(answer(StatusCode::OK, &json::subscription(&subscriptions::update(&rest.core, &topic, &name, change).await?)))
+}
+
+pub(super) async fn delete(State(rest): State<Rest>, Path((topic, name)): Names, query: Query) -> Answer {
+    let [] = query.parameters([])?;
+    subscriptions::delete(&rest.core, &topic, &name).await?;
+    Ok(StatusCode::NO_CONTENT.into_response())
+}
+
+pub(super) async fn receive(
+    State(rest): State<Rest>,
+    Path((topic, subscription)): Names,
+    query: Query,
+    request: Request,
+) -> Answer {
+    let request =
+        v1::ReceiveRequest { topic, subscription, ..json::parse_receive(&body(&rest, query, request).await?)? };
+    let deliveries = subscriptions::receive(&rest.core, request).await?.into_iter();
+    let deliveries: Vec<_> =
+        deliveries.map(|it| (StoredMessage::from(it.message.unwrap_or_default()), it.receipt, it.attempt)).collect();
+    let messages = deliveries.iter().map(|(message, receipt, attempt)| json::delivery(message, receipt, *attempt));
+    Ok(answer(StatusCode::OK, &Messages { messages: messages.collect() }))
+}
+
+/// `ACTION` is the number of an [`Action`].
+pub(super) async fn settle<const ACTION: i32>(
+    State(rest): State<Rest>,
+    Path((topic, name)): Names,
+    query: Query,
+    request: Request,
+) -> Answer {
+    let action = Action::try_from(ACTION).expect("the routes name actions that exist");
+    let checked = Checked::new(json::parse_settlement(action, &body(&rest, query, request).await?)?)?;
+    let stale =
+        subscriptions::settle(&rest.core, &*subscriptions::find(&rest.core, &topic, &name).await?, checked).await?;
+    Ok(if stale.is_empty() {
+        StatusCode::NO_CONTENT.into_response()
+    } else {
+        answer(StatusCode::OK, &json!({ "stale": stale }))
+    })
+}
+
+pub(super) async fn cancel(
+    State(rest): State<Rest>,
+    Path((topic, subscription)): Names,
+    query: Query,
+    request: Request,
+) -> Answer {
+    let request = v1::CancelRequest { topic, subscription, ..json::parse_cancel(&body(&rest, query, request).await?)? };
+    Ok(answer(StatusCode::OK, &json!({ "cancelled": subscriptions::cancel(&rest.core, request).await? })))
+}
+
+pub(super) async fn seek(
+    State(rest): State<Rest>,
+    Path((topic, subscription)): Names,
+    query: Query,
+    request: Request,
+) -> Answer {
+    let request = json::parse_subscription_seek(&body(&rest, query, request).await?)?;
+    subscriptions::seek(&rest.core, v1::SeekSubscriptionRequest { topic, subscription, ..request }).await?;
+    Ok(StatusCode::NO_CONTENT.into_response())
+}
+
+pub(super) async fn redrive(
+    State(rest): State<Rest>,
+    Path((topic, name)): Names,
+    query: Query,
+    request: Request,
+) -> Answer {
+    json::parse_nothing(&body(&rest, query, request).await?)?;
+    Ok(answer(StatusCode::OK, &json!({ "redriven": subscriptions::redrive(&rest.core, &topic, &name).await? })))
+}
+
+pub(super) async fn purge(
+    State(rest): State<Rest>,
+    Path((topic, name)): Names,
+    query: Query,
+    request: Request,
+) -> Answer {
+    let dead_letters = json::parse_purge(&body(&rest, query, request).await?)?;
+    Ok(answer(
+        StatusCode::OK,
+        &json!({ "purged": subscriptions::purge(&rest.core, &topic, &name, dead_letters).await? }),
+    ))
+}
+
+pub(super) async fn peek(State(rest): State<Rest>, Path((topic, subscription)): Names, query: Query) -> Answer {
+    let [max] = query.parameters(["max"])?;
+    let request = v1::PeekRequest { topic, subscription, max_messages: max.read(number)?.unwrap_or_default() };
+    let peeked = subscriptions::peek(&rest.core, request).await?.into_iter();
+    let peeked: Vec<_> = peeked
+        .map(|it| (StoredMessage::from(it.message.unwrap_or_default()), it.explanation.unwrap_or_default()))
+        .collect();
+    Ok(answer(
+        StatusCode::OK,
+        &Messages { messages: peeked.iter().map(|(message, stands)| json::peeked(message, stands)).collect() },
+    ))
+}
+
+pub(super) async fn explain(
+    State(rest): State<Rest>,
+    Path(path): Path<(String, String, String, String)>,
+    query: Query,
+) -> Answer {
+    let ([], (topic, subscription, partition, offset)) = (query.parameters([])?, path);
+    let (partition, offset) =
+        (partition_number(&partition)?, number(&offset).map_err(|error| error.within("the offset"))?);
+    let explanation =
+        subscriptions::explain(&rest.core, v1::ExplainRequest { topic, subscription, partition, offset }).await?;
+    Ok(answer(StatusCode::OK, &json::explanation(&explanation)))
+}

@@ -1,0 +1,45 @@
+//! Sets of offsets, and their stored form.
+
+use bytes::Bytes;
+use tidelog_proto::{Error, ErrorCode, Result};
+
+/// A run costs a few bytes however long it is, and no offset more than two.
+pub(crate) type OffsetSet = roaring::RoaringTreemap;
+
+pub(crate) fn encode(set: &OffsetSet) -> Bytes {
+    if set.is_empty() {
+        return Bytes::new();
+    }
+    let (mut set, mut bytes) = (set.clone(), Vec::new());
+    set.optimize();
+    set.serialize_into(&mut bytes).expect("a vector grows");
+    bytes.into()
+}
+
+pub(crate) fn decode(bytes: &[u8]) -> Result<OffsetSet> {
+    if bytes.is_empty() {
+        return Ok(OffsetSet::new());
+    }
+    let unreadable = |error| Error::new(ErrorCode::DataDamaged, format!("a set of offsets is unreadable: {error}"));
+    OffsetSet::deserialize_from(bytes).map_err(unreadable)
+}
+
+pub(crate) fn of_range(range: std::ops::Range<u64>) -> OffsetSet {
+    let mut set = OffsetSet::new();
+    set.insert_range(range);
+    set
+}
+
+/// The members from `first` on, in order.
+pub(crate) fn starting_at(set: &OffsetSet, first: u64) -> impl Iterator<Item = u64> {
+    let mut members = set.iter();
+    members.advance_to(first);
+    members
+}
+
+/// The members before `end`.
+pub(crate) fn before(set: &OffsetSet, end: u64) -> OffsetSet {
+    let mut part = set.clone();
+    part.remove_range(end..);
+    part
+}

@@ -1,0 +1,266 @@
+//! The queues of one partition for one epoch: restores them, stores what they change, and gives them up.
+//!
+//! Queues run ahead of the log and are never rolled back. An answer that rests on a change waits for its round, and a
+//! host that cannot confirm a round gives the partition up, so that the next owner starts from what the bookies hold.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use bookkeeper_lite::{Event, LogWriter, RollPolicy, Stopped};
+use tidelog_env::Task;
+use tidelog_env::backoff::Backoff;
+use tidelog_metadata::{Catalog, Command};
+use tidelog_proto::entry::EntryHeader;
+use tidelog_proto::wire::state::v1::QueueRecord;
+use tidelog_proto::{Error, LogKind, Offset, Result, SubscriptionId};
+use tokio::sync::{Notify, watch};
+
+use super::journal::{self, Position, Rounds};
+use super::live::Live;
+use super::machine::Place;
+use crate::core::Core;
+use crate::partition::{OwnedPartition, moved};
+
+/// Small, because all before the newest checkpoint is dead weight.
+const SEGMENT_BYTES: u64 = 1 << 20;
+
+/// While a segment is open, workers need no metadata.
+const SEGMENT_AGE: Duration = Duration::from_secs(600);
+
+/// Long enough to notice a stalled bookie and move to another.
+const CONFIRM_PATIENCE: Duration = Duration::from_secs(6);
+
+/// Further changes wait, and share one entry.
+const ENTRIES_IN_FLIGHT: usize = 2;
+
+type Running = BTreeMap<SubscriptionId, Arc<Live>>;
+
+pub(super) struct Host {
+    pub(super) core: Core,
+    pub(super) partition: Arc<OwnedPartition>,
+    pub(super) place: Place,
+    pub(super) rounds: Rounds,
+    /// Says that the catalog has something new for this partition.
+    pub(super) news: Notify,
+    state: watch::Sender<State>,
+}
+
+enum State {
+    /// With why the last try failed.
+    Loading(Option<Error>),
+    Serving(Running),
+    Over,
+}
+
+impl Host {
+    pub(super) fn new(core: &Core, partition: Arc<OwnedPartition>, place: Place) -> Arc<Self> {
+        let (rounds, news, state) = (Rounds::default(), Notify::new(), watch::Sender::new(State::Loading(None)));
+        Arc::new(Self { core: core.clone(), partition, place, rounds, news, state })
+    }
+
+    /// A subscription's queue, if it is being served at this moment.
+    pub(super) fn queue_now(&self, id: SubscriptionId) -> Option<Arc<Live>> {
+        if let State::Serving(running) = &*self.state.borrow() { running.get(&id).cloned() } else { None }
+    }
+
+    /// A subscription's queue, once it has been restored or started.
+    pub(super) async fn queue(&self, id: SubscriptionId) -> Result<Arc<Live>> {
+        let outcome = |state: &State| match state {
+            State::Loading(failure) => failure.clone().map(Err),
+            State::Serving(running) => running.get(&id).cloned().map(Ok),
+            State::Over => Some(Err(moved())),
+        };
+        let mut states = self.state.subscribe();
+        states
+            .wait_for(|state| outcome(state).is_some())
+            .await
+            .ok()
+            .and_then(|state| outcome(&state))
+            .unwrap_or_else(|| Err(moved()))
+    }
+
+    pub(super) async fn run(self: Arc<Self>) {
+        /// The queues hold their host, so they must be let go of.
+        struct End<'a>(&'a Host);
+
+        impl Drop for End<'_> {
+            fn drop(&mut self) {
+                self.0.rounds.end();
+                self.0.state.send_replace(State::Over);
+            }
+        }
+
+        let end = End(&self);
+        let (partition, epoch) = self.partition.tenure();
+        let Ok(Some(cause)) = Box::pin(self.serve()).await else { return };
+        drop(end);
+        tracing::warn!(%partition, %cause, "giving the partition up, because its queues cannot be stored");
+        if let Ok(metadata) = self.core.metadata() {
+            drop(metadata.propose_until_decided(Command::Release { partition, epoch }).await);
+        }
+    }
+
+    /// Returns why the partition must be given up, unless somebody else sees to that.
+    async fn serve(self: &Arc<Self>) -> Result<Option<Stopped>> {
+        self.partition.reaches(Offset(0)).await?;
+        let mut backoff = Backoff::new(Duration::from_millis(20), Duration::from_secs(2));
+        let mut scribe = loop {
+            match Scribe::restore(self).await {
+                Ok(scribe) => break scribe,
+                Err(error) => {
+                    drop(self.state.send_replace(State::Loading(Some(error.within("cannot load the queues")))))
+                }
+            }
+            backoff.pause(self.core.env()).await;
+        };
+        let mut given_up = std::pin::pin!(self.partition.reaches(Offset(u64::MAX)));
+        loop {
+            tokio::select! {
+                biased;
+                event = scribe.writer.next_event() => match event {
+                    Event::Confirmed(entry) => scribe.handle_confirmed(&entry.header),
+                    Event::Stopped(Stopped::Closed) => return Ok(None),
+                    Event::Stopped(stopped) => return Ok(Some(stopped)),
+                    Event::Writable | Event::Unwritable(_) | Event::Flushed(_) => {}
+                },
+                () = self.news.notified(), if !scribe.is_closing => scribe.follow_catalog(BTreeMap::new())?,
+                () = self.rounds.asked.notified(), if scribe.unconfirmed.len() < ENTRIES_IN_FLIGHT && !scribe.is_closing => scribe.write_round(),
+                _ = &mut given_up, if !scribe.is_closing => scribe.close(),
+            }
+        }
+    }
+}
+
+/// The writer of a host's queue log.
+struct Scribe<'a> {
+    host: &'a Arc<Host>,
+    writer: LogWriter,
+    position: Position,
+    running: Running,
+    tasks: BTreeMap<SubscriptionId, Task>,
+    /// For each entry, the last round that is confirmed with it.
+    unconfirmed: VecDeque<Option<u64>>,
+    /// The first entry of the latest checkpoint, once it is confirmed.
+    checkpoint: Option<EntryHeader>,
+    checkpoint_at: Option<Offset>,
+    trimming: Option<Task>,
+    is_closing: bool,
+}
+
+impl<'a> Scribe<'a> {
+    async fn restore(host: &'a Arc<Host>) -> Result<Self> {
+        let (context, (id, epoch)) = (host.core.context()?, host.partition.tenure());
+        let (position, records) = journal::load(context, id).await?;
+        let catalog = context.metadata.catalog();
+        let record = catalog.partition(id).filter(|record| record.epoch == epoch).ok_or_else(moved)?;
+        let writer =
+            LogWriter::new(&context.bookies, record, LogKind::Queues, position.next, roll_policy(&catalog, host)?);
+        let (running, tasks, unconfirmed, checkpoint, checkpoint_at, trimming) = Default::default();
+        let mut scribe = Self {
+            host,
+            writer,
+            position,
+            running,
+            tasks,
+            unconfirmed,
+            checkpoint,
+            checkpoint_at,
+            trimming,
+            is_closing: false,
+        };
+        let mut by_queue = BTreeMap::<_, Vec<_>>::new();
+        records
+            .into_iter()
+            .for_each(|record| by_queue.entry(SubscriptionId(record.subscription)).or_default().push(record));
+        scribe.follow_catalog(by_queue)?;
+        Ok(scribe)
+    }
+
+    /// Starts and ends queues, and has the others look at the catalog.
+    fn follow_catalog(&mut self, mut stored: BTreeMap<SubscriptionId, Vec<QueueRecord>>) -> Result<()> {
+        let catalog = self.host.core.metadata()?.catalog();
+        self.writer.review(roll_policy(&catalog, self.host)?);
+        let mut running = Running::new();
+        for subscription in catalog.subscriptions_of(self.host.place.0) {
+            let id = subscription.key.1;
+            let live = match self.running.remove(&id) {
+                Some(live) => live,
+                None => Live::restore(self.host, &catalog, subscription, stored.remove(&id).unwrap_or_default())?,
+            };
+            live.poke();
+            self.tasks.entry(id).or_insert_with(|| tidelog_env::spawn(live.clone().run()));
+            running.insert(id, live);
+        }
+        for id in std::mem::replace(&mut self.running, running).into_keys() {
+            self.tasks.remove(&id);
+            self.host.partition.ceilings().set(id, None);
+        }
+        // A partition that is being handed over goes in a moment, and a delivery from now on might be confirmed too late.
+        let stays = catalog.partition(self.host.partition.tenure().0).is_some_and(|record| record.successor.is_none());
+        self.host.state.send_replace(if stays {
+            State::Serving(self.running.clone())
+        } else {
+            State::Loading(Some(moved()))
+        });
+        Ok(())
+    }
+
+    fn write_round(&mut self) {
+        let round = self.host.rounds.close();
+        self.position.add_read(round.read_bytes);
+        let is_checkpoint = self.position.is_checkpoint_due();
+        let queues = self.running.iter().filter(|(id, _)| is_checkpoint || round.queues.contains(id));
+        let records: Vec<_> = queues.filter_map(|(_, live)| live.poll_record(is_checkpoint)).collect();
+        if is_checkpoint || round.must_write || !records.is_empty() {
+            self.checkpoint_at = is_checkpoint.then_some(self.position.next).or(self.checkpoint_at);
+            for (contents, payload) in self.position.encode(records, is_checkpoint) {
+                self.writer.append(contents, payload);
+                self.unconfirmed.push_back(None);
+            }
+        }
+        match self.unconfirmed.back_mut() {
+            Some(newest) => *newest = Some(round.number),
+            None => self.host.rounds.confirm(round.number),
+        }
+    }
+
+    fn handle_confirmed(&mut self, header: &EntryHeader) {
+        self.unconfirmed.pop_front().flatten().into_iter().for_each(|round| self.host.rounds.confirm(round));
+        if self.checkpoint_at == Some(header.contents.first_offset) {
+            self.checkpoint = Some(header.clone());
+        }
+        let complete = journal::checkpoint_start(&header.contents);
+        let Some(first) = self.checkpoint.take_if(|first| Some(first.contents.first_offset) == complete) else {
+            return;
+        };
+        let (Ok(metadata), (partition, epoch)) = (self.host.core.metadata().cloned(), self.host.partition.tenure())
+        else {
+            return;
+        };
+        if metadata.catalog().log(partition, LogKind::Queues).next().is_some_and(|oldest| oldest.id < first.segment) {
+            let command = Command::RecordCheckpoint { segment: first.segment, entry: first.entry, covered: 0, epoch };
+            self.trimming =
+                Some(tidelog_env::spawn(async move { drop(metadata.propose_until_decided(command).await) }));
+        }
+    }
+
+    /// Writes what is left, and seals the log if there is time, so that the next owner has nothing to recover.
+    fn close(&mut self) {
+        self.host.state.send_replace(State::Over);
+        self.tasks.clear();
+        self.write_round();
+        self.writer.close();
+        self.is_closing = true;
+    }
+}
+
+fn roll_policy(catalog: &Catalog, host: &Host) -> Result<RollPolicy> {
+    Ok(RollPolicy {
+        replicas: catalog.topic(host.place.0).ok_or_else(moved)?.settings.replicas as usize,
+        segment_bytes: SEGMENT_BYTES,
+        segment_age: SEGMENT_AGE,
+        seal_before: 0,
+        give_up_after: Some(CONFIRM_PATIENCE),
+    })
+}

@@ -1,0 +1,209 @@
+//! Where each unsettled message of a queue stands, whatever its key.
+//!
+//! A message that has never been delivered is only a bit in the [`Index`]. One that has is a row here until it is
+//! settled, and the number of rows is bounded by not delivering new messages beyond it. Whatever must survive a
+//! take-over is noted in [`Changes`]; the rest follows from the log.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use tidelog_metadata::Attachment;
+use tidelog_proto::Timestamp;
+
+use super::index::Index;
+use crate::offset_set::OffsetSet;
+
+/// A message that has been delivered.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Tried {
+    pub(super) stage: Stage,
+    pub(super) attempts: u32,
+    pub(super) priority: u8,
+    pub(super) expires_at: Option<Timestamp>,
+    /// Its last attempt was lost with a stream, so another message may be to blame.
+    pub(super) is_suspect: bool,
+    /// What the last nack or reject said.
+    pub(super) note: Option<Arc<str>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Stage {
+    InFlight { token: u64, until: Timestamp, worker: Option<Attachment> },
+    Waiting { until: Timestamp },
+    Ready,
+    Blocked,
+    Condemned,
+}
+
+/// Why a message becomes a dead letter. The numbers are stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Reason {
+    OutOfAttempts = 0,
+    Rejected = 1,
+    Expired = 2,
+    Overflowed = 3,
+}
+
+impl Reason {
+    pub(super) const ALL: [Self; 4] = [Self::OutOfAttempts, Self::Rejected, Self::Expired, Self::Overflowed];
+
+    pub(super) fn name(self) -> &'static str {
+        ["max_attempts", "rejected", "expired", "overflowed"][self as usize]
+    }
+}
+
+pub(super) type ByReason = [OffsetSet; Reason::ALL.len()];
+
+/// What has changed since it was last stored.
+#[derive(Debug, Default)]
+pub(super) struct Changes {
+    pub(super) tried: OffsetSet,
+    pub(super) condemned: ByReason,
+    pub(super) settled: OffsetSet,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Backlog {
+    /// The end of the messages that the queue has heard of.
+    pub(super) taken_in: u64,
+    pub(super) unsettled: OffsetSet,
+    pub(super) index: Index,
+    pub(super) tried: BTreeMap<u64, Tried>,
+    /// Tried messages by stage: in flight, waiting, ready and blocked.
+    pub(super) stages: [OffsetSet; 4],
+    deadlines: BTreeSet<(Timestamp, u64)>,
+    /// To be moved to the dead-letter topic.
+    pub(super) condemned: ByReason,
+    pub(super) changes: Changes,
+    /// What has changed its standing since the keys last looked.
+    pub(super) touched: OffsetSet,
+}
+
+pub(super) const IN_FLIGHT: usize = 0;
+pub(super) const WAITING: usize = 1;
+pub(super) const RETURNED: usize = 2;
+pub(super) const BLOCKED: usize = 3;
+
+impl Tried {
+    fn deadline(&self) -> Option<Timestamp> {
+        match self.stage {
+            Stage::InFlight { until, .. } => Some(until),
+            Stage::Waiting { until } => self.expires_at.into_iter().chain([until]).min(),
+            Stage::Ready => self.expires_at,
+            Stage::Blocked | Stage::Condemned => None,
+        }
+    }
+
+    fn stage_set(&self) -> Option<usize> {
+        match self.stage {
+            Stage::InFlight { .. } => Some(IN_FLIGHT),
+            Stage::Waiting { .. } => Some(WAITING),
+            Stage::Ready => Some(RETURNED),
+            Stage::Blocked => Some(BLOCKED),
+            Stage::Condemned => None,
+        }
+    }
+
+    /// The worker that holds it, which is `None` for a single request.
+    pub(super) fn holder(&self) -> Option<Option<Attachment>> {
+        if let Stage::InFlight { worker, .. } = self.stage { Some(worker) } else { None }
+    }
+}
+
+impl Backlog {
+    pub(super) fn starting_at(taken_in: u64) -> Self {
+        Self { taken_in, ..Self::default() }
+    }
+
+    /// Writes a message's row. If it had none, the caller has withdrawn it from the index.
+    pub(super) fn put(&mut self, offset: u64, tried: Tried) {
+        self.remove_row(offset);
+        tried.stage_set().into_iter().for_each(|set| _ = self.stages[set].insert(offset));
+        self.deadlines.extend(tried.deadline().map(|deadline| (deadline, offset)));
+        if tried.stage == Stage::Ready {
+            self.index.ready[usize::from(tried.priority)].insert(offset);
+        }
+        self.tried.insert(offset, tried);
+        self.changes.tried.insert(offset);
+        self.touched.insert(offset);
+    }
+
+    pub(super) fn edit(&mut self, offset: u64, edit: impl FnOnce(&mut Tried)) {
+        if let Some(mut tried) = self.tried.get(&offset).cloned() {
+            edit(&mut tried);
+            self.put(offset, tried);
+        }
+    }
+
+    /// Settles unsettled messages.
+    pub(super) fn settle(&mut self, offsets: &OffsetSet) {
+        self.changes.settled |= offsets;
+        self.forget(offsets);
+    }
+
+    /// The same, for messages that a successor would settle by itself.
+    pub(super) fn forget(&mut self, offsets: &OffsetSet) {
+        if offsets.is_empty() {
+            return;
+        }
+        self.rows_among(offsets).into_iter().for_each(|offset| self.remove_row(offset));
+        self.index.withdraw(offsets);
+        self.condemned.iter_mut().chain([&mut self.unsettled]).for_each(|set| *set -= offsets);
+        self.touched |= offsets;
+    }
+
+    pub(super) fn condemn(&mut self, offsets: &OffsetSet, reason: Reason) {
+        for offset in self.rows_among(offsets) {
+            self.edit(offset, |tried| tried.stage = Stage::Condemned);
+        }
+        self.index.withdraw(offsets);
+        for set in
+            [&mut self.condemned[reason as usize], &mut self.changes.condemned[reason as usize], &mut self.touched]
+        {
+            *set |= offsets;
+        }
+    }
+
+    pub(super) fn is_condemned(&self, offset: u64) -> bool {
+        self.condemned.iter().any(|set| set.contains(offset))
+    }
+
+    /// The unsettled messages that are neither in flight nor on their way out.
+    pub(super) fn idle(&self) -> OffsetSet {
+        self.condemned.iter().fold(&self.unsettled - &self.stages[IN_FLIGHT], |idle, condemned| idle - condemned)
+    }
+
+    /// The rows whose deadline has come.
+    pub(super) fn overdue(&self, now: Timestamp) -> Vec<u64> {
+        self.deadlines.iter().take_while(|(deadline, _)| *deadline <= now).map(|(_, offset)| *offset).collect()
+    }
+
+    pub(super) fn next_time(&self) -> Option<Timestamp> {
+        self.deadlines.first().map(|(deadline, _)| *deadline).into_iter().chain(self.index.next_time()).min()
+    }
+
+    pub(super) fn rows_among(&self, offsets: &OffsetSet) -> Vec<u64> {
+        among(offsets, &self.tried).map(|(offset, _)| offset).collect()
+    }
+
+    fn remove_row(&mut self, offset: u64) {
+        let Some(tried) = self.tried.remove(&offset) else { return };
+        tried.stage_set().into_iter().for_each(|set| _ = self.stages[set].remove(offset));
+        tried.deadline().into_iter().for_each(|deadline| _ = self.deadlines.remove(&(deadline, offset)));
+        if tried.stage == Stage::Ready {
+            self.index.ready[usize::from(tried.priority)].remove(offset);
+        }
+    }
+}
+
+/// The entries of `rows` whose offsets are in `offsets`. It goes through the smaller of the two.
+pub(super) fn among<'a, T>(
+    offsets: &'a OffsetSet,
+    rows: &'a BTreeMap<u64, T>,
+) -> Box<dyn Iterator<Item = (u64, &'a T)> + 'a> {
+    if offsets.len() < rows.len() as u64 {
+        Box::new(offsets.iter().filter_map(|offset| Some((offset, rows.get(&offset)?))))
+    } else {
+        Box::new(rows.iter().filter(|(offset, _)| offsets.contains(**offset)).map(|(offset, row)| (*offset, row)))
+    }
+}

@@ -1,0 +1,162 @@
+//! Which messages go out next.
+//!
+//! A delivery takes two steps, with a read in between: [`Queue::choose`] changes nothing, and [`Queue::handle_delivery`]
+//! chooses again, so whatever has happened meanwhile counts.
+
+use std::cmp::Reverse;
+
+use tidelog_metadata::Attachment;
+use tidelog_proto::Timestamp;
+
+use super::backlog::{RETURNED, Stage, Tried};
+use super::keys::Rank;
+use super::{Facts, Queue};
+use crate::offset_set::OffsetSet;
+
+/// Who asks for messages, and for how many.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Taker {
+    /// `None` for a single request.
+    pub(crate) worker: Option<Attachment>,
+    /// Whether it holds nothing.
+    pub(crate) is_idle: bool,
+    pub(crate) most: usize,
+    pub(crate) least_priority: u8,
+    pub(crate) token: u64,
+}
+
+/// A message that has been given out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Delivered {
+    pub(crate) offset: u64,
+    pub(crate) attempt: u32,
+    /// The offset and token of its key's previous message, if the worker holds that.
+    pub(crate) follows: Option<(u64, u64)>,
+    /// The worker must get nothing else until this is settled.
+    pub(crate) is_alone: bool,
+}
+
+impl Queue {
+    /// The highest priority that there is for a worker.
+    pub(crate) fn offer(&self, worker: Option<Attachment>) -> Option<u8> {
+        self.candidates(worker).next().map(|(Reverse(priority), _)| priority)
+    }
+
+    /// Whether there is anything for anybody.
+    pub(crate) fn has_ready(&self) -> bool {
+        self.backlog.index.ready.iter().any(|ready| !ready.is_empty())
+    }
+
+    /// The offsets to deliver, in order.
+    pub(crate) fn choose(&self, taker: &Taker) -> Vec<u64> {
+        let mut chosen = Vec::new();
+        let wanted =
+            self.candidates(taker.worker).take_while(|(Reverse(priority), _)| *priority >= taker.least_priority);
+        for (_, offset) in wanted.take(taker.most) {
+            if self.goes_alone(offset, taker) {
+                chosen.extend((chosen.is_empty() && taker.is_idle).then_some(offset));
+                break;
+            }
+            chosen.push(offset);
+        }
+        chosen
+    }
+
+    /// Delivers as many as are still next of the messages that have been `read`. `facts` is in order of offset.
+    pub(crate) fn handle_delivery(
+        &mut self,
+        taker: &Taker,
+        read: &[u64],
+        facts: &[Facts],
+        now: Timestamp,
+    ) -> Vec<Delivered> {
+        self.drop_absent(read, facts);
+        // Where marks have been lost, only the message itself tells that its time has not come, or is over.
+        let is_untimely = |it: &&Facts| it.due_at > Some(now) || it.expires_at.is_some_and(|at| at <= now);
+        let is_ready = |it: &&Facts| self.backlog.index.priority_if_ready(it.offset).is_some();
+        self.sort(&facts.iter().filter(is_untimely).filter(is_ready).copied().collect::<Vec<_>>(), now);
+        self.advance(now);
+
+        let facts_of =
+            |offset| facts.binary_search_by_key(&offset, |facts| facts.offset).ok().map(|found| facts[found]);
+        let chosen: Vec<_> = self
+            .choose(&Taker { most: taker.most.min(facts.len()), ..*taker })
+            .into_iter()
+            .map_while(facts_of)
+            .collect();
+        let offsets: OffsetSet = chosen.iter().map(|facts| facts.offset).collect();
+        self.backlog.index.withdraw(&offsets);
+        let until = now.plus(self.terms.settings.visibility_timeout);
+        let stage = Stage::InFlight { token: taker.token, until, worker: taker.worker };
+        let delivered = chosen.into_iter().map(|facts| self.send(facts, stage, taker)).collect();
+        if self.terms.settings.at_most_once {
+            self.tally.acked += offsets.len();
+            self.backlog.settle(&offsets);
+        }
+        self.advance(now);
+        delivered
+    }
+
+    fn send(
+        &mut self,
+        Facts { offset, key, priority, expires_at, .. }: Facts,
+        stage: Stage,
+        taker: &Taker,
+    ) -> Delivered {
+        let (is_alone, before) = (self.goes_alone(offset, taker), self.backlog.tried.get(&offset));
+        let attempt = before.map_or(0, |tried| tried.attempts).saturating_add(1);
+        let (is_suspect, note) = before.map_or((false, None), |tried| (tried.is_suspect, tried.note.clone()));
+        self.backlog.put(offset, Tried { stage, attempts: attempt, priority, expires_at, is_suspect, note });
+        let previous = self.keys.as_ref().and_then(|keys| keys.predecessor(offset, key, &self.backlog));
+        let follows = previous.filter(|_| !self.terms.settings.at_most_once).and_then(|previous| {
+            match self.backlog.tried.get(&previous)?.stage {
+                Stage::InFlight { token, .. } => Some((previous, token)),
+                _ => None,
+            }
+        });
+        Delivered { offset, attempt, follows, is_alone }
+    }
+
+    /// A worker that crashes loses all that it has fetched ahead. So that only the message which is to blame runs out of
+    /// attempts, each of them gets its last one alone.
+    fn goes_alone(&self, offset: u64, taker: &Taker) -> bool {
+        let is_last_chance = |tried: &Tried| tried.is_suspect && tried.attempts + 1 == self.terms.settings.max_attempts;
+        taker.worker.is_some() && self.backlog.tried.get(&offset).is_some_and(is_last_chance)
+    }
+
+    /// What may go to a worker, in order.
+    fn candidates(&self, worker: Option<Attachment>) -> Box<dyn Iterator<Item = Rank> + '_> {
+        // Rows that wait behind a stuck key must not keep other keys out. The bound on lines holds for them.
+        let (backlog, waiting) = (&self.backlog, self.keys.as_ref().map_or(0, |_| self.backlog.stages[RETURNED].len()));
+        let mut room = self.terms.capacity.tried.saturating_sub(backlog.tried.len() - waiting as usize);
+        // Beyond the bound on rows, only messages that have one go out.
+        let all: Box<dyn Iterator<Item = Rank>> = match &self.keys {
+            Some(keys) => Box::new(keys.candidates(worker, backlog)),
+            None if room == 0 => {
+                Box::new(by_priority(backlog.index.ready.iter().map(|it| it & &backlog.stages[RETURNED])))
+            }
+            None => {
+                let sorted_to = backlog.index.unsorted.min().unwrap_or(u64::MAX);
+                Box::new(
+                    by_priority(backlog.index.ready.iter())
+                        .take_while(move |(Reverse(it), at)| *it > 0 || *at < sorted_to),
+                )
+            }
+        };
+        if room == 0 {
+            return Box::new(all.filter(|(_, offset)| backlog.tried.contains_key(offset)));
+        }
+        Box::new(all.take_while(move |(_, offset)| {
+            backlog.tried.contains_key(offset) || room.checked_sub(1).map(|less| room = less).is_some()
+        }))
+    }
+}
+
+/// The members of sets that are in order of priority, highest priority first.
+pub(super) fn by_priority<Set: IntoIterator<Item = u64>>(
+    sets: impl DoubleEndedIterator<Item = Set> + ExactSizeIterator,
+) -> impl Iterator<Item = Rank> {
+    sets.enumerate()
+        .rev()
+        .flat_map(|(priority, set)| set.into_iter().map(move |offset| (Reverse(priority as u8), offset)))
+}

@@ -1,0 +1,270 @@
+//! The order of each key's messages. None of this is stored: a new owner reads the unsettled messages again.
+//!
+//! A cursor admits messages in the order of the log, as far as workers need. Each key with an unsettled message has a
+//! line, which knows only its first few. The others are parked in one set for all keys, and are read again when their
+//! line runs short. So a stuck key costs a bit for each message behind it, and the cursor passes it.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap, VecDeque};
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use tidelog_metadata::Attachment;
+use tidelog_proto::subscription::Mode;
+
+use super::backlog::{Backlog, Tried, among};
+use super::{Capacity, Facts};
+use crate::offset_set::{self, OffsetSet};
+
+/// Orders messages as they are delivered.
+pub(super) type Rank = (Reverse<u8>, u64);
+
+/// Who gets a key's messages. In fifo mode that is `None`: anyone.
+type Target = Option<Attachment>;
+
+/// A growth of the topic. Beyond its boundary, a key waits while it has unsettled messages from before.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Gate {
+    /// The number of partitions before it, which names it.
+    pub(crate) partitions: u32,
+    pub(crate) boundary: u64,
+    /// `None` until every partition has told its part.
+    pub(crate) holdovers: Option<Arc<BTreeSet<u64>>>,
+}
+
+#[derive(Debug, Default)]
+struct Line {
+    /// Its first unsettled messages, and some that have been settled out of turn.
+    known: VecDeque<u64>,
+    /// Its further messages are parked within these offsets.
+    parked: Option<RangeInclusive<u64>>,
+    offered: Option<(Target, Rank)>,
+}
+
+#[derive(Debug)]
+pub(super) struct Keys {
+    mode: Mode,
+    capacity: Capacity,
+    /// All unsettled messages before it are known or parked.
+    pub(super) cursor: u64,
+    lines: BTreeMap<u64, Line>,
+    key_of: BTreeMap<u64, u64>,
+    parked: OffsetSet,
+    /// The keys whose lines run short, by where their parked messages begin.
+    hungry: BTreeSet<(u64, u64)>,
+    offers: BTreeMap<Target, BTreeSet<Rank>>,
+    workers: Vec<Attachment>,
+    pub(super) gates: Vec<Gate>,
+}
+
+impl Keys {
+    pub(super) fn new(mode: Mode, capacity: Capacity) -> Self {
+        let (lines, key_of, parked, hungry, offers, workers, gates) = Default::default();
+        Self { mode, capacity, cursor: 0, lines, key_of, parked, hungry, offers, workers, gates }
+    }
+
+    /// Takes the facts of all unsettled messages from the cursor up to `end`.
+    pub(super) fn admit(&mut self, facts: &[Facts], end: u64, backlog: &Backlog) -> Vec<u64> {
+        let mut keys = BTreeSet::new();
+        for &Facts { offset, key, .. } in facts.iter().filter(|facts| backlog.unsettled.contains(facts.offset)) {
+            if !(self.lines.get(&key).is_none_or(|line| line.parked.is_none()) && self.line_up(key, offset)) {
+                let first = self.lines[&key].parked.as_ref().map_or(offset, |parked| *parked.start());
+                self.park(key, Some(first..=offset));
+                self.parked.insert(offset);
+            }
+            keys.insert(key);
+        }
+        self.cursor = end;
+        self.review(keys, backlog)
+    }
+
+    /// Takes the facts of all parked messages within `read`.
+    pub(super) fn refill(&mut self, facts: &[Facts], read: RangeInclusive<u64>, backlog: &Backlog) -> Vec<u64> {
+        // By key, where its parked messages begin afterwards. A line that has no room for one takes no later one.
+        let begins_within = |line: &Line| line.parked.as_ref().is_some_and(|parked| read.contains(parked.start()));
+        let hungry = self.hungry.range((*read.start(), 0)..=(*read.end(), u64::MAX));
+        let mut resumes: BTreeMap<u64, u64> = hungry.map(|(_, key)| (*key, read.end() + 1)).collect();
+        for &Facts { offset, key, .. } in facts {
+            if self.parked.contains(offset) && self.lines.get(&key).is_some_and(begins_within) {
+                let resume = resumes.entry(key).or_insert(read.end() + 1);
+                if *resume > offset && self.line_up(key, offset) {
+                    self.parked.remove(offset);
+                } else {
+                    *resume = offset.min(*resume);
+                }
+            }
+        }
+        for (&key, &resume) in &resumes {
+            let last = self.lines[&key].parked.as_ref().map_or(0, |parked| *parked.end());
+            self.park(key, (resume <= last).then_some(resume..=last));
+        }
+        self.review(resumes.into_keys().collect(), backlog)
+    }
+
+    /// Looks again at the keys of the messages whose standing has changed. Like the other calls that change lines, it
+    /// returns the messages to recall: those that a worker holds behind one that it does not.
+    pub(super) fn follow(&mut self, touched: &OffsetSet, backlog: &Backlog) -> Vec<u64> {
+        if !self.parked.is_disjoint(touched) {
+            self.parked -= touched - &backlog.unsettled;
+        }
+        self.review(among(touched, &self.key_of).map(|(_, key)| *key).collect(), backlog)
+    }
+
+    pub(super) fn rearrange(
+        &mut self,
+        workers: Option<&[Attachment]>,
+        gates: Vec<Gate>,
+        backlog: &Backlog,
+    ) -> Vec<u64> {
+        let workers = workers.filter(|_| self.mode != Mode::Fifo).unwrap_or(&self.workers).to_vec();
+        if self.workers == workers && self.gates == gates {
+            return Vec::new();
+        }
+        (self.workers, self.gates) = (workers, gates);
+        self.review(self.lines.keys().copied().collect(), backlog)
+    }
+
+    /// What `worker` may be given, in order. A message counts as given for those after it.
+    pub(super) fn candidates<'a>(&'a self, worker: Target, backlog: &'a Backlog) -> impl Iterator<Item = Rank> + 'a {
+        let target = worker.filter(|_| self.mode != Mode::Fifo);
+        let mut heads = self.offers.get(&target).into_iter().flatten().copied().peekable();
+        let mut followers = BinaryHeap::<Reverse<Rank>>::new();
+        std::iter::from_fn(move || {
+            let follower = followers.peek().map(|follower| follower.0);
+            let next = heads
+                .next_if(|head| follower.is_none_or(|follower| *head < follower))
+                .or_else(|| Some(followers.pop()?.0))?;
+            if self.mode != Mode::Fifo {
+                let key = self.key_of[&next.1];
+                let known = &self.lines[&key].known;
+                let mut later = known.range(known.partition_point(|offset| *offset <= next.1)..);
+                let follower = later.find(|offset| backlog.unsettled.contains(**offset));
+                followers.extend(follower.and_then(|offset| self.rank(key, *offset, backlog)).map(Reverse));
+            }
+            Some(next)
+        })
+    }
+
+    /// The unsettled message of the same key just before this one, as far as it is known.
+    pub(super) fn predecessor(&self, offset: u64, key: u64, backlog: &Backlog) -> Option<u64> {
+        let known = &self.lines.get(&key)?.known;
+        known
+            .range(..known.partition_point(|other| *other < offset))
+            .rfind(|other| backlog.unsettled.contains(**other))
+            .copied()
+    }
+
+    /// Whether its key had an earlier unsettled message when it was last looked at.
+    pub(super) fn is_behind(&self, offset: u64) -> bool {
+        self.key_of.get(&offset).is_some_and(|key| self.head_before(offset, *key).is_some())
+    }
+
+    /// The first message of its key, if that is another.
+    pub(super) fn head_before(&self, offset: u64, key: u64) -> Option<u64> {
+        self.lines.get(&key)?.known.front().copied().filter(|head| *head < offset)
+    }
+
+    pub(super) fn is_gated(&self, key: u64, offset: u64) -> bool {
+        let holds = |gate: &Gate| gate.holdovers.as_ref().is_none_or(|holdovers| holdovers.contains(&key));
+        self.gates.iter().any(|gate| offset >= gate.boundary && holds(gate))
+    }
+
+    /// The keys that may have an unsettled message before `boundary`, among those that have been admitted.
+    pub(super) fn holdovers(&self, boundary: u64) -> Vec<u64> {
+        let first = |line: &Line| line.known.front().or(line.parked.as_ref().map(RangeInclusive::start)).copied();
+        self.lines
+            .iter()
+            .filter(|(_, line)| first(line).is_some_and(|first| first < boundary))
+            .map(|(key, _)| *key)
+            .collect()
+    }
+
+    pub(super) fn has_room(&self) -> bool {
+        self.lines.len() < self.capacity.keys
+    }
+
+    /// Whether some worker could use more offers.
+    pub(super) fn is_short(&self) -> bool {
+        let is_short = |target: Target| self.offers.get(&target).map_or(0, BTreeSet::len) < self.capacity.offers;
+        match self.mode {
+            Mode::KeyShared => self.workers.iter().copied().map(Some).any(is_short),
+            Mode::Exclusive => self.workers.first().is_some_and(|active| is_short(Some(*active))),
+            _ => is_short(None),
+        }
+    }
+
+    /// Where to read parked messages from, and those messages.
+    pub(super) fn to_refill(&self) -> Option<(u64, impl Iterator<Item = u64>)> {
+        self.hungry.first().map(|(from, _)| (*from, offset_set::starting_at(&self.parked, *from)))
+    }
+
+    /// Adds a message to its key's line if there is room. A line always has room for a few.
+    fn line_up(&mut self, key: u64, offset: u64) -> bool {
+        let line = self.lines.entry(key).or_default();
+        let most = if self.key_of.len() < self.capacity.known { self.capacity.line } else { Capacity::LEAST_LINE };
+        let has_room = line.known.len() < most;
+        if has_room {
+            line.known.push_back(offset);
+            self.key_of.insert(offset, key);
+        }
+        has_room
+    }
+
+    fn park(&mut self, key: u64, parked: Option<RangeInclusive<u64>>) {
+        if let Some(before) = self.lines.get_mut(&key).and_then(|line| std::mem::replace(&mut line.parked, parked)) {
+            self.hungry.remove(&(*before.start(), key));
+        }
+    }
+
+    fn review(&mut self, keys: BTreeSet<u64>, backlog: &Backlog) -> Vec<u64> {
+        let mut recalls = Vec::new();
+        for key in keys {
+            let Some(mut line) = self.lines.remove(&key) else { continue };
+            while let Some(settled) = line.known.pop_front_if(|offset| !backlog.unsettled.contains(*offset)) {
+                self.key_of.remove(&settled);
+            }
+            if let Some((target, rank)) = line.offered.take() {
+                self.offers.entry(target).or_default().remove(&rank);
+            }
+            line.offered = self.offer(key, &line, backlog, &mut recalls);
+            line.offered.iter().for_each(|(target, rank)| _ = self.offers.entry(*target).or_default().insert(*rank));
+            if let Some(parked) = line.parked.as_ref().filter(|_| line.known.len() < Capacity::LEAST_LINE) {
+                self.hungry.insert((*parked.start(), key));
+            }
+            if !line.known.is_empty() || line.parked.is_some() {
+                self.lines.insert(key, line);
+            }
+        }
+        self.offers.retain(|_, offers| !offers.is_empty());
+        recalls
+    }
+
+    /// The line's next message to deliver, and to whom.
+    fn offer(&self, key: u64, line: &Line, backlog: &Backlog, recalls: &mut Vec<u64>) -> Option<(Target, Rank)> {
+        if self.mode == Mode::Fifo {
+            return Some((None, self.rank(key, *line.known.front()?, backlog)?));
+        }
+        let holder = |offset: &u64| backlog.tried.get(offset).and_then(Tried::holder);
+        let head_holder = holder(line.known.front()?);
+        let mut rest = line.known.iter().filter(|offset| backlog.unsettled.contains(**offset));
+        let next = *rest.find(|offset| holder(offset).is_none())?;
+        recalls.extend(rest.filter(|offset| holder(offset).is_some()));
+        // A key moves only once its old worker holds nothing of it.
+        let target = Some(self.worker_of(key)?);
+        head_holder.is_none_or(|holder| holder == target).then_some((target, self.rank(key, next, backlog)?))
+    }
+
+    fn rank(&self, key: u64, offset: u64, backlog: &Backlog) -> Option<Rank> {
+        let priority = backlog.index.priority_if_ready(offset).filter(|_| !self.is_gated(key, offset))?;
+        Some((Reverse(priority), offset))
+    }
+
+    /// Each key goes to the worker that scores highest for it, so a worker that comes or goes moves only its own keys.
+    fn worker_of(&self, key: u64) -> Option<Attachment> {
+        let score = |worker: &&Attachment| {
+            let mixed = (key ^ worker.token).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+            (mixed ^ (mixed >> 32)).wrapping_mul(0xd6e8_feb8_6659_fd93)
+        };
+        if self.mode == Mode::Exclusive { self.workers.first() } else { self.workers.iter().max_by_key(score) }.copied()
+    }
+}

@@ -1,0 +1,301 @@
+//! One subscription's queue in one partition: every decision, and no I/O.
+//!
+//! `handle_*` takes input, `poll_*` gives output, and the time is an argument. The queue never holds a message, only
+//! offsets. It says which messages it needs read ([`reading`]), is told their [`Facts`], and chooses what to deliver
+//! ([`delivering`]). What it has decided counts once the records of [`stored`] are confirmed.
+
+mod backlog;
+mod delivering;
+mod describing;
+mod index;
+mod keys;
+mod letters;
+mod moving;
+mod reading;
+mod settling;
+mod stored;
+#[cfg(test)]
+mod tests;
+mod timers;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use tidelog_metadata::{Attachment, Floor};
+use tidelog_proto::Timestamp;
+use tidelog_proto::subscription::{Overflow, SubscriptionSettings};
+use tidelog_proto::wire::state::v1::Tally;
+
+use self::backlog::{Backlog, Reason, Stage};
+pub(super) use self::delivering::{Delivered, Taker};
+pub(super) use self::keys::Gate;
+use self::keys::Keys;
+use self::letters::Letters;
+pub(super) use self::letters::{Place, Transfer};
+pub(super) use self::moving::Moved;
+pub(super) use self::reading::Outlook;
+pub(crate) use self::settling::Verdict;
+use crate::ledger::Marks;
+use crate::offset_set::{self, OffsetSet};
+
+/// What a queue needs to know of a message that is meant for it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Facts {
+    pub(super) offset: u64,
+    /// A hash of its key. A message without one has a key of its own.
+    pub(super) key: u64,
+    pub(super) priority: u8,
+    pub(super) due_at: Option<Timestamp>,
+    /// By its own time to live or the subscription's, whichever ends first.
+    pub(super) expires_at: Option<Timestamp>,
+}
+
+/// The bounds on one queue's memory.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Capacity {
+    /// Messages that have been delivered and are not settled.
+    tried: usize,
+    /// Keys with an unsettled message that has been admitted.
+    keys: usize,
+    /// Messages in the lines of all keys, and in one.
+    known: usize,
+    line: usize,
+    /// No more keys are admitted while each worker is offered this many.
+    offers: usize,
+    timer_buckets: usize,
+    /// Messages in one read.
+    read: usize,
+}
+
+impl Capacity {
+    /// A line that is shorter than this is refilled.
+    const LEAST_LINE: usize = 2;
+
+    /// A partition's share of what one subscription may take: some 15 MB of rows, and 30 MB of keys.
+    pub(super) fn shared_by(partitions: usize) -> Self {
+        let share = (200_000 / partitions).clamp(1_000, 100_000);
+        Self {
+            tried: share,
+            keys: share,
+            known: 2 * share,
+            line: 1_024,
+            offers: 2_048,
+            timer_buckets: 4_096,
+            read: 4_096,
+        }
+    }
+}
+
+/// What the catalog says about a queue.
+#[derive(Clone, Debug)]
+pub(super) struct Terms {
+    pub(super) settings: Arc<SubscriptionSettings>,
+    pub(super) place: Place,
+    /// This partition's part of the length limit.
+    pub(super) max_length: Option<u64>,
+    /// Compaction may have removed any message, so all must be read.
+    pub(super) is_compacted: bool,
+    pub(super) capacity: Capacity,
+}
+
+#[derive(Debug)]
+pub(super) struct Queue {
+    terms: Terms,
+    generation: u64,
+    backlog: Backlog,
+    /// In the modes that keep order.
+    keys: Option<Keys>,
+    /// Keys are admitted only once somebody has asked, and at least this far.
+    admit_to: Option<u64>,
+    letters: Letters,
+    tally: Tally,
+    /// Whether its next record must hold all of it.
+    is_new: bool,
+}
+
+impl Queue {
+    pub(super) fn new(terms: Terms, floor: Floor) -> Self {
+        let keys = terms.settings.is_keyed().then(|| Keys::new(terms.settings.mode, terms.capacity));
+        let backlog = Backlog::starting_at(floor.offset.0);
+        let (letters, tally) = Default::default();
+        Self { terms, generation: floor.generation, backlog, keys, admit_to: None, letters, tally, is_new: true }
+    }
+
+    /// Takes the floor in the catalog. One of a new generation starts the queue anew, and leaves it its dead letters.
+    pub(super) fn handle_floor(&mut self, floor: Floor) {
+        if floor.generation != self.generation {
+            let letters = std::mem::take(&mut self.letters);
+            *self = Self { letters, tally: self.tally, ..Self::new(self.terms.clone(), floor) };
+        }
+        self.pass_over(floor.offset.0);
+    }
+
+    pub(super) fn handle_terms(&mut self, terms: Terms, marks: &Marks) {
+        if std::mem::replace(&mut self.terms, terms).settings.ttl != self.terms.settings.ttl {
+            self.sort_anew(marks);
+        }
+    }
+
+    /// Takes the workers that the catalog lists, the growths that it remembers, and the brokers that it has up.
+    pub(super) fn handle_company(
+        &mut self,
+        workers: &[Attachment],
+        gates: Vec<Gate>,
+        is_up: impl Fn(Attachment) -> bool,
+        now: Timestamp,
+    ) {
+        let is_listed = self.terms.settings.needs_stream();
+        self.drop_workers(|worker| !is_up(worker) || (is_listed && !workers.contains(&worker)), now);
+        self.rearrange(Some(workers), gates, now);
+    }
+
+    /// Takes the keys that still have messages from before the topic had more than so many `partitions`.
+    pub(super) fn handle_holdovers(&mut self, partitions: u32, keys: Arc<BTreeSet<u64>>, now: Timestamp) {
+        let mut gates = self.gates().to_vec();
+        let asked = gates.iter_mut().filter(|gate| gate.partitions == partitions);
+        asked.for_each(|gate| gate.holdovers = Some(keys.clone()));
+        self.rearrange(None, gates, now);
+    }
+
+    /// Hears of the messages from `start` to `end`, of which the `holes` have been lost.
+    pub(super) fn handle_log(&mut self, start: u64, end: u64, holes: &[std::ops::Range<u64>], marks: &Marks) {
+        self.take_in(end, holes, marks);
+        if self.backlog.unsettled.min().is_some_and(|oldest| oldest < start) {
+            let removed = offset_set::before(&self.backlog.unsettled, start);
+            self.tally.removed += removed.len();
+            self.backlog.settle(&removed);
+        }
+    }
+
+    /// Does what is due, and what follows from all input so far.
+    pub(super) fn advance(&mut self, now: Timestamp) {
+        let [released, mut expired] = self.backlog.index.advance(now);
+        self.backlog.touched |= released;
+        // Twice, because a message whose visibility timeout ends may have expired meanwhile.
+        for _ in 0..2 {
+            for offset in self.backlog.overdue(now) {
+                match self.backlog.tried[&offset] {
+                    backlog::Tried { stage: Stage::InFlight { .. }, .. } => self.lose(offset, now),
+                    backlog::Tried { expires_at: Some(at), .. } if at <= now => _ = expired.insert(offset),
+                    _ => self.backlog.edit(offset, |tried| tried.stage = Stage::Ready),
+                }
+            }
+        }
+        self.tally.expired += expired.len();
+        self.dispose(&expired, Reason::Expired);
+        self.shed_excess();
+        loop {
+            let touched = std::mem::take(&mut self.backlog.touched);
+            match &mut self.keys {
+                Some(keys) if !touched.is_empty() => {
+                    let recalls = keys.follow(&touched, &self.backlog);
+                    self.recall(recalls);
+                }
+                _ => return,
+            }
+        }
+    }
+
+    /// When [`Queue::advance`] has something to do without further input.
+    pub(super) fn poll_deadline(&self) -> Option<Timestamp> {
+        self.backlog.next_time()
+    }
+
+    /// How far the partition may grow, if the subscription refuses publishes when it is full.
+    pub(super) fn ceiling(&self) -> Option<u64> {
+        let most = self.terms.max_length.filter(|_| self.terms.settings.overflow == Overflow::Reject)?;
+        Some(self.backlog.taken_in.saturating_add(most).saturating_sub(self.length()))
+    }
+
+    pub(super) fn floor(&self) -> Floor {
+        let offset = tidelog_proto::Offset(self.backlog.unsettled.min().unwrap_or(self.backlog.taken_in));
+        Floor { generation: self.generation, offset }
+    }
+
+    pub(super) fn taken_in(&self) -> u64 {
+        self.backlog.taken_in
+    }
+
+    pub(super) fn gates(&self) -> &[Gate] {
+        self.keys.as_ref().map_or(&[], |keys| &keys.gates)
+    }
+
+    pub(super) fn has_unsettled_from(&self, offset: u64) -> bool {
+        self.backlog.unsettled.max().is_some_and(|newest| newest >= offset)
+    }
+
+    fn rearrange(&mut self, workers: Option<&[Attachment]>, gates: Vec<Gate>, now: Timestamp) {
+        let recalls = self.keys.as_mut().map(|keys| keys.rearrange(workers, gates, &self.backlog));
+        self.recall(recalls.unwrap_or_default());
+        self.advance(now);
+    }
+
+    fn take_in(&mut self, end: u64, holes: &[std::ops::Range<u64>], marks: &Marks) {
+        while self.backlog.taken_in < end {
+            let from = self.backlog.taken_in;
+            let hole = holes.iter().find(|hole| hole.end > from).cloned().unwrap_or(end..end);
+            let (to, backlog) = (hole.start.clamp(from, end), &mut self.backlog);
+            backlog.taken_in = hole.end.min(end);
+            let (all, [marked, urgent]) = (offset_set::of_range(from..to), marks.within(from..to));
+            let SubscriptionSettings { filter, ttl, .. } = &*self.terms.settings;
+            let unsorted =
+                if filter.is_empty() && ttl.is_zero() && !self.terms.is_compacted { marked } else { all.clone() };
+            backlog.index.ready[0] |= &all - &unsorted;
+            backlog.index.unsorted |= unsorted;
+            backlog.index.urgent |= urgent;
+            backlog.unsettled |= all;
+        }
+    }
+
+    /// Forgets the messages before `offset`, which have been settled though this queue's state does not show it.
+    fn pass_over(&mut self, offset: u64) {
+        self.backlog.taken_in = self.backlog.taken_in.max(offset);
+        if self.backlog.unsettled.min().is_some_and(|oldest| oldest < offset) {
+            self.backlog.forget(&offset_set::before(&self.backlog.unsettled, offset));
+        }
+    }
+
+    /// Has all that has never been delivered read again, because its expiries have changed.
+    fn sort_anew(&mut self, marks: &Marks) {
+        let backlog = &mut self.backlog;
+        let untried = backlog.stages.iter().fold(backlog.idle(), |untried, tried| untried - tried);
+        backlog.index.withdraw(&untried);
+        let [_, urgent] = marks.within(untried.min().unwrap_or(0)..backlog.taken_in);
+        (backlog.index.due, backlog.index.expiries) = Default::default();
+        backlog.index.urgent = urgent & &untried;
+        backlog.touched |= &untried;
+        backlog.index.unsorted = untried;
+        self.is_new = true;
+    }
+
+    /// What counts toward the length limit.
+    fn length(&self) -> u64 {
+        self.backlog.unsettled.len() - index::total(&self.backlog.condemned)
+    }
+
+    fn shed_excess(&mut self) {
+        let Some(most) = self.terms.max_length.filter(|_| self.terms.settings.overflow == Overflow::DropOldest) else {
+            return;
+        };
+        // Messages that have not been read may not be meant for this queue at all.
+        let unsorted = &self.backlog.index.unsorted;
+        let excess = (self.length() - unsorted.len()).saturating_sub(most);
+        if excess > 0 {
+            let idle = offset_set::before(&self.backlog.idle(), unsorted.min().unwrap_or(u64::MAX));
+            let oldest = offset_set::before(&idle, idle.select(excess).unwrap_or(u64::MAX));
+            self.tally.overflowed += oldest.len();
+            self.dispose(&oldest, Reason::Overflowed);
+        }
+    }
+
+    /// Drops expired or overflowed messages, or makes dead letters of them.
+    fn dispose(&mut self, offsets: &OffsetSet, reason: Reason) {
+        let SubscriptionSettings { dead_letter_expired, dead_letter_overflowed, .. } = *self.terms.settings;
+        match reason {
+            _ if offsets.is_empty() => {}
+            Reason::Expired if !dead_letter_expired => self.backlog.settle(offsets),
+            Reason::Overflowed if !dead_letter_overflowed => self.backlog.settle(offsets),
+            _ => self.backlog.condemn(offsets, reason),
+        }
+    }
+}

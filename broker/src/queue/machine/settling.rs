@@ -1,0 +1,165 @@
+//! How deliveries end.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tidelog_metadata::Attachment;
+use tidelog_proto::Timestamp;
+use tidelog_proto::subscription::OnExhausted;
+
+use super::Queue;
+use super::backlog::{IN_FLIGHT, Reason, Stage};
+use crate::offset_set::OffsetSet;
+
+/// A loss waits this long if it is not known yet whether the message was the first of its key.
+const POSTPONEMENT: Duration = Duration::from_millis(100);
+
+/// What a worker says about a delivery.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Verdict {
+    Ack { is_cumulative: bool },
+    Nack { delay: Option<Duration>, note: Option<Arc<str>> },
+    Reject { note: Option<Arc<str>> },
+    Extend { by: Option<Duration> },
+    Release,
+}
+
+impl Queue {
+    /// Applies a verdict to deliveries, each an offset and a token. Returns the places of those that are stale.
+    pub(crate) fn handle_verdict(&mut self, verdict: &Verdict, deliveries: &[(u64, u64)], now: Timestamp) -> Vec<u32> {
+        self.advance(now);
+        let (mut stale, mut acked) = (Vec::new(), OffsetSet::new());
+        for (place, &(offset, token)) in (0..).zip(deliveries) {
+            let (worker, attempts) = match self.backlog.tried.get(&offset).map(|tried| (tried.stage, tried.attempts)) {
+                Some((Stage::InFlight { token: its, worker, .. }, attempts)) if its == token => (worker, attempts),
+                _ => {
+                    stale.push(place);
+                    continue;
+                }
+            };
+            match verdict {
+                Verdict::Ack { is_cumulative: false } => _ = acked.insert(offset),
+                Verdict::Ack { is_cumulative: true } if acked.contains(offset) => {}
+                Verdict::Ack { is_cumulative: true } => {
+                    let is_alike =
+                        |its_token, holder| if worker.is_some() { holder == worker } else { its_token == token };
+                    acked.extend(self.in_flight(is_alike).take_while(|earlier| *earlier <= offset));
+                }
+                Verdict::Nack { delay, note } => {
+                    self.backlog.edit(offset, |tried| (tried.is_suspect, tried.note) = (false, note.clone()));
+                    let delay = delay.unwrap_or_else(|| self.terms.settings.backoff_after(attempts));
+                    self.fail(
+                        offset,
+                        if delay.is_zero() { Stage::Ready } else { Stage::Waiting { until: now.plus(delay) } },
+                    );
+                }
+                Verdict::Reject { note } => {
+                    self.backlog.edit(offset, |tried| tried.note = note.clone());
+                    self.exhaust(offset, Reason::Rejected);
+                }
+                Verdict::Extend { by } => {
+                    let until = now.plus(by.unwrap_or(self.terms.settings.visibility_timeout));
+                    self.backlog.edit(offset, |tried| tried.stage = Stage::InFlight { token, until, worker });
+                }
+                Verdict::Release => self.recall([offset]),
+            }
+        }
+        self.tally.acked += acked.len();
+        self.backlog.settle(&acked);
+        self.advance(now);
+        stale
+    }
+
+    /// A worker's stream has ended.
+    pub(crate) fn handle_worker_gone(&mut self, gone: Attachment, now: Timestamp) {
+        self.drop_workers(|worker| worker == gone, now);
+        self.advance(now);
+    }
+
+    /// What was delivered under `token` never arrived.
+    pub(crate) fn handle_undo(&mut self, token: u64, now: Timestamp) {
+        self.recall(self.in_flight(|its, _| its == token).collect::<Vec<_>>());
+        self.advance(now);
+    }
+
+    /// Settles those of the messages that no worker holds, and tells how many that was.
+    pub(crate) fn handle_cancel(&mut self, offsets: &OffsetSet, now: Timestamp) -> u64 {
+        let cancelled = self.backlog.idle() & offsets;
+        self.tally.dropped += cancelled.len();
+        self.backlog.settle(&cancelled);
+        self.advance(now);
+        cancelled.len()
+    }
+
+    pub(crate) fn is_settled(&self, offset: u64) -> bool {
+        offset < self.backlog.taken_in && !self.backlog.unsettled.contains(offset)
+    }
+
+    /// Whether it is known which deliveries follow which. A new owner must first read them.
+    pub(crate) fn knows_pipelines(&self) -> bool {
+        self.backlog.stages[IN_FLIGHT].max().is_none_or(|last| self.knows_key_of(last))
+    }
+
+    fn knows_key_of(&self, offset: u64) -> bool {
+        let pipelined = self.keys.as_ref().filter(|_| self.terms.settings.needs_stream());
+        pipelined.is_none_or(|keys| offset < keys.cursor || !keys.has_room())
+    }
+
+    pub(super) fn drop_workers(&mut self, is_gone: impl Fn(Attachment) -> bool, now: Timestamp) {
+        let lost: Vec<_> = self.in_flight(|_, worker| worker.is_some_and(&is_gone)).collect();
+        lost.into_iter().for_each(|offset| self.lose(offset, now));
+    }
+
+    /// A delivery has ended without a word.
+    pub(super) fn lose(&mut self, offset: u64, now: Timestamp) {
+        if !self.knows_key_of(offset) {
+            return self.backlog.edit(offset, |tried| {
+                if let Stage::InFlight { until, .. } = &mut tried.stage {
+                    *until = now.plus(POSTPONEMENT);
+                }
+            });
+        }
+        // A message that waited behind another of its key has not had its turn.
+        let was_waiting = self.keys.as_ref().is_some_and(|keys| keys.is_behind(offset));
+        if was_waiting {
+            return self.recall([offset]);
+        }
+        self.backlog.edit(offset, |tried| tried.is_suspect = tried.holder().flatten().is_some());
+        self.fail(offset, Stage::Ready);
+    }
+
+    /// Takes deliveries back, and their attempts with them.
+    pub(super) fn recall(&mut self, offsets: impl IntoIterator<Item = u64>) {
+        for offset in offsets {
+            self.backlog
+                .edit(offset, |tried| (tried.stage, tried.attempts) = (Stage::Ready, tried.attempts.saturating_sub(1)));
+        }
+    }
+
+    /// Sends a message on to `next`, unless that was its last attempt.
+    fn fail(&mut self, offset: u64, next: Stage) {
+        if (1..=self.backlog.tried[&offset].attempts).contains(&self.terms.settings.max_attempts) {
+            self.exhaust(offset, Reason::OutOfAttempts);
+        } else {
+            self.backlog.edit(offset, |tried| tried.stage = next);
+        }
+    }
+
+    fn exhaust(&mut self, offset: u64, reason: Reason) {
+        match self.terms.settings.on_exhausted {
+            OnExhausted::BlockKey => self.backlog.edit(offset, |tried| tried.stage = Stage::Blocked),
+            OnExhausted::Drop => {
+                self.tally.dropped += 1;
+                self.backlog.settle(&[offset].into());
+            }
+            OnExhausted::DeadLetter | OnExhausted::Unspecified => self.backlog.condemn(&[offset].into(), reason),
+        }
+    }
+
+    /// The messages in flight whose token and worker pass `wanted`, in order.
+    fn in_flight(&self, wanted: impl Fn(u64, Option<Attachment>) -> bool) -> impl Iterator<Item = u64> {
+        self.backlog.stages[IN_FLIGHT].iter().filter(move |offset| {
+            matches!(self.backlog.tried[offset].stage, Stage::InFlight { token, worker, .. } if wanted(token, worker))
+        })
+    }
+}

@@ -1,0 +1,38 @@
+//! Answers brokers' calls to a subscription's queues, for the partitions that this broker owns.
+
+mod questions;
+mod taking;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tidelog_metadata::{Attachment, Catalog, Subscription};
+use tidelog_proto::wire::queue::v1 as wire;
+use tidelog_proto::{Error, ErrorCode, NodeId, Result, SubscriptionId, TopicId};
+use tokio::time::timeout;
+
+pub(crate) use self::questions::{answer, verdict_of};
+pub(crate) use self::taking::take;
+use crate::core::Core;
+
+/// How long a call waits for a queue to be restored, or to read what it needs to answer well.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+/// The subscription, at the caller's revision or a later one, and the catalog that it is from.
+async fn find(core: &Core, target: Option<wire::Target>) -> Result<(Arc<Subscription>, Arc<Catalog>)> {
+    let wire::Target { topic, subscription, revision } = target.unwrap_or_default();
+    let (key, mut catalogs) = ((TopicId(topic), SubscriptionId(subscription)), core.metadata()?.watch());
+    let is_current = |catalog: &Arc<Catalog>| match catalog.subscription(key) {
+        Some(found) => found.revision >= revision,
+        None => catalog.counters().last_subscription >= key.1,
+    };
+    let behind = || Error::unavailable("the partition's owner has not heard of the subscription yet; try again");
+    let catalog =
+        timeout(PATIENCE, catalogs.wait_for(is_current)).await.map_err(|_| behind())?.map_err(|_| behind())?.clone();
+    let deleted = || Error::new(ErrorCode::SubscriptionNotFound, "the subscription has been deleted");
+    Ok((catalog.subscription(key).ok_or_else(deleted)?.clone(), catalog))
+}
+
+fn attachment(wire::Worker { broker, token }: wire::Worker) -> Attachment {
+    Attachment { broker: NodeId(broker), token }
+}

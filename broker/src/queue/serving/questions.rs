@@ -1,0 +1,174 @@
+//! Answers what is asked of single queues.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::join_all;
+use tidelog_proto::units::duration_within;
+use tidelog_proto::wire::queue::v1 as wire;
+use tidelog_proto::wire::queue::v1::question::Question;
+use tidelog_proto::wire::v1::{self, Action};
+use tidelog_proto::{Error, Offset, Result, duration_from_wire, duration_to_wire, limits};
+use tokio::time::{Instant, timeout_at};
+
+use super::{PATIENCE, attachment, find};
+use crate::core::Core;
+use crate::queue::live::Live;
+use crate::queue::machine::Verdict;
+
+/// How long counts wait for messages to be read, before they say that they are still scanning.
+const COUNT_PATIENCE: Duration = Duration::from_millis(500);
+
+/// Each partition's part of a peek stays under this, or holds a single message.
+const PEEK_BYTES: usize = 1 << 20;
+
+pub(crate) async fn answer(core: &Core, request: wire::AskRequest) -> Result<wire::AskResponse> {
+    let (subscription, catalog) = find(core, request.target).await?;
+    let (topic, deadline) = (catalog.topic(subscription.key.0), Instant::now() + PATIENCE);
+    let hosted = request.questions.into_iter().filter_map(|(number, question)| {
+        let host = core.queues().host(core, &catalog, *topic?.partitions.get(number as usize)?)?;
+        Some((number, host, question.question?))
+    });
+    let id = subscription.key.1;
+    let answers = hosted.map(async |(number, host, question)| {
+        let Ok(live) = timeout_at(deadline, host.queue(id)).await else { return Ok(None) };
+        match async { respond(&*live?, question, deadline).await }.await {
+            Ok(answer) => Ok(Some((number, answer))),
+            Err(error) if error.code.is_transient() => Ok(None),
+            Err(error) => Err(error),
+        }
+    });
+    let answers = join_all(answers.collect::<Vec<_>>()).await;
+    Ok(wire::AskResponse { answers: answers.into_iter().filter_map(Result::transpose).collect::<Result<_>>()? })
+}
+
+/// What a settlement says, if it is valid.
+pub(crate) fn verdict_of(settlement: &v1::Settlement) -> Result<Verdict> {
+    let duration = |name, range| {
+        settlement.duration.map(|wire| duration_within(name, duration_from_wire(name, wire)?, range)).transpose()
+    };
+    let reason = &settlement.reason[..settlement.reason.floor_char_boundary(limits::REASON_BYTES)];
+    let note = (!reason.is_empty()).then(|| Arc::from(reason));
+    Ok(match settlement.action() {
+        Action::Ack => Verdict::Ack { is_cumulative: settlement.cumulative },
+        _ if settlement.cumulative => return Err(Error::invalid("only an ack can be `cumulative`")),
+        Action::Nack => Verdict::Nack { delay: duration("delay", Duration::ZERO..=limits::DELAY)?, note },
+        Action::Reject => Verdict::Reject { note },
+        Action::Extend => {
+            Verdict::Extend { by: duration("visibility_timeout", Duration::ZERO..=*limits::VISIBILITY_TIMEOUT.end())? }
+        }
+        Action::Release => Verdict::Release,
+        Action::Unspecified => {
+            return Err(Error::invalid("`action` is missing, or of a kind that this release does not know"));
+        }
+    })
+}
+
+async fn respond(live: &Live, question: Question, deadline: Instant) -> Result<wire::Answer> {
+    let mut answer = wire::Answer::default();
+    match question {
+        Question::Settle(settle) => {
+            live.until(deadline, |queue| queue.knows_pipelines()).await?;
+            answer.stale = self::settle(live, settle)?;
+        }
+        Question::DropWorker(worker) => {
+            live.change(|queue, it| queue.handle_worker_gone(attachment(worker), it.now))?
+        }
+        Question::Undo(token) => live.change(|queue, it| queue.handle_undo(token, it.now))?,
+        Question::Cancel(wire::Offsets { offsets }) => {
+            answer.affected = live.change(|queue, it| queue.handle_cancel(&offsets.into_iter().collect(), it.now))?;
+        }
+        Question::Redrive(_) => {
+            answer.affected = live.change(|queue, it| queue.handle_redrive(it.now))?;
+            live.until(deadline, |queue| !queue.is_returning()).await?;
+        }
+        Question::PurgeDeadLetters(_) => {
+            answer.affected = live.change(|queue, _| queue.handle_dead_letters_purged())?
+        }
+        Question::Count(_) => return count(live).await,
+        Question::Peek(most) => return peek(live, most as usize).await,
+        Question::Explain(offset) => return explain(live, offset, deadline).await,
+        Question::Holdovers(partitions) => return holdovers(live, partitions).await,
+    }
+    // A deposed owner would call receipts stale that its successor has given out, so even "nothing changed" is written.
+    live.stored(true).await.map(|()| answer)
+}
+
+fn settle(live: &Live, settle: wire::Settle) -> Result<Vec<u32>> {
+    let verdict = verdict_of(&settle.settlement.unwrap_or_default())?;
+    let deliveries: Vec<_> = settle.offsets.into_iter().zip(settle.tokens).collect();
+    live.change(|queue, it| {
+        let mut stale = queue.handle_verdict(&verdict, &deliveries, it.now);
+        if matches!(verdict, Verdict::Ack { .. }) && (settle.is_repeat || it.subscription.settings.at_most_once) {
+            stale.retain(|place| !queue.is_settled(deliveries[*place as usize].0));
+        }
+        stale
+    })
+}
+
+async fn count(live: &Live) -> Result<wire::Answer> {
+    let (end, deadline) = (live.look(|queue, _| queue.taken_in())?, Instant::now() + COUNT_PATIENCE);
+    live.until(deadline, |queue| queue.is_sorted_to(end)).await?;
+    let (mut counts, floor, oldest_dead_letter) =
+        live.look(|queue, _| (queue.counts(), queue.floor(), queue.oldest_dead_letter()))?;
+    if counts.backlog > 0
+        && let Ok(Ok(Some((since, _)))) =
+            timeout_at(deadline + COUNT_PATIENCE, live.host.partition.backlog(floor.offset)).await
+    {
+        counts.oldest_age = Some(duration_to_wire(live.host.core.now().since(since)));
+    }
+    Ok(wire::Answer { counts: Some(counts), oldest_dead_letter, ..wire::Answer::default() })
+}
+
+async fn peek(live: &Live, most: usize) -> Result<wire::Answer> {
+    let (end, deadline) = (live.look(|queue, _| queue.taken_in())?, Instant::now() + COUNT_PATIENCE);
+    live.until(deadline, |queue| queue.is_sorted_to(end)).await?;
+    let offsets: Vec<_> = live.look(|queue, _| queue.upcoming().take(most).collect())?;
+    live.until(deadline, |queue| offsets.iter().max().is_none_or(|last| queue.look_through(*last))).await?;
+    let read = live.audience()?.messages(&live.host, &offsets, PEEK_BYTES, true).await?;
+    let peeked = live.look(|queue, _| {
+        let explained = read.messages.into_iter().zip(read.facts);
+        explained
+            .map(|(stored, facts)| v1::Peeked { message: Some(stored.into()), explanation: Some(queue.explain(facts)) })
+            .collect()
+    })?;
+    Ok(wire::Answer { peeked, ..wire::Answer::default() })
+}
+
+async fn explain(live: &Live, offset: u64, deadline: Instant) -> Result<wire::Answer> {
+    let plain = |state: &str, text: &str| v1::Explanation {
+        state: state.to_owned(),
+        text: text.to_owned(),
+        ..Default::default()
+    };
+    let explanation = if Offset(offset) >= live.host.partition.end().await? {
+        plain("unpublished", "the partition has no message at this offset yet")
+    } else {
+        live.until(deadline, |queue| queue.look_through(offset)).await?;
+        let read = live.audience()?.facts(&live.host, &[offset]).await?;
+        match read.facts.first() {
+            Some(facts) => live.look(|queue, _| queue.explain(*facts))?,
+            None if read.others > 0 => {
+                plain("filtered", "it does not pass the filter, or was redriven to another subscription")
+            }
+            None => plain("removed", "retention, compaction or a loss has removed it"),
+        }
+    };
+    Ok(wire::Answer {
+        peeked: vec![v1::Peeked { message: None, explanation: Some(explanation) }],
+        ..wire::Answer::default()
+    })
+}
+
+async fn holdovers(live: &Live, partitions: u32) -> Result<wire::Answer> {
+    let keys = live.change(|queue, it| {
+        match it.topic.growths.iter().find(|growth| growth.ends.len() == partitions as usize) {
+            Some(growth) => queue.holdovers(growth.boundary(live.host.place.1).0),
+            // Either this broker has not heard of the growth's end yet, or nothing from before it is kept.
+            None => (it.topic.partitions.len() > partitions as usize && !it.topic.is_growing()).then(Vec::new),
+        }
+    })?;
+    // A key must not move on for a settlement that a take-over could undo.
+    live.stored(false).await?;
+    Ok(wire::Answer { holdovers: keys.map(|keys| wire::Keys { keys }), ..wire::Answer::default() })
+}

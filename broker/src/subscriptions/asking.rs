@@ -1,0 +1,124 @@
+//! Calls to the brokers that own a subscription's queues.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use futures::future::join_all;
+use tidelog_env::backoff::Backoff;
+use tidelog_metadata::{Catalog, Node, Subscription};
+use tidelog_proto::wire::queue::v1 as wire;
+use tidelog_proto::wire::queue::v1::question::Question;
+use tidelog_proto::{Error, NodeId, Result, TopicId};
+use tokio::time::{Instant, sleep};
+
+use crate::core::Core;
+use crate::queue;
+
+/// How long questions are repeated. A take-over needs a fraction of this.
+pub(super) const PATIENCE: Duration = Duration::from_secs(5);
+
+/// Longer than an owner takes to answer any call, its waits and errors included.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(20);
+
+pub(super) const RETRY: Backoff = Backoff::new(Duration::from_millis(2), Duration::from_millis(100));
+
+pub(super) fn target(subscription: &Subscription) -> Option<wire::Target> {
+    let (topic, id) = subscription.key;
+    Some(wire::Target { topic: topic.0, subscription: id.0, revision: subscription.revision })
+}
+
+/// The owner of each partition of a topic, by number, where it has one.
+pub(super) fn owners(catalog: &Catalog, topic: TopicId) -> impl Iterator<Item = (u32, &Node)> {
+    let ids = catalog.topic(topic).into_iter().flat_map(|topic| &topic.partitions);
+    (0..).zip(ids).filter_map(|(number, id)| Some((number, catalog.node(catalog.partition(*id)?.owner?)?)))
+}
+
+/// The same question for each partition of the subscription's topic.
+pub(super) async fn ask_all(core: &Core, subscription: &Subscription, question: Question) -> Result<Vec<wire::Answer>> {
+    let partitions = core.metadata()?.catalog().topic(subscription.key.0).map_or(0, |topic| topic.settings.partitions);
+    Ok(ask(core, subscription, (0..partitions).map(|number| (number, question.clone()))).await?.into_values().collect())
+}
+
+/// Has each partition's queue answer its question, through any change of owner. Questions must be safe to repeat.
+pub(crate) async fn ask(
+    core: &Core,
+    subscription: &Subscription,
+    questions: impl IntoIterator<Item = (u32, Question)>,
+) -> Result<BTreeMap<u32, wire::Answer>> {
+    let (mut open, mut answers): (BTreeMap<_, _>, BTreeMap<_, _>) = (questions.into_iter().collect(), BTreeMap::new());
+    let (deadline, mut backoff) = (Instant::now() + PATIENCE, RETRY);
+    while !open.is_empty() {
+        let catalog = core.metadata()?.catalog();
+        let (target, topic) = (target(super::current(&catalog, subscription.key)?), catalog.topic(subscription.key.0));
+        let mut calls = BTreeMap::<NodeId, wire::AskRequest>::new();
+        for (number, question) in &open {
+            let owner = topic.and_then(|topic| catalog.partition(*topic.partitions.get(*number as usize)?)?.owner);
+            let call = owner
+                .map(|owner| calls.entry(owner).or_insert_with(|| wire::AskRequest { target, ..Default::default() }));
+            call.into_iter().for_each(|call| {
+                _ = call.questions.insert(*number, wire::Question { question: Some(question.clone()) })
+            });
+        }
+        let calls = calls.into_iter().filter_map(|(owner, request)| Some(ask_at(core, catalog.node(owner)?, request)));
+        for answer in join_all(calls.collect::<Vec<_>>()).await {
+            match answer {
+                Ok(answer) => answers.extend(answer.answers),
+                Err(error) if error.code.is_transient() => {}
+                Err(error) => return Err(error),
+            }
+        }
+        open.retain(|number, _| !answers.contains_key(number));
+        for (number, question) in &mut open {
+            match question {
+                _ if Instant::now() >= deadline => {
+                    return Err(unanswered(question).within(format_args!("partition {number}")));
+                }
+                Question::Settle(settle) => settle.is_repeat = true,
+                _ => {}
+            }
+        }
+        if !open.is_empty() {
+            backoff.pause(core.env()).await;
+        }
+    }
+    Ok(answers)
+}
+
+fn unanswered(question: &Question) -> Error {
+    match question {
+        Question::Count(_) | Question::Peek(_) | Question::Explain(_) | Question::Holdovers(_) => {
+            Error::unavailable("its owner does not answer; try again")
+        }
+        _ => Error::outcome_unknown("its owner has not confirmed the change; repeat it"),
+    }
+}
+
+async fn ask_at(core: &Core, owner: &Node, request: wire::AskRequest) -> Result<wire::AskResponse> {
+    if owner.id == core.context()?.id {
+        return queue::answer(core, request).await;
+    }
+    remotely(core, owner, core.queues_at(&owner.address)?.ask(request)).await
+}
+
+pub(super) async fn take_at(core: &Core, owner: &Node, request: wire::TakeRequest) -> Result<wire::TakeResponse> {
+    if owner.id == core.context()?.id {
+        return queue::take(core, request).await;
+    }
+    remotely(core, owner, core.queues_at(&owner.address)?.take(request)).await
+}
+
+/// A broker that is frozen is waited for only until it is taken for dead.
+async fn remotely<T>(
+    core: &Core,
+    owner: &Node,
+    call: impl Future<Output = tonic::Result<tonic::Response<T>>>,
+) -> Result<T> {
+    let mut catalogs = core.metadata()?.watch();
+    let is_down = async { drop(catalogs.wait_for(|catalog| catalog.node(owner.id).is_none_or(|node| !node.up)).await) };
+    tokio::select! {
+        biased;
+        answer = call => answer.map(tonic::Response::into_inner).map_err(|status| Error::from_read(&status)),
+        () = is_down => Err(Error::unavailable("a partition's owner was replaced before it answered; try again")),
+        () = sleep(ANSWER_TIMEOUT) => Err(Error::unavailable("a partition's owner did not answer; try again")),
+    }
+}

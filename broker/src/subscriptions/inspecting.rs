@@ -1,0 +1,92 @@
+//! Describes subscriptions and their messages. Nothing here changes one.
+
+use std::cmp::Reverse;
+
+use tidelog_metadata::Subscription;
+use tidelog_proto::wire::queue::v1::Nothing;
+use tidelog_proto::wire::queue::v1::question::Question;
+use tidelog_proto::wire::v1;
+use tidelog_proto::{Error, Result, limits};
+
+use super::asking::ask_all;
+use super::{ask, find_latest, outline};
+use crate::admin::latest_catalog;
+use crate::core::Core;
+use crate::positions::topic_with;
+
+const DEFAULT_PEEK: usize = 10;
+const LARGEST_PEEK: usize = 1_000;
+
+/// Bounds the memory of a peek.
+const PEEKS_AT_ONCE: usize = 16;
+
+pub(crate) async fn list(core: &Core, topic: &str) -> Result<Vec<v1::Subscription>> {
+    latest_catalog(core).await?;
+    let (id, catalog) = (core.topic(topic).await?.id, core.metadata()?.catalog());
+    let mut all: Vec<_> = catalog.subscriptions_of(id).map(|subscription| outline(topic, subscription)).collect();
+    all.sort_by(|one, other| one.name.cmp(&other.name));
+    Ok(all)
+}
+
+pub(crate) async fn describe(core: &Core, topic: &str, name: &str) -> Result<v1::Subscription> {
+    let subscription = find_latest(core, topic, name).await?;
+    Ok(v1::Subscription { counts: Some(counts(core, &subscription).await?.0), ..outline(topic, &subscription) })
+}
+
+/// The counts of all partitions together, and the lowest offset of a dead letter that any of them still needs.
+pub(super) async fn counts(core: &Core, subscription: &Subscription) -> Result<(v1::Counts, Option<u64>)> {
+    let answers = ask_all(core, subscription, Question::Count(Nothing {})).await?;
+    let all = || answers.iter().filter_map(|answer| answer.counts);
+    let sum = |count: fn(v1::Counts) -> u64| all().map(count).sum();
+    let counts = v1::Counts {
+        ready: sum(|it| it.ready),
+        in_flight: sum(|it| it.in_flight),
+        delayed: sum(|it| it.delayed),
+        blocked: sum(|it| it.blocked),
+        moving: sum(|it| it.moving),
+        backlog: sum(|it| it.backlog),
+        dead_lettered: sum(|it| it.dead_lettered),
+        oldest_age: all().filter_map(|it| it.oldest_age).max_by_key(|age| (age.seconds, age.nanos)),
+        scanning: all().any(|it| it.scanning),
+        acked: sum(|it| it.acked),
+        expired: sum(|it| it.expired),
+        overflowed: sum(|it| it.overflowed),
+        dropped: sum(|it| it.dropped),
+        removed: sum(|it| it.removed),
+    };
+    Ok((counts, answers.iter().filter_map(|answer| answer.oldest_dead_letter).min()))
+}
+
+pub(crate) async fn peek(core: &Core, request: v1::PeekRequest) -> Result<Vec<v1::Peeked>> {
+    let most = match request.max_messages as usize {
+        0 => DEFAULT_PEEK,
+        most @ ..=LARGEST_PEEK => most,
+        most => return Err(Error::invalid(format!("a peek may ask for 1 to {LARGEST_PEEK} messages, not {most}"))),
+    };
+    let subscription = find_latest(core, &request.topic, &request.subscription).await?;
+    let (partitions, mut peeked) =
+        (Vec::from_iter(0..core.topic(&request.topic).await?.settings.partitions), Vec::new());
+    for some in partitions.chunks(PEEKS_AT_ONCE) {
+        let questions: Vec<_> = some.iter().map(|partition| (*partition, Question::Peek(most as u32))).collect();
+        peeked.extend(ask(core, &subscription, questions).await?.into_values().flat_map(|answer| answer.peeked));
+        peeked.sort_by_key(|v1::Peeked { message, explanation }: &v1::Peeked| {
+            let is_ready = explanation.as_ref().is_some_and(|explanation| explanation.state == "ready");
+            Reverse((is_ready, message.as_ref().filter(|_| is_ready).map_or(0, v1::StoredMessage::priority)))
+        });
+        let sizes = peeked.iter().scan(0, |sum, it| {
+            *sum += prost::encoding::message::encoded_len(1, it);
+            Some(*sum)
+        });
+        let fitting = sizes.take_while(|sum| *sum <= limits::DEFAULT_ANSWER_BYTES).count();
+        peeked.truncate(fitting.clamp(1, most));
+    }
+    Ok(peeked)
+}
+
+pub(crate) async fn explain(core: &Core, request: v1::ExplainRequest) -> Result<v1::Explanation> {
+    let v1::ExplainRequest { topic, subscription, partition, offset } = request;
+    let subscription = find_latest(core, &topic, &subscription).await?;
+    topic_with(core, &topic, [partition].into_iter()).await?;
+    let answers = ask(core, &subscription, [(partition, Question::Explain(offset))]).await?;
+    Ok(answers.into_values().flat_map(|answer| answer.peeked).find_map(|peeked| peeked.explanation).unwrap_or_default())
+}

@@ -1,0 +1,197 @@
+//! Takes messages from all of a subscription's owners, highest priority first.
+//!
+//! Waiting and taking are apart, so that a caller who gives up waiting loses nothing. Messages that were taken and do
+//! not reach the caller are given back.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use tidelog_metadata::{Attachment, Subscription, SubscriptionKey};
+use tidelog_proto::units::duration_within;
+use tidelog_proto::wire::queue::v1 as wire;
+use tidelog_proto::wire::queue::v1::question::Question;
+use tidelog_proto::wire::v1;
+use tidelog_proto::{Error, ErrorCode, Result, duration_from_wire, duration_to_wire, limits};
+use tokio::time::{Instant, timeout, timeout_at};
+
+use super::asking::{PATIENCE, RETRY, ask_all, owners, take_at, target};
+use super::{current, find};
+use crate::core::Core;
+
+const DEFAULT_MESSAGES: usize = 10;
+
+/// Once one owner has made an offer, the others get this long to make a better one.
+const OFFER_PATIENCE: Duration = Duration::from_millis(500);
+
+/// A wait for offers starts again after this long, in case partitions have moved to a broker that was not asked.
+const LOOK_AGAIN: Duration = Duration::from_secs(1);
+
+/// Who wants messages, and how many.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Wish {
+    /// `None` for a single request.
+    pub(crate) worker: Option<Attachment>,
+    /// Whether it holds nothing.
+    pub(crate) is_idle: bool,
+    pub(crate) max_messages: usize,
+    pub(crate) max_bytes: usize,
+}
+
+#[derive(Default)]
+pub(crate) struct Pulled {
+    pub(crate) deliveries: Vec<v1::Delivery>,
+    /// The one message must have the worker to itself.
+    pub(crate) is_alone: bool,
+    /// Whether there is more. If nothing was taken all the same, the worker must first hold less.
+    pub(crate) has_more: bool,
+}
+
+pub(crate) async fn receive(core: &Core, request: v1::ReceiveRequest) -> Result<Vec<v1::Delivery>> {
+    let wait = request.wait.map_or(Ok(Duration::ZERO), |wait| duration_from_wire("wait", wait))?;
+    let answer_by = Instant::now() + duration_within("wait", wait, Duration::ZERO..=limits::WAIT)?;
+    let max_messages = match request.max_messages as usize {
+        0 => DEFAULT_MESSAGES,
+        most @ ..=limits::DELIVERIES => most,
+        most => {
+            return Err(Error::invalid(format!(
+                "a receive may ask for 1 to {} messages, not {most}",
+                limits::DELIVERIES
+            )));
+        }
+    };
+    let subscription = find(core, &request.topic, &request.subscription).await?;
+    if subscription.settings.needs_stream() {
+        let why = format!(
+            "a subscription in {} mode gives its messages to streams: use gRPC's Work",
+            subscription.settings.mode.name()
+        );
+        return Err(Error::new(ErrorCode::Conflict, why));
+    }
+    let (wish, mut backoff) =
+        (Wish { worker: None, is_idle: true, max_messages, max_bytes: limits::DEFAULT_ANSWER_BYTES }, RETRY);
+    loop {
+        match pull(core, subscription.key, wish).await {
+            Ok(pulled) if !pulled.deliveries.is_empty() => return Ok(pulled.deliveries),
+            Ok(_) if Instant::now() >= answer_by => return Ok(Vec::new()),
+            Ok(_) => drop(timeout_at(answer_by, wait_for_offer(core, subscription.key, None)).await),
+            Err(error) if !error.code.is_transient() => return Err(error),
+            Err(error) if Instant::now() >= answer_by + PATIENCE => return Err(Error::unavailable(error.message)),
+            Err(_) => backoff.pause(core.env()).await,
+        }
+    }
+}
+
+/// Completes when it is worth pulling. Safe to cancel.
+pub(crate) async fn wait_for_offer(core: &Core, key: SubscriptionKey, worker: Option<Attachment>) {
+    let offered = async || {
+        let catalog = core.metadata()?.catalog();
+        let request =
+            wire::TakeRequest { wait: Some(duration_to_wire(LOOK_AGAIN)), ..asking(current(&catalog, key)?, worker) };
+        let owners: BTreeMap<_, _> = owners(&catalog, key.0).map(|(_, owner)| (owner.id, owner)).collect();
+        let mut answers: FuturesUnordered<_> =
+            owners.into_values().map(|owner| take_at(core, owner, request)).collect();
+        while let Some(answer) = answers.next().await {
+            if answer?.offer.is_some() {
+                return Ok(true);
+            }
+        }
+        Ok::<_, Error>(false)
+    };
+    let mut backoff = RETRY;
+    loop {
+        let started = Instant::now();
+        match timeout(3 * LOOK_AGAIN, offered()).await {
+            Ok(Ok(true)) => return,
+            Ok(Err(error)) if !error.code.is_transient() => return,
+            _ if started.elapsed() < LOOK_AGAIN / 2 => backoff.pause(core.env()).await,
+            _ => backoff.reset(),
+        }
+    }
+}
+
+/// Takes what there is. It fails only if it has got nothing, and an owner could not be asked.
+pub(crate) async fn pull(core: &Core, key: SubscriptionKey, mut wish: Wish) -> Result<Pulled> {
+    let catalog = core.metadata()?.catalog();
+    let subscription = current(&catalog, key)?;
+    let request = asking(subscription, wish.worker);
+    let owners: BTreeMap<_, _> = owners(&catalog, key.0).map(|(_, owner)| (owner.id, owner)).collect();
+    let (mut offers, mut failure) = (Vec::new(), None);
+    if owners.len() == 1 {
+        offers.extend(owners.into_values().map(|owner| (0, owner)));
+    } else {
+        let mut answers: FuturesUnordered<_> =
+            owners.into_values().map(async |it| (take_at(core, it, request).await, it)).collect();
+        let mut deadline = Instant::now() + 4 * PATIENCE;
+        while let Ok(Some((answer, owner))) = timeout_at(deadline, answers.next()).await {
+            match answer {
+                Ok(answer) => offers.extend(answer.offer.map(|offer| (offer, owner))),
+                Err(error) => failure = Some(error),
+            }
+            deadline = if offers.is_empty() { deadline } else { deadline.min(Instant::now() + OFFER_PATIENCE) };
+        }
+        // Owners with equal offers take turns.
+        let first = core.env().random.next_u64() as usize % offers.len().max(1);
+        offers.rotate_left(first);
+    }
+
+    let (mut pulled, mut taken) = (Pulled::default(), Vec::new());
+    while wish.max_messages > 0 && !pulled.is_alone && !offers.is_empty() {
+        offers.sort_by_key(|(offer, _)| std::cmp::Reverse(*offer));
+        let ((offer, owner), token) = (offers.remove(0), core.env().random.next_u64());
+        let (max_messages, max_bytes, is_idle) = (wish.max_messages as u32, wish.max_bytes as u64, wish.is_idle);
+        let least_priority = offers.first().map_or(0, |(next, _)| *next);
+        let undo = Undo(Some((core.clone(), subscription.clone(), token)));
+        match take_at(
+            core,
+            owner,
+            wire::TakeRequest { max_messages, max_bytes, is_idle, least_priority, token, ..request },
+        )
+        .await
+        {
+            Ok(answer) => {
+                taken.push(undo);
+                let size_bytes: usize =
+                    answer.deliveries.iter().map(|it| prost::encoding::message::encoded_len(1, it)).sum();
+                wish.max_messages = wish.max_messages.saturating_sub(answer.deliveries.len());
+                (wish.max_bytes, pulled.is_alone) = (wish.max_bytes.saturating_sub(size_bytes), answer.is_alone);
+                wish.is_idle &= answer.deliveries.is_empty();
+                pulled.deliveries.extend(answer.deliveries);
+                match answer.offer {
+                    Some(next) if next < offer.min(least_priority) => offers.push((next, owner)),
+                    // What it has next does not fit, and nothing of a lower priority may pass it.
+                    Some(next) => {
+                        offers.retain(|(other, _)| *other >= next);
+                        pulled.has_more = true;
+                    }
+                    None => {}
+                }
+            }
+            Err(error) => failure = Some(error),
+        }
+    }
+    taken.iter_mut().for_each(|undo| undo.0 = None);
+    pulled.has_more |= !offers.is_empty();
+    failure.filter(|_| pulled.deliveries.is_empty() && !pulled.has_more).map_or(Ok(pulled), Err)
+}
+
+/// A request that takes nothing.
+fn asking(subscription: &Subscription, worker: Option<Attachment>) -> wire::TakeRequest {
+    let worker = worker.map(|Attachment { broker, token }| wire::Worker { broker: broker.0, token });
+    wire::TakeRequest { target: target(subscription), worker, ..Default::default() }
+}
+
+/// Gives back what was taken under a token, unless it is emptied first. If that fails, the visibility timeout does it.
+struct Undo(Option<(Core, Arc<Subscription>, u64)>);
+
+impl Drop for Undo {
+    fn drop(&mut self) {
+        if let Some(((core, subscription, token), runtime)) =
+            self.0.take().zip(tokio::runtime::Handle::try_current().ok())
+        {
+            runtime.spawn(async move { drop(ask_all(&core, &subscription, Question::Undo(token)).await) });
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! Settles messages at their partitions' owners.
+
+use std::collections::BTreeMap;
+
+use tidelog_metadata::Subscription;
+use tidelog_proto::wire::queue::v1 as wire;
+use tidelog_proto::wire::queue::v1::question::Question;
+use tidelog_proto::wire::v1;
+use tidelog_proto::{Error, Receipt, Result, limits};
+
+use super::{ask, find};
+use crate::core::Core;
+use crate::positions::topic_with;
+use crate::queue::{Verdict, verdict_of};
+
+/// A settlement that is valid.
+pub(crate) struct Checked {
+    pub(crate) verdict: Verdict,
+    pub(crate) receipts: Vec<Receipt>,
+    settlement: v1::Settlement,
+}
+
+impl Checked {
+    pub(crate) fn new(mut settlement: v1::Settlement) -> Result<Self> {
+        if settlement.receipts.len() > limits::DELIVERIES {
+            return Err(Error::too_large(format!("a settlement may have at most {} receipts", limits::DELIVERIES)));
+        }
+        let verdict = verdict_of(&settlement)?;
+        if let Verdict::Nack { note, .. } | Verdict::Reject { note } = &verdict {
+            settlement.reason = note.as_deref().unwrap_or_default().to_owned();
+        } else {
+            settlement.reason.clear();
+        }
+        let receipts =
+            std::mem::take(&mut settlement.receipts).iter().map(|text| text.parse()).collect::<Result<_>>()?;
+        Ok(Self { verdict, receipts, settlement })
+    }
+}
+
+/// Returns the receipts that were stale, once the others are durable.
+pub(crate) async fn settle(core: &Core, subscription: &Subscription, checked: Checked) -> Result<Vec<String>> {
+    let Checked { receipts, settlement, .. } = checked;
+    let count = |catalog: &tidelog_metadata::Catalog| {
+        catalog.topic(subscription.key.0).map_or(0, |topic| topic.settings.partitions)
+    };
+    let mut partitions = count(&core.metadata()?.catalog());
+    if receipts.iter().any(|receipt| receipt.partition >= partitions) {
+        partitions = count(&*core.metadata()?.sync().await?);
+    }
+    let (mut by_partition, mut stale) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
+    for (place, receipt) in receipts.iter().enumerate() {
+        if receipt.partition < partitions { by_partition.entry(receipt.partition).or_default() } else { &mut stale }
+            .push(place);
+    }
+    let questions = by_partition.iter().map(|(partition, places)| {
+        let (offsets, tokens) = places.iter().map(|place| (receipts[*place].offset.0, receipts[*place].token)).unzip();
+        (
+            *partition,
+            Question::Settle(wire::Settle { settlement: Some(settlement.clone()), offsets, tokens, is_repeat: false }),
+        )
+    });
+    for (partition, answer) in ask(core, subscription, questions.collect::<Vec<_>>()).await? {
+        stale.extend(answer.stale.into_iter().filter_map(|index| by_partition.get(&partition)?.get(index as usize)));
+    }
+    stale.sort_unstable();
+    Ok(stale.into_iter().map(|place| receipts[place].to_string()).collect())
+}
+
+pub(crate) async fn cancel(core: &Core, request: v1::CancelRequest) -> Result<u64> {
+    let v1::CancelRequest { topic, subscription, partition, offsets } = request;
+    if offsets.len() > limits::DELIVERIES {
+        return Err(Error::too_large(format!("at most {} messages are cancelled at once", limits::DELIVERIES)));
+    }
+    let subscription = find(core, &topic, &subscription).await?;
+    topic_with(core, &topic, [partition].into_iter()).await?;
+    let answers = ask(core, &subscription, [(partition, Question::Cancel(wire::Offsets { offsets }))]).await?;
+    Ok(answers.values().map(|answer| answer.affected).sum())
+}

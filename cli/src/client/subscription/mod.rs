@@ -1,0 +1,266 @@
+//! `tidelog subscription`.
+
+mod settings;
+
+use anyhow::Context;
+use clap::{Args, Subcommand};
+use serde_json::json;
+use tidelog_client::{
+    Client, Counts, Offset, Peeked, Position, Queue, StoredMessage, Subscription, SubscriptionChange,
+    SubscriptionSettings,
+};
+use tidelog_proto::units::quoted;
+use tidelog_proto::{check_name, duration_from_wire, json};
+
+use self::settings::{Alterable, Fixed};
+use super::output::{cell, counted, print, print_json, rough, table, titled_table};
+use super::{Common, topic_name};
+use crate::exit::Usage;
+
+const EXAMPLES: &str = "\
+Examples:
+  tidelog subscription create orders mail --mode fifo --max-attempts 10
+  tidelog subscription describe orders mail
+  tidelog subscription explain orders mail --partition 2 --offset 1500
+  tidelog subscription seek orders mail --to 2026-01-31T12:00:00Z
+  tidelog subscription redrive orders mail";
+
+#[derive(Args)]
+#[command(after_help = EXAMPLES)]
+pub(crate) struct SubscriptionCommand {
+    #[command(subcommand)]
+    action: Action,
+    #[command(flatten)]
+    common: Common,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// Create a subscription; succeeds too if it exists with the same settings
+    Create {
+        #[command(flatten)]
+        names: Names,
+        #[command(flatten)]
+        fixed: Fixed,
+        #[command(flatten)]
+        settings: Alterable,
+    },
+    /// List a topic's subscriptions
+    List {
+        /// The topic's name
+        #[arg(value_parser = topic_name)]
+        topic: String,
+    },
+    /// Show a subscription's counts and settings
+    Describe(Names),
+    /// Change the settings that are given, and keep the others
+    Alter {
+        #[command(flatten)]
+        names: Names,
+        #[command(flatten)]
+        settings: Alterable,
+    },
+    /// Settle all before a position, and deliver all from it on as new
+    Seek {
+        #[command(flatten)]
+        names: Names,
+        /// Where to go on; a time is RFC 3339
+        #[arg(long, value_name = "earliest|latest|OFFSET|TIME")]
+        to: Position,
+        /// Only in this partition, to an offset
+        #[arg(long, value_name = "N")]
+        partition: Option<u32>,
+    },
+    /// Show the messages that are next, and change nothing
+    Peek {
+        #[command(flatten)]
+        names: Names,
+        /// The most messages to show
+        #[arg(long, value_name = "N", default_value = "10", value_parser = clap::value_parser!(u32).range(1..))]
+        count: u32,
+    },
+    /// Tell why a message is not being delivered
+    Explain(Place),
+    /// Settle a message that no worker holds, such as a delayed one, without delivering it
+    Cancel(Place),
+    /// Give the dead letters back to this subscription alone, and free blocked keys
+    Redrive(Names),
+    /// Drop the backlog
+    Purge {
+        #[command(flatten)]
+        names: Names,
+        /// Drop the dead letters, and keep the backlog
+        #[arg(long)]
+        dead_letters: bool,
+    },
+    /// Delete a subscription; its dead-letter topic stays
+    Delete(Names),
+}
+
+#[derive(Args)]
+pub(super) struct Names {
+    /// The topic's name
+    #[arg(value_parser = topic_name)]
+    topic: String,
+    /// The subscription's name
+    #[arg(value_parser = |text: &str| check_name("subscription", text).map(|()| text.to_owned()))]
+    subscription: String,
+}
+
+impl Names {
+    pub(super) fn queue(&self, client: &Client) -> tidelog_client::Result<Queue> {
+        client.queue(&self.topic, &self.subscription)
+    }
+}
+
+#[derive(Args)]
+struct Place {
+    #[command(flatten)]
+    names: Names,
+    /// The message's partition
+    #[arg(long, value_name = "N", default_value = "0")]
+    partition: u32,
+    /// Its offset
+    #[arg(long, value_name = "N")]
+    offset: u64,
+}
+
+impl SubscriptionCommand {
+    pub(super) async fn run(self) -> anyhow::Result<()> {
+        let (common, as_json) = (&self.common, self.common.json);
+        let queue = async |names: &Names| anyhow::Ok(names.queue(&common.connect().await?)?);
+        let tell = |json: serde_json::Value, text: String| if as_json { print_json(&json) } else { print(text) };
+        match self.action {
+            Action::Create { names, fixed, settings } => {
+                let change = settings.change(fixed);
+                let defaults = SubscriptionSettings::new(&names.topic, &names.subscription);
+                defaults.with(&names.topic, change.clone()).map_err(|error| Usage(error.message))?;
+                print_subscription(common, &queue(&names).await?.create(change).await?.0)
+            }
+            Action::List { topic } => print_list(common, &common.connect().await?.subscriptions(&topic).await?),
+            Action::Describe(names) => print_subscription(common, &queue(&names).await?.describe().await?),
+            Action::Alter { names, settings } => match settings.change(Fixed::default()) {
+                change if change == SubscriptionChange::default() => {
+                    Err(Usage("name a setting to change, such as --max-attempts 10".to_owned()).into())
+                }
+                change => print_subscription(common, &queue(&names).await?.alter(change).await?),
+            },
+            Action::Seek { names, to, partition } => {
+                match (partition, to) {
+                    (None, to) => queue(&names).await?.seek(to).await?,
+                    (Some(partition), Position::Offset(offset)) => {
+                        queue(&names).await?.seek_offsets([(partition, offset)]).await?
+                    }
+                    (Some(_), _) => return Err(Usage("with --partition, --to must be an offset".to_owned()).into()),
+                }
+                print_subscription(common, &queue(&names).await?.describe().await?)
+            }
+            Action::Peek { names, count } => print_peeked(common, queue(&names).await?.peek(count).await?),
+            Action::Explain(Place { names, partition, offset }) => {
+                let explanation = queue(&names).await?.explain(partition, Offset(offset)).await?;
+                tell(json!(json::explanation(&explanation)), explanation.text.clone())
+            }
+            Action::Cancel(Place { names, partition, offset }) => {
+                let queue = queue(&names).await?;
+                if queue.cancel(partition, [Offset(offset)]).await? == 0 {
+                    anyhow::bail!("nothing was cancelled: {}", queue.explain(partition, Offset(offset)).await?.text);
+                }
+                tell(json!({ "cancelled": 1 }), "the message was cancelled".to_owned())
+            }
+            Action::Redrive(names) => {
+                let count = queue(&names).await?.redrive().await?;
+                tell(json!({ "redriven": count }), format!("gave {} back", counted(count, "message")))
+            }
+            Action::Purge { names, dead_letters } => {
+                let (count, noun) = match dead_letters {
+                    true => (queue(&names).await?.purge_dead_letters().await?, "dead letter"),
+                    false => (queue(&names).await?.purge().await?, "message"),
+                };
+                tell(json!({ "purged": count }), format!("dropped {}", counted(count, noun)))
+            }
+            Action::Delete(names) => {
+                queue(&names).await?.delete().await?;
+                let name = names.subscription;
+                tell(json!({ "name": name, "deleted": true }), format!("subscription {name} was deleted"))
+            }
+        }
+    }
+}
+
+fn settings_of(subscription: &Subscription) -> anyhow::Result<SubscriptionSettings> {
+    Ok(subscription.settings.clone().unwrap_or_default().try_into()?)
+}
+
+fn print_list(common: &Common, subscriptions: &[Subscription]) -> anyhow::Result<()> {
+    if common.json {
+        return print_json(&json::subscriptions(subscriptions));
+    }
+    let row = |it: &Subscription| {
+        let remark = if it.temporary { "temporary" } else { "" };
+        anyhow::Ok([it.name.clone(), settings_of(it)?.mode.name().to_owned(), remark.to_owned()])
+    };
+    print(titled_table(["SUBSCRIPTION", "MODE", ""], subscriptions.iter().map(row).collect::<Result<Vec<_>, _>>()?))
+}
+
+fn print_subscription(common: &Common, subscription: &Subscription) -> anyhow::Result<()> {
+    if common.json {
+        return print_json(&json::subscription(subscription));
+    }
+    let mut rows = vec![("subscription", subscription.name.clone()), ("topic", subscription.topic.clone())];
+    rows.extend(settings::rows(&settings_of(subscription)?, &json!(json::subscription(subscription))["filter"]));
+    rows.extend(subscription.counts.iter().flat_map(count_rows));
+    print(table(rows.into_iter().map(|(name, value)| [name.to_owned(), value])))
+}
+
+fn count_rows(counts: &Counts) -> [(&'static str, String); 4] {
+    // The first count is always named, and the others unless they are zero.
+    let list = |parts: &[(u64, &str)]| {
+        let named = parts.iter().enumerate().filter(|(place, (count, _))| *place == 0 || *count > 0);
+        named.map(|(_, (count, name))| format!("{count} {name}")).collect::<Vec<_>>().join(", ")
+    };
+    let Counts { ready, in_flight, delayed, blocked, moving, acked, expired, overflowed, dropped, removed, .. } =
+        *counts;
+    let open = list(&[
+        (ready, "ready"),
+        (in_flight, "in flight"),
+        (delayed, "delayed"),
+        (blocked, "blocked"),
+        (moving, "moving"),
+    ]);
+    let doubt = if counts.scanning { "; some are not read yet, and may be delayed or filtered out" } else { "" };
+    [
+        ("backlog", format!("{}: {open}{doubt}", counts.backlog)),
+        ("oldest", cell(counts.oldest_age.and_then(|age| duration_from_wire("", age).ok()).map(rough))),
+        ("dead letters", counts.dead_lettered.to_string()),
+        (
+            "settled",
+            list(&[
+                (acked, "acked"),
+                (expired, "expired"),
+                (overflowed, "overflowed"),
+                (dropped, "dropped"),
+                (removed, "removed by retention"),
+            ]),
+        ),
+    ]
+}
+
+fn print_peeked(common: &Common, peeked: Vec<Peeked>) -> anyhow::Result<()> {
+    let unpack = |it: Peeked| {
+        anyhow::Ok((
+            StoredMessage::from(it.message.context("a message is missing")?),
+            it.explanation.unwrap_or_default(),
+        ))
+    };
+    let peeked = peeked.into_iter().map(unpack).collect::<Result<Vec<_>, _>>()?;
+    if common.json {
+        let messages: Vec<_> = peeked.iter().map(|(stored, stands)| json::peeked(stored, stands)).collect();
+        return print_json(&json!({ "messages": messages }));
+    }
+    let text = |bytes: Option<&[u8]>| cell(bytes.map(|bytes| quoted(&String::from_utf8_lossy(bytes))));
+    let rows = peeked.iter().map(|(StoredMessage { partition, offset, message }, stands)| {
+        let (key, body) = (text(message.key.as_deref()), text(message.body.as_deref()));
+        [partition.to_string(), offset.0.to_string(), stands.state.clone(), stands.attempts.to_string(), key, body]
+    });
+    print(titled_table(["PARTITION", "OFFSET", "STATE", "ATTEMPTS", "KEY", "BODY"], rows))
+}

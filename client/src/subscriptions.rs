@@ -1,0 +1,138 @@
+//! Calls about subscriptions. Any broker answers them, and each is tried for up to 15 seconds.
+
+use tidelog_proto::wire::v1;
+use tidelog_proto::{Offset, Position, Result, SubscriptionChange, check_name};
+
+use crate::admin::{HEAD_START, present};
+use crate::{Client, Explanation, Peeked, Subscription, Worker, WorkerOptions};
+
+/// Names one subscription, which need not exist yet.
+#[derive(Clone, Debug)]
+pub struct Queue {
+    pub(crate) client: Client,
+    pub(crate) topic: String,
+    pub(crate) name: String,
+}
+
+/// Sends `$request` to `$method`: as a call that only `read`s, or one that `write`s and is or is not safe to repeat.
+macro_rules! call {
+    ($client:expr, $kind:ident($how:expr), $method:ident($request:expr)) => {{
+        let request = &$request;
+        $client.brokers.$kind($how, |broker| async move { broker.subscriptions().$method(request.clone()).await }).await
+    }};
+}
+
+impl Client {
+    /// The subscription `name` of `topic`. This only checks the names.
+    pub fn queue(&self, topic: &str, name: &str) -> Result<Queue> {
+        check_name("topic", topic)?;
+        check_name("subscription", name)?;
+        Ok(Queue { client: self.clone(), topic: topic.to_owned(), name: name.to_owned() })
+    }
+
+    /// A topic's subscriptions in order of name, without their counts.
+    pub async fn subscriptions(&self, topic: &str) -> Result<Vec<Subscription>> {
+        let request = v1::ListSubscriptionsRequest { topic: topic.to_owned() };
+        Ok(call!(self, read(HEAD_START), list_subscriptions(request))?.subscriptions)
+    }
+}
+
+impl Queue {
+    /// Creates the subscription, and tells whether it is new. One with other settings is a
+    /// [conflict](crate::ErrorCode::Conflict).
+    pub async fn create(&self, settings: SubscriptionChange) -> Result<(Subscription, bool)> {
+        let (topic, name) = self.names();
+        let request = v1::CreateSubscriptionRequest { topic, name, settings: Some(settings.into()) };
+        let answer = call!(self.client, write(true), create_subscription(request))?;
+        Ok((present(answer.subscription)?, answer.created))
+    }
+
+    /// Its settings and counts.
+    pub async fn describe(&self) -> Result<Subscription> {
+        let (topic, name) = self.names();
+        let request = v1::GetSubscriptionRequest { topic, name };
+        present(call!(self.client, read(HEAD_START), get_subscription(request))?.subscription)
+    }
+
+    /// Changes the settings that `change` names.
+    pub async fn alter(&self, change: SubscriptionChange) -> Result<Subscription> {
+        let (topic, name) = self.names();
+        let request = v1::UpdateSubscriptionRequest { topic, name, settings: Some(change.into()) };
+        present(call!(self.client, write(true), update_subscription(request))?.subscription)
+    }
+
+    /// Deletes the subscription. Its dead-letter topic stays.
+    pub async fn delete(&self) -> Result<()> {
+        let (topic, name) = self.names();
+        call!(self.client, write(false), delete_subscription(v1::DeleteSubscriptionRequest { topic, name })).map(drop)
+    }
+
+    /// Connects as one of its workers.
+    pub async fn worker(&self, options: WorkerOptions) -> Result<Worker> {
+        Worker::start(self, options).await
+    }
+
+    /// Up to `max_messages` unsettled messages, the ready ones first. Changes nothing.
+    pub async fn peek(&self, max_messages: u32) -> Result<Vec<Peeked>> {
+        let (topic, subscription) = self.names();
+        Ok(call!(self.client, read(HEAD_START), peek(v1::PeekRequest { topic, subscription, max_messages }))?.messages)
+    }
+
+    /// Tells why a message is not being delivered.
+    pub async fn explain(&self, partition: u32, offset: Offset) -> Result<Explanation> {
+        let (topic, subscription) = self.names();
+        let request = v1::ExplainRequest { topic, subscription, partition, offset: offset.0 };
+        present(call!(self.client, read(HEAD_START), explain(request))?.explanation)
+    }
+
+    /// Settles messages that no worker holds, such as delayed ones, and tells how many those were.
+    pub async fn cancel(&self, partition: u32, offsets: impl IntoIterator<Item = Offset>) -> Result<u64> {
+        let ((topic, subscription), offsets) = (self.names(), offsets.into_iter().map(|offset| offset.0).collect());
+        let request = v1::CancelRequest { topic, subscription, partition, offsets };
+        Ok(call!(self.client, write(true), cancel(request))?.cancelled)
+    }
+
+    /// In every partition, settles all before `to` and makes all from there on new. Every job in hand becomes stale.
+    pub async fn seek(&self, to: Position) -> Result<()> {
+        self.seek_as(v1::SeekSubscriptionRequest { to: Some(to.into()), ..Default::default() }).await
+    }
+
+    /// Like [`Queue::seek`], to an offset in each of some partitions.
+    pub async fn seek_offsets(&self, offsets: impl IntoIterator<Item = (u32, Offset)>) -> Result<()> {
+        let offsets = offsets.into_iter().map(|(partition, offset)| (partition, offset.0)).collect();
+        self.seek_as(v1::SeekSubscriptionRequest { offsets, ..Default::default() }).await
+    }
+
+    /// Gives the dead letters back to this subscription alone, frees blocked keys, and tells how many messages that is.
+    pub async fn redrive(&self) -> Result<u64> {
+        let (topic, subscription) = self.names();
+        let request = v1::RedriveSubscriptionRequest { topic, subscription };
+        Ok(call!(self.client, write(true), redrive_subscription(request))?.redriven)
+    }
+
+    /// Drops the backlog, and tells how long it was.
+    pub async fn purge(&self) -> Result<u64> {
+        self.purge_as(false).await
+    }
+
+    /// Drops the dead letters, and tells how many they were.
+    pub async fn purge_dead_letters(&self) -> Result<u64> {
+        self.purge_as(true).await
+    }
+
+    async fn seek_as(&self, request: v1::SeekSubscriptionRequest) -> Result<()> {
+        let (topic, subscription) = self.names();
+        let request = v1::SeekSubscriptionRequest { topic, subscription, ..request };
+        call!(self.client, write(false), seek_subscription(request)).map(drop)
+    }
+
+    async fn purge_as(&self, dead_letters: bool) -> Result<u64> {
+        let (topic, subscription) = self.names();
+        let request = v1::PurgeSubscriptionRequest { topic, subscription, dead_letters };
+        Ok(call!(self.client, write(false), purge_subscription(request))?.purged)
+    }
+
+    pub(crate) fn names(&self) -> (String, String) {
+        (self.topic.clone(), self.name.clone())
+    }
+}

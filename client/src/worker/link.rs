@@ -1,0 +1,130 @@
+//! Keeps a worker's stream, through whichever broker answers.
+
+use std::sync::Arc;
+
+use tidelog_proto::wire::v1;
+use tidelog_proto::wire::v1::work_request::Request;
+use tidelog_proto::wire::v1::work_response::Event;
+use tidelog_proto::{Error, Result, SubscriptionSettings};
+use tokio::sync::mpsc;
+use tokio::time::{Instant, MissedTickBehavior, interval_at, timeout};
+use tokio_stream::wrappers::UnboundedReceiverStream;
+use tonic::Streaming;
+
+use super::Shared;
+use super::desk::Phase;
+use crate::admin::present;
+use crate::brokers::{Broker, Brokers, CALL_TIME, RETRIES, after, no_answer};
+
+const EXTENSIONS_PER_TIMEOUT: u32 = 3;
+
+/// Runs until the worker has closed or failed. `known` is the application's view of the brokers.
+pub(super) async fn run(shared: Arc<Shared>, brokers: Arc<Brokers>, known: Arc<Brokers>) {
+    let (mut backoff, mut give_up_at) = (RETRIES, after(CALL_TIME));
+    let ending = loop {
+        brokers.learn_from(&known);
+        let ended = match timeout(CALL_TIME, Stream::open(&shared, &brokers)).await {
+            Ok(Ok(stream)) => {
+                let ended = stream.keep().await;
+                (backoff, give_up_at) = (RETRIES, after(shared.options.retry_timeout));
+                ended
+            }
+            Ok(Err(error)) => Err(error),
+            Err(_) => Err(no_answer(CALL_TIME)),
+        };
+        match ended {
+            Err(error) if error.code.is_transient() && Instant::now() < give_up_at => {
+                shared.update(|desk| desk.handle_stream_ended());
+                backoff.pause(&brokers.env).await;
+            }
+            ended => break ended,
+        }
+    };
+    shared.update(|desk| desk.ending = Some(ending));
+}
+
+struct Stream<'a> {
+    shared: &'a Shared,
+    broker: Arc<Broker>,
+    /// It needs no bound, as the desk lets few settlements go unanswered. `None` once the stream is half closed.
+    requests: Option<mpsc::UnboundedSender<v1::WorkRequest>>,
+    events: Streaming<v1::WorkResponse>,
+    settings: SubscriptionSettings,
+    /// Once the credit is withdrawn: the goal after which no message comes.
+    last_message: Option<u64>,
+}
+
+impl<'a> Stream<'a> {
+    async fn open(shared: &'a Shared, brokers: &Brokers) -> Result<Self> {
+        let (broker, options, (topic, subscription)) = (brokers.reach().await?, &shared.options, shared.names.clone());
+        let messages = if shared.desk.lock().phase > Phase::Working { 0 } else { options.prefetch };
+        let credit = Some(v1::Credit { messages, bytes: options.prefetch_bytes });
+        let open = v1::Open { topic, subscription, credit, temporary: options.temporary.clone().map(Into::into) };
+        let (requests, outbox) = mpsc::unbounded_channel();
+        drop(requests.send(v1::WorkRequest { request: Some(Request::Open(open)) }));
+        let answer = broker.subscriptions().work(UnboundedReceiverStream::new(outbox)).await;
+        let mut events = broker.answered(answer, Error::from_read)?;
+        let Some(Event::Opened(opened)) = next_event(&broker, &mut events).await? else {
+            return Err(Error::unavailable("the stream ended before it was open"));
+        };
+        let settings = SubscriptionSettings::try_from(present(opened.settings)?)?;
+        shared.update(|desk| {
+            (desk.phase, desk.is_at_most_once) = (desk.phase.max(Phase::Working), settings.at_most_once)
+        });
+        Ok(Self { shared, broker, requests: Some(requests), events, settings, last_message: None })
+    }
+
+    /// Ends well only once the worker has closed.
+    async fn keep(mut self) -> Result<()> {
+        let period = self.settings.visibility_timeout / EXTENSIONS_PER_TIMEOUT;
+        let mut extensions = interval_at(Instant::now(), period);
+        extensions.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            self.speak();
+            tokio::select! {
+                biased;
+                now = extensions.tick() => self.shared.desk.lock().extend(now.checked_sub(self.shared.options.processing_timeout)),
+                () = self.shared.to_send.notified() => {}
+                event = next_event(&self.broker, &mut self.events) => match event? {
+                    Some(Event::Received(it)) => self.shared.tell(|desk| desk.handle_received(it.deliveries, Instant::now()))?,
+                    Some(Event::Settled(it)) => self.shared.tell(|desk| desk.handle_settled(&it.stale)),
+                    Some(Event::Opened(_)) => {}
+                    None if self.requests.is_none() => return Ok(()),
+                    None => return Err(Error::unavailable("the broker ended the stream")),
+                },
+            }
+        }
+    }
+
+    /// Says all that there is to say.
+    fn speak(&mut self) {
+        let (Some(requests), mut desk) = (&self.requests, self.shared.desk.lock()) else { return };
+        let send = |request| drop(requests.send(v1::WorkRequest { request: Some(request) }));
+        if desk.phase > Phase::Working && self.last_message.is_none() {
+            send(Request::Credit(v1::Credit::default()));
+            self.last_message = Some(desk.queue_barrier());
+        }
+        let is_stopped = self.last_message.is_some_and(|goal| desk.has_reached(goal));
+        if is_stopped && desk.phase == Phase::Stopping {
+            desk.phase = Phase::Stopped;
+            self.shared.changed.notify_waiters();
+        }
+        if desk.phase > Phase::Working {
+            desk.put_back_all();
+        }
+        std::iter::from_fn(|| desk.poll_settlement()).for_each(|settlement| send(Request::Settle(settlement)));
+        if is_stopped && desk.phase == Phase::Closing && desk.has_reached(desk.goal()) {
+            self.requests = None;
+        }
+    }
+}
+
+/// The next event of a kind that this release knows, or `None` at the end. Safe to cancel.
+async fn next_event(broker: &Broker, events: &mut Streaming<v1::WorkResponse>) -> Result<Option<Event>> {
+    loop {
+        match broker.answered(events.message().await.map(tonic::Response::new), Error::from_read)? {
+            Some(v1::WorkResponse { event: None }) => {}
+            response => return Ok(response.and_then(|it| it.event)),
+        }
+    }
+}

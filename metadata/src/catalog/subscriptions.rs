@@ -1,0 +1,73 @@
+//! Subscriptions: their settings and workers, and how far each has come. The state of their messages is on bookies.
+
+use std::sync::Arc;
+
+use tidelog_proto::subscription::SubscriptionSettings;
+use tidelog_proto::{Offset, PartitionId, SubscriptionId, TopicId};
+
+use super::{Attachment, Catalog};
+
+/// Names a subscription in the whole cluster.
+pub type SubscriptionKey = (TopicId, SubscriptionId);
+
+/// A queue over a topic.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Subscription {
+    /// Its topic and id.
+    pub key: SubscriptionKey,
+    /// Its name within the topic.
+    pub name: String,
+    /// Its settings.
+    pub settings: SubscriptionSettings,
+    /// Rises with every change of this record, and with every seek.
+    pub revision: u64,
+    /// That of the command which created it or last moved it, so that a repeat recognises its own success.
+    pub token: u64,
+    /// It goes with its last worker.
+    pub is_temporary: bool,
+    /// Its streams, oldest first, if it is temporary or its mode needs them.
+    pub workers: Vec<Attachment>,
+}
+
+/// How far a subscription has come in a partition. Retention goes by it, and so does a queue that has no other state.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Floor {
+    /// Rises with every seek. What a queue has stored under a lower one no longer counts.
+    pub generation: u64,
+    /// All before it is settled. It lags behind the queue.
+    pub offset: Offset,
+}
+
+impl Catalog {
+    /// A subscription, by id.
+    pub fn subscription(&self, key: SubscriptionKey) -> Option<&Arc<Subscription>> {
+        self.subscriptions.get(&key)
+    }
+
+    /// A subscription, by name.
+    pub fn subscription_named(&self, topic: TopicId, name: &str) -> Option<&Arc<Subscription>> {
+        self.subscriptions_of(topic).find(|subscription| subscription.name == name)
+    }
+
+    /// A topic's subscriptions, oldest first.
+    pub fn subscriptions_of(&self, topic: TopicId) -> impl Iterator<Item = &Arc<Subscription>> {
+        let all = (topic, SubscriptionId(0))..=(topic, SubscriptionId(u64::MAX));
+        self.subscriptions.range(all).map(|(_, subscription)| subscription)
+    }
+
+    /// The subscriptions of all topics.
+    pub fn subscriptions(&self) -> impl ExactSizeIterator<Item = &Arc<Subscription>> {
+        self.subscriptions.values()
+    }
+
+    /// A subscription's floor. In a partition that the topic has gained since, it starts at zero.
+    pub fn floor(&self, partition: PartitionId, subscription: SubscriptionId) -> Floor {
+        self.floors.get(&(partition, subscription)).copied().unwrap_or_default()
+    }
+
+    /// The subscriptions that keep retention by age from removing the messages of a partition before `offset`.
+    pub fn holding_back(&self, partition: PartitionId, offset: Offset) -> impl Iterator<Item = &Arc<Subscription>> {
+        let all = self.partition(partition).into_iter().flat_map(|partition| self.subscriptions_of(partition.topic));
+        all.filter(move |it| it.settings.holds_retention && self.floor(partition, it.key.1).offset < offset)
+    }
+}

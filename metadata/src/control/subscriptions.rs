@@ -1,0 +1,148 @@
+//! Creating, changing, moving and deleting subscriptions, and the lists of their workers.
+
+use std::sync::Arc;
+
+use tidelog_proto::{Error, ErrorCode, SubscriptionId, TopicId, check_name, limits};
+
+use super::assignment::is_up;
+use super::conflict;
+use crate::wire::Verdict;
+use crate::{
+    Catalog, Change, Counters, Floor, Offsets, Outcome, Refusal, Subscription, SubscriptionCommand, SubscriptionKey,
+    Topic,
+};
+
+/// Every node holds the whole catalog, and each partition's owner a queue for each subscription.
+const CLUSTER_QUEUES: usize = 1_000_000;
+
+/// Each key is weighed against every worker.
+const WORKERS: usize = 1_000;
+
+pub(super) fn carry_out(draft: &mut Catalog, command: SubscriptionCommand) -> Verdict {
+    match command {
+        SubscriptionCommand::Create { topic, name, settings, token, starts, worker } => {
+            let key = (topic, SubscriptionId(draft.counters().last_subscription.0 + 1));
+            let (is_temporary, workers) = (worker.is_some(), worker.into_iter().collect());
+            return create(
+                draft,
+                Subscription { key, name, settings: *settings, revision: 0, token, is_temporary, workers },
+                &starts,
+            );
+        }
+        SubscriptionCommand::Update { key, change } => {
+            let mut subscription = find(draft, key)?;
+            subscription.settings = subscription.settings.changed(&topic(draft, key.0)?.name, *change)?;
+            put(draft, subscription);
+        }
+        SubscriptionCommand::Delete { key } => delete(draft, key),
+        SubscriptionCommand::Seek { key, token, starts } => {
+            let subscription = find(draft, key)?;
+            if subscription.token != token {
+                for (partition, offset) in starts {
+                    let generation = draft.floor(partition, key.1).generation + 1;
+                    draft.apply(Change::Floor((partition, key.1), Floor { generation, offset }));
+                }
+                put(draft, Subscription { token, ..subscription });
+            }
+        }
+        SubscriptionCommand::RaiseFloor { partition, subscription, floor } => {
+            let known = draft.floor(partition, subscription);
+            let exists =
+                draft.partition(partition).is_some_and(|it| draft.subscription((it.topic, subscription)).is_some());
+            if exists && known.generation == floor.generation && known.offset < floor.offset {
+                draft.apply(Change::Floor((partition, subscription), floor));
+            }
+        }
+        SubscriptionCommand::Enlist { key, worker } => {
+            let mut subscription = find(draft, key)?;
+            if !subscription.workers.contains(&worker) {
+                if subscription.workers.len() >= WORKERS {
+                    return Err(conflict(format!("such a subscription has at most {WORKERS} workers")));
+                }
+                subscription.workers.push(worker);
+                put(draft, subscription);
+            }
+        }
+        SubscriptionCommand::Dismiss { key, worker } => {
+            if let Ok(mut subscription) = find(draft, key) {
+                subscription.workers.retain(|other| *other != worker);
+                put(draft, subscription);
+            }
+        }
+    }
+    Ok(Outcome::Done)
+}
+
+/// A stream does not outlive its broker.
+pub(super) fn dismiss_orphans(draft: &mut Catalog) {
+    let before = draft.clone();
+    for subscription in
+        before.subscriptions().filter(|it| it.workers.iter().any(|worker| !is_up(&before, worker.broker)))
+    {
+        let mut subscription = Subscription::clone(subscription);
+        subscription.workers.retain(|worker| is_up(&before, worker.broker));
+        put(draft, subscription);
+    }
+}
+
+/// Comes before the deletion of their topic.
+pub(super) fn delete_all(draft: &mut Catalog, topic: TopicId) {
+    draft.clone().subscriptions_of(topic).for_each(|subscription| delete(draft, subscription.key));
+}
+
+fn create(draft: &mut Catalog, subscription: Subscription, starts: &Offsets) -> Verdict {
+    check_name("subscription", &subscription.name)?;
+    let (topic, id) = (topic(draft, subscription.key.0)?, subscription.key.1);
+    match draft.subscription_named(topic.id, &subscription.name) {
+        Some(found) if found.token == subscription.token => return Ok(Outcome::Done),
+        Some(_) if subscription.is_temporary => return Ok(Outcome::Existed),
+        Some(found) if found.settings == subscription.settings && !found.is_temporary => return Ok(Outcome::Existed),
+        Some(found) => return Err(conflict(format!("subscription {:?} exists with other settings", found.name))),
+        None => {}
+    }
+    if draft.subscriptions_of(topic.id).count() >= limits::SUBSCRIPTIONS {
+        return Err(conflict(format!("a topic has at most {} subscriptions", limits::SUBSCRIPTIONS)));
+    }
+    let queues: usize =
+        draft.subscriptions().filter_map(|it| draft.topic(it.key.0)).map(|it| it.partitions.len()).sum();
+    if queues + topic.partitions.len() > CLUSTER_QUEUES {
+        return Err(conflict(format!(
+            "the subscriptions of a cluster cover at most {CLUSTER_QUEUES} partitions in all"
+        )));
+    }
+    draft.apply(Change::Counters(Counters { last_subscription: id, ..draft.counters() }));
+    for &partition in &topic.partitions {
+        let offset =
+            starts.get(&partition).copied().or(draft.partition(partition).map(|it| it.start)).unwrap_or_default();
+        draft.apply(Change::Floor((partition, id), Floor { generation: 0, offset }));
+    }
+    draft.apply(Change::Subscription(Arc::new(subscription)));
+    Ok(Outcome::Done)
+}
+
+fn delete(draft: &mut Catalog, key: SubscriptionKey) {
+    let partitions = topic(draft, key.0).map(|topic| topic.partitions.clone()).unwrap_or_default();
+    partitions.into_iter().for_each(|partition| draft.apply(Change::FloorRemoved((partition, key.1))));
+    draft.apply(Change::SubscriptionRemoved(key));
+}
+
+/// Stores a subscription under its next revision, if it differs.
+fn put(draft: &mut Catalog, subscription: Subscription) {
+    if subscription.is_temporary && subscription.workers.is_empty() {
+        delete(draft, subscription.key);
+    } else if draft.subscription(subscription.key).is_none_or(|known| **known != subscription) {
+        draft.apply(Change::Subscription(Arc::new(Subscription {
+            revision: subscription.revision + 1,
+            ..subscription
+        })));
+    }
+}
+
+fn find(catalog: &Catalog, key: SubscriptionKey) -> Result<Subscription, Refusal> {
+    let deleted = || Error::new(ErrorCode::SubscriptionNotFound, "the subscription has been deleted");
+    Ok(Subscription::clone(catalog.subscription(key).ok_or_else(deleted)?))
+}
+
+fn topic(catalog: &Catalog, id: TopicId) -> Result<Arc<Topic>, Error> {
+    catalog.topic(id).cloned().ok_or_else(|| Error::new(ErrorCode::TopicNotFound, "the topic has been deleted"))
+}

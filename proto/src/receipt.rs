@@ -1,0 +1,37 @@
+//! The name of one delivery of one message.
+
+use std::fmt;
+use std::str::FromStr;
+
+use crate::units::quoted;
+use crate::{Error, Offset, Result};
+
+/// What a worker settles a message by. Clients are told no more than that it is text.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Receipt {
+    /// The message's partition.
+    pub partition: u32,
+    /// Its offset.
+    pub offset: Offset,
+    /// Random, and shared by the messages that were delivered together.
+    pub token: u64,
+}
+
+impl fmt::Display for Receipt {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{}-{:x}", self.partition, self.offset.0, self.token)
+    }
+}
+
+impl FromStr for Receipt {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let parse = || {
+            let (partition, (offset, token)) = text.split_once('-').and_then(|(a, b)| Some((a, b.split_once('-')?)))?;
+            let token = u64::from_str_radix(token, 16).ok()?;
+            Some(Self { partition: partition.parse().ok()?, offset: Offset(offset.parse().ok()?), token })
+        };
+        parse().ok_or_else(|| Error::invalid(format!("{} is not a receipt; send it as it was received", quoted(text))))
+    }
+}
