@@ -6,7 +6,7 @@ use std::sync::Mutex;
 
 use serde_json::json;
 
-use crate::harness::{Cluster, Process, in_repository, run, tool};
+use crate::harness::{Cluster, Process, in_repository, run, tool, wait_until};
 
 /// Where Debian keeps the source of Go libraries.
 const GO_LIBRARIES: &str = "/usr/share/gocode";
@@ -76,4 +76,29 @@ fn the_go_member_goes_on_where_its_group_left_off() {
         assert_eq!(run(&mut member).success().text(), format!("partition 0 offset {offset}: {body}\n"));
     }
     assert_eq!(cluster.broker().get("/v1/groups/billing").json(200)["member_count"], 0);
+}
+
+fn a_worker_acks_what_it_has_done_and_nacks_poison(language: fn(&Cluster, &str) -> Command) {
+    let (cluster, mail) = (Cluster::dev(), "/v1/topics/orders/subscriptions/mail");
+    let mut worker = language(&cluster, "worker");
+    let broker = cluster.broker();
+    broker.post("/v1/topics/orders/messages", json!([{"body": "ann@example.com"}, {"body": "poison"}])).json(201);
+    broker.put(mail, json!({"max_attempts": 2, "backoff": "0s"})).json(201);
+    let output = run(worker.args(["--server", &broker.address, "--count", "3"])).success();
+    let failures = [1, 2].map(|attempt| format!("attempt {attempt} has failed: not an address\n")).concat();
+    assert_eq!(output.text(), format!("mailed ann@example.com\n{failures}"));
+    wait_until("one dead letter and no backlog", || {
+        let counts = broker.get(mail).json(200);
+        counts["dead_lettered"] == 1 && counts["backlog"] == 0
+    });
+}
+
+#[test]
+fn python_works() {
+    a_worker_acks_what_it_has_done_and_nacks_poison(python);
+}
+
+#[test]
+fn go_works() {
+    a_worker_acks_what_it_has_done_and_nacks_poison(go);
 }

@@ -16,7 +16,7 @@ const BATCH: usize = 500;
 /// second waits for the first's commit and then inserts nothing.
 const BILL: &str = "
     WITH batch AS (SELECT DISTINCT * FROM unnest($1, $2, $3) AS batch (id, order_id, cents)),
-         fresh AS (INSERT INTO billed_messages (id) SELECT id FROM batch ORDER BY id ON CONFLICT DO NOTHING RETURNING id)
+         fresh AS (INSERT INTO billed_messages SELECT id FROM batch ORDER BY id ON CONFLICT DO NOTHING RETURNING id)
     INSERT INTO invoices (order_id, cents) SELECT order_id, cents FROM batch JOIN fresh USING (id)";
 
 pub(crate) async fn run(client: &Client, mut database: Database, instance: Option<String>) -> anyhow::Result<()> {

@@ -2,6 +2,7 @@
 
 mod billing;
 mod database;
+mod mail;
 mod shop;
 
 use clap::{Parser, Subcommand};
@@ -46,6 +47,8 @@ enum Service {
         #[arg(long)]
         instance: Option<String>,
     },
+    /// Confirm each order by mail
+    Mail,
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -55,6 +58,7 @@ async fn main() -> anyhow::Result<()> {
     match service {
         Service::Shop(shop) => shop.run(&database).await,
         Service::Billing { instance } => billing::run(&Client::connect(server).await?, database, instance).await,
+        Service::Mail => mail::run(&Client::connect(server).await?, database).await,
     }
 }
 
