@@ -46,7 +46,9 @@ def be_a_member(channel: grpc.Channel, group: str, topic: str, count: int) -> No
                 handle(message)
                 count -= 1
             requests.put(groups.JoinRequest(commit=groups.Commit(offsets=[event.messages.next_offset])))
-            requests.put(groups.JoinRequest(poll=groups.Poll()) if count > 0 else groups.JoinRequest(leave=groups.Leave()))
+            requests.put(
+                groups.JoinRequest(poll=groups.Poll()) if count > 0 else groups.JoinRequest(leave=groups.Leave())
+            )
 
 
 def main() -> None:
