@@ -21,9 +21,12 @@ const KEYS: usize = 500_000;
 
 type Keys = Arc<BTreeSet<u64>>;
 
-/// By the number of partitions before the growth: the subscription's revision, the time, and the answer.
+/// The subscription's revision, the time, and the answer.
+type Asked = (u64, Instant, Option<Keys>);
+
+/// By the number of partitions before the growth.
 #[derive(Default)]
-pub(super) struct Holdovers(tokio::sync::Mutex<BTreeMap<u32, (u64, Instant, Option<Keys>)>>);
+pub(super) struct Holdovers(tokio::sync::Mutex<BTreeMap<u32, Asked>>);
 
 impl Holdovers {
     /// `None` while some partition cannot tell yet.

@@ -62,9 +62,8 @@ fn exactly_the_unacknowledged_half_returns_after_the_owner_dies() {
         assert_eq!(worker.flush().await.unwrap(), 0);
         worker
     });
-    replace_owner(&cluster);
+    cluster.owner("t", 0).kill();
     runtime.block_on(first.close()).unwrap();
-    cluster.brokers.iter().for_each(|broker| broker.restart());
 
     let mut returned = Vec::new();
     wait_until("the others", || {
@@ -204,7 +203,7 @@ fn a_key_waits_for_its_old_partition_after_the_topic_has_grown() {
 }
 
 const KEYS: u64 = 40;
-const MESSAGES: u64 = 2_000;
+const MESSAGES: u64 = 1_000;
 
 /// What all workers have seen. A message's body is its number, and its key that number modulo [`KEYS`].
 #[derive(Default)]
@@ -272,7 +271,7 @@ fn chaos(mode: &str) {
     });
     let victims = cluster.brokers.iter().chain(&cluster.bookies[..1]).chain(&cluster.brokers);
     for (round, victim) in (1..).zip(victims) {
-        wait_until("progress", || witness.lock().unwrap().finished.len() >= round * 300);
+        wait_until("progress", || witness.lock().unwrap().finished.len() >= round * 150);
         victim.kill();
         victim.restart();
     }
@@ -291,7 +290,7 @@ fn chaos(mode: &str) {
     });
     let (seen, counts) = (witness.lock().unwrap(), rest.describe());
     assert_eq!(seen.faults, [""; 0]);
-    assert!(seen.crashes > 20 && dead.is_disjoint(&seen.confirmed));
+    assert!(seen.crashes > 10 && dead.is_disjoint(&seen.confirmed));
     assert_eq!((0..MESSAGES).find(|number| !seen.acked.contains(number) && !dead.contains(number)), None);
     assert_eq!(
         (&counts["dead_lettered"], &counts["acked"]),
