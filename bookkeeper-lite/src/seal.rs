@@ -16,6 +16,15 @@ pub fn seal_through(first_offset: Offset, last: &EntryHeader) -> Seal {
     }
 }
 
+/// Where the segment starts whose last entry has the header `last`, given the [`log_end`] before it. A queue log may have
+/// been trimmed of all sealed segments, but each of its entries takes one offset.
+pub(crate) fn segment_start(log_end: Offset, last: &EntryHeader) -> Offset {
+    match last.segment.log {
+        LogKind::Queues => Offset(last.contents.first_offset.0.saturating_sub(last.entry.0)),
+        LogKind::Messages | LogKind::State => log_end,
+    }
+}
+
 /// The seal of a log's newest sealed segment.
 pub fn last_seal(catalog: &Catalog, partition: PartitionId, log: LogKind) -> Option<Seal> {
     catalog.log(partition, log).rev().find_map(|segment| segment.seal)

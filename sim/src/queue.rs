@@ -101,7 +101,7 @@ impl<'a> QueueLoad<'a> {
                 worker.settle(&job, outcome);
                 match worker.flush().await {
                     Ok(0) => {
-                        drop(self.history.borrow_mut().confirmed.insert(number, (job.attempt, is_ack, Instant::now())))
+                        _ = self.history.borrow_mut().confirmed.insert(number, (job.attempt, is_ack, Instant::now()));
                     }
                     Ok(_) => {}
                     Err(_) => break,

@@ -20,6 +20,7 @@ use tokio::sync::mpsc;
 pub use self::salvage::examine;
 use self::tally::{Plan, Tally};
 use crate::client::{Bookies, FenceAnswer, ReadError, ReadFrom, ReadLimits, Stored};
+use crate::seal::segment_start;
 use crate::seal::{log_end, seal_through};
 
 /// How long the first attempt waits for the rest of the ensemble in the hope of sparing a copy. Each later attempt
@@ -90,7 +91,7 @@ impl Recovery<'_> {
         let last_headers = try_join_all(open.iter().map(|segment| self.settle(segment))).await?;
         for (segment, last) in open.iter().zip(last_headers) {
             let empty = Seal { first_offset: offset, next_offset: offset, ..Seal::default() };
-            let seal = last.map_or(empty, |last| seal_through(offset, &last));
+            let seal = last.map_or(empty, |last| seal_through(segment_start(offset, &last), &last));
             self.bookies.metadata().propose(Command::SealSegment { id: segment.id, epoch: self.epoch, seal }).await?;
             offset = seal.next_offset;
         }

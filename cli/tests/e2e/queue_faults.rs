@@ -95,6 +95,20 @@ fn attempts_and_receipts_survive_the_owner() {
 }
 
 #[test]
+fn state_survives_in_a_queue_log_that_is_trimmed_to_its_open_segment() {
+    let cluster = cluster(1);
+    let queue = Rest::create(&cluster, "s", json!({"backoff": "0s", "max_attempts": 0, "visibility_timeout": "10m"}));
+    produce_numbers(&cluster, 1);
+    queue.settle("nack", [&queue.next()]);
+    // The new owner starts a segment, and these rounds are enough for a checkpoint in it.
+    cluster.owner("t", 0).kill();
+    (0..250).for_each(|_| queue.settle("nack", [&queue.next()]));
+    cluster.brokers.iter().filter(|broker| !broker.is_running()).for_each(|broker| broker.restart());
+    cluster.owner("t", 0).kill();
+    assert_eq!(queue.next()["attempt"], 252);
+}
+
+#[test]
 fn only_the_message_that_crashes_its_workers_becomes_a_dead_letter() {
     let (cluster, runtime) = (cluster(1), Runtime::new().unwrap());
     let rest = Rest::create(&cluster, "s", json!({}));

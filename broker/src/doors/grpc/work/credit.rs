@@ -12,6 +12,10 @@ use crate::queue::Verdict;
 const DEFAULT_MESSAGES: usize = 100;
 const DEFAULT_BYTES: usize = 32 << 20;
 
+/// A worker that lets deliveries time out without a word may be frozen, and would use up their attempts. It gets no more
+/// until it speaks, or for this long. A dead connection is found sooner.
+const REST: Duration = Duration::from_secs(30);
+
 pub(super) struct Credit {
     max_messages: usize,
     max_bytes: usize,
@@ -20,12 +24,22 @@ pub(super) struct Credit {
     held_bytes: usize,
     /// Nothing more is given until all that is held has gone.
     is_draining: bool,
+    heard_at: Instant,
+    rests_until: Option<Instant>,
 }
 
 impl Credit {
-    pub(super) fn new(wire: Option<v1::Credit>) -> Result<Self> {
+    pub(super) fn new(wire: Option<v1::Credit>, now: Instant) -> Result<Self> {
         let (max_messages, max_bytes) = (DEFAULT_MESSAGES, DEFAULT_BYTES);
-        let mut credit = Self { max_messages, max_bytes, held: BTreeMap::new(), held_bytes: 0, is_draining: false };
+        let mut credit = Self {
+            max_messages,
+            max_bytes,
+            held: BTreeMap::new(),
+            held_bytes: 0,
+            is_draining: false,
+            heard_at: now,
+            rests_until: None,
+        };
         wire.map_or(Ok(()), |wire| credit.handle_limits(wire)).map(|()| credit)
     }
 
@@ -42,11 +56,8 @@ impl Credit {
     pub(super) fn room(&self) -> Option<(usize, usize, bool)> {
         let messages = self.max_messages.saturating_sub(self.held.len()).min(limits::DELIVERIES);
         let bytes = self.max_bytes.saturating_sub(self.held_bytes).min(limits::DEFAULT_ANSWER_BYTES);
-        (messages > 0 && bytes > 0 && (self.held.is_empty() || !self.is_draining)).then_some((
-            messages,
-            bytes,
-            self.held.is_empty(),
-        ))
+        let is_willing = self.rests_until.is_none() && (self.held.is_empty() || !self.is_draining);
+        (messages > 0 && bytes > 0 && is_willing).then_some((messages, bytes, self.held.is_empty()))
     }
 
     pub(super) fn handle_delivered(&mut self, deliveries: &[v1::Delivery], is_alone: bool, until: Instant) {
@@ -83,9 +94,18 @@ impl Credit {
     }
 
     /// Gives back the credit of deliveries whose visibility timeout has ended.
-    pub(super) fn expire(&mut self, now: Instant) {
+    pub(super) fn expire(&mut self, visibility: Duration, now: Instant) {
+        let (held, is_silent) = (self.held.len(), now - self.heard_at >= visibility / 2);
         self.held_bytes -=
             self.held.extract_if(.., |_, (_, until)| *until <= now).map(|(_, (size, _))| size).sum::<usize>();
+        self.rests_until = self.rests_until.filter(|until| *until > now);
+        if is_silent && self.held.len() < held {
+            self.rests_until = Some(now + REST);
+        }
+    }
+
+    pub(super) fn handle_sign_of_life(&mut self, now: Instant) {
+        (self.heard_at, self.rests_until) = (now, None);
     }
 
     pub(super) fn is_stopped(&self) -> bool {

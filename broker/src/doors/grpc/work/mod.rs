@@ -48,7 +48,7 @@ pub(super) async fn serve(
     let Some(Request::Open(open)) = first.and_then(|first| first.request) else {
         return Err(Error::invalid("the stream must begin with an `open`").into());
     };
-    let (credit, core) = (Credit::new(open.credit)?, core.clone());
+    let (credit, core) = (Credit::new(open.credit, Instant::now())?, core.clone());
     let worker = Attachment { broker: core.context()?.id, token: core.env().random.next_u64() };
     let (events, outbox) = mpsc::channel(1);
     tokio::spawn(async move {
@@ -168,6 +168,8 @@ impl Stream {
             Some(Err(error)) if !error.code.is_transient() => return Err(error),
             Some(Err(_)) => Pulled { has_more: true, ..Pulled::default() },
             None => {
+                // What is on offer may be what this worker has just let time out.
+                self.expire();
                 self.supply = Supply::Offered;
                 return Ok(None);
             }
@@ -192,6 +194,7 @@ impl Stream {
     }
 
     fn handle_request(&mut self, request: Option<Request>) -> Result<()> {
+        self.credit.handle_sign_of_life(Instant::now());
         match request
             .ok_or_else(|| Error::invalid("a request is empty, or of a kind that this release does not know"))?
         {
@@ -211,8 +214,12 @@ impl Stream {
         Ok(())
     }
 
+    fn expire(&mut self) {
+        self.credit.expire(self.subscription.settings.visibility_timeout, Instant::now());
+    }
+
     fn look(&mut self) -> Result<()> {
-        self.credit.expire(Instant::now());
+        self.expire();
         self.subscription = subscriptions::current(&self.core.metadata()?.catalog(), self.subscription.key)?.clone();
         if self.is_listed() && !self.subscription.workers.contains(&self.worker) {
             return Err(Error::unavailable("the worker's broker was taken for dead; open another stream"));
