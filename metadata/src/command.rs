@@ -67,9 +67,17 @@ pub type Offsets = BTreeMap<PartitionId, Offset>;
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[expect(missing_docs, reason = "each command describes its fields")]
 pub enum GroupCommand {
-    /// Adds a member, in the place of any with its instance, and creates the group if need be. Where the group has no
-    /// offset in a partition of the member's topics, it gets the one in `offsets`, or else the partition's start.
-    Join { group: String, member: MemberId, terms: Terms, attachment: Attachment, offsets: Offsets },
+    /// Adds a member, and creates the group if need be. Where the group has no offset in a partition of the member's
+    /// topics, it gets the one in `offsets`, or else the partition's start. It takes the place of a member with its
+    /// instance only if that is the one it `replaces`, so a late repeat does not put a successor out.
+    Join {
+        group: String,
+        member: MemberId,
+        replaces: Option<MemberId>,
+        terms: Terms,
+        attachment: Attachment,
+        offsets: Offsets,
+    },
     /// Notes that a member is on another stream now.
     Attach { key: MemberKey, attachment: Attachment },
     /// Starts a member's session timeout, unless it is on another stream by now.

@@ -83,6 +83,30 @@ async fn a_message_in_hand_comes_again_unless_it_is_read_at_most_once() {
     }
 }
 
+/// On one thread, so a `process` that does not yield starves its own handlers.
+#[tokio::test]
+async fn processing_at_most_once_handles_all_that_it_commits_when_it_is_stopped() {
+    let (_cluster, client) = start(1, 40, 1).await;
+    let handled = Arc::new(AtomicUsize::new(0));
+    for round in 1..=4 {
+        let count = handled.clone();
+        let handler = move |_| {
+            let count = count.clone();
+            async move {
+                tokio::time::sleep(Duration::from_millis(20)).await;
+                count.fetch_add(1, Relaxed);
+                Ok::<_, String>(())
+            }
+        };
+        let before = handled.load(Relaxed);
+        let shutdown = until(async || round < 4 && handled.load(Relaxed) > before);
+        let member = join(&client, GroupOptions::default().at_most_once(true).until_end(true)).await;
+        member.process(ProcessOptions::default(), handler, shutdown).await.unwrap();
+        assert_eq!(handled.load(Relaxed) as u64, committed(&client).await);
+    }
+    assert_eq!(handled.load(Relaxed), 40);
+}
+
 #[tokio::test]
 async fn members_share_the_partitions_of_several_topics_and_one_too_many_stands_by() {
     let (cluster, client) = start(2, 0, 1).await;
@@ -214,9 +238,9 @@ impl Bare {
     }
 
     /// The code of the refusal, if there is one.
-    async fn commit(&mut self, partition: u32) -> Option<String> {
+    async fn commit(&mut self, partition: u32, offset: u64) -> Option<String> {
         self.send(Request::Commit(v1::Commit {
-            offsets: vec![v1::PartitionOffset { topic: "t".to_owned(), partition, offset: 1 }],
+            offsets: vec![v1::PartitionOffset { topic: "t".to_owned(), partition, offset }],
         }));
         match self.1.message().await.unwrap().unwrap().event {
             Some(Event::Committed(committed)) => committed.error.map(|error| error.code),
@@ -237,13 +261,13 @@ async fn a_commit_counts_until_the_partition_is_given_up_and_a_rebalance_ends_wh
     let mut second = Bare::join(&stub(&cluster)).await;
     let halved = first.assignment().await;
     assert_eq!((halved.partitions[0].partition, second.assignment().await.partitions.len()), (0, 0));
-    assert_eq!([first.commit(1).await, second.commit(1).await], [None, Some("member_lost".to_owned())]);
+    assert_eq!([first.commit(1, 1).await, second.commit(1, 1).await], [None, Some("member_lost".to_owned())]);
     first.send(Request::Accept(v1::Accept { assignment: halved.number }));
     assert_eq!(
         second.assignment().await.partitions,
         [v1::PartitionOffset { topic: "t".to_owned(), partition: 1, offset: 1 }]
     );
-    assert_eq!(first.commit(1).await.as_deref(), Some("member_lost"));
+    assert_eq!(first.commit(1, 1).await.as_deref(), Some("member_lost"));
 
     second.send(Request::Leave(v1::Leave {}));
     assert_eq!(first.assignment().await.partitions.len(), 2);
@@ -252,6 +276,17 @@ async fn a_commit_counts_until_the_partition_is_given_up_and_a_rebalance_ends_wh
     // The timeouts are minutes long, so nothing but this can end the rebalance.
     first.send(Request::Leave(v1::Leave {}));
     assert_eq!(third.assignment().await.partitions.len(), 2);
+}
+
+#[tokio::test]
+async fn a_member_that_polls_cannot_commit_what_it_was_not_sent() {
+    let (cluster, client) = start(1, 1, 1).await;
+    let mut member = Bare::join(&stub(&cluster)).await;
+    member.assignment().await;
+    member.send(Request::Poll(v1::Poll {}));
+    assert!(matches!(member.1.message().await.unwrap().unwrap().event, Some(Event::Messages(_))));
+    assert_eq!([member.commit(0, 2).await, member.commit(0, 1).await], [Some("offset_out_of_range".to_owned()), None]);
+    assert_eq!(committed(&client).await, 1);
 }
 
 #[tokio::test]

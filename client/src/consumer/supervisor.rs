@@ -168,8 +168,8 @@ async fn watch_owners(readers: &Readers) -> Result<()> {
 
 async fn watch_ends(readers: &Readers) -> Result<()> {
     let Readers { routes, options, .. } = readers;
-    while options.until_end || readers.use_long_polls() {
-        // The topic may yet outgrow long polls.
+    // The topic may yet outgrow long polls. If it does so only between two looks, readers are left waiting for the ends.
+    while options.until_end || (readers.use_long_polls() && readers.ends.receiver_count() == 0) {
         sleep(LOOKUP_INTERVAL.0).await;
     }
     let is_read =

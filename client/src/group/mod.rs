@@ -17,7 +17,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tidelog_proto::{Error, Message, Offset, Result, StoredMessage, check_name};
+use tidelog_proto::{Error, ErrorCode, Message, Offset, Result, StoredMessage, check_name};
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout, timeout_at};
 
@@ -25,7 +25,7 @@ pub use self::admin::Seek;
 use self::feed::Feed;
 pub use self::options::GroupOptions;
 pub use self::process::{OnExhausted, ProcessError, ProcessOptions};
-use self::standing::{Handout, Standing};
+use self::standing::{Goal, Handout, Standing};
 use crate::Client;
 use crate::brokers::{CALL_TIME, after};
 
@@ -92,9 +92,17 @@ impl Shared {
         is_held
     }
 
+    /// Has all that is finished committed at once. Only the link is told: a caller that starts over whenever the standing
+    /// changes would wake itself for ever.
+    fn hurry(&self) -> Goal {
+        let goal = self.standing.lock().hurry();
+        self.to_send.notify_one();
+        goal
+    }
+
     /// Waits until all that is finished now is committed.
     async fn commit(&self) -> Result<()> {
-        let goal = self.update(Standing::hurry);
+        let goal = self.hurry();
         let late = || {
             Error::unavailable("the commit is not confirmed yet, and goes on being tried; is the metadata service up?")
         };
@@ -152,7 +160,7 @@ impl Member {
     /// Finishes the last messages, and waits for the next. `None` comes only with [`GroupOptions::until_end`].
     /// Safe to cancel.
     ///
-    /// An error is final, but for [`ErrorCode::MessagesMissed`](crate::ErrorCode::MessagesMissed): that tells of
+    /// An error is final, but for [`ErrorCode::MessagesMissed`]: that tells of
     /// messages which retention has removed before the group read them, and the next call goes on after them.
     pub async fn next(&mut self) -> Result<Option<Received>> {
         Ok(self.next_batch(1).await?.pop())
@@ -191,7 +199,7 @@ impl Member {
     }
 
     /// Finishes the last messages, and waits until all is committed. Fails with
-    /// [`ErrorCode::MemberLost`](crate::ErrorCode::MemberLost) if their partition has gone to another member first.
+    /// [`ErrorCode::MemberLost`] if their partition has gone to another member first.
     pub async fn commit(&mut self) -> Result<()> {
         let is_held = self.finish();
         self.shared.commit().await?;
@@ -230,15 +238,29 @@ impl Member {
             if self.staged.is_none() {
                 self.staged = self.feed.next(&self.client, most).await?;
             }
-            let Some((handout, _)) = self.staged.as_ref().filter(|_| self.shared.options.at_most_once) else {
-                return Ok(self.staged.take());
-            };
-            self.shared.update(Standing::hurry);
-            if self.shared.when(|standing| standing.is_all_committed(*handout)).await? {
+            if self.staged.is_none() || !self.shared.options.at_most_once {
                 return Ok(self.staged.take());
             }
-            self.staged = None;
+            self.shared.hurry();
+            if let Some(committed) = self.take_staged().await? {
+                return Ok(Some(committed));
+            }
         }
+    }
+
+    /// What a cancelled [`Member::take`] has left waiting for its commit, and no more. Safe to cancel.
+    async fn take_rest(&mut self) -> Result<Option<(Handout, Vec<Received>)>> {
+        match self.shared.commit().await {
+            Err(error) if error.code != ErrorCode::MemberLost => Err(error),
+            _ => self.take_staged().await,
+        }
+    }
+
+    /// The staged messages once they are committed, or `None` if their partition is lost first.
+    async fn take_staged(&mut self) -> Result<Option<(Handout, Vec<Received>)>> {
+        let Some((handout, _)) = self.staged else { return Ok(None) };
+        let is_committed = self.shared.when(|standing| standing.is_all_committed(handout)).await?;
+        Ok(self.staged.take().filter(|_| is_committed))
     }
 }
 

@@ -192,16 +192,21 @@ where
             }
             self.member.set_busy(self.started_at.values().next().copied());
             let (waiting, waiting_bytes) = self.lanes.waiting();
-            if self.is_stopping && waiting == 0 && self.running.is_empty() {
+            let has_room = waiting < concurrency.saturating_mul(WAITING_PER_HANDLER) && waiting_bytes < WAITING_BYTES;
+            // A staged message is committed whether it is handled or not.
+            let is_stopping = self.is_stopping;
+            let may_take = if is_stopping { self.member.staged.is_some() } else { has_room };
+            if is_stopping && !may_take && waiting == 0 && self.running.is_empty() {
                 return Ok(());
             }
-            let has_room = waiting < concurrency.saturating_mul(WAITING_PER_HANDLER) && waiting_bytes < WAITING_BYTES;
+            let member = &mut self.member;
+            let take = async move { if is_stopping { member.take_rest().await } else { member.take(1).await } };
             tokio::select! {
                 biased;
-                () = &mut shutdown, if !self.is_stopping => self.stop(),
+                () = &mut shutdown, if !is_stopping => self.stop(),
                 Some(Ok(done)) = self.running.join_next() => self.handle_done(done)?,
-                taken = self.member.take(1), if has_room && !self.is_stopping => match taken {
-                    Ok(Some((handout, messages))) => messages.into_iter().for_each(|received| self.lanes.push(Job { handout, received })),
+                taken = take, if may_take => match taken {
+                    Ok(Some((handout, messages))) => messages.into_iter().for_each(|received| self.lanes.push(Job::new(handout, received))),
                     Ok(None) => self.stop(),
                     Err(error) => match &self.workshop.options.on_missed {
                         Some(tell) if error.code == ErrorCode::MessagesMissed => tell(&error),
@@ -252,6 +257,7 @@ where
                 }
             }
         });
+        self.lanes.hasten(|job| standing.tenure(job.handout) == Tenure::Revoked);
         shared.to_send.notify_one();
     }
 }
@@ -262,7 +268,7 @@ where
     Work: Future<Output = Result<(), E>>,
     E: Display,
 {
-    async fn handle(&self, Job { handout, received }: Job) -> Result<(), ProcessError> {
+    async fn handle(&self, Job { handout, received, .. }: Job) -> Result<(), ProcessError> {
         let max_attempts = if self.shared.options.at_most_once { 1 } else { self.options.max_attempts };
         let (mut attempts, mut pause) = (1, self.options.backoff.min(LONGEST_PAUSE));
         let reason = loop {

@@ -154,13 +154,14 @@ impl Standing {
         self.ending.get_or_insert(ending);
     }
 
-    /// The commits to send now. Unless they `are_due`, only those that somebody waits for.
+    /// The commits to send now. Unless they `are_due`, only those that somebody waits for, as the leader does for any
+    /// progress in a revoked partition.
     pub(super) fn poll_commits(&mut self, are_due: bool) -> Vec<(Place, Offset)> {
         let all = std::mem::take(&mut self.is_hurried) || are_due || self.is_leaving;
         let (at_most_once, mut commits) = (self.at_most_once, Vec::new());
         for (place, holding) in &mut self.holdings {
             let position = holding.position(at_most_once);
-            if position > holding.sent && (all || (holding.revoked_by.is_some() && holding.unfinished.is_empty())) {
+            if position > holding.sent && (all || holding.revoked_by.is_some()) {
                 holding.sent = position;
                 commits.push((*place, position));
             }
@@ -369,6 +370,15 @@ mod tests {
         assert_eq!((standing.poll_commits(false), standing.poll_acceptable(2)), (vec![(ONE, Offset(11))], 1));
         standing.handle_committed(ONE, Offset(11));
         assert_eq!((standing.poll_acceptable(2), standing.tenure(in_hand)), (2, Tenure::Lost));
+    }
+
+    #[test]
+    fn progress_in_a_revoked_partition_is_committed_at_once() {
+        let mut standing = holding_two();
+        let [first, _] = [10, 11].map(|offset| hand_out(&mut standing, ONE, offset).unwrap());
+        standing.handle_assignment(7, 2, &BTreeMap::new());
+        standing.finish(first);
+        assert_eq!(standing.poll_commits(false), [(ONE, Offset(11))]);
     }
 
     #[test]

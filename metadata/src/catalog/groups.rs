@@ -105,6 +105,11 @@ impl Catalog {
         self.members.range((group, MemberId(0))..=(group, MemberId(u64::MAX))).map(|(_, member)| member)
     }
 
+    /// The member of a group that has this instance. None has the empty one.
+    pub fn member_as(&self, group: GroupId, instance: &str) -> Option<&Arc<GroupMember>> {
+        self.members_of(group).take_while(|_| !instance.is_empty()).find(|member| member.terms.instance == instance)
+    }
+
     /// The part of [`Catalog::changes_since`] that is about members.
     pub fn member_changes_since<'a>(&'a self, earlier: &'a Self) -> impl Iterator<Item = Change> + 'a {
         difference(&earlier.members, &self.members, Change::Member, Change::MemberRemoved)

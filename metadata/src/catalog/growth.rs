@@ -25,25 +25,28 @@ impl Growth {
 
 impl Catalog {
     /// The offset before `up_to` at which a group has to stop in a partition, if there is one: beyond it are messages
-    /// whose keys may have earlier ones in partitions that the group has not finished.
+    /// whose keys may have earlier ones in partitions that the group has not finished. It may be before the partition's
+    /// start, and then the group may read nothing there.
     pub fn growth_limit(&self, group: Option<GroupId>, topic: &Topic, partition: u32, up_to: Offset) -> Option<Offset> {
-        let reached = |number: usize| {
-            let id = topic.partitions[number];
-            let committed = group.and_then(|group| self.committed(group, id)).unwrap_or_default();
-            committed.max(self.partition(id).map(|partition| partition.start).unwrap_or_default())
-        };
+        let committed =
+            |number: usize| group.and_then(|group| self.committed(group, topic.partitions[number])).unwrap_or_default();
+        let start = |number: usize| self.partition(topic.partitions[number]).map(|it| it.start).unwrap_or_default();
+        let reached = |number: usize| committed(number).max(start(number));
         let own = partition as usize;
-        let committed = group.and_then(|group| self.committed(group, topic.partitions[own])).unwrap_or_default();
+        // No key is routed to the partitions of a growth that is not complete.
+        let routed = if topic.is_growing() { topic.growing_from.len() } else { topic.partitions.len() };
         topic.growths.iter().enumerate().find_map(|(index, growth)| {
-            let count = topic.growths.get(index + 1).map_or(topic.partitions.len(), |next| next.ends.len());
+            let count = topic.growths.get(index + 1).map_or(routed, |next| next.ends.len());
             let boundary = growth.boundary(partition);
             let is_unfinished = |earlier: &Growth| {
                 let step = greatest_common_divisor(earlier.ends.len(), count);
                 let mut sources = (own % step..earlier.ends.len()).step_by(step);
                 sources.any(|source| source != own && reached(source) < earlier.ends[source])
             };
-            // A group that has committed beyond the boundary was let through, or was moved there on purpose.
-            let is_ahead = own < count && (committed..up_to).contains(&boundary);
+            // A group that has committed beyond the boundary was let through, or was moved there on purpose. One that is
+            // at the partition's start has only been carried there by retention.
+            let is_let_through = committed(own) > boundary.max(start(own));
+            let is_ahead = own < count && boundary < up_to && !is_let_through;
             (is_ahead && topic.growths[..=index].iter().any(is_unfinished)).then_some(boundary)
         })
     }
@@ -58,11 +61,11 @@ mod tests {
     use std::collections::BTreeMap;
 
     use proptest::prelude::*;
-    use tidelog_proto::{PartitionId, TopicId, TopicSettings};
+    use tidelog_proto::{Epoch, PartitionId, TopicId, TopicSettings};
 
     use super::*;
-    use crate::Change;
     use crate::testing::seeded;
+    use crate::{Change, Partition};
 
     const GROUP: GroupId = GroupId(1);
 
@@ -78,6 +81,30 @@ mod tests {
         catalog.apply(Change::Offset((GROUP, PartitionId(0)), Offset(5)));
         let limits = [0, 1, 2, 3].map(|number| catalog.growth_limit(Some(GROUP), &topic, number, Offset(99)));
         assert_eq!(limits, [None, None, None, Some(Offset(0))]);
+    }
+
+    #[test]
+    fn a_growth_under_way_leaves_the_limits_of_the_one_before_as_they_are() {
+        let grown = topic(4, vec![Growth { ends: vec![Offset(5), Offset(7)] }]);
+        let topic = Topic { growing_from: vec![Epoch(1); 3], ..grown };
+        let mut catalog = Catalog::default();
+        catalog.apply(Change::Offset((GROUP, PartitionId(0)), Offset(5)));
+        let limits = [0, 1, 2].map(|number| catalog.growth_limit(Some(GROUP), &topic, number, Offset(99)));
+        assert_eq!(limits, [Some(Offset(5)), None, Some(Offset(0))]);
+    }
+
+    #[test]
+    fn retention_carries_no_group_past_a_limit() {
+        let topic = topic(3, vec![Growth { ends: vec![Offset(5), Offset(7)] }]);
+        let mut catalog = Catalog::default();
+        catalog
+            .apply(Change::Partition(Partition { start: Offset(20), ..Partition::new(PartitionId(0), topic.id, 0) }));
+        let mut limit_after = |partition, committed| {
+            catalog.apply(Change::Offset((GROUP, PartitionId(partition)), Offset(committed)));
+            catalog.growth_limit(Some(GROUP), &topic, 0, Offset(99))
+        };
+        assert_eq!([limit_after(0, 3), limit_after(0, 20)], [Some(Offset(5)); 2]);
+        assert_eq!([limit_after(1, 6), limit_after(1, 7)], [Some(Offset(5)), None]);
     }
 
     proptest! {

@@ -50,6 +50,7 @@ pub(super) fn update(
         check_bookies(draft, settings.replicas)?;
     }
     check_room(draft, settings.partitions - topic.settings.partitions)?;
+    super::groups::check_growth(draft, topic, settings.partitions - topic.settings.partitions)?;
     let mut changed = Topic { settings, ..Topic::clone(topic) };
     growth::forget_overtaken(draft, &mut changed);
     if settings.compact && !topic.settings.compact && (changed.is_growing() || !changed.growths.is_empty()) {

@@ -108,9 +108,10 @@ impl From<GroupCommand> for pb::GroupCommand {
             attachment: Some(attachment.into()),
         };
         let kind = match command {
-            GroupCommand::Join { group, member, terms, attachment, offsets } => Kind::Join(pb::JoinGroup {
+            GroupCommand::Join { group, member, replaces, terms, attachment, offsets } => Kind::Join(pb::JoinGroup {
                 group,
                 member: member.0,
+                replaces: replaces.map_or(0, |member| member.0),
                 terms: Some(terms.into()),
                 attachment: Some(attachment.into()),
                 offsets: offsets_to_wire(offsets),
@@ -142,6 +143,7 @@ impl TryFrom<pb::GroupCommand> for GroupCommand {
             Kind::Join(join) => Self::Join {
                 group: join.group,
                 member: MemberId(join.member),
+                replaces: (join.replaces != 0).then_some(MemberId(join.replaces)),
                 terms: required("terms", join.terms)?.into(),
                 attachment: stream(join.attachment)?,
                 offsets: offsets_from_wire(join.offsets),

@@ -4,7 +4,12 @@ use std::cell::Cell;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use futures::{StreamExt, stream};
 use tidelog_client::{GroupOptions, Member, Message, ProducerOptions, SettingsChange};
+use tidelog_env::rpc;
+use tidelog_proto::wire::v1;
+use tidelog_proto::wire::v1::groups_client::GroupsClient;
+use tidelog_proto::wire::v1::join_request::Request;
 use tokio::time::{sleep, timeout};
 
 use crate::cluster::{Cluster, TOPIC, until};
@@ -74,6 +79,35 @@ pub(super) async fn member_keeps_its_place_when_its_coordinator_fails(cluster: &
         cluster.until_healthy().await?;
     }
     Ok(())
+}
+
+pub(super) async fn silent_stream_does_not_remove_a_member_that_is_on_another(cluster: &Cluster) -> Result<()> {
+    cluster.create_topic(SettingsChange::default()).await?;
+    let _member = join(cluster).await?;
+    let (member_id, home) = coordinator(cluster).await?;
+    let other = cluster.all(Role::Broker).into_iter().find(|node| node.host != home.host).context("one broker only")?;
+    sleep(SESSION).await;
+
+    let cut = cluster.cut(&other.host, hosts(&cluster.all(Role::Metadata)), Cut::Drop);
+    let hello = v1::Hello { group: GROUP.to_owned(), member_id, ..v1::Hello::default() };
+    let requests = stream::iter([v1::JoinRequest { request: Some(Request::Hello(hello)) }]).chain(stream::pending());
+    let _events = GroupsClient::new(rpc::channel(&cluster.env, &other.address())?).join(requests).await?;
+    sleep(SESSION * 3).await;
+    drop(cut);
+    sleep(SESSION * 5).await;
+    ensure!(coordinator(cluster).await?.0 == member_id, "the silent stream has cost the member its place");
+    Ok(())
+}
+
+/// The first member has more partitions than long polls, and half of them only an instant later.
+pub(super) async fn member_reads_on_after_a_moment_with_many_partitions(cluster: &Cluster) -> Result<()> {
+    cluster.create_topic(SettingsChange { partitions: Some(66), ..SettingsChange::default() }).await?;
+    let mut first = join(cluster).await?;
+    let _second = join(cluster).await?;
+    until("the partitions are shared", async || first.partitions().len() == 33).await?;
+    let producer = cluster.client.producer(TOPIC, ProducerOptions::default()).await?;
+    producer.send_to(first.partitions()[0].1, Message::new("")).await?.await?;
+    expect(&mut first, 0).await
 }
 
 pub(super) async fn group_keeps_keys_in_order_while_members_come_and_go(cluster: &Cluster) -> Result<()> {

@@ -68,6 +68,8 @@ scenarios! {
     compaction::reading_ends_though_the_last_message_is_compacted_away on tiering::THREE_TIERS,
     groups::group_reads_on_while_metadata_is_down_and_commits_later,
     groups::member_keeps_its_place_when_its_coordinator_fails,
+    groups::silent_stream_does_not_remove_a_member_that_is_on_another,
+    groups::member_reads_on_after_a_moment_with_many_partitions,
     groups::group_keeps_keys_in_order_while_members_come_and_go,
 }
 

@@ -12,14 +12,22 @@ const CLUSTER_MEMBERS: usize = 100_000;
 /// Each change of a group's members costs a pass over all of them.
 const GROUP_MEMBERS: usize = 10_000;
 
-pub(super) fn join(draft: &mut Catalog, key: MemberKey, terms: Terms, attachment: Attachment) -> Result<(), Refusal> {
+pub(super) fn join(
+    draft: &mut Catalog,
+    key: MemberKey,
+    replaces: Option<MemberId>,
+    terms: Terms,
+    attachment: Attachment,
+) -> Result<(), Refusal> {
     if draft.member(key).is_some() {
         return Ok(());
     }
     let mut member = GroupMember { key, terms, attachment: Some(attachment), assignment: 1, ..GroupMember::default() };
-    let instance = Some(&member.terms.instance).filter(|instance| !instance.is_empty());
-    let former = instance.and_then(|instance| draft.members_of(key.0).find(|other| other.terms.instance == *instance));
-    if let Some(former) = former.cloned() {
+    if let Some(former) = draft.member_as(key.0, &member.terms.instance).cloned() {
+        if replaces != Some(former.key.1) {
+            let instance = &member.terms.instance;
+            return Err(Error::unavailable(format!("instance {instance:?} has just joined on another stream")).into());
+        }
         let is_wanted = |id: &_| draft.partition(*id).is_some_and(|found| member.terms.topics.contains(&found.topic));
         member.assigned = former.assigned.iter().copied().filter(is_wanted).collect();
         draft.apply(Change::MemberRemoved(former.key));

@@ -15,6 +15,7 @@ use std::sync::Arc;
 use tidelog_proto::{Error, GroupId, Offset, TopicId, check_name};
 use tokio::time::Instant;
 
+pub(super) use self::offsets::check_growth;
 use self::timeouts::Timeouts;
 use super::conflict;
 use crate::{Catalog, Change, Counters, Group, GroupCommand, GroupMember, Refusal};
@@ -45,11 +46,11 @@ impl Registrar {
             GroupCommand::Attach { key, .. } | GroupCommand::Commit { key, .. } if is_kafka(key.0) => {
                 return Err(Error::member_lost().into());
             }
-            GroupCommand::Join { group, member, terms, attachment, offsets } => {
+            GroupCommand::Join { group, member, replaces, terms, attachment, offsets } => {
                 self.unsettled.insert(undone_if_refused(draft, &|draft| {
                     let group = find_or_create(draft, &group)?;
                     offsets::start(draft, group, &terms.topics, &offsets)?;
-                    members::join(draft, (group, member), terms.clone(), attachment).map(|()| group)
+                    members::join(draft, (group, member), replaces, terms.clone(), attachment).map(|()| group)
                 })?);
             }
             GroupCommand::Attach { key, attachment } => members::attach(draft, key, attachment)?,
@@ -80,11 +81,9 @@ impl Registrar {
         let before = draft.clone();
         let Some(topic) = before.topic(id).filter(|topic| topic.partitions.len() > old_partitions) else { return };
         let (old, new) = topic.partitions.split_at(old_partitions);
-        for group in before.groups().map(|group| group.id) {
-            if before.offsets_of(group).any(|(partition, _)| old.binary_search(&partition).is_ok()) {
-                new.iter().for_each(|partition| draft.apply(Change::Offset((group, *partition), Offset(0))));
-                self.unsettled.insert(group);
-            }
+        for group in offsets::groups_in(&before, old) {
+            new.iter().for_each(|partition| draft.apply(Change::Offset((group, *partition), Offset(0))));
+            self.unsettled.insert(group);
         }
     }
 

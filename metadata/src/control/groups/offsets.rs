@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use tidelog_proto::{Error, ErrorCode, GroupId, Offset, PartitionId, TopicId};
 
 use super::conflict;
-use crate::{Catalog, Change, MemberKey, Offsets, Refusal};
+use crate::{Catalog, Change, MemberKey, Offsets, Refusal, Topic};
 
 const CLUSTER_OFFSETS: usize = 2_000_000;
 
@@ -74,6 +74,27 @@ pub(super) fn add(draft: &mut Catalog, group: GroupId, partition: PartitionId, o
     }
     draft.apply(Change::Offset((group, partition), offset));
     Ok(())
+}
+
+/// Refuses if there is no room for the offsets that a topic's groups get in `added` more partitions.
+pub(in crate::control) fn check_growth(catalog: &Catalog, topic: &Topic, added: u32) -> Result<(), Refusal> {
+    if added == 0 {
+        return Ok(());
+    }
+    let (groups, present) = (groups_in(catalog, &topic.partitions).count(), catalog.group_sizes().1);
+    if groups * added as usize <= CLUSTER_OFFSETS.saturating_sub(present) {
+        return Ok(());
+    }
+    Err(conflict(format!(
+        "each of the topic's {groups} groups needs an offset in {added} more partitions, but a cluster holds at most \
+         {CLUSTER_OFFSETS} offsets and this one has {present}; delete groups that are unused"
+    )))
+}
+
+/// The groups that have an offset in any of `partitions`, which are in order.
+pub(super) fn groups_in(catalog: &Catalog, partitions: &[PartitionId]) -> impl Iterator<Item = GroupId> {
+    let has_any = |group: &GroupId| catalog.offsets_of(*group).any(|(id, _)| partitions.binary_search(&id).is_ok());
+    catalog.groups().map(|group| group.id).filter(has_any)
 }
 
 fn describe(catalog: &Catalog, id: PartitionId) -> Result<String, Error> {

@@ -1,4 +1,4 @@
-//! Finds the members that have been without a stream, or have kept a revoked partition, for too long.
+//! Finds the members that have been without a stream, or have kept a revoked partition without progress, for too long.
 //!
 //! The times are the leader's own, and start again under a new one. So an outage of metadata costs no member its place.
 
@@ -7,13 +7,26 @@ use std::collections::BTreeMap;
 use tokio::time::Instant;
 
 use crate::control::assignment::is_up;
-use crate::{Catalog, MemberKey};
+use crate::{Catalog, GroupMember, MemberKey};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Wait {
     ForStream,
-    /// For the member to accept the assignment of this number.
-    ForAcceptance(u64),
+    /// For the member to accept the assignment of this number. It may have many messages to finish first, and the time
+    /// is meant for one. So a rise in the sum of the offsets `committed` in what it gives up makes a new wait.
+    ForAcceptance {
+        assignment: u64,
+        committed: u128,
+    },
+}
+
+impl Wait {
+    fn for_acceptance(catalog: &Catalog, member: &GroupMember) -> Option<Self> {
+        let assignment = *member.revoked.values().min()?;
+        let given_up = member.revoked.iter().filter(|(_, by)| **by == assignment);
+        let offsets = given_up.filter_map(|(partition, _)| catalog.committed(member.key.0, *partition));
+        Some(Self::ForAcceptance { assignment, committed: offsets.map(|offset| u128::from(offset.0)).sum() })
+    }
 }
 
 /// When each wait was first seen.
@@ -27,7 +40,7 @@ impl Timeouts {
             let is_absent = !member.attachment.is_some_and(|attachment| is_up(catalog, attachment.broker));
             let waits = [
                 is_absent.then_some((Wait::ForStream, member.terms.session_timeout)),
-                member.revoked.values().min().map(|by| (Wait::ForAcceptance(*by), member.terms.processing_timeout)),
+                Wait::for_acceptance(catalog, member).map(|wait| (wait, member.terms.processing_timeout)),
             ];
             for (wait, timeout) in waits.into_iter().flatten() {
                 let since = earlier.get(&(member.key, wait)).copied().unwrap_or(now);

@@ -20,6 +20,15 @@ fn stream(token: u64) -> Attachment {
 }
 
 fn join_as(member: u64, instance: &str, topics: impl IntoIterator<Item = u64>) -> Command {
+    join_in_place_of(None, member, instance, topics)
+}
+
+fn join_in_place_of(
+    former: Option<u64>,
+    member: u64,
+    instance: &str,
+    topics: impl IntoIterator<Item = u64>,
+) -> Command {
     let terms = Terms {
         instance: instance.to_owned(),
         topics: topics.into_iter().map(TopicId).collect(),
@@ -27,8 +36,8 @@ fn join_as(member: u64, instance: &str, topics: impl IntoIterator<Item = u64>) -
         processing_timeout: PROCESSING,
         ..Terms::default()
     };
-    let (group, attachment) = ("g".to_owned(), stream(member));
-    GroupCommand::Join { group, member: MemberId(member), terms, attachment, offsets: BTreeMap::new() }.into()
+    let (group, replaces, attachment) = ("g".to_owned(), former.map(MemberId), stream(member));
+    GroupCommand::Join { group, member: MemberId(member), replaces, terms, attachment, offsets: BTreeMap::new() }.into()
 }
 
 fn join(member: u64) -> Command {
@@ -126,10 +135,21 @@ fn an_instance_that_restarts_gets_its_partitions_back_and_its_former_self_is_shu
     let (had, other) = (leader.assigned(1), leader.member(2).clone());
     leader.run(GroupCommand::Detach { key: key(1), attachment: stream(1) }.into());
     leader.wait(SESSION / 2);
-    leader.run(join_as(3, "a", [1]));
+    leader.run(join_in_place_of(Some(1), 3, "a", [1]));
     leader.wait(SESSION);
     assert_eq!((&leader.assigned(3), leader.member(2)), (&had, &other));
     assert_eq!(leader.rejection(commit(1, had[0], 1)).code, ErrorCode::MemberLost);
+}
+
+#[test]
+fn a_repeated_join_does_not_take_an_instance_back() {
+    let mut leader = Leader::with_topic(1);
+    let joins = [(None, 1), (Some(1), 2), (Some(2), 3)].map(|(former, id)| join_in_place_of(former, id, "a", [1]));
+    joins.iter().for_each(|join| leader.run(join.clone()));
+    let [first, second, last] = joins;
+    assert_eq!([first, second].map(|join| leader.rejection(join).code), [ErrorCode::Unavailable; 2]);
+    leader.run(last);
+    assert_eq!((leader.catalog.members().len(), leader.assigned(3)), (1, vec![1]));
 }
 
 #[test]
@@ -156,6 +176,35 @@ fn a_member_that_does_not_let_go_is_removed_after_its_processing_timeout() {
     assert!(leader.assigned(2).is_empty());
     leader.wait(TICK);
     assert_eq!(leader.assigned(2), [1, 2]);
+}
+
+#[test]
+fn the_processing_timeout_starts_again_with_progress_in_a_revoked_partition_only() {
+    let mut leader = Leader::with_topic(2);
+    leader.run(join(1));
+    leader.run(join(2));
+    for offset in 1..4 {
+        leader.run(commit(1, 2, offset));
+        leader.wait(TICK);
+        leader.wait(PROCESSING - 2 * TICK);
+    }
+    leader.run(commit(1, 1, 9));
+    assert!(leader.assigned(2).is_empty());
+    leader.wait(2 * TICK);
+    assert_eq!(leader.assigned(2), [1, 2]);
+}
+
+#[test]
+fn a_topic_does_not_grow_past_the_room_for_its_groups_offsets() {
+    let mut leader = Leader::with_topic(1);
+    let start = |number| {
+        GroupCommand::SetOffsets { group: format!("g{number}"), offsets: [(PartitionId(1), Offset(0))].into() }.into()
+    };
+    leader.round(false, (0..2_000).map(start).collect());
+    let change = SettingsChange { partitions: Some(1_001), ..SettingsChange::default() };
+    let refusal = leader.rejection(Command::UpdateTopic { topic: TopicId(1), change });
+    assert!(refusal.message.contains("2000 groups needs an offset in 1000 more partitions"), "{refusal}");
+    assert_eq!((leader.catalog.partitions().len(), leader.catalog.group_sizes()), (1, (2_000, 2_000)));
 }
 
 #[test]

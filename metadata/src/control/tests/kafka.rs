@@ -36,8 +36,15 @@ fn set_offset(partition: u64, offset: u64) -> Command {
 fn native_join() -> Command {
     let terms = Terms { topics: [TopicId(1)].into(), session_timeout: SESSION, ..Terms::default() };
     let attachment = Attachment { broker: NodeId(1), token: 9 };
-    GroupCommand::Join { group: "g".to_owned(), member: MemberId(9), terms, attachment, offsets: BTreeMap::new() }
-        .into()
+    GroupCommand::Join {
+        group: "g".to_owned(),
+        member: MemberId(9),
+        replaces: None,
+        terms,
+        attachment,
+        offsets: BTreeMap::new(),
+    }
+    .into()
 }
 
 fn with_members() -> Leader {

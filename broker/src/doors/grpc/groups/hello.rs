@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use futures::FutureExt;
 use tidelog_metadata::{Attachment, GroupCommand, MetadataError, Terms};
 use tidelog_proto::units::duration_within;
 use tidelog_proto::wire::v1;
@@ -12,6 +13,7 @@ use tokio::time::timeout;
 use tonic::{Status, Streaming};
 
 use super::session::{Session, lost};
+use crate::admin::latest_catalog;
 use crate::core::Core;
 use crate::doors::fetching::DEFAULT_MESSAGES;
 use crate::doors::grpc::fetch_limits;
@@ -53,14 +55,31 @@ async fn join(core: &Core, hello: &v1::Hello, attachment: Attachment) -> Result<
     terms.topics = topics.iter().map(|topic| topic.id).collect();
     let from = hello.from.unwrap_or_default().try_into()?;
     let offsets = groups::starting_offsets(core, &hello.group, &topics, from).await?;
+    let replaces = predecessor(core, hello).await?;
 
     let (metadata, member) = (core.metadata()?, MemberId(core.env().random.next_u64().max(1)));
     let mut seat = core.attendance().seat((GroupId(0), member), attachment);
-    metadata
-        .propose(GroupCommand::Join { group: hello.group.clone(), member, terms, attachment, offsets }.into())
-        .await?;
-    seat.key.0 = metadata.catalog().group_named(&hello.group).ok_or_else(Error::member_lost)?.id;
-    Ok(seat)
+    let join = GroupCommand::Join { group: hello.group.clone(), member, replaces, terms, attachment, offsets };
+    let joined = metadata.propose(join.into()).await;
+    // If the seat has had news, the refusal is of a repeat: the member was in, and a later one has taken its place.
+    let is_replaced = matches!(joined, Err(MetadataError::Refused(_))) && seat.news.notified().now_or_never().is_some();
+    if !is_replaced {
+        joined?;
+    }
+    let catalog = metadata.catalog();
+    seat.key.0 = catalog.group_named(&hello.group).ok_or_else(Error::member_lost)?.id;
+    if is_replaced { Err(lost(&catalog, seat.key.0, &hello.instance)) } else { Ok(seat) }
+}
+
+/// The member that has the hello's instance now. If another gets it first, the join fails with `unavailable`: it is for
+/// the caller to try again, so that a stream which it has given up takes nobody's place.
+async fn predecessor(core: &Core, hello: &v1::Hello) -> Result<Option<MemberId>> {
+    if hello.instance.is_empty() {
+        return Ok(None);
+    }
+    let catalog = latest_catalog(core).await?;
+    let former = catalog.group_named(&hello.group).and_then(|group| catalog.member_as(group.id, &hello.instance));
+    Ok(former.map(|former| former.key.1))
 }
 
 async fn come_back(core: &Core, hello: &v1::Hello, member: MemberId, attachment: Attachment) -> Result<Seat> {

@@ -2,13 +2,14 @@
 //!
 //! The session never waits for the member to read, nor for metadata: what is to be told, and what is to be proposed, is
 //! state that later news is merged into. So heartbeats are heard whatever else is stuck, and memory is bounded by the
-//! member's partitions. One command is in flight at a time, commits before the acceptance or leave that follows them.
+//! member's partitions. One command is in flight at a time, and a partition's commits go before the acceptance or leave
+//! that gives it up.
 
 use std::sync::Arc;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use tidelog_metadata::{Catalog, GroupCommand, GroupMember, MetadataClient, MetadataError, Offsets};
+use tidelog_metadata::{Attachment, Catalog, GroupCommand, GroupMember, MetadataClient, MetadataError, Offsets};
 use tidelog_proto::wire::v1;
 use tidelog_proto::wire::v1::join_request::Request;
 use tidelog_proto::wire::v1::join_response::Event;
@@ -29,6 +30,8 @@ pub(super) struct Session {
     member: Arc<GroupMember>,
     heard_at: Instant,
     feed: Feed,
+    /// The highest `next_offset` that has been sent of each partition. `None` until the first poll.
+    delivered: Option<Offsets>,
     wanted: Wanted,
     proposal: Option<BoxFuture<'static, (GroupCommand, Result<()>)>>,
     news: News,
@@ -64,7 +67,18 @@ impl Session {
         let member = catalog.member(seat.key).cloned().ok_or_else(|| lost(&catalog, seat.key.0, &hello.instance))?;
         let wanted = Wanted { is_attached: member.attachment == Some(seat.attachment), ..Wanted::default() };
         let (feed, heard_at) = (Feed::new(core, &hello.group, page), Instant::now());
-        Ok(Self { metadata, seat, hello, member, heard_at, feed, wanted, proposal: None, news: News::default() })
+        Ok(Self {
+            metadata,
+            seat,
+            hello,
+            member,
+            heard_at,
+            feed,
+            delivered: None,
+            wanted,
+            proposal: None,
+            news: News::default(),
+        })
     }
 
     pub(super) async fn run(
@@ -117,6 +131,8 @@ impl Session {
                 }
                 () = &mut silence, if !is_leaving => match self.heard_at + self.member.terms.session_timeout {
                     due if due > Instant::now() => silence.as_mut().reset(due),
+                    // The member may be alive on another stream, which this one must not take it from.
+                    _ if !self.wanted.is_attached => return Err(Error::unavailable("the stream has been silent for the session timeout").into()),
                     _ => self.wanted.leave = Some(Err(Error::member_lost())),
                 },
             }
@@ -132,6 +148,7 @@ impl Session {
             Request::Heartbeat(heartbeat) => self.news.heartbeat = Some(heartbeat.number),
             Request::Poll(_) => {
                 self.news.is_polled = true;
+                self.delivered.get_or_insert_default();
                 self.feed.start(&self.metadata.catalog(), &self.member);
             }
             Request::Commit(v1::Commit { offsets }) => match self.check_commit(&offsets) {
@@ -156,7 +173,16 @@ impl Session {
             let is_given_up = |id| self.member.revoked.get(&id).is_some_and(|by| Some(*by) <= self.wanted.accept);
             match id.filter(|id| self.member.holds(*id) && !is_given_up(*id)) {
                 Some(_) if i64::try_from(*offset).is_err() => Err(Error::invalid("an offset must be below 2^63")),
-                Some(id) => Ok((id, Offset(*offset))),
+                Some(id) => match self.commit_limit(&catalog, id) {
+                    Some(limit) if Offset(*offset) > limit => {
+                        let why = format!(
+                            "offset {offset} of partition {partition} of topic {topic:?} is past {limit}, the last \
+                             `next_offset` of this stream"
+                        );
+                        Err(Error::new(ErrorCode::OffsetOutOfRange, why))
+                    }
+                    _ => Ok((id, Offset(*offset))),
+                },
                 None => {
                     let topic = tidelog_proto::units::quoted(topic);
                     let why = format!("the member does not hold partition {partition} of topic {topic}");
@@ -167,19 +193,18 @@ impl Session {
         offsets.iter().map(check).collect()
     }
 
+    /// No member can take a commit back, so one that polls may not commit what it has not been sent. How far a member
+    /// has got that fetches for itself, only the partitions' owners know.
+    fn commit_limit(&self, catalog: &Catalog, partition: PartitionId) -> Option<Offset> {
+        let delivered = self.delivered.as_ref()?.get(&partition).copied();
+        Some(delivered.max(catalog.committed(self.seat.key.0, partition)).unwrap_or_default())
+    }
+
     fn propose_next(&mut self) {
-        let (key, attachment) = (self.seat.key, self.seat.attachment);
-        let accepts_any = |assignment: &u64| self.member.revoked.values().any(|by| by <= assignment);
-        let command = match self.wanted.accept.filter(accepts_any) {
-            _ if self.proposal.is_some() => return,
-            _ if !self.wanted.is_attached => GroupCommand::Attach { key, attachment },
-            _ if !self.wanted.commit.is_empty() => {
-                GroupCommand::Commit { key, offsets: std::mem::take(&mut self.wanted.commit) }
-            }
-            _ if self.wanted.leave.is_some() => GroupCommand::Leave { key, attachment },
-            Some(assignment) => GroupCommand::Accept { key, assignment },
-            None => return,
-        };
+        if self.proposal.is_some() {
+            return;
+        }
+        let Some(command) = self.wanted.take_command(&self.member, self.seat.attachment) else { return };
         let metadata = self.metadata.clone();
         let proposal = async move {
             let outcome = metadata.propose_until_decided(command.clone().into()).await;
@@ -238,7 +263,10 @@ impl Session {
             return Some(Event::Heartbeat(v1::Heartbeat { number, cut_off: !self.metadata.is_in_touch() }));
         }
         self.take_committed().or_else(|| self.news.refused.take().map(Event::Committed)).or_else(|| {
-            let (_, event) = self.news.polled.take()?;
+            let (partition, event) = self.news.polled.take()?;
+            if let Event::Messages(v1::Polled { next_offset: Some(next), .. }) = &event {
+                raise(self.delivered.get_or_insert_default(), partition, Offset(next.offset));
+            }
             self.news.is_polled = !matches!(event, Event::Messages(_));
             Some(event)
         })
@@ -258,6 +286,24 @@ impl Session {
             partitions: name_all(&catalog, offsets),
             session_timeout: Some(duration_to_wire(self.member.terms.session_timeout)),
         }
+    }
+}
+
+impl Wanted {
+    /// An acceptance does not wait for commits in the partitions that stay: those may never pause.
+    fn take_command(&mut self, member: &GroupMember, attachment: Attachment) -> Option<GroupCommand> {
+        let key = member.key;
+        let is_ready = |assignment: &u64| {
+            let mut given_up = member.revoked.iter().filter(|(_, by)| *by <= assignment).peekable();
+            given_up.peek().is_some() && given_up.all(|(partition, _)| !self.commit.contains_key(partition))
+        };
+        Some(match self.accept.filter(is_ready) {
+            _ if !self.is_attached => GroupCommand::Attach { key, attachment },
+            Some(assignment) if self.leave.is_none() => GroupCommand::Accept { key, assignment },
+            _ if !self.commit.is_empty() => GroupCommand::Commit { key, offsets: std::mem::take(&mut self.commit) },
+            _ if self.leave.is_some() => GroupCommand::Leave { key, attachment },
+            _ => return None,
+        })
     }
 }
 
@@ -284,8 +330,28 @@ fn name_all(catalog: &Catalog, offsets: impl IntoIterator<Item = (PartitionId, O
 
 /// What a member is told that is not in its group. Two processes under one instance must not take turns for ever.
 pub(super) fn lost(catalog: &Catalog, group: GroupId, instance: &str) -> Error {
-    if !instance.is_empty() && catalog.members_of(group).any(|member| member.terms.instance == instance) {
+    if catalog.member_as(group, instance).is_some() {
         return Error::new(ErrorCode::Conflict, format!("another process has joined as instance {instance:?}"));
     }
     Error::member_lost()
+}
+
+#[cfg(test)]
+mod tests {
+    use tidelog_proto::NodeId;
+
+    use super::*;
+
+    #[test]
+    fn an_acceptance_waits_for_the_commits_of_what_it_gives_up_and_for_no_others() {
+        let (kept, revoked) = (PartitionId(1), PartitionId(2));
+        let member = GroupMember { assigned: [kept].into(), revoked: [(revoked, 2)].into(), ..GroupMember::default() };
+        let next_with_commit_in = |partition| {
+            let commit = [(partition, Offset(5))].into();
+            let mut wanted = Wanted { is_attached: true, commit, accept: Some(2), leave: None };
+            wanted.take_command(&member, Attachment { broker: NodeId(1), token: 1 })
+        };
+        assert!(matches!(next_with_commit_in(revoked), Some(GroupCommand::Commit { .. })));
+        assert!(matches!(next_with_commit_in(kept), Some(GroupCommand::Accept { assignment: 2, .. })));
+    }
 }
