@@ -124,7 +124,8 @@ async fn copy_for_group(
     count: u64,
     mut stop: Signals,
 ) -> anyhow::Result<()> {
-    while printer.count < count {
+    let mut is_stopping = false;
+    while printer.count < count && !is_stopping {
         let batch = tokio::select! {
             biased;
             () = stop.next() => break,
@@ -143,10 +144,15 @@ async fn copy_for_group(
             printer.add(&received.clone().into())?;
             ends.push(printer.text.len());
         }
+        let second_signal = async {
+            stop.next().await;
+            is_stopping = true;
+            stop.next().await;
+        };
         let written = tokio::select! {
             biased;
             written = printer.flush() => written,
-            () = async { stop.next().await; stop.next().await } => Err(anyhow::anyhow!("interrupted while writing")),
+            () = second_signal => Err(anyhow::anyhow!("interrupted while writing")),
         };
         if written.is_err() {
             let unprinted = ends.partition_point(|end| *end <= printer.written_bytes);
