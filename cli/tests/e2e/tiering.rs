@@ -164,8 +164,8 @@ fn a_cluster_comes_back_from_its_bucket() {
     offload(&cluster);
     assert_eq!(publish("untiered"), 2001);
     let recover = |flags: &[&str]| run(cluster.cli(&["cluster", "recover", "--store", store.url()]).args(flags));
-    cluster.create_topic("later", "{}");
-    wait_until("a snapshot with the offset", || recover(&["--dry-run"]).success().text().contains("later"));
+    cluster.create_topic("latecomer", "{}");
+    wait_until("a snapshot with the offset", || recover(&["--dry-run"]).success().text().contains("latecomer"));
     recover(&[]).failure(1, &["is not lost"]);
 
     lose_every_disk(&cluster);
