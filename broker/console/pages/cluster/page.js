@@ -1,0 +1,57 @@
+// The cluster: its health, its traffic, and its nodes by zone.
+
+import { get } from "../../lib/api.js";
+import { h, patch } from "../../lib/dom.js";
+import { bytes, capitalized, count, plural, total } from "../../lib/format.js";
+import { poll } from "../../lib/poll.js";
+import { badge, notice, pageHeader, stat } from "../../ui/parts.js";
+import { problemSlot } from "../../ui/problem.js";
+import { isUp, zoneCards } from "./nodes.js";
+import { trafficCharts } from "./traffic.js";
+
+const INTERVAL_MS = 3000;
+
+export function clusterPage(signal) {
+  const [summary, overview, zones] = [h("div.row"), h("div.stack"), h("div.zones")];
+  const problem = problemSlot();
+  const nodes = h("section.stack", { hidden: true }, h("h2.section", "Nodes"), zones);
+
+  async function load() {
+    const cluster = await get("/cluster", { signal });
+    patch(
+      summary,
+      cluster.healthy ? badge("healthy", "good") : badge(plural(cluster.problems.length, "problem"), "bad"),
+      h("code", cluster.id),
+      cluster.format !== undefined && h("span", `format ${cluster.format}`),
+    );
+    const problems = cluster.problems.map((text) => h("li", capitalized(text)));
+    patch(overview, problems.length > 0 && notice("bad", h("ul", problems)), h("dl.stats", statsOf(cluster)));
+    patch(zones, zoneCards(cluster.nodes));
+    nodes.hidden = false;
+  }
+  poll(signal, INTERVAL_MS, load, problem.reportPoll);
+
+  const header = pageHeader({ title: "Cluster", summary });
+  return { title: "Cluster", element: h("div.stack", header, problem.element, overview, trafficCharts(signal), nodes) };
+}
+
+function statsOf({ nodes, topics, partitions, store, missing_copies }) {
+  const [up, bookies] = [nodes.filter(isUp), nodes.filter((node) => node.role === "bookie")];
+  const brokers = nodes.filter((node) => node.role === "broker");
+  return [
+    stat(
+      "Nodes up",
+      `${up.length} of ${nodes.length}`,
+      `${plural(brokers.length, "broker")}, ${plural(bookies.length, "bookie")}`,
+      up.length < nodes.length && "bad",
+    ),
+    stat("Topics", count(topics), plural(partitions, "partition")),
+    stat(
+      "On bookies",
+      bytes(total(bookies, (bookie) => bookie.used_bytes)),
+      `${bytes(total(bookies, (bookie) => bookie.free_bytes))} free`,
+    ),
+    stat("In the bucket", bytes(store?.tiered_bytes), store ? `${bytes(store.lag_bytes)} waiting` : "no object store"),
+    stat("Missing copies", count(missing_copies), "of sealed segments", missing_copies > 0 && "bad"),
+  ];
+}

@@ -1,0 +1,76 @@
+// A subscription's dead letters: why each one died, and giving them back or dropping them.
+
+import { weightOf } from "../../lib/content.js";
+import { h, patch } from "../../lib/dom.js";
+import { count, plural, total } from "../../lib/format.js";
+import { latestOnly } from "../../lib/poll.js";
+import { DeadLetters, obituary } from "../../reading/dead-letters.js";
+import { messageList, MOST_WEIGHT } from "../../ui/message-list.js";
+import { button, card, emptyState, loading, messageLink } from "../../ui/parts.js";
+import { problemSlot } from "../../ui/problem.js";
+import { purgeDeadLetters, redrive } from "./actions.js";
+
+const MOST_SHOWN = 500;
+
+export function deadLettersView({ latest, refresh, signal }) {
+  const [problem, reads, footer] = [problemSlot(), latestOnly(signal), h("footer.pager")];
+  const column = { title: "Reason", cell: (letter) => obituary(letter).reason };
+  const list = messageList({ column, extra: causeOfDeath, placeOf: obituary });
+  const actions = h(
+    "div.row",
+    button("Refresh", () => problem.attempt(open)),
+    button("Purge", () => purgeDeadLetters(latest(), refresh), "danger"),
+    button("Redrive", () => redrive(latest(), refresh), "primary"),
+  );
+  let [reader, letters, counted] = [null, [], null];
+
+  async function open() {
+    reader = await DeadLetters.open(latest(), reads.next());
+    letters = [];
+    await readMore();
+  }
+
+  async function readMore() {
+    const more = await reader.step(reads.next());
+    const isFull = letters.length >= MOST_SHOWN || total(letters, weightOf) > MOST_WEIGHT;
+    letters = isFull ? more : [...letters, ...more];
+    list.show(letters, emptyState("None found", `None was among what has been read of ${latest().dead_letter_topic}.`));
+    drawFooter();
+  }
+
+  function drawFooter() {
+    const caveat = " Their topic has several partitions, so the list may hold some that were redriven or purged.";
+    patch(
+      footer,
+      reader && h("span", `Showing ${count(letters.length)} of ${count(counted)}.`, !reader.isExact && caveat),
+      reader?.isDone === false && button("Show older", () => problem.attempt(readMore)),
+    );
+  }
+
+  /** The list holds still while more letters come. A lower count means that those shown have been taken. */
+  function update({ dead_lettered }) {
+    const isStale = !counted || dead_lettered < counted;
+    counted = dead_lettered;
+    actions.hidden = counted === 0;
+    if (isStale) {
+      reads.stop();
+      problem.report(null);
+      [reader, letters] = [null, []];
+      const text = "A message that is rejected or runs out of attempts is listed here.";
+      list.show([], counted > 0 ? loading() : emptyState("No dead letters", text, { symbol: "check" }));
+      if (counted > 0) problem.attempt(open);
+    }
+    drawFooter();
+  }
+
+  const heading = { title: "Dead letters", hint: `Newest first, from ${latest().dead_letter_topic}`, actions };
+  return { element: card(heading, problem.element, list.element, footer), update };
+}
+
+function causeOfDeath(letter) {
+  const { topic, attempts, reason, ...place } = obituary(letter);
+  return [
+    h("span", `Given up after ${plural(Number(attempts), "attempt")}: `, h("strong", reason)),
+    messageLink(topic, place, "Show the original"),
+  ];
+}

@@ -1,0 +1,70 @@
+// One subscription.
+
+import { get } from "../../lib/api.js";
+import { h, patch } from "../../lib/dom.js";
+import { age, count } from "../../lib/format.js";
+import { badge, button, link, pageHeader, stat } from "../../ui/parts.js";
+import { tabs } from "../../ui/tabs.js";
+import { watchedPage } from "../../ui/watched-page.js";
+import { deleteSubscription, purgeBacklog } from "./actions.js";
+import { deadLettersView } from "./dead-letters.js";
+import { explainView } from "./explain.js";
+import { backlogChart, overviewView } from "./overview.js";
+import { blockedView, nextView } from "./peek.js";
+import { routeOf } from "./table.js";
+
+export function subscriptionPage(signal, topic, name) {
+  const [summary, stats, backlog] = [h("div.row"), h("dl.stats"), backlogChart()];
+  let subscription = null;
+
+  const withRefresh = (view) => (context) => view({ ...context, refresh });
+  const views = tabs(
+    ["subscriptions", topic, name],
+    [
+      { name: "overview", label: "Overview", create: () => overviewView(backlog) },
+      { name: "next", label: "Up next", create: withRefresh(nextView) },
+      { name: "blocked", label: "Blocked keys", create: withRefresh(blockedView), alarms: (it) => it.blocked },
+      { name: "dead", label: "Dead letters", create: withRefresh(deadLettersView), alarms: (it) => it.dead_lettered },
+      { name: "explain", label: "Explain", create: explainView },
+    ],
+    signal,
+  );
+  const actions = [
+    button("Purge backlog", () => purgeBacklog(subscription, refresh), "danger"),
+    button("Delete", () => deleteSubscription(subscription), "danger"),
+  ];
+  const { element, refresh } = watchedPage({
+    header: pageHeader({ trail: [link(["subscriptions"], "Subscriptions")], title: name, summary, actions }),
+    content: [stats, views.element],
+    load: () => get(routeOf({ topic, name }), { signal }),
+    update(described) {
+      subscription = described;
+      patch(summary, summaryOf(subscription));
+      patch(stats, statsOf(subscription));
+      backlog.add([subscription.backlog, subscription.in_flight]);
+      views.update(subscription);
+    },
+    signal,
+  });
+  return { title: `${name} of ${topic}`, element, open: views.open };
+}
+
+function summaryOf({ topic, mode, temporary, scanning }) {
+  return [
+    badge(mode, "info"),
+    h("span", "a queue over ", link(["topics", topic], topic)),
+    temporary && badge("temporary"),
+    scanning && badge("still scanning: counts may change", "warn"),
+  ];
+}
+
+function statsOf({ ready, in_flight, delayed, blocked, dead_lettered, oldest_age_seconds }) {
+  return [
+    stat("Ready", count(ready), "due for a worker"),
+    stat("In flight", count(in_flight), "held by workers"),
+    stat("Delayed", count(delayed), "not due yet"),
+    stat("Blocked", count(blocked), "holding keys up", blocked > 0 && "bad"),
+    stat("Dead letters", count(dead_lettered), "not yet redriven", dead_lettered > 0 && "bad"),
+    stat("Oldest", age(oldest_age_seconds), "unsettled message"),
+  ];
+}

@@ -1,0 +1,90 @@
+// Pages through one partition, in the order of its log.
+
+import { get, path } from "../../lib/api.js";
+import { h, patch } from "../../lib/dom.js";
+import { count } from "../../lib/format.js";
+import { latestOnly } from "../../lib/poll.js";
+import { remember } from "../../lib/router.js";
+import { lengthOf, readPage, readPageBefore } from "../../reading/pages.js";
+import { field, form, partitionSelect, positionFields, submitButton } from "../../ui/form.js";
+import { messageList } from "../../ui/message-list.js";
+import { emptyState, loading, pagerButton } from "../../ui/parts.js";
+import { problemSlot } from "../../ui/problem.js";
+
+const PAGE_MESSAGES = 25;
+
+export function browseView({ latest, query, signal }) {
+  const { name, partitions } = latest();
+  const picker = partitionSelect(partitions);
+  const position = positionFields("Show", { latest: "The newest messages", earliest: "The oldest messages" });
+  const [list, pager, problem, reads] = [messageList(), h("footer.pager"), problemSlot(), latestOnly(signal)];
+  /** The page that is shown covers the offsets `from` to before `to`. */
+  let page = null;
+
+  async function after(partition, place) {
+    const start = typeof place === "string" && place !== "earliest" ? { time: place } : { offset: place };
+    const { messages, next_offset, end } = await readPage(
+      name,
+      partition,
+      { ...start, max: PAGE_MESSAGES },
+      reads.next(),
+    );
+    show({ partition, messages, from: messages[0]?.offset ?? next_offset, to: next_offset, end });
+  }
+
+  /** Without `offset`, the newest messages. */
+  async function before(partition, offset) {
+    const signal = reads.next();
+    const extent = (await get(path`/topics/${name}`, { signal })).partitions[partition];
+    const end = extent.end ?? (await readPage(name, partition, { offset: "latest", max: 1 }, signal)).end;
+    const to = offset ?? end;
+    show({ partition, to, end, ...(await readPageBefore(name, extent, to, PAGE_MESSAGES, signal)) });
+  }
+
+  function show(newPage) {
+    page = newPage;
+    remember(["topics", name, "browse"], { partition: page.partition, from: page.from });
+    list.show(page.messages, nothingHere(page));
+    update(latest());
+  }
+
+  function update(topic) {
+    if (!page) return;
+    const { partition, from, to } = page;
+    const { start, end: polledEnd } = topic.partitions[partition] ?? {};
+    const end = Math.max(page.end, polledEnd ?? 0);
+    patch(
+      pager,
+      h("span", to > from && `Offsets ${count(from)} to ${count(to - 1)}. `, `The partition ends at ${count(end)}.`),
+      pagerButton("Older", from > start, () => problem.attempt(() => before(partition, from))),
+      pagerButton("Newer", to < end, () => problem.attempt(() => after(partition, to))),
+    );
+  }
+
+  function browse() {
+    const [partition, place] = [Number(picker.value), position.read()];
+    return place === "latest" ? before(partition) : after(partition, place);
+  }
+
+  /** An address may name an `offset`, whose message is then opened, or where a page is to start `from`. */
+  async function begin() {
+    const linked = partitions[query.get("partition")];
+    picker.value = (linked ?? partitions.find(lengthOf) ?? partitions[0]).partition;
+    if (query.has("offset") || query.has("from")) position.setOffset(query.get("offset") ?? query.get("from"));
+    await browse();
+    if (String(page.messages[0]?.offset) === query.get("offset")) list.open(page.messages[0]);
+  }
+
+  const submit = () => problem.attempt(browse);
+  const toolbar = form("toolbar", submit, field("Partition", picker), position.fields, submitButton("Fetch"));
+  picker.onchange = () => toolbar.requestSubmit();
+  list.show([], loading());
+  problem.attempt(begin);
+  return { element: h("section.card", toolbar, problem.element, list.element, pager), update };
+}
+
+function nothingHere({ partition, end }) {
+  return end === 0
+    ? emptyState("No messages yet", `Nothing has been published to partition ${partition}.`)
+    : emptyState("No messages here", `Partition ${partition} keeps no messages at this place.`);
+}

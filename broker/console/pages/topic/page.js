@@ -1,0 +1,69 @@
+// One topic.
+
+import { get, path, remove } from "../../lib/api.js";
+import { h, patch } from "../../lib/dom.js";
+import { bytes, plural } from "../../lib/format.js";
+import { go } from "../../lib/router.js";
+import { confirmFirst } from "../../ui/dialog.js";
+import { badge, button, link, pageHeader } from "../../ui/parts.js";
+import { tabs } from "../../ui/tabs.js";
+import { toast } from "../../ui/toast.js";
+import { watchedPage } from "../../ui/watched-page.js";
+import { retentionOf } from "../topics.js";
+import { browseView } from "./browse.js";
+import { overviewView } from "./overview.js";
+import { publish } from "./publish.js";
+import { searchView } from "./search.js";
+import { subscriptionsView } from "./subscriptions.js";
+import { tailView } from "./tail.js";
+
+const VIEWS = [
+  { name: "overview", label: "Overview", create: overviewView },
+  { name: "browse", label: "Browse", create: browseView },
+  { name: "search", label: "Search", create: searchView },
+  { name: "tail", label: "Live tail", create: tailView },
+  { name: "subscriptions", label: "Subscriptions", create: subscriptionsView },
+];
+
+export function topicPage(signal, name) {
+  const [summary, views] = [h("div.row"), tabs(["topics", name], VIEWS, signal)];
+  const actions = [
+    button("Delete", () => deleteTopic(name), "danger"),
+    button("Publish", () => publish(name, refresh), "primary"),
+  ];
+  const { element, refresh } = watchedPage({
+    header: pageHeader({ trail: [link(["topics"], "Topics")], title: name, summary, actions }),
+    content: views.element,
+    load: () => get(path`/topics/${name}`, { signal }),
+    update(topic) {
+      patch(summary, summaryOf(topic));
+      views.update(topic);
+    },
+    signal,
+  });
+  return { title: name, element, open: views.open };
+}
+
+function summaryOf(topic) {
+  const limit = topic.retention_bytes > 0 ? `, up to ${bytes(topic.retention_bytes)} a partition` : "";
+  const parts = [plural(topic.partition_count, "partition"), plural(topic.replicas, "replica")];
+  return [
+    h("span", [...parts, `retention ${retentionOf(topic)}${limit}`].join(" · ")),
+    topic.compact && badge("compacted"),
+    topic.drop_settled && badge("drops what is settled"),
+  ];
+}
+
+function deleteTopic(name) {
+  confirmFirst({
+    title: `Delete topic ${name}?`,
+    content: h("p", "Its messages, its subscriptions and every group's offsets in it go too. This cannot be undone."),
+    typed: name,
+    action: "Delete topic",
+    async submit() {
+      await remove(path`/topics/${name}`);
+      toast(`Deleted topic ${name}.`);
+      go(["topics"]);
+    },
+  });
+}

@@ -1,0 +1,76 @@
+// Shows messages as they are published, the newest on top.
+
+import { get, path } from "../../lib/api.js";
+import { weightOf } from "../../lib/content.js";
+import { h, patch } from "../../lib/dom.js";
+import { count, plural } from "../../lib/format.js";
+import { latestOnly } from "../../lib/poll.js";
+import { matcher } from "../../reading/search.js";
+import { tail } from "../../reading/tail.js";
+import { field, form, input, partitionSelect } from "../../ui/form.js";
+import { messageList, MOST_WEIGHT } from "../../ui/message-list.js";
+import { badge, button, emptyState } from "../../ui/parts.js";
+import { problemSlot } from "../../ui/problem.js";
+
+const MOST_SHOWN = 100;
+
+export function tailView({ latest, signal }) {
+  const { name, partitions } = latest();
+  const [text, picker] = [input({ type: "search" }), partitionSelect(partitions, { withAll: true })];
+  const [list, status, problem, runs] = [messageList(), h("div.status"), problemSlot(), latestOnly(signal)];
+  let [shown, seen, skipped, isLive] = [[], 0, 0, false];
+
+  async function start() {
+    const signal = runs.next();
+    const topic = await get(path`/topics/${name}`, { signal });
+    const chosen = picker.value ? [topic.partitions[picker.value]] : topic.partitions;
+    tail({ topic: name, partitions: chosen, deliver, report, signal });
+    isLive = true;
+    draw();
+  }
+
+  function pause() {
+    runs.stop();
+    isLive = false;
+    draw();
+  }
+
+  function report(error) {
+    problem.reportPoll(error);
+    if (error?.code === "permission_denied") pause();
+  }
+
+  function deliver(messages, passedOver) {
+    [seen, skipped] = [seen + messages.length, skipped + passedOver];
+    let weight = 0;
+    const fits = (message, index) => index < MOST_SHOWN && (weight += weightOf(message)) <= MOST_WEIGHT;
+    const arrived = messages.filter(matcher(text.value)).reverse();
+    shown = [...arrived, ...shown].filter((message, index) => fits(message, index) || list.isInUse(message));
+    draw();
+  }
+
+  function clear() {
+    [shown, seen, skipped] = [[], 0, 0];
+    draw();
+  }
+
+  function draw() {
+    patch(
+      status,
+      isLive ? badge("live", "good") : badge("paused"),
+      h("span", `${plural(seen, "message")} seen`, skipped > 0 && `, ${count(skipped)} skipped to keep up`),
+      isLive ? button("Pause", pause) : button("Resume", restart),
+      button("Clear", clear),
+    );
+    const waiting = emptyState("Waiting for messages", "What is published from now on appears here.", {
+      symbol: "pulse",
+    });
+    list.show(shown, isLive ? waiting : emptyState("Paused", "Resume to see what is published from then on."));
+  }
+
+  const restart = () => problem.attempt(start);
+  picker.onchange = restart;
+  restart();
+  const toolbar = form("toolbar", clear, field("Only new messages that hold", text), field("Partitions", picker));
+  return { element: h("section.card", toolbar, problem.element, status, list.element) };
+}

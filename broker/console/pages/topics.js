@@ -1,0 +1,105 @@
+// The list of topics, and creating one.
+
+import { get, path, put } from "../lib/api.js";
+import { h } from "../lib/dom.js";
+import { bytes, count, plural, total } from "../lib/format.js";
+import { poll } from "../lib/poll.js";
+import { go } from "../lib/router.js";
+import { lengthOf } from "../reading/pages.js";
+import { openDialog } from "../ui/dialog.js";
+import { directory } from "../ui/directory.js";
+import { checkbox, field, input, numberIn, numberInput, select, textIn } from "../ui/form.js";
+import { badge, button, emptyState, link, pageHeader } from "../ui/parts.js";
+import { problemSlot } from "../ui/problem.js";
+import { numberColumn } from "../ui/table.js";
+import { toast } from "../ui/toast.js";
+
+const INTERVAL_MS = 10_000;
+
+const COLUMNS = [
+  {
+    title: "Topic",
+    sortBy: (topic) => topic.name,
+    cell: ({ name, compact }) => [link(["topics", name], name), compact && badge("compacted")],
+  },
+  numberColumn("Partitions", (topic) => topic.partition_count),
+  numberColumn("Replicas", (topic) => topic.replicas),
+  { title: "Retention", numeric: true, cell: retentionOf },
+  { title: "Messages", numeric: true, cell: (_, sizes) => count(sizes.messages) },
+  { title: "On bookies", numeric: true, cell: (_, sizes) => bytes(sizes.bookieBytes) },
+  { title: "In the bucket", numeric: true, cell: (_, sizes) => bytes(sizes.tieredBytes) },
+];
+
+export function retentionOf({ retention }) {
+  return retention === "0s" ? "forever" : retention;
+}
+
+export function sizesOf({ partitions }) {
+  return {
+    messages: total(partitions, lengthOf),
+    bookieBytes: total(partitions, (partition) => partition.bookie_bytes),
+    tieredBytes: total(partitions, (partition) => partition.tiered_bytes),
+  };
+}
+
+export function topicsPage(signal) {
+  const [problem, tally] = [problemSlot(), h("span.muted")];
+  const table = directory({
+    columns: COLUMNS,
+    keyOf: (topic) => topic.name,
+    filter: { label: "Filter topics", textOf: (topic) => topic.name },
+    describe: async ({ name }) => sizesOf(await get(path`/topics/${name}`, { signal })),
+    empty: () =>
+      emptyState("No topics yet", "A topic is a partitioned log of messages. Create one, and publish to it.", {
+        symbol: "topics",
+        action: button("Create the first topic", createTopic),
+      }),
+    signal,
+  });
+  async function load() {
+    const { topics } = await get("/topics", { signal });
+    tally.textContent = plural(topics.length, "topic");
+    table.show(topics);
+  }
+  poll(signal, INTERVAL_MS, load, problem.reportPoll);
+
+  const header = pageHeader({
+    title: "Topics",
+    summary: "Partitioned logs, which groups and subscriptions read.",
+    actions: button("Create topic", createTopic, "primary"),
+  });
+  const list = h("section.card", h("header", table.filterBox, tally), problem.element, table.element);
+  return { title: "Topics", element: h("div.stack", header, list) };
+}
+
+function createTopic() {
+  const name = input({ required: true, maxlength: 249 });
+  const partitions = numberInput({ placeholder: "1" });
+  const replicas = select(["", 1, 3, 5].map((number) => [number, number || "Default"]));
+  const retention = input({ placeholder: "7d" });
+  const compact = input({ type: "checkbox" });
+  openDialog({
+    title: "Create a topic",
+    action: "Create",
+    content: [
+      field("Name", name, "Letters, digits, dots, hyphens and underscores."),
+      h(
+        "div.fields",
+        field("Partitions", partitions, "Can only grow."),
+        field("Replicas", replicas, "Copies on bookies."),
+        field("Retention", retention, "0s is forever."),
+      ),
+      checkbox("Compact: keep only each key's last value", compact),
+    ],
+    async submit() {
+      const topic = await put(path`/topics/${name.value.trim()}`, {
+        partitions: numberIn(partitions),
+        replicas: numberIn(replicas),
+        retention: textIn(retention),
+        compact: compact.checked,
+      });
+      toast(`Topic ${topic.name} is ready.`);
+      go(["topics", topic.name]);
+    },
+  });
+}

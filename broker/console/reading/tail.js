@@ -1,0 +1,51 @@
+// Follows the ends of partitions, on at most two connections.
+//
+// A long poll holds a connection and watches one partition. So a few partitions get one each, and of more the ends are
+// polled, and only those that have moved are fetched.
+
+import { get, path } from "../lib/api.js";
+import { forEachLimited, poll } from "../lib/poll.js";
+import { readPage } from "./pages.js";
+
+const LONG_POLLS = 2;
+/** Also how long a tab keeps its connections once it is hidden. */
+const LONG_POLL_WAIT = "5s";
+const PAUSE_MS = 200;
+const SWEEP_INTERVAL_MS = 750;
+const PARTITIONS_PER_SWEEP = 16;
+const PAGE_MESSAGES = 100;
+
+/**
+ * Calls `deliver(messages, skipped)` with what is published from the `end` of each partition on. Where that is more than
+ * can be shown, it skips to the newest. `report` is as for `poll`.
+ */
+export function tail({ topic, partitions, deliver, report, signal }) {
+  /** In the order in which they were last read. */
+  const places = new Map(partitions.map(({ partition, end }) => [partition, { next: end, end }]));
+
+  async function read(partition, wait) {
+    const { next, end } = places.get(partition);
+    const offset = next === null ? "latest" : Math.max(next, end - PAGE_MESSAGES);
+    const page = await readPage(topic, partition, { offset, max: PAGE_MESSAGES, wait }, signal);
+    places.delete(partition);
+    places.set(partition, { next: page.next_offset, end: page.end });
+    deliver(page.messages, next === null ? 0 : offset - next);
+  }
+
+  async function sweep() {
+    for (const { partition, end } of (await get(path`/topics/${topic}`, { signal })).partitions) {
+      const place = places.get(partition);
+      if (place && end !== null) Object.assign(place, { next: place.next ?? end, end });
+    }
+    const moved = [...places].filter(([, { next, end }]) => end > next).slice(0, PARTITIONS_PER_SWEEP);
+    await forEachLimited(moved, ([partition]) => read(partition));
+  }
+
+  if (places.size > LONG_POLLS) {
+    poll(signal, SWEEP_INTERVAL_MS, sweep, report);
+  } else {
+    for (const { partition } of partitions) {
+      poll(signal, PAUSE_MS, () => read(partition, LONG_POLL_WAIT), report, { waits: true });
+    }
+  }
+}

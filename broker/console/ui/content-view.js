@@ -1,0 +1,57 @@
+// Shows a key, a body or a header's value: always as text, and a part at a time.
+
+import { blobOf, hexDump, indented, sizeOf } from "../lib/content.js";
+import { h, patch } from "../lib/dom.js";
+import { bytes } from "../lib/format.js";
+import { button, muted } from "./parts.js";
+
+/** In characters, or in bytes of binary content. Beyond `MOST_SHOWN`, a browser's layout stalls. */
+const FIRST_SHOWN = 4096;
+const MOST_SHOWN = 256 * 1024;
+const SHORT = 200;
+
+/** For content that is usually short, such as a key. */
+export function inlineContent(content, fileName) {
+  if (content === null) return muted("none");
+  if (content.text === "") return muted("empty");
+  return content.text?.length <= SHORT ? h("code.verbatim", content.text) : contentView(content, fileName, SHORT);
+}
+
+export function contentView(content, fileName, shown = FIRST_SHOWN) {
+  const element = h("div.content-view");
+  const [size, isBinary] = [sizeOf(content), content.text === undefined];
+  const pretty = isBinary ? null : indented(content.text);
+  let isRaw = pretty === null;
+
+  const redrawing = (change) => () => {
+    change();
+    draw();
+  };
+  const toggle = redrawing(() => (isRaw = !isRaw));
+  const showMore = redrawing(() => (shown = Math.min(shown * 8, MOST_SHOWN)));
+
+  function draw() {
+    const text = isRaw ? content.text : pretty;
+    const isCut = shown < (isBinary ? size : text.length);
+    const kind = isBinary ? "Binary" : pretty ? "JSON" : "Text";
+    patch(
+      element,
+      h("pre", { class: isBinary && "hex" }, isBinary ? hexDump(content.base64, shown) : text.slice(0, shown)),
+      h(
+        "footer",
+        h("span", `${kind}, ${bytes(size)}`, isCut && ", cut short"),
+        isCut && shown < MOST_SHOWN && button("Show more", showMore),
+        pretty && button(isRaw ? "Indent" : "Show raw", toggle),
+        button("Download", () => download(content, fileName)),
+      ),
+    );
+  }
+  draw();
+  return element;
+}
+
+function download(content, fileName) {
+  const href = URL.createObjectURL(blobOf(content));
+  h("a", { href, download: fileName }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60_000);
+}

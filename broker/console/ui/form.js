@@ -1,0 +1,83 @@
+// Form controls, and reading what has been typed into them. The broker does the real checking.
+
+import { invalid } from "../lib/api.js";
+import { h } from "../lib/dom.js";
+import { lengthOf } from "../reading/pages.js";
+import { plural } from "../lib/format.js";
+
+const VERBATIM = { autocomplete: "off", autocapitalize: "off", spellcheck: "false" };
+let fieldCount = 0;
+
+export const input = (attributes) => h("input", { type: "text", ...VERBATIM, ...attributes });
+export const textarea = (attributes) => h("textarea", { ...VERBATIM, ...attributes });
+export const numberInput = (attributes) => input({ inputmode: "numeric", ...attributes });
+export const submitButton = (label, kind = "primary") => h("button", { type: "submit", class: kind }, label);
+export const checkbox = (label, control) => h("label.checkbox", control, label);
+
+/** `options` has labels by value: an object, or pairs where the order matters. */
+export function select(options, attributes = {}) {
+  const pairs = Array.isArray(options) ? options : Object.entries(options);
+  return h(
+    "select",
+    attributes,
+    pairs.map(([value, label]) => h("option", { value }, label)),
+  );
+}
+
+/** With `withAll`, the first choice is all partitions, and has an empty value. */
+export function partitionSelect(partitions, { withAll = false } = {}) {
+  const label = (it) => `${it.partition}${!withAll && lengthOf(it) === 0 ? " (empty)" : ""}`;
+  const all = withAll ? [["", `All ${plural(partitions.length, "partition")}`]] : [];
+  return select([...all, ...partitions.map((it) => [it.partition, label(it)])]);
+}
+
+export function field(label, control, hint) {
+  control.id = `field-${++fieldCount}`;
+  if (hint) control.setAttribute("aria-describedby", `${control.id}-hint`);
+  const help = hint && h("small", { id: `${control.id}-hint` }, hint);
+  return h("div.field", h("label", { for: control.id }, label), control, help);
+}
+
+export function form(className, submit, ...content) {
+  const onsubmit = (event) => {
+    event.preventDefault();
+    submit();
+  };
+  return h("form", { class: className, onsubmit }, ...content);
+}
+
+/** Undefined for a blank control, so that the field is left out of a request. */
+export const textIn = (control) => control.value.trim() || undefined;
+
+export function numberIn(control) {
+  const text = textIn(control)?.replaceAll(",", "");
+  if (text === undefined) return undefined;
+  if (/^\d+$/.test(text) && Number.isSafeInteger(Number(text))) return Number(text);
+  throw invalid(`${control.labels[0].textContent} must be a whole number, from 0 to 2^53 - 1`);
+}
+
+/** Fields for a place in a log. `read` gives "earliest", "latest", an offset, or a time in RFC 3339. */
+export function positionFields(label, ends = { earliest: "The earliest message", latest: "The end" }) {
+  const kind = select({ ...ends, offset: "An offset", time: "A time" });
+  const offset = numberInput({ required: true });
+  const time = input({ type: "datetime-local", step: 1, max: "9999-12-31T00:00", required: true });
+  const fields = [field(label, kind), field("Offset", offset), field("Local time", time)];
+  function reveal() {
+    for (const [name, control] of Object.entries({ offset, time })) {
+      control.disabled = control.parentNode.hidden = kind.value !== name;
+    }
+  }
+  kind.onchange = reveal;
+  reveal();
+  return {
+    fields,
+    read() {
+      if (kind.value === "offset") return numberIn(offset);
+      return kind.value === "time" ? new Date(time.value).toISOString() : kind.value;
+    },
+    setOffset(value) {
+      [kind.value, offset.value] = ["offset", value];
+      reveal();
+    },
+  };
+}
