@@ -35,7 +35,8 @@ function nodes(content) {
 
 /**
  * Makes the children of `parent` look like `content` with the fewest changes, so that focus, selection and scrolling
- * survive a poll. Children are matched by tag and `data-key`. For nodes that have no state, and no handler but `onclick`.
+ * survive a poll. Children are matched by tag and `data-key`. It is for nodes that have no state, and no handler
+ * but `onclick`.
  */
 export function patch(parent, ...content) {
   const focused = document.activeElement;

@@ -17,7 +17,8 @@ export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 
 export const bytes = ifKnown((size) => {
   const units = ["B", "KiB", "MiB", "GiB", "TiB", "PiB"];
   const power = Math.min(Math.floor(Math.log2(Math.max(size, 1)) / 10), units.length - 1);
-  return `${rough.format(power === 0 ? Math.round(size) : size / 1024 ** power)} ${units[power]}`;
+  const amount = size / 1024 ** power;
+  return `${(power === 0 || amount >= 100 ? whole : rough).format(amount)} ${units[power]}`;
 });
 
 export const latency = ifKnown((seconds) =>
@@ -32,6 +33,12 @@ export const age = ifKnown((seconds) => {
   if (hours > 0) return `${hours}h ${minutes}m`;
   return minutes > 0 ? `${minutes}m ${total % 60}s` : `${total}s`;
 });
+
+/** One of the API's durations, such as `90s` or `7d`, as a number. */
+export function secondsIn(duration) {
+  const [, amount, unit] = /^(\d+)(ns|ms|s|m|h|d)$/.exec(duration) ?? [];
+  return unit ? amount * { ns: 1e-9, ms: 1e-3, s: 1, m: 60, h: 3600, d: 86400 }[unit] : null;
+}
 
 /** The time of day where the browser is. */
 export function clock(time) {

@@ -22,9 +22,8 @@ export class DeadLetters {
 
   static async open(subscription, signal) {
     const { partitions } = await get(path`/topics/${subscription.dead_letter_topic}`, { signal });
-    // The count must cover every letter below those ends, so it is read after them.
-    const { topic, name } = subscription;
-    return new DeadLetters(await get(path`/topics/${topic}/subscriptions/${name}`, { signal }), partitions);
+    // The count is older than these ends, so letters that came between cannot make a redriven one seem to wait.
+    return new DeadLetters(subscription, partitions);
   }
 
   constructor(subscription, partitions) {

@@ -4,6 +4,7 @@
 // polled, and only those that have moved are fetched.
 
 import { get, path } from "../lib/api.js";
+import { total } from "../lib/format.js";
 import { forEachLimited, poll } from "../lib/poll.js";
 import { readPage } from "./pages.js";
 
@@ -16,8 +17,8 @@ const PARTITIONS_PER_SWEEP = 16;
 const PAGE_MESSAGES = 100;
 
 /**
- * Calls `deliver(messages, skipped)` with what is published from the `end` of each partition on. Where that is more than
- * can be shown, it skips to the newest. `report` is as for `poll`.
+ * Calls `deliver(messages, skipped)` with what is published from the `end` of each partition on. Where that is more
+ * than can be shown, it skips to the newest. `report` is as for `poll`.
  */
 export function tail({ topic, partitions, deliver, report, signal }) {
   /** In the order in which they were last read. */
@@ -29,7 +30,17 @@ export function tail({ topic, partitions, deliver, report, signal }) {
     const page = await readPage(topic, partition, { offset, max: PAGE_MESSAGES, wait }, signal);
     places.delete(partition);
     places.set(partition, { next: page.next_offset, end: page.end });
-    deliver(page.messages, next === null ? 0 : offset - next);
+    return { messages: page.messages, skipped: next === null ? 0 : offset - next };
+  }
+
+  function deliverInOrder(pages) {
+    const messages = pages.flatMap((page) => page.messages);
+    if (pages.length > 1) messages.sort((a, b) => Date.parse(a.timestamp) - Date.parse(b.timestamp));
+    if (!signal.aborted)
+      deliver(
+        messages,
+        total(pages, (page) => page.skipped),
+      );
   }
 
   async function sweep() {
@@ -38,14 +49,20 @@ export function tail({ topic, partitions, deliver, report, signal }) {
       if (place && end !== null) Object.assign(place, { next: place.next ?? end, end });
     }
     const moved = [...places].filter(([, { next, end }]) => end > next).slice(0, PARTITIONS_PER_SWEEP);
-    await forEachLimited(moved, ([partition]) => read(partition));
+    const pages = [];
+    try {
+      await forEachLimited(moved, async ([partition]) => pages.push(await read(partition)));
+    } finally {
+      deliverInOrder(pages);
+    }
   }
 
   if (places.size > LONG_POLLS) {
     poll(signal, SWEEP_INTERVAL_MS, sweep, report);
   } else {
     for (const { partition } of partitions) {
-      poll(signal, PAUSE_MS, () => read(partition, LONG_POLL_WAIT), report, { waits: true });
+      const longPoll = async () => deliverInOrder([await read(partition, LONG_POLL_WAIT)]);
+      poll(signal, PAUSE_MS, longPoll, report, { waits: true });
     }
   }
 }

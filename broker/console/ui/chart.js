@@ -3,8 +3,9 @@
 import { h, patch, svg } from "../lib/dom.js";
 import { clock } from "../lib/format.js";
 
-const HEIGHT = 168;
-const MARGIN = { top: 10, right: 8, bottom: 22, left: 68 };
+const HEIGHT = 152;
+const MARGIN = { top: 10, right: 8, bottom: 22 };
+const LABEL_CHARACTER_WIDTH = 7;
 const SHORTEST_SPAN_MS = 60_000;
 const LONGEST_SPAN_MS = 600_000;
 /** Samples that are further apart, as around a time when the tab was hidden, are not joined. */
@@ -26,7 +27,9 @@ export function chart({ series, write, least = 2, unit = 1000, idle = "Waiting f
 
   function draw() {
     const values = samples.flatMap((sample) => sample.values).filter((value) => value !== null);
-    const scale = scaleFor(samples, roundUp(Math.max(least, ...values), unit), plot.clientWidth);
+    const top = roundUp(Math.max(least, ...values), unit);
+    const left = 8 + LABEL_CHARACTER_WIDTH * Math.max(write(top).length, write(top / 2).length);
+    const scale = scaleFor(samples, top, left, plot.clientWidth - MARGIN.right);
     const distance = (sample) => Math.abs(scale.x(sample.time) - pointerX);
     const pointed = pointerX === null ? null : samples.toSorted((a, b) => distance(a) - distance(b))[0];
     const readings = series.map((name, index) => [name, write((pointed ?? samples.at(-1))?.values[index])]);
@@ -36,14 +39,13 @@ export function chart({ series, write, least = 2, unit = 1000, idle = "Waiting f
       readings.map(([name, text], index) => h("span", { class: `series-${index}` }, name, h("strong", text))),
       pointed && h("time", clock(pointed.time)),
     );
-    if (scale.right <= MARGIN.left) return;
+    if (scale.right <= left) return;
     patch(
       plot,
       axes(scale, write),
       series.map((_, index) => line(runsOf(samples, index, scale), index, scale)),
       pointed && svg("path.cursor", { d: `M${scale.x(pointed.time)} ${MARGIN.top}V${scale.y(0)}` }),
-      values.length === 0 &&
-        svg("text.idle", { x: (MARGIN.left + scale.right) / 2, y: scale.y(scale.top * 0.7) }, idle),
+      values.length === 0 && svg("text.idle", { x: (left + scale.right) / 2, y: scale.y(scale.top * 0.7) }, idle),
     );
   }
 
@@ -65,19 +67,19 @@ function roundUp(value, unit) {
   return Math.min(decade * ([1, 2, 4, 6, 8].find((step) => step * decade >= value) ?? 10), multiple * unit);
 }
 
-function scaleFor(samples, top, width) {
+function scaleFor(samples, top, left, right) {
   const end = samples.at(-1)?.time ?? Date.now();
   const start = Math.min(samples[0]?.time ?? end, end - SHORTEST_SPAN_MS);
-  const [right, bottom] = [width - MARGIN.right, HEIGHT - MARGIN.bottom];
-  const x = (time) => MARGIN.left + ((right - MARGIN.left) * (time - start)) / (end - start);
+  const bottom = HEIGHT - MARGIN.bottom;
+  const x = (time) => left + ((right - left) * (time - start)) / (end - start);
   const y = (value) => bottom - ((bottom - MARGIN.top) * value) / top;
-  return { start, end, top, right, x, y };
+  return { start, end, top, left, right, x, y };
 }
 
-function axes({ start, end, top, right, x, y }, write) {
+function axes({ start, end, top, left, right, x, y }, write) {
   const level = (value) => [
-    svg("path", { d: `M${MARGIN.left} ${Math.round(y(value)) + 0.5}H${right}` }),
-    svg("text", { x: MARGIN.left - 8, y: y(value) + 4, "text-anchor": "end" }, value === 0 ? "0" : write(value)),
+    svg("path", { d: `M${left} ${Math.round(y(value)) + 0.5}H${right}` }),
+    svg("text", { x: left - 8, y: y(value) + 4, "text-anchor": "end" }, value === 0 ? "0" : write(value)),
   ];
   const moment = (time, anchor) => svg("text", { x: x(time), y: HEIGHT - 4, "text-anchor": anchor }, clock(time));
   return svg("g.axes", [0, top / 2, top].map(level), moment(start, "start"), moment(end, "end"));

@@ -5,9 +5,9 @@ import { h, patch } from "../lib/dom.js";
 import { bytes } from "../lib/format.js";
 import { button, muted } from "./parts.js";
 
-/** In characters, or in bytes of binary content. Beyond `MOST_SHOWN`, a browser's layout stalls. */
+/** In characters, or in bytes of binary content. Laying out much more than `MOST_SHOWN` stalls the page. */
 const FIRST_SHOWN = 4096;
-const MOST_SHOWN = 256 * 1024;
+const MOST_SHOWN = 64 * 1024;
 const SHORT = 200;
 
 /** For content that is usually short, such as a key. */
@@ -28,7 +28,7 @@ export function contentView(content, fileName, shown = FIRST_SHOWN) {
     draw();
   };
   const toggle = redrawing(() => (isRaw = !isRaw));
-  const showMore = redrawing(() => (shown = Math.min(shown * 8, MOST_SHOWN)));
+  const showMore = redrawing(() => (shown = Math.min(shown * 4, MOST_SHOWN)));
 
   function draw() {
     const text = isRaw ? content.text : pretty;

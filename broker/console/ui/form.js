@@ -2,8 +2,8 @@
 
 import { invalid } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { lengthOf } from "../reading/pages.js";
 import { plural } from "../lib/format.js";
+import { lengthOf } from "../reading/pages.js";
 
 const VERBATIM = { autocomplete: "off", autocapitalize: "off", spellcheck: "false" };
 let fieldCount = 0;

@@ -10,8 +10,8 @@ import { badge, facts, muted } from "./parts.js";
 export const MOST_WEIGHT = 48 * 1024 * 1024;
 
 /**
- * `column` is `{title, cell(message)}`, and stands in place of the time. `extra(message)` goes on top of an open message,
- * and `placeOf(message)` gives the partition and offset to list it under.
+ * `column` is `{title, cell(message)}`, and stands in place of the time. `extra(message)` goes on top of an open
+ * message, and `placeOf(message)` gives the partition and offset to list it under.
  */
 export function messageList({ column = TIME, extra, placeOf = (message) => message } = {}) {
   const titles = ["Partition / offset", column.title, "Key", "Body"].map((title) => h("span", title));

@@ -6,9 +6,9 @@ import { input } from "./form.js";
 import { emptyState, loading, pagerButton } from "./parts.js";
 
 /**
- * A column is `{title, cell(row), numeric?, sortBy?(row)}`. `keyOf` names a row. `filter` is `{label, textOf(row)}`, and
- * its box is the caller's to place. `empty()` is shown in place of no rows. `onTurn` is called when the user brings other
- * rows into view.
+ * A column is `{title, cell(row), numeric?, sortBy?(row)}`. `keyOf` names a row. `filter` is `{label, textOf(row)}`,
+ * and its box is the caller's to place. `empty()` is shown in place of no rows. `onTurn` is called when the user brings
+ * other rows into view.
  */
 export function dataTable({ columns, keyOf, filter, empty, pageSize = 25, onTurn }) {
   const element = h("div.table", loading());

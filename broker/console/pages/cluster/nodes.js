@@ -12,9 +12,10 @@ export const isUp = ({ state }) => !["down", "lost", "unknown"].includes(state);
 export function zoneCards(nodes) {
   const inOrder = nodes.toSorted((a, b) => b.role.localeCompare(a.role) || a.address.localeCompare(b.address));
   const zones = Map.groupBy(inOrder, (node) => node.zone);
-  const named = [...zones.keys()].filter((zone) => zone !== undefined).sort();
+  const named = [...zones.keys()].filter(Boolean).sort();
   return [
-    named.map((zone) => zoneCard(zone ? `Zone ${zone}` : "No zone", zones.get(zone))),
+    named.map((zone) => zoneCard(/^zone/i.test(zone) ? zone : `Zone ${zone}`, zones.get(zone))),
+    zones.has("") && zoneCard("No zone", zones.get("")),
     zones.has(undefined) && zoneCard("Metadata", zones.get(undefined)),
   ];
 }

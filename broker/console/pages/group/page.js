@@ -2,7 +2,7 @@
 
 import { get, path } from "../../lib/api.js";
 import { h, patch } from "../../lib/dom.js";
-import { age, compact, count, plural, UNKNOWN } from "../../lib/format.js";
+import { age, compact, count, plural, secondsIn, UNKNOWN } from "../../lib/format.js";
 import { chart } from "../../ui/chart.js";
 import { badge, bar, button, card, emptyState, link, messageLink, muted, pageHeader, stat } from "../../ui/parts.js";
 import { dataTable, numberColumn } from "../../ui/table.js";
@@ -52,11 +52,15 @@ function statsOf({ lag, missed, dead_letters, members, partitions }) {
   ];
 }
 
+function memberName({ id, instance, label }) {
+  const description = [instance, label].filter(Boolean).join(" · ");
+  return [h("code", id), description && h("small", { title: description }, description)];
+}
+
 function memberTable(name) {
   return dataTable({
     columns: [
-      { title: "Member", cell: ({ id }) => h("code", id) },
-      { title: "Name", cell: ({ instance, label }) => [instance, label].filter(Boolean).join(" · ") || UNKNOWN },
+      { title: "Member", cell: memberName },
       { title: "Coordinator", cell: ({ coordinator }) => h("code", coordinator ?? UNKNOWN) },
       numberColumn("Partitions", (member) => member.partitions),
     ],
@@ -82,7 +86,7 @@ function partitionTable() {
       numberColumn("End", (it) => it.end),
       { ...numberColumn("Lag", (it) => it.lag), cell: (it) => [count(it.lag), bar(it.lag / mostLag)] },
       numberColumn("Behind", (it) => it.lag_seconds, age),
-      { title: "Kept for", numeric: true, cell: (it) => it.time_left ?? UNKNOWN },
+      numberColumn("Kept for", (it) => secondsIn(it.time_left), age),
       {
         title: "Member",
         cell: (it) => [

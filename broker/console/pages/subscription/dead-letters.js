@@ -70,7 +70,7 @@ export function deadLettersView({ latest, refresh, signal }) {
 function causeOfDeath(letter) {
   const { topic, attempts, reason, ...place } = obituary(letter);
   return [
-    h("span", `Given up after ${plural(Number(attempts), "attempt")}: `, h("strong", reason)),
+    h("span", `Given up after ${plural(Number(attempts), "attempt")}. Reason: `, h("strong", reason)),
     messageLink(topic, place, "Show the original"),
   ];
 }

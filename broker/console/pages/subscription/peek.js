@@ -37,7 +37,7 @@ function peekView({ latest, refresh, signal }, { title, hint, blocked, countOf, 
   const [problem, reads, footer] = [problemSlot(), latestOnly(signal), h("footer.pager")];
   const list = messageList({ column: { title: "State", cell: stateBadge }, extra });
   const unblock = button("Redrive", () => redrive(latest(), changed), "primary");
-  let hadAny = null;
+  let [shown, hadAny] = [[], null];
 
   function extra(message) {
     const cancel = button("Cancel message", () => cancelMessage(latest(), message, changed), "danger");
@@ -49,7 +49,8 @@ function peekView({ latest, refresh, signal }, { title, hint, blocked, countOf, 
     const { messages } = await get(`${routeOf(latest())}/peek`, { query, signal: reads.next() });
     const isCut = messages.length > 0 && countOf(latest()) > messages.length;
     footer.textContent = isCut ? `The first ${count(messages.length)} of ${count(countOf(latest()))}.` : "";
-    list.show(messages, empty());
+    shown = messages;
+    list.show(shown, empty());
   }
 
   const load = () => problem.attempt(peek);
@@ -58,12 +59,13 @@ function peekView({ latest, refresh, signal }, { title, hint, blocked, countOf, 
     load();
   }
 
-  /** The list holds still while it is read. It loads by itself only when there comes to be something to show. */
+  /** The list loads by itself only when the count leaves or reaches zero, and not while a message is being read. */
   function update(subscription) {
     const hasAny = countOf(subscription) > 0;
     unblock.hidden = !(blocked && hasAny);
-    if (hadAny === null || (hasAny && !hadAny)) load();
+    if (hasAny === hadAny || shown.some(list.isInUse)) return;
     hadAny = hasAny;
+    load();
   }
 
   list.show([], loading());

@@ -16,7 +16,7 @@ const PAGE_MESSAGES = 25;
 export function browseView({ latest, query, signal }) {
   const { name, partitions } = latest();
   const picker = partitionSelect(partitions);
-  const position = positionFields("Show", { latest: "The newest messages", earliest: "The oldest messages" });
+  const position = positionFields("Show", { latest: "Newest", earliest: "Oldest" });
   const [list, pager, problem, reads] = [messageList(), h("footer.pager"), problemSlot(), latestOnly(signal)];
   /** The page that is shown covers the offsets `from` to before `to`. */
   let page = null;
@@ -53,11 +53,15 @@ export function browseView({ latest, query, signal }) {
     const { partition, from, to } = page;
     const { start, end: polledEnd } = topic.partitions[partition] ?? {};
     const end = Math.max(page.end, polledEnd ?? 0);
+    const showNewer = () => problem.attempt(() => after(partition, to));
+    const isFirstToArrive = page.messages.length === 0 && to === page.end && end > to;
+    page.end = end;
+    if (isFirstToArrive) showNewer();
     patch(
       pager,
       h("span", to > from && `Offsets ${count(from)} to ${count(to - 1)}. `, `The partition ends at ${count(end)}.`),
       pagerButton("Older", from > start, () => problem.attempt(() => before(partition, from))),
-      pagerButton("Newer", to < end, () => problem.attempt(() => after(partition, to))),
+      pagerButton("Newer", to < end, showNewer),
     );
   }
 
@@ -80,7 +84,7 @@ export function browseView({ latest, query, signal }) {
   picker.onchange = () => toolbar.requestSubmit();
   list.show([], loading());
   problem.attempt(begin);
-  return { element: h("section.card", toolbar, problem.element, list.element, pager), update };
+  return { element: h("section.card", toolbar, problem.element, pager, list.element), update };
 }
 
 function nothingHere({ partition, end }) {

@@ -57,7 +57,7 @@ function statsOf(topic, rate) {
   return [
     stat("Messages", count(messages), topic.compact ? "counting those compacted away" : "from start to end"),
     stat("Publishing", compact(rate), "messages per second"),
-    stat("On bookies", bytes(bookieBytes), `${bytes(onDisk)} with all replicas`),
+    stat("On bookies", bytes(bookieBytes), onDisk ? `${bytes(onDisk)} with all replicas` : "one copy"),
     stat("In the bucket", bytes(tieredBytes), "tiered segments"),
     stat("Skew", topic.skew ? `${topic.skew}×` : UNKNOWN, "fullest partition to mean"),
   ];

@@ -205,7 +205,7 @@ def pages_back_through_large_binary_and_deleted_messages(console, broker):
     console.messages.first.click()
     expect(console.messages.locator("pre")).to_have_text("x" * 4096)
     console.click("Show more")
-    expect(console.messages.locator("pre")).to_have_text("x" * 32768)
+    expect(console.messages.locator("pre")).to_have_text("x" * 16384)
 
     console.click("Older")
     console.shows("Offsets 6 to 30.")
@@ -284,7 +284,7 @@ def redrives_a_dead_letter_once_confirmed(console, broker):
     console.page.get_by_role("link", name="mail").click()
     console.page.get_by_role("link", name="Dead letters").click()
     console.messages.click()
-    console.shows("Given up after 1 attempt: rejected: <b>mailbox</b> is full")
+    console.shows("Given up after 1 attempt. Reason: rejected: <b>mailbox</b> is full")
     expect(console.messages.locator("pre")).to_have_text(HTML_BODY)
     console.assert_no_markup_from_messages()
     console.photograph("dead-letters")
@@ -326,9 +326,11 @@ def works_by_keyboard_alone(console, broker):
 
     partition = page.get_by_role("link", name="0", exact=True)
     tab_to(page, partition)
+    console.stat("Messages").evaluate("(element) => getSelection().selectAllChildren(element)")
     broker.publish("files", {"body": "a poll must leave the focus alone"})
-    expect(console.stat("Messages")).to_have_text("36")
+    expect(page.get_by_role("cell", name="36", exact=True).first).to_be_visible()
     expect(partition).to_be_focused()
+    assert page.evaluate("getSelection().toString().trim()") == "35"
     keyboard.press("Enter")
     expect(console.messages.first).to_be_visible()
     tab_to(page, console.messages.last.locator("summary"))
