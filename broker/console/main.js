@@ -65,12 +65,7 @@ function showPages(caller) {
   const signal = nextScreen();
   const frame = shell({ caller, signOut, signal });
   app.replaceChildren(frame.element);
-  const home = maySeeCluster(caller) ? "cluster" : "topics";
-  route({ pages: PAGES, home, missing: missingPage, show: frame.show, signal });
-}
-
-function maySeeCluster({ secured, grants }) {
-  return !secured || grants.some(({ right, topics }) => topics === "*" && ["monitor", "admin"].includes(right));
+  route({ pages: PAGES, home: "cluster", missing: missingPage, show: frame.show, signal });
 }
 
 function missingPage() {

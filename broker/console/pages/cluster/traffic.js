@@ -14,7 +14,7 @@ export function trafficCharts(signal) {
   const messages = chart({ series: ["Published"], write: compact, least: 10 });
   const volume = chart({ series: ["Published", "Read"], write: bytes, least: 1024, unit: 1024 });
   const delays = chart({ series: ["p50", "p99"], write: latency, least: 0.001, idle: "No publishes to measure" });
-  const problem = problemSlot();
+  const [heading, problem] = [h("h2.section", { hidden: true }, "Traffic"), problemSlot()];
   const charts = h(
     "div.charts",
     card({ title: "Messages per second" }, messages.element),
@@ -36,8 +36,9 @@ export function trafficCharts(signal) {
   poll(signal, INTERVAL_MS, sample, (error) => {
     problem.reportPoll(error);
     charts.hidden = error?.code === "permission_denied";
+    heading.hidden = !charts.hidden;
   });
-  return h("section.stack", { "aria-label": "Traffic" }, problem.element, charts);
+  return h("section.stack", { "aria-label": "Traffic" }, heading, problem.element, charts);
 }
 
 /** Counts only the brokers that are in both polls. One that has restarted has a new id. */

@@ -5,11 +5,12 @@ import { weightOf } from "../../lib/content.js";
 import { h, patch } from "../../lib/dom.js";
 import { count, plural } from "../../lib/format.js";
 import { latestOnly } from "../../lib/poll.js";
+import { readPage } from "../../reading/pages.js";
 import { matcher } from "../../reading/search.js";
 import { tail } from "../../reading/tail.js";
 import { field, form, input, partitionSelect } from "../../ui/form.js";
 import { messageList, MOST_WEIGHT } from "../../ui/message-list.js";
-import { badge, button, emptyState } from "../../ui/parts.js";
+import { badge, button, emptyState, loading } from "../../ui/parts.js";
 import { problemSlot } from "../../ui/problem.js";
 
 const MOST_SHOWN = 100;
@@ -24,6 +25,9 @@ export function tailView({ latest, signal }) {
     const signal = runs.next();
     const topic = await get(path`/topics/${name}`, { signal });
     const chosen = picker.value ? [topic.partitions[picker.value]] : topic.partitions;
+    // Of many partitions none is fetched until it moves, so a missing right would show only then.
+    const probed = chosen.find(({ end }) => end !== null);
+    if (probed) await readPage(name, probed.partition, { offset: "latest", max: 1 }, signal);
     tail({ topic: name, partitions: chosen, deliver, report, signal });
     isLive = true;
     draw();
@@ -68,8 +72,16 @@ export function tailView({ latest, signal }) {
     list.show(shown, isLive ? waiting : emptyState("Paused", "Resume to see what is published from then on."));
   }
 
-  const restart = () => problem.attempt(start);
+  function restart() {
+    problem.report(null);
+    start().catch((error) => {
+      if (error.name !== "AbortError") pause();
+      problem.report(error);
+    });
+  }
+
   picker.onchange = restart;
+  list.show([], loading());
   restart();
   const toolbar = form("toolbar", clear, field("Only new messages that hold", text), field("Partitions", picker));
   return { element: h("section.card", toolbar, problem.element, status, list.element) };

@@ -246,6 +246,7 @@ def asks_before_a_group_seeks(console, broker):
     offset = "/topics/files/partitions/0/offsets/billing"
     broker.call("PUT", offset, {"committed": 30})
     console.visit("groups")
+    expect(console.page.get_by_role("cell").last).to_have_text("5")
     console.page.get_by_role("link", name="billing").click()
     expect(console.stat("Lag")).to_have_text("5")
     console.photograph("group")
@@ -376,8 +377,10 @@ def says_while_the_broker_is_unreachable(console, broker):
     console.expected_error = "ERR_INTERNET_DISCONNECTED"
     banner = console.page.get_by_text("The broker does not answer.")
     console.page.context.set_offline(True)
+    console.visit("groups/billing")
     expect(banner).to_be_visible()
     console.page.context.set_offline(False)
+    expect(console.stat("Lag")).to_have_text("36")
     expect(banner).to_have_count(0)
 
 
