@@ -81,7 +81,7 @@ impl Workload {
     /// Starts the writers, and a reader that follows them from the beginning.
     pub async fn start(env: &Env, load: Load) -> Result<Self> {
         let run = Run { env: env.clone(), load, history: History::default(), stop: CancellationToken::new() };
-        let client = run.patiently(|| Client::connect_in(env, &run.load.servers)).await?;
+        let client = run.patiently(|| Client::connect_in(env, &run.load.servers, Default::default())).await?;
         let writers = run.load.writers.iter().map(|&kind| {
             tidelog_env::spawn(
                 Writer { run: run.clone(), number: run.history.add_writer(), kind }.write(client.clone()),

@@ -80,5 +80,6 @@ pub(crate) fn settle_in(folder: &Path, binary: PathBuf) -> anyhow::Result<()> {
     Setup { binary, folder: folder.join(DATA), logs: Some(folder.join(LOGS)) }.install();
     // `ip netns` keeps its names here.
     run(std::process::Command::new("mount").args(["--types", "tmpfs", "tidelog-bench", "/run"])).success();
+    run(std::process::Command::new("ip").args(["link", "set", "lo", "up"])).success();
     Ok(())
 }

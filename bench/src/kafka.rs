@@ -15,7 +15,7 @@ use serde_json::json;
 use tidelog_harness::{Cluster, children_cpu_time, run, tool};
 use tokio::time::Instant;
 
-use crate::report::Report;
+use crate::report::{Report, median};
 
 const BODY_BYTES: usize = 1024;
 
@@ -65,8 +65,6 @@ struct Run {
 
 impl Kafka {
     pub(crate) fn run(self) -> anyhow::Result<Results> {
-        // The run has a network namespace of its own.
-        run(Command::new("ip").args(["link", "set", "lo", "up"])).success();
         let cluster = Cluster::start(3, 3, 3);
         let (input, count) = (cluster.sandbox.path("input"), self.messages.to_string());
         let mut lines = BufWriter::new(File::create(&input)?);
@@ -100,7 +98,8 @@ impl Kafka {
                 cluster.broker().send("DELETE", &path, "").json(204);
             }
         }
-        let [native_produce, native_consume, produce, consume] = runs.map(median);
+        let [native_produce, native_consume, produce, consume] =
+            runs.map(|runs| median(runs, |run| run.messages_per_second));
         Ok(Results { produce: compare(native_produce, produce), consume: compare(native_consume, consume) })
     }
 
@@ -118,11 +117,6 @@ impl Kafka {
             cluster_cpu_seconds: (cluster_cpu_time() - cluster_before).as_secs_f64(),
         }
     }
-}
-
-fn median(mut runs: Vec<Run>) -> Run {
-    runs.sort_by(|a, b| a.messages_per_second.total_cmp(&b.messages_per_second));
-    runs[runs.len() / 2]
 }
 
 fn compare(native: Run, librdkafka: Run) -> Comparison {

@@ -2,23 +2,26 @@
 
 use std::fmt;
 use std::num::{NonZeroU64, NonZeroUsize};
-use std::process::Command;
+use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use clap::Args;
 use serde::Serialize;
 use serde_json::{Value, json};
 use tidelog_client::{Bytes, Client, Message, Outcome, ProducerOptions, WorkerOptions};
-use tidelog_harness::{Cluster, Node, run};
+use tidelog_harness::{Cluster, Node};
 use tokio::runtime::Runtime;
 use tokio::time::Instant;
 
-use crate::report::{Report, milliseconds};
+use crate::report::{Report, median, milliseconds};
 
 const DRAINED_BODY_BYTES: usize = 1024;
 
 /// A million of these fill a broker's caches, so that those do not count as growth.
 const BACKLOG_BODY_BYTES: usize = 256;
+
+/// Long enough for bookies to hear of the last trim, and to count again.
+const SETTLING_TIME: Duration = Duration::from_secs(3);
 
 const SUBSCRIPTION: &str = "/v1/topics/backlog/subscriptions/s";
 
@@ -31,16 +34,24 @@ pub(crate) struct Queues {
     #[arg(long, value_name = "N", default_value = "1000000")]
     backlog: NonZeroU64,
     /// How often the owner is killed at each length; the medians are reported
-    #[arg(long, value_name = "N", default_value = "9")]
+    #[arg(long, value_name = "N", default_value = "41")]
     trials: NonZeroUsize,
 }
 
 #[derive(Serialize)]
 pub(crate) struct Results {
-    /// All that the bookies have written, whether or not it is still needed.
-    bytes_with_one: u64,
-    bytes_with_ten: u64,
+    with_one: Usage,
+    with_ten: Usage,
     backlogs: [Backlog; 2],
+}
+
+/// Of all bookies together, once every subscription is drained.
+#[derive(Serialize)]
+struct Usage {
+    /// The entries that they keep: messages, and the state of partition and queues.
+    stored_bytes: u64,
+    /// All that they have written, with padding and with what has been trimmed since.
+    written_bytes: u64,
 }
 
 #[derive(Serialize)]
@@ -55,15 +66,18 @@ struct Backlog {
 
 impl Queues {
     pub(crate) fn run(self) -> anyhow::Result<Results> {
-        // The run has a network namespace of its own.
-        run(Command::new("ip").args(["link", "set", "lo", "up"])).success();
         let (runtime, short) = (Runtime::new()?, self.backlog.get());
-        let [one, ten] = [1, 10].map(|count| runtime.block_on(self.bytes_with(count)));
-        let [short, long] = [short, 10 * short].map(|messages| runtime.block_on(self.backlog(messages)));
-        Ok(Results { bytes_with_one: one?, bytes_with_ten: ten?, backlogs: [short?, long?] })
+        let [one, ten] = [1, 10].map(|count| runtime.block_on(self.usage_with(count)));
+        let [short, long] = [short, 10 * short].map(|messages| runtime.block_on(Filled::with(messages)));
+        let mut filled = [short?, long?];
+        // In turns, so that whatever else the machine is doing falls on both alike.
+        for offset in 0..self.trials.get() {
+            filled.iter_mut().try_for_each(|filled| filled.take_over(offset))?;
+        }
+        Ok(Results { with_one: one?, with_ten: ten?, backlogs: filled.map(Filled::medians) })
     }
 
-    async fn bytes_with(&self, subscriptions: usize) -> anyhow::Result<u64> {
+    async fn usage_with(&self, subscriptions: usize) -> anyhow::Result<Usage> {
         let (cluster, count) = (Cluster::start(3, 3, 3), self.drained.get());
         let client = Client::connect(cluster.servers()).await?;
         publish(&client, "drained", count, DRAINED_BODY_BYTES).await?;
@@ -78,10 +92,23 @@ impl Queues {
             let counts = queue.describe().await?.counts.unwrap_or_default();
             ensure!((counts.acked, counts.backlog) == (count, 0), "a subscription is not drained: {counts:?}");
         }
-        cluster.bookies.iter().map(written_bytes).sum()
+        tokio::time::sleep(SETTLING_TIME).await;
+        let [stored_bytes, written_bytes] = ["live_bytes", "written_bytes_total"].map(|it| total_bytes(&cluster, it));
+        Ok(Usage { stored_bytes, written_bytes })
     }
+}
 
-    async fn backlog(&self, messages: u64) -> anyhow::Result<Backlog> {
+/// A cluster with a backlog, and what its take-overs have cost so far.
+struct Filled {
+    cluster: Cluster,
+    messages: u64,
+    owner_peak_bytes: u64,
+    times: Vec<Duration>,
+    peaks: Vec<u64>,
+}
+
+impl Filled {
+    async fn with(messages: u64) -> anyhow::Result<Self> {
         let cluster = Cluster::start(3, 3, 3);
         cluster.create_topic("backlog", json!({}));
         cluster.broker().put(SUBSCRIPTION, json!({})).json(201);
@@ -90,21 +117,28 @@ impl Queues {
         let first = work_one(cluster.broker());
         ensure!(first["offset"] == messages, "the message of priority 9 is not the first: {first}");
         let owner_peak_bytes = cluster.owner("backlog", 0).process().peak_memory_bytes();
+        Ok(Self { cluster, messages, owner_peak_bytes, times: Vec::new(), peaks: Vec::new() })
+    }
 
-        let (mut times, mut peaks) = (Vec::new(), Vec::new());
-        for offset in 0..self.trials.get() {
-            let (owner, other) = (cluster.owner("backlog", 0), cluster.non_owner("backlog", 0));
-            let killed_at = Instant::now();
-            owner.kill();
-            let next = work_one(other);
-            times.push(killed_at.elapsed());
-            ensure!(next["offset"] == offset, "offset {offset} is not next: {next}");
-            owner.restart();
-            cluster.wait_healthy();
-            peaks.push(cluster.owner("backlog", 0).process().peak_memory_bytes());
-        }
-        let take_over_ms = milliseconds(median(times));
-        Ok(Backlog { messages, owner_peak_bytes, take_over_ms, successor_peak_bytes: median(peaks) })
+    /// Kills the owner, and works off the message at `offset`.
+    fn take_over(&mut self, offset: usize) -> anyhow::Result<()> {
+        let cluster = &self.cluster;
+        let (owner, other) = (cluster.owner("backlog", 0), cluster.non_owner("backlog", 0));
+        let killed_at = Instant::now();
+        owner.kill();
+        let next = work_one(other);
+        self.times.push(killed_at.elapsed());
+        ensure!(next["offset"] == offset, "offset {offset} is not next: {next}");
+        owner.restart();
+        cluster.wait_healthy();
+        self.peaks.push(cluster.owner("backlog", 0).process().peak_memory_bytes());
+        Ok(())
+    }
+
+    fn medians(self) -> Backlog {
+        let Self { messages, owner_peak_bytes, times, peaks, .. } = self;
+        let take_over_ms = milliseconds(median(times, Duration::as_secs_f64));
+        Backlog { messages, owner_peak_bytes, take_over_ms, successor_peak_bytes: median(peaks, |it| *it as f64) }
     }
 }
 
@@ -126,27 +160,27 @@ fn work_one(broker: &Node) -> Value {
     message
 }
 
-fn written_bytes(bookie: &Node) -> anyhow::Result<u64> {
-    let metrics = bookie.get("/metrics").text;
-    let value = metrics.lines().find_map(|line| line.strip_prefix("tidelog_bookie_written_bytes_total "));
-    Ok(value.context("a bookie does not tell what it has written")?.parse()?)
-}
-
-fn median<T: Ord + Copy>(mut values: Vec<T>) -> T {
-    values.sort_unstable();
-    values[values.len() / 2]
+/// What all bookies together show as `metric`.
+fn total_bytes(cluster: &Cluster, metric: &str) -> u64 {
+    let shown = cluster.bookies.iter().map(|bookie| bookie.get("/metrics").metric(&format!("tidelog_bookie_{metric}")));
+    shown.sum::<Option<f64>>().expect("every bookie has the metric") as u64
 }
 
 impl Report for Results {}
 
 impl fmt::Display for Results {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let [one, ten] = [self.bytes_with_one, self.bytes_with_ten].map(|bytes| bytes as f64 / 1e6);
-        writeln!(
-            f,
-            "bookies write {one:.1} MB with one subscription and {ten:.1} MB with ten: {:.3} times\n",
-            ten / one
-        )?;
+        let Self { with_one: one, with_ten: ten, .. } = self;
+        for (what, one, ten) in
+            [("store", one.stored_bytes, ten.stored_bytes), ("write", one.written_bytes, ten.written_bytes)]
+        {
+            let [one, ten] = [one, ten].map(|bytes| bytes as f64 / 1e6);
+            writeln!(
+                f,
+                "bookies {what} {one:.1} MB with one subscription and {ten:.1} MB with ten: {:.3} times",
+                ten / one
+            )?;
+        }
         write!(f, "{:>10}{:>14}{:>18}{:>16}", "backlog", "owner, MiB", "successor, MiB", "take-over, ms")?;
         for Backlog { messages, owner_peak_bytes, take_over_ms, successor_peak_bytes } in &self.backlogs {
             write!(

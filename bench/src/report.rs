@@ -26,3 +26,9 @@ pub(crate) fn publish(report: &impl Report, json: bool) -> anyhow::Result<()> {
 pub(crate) fn milliseconds(time: Duration) -> f64 {
     (time.as_secs_f64() * 1e4).round() / 10.0
 }
+
+/// The middle one by `key`, or the higher of the two.
+pub(crate) fn median<T>(mut values: Vec<T>, key: impl Fn(&T) -> f64) -> T {
+    values.sort_by(|one, other| key(one).total_cmp(&key(other)));
+    values.swap_remove(values.len() / 2)
+}

@@ -72,8 +72,6 @@ struct Replay {
 
 impl Tiering {
     pub(crate) fn run(self) -> anyhow::Result<Results> {
-        // The run has a network namespace of its own.
-        run(Command::new("ip").args(["link", "set", "lo", "up"])).success();
         let (minio, runtime) = (Minio::start_process(), Runtime::new()?);
         let (store, messages) = (minio.store(), self.size / BODY_BYTES as u64);
         let cluster = Cluster::plan(3, 3, 1).with_variables(minio.variables()).with_store(store.url());

@@ -57,8 +57,8 @@ fn what_passes_through_small_bookies_is_read_back_whole() {
 fn subscriptions_are_drained_and_an_urgent_message_passes_a_backlog() {
     let arguments = ["queues", "--drained", "3000", "--backlog", "1000", "--trials", "1", "--json"];
     let results: Value = serde_json::from_str(run(&mut bench(&Sandbox::new(), &arguments)).success().text()).unwrap();
-    let [one, ten] = ["bytes_with_one", "bytes_with_ten"].map(|name| results[name].as_u64().unwrap());
-    assert!(one > 3 * 3000 * 1024 && ten > one, "{results}");
+    let [one, ten] = ["with_one", "with_ten"].map(|name| results[name]["stored_bytes"].as_u64().unwrap());
+    assert!(one > 3 * 3000 * 1024 && ten < one * 11 / 10, "{results}");
 }
 
 #[test]

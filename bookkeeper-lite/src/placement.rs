@@ -123,6 +123,7 @@ mod tests {
             address: String::new(),
             client_address: String::new(),
             kafka_address: String::new(),
+            release: tidelog_proto::Release::current(),
             zone: zone.to_owned(),
             up: true,
             leaving: false,

@@ -3,6 +3,9 @@
 use std::sync::Arc;
 
 use tidelog_env::bucket::{BucketConfig, Cache};
+use tidelog_env::server::Limits;
+use tidelog_proto::access::Digest;
+use tokio::sync::watch;
 
 /// The default of [`BrokerConfig::tail_cache_bytes`].
 pub const DEFAULT_TAIL_CACHE_BYTES: usize = 64 << 20;
@@ -28,4 +31,19 @@ pub struct BrokerConfig {
     pub store: BucketConfig,
     /// Keeps what has been read from there.
     pub cache: Arc<dyn Cache>,
+    /// Whom it serves.
+    pub access: Access,
+    /// What they may hold of it.
+    pub limits: Limits,
+}
+
+/// Whom a broker serves.
+#[derive(Clone, Debug)]
+pub enum Access {
+    /// Whoever reaches it, except web pages of other origins.
+    Open,
+    /// The same, if they call it by a loopback or an advertised host. So no web page can pass for its own by DNS.
+    Loopback,
+    /// Those with a token of the cluster, or with this admin token, which may change.
+    Tokens(watch::Receiver<Option<Digest>>),
 }

@@ -3,6 +3,7 @@
 //! A broker keeps nothing on disk. The front doors translate requests for the core, which finds each partition's
 //! owner. If that is this broker, the partition's task writes to its bookies; otherwise the core forwards.
 
+mod access;
 mod admin;
 mod config;
 mod core;
@@ -16,7 +17,9 @@ mod positions;
 mod queue;
 mod run;
 mod subscriptions;
+mod traces;
 
-pub use crate::config::{BrokerConfig, DEFAULT_TAIL_CACHE_BYTES};
+pub use crate::access::AUDIT_LOG;
+pub use crate::config::{Access, BrokerConfig, DEFAULT_TAIL_CACHE_BYTES};
 pub use crate::doors::kafka::KafkaPort;
 pub use crate::run::{BrokerError, run};

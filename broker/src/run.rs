@@ -9,14 +9,14 @@ use tidelog_env::bucket::BucketError;
 use tidelog_env::lifecycle::Lifecycle;
 use tidelog_env::network::Listener;
 use tidelog_env::rpc::{BadAddress, check_address};
-use tidelog_env::server::Server;
+use tidelog_env::server::{Admission, Server};
 use tidelog_metadata::{Catalog, Command, MetadataClient, Node, NodeRole, Registration, Report, StoreLink};
-use tidelog_proto::NodeId;
+use tidelog_proto::{NodeId, Release};
 use tokio::sync::watch;
 
 use crate::core::Core;
 use crate::doors::Uploads;
-use crate::metrics::Metrics;
+use crate::metrics::{Metrics, Survey};
 use crate::{BrokerConfig, KafkaPort, doors};
 
 /// How long a stopping broker waits for its partitions to move. After that they are taken over as from a dead one.
@@ -49,19 +49,22 @@ pub async fn run(
         .try_for_each(|address| check_address(address))?;
     let mut registry = Registry::default();
     let core = Core::new(env, config, Metrics::register(&mut registry));
-    let uploads = Uploads::default();
-    let server = doors::add(Server::new(&lifecycle, registry), &core, &uploads);
+    let (uploads, survey, surveyed) = (Uploads::default(), Survey::default(), core.clone());
+    registry.register_collector(Box::new(survey.clone()));
+    let refresh = move || survey.clone().refresh(surveyed.clone());
+    let server = doors::add(Server::for_clients(&lifecycle, core.config().limits, registry, refresh), &core, &uploads);
+    let shared = (uploads, server.admission().clone());
 
     // What `take_part` leaves running is kept until the server has closed, so that calls under way can finish.
     let mut membership = Ok(None);
-    server.serve(listener, async { membership = take_part(&core, kafka, uploads, &lifecycle).await }).await;
+    server.serve(listener, async { membership = take_part(&core, kafka, shared, &lifecycle).await }).await;
     membership.map(drop)
 }
 
 async fn take_part(
     core: &Core,
     kafka: Option<KafkaPort>,
-    uploads: Uploads,
+    shared: (Uploads, Admission),
     lifecycle: &Lifecycle,
 ) -> Result<Option<impl Sized + use<>>, BrokerError> {
     let (env, config) = (core.env(), core.config());
@@ -79,6 +82,7 @@ async fn take_part(
         client_address: config.advertise_client.clone(),
         kafka_address: kafka.as_ref().map(|port| port.advertise.clone()).unwrap_or_default(),
         zone: config.zone.clone(),
+        release: Release::current(),
     };
     let (no_report, reports) = watch::channel(Report::default());
     let registered = metadata.register(registration, reports).map_err(BrokerError::Heartbeat)?;
@@ -89,7 +93,7 @@ async fn take_part(
     }
     // Not before now: a Kafka client takes the first list of brokers that it gets for the whole cluster.
     let kafka =
-        kafka.map(|port| tidelog_env::spawn(doors::kafka::serve(port, core.clone(), id, metadata.clone(), uploads)));
+        kafka.map(|port| tidelog_env::spawn(doors::kafka::serve(port, core.clone(), id, metadata.clone(), shared)));
     lifecycle.stopping().await;
     lifecycle.set_ready(false);
     if tokio::time::timeout(HAND_OVER_PATIENCE, hand_over(&metadata, id)).await.is_err() {

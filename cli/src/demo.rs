@@ -40,6 +40,8 @@ pub(crate) async fn run() -> anyhow::Result<()> {
         data_dir,
         store: None,
         kafka: KafkaArgs::default(),
+        security: Default::default(),
+        admin_token_file: None,
     };
     let mut cluster = LocalCluster::start(&plan).await?;
     let shown = tokio::select! {

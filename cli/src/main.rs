@@ -1,6 +1,8 @@
 //! The tidelog binary: every role of a cluster, and the commands that talk to one.
 
+mod certs;
 mod client;
+mod credentials;
 mod demo;
 mod doctor;
 mod exit;
@@ -15,6 +17,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
+use crate::certs::CertsArgs;
 use crate::client::ClientCommand;
 use crate::doctor::DoctorArgs;
 use crate::plan::PlanArgs;
@@ -24,9 +27,22 @@ use crate::server::ServerCommand;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
+const EXAMPLES: &str = "\
+Examples:
+  tidelog dev
+  echo paid | tidelog produce orders --key order-7
+  tidelog consume orders --group billing
+  tidelog COMMAND --help";
+
+const COMPLETIONS_EXAMPLES: &str = "\
+Examples:
+  source <(tidelog completions bash)
+  tidelog completions zsh > ~/.zfunc/_tidelog
+  tidelog completions fish > ~/.config/fish/completions/tidelog.fish";
+
 /// A message broker: one stored log that serves as a partitioned log and as work queues.
 #[derive(Parser)]
-#[command(name = "tidelog", version, max_term_width = 120)]
+#[command(name = "tidelog", version, max_term_width = 120, after_help = EXAMPLES)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -46,6 +62,14 @@ enum Command {
     Doctor(DoctorArgs),
     /// Work out the machines, disks, bucket and monthly cost that a load needs
     Plan(PlanArgs),
+    /// Make an authority for a cluster, and TLS certificates for its nodes
+    Certs(CertsArgs),
+    /// Print the script with which a shell completes commands and flags
+    #[command(after_help = COMPLETIONS_EXAMPLES)]
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
 }
 
 fn main() -> ExitCode {
@@ -59,7 +83,7 @@ fn run() -> anyhow::Result<()> {
     let cli = Cli::from_arg_matches(&matches)?;
     process::start_logging(match &cli.command {
         Command::Server(command) => command.log_filter(),
-        Command::Client(_) | Command::Plan(_) => "",
+        Command::Client(_) | Command::Plan(_) | Command::Certs(_) | Command::Completions { .. } => "",
         Command::Relay(_) => "tidelog_relay=info",
         // What fails is in its findings.
         Command::Doctor(_) => "error",
@@ -74,6 +98,18 @@ fn run() -> anyhow::Result<()> {
         Command::Relay(arguments) => process::block_on(1, arguments.run()),
         Command::Doctor(arguments) => process::block_on(1, arguments.run()),
         Command::Plan(arguments) => arguments.run(),
+        Command::Certs(arguments) => arguments.run(),
+        Command::Completions { shell } => {
+            // The generator panics if it cannot write.
+            let mut script = Vec::new();
+            clap_complete::generate(
+                shell,
+                &mut settings::document_all(Cli::command(), is_setting),
+                "tidelog",
+                &mut script,
+            );
+            client::output::print(String::from_utf8_lossy(&script))
+        }
     }
 }
 
@@ -81,6 +117,7 @@ fn run() -> anyhow::Result<()> {
 fn is_setting(command: &str, flag: &str) -> bool {
     ServerCommand::has_subcommand(command)
         || flag == "server"
+        || credentials::FLAGS.contains(&flag)
         || (matches!(command, "doctor" | "plan") && flag != "json")
         || (command == "relay" && !matches!(flag, "json" | "print" | "body-type" | "all"))
 }

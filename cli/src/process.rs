@@ -10,7 +10,12 @@ use tracing_subscriber::EnvFilter;
 use crate::exit::Usage;
 
 /// The variable that filters logs.
-pub(crate) const LOG_VARIABLE: &str = "TIDELOG_LOG";
+const LOG_VARIABLE: &str = "TIDELOG_LOG";
+
+/// The one that chooses their form.
+const FORMAT_VARIABLE: &str = "TIDELOG_LOG_FORMAT";
+
+pub(crate) const LOG_VARIABLES: [&str; 2] = [LOG_VARIABLE, FORMAT_VARIABLE];
 
 /// The hidden flag that asks for [`exit_with_stdin`].
 pub(crate) const EXIT_WITH_STDIN: &str = "exit-with-stdin";
@@ -37,13 +42,17 @@ pub(crate) fn start_logging(command_filter: &str) -> Result<(), Usage> {
             Usage(format!("{LOG_VARIABLE} is not a filter such as `info` or `warn,tidelog_broker=debug`: {error}"))
         })?;
     let colour = io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
-    tracing_subscriber::fmt()
+    let logs = tracing_subscriber::fmt()
         .with_env_filter(filter)
         .with_writer(io::stderr)
         .with_ansi(colour)
         // Complaining on standard error that standard error is closed would panic.
-        .log_internal_errors(false)
-        .init();
+        .log_internal_errors(false);
+    match std::env::var(FORMAT_VARIABLE).unwrap_or_default().as_str() {
+        "" | "text" => logs.init(),
+        "json" => logs.json().flatten_event(true).init(),
+        other => return Err(Usage(format!("{FORMAT_VARIABLE} must be `text` or `json`, not {other:?}"))),
+    }
     Ok(())
 }
 

@@ -13,9 +13,16 @@ use tidelog_relay::{BodyType, Config, Database, Layout, Mode, Name, Operator, St
 use crate::client::address;
 use crate::client::output::{cell, counted, print, print_json, table, titled_table};
 use crate::exit::{Usage, note};
-use crate::server::{DEFAULT_LISTEN, STOP_DEADLINE, Signals};
+use crate::server::{DEFAULT_LISTEN, STOP_DEADLINE, SecurityArgs, Signals, listen_as};
+
+const EXAMPLES: &str = "\
+Examples:
+  tidelog relay init --postgres postgres://shop@db/shop
+  tidelog relay --postgres postgres://shop@db/shop --server broker-1:7650
+  tidelog relay status --postgres postgres://shop@db/shop";
 
 #[derive(Args)]
+#[command(after_help = EXAMPLES)]
 pub(crate) struct RelayArgs {
     #[command(subcommand)]
     action: Option<Action>,
@@ -28,12 +35,16 @@ pub(crate) struct RelayArgs {
     /// Where to serve /healthz, /readyz and /metrics [default: nowhere]
     #[arg(long, value_name = "HOST:PORT", value_parser = address)]
     metrics_listen: Option<String>,
+    #[command(flatten)]
+    credentials: crate::credentials::Credentials,
     /// How often to look for rows without being told of any
     #[arg(long, value_name = "DURATION", value_parser = poll_interval, default_value = "500ms")]
     poll_interval: Duration,
     /// How long PostgreSQL may be out of reach at the start; once it has answered, it is waited for without end
     #[arg(long, value_name = "DURATION", value_parser = parse_duration, default_value = "3s")]
     wait: Duration,
+    #[command(flatten)]
+    security: SecurityArgs,
 }
 
 #[derive(Subcommand)]
@@ -128,9 +139,14 @@ impl RelayArgs {
 
     async fn relay(self, env: &Env, layout: Layout) -> anyhow::Result<()> {
         let Self { outbox, server: servers, poll_interval, wait, .. } = self;
-        let config = Config { database: outbox.database()?, layout, mode: outbox.mode, servers, poll_interval, wait };
+        let (database, client) = (outbox.database()?, self.credentials.options()?);
+        let config = Config { database, layout, mode: outbox.mode, servers, client, poll_interval, wait };
         let listener = match &self.metrics_listen {
-            Some(address) => Some(env.network.listen(address).await.context(format!("cannot listen on {address}"))?),
+            Some(address) => {
+                let listener = listen_as(&self.security.env().await?, address, "--metrics-listen").await?;
+                self.security.check(listener.address())?;
+                Some(listener)
+            }
             None => None,
         };
         let (mut signals, lifecycle) = (Signals::catch()?, Lifecycle::default());

@@ -35,9 +35,9 @@ impl Brokers {
 
     fn start_aside(&self) -> Result<mpsc::UnboundedSender<Job>> {
         let (jobs, mut queue) = mpsc::unbounded_channel::<Job>();
-        let (env, servers) = (self.env.clone(), self.servers().to_vec());
+        let (env, servers, options) = (self.env.clone(), self.servers().to_vec(), self.options.clone());
         let run = async move {
-            let brokers = Arc::new(Brokers::new(&env, servers).expect("the addresses were checked before"));
+            let brokers = Arc::new(Brokers::new(&env, servers, options).expect("the addresses were checked before"));
             let mut tasks = JoinSet::new();
             while let Some(job) = queue.recv().await {
                 while tasks.try_join_next().is_some() {}

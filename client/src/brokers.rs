@@ -12,20 +12,21 @@ use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use parking_lot::Mutex;
 use tidelog_env::backoff::Backoff;
-use tidelog_env::{Env, Task, rpc};
+use tidelog_env::{Env, Task};
 use tidelog_proto::wire::batch::v1::FetchRequest;
 use tidelog_proto::wire::batch::v1::batches_client::BatchesClient;
 use tidelog_proto::wire::v1::cluster_client::ClusterClient;
 use tidelog_proto::wire::v1::groups_client::GroupsClient;
 use tidelog_proto::wire::v1::subscriptions_client::SubscriptionsClient;
+use tidelog_proto::wire::v1::tokens_client::TokensClient;
 use tidelog_proto::wire::v1::topics_client::TopicsClient;
 use tidelog_proto::wire::v1::{GetClusterResponse, Role};
 use tidelog_proto::{Error, ErrorCode, Result, limits};
 use tokio::time::{Instant, timeout, timeout_at};
-use tonic::transport::Channel;
 use tonic::{Code, Response, Status};
 
 use crate::aside::Aside;
+use crate::options::{Channel, ClientOptions};
 
 /// How long the first contact is tried. Enough for a broker that was started a moment before the client.
 const CONNECT_TIME: Duration = Duration::from_secs(3);
@@ -53,8 +54,8 @@ pub(crate) struct Broker {
 }
 
 impl Broker {
-    fn new(env: &Env, address: &str) -> Result<Arc<Self>> {
-        let channel = rpc::channel(env, address).map_err(|bad| Error::invalid(bad.to_string()))?;
+    fn new(env: &Env, address: &str, options: &ClientOptions) -> Result<Arc<Self>> {
+        let channel = options.channel(env, address)?;
         Ok(Arc::new(Self { address: address.into(), channel, reachable: Arc::new(true.into()), probe: None.into() }))
     }
 
@@ -72,6 +73,10 @@ impl Broker {
 
     pub(crate) fn cluster(&self) -> ClusterClient<Channel> {
         ClusterClient::new(self.channel.clone())
+    }
+
+    pub(crate) fn tokens(&self) -> TokensClient<Channel> {
+        TokensClient::new(self.channel.clone())
     }
 
     pub(crate) fn batches(&self) -> BatchesClient<Channel> {
@@ -92,7 +97,7 @@ impl Broker {
             let (batches, reachable) = (self.batches(), self.reachable.clone());
             *probe = Some(tidelog_env::spawn(async move {
                 match timeout(CONNECT_TIME, ping(batches)).await {
-                    Ok(Ok(_)) => reachable.store(true, Relaxed),
+                    Ok(answer) if answer.as_ref().err().is_none_or(is_final) => reachable.store(true, Relaxed),
                     _ => tokio::time::sleep(PROBE_INTERVAL).await,
                 }
             }));
@@ -115,11 +120,18 @@ fn is_from_broker(status: &Status) -> bool {
     !status.details().is_empty()
 }
 
+fn is_final(status: &Status) -> bool {
+    !Error::from_read(status).code.is_transient()
+}
+
 /// A fetch that names no partition, which a broker refuses at once, without asking any other node.
 async fn ping(mut batches: BatchesClient<Channel>) -> Result<Response<()>, Status> {
     match batches.fetch(FetchRequest::default()).await {
-        Err(status) if Error::from_read(&status).code.is_transient() => Err(status),
-        _ => Ok(Response::new(())),
+        Err(status) => match Error::from_read(&status).code {
+            ErrorCode::Unavailable | ErrorCode::Unauthenticated | ErrorCode::PermissionDenied => Err(status),
+            _ => Ok(Response::new(())),
+        },
+        Ok(_) => Ok(Response::new(())),
     }
 }
 
@@ -127,6 +139,7 @@ async fn ping(mut batches: BatchesClient<Channel>) -> Result<Response<()>, Statu
 pub(crate) struct Brokers {
     pub(crate) env: Env,
     pub(crate) aside: Aside,
+    pub(crate) options: ClientOptions,
     servers: Vec<Arc<str>>,
     known: Mutex<BTreeMap<Arc<str>, Arc<Broker>>>,
     turn: AtomicUsize,
@@ -135,10 +148,10 @@ pub(crate) struct Brokers {
 }
 
 impl Brokers {
-    pub(crate) fn new(env: &Env, servers: impl IntoIterator<Item: AsRef<str>>) -> Result<Self> {
+    pub(crate) fn new(env: &Env, servers: impl IntoIterator<Item: AsRef<str>>, options: ClientOptions) -> Result<Self> {
         let mut known = BTreeMap::new();
         for server in servers {
-            let broker = Broker::new(env, server.as_ref())?;
+            let broker = Broker::new(env, server.as_ref(), &options)?;
             known.insert(broker.address.clone(), broker);
         }
         if known.is_empty() {
@@ -147,6 +160,7 @@ impl Brokers {
         Ok(Self {
             env: env.clone(),
             aside: Aside::default(),
+            options,
             servers: known.keys().cloned().collect(),
             known: known.into(),
             turn: 0.into(),
@@ -162,8 +176,12 @@ impl Brokers {
     pub(crate) async fn first_contact(&self) -> Result<()> {
         let reached = self.retry(CONNECT_TIME, ErrorCode::is_transient, || self.reach()).await;
         reached.map(drop).map_err(|error| {
-            let servers = self.servers.join(", ");
-            Error::unavailable(format!("no broker answers at {servers} ({error}); check the address and that one runs"))
+            if !error.code.is_transient() {
+                return error;
+            }
+            let (servers, tls) = (self.servers.join(", "), if self.options.has_tls() { "with" } else { "without" });
+            let advice = format!("check the address and that one runs, {tls} TLS");
+            Error::unavailable(format!("no broker answers at {servers} ({error}); {advice}"))
         })
     }
 
@@ -176,7 +194,7 @@ impl Brokers {
         if known.len() >= KNOWN_BROKERS {
             known.retain(|address, broker| broker.reachable.load(Relaxed) || self.servers.contains(address));
         }
-        let broker = Broker::new(&self.env, address).ok()?;
+        let broker = Broker::new(&self.env, address, &self.options).ok()?;
         known.insert(broker.address.clone(), broker.clone());
         Some(broker)
     }
@@ -266,7 +284,8 @@ impl Brokers {
         };
         let repeats = |code: ErrorCode| code.is_transient() && (safe_to_repeat || code != ErrorCode::OutcomeUnknown);
         self.retry(CALL_TIME, repeats, attempt).await.map_err(|error| {
-            if error.code.is_transient() && in_doubt.load(Relaxed) {
+            let is_unheard = matches!(error.code, ErrorCode::Unauthenticated | ErrorCode::PermissionDenied);
+            if (error.code.is_transient() || is_unheard) && in_doubt.load(Relaxed) {
                 return Error::outcome_unknown(format!("the change may or may not have been made: {error}"));
             }
             error

@@ -31,9 +31,11 @@ mod consumer;
 mod group;
 mod handler;
 mod operations;
+mod options;
 mod producer;
 mod routes;
 mod subscriptions;
+mod tokens;
 mod worker;
 
 use std::fmt;
@@ -41,11 +43,14 @@ use std::sync::Arc;
 
 pub use bytes::Bytes;
 use tidelog_env::Env;
+pub use tidelog_env::tls::{TlsError, Trust};
+pub use tidelog_proto::access::{Pattern, Right, Secret, TokenSettings};
 pub use tidelog_proto::batch::Compression;
 pub use tidelog_proto::subscription;
 pub use tidelog_proto::wire::v1::{
-    Counts, Explanation, GetClusterResponse as Cluster, Group, GroupMember, GroupPartition, HotKey, Loss, Move, Node,
-    Partition, Peeked, ReopenTopicResponse as Reopening, Role, Store, Subscription, Topic,
+    Counts, CreateTokenResponse as CreatedToken, Explanation, GetClusterResponse as Cluster, Group, GroupMember,
+    GroupPartition, HotKey, Loss, Move, Node, Partition, Peeked, ReopenTopicResponse as Reopening, Role, Store,
+    Subscription, Token, Topic,
 };
 pub use tidelog_proto::{
     Acks, Error, ErrorCode, Header, Message, Offset, Position, Result, SettingsChange, StoredMessage,
@@ -56,6 +61,7 @@ pub use crate::admin::CreatedTopic;
 use crate::brokers::Brokers;
 pub use crate::consumer::{Consumer, ConsumerOptions};
 pub use crate::group::{GroupOptions, Member, OnExhausted, ProcessError, ProcessOptions, Received, Seek};
+pub use crate::options::ClientOptions;
 pub use crate::producer::{Delivered, Delivery, Producer, ProducerOptions};
 pub use crate::subscriptions::Queue;
 pub use crate::worker::{Job, Outcome, Worker, WorkerOptions};
@@ -70,12 +76,21 @@ impl Client {
     /// Connects to the cluster that the brokers at `servers`, each `HOST:PORT`, belong to. One of them is enough.
     /// Fails with [`ErrorCode::Unavailable`] if none answers within three seconds.
     pub async fn connect(servers: impl IntoIterator<Item: AsRef<str>>) -> Result<Self> {
-        Self::connect_in(&Env::real(), servers).await
+        Self::connect_with(servers, ClientOptions::default()).await
     }
 
-    /// Like [`Client::connect`], on the network, clock and randomness of `env`.
-    pub async fn connect_in(env: &Env, servers: impl IntoIterator<Item: AsRef<str>>) -> Result<Self> {
-        let brokers = Brokers::new(env, servers)?;
+    /// Like [`Client::connect`], with TLS or a token. Fails with [`ErrorCode::Unauthenticated`] if that is no good.
+    pub async fn connect_with(servers: impl IntoIterator<Item: AsRef<str>>, options: ClientOptions) -> Result<Self> {
+        Self::connect_in(&Env::real(), servers, options).await
+    }
+
+    /// Like [`Client::connect_with`], on the network, clock and randomness of `env`.
+    pub async fn connect_in(
+        env: &Env,
+        servers: impl IntoIterator<Item: AsRef<str>>,
+        options: ClientOptions,
+    ) -> Result<Self> {
+        let brokers = Brokers::new(env, servers, options)?;
         brokers.first_contact().await?;
         Ok(Self { brokers: Arc::new(brokers) })
     }

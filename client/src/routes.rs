@@ -224,7 +224,7 @@ mod tests {
 
     #[tokio::test]
     async fn a_lagging_broker_cannot_bring_an_old_owner_back() {
-        let brokers = Brokers::new(&Env::real(), ["127.0.0.1:1"]).unwrap();
+        let brokers = Brokers::new(&Env::real(), ["127.0.0.1:1"], Default::default()).unwrap();
         let mut owners = Vec::new();
         assert!(merge(&brokers, &mut owners, &topic(&[("127.0.0.1:2", 2), ("", 0)])));
         assert!(!merge(&brokers, &mut owners, &topic(&[("127.0.0.1:1", 1)])));

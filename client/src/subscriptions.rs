@@ -74,8 +74,18 @@ impl Queue {
 
     /// Up to `max_messages` unsettled messages, the ready ones first. Changes nothing.
     pub async fn peek(&self, max_messages: u32) -> Result<Vec<Peeked>> {
+        self.peek_at(max_messages, false).await
+    }
+
+    /// Up to `max_messages` of those that are out of attempts and block their key.
+    pub async fn peek_blocked(&self, max_messages: u32) -> Result<Vec<Peeked>> {
+        self.peek_at(max_messages, true).await
+    }
+
+    async fn peek_at(&self, max_messages: u32, blocked: bool) -> Result<Vec<Peeked>> {
         let (topic, subscription) = self.names();
-        Ok(call!(self.client, read(HEAD_START), peek(v1::PeekRequest { topic, subscription, max_messages }))?.messages)
+        let request = v1::PeekRequest { topic, subscription, max_messages, blocked };
+        Ok(call!(self.client, read(HEAD_START), peek(request))?.messages)
     }
 
     /// Tells why a message is not being delivered.

@@ -16,6 +16,7 @@ pub mod random;
 pub mod rpc;
 pub mod scheduler;
 pub mod server;
+pub mod tls;
 
 use std::sync::Arc;
 

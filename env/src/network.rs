@@ -1,9 +1,10 @@
 //! The network: byte streams between `HOST:PORT` addresses.
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use futures::future::BoxFuture;
+use prometheus_client::registry::Registry;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 
@@ -12,13 +13,42 @@ pub trait Connection: AsyncRead + AsyncWrite + Send + Unpin + 'static {}
 
 impl<T: AsyncRead + AsyncWrite + Send + Unpin + 'static> Connection for T {}
 
+/// What a handshake has shown of the other end of a connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Peer {
+    /// The port has no TLS, so anyone may be a node.
+    Unverified,
+    /// It has not shown a node's certificate.
+    Client,
+    /// It has.
+    Node,
+}
+
+/// A connection that has been accepted. Its handshake is apart, so that a slow one holds up no other.
+pub struct Arrival {
+    /// Where it comes from.
+    pub from: IpAddr,
+    /// It has no deadline of its own.
+    pub handshake: BoxFuture<'static, io::Result<(Box<dyn Connection>, Peer)>>,
+}
+
+impl Arrival {
+    /// One that needs no handshake.
+    pub fn plain(connection: Box<dyn Connection>, from: SocketAddr) -> Self {
+        Self { from: from.ip().to_canonical(), handshake: Box::pin(async { Ok((connection, Peer::Unverified)) }) }
+    }
+}
+
 /// A bound port.
 pub trait Listener: Send + Sync + 'static {
     /// Waits for the next connection. Safe to cancel.
-    fn accept(&self) -> BoxFuture<'_, io::Result<Box<dyn Connection>>>;
+    fn accept(&self) -> BoxFuture<'_, io::Result<Arrival>>;
 
     /// The bound address, with the real port if port 0 was asked for.
     fn address(&self) -> SocketAddr;
+
+    /// Adds what the port itself has to show at `/metrics`.
+    fn register_metrics(&self, _: &mut Registry) {}
 }
 
 /// Listens and connects.
@@ -53,8 +83,11 @@ struct BoundPort {
 }
 
 impl Listener for BoundPort {
-    fn accept(&self) -> BoxFuture<'_, io::Result<Box<dyn Connection>>> {
-        Box::pin(async move { without_delay(self.socket.accept().await?.0) })
+    fn accept(&self) -> BoxFuture<'_, io::Result<Arrival>> {
+        Box::pin(async move {
+            let (stream, from) = self.socket.accept().await?;
+            Ok(Arrival::plain(without_delay(stream)?, from))
+        })
     }
 
     fn address(&self) -> SocketAddr {

@@ -26,7 +26,7 @@ use std::time::Duration;
 
 pub use crate::cluster::Cluster;
 pub use crate::command::{Output, Process, children_cpu_time, run, run_with_input, tidelog};
-pub use crate::http::{Reply, request};
+pub use crate::http::{Reply, request, request_with};
 pub use crate::minio::{Minio, Variables};
 pub use crate::network::{CLIENT_ADDRESS, Network};
 pub use crate::node::Node;

@@ -33,7 +33,10 @@ impl Network {
     /// Like [`Cluster::plan`], with each node behind a link of its own.
     pub fn plan(metadata_nodes: usize, bookies: usize, brokers: usize) -> (Self, Cluster) {
         let links = run(Command::new("ip").args(["-oneline", "link", "show", "up"])).success();
-        assert!(links.stdout.is_empty(), "this network namespace is in use; run under `unshare --net --mount`");
+        assert!(
+            links.text().lines().all(|link| link.contains("LOOPBACK")),
+            "this network namespace is in use; run under `unshare --net --mount`"
+        );
         let bridge = "link set lo up\nlink add hub type bridge\nlink set hub up";
         ip(&[], &format!("{bridge}\naddress add {}/24 dev hub", host(CLIENT_ADDRESS)));
         nft(FILTER);
@@ -47,6 +50,7 @@ impl Network {
             ip(&[], &format!("netns add {name}\n{link}"));
             let address = format!("address add {}/24 dev eth0", host(&node.address));
             ip(&["-netns", &name], &format!("link set lo up\nlink set eth0 up\n{address}"));
+            node.set_variables(&[("TIDELOG_INSECURE", "true".to_owned())]);
             node.namespace = Some(format!("/run/netns/{name}"));
         }
         (Self(()), cluster)

@@ -55,6 +55,10 @@ impl Node {
         }
     }
 
+    fn has_flag(&self, flag: &str) -> bool {
+        self.arguments.iter().any(|argument| argument == flag)
+    }
+
     /// Gives it environment variables from its next start on, in the place of any values that they had.
     pub fn set_variables(&mut self, variables: &[(&'static str, String)]) {
         self.variables.extend_from_slice(variables);
@@ -101,7 +105,10 @@ impl Node {
     /// Waits until it serves.
     #[track_caller]
     pub fn wait_ready(&self) {
-        self.wait_for_ok("/readyz");
+        match self.has_flag("--tls-dir") {
+            true => drop(self.process().wait_for_stdout(" is ready on ")),
+            false => self.wait_for_ok("/readyz"),
+        }
     }
 
     /// Starts it and waits until it is ready.

@@ -6,6 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use tidelog_proto::access::{Digest, Token};
 use tidelog_proto::subscription::{SubscriptionChange, SubscriptionSettings};
 use tidelog_proto::{
     ClaimId, EntryId, Epoch, GroupId, MemberId, NodeId, Offset, PartitionId, SegmentId, SettingsChange, SubscriptionId,
@@ -58,6 +59,12 @@ pub enum Command {
     Kafka(KafkaCommand),
     /// Changes a subscription.
     Subscription(SubscriptionCommand),
+    /// Adds a token, unless another has its name.
+    CreateToken { digest: Digest, token: Arc<Token> },
+    /// Removes a token. Done if it is gone already.
+    RevokeToken { digest: Digest },
+    /// Says that every metadata node reads this format, which raises the cluster's as far as the other nodes allow.
+    RaiseFormat { format: u32 },
 }
 
 /// An offset for each of some partitions.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use tidelog_env::rpc::check_address;
-use tidelog_proto::{Error, NodeId};
+use tidelog_proto::{Error, NodeId, Release};
 
 use crate::NodeRole;
 
@@ -19,6 +19,7 @@ pub struct Registration {
     pub client_address: String,
     pub kafka_address: String,
     pub zone: String,
+    pub release: Release,
 }
 
 impl Registration {
@@ -29,6 +30,7 @@ impl Registration {
             ("client address", &self.client_address),
             ("Kafka address", &self.kafka_address),
             ("zone", &self.zone),
+            ("version", &self.release.version),
         ];
         match texts.into_iter().find(|(_, text)| text.len() > TEXT_BYTES) {
             Some((what, _)) => Err(Error::invalid(format!("a node's {what} must be at most {TEXT_BYTES} bytes long"))),
@@ -72,4 +74,6 @@ pub struct Member {
     pub up: bool,
     /// False while it catches up in order to replace another.
     pub voter: bool,
+    /// Its release; empty if it has not told.
+    pub version: String,
 }

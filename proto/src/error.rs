@@ -47,6 +47,10 @@ macro_rules! error_codes {
 error_codes! {
     /// The request is malformed. Fix it.
     InvalidArgument = "invalid_argument", 400, InvalidArgument;
+    /// The request has no token, or one that is unknown or revoked.
+    Unauthenticated = "unauthenticated", 401, Unauthenticated;
+    /// The caller may not do this.
+    PermissionDenied = "permission_denied", 403, PermissionDenied;
     /// There is no such route.
     NotFound = "not_found", 404, NotFound;
     /// The route does not take this method.

@@ -1,6 +1,7 @@
 //! What every part of Tidelog agrees on: wire types, ids, limits, errors, and the formats of batches and entries.
 //! Nothing here does I/O.
 
+pub mod access;
 pub mod batch;
 mod codec;
 pub mod dead_letter;
@@ -13,11 +14,13 @@ pub mod limits;
 mod message;
 mod publish;
 mod receipt;
+mod release;
 pub mod routing;
 mod submission;
 pub mod subscription;
 mod time;
 mod topic;
+pub mod trace;
 pub mod units;
 pub mod wire;
 
@@ -30,6 +33,7 @@ pub use crate::ids::{
 pub use crate::message::{Header, Message, StoredMessage};
 pub use crate::publish::{Acks, Placed, Published};
 pub use crate::receipt::Receipt;
+pub use crate::release::Release;
 pub use crate::submission::Submission;
 pub use crate::subscription::{SubscriptionChange, SubscriptionSettings};
 pub use crate::time::{Timestamp, duration_from_wire, duration_to_wire};

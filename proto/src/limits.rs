@@ -83,3 +83,9 @@ pub const CREDIT_MESSAGES: usize = 100_000;
 
 /// How long a worker may hold a message without asking for more time.
 pub const VISIBILITY_TIMEOUT: RangeInclusive<Duration> = Duration::from_millis(100)..=Duration::from_secs(12 * 3600);
+
+/// The most tokens of a cluster.
+pub const TOKENS: usize = 10_000;
+
+/// The most grants of a token, and the most consumers.
+pub const GRANTS: usize = 100;

@@ -1,7 +1,7 @@
 //! The messages of one publish request, whichever front door they came through.
 
 use crate::units::format_size;
-use crate::{Error, Message, Result, limits};
+use crate::{Error, Header, Message, Result, limits};
 
 /// Messages that are each within the limits of a message, and together within those of a request.
 #[derive(Debug, Default)]
@@ -21,6 +21,23 @@ impl Submission {
         (self.size_bytes, self.headers) = (size_bytes, headers);
         self.messages.push((message, partition));
         Ok(())
+    }
+
+    /// Gives `headers` to each message that lacks the first of them, as long as the limits leave room.
+    pub fn inherit(&mut self, headers: &[Header]) {
+        let Some(first) = headers.first() else { return };
+        let added_bytes = Message { headers: headers.to_vec(), ..Message::default() }.size_bytes();
+        for (message, _) in &mut self.messages {
+            let (count, size_bytes) = (self.headers + headers.len(), self.size_bytes + added_bytes);
+            if message.headers.iter().all(|header| header.name != first.name)
+                && message.headers.len() + headers.len() <= limits::MESSAGE_HEADERS
+                && message.size_bytes() + added_bytes <= limits::MESSAGE_BYTES
+                && check_totals(0, count, size_bytes).is_ok()
+            {
+                message.headers.extend_from_slice(headers);
+                (self.headers, self.size_bytes) = (count, size_bytes);
+            }
+        }
     }
 
     /// The size of all keys, bodies and headers.

@@ -132,6 +132,13 @@ impl SubscriptionSettings {
         matches!(self.mode, Mode::KeyShared | Mode::Exclusive)
     }
 
+    /// Whether anything can go to its dead-letter topic.
+    pub fn has_dead_letters(&self) -> bool {
+        !matches!(self.on_exhausted, OnExhausted::Drop | OnExhausted::BlockKey)
+            || self.dead_letter_expired
+            || self.dead_letter_overflowed
+    }
+
     /// Whether it refuses publishes when it is full.
     pub fn limits_publishes(&self) -> bool {
         self.max_length > 0 && self.overflow == Overflow::Reject

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use futures::{StreamExt, stream};
-use tidelog_client::{Client, Delivery, Error, ErrorCode, Producer, ProducerOptions, Result};
+use tidelog_client::{Client, ClientOptions, Delivery, Error, ErrorCode, Producer, ProducerOptions, Result};
 use tidelog_env::Env;
 use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::time::{Instant, timeout_at};
@@ -20,14 +20,15 @@ const LOOKUPS_AT_ONCE: usize = 16;
 pub(crate) struct Publisher {
     env: Env,
     servers: Vec<String>,
+    options: ClientOptions,
     client: Option<Client>,
     producers: HashMap<String, Producer>,
 }
 
 impl Publisher {
-    pub(crate) fn new(env: &Env, servers: Vec<String>) -> Self {
+    pub(crate) fn new(env: &Env, servers: Vec<String>, options: ClientOptions) -> Self {
         assert_eq!(Handle::current().runtime_flavor(), RuntimeFlavor::CurrentThread, "see `send_together`");
-        Self { env: env.clone(), servers, client: None, producers: HashMap::new() }
+        Self { env: env.clone(), servers, options, client: None, producers: HashMap::new() }
     }
 
     /// The client, once a broker has answered.
@@ -35,7 +36,7 @@ impl Publisher {
         if let Some(client) = &self.client {
             return Ok(client.clone());
         }
-        Ok(self.client.insert(Client::connect_in(&self.env, &self.servers).await?).clone())
+        Ok(self.client.insert(Client::connect_in(&self.env, &self.servers, self.options.clone()).await?).clone())
     }
 
     /// Sends waves until the round is over, and starts none after `until`. An error tells why rows were left open.
@@ -84,7 +85,9 @@ impl Publisher {
         while let Some((producer, topic)) = opened.next().await {
             match producer {
                 Ok(producer) => drop(self.producers.insert(topic, producer)),
-                Err(error) if error.code == ErrorCode::TopicNotFound => round.handle_unfit_topic(&topic, &error),
+                Err(error) if matches!(error.code, ErrorCode::TopicNotFound | ErrorCode::PermissionDenied) => {
+                    round.handle_unfit_topic(&topic, &error)
+                }
                 Err(error) => return Err(error),
             }
         }

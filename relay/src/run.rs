@@ -38,6 +38,8 @@ pub struct Config {
     pub mode: Mode,
     /// Brokers, each `HOST:PORT`.
     pub servers: Vec<String>,
+    /// How to get into their cluster.
+    pub client: tidelog_client::ClientOptions,
     /// How often to look for rows without being told of any. At most [`Config::LONGEST_POLL_INTERVAL`].
     pub poll_interval: Duration,
     /// How long PostgreSQL may be out of reach at the start. Once it has answered, it is waited for without end.
@@ -56,7 +58,7 @@ pub async fn run(env: &Env, config: &Config, listener: Option<Box<dyn Listener>>
     let (metrics, in_round) = (Metrics::default(), &Mutex::new(()));
     let server = Server::new(lifecycle, metrics.registry());
     let _server = listener.map(|listener| tidelog_env::spawn(server.serve(listener, std::future::pending())));
-    let publisher = Publisher::new(env, config.servers.clone());
+    let publisher = Publisher::new(env, config.servers.clone(), config.client.clone());
     let mut relay = Relay {
         env,
         config,

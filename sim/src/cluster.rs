@@ -62,7 +62,7 @@ impl Cluster {
         until("every node is ready", async || nodes.iter().all(|node| node.is_ready())).await?;
         let metadata = MetadataClient::connect(&env, &shape.metadata_addresses()).await?;
         let brokers = nodes.iter().filter(|node| node.role == Role::Broker).map(|node| node.address());
-        let client = Client::connect_in(&env, brokers).await?;
+        let client = Client::connect_in(&env, brokers, Default::default()).await?;
         let cluster = Rc::new(Self { env, dice, shape, metadata, client, nodes, store, links: Rc::default(), errands });
         tokio::select! {
             biased;

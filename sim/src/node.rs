@@ -172,6 +172,7 @@ impl Node {
                     peers: (1..).zip(metadata).collect(),
                     data_dir,
                     join: self.joins.get(),
+                    release: tidelog_proto::Release::current(),
                     store,
                 };
                 tidelog_metadata::run(env, config, listener, lifecycle).await?;
@@ -197,6 +198,8 @@ impl Node {
                     advertise,
                     advertise_client,
                     zone,
+                    access: tidelog_broker::Access::Open,
+                    limits: Default::default(),
                     default_replicas,
                     create_topics,
                     tail_cache_bytes,

@@ -9,7 +9,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use futures::future::BoxFuture;
 use tidelog_env::clock::Clock;
 use tidelog_env::disk::MemoryDisk;
-use tidelog_env::network::{Connection, Listener, Network};
+use tidelog_env::network::{Arrival, Connection, Listener, Network};
 use tidelog_env::scheduler::Scheduler;
 use tidelog_env::{Env, Job};
 use turmoil::net::{TcpListener, TcpStream};
@@ -65,8 +65,8 @@ impl Network for SimulatedNetwork {
 struct Port(TcpListener);
 
 impl Listener for Port {
-    fn accept(&self) -> BoxFuture<'_, io::Result<Box<dyn Connection>>> {
-        Box::pin(async move { Ok(Box::new(self.0.accept().await?.0) as _) })
+    fn accept(&self) -> BoxFuture<'_, io::Result<Arrival>> {
+        Box::pin(async move { self.0.accept().await.map(|(stream, from)| Arrival::plain(Box::new(stream), from)) })
     }
 
     fn address(&self) -> SocketAddr {

@@ -24,8 +24,6 @@ struct Stage {
 
 impl Stage {
     fn start(mode: &str) -> Self {
-        // The run has a network namespace of its own.
-        run(Command::new("ip").args(["link", "set", "lo", "up"])).success();
         let cluster = Cluster::start(NODES_OF_A_ROLE, NODES_OF_A_ROLE, NODES_OF_A_ROLE);
         cluster.create_topic(TOPIC, json!({"partitions": 6}));
         let stage = Self { mode: mode.to_owned(), postgres: Postgres::start(), cluster };

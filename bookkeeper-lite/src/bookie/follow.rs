@@ -113,6 +113,7 @@ pub(super) fn update_report(store: &Store, report: &watch::Sender<Report>, gauge
             (status.writable, status.used_bytes, status.free_bytes);
         gauges.writable.set(report.writable.into());
         gauges.used_bytes.set(report.used_bytes.cast_signed());
+        gauges.live_bytes.set(status.live_bytes.cast_signed());
         gauges.free_bytes.set(report.free_bytes.cast_signed());
         gauges.missing_copies.set(report.missing_copies.cast_signed());
     });
@@ -123,6 +124,7 @@ pub(super) fn update_report(store: &Store, report: &watch::Sender<Report>, gauge
 pub(super) struct Gauges {
     writable: Gauge,
     used_bytes: Gauge,
+    live_bytes: Gauge,
     free_bytes: Gauge,
     missing_copies: Gauge,
 }
@@ -137,6 +139,7 @@ impl Gauges {
         Self {
             writable: gauge("writable", "1 while the bookie takes appends"),
             used_bytes: gauge("used_bytes", "Disk space of extents and indexes"),
+            live_bytes: gauge("live_bytes", "The part of that which holds entries that are still needed"),
             free_bytes: gauge("free_bytes", "Disk space left before the bookie turns read-only"),
             missing_copies: gauge("missing_copies", "Segments whose copy here is short, damaged or in doubt"),
         }

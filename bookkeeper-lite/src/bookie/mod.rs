@@ -190,6 +190,7 @@ impl Bookie {
             client_address: String::new(),
             kafka_address: String::new(),
             zone,
+            release: tidelog_proto::Release::current(),
         }
     }
 }

@@ -125,6 +125,7 @@ pub(crate) struct Fenced {
 pub(crate) struct Status {
     pub writable: bool,
     pub used_bytes: u64,
+    pub live_bytes: u64,
     pub free_bytes: u64,
 }
 

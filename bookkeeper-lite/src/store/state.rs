@@ -201,6 +201,7 @@ impl State {
         Status {
             writable: self.space.is_writable() && !self.doubt.everything,
             used_bytes: self.used_bytes(),
+            live_bytes: self.extents.values().map(|extent| extent.live_bytes).sum(),
             free_bytes: self.space.usable_bytes(),
         }
     }

@@ -16,6 +16,7 @@ pub(super) fn describe(
         id: catalog.counters().cluster.to_string(),
         topics: catalog.topics().count() as u32,
         partitions: catalog.partitions().len() as u32,
+        format: catalog.format(),
         ..v1::GetClusterResponse::default()
     };
     match status {
@@ -41,7 +42,8 @@ fn add_members(cluster: &mut v1::GetClusterResponse, members: &[Member]) {
             }
         };
         let safe_to_restart = others_up >= majority_of(voters().count());
-        cluster.nodes.push(v1::Node { safe_to_restart, ..member_node(member.id, &member.address, state) });
+        let version = member.version.clone();
+        cluster.nodes.push(v1::Node { safe_to_restart, version, ..member_node(member.id, &member.address, state) });
     }
 }
 
@@ -182,6 +184,7 @@ fn registered_node(node: &Node, role: v1::Role) -> v1::Node {
         address: node.address.clone(),
         client_address: node.client_address.clone(),
         zone: node.zone.clone(),
+        version: node.release.version.clone(),
         state: state.to_owned(),
         ..v1::Node::default()
     }

@@ -9,15 +9,19 @@ pub(crate) mod operations;
 pub(crate) mod reopen;
 #[cfg(test)]
 mod tests;
+pub(crate) mod tokens;
+pub(crate) mod traffic;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use tidelog_metadata::{Catalog, Command, Topic};
+use tidelog_proto::wire::batch::v1::GetEndsResponse;
 use tidelog_proto::wire::v1;
-use tidelog_proto::{Error, ErrorCode, LogKind, Offset, Result};
+use tidelog_proto::{Error, ErrorCode, LogKind, Result};
 
+use crate::access::{Caller, Need, Use};
 use crate::core::Core;
 
 /// Long enough for metadata to elect a leader.
@@ -44,9 +48,9 @@ pub(crate) async fn topic_with_hot_keys(core: &Core, name: &str) -> Result<v1::T
 
 /// A topic, with the ends that its owners tell.
 pub(crate) async fn topic_with_ends(core: &Core, topic: &Topic) -> Result<v1::Topic> {
-    let ends = core.ends(topic).await;
+    let survey = core.survey(topic, BTreeMap::new()).await;
     let catalog = core.metadata()?.catalog();
-    let mut described = describe_topic(&catalog, topic, &ends);
+    let mut described = describe_topic(&catalog, topic, &survey);
     for (partition, id) in described.partitions.iter_mut().zip(&topic.partitions) {
         let oldest = catalog.log(*id, LogKind::Messages).next().and_then(|segment| segment.seal);
         let overdue =
@@ -62,8 +66,8 @@ pub(crate) async fn topic_after_create(core: &Core, topic: &Topic, created: bool
     if !created {
         return topic_with_ends(core, topic).await;
     }
-    let ends = (0..topic.settings.partitions).map(|partition| (partition, Offset(0))).collect();
-    Ok(describe_topic(&core.metadata()?.catalog(), topic, &ends))
+    let ends = (0..topic.settings.partitions).map(|partition| (partition, 0)).collect();
+    Ok(describe_topic(&core.metadata()?.catalog(), topic, &GetEndsResponse { ends, ..Default::default() }))
 }
 
 /// Has all that a topic holds sealed, and so tiered. Returns the topic with the ends that tiering will reach.
@@ -87,17 +91,31 @@ pub(crate) fn outline_topic(topic: &Topic) -> v1::Topic {
     }
 }
 
-/// A topic and its partitions.
-pub(crate) fn describe_topic(catalog: &Catalog, topic: &Topic, ends: &BTreeMap<u32, Offset>) -> v1::Topic {
+/// The topics that a caller may see, in order of name.
+pub(crate) fn topics_for<'a>(catalog: &'a Catalog, caller: &Caller) -> impl Iterator<Item = &'a Arc<Topic>> {
+    catalog.topics().filter(|topic| caller.may(Need::Topic(Use::See, &topic.name)))
+}
+
+/// A topic and its partitions, with as much as their owners have told in a `survey`.
+pub(crate) fn describe_topic(catalog: &Catalog, topic: &Topic, survey: &GetEndsResponse) -> v1::Topic {
     let partitions = topic.partitions.iter().filter_map(|id| catalog.partition(*id)).map(|partition| {
         let owner = partition.owner.and_then(|owner| catalog.node(owner));
+        let (mut bookie_bytes, mut tiered_bytes) = (survey.open_bytes.get(&partition.number).copied().unwrap_or(0), 0);
+        for segment in catalog.log(partition.id, LogKind::Messages) {
+            match segment.object {
+                Some(object) => tiered_bytes += object.size_bytes,
+                None => bookie_bytes += segment.seal.map_or(0, |seal| seal.size_bytes),
+            }
+        }
         v1::Partition {
+            bookie_bytes,
+            tiered_bytes,
             partition: partition.number,
             owner: owner.map(|owner| owner.client_address.clone()).unwrap_or_default(),
             epoch: partition.epoch.0,
             start: partition.start.0,
             held_by: Vec::new(),
-            end: ends.get(&partition.number).map(|end| end.0),
+            end: survey.ends.get(&partition.number).copied(),
             tiered_end: if catalog.store().url.is_empty() {
                 partition.start.0
             } else {

@@ -1,5 +1,5 @@
 use tidelog_metadata::{Change, Member, Node, NodeRole, Partition, Report, Seal, Segment, Status};
-use tidelog_proto::{EntryId, Epoch, LogKind, NodeId, PartitionId, SegmentId, TopicId, TopicSettings};
+use tidelog_proto::{EntryId, Epoch, LogKind, NodeId, Offset, PartitionId, SegmentId, TopicId, TopicSettings};
 
 use super::*;
 
@@ -11,7 +11,14 @@ struct World {
 
 impl World {
     fn healthy() -> Self {
-        let member = |id| Member { id, address: format!("node:{id}"), leader: id == 1, up: true, voter: true };
+        let member = |id| Member {
+            id,
+            address: format!("node:{id}"),
+            leader: id == 1,
+            up: true,
+            voter: true,
+            version: String::new(),
+        };
         let status = Status { members: [1, 2, 3].map(member).into(), reports: BTreeMap::new() };
         let mut world = Self { catalog: Catalog::default(), status: Some(status) };
         for id in [11, 12, 13, 21, 22] {
@@ -32,6 +39,7 @@ impl World {
             address: format!("node:{id}"),
             client_address: format!("public:{id}"),
             kafka_address: String::new(),
+            release: tidelog_proto::Release::current(),
             zone: String::new(),
             up: true,
             leaving: false,
@@ -150,10 +158,9 @@ fn without_a_metadata_leader_no_owner_can_be_spared() {
 #[test]
 fn a_partition_names_its_owner_by_the_address_for_clients() {
     let catalog = World::healthy().catalog;
-    let topic = describe_topic(&catalog, catalog.topic(TopicId(1)).unwrap(), &BTreeMap::from([(0, Offset(9))]));
-    let owner = "public:21".to_owned();
-    assert_eq!(
-        topic.partitions,
-        [v1::Partition { held_by: Vec::new(), partition: 0, owner, epoch: 4, start: 2, end: Some(9), tiered_end: 2 }]
-    );
+    let survey = GetEndsResponse { ends: [(0, 9)].into(), open_bytes: [(0, 7)].into(), ..Default::default() };
+    let topic = describe_topic(&catalog, catalog.topic(TopicId(1)).unwrap(), &survey);
+    let (owner, sealed) = ("public:21".to_owned(), catalog.segments().find_map(|segment| segment.seal).unwrap());
+    let expected = v1::Partition { owner, epoch: 4, start: 2, end: Some(9), tiered_end: 2, ..Default::default() };
+    assert_eq!(topic.partitions, [v1::Partition { bookie_bytes: sealed.size_bytes + 7, ..expected }]);
 }

@@ -51,6 +51,7 @@ impl Core {
             for answer in join_all(asked.collect::<Vec<_>>()).await {
                 found.ends.extend(answer.ends);
                 found.backlogs.extend(answer.backlogs);
+                found.open_bytes.extend(answer.open_bytes);
             }
             let is_complete = found.ends.len() >= topic.partitions.len();
             if is_complete || catalog.topic(topic.id).is_none() || Instant::now() >= deadline {
@@ -74,6 +75,7 @@ impl Core {
                 && let Ok(Ok(end)) = timeout_at(deadline, owned.end()).await
             {
                 answer.ends.insert(number, end.0);
+                answer.open_bytes.insert(number, owned.open_bytes(&catalog));
                 let reader = question.readers.get(&number).copied().filter(|reader| *reader < end.0);
                 behind.extend(reader.map(|reader| async move { (number, owned.backlog(Offset(reader)).await) }));
             }

@@ -5,12 +5,14 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tidelog_env::{Env, rpc};
+use tidelog_metadata::{Catalog, NodeRole};
 use tidelog_proto::batch::Batch;
 use tidelog_proto::wire::batch::v1 as wire;
 use tidelog_proto::wire::batch::v1::batches_client::BatchesClient;
 use tidelog_proto::wire::queue::v1::queues_client::QueuesClient;
+use tidelog_proto::wire::v1::cluster_client::ClusterClient;
 use tidelog_proto::{Acks, Epoch, Error, FetchLimits, Fetched, Position, Published, Result, duration_to_wire, limits};
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 use tonic::transport::Channel;
 
 use super::{Core, Route};
@@ -18,8 +20,11 @@ use super::{Core, Route};
 /// Longer than an owner takes to answer any call, errors included, apart from a fetch's own wait.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(20);
 
-/// An owner that hands a partition over has sent its answers before; this is how long they may take to arrive.
+/// An owner that hands over and stops has sent its answers before; this is how long they may take to arrive.
 const ANSWER_GRACE: Duration = Duration::from_millis(100);
+
+/// One that runs on answers every call, but may be busy, and the news of the new epoch can overtake its answers.
+const LIVE_ANSWER_GRACE: Duration = Duration::from_secs(5);
 
 /// Brokers come and go under new addresses, so the connections to them are not kept without end.
 const PEERS: usize = 1024;
@@ -58,6 +63,11 @@ impl Core {
         Ok(QueuesClient::new(self.0.peers.channel(address)?).max_decoding_message_size(usize::MAX))
     }
 
+    /// The broker at `address`, for what it knows of itself.
+    pub(crate) fn cluster_at(&self, address: &str) -> Result<ClusterClient<Channel>> {
+        self.0.peers.channel(address).map(ClusterClient::new)
+    }
+
     /// Publishes through the owner of `epoch`. An owner that is frozen is waited for only until it is replaced.
     pub(super) async fn forward_publish(
         &self,
@@ -72,6 +82,7 @@ impl Core {
             wire::PublishRequest { target: Some(route.forwarded()), batch: batch.into(), acks: acks.to_wire() };
         let replaced = async {
             self.owner_changed(route, epoch).await;
+            drop(timeout(LIVE_ANSWER_GRACE, self.broker_down(address)).await);
             sleep(ANSWER_GRACE).await;
         };
         tokio::select! {
@@ -79,6 +90,13 @@ impl Core {
             answer = owner.publish(request) => Ok(answer.map_err(|status| Error::from_write(&status))?.into_inner().into()),
             () = replaced => Err(Error::outcome_unknown("the partition's owner was replaced before it answered")),
             () = sleep(ANSWER_TIMEOUT) => Err(Error::outcome_unknown("the partition's owner did not answer")),
+        }
+    }
+
+    async fn broker_down(&self, address: &str) {
+        let is_up = |catalog: &Catalog| catalog.nodes(NodeRole::Broker).any(|node| node.up && node.address == address);
+        if let Ok(metadata) = self.metadata() {
+            drop(metadata.watch().wait_for(|catalog| !is_up(catalog)).await);
         }
     }
 

@@ -23,6 +23,7 @@ pub(crate) use self::memory::Reservation;
 pub(crate) use self::route::Route;
 pub(crate) use self::turn::{Baton, Turn, Turns};
 use crate::BrokerConfig;
+use crate::access::Passes;
 use crate::groups::Attendance;
 use crate::metrics::Metrics;
 use crate::partition::{Context, OwnedPartition, Partitions};
@@ -40,6 +41,7 @@ struct Inner {
     peers: Peers,
     attendance: Attendance,
     queues: Queues,
+    passes: Passes,
     round_robin: AtomicU32,
     /// Set once the metadata service has answered.
     partitions: OnceLock<Arc<Partitions>>,
@@ -49,17 +51,29 @@ impl Core {
     /// A core that answers "try again" until [`Core::connect`].
     pub(crate) fn new(env: Env, config: BrokerConfig, metrics: Metrics) -> Self {
         let peers = Peers::new(&env);
-        let (memory, attendance, queues, round_robin, partitions) = Default::default();
-        Self(Arc::new(Inner { env, config, metrics, memory, peers, attendance, queues, round_robin, partitions }))
+        let (memory, attendance, queues, passes, round_robin, partitions) = Default::default();
+        Self(Arc::new(Inner {
+            env,
+            config,
+            metrics,
+            memory,
+            peers,
+            attendance,
+            queues,
+            passes,
+            round_robin,
+            partitions,
+        }))
     }
 
     /// Serves the partitions and members that the catalog gives to the broker `id`, for as long as the tasks live.
-    pub(crate) fn connect(&self, id: NodeId, metadata: &MetadataClient, link: StoreLink) -> [Task; 3] {
+    pub(crate) fn connect(&self, id: NodeId, metadata: &MetadataClient, link: StoreLink) -> [Task; 4] {
         let context = || Context::new(self.env(), id, metadata, link, self.config(), &self.0.metrics);
         [
             tidelog_env::spawn(self.0.partitions.get_or_init(|| Partitions::new(context())).clone().follow_catalog()),
             tidelog_env::spawn(self.0.attendance.clone().follow_catalog(id, metadata.clone())),
             tidelog_env::spawn(Queues::follow_catalog(self.clone())),
+            tidelog_env::spawn(Passes::follow_tokens(self.clone())),
         ]
     }
 
@@ -77,6 +91,10 @@ impl Core {
 
     pub(crate) fn metrics(&self) -> &Metrics {
         &self.0.metrics
+    }
+
+    pub(crate) fn passes(&self) -> &Passes {
+        &self.0.passes
     }
 
     pub(crate) fn queues(&self) -> &Queues {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use tidelog_proto::batch::{Batch, Compression};
+use tidelog_proto::trace::TraceParent;
 use tidelog_proto::{Acks, Error, ErrorCode, Published, Result};
 use tokio::time::Instant;
 
@@ -10,6 +11,7 @@ use super::route::{Attempts, Owner, PATIENCE};
 use super::{Core, Reservation, Route, Turn};
 use crate::ledger::Offer;
 use crate::partition::Publish;
+use crate::traces::Spans;
 
 /// Up to this size a compressed batch is validated in place; a larger one could hold up the thread's other tasks.
 const INLINE_COMPRESSED_BYTES: usize = 8 << 10;
@@ -24,7 +26,8 @@ impl Core {
         reservation: Reservation,
         mut turn: Turn,
     ) -> Result<Published> {
-        let mut offer = self.validate(route, &batch, acks).await?;
+        let (mut offer, traces) = self.validate(route, &batch, acks).await?;
+        let spans = Spans::of_publish(&traces, route, batch.message_count());
         offer.is_private = route.is_private;
         // Repeating a batch that has only ids could put it behind a later batch of its stream.
         let repeatable = offer.producer.is_some() || (offer.has_id_on_every_message() && !turn.is_in_stream());
@@ -42,7 +45,7 @@ impl Core {
         let (mut attempts, mut in_doubt) = (Attempts::until(Instant::now() + PATIENCE, self, route), false);
         let error = loop {
             let error = match self.publish_once(route, &publish).await {
-                Ok(published) => return Ok(published),
+                Ok(published) => return spans.end(Ok(published)),
                 Err(error) => error,
             };
             in_doubt |= error.code == ErrorCode::OutcomeUnknown;
@@ -53,15 +56,20 @@ impl Core {
                 break error;
             }
         };
-        if !in_doubt {
-            return Err(error);
-        }
-        Err(Error::outcome_unknown(format!("the messages may or may not have been stored: {error}")))
+        let unknown = || Error::outcome_unknown(format!("the messages may or may not have been stored: {error}"));
+        spans.end(Err(if in_doubt { unknown() } else { error }))
     }
 
     async fn publish_once(&self, route: &Route, publish: &Arc<Publish>) -> Result<Published> {
         match self.owner(route)? {
-            Owner::Here(partition) => partition.publish(publish.clone()).await,
+            Owner::Here(partition) => {
+                let started = Instant::now();
+                let published = partition.publish(publish.clone()).await?;
+                if publish.acks == Acks::Majority {
+                    self.0.metrics.publish_seconds.observe(started.elapsed());
+                }
+                Ok(published)
+            }
             Owner::There { address, epoch } => {
                 // Boxed, so that publishes which are not forwarded do not carry this future's size.
                 Box::pin(self.forward_publish(route, (&address, epoch), publish.batch.clone(), publish.acks)).await
@@ -69,7 +77,7 @@ impl Core {
         }
     }
 
-    async fn validate(&self, route: &Route, batch: &Batch, acks: Acks) -> Result<Offer> {
+    async fn validate(&self, route: &Route, batch: &Batch, acks: Acks) -> Result<(Offer, Vec<TraceParent>)> {
         if batch.producer().is_some() && acks != Acks::Majority {
             return Err(Error::invalid("an idempotent producer needs acks=majority"));
         }
@@ -88,7 +96,7 @@ impl Core {
                 "message {index}: topic {:?} is compacted, so it needs a key",
                 route.topic.name
             ))),
-            _ => Ok(Offer::new(batch, &summary)),
+            _ => Ok((Offer::new(batch, &summary), summary.traces)),
         }
     }
 }

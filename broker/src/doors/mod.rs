@@ -1,9 +1,12 @@
 //! The front doors: gRPC, REST and Kafka, as thin translations onto the broker core.
 //!
-//! What they share lives here: [`uploads`] bounds the memory of requests that are still arriving, [`publishing`] turns
-//! messages into batches, and [`fetching`] turns batches into messages. They hold no state that a crash could lose.
+//! What they share lives here: the [`gate`] finds out who calls, [`uploads`] bounds the memory of requests that are
+//! still arriving, [`publishing`] turns messages into batches, and [`fetching`] turns batches into messages. They hold
+//! no state that a crash could lose.
 
+mod console;
 mod fetching;
+mod gate;
 mod grpc;
 pub(crate) mod kafka;
 mod publishing;
@@ -23,9 +26,11 @@ use crate::core::Core;
 /// Work on more bytes than this would hold up the other calls of an async thread for over a millisecond.
 const INLINE_BYTES: usize = 256 << 10;
 
-/// Adds gRPC and REST to a broker's port.
+/// Adds gRPC, REST and the console to a broker's port.
 pub(crate) fn add(server: Server, core: &Core, uploads: &Uploads) -> Server {
-    grpc::add(server, core, uploads).http(rest::routes(core, uploads).fallback(unknown_route))
+    let routes = rest::routes(core, uploads).merge(console::routes()).fallback(unknown_route);
+    let gate = axum::middleware::from_fn_with_state(core.clone(), gate::pass);
+    grpc::add(server, core, uploads).http(routes).gate(|all| all.layer(gate))
 }
 
 async fn unknown_route(request: Request) -> Response {
@@ -34,7 +39,7 @@ async fn unknown_route(request: Request) -> Response {
         let error = Error::new(ErrorCode::MethodNotAllowed, format!("a broker has no gRPC method {path}"));
         return tonic::Status::from(error).into_http();
     }
-    let message = format!("there is no route {path}; the REST API is under /v1/topics, /v1/groups and /v1/cluster");
+    let message = format!("there is no route {path}; /v1/openapi.json describes the REST API");
     rest::Failure(Error::new(ErrorCode::NotFound, message)).into_response()
 }
 

@@ -8,11 +8,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use futures::future::{BoxFuture, join_all};
+use http::HeaderMap;
 use tidelog_metadata::Topic;
 use tidelog_proto::batch::{Batch, BatchBuilder, Compression, ProducerStamp};
 use tidelog_proto::routing::partition_for;
+use tidelog_proto::trace::{TRACEPARENT, TRACESTATE, TraceParent};
 use tidelog_proto::{
-    Acks, Error, ErrorCode, Offset, Placed, Published, Result, Submission, Timestamp, TopicId, TopicSettings, limits,
+    Acks, Error, ErrorCode, Header, Offset, Placed, Published, Result, Submission, Timestamp, TopicId, TopicSettings,
+    limits,
 };
 
 use tokio::sync::oneshot;
@@ -34,6 +37,19 @@ pub(crate) struct Publish {
     pub(crate) acks: Acks,
     /// With the number of partitions that the producer routes by, or zero.
     pub(crate) producer: Option<(ProducerStamp, u32)>,
+}
+
+/// What the messages of an HTTP request inherit from it, unless they name a span of their own.
+pub(super) fn trace_headers(request: &HeaderMap) -> Vec<Header> {
+    /// What the standard asks to be passed on.
+    const STATE_BYTES: usize = 512;
+
+    let parent = request.get(TRACEPARENT).filter(|parent| TraceParent::parse(parent.as_bytes()).is_some());
+    let state = parent.and(request.get(TRACESTATE)).filter(|state| state.len() <= STATE_BYTES);
+    let headers = [(TRACEPARENT, parent), (TRACESTATE, state)].into_iter().filter_map(|(name, value)| {
+        Some(Header { name: name.to_owned(), value: Some(value?.as_bytes().to_vec().into()) })
+    });
+    headers.collect()
 }
 
 /// What became of one message.

@@ -10,52 +10,66 @@ use tidelog_proto::wire::v1;
 use tidelog_proto::{MemberId, Offset, PartitionId, Result, Timestamp, TopicSettings, duration_to_wire};
 
 use super::redrive::sources;
+use crate::access::{Caller, Need, Use};
 use crate::admin::latest_catalog;
 use crate::core::Core;
 
 const TOPICS_AT_ONCE: usize = 16;
 
 /// Up to `most` groups whose names come after `after`, without members and partitions, and whether there are more.
-pub(crate) async fn list(core: &Core, after: String, most: usize) -> Result<(Vec<v1::Group>, bool)> {
-    let catalog = latest_catalog(core).await?;
+pub(crate) async fn list(core: &Core, caller: &Caller, after: String, most: usize) -> Result<(Vec<v1::Group>, bool)> {
+    let (catalog, caller) = (latest_catalog(core).await?, caller.clone());
     let listing = move || {
-        let mut rest = catalog.groups().skip_while(|group| group.name <= after);
+        let rest = catalog.groups().skip_while(|group| group.name <= after);
+        let mut rest = rest.filter(|group| caller.may(Need::Group(Use::See, &group.name)));
         (rest.by_ref().take(most).map(|group| outline(&catalog, group)).collect(), rest.next().is_some())
     };
     Ok(core.env().compute(listing).await)
 }
 
 /// A group, with its partitions in `only_topic`, or in all topics if that is empty.
-pub(crate) async fn describe(core: &Core, name: &str, only_topic: &str) -> Result<v1::Group> {
+pub(crate) async fn describe(core: &Core, caller: &Caller, name: &str, only_topic: &str) -> Result<v1::Group> {
     let (group, catalog) = super::named(core, name).await?;
-    let mut described = outline(&catalog, &group);
-    described.members = catalog.members_of(group.id).map(|member| describe_member(&catalog, member)).collect();
+    // The door has asked before this broker caught up.
+    caller.require(Need::Group(Use::See, name))?;
+    Ok(describe_in(core, &catalog, &group, only_topic).await)
+}
+
+/// The same, by `catalog`.
+pub(crate) async fn describe_in(core: &Core, catalog: &Catalog, group: &Group, only_topic: &str) -> v1::Group {
+    let mut described = outline(catalog, group);
+    described.members = catalog.members_of(group.id).map(|member| describe_member(catalog, member)).collect();
     let holders = catalog.members_of(group.id).flat_map(|member| member.held().map(|id| (id, member.key.1))).collect();
-    let progress = Progress { catalog: &catalog, group: &group, holders };
+    let progress = Progress { catalog, group, holders };
 
     let read = if only_topic.is_empty() { described.topics.clone() } else { vec![only_topic.to_owned()] };
     let topics = read.iter().filter_map(|name| catalog.topic_named(name)).map(|topic| progress.in_topic(core, topic));
     described.partitions = stream::iter(topics.collect::<Vec<_>>()).buffered(TOPICS_AT_ONCE).concat().await;
 
-    for (_, dead) in sources(&catalog, &group) {
+    for (_, dead) in sources(catalog, group) {
         for (number, end) in core.ends(&dead).await {
             let Some(partition) = catalog.partition(dead.partitions[number as usize]) else { continue };
             let redriven = catalog.committed(group.id, partition.id).unwrap_or_default().max(partition.start);
             described.dead_letters += partition.count_messages(redriven..end);
         }
     }
-    Ok(described)
+    described
 }
 
-fn outline(catalog: &Catalog, group: &Group) -> v1::Group {
+/// The names of the topics that a group has offsets or members in.
+pub(crate) fn topics_read<'a>(catalog: &'a Catalog, group: &Group) -> BTreeSet<&'a str> {
     // Its offsets in its own dead-letter topics only say how far those have been redriven.
     let dead: Vec<_> = sources(catalog, group).into_iter().map(|(_, dead)| dead.id).collect();
     // A Kafka member reads before its group has offsets.
     let read = catalog.members_of(group.id).flat_map(|member| &member.terms.topics).filter_map(|id| catalog.topic(*id));
     let topics = catalog.topics_of(group.id).into_iter().chain(read).filter(|topic| !dead.contains(&topic.id));
+    topics.map(|topic| topic.name.as_str()).collect()
+}
+
+fn outline(catalog: &Catalog, group: &Group) -> v1::Group {
     v1::Group {
         name: group.name.clone(),
-        topics: topics.map(|topic| &topic.name).collect::<BTreeSet<_>>().into_iter().cloned().collect(),
+        topics: topics_read(catalog, group).into_iter().map(str::to_owned).collect(),
         member_count: catalog.members_of(group.id).count() as u32,
         rebalancing: catalog.members_of(group.id).any(|member| !member.revoked.is_empty())
             || catalog.roster(group.id).is_some_and(|roster| roster.is_rebalancing),

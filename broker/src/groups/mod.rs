@@ -14,7 +14,7 @@ use tidelog_metadata::{Catalog, Group, GroupCommand};
 use tidelog_proto::{Error, Result, check_name};
 
 pub(crate) use self::attendance::{Attendance, Seat};
-pub(crate) use self::describe::{describe, list};
+pub(crate) use self::describe::{describe, describe_in, list, topics_read};
 pub(crate) use self::offsets::{commit, seek, starting_offsets};
 pub(crate) use self::redrive::redrive;
 use crate::admin::latest_catalog;

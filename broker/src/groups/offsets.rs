@@ -8,6 +8,7 @@ use tidelog_proto::wire::v1;
 use tidelog_proto::{Error, Offset, Position, Result, check_name, limits};
 
 use super::redrive::sources;
+use crate::access::{Caller, Need, Use};
 use crate::admin::latest_catalog;
 use crate::core::Core;
 use crate::positions::{Bounds, resolve, topic_with};
@@ -37,7 +38,11 @@ pub(crate) async fn commit(core: &Core, group: &str, offsets: &[v1::PartitionOff
     set(core, group, checked).await
 }
 
-pub(crate) async fn seek(core: &Core, request: v1::SeekGroupRequest) -> Result<Vec<v1::Move>> {
+pub(crate) async fn seek(core: &Core, caller: &Caller, request: v1::SeekGroupRequest) -> Result<Vec<v1::Move>> {
+    // A seek may bring a group to a topic that it has not read so far.
+    if !request.topic.is_empty() {
+        caller.require_for("seek group", Need::Topic(Use::Change("seek group"), &request.topic))?;
+    }
     let to =
         request.to.ok_or_else(|| Error::invalid("`to` is missing; say where the group is to go on"))?.try_into()?;
     check_name("group", &request.group)?;

@@ -12,6 +12,7 @@ use tidelog_proto::wire::v1;
 use tidelog_proto::{Acks, FetchLimits, Offset, Position, Result, StoredBatch, Submission, dead_letter};
 use tokio::time::Instant;
 
+use crate::access::{Caller, Need, Use};
 use crate::core::Core;
 use crate::doors::{Publish, publish};
 
@@ -29,11 +30,18 @@ pub(super) fn sources(catalog: &Catalog, group: &Group) -> Vec<(Arc<Topic>, Arc<
     catalog.topics_of(group.id).into_iter().filter_map(with_dead).collect()
 }
 
-pub(crate) async fn redrive(core: &Core, request: v1::RedriveGroupRequest) -> Result<v1::RedriveGroupResponse> {
+pub(crate) async fn redrive(
+    core: &Core,
+    caller: &Caller,
+    request: v1::RedriveGroupRequest,
+) -> Result<v1::RedriveGroupResponse> {
     let (group, catalog) = super::named(core, &request.group).await?;
     let given: BTreeMap<_, _> = request.until.iter().map(|at| ((at.topic.as_str(), at.partition), at.offset)).collect();
     let (mut answer, stop_at) = (v1::RedriveGroupResponse::default(), Instant::now() + WORK_TIME);
-    for (topic, dead) in sources(&catalog, &group) {
+    let sources = sources(&catalog, &group);
+    // Only its name makes a topic the group's, and anyone can choose the name of a group.
+    sources.iter().try_for_each(|(_, dead)| caller.require_for("redrive group", Need::Topic(Use::Read, &dead.name)))?;
+    for (topic, dead) in sources {
         for (number, id) in (0..).zip(&dead.partitions) {
             let route = core.route_to(&dead, number).await?;
             let until = match given.get(&(dead.name.as_str(), number)) {

@@ -21,7 +21,7 @@ use std::time::Duration;
 use bookkeeper_lite::{Bookies, ObjectReader};
 use tidelog_env::Env;
 use tidelog_env::bucket::BucketError;
-use tidelog_metadata::{MetadataClient, StoreLink};
+use tidelog_metadata::{Catalog, MetadataClient, StoreLink};
 use tidelog_proto::batch::Batch;
 use tidelog_proto::{Acks, Epoch, Error, ErrorCode, NodeId, Offset, PartitionId, Published, Result, Timestamp};
 use tokio::sync::{Semaphore, mpsc, oneshot, watch};
@@ -151,6 +151,14 @@ impl OwnedPartition {
             Error::unavailable("the partition is being taken over, and waits for a majority of its bookies; try again")
         };
         self.end_once(TAKE_OVER_PATIENCE, |_| true).await?.ok_or_else(taking_over)
+    }
+
+    /// The confirmed size of the segments that `catalog` shows open.
+    pub(crate) fn open_bytes(&self, catalog: &Catalog) -> u64 {
+        let tail = self.tail.borrow();
+        let recent = tail.iter().flat_map(|tail| &tail.recent);
+        let open = recent.filter(|(id, _)| catalog.segment(*id).is_some_and(|segment| segment.seal.is_none()));
+        open.map(|(_, confirmed)| confirmed.size_bytes).sum()
     }
 
     /// The end as soon as it is `enough`, or `None` if that takes longer than `patience`.

@@ -86,9 +86,11 @@ pub(crate) async fn ask(
 
 fn unanswered(question: &Question) -> Error {
     match question {
-        Question::Count(_) | Question::Peek(_) | Question::Explain(_) | Question::Holdovers(_) => {
-            Error::unavailable("its owner does not answer; try again")
-        }
+        Question::Count(_)
+        | Question::Peek(_)
+        | Question::PeekBlocked(_)
+        | Question::Explain(_)
+        | Question::Holdovers(_) => Error::unavailable("its owner does not answer; try again"),
         _ => Error::outcome_unknown("its owner has not confirmed the change; repeat it"),
     }
 }

@@ -10,6 +10,7 @@ use tidelog_proto::{Error, Result, limits};
 
 use super::asking::ask_all;
 use super::{ask, find_latest, outline};
+use crate::access::{Caller, Need, Use};
 use crate::admin::latest_catalog;
 use crate::core::Core;
 use crate::positions::topic_with;
@@ -20,10 +21,11 @@ const LARGEST_PEEK: usize = 1_000;
 /// Bounds the memory of a peek.
 const PEEKS_AT_ONCE: usize = 16;
 
-pub(crate) async fn list(core: &Core, topic: &str) -> Result<Vec<v1::Subscription>> {
+pub(crate) async fn list(core: &Core, caller: &Caller, topic: &str) -> Result<Vec<v1::Subscription>> {
     latest_catalog(core).await?;
     let (id, catalog) = (core.topic(topic).await?.id, core.metadata()?.catalog());
-    let mut all: Vec<_> = catalog.subscriptions_of(id).map(|subscription| outline(topic, subscription)).collect();
+    let seen = catalog.subscriptions_of(id).filter(|it| caller.may(Need::Subscription(Use::See, topic, &it.name)));
+    let mut all: Vec<_> = seen.map(|subscription| outline(topic, subscription)).collect();
     all.sort_by(|one, other| one.name.cmp(&other.name));
     Ok(all)
 }
@@ -34,7 +36,7 @@ pub(crate) async fn describe(core: &Core, topic: &str, name: &str) -> Result<v1:
 }
 
 /// The counts of all partitions together, and the lowest offset of a dead letter that any of them still needs.
-pub(super) async fn counts(core: &Core, subscription: &Subscription) -> Result<(v1::Counts, Option<u64>)> {
+pub(crate) async fn counts(core: &Core, subscription: &Subscription) -> Result<(v1::Counts, Option<u64>)> {
     let answers = ask_all(core, subscription, Question::Count(Nothing {})).await?;
     let all = || answers.iter().filter_map(|answer| answer.counts);
     let sum = |count: fn(v1::Counts) -> u64| all().map(count).sum();
@@ -66,8 +68,9 @@ pub(crate) async fn peek(core: &Core, request: v1::PeekRequest) -> Result<Vec<v1
     let subscription = find_latest(core, &request.topic, &request.subscription).await?;
     let (partitions, mut peeked) =
         (Vec::from_iter(0..core.topic(&request.topic).await?.settings.partitions), Vec::new());
+    let question = if request.blocked { Question::PeekBlocked(most as u32) } else { Question::Peek(most as u32) };
     for some in partitions.chunks(PEEKS_AT_ONCE) {
-        let questions: Vec<_> = some.iter().map(|partition| (*partition, Question::Peek(most as u32))).collect();
+        let questions: Vec<_> = some.iter().map(|partition| (*partition, question.clone())).collect();
         peeked.extend(ask(core, &subscription, questions).await?.into_values().flat_map(|answer| answer.peeked));
         peeked.sort_by_key(|v1::Peeked { message, explanation }: &v1::Peeked| {
             let is_ready = explanation.as_ref().is_some_and(|explanation| explanation.state == "ready");

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use tidelog_metadata::{Attachment, Command, Offsets, Outcome, Subscription, SubscriptionCommand, Topic};
-use tidelog_proto::subscription::{OnExhausted, SubscriptionChange, SubscriptionSettings, default_dead_letter_topic};
+use tidelog_proto::subscription::{
+    OnExhausted, Overflow, SubscriptionChange, SubscriptionSettings, default_dead_letter_topic,
+};
 use tidelog_proto::wire::queue::v1::Nothing;
 use tidelog_proto::wire::queue::v1::question::Question;
 use tidelog_proto::wire::v1;
@@ -12,6 +14,7 @@ use tidelog_proto::{Error, Offset, PartitionId, Position, Result, check_name};
 use super::asking::{RETRY, ask_all};
 use super::inspecting::counts;
 use super::{describe, find, find_latest};
+use crate::access::{Caller, Need, Use};
 use crate::admin::latest_catalog;
 use crate::core::Core;
 use crate::positions::{Bounds, resolve, topic_with};
@@ -19,6 +22,7 @@ use crate::positions::{Bounds, resolve, topic_with};
 /// Creates a subscription, and tells whether this call did that. With a `worker` it is temporary.
 pub(crate) async fn create(
     core: &Core,
+    caller: &Caller,
     (topic, name): (&str, &str),
     change: SubscriptionChange,
     worker: Option<Attachment>,
@@ -30,7 +34,13 @@ pub(crate) async fn create(
     }
     let catalog = latest_catalog(core).await?;
     let found = core.topic(topic).await?;
+    let names_target = change.dead_letter_topic.is_some();
     let settings = Box::new(defaults.with(topic, change)?);
+    check_reach(caller, topic, &settings, names_target)?;
+    // Any consumer may open a temporary subscription, and its dead-letter topic would be created for it.
+    if worker.is_some() && settings.has_dead_letters() && catalog.topic_named(&settings.dead_letter_topic).is_none() {
+        caller.require(Need::Topic(Use::Change("create topic"), &settings.dead_letter_topic))?;
+    }
     let starts = match catalog.subscription_named(found.id, name) {
         None if settings.from != Position::Earliest => everywhere(core, &found, settings.from).await?,
         _ => Offsets::new(),
@@ -40,6 +50,21 @@ pub(crate) async fn create(
         SubscriptionCommand::Create { topic: found.id, name: name.to_owned(), settings, token, starts, worker };
     let outcome = core.metadata()?.propose(command.into()).await?;
     Ok((find(core, topic, name).await?, outcome == Outcome::Done))
+}
+
+/// A subscription acts for whoever sets it up, so it gets no further than they would. A target is checked as soon as it
+/// is named, since another change may put it to use at any moment.
+fn check_reach(caller: &Caller, topic: &str, settings: &SubscriptionSettings, names_target: bool) -> Result<()> {
+    if names_target || settings.has_dead_letters() {
+        let allowed =
+            caller.require_for("set dead-letter topic", Need::Topic(Use::Publish, &settings.dead_letter_topic));
+        allowed.map_err(|error| error.within("`dead_letter_topic`"))?;
+    }
+    if settings.overflow == Overflow::Reject {
+        let allowed = caller.require(Need::Topic(Use::Change("refuse publishes"), topic));
+        allowed.map_err(|error| error.within("`overflow`"))?;
+    }
+    Ok(())
 }
 
 /// Takes back a [`create`] for `worker` whose outcome is not known.
@@ -57,11 +82,12 @@ pub(crate) async fn dismiss_by_name(core: &Core, (topic, name): (&str, &str), wo
 
 pub(crate) async fn update(
     core: &Core,
-    topic: &str,
-    name: &str,
+    caller: &Caller,
+    (topic, name): (&str, &str),
     change: SubscriptionChange,
 ) -> Result<v1::Subscription> {
-    let key = find_latest(core, topic, name).await?.key;
+    let Subscription { key, ref settings, .. } = *find_latest(core, topic, name).await?;
+    check_reach(caller, topic, &settings.changed(topic, change.clone())?, change.dead_letter_topic.is_some())?;
     core.metadata()?.propose(SubscriptionCommand::Update { key, change: Box::new(change) }.into()).await?;
     describe(core, topic, name).await
 }

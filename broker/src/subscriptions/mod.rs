@@ -14,7 +14,7 @@ use tidelog_proto::wire::v1;
 use tidelog_proto::{Error, ErrorCode, Result, check_name};
 
 pub(crate) use self::asking::ask;
-pub(crate) use self::inspecting::{describe, explain, list, peek};
+pub(crate) use self::inspecting::{counts, describe, explain, list, peek};
 pub(crate) use self::managing::{create, delete, dismiss_by_name, purge, redrive, seek, update};
 pub(crate) use self::receiving::{Pulled, Wish, pull, receive, wait_for_offer};
 pub(crate) use self::settling::{Checked, cancel, settle};

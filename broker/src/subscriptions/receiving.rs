@@ -173,6 +173,8 @@ pub(crate) async fn pull(core: &Core, key: SubscriptionKey, mut wish: Wish) -> R
         }
     }
     taken.iter_mut().for_each(|undo| undo.0 = None);
+    let topic = catalog.topic(key.0).map_or("", |topic| &topic.name);
+    pulled.deliveries.iter().for_each(|delivery| _ = crate::traces::note_delivery(topic, &subscription.name, delivery));
     pulled.has_more |= !offers.is_empty();
     failure.filter(|_| pulled.deliveries.is_empty() && !pulled.has_more).map_or(Ok(pulled), Err)
 }

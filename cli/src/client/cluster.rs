@@ -60,28 +60,37 @@ async fn status(common: &Common) -> anyhow::Result<()> {
 fn describe(cluster: &Cluster) -> String {
     let health = if cluster.problems.is_empty() { "healthy" } else { "degraded" };
     let (topics, partitions) = (counted(cluster.topics, "topic"), counted(cluster.partitions, "partition"));
-    let titles = ["ROLE", "ID", "ADDRESS", "ZONE", "STATE", "SAFE TO RESTART", "HOLDS"];
+    let titles = ["ROLE", "ID", "ADDRESS", "ZONE", "STATE", "VERSION", "SAFE TO RESTART", "HOLDS"];
     let nodes = titled_table(titles, cluster.nodes.iter().map(row));
-    let Cluster { id, missing_copies, .. } = cluster;
+    let Cluster { id, missing_copies, format, .. } = cluster;
     let store = cluster.store.as_ref().map_or_else(String::new, |store| {
         let (held, objects) = (format_size(store.tiered_bytes), counted(store.objects, "object"));
         let (lag, segments) = (format_size(store.lag_bytes), counted(store.lag_segments, "segment"));
         format!("{} holds {held} in {objects}, tiering lag: {lag} in {segments}\n", store.url)
     });
-    format!("cluster {id} is {health}: {topics}, {partitions}, missing copies: {missing_copies}\n{store}\n{nodes}")
+    let summary = format!("{topics}, {partitions}, missing copies: {missing_copies}, data format: {format}");
+    format!("cluster {id} is {health}: {summary}\n{store}\n{nodes}")
 }
 
-fn row(node: &Node) -> [String; 7] {
-    let (role, holds) = match node.role() {
-        Role::Unspecified => ("unknown", None),
-        Role::Metadata => ("metadata", None),
+fn row(node: &Node) -> [String; 8] {
+    let holds = match node.role() {
+        Role::Unspecified | Role::Metadata => None,
         Role::Bookie => {
             let (used, free) = (format_size(node.used_bytes), format_size(node.free_bytes));
-            ("bookie", Some(format!("{}, {used}, {free} free", counted(node.segments, "segment"))))
+            Some(format!("{}, {used}, {free} free", counted(node.segments, "segment")))
         }
-        Role::Broker => ("broker", Some(counted(node.partitions, "partition"))),
+        Role::Broker => Some(counted(node.partitions, "partition")),
     };
-    let zone = cell(Some(&node.zone).filter(|zone| !zone.is_empty()));
+    let [zone, version] = [&node.zone, &node.version].map(|text| cell(Some(text).filter(|text| !text.is_empty())));
     let safe = if node.safe_to_restart { "yes" } else { "no" };
-    [role.to_owned(), node.id.clone(), node.address.clone(), zone, node.state.clone(), safe.to_owned(), cell(holds)]
+    [
+        node.role().name().to_owned(),
+        node.id.clone(),
+        node.address.clone(),
+        zone,
+        node.state.clone(),
+        version,
+        safe.to_owned(),
+        cell(holds),
+    ]
 }

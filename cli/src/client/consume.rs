@@ -74,10 +74,10 @@ impl Consume {
                 .session_timeout(self.session_timeout)
                 .instance(self.instance.clone().unwrap_or_default())
                 .label(format!("tidelog consume, process {}", std::process::id()));
-            let stop = Signals::catch()?;
+            let mut stop = Signals::catch()?;
             let mut member = client.join(group, [&self.topic], options).await?;
-            let copied = copy_for_group(&mut member, &mut self.printer(None), count, stop).await;
-            return member.leave().await.map_err(anyhow::Error::from).and(copied);
+            let copied = copy_for_group(&mut member, &mut self.printer(None), count, &mut stop).await;
+            return stop.unless_repeated(async { Ok(member.leave().await?) }).await.and(copied);
         }
         let options = ConsumerOptions::default().from(self.from).until_end(self.until_end).retry_timeout(self.timeout);
         let options = if self.partition.is_empty() { options } else { options.partitions(self.partition.clone()) };
@@ -122,7 +122,7 @@ async fn copy_for_group(
     member: &mut Member,
     printer: &mut Printer,
     count: u64,
-    mut stop: Signals,
+    stop: &mut Signals,
 ) -> anyhow::Result<()> {
     let mut is_stopping = false;
     while printer.count < count && !is_stopping {

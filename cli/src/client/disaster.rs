@@ -8,7 +8,7 @@ use bookkeeper_lite::{Restored, RestoredPartition};
 use clap::Subcommand;
 use futures::future::join_all;
 use serde_json::json;
-use tidelog_client::{Client, Loss};
+use tidelog_client::{Client, ClientOptions, Loss};
 use tidelog_cloud::{Stores, canonical_url};
 use tidelog_env::Env;
 use tidelog_env::bucket::Buckets;
@@ -62,7 +62,7 @@ async fn recover(common: &Common, url: &str, dry_run: bool) -> anyhow::Result<()
     let restored = bookkeeper_lite::restore(&env, &*bucket).await?;
     drop(bar);
     if !dry_run {
-        if let Some(address) = living_broker(&restored, &common.server).await {
+        if let Some(address) = living_broker(&restored, &common.server, &common.credentials.options()?).await {
             bail!("cluster {} is not lost: its broker at {address} answers; stop it first", restored.lost_cluster);
         }
         restored.commit(&env, &*bucket).await?;
@@ -70,11 +70,15 @@ async fn recover(common: &Common, url: &str, dry_run: bool) -> anyhow::Result<()
     if common.json { print_json(&as_json(&restored, dry_run)) } else { print(as_text(&restored, url, dry_run)) }
 }
 
-async fn living_broker<'a>(restored: &'a Restored, named: &'a [String]) -> Option<&'a String> {
+/// One that refuses the token may belong to any cluster, and counts as this one's.
+async fn living_broker<'a>(restored: &'a Restored, named: &'a [String], options: &ClientOptions) -> Option<&'a String> {
     let id = &restored.lost_cluster.to_string();
     let asked = restored.lost_brokers.iter().chain(named).map(|address| async move {
-        let status = tokio::time::timeout(SIGN_OF_LIFE, async { Client::connect([address]).await?.cluster().await });
-        (status.await.ok()?.ok()?.id == *id).then_some(address)
+        let status = tokio::time::timeout(SIGN_OF_LIFE, async {
+            Client::connect_with([address], options.clone()).await?.cluster().await
+        });
+        let refusal = |error: tidelog_client::Error| error.code == tidelog_client::ErrorCode::Unauthenticated;
+        status.await.ok()?.map_or_else(refusal, |cluster| cluster.id == *id).then_some(address)
     });
     join_all(asked).await.into_iter().flatten().next()
 }

@@ -10,6 +10,7 @@ mod operations;
 pub(crate) mod output;
 mod produce;
 mod subscription;
+mod token;
 mod topic;
 mod work;
 
@@ -17,6 +18,8 @@ use clap::{Args, Subcommand};
 use tidelog_client::{Acks, Client, Compression, ProducerOptions};
 use tidelog_env::rpc::{BadAddress, check_address};
 use tidelog_proto::check_name;
+
+use crate::credentials::Credentials;
 
 #[derive(Subcommand)]
 pub(crate) enum ClientCommand {
@@ -34,6 +37,8 @@ pub(crate) enum ClientCommand {
     Work(work::Work),
     /// Inspect the cluster, and drain, decommission or replace its nodes
     Cluster(cluster::ClusterCommand),
+    /// Create, list and revoke the tokens of a secured cluster
+    Token(token::TokenCommand),
     /// Measure the throughput and latency of publishing, and the speed of a queue
     Bench(bench::Bench),
 }
@@ -48,6 +53,7 @@ impl ClientCommand {
             Self::Subscription(command) => command.run().await,
             Self::Work(command) => command.run().await,
             Self::Cluster(command) => command.run().await,
+            Self::Token(command) => command.run().await,
             Self::Bench(command) => command.run().await,
         }
     }
@@ -63,11 +69,13 @@ struct Common {
     /// Print JSON
     #[arg(long, global = true, display_order = 101)]
     json: bool,
+    #[command(flatten)]
+    credentials: Credentials,
 }
 
 impl Common {
     async fn connect(&self) -> anyhow::Result<Client> {
-        Ok(Client::connect(&self.server).await?)
+        Ok(Client::connect_with(&self.server, self.credentials.options()?).await?)
     }
 }
 

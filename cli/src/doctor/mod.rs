@@ -14,8 +14,9 @@ use tidelog_cloud::canonical_url;
 use tidelog_env::Env;
 
 use crate::client::output::{print, print_json};
+use crate::credentials::Credentials;
 use crate::exit::Usage;
-use crate::server::parse_address;
+use crate::server::{SecurityArgs, parse_address};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -41,6 +42,11 @@ pub(crate) struct DoctorArgs {
     /// Print JSON
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    credentials: Credentials,
+    /// Reach nodes as the node whose certificates are in this folder, which --metadata needs in a secured cluster
+    #[arg(long, value_name = "DIR")]
+    tls_dir: Option<PathBuf>,
 }
 
 impl DoctorArgs {
@@ -50,6 +56,11 @@ impl DoctorArgs {
                 Usage("name something to check, with --data-dir, --store, --metadata or --server".into()).into()
             );
         }
+        let (options, trust) = (self.credentials.options()?, self.credentials.trust()?);
+        let network = match (self.tls_dir, trust) {
+            (None, Some(trust)) => Env::real().with_client_tls(&trust),
+            (tls_dir, _) => SecurityArgs { tls_dir, insecure: false }.env().await?,
+        };
         // One after the other, so that none is part of another's timing.
         let (env, mut findings) = (Env::real(), Vec::new());
         if let Some(dir) = self.data_dir {
@@ -58,7 +69,7 @@ impl DoctorArgs {
         if let Some(url) = &self.store {
             findings.extend(store::examine(&env, url).await);
         }
-        findings.extend(peers::examine(&env, &self.metadata, &self.server).await);
+        findings.extend(peers::examine(&network, &self.metadata, &self.server, options).await);
 
         let failed = findings.iter().filter(|finding| finding.status == Status::Failed);
         let failed: Vec<_> = failed.map(|finding| finding.check.as_str()).collect();

@@ -6,7 +6,7 @@ use std::io::{self, ErrorKind};
 use std::time::Duration;
 
 use futures::future::join_all;
-use tidelog_client::{Client, Role};
+use tidelog_client::{Client, ClientOptions};
 use tidelog_env::Env;
 use tidelog_metadata::{MetadataClient, NodeRole};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -22,7 +22,12 @@ const MAX_ANSWER_BYTES: u64 = 4096;
 /// The role at each address.
 type Peers = BTreeMap<String, &'static str>;
 
-pub(super) async fn examine(env: &Env, metadata: &[String], brokers: &[String]) -> Vec<Finding> {
+pub(super) async fn examine(
+    env: &Env,
+    metadata: &[String],
+    brokers: &[String],
+    options: ClientOptions,
+) -> Vec<Finding> {
     let mut peers = Peers::new();
     peers.extend(metadata.iter().map(|address| (address.clone(), "metadata")));
     peers.extend(brokers.iter().map(|address| (address.clone(), "broker")));
@@ -31,7 +36,7 @@ pub(super) async fn examine(env: &Env, metadata: &[String], brokers: &[String]) 
         findings.push(ask_leader(env, metadata, &mut peers).await);
     }
     if !brokers.is_empty() {
-        findings.push(ask_broker(brokers, &mut peers).await);
+        findings.push(ask_broker(brokers, options, &mut peers).await);
     }
     findings.extend(join_all(peers.iter().map(|(address, role)| reach(env, role, address))).await);
     findings
@@ -60,21 +65,14 @@ async fn ask_leader(env: &Env, addresses: &[String], peers: &mut Peers) -> Findi
     }
 }
 
-async fn ask_broker(addresses: &[String], peers: &mut Peers) -> Finding {
+async fn ask_broker(addresses: &[String], options: ClientOptions, peers: &mut Peers) -> Finding {
     const CHECK: &str = "cluster health";
-    let cluster = match async { Client::connect(addresses).await?.cluster().await }.await {
+    let cluster = match async { Client::connect_with(addresses, options).await?.cluster().await }.await {
         Ok(cluster) => cluster,
         Err(error) => return Finding::failed(CHECK, error.to_string(), "start a broker, or correct --server"),
     };
-    peers.extend(cluster.nodes.iter().filter(|node| node.state != "lost").map(|node| {
-        let role = match node.role() {
-            Role::Metadata => "metadata",
-            Role::Bookie => "bookie",
-            Role::Broker => "broker",
-            Role::Unspecified => "node",
-        };
-        (node.address.clone(), role)
-    }));
+    let kept = cluster.nodes.iter().filter(|node| node.state != "lost");
+    peers.extend(kept.map(|node| (node.address.clone(), node.role().name())));
     if cluster.problems.is_empty() {
         Finding::ok(CHECK, format!("cluster {} reports no problem", cluster.id))
     } else {
@@ -97,6 +95,7 @@ async fn reach(env: &Env, role: &str, address: &str) -> Finding {
         Ok(answer) if answer.starts_with(b"HTTP/1.1 503") => {
             ("it runs, and is not ready".to_owned(), "its log says what it waits for, which is usually metadata")
         }
+        Ok(answer) if answer.ends_with(b"https://\n") => ("it speaks TLS".to_owned(), "give --tls-dir or --tls-ca"),
         Ok(_) => ("what listens there is no Tidelog node".to_owned(), "correct the address"),
         Err(error) if error.kind() == ErrorKind::ConnectionRefused => {
             ("nothing listens there".to_owned(), "start the node, or correct its --listen and --advertise")

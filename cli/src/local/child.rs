@@ -3,6 +3,7 @@
 //! It says on its standard output when it is ready, logs to a file, and exits when its standard input closes. The
 //! kernel closes that however the parent ends, so not even kill -9 of the parent leaves a child behind.
 
+use std::ffi::OsString;
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
 use std::net::SocketAddr;
@@ -15,7 +16,7 @@ use tokio::io::{AsyncBufReadExt, BufReader, Lines};
 use tokio::process::{ChildStdin, ChildStdout, Command};
 
 use crate::exit::ERROR_PREFIX;
-use crate::process::{EXIT_WITH_STDIN, LOG_VARIABLE};
+use crate::process::{EXIT_WITH_STDIN, LOG_VARIABLES};
 use crate::server::{READY, from_this_machine};
 use crate::settings::VARIABLE_PREFIX;
 
@@ -66,7 +67,7 @@ impl Child {
         role: Role,
         number: usize,
         listen: SocketAddr,
-        flags: &[&str],
+        flags: &[OsString],
     ) -> anyhow::Result<Self> {
         let name = format!("{}-{number}", role.command());
         let log = dir.join(format!("{name}.log"));
@@ -82,7 +83,9 @@ impl Child {
         }
         // The parent's settings, such as its address and its configuration file, would mean something else here.
         for (variable, _) in std::env::vars_os() {
-            if variable.as_encoded_bytes().starts_with(VARIABLE_PREFIX.as_bytes()) && variable != LOG_VARIABLE {
+            if variable.as_encoded_bytes().starts_with(VARIABLE_PREFIX.as_bytes())
+                && !LOG_VARIABLES.iter().any(|kept| variable == *kept)
+            {
                 command.env_remove(variable);
             }
         }

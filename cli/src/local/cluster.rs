@@ -3,6 +3,7 @@
 //! The directory holds the [`Layout`], a folder for each metadata node and bookie, and a log for each node. It stays
 //! locked while the cluster runs.
 
+use std::ffi::{OsStr, OsString};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 
@@ -15,7 +16,7 @@ use tidelog_env::data_dir::DataDir;
 use super::child::{Child, Role};
 use super::layout::Layout;
 use crate::exit::Usage;
-use crate::server::{KafkaArgs, STOP_DEADLINE, from_this_machine, listen, listen_as, split_address};
+use crate::server::{KafkaArgs, STOP_DEADLINE, SecurityArgs, from_this_machine, listen, listen_as, split_address};
 
 const DEFAULT_NODES: usize = 3;
 
@@ -33,6 +34,9 @@ pub(crate) struct Plan {
     pub(crate) data_dir: PathBuf,
     /// The URL of the object store, if there is to be one.
     pub(crate) store: Option<String>,
+    /// All nodes share one certificate.
+    pub(crate) security: SecurityArgs,
+    pub(crate) admin_token_file: Option<PathBuf>,
 }
 
 impl Plan {
@@ -52,6 +56,7 @@ impl Plan {
         let ports = self.ports_from(listen, "--kafka-listen")?;
         let told_ports = advertise.map(|address| self.ports_from(address, "--kafka-advertise")).transpose()?.flatten();
         let host = listen_as(env, listen, "--kafka-listen").await?.address().ip();
+        self.security.check((host, 0).into())?;
         let mut picked = Layout::default();
         if ports.is_none() {
             picked.grow(env, Role::Broker, self.brokers, host).await?;
@@ -66,6 +71,20 @@ impl Plan {
             [bound.to_string(), told.unwrap_or_else(|| from_this_machine(bound).to_string())]
         });
         Ok(addresses.collect())
+    }
+
+    /// What every node of a role is given. Values are joined to their flags, since one may start with a dash.
+    fn shared_flags(&self, role: Role) -> impl Iterator<Item = OsString> {
+        let flags = [
+            ("--store=", self.store.as_deref().map(OsStr::new)),
+            ("--tls-dir=", self.security.tls_dir.as_deref().map(Path::as_os_str)),
+            (
+                "--admin-token-file=",
+                self.admin_token_file.as_deref().filter(|_| role == Role::Broker).map(Path::as_os_str),
+            ),
+            ("--insecure", self.security.insecure.then_some(OsStr::new(""))),
+        ];
+        flags.into_iter().filter_map(|(flag, value)| Some([OsStr::new(flag), value?].join(OsStr::new(""))))
     }
 
     /// How many metadata nodes and bookies to run. Leaving out one that the directory has would hide its data.
@@ -100,6 +119,8 @@ impl LocalCluster {
         let fixed_ports = plan.ports_from(&plan.listen, "--listen")?;
         // A trial first, so that the commonest failure leaves no directory behind.
         let broker_host = listen(&env, &plan.listen).await?.address().ip();
+        plan.security.check((broker_host, 0).into())?;
+        plan.security.env().await?;
         let kafka = plan.kafka_addresses(&env).await?;
         // Only brokers are for other machines to reach.
         let inner_host = if broker_host.is_loopback() { broker_host } else { Ipv4Addr::LOCALHOST.into() };
@@ -118,7 +139,7 @@ impl LocalCluster {
             fixed_ports.unwrap_or_else(|| layout.addresses(Role::Broker).iter().map(SocketAddr::port).collect());
         let brokers = ports.into_iter().take(plan.brokers).map(|port| SocketAddr::new(broker_host, port));
         let mut cluster = Self { children: Vec::new(), kafka, dir };
-        cluster.start_children(&layout, brokers, plan.store.as_deref())?;
+        cluster.start_children(&layout, brokers, plan)?;
         Ok(cluster)
     }
 
@@ -126,14 +147,13 @@ impl LocalCluster {
         &mut self,
         layout: &Layout,
         brokers: impl Iterator<Item = SocketAddr>,
-        store: Option<&str>,
+        plan: &Plan,
     ) -> anyhow::Result<()> {
         let metadata = layout.addresses(Role::Metadata);
         let seeds = metadata.iter().map(ToString::to_string).collect::<Vec<_>>().join(",");
         let peers = (1..).zip(&metadata).map(|(id, address)| format!("{id}={address}")).collect::<Vec<_>>().join(",");
         let mut start = |role, number, address, flags: &[&str]| {
-            let flags: Vec<_> =
-                flags.iter().copied().chain(store.into_iter().flat_map(|url| ["--store", url])).collect();
+            let flags: Vec<_> = flags.iter().map(OsString::from).chain(plan.shared_flags(role)).collect();
             Child::start(self.dir.path(), role, number, address, &flags).map(|child| self.children.push(child))
         };
         for (number, address) in (1..).zip(metadata) {

@@ -4,6 +4,7 @@ mod child;
 mod cluster;
 mod layout;
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
@@ -13,13 +14,22 @@ use serde_json::json;
 pub(crate) use self::child::{Child, Role};
 pub(crate) use self::cluster::{LocalCluster, Plan};
 use crate::exit::note;
-use crate::server::{DEFAULT_LISTEN, DataDirArg, KafkaArgs, READY, Signals, StoreArg, announce, parse_address};
+use crate::server::{
+    DEFAULT_LISTEN, DataDirArg, KafkaArgs, READY, SecurityArgs, Signals, StoreArg, announce, parse_address,
+};
 
 const MAX_NODES_OF_A_ROLE: u64 = 32;
 
 const SLOW_START: Duration = Duration::from_secs(20);
 
+const EXAMPLES: &str = "\
+Examples:
+  tidelog local
+  tidelog local --bookies 5 --kafka-listen 127.0.0.1:9092 --store file:///tmp/tidelog-store
+  tidelog local --tls-dir certs/localhost --admin-token-file admin.token";
+
 #[derive(Args)]
+#[command(after_help = EXAMPLES)]
 pub(crate) struct LocalArgs {
     /// How many brokers
     #[arg(long, value_name = "N", default_value = "3", value_parser = node_count())]
@@ -42,15 +52,30 @@ pub(crate) struct LocalArgs {
     /// Print the nodes as one line of JSON
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    security: SecurityArgs,
+    /// Give the token in this file every right
+    #[arg(long, value_name = "FILE", requires = "tls_dir")]
+    admin_token_file: Option<PathBuf>,
 }
 
 impl LocalArgs {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
-        let Self { brokers, bookies, metadata_nodes, listen, kafka, data_dir, store, json } = self;
+        let Self { brokers, bookies, metadata_nodes, listen, kafka, data_dir, store, json, security, admin_token_file } =
+            self;
         store.create().await?;
         let mut signals = Signals::catch()?;
-        let plan =
-            Plan { metadata_nodes, bookies, brokers, listen, kafka, data_dir: data_dir.path, store: store.store };
+        let plan = Plan {
+            metadata_nodes,
+            bookies,
+            brokers,
+            listen,
+            kafka,
+            data_dir: data_dir.path,
+            store: store.store,
+            security,
+            admin_token_file,
+        };
         let mut cluster = LocalCluster::start(&plan).await?;
         let served = tokio::select! {
             served = serve(&mut cluster, json) => served,

@@ -7,6 +7,7 @@ use tidelog_broker::KafkaPort;
 use tidelog_env::Env;
 
 use super::address::{listen_as, parse_address, parse_reachable, split_address, with_real_port};
+use super::security::SecurityArgs;
 use crate::exit::{Usage, note};
 
 const FLAG: &str = "--kafka-listen";
@@ -41,15 +42,27 @@ impl KafkaArgs {
     }
 
     /// Binds the port, if there is to be one, for a broker that other clients reach at `client_address`.
-    pub(super) async fn bind(&self, env: &Env, client_address: &str) -> anyhow::Result<Option<KafkaPort>> {
+    pub(super) async fn bind(
+        &self,
+        env: &Env,
+        security: &SecurityArgs,
+        client_address: &str,
+    ) -> anyhow::Result<Option<KafkaPort>> {
         let Some((address, _)) = self.given()? else { return Ok(None) };
-        self.bind_to(env, address, client_address).await.map(Some)
+        let port = self.bind_to(env, address, client_address).await?;
+        security.check(port.listener.address())?;
+        Ok(Some(port))
     }
 
     /// The same for `tidelog dev`. A port that nobody has asked for is no reason not to start.
-    pub(super) async fn bind_for_dev(&self, env: &Env, client_address: &str) -> anyhow::Result<Option<KafkaPort>> {
+    pub(super) async fn bind_for_dev(
+        &self,
+        env: &Env,
+        security: &SecurityArgs,
+        client_address: &str,
+    ) -> anyhow::Result<Option<KafkaPort>> {
         if self.kafka_listen.is_some() {
-            return self.bind(env, client_address).await;
+            return self.bind(env, security, client_address).await;
         }
         let bound = self.bind_to(env, DEV_LISTEN, client_address).await;
         Ok(bound.inspect_err(|error| note(format_args!("warning: Kafka clients are not served: {error}"))).ok())

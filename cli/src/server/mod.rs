@@ -4,8 +4,10 @@ mod address;
 mod dev;
 mod kafka;
 mod roles;
+mod security;
 mod store;
 mod supervisor;
+mod traces;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -16,6 +18,7 @@ pub(crate) use self::address::{from_this_machine, listen, listen_as, parse_addre
 use self::dev::DevArgs;
 pub(crate) use self::kafka::KafkaArgs;
 use self::roles::{BookieArgs, BrokerArgs, MetadataArgs};
+pub(crate) use self::security::SecurityArgs;
 pub(crate) use self::store::StoreArg;
 pub(crate) use self::supervisor::{READY, STOP_DEADLINE, Signals};
 use crate::local::LocalArgs;
@@ -31,6 +34,7 @@ pub(crate) enum ServerCommand {
     /// Run a cluster on this machine, with a process for each node
     Local(LocalArgs),
     /// Kill a broker and a bookie of a temporary cluster under load, and show that nothing is lost
+    #[command(after_help = "Examples:\n  tidelog demo")]
     Demo,
     /// Run a metadata node, which keeps topics, owners and segment lists
     Metadata(MetadataArgs),
@@ -45,8 +49,8 @@ impl ServerCommand {
     pub(crate) fn log_filter(&self) -> &'static str {
         match self {
             // The leader would warn that the nodes beside it are down each time the process stops.
-            Self::Dev(_) => "tidelog_metadata::server::leader=error",
-            _ => "",
+            Self::Dev(_) => "tidelog_metadata::server::leader=error,tidelog::audit=info",
+            _ => "tidelog::audit=info",
         }
     }
 

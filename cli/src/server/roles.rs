@@ -6,16 +6,19 @@ use std::path::PathBuf;
 
 use bookkeeper_lite::bookie::{self, BookieConfig, DEFAULT_EXTENT_BYTES, DEFAULT_REPAIR_BYTES_PER_SECOND};
 use clap::Args;
-use tidelog_broker::{BrokerConfig, DEFAULT_TAIL_CACHE_BYTES, KafkaPort};
+use tidelog_broker::{Access, BrokerConfig, DEFAULT_TAIL_CACHE_BYTES, KafkaPort};
 use tidelog_env::Env;
 use tidelog_env::bucket::BucketConfig;
 use tidelog_env::network::Listener;
 use tidelog_metadata::MetadataConfig;
+use tidelog_proto::Release;
 use tidelog_proto::units::{format_size, parse_size};
 
 use super::address::{advertised, listen, parse_address, parse_reachable, with_real_port};
+use super::security::{ClientsArgs, SecurityArgs};
 use super::store::{CacheArgs, StoreArg};
 use super::supervisor::{READY, Role, supervise};
+use super::traces::TracesArg;
 use super::{DEFAULT_LISTEN, DataDirArg, KafkaArgs, announce};
 use crate::exit::Usage;
 
@@ -23,7 +26,23 @@ const DEFAULT_REPLICAS: u32 = 3;
 
 const ZONE_BYTES: usize = 64;
 
+const METADATA_EXAMPLES: &str = "\
+Examples:
+  tidelog metadata --id 1 --peers 1=a:7630,2=b:7630,3=c:7630 --data-dir /data/metadata --tls-dir certs/a
+  tidelog metadata --config /etc/tidelog/metadata.toml";
+
+const BOOKIE_EXAMPLES: &str = "\
+Examples:
+  tidelog bookie --metadata a:7630,b:7630,c:7630 --listen a:7640 --data-dir /data/bookie --zone rack-1 --tls-dir certs/a
+  tidelog bookie --config /etc/tidelog/bookie.toml --max-disk 500GiB";
+
+const BROKER_EXAMPLES: &str = "\
+Examples:
+  tidelog broker --metadata a:7630,b:7630,c:7630 --listen a:7650 --tls-dir certs/a --admin-token-file admin.token
+  tidelog broker --config /etc/tidelog/broker.toml --kafka-listen a:9092";
+
 #[derive(Args)]
+#[command(after_help = METADATA_EXAMPLES)]
 pub(crate) struct MetadataArgs {
     /// This node's number in --peers
     #[arg(long, value_name = "N", value_parser = parse_id)]
@@ -41,15 +60,18 @@ pub(crate) struct MetadataArgs {
     join: bool,
     #[command(flatten)]
     store: StoreArg,
+    #[command(flatten)]
+    security: SecurityArgs,
 }
 
 impl MetadataArgs {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
-        let env = Env::real();
+        let env = self.security.env().await?;
         let mut peers = self.checked_peers()?;
         let own = peers[&self.id].clone();
         let listener = listen(&env, self.listen.as_ref().unwrap_or(&own)).await?;
         let bound = listener.address();
+        self.security.check(bound)?;
         peers.insert(self.id, with_real_port(&own, bound));
         let config = MetadataConfig {
             id: self.id,
@@ -57,6 +79,7 @@ impl MetadataArgs {
             data_dir: self.data_dir.path,
             join: self.join,
             store: self.store.config(),
+            release: Release::current(),
         };
         run_alone("metadata", bound, metadata_role(env, config, listener)).await
     }
@@ -95,6 +118,7 @@ struct MemberArgs {
 }
 
 #[derive(Args)]
+#[command(after_help = BOOKIE_EXAMPLES)]
 pub(crate) struct BookieArgs {
     /// The address to serve on
     #[arg(long, value_name = "HOST:PORT", value_parser = parse_address)]
@@ -109,14 +133,17 @@ pub(crate) struct BookieArgs {
     #[arg(long, value_name = "SIZE", value_parser = parse_positive_size)]
     #[arg(default_value = format_size(DEFAULT_REPAIR_BYTES_PER_SECOND).replace(' ', ""))]
     repair_rate: u64,
+    #[command(flatten)]
+    security: SecurityArgs,
 }
 
 impl BookieArgs {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
-        let env = Env::real();
+        let env = self.security.env().await?;
         let listener = listen(&env, &self.listen).await?;
         let bound = listener.address();
         let advertise = advertised(self.member.advertise.as_deref(), &self.listen, bound)?;
+        self.security.check(bound)?;
         let config = BookieConfig {
             zone: self.member.zone.unwrap_or_default(),
             repair_bytes_per_second: self.repair_rate,
@@ -156,6 +183,7 @@ impl DiskArg {
 }
 
 #[derive(Args)]
+#[command(after_help = BROKER_EXAMPLES)]
 pub(crate) struct BrokerArgs {
     #[command(flatten)]
     member: MemberArgs,
@@ -165,16 +193,22 @@ pub(crate) struct BrokerArgs {
 
 impl BrokerArgs {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
-        let env = Env::real();
+        let security = &self.serving.security;
+        if self.serving.clients.admin_token_file.is_some() && security.tls_dir.is_none() {
+            let why = "--admin-token-file needs --tls-dir: only by their certificates can nodes be told from clients";
+            return Err(Usage(why.to_owned()).into());
+        }
+        let (env, access) = (security.env().await?, self.serving.clients.access(security)?);
         let listener = listen(&env, &self.serving.listen).await?;
         let bound = listener.address();
         let advertise = advertised(self.member.advertise.as_deref(), &self.serving.listen, bound)?;
+        security.check(bound)?;
         let config = BrokerConfig {
             zone: self.member.zone.unwrap_or_default(),
-            ..self.serving.config(self.member.metadata, advertise, bound, self.member.store.config()).await?
+            ..self.serving.config(self.member.metadata, advertise, bound, self.member.store.config(), access).await?
         };
-        let kafka = self.serving.kafka.bind(&env, &config.advertise_client).await?;
-        run_alone("broker", bound, broker_role(env, config, listener, kafka)).await
+        let kafka = self.serving.kafka.bind(&env, security, &config.advertise_client).await?;
+        self.serving.traces.export_during(run_alone("broker", bound, broker_role(env, config, listener, kafka))).await
     }
 }
 
@@ -195,6 +229,12 @@ pub(super) struct ServingArgs {
     cache: CacheArgs,
     #[command(flatten)]
     pub(super) kafka: KafkaArgs,
+    #[command(flatten)]
+    pub(super) traces: TracesArg,
+    #[command(flatten)]
+    pub(super) security: SecurityArgs,
+    #[command(flatten)]
+    pub(super) clients: ClientsArgs,
 }
 
 impl ServingArgs {
@@ -205,6 +245,7 @@ impl ServingArgs {
         advertise: String,
         bound: SocketAddr,
         store: BucketConfig,
+        access: Access,
     ) -> anyhow::Result<BrokerConfig> {
         Ok(BrokerConfig {
             metadata,
@@ -216,6 +257,8 @@ impl ServingArgs {
             tail_cache_bytes: usize::try_from(self.tail_cache_size).unwrap_or(usize::MAX),
             store,
             cache: self.cache.open().await?,
+            access,
+            limits: self.clients.limits(),
         })
     }
 }

@@ -36,10 +36,7 @@ pub(crate) fn parse(
     arguments: &[OsString],
     variables: Variables,
 ) -> anyhow::Result<ArgMatches> {
-    let program = program.mut_subcommands(|command| {
-        let name = command.get_name().to_owned();
-        document(command, &|flag| is_setting(&name, flag))
-    });
+    let program = document_all(program, is_setting);
     let given = program.clone().ignore_errors(true).try_get_matches_from(arguments)?;
     let program = match given.subcommand() {
         Some((name, given)) => {
@@ -49,6 +46,14 @@ pub(crate) fn parse(
         None => program,
     };
     Ok(program.try_get_matches_from(arguments)?)
+}
+
+/// The program as its help and its completions show it.
+pub(crate) fn document_all(program: Command, is_setting: IsSetting) -> Command {
+    program.mut_subcommands(|command| {
+        let name = command.get_name().to_owned();
+        document(command, &|flag| is_setting(&name, flag))
+    })
 }
 
 fn variable_name(flag: &str) -> String {

@@ -114,7 +114,9 @@ fn a_lagging_group_sees_every_key_in_order_while_its_topic_grows_from_three_to_e
         let member = runtime.block_on(client.join("g", ["t"], GroupOptions::default())).unwrap();
         runtime.spawn(member.process(ProcessOptions::default(), handler, std::future::pending()))
     });
-    wait_until("a backlog", || load.sent.load(Relaxed) > 4_000);
+    wait_until("a backlog behind the message that is held", || {
+        cluster.broker().get("/v1/topics/t").json(200)["partitions"][1]["end"].as_u64() > Some(800)
+    });
     run(&mut cluster.cli(&["topic", "grow", "t", "--partitions", "8"])).success();
     wait_until("the group to wait in the new partitions", || {
         let group = cluster.broker().get("/v1/groups/g").json(200);

@@ -4,6 +4,7 @@
 
 mod client;
 mod commands;
+mod console;
 mod demo;
 mod doctor;
 mod durability;
@@ -13,13 +14,17 @@ mod group_faults;
 mod groups;
 mod grpc;
 mod harness;
+mod help;
 mod kafka;
 mod local;
+mod monitoring;
+mod openapi;
 mod operations;
 mod plan;
 mod queue_faults;
 mod relay;
 mod rest;
+mod security;
 mod startup;
 mod stock_clients;
 mod subscriptions;

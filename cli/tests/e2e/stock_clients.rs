@@ -17,7 +17,7 @@ fn grpcurl_publishes_and_fetches_by_reflection() {
         serde_json::from_str(grpcurl(&["-emit-defaults", "-d", &request.to_string(), address, method]).text()).unwrap()
     };
     assert!(grpcurl(&[address, "list"]).text().contains(
-        "tidelog.v1.Cluster\ntidelog.v1.Groups\ntidelog.v1.Messages\ntidelog.v1.Subscriptions\ntidelog.v1.Topics"
+        "tidelog.v1.Cluster\ntidelog.v1.Groups\ntidelog.v1.Messages\ntidelog.v1.Subscriptions\ntidelog.v1.Tokens\ntidelog.v1.Topics"
     ));
     assert_eq!(call("grpc.health.v1.Health/Check", json!({}))["status"], "SERVING");
     assert_eq!(call("tidelog.v1.Cluster/GetCluster", json!({}))["nodes"].as_array().unwrap().len(), 6);

@@ -312,7 +312,8 @@ where
         let name = dead_letter::group_topic(topic, &self.shared.group)?;
         let replicas = self.client.topic(topic).await?.settings.unwrap_or_default().replicas();
         match self.client.create_topic(&name, dead_letter::topic_settings(replicas)).await {
-            Err(error) if error.code != ErrorCode::TopicExists => {
+            // A token that may only publish there needs an administrator to have created it.
+            Err(error) if !matches!(error.code, ErrorCode::TopicExists | ErrorCode::PermissionDenied) => {
                 Err(error.within("cannot create the dead-letter topic"))
             }
             _ => self.client.producer(&name, ProducerOptions::default()).await,

@@ -134,6 +134,7 @@ impl Driver {
         match kind {
             EventKind::Answered(tag, answer) => {
                 if let Some((partition, _)) = link.unanswered.remove(&tag) {
+                    link.answered_at = Instant::now();
                     self.answer(partition, tag, answer);
                     self.advance(partition);
                 }
@@ -275,7 +276,8 @@ impl Driver {
             self.timers.insert((now + CHECK_INTERVAL, Timer::CheckLinks));
         }
         for (broker, waited) in waits {
-            if waited >= ANSWER_TIME {
+            let is_silent = self.links.get(&broker.address).is_some_and(|link| now - link.answered_at >= ANSWER_TIME);
+            if waited >= ANSWER_TIME && is_silent {
                 let error = Error::outcome_unknown(no_answer(ANSWER_TIME).message).within(&broker.address);
                 self.end_link(&broker.address, &error);
             } else if waited >= OVERDUE {

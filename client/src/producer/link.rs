@@ -33,6 +33,8 @@ pub(super) struct Link {
     pub(super) first_tag: Tag,
     /// The partition and time of each sending whose answer is awaited. Tags rise, so the first is the oldest.
     pub(super) unanswered: BTreeMap<Tag, (u32, Instant)>,
+    /// A link that answers anything is alive, however long its token's rate makes a batch wait.
+    pub(super) answered_at: Instant,
     requests: mpsc::UnboundedSender<PublishStreamRequest>,
     _task: Task,
 }
@@ -46,7 +48,7 @@ impl Link {
             let error = converse(&peer, queued, &tell).await;
             tell(EventKind::Ended(first_tag, error));
         });
-        Self { broker, first_tag, unanswered: BTreeMap::new(), requests, _task }
+        Self { broker, first_tag, unanswered: BTreeMap::new(), answered_at: Instant::now(), requests, _task }
     }
 
     pub(super) fn send(&mut self, tag: Tag, partition: u32, publish: PublishRequest) {

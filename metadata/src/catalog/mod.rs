@@ -18,6 +18,7 @@ use std::sync::Arc;
 
 use imbl::OrdMap;
 use imbl::ordmap::DiffItem;
+use tidelog_proto::access::{Digest, Token};
 use tidelog_proto::{
     ClaimId, GroupId, LogKind, NodeId, Offset, PartitionId, SegmentId, SubscriptionId, TopicId, TopicSettings,
 };
@@ -58,6 +59,8 @@ pub enum Change {
     SubscriptionRemoved(SubscriptionKey),
     Floor((PartitionId, SubscriptionId), Floor),
     FloorRemoved((PartitionId, SubscriptionId)),
+    Token(Digest, Arc<Token>),
+    TokenRemoved(Digest),
 }
 
 /// Topics, nodes, owners, segments, groups and subscriptions at one moment.
@@ -80,6 +83,7 @@ pub struct Catalog {
     kafka: KafkaRecords,
     subscriptions: OrdMap<SubscriptionKey, Arc<Subscription>>,
     floors: OrdMap<(PartitionId, SubscriptionId), Floor>,
+    tokens: OrdMap<Digest, Arc<Token>>,
 }
 
 impl Catalog {
@@ -91,6 +95,21 @@ impl Catalog {
     /// The cluster's id, and the last ids that it has given out.
     pub fn counters(&self) -> Counters {
         self.counters
+    }
+
+    /// The newest data format that may be written: every node reads it.
+    pub fn format(&self) -> u32 {
+        self.counters.format.max(1)
+    }
+
+    /// The token whose secret has this digest.
+    pub fn token(&self, digest: &Digest) -> Option<&Arc<Token>> {
+        self.tokens.get(digest)
+    }
+
+    /// All tokens, in no useful order.
+    pub fn tokens(&self) -> impl ExactSizeIterator<Item = (&Digest, &Arc<Token>)> {
+        self.tokens.iter()
     }
 
     /// A broker or bookie.
@@ -226,7 +245,7 @@ impl Catalog {
     }
 
     /// How many records of each kind there are.
-    pub(crate) fn sizes(&self) -> [(&'static str, usize); 9] {
+    pub(crate) fn sizes(&self) -> [(&'static str, usize); 10] {
         [
             ("nodes", self.nodes.len()),
             ("topics", self.topics.len()),
@@ -237,6 +256,7 @@ impl Catalog {
             ("offsets", self.offsets.len()),
             ("subscriptions", self.subscriptions.len()),
             ("floors", self.floors.len()),
+            ("tokens", self.tokens.len()),
         ]
     }
 
@@ -293,6 +313,8 @@ impl Catalog {
             Change::SubscriptionRemoved(key) => drop(self.subscriptions.remove(&key)),
             Change::Floor(key, floor) => drop(self.floors.insert(key, floor)),
             Change::FloorRemoved(key) => drop(self.floors.remove(&key)),
+            Change::Token(digest, token) => drop(self.tokens.insert(digest, token)),
+            Change::TokenRemoved(digest) => drop(self.tokens.remove(&digest)),
         }
     }
 
@@ -318,6 +340,7 @@ impl Catalog {
                 Change::SubscriptionRemoved,
             ))
             .chain(keyed_difference(&earlier.floors, &self.floors, Change::Floor, Change::FloorRemoved))
+            .chain(keyed_difference(&earlier.tokens, &self.tokens, Change::Token, Change::TokenRemoved))
     }
 }
 

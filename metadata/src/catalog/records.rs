@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use tidelog_proto::{
-    ClusterId, EntryId, Epoch, GroupId, LogKind, NodeId, Offset, PartitionId, SegmentId, SubscriptionId, Timestamp,
-    TopicId, TopicSettings,
+    ClusterId, EntryId, Epoch, GroupId, LogKind, NodeId, Offset, PartitionId, Release, SegmentId, SubscriptionId,
+    Timestamp, TopicId, TopicSettings,
 };
 
 use super::{Growth, Object, Upkeep};
@@ -22,6 +22,10 @@ pub struct Counters {
     pub last_group: GroupId,
     /// The last id that a subscription has got.
     pub last_subscription: SubscriptionId,
+    /// See [`Catalog::format`](super::Catalog::format). Zero stands for the first.
+    pub format: u32,
+    /// Tells a watcher that a token has gone, even one that came after the last catalog that it saw.
+    pub revoked_tokens: u64,
 }
 
 /// What a registered node does.
@@ -48,6 +52,8 @@ pub struct Node {
     pub kafka_address: String,
     /// Its failure domain; empty where there are none.
     pub zone: String,
+    /// What it runs.
+    pub release: Release,
     /// Whether its heartbeats arrive.
     pub up: bool,
     /// It is being drained or decommissioned: it gets no new work, and what it has moves elsewhere.

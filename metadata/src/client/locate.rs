@@ -6,11 +6,11 @@ use std::time::Duration;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use tidelog_env::backoff::Backoff;
-use tidelog_proto::Error;
+use tidelog_proto::{Error, Release};
 use tonic::transport::Channel;
 
 use super::View;
-use crate::wire::{MESSAGE_BYTES, channel, pb, within};
+use crate::wire::{MESSAGE_BYTES, channel, pb, release_to_wire, within};
 
 /// A connection to one member.
 pub(super) type Stub = pb::metadata_client::MetadataClient<Channel>;
@@ -54,8 +54,9 @@ async fn ask_after(
 /// Each question gets its own connection: one that was cut may look open for a long time.
 async fn ask(view: &View, address: &str) -> Result<Stub, Error> {
     let mut member = Stub::new(channel(&view.env, address)?).max_decoding_message_size(MESSAGE_BYTES);
-    let answer = within(ANSWER_TIMEOUT, member.locate(pb::LocateRequest { cluster: view.cluster() })).await?;
-    let pb::LocateResponse { leading, members } = answer.into_inner();
+    let request = pb::LocateRequest { cluster: view.cluster(), release: release_to_wire(Release::current()) };
+    let pb::LocateResponse { leading, members, .. } =
+        within(ANSWER_TIMEOUT, member.locate(request)).await?.into_inner();
     if !members.is_empty() {
         view.members.send_replace(members);
     }

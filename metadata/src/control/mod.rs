@@ -13,6 +13,7 @@ mod storage;
 mod subscriptions;
 #[cfg(test)]
 mod tests;
+mod tokens;
 mod topics;
 
 use std::time::Duration;
@@ -134,6 +135,9 @@ impl Controller {
             Command::Group(command) => self.registrar.carry_out(draft, command)?,
             Command::Kafka(command) => groups::kafka::carry_out(draft, command)?,
             Command::Subscription(command) => return subscriptions::carry_out(draft, command),
+            Command::CreateToken { digest, token } => tokens::create(draft, digest, token)?,
+            Command::RevokeToken { digest } => tokens::revoke(draft, digest),
+            Command::RaiseFormat { format } => nodes::raise_format(draft, format),
         }
         Ok(Outcome::Done)
     }
@@ -154,7 +158,7 @@ pub(crate) fn weight(command: &Command) -> usize {
         Command::Kafka(KafkaCommand::Commit { notes, .. }) => notes.values().map(|it| 1 + it.text.len() / 100).sum(),
         Command::Kafka(KafkaCommand::DeleteOffsets { partitions, .. }) => partitions.len(),
         Command::Subscription(SubscriptionCommand::RaiseFloor { .. }) => 1,
-        Command::Subscription(_) => 100,
+        Command::Subscription(_) | Command::CreateToken { .. } => 100,
         _ => 1,
     }
 }

@@ -7,7 +7,7 @@ use tidelog_proto::NodeId;
 use tokio::time::Instant;
 
 use super::Health;
-use crate::{Catalog, Change, Node, NodeRole, Registration, Report};
+use crate::{Catalog, Change, Counters, Node, NodeRole, Registration, Report};
 
 /// A broker's id dies with its process, so one that stays down is only listed for the operator to notice.
 pub(super) const FORGET_BROKER_AFTER: Duration = Duration::from_secs(5 * 60);
@@ -20,6 +20,8 @@ const FREE_BYTES_SLACK: u64 = 1 << 20;
 
 pub(super) fn reconcile(draft: &mut Catalog, id: NodeId, health: Health, now: Instant) {
     match (health, draft.node(id).cloned()) {
+        // It registered while the format was being raised.
+        (Health::Up(registration, _), _) if registration.release.format < draft.format() => {}
         (Health::Up(registration, report), known) => mark_up(draft, registration, report, known),
         (Health::Down { since }, Some(node)) => mark_down(draft, node, now - since),
         (Health::Down { .. }, None) | (Health::Awaited, _) => {}
@@ -30,7 +32,7 @@ fn mark_up(draft: &mut Catalog, registration: Registration, report: Report, know
     if known.is_none() {
         supersede(draft, &registration);
     }
-    let Registration { id, role, address, client_address, kafka_address, zone } = registration;
+    let Registration { id, role, address, client_address, kafka_address, zone, release } = registration;
     let leaving = known.as_ref().is_some_and(|node| node.leaving);
     let is_close = |recorded: &u64| recorded.abs_diff(report.free_bytes) <= (recorded / 10).max(FREE_BYTES_SLACK);
     let free_bytes = known.map(|node| node.free_bytes).filter(is_close).unwrap_or(report.free_bytes);
@@ -44,6 +46,7 @@ fn mark_up(draft: &mut Catalog, registration: Registration, report: Report, know
             client_address,
             kafka_address,
             zone,
+            release,
             up: true,
             leaving,
             lost: false,
@@ -72,6 +75,16 @@ fn mark_down(draft: &mut Catalog, node: Node, down_for: Duration) {
             let lost = node.lost || node.leaving || down_for >= LOSE_BOOKIE_AFTER;
             put(draft, Node { up: false, lost, ..node });
         }
+    }
+}
+
+/// A bookie that is down holds the format back, since it may return as it was. A broker never returns.
+pub(super) fn raise_format(draft: &mut Catalog, of_members: u32) {
+    let bookies = draft.nodes(NodeRole::Bookie).filter(|bookie| !bookie.lost);
+    let nodes = bookies.chain(draft.nodes(NodeRole::Broker).filter(|broker| broker.up));
+    let format = nodes.map(|node| node.release.format).fold(of_members, u32::min);
+    if format > draft.format() {
+        draft.apply(Change::Counters(Counters { format, ..draft.counters() }));
     }
 }
 

@@ -83,6 +83,7 @@ impl Group {
             leader: incarnation == self.me.incarnation,
             up: incarnation == self.me.incarnation || answers(&state, incarnation),
             voter: state.membership_config.voter_ids().any(|voter| voter == incarnation),
+            version: String::new(),
         });
         let mut members: Vec<_> = members.collect();
         members.sort_by_key(|member| member.id);

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use tidelog_env::bucket::{BucketConfig, BucketError};
 use tidelog_env::data_dir::DataDirError;
 use tidelog_env::rpc::{BadAddress, check_address};
+use tidelog_proto::Release;
 
 use crate::store::{HOW_TO_REPLACE, StoreError};
 
@@ -23,6 +24,8 @@ pub struct MetadataConfig {
     pub join: bool,
     /// The object store, which gets snapshots of the catalog.
     pub store: BucketConfig,
+    /// What it runs.
+    pub release: Release,
 }
 
 /// Why a metadata node stopped, or did not start.
@@ -46,6 +49,8 @@ pub enum RunError {
          directory is lost, {HOW_TO_REPLACE}"
     )]
     NotAMember { id: u64 },
+    #[error(transparent)]
+    Outdated(tidelog_proto::Error),
     #[error("Raft has stopped: {0}")]
     Raft(String),
 }

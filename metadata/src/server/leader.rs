@@ -18,7 +18,7 @@ use tokio::sync::{Notify, mpsc, oneshot};
 use tokio::time::{Instant, Interval, MissedTickBehavior};
 use tokio_util::sync::CancellationToken;
 
-use super::{Node, founding};
+use super::{Node, founding, releases};
 use crate::bucket::keeper;
 use crate::control::{self, Controller, Health, Liveness, Round};
 use crate::raft::{Group, Proposal, SILENT_MEMBER};
@@ -138,6 +138,7 @@ async fn lead(node: &Node) -> Result<BucketError> {
         Err(error) = keep_time(node, &leadership, ticks()) => Err(error),
         Err(error) = run_rounds(node, &leadership, queue, ticks()) => Err(error),
         Err(error) = keep_bucket(node, &leadership) => Err(error),
+        Err(error) = releases::raise_format(node, &leadership) => Err(error),
         never = log_members(&node.group) => match never {},
     }
 }

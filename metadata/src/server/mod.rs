@@ -5,6 +5,7 @@ mod config;
 mod founding;
 mod leader;
 mod metrics;
+mod releases;
 mod replace;
 mod service;
 mod streams;
@@ -124,6 +125,7 @@ async fn take_part(node: &Node, dir: &Mutex<DataDir>, lifecycle: &Lifecycle) -> 
         tokio::select! {
             failed = stay_ready => failed,
             error = leader::lead_when_elected(node) => Err(error.into()),
+            Err(error) = releases::until_outdated(node) => Err(RunError::Outdated(error)),
             never = snapshot_when_due(&node.group) => match never {},
         }
     };

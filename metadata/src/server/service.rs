@@ -7,9 +7,9 @@ use tidelog_proto::{Error, Result};
 use tonic::{Request, Response, Streaming};
 
 use super::leader::Leadership;
-use super::{Node, replace, streams};
+use super::{Node, releases, replace, streams};
 use crate::wire::pb::metadata_server::{Metadata, MetadataServer};
-use crate::wire::{MESSAGE_BYTES, pb, verdict_to_wire};
+use crate::wire::{MESSAGE_BYTES, pb, release_from_wire, release_to_wire, verdict_to_wire};
 use crate::{Command, Status};
 
 pub(super) fn serve(node: Arc<Node>) -> MetadataServer<Node> {
@@ -26,9 +26,11 @@ impl Node {
 #[tonic::async_trait]
 impl Metadata for Node {
     async fn locate(&self, request: Request<pb::LocateRequest>) -> tonic::Result<Response<pb::LocateResponse>> {
-        self.group.me.admit(request.get_ref().cluster)?;
-        let leading = self.leadership.borrow().is_some();
-        Ok(Response::new(pb::LocateResponse { leading, members: self.group.addresses() }))
+        let (pb::LocateRequest { cluster, release }, me) = (request.into_inner(), &self.group.me);
+        me.admit(cluster)?;
+        release_from_wire(release).check_reads(me.applied.catalog().format())?;
+        let (leading, release) = (self.leadership.borrow().is_some(), release_to_wire(me.config.release.clone()));
+        Ok(Response::new(pb::LocateResponse { leading, members: self.group.addresses(), release }))
     }
 
     async fn propose(&self, request: Request<pb::ProposeRequest>) -> tonic::Result<Response<pb::ProposeResponse>> {
@@ -67,7 +69,8 @@ impl Metadata for Node {
     ) -> tonic::Result<Response<Self::HeartbeatStream>> {
         let mut beats = request.into_inner();
         let first = beats.message().await?.ok_or_else(|| Error::invalid("the stream holds no heartbeat"))?;
-        Ok(Response::new(streams::heartbeats(self.leadership_for(first.cluster)?, first, beats)?))
+        let format = self.group.me.applied.catalog().format();
+        Ok(Response::new(streams::heartbeats(self.leadership_for(first.cluster)?, format, first, beats)?))
     }
 
     async fn get_status(
@@ -77,7 +80,7 @@ impl Metadata for Node {
         let leadership = self.leadership_for(request.get_ref().cluster)?;
         self.group.read().await?;
         let reports = leadership.liveness.lock().reports();
-        Ok(Response::new(Status { members: self.group.members(), reports }.into()))
+        Ok(Response::new(Status { members: releases::members(self).await, reports }.into()))
     }
 
     async fn replace_metadata_node(

@@ -93,11 +93,13 @@ impl Drop for Listening {
 /// Registers the node that `first` names, and answers its heartbeats without waiting for any proposal.
 pub(super) fn heartbeats(
     leadership: Arc<Leadership>,
+    format: u32,
     first: pb::HeartbeatRequest,
     beats: Streaming<pb::HeartbeatRequest>,
 ) -> Result<BoxStream<'static, tonic::Result<pb::HeartbeatResponse>>> {
     let registration = Registration::try_from(required("registration", first.registration)?)?;
     registration.check()?;
+    registration.release.check_reads(format)?;
     let report = first.report.unwrap_or_default().into();
     let stream = leadership.liveness.lock().open(registration, report, Instant::now())?;
     leadership.news.notify_one();

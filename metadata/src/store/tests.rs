@@ -185,6 +185,7 @@ fn every_kind_of_record() -> Vec<Change> {
             address: "bookie:7650".into(),
             client_address: "outside:7650".into(),
             kafka_address: String::new(),
+            release: Default::default(),
             zone: "a".into(),
             up: true,
             leaving: true,

@@ -11,7 +11,7 @@ use tidelog_proto::{
 use super::groups::{key_from_wire, key_to_wire};
 use super::pb::change::Change as Kind;
 use super::subscriptions::{self, floor_from_wire, floor_to_wire};
-use super::{ensemble_from_wire, ensemble_to_wire, pb, required, segment_id};
+use super::{ensemble_from_wire, ensemble_to_wire, pb, required, segment_id, tokens};
 use crate::{Change, Counters, Floor, Growth, Node, Partition, Registration, Seal, Segment, Topic, Upkeep};
 
 const PIECE_BYTES: usize = 256 << 10;
@@ -69,6 +69,8 @@ impl From<Change> for pb::Change {
             Change::SubscriptionRemoved(key) => Kind::SubscriptionRemoved(subscriptions::key_to_wire(key)),
             Change::Floor(key, floor) => Kind::Floor(floor_to_wire(key, floor)),
             Change::FloorRemoved(key) => Kind::FloorRemoved(floor_to_wire(key, Floor::default())),
+            Change::Token(digest, token) => Kind::Token(tokens::to_wire(digest, &token)),
+            Change::TokenRemoved(digest) => Kind::TokenRemoved(tokens::digest_to_wire(digest)),
         };
         Self { change: Some(kind) }
     }
@@ -106,39 +108,62 @@ impl TryFrom<pb::Change> for Change {
                 Self::Floor(key, floor)
             }
             Kind::FloorRemoved(wire) => Self::FloorRemoved(floor_from_wire(wire).0),
+            Kind::Token(wire) => tokens::from_wire(wire).map(|(digest, token)| Self::Token(digest, token))?,
+            Kind::TokenRemoved(digest) => Self::TokenRemoved(tokens::digest_from_wire(&digest)?),
         })
     }
 }
 
 impl From<Counters> for pb::Counters {
-    fn from(Counters { cluster, last_topic, last_partition, last_group, last_subscription }: Counters) -> Self {
+    fn from(
+        Counters { cluster, last_topic, last_partition, last_group, last_subscription, format, revoked_tokens }: Counters,
+    ) -> Self {
         Self {
             cluster: cluster.0,
             last_topic: last_topic.0,
             last_partition: last_partition.0,
             last_group: last_group.0,
             last_subscription: last_subscription.0,
+            format,
+            revoked_tokens,
         }
     }
 }
 
 impl From<pb::Counters> for Counters {
-    fn from(pb::Counters { cluster, last_topic, last_partition, last_group, last_subscription }: pb::Counters) -> Self {
+    fn from(
+        pb::Counters { cluster, last_topic, last_partition, last_group, last_subscription, format, revoked_tokens }: pb::Counters,
+    ) -> Self {
         Self {
             cluster: ClusterId(cluster),
             last_topic: TopicId(last_topic),
             last_partition: PartitionId(last_partition),
             last_group: GroupId(last_group),
             last_subscription: SubscriptionId(last_subscription),
+            format,
+            revoked_tokens,
         }
     }
 }
 
 impl From<Node> for pb::Node {
     fn from(node: Node) -> Self {
-        let Node { id, role, address, client_address, kafka_address, zone, up, leaving, lost, writable, free_bytes } =
-            node;
-        let registration = Some(Registration { id, role, address, client_address, kafka_address, zone }.into());
+        let Node {
+            id,
+            role,
+            address,
+            client_address,
+            kafka_address,
+            zone,
+            release,
+            up,
+            leaving,
+            lost,
+            writable,
+            free_bytes,
+        } = node;
+        let registration =
+            Some(Registration { id, role, address, client_address, kafka_address, zone, release }.into());
         Self { registration, up, leaving, lost, writable, free_bytes }
     }
 }
@@ -147,9 +172,22 @@ impl TryFrom<pb::Node> for Node {
     type Error = Error;
 
     fn try_from(pb::Node { registration, up, leaving, lost, writable, free_bytes }: pb::Node) -> Result<Self> {
-        let Registration { id, role, address, client_address, kafka_address, zone } =
+        let Registration { id, role, address, client_address, kafka_address, zone, release } =
             required("registration", registration)?.try_into()?;
-        Ok(Self { id, role, address, client_address, kafka_address, zone, up, leaving, lost, writable, free_bytes })
+        Ok(Self {
+            id,
+            role,
+            address,
+            client_address,
+            kafka_address,
+            zone,
+            release,
+            up,
+            leaving,
+            lost,
+            writable,
+            free_bytes,
+        })
     }
 }
 

@@ -4,7 +4,7 @@ use tidelog_proto::{ClaimId, EntryId, Epoch, Error, NodeId, Offset, PartitionId,
 
 use super::pb::command::Command as Kind;
 use super::pb::end_claim::Result as Ended;
-use super::{ensemble_from_wire, ensemble_to_wire, pb, required, segment_id};
+use super::{ensemble_from_wire, ensemble_to_wire, pb, required, segment_id, tokens};
 use crate::{Command, Outcome, Refusal, Salvage};
 
 /// The leader's answer to one command.
@@ -63,6 +63,9 @@ impl From<Command> for pb::Command {
             Command::Group(command) => Kind::Group(command.into()),
             Command::Kafka(command) => Kind::Kafka(command.into()),
             Command::Subscription(command) => Kind::Subscription(command.into()),
+            Command::CreateToken { digest, token } => Kind::CreateToken(tokens::to_wire(digest, &token)),
+            Command::RevokeToken { digest } => Kind::RevokeToken(tokens::digest_to_wire(digest)),
+            Command::RaiseFormat { format } => Kind::RaiseFormat(format),
         };
         Self { command: Some(kind) }
     }
@@ -122,6 +125,11 @@ impl TryFrom<pb::Command> for Command {
             Kind::Group(command) => Self::Group(command.try_into()?),
             Kind::Kafka(command) => Self::Kafka(command.try_into()?),
             Kind::Subscription(command) => Self::Subscription(command.try_into()?),
+            Kind::CreateToken(wire) => {
+                tokens::from_wire(wire).map(|(digest, token)| Self::CreateToken { digest, token })?
+            }
+            Kind::RevokeToken(digest) => Self::RevokeToken { digest: tokens::digest_from_wire(&digest)? },
+            Kind::RaiseFormat(format) => Self::RaiseFormat { format },
         })
     }
 }

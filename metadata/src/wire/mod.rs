@@ -9,6 +9,7 @@ pub(crate) mod raft;
 mod status;
 mod subscriptions;
 mod tiering;
+mod tokens;
 
 pub(crate) use tidelog_proto::wire::metadata::v1 as pb;
 use tidelog_proto::{Error, NodeId, Result, SegmentId};
@@ -16,6 +17,7 @@ use tidelog_proto::{Error, NodeId, Result, SegmentId};
 pub(crate) use self::call::{channel, within};
 pub(crate) use self::catalog::in_pieces;
 pub(crate) use self::command::{Verdict, verdict_from_wire, verdict_to_wire};
+pub(crate) use self::status::{release_from_wire, release_to_wire};
 
 /// The largest gRPC message between metadata nodes and their clients.
 pub(crate) const MESSAGE_BYTES: usize = 16 << 20;

@@ -1,17 +1,18 @@
 //! Registrations, reports and the leader's status.
 
-use tidelog_proto::{Error, NodeId, Result};
+use tidelog_proto::{Error, NodeId, Release, Result};
 
 use super::{pb, required};
 use crate::{Member, NodeRole, Registration, Report, Status};
 
 impl From<Registration> for pb::Registration {
-    fn from(Registration { id, role, address, client_address, kafka_address, zone }: Registration) -> Self {
+    fn from(Registration { id, role, address, client_address, kafka_address, zone, release }: Registration) -> Self {
         let role = match role {
             NodeRole::Broker => pb::NodeRole::Broker,
             NodeRole::Bookie => pb::NodeRole::Bookie,
         };
-        Self { id: id.0, role: role.into(), address, client_address, kafka_address, zone }
+        let release = release_to_wire(release);
+        Self { id: id.0, role: role.into(), address, client_address, kafka_address, zone, release }
     }
 }
 
@@ -24,9 +25,25 @@ impl TryFrom<pb::Registration> for Registration {
             pb::NodeRole::Bookie => NodeRole::Bookie,
             pb::NodeRole::Unspecified => required("role", None)?,
         };
-        let pb::Registration { id, address, client_address, kafka_address, zone, .. } = wire;
-        Ok(Self { id: NodeId(id), role, address, client_address, kafka_address, zone })
+        let pb::Registration { id, address, client_address, kafka_address, zone, release, .. } = wire;
+        Ok(Self {
+            id: NodeId(id),
+            role,
+            address,
+            client_address,
+            kafka_address,
+            zone,
+            release: release_from_wire(release),
+        })
     }
+}
+
+pub(crate) fn release_to_wire(Release { version, format }: Release) -> Option<pb::NodeRelease> {
+    Some(pb::NodeRelease { version, format })
+}
+
+pub(crate) fn release_from_wire(wire: Option<pb::NodeRelease>) -> Release {
+    wire.map(|pb::NodeRelease { version, format }| Release { version, format }).unwrap_or_default()
 }
 
 impl From<Report> for pb::Report {
@@ -43,7 +60,14 @@ impl From<pb::Report> for Report {
 
 impl From<Status> for pb::GetStatusResponse {
     fn from(status: Status) -> Self {
-        let member = |Member { id, address, leader, up, voter }| pb::MemberStatus { id, address, leader, up, voter };
+        let member = |Member { id, address, leader, up, voter, version }| pb::MemberStatus {
+            id,
+            address,
+            leader,
+            up,
+            voter,
+            version,
+        };
         Self {
             members: status.members.into_iter().map(member).collect(),
             reports: status.reports.into_iter().map(|(id, report)| (id.0, report.into())).collect(),
@@ -53,7 +77,14 @@ impl From<Status> for pb::GetStatusResponse {
 
 impl From<pb::GetStatusResponse> for Status {
     fn from(wire: pb::GetStatusResponse) -> Self {
-        let member = |pb::MemberStatus { id, address, leader, up, voter }| Member { id, address, leader, up, voter };
+        let member = |pb::MemberStatus { id, address, leader, up, voter, version }| Member {
+            id,
+            address,
+            leader,
+            up,
+            voter,
+            version,
+        };
         Self {
             members: wire.members.into_iter().map(member).collect(),
             reports: wire.reports.into_iter().map(|(id, report)| (NodeId(id), report.into())).collect(),

@@ -9,7 +9,7 @@ use std::time::Duration;
 use futures::future::BoxFuture;
 use tempfile::TempDir;
 use tidelog_env::lifecycle::Lifecycle;
-use tidelog_env::network::{Connection, Listener};
+use tidelog_env::network::{Arrival, Listener};
 use tidelog_env::{Env, Task};
 use tidelog_metadata::{
     Catalog, Command, MetadataClient, MetadataConfig, MetadataError, NodeRole, Outcome, Registered, Registration,
@@ -31,7 +31,7 @@ pub(crate) async fn in_time<T>(future: impl Future<Output = T>) -> T {
 pub(crate) struct Port(Arc<dyn Listener>);
 
 impl Listener for Port {
-    fn accept(&self) -> BoxFuture<'_, std::io::Result<Box<dyn Connection>>> {
+    fn accept(&self) -> BoxFuture<'_, std::io::Result<Arrival>> {
         self.0.accept()
     }
 
@@ -85,7 +85,14 @@ impl Group {
     }
 
     pub(crate) fn config(&self, id: u64) -> MetadataConfig {
-        MetadataConfig { id, peers: self.peers.clone(), data_dir: self.dir(id), join: false, store: Default::default() }
+        MetadataConfig {
+            id,
+            peers: self.peers.clone(),
+            data_dir: self.dir(id),
+            join: false,
+            store: Default::default(),
+            release: tidelog_proto::Release::current(),
+        }
     }
 
     pub(crate) fn start(&mut self, id: u64) {
@@ -180,6 +187,7 @@ pub(crate) fn registration(id: u64, role: NodeRole) -> Registration {
         client_address: address.clone(),
         address,
         kafka_address: String::new(),
+        release: tidelog_proto::Release::current(),
         zone: String::new(),
     }
 }

@@ -1,10 +1,10 @@
 //! Forming a group, restarting it and replacing its members.
 
 use tidelog_metadata::NodeRole::Bookie;
-use tidelog_metadata::{Command, MetadataClient, MetadataConfig, Outcome, RunError, StoreError};
-use tidelog_proto::{Error, ErrorCode};
+use tidelog_metadata::{Command, MetadataClient, MetadataConfig, Outcome, Report, RunError, StoreError};
+use tidelog_proto::{Error, ErrorCode, Release};
 
-use crate::harness::{Group, catalog_where, create, decide, eventually, leader, register};
+use crate::harness::{Group, catalog_where, create, decide, eventually, leader, register, registration};
 
 /// Makes enough entries and changes for a snapshot and a purge, and leaves a catalog of several pieces.
 async fn outgrow_the_log(client: &MetadataClient) {
@@ -182,4 +182,31 @@ async fn settings_that_do_not_fit_the_group_or_the_directory_are_refused() {
         let refused = group.ended(1).await.unwrap_err().to_string();
         assert!(refused.contains(expected), "{refused}");
     }
+}
+
+#[tokio::test]
+async fn the_format_rises_once_every_node_reads_it_and_an_older_node_is_then_refused() {
+    let (mut group, client) = Group::formed(3).await;
+    let next = Release { version: "next".to_owned(), format: 2 };
+    let old_bookie = register(&client, 1, Bookie).await;
+    for id in 1..=3 {
+        group.stop(id).await;
+        group.start_with(id, MetadataConfig { release: next.clone(), ..group.config(id) });
+        group.ready(id).await;
+        let upgraded =
+            async || Some(client.status().await.ok()?.members.iter().filter(|it| it.version == "next").count());
+        eventually(async || upgraded().await.filter(|count| *count as u64 == id)).await;
+        decide(&client, create(&format!("side-by-side-{id}"), 1)).await.unwrap();
+    }
+    decide(&client, Command::RaiseFormat { format: 2 }).await.unwrap();
+    assert_eq!(client.catalog().format(), 1);
+
+    drop(old_bookie);
+    let report = tokio::sync::watch::channel(Report::default()).1;
+    let upgraded = tidelog_metadata::Registration { release: next, ..registration(1, Bookie) };
+    let _new_bookie = client.register(upgraded, report).unwrap();
+    catalog_where(&client, |catalog| catalog.format() == 2).await;
+    group.stop(3).await;
+    group.start(3);
+    assert!(group.ended(3).await.unwrap_err().to_string().contains("data format 2"));
 }

@@ -33,6 +33,7 @@ use bytes::{Buf, Bytes};
 pub use self::builder::BatchBuilder;
 pub use self::compression::Compression;
 pub use self::record::Records;
+use crate::trace::TraceParent;
 use crate::units::format_size;
 use crate::{Error, Message, ProducerId, Result, Sequence, Timestamp, limits};
 
@@ -53,6 +54,9 @@ const COMPRESSION_BITS: u16 = 0b111;
 
 /// The most that a batch may hold after decompression.
 const RECORDS_BYTES: usize = limits::REQUEST_BYTES;
+
+/// Bounds the spans that one batch costs.
+const TRACES: usize = 128;
 
 /// What makes a batch idempotent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,6 +82,8 @@ pub struct Summary {
     pub is_urgent: bool,
     /// Whether any message has a due time or an expiry.
     pub is_timed: bool,
+    /// The first few spans that messages come from, of traces that are being recorded.
+    pub traces: Vec<TraceParent>,
 }
 
 /// A batch whose framing and checksum are sound. Cheap to clone.
@@ -143,6 +149,13 @@ impl Batch {
             summary.first_keyless = summary.first_keyless.or(message.key.is_none().then_some(index));
             summary.is_urgent |= message.priority > Some(0);
             summary.is_timed |= message.deliver_at.is_some() || message.expires_at.is_some();
+            if summary.traces.len() < TRACES
+                && let Some(parent) = TraceParent::of(&message.headers)
+                && parent.is_sampled
+                && summary.traces.last() != Some(&parent)
+            {
+                summary.traces.push(parent);
+            }
             summary.ids.extend(message.id.map(|id| (index, id)));
         }
         Ok(summary)

@@ -1,6 +1,7 @@
 //! Reads requests about groups, and writes groups.
 
 use serde::Serialize;
+use utoipa::ToSchema;
 
 use super::read::Json;
 use crate::units::format_duration;
@@ -59,12 +60,16 @@ pub fn group(group: &v1::Group) -> impl Serialize + '_ {
         missed: group.partitions.iter().map(|partition| partition.missed).sum(),
         dead_letters: group.dead_letters,
         members: members.collect(),
-        partitions: group.partitions.iter().map(group_partition).collect(),
+        partitions: group.partitions.iter().map(progress).collect(),
     }
 }
 
 /// How far a group has come in one partition.
 pub fn group_partition(partition: &v1::GroupPartition) -> impl Serialize + '_ {
+    progress(partition)
+}
+
+fn progress(partition: &v1::GroupPartition) -> PartitionJson<'_> {
     let duration = |wire: Option<_>| duration_from_wire("", wire?).ok();
     PartitionJson {
         topic: &partition.topic,
@@ -104,27 +109,30 @@ pub(super) fn unless_empty(text: &str) -> Option<&str> {
     Some(text).filter(|text| !text.is_empty())
 }
 
-#[derive(Serialize)]
-struct OutlineJson<'a> {
+#[derive(Serialize, ToSchema)]
+#[schema(as = GroupOutline)]
+pub(super) struct OutlineJson<'a> {
     name: &'a str,
     topics: &'a [String],
     member_count: u32,
     rebalancing: bool,
 }
 
-#[derive(Serialize)]
-struct GroupJson<'a, P> {
+#[derive(Serialize, ToSchema)]
+#[schema(as = Group)]
+pub(super) struct GroupJson<'a> {
     #[serde(flatten)]
     outline: OutlineJson<'a>,
     lag: Option<u64>,
     missed: u64,
     dead_letters: u64,
     members: Vec<MemberJson<'a>>,
-    partitions: Vec<P>,
+    partitions: Vec<PartitionJson<'a>>,
 }
 
-#[derive(Serialize)]
-struct MemberJson<'a> {
+#[derive(Serialize, ToSchema)]
+#[schema(as = Member)]
+pub(super) struct MemberJson<'a> {
     id: &'a str,
     instance: Option<&'a str>,
     label: Option<&'a str>,
@@ -132,8 +140,9 @@ struct MemberJson<'a> {
     partitions: u32,
 }
 
-#[derive(Serialize)]
-struct PartitionJson<'a> {
+#[derive(Serialize, ToSchema)]
+#[schema(as = GroupPartition)]
+pub(super) struct PartitionJson<'a> {
     topic: &'a str,
     partition: u32,
     committed: Option<u64>,
@@ -146,8 +155,9 @@ struct PartitionJson<'a> {
     waits_for_growth: bool,
 }
 
-#[derive(Serialize)]
-struct MoveJson<'a> {
+#[derive(Serialize, ToSchema)]
+#[schema(as = Move)]
+pub(super) struct MoveJson<'a> {
     topic: &'a str,
     partition: u32,
     from: Option<u64>,

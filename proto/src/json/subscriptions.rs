@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use serde::Serialize;
 use serde_json::{Value, json};
+use utoipa::ToSchema;
 
 use super::groups::{position, unless_empty};
 use super::read::{Field, Json};
@@ -14,16 +15,16 @@ use crate::wire::v1::{self, Action};
 use crate::{Error, Position, Result, StoredMessage, Timestamp, duration_from_wire, duration_to_wire, limits};
 
 /// The fields of a body that may be blank.
-fn fields<'a, const N: usize>(body: &'a [u8], names: [&'static str; N]) -> Result<[Field<'a>; N]> {
+pub(super) fn fields<'a, const N: usize>(body: &'a [u8], names: [&'static str; N]) -> Result<[Field<'a>; N]> {
     Json::document(body)?.unwrap_or(Json("{}")).fields(names)
 }
 
-fn choice<T: FromStr<Err = Error>>(value: Json<'_>) -> Result<T> {
+pub(super) fn choice<T: FromStr<Err = Error>>(value: Json<'_>) -> Result<T> {
     value.text()?.parse()
 }
 
 /// One value, or an array of them.
-fn list<'a, T>(value: Json<'a>, read: impl Fn(Json<'a>) -> Result<T>) -> Result<Vec<T>> {
+pub(super) fn list<'a, T>(value: Json<'a>, read: impl Fn(Json<'a>) -> Result<T>) -> Result<Vec<T>> {
     let mut items = Vec::new();
     value.one_or_many(|item| match items.len() {
         limits::DELIVERIES => Err(Error::too_large(format!("there may be at most {}", limits::DELIVERIES))),
@@ -32,7 +33,7 @@ fn list<'a, T>(value: Json<'a>, read: impl Fn(Json<'a>) -> Result<T>) -> Result<
     Ok(items)
 }
 
-fn texts(value: Json<'_>) -> Result<Vec<String>> {
+pub(super) fn texts(value: Json<'_>) -> Result<Vec<String>> {
     list(value, |text| Ok(text.text()?.into_owned()))
 }
 
@@ -274,19 +275,23 @@ pub fn explanation(explanation: &v1::Explanation) -> impl Serialize + '_ {
     }
 }
 
-#[derive(Serialize)]
-struct SubscriptionJson<'a> {
+#[derive(Serialize, ToSchema)]
+#[schema(as = Subscription)]
+pub(super) struct SubscriptionJson<'a> {
     name: &'a str,
     topic: &'a str,
     #[serde(flatten)]
+    #[schema(ignore)]
     counts: Option<CountsJson>,
     #[serde(flatten)]
+    #[schema(value_type = SettingsJson)]
     settings: Option<SettingsJson>,
     temporary: bool,
 }
 
-#[derive(Serialize)]
-struct CountsJson {
+#[derive(Serialize, ToSchema)]
+#[schema(as = Counts)]
+pub(super) struct CountsJson {
     backlog: u64,
     ready: u64,
     in_flight: u64,
@@ -303,8 +308,9 @@ struct CountsJson {
     removed: u64,
 }
 
-#[derive(Serialize)]
-struct SettingsJson {
+#[derive(Serialize, ToSchema)]
+#[schema(as = SubscriptionSettings)]
+pub(super) struct SettingsJson {
     mode: &'static str,
     from: Value,
     visibility_timeout: String,
@@ -322,8 +328,9 @@ struct SettingsJson {
     holds_retention: bool,
 }
 
-#[derive(Serialize)]
-struct ExplanationJson<'a> {
+#[derive(Serialize, ToSchema)]
+#[schema(as = Explanation)]
+pub(super) struct ExplanationJson<'a> {
     state: &'a str,
     explanation: &'a str,
     attempts: u32,

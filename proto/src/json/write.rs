@@ -1,4 +1,4 @@
-//! Writes messages, topics, the cluster and errors. Fields come in the order in which people want to read them.
+//! Writes messages, topics and errors. Fields come in the order in which people want to read them.
 
 use std::collections::BTreeMap;
 
@@ -6,6 +6,7 @@ use base64::display::Base64Display;
 use base64::engine::general_purpose::STANDARD;
 use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
+use utoipa::ToSchema;
 
 use super::groups::unless_empty;
 use crate::units::format_duration;
@@ -21,19 +22,21 @@ pub fn message(stored: &StoredMessage) -> impl Serialize + '_ {
 pub fn topic(topic: &v1::Topic) -> impl Serialize + '_ {
     let settings = topic.settings.unwrap_or_default();
     let duration = |wire: Option<_>| duration_from_wire("", wire?).ok().map(format_duration);
-    let partitions =
-        topic.partitions.iter().map(|v1::Partition { partition, owner, epoch, start, end, tiered_end, held_by }| {
-            let owner = unless_empty(owner);
-            PartitionJson {
-                partition: *partition,
-                owner,
-                epoch: *epoch,
-                start: *start,
-                end: *end,
-                tiered_end: *tiered_end,
-                held_by,
-            }
-        });
+    let partitions = topic.partitions.iter().map(|partition| {
+        let &v1::Partition {
+            partition,
+            ref owner,
+            epoch,
+            start,
+            end,
+            tiered_end,
+            ref held_by,
+            bookie_bytes,
+            tiered_bytes,
+        } = partition;
+        let owner = unless_empty(owner);
+        PartitionJson { partition, owner, epoch, start, end, tiered_end, bookie_bytes, tiered_bytes, held_by }
+    });
     TopicJson {
         name: &topic.name,
         id: topic.id,
@@ -58,32 +61,6 @@ pub fn skew(topic: &v1::Topic) -> Option<f64> {
     let sizes: Vec<u64> = sizes.collect::<Option<_>>()?;
     let most = *sizes.iter().max().filter(|most| **most > 0)?;
     Some((most as f64 * sizes.len() as f64 / sizes.iter().sum::<u64>() as f64 * 100.0).round() / 100.0)
-}
-
-/// The cluster and its nodes.
-pub fn cluster(cluster: &v1::GetClusterResponse) -> impl Serialize + '_ {
-    ClusterJson {
-        id: &cluster.id,
-        healthy: cluster.problems.is_empty(),
-        problems: &cluster.problems,
-        topics: cluster.topics,
-        partitions: cluster.partitions,
-        missing_copies: cluster.missing_copies,
-        store: cluster.store.as_ref().map(|store| {
-            let &v1::Store { ref url, objects, tiered_bytes, lag_segments, lag_bytes, .. } = store;
-            StoreJson { url, objects, tiered_bytes, lag_segments, lag_bytes }
-        }),
-        nodes: cluster.nodes.iter().map(node).collect(),
-    }
-}
-
-/// What a topic has lost, and whether it has been reopened.
-pub fn reopening(answer: &v1::ReopenTopicResponse) -> impl Serialize + '_ {
-    let losses = answer
-        .losses
-        .iter()
-        .map(|loss| serde_json::json!({ "partition": loss.partition, "start": loss.start, "end": loss.end }));
-    serde_json::json!({ "losses": losses.collect::<Vec<_>>(), "statement": answer.statement, "reopened": answer.reopened })
 }
 
 /// What goes under `"error"` in an answer: `code`, `message`, and for an offset out of range `start` and `end`.
@@ -163,8 +140,9 @@ impl Serialize for HeaderValueJson<'_> {
     }
 }
 
-#[derive(Serialize)]
-struct TopicJson<'a> {
+#[derive(Serialize, ToSchema)]
+#[schema(as = Topic)]
+pub(super) struct TopicJson<'a> {
     name: &'a str,
     id: u64,
     partition_count: Option<u32>,
@@ -180,6 +158,7 @@ struct TopicJson<'a> {
     skew: Option<f64>,
     partitions: Vec<PartitionJson<'a>>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schema(value_type = Vec<super::schemas::HotKey>)]
     hot_keys: Vec<HotKeyJson<'a>>,
 }
 
@@ -195,72 +174,24 @@ impl Serialize for HotKeyJson<'_> {
     }
 }
 
-#[derive(Serialize)]
-struct PartitionJson<'a> {
+#[derive(Serialize, ToSchema)]
+#[schema(as = Partition)]
+pub(super) struct PartitionJson<'a> {
     partition: u32,
     owner: Option<&'a str>,
     epoch: u64,
     start: u64,
     end: Option<u64>,
     tiered_end: u64,
+    bookie_bytes: u64,
+    tiered_bytes: u64,
     #[serde(skip_serializing_if = "<[_]>::is_empty")]
     held_by: &'a [String],
 }
 
-#[derive(Serialize)]
-struct ClusterJson<'a> {
-    id: &'a str,
-    healthy: bool,
-    problems: &'a [String],
-    topics: u32,
-    partitions: u32,
-    missing_copies: u64,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    store: Option<StoreJson<'a>>,
-    nodes: Vec<NodeJson<'a>>,
-}
-
-#[derive(Serialize)]
-struct StoreJson<'a> {
-    url: &'a str,
-    objects: u64,
-    tiered_bytes: u64,
-    lag_segments: u64,
-    lag_bytes: u64,
-}
-
-#[derive(Serialize)]
-struct NodeJson<'a> {
-    id: &'a str,
-    role: &'static str,
-    address: &'a str,
-    state: &'a str,
-    safe_to_restart: bool,
-    #[serde(flatten)]
-    details: RoleDetails<'a>,
-}
-
-#[derive(Serialize)]
-#[serde(untagged)]
-enum RoleDetails<'a> {
-    None {},
-    Bookie { zone: &'a str, segments: u64, used_bytes: u64, free_bytes: u64 },
-    Broker { zone: &'a str, client_address: &'a str, partitions: u32 },
-}
-
-fn node(node: &v1::Node) -> NodeJson<'_> {
-    let &v1::Node { ref zone, ref client_address, partitions, used_bytes, free_bytes, safe_to_restart, .. } = node;
-    let (role, details) = match node.role() {
-        v1::Role::Unspecified => ("unknown", RoleDetails::None {}),
-        v1::Role::Metadata => ("metadata", RoleDetails::None {}),
-        v1::Role::Bookie => ("bookie", RoleDetails::Bookie { zone, segments: node.segments, used_bytes, free_bytes }),
-        v1::Role::Broker => ("broker", RoleDetails::Broker { zone, client_address, partitions }),
-    };
-    NodeJson { id: &node.id, role, address: &node.address, state: &node.state, safe_to_restart, details }
-}
-
-#[derive(Serialize)]
-struct ErrorJson<'a> {
+#[derive(Serialize, ToSchema)]
+#[schema(as = Error)]
+pub(super) struct ErrorJson<'a> {
     code: &'static str,
     message: &'a str,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -22,6 +22,7 @@ fn bookie(id: u64, zone: &str) -> Node {
         address,
         client_address,
         kafka_address: String::new(),
+        release: tidelog_proto::Release::current(),
         zone,
         up: true,
         leaving: false,

@@ -10,7 +10,9 @@ use tidelog_proto::{Acks, FetchLimits, Offset, Position, Result, limits};
 use tonic::{Request, Response, Status, Streaming};
 
 use super::pipeline::{self, Admitted, Publisher};
+use super::rules::{self, admit, caller};
 use super::{Answer, Grpc, fetch_limits};
+use crate::access::Caller;
 use crate::core::{Core, Reservation, Route, Turn, Turns};
 
 #[tonic::async_trait]
@@ -18,8 +20,8 @@ impl wire::batches_server::Batches for Grpc {
     type PublishStreamStream = BoxStream<'static, Result<wire::PublishStreamResponse, Status>>;
 
     async fn publish(&self, request: Request<wire::PublishRequest>) -> Answer<wire::PublishResponse> {
-        let (_, room, request) = request.into_parts();
-        let prepared = prepare(&self.core, request).await?;
+        let (caller, (_, room, request)) = (caller(&request), request.into_parts());
+        let prepared = prepare(&self.core, &caller, request).await?;
         drop(room);
         Ok(Response::new(prepared.store(&self.core, Turn::default()).await?))
     }
@@ -28,12 +30,12 @@ impl wire::batches_server::Batches for Grpc {
         &self,
         requests: Request<Streaming<wire::PublishStreamRequest>>,
     ) -> Answer<Self::PublishStreamStream> {
-        let publisher = BatchPublisher { core: self.core.clone(), turns: Turns::default() };
+        let publisher = BatchPublisher { core: self.core.clone(), caller: caller(&requests), turns: Turns::default() };
         Ok(Response::new(pipeline::serve(publisher, requests.into_inner())))
     }
 
     async fn fetch(&self, request: Request<wire::FetchRequest>) -> Answer<wire::FetchResponse> {
-        let wire::FetchRequest { target, from, max_bytes, wait, max_messages } = request.into_inner();
+        let (caller, wire::FetchRequest { target, from, max_bytes, wait, max_messages }) = admit(request).await?;
         let max_messages = max_messages.min(limits::REQUEST_MESSAGES as u32);
         let limits = fetch_limits(FetchLimits::default(), max_messages, max_bytes, wait)?;
         let from = match from {
@@ -43,11 +45,11 @@ impl wire::batches_server::Batches for Grpc {
             Some(From::Edge(edge)) => Position::from_edge(edge)?,
         };
         let route = self.core.route(target.unwrap_or_default()).await?;
-        Ok(Response::new(self.core.fetch(&route, from, limits).await?.into()))
+        Ok(Response::new(caller.until_revoked(self.core.fetch(&route, from, limits)).await??.into()))
     }
 
     async fn get_ends(&self, request: Request<wire::GetEndsRequest>) -> Answer<wire::GetEndsResponse> {
-        Ok(Response::new(self.core.survey_owned(request.get_ref()).await))
+        Ok(Response::new(self.core.survey_owned(&admit(request).await?.1).await))
     }
 }
 
@@ -59,7 +61,8 @@ struct Prepared {
     reservation: Reservation,
 }
 
-async fn prepare(core: &Core, request: wire::PublishRequest) -> Result<Prepared> {
+async fn prepare(core: &Core, caller: &Caller, request: wire::PublishRequest) -> Result<Prepared> {
+    rules::check(caller, &request).await?;
     let (acks, batch) = (Acks::from_wire(request.acks)?, Batch::parse(request.batch)?);
     let route = core.route(request.target.unwrap_or_default()).await?;
     let reservation = core.reserve(batch.size_bytes()).await?;
@@ -74,6 +77,7 @@ impl Prepared {
 
 struct BatchPublisher {
     core: Core,
+    caller: Caller,
     turns: Turns,
 }
 
@@ -83,7 +87,7 @@ impl Publisher for BatchPublisher {
     const IN_ORDER: bool = false;
 
     async fn admit(&mut self, wire::PublishStreamRequest { tag, publish }: Self::Request) -> Admitted<Self::Answer> {
-        let prepared = prepare(&self.core, publish.unwrap_or_default()).await;
+        let prepared = prepare(&self.core, &self.caller, publish.unwrap_or_default()).await;
         let messages = prepared.as_ref().map_or(0, |prepared| prepared.batch.message_count() as usize);
         let in_turn = prepared.map(|prepared| (self.turns.next(&prepared.route), prepared));
         let core = self.core.clone();

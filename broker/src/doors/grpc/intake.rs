@@ -2,7 +2,8 @@
 //!
 //! It reads only the five bytes that precede each request, a compression flag and the length, and copies nothing.
 //! A stream's request keeps its room until the next one is asked for. A unary call's room travels in the request's
-//! extensions, so the handler decides when it ends.
+//! extensions, so the handler decides when it ends. A request waits for its token's rate before it gets room, so that
+//! it holds none meanwhile. A stream's requests end when its token is revoked.
 
 use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll};
@@ -14,12 +15,16 @@ use tidelog_proto::{Error, Result};
 use tonic::Status;
 use tonic::server::NamedService;
 
+use crate::access::Caller;
 use crate::doors::uploads::{Pace, Room, Uploads, read_chunk, too_large};
 
 const PREFIX_BYTES: usize = 5;
 
 /// The methods that take a stream of requests.
-const STREAMS: [&str; 3] = ["/PublishStream", "/Join", "/Work"];
+const STREAMS: [&str; 4] = ["/PublishStream", "/Join", "/Work", "/ServerReflectionInfo"];
+
+/// The methods whose requests count against a token's bytes.
+const PUBLISHES: [&str; 2] = ["/Publish", "/PublishStream"];
 
 /// A service behind the intake.
 #[derive(Clone)]
@@ -50,8 +55,10 @@ impl<S: tower::Service<Request>> tower::Service<Request> for Intake<S> {
 
     fn call(&mut self, request: Request) -> S::Future {
         let (mut head, body) = request.into_parts();
-        let is_stream = STREAMS.iter().any(|method| head.uri.path().ends_with(method));
-        let requests = Requests::new(body, &self.uploads, self.limit_bytes, is_stream);
+        let is_among = |methods: &[&str]| methods.iter().any(|method| head.uri.path().ends_with(method));
+        let mut requests = Requests::new(body, &self.uploads, self.limit_bytes, is_among(&STREAMS));
+        requests.caller = head.extensions.get::<Caller>().filter(|caller| caller.token().is_some()).cloned();
+        requests.is_publish = is_among(&PUBLISHES);
         head.extensions.insert(requests.room.clone());
         let pieces = futures::stream::try_unfold(requests, async |mut requests| {
             Ok::<_, Status>(requests.next_piece().await?.map(|piece| (piece, requests)))
@@ -66,6 +73,9 @@ struct Requests {
     uploads: Uploads,
     limit_bytes: usize,
     is_stream: bool,
+    is_publish: bool,
+    /// Present if the call has a token.
+    caller: Option<Caller>,
     /// Read from the body and not passed on yet.
     buffered: Bytes,
     /// What is still to be passed on of the current request, with its prefix.
@@ -82,6 +92,8 @@ impl Requests {
             uploads: uploads.clone(),
             limit_bytes,
             is_stream,
+            is_publish: false,
+            caller: None,
             buffered: Bytes::new(),
             remaining_bytes: 0,
             room: Arc::default(),
@@ -107,7 +119,11 @@ impl Requests {
         if self.is_stream {
             self.room = Arc::default();
         }
-        let has_request = self.buffer_prefix().await?;
+        let caller = self.caller.clone();
+        let has_request = match &caller {
+            Some(caller) if self.is_stream => Box::pin(caller.until_revoked(self.buffer_prefix())).await??,
+            _ => self.buffer_prefix().await?,
+        };
         if !self.is_stream && has_request == self.room.get().is_some() {
             return Err(Error::invalid("this call takes exactly one request"));
         }
@@ -121,6 +137,14 @@ impl Requests {
         }
         if size_bytes > self.limit_bytes {
             return Err(too_large(self.limit_bytes));
+        }
+        if let Some(caller) = caller {
+            if self.is_stream {
+                caller.pace_request(true).await?;
+            }
+            if self.is_publish {
+                caller.pace_bytes(size_bytes, self.is_stream).await?;
+            }
         }
         let room = self.uploads.room(size_bytes).await?;
         self.room.get_or_init(|| room);

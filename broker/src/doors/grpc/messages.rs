@@ -10,13 +10,15 @@ use tidelog_proto::wire::v1;
 use tidelog_proto::wire::v1::fetch_request::From;
 use tidelog_proto::wire::v1::publish_stream_response::Outcome as StreamOutcome;
 use tidelog_proto::{
-    Acks, Error, FetchLimits, Message, Offset, Position, ProducerId, Result, Sequence, StoredMessage, Submission,
-    Timestamp, duration_from_wire, limits,
+    Acks, Error, FetchLimits, Header, Message, Offset, Position, ProducerId, Result, Sequence, StoredMessage,
+    Submission, Timestamp, duration_from_wire, limits,
 };
 use tonic::{Request, Response, Status, Streaming};
 
 use super::pipeline::{self, Admitted, Publisher};
-use super::{Answer, Grpc, fetch_limits};
+use super::rules::{self, admit, caller};
+use super::{Answer, Grpc, fetch_limits, until_revoked};
+use crate::access::Caller;
 use crate::core::{Core, Route};
 use crate::doors::fetching::{DEFAULT_MESSAGES, Pages};
 use crate::doors::publishing::{self, Line, Outcome, Prepared, Publish};
@@ -31,8 +33,8 @@ impl v1::messages_server::Messages for Grpc {
     type FetchStreamStream = BoxStream<'static, Result<v1::FetchStreamResponse, Status>>;
 
     async fn publish(&self, request: Request<v1::PublishRequest>) -> Answer<v1::PublishResponse> {
-        let (_, room, request) = request.into_parts();
-        let prepared = prepare(&self.core, request).await?;
+        let (caller, (headers, room, request)) = (caller(&request), request.into_parts());
+        let prepared = prepare(&self.core, &caller, request, &publishing::trace_headers(headers.as_ref())).await?;
         drop(room);
         Ok(Response::new(publish_response(prepared.store(None).await?)))
     }
@@ -41,31 +43,34 @@ impl v1::messages_server::Messages for Grpc {
         &self,
         requests: Request<Streaming<v1::PublishStreamRequest>>,
     ) -> Answer<Self::PublishStreamStream> {
-        let publisher = MessagePublisher { core: self.core.clone(), line: Line::default() };
+        let publisher = MessagePublisher { core: self.core.clone(), caller: caller(&requests), line: Line::default() };
         Ok(Response::new(pipeline::serve(publisher, requests.into_inner())))
     }
 
     async fn fetch(&self, request: Request<v1::FetchRequest>) -> Answer<v1::FetchResponse> {
-        Ok(Response::new(Reader::start(&self.core, request.into_inner()).await?.answer().await?))
+        let (caller, request) = admit(request).await?;
+        Ok(Response::new(caller.until_revoked(Reader::start(&self.core, request)).await??.answer().await?))
     }
 
     async fn fetch_stream(&self, request: Request<v1::FetchStreamRequest>) -> Answer<Self::FetchStreamStream> {
-        let request = v1::FetchRequest { wait: None, ..request.into_inner().fetch.unwrap_or_default() };
+        let request = request.map(|request| v1::FetchRequest { wait: None, ..request.fetch.unwrap_or_default() });
+        let (caller, request) = admit(request).await?;
         let mut reader = Reader::start(&self.core, request).await?;
         let first = reader.answer().await?;
-        let rest = futures::stream::try_unfold(reader, |mut reader| async move {
+        let rest = futures::stream::try_unfold((reader, caller.clone()), |(mut reader, caller)| async move {
+            caller.pace_bytes(0, true).await?;
             reader.wait_for_more().await?;
-            Ok(Some((reader.answer().await?, reader)))
+            Ok(Some((reader.answer().await?, (reader, caller))))
         });
         let answers = futures::stream::iter([Ok(first)]).chain(rest);
-        Ok(Response::new(
-            answers.map(|answer| answer.map(|page| v1::FetchStreamResponse { fetched: Some(page) })).boxed(),
-        ))
+        let answers = answers.map(|answer| answer.map(|page| v1::FetchStreamResponse { fetched: Some(page) }));
+        Ok(Response::new(until_revoked(caller, answers)))
     }
 }
 
 struct MessagePublisher {
     core: Core,
+    caller: Caller,
     line: Line,
 }
 
@@ -77,7 +82,7 @@ impl Publisher for MessagePublisher {
     async fn admit(&mut self, request: Self::Request) -> Admitted<Self::Answer> {
         let request = request.publish.unwrap_or_default();
         let messages = request.messages.len();
-        let stored = match prepare(&self.core, request).await {
+        let stored = match prepare(&self.core, &self.caller, request, &[]).await {
             Ok(prepared) => {
                 self.line.admit(&prepared).await;
                 prepared.store(Some(&mut self.line))
@@ -95,7 +100,8 @@ impl Publisher for MessagePublisher {
     }
 }
 
-async fn prepare(core: &Core, request: v1::PublishRequest) -> Result<Prepared> {
+async fn prepare(core: &Core, caller: &Caller, request: v1::PublishRequest, inherited: &[Header]) -> Result<Prepared> {
+    rules::check(caller, &request).await?;
     let (acks, now) = (Acks::from_wire(request.acks)?, core.now());
     let producer = request.producer.map(|producer| producer_stamp(producer, acks)).transpose()?;
     if request.messages.is_empty() {
@@ -107,6 +113,7 @@ async fn prepare(core: &Core, request: v1::PublishRequest) -> Result<Prepared> {
         let pushed = message_from_wire(wire, now).and_then(|message| submission.push(message, partition));
         pushed.map_err(|error| error.within(format_args!("message {index}")))?;
     }
+    submission.inherit(inherited);
     publishing::prepare(core, Publish { topic: request.topic, submission, acks, producer }).await
 }
 

@@ -6,10 +6,14 @@ mod groups;
 mod intake;
 mod messages;
 mod pipeline;
+mod rules;
 mod subscriptions;
+mod tokens;
 mod topics;
 mod work;
 
+use futures::stream::BoxStream;
+use futures::{Stream, StreamExt};
 use http::HeaderMap;
 use http::header::CONTENT_TYPE;
 use tidelog_env::server::Server;
@@ -20,11 +24,13 @@ use tidelog_proto::wire::v1::cluster_server::ClusterServer;
 use tidelog_proto::wire::v1::groups_server::GroupsServer;
 use tidelog_proto::wire::v1::messages_server::MessagesServer;
 use tidelog_proto::wire::v1::subscriptions_server::SubscriptionsServer;
+use tidelog_proto::wire::v1::tokens_server::TokensServer;
 use tidelog_proto::wire::v1::topics_server::TopicsServer;
 use tidelog_proto::{FetchLimits, Result, duration_from_wire, limits};
 
 use self::intake::Intake;
 use super::uploads::Uploads;
+use crate::access::Caller;
 use crate::core::Core;
 
 /// The limit of a request that carries no messages.
@@ -52,15 +58,34 @@ pub(super) fn add(server: Server, core: &Core, uploads: &Uploads) -> Server {
     let messages = MessagesServer::new(grpc()).max_decoding_message_size(usize::MAX);
     let batches = BatchesServer::new(grpc()).max_decoding_message_size(usize::MAX);
     server
-        .grpc(Intake::new(TopicsServer::new(grpc()), uploads, ADMIN_REQUEST_BYTES))
-        .grpc(Intake::new(ClusterServer::new(grpc()), uploads, ADMIN_REQUEST_BYTES))
-        .grpc(Intake::new(GroupsServer::new(grpc()), uploads, ADMIN_REQUEST_BYTES))
-        .grpc(Intake::new(SubscriptionsServer::new(grpc()), uploads, ADMIN_REQUEST_BYTES))
-        .grpc(Intake::new(QueuesServer::new(grpc()), uploads, QUESTIONS_BYTES))
-        .grpc(Intake::new(messages, uploads, limits::REQUEST_BYTES))
-        .grpc(Intake::new(batches, uploads, limits::FRAME_BYTES))
-        .grpc(reflection().build_v1().expect("the descriptors are compiled in"))
-        .grpc(reflection().build_v1alpha().expect("the descriptors are compiled in"))
+        .public_grpc(Intake::new(TopicsServer::new(grpc()), uploads, ADMIN_REQUEST_BYTES))
+        .public_grpc(Intake::new(ClusterServer::new(grpc()), uploads, ADMIN_REQUEST_BYTES))
+        .public_grpc(Intake::new(TokensServer::new(grpc()), uploads, ADMIN_REQUEST_BYTES))
+        .public_grpc(Intake::new(GroupsServer::new(grpc()), uploads, ADMIN_REQUEST_BYTES))
+        .public_grpc(Intake::new(SubscriptionsServer::new(grpc()), uploads, ADMIN_REQUEST_BYTES))
+        .public_grpc(Intake::new(QueuesServer::new(grpc()), uploads, QUESTIONS_BYTES))
+        .public_grpc(Intake::new(messages, uploads, limits::REQUEST_BYTES))
+        .public_grpc(Intake::new(batches, uploads, limits::FRAME_BYTES))
+        .public_grpc(Intake::new(reflection().build_v1().expect("it is compiled in"), uploads, ADMIN_REQUEST_BYTES))
+        .public_grpc(Intake::new(
+            reflection().build_v1alpha().expect("it is compiled in"),
+            uploads,
+            ADMIN_REQUEST_BYTES,
+        ))
+}
+
+/// A stream that gives out messages, up to the moment at which its caller's token is revoked.
+fn until_revoked<T: Send + 'static>(
+    caller: Caller,
+    answers: impl Stream<Item = Result<T, tonic::Status>> + Send + 'static,
+) -> BoxStream<'static, Result<T, tonic::Status>> {
+    if caller.token().is_none() {
+        return answers.boxed();
+    }
+    let guarded = futures::stream::try_unfold((caller, answers.boxed()), async |(caller, mut answers)| {
+        Ok(caller.until_revoked(answers.next()).await?.transpose()?.map(|answer| (answer, (caller, answers))))
+    });
+    guarded.boxed()
 }
 
 /// Whether a request with these headers is a gRPC call.

@@ -5,6 +5,7 @@ use tidelog_proto::wire::queue::v1 as queue_v1;
 use tidelog_proto::wire::v1;
 use tonic::{Request, Response, Status, Streaming};
 
+use super::rules::{admit, caller};
 use super::{Answer, Grpc, work};
 use crate::queue;
 use crate::subscriptions::{self, Checked};
@@ -17,9 +18,9 @@ impl v1::subscriptions_server::Subscriptions for Grpc {
         &self,
         request: Request<v1::CreateSubscriptionRequest>,
     ) -> Answer<v1::CreateSubscriptionResponse> {
-        let v1::CreateSubscriptionRequest { topic, name, settings } = request.into_inner();
+        let (caller, v1::CreateSubscriptionRequest { topic, name, settings }) = admit(request).await?;
         let change = settings.unwrap_or_default().try_into()?;
-        let (subscription, created) = subscriptions::create(&self.core, (&topic, &name), change, None).await?;
+        let (subscription, created) = subscriptions::create(&self.core, &caller, (&topic, &name), change, None).await?;
         Ok(Response::new(v1::CreateSubscriptionResponse {
             subscription: Some(subscriptions::outline(&topic, &subscription)),
             created,
@@ -30,7 +31,7 @@ impl v1::subscriptions_server::Subscriptions for Grpc {
         &self,
         request: Request<v1::GetSubscriptionRequest>,
     ) -> Answer<v1::GetSubscriptionResponse> {
-        let v1::GetSubscriptionRequest { topic, name } = request.into_inner();
+        let v1::GetSubscriptionRequest { topic, name } = admit(request).await?.1;
         Ok(Response::new(v1::GetSubscriptionResponse {
             subscription: Some(subscriptions::describe(&self.core, &topic, &name).await?),
         }))
@@ -40,7 +41,8 @@ impl v1::subscriptions_server::Subscriptions for Grpc {
         &self,
         request: Request<v1::ListSubscriptionsRequest>,
     ) -> Answer<v1::ListSubscriptionsResponse> {
-        let subscriptions = subscriptions::list(&self.core, &request.into_inner().topic).await?;
+        let (caller, request) = admit(request).await?;
+        let subscriptions = subscriptions::list(&self.core, &caller, &request.topic).await?;
         Ok(Response::new(v1::ListSubscriptionsResponse { subscriptions }))
     }
 
@@ -48,9 +50,10 @@ impl v1::subscriptions_server::Subscriptions for Grpc {
         &self,
         request: Request<v1::UpdateSubscriptionRequest>,
     ) -> Answer<v1::UpdateSubscriptionResponse> {
-        let v1::UpdateSubscriptionRequest { topic, name, settings } = request.into_inner();
+        let (caller, v1::UpdateSubscriptionRequest { topic, name, settings }) = admit(request).await?;
         let subscription =
-            subscriptions::update(&self.core, &topic, &name, settings.unwrap_or_default().try_into()?).await?;
+            subscriptions::update(&self.core, &caller, (&topic, &name), settings.unwrap_or_default().try_into()?)
+                .await?;
         Ok(Response::new(v1::UpdateSubscriptionResponse { subscription: Some(subscription) }))
     }
 
@@ -58,19 +61,19 @@ impl v1::subscriptions_server::Subscriptions for Grpc {
         &self,
         request: Request<v1::DeleteSubscriptionRequest>,
     ) -> Answer<v1::DeleteSubscriptionResponse> {
-        let v1::DeleteSubscriptionRequest { topic, name } = request.into_inner();
+        let v1::DeleteSubscriptionRequest { topic, name } = admit(request).await?.1;
         subscriptions::delete(&self.core, &topic, &name).await?;
         Ok(Response::new(v1::DeleteSubscriptionResponse {}))
     }
 
     async fn receive(&self, request: Request<v1::ReceiveRequest>) -> Answer<v1::ReceiveResponse> {
-        Ok(Response::new(v1::ReceiveResponse {
-            deliveries: subscriptions::receive(&self.core, request.into_inner()).await?,
-        }))
+        let (caller, request) = admit(request).await?;
+        let deliveries = caller.until_revoked(subscriptions::receive(&self.core, request)).await??;
+        Ok(Response::new(v1::ReceiveResponse { deliveries }))
     }
 
     async fn settle(&self, request: Request<v1::SettleRequest>) -> Answer<v1::SettleResponse> {
-        let v1::SettleRequest { topic, subscription, settlement } = request.into_inner();
+        let v1::SettleRequest { topic, subscription, settlement } = admit(request).await?.1;
         let checked = Checked::new(settlement.unwrap_or_default())?;
         let subscription = subscriptions::find(&self.core, &topic, &subscription).await?;
         Ok(Response::new(v1::SettleResponse {
@@ -79,22 +82,24 @@ impl v1::subscriptions_server::Subscriptions for Grpc {
     }
 
     async fn work(&self, requests: Request<Streaming<v1::WorkRequest>>) -> Answer<Self::WorkStream> {
-        Ok(Response::new(work::serve(&self.core, requests.into_inner()).await?))
+        Ok(Response::new(work::serve(&self.core, caller(&requests), requests.into_inner()).await?))
     }
 
     async fn peek(&self, request: Request<v1::PeekRequest>) -> Answer<v1::PeekResponse> {
-        Ok(Response::new(v1::PeekResponse { messages: subscriptions::peek(&self.core, request.into_inner()).await? }))
+        Ok(Response::new(v1::PeekResponse {
+            messages: subscriptions::peek(&self.core, admit(request).await?.1).await?,
+        }))
     }
 
     async fn explain(&self, request: Request<v1::ExplainRequest>) -> Answer<v1::ExplainResponse> {
         Ok(Response::new(v1::ExplainResponse {
-            explanation: Some(subscriptions::explain(&self.core, request.into_inner()).await?),
+            explanation: Some(subscriptions::explain(&self.core, admit(request).await?.1).await?),
         }))
     }
 
     async fn cancel(&self, request: Request<v1::CancelRequest>) -> Answer<v1::CancelResponse> {
         Ok(Response::new(v1::CancelResponse {
-            cancelled: subscriptions::cancel(&self.core, request.into_inner()).await?,
+            cancelled: subscriptions::cancel(&self.core, admit(request).await?.1).await?,
         }))
     }
 
@@ -102,7 +107,7 @@ impl v1::subscriptions_server::Subscriptions for Grpc {
         &self,
         request: Request<v1::SeekSubscriptionRequest>,
     ) -> Answer<v1::SeekSubscriptionResponse> {
-        subscriptions::seek(&self.core, request.into_inner()).await?;
+        subscriptions::seek(&self.core, admit(request).await?.1).await?;
         Ok(Response::new(v1::SeekSubscriptionResponse {}))
     }
 
@@ -110,7 +115,7 @@ impl v1::subscriptions_server::Subscriptions for Grpc {
         &self,
         request: Request<v1::RedriveSubscriptionRequest>,
     ) -> Answer<v1::RedriveSubscriptionResponse> {
-        let v1::RedriveSubscriptionRequest { topic, subscription } = request.into_inner();
+        let v1::RedriveSubscriptionRequest { topic, subscription } = admit(request).await?.1;
         Ok(Response::new(v1::RedriveSubscriptionResponse {
             redriven: subscriptions::redrive(&self.core, &topic, &subscription).await?,
         }))
@@ -120,7 +125,7 @@ impl v1::subscriptions_server::Subscriptions for Grpc {
         &self,
         request: Request<v1::PurgeSubscriptionRequest>,
     ) -> Answer<v1::PurgeSubscriptionResponse> {
-        let v1::PurgeSubscriptionRequest { topic, subscription, dead_letters } = request.into_inner();
+        let v1::PurgeSubscriptionRequest { topic, subscription, dead_letters } = admit(request).await?.1;
         let purged = subscriptions::purge(&self.core, &topic, &subscription, dead_letters).await?;
         Ok(Response::new(v1::PurgeSubscriptionResponse { purged }))
     }
@@ -129,10 +134,10 @@ impl v1::subscriptions_server::Subscriptions for Grpc {
 #[tonic::async_trait]
 impl queue_v1::queues_server::Queues for Grpc {
     async fn take(&self, request: Request<queue_v1::TakeRequest>) -> Answer<queue_v1::TakeResponse> {
-        Ok(Response::new(queue::take(&self.core, request.into_inner()).await?))
+        Ok(Response::new(queue::take(&self.core, admit(request).await?.1).await?))
     }
 
     async fn ask(&self, request: Request<queue_v1::AskRequest>) -> Answer<queue_v1::AskResponse> {
-        Ok(Response::new(queue::answer(&self.core, request.into_inner()).await?))
+        Ok(Response::new(queue::answer(&self.core, admit(request).await?.1).await?))
     }
 }

@@ -17,6 +17,7 @@ use tidelog_proto::{SettingsChange, TopicSettings, limits};
 use super::refusal::{self, Refusal, Refused};
 use super::view::View;
 use super::{Door, text, topics};
+use crate::access::Use;
 
 /// Kinds of resource.
 const TOPIC: i8 = 2;
@@ -145,7 +146,7 @@ fn defaults(TopicSettings { partitions, replicas, .. }: TopicSettings) -> TopicS
 }
 
 pub(super) async fn describe(door: &Door, request: DescribeConfigsRequest) -> DescribeConfigsResponse {
-    let view = door.latest_view().await;
+    let view = door.latest_view(Use::See).await;
     let results = request.resources.into_iter().map(|resource| {
         let configs = describe_one(door, &view, &resource);
         DescribeConfigsResult::default()
@@ -237,7 +238,8 @@ async fn apply(
     if kind != TOPIC {
         return Err(Refusal::new(ResponseError::InvalidRequest, "only a topic's settings can be changed"));
     }
-    let settings = door.latest_view().await.topic(name)?.settings;
+    door.admit_change("alter topic", name).await?;
+    let settings = door.latest_view(Use::See).await.topic(name)?.settings;
     let change = change(settings, SettingsChange::default(), values?.into_iter())?;
     if !validate_only {
         door.core.update_topic(name, change).await.map_err(topics::unless_final)?;

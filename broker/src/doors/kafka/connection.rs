@@ -4,13 +4,13 @@
 //! whether or not the client reads, or is still there. Any other request is served alone, once all before it are
 //! answered.
 
-use std::sync::Arc;
-
 use bytes::Bytes;
+use kafka_protocol::ResponseError;
 use kafka_protocol::messages::ProduceResponse;
 use kafka_protocol::protocol::Encodable;
 use tidelog_env::Task;
 use tidelog_env::network::Connection;
+use tidelog_env::server::Remote;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, BufReader};
 use tokio::sync::{mpsc, oneshot};
 
@@ -18,7 +18,7 @@ use super::frame::{self, Ending};
 use super::memory::Share;
 use super::produce::{self, Publisher};
 use super::request::{Header, Request};
-use super::{Door, configs, fetch, groups, metadata, offsets, topics};
+use super::{Door, configs, fetch, groups, login, metadata, offsets, topics};
 
 /// Idempotent producers keep five publishes in flight for each partition, and librdkafka sends each by itself.
 const UNANSWERED: usize = 256;
@@ -42,19 +42,24 @@ enum Work {
     Waiting { request: Box<Request>, client_id: Bytes, served: oneshot::Sender<()> },
 }
 
-pub(super) async fn converse(door: Arc<Door>, stream: Box<dyn Connection>) {
-    let (input, output) = tokio::io::split(stream);
-    let (admitted, mut unanswered) = mpsc::channel(UNANSWERED);
+pub(super) async fn converse(mut door: Door, mut stream: Box<dyn Connection>, remote: Remote) {
+    let admission = door.admission.clone();
     let report = |ending| {
         if let Err(Ending::Cut(why)) = ending {
-            door.metrics.kafka_cut_connections.inc();
-            tracing::info!(why, "closing a Kafka connection");
+            admission.count_cut("kafka");
+            tracing::info!(why, from = %remote.address, "closing a Kafka connection");
         }
     };
-    // What was read before a bad frame, or before the client closed its side, is still answered, except a fetch that
-    // would have to wait.
+    door.caller = match Box::pin(login::log_in(&door.core, &mut stream, remote)).await {
+        Ok(caller) => caller,
+        Err(ending) => return report(Err(ending)),
+    };
+    let (input, output) = tokio::io::split(stream);
+    let (admitted, mut unanswered) = mpsc::channel(UNANSWERED);
+    // What was read before a bad frame, a revocation or the end of the client's side is still answered, except a fetch
+    // that would have to wait.
     let reading = async {
-        report(read_all(&door, input, admitted).await);
+        report(door.caller.until_revoked(read_all(&door, input, admitted)).await.unwrap_or_else(|it| Err(it.into())));
         std::future::pending().await
     };
     tokio::select! {
@@ -69,15 +74,18 @@ pub(super) async fn converse(door: Arc<Door>, stream: Box<dyn Connection>) {
 async fn read_all(door: &Door, input: impl AsyncRead + Unpin, admitted: mpsc::Sender<Admitted>) -> Result<(), Ending> {
     let (mut input, mut publisher) = (BufReader::with_capacity(READ_BUFFER_BYTES, input), Publisher::default());
     while let Ok(place) = admitted.reserve().await {
-        let (header, rest, room) = frame::read(&mut input, &door.uploads).await?;
-        let frame_bytes = rest.len();
+        let (header, frame_bytes) = frame::read_header(&mut input, door.admission.limits().idle_timeout).await?;
+        door.caller.pace_request(true).await?;
+        if header.is_produce() || header.is_fetch() {
+            door.caller.pace_bytes(frame_bytes, true).await?;
+        }
+        let (rest, room) = frame::read_rest(&mut input, frame_bytes, &door.uploads).await?;
         let checked = header.check(rest)?;
         let _share = match header.is_produce() {
             true => door.pools.publishes.take(checked.cost_bytes()).await,
             false => door.pools.requests.take(checked.cost_bytes().saturating_sub(FREE_BYTES)).await,
         };
         let client_id = checked.client_id.clone();
-        // Every request passes here, in order, before it has any effect.
         match checked.decode()? {
             Request::Produce(request) => {
                 let storing = publisher.admit(door, request, frame_bytes).await;
@@ -113,17 +121,17 @@ async fn answer_all(
                 None => continue,
             },
             Work::Waiting { request, client_id, mut served } => {
-                let is_fetch = matches!(*request, Request::Fetch(_));
                 let answer = tokio::select! {
                     biased;
                     // Boxed, so that a connection is only as large as the request that it is serving.
                     answer = Box::pin(serve(door, header, &client_id, *request)) => answer?,
-                    () = served.closed(), if is_fetch => return Ok(()),
+                    () = served.closed(), if header.is_fetch() => return Ok(()),
                 };
                 (answer, Some(served))
             }
         };
         drop(share);
+        door.caller.count_bytes(answer.frame.len());
         frame::write(&mut output, &answer.frame, &answer.share).await?;
     }
     Ok(())
@@ -140,6 +148,8 @@ async fn serve(door: &Door, header: Header, client_id: &[u8], request: Request) 
             let (response, version) = header.api_versions();
             Answer::new(door, header.in_version(version), &response)
         }
+        Request::SaslHandshake(_) => answer!(login::handshake(Some(ResponseError::IllegalSaslState))),
+        Request::SaslAuthenticate(_) => answer!(login::refusal(ResponseError::IllegalSaslState, "no login is due")),
         Request::Metadata(request) => answer!(metadata::describe(door, request, header.version).await),
         Request::Produce(_) => unreachable!("a publish is admitted as it is read"),
         Request::InitProducerId(request) => answer!(produce::init_producer(door, &request)),

@@ -16,6 +16,7 @@ use tokio::time::{Instant, sleep_until, timeout_at};
 use super::memory::Share;
 use super::refusal::{self, Refusal, Refused};
 use super::{Door, millis};
+use crate::access::Use;
 use crate::core::{Core, Route};
 
 /// An answer stays under this whatever the client allows, or holds a single batch.
@@ -90,7 +91,7 @@ async fn resolve(door: &Door, request: &FetchRequest) -> Vec<Wanted> {
     let topics = request.topics.iter();
     let asked: Vec<_> =
         topics.flat_map(|topic| topic.partitions.iter().map(|asked| (topic.topic.as_str(), asked))).collect();
-    let view = door.view_of(asked.iter().map(|(topic, asked)| (*topic, asked.partition)).collect()).await;
+    let view = door.view_of(Use::Read, asked.iter().map(|(topic, asked)| (*topic, asked.partition)).collect()).await;
     let mut wanted = Vec::with_capacity(asked.len());
     for (topic, asked) in asked {
         let route = match asked.fetch_offset {

@@ -7,14 +7,14 @@ use std::time::Duration;
 use bytes::{BufMut, Bytes, BytesMut};
 use kafka_protocol::protocol::Encodable;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::{Instant, timeout};
 
 use super::memory::Share;
 use super::request::{Header, PREFIX_BYTES};
 use crate::doors::uploads::{Pace, Room, Uploads};
 
-/// As in Kafka, whose clients expect it and close theirs a little sooner.
-const IDLE_TIMEOUT: Duration = Duration::from_secs(600);
+/// How long a part of an answer may go unread in any case.
+const UNREAD_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// While memory is short, a client has to take this much of its answer in each period.
 const DRAIN_BYTES: usize = 256 << 10;
@@ -47,17 +47,24 @@ impl From<tidelog_proto::Error> for Ending {
     }
 }
 
-/// Reads a request's header, waits for room, and reads the rest.
-pub(super) async fn read(
+/// Reads a request's header, and tells how much follows it.
+pub(super) async fn read_header(
     input: &mut (impl AsyncRead + Unpin),
-    uploads: &Uploads,
-) -> Result<(Header, Bytes, Room), Ending> {
-    let frame_bytes = timeout(IDLE_TIMEOUT, input.read_u32()).await.map_err(|_| Ending::Left)?? as usize;
+    idle_timeout: Duration,
+) -> Result<(Header, usize), Ending> {
+    let frame_bytes = timeout(idle_timeout, input.read_u32()).await.map_err(|_| Ending::Left)?? as usize;
     let rest_bytes = frame_bytes.checked_sub(PREFIX_BYTES).ok_or_else(|| "a frame has no header".to_owned())?;
     let mut prefix = [0; PREFIX_BYTES];
     Pace::start().keep(input.read_exact(&mut prefix)).await??;
-    let header = Header::parse(prefix, frame_bytes)?;
+    Ok((Header::parse(prefix, frame_bytes)?, rest_bytes))
+}
 
+/// Waits for room, and reads the rest of a request.
+pub(super) async fn read_rest(
+    input: &mut (impl AsyncRead + Unpin),
+    rest_bytes: usize,
+    uploads: &Uploads,
+) -> Result<(Bytes, Room), Ending> {
     let room = uploads.room(rest_bytes).await?;
     let (mut rest, mut pace) = (BytesMut::with_capacity(rest_bytes).limit(rest_bytes), Pace::start());
     while rest.has_remaining_mut() {
@@ -66,7 +73,7 @@ pub(super) async fn read(
             read_bytes => pace.count(read_bytes),
         }
     }
-    Ok((header, rest.into_inner().freeze(), room))
+    Ok((rest.into_inner().freeze(), room))
 }
 
 /// The frame of an answer.
@@ -84,18 +91,19 @@ pub(super) fn encode(correlation_id: i32, response: &impl Encodable, version: i1
 pub(super) async fn write(output: &mut (impl AsyncWrite + Unpin), frame: &[u8], share: &Share) -> Result<(), Ending> {
     for mut part in frame.chunks(DRAIN_BYTES) {
         let since = Instant::now();
-        while timeout_at(Instant::now() + DRAIN_PERIOD, output.write_all_buf(&mut part))
+        // TLS keeps what the socket does not take, until it is flushed.
+        while timeout(DRAIN_PERIOD, async { output.write_all_buf(&mut part).await.and(output.flush().await) })
             .await
             .ok()
             .transpose()?
             .is_none()
         {
-            if share.is_wanted() || since.elapsed() >= IDLE_TIMEOUT {
+            if share.is_wanted() || since.elapsed() >= UNREAD_TIMEOUT {
                 return Err("the client does not read its answer".to_owned().into());
             }
         }
     }
-    Ok(output.flush().await?)
+    Ok(())
 }
 
 #[cfg(test)]
@@ -106,7 +114,11 @@ mod tests {
     async fn ending(sent: &[u8]) -> Ending {
         let (mut client, mut server) = tokio::io::duplex(1 << 10);
         client.write_all(sent).await.unwrap();
-        read(&mut server, &Uploads::default()).await.err().unwrap()
+        let reading = async {
+            let (_, rest_bytes) = read_header(&mut server, UNREAD_TIMEOUT).await?;
+            read_rest(&mut server, rest_bytes, &Uploads::default()).await
+        };
+        reading.await.err().unwrap()
     }
 
     #[tokio::test(start_paused = true)]
@@ -126,8 +138,9 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_client_that_does_not_read_is_cut_early_only_if_memory_is_short() {
-        for (held_bytes, patience) in [(1 << 20, IDLE_TIMEOUT), (200 << 20, DRAIN_PERIOD)] {
-            let ((_client, mut server), start) = (tokio::io::duplex(16), Instant::now());
+        for (held_bytes, patience) in [(1 << 20, UNREAD_TIMEOUT), (200 << 20, DRAIN_PERIOD)] {
+            let ((_client, server), start) = (tokio::io::duplex(16), Instant::now());
+            let mut server = tokio::io::BufWriter::new(server);
             let share = Pools::default().batches.take(held_bytes).await;
             assert!(write(&mut server, &[0; 64], &share).await.is_err());
             assert_eq!(start.elapsed(), patience);

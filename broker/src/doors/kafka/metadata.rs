@@ -15,6 +15,8 @@ use super::brokers::{self, Broker};
 use super::refusal::{self, Refusal, Refused};
 use super::view::View;
 use super::{Door, groups, text};
+use crate::access::{Need, Use};
+use crate::admin;
 
 /// What FindCoordinator asks about, unless it is a transaction.
 const GROUP: i8 = 0;
@@ -23,17 +25,20 @@ pub(super) async fn describe(door: &Door, request: MetadataRequest, version: i16
     // Version 0 has no null, and means all topics by none.
     let asked = request.topics.filter(|topics| version > 0 || !topics.is_empty());
     let asked: Option<BTreeSet<_>> = asked.map(|topics| topics.into_iter().filter_map(|topic| topic.name).collect());
-    let mut view = door.latest_view().await;
+    let mut view = door.latest_view(Use::See).await;
     if request.allow_auto_topic_creation && door.core.config().create_topics {
         for name in asked.iter().flatten() {
-            if view.topic(name).is_err_and(|refusal| refusal.error == ResponseError::UnknownTopicOrPartition) {
+            if view.topic(name).is_err_and(|refusal| refusal.error == ResponseError::UnknownTopicOrPartition)
+                && door.caller.may(Need::Topic(Use::Publish, name))
+            {
                 drop(door.core.topic_for_publishing(name).await);
                 view.catalog = door.metadata.catalog();
             }
         }
     }
 
-    let names = asked.unwrap_or_else(|| view.catalog.topics().map(|topic| text(&topic.name)).collect());
+    let names = asked
+        .unwrap_or_else(|| admin::topics_for(&view.catalog, &door.caller).map(|topic| text(&topic.name)).collect());
     let brokers = brokers::all(&view.catalog);
     MetadataResponse::default()
         .with_cluster_id(Some(text(view.catalog.counters().cluster)))
@@ -75,7 +80,7 @@ fn describe_partition(catalog: &Catalog, partition: &Partition) -> MetadataRespo
 
 pub(super) fn find_coordinator(door: &Door, request: &FindCoordinatorRequest) -> FindCoordinatorResponse {
     let catalog = door.metadata.catalog();
-    let found = coordinator(&catalog, request);
+    let found = coordinator(door, &catalog, request);
     let response = FindCoordinatorResponse::default()
         .with_error_code(refusal::code(&found))
         .with_error_message(refusal::message(&found));
@@ -84,10 +89,11 @@ pub(super) fn find_coordinator(door: &Door, request: &FindCoordinatorRequest) ->
     response.with_node_id(broker.id.into()).with_host(text(host)).with_port(port)
 }
 
-fn coordinator<'a>(catalog: &'a Catalog, request: &FindCoordinatorRequest) -> Refused<Broker<'a>> {
+fn coordinator<'a>(door: &Door, catalog: &'a Catalog, request: &FindCoordinatorRequest) -> Refused<Broker<'a>> {
     if request.key_type != GROUP {
         return Err(Refusal::no_transactions());
     }
+    groups::require(door, Use::See, &request.key)?;
     groups::check_group(&request.key)?;
     let nobody = || Refusal::new(ResponseError::CoordinatorNotAvailable, "no broker with a Kafka port is up");
     brokers::coordinator(catalog, &request.key).ok_or_else(nobody)

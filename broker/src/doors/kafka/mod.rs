@@ -1,8 +1,8 @@
 //! The Kafka front door: Kafka's wire protocol, on a port of its own.
 //!
-//! A [`connection`] reads [`frame`]s, and a frame becomes a [`request`] once its [`layout`] has been checked. One module
-//! answers each kind of request, from a [`view`] of the catalog and through the core or the [`groups`]. Whatever a client can make the
-//! door hold is drawn from a pool of [`memory`].
+//! After any [`login`], a [`connection`] reads [`frame`]s, and a frame becomes a [`request`] once its [`layout`] has
+//! been checked. One module answers each kind of request, from a [`view`] of the catalog and through the core or the
+//! [`groups`]. Whatever a client can make the door hold is drawn from a pool of [`memory`].
 
 mod brokers;
 mod configs;
@@ -11,6 +11,7 @@ mod fetch;
 mod frame;
 mod groups;
 mod layout;
+mod login;
 mod memory;
 mod metadata;
 mod offsets;
@@ -25,6 +26,7 @@ use std::time::Duration;
 
 use kafka_protocol::protocol::StrBytes;
 use tidelog_env::network::Listener;
+use tidelog_env::server::Admission;
 use tidelog_metadata::MetadataClient;
 use tidelog_proto::NodeId;
 use tokio::task::JoinSet;
@@ -33,14 +35,8 @@ use self::brokers::KafkaId;
 use self::groups::coordinator::{self, Coordinator};
 use self::memory::Pools;
 use super::Uploads;
+use crate::access::Caller;
 use crate::core::Core;
-use crate::metrics::Metrics;
-
-/// Each may hold a few small buffers that no pool counts. Further ones are closed at once.
-const CONNECTIONS: usize = 16_384;
-
-/// A failed accept, for example for lack of file descriptors, would otherwise be retried in a busy loop.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
 /// A broker's port for Kafka clients.
 pub struct KafkaPort {
@@ -50,39 +46,34 @@ pub struct KafkaPort {
     pub advertise: String,
 }
 
-/// What all connections share.
+/// What all connections share, as one caller sees it. Cheap to clone.
+#[derive(Clone)]
 struct Door {
+    caller: Caller,
     core: Core,
     metadata: MetadataClient,
     node: NodeId,
     id: KafkaId,
     uploads: Uploads,
-    pools: Pools,
+    pools: Arc<Pools>,
     coordinator: Coordinator,
-    metrics: Metrics,
+    admission: Admission,
 }
 
 /// Serves a broker that the catalog lists as `node`. Dropping the future cuts every connection.
-pub(crate) async fn serve(port: KafkaPort, core: Core, node: NodeId, metadata: MetadataClient, uploads: Uploads) {
-    let (id, metrics) = (KafkaId::of(&port.advertise), core.metrics().clone());
-    let (coordinator, inbox) = Coordinator::new();
-    let door = Arc::new(Door { core, metadata, node, id, uploads, pools: Pools::default(), coordinator, metrics });
-    let _coordinating = tidelog_env::spawn(coordinator::run(door.clone(), inbox));
-    let mut connections = JoinSet::new();
-    loop {
-        tokio::select! {
-            Some(_) = connections.join_next() => {}
-            accepted = port.listener.accept() => match accepted {
-                Ok(_) if connections.len() >= CONNECTIONS => drop(door.metrics.kafka_cut_connections.inc()),
-                Ok(stream) => drop(connections.spawn(connection::converse(door.clone(), stream))),
-                Err(error) => {
-                    tracing::warn!(%error, "cannot accept a Kafka connection");
-                    tokio::time::sleep(ACCEPT_PAUSE).await;
-                }
-            },
-        }
-        door.metrics.kafka_connections.set(connections.len() as i64);
-    }
+pub(crate) async fn serve(
+    port: KafkaPort,
+    core: Core,
+    node: NodeId,
+    metadata: MetadataClient,
+    (uploads, admission): (Uploads, Admission),
+) {
+    let (id, caller, (coordinator, inbox)) = (KafkaId::of(&port.advertise), Caller::itself(&core), Coordinator::new());
+    let door = Door { caller, core, metadata, node, id, uploads, pools: Arc::default(), coordinator, admission };
+    let _coordinating = tidelog_env::spawn(coordinator::run(Arc::new(door.clone()), inbox));
+    let admission = door.admission.clone();
+    let converse = move |stream, remote| connection::converse(door.clone(), stream, remote);
+    match admission.accept_all(&*port.listener, &mut JoinSet::new(), converse).await {}
 }
 
 /// A string, or one of the protocol's names for one.

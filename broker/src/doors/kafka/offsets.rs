@@ -11,6 +11,7 @@ use tidelog_proto::{Error, FetchLimits, Offset, Position, Timestamp, limits};
 use super::Door;
 use super::refusal::{self, Refusal, Refused};
 use super::view::View;
+use crate::access::Use;
 use crate::core::Route;
 
 /// In the place of a time, or of an offset.
@@ -24,7 +25,7 @@ const PARTITIONS_AT_ONCE: usize = 64;
 
 pub(super) async fn list(door: &Door, request: ListOffsetsRequest) -> ListOffsetsResponse {
     // The start is the catalog's to tell, and another broker may just have moved it.
-    let (view, mut topics) = (door.latest_view().await, Vec::new());
+    let (view, mut topics) = (door.latest_view(Use::See).await, Vec::new());
     for topic in request.topics {
         let (view, name) = (&view, topic.name.as_str());
         let partitions = stream::iter(topic.partitions).map(|asked| async move {
@@ -75,11 +76,15 @@ async fn first_since(door: &Door, route: &Route, time: Timestamp) -> Refused<(i6
 }
 
 pub(super) async fn delete_before(door: &Door, request: DeleteRecordsRequest) -> DeleteRecordsResponse {
-    let (view, mut topics) = (door.latest_view().await, Vec::new());
+    let (view, mut topics) = (door.latest_view(Use::See).await, Vec::new());
     for topic in request.topics {
         let (view, name) = (&view, topic.name.as_str());
+        let admitted = &door.admit_change("delete records", name).await;
         let partitions = stream::iter(topic.partitions).map(|asked| async move {
-            let start = move_start(door, view, name, asked.partition_index, asked.offset).await;
+            let start = match admitted {
+                Ok(()) => move_start(door, view, name, asked.partition_index, asked.offset).await,
+                Err(refusal) => Err(refusal.clone()),
+            };
             DeleteRecordsPartitionResult::default()
                 .with_partition_index(asked.partition_index)
                 .with_error_code(refusal::code(&start))

@@ -14,6 +14,7 @@ use super::frame::Ending;
 use super::refusal::{self, Refusal, Refused};
 use super::view::View;
 use super::{Door, text};
+use crate::access::{Need, Use};
 use crate::core::{Route, Turns};
 
 /// What one connection has published.
@@ -44,7 +45,7 @@ impl Publisher {
         let topics = request.topic_data.iter();
         let asked: Vec<_> =
             topics.flat_map(|topic| topic.partition_data.iter().map(|data| (topic.name.as_str(), data))).collect();
-        let view = door.view_of(asked.iter().map(|(topic, data)| (*topic, data.index)).collect()).await;
+        let view = door.view_of(Use::Publish, asked.iter().map(|(topic, data)| (*topic, data.index)).collect()).await;
         let (acks, mut offers) = (acks(&request), Vec::new());
         for (topic, data) in asked {
             let start = view.partition(topic, data.index).map_or(-1, |partition| partition.start.0 as i64);
@@ -149,6 +150,9 @@ pub(super) fn init_producer(door: &Door, request: &InitProducerIdRequest) -> Ini
     let response = InitProducerIdResponse::default();
     match request.transactional_id {
         Some(_) => response.with_error_code(Refusal::no_transactions().error.code()),
+        None if door.caller.require(Need::Somewhere(Use::Publish)).is_err() => {
+            response.with_error_code(ResponseError::ClusterAuthorizationFailed.code())
+        }
         None => response.with_producer_id(((door.core.env().random.next_u64() >> 1) as i64).into()),
     }
 }

@@ -37,6 +37,7 @@ impl From<Error> for Refusal {
         let code = match error.code {
             ErrorCode::InvalidArgument | ErrorCode::Conflict => ResponseError::InvalidRequest,
             ErrorCode::TopicNotFound | ErrorCode::PartitionNotFound => ResponseError::UnknownTopicOrPartition,
+            ErrorCode::PermissionDenied | ErrorCode::Unauthenticated => ResponseError::TopicAuthorizationFailed,
             ErrorCode::TopicExists => ResponseError::TopicAlreadyExists,
             ErrorCode::NotEnoughBookies => ResponseError::InvalidReplicationFactor,
             ErrorCode::OutOfOrderSequence => ResponseError::OutOfOrderSequenceNumber,

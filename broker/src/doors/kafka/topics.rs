@@ -14,6 +14,7 @@ use tidelog_proto::{Error, ErrorCode, SettingsChange, TopicSettings, check_name}
 
 use super::refusal::{self, Refusal, Refused};
 use super::{Door, configs};
+use crate::access::Use;
 
 /// In the place of a number of partitions or replicas.
 const DEFAULT: i32 = -1;
@@ -30,6 +31,7 @@ pub(super) async fn create(door: &Door, request: CreateTopicsRequest) -> CreateT
 
 async fn create_one(door: &Door, topic: &CreatableTopic, validate_only: bool) -> Refused<()> {
     let name = topic.name.as_str();
+    door.admit_change("create topic", name).await?;
     check_name("topic", name).map_err(|error| Refusal::new(ResponseError::InvalidTopicException, error))?;
     if !topic.assignments.is_empty() {
         return Err(no_assignments());
@@ -44,7 +46,7 @@ async fn create_one(door: &Door, topic: &CreatableTopic, validate_only: bool) ->
     let change = configs::change(settings, settings.into(), values)?;
 
     let is_new = match validate_only {
-        true => door.latest_view().await.topic(name).is_err(),
+        true => door.latest_view(Use::See).await.topic(name).is_err(),
         false => door.core.create_topic(name, change).await.map_err(unless_final)?.1,
     };
     let exists = || Refusal::new(ResponseError::TopicAlreadyExists, format!("topic {name:?} already exists"));
@@ -62,7 +64,8 @@ pub(super) async fn grow(door: &Door, request: CreatePartitionsRequest) -> Creat
 }
 
 async fn grow_one(door: &Door, topic: &CreatePartitionsTopic, validate_only: bool) -> Refused<()> {
-    let settings = door.latest_view().await.topic(&topic.name)?.settings;
+    door.admit_change("alter topic", &topic.name).await?;
+    let settings = door.latest_view(Use::See).await.topic(&topic.name)?.settings;
     if topic.assignments.as_ref().is_some_and(|assignments| !assignments.is_empty()) {
         return Err(no_assignments());
     }
@@ -80,13 +83,18 @@ async fn grow_one(door: &Door, topic: &CreatePartitionsTopic, validate_only: boo
 pub(super) async fn delete(door: &Door, request: DeleteTopicsRequest) -> DeleteTopicsResponse {
     let mut results = Vec::new();
     for name in request.topic_names {
-        let deleted = door.core.delete_topic(&name).await.map_err(|error| match error.code {
-            ErrorCode::InvalidArgument => Refusal::new(ResponseError::InvalidTopicException, error),
-            _ => unless_final(error),
-        });
+        let deleted = delete_one(door, &name).await;
         results.push(DeletableTopicResult::default().with_name(Some(name)).with_error_code(refusal::code(&deleted)));
     }
     DeleteTopicsResponse::default().with_responses(results)
+}
+
+async fn delete_one(door: &Door, name: &str) -> Refused<()> {
+    door.admit_change("delete topic", name).await?;
+    door.core.delete_topic(name).await.map_err(|error| match error.code {
+        ErrorCode::InvalidArgument => Refusal::new(ResponseError::InvalidTopicException, error),
+        _ => unless_final(error),
+    })
 }
 
 /// An administrator has no leader to look up, and is told of a time-out where a producer would be sent to do that.

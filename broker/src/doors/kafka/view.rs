@@ -1,4 +1,4 @@
-//! The catalog that one request is answered from.
+//! The catalog that one request is answered from. It gives out only the topics that the caller may use as it means to.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,6 +10,7 @@ use tidelog_proto::{Error, check_name};
 
 use super::refusal::{Refusal, Refused};
 use super::{Door, brokers};
+use crate::access::{Need, Use};
 use crate::core::Route;
 
 /// Short, because publishes wait behind a request for metadata, and they go on through an outage of that service.
@@ -17,6 +18,7 @@ const CATCH_UP_PATIENCE: Duration = Duration::from_millis(300);
 
 pub(super) struct View<'a> {
     door: &'a Door,
+    purpose: Use,
     pub(super) catalog: Arc<Catalog>,
     /// Whether what it lacks is certain not to exist.
     pub(super) is_current: bool,
@@ -24,23 +26,29 @@ pub(super) struct View<'a> {
 
 impl Door {
     /// The latest catalog, or else the last one seen.
-    pub(super) async fn latest_view(&self) -> View<'_> {
+    pub(super) async fn latest_view(&self, purpose: Use) -> View<'_> {
         let is_current = matches!(tokio::time::timeout(CATCH_UP_PATIENCE, self.metadata.sync()).await, Ok(Ok(_)));
-        View { door: self, catalog: self.metadata.catalog(), is_current }
+        View { door: self, purpose, catalog: self.metadata.catalog(), is_current }
     }
 
     /// The last catalog seen if that has all these partitions, and else the latest.
-    pub(super) async fn view_of(&self, partitions: Vec<(&str, i32)>) -> View<'_> {
-        let view = View { door: self, catalog: self.metadata.catalog(), is_current: false };
+    pub(super) async fn view_of(&self, purpose: Use, partitions: Vec<(&str, i32)>) -> View<'_> {
+        let view = View { door: self, purpose, catalog: self.metadata.catalog(), is_current: false };
         if partitions.into_iter().all(|(topic, number)| view.partition(topic, number).is_ok()) {
             return view;
         }
-        self.latest_view().await
+        self.latest_view(purpose).await
+    }
+
+    /// Logs a change to a topic, and fails unless the caller may make it.
+    pub(super) async fn admit_change(&self, action: &'static str, topic: &str) -> Refused<()> {
+        Ok(self.caller.admit(Need::Topic(Use::Change(action), topic)).await?)
     }
 }
 
 impl View<'_> {
     pub(super) fn topic(&self, name: &str) -> Refused<&Arc<Topic>> {
+        self.door.caller.require(Need::Topic(self.purpose, name))?;
         self.catalog.topic_named(name).ok_or_else(|| match check_name("topic", name) {
             Ok(()) => self.missing(Error::topic_not_found(name)),
             Err(error) => Refusal::new(ResponseError::InvalidTopicException, error),

@@ -1,5 +1,6 @@
 //! The routes for groups and their offsets.
 
+use axum::Extension;
 use axum::extract::{Request, State};
 use axum::response::IntoResponse;
 use http::StatusCode;
@@ -9,20 +10,26 @@ use tidelog_proto::{Error, ErrorCode, json};
 
 use super::request::{Path, Query, partition_number, read_small_body};
 use super::{Answer, Rest, answer};
+use crate::access::Caller;
 use crate::groups;
 
 /// Topic, partition and group.
 type OffsetPath = Path<(String, String, String)>;
 
-pub(super) async fn list(State(rest): State<Rest>, query: Query) -> Answer {
+pub(super) async fn list(State(rest): State<Rest>, caller: Extension<Caller>, query: Query) -> Answer {
     let [] = query.parameters([])?;
-    let (groups, _) = groups::list(&rest.core, String::new(), usize::MAX).await?;
+    let (groups, _) = groups::list(&rest.core, &caller, String::new(), usize::MAX).await?;
     Ok(answer(StatusCode::OK, &json::groups(&groups)))
 }
 
-pub(super) async fn describe(State(rest): State<Rest>, Path(name): Path<String>, query: Query) -> Answer {
+pub(super) async fn describe(
+    State(rest): State<Rest>,
+    caller: Extension<Caller>,
+    Path(name): Path<String>,
+    query: Query,
+) -> Answer {
     let [topic] = query.parameters(["topic"])?;
-    let group = groups::describe(&rest.core, &name, &topic.value.unwrap_or_default()).await?;
+    let group = groups::describe(&rest.core, &caller, &name, &topic.value.unwrap_or_default()).await?;
     Ok(answer(StatusCode::OK, &json::group(&group)))
 }
 
@@ -32,13 +39,20 @@ pub(super) async fn delete(State(rest): State<Rest>, Path(name): Path<String>, q
     Ok(StatusCode::NO_CONTENT.into_response())
 }
 
-pub(super) async fn seek(State(rest): State<Rest>, Path(name): Path<String>, query: Query, body: Request) -> Answer {
+pub(super) async fn seek(
+    State(rest): State<Rest>,
+    caller: Extension<Caller>,
+    Path(name): Path<String>,
+    query: Query,
+    body: Request,
+) -> Answer {
     let request = json::parse_group_seek(name, &read_small_body(&rest.uploads, query, body).await?)?;
-    Ok(answer(StatusCode::OK, &json::moves(&groups::seek(&rest.core, request).await?)))
+    Ok(answer(StatusCode::OK, &json::moves(&groups::seek(&rest.core, &caller, request).await?)))
 }
 
 pub(super) async fn redrive(
     State(rest): State<Rest>,
+    caller: Extension<Caller>,
     Path(group): Path<String>,
     query: Query,
     body: Request,
@@ -46,7 +60,8 @@ pub(super) async fn redrive(
     json::parse_nothing(&read_small_body(&rest.uploads, query, body).await?)?;
     let (mut redriven, mut until) = (0, Vec::new());
     loop {
-        let step = groups::redrive(&rest.core, v1::RedriveGroupRequest { group: group.clone(), until }).await?;
+        let step =
+            groups::redrive(&rest.core, &caller, v1::RedriveGroupRequest { group: group.clone(), until }).await?;
         (redriven, until) = (redriven + step.redriven, step.until);
         if until.is_empty() {
             return Ok(answer(StatusCode::OK, &json!({ "redriven": redriven })));
@@ -56,13 +71,14 @@ pub(super) async fn redrive(
 
 pub(super) async fn offset(
     State(rest): State<Rest>,
+    caller: Extension<Caller>,
     Path((topic, partition, group)): OffsetPath,
     query: Query,
 ) -> Answer {
     let [] = query.parameters([])?;
     let (core, partition) = (&rest.core, partition_number(&partition)?);
     core.route_to(&core.topic(&topic).await?, partition).await?;
-    let described = groups::describe(core, &group, &topic).await?;
+    let described = groups::describe(core, &caller, &group, &topic).await?;
     let found =
         described.partitions.iter().find(|found| found.partition == partition && !found.uncommitted).ok_or_else(
             || {

@@ -1,5 +1,6 @@
 //! The routes for publishing and fetching.
 
+use axum::Extension;
 use axum::extract::{Request, State};
 use axum::response::Response;
 use http::StatusCode;
@@ -11,22 +12,27 @@ use tidelog_proto::{Acks, Error, FetchLimits, Position, Result, StoredMessage, T
 
 use super::request::{Path, Query, number, partition_number, read_body};
 use super::{Answer, Rest, answer};
+use crate::access::Caller;
 use crate::doors::compute;
 use crate::doors::fetching::{DEFAULT_MESSAGES, Pages};
 use crate::doors::publishing::{self, Outcome, Publish};
 
 pub(super) async fn publish(
     State(rest): State<Rest>,
+    caller: Extension<Caller>,
     Path(topic): Path<String>,
     query: Query,
     body: Request,
 ) -> Answer {
+    let inherited = publishing::trace_headers(body.headers());
     let (body, room) = read_body(&rest.uploads, body, limits::REQUEST_BYTES).await?;
+    caller.count_bytes(body.len());
     let [acks] = query.parameters(["acks"])?;
     let acks = acks.value.map_or(Ok(Acks::default()), |acks| acks.parse())?;
     let (core, now) = (&rest.core, rest.core.now());
-    let PublishBody { submission, is_array } =
+    let PublishBody { mut submission, is_array } =
         compute(core, body.len(), move || json::parse_publish(&body, now)).await?;
+    submission.inherit(&inherited);
     let prepared = publishing::prepare(core, Publish { topic, submission, acks, producer: None }).await?;
     drop(room);
     Ok(published(&prepared.store(None).await?, acks, is_array))

@@ -2,24 +2,24 @@
 
 mod groups;
 mod messages;
+mod openapi;
 mod operations;
 mod request;
+mod route;
+mod routes;
 mod subscriptions;
+mod tokens;
 mod topics;
 
 use axum::Router;
-use axum::extract::State;
+use axum::extract::Request;
 use axum::response::{IntoResponse, Response};
-use axum::routing::{get, post, put};
-use http::header::{CONTENT_TYPE, RETRY_AFTER};
+use http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use http::{HeaderValue, Method, StatusCode};
 use serde::Serialize;
-use tidelog_proto::wire::v1::Action;
 use tidelog_proto::{Error, ErrorCode, json};
 
-use self::request::Query;
 use super::uploads::Uploads;
-use crate::admin;
 use crate::core::Core;
 
 /// What every handler needs.
@@ -32,59 +32,14 @@ struct Rest {
 type Answer = Result<Response, Failure>;
 
 pub(super) fn routes(core: &Core, uploads: &Uploads) -> Router {
-    Router::new()
-        .route("/v1/cluster", get(cluster))
-        .route("/v1/cluster/brokers/{broker}/drain", put(operations::drain).delete(operations::drain))
-        .route(
-            "/v1/cluster/bookies/{bookie}/decommission",
-            put(operations::decommission).delete(operations::decommission),
-        )
-        .route("/v1/cluster/metadata/{member}/replace", post(operations::replace_metadata_node))
-        .route("/v1/cluster/topics/{topic}/reopen", post(operations::reopen))
-        .route("/v1/groups", get(groups::list))
-        .route("/v1/groups/{group}", get(groups::describe).delete(groups::delete))
-        .route("/v1/groups/{group}/seek", post(groups::seek))
-        .route("/v1/groups/{group}/redrive", post(groups::redrive))
-        .route("/v1/topics", get(topics::list))
-        .route(
-            "/v1/topics/{topic}",
-            get(topics::describe).put(topics::create).patch(topics::update).delete(topics::delete),
-        )
-        .route("/v1/topics/{topic}/offload", post(topics::offload))
-        .route("/v1/topics/{topic}/messages", post(messages::publish))
-        .route("/v1/topics/{topic}/partitions/{partition}/messages", get(messages::fetch))
-        .route("/v1/topics/{topic}/partitions/{partition}/offsets/{group}", get(groups::offset).put(groups::commit))
-        .route("/v1/topics/{topic}/subscriptions", get(subscriptions::list))
-        .merge(subscription_routes())
-        .method_not_allowed_fallback(wrong_method)
-        .with_state(Rest { core: core.clone(), uploads: uploads.clone() })
+    let router = routes::all().into_iter().fold(Router::new(), |router, route| route.add_to(router));
+    router.method_not_allowed_fallback(wrong_method).with_state(Rest { core: core.clone(), uploads: uploads.clone() })
 }
 
-fn subscription_routes() -> Router<Rest> {
-    use subscriptions::*;
-
-    let routes = [
-        ("", get(describe).put(create).patch(update).delete(delete)),
-        ("/receive", post(receive)),
-        ("/ack", post(settle::<{ Action::Ack as i32 }>)),
-        ("/nack", post(settle::<{ Action::Nack as i32 }>)),
-        ("/reject", post(settle::<{ Action::Reject as i32 }>)),
-        ("/extend", post(settle::<{ Action::Extend as i32 }>)),
-        ("/release", post(settle::<{ Action::Release as i32 }>)),
-        ("/cancel", post(cancel)),
-        ("/seek", post(seek)),
-        ("/redrive", post(redrive)),
-        ("/purge", post(purge)),
-        ("/peek", get(peek)),
-        ("/partitions/{partition}/messages/{offset}", get(explain)),
-    ];
-    let path = |rest| format!("/v1/topics/{{topic}}/subscriptions/{{subscription}}{rest}");
-    routes.into_iter().fold(Router::new(), |router, (rest, methods)| router.route(&path(rest), methods))
-}
-
-async fn cluster(State(rest): State<Rest>, query: Query) -> Answer {
-    let [] = query.parameters([])?;
-    Ok(answer(StatusCode::OK, &json::cluster(&admin::cluster(&rest.core).await?)))
+/// Answers a request whose body has not been read.
+pub(super) fn refuse(request: Request, error: Error) -> Response {
+    let (head, body) = request.into_parts();
+    Failure(request::refuse(&head.headers, body.into_data_stream(), error)).into_response()
 }
 
 async fn wrong_method(method: Method) -> Failure {
@@ -121,6 +76,9 @@ impl IntoResponse for Failure {
         let may_pass = self.0.code.is_transient() || self.0.code == ErrorCode::SubscriptionFull;
         if may_pass && self.0.code != ErrorCode::OutcomeUnknown {
             response.headers_mut().insert(RETRY_AFTER, HeaderValue::from(1));
+        }
+        if self.0.code == ErrorCode::Unauthenticated {
+            response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
         }
         response
     }

@@ -1,4 +1,4 @@
-//! The routes for planned changes to the cluster's nodes. `PUT` starts a drain or a decommission; `DELETE` undoes it.
+//! The routes for the cluster and its nodes. `PUT` starts a drain or a decommission; `DELETE` undoes it.
 
 use axum::extract::{Request, State};
 use axum::response::IntoResponse;
@@ -10,9 +10,19 @@ use tidelog_proto::wire::v1;
 
 use super::request::{Path, Query, read_body};
 use super::{Answer, Rest, answer};
-use crate::admin::{operations, reopen};
+use crate::admin::{self, operations, reopen};
 
 const REPLACEMENT_BYTES: usize = 4 << 10;
+
+pub(super) async fn describe(State(rest): State<Rest>, query: Query) -> Answer {
+    let [] = query.parameters([])?;
+    Ok(answer(StatusCode::OK, &json::cluster(&admin::cluster(&rest.core).await?)))
+}
+
+pub(super) async fn traffic(State(rest): State<Rest>, query: Query) -> Answer {
+    let [] = query.parameters([])?;
+    Ok(answer(StatusCode::OK, &json::traffic(&admin::traffic::traffic(&rest.core, false).await?)))
+}
 
 pub(super) async fn drain(State(rest): State<Rest>, Path(name): Path<String>, query: Query, method: Method) -> Answer {
     set_leaving(&rest, NodeRole::Broker, &name, query, method == Method::PUT).await
@@ -27,7 +37,7 @@ pub(super) async fn decommission(
     set_leaving(&rest, NodeRole::Bookie, &name, query, method == Method::PUT).await
 }
 
-pub(super) async fn replace_metadata_node(
+pub(super) async fn replace_member(
     State(rest): State<Rest>,
     Path(member): Path<String>,
     query: Query,

@@ -13,6 +13,7 @@ use tidelog_proto::units::quoted;
 use tidelog_proto::{Error, Result, json};
 
 use super::Failure;
+use crate::access::Caller;
 use crate::doors::uploads::{Pace, Room, Uploads, read_chunk, too_large};
 
 const SMALL_BODY_BYTES: usize = 1 << 20;
@@ -103,11 +104,11 @@ pub(super) async fn read_body(uploads: &Uploads, request: Request, limit_bytes: 
     let mut body = body.into_data_stream();
     let room = match admit(uploads, &head.headers, announced_bytes, limit_bytes).await {
         Ok(room) => room,
-        // This client waits to be asked for the body, so none is on its way.
-        Err(error) if head.headers.contains_key(EXPECT) => return Err(error),
-        Err(error) => return Err(discard(body, error)),
+        Err(error) => return Err(refuse(&head.headers, body, error)),
     };
-    collect(uploads, &mut body, room, announced_bytes, limit_bytes).await.map_err(|error| discard(body, error))
+    let collecting = collect(uploads, &mut body, room, announced_bytes, limit_bytes);
+    let caller = head.extensions.get::<Caller>().expect("every request passes the gate");
+    caller.until_revoked(collecting).await.flatten().map_err(|error| discard(body, error))
 }
 
 async fn admit(uploads: &Uploads, headers: &HeaderMap, announced_bytes: usize, limit_bytes: usize) -> Result<Room> {
@@ -137,6 +138,12 @@ async fn collect(
         collected.extend_from_slice(&chunk);
     }
     Ok((collected.freeze(), room))
+}
+
+/// Gives up on a request before any of its body has been read.
+pub(super) fn refuse(headers: &HeaderMap, body: BodyDataStream, error: Error) -> Error {
+    // This client waits to be asked for the body, so none is on its way.
+    if headers.contains_key(EXPECT) { error } else { discard(body, error) }
 }
 
 /// Most clients read no answer before they have sent everything. Closing on them would turn `error` into a broken pipe.

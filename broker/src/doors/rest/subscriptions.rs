@@ -1,5 +1,6 @@
 //! The routes for subscriptions.
 
+use axum::Extension;
 use axum::extract::{Request, State};
 use axum::response::IntoResponse;
 use bytes::Bytes;
@@ -9,8 +10,9 @@ use serde_json::json;
 use tidelog_proto::wire::v1::{self, Action};
 use tidelog_proto::{Result, StoredMessage, json};
 
-use super::request::{Path, Query, number, partition_number, read_small_body};
+use super::request::{Path, Query, flag, number, partition_number, read_small_body};
 use super::{Answer, Rest, answer};
+use crate::access::Caller;
 use crate::subscriptions::{self, Checked};
 
 /// Topic and subscription.
@@ -25,9 +27,14 @@ async fn body(rest: &Rest, query: Query, request: Request) -> Result<Bytes> {
     read_small_body(&rest.uploads, query, request).await
 }
 
-pub(super) async fn list(State(rest): State<Rest>, Path(topic): Path<String>, query: Query) -> Answer {
+pub(super) async fn list(
+    State(rest): State<Rest>,
+    caller: Extension<Caller>,
+    Path(topic): Path<String>,
+    query: Query,
+) -> Answer {
     let [] = query.parameters([])?;
-    Ok(answer(StatusCode::OK, &json::subscriptions(&subscriptions::list(&rest.core, &topic).await?)))
+    Ok(answer(StatusCode::OK, &json::subscriptions(&subscriptions::list(&rest.core, &caller, &topic).await?)))
 }
 
 pub(super) async fn describe(State(rest): State<Rest>, Path((topic, name)): Names, query: Query) -> Answer {
@@ -37,24 +44,29 @@ pub(super) async fn describe(State(rest): State<Rest>, Path((topic, name)): Name
 
 pub(super) async fn create(
     State(rest): State<Rest>,
+    caller: Extension<Caller>,
     Path((topic, name)): Names,
     query: Query,
     request: Request,
 ) -> Answer {
     let change = json::parse_subscription(&body(&rest, query, request).await?)?;
-    let (subscription, created) = subscriptions::create(&rest.core, (&topic, &name), change, None).await?;
+    let (subscription, created) = subscriptions::create(&rest.core, &caller, (&topic, &name), change, None).await?;
     let status = if created { StatusCode::CREATED } else { StatusCode::OK };
     Ok(answer(status, &json::subscription(&subscriptions::outline(&topic, &subscription))))
 }
 
 pub(super) async fn update(
     State(rest): State<Rest>,
+    caller: Extension<Caller>,
     Path((topic, name)): Names,
     query: Query,
     request: Request,
 ) -> Answer {
     let change = json::parse_subscription(&body(&rest, query, request).await?)?;
-    Ok(answer(StatusCode::OK, &json::subscription(&subscriptions::update(&rest.core, &topic, &name, change).await?)))
+    Ok(answer(
+        StatusCode::OK,
+        &json::subscription(&subscriptions::update(&rest.core, &caller, (&topic, &name), change).await?),
+    ))
 }
 
 pub(super) async fn delete(State(rest): State<Rest>, Path((topic, name)): Names, query: Query) -> Answer {
@@ -141,8 +153,9 @@ pub(super) async fn purge(
 }
 
 pub(super) async fn peek(State(rest): State<Rest>, Path((topic, subscription)): Names, query: Query) -> Answer {
-    let [max] = query.parameters(["max"])?;
-    let request = v1::PeekRequest { topic, subscription, max_messages: max.read(number)?.unwrap_or_default() };
+    let [max, blocked] = query.parameters(["max", "blocked"])?;
+    let (max_messages, blocked) = (max.read(number)?.unwrap_or_default(), blocked.read(flag)?.unwrap_or_default());
+    let request = v1::PeekRequest { topic, subscription, max_messages, blocked };
     let peeked = subscriptions::peek(&rest.core, request).await?.into_iter();
     let peeked: Vec<_> = peeked
         .map(|it| (StoredMessage::from(it.message.unwrap_or_default()), it.explanation.unwrap_or_default()))

@@ -1,7 +1,6 @@
 //! The routes for topics.
 
-use std::collections::BTreeMap;
-
+use axum::Extension;
 use axum::extract::{Request, State};
 use axum::response::IntoResponse;
 use http::StatusCode;
@@ -10,9 +9,10 @@ use tidelog_proto::{Result, SettingsChange, json};
 
 use super::request::{Path, Query, flag, read_small_body};
 use super::{Answer, Rest, answer};
+use crate::access::{Caller, Need, Use};
 use crate::admin;
 
-pub(super) async fn list(State(rest): State<Rest>, query: Query) -> Answer {
+pub(super) async fn list(State(rest): State<Rest>, caller: Extension<Caller>, query: Query) -> Answer {
     #[derive(Serialize)]
     struct Listing<T> {
         topics: Vec<T>,
@@ -21,17 +21,25 @@ pub(super) async fn list(State(rest): State<Rest>, query: Query) -> Answer {
     let [] = query.parameters([])?;
     let catalog = admin::latest_catalog(&rest.core).await?;
     let listing = move || {
-        let describe = |topic| admin::describe_topic(&catalog, topic, &BTreeMap::new());
-        let topics: Vec<_> = catalog.topics().map(AsRef::as_ref).map(describe).collect();
+        let describe = |topic| admin::describe_topic(&catalog, topic, &Default::default());
+        let topics: Vec<_> = admin::topics_for(&catalog, &caller).map(AsRef::as_ref).map(describe).collect();
         answer(StatusCode::OK, &Listing { topics: topics.iter().map(json::topic).collect() })
     };
     Ok(rest.core.env().compute(listing).await)
 }
 
-pub(super) async fn describe(State(rest): State<Rest>, Path(name): Path<String>, query: Query) -> Answer {
+pub(super) async fn describe(
+    State(rest): State<Rest>,
+    caller: Extension<Caller>,
+    Path(name): Path<String>,
+    query: Query,
+) -> Answer {
     let [hot_keys] = query.parameters(["hot_keys"])?;
     let topic = match hot_keys.read(flag)? {
-        Some(true) => admin::topic_with_hot_keys(&rest.core, &name).await?,
+        Some(true) => {
+            caller.require(Need::Topic(Use::Read, &name))?;
+            admin::topic_with_hot_keys(&rest.core, &name).await?
+        }
         _ => admin::topic_named(&rest.core, &name).await?,
     };
     Ok(answer(StatusCode::OK, &json::topic(&topic)))

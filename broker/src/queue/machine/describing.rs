@@ -43,6 +43,11 @@ impl Queue {
         by_priority(index.ready.iter()).map(|(_, offset)| offset).chain(others)
     }
 
+    /// The messages that are out of attempts, and hold their key up.
+    pub(crate) fn blocked(&self) -> impl Iterator<Item = u64> {
+        self.backlog.stages[BLOCKED].iter()
+    }
+
     /// Has keys admitted through this offset, and tells whether they have been, as far as there is room.
     pub(crate) fn look_through(&mut self, offset: u64) -> bool {
         self.admit_to = self.admit_to.max(Some(offset + 1));

@@ -14,7 +14,7 @@ use tokio::time::{Instant, timeout_at};
 use super::{PATIENCE, attachment, find};
 use crate::core::Core;
 use crate::queue::live::Live;
-use crate::queue::machine::Verdict;
+use crate::queue::machine::{Queue, Verdict};
 
 /// How long counts wait for messages to be read, before they say that they are still scanning.
 const COUNT_PATIENCE: Duration = Duration::from_millis(500);
@@ -86,7 +86,8 @@ async fn respond(live: &Live, question: Question, deadline: Instant) -> Result<w
             answer.affected = live.change(|queue, _| queue.handle_dead_letters_purged())?
         }
         Question::Count(_) => return count(live).await,
-        Question::Peek(most) => return peek(live, most as usize).await,
+        Question::Peek(most) => return peek(live, |queue| queue.upcoming().take(most as usize).collect()).await,
+        Question::PeekBlocked(most) => return peek(live, |queue| queue.blocked().take(most as usize).collect()).await,
         Question::Explain(offset) => return explain(live, offset, deadline).await,
         Question::Holdovers(partitions) => return holdovers(live, partitions).await,
     }
@@ -120,10 +121,10 @@ async fn count(live: &Live) -> Result<wire::Answer> {
     Ok(wire::Answer { counts: Some(counts), oldest_dead_letter, ..wire::Answer::default() })
 }
 
-async fn peek(live: &Live, most: usize) -> Result<wire::Answer> {
+async fn peek(live: &Live, choose: impl FnOnce(&Queue) -> Vec<u64>) -> Result<wire::Answer> {
     let (end, deadline) = (live.look(|queue, _| queue.taken_in())?, Instant::now() + COUNT_PATIENCE);
     live.until(deadline, |queue| queue.is_sorted_to(end)).await?;
-    let offsets: Vec<_> = live.look(|queue, _| queue.upcoming().take(most).collect())?;
+    let offsets = live.look(|queue, _| choose(queue))?;
     live.until(deadline, |queue| offsets.iter().max().is_none_or(|last| queue.look_through(*last))).await?;
     let read = live.audience()?.messages(&live.host, &offsets, PEEK_BYTES, true).await?;
     let peeked = live.look(|queue, _| {

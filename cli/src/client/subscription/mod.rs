@@ -78,6 +78,9 @@ enum Action {
         /// The most messages to show
         #[arg(long, value_name = "N", default_value = "10", value_parser = clap::value_parser!(u32).range(1..))]
         count: u32,
+        /// Only those that are out of attempts and block their key
+        #[arg(long)]
+        blocked: bool,
     },
     /// Tell why a message is not being delivered
     Explain(Place),
@@ -155,7 +158,12 @@ impl SubscriptionCommand {
                 }
                 print_subscription(common, &queue(&names).await?.describe().await?)
             }
-            Action::Peek { names, count } => print_peeked(common, queue(&names).await?.peek(count).await?),
+            Action::Peek { names, count, blocked: true } => {
+                print_peeked(common, queue(&names).await?.peek_blocked(count).await?)
+            }
+            Action::Peek { names, count, blocked: false } => {
+                print_peeked(common, queue(&names).await?.peek(count).await?)
+            }
             Action::Explain(Place { names, partition, offset }) => {
                 let explanation = queue(&names).await?.explain(partition, Offset(offset)).await?;
                 tell(json!(json::explanation(&explanation)), explanation.text.clone())

@@ -61,7 +61,7 @@ fn a_bad_frame_closes_its_own_connection_only() {
     stalled.iter_mut().for_each(|wire| wire.send_bytes(&announcing));
     assert_eq!(bystander.publish("orders", one_message(vec![0; 1 << 20])), (0, 14));
     assert!(cluster.broker().process().peak_memory_bytes() < idle_bytes + (128 << 20));
-    assert!(cluster.broker().get("/metrics").text.contains("tidelog_broker_kafka_cut_connections_total 7"));
+    assert!(cluster.broker().get("/metrics").text.contains(r#"tidelog_cut_connections_total{reason="kafka"} 7"#));
 }
 
 #[test]

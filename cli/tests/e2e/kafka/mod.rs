@@ -1,5 +1,6 @@
 //! The Kafka front door, driven by stock clients and by hand-made requests.
 
+mod access;
 mod bad_input;
 mod groups;
 mod kcat;
@@ -14,7 +15,7 @@ use serde_json::Value;
 use crate::harness::{Cluster, in_repository, run, run_with_input, tool};
 
 /// kcat with its default settings, except that it verifies checksums.
-fn kcat(cluster: &Cluster, arguments: &str) -> Command {
+pub(crate) fn kcat(cluster: &Cluster, arguments: &str) -> Command {
     let mut command = Command::new(tool("kcat"));
     // It would read settings from the home folder.
     command.env_remove("KCAT_CONFIG").env("HOME", cluster.sandbox.path(""));

@@ -4,7 +4,9 @@ mod growth;
 mod kafka;
 mod liveness;
 mod ownership;
+mod releases;
 mod storage;
+mod tokens;
 
 use std::collections::BTreeMap;
 
@@ -33,6 +35,7 @@ fn registration(id: NodeId, role: NodeRole) -> Registration {
         client_address: address.clone(),
         address,
         kafka_address: String::new(),
+        release: tidelog_proto::Release::current(),
         zone: String::new(),
     }
 }

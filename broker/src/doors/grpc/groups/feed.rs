@@ -15,6 +15,7 @@ use tidelog_proto::wire::v1::join_response::Event;
 use tidelog_proto::{ErrorCode, FetchLimits, Offset, PartitionId, Position, Result};
 use tokio::sync::{Semaphore, mpsc};
 
+use crate::access::Caller;
 use crate::core::Core;
 use crate::doors::fetching::Pages;
 use crate::doors::grpc::messages::{FOLLOWING, message_to_wire};
@@ -34,6 +35,7 @@ pub(super) struct Feed {
 
 struct Shared {
     core: Core,
+    caller: Caller,
     group: String,
     page: FetchLimits,
     slots: Semaphore,
@@ -41,9 +43,10 @@ struct Shared {
 }
 
 impl Feed {
-    pub(super) fn new(core: &Core, group: &str, page: FetchLimits) -> Self {
+    pub(super) fn new(core: &Core, caller: &Caller, group: &str, page: FetchLimits) -> Self {
         let (sink, read) = mpsc::channel(1);
-        let shared = Shared { core: core.clone(), group: group.to_owned(), page, slots: Semaphore::new(SLOTS), sink };
+        let (core, caller, group) = (core.clone(), caller.clone(), group.to_owned());
+        let shared = Shared { core, caller, group, page, slots: Semaphore::new(SLOTS), sink };
         Self { shared: Arc::new(shared), read, readers: None, next_serial: 0 }
     }
 
@@ -95,7 +98,7 @@ impl Reader {
     }
 
     async fn read(&self, mut next: Offset) -> Result<std::convert::Infallible> {
-        let Shared { core, group, page, slots, .. } = &*self.shared;
+        let Shared { core, caller, group, page, slots, .. } = &*self.shared;
         let route = core.route_to(&self.topic, self.number).await?.for_group(group.clone());
         let (mut backoff, mut slot) = (Backoff::new(Duration::from_millis(20), Duration::from_secs(1)), None);
         loop {
@@ -112,6 +115,7 @@ impl Reader {
                     };
                     let mut pages = Pages::new(self.number, fetched);
                     while pages.exhausted_at() != Some(next) {
+                        caller.pace_bytes(0, true).await?;
                         let taken = pages.take(core.env(), *page, message_to_wire).await?;
                         next = taken.next_offset;
                         let polled = v1::Polled { messages: taken.messages, next_offset: Some(self.at(next)) };

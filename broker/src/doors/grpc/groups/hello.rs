@@ -13,10 +13,11 @@ use tokio::time::timeout;
 use tonic::{Status, Streaming};
 
 use super::session::{Session, lost};
+use crate::access::{Caller, Need, Use};
 use crate::admin::latest_catalog;
 use crate::core::Core;
 use crate::doors::fetching::DEFAULT_MESSAGES;
-use crate::doors::grpc::fetch_limits;
+use crate::doors::grpc::{fetch_limits, rules};
 use crate::groups::{self, Seat};
 
 const HELLO_TIMEOUT: Duration = Duration::from_secs(10);
@@ -24,20 +25,25 @@ const HELLO_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a member that returns waits for metadata. After that it goes on by what this broker last knew.
 const RETURN_PATIENCE: Duration = Duration::from_millis(250);
 
-pub(super) async fn greet(core: &Core, requests: &mut Streaming<v1::JoinRequest>) -> Result<Session, Status> {
+pub(super) async fn greet(
+    core: &Core,
+    caller: &Caller,
+    requests: &mut Streaming<v1::JoinRequest>,
+) -> Result<Session, Status> {
     let first = timeout(HELLO_TIMEOUT, requests.message()).await.unwrap_or(Ok(None))?;
     let Some(Request::Hello(hello)) = first.and_then(|first| first.request) else {
         return Err(Error::invalid("the stream must begin with a `hello`").into());
     };
+    rules::check(caller, &hello).await?;
     check_name("group", &hello.group)?;
     let defaults = FetchLimits { max_messages: DEFAULT_MESSAGES, ..FetchLimits::default() };
     let page = fetch_limits(defaults, hello.max_messages, 0, None)?;
     let attachment = Attachment { broker: core.context()?.id, token: core.env().random.next_u64() };
     let seat = match hello.member_id {
         0 => join(core, &hello, attachment).await?,
-        member => come_back(core, &hello, MemberId(member), attachment).await?,
+        member => come_back(core, caller, &hello, MemberId(member), attachment).await?,
     };
-    Ok(Session::new(core, seat, hello, page)?)
+    Ok(Session::new(core, caller, seat, hello, page)?)
 }
 
 async fn join(core: &Core, hello: &v1::Hello, attachment: Attachment) -> Result<Seat> {
@@ -82,7 +88,13 @@ async fn predecessor(core: &Core, hello: &v1::Hello) -> Result<Option<MemberId>>
     Ok(former.map(|former| former.key.1))
 }
 
-async fn come_back(core: &Core, hello: &v1::Hello, member: MemberId, attachment: Attachment) -> Result<Seat> {
+async fn come_back(
+    core: &Core,
+    caller: &Caller,
+    hello: &v1::Hello,
+    member: MemberId,
+    attachment: Attachment,
+) -> Result<Seat> {
     let metadata = core.metadata()?;
     let synced = match timeout(RETURN_PATIENCE, metadata.sync()).await {
         Ok(synced) => synced.map(drop),
@@ -90,10 +102,13 @@ async fn come_back(core: &Core, hello: &v1::Hello, member: MemberId, attachment:
     };
     let catalog = metadata.catalog();
     let group = catalog.group_named(&hello.group).map(|group| group.id).unwrap_or_default();
-    if catalog.member((group, member)).is_none() {
+    let Some(found) = catalog.member((group, member)) else {
         synced?;
         return Err(lost(&catalog, group, &hello.instance));
-    }
+    };
+    // It reads what it joined with, whatever this hello names.
+    let mut topics = found.terms.topics.iter().filter_map(|id| catalog.topic(*id));
+    topics.try_for_each(|topic| caller.require(Need::Topic(Use::Acknowledge, &topic.name)))?;
     Ok(core.attendance().seat((group, member), attachment))
 }
 

@@ -19,6 +19,7 @@ use tokio::time::{Instant, sleep_until};
 use tonic::{Status, Streaming};
 
 use super::feed::Feed;
+use crate::access::Caller;
 use crate::core::Core;
 use crate::groups::Seat;
 
@@ -61,12 +62,12 @@ struct News {
 }
 
 impl Session {
-    pub(super) fn new(core: &Core, seat: Seat, hello: v1::Hello, page: FetchLimits) -> Result<Self> {
+    pub(super) fn new(core: &Core, caller: &Caller, seat: Seat, hello: v1::Hello, page: FetchLimits) -> Result<Self> {
         let metadata = core.metadata()?.clone();
         let catalog = metadata.catalog();
         let member = catalog.member(seat.key).cloned().ok_or_else(|| lost(&catalog, seat.key.0, &hello.instance))?;
         let wanted = Wanted { is_attached: member.attachment == Some(seat.attachment), ..Wanted::default() };
-        let (feed, heard_at) = (Feed::new(core, &hello.group, page), Instant::now());
+        let (feed, heard_at) = (Feed::new(core, caller, &hello.group, page), Instant::now());
         Ok(Self {
             metadata,
             seat,

@@ -9,9 +9,9 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::FutureExt;
 use futures::future::BoxFuture;
 use futures::stream::BoxStream;
-use futures::{FutureExt, StreamExt};
 use tidelog_metadata::{Attachment, Subscription, SubscriptionCommand};
 use tidelog_proto::wire::queue::v1::Worker;
 use tidelog_proto::wire::queue::v1::question::Question;
@@ -27,6 +27,8 @@ use tonic::{Status, Streaming};
 
 use self::credit::Credit;
 use self::settlements::Settlements;
+use super::{rules, until_revoked};
+use crate::access::Caller;
 use crate::core::Core;
 use crate::subscriptions::{self, Checked, Pulled, Wish};
 
@@ -42,17 +44,20 @@ type Events = mpsc::Sender<Result<v1::WorkResponse, Status>>;
 
 pub(super) async fn serve(
     core: &Core,
+    caller: Caller,
     mut requests: Streaming<v1::WorkRequest>,
 ) -> Result<BoxStream<'static, Result<v1::WorkResponse, Status>>, Status> {
     let first = timeout(OPEN_TIMEOUT, requests.message()).await.unwrap_or(Ok(None))?;
     let Some(Request::Open(open)) = first.and_then(|first| first.request) else {
         return Err(Error::invalid("the stream must begin with an `open`").into());
     };
+    rules::check(&caller, &open).await?;
     let (credit, core) = (Credit::new(open.credit, Instant::now())?, core.clone());
     let worker = Attachment { broker: core.context()?.id, token: core.env().random.next_u64() };
     let (events, outbox) = mpsc::channel(1);
+    let answers = until_revoked(caller.clone(), ReceiverStream::new(outbox));
     tokio::spawn(async move {
-        let mut stream = match Stream::open(core.clone(), &open, worker, credit).await {
+        let mut stream = match Stream::open(core.clone(), caller, &open, worker, credit).await {
             Ok(stream) => stream,
             Err(error) => {
                 let may_be_listed = open.temporary.is_some() && error.code.is_transient();
@@ -69,7 +74,7 @@ pub(super) async fn serve(
             drop(events.send(Err(status)).await);
         }
     });
-    Ok(ReceiverStream::new(outbox).boxed())
+    Ok(answers)
 }
 
 /// The step that a stream is at in getting messages.
@@ -83,6 +88,7 @@ enum Supply {
 
 struct Stream {
     core: Core,
+    caller: Caller,
     subscription: Arc<Subscription>,
     worker: Attachment,
     credit: Credit,
@@ -93,14 +99,14 @@ struct Stream {
 }
 
 impl Stream {
-    async fn open(core: Core, open: &v1::Open, worker: Attachment, credit: Credit) -> Result<Self> {
+    async fn open(core: Core, caller: Caller, open: &v1::Open, worker: Attachment, credit: Credit) -> Result<Self> {
         let names = (open.topic.as_str(), open.subscription.as_str());
         let subscription = match open.temporary.clone() {
-            Some(settings) => subscriptions::create(&core, names, settings.try_into()?, Some(worker)).await?.0,
+            Some(settings) => subscriptions::create(&core, &caller, names, settings.try_into()?, Some(worker)).await?.0,
             None => subscriptions::find(&core, names.0, names.1).await?,
         };
         let (settling, partitions) = Default::default();
-        Ok(Self { core, subscription, worker, credit, supply: Supply::Offered, settling, partitions })
+        Ok(Self { core, caller, subscription, worker, credit, supply: Supply::Offered, settling, partitions })
     }
 
     /// Whether the catalog has a list of this subscription's workers.
@@ -150,6 +156,11 @@ impl Stream {
 
     fn pull_if_possible(&mut self) {
         if let (Supply::Offered, Some((max_messages, max_bytes, is_idle))) = (&self.supply, self.credit.room()) {
+            let rest = self.caller.count_bytes(0);
+            if !rest.is_zero() {
+                self.supply = Supply::Waiting(sleep(rest).boxed());
+                return;
+            }
             let (core, key, wish) = (
                 self.core.clone(),
                 self.subscription.key,

@@ -14,7 +14,8 @@ use tidelog_proto::{Error, ErrorCode, GroupId};
 
 use super::classic::Phase;
 use super::coordinator::Ask;
-use super::{consumer, unless_final};
+use super::{admit_change, consumer, require, unless_final};
+use crate::access::{Need, Use};
 use crate::doors::kafka::refusal::{self, Refusal, Refused};
 use crate::doors::kafka::view::View;
 use crate::doors::kafka::{Door, text};
@@ -24,8 +25,9 @@ const NATIVE_PROTOCOL: &str = "tidelog";
 
 /// Clients ask every broker and join the answers, so each lists the groups that it coordinates.
 pub(in crate::doors::kafka) async fn list(door: &Door) -> ListGroupsResponse {
-    let catalog = door.latest_view().await.catalog;
-    let groups = catalog.groups().filter(|group| door.coordinates(&catalog, &group.name)).map(|group| {
+    let catalog = door.latest_view(Use::See).await.catalog;
+    let coordinated = catalog.groups().filter(|group| door.coordinates(&catalog, &group.name));
+    let groups = coordinated.filter(|group| door.caller.may(Need::Group(Use::See, &group.name))).map(|group| {
         let protocol_type = protocol_type(catalog.roster(group.id));
         ListedGroup::default().with_group_id(text(&group.name)).with_protocol_type(text(protocol_type))
     });
@@ -41,9 +43,9 @@ pub(in crate::doors::kafka) async fn describe(door: &Door, request: DescribeGrou
     for name in request.groups.into_iter().collect::<BTreeSet<_>>() {
         phases.push((door.coordinator.ask(&name, Ask::Phase).await, name));
     }
-    let catalog = door.latest_view().await.catalog;
+    let catalog = door.latest_view(Use::See).await.catalog;
     let groups = phases.into_iter().map(|(phase, name)| {
-        let described = match phase {
+        let described = match require(door, Use::See, &name).map_err(|refusal| refusal.error).and(phase) {
             Ok(phase) => describe_group(&catalog, &name, phase),
             Err(error) => DescribedGroup::default().with_error_code(error.code()),
         };
@@ -85,9 +87,10 @@ fn describe_member(catalog: &Catalog, roster: Option<&Roster>, member: &GroupMem
 }
 
 pub(in crate::doors::kafka) async fn delete(door: &Door, request: DeleteGroupsRequest) -> DeleteGroupsResponse {
-    let (view, mut results) = (door.latest_view().await, Vec::new());
+    let (view, mut results) = (door.latest_view(Use::See).await, Vec::new());
     for name in request.groups_names {
         let deleting = async {
+            admit_change(door, "delete group", &name).await?;
             let group = existing(&view, &name)?;
             door.metadata.propose(GroupCommand::Delete { group }.into()).await.map_err(unless_in_use)
         };

@@ -28,10 +28,19 @@ pub(super) fn topics(subscription: &Bytes) -> Option<BTreeSet<StrBytes>> {
     Some(read::<ConsumerProtocolSubscription>(subscription, &[List(&[Text]), Blob])?.topics.into_iter().collect())
 }
 
+fn assigned(assignment: &Bytes) -> impl Iterator<Item = TopicPartition> {
+    let assignment = read::<ConsumerProtocolAssignment>(assignment, &[List(&[Text, List(&[Fixed(4)])]), Blob]);
+    assignment.into_iter().flat_map(|assignment| assignment.assigned_partitions)
+}
+
+/// The topics that an assignment names.
+pub(super) fn assigned_topics(assignment: &Bytes) -> impl Iterator<Item = StrBytes> {
+    assigned(assignment).map(|assigned| assigned.topic.0)
+}
+
 /// Those partitions of an assignment that exist.
 pub(super) fn partitions(catalog: &Catalog, assignment: &Bytes) -> BTreeSet<PartitionId> {
-    let assignment = read::<ConsumerProtocolAssignment>(assignment, &[List(&[Text, List(&[Fixed(4)])]), Blob]);
-    let ids = assignment.into_iter().flat_map(|assignment| assignment.assigned_partitions).flat_map(|assigned| {
+    let ids = assigned(assignment).flat_map(|assigned| {
         let ids = catalog.topic_named(&assigned.topic).map_or(&[][..], |topic| &topic.partitions);
         assigned.partitions.into_iter().filter_map(|number| ids.get(number as usize).copied())
     });

@@ -40,6 +40,7 @@ pub(super) enum Ask {
 }
 
 /// The way to the groups' tasks. Its queues are bounded by the connections, each of which asks one thing at a time.
+#[derive(Clone)]
 pub(in crate::doors::kafka) struct Coordinator(mpsc::UnboundedSender<(String, Ask)>);
 
 pub(in crate::doors::kafka) struct Inbox(mpsc::UnboundedReceiver<(String, Ask)>);

@@ -13,10 +13,12 @@ use kafka_protocol::messages::{
 use kafka_protocol::protocol::StrBytes;
 use tidelog_metadata::Seat;
 use tidelog_proto::{MemberId, limits};
+use tokio::sync::oneshot;
 
 use super::classic::{Caller, Identity, Join};
 use super::coordinator::Ask;
-use super::{check_group, member_id};
+use super::{check_group, consumer, forbidden, member_id, require};
+use crate::access::{Need, Use};
 use crate::doors::kafka::{Door, millis, text};
 
 /// Clients offer one to four. Electing one costs a pass over all of them for each.
@@ -24,6 +26,22 @@ const PROTOCOLS: usize = 16;
 
 fn caller(id: &str, instance: Option<&StrBytes>) -> Caller {
     Caller { id: member_id(id), instance: instance.map(ToString::to_string).unwrap_or_default() }
+}
+
+/// Asks a group's coordinator, on behalf of a caller who may be its member.
+async fn ask<T>(
+    door: &Door,
+    group: &str,
+    question: impl FnOnce(oneshot::Sender<Result<T, ResponseError>>) -> Ask,
+) -> Result<T, ResponseError> {
+    require(door, Use::Acknowledge, group).map_err(|refusal| refusal.error)?;
+    door.coordinator.ask(group, question).await
+}
+
+/// A member that brought another's topic into its group would shut the whole group out.
+fn require_topics(door: &Door, mut topics: impl Iterator<Item = StrBytes>) -> Result<(), ResponseError> {
+    let allowed = topics.try_for_each(|topic| door.caller.require(Need::Topic(Use::Acknowledge, &topic)));
+    allowed.map_err(|error| forbidden(error).error)
 }
 
 fn code<T>(result: &Result<T, ResponseError>) -> i16 {
@@ -45,7 +63,7 @@ pub(in crate::doors::kafka) async fn join(
     let joining = async {
         let seat = seat(door, &request, version, client_id)?;
         let join = Join { identity, protocol_type: request.protocol_type.to_string(), seat };
-        door.coordinator.ask(&request.group_id, |answer| Ask::Join(join, answer)).await
+        ask(door, &request.group_id, |answer| Ask::Join(join, answer)).await
     };
     let refused = |error: ResponseError| {
         JoinGroupResponse::default().with_error_code(error.code()).with_protocol_name(Some(StrBytes::new()))
@@ -84,6 +102,7 @@ fn seat(door: &Door, request: &JoinGroupRequest, version: i16, client_id: &[u8])
     {
         return Err(ResponseError::InvalidRequest);
     }
+    require_topics(door, request.protocols.iter().filter_map(|it| consumer::topics(&it.metadata)).flatten())?;
     let catalog = door.metadata.catalog();
     let is_native = |id| catalog.roster(id).is_none() && catalog.members_of(id).next().is_some();
     if request.protocol_type.is_empty()
@@ -107,17 +126,21 @@ fn seat(door: &Door, request: &JoinGroupRequest, version: i16, client_id: &[u8])
 }
 
 pub(in crate::doors::kafka) async fn sync(door: &Door, request: SyncGroupRequest) -> SyncGroupResponse {
+    let topics = request.assignments.iter().flat_map(|it| consumer::assigned_topics(&it.assignment));
+    if let Err(error) = require_topics(door, topics) {
+        return SyncGroupResponse::default().with_error_code(error.code());
+    }
     let from = (caller(&request.member_id, request.group_instance_id.as_ref()), request.generation_id);
     let assignments =
         request.assignments.iter().map(|it| (member_id(&it.member_id), Bytes::copy_from_slice(&it.assignment)));
     let assignments = assignments.collect();
-    let assigned = door.coordinator.ask(&request.group_id, |answer| Ask::Sync(from, assignments, answer)).await;
+    let assigned = ask(door, &request.group_id, |answer| Ask::Sync(from, assignments, answer)).await;
     SyncGroupResponse::default().with_error_code(code(&assigned)).with_assignment(assigned.unwrap_or_default())
 }
 
 pub(in crate::doors::kafka) async fn heartbeat(door: &Door, request: HeartbeatRequest) -> HeartbeatResponse {
     let from = (caller(&request.member_id, request.group_instance_id.as_ref()), request.generation_id);
-    let heard = door.coordinator.ask(&request.group_id, |answer| Ask::Heartbeat(from, answer)).await;
+    let heard = ask(door, &request.group_id, |answer| Ask::Heartbeat(from, answer)).await;
     HeartbeatResponse::default().with_error_code(code(&heard))
 }
 
@@ -126,7 +149,7 @@ pub(in crate::doors::kafka) async fn leave(
     request: LeaveGroupRequest,
     version: i16,
 ) -> LeaveGroupResponse {
-    let leave = |caller| door.coordinator.ask(&request.group_id, |answer| Ask::Leave(caller, answer));
+    let leave = |caller| ask(door, &request.group_id, |answer| Ask::Leave(caller, answer));
     let mut response = LeaveGroupResponse::default();
     if version < 3 {
         return response.with_error_code(code(&leave(caller(&request.member_id, None)).await));

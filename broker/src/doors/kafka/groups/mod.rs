@@ -18,7 +18,9 @@ use kafka_protocol::ResponseError;
 use tidelog_metadata::MetadataError;
 use tidelog_proto::{Error, ErrorCode, MemberId, check_name};
 
+use super::Door;
 use super::refusal::{Refusal, Refused};
+use crate::access::{Need, Use};
 
 /// Long enough for an election.
 const METADATA_PATIENCE: Duration = Duration::from_secs(2);
@@ -26,6 +28,20 @@ const METADATA_PATIENCE: Duration = Duration::from_secs(2);
 /// Kafka takes any text for a group's name. Here it is also part of URLs and of topics' names.
 pub(super) fn check_group(name: &str) -> Refused<()> {
     check_name("group", name).map_err(|error| Refusal::new(ResponseError::InvalidGroupId, error))
+}
+
+/// Fails unless the caller may use a group so.
+pub(super) fn require(door: &Door, purpose: Use, group: &str) -> Refused<()> {
+    door.caller.require(Need::Group(purpose, group)).map_err(forbidden)
+}
+
+/// The same for a change, which is logged.
+async fn admit_change(door: &Door, action: &'static str, group: &str) -> Refused<()> {
+    door.caller.admit(Need::Group(Use::Change(action), group)).await.map_err(forbidden)
+}
+
+fn forbidden(error: Error) -> Refusal {
+    Refusal::new(ResponseError::GroupAuthorizationFailed, error)
 }
 
 /// Clients are given ids as they are shown everywhere else. Any other text becomes one that no member has.

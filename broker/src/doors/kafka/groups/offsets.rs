@@ -17,7 +17,8 @@ use kafka_protocol::messages::{
 use tidelog_metadata::{Catalog, Command, KafkaCommand, Note};
 use tidelog_proto::{ErrorCode, GroupId, Offset, PartitionId};
 
-use super::{check_group, member_id, promptly, unless_final};
+use super::{admit_change, check_group, member_id, promptly, require, unless_final};
+use crate::access::Use;
 use crate::doors::kafka::refusal::{self, Refusal, Refused};
 use crate::doors::kafka::view::View;
 use crate::doors::kafka::{Door, text};
@@ -31,7 +32,9 @@ pub(in crate::doors::kafka) async fn commit(door: &Door, request: OffsetCommitRe
         .iter()
         .flat_map(|topic| topic.partitions.iter().map(|asked| (topic.name.as_str(), asked)))
         .collect();
-    let view = door.view_of(asked.iter().map(|(topic, asked)| (*topic, asked.partition_index)).collect()).await;
+    let view = door
+        .view_of(Use::Acknowledge, asked.iter().map(|(topic, asked)| (*topic, asked.partition_index)).collect())
+        .await;
     let notes: Vec<_> = asked.into_iter().map(|(topic, asked)| note(&view, topic, asked)).collect();
     let committed = propose_commit(door, &request, notes.iter().flatten().cloned().collect()).await;
 
@@ -59,6 +62,7 @@ fn note(view: &View, topic: &str, asked: &OffsetCommitRequestPartition) -> Refus
 }
 
 async fn propose_commit(door: &Door, request: &OffsetCommitRequest, notes: BTreeMap<PartitionId, Note>) -> Refused<()> {
+    require(door, Use::Acknowledge, &request.group_id)?;
     check_group(&request.group_id)?;
     if notes.values().map(|note| note.text.len()).sum::<usize>() > COMMIT_NOTES_BYTES {
         return Err(Refusal::new(ResponseError::InvalidCommitOffsetSize, "the commit has too much metadata"));
@@ -103,6 +107,7 @@ pub(in crate::doors::kafka) async fn fetch(
 ) -> OffsetFetchResponse {
     // A partition's new holder must see its last holder's last commit, so a catalog that may be stale will not do.
     let catalog = promptly(door.metadata.sync()).await.map_err(unless_final);
+    let catalog = require(door, Use::See, &request.group_id).and(catalog);
     let group = catalog.as_deref().ok().and_then(|catalog| Some((catalog, catalog.group_named(&request.group_id)?.id)));
     let mut asked = BTreeMap::<TopicName, BTreeSet<i32>>::new();
     match (request.topics, group) {
@@ -139,8 +144,9 @@ fn committed<'a>(catalog: &'a Catalog, group: GroupId, topic: &str, number: i32)
 }
 
 pub(in crate::doors::kafka) async fn delete(door: &Door, request: OffsetDeleteRequest) -> OffsetDeleteResponse {
-    let view = door.latest_view().await;
-    let group = match super::admin::existing(&view, &request.group_id) {
+    let view = door.latest_view(Use::See).await;
+    let admitted = admit_change(door, "delete offsets", &request.group_id).await;
+    let group = match admitted.and_then(|()| super::admin::existing(&view, &request.group_id)) {
         Ok(group) => group,
         Err(refusal) => return OffsetDeleteResponse::default().with_error_code(refusal.error.code()),
     };

@@ -66,6 +66,9 @@ macro_rules! apis {
 
 // Each range ends before the API's first flexible version. No current client needs a later one.
 apis! {
+    SaslHandshake(SaslHandshakeRequest), 0..=1, FEW, [Text];
+    SaslAuthenticate(SaslAuthenticateRequest), 0..=1, FEW, [Blob];
+
     Metadata(MetadataRequest), 0..=8, MANY, [List(&[Text]), Since(4, &Fixed(1)), Since(8, &Fixed(2))];
     Produce(ProduceRequest), 3..=8, MANY, [Text, Fixed(6), List(&[Text, List(&[Fixed(4), Blob])])];
     InitProducerId(InitProducerIdRequest), 0..=1, FEW, [Text, Fixed(4)];
@@ -149,6 +152,10 @@ impl Header {
 
     pub(super) fn is_produce(&self) -> bool {
         self.api.key == ApiKey::Produce
+    }
+
+    pub(super) fn is_fetch(&self) -> bool {
+        self.api.key == ApiKey::Fetch
     }
 
     pub(super) fn in_version(self, version: i16) -> Self {

@@ -1,9 +1,16 @@
 //! What a broker shows at `/metrics`.
 
+mod latency;
+mod survey;
+
 use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::{Metric, Registry};
+
+pub(crate) use self::latency::Latency;
+pub(crate) use self::survey::Survey;
 
 /// Cheap to clone.
 #[derive(Clone)]
@@ -16,9 +23,9 @@ pub(crate) struct Metrics {
     pub(crate) bookie_read_bytes: Counter,
     pub(crate) tiered_read_bytes: Counter,
     pub(crate) forwarded_calls: Counter,
-    pub(crate) kafka_connections: Gauge,
-    pub(crate) kafka_cut_connections: Counter,
     pub(crate) id_window_seconds: Histogram,
+    pub(crate) publish_seconds: Latency,
+    refused_calls: Family<[(&'static str, &'static str); 1], Counter>,
 }
 
 impl Metrics {
@@ -36,11 +43,13 @@ impl Metrics {
             bookie_read_bytes: counter("bookie_read_bytes", "Bytes fetched from bookies"),
             tiered_read_bytes: counter("tiered_read_bytes", "Bytes fetched from the object store and its cache"),
             forwarded_calls: counter("forwarded_calls", "Publishes and fetches passed on to a partition's owner"),
-            kafka_cut_connections: counter(
-                "kafka_cut_connections",
-                "Kafka connections closed for bad input or overload",
+            refused_calls: add(registry, "refused_calls", "Calls refused for who makes them", Family::default()),
+            publish_seconds: add(
+                registry,
+                "publish_seconds",
+                "Time for an owner to confirm a batch",
+                Latency::default(),
             ),
-            kafka_connections: add(registry, "kafka_connections", "Open Kafka connections", Gauge::default()),
             owned_partitions: add(registry, "owned_partitions", "Partitions that this broker owns", Gauge::default()),
             id_window_seconds: add(
                 registry,
@@ -49,5 +58,9 @@ impl Metrics {
                 Histogram::new([1.0, 10.0, 30.0, 60.0, 120.0, 299.0]),
             ),
         }
+    }
+
+    pub(crate) fn count_refusal(&self, reason: &'static str) {
+        self.refused_calls.get_or_create(&[("reason", reason)]).inc();
     }
 }

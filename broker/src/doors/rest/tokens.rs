@@ -1,0 +1,40 @@
+//! The routes for tokens.
+
+use axum::Extension;
+use axum::extract::{Request, State};
+use axum::response::IntoResponse;
+use http::StatusCode;
+use http::header::CACHE_CONTROL;
+use tidelog_proto::access::Token;
+use tidelog_proto::json;
+
+use super::request::{Path, Query, read_small_body};
+use super::{Answer, Rest, answer};
+use crate::access::{Caller, Need, Use};
+use crate::admin::tokens;
+
+pub(super) const CREATE: Use = Use::Change("create token");
+
+pub(super) async fn list(State(rest): State<Rest>, query: Query) -> Answer {
+    let [] = query.parameters([])?;
+    let tokens: Vec<_> = tokens::list(&rest.core).await?.iter().map(|token| Token::clone(token).into()).collect();
+    Ok(answer(StatusCode::OK, &json::tokens(&tokens)))
+}
+
+pub(super) async fn create(State(rest): State<Rest>, caller: Extension<Caller>, query: Query, body: Request) -> Answer {
+    let request = json::parse_token(&read_small_body(&rest.uploads, query, body).await?)?;
+    caller.admit(Need::Cluster(CREATE, &request.name)).await?;
+    let created = tokens::create(&rest.core, request).await?;
+    Ok(([(CACHE_CONTROL, "no-store")], answer(StatusCode::CREATED, &json::new_token(&created))).into_response())
+}
+
+pub(super) async fn revoke(State(rest): State<Rest>, Path(name): Path<String>, query: Query) -> Answer {
+    let [] = query.parameters([])?;
+    tokens::revoke(&rest.core, &name).await?;
+    Ok(StatusCode::NO_CONTENT.into_response())
+}
+
+pub(super) async fn caller(caller: Extension<Caller>, query: Query) -> Answer {
+    let [] = query.parameters([])?;
+    Ok(answer(StatusCode::OK, &json::caller(caller.token().cloned().map(Into::into).as_ref())))
+}

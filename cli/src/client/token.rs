@@ -1,0 +1,124 @@
+//! `tidelog token`.
+
+use clap::{Args, Subcommand};
+use tidelog_client::{Pattern, Right, Timestamp, Token, TokenSettings};
+use tidelog_proto::units::{format_size, parse_size};
+use tidelog_proto::{check_name, json};
+
+use super::Common;
+use super::output::{cell, print, print_json, titled_table};
+use crate::exit::note;
+
+const EXAMPLES: &str = "\
+Examples:
+  tidelog token create shop --produce orders --max-bytes 10MiB > shop.token
+  tidelog token create billing --consume orders --consumer billing --produce orders.billing.group.dlq
+  tidelog token create team-a --admin 'a.*'
+  tidelog token create prometheus --monitor '*'
+  tidelog token revoke shop";
+
+#[derive(Args)]
+#[command(after_help = EXAMPLES)]
+pub(crate) struct TokenCommand {
+    #[command(subcommand)]
+    action: Action,
+    #[command(flatten)]
+    common: Common,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// Make a token and print its secret, which cannot be had again; a PATTERN is a name, or a prefix followed by *
+    #[command(after_help = EXAMPLES)]
+    Create {
+        /// What logs call it
+        #[arg(value_parser = token_name)]
+        name: String,
+        #[command(flatten)]
+        grants: Grants,
+        /// Let it use only these groups and subscriptions
+        #[arg(long, value_name = "PATTERN", value_delimiter = ',')]
+        consumer: Vec<Pattern>,
+        /// The most requests a second at each broker
+        #[arg(long, value_name = "N")]
+        max_requests: Option<u64>,
+        /// The most bytes a second that it publishes and reads at each broker
+        #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+        max_bytes: Option<u64>,
+    },
+    /// List the tokens and what they allow
+    List,
+    /// Remove a token, and end the streams that use it
+    Revoke {
+        /// The token's name
+        #[arg(value_parser = token_name)]
+        name: String,
+    },
+}
+
+#[derive(Args)]
+#[group(required = true, multiple = true)]
+struct Grants {
+    /// Let it publish to these topics
+    #[arg(long, value_name = "PATTERN", value_delimiter = ',')]
+    produce: Vec<Pattern>,
+    /// Let it read these topics, by itself, in groups and from subscriptions
+    #[arg(long, value_name = "PATTERN", value_delimiter = ',')]
+    consume: Vec<Pattern>,
+    /// Let it do anything with these topics; with * also manage nodes and tokens
+    #[arg(long, value_name = "PATTERN", value_delimiter = ',')]
+    admin: Vec<Pattern>,
+    /// Let it see these topics' settings, lag and counts, and no message; with * also metrics
+    #[arg(long, value_name = "PATTERN", value_delimiter = ',')]
+    monitor: Vec<Pattern>,
+}
+
+impl Grants {
+    fn list(self) -> Vec<(Right, Pattern)> {
+        let Self { produce, consume, admin, monitor } = self;
+        let by_right =
+            [(Right::Produce, produce), (Right::Consume, consume), (Right::Admin, admin), (Right::Monitor, monitor)];
+        by_right.into_iter().flat_map(|(right, all)| all.into_iter().map(move |topics| (right, topics))).collect()
+    }
+}
+
+impl TokenCommand {
+    pub(super) async fn run(self) -> anyhow::Result<()> {
+        let (client, json) = (self.common.connect().await?, self.common.json);
+        match self.action {
+            Action::Create { name, grants, consumer: consumers, max_requests, max_bytes } => {
+                let [max_requests, max_bytes] = [max_requests, max_bytes].map(Option::unwrap_or_default);
+                let settings = TokenSettings { grants: grants.list(), consumers, max_requests, max_bytes };
+                let created = client.create_token(&name, settings).await?;
+                if json { print_json(&json::new_token(&created)) } else { print(&created.secret) }
+            }
+            Action::List if json => print_json(&json::tokens(&client.tokens().await?)),
+            Action::List => {
+                let titles = ["NAME", "GRANTS", "CONSUMERS", "REQUESTS/S", "BYTES/S", "CREATED"];
+                print(titled_table(titles, client.tokens().await?.into_iter().map(row)))
+            }
+            Action::Revoke { name } => {
+                client.revoke_token(&name).await?;
+                note(format_args!("Token {name} is revoked."));
+                if json { print_json(&serde_json::json!({ "revoked": name })) } else { Ok(()) }
+            }
+        }
+    }
+}
+
+fn row(Token { name, settings, created_at }: Token) -> [String; 6] {
+    let settings = settings.unwrap_or_default();
+    let grants: Vec<_> = settings.grants.iter().map(|it| format!("{} {}", it.right().name(), it.topics)).collect();
+    [
+        name,
+        grants.join(", "),
+        cell(Some(settings.consumers.join(", ")).filter(|names| !names.is_empty())),
+        cell(Some(settings.max_requests).filter(|most| *most > 0)),
+        cell(Some(settings.max_bytes).filter(|most| *most > 0).map(format_size)),
+        cell(created_at.map(Timestamp::from)),
+    ]
+}
+
+fn token_name(text: &str) -> tidelog_proto::Result<String> {
+    check_name("token", text).map(|()| text.to_owned())
+}

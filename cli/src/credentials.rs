@@ -1,0 +1,62 @@
+//! The flags with which a command gets into a secured cluster.
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use tidelog_client::{ClientOptions, Secret, Trust};
+
+use crate::exit::Usage;
+
+/// There is no flag for the token itself, since anyone on the machine can read a command line.
+const TOKEN_VARIABLE: &str = "TIDELOG_TOKEN";
+
+/// More than any token, so that a wrong file is an error and not a wait.
+const TOKEN_FILE_BYTES: u64 = 4 << 10;
+
+/// Those of the flags below, which are settings of every command that has them.
+pub(crate) const FLAGS: [&str; 3] = ["token-file", "tls-ca", "tls"];
+
+#[derive(Args)]
+pub(crate) struct Credentials {
+    /// A file with the token to show [default: the token in TIDELOG_TOKEN, if any]
+    #[arg(long, global = true, value_name = "FILE", display_order = 102)]
+    token_file: Option<PathBuf>,
+    /// Use TLS, and trust the authorities in this file
+    #[arg(long, global = true, value_name = "FILE", display_order = 103)]
+    tls_ca: Option<PathBuf>,
+    /// Use TLS, and trust the system's authorities unless there is a --tls-ca
+    #[arg(long, global = true, display_order = 104)]
+    tls: bool,
+}
+
+impl Credentials {
+    pub(crate) fn options(&self) -> Result<ClientOptions, Usage> {
+        let options = self.trust()?.into_iter().fold(ClientOptions::default(), ClientOptions::tls);
+        Ok(self.token()?.into_iter().fold(options, ClientOptions::token))
+    }
+
+    pub(crate) fn trust(&self) -> Result<Option<Trust>, Usage> {
+        match &self.tls_ca {
+            Some(path) => Trust::file(path).map(Some).map_err(|error| Usage(format!("--tls-ca {error}"))),
+            None => Ok(self.tls.then(Trust::system)),
+        }
+    }
+
+    fn token(&self) -> Result<Option<Secret>, Usage> {
+        if let Some(path) = &self.token_file {
+            return read_token(path).map(Some).map_err(|problem| Usage(format!("--token-file {problem}")));
+        }
+        let text = std::env::var_os(TOKEN_VARIABLE).filter(|text| !text.is_empty());
+        let token = text.map(|text| text.to_string_lossy().parse()).transpose();
+        token.map_err(|error| Usage(format!("{TOKEN_VARIABLE}: {error}")))
+    }
+}
+
+/// The token in a file. An error names the file, and shows none of it.
+pub(crate) fn read_token(path: &Path) -> Result<Secret, String> {
+    let mut bytes = Vec::new();
+    let read = std::fs::File::open(path).and_then(|file| file.take(TOKEN_FILE_BYTES).read_to_end(&mut bytes));
+    read.map_err(|error| format!("{}: cannot read it: {error}", path.display()))?;
+    String::from_utf8_lossy(&bytes).parse().map_err(|error| format!("{}: {error}", path.display()))
+}

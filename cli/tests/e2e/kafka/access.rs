@@ -1,0 +1,155 @@
+//! Every request that the door offers, without a login, after a wrong one and with a token for other topics.
+
+use kafka_protocol::messages::*;
+use kafka_protocol::protocol::Request;
+
+use super::wire::{Wire, fetching, one_message, publishing, text};
+use crate::harness::run;
+use crate::security::{ADMIN, Secured, WRONG};
+
+/// The connection, and the error code of its login.
+fn log_in(secured: &Secured, token: &str) -> (Wire, i16) {
+    let mut wire = Wire::to(secured.0.broker());
+    assert_eq!(wire.call(1, &SaslHandshakeRequest::default().with_mechanism(text("PLAIN"))).error_code, 0);
+    let login = SaslAuthenticateRequest::default().with_auth_bytes(format!("\0anyone\0{token}").into());
+    let code = wire.call(1, &login).error_code;
+    (wire, code)
+}
+
+/// Sends a request about `orders` or `billing`, and returns the answer as text unless the connection closes.
+fn ask(wire: &mut Wire, key: ApiKey, version: i16) -> Option<String> {
+    fn call<R: Request<Response: std::fmt::Debug>>(wire: &mut Wire, version: i16, request: R) -> Option<String> {
+        use kafka_protocol::protocol::Decodable;
+        wire.send(version, &request);
+        Some(format!("{:?}", R::Response::decode(&mut wire.next_frame()?.slice(4..), version).unwrap()))
+    }
+    /// A `$request` with one element in the list that `$with` sets.
+    macro_rules! one {
+        ($request:ty, $with:ident, $element:expr) => {
+            <$request>::default().$with(vec![$element])
+        };
+    }
+    let (orders, billing) = (|| text::<TopicName>("orders"), || text::<GroupId>("billing"));
+    match key {
+        ApiKey::Produce => call(wire, version, publishing("orders", one_message("forged"))),
+        ApiKey::Fetch => call(wire, version, fetching("orders", &[0])),
+        ApiKey::Metadata => {
+            let topic = metadata_request::MetadataRequestTopic::default().with_name(Some(orders()));
+            call(wire, version, MetadataRequest::default().with_topics(Some(vec![topic])))
+        }
+        ApiKey::ListOffsets => {
+            let topic = one!(list_offsets_request::ListOffsetsTopic, with_partitions, Default::default());
+            call(wire, version, one!(ListOffsetsRequest, with_topics, topic.with_name(orders())))
+        }
+        ApiKey::DeleteRecords => {
+            let topic = one!(delete_records_request::DeleteRecordsTopic, with_partitions, Default::default());
+            call(wire, version, one!(DeleteRecordsRequest, with_topics, topic.with_name(orders())))
+        }
+        ApiKey::CreateTopics => {
+            let topic = create_topics_request::CreatableTopic::default().with_name(orders());
+            call(wire, version, one!(CreateTopicsRequest, with_topics, topic))
+        }
+        ApiKey::DeleteTopics => call(wire, version, one!(DeleteTopicsRequest, with_topic_names, orders())),
+        ApiKey::CreatePartitions => {
+            let topic = create_partitions_request::CreatePartitionsTopic::default().with_name(orders()).with_count(2);
+            call(wire, version, one!(CreatePartitionsRequest, with_topics, topic))
+        }
+        ApiKey::DescribeConfigs => {
+            let topic = describe_configs_request::DescribeConfigsResource::default().with_resource_type(2);
+            call(wire, version, one!(DescribeConfigsRequest, with_resources, topic.with_resource_name(text("orders"))))
+        }
+        ApiKey::AlterConfigs => {
+            let topic = alter_configs_request::AlterConfigsResource::default().with_resource_type(2);
+            call(wire, version, one!(AlterConfigsRequest, with_resources, topic.with_resource_name(text("orders"))))
+        }
+        ApiKey::IncrementalAlterConfigs => {
+            let topic = incremental_alter_configs_request::AlterConfigsResource::default().with_resource_type(2);
+            let topic = topic.with_resource_name(text("orders"));
+            call(wire, version, one!(IncrementalAlterConfigsRequest, with_resources, topic))
+        }
+        ApiKey::FindCoordinator => call(wire, version, FindCoordinatorRequest::default().with_key(text("billing"))),
+        ApiKey::JoinGroup => {
+            let join = JoinGroupRequest::default().with_session_timeout_ms(6_000).with_protocol_type(text("consumer"));
+            call(wire, version, join.with_group_id(billing()))
+        }
+        ApiKey::SyncGroup => call(wire, version, SyncGroupRequest::default().with_group_id(billing())),
+        ApiKey::Heartbeat => call(wire, version, HeartbeatRequest::default().with_group_id(billing())),
+        ApiKey::LeaveGroup => {
+            call(wire, version, one!(LeaveGroupRequest, with_members, Default::default()).with_group_id(billing()))
+        }
+        ApiKey::OffsetCommit => {
+            let topic = one!(offset_commit_request::OffsetCommitRequestTopic, with_partitions, Default::default());
+            call(
+                wire,
+                version,
+                one!(OffsetCommitRequest, with_topics, topic.with_name(orders())).with_group_id(text("new")),
+            )
+        }
+        ApiKey::OffsetFetch => call(wire, version, OffsetFetchRequest::default().with_group_id(billing())),
+        ApiKey::OffsetDelete => call(wire, version, OffsetDeleteRequest::default().with_group_id(billing())),
+        ApiKey::DescribeGroups => call(wire, version, one!(DescribeGroupsRequest, with_groups, billing())),
+        ApiKey::DeleteGroups => call(wire, version, one!(DeleteGroupsRequest, with_groups_names, billing())),
+        ApiKey::ListGroups => call(wire, version, ListGroupsRequest::default()),
+        ApiKey::InitProducerId => call(wire, version, InitProducerIdRequest::default().with_transactional_id(None)),
+        _ => panic!("{key:?} has no request here; add one"),
+    }
+}
+
+#[test]
+fn no_request_lets_a_missing_a_wrong_or_another_topics_token_through() {
+    let secured = Secured::with_orders();
+    let (other, before) = (secured.token("other --admin other*"), secured.state());
+    let offered = Wire::to(secured.0.broker()).call(0, &ApiVersionsRequest::default()).api_keys;
+    let mut offered: Vec<_> =
+        offered.iter().map(|api| (ApiKey::try_from(api.api_key).unwrap(), api.max_version)).collect();
+    offered.retain(|(key, _)| ![ApiKey::ApiVersions, ApiKey::SaslHandshake, ApiKey::SaslAuthenticate].contains(key));
+    assert!(offered.len() > 20);
+    let is_denied = |answer: &str| ["29", "30"].iter().any(|code| answer.contains(&format!("error_code: {code},")));
+
+    for &(key, version) in &offered {
+        assert_eq!(ask(&mut Wire::to(secured.0.broker()), key, version), None, "{key:?}");
+        let (mut refused, code) = log_in(&secured, WRONG);
+        assert_eq!((code, ask(&mut refused, key, version)), (58, None), "{key:?}");
+        let answer = ask(&mut log_in(&secured, &other).0, key, version).unwrap();
+        match key {
+            ApiKey::ListGroups | ApiKey::InitProducerId => assert!(!answer.contains("billing")),
+            _ => assert!(is_denied(&answer), "{key:?}: {answer}"),
+        }
+    }
+    let listed = log_in(&secured, &other).0.call(8, &MetadataRequest::default().with_topics(None));
+    assert_eq!((listed.topics, secured.state()), (Vec::new(), before));
+    for (key, version) in offered {
+        assert!(!is_denied(&ask(&mut log_in(&secured, ADMIN).0, key, version).unwrap()), "{key:?}");
+    }
+}
+
+#[test]
+fn an_old_client_logs_in_too_and_a_revocation_closes_its_connection() {
+    let secured = Secured::with_orders();
+    let (credentials, mut wire) =
+        (format!("\0\0{}", secured.token("reader --consume orders")), Wire::to(secured.0.broker()));
+    assert_eq!(wire.call(0, &SaslHandshakeRequest::default().with_mechanism(text("GSSAPI"))).error_code, 33);
+    assert_eq!(wire.call(0, &SaslHandshakeRequest::default().with_mechanism(text("PLAIN"))).error_code, 0);
+    wire.send_bytes(&[&(credentials.len() as u32).to_be_bytes(), credentials.as_bytes()].concat());
+    assert_eq!(wire.next_frame().unwrap(), "");
+    assert_eq!(wire.call(11, &fetching("orders", &[0])).responses[0].partitions[0].high_watermark, 1);
+    assert_eq!(wire.publish("orders", one_message("forged")).0, 29);
+
+    wire.send(11, &fetching("orders", &[1]).with_max_wait_ms(30_000).with_min_bytes(1));
+    run(&mut secured.cli(ADMIN, "token revoke reader")).success();
+    assert_eq!(wire.next_frame(), None);
+}
+
+#[test]
+fn a_member_can_neither_ask_for_nor_assign_another_topic() {
+    let secured = Secured::with_orders();
+    let mut wire = log_in(&secured, &secured.token("other --consume other")).0;
+    let protocol = join_group_request::JoinGroupRequestProtocol::default().with_name(text("range"));
+    let subscription = protocol.with_metadata(b"\0\0\0\0\0\x01\0\x06orders\0\0\0\0"[..].into());
+    let join = JoinGroupRequest::default().with_session_timeout_ms(6_000).with_protocol_type(text("consumer"));
+    assert_eq!(wire.call(5, &join.with_group_id(text("own")).with_protocols(vec![subscription])).error_code, 30);
+    let assignment = b"\0\0\0\0\0\x01\0\x06orders\0\0\0\x01\0\0\0\0\0\0\0\0"[..].into();
+    let assignment = sync_group_request::SyncGroupRequestAssignment::default().with_assignment(assignment);
+    let sync = SyncGroupRequest::default().with_group_id(text("own")).with_assignments(vec![assignment]);
+    assert_eq!(wire.call(3, &sync).error_code, 30);
+}

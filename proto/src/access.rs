@@ -1,0 +1,247 @@
+//! Tokens: their secrets, and what they allow.
+
+use std::fmt;
+use std::str::FromStr;
+
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use sha2::{Digest as _, Sha256};
+
+use crate::units::quoted;
+use crate::wire::v1;
+pub use crate::wire::v1::Right;
+use crate::{Error, Result, Timestamp, check_name, limits};
+
+/// How the secrets that brokers make begin, so that a scanner for leaks can know them.
+const SECRET_PREFIX: &str = "tidelog_";
+
+/// What a caller shows. It does not print.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Secret(String);
+
+impl Secret {
+    const LENGTHS: std::ops::RangeInclusive<usize> = 24..=512;
+
+    /// One made of these bytes, which must be unguessable.
+    pub fn of_random(bytes: [u8; 32]) -> Self {
+        Self(format!("{SECRET_PREFIX}{}", URL_SAFE_NO_PAD.encode(bytes)))
+    }
+
+    /// Whether a broker may have made it.
+    pub fn looks_issued(&self) -> bool {
+        self.0.starts_with(SECRET_PREFIX)
+    }
+
+    /// The text itself.
+    pub fn reveal(&self) -> &str {
+        &self.0
+    }
+
+    /// What is kept of it. A secret is too long to be guessed, so a fast hash will do.
+    pub fn digest(&self) -> Digest {
+        Digest(Sha256::digest(&self.0).into())
+    }
+}
+
+impl FromStr for Secret {
+    type Err = Error;
+
+    /// Space around it, such as a file's last newline, is no part of it.
+    fn from_str(text: &str) -> Result<Self> {
+        let (text, (least, most)) = (text.trim_start_matches('\u{feff}').trim(), Self::LENGTHS.into_inner());
+        if !Self::LENGTHS.contains(&text.len()) || !text.bytes().all(|byte| byte.is_ascii_graphic()) {
+            return Err(Error::invalid(format!(
+                "a token is {least} to {most} printable ASCII characters, with no space"
+            )));
+        }
+        Ok(Self(text.to_owned()))
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Secret(..)")
+    }
+}
+
+/// The SHA-256 of a secret.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Digest(pub [u8; 32]);
+
+impl Right {
+    const NAMES: [(Self, &str); 4] =
+        [(Self::Produce, "produce"), (Self::Consume, "consume"), (Self::Admin, "admin"), (Self::Monitor, "monitor")];
+
+    /// As REST and the command line have it.
+    pub fn name(self) -> &'static str {
+        Self::NAMES.iter().find(|(right, _)| *right == self).map_or("unknown", |(_, name)| name)
+    }
+
+    fn includes(self, other: Self) -> bool {
+        self == other || self == Self::Admin || other == Self::Monitor
+    }
+}
+
+impl FromStr for Right {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let found = Self::NAMES.iter().find(|(_, name)| *name == text).map(|(right, _)| *right);
+        found.ok_or_else(|| crate::json::unknown_name("right", text, &Self::NAMES.map(|(_, name)| name)))
+    }
+}
+
+/// A name, a prefix followed by `*`, or `*` alone.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Pattern(String);
+
+impl Pattern {
+    /// Only `*` matches this, since no name is empty.
+    pub const EVERYTHING: &str = "";
+
+    fn matches(&self, name: &str) -> bool {
+        self.0.strip_suffix('*').map_or(self.0 == name, |prefix| name.starts_with(prefix))
+    }
+}
+
+impl FromStr for Pattern {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let example = text.strip_suffix('*').map_or_else(|| text.to_owned(), |prefix| format!("{prefix}x"));
+        let wrong = |_| Error::invalid(format!("{} is neither a name nor a prefix such as \"orders.*\"", quoted(text)));
+        check_name("topic", &example).map(|()| Self(text.to_owned())).map_err(wrong)
+    }
+}
+
+impl fmt::Display for Pattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+/// What a token allows. The fields are described in `tokens.proto`.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[expect(missing_docs, reason = "described once, in the API reference")]
+pub struct TokenSettings {
+    pub grants: Vec<(Right, Pattern)>,
+    pub consumers: Vec<Pattern>,
+    pub max_requests: u64,
+    pub max_bytes: u64,
+}
+
+impl TokenSettings {
+    /// Everything, without limits.
+    pub fn all() -> Self {
+        Self { grants: vec![(Right::Admin, Pattern("*".to_owned()))], ..Self::default() }
+    }
+
+    /// Whether it has `right` on a topic, or on [`Pattern::EVERYTHING`].
+    pub fn allows(&self, right: Right, topic: &str) -> bool {
+        self.grants.iter().any(|(granted, topics)| granted.includes(right) && topics.matches(topic))
+    }
+
+    /// Whether it has `right` on any topic at all.
+    pub fn allows_somewhere(&self, right: Right) -> bool {
+        self.grants.iter().any(|(granted, _)| granted.includes(right))
+    }
+
+    /// Whether it may use a group or a subscription of this name.
+    pub fn allows_consumer(&self, name: &str) -> bool {
+        self.consumers.is_empty() || self.consumers.iter().any(|pattern| pattern.matches(name))
+    }
+}
+
+impl TryFrom<v1::TokenSettings> for TokenSettings {
+    type Error = Error;
+
+    fn try_from(v1::TokenSettings { grants, consumers, max_requests, max_bytes }: v1::TokenSettings) -> Result<Self> {
+        if grants.is_empty() || grants.len().max(consumers.len()) > limits::GRANTS {
+            return Err(Error::invalid(format!(
+                "a token has 1 to {0} grants, and at most {0} consumers",
+                limits::GRANTS
+            )));
+        }
+        let grants = grants.iter().map(|grant| match grant.right() {
+            Right::Unspecified => Err(Error::invalid("a grant's `right` is missing, or unknown to this release")),
+            right => Ok((right, grant.topics.parse()?)),
+        });
+        let consumers = consumers.iter().map(|consumer| consumer.parse()).collect::<Result<_>>()?;
+        Ok(Self { grants: grants.collect::<Result<_>>()?, consumers, max_requests, max_bytes })
+    }
+}
+
+impl From<TokenSettings> for v1::TokenSettings {
+    fn from(TokenSettings { grants, consumers, max_requests, max_bytes }: TokenSettings) -> Self {
+        let grants = grants.into_iter().map(|(right, topics)| v1::Grant { right: right.into(), topics: topics.0 });
+        let consumers = consumers.into_iter().map(|pattern| pattern.0).collect();
+        Self { grants: grants.collect(), consumers, max_requests, max_bytes }
+    }
+}
+
+/// A token, without its secret.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Token {
+    /// What logs call it.
+    pub name: String,
+    /// What it allows.
+    pub settings: TokenSettings,
+    /// `None` for one from a file.
+    pub created_at: Option<Timestamp>,
+}
+
+impl TryFrom<v1::Token> for Token {
+    type Error = Error;
+
+    fn try_from(v1::Token { name, settings, created_at }: v1::Token) -> Result<Self> {
+        check_name("token", &name)?;
+        Ok(Self { name, settings: settings.unwrap_or_default().try_into()?, created_at: created_at.map(Into::into) })
+    }
+}
+
+impl From<Token> for v1::Token {
+    fn from(Token { name, settings, created_at }: Token) -> Self {
+        Self { name, settings: Some(settings.into()), created_at: created_at.map(Into::into) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn granting(right: Right, topics: &str) -> TokenSettings {
+        TokenSettings { grants: vec![(right, topics.parse().unwrap())], ..TokenSettings::default() }
+    }
+
+    #[test]
+    fn a_name_is_no_prefix_and_no_prefix_is_everything() {
+        let allowed = |pattern| {
+            let token = granting(Right::Admin, pattern);
+            ["orders", "orders.eu", "Orders", Pattern::EVERYTHING].map(|topic| token.allows(Right::Admin, topic))
+        };
+        assert_eq!(allowed("orders"), [true, false, false, false]);
+        assert_eq!(allowed("orders.*"), [false, true, false, false]);
+        assert_eq!(allowed("orders*"), [true, true, false, false]);
+        assert_eq!(allowed("*"), [true; 4]);
+        for bad in ["", "**", "*.eu", "a*b", "a b", ".."] {
+            assert!(bad.parse::<Pattern>().is_err(), "{bad}");
+        }
+    }
+
+    #[test]
+    fn every_right_sees_and_only_admin_includes_the_others() {
+        let has = |granted| Right::NAMES.map(|(right, _)| granting(granted, "t").allows(right, "t"));
+        assert_eq!(has(Right::Produce), [true, false, false, true]);
+        assert_eq!(has(Right::Consume), [false, true, false, true]);
+        assert_eq!(has(Right::Monitor), [false, false, false, true]);
+        assert_eq!(has(Right::Admin), [true; 4]);
+    }
+
+    #[test]
+    fn a_secret_is_never_printed_not_even_a_bad_one() {
+        let secret = Secret::of_random([7; 32]);
+        assert_eq!(format!(" {}\r\n", secret.reveal()).parse(), Ok(secret.clone()));
+        assert!(!format!("{secret:?}").contains(secret.reveal()));
+        assert!(!"hunter2".parse::<Secret>().unwrap_err().message.contains("hunter2"));
+    }
+}

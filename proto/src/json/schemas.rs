@@ -1,0 +1,331 @@
+//! The schemas of the OpenAPI description.
+//!
+//! Most answers derive theirs from the type that writes them. Requests are read field by field, and messages are
+//! written so; the types here describe those, and a test holds each request's type to its reader.
+
+#![expect(dead_code, reason = "these types only describe")]
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+use serde_json::Value;
+use utoipa::openapi::Components;
+use utoipa::{OpenApi, ToSchema};
+
+use super::{cluster, groups, subscriptions, tokens, write};
+
+/// Every schema, by the name that routes know it by.
+pub fn all() -> Components {
+    #[derive(OpenApi)]
+    #[openapi(components(schemas(
+        TopicChange,
+        Publish,
+        Commit,
+        GroupSeek,
+        SubscriptionChange,
+        Receive,
+        Ack,
+        Nack,
+        Reject,
+        Extend,
+        Release,
+        Cancel,
+        SubscriptionSeek,
+        Purge,
+        Replacement,
+        TokenRequest,
+        Failure,
+        write::TopicJson,
+        Topics,
+        Published,
+        Fetched,
+        groups::GroupJson,
+        Groups,
+        Moves,
+        subscriptions::SubscriptionJson,
+        CountedSubscription,
+        Subscriptions,
+        Deliveries,
+        Peeked,
+        Stale,
+        Cancelled,
+        Redriven,
+        Purged,
+        cluster::ClusterJson,
+        cluster::TrafficJson,
+        NodeId,
+        Reopening,
+        tokens::NewToken,
+        tokens::Tokens,
+        tokens::Caller,
+    )))]
+    struct All;
+
+    All::openapi().components.unwrap_or_default()
+}
+
+/// Declares the fields that a request may have.
+macro_rules! requests {
+    ($($(#[$doc:meta])* $name:ident { $($fields:tt)* })*) => {
+        $($(#[$doc])* #[derive(Serialize, ToSchema)] #[serde(deny_unknown_fields)] struct $name { $($fields)* })*
+    };
+}
+
+requests! {
+    /// The settings of a topic.
+    TopicChange {
+        #[schema(minimum = 1, maximum = 10_000)]
+        partitions: Option<u32>,
+        /// 1, 3 or 5.
+        #[schema(minimum = 1, maximum = 5)]
+        replicas: Option<u32>,
+        retention: Option<Duration>,
+        retention_bytes: Option<Size>,
+        compact: Option<bool>,
+        segment_bytes: Option<Size>,
+        segment_age: Option<Duration>,
+        tombstone_grace: Option<Duration>,
+        drop_settled: Option<bool>,
+    }
+    /// A message to publish. It has `body` or `body_base64`.
+    NewMessage {
+        key: Option<String>,
+        key_base64: Option<String>,
+        /// A string is stored as UTF-8, `null` is a tombstone, and anything else is stored as its JSON text.
+        body: Option<Value>,
+        body_base64: Option<String>,
+        headers: Option<BTreeMap<String, HeaderValues>>,
+        /// A partition stores an id once within five minutes.
+        id: Option<String>,
+        partition: Option<u32>,
+        #[schema(maximum = 9)]
+        priority: Option<u8>,
+        #[schema(format = DateTime)]
+        timestamp: Option<String>,
+        delay: Option<Duration>,
+        ttl: Option<Duration>,
+    }
+    Commit {
+        /// The next offset to read.
+        committed: u64,
+    }
+    GroupSeek { to: Position, topic: Option<String>, partitions: Option<Vec<u32>>, dry_run: Option<bool>, }
+    /// The settings of a subscription.
+    SubscriptionChange {
+        #[schema(pattern = "^(shared|fifo|key_shared|exclusive)$")]
+        mode: Option<String>,
+        from: Option<Position>,
+        visibility_timeout: Option<Duration>,
+        max_attempts: Option<u32>,
+        backoff: Option<Duration>,
+        #[schema(pattern = "^(dead_letter|block_key|drop)$")]
+        on_exhausted: Option<String>,
+        dead_letter_topic: Option<String>,
+        filter: Option<Filter>,
+        ttl: Option<Duration>,
+        max_length: Option<u64>,
+        #[schema(pattern = "^(drop_oldest|reject)$")]
+        overflow: Option<String>,
+        dead_letter_expired: Option<bool>,
+        dead_letter_overflowed: Option<bool>,
+        at_most_once: Option<bool>,
+        holds_retention: Option<bool>,
+    }
+    Filter { key: Option<Condition>, headers: Option<BTreeMap<String, Condition>>, }
+    Receive {
+        #[schema(minimum = 1, maximum = 10_000)]
+        max: Option<u32>,
+        wait: Option<Duration>,
+    }
+    Ack { receipts: Vec<String>, cumulative: Option<bool>, }
+    Nack { receipts: Vec<String>, delay: Option<Duration>, reason: Option<String>, }
+    Reject { receipts: Vec<String>, reason: Option<String>, }
+    Extend { receipts: Vec<String>, visibility_timeout: Option<Duration>, }
+    Release { receipts: Vec<String>, }
+    Cancel { partition: u32, offsets: Vec<u64>, }
+    SubscriptionSeek { to: Positions, }
+    Purge { dead_letters: Option<bool>, }
+    /// The metadata node that takes a member's place.
+    Replacement {
+        id: u64,
+        address: String,
+    }
+    TokenRequest {
+        name: String,
+        grants: Vec<tokens::Grant<'static>>,
+        /// If there are any, it may use only the groups and subscriptions with these names or prefixes.
+        consumers: Option<Vec<String>>,
+        /// A second, at each broker.
+        max_requests: Option<u64>,
+        max_bytes: Option<Size>,
+    }
+}
+
+/// Such as `500ms`, `30s` or `7d`.
+#[derive(Serialize, ToSchema)]
+#[schema(examples("30s"))]
+struct Duration(String);
+
+/// A number of bytes, or a size such as `64MiB`.
+#[derive(Serialize, ToSchema)]
+#[serde(untagged)]
+enum Size {
+    Bytes(u64),
+    Text(String),
+}
+
+/// An offset, `earliest`, `latest` or a time.
+#[derive(Serialize, ToSchema)]
+#[serde(untagged)]
+enum Position {
+    Offset(u64),
+    Text(String),
+}
+
+/// A position for all partitions, or offsets by partition.
+#[derive(Serialize, ToSchema)]
+#[serde(untagged)]
+enum Positions {
+    All(Position),
+    Each(BTreeMap<String, u64>),
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(untagged)]
+enum Condition {
+    Equals(String),
+    EqualsAny(Vec<String>),
+    Terms { equals: Option<Vec<String>>, prefix: Option<Vec<String>>, not: Option<bool> },
+}
+
+/// An array repeats the header.
+#[derive(Serialize, ToSchema)]
+#[serde(untagged)]
+enum HeaderValues {
+    One(Option<HeaderValue>),
+    Many(Vec<Option<HeaderValue>>),
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(untagged)]
+enum HeaderValue {
+    Text(String),
+    Binary { base64: String },
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(untagged)]
+enum Publish {
+    One(Box<NewMessage>),
+    Many(Vec<NewMessage>),
+}
+
+/// An array for an array.
+#[derive(Serialize, ToSchema)]
+#[serde(untagged)]
+enum Published {
+    One(Place),
+    Many(Vec<Place>),
+}
+
+macro_rules! answers {
+    ($($(#[$doc:meta])* $name:ident { $($fields:tt)* })*) => {
+        $($(#[$doc])* #[derive(Serialize, ToSchema)] pub(super) struct $name { $($fields)* })*
+    };
+}
+
+answers! {
+    Failure { error: write::ErrorJson<'static>, }
+    Topics { topics: Vec<write::TopicJson<'static>>, }
+    HotKey { key: Option<String>, key_base64: Option<String>, partition: u32, share: f64, }
+    Place { partition: u32, offset: Option<u64>, duplicate: Option<bool>, error: Option<write::ErrorJson<'static>>, }
+    /// A key or body that is not UTF-8 comes as base64.
+    Message {
+        partition: u32,
+        offset: u64,
+        timestamp: String,
+        key: Option<String>,
+        key_base64: Option<String>,
+        body: Option<String>,
+        body_base64: Option<String>,
+        headers: BTreeMap<String, HeaderValues>,
+        id: Option<String>,
+        priority: Option<u8>,
+        deliver_at: Option<String>,
+        expires_at: Option<String>,
+    }
+    Fetched { messages: Vec<Message>, next_offset: u64, end: u64, }
+    Groups { groups: Vec<groups::OutlineJson<'static>>, }
+    Moves { moves: Vec<groups::MoveJson<'static>>, }
+    CountedSubscription {
+        #[serde(flatten)]
+        subscription: subscriptions::SubscriptionJson<'static>,
+        #[serde(flatten)]
+        counts: subscriptions::CountsJson,
+    }
+    Subscriptions { subscriptions: Vec<subscriptions::SubscriptionJson<'static>>, }
+    Delivery {
+        receipt: String,
+        attempt: u32,
+        #[serde(flatten)]
+        message: Message,
+    }
+    Deliveries { messages: Vec<Delivery>, }
+    ExplainedMessage {
+        #[serde(flatten)]
+        message: Message,
+        #[serde(flatten)]
+        explanation: subscriptions::ExplanationJson<'static>,
+    }
+    Peeked { messages: Vec<ExplainedMessage>, }
+    /// The receipts that no longer held their message.
+    Stale { stale: Vec<String>, }
+    Cancelled { cancelled: u64, }
+    Redriven { redriven: u64, }
+    Purged { purged: u64, }
+    NodeId { id: String, }
+    Loss { partition: u32, start: u64, end: Option<u64>, }
+    Reopening { losses: Vec<Loss>, statement: String, reopened: bool, }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::*;
+    use crate::wire::v1::Action;
+
+    #[test]
+    fn each_request_is_described_with_the_fields_that_its_reader_takes() {
+        let body = br#"{"no such field at all": 1}"#;
+        let settlement = |action| parse_settlement(action, body).err();
+        let refusals = [
+            ("TopicChange", parse_settings(body).err()),
+            ("NewMessage", parse_publish(&body[..].into(), crate::Timestamp(0)).err()),
+            ("Commit", parse_commit(body).err()),
+            ("GroupSeek", parse_group_seek(String::new(), body).err()),
+            ("SubscriptionChange", parse_subscription(body).err()),
+            ("Filter", parse_filter(str::from_utf8(body).unwrap()).err()),
+            ("Receive", parse_receive(body).err()),
+            ("Ack", settlement(Action::Ack)),
+            ("Nack", settlement(Action::Nack)),
+            ("Reject", settlement(Action::Reject)),
+            ("Extend", settlement(Action::Extend)),
+            ("Release", settlement(Action::Release)),
+            ("Cancel", parse_cancel(body).err()),
+            ("SubscriptionSeek", parse_subscription_seek(body).err()),
+            ("Purge", parse_purge(body).err()),
+            ("Replacement", parse_replacement(body).err()),
+            ("TokenRequest", parse_token(body).err()),
+        ];
+        let schemas = serde_json::to_value(super::all().schemas).unwrap();
+        let requests = schemas.as_object().unwrap().values().filter(|schema| schema["additionalProperties"] == false);
+        assert_eq!(requests.count(), refusals.len());
+        for (name, refusal) in refusals {
+            let message = refusal.unwrap().message;
+            let mut taken: Vec<_> = message.split_once("the known ones are ").unwrap().1.split(", ").collect();
+            taken.sort_unstable();
+            let mut described: Vec<_> = schemas[name]["properties"].as_object().unwrap().keys().collect();
+            described.sort_unstable();
+            assert_eq!(described, taken, "{name}");
+        }
+    }
+}
