@@ -20,45 +20,55 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(1);
 /// The longest pause adds to the time that a new leader takes to be found, which its grace period must cover.
 const ASK_AGAIN: Backoff = Backoff::new(Duration::from_millis(10), Duration::from_millis(150));
 
+/// A member that is being asked.
+struct Asked {
+    address: String,
+    backoff: Backoff,
+    /// Kept only while it answers: one that was cut may look open for a long time. A new one for each question would
+    /// have every node's TLS handshakes compete with the election that they are waiting for.
+    connection: Option<Stub>,
+}
+
 /// Returns a fresh connection to a member that says it leads. `missed` hears why each other answer was no use.
 pub(super) async fn leader(view: &View, mut missed: impl FnMut(String)) -> Stub {
     let (mut known, mut asking) = (BTreeSet::new(), FuturesUnordered::new());
     loop {
         for address in view.seeds.iter().chain(view.members.borrow().values()) {
             if known.insert(address.clone()) {
-                asking.push(ask_after(view, Duration::ZERO, address.clone(), ASK_AGAIN));
+                let member = Asked { address: address.clone(), backoff: ASK_AGAIN, connection: None };
+                asking.push(ask_after(view, Duration::ZERO, member));
             }
         }
         match asking.next().await.expect("there is a seed, and each address is asked again") {
-            (Ok(leader), ..) => return leader,
-            (Err(error), address, mut backoff) => {
-                missed(format!("{address}: {error}"));
-                asking.push(ask_after(view, backoff.next_pause(&view.env), address, backoff));
+            (Ok(leader), _) => return leader,
+            (Err(error), mut member) => {
+                missed(format!("{}: {error}", member.address));
+                asking.push(ask_after(view, member.backoff.next_pause(&view.env), member));
             }
         }
     }
 }
 
-async fn ask_after(
-    view: &View,
-    pause: Duration,
-    address: String,
-    backoff: Backoff,
-) -> (Result<Stub, Error>, String, Backoff) {
+async fn ask_after(view: &View, pause: Duration, mut member: Asked) -> (Result<Stub, Error>, Asked) {
     if !pause.is_zero() {
         tokio::time::sleep(pause).await;
     }
-    (ask(view, &address).await, address, backoff)
+    (ask(view, &mut member).await, member)
 }
 
-/// Each question gets its own connection: one that was cut may look open for a long time.
-async fn ask(view: &View, address: &str) -> Result<Stub, Error> {
-    let mut member = Stub::new(channel(&view.env, address)?).max_decoding_message_size(MESSAGE_BYTES);
+async fn ask(view: &View, member: &mut Asked) -> Result<Stub, Error> {
+    let mut stub = match member.connection.take() {
+        Some(stub) => stub,
+        None => Stub::new(channel(&view.env, &member.address)?).max_decoding_message_size(MESSAGE_BYTES),
+    };
     let request = pb::LocateRequest { cluster: view.cluster(), release: release_to_wire(Release::current()) };
-    let pb::LocateResponse { leading, members, .. } =
-        within(ANSWER_TIMEOUT, member.locate(request)).await?.into_inner();
+    let pb::LocateResponse { leading, members, .. } = within(ANSWER_TIMEOUT, stub.locate(request)).await?.into_inner();
     if !members.is_empty() {
         view.members.send_replace(members);
     }
-    if leading { Ok(member) } else { Err(Error::unavailable("it is not the leader")) }
+    if leading {
+        return Ok(stub);
+    }
+    member.connection = Some(stub);
+    Err(Error::unavailable("it is not the leader"))
 }

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures::future::BoxFuture;
@@ -28,11 +30,11 @@ pub(crate) async fn in_time<T>(future: impl Future<Output = T>) -> T {
 /// A port that stays bound between a node's lives, so that no other test can take it. While no node serves it,
 /// connections to it hang, as those to a frozen node do.
 #[derive(Clone)]
-pub(crate) struct Port(Arc<dyn Listener>);
+pub(crate) struct Port(Arc<dyn Listener>, Arc<AtomicUsize>);
 
 impl Listener for Port {
     fn accept(&self) -> BoxFuture<'_, std::io::Result<Arrival>> {
-        self.0.accept()
+        Box::pin(async { self.0.accept().await.inspect(|_| _ = self.1.fetch_add(1, Relaxed)) })
     }
 
     fn address(&self) -> SocketAddr {
@@ -71,13 +73,18 @@ impl Group {
 
     /// Gives a node an address that it did not have before, and returns the port that it had.
     pub(crate) async fn bind(&mut self, id: u64) -> Option<Port> {
-        let port = Port(self.env.network.listen("127.0.0.1:0").await.unwrap().into());
+        let port = Port(self.env.network.listen("127.0.0.1:0").await.unwrap().into(), Arc::default());
         self.place(id, port)
     }
 
     pub(crate) fn place(&mut self, id: u64, port: Port) -> Option<Port> {
         self.peers.insert(id, port.address().to_string());
         self.ports.insert(id, port)
+    }
+
+    /// How many connections a node's port has accepted.
+    pub(crate) fn connections(&self, id: u64) -> usize {
+        self.ports[&id].1.load(Relaxed)
     }
 
     pub(crate) fn dir(&self, id: u64) -> PathBuf {

@@ -210,3 +210,12 @@ async fn the_format_rises_once_every_node_reads_it_and_an_older_node_is_then_ref
     group.start(3);
     assert!(group.ended(3).await.unwrap_err().to_string().contains("data format 2"));
 }
+
+#[tokio::test]
+async fn a_client_that_waits_for_a_leader_keeps_its_connection() {
+    let mut group = Group::plan(3).await;
+    group.start(1);
+    let (address, wait) = ([group.peers[&1].clone()], std::time::Duration::from_millis(900));
+    assert!(tokio::time::timeout(wait, MetadataClient::connect(&group.env, &address)).await.is_err());
+    assert!(group.connections(1) <= 1);
+}
