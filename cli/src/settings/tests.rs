@@ -98,7 +98,7 @@ fn help_names_each_variable_whatever_is_wrong_with_the_settings() {
 
 #[test]
 fn the_example_deployment_is_complete_and_its_roles_find_each_other() {
-    let deploy = Path::new(env!("CARGO_MANIFEST_DIR")).join("../deploy");
+    let deploy = Path::new(env!("CARGO_MANIFEST_DIR")).join("../deploy/systemd");
     let machine = std::fs::read_to_string(deploy.join("machine.env")).unwrap();
     let variables: Vec<_> =
         machine.lines().filter(|line| !line.starts_with('#')).filter_map(|line| line.split_once('=')).collect();
