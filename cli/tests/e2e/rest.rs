@@ -28,7 +28,7 @@ fn bodies(broker: &Node, query: &str) -> Value {
 /// Starts a publish by hand, for what an HTTP library would not send.
 fn start_publish(broker: &Node, framing: &str) -> TcpStream {
     let mut connection = TcpStream::connect(&broker.address).unwrap();
-    write!(connection, "POST {PUBLISH} HTTP/1.1\r\nHost: test\r\n{framing}\r\n\r\n").unwrap();
+    write!(connection, "POST {PUBLISH} HTTP/1.1\r\nHost: localhost\r\n{framing}\r\n\r\n").unwrap();
     connection
 }
 
