@@ -126,7 +126,8 @@ fn answers_have_the_documented_shape() {
         json!({"name": "orders", "id": 1, "partition_count": 1, "replicas": 3, "retention": "7d", "retention_bytes": 0,
             "compact": false, "segment_bytes": 256 << 20, "segment_age": "1h", "tombstone_grace": "1d",
             "drop_settled": false, "skew": 1.0,
-            "partitions": [{"partition": 0, "owner": null, "epoch": 0, "start": 0, "end": 4, "tiered_end": 0}]})
+            "partitions": [{"partition": 0, "owner": null, "epoch": 0, "start": 0, "end": 4, "tiered_end": 0,
+                "bookie_bytes": 0, "tiered_bytes": 0}]})
     );
 
     let nodes = vec![v1::Node { id: "1".into(), role: v1::Role::Metadata.into(), ..v1::Node::default() }];
