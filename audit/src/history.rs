@@ -68,6 +68,7 @@ struct Record {
     log: BTreeMap<Place, Tag>,
     tally: Tally,
     violation: Option<Violation>,
+    first_error: Option<String>,
     last_confirmed_at: BTreeMap<u32, Instant>,
     longest_pause: Duration,
 }
@@ -125,6 +126,7 @@ impl History {
         tracing::debug!(tag.writer, tag.number, code = error.code.name(), %error, "failed");
         let mut record = self.0.lock();
         record.tally.failed += 1;
+        record.first_error.get_or_insert_with(|| format!("{tag}: {error}"));
         let Some(fate) = record.fate(tag).filter(|_| error.code != ErrorCode::OutcomeUnknown) else { return };
         fate.refused = true;
         if fate.place.is_some() {
@@ -153,6 +155,11 @@ impl History {
     /// The longest time between two confirmations of one partition since the last call.
     pub fn take_longest_pause(&self) -> Duration {
         std::mem::take(&mut self.0.lock().longest_pause)
+    }
+
+    /// The first message that failed, and its error.
+    pub fn first_error(&self) -> Option<String> {
+        self.0.lock().first_error.clone()
     }
 
     /// How many partitions have confirmed a message at or after `since`.

@@ -17,6 +17,7 @@ pub(crate) struct Results {
     restarts: Vec<Restart>,
     confirmed: u64,
     failed: u64,
+    first_error: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -43,13 +44,15 @@ pub(crate) fn run(rig: &Rig) -> anyhow::Result<Results> {
         let longest_gap_ms = milliseconds(traffic.history().take_longest_pause());
         restarts.push(Restart { node: node.to_string(), longest_gap_ms });
     }
+    let history = traffic.history().clone();
     let tally = traffic.finish()?;
-    Ok(Results { restarts, confirmed: tally.confirmed, failed: tally.failed })
+    Ok(Results { restarts, confirmed: tally.confirmed, failed: tally.failed, first_error: history.first_error() })
 }
 
 impl Report for Results {
     fn broken_promise(&self) -> Option<String> {
-        (self.failed > 0).then(|| format!("clients got an error for {} messages", self.failed))
+        let first = self.first_error.as_ref()?;
+        Some(format!("clients got an error for {} messages; the first was {first}", self.failed))
     }
 }
 
