@@ -52,7 +52,8 @@ pub async fn run(
     let (uploads, survey, surveyed) = (Uploads::default(), Survey::default(), core.clone());
     registry.register_collector(Box::new(survey.clone()));
     let refresh = move || survey.clone().refresh(surveyed.clone());
-    let server = doors::add(Server::for_clients(&lifecycle, core.config().limits, registry, refresh), &core, &uploads);
+    let server = Server::for_clients(&lifecycle, core.config().limits, registry, refresh).finishing(core.publishes());
+    let server = doors::add(server, &core, &uploads);
     let shared = (uploads, server.admission().clone());
 
     // What `take_part` leaves running is kept until the server has closed, so that calls under way can finish.

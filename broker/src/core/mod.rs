@@ -16,6 +16,7 @@ use std::sync::{Arc, OnceLock};
 use tidelog_env::{Env, Task};
 use tidelog_metadata::{MetadataClient, Partition, StoreLink, Topic};
 use tidelog_proto::{Error, NodeId, Result, Timestamp};
+use tokio_util::task::TaskTracker;
 
 use self::forward::Peers;
 use self::memory::PublishMemory;
@@ -43,6 +44,7 @@ struct Inner {
     queues: Queues,
     passes: Passes,
     round_robin: AtomicU32,
+    publishes: TaskTracker,
     /// Set once the metadata service has answered.
     partitions: OnceLock<Arc<Partitions>>,
 }
@@ -51,7 +53,7 @@ impl Core {
     /// A core that answers "try again" until [`Core::connect`].
     pub(crate) fn new(env: Env, config: BrokerConfig, metrics: Metrics) -> Self {
         let peers = Peers::new(&env);
-        let (memory, attendance, queues, passes, round_robin, partitions) = Default::default();
+        let (memory, attendance, queues, passes, round_robin, publishes, partitions) = Default::default();
         Self(Arc::new(Inner {
             env,
             config,
@@ -62,6 +64,7 @@ impl Core {
             queues,
             passes,
             round_robin,
+            publishes,
             partitions,
         }))
     }

@@ -6,6 +6,7 @@ use tidelog_proto::batch::{Batch, Compression};
 use tidelog_proto::trace::TraceParent;
 use tidelog_proto::{Acks, Error, ErrorCode, Published, Result};
 use tokio::time::Instant;
+use tokio_util::task::TaskTracker;
 
 use super::route::{Attempts, Owner, PATIENCE};
 use super::{Core, Reservation, Route, Turn};
@@ -17,6 +18,11 @@ use crate::traces::Spans;
 const INLINE_COMPRESSED_BYTES: usize = 8 << 10;
 
 impl Core {
+    /// The publishes under way that a broker answers before it stops. A stream never runs dry, so its own are left out.
+    pub(crate) fn publishes(&self) -> &TaskTracker {
+        &self.0.publishes
+    }
+
     /// Validates a batch and has its partition's owner store it, following a change of owner on the way.
     pub(crate) async fn publish(
         &self,
@@ -26,6 +32,7 @@ impl Core {
         reservation: Reservation,
         mut turn: Turn,
     ) -> Result<Published> {
+        let _under_way = (!turn.is_in_stream()).then(|| self.0.publishes.token());
         let (mut offer, traces) = self.validate(route, &batch, acks).await?;
         let spans = Spans::of_publish(&traces, route, batch.message_count());
         offer.is_private = route.is_private;

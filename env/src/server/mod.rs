@@ -23,6 +23,7 @@ use prometheus_client::metrics::info::Info;
 use prometheus_client::registry::Registry;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 use tonic::server::NamedService;
 use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
@@ -36,6 +37,9 @@ use crate::rpc;
 
 /// How long calls under way may take to finish once the server closes.
 const CLOSE_GRACE: Duration = Duration::from_millis(500);
+
+/// How much longer it waits for writes, whose callers could not tell what became of them.
+const WRITE_GRACE: Duration = Duration::from_secs(5);
 
 /// How long the head of an HTTP/1.1 request may take to arrive, and so also how long its connection may be idle.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(30);
@@ -52,6 +56,7 @@ pub struct Server {
     services: Vec<&'static str>,
     lifecycle: Lifecycle,
     admission: Admission,
+    writes: TaskTracker,
     /// The metrics that every role has.
     common: Arc<Mutex<Registry>>,
 }
@@ -79,12 +84,17 @@ impl Server {
             exposition([&shown.lock(), &metrics])
         };
         let router = Router::new().route("/metrics", get(scrape));
-        Self { router, services: vec![""], lifecycle: lifecycle.clone(), admission, common }
+        Self { router, services: vec![""], lifecycle: lifecycle.clone(), admission, writes: TaskTracker::new(), common }
     }
 
     /// What counts its connections, for a further port to share.
     pub fn admission(&self) -> &Admission {
         &self.admission
+    }
+
+    /// Has the server, when it closes, wait for the calls that hold a token of `writes`.
+    pub fn finishing(self, writes: &TaskTracker) -> Self {
+        Self { writes: writes.clone(), ..self }
     }
 
     /// Adds a gRPC service for other nodes. Where the port has TLS, nobody else reaches it.
@@ -141,7 +151,7 @@ impl Server {
     /// Dropping the future cuts every connection at once.
     pub async fn serve(self, listener: Box<dyn Listener>, close: impl Future<Output = ()>) {
         let (health, health_service) = tonic_health::server::health_reporter();
-        let Self { router, services, lifecycle, admission, common } =
+        let Self { router, services, lifecycle, admission, writes, common } =
             self.public_grpc(health_service.max_decoding_message_size(HEALTH_REQUEST_BYTES));
         let _health = crate::spawn(report_health(health, services, lifecycle.clone()));
         listener.register_metrics(&mut common.lock());
@@ -157,6 +167,8 @@ impl Server {
         }
         drop(listener);
         closing.cancel();
+        writes.close();
+        drop(tokio::time::timeout(WRITE_GRACE, writes.wait()).await);
         drop(tokio::time::timeout(CLOSE_GRACE, connections.join_all()).await);
     }
 }
@@ -201,9 +213,14 @@ impl Port {
             let ended = tokio::select! {
                 ended = serving.as_mut() => ended,
                 cut_for = &mut verdict => {
-                    cut_for.into_iter().flatten().for_each(|reason| admission.count_cut(reason));
                     serving.as_mut().graceful_shutdown();
-                    tokio::time::timeout(CLOSE_GRACE, serving).await.unwrap_or(Ok(()))
+                    if let Ok(Some(reason)) = cut_for {
+                        admission.count_cut(reason);
+                        tokio::time::timeout(CLOSE_GRACE, serving).await.unwrap_or(Ok(()))
+                    } else {
+                        // A server that closes has one deadline for all its connections.
+                        serving.await
+                    }
                 }
             };
             if let Err(error) = ended {
@@ -253,4 +270,36 @@ fn exposition(registries: [&Registry; 2]) -> impl IntoResponse + use<> {
     let written = registries.into_iter().try_for_each(|registry| text::encode_registry(&mut page, registry));
     written.and_then(|()| text::encode_eof(&mut page)).expect("writing to a string cannot fail");
     ([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], page)
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    use tokio::net::TcpStream;
+
+    use super::*;
+    use crate::Env;
+
+    #[tokio::test]
+    async fn a_server_that_closes_answers_a_slow_write_first() {
+        let (writes, begun) = (TaskTracker::new(), CancellationToken::new());
+        let (tracked, begins) = (writes.clone(), begun.clone());
+        let write = async move || {
+            let _under_way = tracked.token();
+            begins.cancel();
+            tokio::time::sleep(2 * CLOSE_GRACE).await;
+            "stored"
+        };
+        let server = Server::new(&Lifecycle::default(), Registry::default())
+            .http(Router::new().route("/write", get(write)))
+            .finishing(&writes);
+        let listener = Env::real().network.listen("127.0.0.1:0").await.unwrap();
+        let mut client = TcpStream::connect(listener.address()).await.unwrap();
+        client.write_all(b"GET /write HTTP/1.1\r\nHost: localhost\r\n\r\n").await.unwrap();
+
+        server.serve(listener, begun.cancelled()).await;
+        let mut answer = String::new();
+        client.read_to_string(&mut answer).await.unwrap();
+        assert!(answer.ends_with("stored"), "{answer:?}");
+    }
 }
