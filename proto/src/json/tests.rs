@@ -134,7 +134,7 @@ fn answers_have_the_documented_shape() {
     let shown = to_value(cluster(&v1::GetClusterResponse { nodes, ..Default::default() })).unwrap();
     assert_eq!(
         shown["nodes"],
-        json!([{"id": "1", "role": "metadata", "address": "", "state": "", "safe_to_restart": false}])
+        json!([{"id": "1", "role": "metadata", "address": "", "state": "", "safe_to_restart": false, "version": null}])
     );
 
     let shown = to_value(error(&Error::offset_out_of_range(Offset(9), Offset(2)..Offset(5)))).unwrap();
