@@ -3,10 +3,14 @@
 #![expect(clippy::unwrap_used, reason = "a test fails by panicking, and so do its helpers")]
 
 use std::process::Command;
+use std::sync::{PoisonError, RwLock};
 
 use rustix::process::Signal;
 use serde_json::Value;
 use tidelog_harness::{Process, Sandbox, run, wait_until};
+
+/// A rolling restart has the cores to itself: its clients give a call 3 seconds, which a starved cluster overruns.
+static CORES: RwLock<()> = RwLock::new(());
 
 fn bench(sandbox: &Sandbox, arguments: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_tidelog-bench"));
@@ -21,6 +25,7 @@ fn assert_empty(sandbox: &Sandbox) {
 
 #[test]
 fn twenty_seconds_of_chaos_lose_and_repeat_nothing() {
+    let _cores = CORES.read().unwrap_or_else(PoisonError::into_inner);
     let sandbox = Sandbox::new();
     let output = run(&mut bench(&sandbox, &["chaos", "--duration", "20s", "--seed", "1", "--json"])).success();
     let results: Value = serde_json::from_str(output.text()).unwrap();
@@ -30,6 +35,7 @@ fn twenty_seconds_of_chaos_lose_and_repeat_nothing() {
 
 #[test]
 fn a_rolling_restart_gives_clients_no_error() {
+    let _cores = CORES.write().unwrap_or_else(PoisonError::into_inner);
     let output = run(&mut bench(&Sandbox::new(), &["rolling-restart", "--json"])).success();
     let results: Value = serde_json::from_str(output.text()).unwrap();
     assert_eq!((results["restarts"].as_array().unwrap().len(), results["failed"].as_u64()), (9, Some(0)));
@@ -37,6 +43,7 @@ fn a_rolling_restart_gives_clients_no_error() {
 
 #[test]
 fn an_interrupted_run_leaves_nothing_behind() {
+    let _cores = CORES.read().unwrap_or_else(PoisonError::into_inner);
     let sandbox = Sandbox::new();
     let mut chaos = Process::start(&mut bench(&sandbox, &["chaos", "--duration", "1h"]));
     wait_until("the cluster to start", || chaos.stderr().contains("running") || !chaos.is_running());
@@ -48,6 +55,7 @@ fn an_interrupted_run_leaves_nothing_behind() {
 
 #[test]
 fn what_passes_through_small_bookies_is_read_back_whole() {
+    let _cores = CORES.read().unwrap_or_else(PoisonError::into_inner);
     let arguments = ["tiering", "--size", "100MB", "--max-disk", "64MB", "--rate", "100", "--duration", "1s", "--json"];
     let results: Value = serde_json::from_str(run(&mut bench(&Sandbox::new(), &arguments)).success().text()).unwrap();
     assert_eq!((results["same_checksum"].as_bool(), results["replays"].as_array().unwrap().len()), (Some(true), 2));
@@ -55,6 +63,7 @@ fn what_passes_through_small_bookies_is_read_back_whole() {
 
 #[test]
 fn subscriptions_are_drained_and_an_urgent_message_passes_a_backlog() {
+    let _cores = CORES.read().unwrap_or_else(PoisonError::into_inner);
     let arguments = ["queues", "--drained", "3000", "--backlog", "1000", "--trials", "1", "--json"];
     let results: Value = serde_json::from_str(run(&mut bench(&Sandbox::new(), &arguments)).success().text()).unwrap();
     let [one, ten] = ["with_one", "with_ten"].map(|name| results[name]["stored_bytes"].as_u64().unwrap());
@@ -63,6 +72,7 @@ fn subscriptions_are_drained_and_an_urgent_message_passes_a_backlog() {
 
 #[test]
 fn kcat_and_the_native_client_are_compared_in_one_run() {
+    let _cores = CORES.read().unwrap_or_else(PoisonError::into_inner);
     let output =
         run(&mut bench(&Sandbox::new(), &["kafka", "--messages", "1000", "--rounds", "1", "--json"])).success();
     let results: Value = serde_json::from_str(output.text()).unwrap();
@@ -71,6 +81,7 @@ fn kcat_and_the_native_client_are_compared_in_one_run() {
 
 #[test]
 fn each_committed_order_gets_one_invoice_while_everything_is_killed() {
+    let _cores = CORES.read().unwrap_or_else(PoisonError::into_inner);
     let arguments = ["outbox-chaos", "--orders", "2000", "--rate", "250", "--seed", "1", "--json"];
     let results: Value = serde_json::from_str(run(&mut bench(&Sandbox::new(), &arguments)).success().text()).unwrap();
     for (run, mode) in [0, 1].map(|index| &results["runs"][index]).into_iter().zip(["poll", "cdc"]) {

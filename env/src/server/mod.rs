@@ -275,7 +275,6 @@ fn exposition(registries: [&Registry; 2]) -> impl IntoResponse + use<> {
 #[cfg(test)]
 mod tests {
     use tokio::io::{AsyncReadExt, AsyncWriteExt};
-    use tokio::net::TcpStream;
 
     use super::*;
     use crate::Env;
@@ -293,8 +292,9 @@ mod tests {
         let server = Server::new(&Lifecycle::default(), Registry::default())
             .http(Router::new().route("/write", get(write)))
             .finishing(&writes);
-        let listener = Env::real().network.listen("127.0.0.1:0").await.unwrap();
-        let mut client = TcpStream::connect(listener.address()).await.unwrap();
+        let network = Env::real().network;
+        let listener = network.listen("127.0.0.1:0").await.unwrap();
+        let mut client = network.connect(&listener.address().to_string()).await.unwrap();
         client.write_all(b"GET /write HTTP/1.1\r\nHost: localhost\r\n\r\n").await.unwrap();
 
         server.serve(listener, begun.cancelled()).await;
