@@ -1,11 +1,15 @@
 //! `tidelog-bench`: faults, pauses and endurance of a cluster of nine real processes on a network that can be cut.
 
 mod chaos;
+mod compare;
+mod endurance;
 mod failover;
 mod groups;
+mod growth;
 mod isolate;
 mod kafka;
 mod mass_failover;
+mod noise;
 mod outbox;
 mod queues;
 mod report;
@@ -49,10 +53,16 @@ struct Cli {
 enum Command {
     /// Kill, freeze, stop, wipe and cut off nodes at random, and check that nothing is lost or repeated
     Chaos(chaos::Chaos),
+    /// Run the same workloads on Tidelog, RabbitMQ and NATS; `bench/compare` installs what this needs
+    Compare(compare::Compare),
     /// Measure the longest gap between confirmations when one node fails
     Failover(failover::Failover),
     /// Measure how quickly a group settles after a join or a leave, and how many commits a second are confirmed
     Groups(groups::Groups),
+    /// Measure partitions, connections, subscriptions, stored bytes and brokers at one size and at ten times that
+    Growth(growth::Growth),
+    /// Keep up a steady load, and check that memory, open files and disk stay flat
+    Endurance(endurance::Endurance),
     /// Measure what ten subscriptions store beside one, and memory and take-over with a backlog ten times as long
     Queues(queues::Queues),
     /// Publish at full speed, and check that no node is taken for dead
@@ -81,13 +91,16 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
     let missing = format!("there is no tidelog binary at {}; build it, or name it with --tidelog", binary.display());
     let binary = binary.canonicalize().ok().filter(|binary| binary.is_file()).context(missing)?;
     let Some(folder) = cli.inside else { return isolate::run_again_inside(&cli.dir) };
-    let example = binary.with_file_name("orders");
+    let [example, load] = ["orders", "tidelog-load"].map(|name| binary.with_file_name(name));
     isolate::settle_in(&folder, binary)?;
 
     match cli.command {
         Command::Chaos(chaos) => publish(&chaos.run(&Rig::start())?, cli.json),
+        Command::Compare(compare) => publish(&compare.run(&load)?, cli.json),
         Command::Failover(failover) => publish(&failover.run(&Rig::start())?, cli.json),
         Command::Groups(groups) => publish(&groups.run(&Rig::start())?, cli.json),
+        Command::Growth(growth) => publish(&growth.run()?, cli.json),
+        Command::Endurance(endurance) => publish(&endurance.run()?, cli.json),
         Command::Queues(queues) => publish(&queues.run()?, cli.json),
         Command::Soak(soak) => publish(&soak.run(&Rig::start())?, cli.json),
         Command::RollingRestart => publish(&rolling_restart::run(&Rig::start())?, cli.json),

@@ -32,3 +32,30 @@ pub(crate) fn median<T>(mut values: Vec<T>, key: impl Fn(&T) -> f64) -> T {
     values.sort_by(|one, other| key(one).total_cmp(&key(other)));
     values.swap_remove(values.len() / 2)
 }
+
+pub(crate) fn mebibytes(bytes: u64) -> f64 {
+    bytes as f64 / f64::from(1 << 20)
+}
+
+/// To three significant digits, with commas between thousands.
+pub(crate) fn rounded(value: f64) -> String {
+    let magnitude = value.max(0.1).log10().floor() as i32;
+    if magnitude < 2 {
+        return format!("{value:.*}", (2 - magnitude).min(2) as usize);
+    }
+    let step = 10f64.powi(magnitude - 2);
+    let mut text = format!("{:.0}", (value / step).round() * step);
+    (1..=text.len().saturating_sub(3)).rev().step_by(3).for_each(|place| text.insert(place, ','));
+    text
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn figures_have_three_significant_digits() {
+        let texts = [0.0, 0.456, 1.234, 45.67, 456.7, 7_149.0, 157_499.0, 999_999.0].map(rounded);
+        assert_eq!(texts, ["0.00", "0.46", "1.23", "45.7", "457", "7,150", "157,000", "1,000,000"]);
+    }
+}

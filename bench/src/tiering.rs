@@ -8,11 +8,9 @@ use anyhow::{Context, ensure};
 use clap::Args;
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::ObjectStoreExt;
-use rand::rngs::StdRng;
-use rand::{RngCore, SeedableRng};
 use serde::Serialize;
 use serde_json::{Value, json};
-use tidelog_client::{Bytes, Client, ConsumerOptions, Message, ProducerOptions};
+use tidelog_client::{Client, ConsumerOptions, Message, ProducerOptions};
 use tidelog_cloud::{S3Access, Stores};
 use tidelog_env::bucket::Buckets;
 use tidelog_harness::{Cluster, Minio, Node, ProxyMode, Store, StoreProxy, run};
@@ -21,6 +19,7 @@ use tokio::runtime::Runtime;
 use tokio::time::Instant;
 use twox_hash::XxHash3_128;
 
+use crate::noise::Noise;
 use crate::report::Report;
 use crate::rig::TOPIC;
 
@@ -155,13 +154,10 @@ fn peak_memory_bytes(nodes: &[Node]) -> u64 {
 
 /// Publishes bodies that do not compress, and returns their checksum.
 async fn publish(servers: Vec<String>, messages: u64) -> anyhow::Result<u128> {
-    let (mut random, mut noise) = (StdRng::seed_from_u64(1), vec![0; 16 << 20]);
-    random.fill_bytes(&mut noise);
-    let (noise, mut checksum) = (Bytes::from(noise), XxHash3_128::new());
+    let (mut noise, mut checksum) = (Noise::new(BODY_BYTES), XxHash3_128::new());
     let producer = Client::connect(servers).await?.producer(TOPIC, ProducerOptions::default()).await?;
     for _ in 0..messages {
-        let start = random.next_u32() as usize % (noise.len() - BODY_BYTES);
-        let body = noise.slice(start..start + BODY_BYTES);
+        let body = noise.next_body();
         checksum.write(&body);
         drop(producer.send(Message::new(body)).await?);
     }

@@ -126,11 +126,25 @@ impl Process {
         self.child.id()
     }
 
+    /// The memory that it has in use, with its share of what it has in common with other processes.
+    pub fn memory_bytes(&self) -> u64 {
+        self.size_bytes("smaps_rollup", "Pss:")
+    }
+
     /// The most memory that it has had in use.
     pub fn peak_memory_bytes(&self) -> u64 {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
-        let kibibytes = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB"));
+        self.size_bytes("status", "VmHWM:")
+    }
+
+    fn size_bytes(&self, file: &str, field: &str) -> u64 {
+        let fields = std::fs::read_to_string(format!("/proc/{}/{file}", self.child.id())).unwrap();
+        let kibibytes = fields.lines().find_map(|line| line.strip_prefix(field)?.trim().strip_suffix(" kB"));
         kibibytes.unwrap().parse::<u64>().unwrap() << 10
+    }
+
+    /// Sockets count too.
+    pub fn open_files(&self) -> usize {
+        std::fs::read_dir(format!("/proc/{}/fd", self.child.id())).unwrap().count()
     }
 
     /// Has [`Self::peak_memory_bytes`] start again from what is in use now, and returns that.

@@ -2,6 +2,8 @@
 
 use std::hash::{BuildHasher, RandomState};
 use std::net::{Ipv4Addr, TcpListener};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 use std::sync::atomic::{AtomicU16, Ordering};
 
 use tempfile::TempDir;
@@ -54,10 +56,20 @@ impl Sandbox {
         lines.filter(|line| line.contains(&self.path(""))).count()
     }
 
+    /// The disk space that the folder takes. Files may come and go while it is counted.
+    pub fn used_bytes(&self) -> u64 {
+        used_bytes(self.folder.path())
+    }
+
     /// Writes a file in the folder, and returns its path.
     pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> String {
         let path = self.path(name);
         std::fs::write(&path, content).unwrap();
         path
     }
+}
+
+fn used_bytes(path: &Path) -> u64 {
+    let inside = std::fs::read_dir(path).into_iter().flatten().flatten().map(|entry| used_bytes(&entry.path()));
+    path.symlink_metadata().map_or(0, |found| 512 * found.blocks()) + inside.sum::<u64>()
 }
