@@ -1,14 +1,14 @@
 //! The routes for groups and their offsets.
 
 use axum::Extension;
-use axum::extract::{Request, State};
+use axum::extract::State;
 use axum::response::IntoResponse;
 use http::StatusCode;
 use serde_json::json;
 use tidelog_proto::wire::v1;
 use tidelog_proto::{Error, ErrorCode, json};
 
-use super::request::{Path, Query, partition_number, read_small_body};
+use super::request::{Path, Query, SmallBody, partition_number};
 use super::{Answer, Rest, answer};
 use crate::access::Caller;
 use crate::groups;
@@ -43,10 +43,9 @@ pub(super) async fn seek(
     State(rest): State<Rest>,
     caller: Extension<Caller>,
     Path(name): Path<String>,
-    query: Query,
-    body: Request,
+    SmallBody(body): SmallBody,
 ) -> Answer {
-    let request = json::parse_group_seek(name, &read_small_body(&rest.uploads, query, body).await?)?;
+    let request = json::parse_group_seek(name, &body)?;
     Ok(answer(StatusCode::OK, &json::moves(&groups::seek(&rest.core, &caller, request).await?)))
 }
 
@@ -54,10 +53,9 @@ pub(super) async fn redrive(
     State(rest): State<Rest>,
     caller: Extension<Caller>,
     Path(group): Path<String>,
-    query: Query,
-    body: Request,
+    SmallBody(body): SmallBody,
 ) -> Answer {
-    json::parse_nothing(&read_small_body(&rest.uploads, query, body).await?)?;
+    json::parse_nothing(&body)?;
     let (mut redriven, mut until) = (0, Vec::new());
     loop {
         let step =
@@ -94,10 +92,9 @@ pub(super) async fn offset(
 pub(super) async fn commit(
     State(rest): State<Rest>,
     Path((topic, partition, group)): OffsetPath,
-    query: Query,
-    body: Request,
+    SmallBody(body): SmallBody,
 ) -> Answer {
-    let offset = json::parse_commit(&read_small_body(&rest.uploads, query, body).await?)?;
+    let offset = json::parse_commit(&body)?;
     let partition = partition_number(&partition)?;
     groups::commit(&rest.core, &group, &[v1::PartitionOffset { topic, partition, offset }]).await?;
     Ok(StatusCode::NO_CONTENT.into_response())

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use axum::body::{BodyDataStream, HttpBody};
-use axum::extract::{self, FromRequestParts, Request};
+use axum::extract::{self, FromRequest, FromRequestParts, Request};
 use bytes::{Bytes, BytesMut};
 use http::HeaderMap;
 use http::header::{CONTENT_ENCODING, EXPECT};
@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use tidelog_proto::units::quoted;
 use tidelog_proto::{Error, Result, json};
 
-use super::Failure;
+use super::{Failure, Rest};
 use crate::access::Caller;
 use crate::doors::uploads::{Pace, Room, Uploads, read_chunk, too_large};
 
@@ -91,10 +91,18 @@ pub(super) fn flag(text: &str) -> Result<bool> {
 }
 
 /// The body of a request that carries no messages and takes no query.
-pub(super) async fn read_small_body(uploads: &Uploads, query: Query, request: Request) -> Result<Bytes> {
-    let (body, _room) = read_body(uploads, request, SMALL_BODY_BYTES).await?;
-    let [] = query.parameters([])?;
-    Ok(body)
+pub(super) struct SmallBody(pub(super) Bytes);
+
+impl FromRequest<Rest> for SmallBody {
+    type Rejection = Failure;
+
+    async fn from_request(request: Request, rest: &Rest) -> Result<Self, Failure> {
+        let (mut head, body) = request.into_parts();
+        let query = Query::from_request_parts(&mut head, rest).await?;
+        let (body, _room) = read_body(&rest.uploads, Request::from_parts(head, body), SMALL_BODY_BYTES).await?;
+        let [] = query.parameters([])?;
+        Ok(Self(body))
+    }
 }
 
 /// The whole body if it is within `limit_bytes`, and the room that it takes.

@@ -1,16 +1,15 @@
 //! The routes for subscriptions.
 
 use axum::Extension;
-use axum::extract::{Request, State};
+use axum::extract::State;
 use axum::response::IntoResponse;
-use bytes::Bytes;
 use http::StatusCode;
 use serde::Serialize;
 use serde_json::json;
 use tidelog_proto::wire::v1::{self, Action};
-use tidelog_proto::{Result, StoredMessage, json};
+use tidelog_proto::{StoredMessage, json};
 
-use super::request::{Path, Query, flag, number, partition_number, read_small_body};
+use super::request::{Path, Query, SmallBody, flag, number, partition_number};
 use super::{Answer, Rest, answer};
 use crate::access::Caller;
 use crate::subscriptions::{self, Checked};
@@ -21,10 +20,6 @@ type Names = Path<(String, String)>;
 #[derive(Serialize)]
 struct Messages<T> {
     messages: Vec<T>,
-}
-
-async fn body(rest: &Rest, query: Query, request: Request) -> Result<Bytes> {
-    read_small_body(&rest.uploads, query, request).await
 }
 
 pub(super) async fn list(
@@ -46,10 +41,9 @@ pub(super) async fn create(
     State(rest): State<Rest>,
     caller: Extension<Caller>,
     Path((topic, name)): Names,
-    query: Query,
-    request: Request,
+    SmallBody(body): SmallBody,
 ) -> Answer {
-    let change = json::parse_subscription(&body(&rest, query, request).await?)?;
+    let change = json::parse_subscription(&body)?;
     let (subscription, created) = subscriptions::create(&rest.core, &caller, (&topic, &name), change, None).await?;
     let status = if created { StatusCode::CREATED } else { StatusCode::OK };
     Ok(answer(status, &json::subscription(&subscriptions::outline(&topic, &subscription))))
@@ -59,10 +53,9 @@ pub(super) async fn update(
     State(rest): State<Rest>,
     caller: Extension<Caller>,
     Path((topic, name)): Names,
-    query: Query,
-    request: Request,
+    SmallBody(body): SmallBody,
 ) -> Answer {
-    let change = json::parse_subscription(&body(&rest, query, request).await?)?;
+    let change = json::parse_subscription(&body)?;
     Ok(answer(
         StatusCode::OK,
         &json::subscription(&subscriptions::update(&rest.core, &caller, (&topic, &name), change).await?),
@@ -78,11 +71,9 @@ pub(super) async fn delete(State(rest): State<Rest>, Path((topic, name)): Names,
 pub(super) async fn receive(
     State(rest): State<Rest>,
     Path((topic, subscription)): Names,
-    query: Query,
-    request: Request,
+    SmallBody(body): SmallBody,
 ) -> Answer {
-    let request =
-        v1::ReceiveRequest { topic, subscription, ..json::parse_receive(&body(&rest, query, request).await?)? };
+    let request = v1::ReceiveRequest { topic, subscription, ..json::parse_receive(&body)? };
     let deliveries = subscriptions::receive(&rest.core, request).await?.into_iter();
     let deliveries: Vec<_> =
         deliveries.map(|it| (StoredMessage::from(it.message.unwrap_or_default()), it.receipt, it.attempt)).collect();
@@ -94,11 +85,10 @@ pub(super) async fn receive(
 pub(super) async fn settle<const ACTION: i32>(
     State(rest): State<Rest>,
     Path((topic, name)): Names,
-    query: Query,
-    request: Request,
+    SmallBody(body): SmallBody,
 ) -> Answer {
     let action = Action::try_from(ACTION).expect("the routes name actions that exist");
-    let checked = Checked::new(json::parse_settlement(action, &body(&rest, query, request).await?)?)?;
+    let checked = Checked::new(json::parse_settlement(action, &body)?)?;
     let stale =
         subscriptions::settle(&rest.core, &*subscriptions::find(&rest.core, &topic, &name).await?, checked).await?;
     Ok(if stale.is_empty() {
@@ -111,20 +101,18 @@ pub(super) async fn settle<const ACTION: i32>(
 pub(super) async fn cancel(
     State(rest): State<Rest>,
     Path((topic, subscription)): Names,
-    query: Query,
-    request: Request,
+    SmallBody(body): SmallBody,
 ) -> Answer {
-    let request = v1::CancelRequest { topic, subscription, ..json::parse_cancel(&body(&rest, query, request).await?)? };
+    let request = v1::CancelRequest { topic, subscription, ..json::parse_cancel(&body)? };
     Ok(answer(StatusCode::OK, &json!({ "cancelled": subscriptions::cancel(&rest.core, request).await? })))
 }
 
 pub(super) async fn seek(
     State(rest): State<Rest>,
     Path((topic, subscription)): Names,
-    query: Query,
-    request: Request,
+    SmallBody(body): SmallBody,
 ) -> Answer {
-    let request = json::parse_subscription_seek(&body(&rest, query, request).await?)?;
+    let request = json::parse_subscription_seek(&body)?;
     subscriptions::seek(&rest.core, v1::SeekSubscriptionRequest { topic, subscription, ..request }).await?;
     Ok(StatusCode::NO_CONTENT.into_response())
 }
@@ -132,20 +120,14 @@ pub(super) async fn seek(
 pub(super) async fn redrive(
     State(rest): State<Rest>,
     Path((topic, name)): Names,
-    query: Query,
-    request: Request,
+    SmallBody(body): SmallBody,
 ) -> Answer {
-    json::parse_nothing(&body(&rest, query, request).await?)?;
+    json::parse_nothing(&body)?;
     Ok(answer(StatusCode::OK, &json!({ "redriven": subscriptions::redrive(&rest.core, &topic, &name).await? })))
 }
 
-pub(super) async fn purge(
-    State(rest): State<Rest>,
-    Path((topic, name)): Names,
-    query: Query,
-    request: Request,
-) -> Answer {
-    let dead_letters = json::parse_purge(&body(&rest, query, request).await?)?;
+pub(super) async fn purge(State(rest): State<Rest>, Path((topic, name)): Names, SmallBody(body): SmallBody) -> Answer {
+    let dead_letters = json::parse_purge(&body)?;
     Ok(answer(
         StatusCode::OK,
         &json!({ "purged": subscriptions::purge(&rest.core, &topic, &name, dead_letters).await? }),

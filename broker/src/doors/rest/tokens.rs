@@ -1,14 +1,14 @@
 //! The routes for tokens.
 
 use axum::Extension;
-use axum::extract::{Request, State};
+use axum::extract::State;
 use axum::response::IntoResponse;
 use http::StatusCode;
 use http::header::CACHE_CONTROL;
 use tidelog_proto::access::Token;
 use tidelog_proto::json;
 
-use super::request::{Path, Query, read_small_body};
+use super::request::{Path, Query, SmallBody};
 use super::{Answer, Rest, answer};
 use crate::access::{Caller, Need, Use};
 use crate::admin::tokens;
@@ -21,8 +21,8 @@ pub(super) async fn list(State(rest): State<Rest>, query: Query) -> Answer {
     Ok(answer(StatusCode::OK, &json::tokens(&tokens)))
 }
 
-pub(super) async fn create(State(rest): State<Rest>, caller: Extension<Caller>, query: Query, body: Request) -> Answer {
-    let request = json::parse_token(&read_small_body(&rest.uploads, query, body).await?)?;
+pub(super) async fn create(State(rest): State<Rest>, caller: Extension<Caller>, SmallBody(body): SmallBody) -> Answer {
+    let request = json::parse_token(&body)?;
     caller.admit(Need::Cluster(CREATE, &request.name)).await?;
     let created = tokens::create(&rest.core, request).await?;
     Ok(([(CACHE_CONTROL, "no-store")], answer(StatusCode::CREATED, &json::new_token(&created))).into_response())

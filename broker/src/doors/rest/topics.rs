@@ -1,13 +1,13 @@
 //! The routes for topics.
 
 use axum::Extension;
-use axum::extract::{Request, State};
+use axum::extract::State;
 use axum::response::IntoResponse;
 use http::StatusCode;
 use serde::Serialize;
-use tidelog_proto::{Result, SettingsChange, json};
+use tidelog_proto::json;
 
-use super::request::{Path, Query, flag, read_small_body};
+use super::request::{Path, Query, SmallBody, flag};
 use super::{Answer, Rest, answer};
 use crate::access::{Caller, Need, Use};
 use crate::admin;
@@ -45,14 +45,14 @@ pub(super) async fn describe(
     Ok(answer(StatusCode::OK, &json::topic(&topic)))
 }
 
-pub(super) async fn create(State(rest): State<Rest>, Path(name): Path<String>, query: Query, body: Request) -> Answer {
-    let (topic, created) = rest.core.create_topic(&name, read_settings(&rest, query, body).await?).await?;
+pub(super) async fn create(State(rest): State<Rest>, Path(name): Path<String>, SmallBody(body): SmallBody) -> Answer {
+    let (topic, created) = rest.core.create_topic(&name, json::parse_settings(&body)?).await?;
     let status = if created { StatusCode::CREATED } else { StatusCode::OK };
     Ok(answer(status, &json::topic(&admin::topic_after_create(&rest.core, &topic, created).await?)))
 }
 
-pub(super) async fn update(State(rest): State<Rest>, Path(name): Path<String>, query: Query, body: Request) -> Answer {
-    let topic = rest.core.update_topic(&name, read_settings(&rest, query, body).await?).await?;
+pub(super) async fn update(State(rest): State<Rest>, Path(name): Path<String>, SmallBody(body): SmallBody) -> Answer {
+    let topic = rest.core.update_topic(&name, json::parse_settings(&body)?).await?;
     Ok(answer(StatusCode::OK, &json::topic(&admin::topic_with_ends(&rest.core, &topic).await?)))
 }
 
@@ -60,10 +60,6 @@ pub(super) async fn delete(State(rest): State<Rest>, Path(name): Path<String>, q
     let [] = query.parameters([])?;
     rest.core.delete_topic(&name).await?;
     Ok(StatusCode::NO_CONTENT.into_response())
-}
-
-async fn read_settings(rest: &Rest, query: Query, request: Request) -> Result<SettingsChange> {
-    json::parse_settings(&read_small_body(&rest.uploads, query, request).await?)
 }
 
 pub(super) async fn offload(State(rest): State<Rest>, Path(name): Path<String>, query: Query) -> Answer {
