@@ -70,6 +70,25 @@ fn a_topic_changed_through_one_broker_shows_through_another() {
 }
 
 #[test]
+fn topics_and_groups_are_listed_whole_or_by_the_page() {
+    let cluster = Cluster::dev();
+    let broker = cluster.broker();
+    for name in ["c", "a", "b"] {
+        broker.put(&format!("/v1/topics/{name}"), "").json(201);
+        broker.put(&format!("/v1/topics/{name}/partitions/0/offsets/{name}"), json!({"committed": 0})).json(204);
+    }
+    for kind in ["topics", "groups"] {
+        let names = |query: &str| -> Value {
+            let listed = broker.get(&format!("/v1/{kind}{query}")).json(200);
+            listed[kind].as_array().unwrap().iter().map(|item| item["name"].clone()).collect()
+        };
+        let pages = ["", "?max=2", "?max=2&after=b", "?after=c"].map(names);
+        assert_eq!(pages, [json!(["a", "b", "c"]), json!(["a", "b"]), json!(["c"]), json!([])]);
+        assert_refused(broker.get(&format!("/v1/{kind}?max=0")), 400, "invalid_argument", "`max`");
+    }
+}
+
+#[test]
 fn a_message_comes_back_as_it_was_published() {
     let cluster = Cluster::dev();
     let broker = cluster.broker();

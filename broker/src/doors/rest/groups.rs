@@ -17,8 +17,8 @@ use crate::groups;
 type OffsetPath = Path<(String, String, String)>;
 
 pub(super) async fn list(State(rest): State<Rest>, caller: Extension<Caller>, query: Query) -> Answer {
-    let [] = query.parameters([])?;
-    let (groups, _) = groups::list(&rest.core, &caller, String::new(), usize::MAX).await?;
+    let (after, most) = query.page()?;
+    let (groups, _) = groups::list(&rest.core, &caller, after, most).await?;
     Ok(answer(StatusCode::OK, &json::groups(&groups)))
 }
 

@@ -1,5 +1,6 @@
 //! Reads the parts of a REST request strictly, and its body in bounded memory. The content type is never looked at.
 
+use std::num::NonZeroUsize;
 use std::time::Duration;
 
 use axum::body::{BodyDataStream, HttpBody};
@@ -59,6 +60,12 @@ impl Query {
             }
         }
         Ok(parameters)
+    }
+
+    /// The name after which a listing starts, and the most that it holds. Without parameters that is all of it.
+    pub(super) fn page(self) -> Result<(String, usize)> {
+        let [after, max] = self.parameters(["after", "max"])?;
+        Ok((after.value.unwrap_or_default(), max.read(number)?.map_or(usize::MAX, NonZeroUsize::get)))
     }
 }
 

@@ -11,6 +11,11 @@ pub(super) fn all() -> Vec<Route> {
     [of_topics(), of_groups(), of_subscriptions(), of_cluster(), of_tokens()].into_iter().flatten().collect()
 }
 
+const PAGING: &[Parameter] = &[
+    ("after", "string", "Only names that sort after this one, such as the last of the page before"),
+    ("max", "integer", "The most to list. A page with fewer is the last"),
+];
+
 const FETCHING: &[Parameter] = &[
     ("offset", "string", "An offset, `earliest` or `latest`"),
     ("time", "string", "In place of `offset`: the first message with this timestamp or a later one"),
@@ -23,7 +28,7 @@ const FETCHING: &[Parameter] = &[
 #[rustfmt::skip]
 fn of_topics() -> Vec<Route> {
     vec![
-        Route::new("List topics", "GET /v1/topics", Token, topics::list).gives([200], "Topics"),
+        Route::new("List topics", "GET /v1/topics", Token, topics::list).query(PAGING).gives([200], "Topics"),
         Route::new("Create topic", "PUT /v1/topics/{topic}", Topic(Change("create topic")), topics::create)
             .may_take("TopicChange").gives([200, 201], "Topic"),
         Route::new("Describe topic", "GET /v1/topics/{topic}", Topic(See), topics::describe)
@@ -47,7 +52,7 @@ fn of_topics() -> Vec<Route> {
 fn of_groups() -> Vec<Route> {
     let offset = |method| format!("{method} /v1/topics/{{topic}}/partitions/{{partition}}/offsets/{{group}}");
     vec![
-        Route::new("List groups", "GET /v1/groups", Token, groups::list).gives([200], "Groups"),
+        Route::new("List groups", "GET /v1/groups", Token, groups::list).query(PAGING).gives([200], "Groups"),
         Route::new("Describe group", "GET /v1/groups/{group}", Group(See), groups::describe)
             .query(&[("topic", "string", "Only the partitions of this topic")]).gives([200], "Group"),
         Route::new("Delete group", "DELETE /v1/groups/{group}", Group(Change("delete group")), groups::delete)

@@ -18,11 +18,11 @@ pub(super) async fn list(State(rest): State<Rest>, caller: Extension<Caller>, qu
         topics: Vec<T>,
     }
 
-    let [] = query.parameters([])?;
+    let (after, most) = query.page()?;
     let catalog = admin::latest_catalog(&rest.core).await?;
     let listing = move || {
-        let describe = |topic| admin::describe_topic(&catalog, topic, &Default::default());
-        let topics: Vec<_> = admin::topics_for(&catalog, &caller).map(AsRef::as_ref).map(describe).collect();
+        let page = admin::topics_for(&catalog, &caller).skip_while(|topic| topic.name <= after).take(most);
+        let topics: Vec<_> = page.map(|topic| admin::describe_topic(&catalog, topic, &Default::default())).collect();
         answer(StatusCode::OK, &Listing { topics: topics.iter().map(json::topic).collect() })
     };
     Ok(rest.core.env().compute(listing).await)
