@@ -1,5 +1,6 @@
 //! How deliveries end.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -24,11 +25,25 @@ pub(crate) enum Verdict {
     Release,
 }
 
+/// What a cumulative ack covers.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Recipient {
+    Stream(Attachment),
+    /// The answer to a single request, by its token.
+    Answer(u64),
+}
+
+impl Recipient {
+    fn of(token: u64, worker: Option<Attachment>) -> Self {
+        worker.map_or(Self::Answer(token), Self::Stream)
+    }
+}
+
 impl Queue {
     /// Applies a verdict to deliveries, each an offset and a token. Returns the places of those that are stale.
     pub(crate) fn handle_verdict(&mut self, verdict: &Verdict, deliveries: &[(u64, u64)], now: Timestamp) -> Vec<u32> {
         self.advance(now);
-        let (mut stale, mut acked) = (Vec::new(), OffsetSet::new());
+        let (mut stale, mut acked, mut acked_to) = (Vec::new(), OffsetSet::new(), BTreeMap::new());
         for (place, &(offset, token)) in (0..).zip(deliveries) {
             let (worker, attempts) = match self.backlog.tried.get(&offset).map(|tried| (tried.stage, tried.attempts)) {
                 Some((Stage::InFlight { token: its, worker, .. }, attempts)) if its == token => (worker, attempts),
@@ -39,11 +54,9 @@ impl Queue {
             };
             match verdict {
                 Verdict::Ack { is_cumulative: false } => _ = acked.insert(offset),
-                Verdict::Ack { is_cumulative: true } if acked.contains(offset) => {}
                 Verdict::Ack { is_cumulative: true } => {
-                    let is_alike =
-                        |its_token, holder| if worker.is_some() { holder == worker } else { its_token == token };
-                    acked.extend(self.in_flight(is_alike).take_while(|earlier| *earlier <= offset));
+                    let last = acked_to.entry(Recipient::of(token, worker)).or_insert(offset);
+                    *last = offset.max(*last);
                 }
                 Verdict::Nack { delay, note } => {
                     self.backlog.edit(offset, |tried| (tried.is_suspect, tried.note) = (false, note.clone()));
@@ -64,6 +77,7 @@ impl Queue {
                 Verdict::Release => self.recall([offset]),
             }
         }
+        acked.extend(self.in_flight_up_to(&acked_to));
         self.tally.acked += acked.len();
         self.backlog.settle(&acked);
         self.advance(now);
@@ -154,6 +168,16 @@ impl Queue {
             }
             OnExhausted::DeadLetter | OnExhausted::Unspecified => self.backlog.condemn(&[offset].into(), reason),
         }
+    }
+
+    /// What each of these recipients holds, up to and with its offset. One pass serves all receipts of a settlement.
+    fn in_flight_up_to(&self, lasts: &BTreeMap<Recipient, u64>) -> Vec<u64> {
+        let Some(highest) = lasts.values().max() else { return Vec::new() };
+        let is_covered = |offset: &u64| match self.backlog.tried[offset].stage {
+            Stage::InFlight { token, worker, .. } => lasts.get(&Recipient::of(token, worker)) >= Some(offset),
+            _ => false,
+        };
+        self.backlog.stages[IN_FLIGHT].iter().take_while(|offset| offset <= highest).filter(is_covered).collect()
     }
 
     /// The messages in flight whose token and worker pass `wanted`, in order.

@@ -58,6 +58,17 @@ fn a_message_that_is_nacked_a_million_times_takes_one_row() {
 }
 
 #[test]
+fn a_cumulative_ack_covers_each_stream_and_answer_up_to_its_own_highest_receipt() {
+    let mut rig = rig(Mode::Shared, |facts| facts);
+    rig.append(10);
+    let taken =
+        [Some(worker(1)), None, None, Some(worker(2)), Some(worker(1))].map(|by| take(&mut rig, by, 2)).concat();
+    let receipts = [taken[8], taken[2], taken[0], (7, 99)];
+    assert_eq!(rig.queue.handle_verdict(&Verdict::Ack { is_cumulative: true }, &receipts, rig.now), [3]);
+    assert_eq!((0..10).filter(|offset| rig.queue.is_settled(*offset)).collect::<Vec<_>>(), [0, 1, 2, 8]);
+}
+
+#[test]
 fn a_near_delay_is_on_time_behind_ten_million_distant_ones_after_a_take_over() {
     const DISTANT: u64 = 10_000_000;
     let due_at =
