@@ -12,8 +12,12 @@ use crate::core::Core;
 const LOOKUPS_AT_ONCE: usize = 16;
 
 /// The topic called `name`, if it has all these partitions.
-pub(crate) async fn topic_with(core: &Core, name: &str, partitions: impl Iterator<Item = u32>) -> Result<Arc<Topic>> {
-    Ok(core.route_to(&core.topic(name).await?, partitions.max().unwrap_or(0)).await?.topic)
+pub(crate) async fn topic_with(
+    core: &Core,
+    name: &str,
+    partitions: impl IntoIterator<Item = u32>,
+) -> Result<Arc<Topic>> {
+    Ok(core.route_to(&core.topic(name).await?, partitions.into_iter().max().unwrap_or(0)).await?.topic)
 }
 
 /// The offset that a position stands for in each of some partitions.
@@ -30,10 +34,7 @@ pub(crate) async fn resolve(
     let one = async |number| match at {
         Position::Earliest => bounds.start(core, number),
         Position::Latest => Ok(bounds.kept(core, number)?.end),
-        Position::Offset(offset) => match bounds.kept(core, number)? {
-            kept if (kept.start..=kept.end).contains(&offset) => Ok(offset),
-            kept => Err(Error::offset_out_of_range(offset, kept)),
-        },
+        Position::Offset(offset) => bounds.check(core, number, offset),
         Position::Time(_) => core.locate(&core.route_to(topic, number).await?, at).await,
     };
     let lookups = numbers.into_iter().map(|number| {
@@ -58,6 +59,14 @@ impl<'a> Bounds<'a> {
         let catalog = core.metadata()?.catalog();
         let partition = catalog.partition(self.topic.partitions[number as usize]);
         Ok(partition.ok_or_else(|| Error::topic_not_found(&self.topic.name))?.start)
+    }
+
+    /// `offset`, if a reader can go on from there.
+    pub(crate) fn check(&self, core: &Core, number: u32, offset: Offset) -> Result<Offset> {
+        match self.kept(core, number)? {
+            kept if (kept.start..=kept.end).contains(&offset) => Ok(offset),
+            kept => Err(Error::offset_out_of_range(offset, kept)),
+        }
     }
 
     pub(crate) fn kept(&self, core: &Core, number: u32) -> Result<std::ops::Range<Offset>> {

@@ -175,7 +175,7 @@ fn registered_node(node: &Node, role: v1::Role) -> v1::Node {
         Node { lost: true, .. } => "lost",
         Node { up: false, .. } => "down",
         Node { leaving: true, .. } => "leaving",
-        Node { role: NodeRole::Bookie, writable: false, .. } => "read_only",
+        Node { writable: false, .. } if node.role == NodeRole::Bookie => "read_only",
         _ => "up",
     };
     v1::Node {

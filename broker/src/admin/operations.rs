@@ -109,7 +109,8 @@ fn check_decommission(catalog: &Catalog, bookie: &Node) -> Result<()> {
         && let Some(topic) = catalog.partition(segment.id.partition).and_then(|record| catalog.topic(record.topic))
     {
         let why = format!(
-            "the bookie at {address} is down and has the only copy of part of topic {:?}; start it, or accept the loss with `tidelog cluster reopen`",
+            "the bookie at {address} is down and has the only copy of part of topic {:?}; start it, or accept \
+             the loss with `tidelog cluster reopen`",
             topic.name
         );
         return Err(Error::new(ErrorCode::Conflict, why));

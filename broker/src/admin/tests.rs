@@ -1,4 +1,4 @@
-use tidelog_metadata::{Change, Member, Node, NodeRole, Partition, Report, Seal, Segment, Status};
+use tidelog_metadata::{Change, Member, Node, NodeRole, Partition, Registration, Report, Seal, Segment, Status};
 use tidelog_proto::{EntryId, Epoch, LogKind, NodeId, Offset, PartitionId, SegmentId, TopicId, TopicSettings};
 
 use super::*;
@@ -34,13 +34,15 @@ impl World {
 
     fn set_node(&mut self, id: u64, change: impl FnOnce(&mut Node)) {
         let mut node = Node {
-            id: NodeId(id),
-            role: if id < 20 { NodeRole::Bookie } else { NodeRole::Broker },
-            address: format!("node:{id}"),
-            client_address: format!("public:{id}"),
-            kafka_address: String::new(),
-            release: tidelog_proto::Release::current(),
-            zone: String::new(),
+            registration: Registration {
+                id: NodeId(id),
+                role: if id < 20 { NodeRole::Bookie } else { NodeRole::Broker },
+                address: format!("node:{id}"),
+                client_address: format!("public:{id}"),
+                kafka_address: String::new(),
+                release: tidelog_proto::Release::current(),
+                zone: String::new(),
+            },
             up: true,
             leaving: false,
             lost: false,

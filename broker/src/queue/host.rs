@@ -9,7 +9,6 @@ use std::time::Duration;
 
 use bookkeeper_lite::{Event, LogWriter, RollPolicy, Stopped};
 use tidelog_env::Task;
-use tidelog_env::backoff::Backoff;
 use tidelog_metadata::{Catalog, Command};
 use tidelog_proto::entry::EntryHeader;
 use tidelog_proto::wire::state::v1::QueueRecord;
@@ -17,7 +16,7 @@ use tidelog_proto::{Error, LogKind, Offset, Result, SubscriptionId};
 use tokio::sync::{Notify, watch};
 
 use super::journal::{self, Position, Rounds};
-use super::live::Live;
+use super::live::{Live, RETRY};
 use super::machine::Place;
 use crate::core::Core;
 use crate::partition::{OwnedPartition, moved};
@@ -104,7 +103,7 @@ impl Host {
     /// Returns why the partition must be given up, unless somebody else sees to that.
     async fn serve(self: &Arc<Self>) -> Result<Option<Stopped>> {
         self.partition.reaches(Offset(0)).await?;
-        let mut backoff = Backoff::new(Duration::from_millis(20), Duration::from_secs(2));
+        let mut backoff = RETRY;
         let mut scribe = loop {
             match Scribe::restore(self).await {
                 Ok(scribe) => break scribe,

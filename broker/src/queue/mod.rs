@@ -13,15 +13,16 @@ mod mover;
 mod reader;
 mod serving;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use tidelog_env::Task;
-use tidelog_metadata::{Catalog, Change, NodeRole};
-use tidelog_proto::{PartitionId, SubscriptionId, TopicId};
+use tidelog_metadata::{Attachment, Catalog, Change, NodeRole};
+use tidelog_proto::wire::queue::v1::Worker;
+use tidelog_proto::{NodeId, PartitionId, SubscriptionId, TopicId};
 use tokio::sync::Notify;
 
 use self::holdovers::Holdovers;
@@ -107,7 +108,7 @@ impl Queues {
                 continue;
             }
             let of_topic = |id: TopicId| catalog.topic(id).map(|topic| topic.partitions.clone()).unwrap_or_default();
-            let mut changed = std::collections::BTreeSet::new();
+            let mut changed = BTreeSet::new();
             for change in catalog.changes_since(&earlier) {
                 match change {
                     Change::Partition(partition) => _ = changed.insert(partition.id),
@@ -149,4 +150,12 @@ impl Queues {
             hosts.remove(&id);
         }
     }
+}
+
+pub(crate) fn worker_to_wire(Attachment { broker, token }: Attachment) -> Worker {
+    Worker { broker: broker.0, token }
+}
+
+fn worker_from_wire(Worker { broker, token }: Worker) -> Attachment {
+    Attachment { broker: NodeId(broker), token }
 }

@@ -215,6 +215,6 @@ impl Audience {
 }
 
 /// No less than a message takes in an answer, with its receipts.
-pub(crate) fn wire_bytes(message: &Message) -> usize {
+pub(super) fn wire_bytes(message: &Message) -> usize {
     message.size_bytes() + message.id.as_ref().map_or(0, String::len) + 12 * message.headers.len() + 192
 }

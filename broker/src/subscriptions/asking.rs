@@ -27,10 +27,10 @@ pub(super) fn target(subscription: &Subscription) -> Option<wire::Target> {
     Some(wire::Target { topic: topic.0, subscription: id.0, revision: subscription.revision })
 }
 
-/// The owner of each partition of a topic, by number, where it has one.
-pub(super) fn owners(catalog: &Catalog, topic: TopicId) -> impl Iterator<Item = (u32, &Node)> {
+/// The brokers that own partitions of a topic.
+pub(super) fn owners(catalog: &Catalog, topic: TopicId) -> BTreeMap<NodeId, &Node> {
     let ids = catalog.topic(topic).into_iter().flat_map(|topic| &topic.partitions);
-    (0..).zip(ids).filter_map(|(number, id)| Some((number, catalog.node(catalog.partition(*id)?.owner?)?)))
+    ids.filter_map(|id| catalog.node(catalog.partition(*id)?.owner?)).map(|owner| (owner.id, owner)).collect()
 }
 
 /// The same question for each partition of the subscription's topic.

@@ -89,7 +89,7 @@ pub(crate) async fn peek(core: &Core, request: v1::PeekRequest) -> Result<Vec<v1
 pub(crate) async fn explain(core: &Core, request: v1::ExplainRequest) -> Result<v1::Explanation> {
     let v1::ExplainRequest { topic, subscription, partition, offset } = request;
     let subscription = find_latest(core, &topic, &subscription).await?;
-    topic_with(core, &topic, [partition].into_iter()).await?;
+    topic_with(core, &topic, [partition]).await?;
     let answers = ask(core, &subscription, [(partition, Question::Explain(offset))]).await?;
     Ok(answers.into_values().flat_map(|answer| answer.peeked).find_map(|peeked| peeked.explanation).unwrap_or_default())
 }

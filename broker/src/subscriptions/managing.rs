@@ -105,13 +105,9 @@ pub(crate) async fn seek(core: &Core, request: v1::SeekSubscriptionRequest) -> R
         Some(to) if request.offsets.is_empty() => everywhere(core, &topic, to.try_into()?).await?,
         None if !request.offsets.is_empty() => {
             let bounds = Bounds::of(core, &topic).await;
-            let check = |(number, offset): (u32, u64)| match bounds.kept(core, number)? {
-                kept if (kept.start.0..=kept.end.0).contains(&offset) => {
-                    Ok((topic.partitions[number as usize], Offset(offset)))
-                }
-                kept => {
-                    Err(Error::offset_out_of_range(Offset(offset), kept).within(format_args!("partition {number}")))
-                }
+            let check = |(number, offset): (u32, u64)| match bounds.check(core, number, Offset(offset)) {
+                Ok(offset) => Ok((topic.partitions[number as usize], offset)),
+                Err(error) => Err(error.within(format_args!("partition {number}"))),
             };
             request.offsets.into_iter().map(check).collect::<Result<_>>()?
         }

@@ -3,7 +3,6 @@
 //! Waiting and taking are apart, so that a caller who gives up waiting loses nothing. Messages that were taken and do
 //! not reach the caller are given back.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -20,6 +19,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 use super::asking::{PATIENCE, RETRY, ask_all, owners, take_at, target};
 use super::{current, find};
 use crate::core::Core;
+use crate::queue::worker_to_wire;
 
 const DEFAULT_MESSAGES: usize = 10;
 
@@ -90,9 +90,8 @@ pub(crate) async fn wait_for_offer(core: &Core, key: SubscriptionKey, worker: Op
         let catalog = core.metadata()?.catalog();
         let request =
             wire::TakeRequest { wait: Some(duration_to_wire(LOOK_AGAIN)), ..asking(current(&catalog, key)?, worker) };
-        let owners: BTreeMap<_, _> = owners(&catalog, key.0).map(|(_, owner)| (owner.id, owner)).collect();
         let mut answers: FuturesUnordered<_> =
-            owners.into_values().map(|owner| take_at(core, owner, request)).collect();
+            owners(&catalog, key.0).into_values().map(|owner| take_at(core, owner, request)).collect();
         while let Some(answer) = answers.next().await {
             if answer?.offer.is_some() {
                 return Ok(true);
@@ -117,7 +116,7 @@ pub(crate) async fn pull(core: &Core, key: SubscriptionKey, mut wish: Wish) -> R
     let catalog = core.metadata()?.catalog();
     let subscription = current(&catalog, key)?;
     let request = asking(subscription, wish.worker);
-    let owners: BTreeMap<_, _> = owners(&catalog, key.0).map(|(_, owner)| (owner.id, owner)).collect();
+    let owners = owners(&catalog, key.0);
     let (mut offers, mut failure) = (Vec::new(), None);
     if owners.len() == 1 {
         offers.extend(owners.into_values().map(|owner| (0, owner)));
@@ -181,8 +180,7 @@ pub(crate) async fn pull(core: &Core, key: SubscriptionKey, mut wish: Wish) -> R
 
 /// A request that takes nothing.
 fn asking(subscription: &Subscription, worker: Option<Attachment>) -> wire::TakeRequest {
-    let worker = worker.map(|Attachment { broker, token }| wire::Worker { broker: broker.0, token });
-    wire::TakeRequest { target: target(subscription), worker, ..Default::default() }
+    wire::TakeRequest { target: target(subscription), worker: worker.map(worker_to_wire), ..Default::default() }
 }
 
 /// Gives back what was taken under a token, unless it is emptied first. If that fails, the visibility timeout does it.

@@ -72,7 +72,7 @@ pub(crate) async fn cancel(core: &Core, request: v1::CancelRequest) -> Result<u6
         return Err(Error::too_large(format!("at most {} messages are cancelled at once", limits::DELIVERIES)));
     }
     let subscription = find(core, &topic, &subscription).await?;
-    topic_with(core, &topic, [partition].into_iter()).await?;
+    topic_with(core, &topic, [partition]).await?;
     let answers = ask(core, &subscription, [(partition, Question::Cancel(wire::Offsets { offsets }))]).await?;
     Ok(answers.values().map(|answer| answer.affected).sum())
 }

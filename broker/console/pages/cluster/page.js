@@ -22,7 +22,7 @@ export function clusterPage(signal) {
       summary,
       cluster.healthy ? badge("healthy", "good") : badge(plural(cluster.problems.length, "problem"), "bad"),
       h("code", cluster.id),
-      cluster.format !== undefined && h("span", `format ${cluster.format}`),
+      h("span", `format ${cluster.format}`),
     );
     const problems = cluster.problems.map((text) => h("li", capitalized(text)));
     patch(overview, problems.length > 0 && notice("bad", h("ul", problems)), h("dl.stats", statsOf(cluster)));

@@ -27,6 +27,9 @@ use crate::doors::publishing::{self, Line, Outcome, Prepared, Publish};
 pub(super) const FOLLOWING: FetchLimits =
     FetchLimits { max_messages: limits::REQUEST_MESSAGES, max_bytes: 1 << 20, wait: Duration::from_secs(30) };
 
+/// How it waits out an outage.
+pub(super) const RETRY: Backoff = Backoff::new(Duration::from_millis(20), Duration::from_secs(1));
+
 #[tonic::async_trait]
 impl v1::messages_server::Messages for Grpc {
     type PublishStreamStream = BoxStream<'static, Result<v1::PublishStreamResponse, Status>>;
@@ -186,7 +189,7 @@ impl Reader {
     /// Returns once there is a message to answer with. It outlasts any outage.
     async fn wait_for_more(&mut self) -> Result<()> {
         let limits = FetchLimits { max_bytes: self.limits.max_bytes.max(FOLLOWING.max_bytes), ..FOLLOWING };
-        let mut backoff = Backoff::new(Duration::from_millis(20), Duration::from_secs(1));
+        let mut backoff = RETRY;
         while let Some(offset) = self.pages.exhausted_at() {
             match self.core.fetch(&self.route, Position::Offset(offset), limits).await {
                 Ok(fetched) => self.pages = Pages::new(self.partition, fetched),

@@ -12,6 +12,7 @@ use super::request::{Path, Query, SmallBody, partition_number};
 use super::{Answer, Rest, answer};
 use crate::access::Caller;
 use crate::groups;
+use crate::positions::topic_with;
 
 /// Topic, partition and group.
 type OffsetPath = Path<(String, String, String)>;
@@ -75,17 +76,11 @@ pub(super) async fn offset(
 ) -> Answer {
     let [] = query.parameters([])?;
     let (core, partition) = (&rest.core, partition_number(&partition)?);
-    core.route_to(&core.topic(&topic).await?, partition).await?;
+    topic_with(core, &topic, [partition]).await?;
     let described = groups::describe(core, &caller, &group, &topic).await?;
-    let found =
-        described.partitions.iter().find(|found| found.partition == partition && !found.uncommitted).ok_or_else(
-            || {
-                Error::new(
-                    ErrorCode::NotFound,
-                    format!("group {group:?} has no offset in partition {partition} of {topic:?}"),
-                )
-            },
-        )?;
+    let found = described.partitions.iter().find(|found| found.partition == partition && !found.uncommitted);
+    let none = || format!("group {group:?} has no offset in partition {partition} of {topic:?}");
+    let found = found.ok_or_else(|| Error::new(ErrorCode::NotFound, none()))?;
     Ok(answer(StatusCode::OK, &json::group_partition(found)))
 }
 

@@ -7,10 +7,9 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::Duration;
 
-use tidelog_metadata::{Attachment, Floor};
-use tidelog_proto::wire::queue::v1::Worker;
+use tidelog_metadata::Floor;
 use tidelog_proto::wire::state::v1 as wire;
-use tidelog_proto::{NodeId, Offset, ProducerId, Result, Sequence, SubscriptionId, Timestamp, TopicId, limits};
+use tidelog_proto::{Offset, ProducerId, Result, Sequence, SubscriptionId, Timestamp, TopicId, limits};
 
 use super::backlog::{Backlog, Changes, IN_FLIGHT, Reason, Stage, Tried, among};
 use super::index::{ByPriority, Index};
@@ -19,6 +18,7 @@ use super::timers::{Bucket, Timers};
 use super::{Place, Queue, Terms, Transfer};
 use crate::ledger::Marks;
 use crate::offset_set::{OffsetSet, decode, encode};
+use crate::queue::{worker_from_wire, worker_to_wire};
 
 impl Queue {
     /// Whether it has something to store.
@@ -186,7 +186,7 @@ fn rows_to_wire<'a>(rows: impl Iterator<Item = (u64, &'a Tried)>) -> Vec<wire::T
             priority: tried.priority.into(),
             until,
             token,
-            worker: worker.map(|Attachment { broker, token }| Worker { broker: broker.0, token }),
+            worker: worker.map(worker_to_wire),
             expires_at: tried.expires_at.map(|at| at.0),
             is_suspect: tried.is_suspect,
             note: tried.note.as_deref().unwrap_or_default().to_owned(),
@@ -196,8 +196,7 @@ fn rows_to_wire<'a>(rows: impl Iterator<Item = (u64, &'a Tried)>) -> Vec<wire::T
 }
 
 fn row_from_wire(row: wire::Tried) -> Tried {
-    let (until, worker) =
-        (Timestamp(row.until), row.worker.map(|it| Attachment { broker: NodeId(it.broker), token: it.token }));
+    let (until, worker) = (Timestamp(row.until), row.worker.map(worker_from_wire));
     let stage = match row.stage() {
         wire::Stage::InFlight => Stage::InFlight { token: row.token, until, worker },
         wire::Stage::Waiting => Stage::Waiting { until },

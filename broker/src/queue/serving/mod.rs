@@ -6,14 +6,15 @@ mod taking;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tidelog_metadata::{Attachment, Catalog, Subscription};
+use tidelog_metadata::{Catalog, Subscription};
 use tidelog_proto::wire::queue::v1 as wire;
-use tidelog_proto::{Error, ErrorCode, NodeId, Result, SubscriptionId, TopicId};
+use tidelog_proto::{Error, Result, SubscriptionId, TopicId};
 use tokio::time::timeout;
 
 pub(crate) use self::questions::{answer, verdict_of};
 pub(crate) use self::taking::take;
 use crate::core::Core;
+use crate::subscriptions::current;
 
 /// How long a call waits for a queue to be restored, or to read what it needs to answer well.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -29,10 +30,5 @@ async fn find(core: &Core, target: Option<wire::Target>) -> Result<(Arc<Subscrip
     let behind = || Error::unavailable("the partition's owner has not heard of the subscription yet; try again");
     let catalog =
         timeout(PATIENCE, catalogs.wait_for(is_current)).await.map_err(|_| behind())?.map_err(|_| behind())?.clone();
-    let deleted = || Error::new(ErrorCode::SubscriptionNotFound, "the subscription has been deleted");
-    Ok((catalog.subscription(key).ok_or_else(deleted)?.clone(), catalog))
-}
-
-fn attachment(wire::Worker { broker, token }: wire::Worker) -> Attachment {
-    Attachment { broker: NodeId(broker), token }
+    Ok((current(&catalog, key)?.clone(), catalog))
 }

@@ -11,10 +11,11 @@ use tidelog_proto::wire::v1::{self, Action};
 use tidelog_proto::{Error, Offset, Result, duration_from_wire, duration_to_wire, limits};
 use tokio::time::{Instant, timeout_at};
 
-use super::{PATIENCE, attachment, find};
+use super::{PATIENCE, find};
 use crate::core::Core;
 use crate::queue::live::Live;
 use crate::queue::machine::{Queue, Verdict};
+use crate::queue::worker_from_wire;
 
 /// How long counts wait for messages to be read, before they say that they are still scanning.
 const COUNT_PATIENCE: Duration = Duration::from_millis(500);
@@ -72,7 +73,7 @@ async fn respond(live: &Live, question: Question, deadline: Instant) -> Result<w
             answer.stale = self::settle(live, settle)?;
         }
         Question::DropWorker(worker) => {
-            live.change(|queue, it| queue.handle_worker_gone(attachment(worker), it.now))?
+            live.change(|queue, it| queue.handle_worker_gone(worker_from_wire(worker), it.now))?
         }
         Question::Undo(token) => live.change(|queue, it| queue.handle_undo(token, it.now))?,
         Question::Cancel(wire::Offsets { offsets }) => {

@@ -10,11 +10,12 @@ use tidelog_proto::wire::v1;
 use tidelog_proto::{Offset, Receipt, Result, duration_from_wire, limits};
 use tokio::time::{Instant, timeout_at};
 
-use super::{PATIENCE, attachment, find};
+use super::{PATIENCE, find};
 use crate::core::Core;
 use crate::queue::live::Live;
 use crate::queue::machine::{Delivered, Outlook, Queue, Taker};
 use crate::queue::reader::wire_bytes;
+use crate::queue::worker_from_wire;
 
 /// How long a call waits for reading that could only bring more than there is.
 const FILL_PATIENCE: Duration = Duration::from_millis(20);
@@ -27,7 +28,7 @@ pub(crate) async fn take(core: &Core, request: wire::TakeRequest) -> Result<wire
     let (answer_by, max_bytes) =
         (Instant::now() + wait.min(LONGEST_WAIT), request.max_bytes.min(limits::REQUEST_BYTES as u64));
     let taker = Taker {
-        worker: request.worker.map(attachment),
+        worker: request.worker.map(worker_from_wire),
         is_idle: request.is_idle,
         most: (request.max_messages as usize).min(limits::DELIVERIES),
         least_priority: request.least_priority.min(limits::PRIORITY.into()) as u8,

@@ -8,7 +8,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tidelog_env::Task;
-use tidelog_env::backoff::Backoff;
 use tidelog_metadata::{Catalog, GroupMember, Topic};
 use tidelog_proto::wire::v1;
 use tidelog_proto::wire::v1::join_response::Event;
@@ -18,7 +17,7 @@ use tokio::sync::{Semaphore, mpsc};
 use crate::access::Caller;
 use crate::core::Core;
 use crate::doors::fetching::Pages;
-use crate::doors::grpc::messages::{FOLLOWING, message_to_wire};
+use crate::doors::grpc::messages::{FOLLOWING, RETRY, message_to_wire};
 
 const SLOTS: usize = 8;
 
@@ -100,7 +99,7 @@ impl Reader {
     async fn read(&self, mut next: Offset) -> Result<std::convert::Infallible> {
         let Shared { core, caller, group, page, slots, .. } = &*self.shared;
         let route = core.route_to(&self.topic, self.number).await?.for_group(group.clone());
-        let (mut backoff, mut slot) = (Backoff::new(Duration::from_millis(20), Duration::from_secs(1)), None);
+        let (mut backoff, mut slot) = (RETRY, None);
         loop {
             let wait = if slot.is_some() { Duration::ZERO } else { FOLLOWING.wait };
             let (fetched, held) =

@@ -133,7 +133,9 @@ impl Session {
                 () = &mut silence, if !is_leaving => match self.heard_at + self.member.terms.session_timeout {
                     due if due > Instant::now() => silence.as_mut().reset(due),
                     // The member may be alive on another stream, which this one must not take it from.
-                    _ if !self.wanted.is_attached => return Err(Error::unavailable("the stream has been silent for the session timeout").into()),
+                    _ if !self.wanted.is_attached => {
+                        return Err(Error::unavailable("the stream has been silent for the session timeout").into());
+                    }
                     _ => self.wanted.leave = Some(Err(Error::member_lost())),
                 },
             }

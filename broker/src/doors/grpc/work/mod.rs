@@ -13,7 +13,6 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use futures::stream::BoxStream;
 use tidelog_metadata::{Attachment, Subscription, SubscriptionCommand};
-use tidelog_proto::wire::queue::v1::Worker;
 use tidelog_proto::wire::queue::v1::question::Question;
 use tidelog_proto::wire::v1;
 use tidelog_proto::wire::v1::work_request::Request;
@@ -30,6 +29,7 @@ use self::settlements::Settlements;
 use super::{rules, until_revoked};
 use crate::access::Caller;
 use crate::core::Core;
+use crate::queue::worker_to_wire;
 use crate::subscriptions::{self, Checked, Pulled, Wish};
 
 const OPEN_TIMEOUT: Duration = Duration::from_secs(10);
@@ -253,7 +253,7 @@ impl Stream {
         self.stop_pulling().await;
         // What a worker has said before it went counts, though it does not hear the answer.
         while self.settling.next().await.is_some() {}
-        let gone = Question::DropWorker(Worker { broker: self.worker.broker.0, token: self.worker.token });
+        let gone = Question::DropWorker(worker_to_wire(self.worker));
         let questions: Vec<_> = self.partitions.iter().map(|partition| (*partition, gone.clone())).collect();
         // If this fails, the visibility timeout does the same.
         drop(subscriptions::ask(&self.core, &self.subscription, questions).await);
