@@ -100,11 +100,11 @@ impl<'a> Candidate<'a> {
 }
 
 #[cfg(test)]
-mod tests {
+pub(crate) mod tests {
     use parking_lot::Mutex;
     use rand::rngs::StdRng;
     use rand::{RngCore, SeedableRng};
-    use tidelog_metadata::Change;
+    use tidelog_metadata::{Change, Registration};
 
     use super::*;
 
@@ -116,15 +116,17 @@ mod tests {
         }
     }
 
-    fn bookie(id: u64, zone: &str) -> Node {
+    pub(crate) fn bookie(id: u64, zone: &str) -> Node {
         Node {
-            id: NodeId(id),
-            role: NodeRole::Bookie,
-            address: String::new(),
-            client_address: String::new(),
-            kafka_address: String::new(),
-            release: tidelog_proto::Release::current(),
-            zone: zone.to_owned(),
+            registration: Registration {
+                id: NodeId(id),
+                role: NodeRole::Bookie,
+                address: String::new(),
+                client_address: String::new(),
+                kafka_address: String::new(),
+                release: tidelog_proto::Release::current(),
+                zone: zone.to_owned(),
+            },
             up: true,
             leaving: false,
             lost: false,

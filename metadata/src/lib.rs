@@ -19,13 +19,13 @@ mod wire;
 pub use crate::bucket::{Marker, ObjectName, Snapshot, StoreLink};
 pub use crate::catalog::{
     Attachment, Catalog, Change, Claim, Counters, Floor, Group, GroupMember, Growth, MemberKey, Node, NodeRole, Note,
-    Object, Partition, Roster, Seal, Seat, Segment, Store, Subscription, SubscriptionKey, Terms, Topic, Upkeep, Work,
-    majority_of,
+    Object, Partition, Registration, Roster, Seal, Seat, Segment, Store, Subscription, SubscriptionKey, Terms, Topic,
+    Upkeep, Work, majority_of,
 };
 pub use crate::client::{MetadataClient, Registered};
 pub use crate::command::{
     Command, GroupCommand, KafkaCommand, MetadataError, Offsets, Outcome, Refusal, Salvage, SubscriptionCommand,
 };
 pub use crate::server::{MetadataConfig, RunError, run};
-pub use crate::status::{Member, Registration, Report, Status};
+pub use crate::status::{Member, Report, Status};
 pub use crate::store::StoreError;

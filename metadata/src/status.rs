@@ -1,43 +1,8 @@
-//! What nodes tell the leader about themselves, and what the leader knows beyond the catalog.
+//! What the leader knows beyond the catalog: the bookies' latest reports, and the members of its group.
 
 use std::collections::BTreeMap;
 
-use tidelog_env::rpc::check_address;
-use tidelog_proto::{Error, NodeId, Release};
-
-use crate::NodeRole;
-
-const TEXT_BYTES: usize = 512;
-
-/// What a broker or bookie says of itself. The fields are those of [`Node`](crate::Node).
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[expect(missing_docs, reason = "described in `Node`")]
-pub struct Registration {
-    pub id: NodeId,
-    pub role: NodeRole,
-    pub address: String,
-    pub client_address: String,
-    pub kafka_address: String,
-    pub zone: String,
-    pub release: Release,
-}
-
-impl Registration {
-    pub(crate) fn check(&self) -> Result<(), Error> {
-        check_address(&self.address).map_err(|bad| Error::invalid(bad.to_string()))?;
-        let texts = [
-            ("address", &self.address),
-            ("client address", &self.client_address),
-            ("Kafka address", &self.kafka_address),
-            ("zone", &self.zone),
-            ("version", &self.release.version),
-        ];
-        match texts.into_iter().find(|(_, text)| text.len() > TEXT_BYTES) {
-            Some((what, _)) => Err(Error::invalid(format!("a node's {what} must be at most {TEXT_BYTES} bytes long"))),
-            None => Ok(()),
-        }
-    }
-}
+use tidelog_proto::NodeId;
 
 /// How a bookie is doing. A broker sends the default.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -7,6 +7,7 @@
 mod groups;
 mod growth;
 mod kafka;
+mod nodes;
 mod records;
 mod subscriptions;
 #[cfg(test)]
@@ -27,7 +28,8 @@ pub use self::groups::{Attachment, Group, GroupMember, MemberKey, Terms};
 pub use self::growth::Growth;
 use self::kafka::KafkaRecords;
 pub use self::kafka::{Note, Roster, Seat};
-pub use self::records::{Counters, Node, NodeRole, Partition, Seal, Segment, Topic, majority_of};
+pub use self::nodes::{Node, NodeRole, Registration};
+pub use self::records::{Counters, Partition, Seal, Segment, Topic, majority_of};
 pub use self::subscriptions::{Floor, Subscription, SubscriptionKey};
 pub use self::tiering::{Claim, Object, Store, Upkeep, Work};
 

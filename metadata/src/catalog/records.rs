@@ -1,10 +1,10 @@
-//! The records that the catalog holds.
+//! The counters, and the records of topics, partitions and segments.
 
 use std::ops::Range;
 
 use tidelog_proto::{
-    ClusterId, EntryId, Epoch, GroupId, LogKind, NodeId, Offset, PartitionId, Release, SegmentId, SubscriptionId,
-    Timestamp, TopicId, TopicSettings,
+    ClusterId, EntryId, Epoch, GroupId, LogKind, NodeId, Offset, PartitionId, SegmentId, SubscriptionId, Timestamp,
+    TopicId, TopicSettings,
 };
 
 use super::{Growth, Object, Upkeep};
@@ -26,51 +26,6 @@ pub struct Counters {
     pub format: u32,
     /// Tells a watcher that a token has gone, even one that came after the last catalog that it saw.
     pub revoked_tokens: u64,
-}
-
-/// What a registered node does.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum NodeRole {
-    /// Owns partitions.
-    Broker,
-    /// Stores entries.
-    Bookie,
-}
-
-/// A broker or a bookie.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Node {
-    /// Its id.
-    pub id: NodeId,
-    /// What it does.
-    pub role: NodeRole,
-    /// Where other nodes reach it.
-    pub address: String,
-    /// Where clients reach a broker.
-    pub client_address: String,
-    /// Where Kafka clients reach a broker; empty if they cannot.
-    pub kafka_address: String,
-    /// Its failure domain; empty where there are none.
-    pub zone: String,
-    /// What it runs.
-    pub release: Release,
-    /// Whether its heartbeats arrive.
-    pub up: bool,
-    /// It is being drained or decommissioned: it gets no new work, and what it has moves elsewhere.
-    pub leaving: bool,
-    /// A bookie that has been down too long, or whose address a new bookie has taken. Its copies are made again.
-    pub lost: bool,
-    /// Whether a bookie takes appends.
-    pub writable: bool,
-    /// A bookie's free space, roughly: it is recorded only when it has changed a good deal.
-    pub free_bytes: u64,
-}
-
-impl Node {
-    /// Whether it may be given new partitions or segments.
-    pub fn takes_work(&self) -> bool {
-        self.up && !self.leaving && !self.lost && (self.writable || self.role == NodeRole::Broker)
-    }
 }
 
 /// A topic.

@@ -32,28 +32,10 @@ fn mark_up(draft: &mut Catalog, registration: Registration, report: Report, know
     if known.is_none() {
         supersede(draft, &registration);
     }
-    let Registration { id, role, address, client_address, kafka_address, zone, release } = registration;
     let leaving = known.as_ref().is_some_and(|node| node.leaving);
     let is_close = |recorded: &u64| recorded.abs_diff(report.free_bytes) <= (recorded / 10).max(FREE_BYTES_SLACK);
     let free_bytes = known.map(|node| node.free_bytes).filter(is_close).unwrap_or(report.free_bytes);
-    let writable = report.writable;
-    put(
-        draft,
-        Node {
-            id,
-            role,
-            address,
-            client_address,
-            kafka_address,
-            zone,
-            release,
-            up: true,
-            leaving,
-            lost: false,
-            writable,
-            free_bytes,
-        },
-    );
+    put(draft, Node { registration, up: true, leaving, lost: false, writable: report.writable, free_bytes });
 }
 
 /// A newcomer on a node's address shows that that broker's process, or that bookie's disk, is gone.

@@ -23,7 +23,7 @@ use crate::bucket::keeper;
 use crate::control::{self, Controller, Health, Liveness, Round};
 use crate::raft::{Group, Proposal, SILENT_MEMBER};
 use crate::wire::Verdict;
-use crate::{Catalog, Change, Command, Member};
+use crate::{Catalog, Change, Command, Member, Registration};
 
 const TICK: Duration = Duration::from_millis(100);
 
@@ -274,7 +274,8 @@ async fn commit(node: &Node, base: &Catalog, changes: Vec<Change>) -> Result<u64
 }
 
 fn report_health(leader: &Node, before: &Catalog, change: &Change) {
-    let Change::Node(node @ crate::Node { id, role, address, .. }) = change else { return };
+    let Change::Node(node) = change else { return };
+    let Registration { id, role, address, .. } = &node.registration;
     match (before.node(*id).map(|was| (was.up, was.lost)), node.up, node.lost) {
         (Some((_, false)), _, true) => tracing::warn!(%id, address, "a bookie is lost; its copies will be made again"),
         (Some((true, _)), false, _) if !node.leaving => {

@@ -14,7 +14,7 @@ use tidelog_proto::{
 
 use super::*;
 use crate::raft::{Entry, Log, LogId, Machine, Peer, Proposal, SnapshotMeta, StoredMembership, Types};
-use crate::{Change, Counters, Node, NodeRole, Partition, Seal, Segment, Topic};
+use crate::{Change, Counters, Node, NodeRole, Partition, Registration, Seal, Segment, Topic};
 
 const DIR: &str = "/metadata";
 
@@ -180,13 +180,15 @@ fn every_kind_of_record() -> Vec<Change> {
             ..Counters::default()
         }),
         Change::Node(Node {
-            id: bookie,
-            role: NodeRole::Bookie,
-            address: "bookie:7650".into(),
-            client_address: "outside:7650".into(),
-            kafka_address: String::new(),
-            release: Default::default(),
-            zone: "a".into(),
+            registration: Registration {
+                id: bookie,
+                role: NodeRole::Bookie,
+                address: "bookie:7650".into(),
+                client_address: "outside:7650".into(),
+                kafka_address: String::new(),
+                release: Default::default(),
+                zone: "a".into(),
+            },
             up: true,
             leaving: true,
             lost: false,

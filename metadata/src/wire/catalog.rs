@@ -12,7 +12,7 @@ use super::groups::{key_from_wire, key_to_wire};
 use super::pb::change::Change as Kind;
 use super::subscriptions::{self, floor_from_wire, floor_to_wire};
 use super::{ensemble_from_wire, ensemble_to_wire, pb, required, segment_id, tokens};
-use crate::{Change, Counters, Floor, Growth, Node, Partition, Registration, Seal, Segment, Topic, Upkeep};
+use crate::{Change, Counters, Floor, Growth, Node, Partition, Seal, Segment, Topic, Upkeep};
 
 const PIECE_BYTES: usize = 256 << 10;
 
@@ -147,24 +147,8 @@ impl From<pb::Counters> for Counters {
 }
 
 impl From<Node> for pb::Node {
-    fn from(node: Node) -> Self {
-        let Node {
-            id,
-            role,
-            address,
-            client_address,
-            kafka_address,
-            zone,
-            release,
-            up,
-            leaving,
-            lost,
-            writable,
-            free_bytes,
-        } = node;
-        let registration =
-            Some(Registration { id, role, address, client_address, kafka_address, zone, release }.into());
-        Self { registration, up, leaving, lost, writable, free_bytes }
+    fn from(Node { registration, up, leaving, lost, writable, free_bytes }: Node) -> Self {
+        Self { registration: Some(registration.into()), up, leaving, lost, writable, free_bytes }
     }
 }
 
@@ -172,22 +156,8 @@ impl TryFrom<pb::Node> for Node {
     type Error = Error;
 
     fn try_from(pb::Node { registration, up, leaving, lost, writable, free_bytes }: pb::Node) -> Result<Self> {
-        let Registration { id, role, address, client_address, kafka_address, zone, release } =
-            required("registration", registration)?.try_into()?;
-        Ok(Self {
-            id,
-            role,
-            address,
-            client_address,
-            kafka_address,
-            zone,
-            release,
-            up,
-            leaving,
-            lost,
-            writable,
-            free_bytes,
-        })
+        let registration = required("registration", registration)?.try_into()?;
+        Ok(Self { registration, up, leaving, lost, writable, free_bytes })
     }
 }
 

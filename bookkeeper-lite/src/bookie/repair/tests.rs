@@ -3,34 +3,16 @@
 use std::cell::Cell;
 use std::sync::Arc;
 
-use tidelog_metadata::{Catalog, Change, Node, NodeRole, Seal};
+use tidelog_metadata::{Catalog, Change, Node, Seal};
 use tidelog_proto::Epoch;
 
 use super::planner::{RELEASE_AFTER, SEAL_GRACE, STEP_IN_AFTER};
 use super::*;
+use crate::placement::tests::bookie;
 use crate::store::tests::segment;
 
 const END: EntryId = EntryId(9);
 const CATCH_UP: Option<Duty> = Some(Duty::CatchUp { end: END });
-
-fn bookie(id: u64, zone: &str) -> Node {
-    let (address, client_address, zone) = (String::new(), String::new(), zone.to_owned());
-    let (id, role) = (NodeId(id), NodeRole::Bookie);
-    Node {
-        id,
-        role,
-        address,
-        client_address,
-        kafka_address: String::new(),
-        release: tidelog_proto::Release::current(),
-        zone,
-        up: true,
-        leaving: false,
-        lost: false,
-        writable: true,
-        free_bytes: 1,
-    }
-}
 
 fn lose_3() -> Change {
     Change::Node(Node { up: false, lost: true, ..bookie(3, "c") })

@@ -1,0 +1,85 @@
+//! Brokers and bookies.
+
+use std::ops::Deref;
+
+use tidelog_env::rpc::check_address;
+use tidelog_proto::{Error, NodeId, Release};
+
+const TEXT_BYTES: usize = 512;
+
+/// What a registered node does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NodeRole {
+    /// Owns partitions.
+    Broker,
+    /// Stores entries.
+    Bookie,
+}
+
+/// What a broker or bookie says of itself.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Registration {
+    /// Its id.
+    pub id: NodeId,
+    /// What it does.
+    pub role: NodeRole,
+    /// Where other nodes reach it.
+    pub address: String,
+    /// Where clients reach a broker.
+    pub client_address: String,
+    /// Where Kafka clients reach a broker; empty if they cannot.
+    pub kafka_address: String,
+    /// Its failure domain; empty where there are none.
+    pub zone: String,
+    /// What it runs.
+    pub release: Release,
+}
+
+impl Registration {
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        check_address(&self.address).map_err(|bad| Error::invalid(bad.to_string()))?;
+        let texts = [
+            ("address", &self.address),
+            ("client address", &self.client_address),
+            ("Kafka address", &self.kafka_address),
+            ("zone", &self.zone),
+            ("version", &self.release.version),
+        ];
+        match texts.into_iter().find(|(_, text)| text.len() > TEXT_BYTES) {
+            Some((what, _)) => Err(Error::invalid(format!("a node's {what} must be at most {TEXT_BYTES} bytes long"))),
+            None => Ok(()),
+        }
+    }
+}
+
+/// A broker or a bookie. The fields of its registration can be read as its own.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Node {
+    /// What it has last said of itself.
+    pub registration: Registration,
+    /// Whether its heartbeats arrive.
+    pub up: bool,
+    /// It is being drained or decommissioned: it gets no new work, and what it has moves elsewhere.
+    pub leaving: bool,
+    /// A bookie that has been down too long, or whose address a new bookie has taken. Its copies are made again.
+    pub lost: bool,
+    /// Whether a bookie takes appends.
+    pub writable: bool,
+    /// A bookie's free space, roughly: it is recorded only when it has changed a good deal.
+    pub free_bytes: u64,
+}
+
+impl Node {
+    /// Whether it may be given new partitions or segments.
+    pub fn takes_work(&self) -> bool {
+        self.up && !self.leaving && !self.lost && (self.writable || self.role == NodeRole::Broker)
+    }
+}
+
+impl Deref for Node {
+    type Target = Registration;
+
+    fn deref(&self) -> &Registration {
+        &self.registration
+    }
+}
