@@ -20,7 +20,8 @@ use crate::{Catalog, Change};
 /// How old the newest snapshot gets while the catalog changes.
 const SNAPSHOT_INTERVAL: Duration = Duration::from_secs(60);
 
-/// A change of topics, a new node, a reopening and a deletion get a snapshot sooner: this long after the last one.
+/// A change of topics, a new node or subscription, a reopening and a deletion of messages get a snapshot sooner: this
+/// long after the last one.
 const SNAPSHOT_GAP: Duration = Duration::from_secs(3);
 
 /// Nor so often that snapshots take more than this much of the network.

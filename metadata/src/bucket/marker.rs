@@ -67,7 +67,8 @@ impl Marker {
         let (url, cluster) = (bucket.url(), self.cluster);
         BucketError::Refused(if self.recovered {
             format!(
-                "{url} belongs to another cluster, {cluster}, which has been recovered and has yet to form; start its metadata nodes with empty directories and --store {url}"
+                "{url} belongs to another cluster, {cluster}, which has been recovered and has yet to form; start \
+                 its metadata nodes with empty directories and --store {url}"
             )
         } else {
             format!(

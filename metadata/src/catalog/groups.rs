@@ -133,9 +133,13 @@ impl Catalog {
         topics
     }
 
-    /// How many groups there are, and how many offsets they have in all.
-    pub(crate) fn group_sizes(&self) -> (usize, usize) {
-        (self.groups.len(), self.offsets.len())
+    pub(crate) fn group_count(&self) -> usize {
+        self.groups.len()
+    }
+
+    /// How many committed offsets all groups have together.
+    pub(crate) fn offset_count(&self) -> usize {
+        self.offsets.len()
     }
 }
 

@@ -65,7 +65,7 @@ pub enum Change {
     TokenRemoved(Digest),
 }
 
-/// Topics, nodes, owners, segments, groups and subscriptions at one moment.
+/// Topics, nodes, owners, segments, claims, groups, subscriptions and tokens at one moment.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Catalog {
     /// Rises with every committed proposal that changes something.

@@ -76,8 +76,6 @@ impl Controller {
         self.registrar.run(draft, now, periodic);
         if periodic {
             subscriptions::dismiss_orphans(draft);
-        }
-        if periodic {
             self.steward.run(draft, time);
         }
         if periodic && now >= self.swept.0 + SWEEP_INTERVAL && draft.version != self.swept.1 {
@@ -175,4 +173,8 @@ fn owned(catalog: &Catalog, id: PartitionId, epoch: Epoch) -> Result<Partition, 
 
 fn conflict(why: String) -> Refusal {
     Error::new(ErrorCode::Conflict, why).into()
+}
+
+fn topic_deleted() -> Error {
+    Error::new(ErrorCode::TopicNotFound, "the topic has been deleted")
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tidelog_proto::{Error, ErrorCode, SubscriptionId, TopicId, check_name, limits};
 
 use super::assignment::is_up;
-use super::conflict;
+use super::{conflict, topic_deleted};
 use crate::wire::Verdict;
 use crate::{
     Catalog, Change, Counters, Floor, Offsets, Outcome, Refusal, Subscription, SubscriptionCommand, SubscriptionKey,
@@ -144,5 +144,5 @@ fn find(catalog: &Catalog, key: SubscriptionKey) -> Result<Subscription, Refusal
 }
 
 fn topic(catalog: &Catalog, id: TopicId) -> Result<Arc<Topic>, Error> {
-    catalog.topic(id).cloned().ok_or_else(|| Error::new(ErrorCode::TopicNotFound, "the topic has been deleted"))
+    catalog.topic(id).cloned().ok_or_else(topic_deleted)
 }

@@ -6,7 +6,7 @@ use tidelog_proto::units::{format_duration, format_size};
 use tidelog_proto::{Error, ErrorCode, LogKind, PartitionId, SettingsChange, TopicId, TopicSettings, check_name};
 
 use super::assignment::{self, Loads};
-use super::{conflict, growth};
+use super::{conflict, groups, growth, topic_deleted};
 use crate::wire::Verdict;
 use crate::{Catalog, Change, Counters, NodeRole, Outcome, Partition, Refusal, Topic};
 
@@ -44,13 +44,14 @@ pub(super) fn update(
     id: TopicId,
     change: SettingsChange,
 ) -> Result<(), Refusal> {
-    let topic = draft.topic(id).ok_or_else(|| Error::new(ErrorCode::TopicNotFound, "the topic has been deleted"))?;
+    let topic = draft.topic(id).ok_or_else(topic_deleted)?;
     let settings = topic.settings.changed(change)?;
     if settings.replicas > topic.settings.replicas {
         check_bookies(draft, settings.replicas)?;
     }
-    check_room(draft, settings.partitions - topic.settings.partitions)?;
-    super::groups::check_growth(draft, topic, settings.partitions - topic.settings.partitions)?;
+    let added = settings.partitions - topic.settings.partitions;
+    check_room(draft, added)?;
+    groups::check_growth(draft, topic, added)?;
     let mut changed = Topic { settings, ..Topic::clone(topic) };
     growth::forget_overtaken(draft, &mut changed);
     if settings.compact && !topic.settings.compact && (changed.is_growing() || !changed.growths.is_empty()) {
@@ -58,7 +59,7 @@ pub(super) fn update(
                    tombstone would miss its key's old partition";
         return Err(conflict(why.to_owned()));
     }
-    if settings.partitions > topic.settings.partitions && !topic.is_growing() {
+    if added > 0 && !topic.is_growing() {
         if changed.growths.len() >= GROWTHS {
             return Err(conflict(format!(
                 "the topic has grown {GROWTHS} times since its oldest message was published"

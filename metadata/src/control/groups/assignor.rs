@@ -12,15 +12,15 @@ use tidelog_proto::{GroupId, PartitionId, TopicId};
 use crate::{Catalog, Change, GroupMember};
 
 /// A member's place in the list that the plan is for.
-type Seat = usize;
+type Slot = usize;
 
 struct Plan<'a> {
     members: &'a [Arc<GroupMember>],
     loads: Vec<usize>,
     /// For each topic, the members that read it, with their loads, least loaded first.
-    readers: BTreeMap<TopicId, BTreeSet<(usize, Seat)>>,
+    readers: BTreeMap<TopicId, BTreeSet<(usize, Slot)>>,
     /// What a member has comes before what the plan adds, and moves are taken from the back.
-    shares: BTreeMap<(Seat, TopicId), Vec<PartitionId>>,
+    shares: BTreeMap<(Slot, TopicId), Vec<PartitionId>>,
 }
 
 pub(super) fn assign(draft: &mut Catalog, group: GroupId) {
@@ -43,8 +43,8 @@ pub(super) fn assign(draft: &mut Catalog, group: GroupId) {
     let mut round = |from_any| topics.iter().filter(|topic| plan.move_one(topic.id, from_any)).count() > 0;
     while round(false) || round(true) {}
 
-    for (seat, member) in members.iter().enumerate() {
-        let share = member.terms.topics.iter().filter_map(|topic| plan.shares.get(&(seat, *topic))).flatten();
+    for (slot, member) in members.iter().enumerate() {
+        let share = member.terms.topics.iter().filter_map(|topic| plan.shares.get(&(slot, *topic))).flatten();
         let may_read =
             |id: &PartitionId| member.assigned.contains(id) || !(assigned.contains(id) || revoked.contains(id));
         let share: BTreeSet<_> = share.copied().filter(may_read).collect();
@@ -61,12 +61,12 @@ impl<'a> Plan<'a> {
     fn from_holdings(catalog: &Catalog, members: &'a [Arc<GroupMember>]) -> Self {
         let loads = members.iter().map(|member| member.assigned.len()).collect();
         let mut plan = Self { members, loads, readers: BTreeMap::new(), shares: BTreeMap::new() };
-        for (seat, member) in members.iter().enumerate() {
+        for (slot, member) in members.iter().enumerate() {
             for topic in &member.terms.topics {
-                plan.readers.entry(*topic).or_default().insert((plan.loads[seat], seat));
+                plan.readers.entry(*topic).or_default().insert((plan.loads[slot], slot));
             }
             for partition in member.assigned.iter().filter_map(|id| catalog.partition(*id)) {
-                plan.shares.entry((seat, partition.topic)).or_default().push(partition.id);
+                plan.shares.entry((slot, partition.topic)).or_default().push(partition.id);
             }
         }
         plan
@@ -74,9 +74,9 @@ impl<'a> Plan<'a> {
 
     /// Adds a partition to the share of its topic's least loaded reader.
     fn give(&mut self, topic: TopicId, partition: PartitionId) {
-        let &(load, seat) = self.readers[&topic].first().expect("a topic is listed for its readers");
-        self.shares.entry((seat, topic)).or_default().push(partition);
-        self.set_load(seat, load + 1);
+        let &(load, slot) = self.readers[&topic].first().expect("a topic is listed for its readers");
+        self.shares.entry((slot, topic)).or_default().push(partition);
+        self.set_load(slot, load + 1);
     }
 
     /// Moves a partition of `topic` to its least loaded reader, if that makes loads more even.
@@ -84,19 +84,19 @@ impl<'a> Plan<'a> {
         let readers = &self.readers[&topic];
         let [least, most] = [readers.first(), readers.last()].map(|reader| reader.map_or(0, |(load, _)| *load));
         let mut givers = readers.iter().rev().take_while(|(load, _)| *load > least + 1 && (from_any || *load == most));
-        let taken = givers.find_map(|&(load, seat)| Some((load, seat, self.shares.get_mut(&(seat, topic))?.pop()?)));
-        let Some((load, seat, partition)) = taken else { return false };
-        self.set_load(seat, load - 1);
+        let taken = givers.find_map(|&(load, slot)| Some((load, slot, self.shares.get_mut(&(slot, topic))?.pop()?)));
+        let Some((load, slot, partition)) = taken else { return false };
+        self.set_load(slot, load - 1);
         self.give(topic, partition);
         true
     }
 
-    fn set_load(&mut self, seat: Seat, load: usize) {
-        let before = std::mem::replace(&mut self.loads[seat], load);
-        for topic in &self.members[seat].terms.topics {
+    fn set_load(&mut self, slot: Slot, load: usize) {
+        let before = std::mem::replace(&mut self.loads[slot], load);
+        for topic in &self.members[slot].terms.topics {
             let readers = self.readers.get_mut(topic).expect("a topic is listed for its readers");
-            readers.remove(&(before, seat));
-            readers.insert((load, seat));
+            readers.remove(&(before, slot));
+            readers.insert((load, slot));
         }
     }
 }

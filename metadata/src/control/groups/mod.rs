@@ -127,7 +127,7 @@ fn find_or_create(draft: &mut Catalog, name: &str) -> Result<GroupId, Refusal> {
         return Ok(group.id);
     }
     check_name("group", name)?;
-    if draft.group_sizes().0 >= CLUSTER_GROUPS {
+    if draft.group_count() >= CLUSTER_GROUPS {
         return Err(conflict(format!("a cluster holds at most {CLUSTER_GROUPS} groups; delete those that are unused")));
     }
     let id = GroupId(draft.counters().last_group.0 + 1);

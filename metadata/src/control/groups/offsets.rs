@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use tidelog_proto::{Error, ErrorCode, GroupId, Offset, PartitionId, TopicId};
 
-use super::conflict;
+use crate::control::{conflict, topic_deleted};
 use crate::{Catalog, Change, MemberKey, Offsets, Refusal, Topic};
 
 const CLUSTER_OFFSETS: usize = 2_000_000;
@@ -67,7 +67,7 @@ pub(super) fn check_free(
 }
 
 pub(super) fn add(draft: &mut Catalog, group: GroupId, partition: PartitionId, offset: Offset) -> Result<(), Refusal> {
-    if draft.group_sizes().1 >= CLUSTER_OFFSETS && draft.committed(group, partition).is_none() {
+    if draft.offset_count() >= CLUSTER_OFFSETS && draft.committed(group, partition).is_none() {
         return Err(conflict(format!(
             "a cluster holds at most {CLUSTER_OFFSETS} offsets; delete groups that are unused"
         )));
@@ -81,7 +81,7 @@ pub(in crate::control) fn check_growth(catalog: &Catalog, topic: &Topic, added: 
     if added == 0 {
         return Ok(());
     }
-    let (groups, present) = (groups_in(catalog, &topic.partitions).count(), catalog.group_sizes().1);
+    let (groups, present) = (groups_in(catalog, &topic.partitions).count(), catalog.offset_count());
     if groups * added as usize <= CLUSTER_OFFSETS.saturating_sub(present) {
         return Ok(());
     }
@@ -101,8 +101,4 @@ fn describe(catalog: &Catalog, id: PartitionId) -> Result<String, Error> {
     let partition = catalog.partition(id).ok_or_else(topic_deleted)?;
     let topic = catalog.topic(partition.topic).ok_or_else(topic_deleted)?;
     Ok(format!("partition {} of topic {:?}", partition.number, topic.name))
-}
-
-fn topic_deleted() -> Error {
-    Error::new(ErrorCode::TopicNotFound, "the topic has been deleted")
 }

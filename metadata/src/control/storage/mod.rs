@@ -10,12 +10,12 @@ mod rewrites;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
-use tidelog_proto::{Error, ErrorCode, LogKind, NodeId, PartitionId, Timestamp, TopicId};
+use tidelog_proto::{LogKind, NodeId, PartitionId, Timestamp, TopicId};
 
 use self::claims::Job;
 pub(super) use self::retention::move_start;
 use self::rewrites::Due;
-use super::conflict;
+use super::{conflict, topic_deleted};
 use crate::{Catalog, Change, Claim, Node, NodeRole, Refusal, Store, Work};
 
 /// Bounds a round. Each is a tenth of a second, so a partition of 10,000 waits a second at most.
@@ -60,18 +60,21 @@ impl Pause {
 
 /// First in, first out, and each partition once.
 #[derive(Default)]
-struct Queue(VecDeque<PartitionId>, BTreeSet<PartitionId>);
+struct Queue {
+    order: VecDeque<PartitionId>,
+    queued: BTreeSet<PartitionId>,
+}
 
 impl Queue {
     fn push(&mut self, id: PartitionId) {
-        if self.1.insert(id) {
-            self.0.push_back(id);
+        if self.queued.insert(id) {
+            self.order.push_back(id);
         }
     }
 
     fn take(&mut self, most: usize) -> Vec<PartitionId> {
-        let taken = self.0.drain(..most.min(self.0.len()));
-        taken.inspect(|id| _ = self.1.remove(id)).collect()
+        let taken = self.order.drain(..most.min(self.order.len()));
+        taken.inspect(|id| _ = self.queued.remove(id)).collect()
     }
 }
 
@@ -89,7 +92,7 @@ impl Steward {
         // A failure is remembered for as long as its retry is under way.
         self.pauses.retain(|&(id, is_upload), pause| {
             let is_retry = |claim: &Claim| claim.partition == id && (claim.work == Work::Upload) == is_upload;
-            let is_waiting = self.changed.1.contains(&id) || self.waiting.1.contains(&id);
+            let is_waiting = self.changed.queued.contains(&id) || self.waiting.queued.contains(&id);
             let stays = pause.lasts(now) || is_waiting || draft.claims().any(is_retry);
             if !stays {
                 self.changed.push(id);
@@ -102,7 +105,7 @@ impl Steward {
         }
         self.claims = draft.claims().cloned().collect();
         // The work that failed may have gone with its topic.
-        if self.claims.is_empty() && self.pauses.is_empty() && self.waiting.0.is_empty() {
+        if self.claims.is_empty() && self.pauses.is_empty() && self.waiting.queued.is_empty() {
             draft.apply(Change::Store(Store { problem: String::new(), ..draft.store().clone() }));
         }
     }
@@ -206,7 +209,7 @@ pub(super) fn set_store(draft: &mut Catalog, url: String) -> Result<(), Refusal>
 }
 
 pub(super) fn seal_now(draft: &mut Catalog, id: TopicId) -> Result<(), Refusal> {
-    let topic = draft.topic(id).ok_or_else(|| Error::new(ErrorCode::TopicNotFound, "the topic has been deleted"))?;
+    let topic = draft.topic(id).ok_or_else(topic_deleted)?;
     topic.clone().partitions.iter().for_each(|partition| ask_for_seal(draft, *partition));
     Ok(())
 }

@@ -1,8 +1,9 @@
 //! Removes a partition's oldest segments once its topic no longer has to keep them, or their messages are deleted.
 
-use tidelog_proto::{Error, ErrorCode, LogKind, Offset, PartitionId, Timestamp};
+use tidelog_proto::{LogKind, Offset, PartitionId, Timestamp};
 
 use super::claims;
+use crate::control::topic_deleted;
 use crate::{Catalog, Change, Partition, Refusal, Seal, Segment};
 
 /// Bounds one proposal. The removals bring the partition up for another look.
@@ -50,8 +51,7 @@ fn remove_oldest(draft: &mut Catalog, segment: &Segment, seal: Seal) {
 
 /// Hides the messages before `start` at once. Each segment goes when it has nothing else, and may be removed.
 pub(in crate::control) fn move_start(draft: &mut Catalog, id: PartitionId, start: Offset) -> Result<(), Refusal> {
-    let deleted = || Error::new(ErrorCode::TopicNotFound, "the topic has been deleted");
-    let partition = draft.partition(id).ok_or_else(deleted)?;
+    let partition = draft.partition(id).ok_or_else(topic_deleted)?;
     if start > partition.start {
         draft.apply(Change::Partition(starting_at(partition, partition.base(), start)));
     }

@@ -76,6 +76,10 @@ impl Leader {
         self.member(member).assigned.iter().map(|id| id.0).collect()
     }
 
+    fn groups_and_offsets(&self) -> (usize, usize) {
+        (self.catalog.group_count(), self.catalog.offset_count())
+    }
+
     /// Lets every member accept until none has anything to give up, and returns how many partitions were given up.
     fn accept_all(&mut self) -> usize {
         let mut moved = 0;
@@ -204,7 +208,7 @@ fn a_topic_does_not_grow_past_the_room_for_its_groups_offsets() {
     let change = SettingsChange { partitions: Some(1_001), ..SettingsChange::default() };
     let refusal = leader.rejection(Command::UpdateTopic { topic: TopicId(1), change });
     assert!(refusal.message.contains("2000 groups needs an offset in 1000 more partitions"), "{refusal}");
-    assert_eq!((leader.catalog.partitions().len(), leader.catalog.group_sizes()), (1, (2_000, 2_000)));
+    assert_eq!((leader.catalog.partitions().len(), leader.groups_and_offsets()), (1, (2_000, 2_000)));
 }
 
 #[test]
@@ -222,7 +226,7 @@ fn offsets_are_set_from_outside_and_a_group_is_deleted_only_without_members() {
     leader.run(leave(1));
     leader.run(set_offset(1, 2));
     leader.run(delete);
-    assert_eq!(leader.catalog.group_sizes(), (0, 0));
+    assert_eq!(leader.groups_and_offsets(), (0, 0));
 }
 
 #[test]
@@ -233,7 +237,7 @@ fn a_group_follows_its_topic_through_growth_and_deletion() {
     leader.run(Command::UpdateTopic { topic: TopicId(1), change });
     assert_eq!((leader.assigned(1), leader.catalog.committed(GROUP, PartitionId(2))), (vec![1, 2], Some(Offset(0))));
     leader.run(Command::DeleteTopic { topic: TopicId(1) });
-    assert_eq!((leader.assigned(1), leader.catalog.group_sizes()), (vec![], (1, 0)));
+    assert_eq!((leader.assigned(1), leader.groups_and_offsets()), (vec![], (1, 0)));
 }
 
 proptest! {
