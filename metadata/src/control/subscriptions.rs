@@ -90,6 +90,22 @@ pub(super) fn delete_all(draft: &mut Catalog, topic: TopicId) {
     draft.clone().subscriptions_of(topic).for_each(|subscription| delete(draft, subscription.key));
 }
 
+/// Refuses if there is no room for the queues that a topic's subscriptions get in `added` more partitions.
+pub(super) fn check_growth(catalog: &Catalog, topic: &Topic, added: u32) -> Result<(), Refusal> {
+    match catalog.subscriptions_of(topic.id).count() * added as usize {
+        0 => Ok(()),
+        queues => check_room(catalog, queues),
+    }
+}
+
+fn check_room(catalog: &Catalog, added: usize) -> Result<(), Refusal> {
+    let topics = catalog.subscriptions().filter_map(|subscription| catalog.topic(subscription.key.0));
+    if topics.map(|topic| topic.partitions.len()).sum::<usize>() + added <= CLUSTER_QUEUES {
+        return Ok(());
+    }
+    Err(conflict(format!("the subscriptions of a cluster cover at most {CLUSTER_QUEUES} partitions in all")))
+}
+
 fn create(draft: &mut Catalog, subscription: Subscription, starts: &Offsets) -> Verdict {
     check_name("subscription", &subscription.name)?;
     let (topic, id) = (topic(draft, subscription.key.0)?, subscription.key.1);
@@ -103,13 +119,7 @@ fn create(draft: &mut Catalog, subscription: Subscription, starts: &Offsets) -> 
     if draft.subscriptions_of(topic.id).count() >= limits::SUBSCRIPTIONS {
         return Err(conflict(format!("a topic has at most {} subscriptions", limits::SUBSCRIPTIONS)));
     }
-    let queues: usize =
-        draft.subscriptions().filter_map(|it| draft.topic(it.key.0)).map(|it| it.partitions.len()).sum();
-    if queues + topic.partitions.len() > CLUSTER_QUEUES {
-        return Err(conflict(format!(
-            "the subscriptions of a cluster cover at most {CLUSTER_QUEUES} partitions in all"
-        )));
-    }
+    check_room(draft, topic.partitions.len())?;
     draft.apply(Change::Counters(Counters { last_subscription: id, ..draft.counters() }));
     for &partition in &topic.partitions {
         let offset =

@@ -6,7 +6,7 @@ use tidelog_proto::units::{format_duration, format_size};
 use tidelog_proto::{Error, ErrorCode, LogKind, PartitionId, SettingsChange, TopicId, TopicSettings, check_name};
 
 use super::assignment::{self, Loads};
-use super::{conflict, groups, growth, topic_deleted};
+use super::{conflict, groups, growth, subscriptions, topic_deleted};
 use crate::wire::Verdict;
 use crate::{Catalog, Change, Counters, NodeRole, Outcome, Partition, Refusal, Topic};
 
@@ -52,6 +52,7 @@ pub(super) fn update(
     let added = settings.partitions - topic.settings.partitions;
     check_room(draft, added)?;
     groups::check_growth(draft, topic, added)?;
+    subscriptions::check_growth(draft, topic, added)?;
     let mut changed = Topic { settings, ..Topic::clone(topic) };
     growth::forget_overtaken(draft, &mut changed);
     if settings.compact && !topic.settings.compact && (changed.is_growing() || !changed.growths.is_empty()) {

@@ -1,4 +1,4 @@
-use tidelog_proto::{EntryId, LogKind, Offset, SettingsChange, TopicId};
+use tidelog_proto::{EntryId, LogKind, Offset, SettingsChange, SubscriptionSettings, TopicId};
 
 use super::*;
 use crate::{Growth, Seal, Topic};
@@ -59,4 +59,17 @@ fn an_empty_topic_remembers_no_growth_and_needs_no_owner_for_one() {
         leader.release_all();
         assert!(!leader.grown().is_growing() && leader.grown().growths.is_empty());
     }
+}
+
+#[test]
+fn a_topic_does_not_grow_past_the_room_for_its_subscriptions_queues() {
+    let mut leader = Leader::with_brokers(1);
+    leader.run(create("t", 1));
+    for token in 0..500 {
+        let (name, settings) = (format!("s{token}"), Box::new(SubscriptionSettings::new("t", "s")));
+        let starts = BTreeMap::new();
+        leader.run(SubscriptionCommand::Create { topic: TOPIC, name, settings, token, starts, worker: None }.into());
+    }
+    assert!(leader.rejection(grow(2_001)).message.contains("at most 1000000 partitions in all"));
+    leader.run(grow(2_000));
 }
