@@ -5,7 +5,6 @@ use tidelog_proto::{EntryId, LogKind, Offset, SegmentId, SettingsChange, TopicId
 
 use super::*;
 use crate::Seal;
-use crate::wire::pb;
 
 const TOPIC: TopicId = TopicId(1);
 const PARTITION: PartitionId = PartitionId(1);
@@ -157,7 +156,7 @@ fn a_member_is_replaced_only_after_the_seal_and_only_once() {
 }
 
 #[test]
-fn every_command_survives_the_wire() {
+fn commands_on_topics_and_segments_survive_the_wire() {
     for command in [
         create("orders", 3),
         update(Some(4), None),

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use tidelog_proto::{GroupId, MemberId, Offset, TopicId};
 
 use super::*;
-use crate::wire::pb;
 use crate::{Attachment, KafkaCommand, Note, Roster, Seat, Terms};
 
 const GROUP: GroupId = GroupId(1);

@@ -13,6 +13,7 @@ use std::collections::BTreeMap;
 use tidelog_proto::TopicSettings;
 
 use super::*;
+use crate::wire::pb;
 use crate::{NodeRole, Registration, Report};
 
 const TICK: Duration = Duration::from_millis(100);
@@ -91,9 +92,11 @@ impl Leader {
         self.round(true, Vec::new());
     }
 
-    /// Runs a command that must succeed, and checks that its repeat succeeds too and changes nothing.
+    /// Runs a command that must succeed, and checks that it survives the wire, and that its repeat succeeds too and
+    /// changes nothing.
     #[track_caller]
     fn run(&mut self, command: Command) {
+        assert_eq!(Command::try_from(pb::Command::from(command.clone())).as_ref(), Ok(&command));
         assert_eq!(self.round(false, vec![command.clone()]), [Ok(Outcome::Done)]);
         let version = self.catalog.version;
         assert_eq!(self.round(false, vec![command]), [Ok(Outcome::Done)]);

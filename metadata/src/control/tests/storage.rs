@@ -3,7 +3,6 @@
 use tidelog_proto::{ClaimId, EntryId, LogKind, Offset, SegmentId, SettingsChange, TopicId};
 
 use super::*;
-use crate::wire::pb;
 use crate::{Claim, Object, ObjectName, Salvage, Seal, Upkeep, Work};
 
 const PARTITION: PartitionId = PartitionId(1);
