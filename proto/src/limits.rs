@@ -30,7 +30,7 @@ pub const PRIORITY: u8 = 9;
 /// How long a message may be delayed.
 pub const DELAY: Duration = Duration::from_secs(366 * 24 * 3600);
 
-/// A topic's name.
+/// The name of a topic, a group, a subscription or a token.
 pub const NAME_BYTES: usize = 249;
 
 /// Partitions of one topic.

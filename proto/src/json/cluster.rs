@@ -3,8 +3,8 @@
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::groups::unless_empty;
 use super::read::Json;
+use super::write::unless_empty;
 use crate::wire::v1;
 use crate::{Error, Result};
 

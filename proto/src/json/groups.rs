@@ -4,9 +4,11 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::read::Json;
+use super::values::position;
+use super::write::unless_empty;
 use crate::units::format_duration;
 use crate::wire::v1;
-use crate::{Error, Offset, Position, Result, duration_from_wire};
+use crate::{Error, Result, duration_from_wire};
 
 /// The offset in `{"committed": 6}`.
 pub fn parse_commit(body: &[u8]) -> Result<u64> {
@@ -29,15 +31,6 @@ pub fn parse_group_seek(group: String, body: &[u8]) -> Result<v1::SeekGroupReque
         partitions: numbers,
         dry_run: dry_run.read(Json::flag)?.unwrap_or_default(),
     })
-}
-
-/// Checks that a body is blank or an empty object.
-pub fn parse_nothing(body: &[u8]) -> Result<()> {
-    Json::document(body)?.map_or(Ok(()), |document| document.fields([]).map(drop))
-}
-
-pub(super) fn position(value: Json<'_>) -> Result<Position> {
-    if value.is_string() { value.text()?.parse() } else { value.count().map(|offset| Position::Offset(Offset(offset))) }
 }
 
 /// Groups without their members and partitions.
@@ -103,10 +96,6 @@ fn outline(group: &v1::Group) -> OutlineJson<'_> {
         member_count: group.member_count,
         rebalancing: group.rebalancing,
     }
-}
-
-pub(super) fn unless_empty(text: &str) -> Option<&str> {
-    Some(text).filter(|text| !text.is_empty())
 }
 
 #[derive(Serialize, ToSchema)]

@@ -8,21 +8,23 @@ mod groups;
 mod publish;
 mod read;
 pub mod schemas;
-mod settings;
 mod subscriptions;
 #[cfg(test)]
 mod tests;
 mod tokens;
+mod topics;
+mod values;
 mod write;
 
 pub use self::cluster::{cluster, parse_replacement, reopening, traffic};
-pub use self::groups::{group, group_partition, groups, moves, parse_commit, parse_group_seek, parse_nothing};
+pub use self::groups::{group, group_partition, groups, moves, parse_commit, parse_group_seek};
 pub use self::publish::{PublishBody, parse_publish};
 pub use self::read::unknown_name;
-pub use self::settings::parse_settings;
 pub use self::subscriptions::{
     delivery, explanation, parse_cancel, parse_filter, parse_purge, parse_receive, parse_settlement,
     parse_subscription, parse_subscription_seek, peeked, subscription, subscriptions,
 };
 pub use self::tokens::{caller, new_token, parse_token, tokens};
-pub use self::write::{error, message, skew, topic};
+pub use self::topics::{parse_settings, skew, topic};
+pub use self::values::parse_nothing;
+pub use self::write::{error, message};

@@ -12,7 +12,7 @@ use serde_json::Value;
 use utoipa::openapi::Components;
 use utoipa::{OpenApi, ToSchema};
 
-use super::{cluster, groups, subscriptions, tokens, write};
+use super::{cluster, groups, subscriptions, tokens, topics, write};
 
 /// Every schema, by the name that routes know it by.
 pub fn all() -> Components {
@@ -35,7 +35,7 @@ pub fn all() -> Components {
         Replacement,
         TokenRequest,
         Failure,
-        write::TopicJson,
+        topics::TopicJson,
         Topics,
         Published,
         Fetched,
@@ -236,7 +236,7 @@ macro_rules! answers {
 
 answers! {
     Failure { error: write::ErrorJson<'static>, }
-    Topics { topics: Vec<write::TopicJson<'static>>, }
+    Topics { topics: Vec<topics::TopicJson<'static>>, }
     HotKey { key: Option<String>, key_base64: Option<String>, partition: u32, share: f64, }
     Place { partition: u32, offset: Option<u64>, duplicate: Option<bool>, error: Option<write::ErrorJson<'static>>, }
     /// A key or body that is not UTF-8 comes as base64.

@@ -1,41 +1,18 @@
 //! Reads requests about subscriptions, and writes subscriptions and their messages.
 
 use std::collections::BTreeMap;
-use std::str::FromStr;
 
 use serde::Serialize;
 use serde_json::{Value, json};
 use utoipa::ToSchema;
 
-use super::groups::{position, unless_empty};
-use super::read::{Field, Json};
+use super::read::Json;
+use super::values::{choice, fields, list, position, texts};
+use super::write::unless_empty;
 use crate::subscription::{Condition, Filter, SubscriptionChange, SubscriptionSettings};
 use crate::units::format_duration;
 use crate::wire::v1::{self, Action};
 use crate::{Error, Position, Result, StoredMessage, Timestamp, duration_from_wire, duration_to_wire, limits};
-
-/// The fields of a body that may be blank.
-pub(super) fn fields<'a, const N: usize>(body: &'a [u8], names: [&'static str; N]) -> Result<[Field<'a>; N]> {
-    Json::document(body)?.unwrap_or(Json("{}")).fields(names)
-}
-
-pub(super) fn choice<T: FromStr<Err = Error>>(value: Json<'_>) -> Result<T> {
-    value.text()?.parse()
-}
-
-/// One value, or an array of them.
-pub(super) fn list<'a, T>(value: Json<'a>, read: impl Fn(Json<'a>) -> Result<T>) -> Result<Vec<T>> {
-    let mut items = Vec::new();
-    value.one_or_many(|item| match items.len() {
-        limits::DELIVERIES => Err(Error::too_large(format!("there may be at most {}", limits::DELIVERIES))),
-        _ => read(item).map(|item| items.push(item)),
-    })?;
-    Ok(items)
-}
-
-pub(super) fn texts(value: Json<'_>) -> Result<Vec<String>> {
-    list(value, |text| Ok(text.text()?.into_owned()))
-}
 
 /// The settings that a request body names.
 pub fn parse_subscription(body: &[u8]) -> Result<SubscriptionChange> {

@@ -4,7 +4,7 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::read::Json;
-use super::subscriptions::{choice, fields, list, texts};
+use super::values::{choice, fields, list, texts};
 use crate::wire::v1;
 use crate::{Error, Result, Timestamp};
 

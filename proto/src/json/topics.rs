@@ -1,0 +1,142 @@
+//! Reads topic settings, and writes topics.
+
+use serde::ser::SerializeMap;
+use serde::{Serialize, Serializer};
+use utoipa::ToSchema;
+
+use super::read::Json;
+use super::write::{bytes_entry, unless_empty};
+use crate::units::format_duration;
+use crate::wire::v1;
+use crate::{Result, SettingsChange, duration_from_wire};
+
+/// The settings that a request body names. A blank body names none, and neither does a field that is `null`.
+pub fn parse_settings(body: &[u8]) -> Result<SettingsChange> {
+    let Some(document) = Json::document(body)? else { return Ok(SettingsChange::default()) };
+    let [
+        partitions,
+        replicas,
+        retention,
+        retention_bytes,
+        compact,
+        segment_bytes,
+        segment_age,
+        tombstone_grace,
+        drop_settled,
+    ] = document.fields([
+        "partitions",
+        "replicas",
+        "retention",
+        "retention_bytes",
+        "compact",
+        "segment_bytes",
+        "segment_age",
+        "tombstone_grace",
+        "drop_settled",
+    ])?;
+    Ok(SettingsChange {
+        partitions: partitions.read(Json::count)?,
+        replicas: replicas.read(Json::count)?,
+        retention: retention.read(Json::duration)?,
+        retention_bytes: retention_bytes.read(Json::size)?,
+        compact: compact.read(Json::flag)?,
+        segment_bytes: segment_bytes.read(Json::size)?,
+        segment_age: segment_age.read(Json::duration)?,
+        tombstone_grace: tombstone_grace.read(Json::duration)?,
+        drop_settled: drop_settled.read(Json::flag)?,
+    })
+}
+
+/// A topic, its settings and the partitions that it lists.
+pub fn topic(topic: &v1::Topic) -> impl Serialize + '_ {
+    let settings = topic.settings.unwrap_or_default();
+    let duration = |wire: Option<_>| duration_from_wire("", wire?).ok().map(format_duration);
+    let partitions = topic.partitions.iter().map(|partition| {
+        let &v1::Partition {
+            partition,
+            ref owner,
+            epoch,
+            start,
+            end,
+            tiered_end,
+            ref held_by,
+            bookie_bytes,
+            tiered_bytes,
+        } = partition;
+        let owner = unless_empty(owner);
+        PartitionJson { partition, owner, epoch, start, end, tiered_end, bookie_bytes, tiered_bytes, held_by }
+    });
+    TopicJson {
+        name: &topic.name,
+        id: topic.id,
+        partition_count: settings.partitions,
+        replicas: settings.replicas,
+        retention: duration(settings.retention),
+        retention_bytes: settings.retention_bytes,
+        compact: settings.compact,
+        segment_bytes: settings.segment_bytes,
+        segment_age: duration(settings.segment_age),
+        tombstone_grace: duration(settings.tombstone_grace),
+        drop_settled: settings.drop_settled,
+        skew: skew(topic),
+        partitions: partitions.collect(),
+        hot_keys: topic.hot_keys.iter().map(HotKeyJson).collect(),
+    }
+}
+
+/// How many times the mean number of messages the fullest partition keeps, if all ends are known and it keeps any.
+pub fn skew(topic: &v1::Topic) -> Option<f64> {
+    let sizes = topic.partitions.iter().map(|partition| Some(partition.end?.saturating_sub(partition.start)));
+    let sizes: Vec<u64> = sizes.collect::<Option<_>>()?;
+    let most = *sizes.iter().max().filter(|most| **most > 0)?;
+    Some((most as f64 * sizes.len() as f64 / sizes.iter().sum::<u64>() as f64 * 100.0).round() / 100.0)
+}
+
+#[derive(Serialize, ToSchema)]
+#[schema(as = Topic)]
+pub(super) struct TopicJson<'a> {
+    name: &'a str,
+    id: u64,
+    partition_count: Option<u32>,
+    replicas: Option<u32>,
+    retention: Option<String>,
+    retention_bytes: Option<u64>,
+    compact: Option<bool>,
+    segment_bytes: Option<u64>,
+    segment_age: Option<String>,
+    tombstone_grace: Option<String>,
+    drop_settled: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    skew: Option<f64>,
+    partitions: Vec<PartitionJson<'a>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schema(value_type = Vec<super::schemas::HotKey>)]
+    hot_keys: Vec<HotKeyJson<'a>>,
+}
+
+struct HotKeyJson<'a>(&'a v1::HotKey);
+
+impl Serialize for HotKeyJson<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut map = serializer.serialize_map(None)?;
+        bytes_entry(&mut map, ["key", "key_base64"], &self.0.key)?;
+        map.serialize_entry("partition", &self.0.partition)?;
+        map.serialize_entry("share", &((self.0.share * 1e4).round() / 1e4))?;
+        map.end()
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+#[schema(as = Partition)]
+pub(super) struct PartitionJson<'a> {
+    partition: u32,
+    owner: Option<&'a str>,
+    epoch: u64,
+    start: u64,
+    end: Option<u64>,
+    tiered_end: u64,
+    bookie_bytes: u64,
+    tiered_bytes: u64,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    held_by: &'a [String],
+}
