@@ -14,7 +14,7 @@ use tidelog_env::Env;
 use tidelog_env::tls::NODE_NAME;
 use tidelog_proto::check_name;
 
-use crate::client::output::print;
+use crate::output::print;
 
 const EXAMPLES: &str = "\
 Examples:

@@ -12,8 +12,8 @@ use tokio::time::{Instant, sleep};
 
 use crate::exit::output_error;
 use crate::local::{Child, LocalCluster, Plan, Role};
+use crate::process::Signals;
 use crate::server::KafkaArgs;
-use crate::server::Signals;
 
 const TOPIC: &str = "orders";
 const PARTITIONS: usize = 3;

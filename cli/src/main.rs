@@ -7,6 +7,7 @@ mod demo;
 mod doctor;
 mod exit;
 mod local;
+mod output;
 mod plan;
 mod process;
 mod relay;
@@ -108,7 +109,7 @@ fn run() -> anyhow::Result<()> {
                 "tidelog",
                 &mut script,
             );
-            client::output::print(String::from_utf8_lossy(&script))
+            output::print(String::from_utf8_lossy(&script))
         }
     }
 }

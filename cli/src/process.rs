@@ -1,10 +1,12 @@
-//! What every command sets up in its process: panics, logging, the limit on open files and the async runtime.
+//! What every command sets up in its process: panics, logging, signals, the limit on open files and the runtime.
 
 use std::io::{self, IsTerminal};
+use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, bail};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::runtime::Builder;
+use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 
 use crate::exit::Usage;
@@ -22,6 +24,9 @@ pub(crate) const EXIT_WITH_STDIN: &str = "exit-with-stdin";
 
 /// openraft warns of every call to a peer that is down, many times a second. The metadata service says it once.
 const DEFAULT_LOG_FILTER: &str = "warn,openraft=off";
+
+/// How long a graceful stop may take. Service managers commonly send kill -9 after 30 s.
+pub(crate) const STOP_DEADLINE: Duration = Duration::from_secs(25);
 
 /// Makes a panic in any thread end the process. A node that runs on with one task dead is far worse than a dead node,
 /// which the cluster knows how to survive.
@@ -93,4 +98,36 @@ pub(crate) fn block_on<T>(max_threads: usize, command: impl Future<Output = anyh
     // A thread that is stuck reading standard input or a dead disk must not hold up the exit.
     runtime.shutdown_background();
     result
+}
+
+/// SIGTERM and SIGINT. From its creation on, they no longer end the process by themselves.
+pub(crate) struct Signals {
+    terminate: Signal,
+    interrupt: Signal,
+}
+
+impl Signals {
+    pub(crate) fn catch() -> anyhow::Result<Self> {
+        let catch = |kind| signal(kind).context("cannot catch signals");
+        Ok(Self { terminate: catch(SignalKind::terminate())?, interrupt: catch(SignalKind::interrupt())? })
+    }
+
+    /// Waits for either.
+    pub(crate) async fn next(&mut self) {
+        tokio::select! {
+            _ = self.terminate.recv() => {}
+            _ = self.interrupt.recv() => {}
+        }
+    }
+
+    /// Waits for a graceful `stop`, unless a second signal cuts it short.
+    pub(crate) async fn unless_repeated(
+        &mut self,
+        stop: impl Future<Output = anyhow::Result<()>>,
+    ) -> anyhow::Result<()> {
+        tokio::select! {
+            stopped = stop => stopped,
+            () = self.next() => bail!("stopped at once by a second signal; nothing that was confirmed is lost"),
+        }
+    }
 }

@@ -11,9 +11,10 @@ use tidelog_proto::units::{format_duration, format_size, parse_duration};
 use tidelog_relay::{BodyType, Config, Database, Layout, Mode, Name, Operator, Status};
 
 use crate::client::address;
-use crate::client::output::{cell, counted, print, print_json, table, titled_table};
 use crate::exit::{Usage, note};
-use crate::server::{DEFAULT_LISTEN, STOP_DEADLINE, SecurityArgs, Signals, listen_as};
+use crate::output::{cell, counted, print, print_json, table, titled_table};
+use crate::process::{STOP_DEADLINE, Signals};
+use crate::server::{DEFAULT_LISTEN, SecurityArgs, listen_as};
 
 const EXAMPLES: &str = "\
 Examples:

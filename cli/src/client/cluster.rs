@@ -9,7 +9,7 @@ use tidelog_proto::units::format_size;
 use super::Common;
 use super::disaster::Disaster;
 use super::operations::Operation;
-use super::output::{cell, counted, print, print_json, titled_table};
+use crate::output::{cell, counted, print, print_json, titled_table};
 
 const EXAMPLES: &str = "\
 Examples:

@@ -10,10 +10,10 @@ use tidelog_env::Env;
 use tidelog_proto::json;
 use tidelog_proto::units::parse_duration;
 
-use super::output::progress;
 use super::{Common, group_name, topic_name};
 use crate::exit::{note, output_error};
-use crate::server::Signals;
+use crate::output::progress;
+use crate::process::Signals;
 
 /// Output is written once there is this much, or as soon as no further message is at hand.
 const WRITE_BYTES: usize = 256 << 10;

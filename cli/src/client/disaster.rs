@@ -14,9 +14,9 @@ use tidelog_env::Env;
 use tidelog_env::bucket::Buckets;
 use tidelog_proto::{Offset, json};
 
-use super::output::{cell, counted, print, print_json, progress, titled_table};
 use super::{Common, topic_name};
 use crate::exit::note;
+use crate::output::{cell, counted, print, print_json, progress, titled_table};
 
 /// How long a broker of the lost cluster gets to show that it is not lost.
 const SIGN_OF_LIFE: Duration = Duration::from_secs(2);

@@ -5,9 +5,9 @@ use serde_json::json;
 use tidelog_client::{Group, GroupPartition, Move, Position, Seek};
 use tidelog_proto::{duration_from_wire, json};
 
-use super::output::{cell, counted, print, print_json, rough, table, titled_table};
 use super::{Common, group_name, topic_name};
 use crate::exit::note;
+use crate::output::{cell, counted, print, print_json, rough, table, titled_table};
 
 const EXAMPLES: &str = "\
 Examples:

@@ -7,7 +7,6 @@ mod disaster;
 mod group;
 mod input;
 mod operations;
-pub(crate) mod output;
 mod produce;
 mod subscription;
 mod token;

@@ -9,8 +9,8 @@ use clap::{Args, Subcommand};
 use serde_json::json;
 use tidelog_client::{Client, Node, Role};
 
-use super::output::{counted, print, print_json, progress};
 use super::{Common, address};
+use crate::output::{counted, print, print_json, progress};
 
 /// The pause between looks at the cluster starts short, since a drain takes moments, and grows, since each look costs
 /// a pass over all segments.

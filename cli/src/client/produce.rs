@@ -19,9 +19,9 @@ use tidelog_proto::units::parse_duration;
 use tokio::sync::mpsc;
 
 use super::input::{BadLine, Input, InputOptions, Skipped};
-use super::output::{counted, print_json, progress};
 use super::{Common, Publishing, topic_name};
 use crate::exit::note;
+use crate::output::{counted, print_json, progress};
 
 const READ_BYTES: usize = 256 << 10;
 

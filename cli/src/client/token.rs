@@ -6,8 +6,8 @@ use tidelog_proto::units::{format_size, parse_size};
 use tidelog_proto::{check_name, json};
 
 use super::Common;
-use super::output::{cell, print, print_json, titled_table};
 use crate::exit::note;
+use crate::output::{cell, print, print_json, titled_table};
 
 const EXAMPLES: &str = "\
 Examples:

@@ -9,9 +9,9 @@ use tidelog_client::{SettingsChange, Topic, TopicSettings};
 use tidelog_proto::json;
 use tidelog_proto::units::{format_duration, format_size, parse_duration, parse_size, quoted};
 
-use super::output::{cell, counted, print, print_json, progress, table, titled_table};
 use super::{Common, topic_name};
 use crate::exit::{Usage, note};
+use crate::output::{cell, counted, print, print_json, progress, table, titled_table};
 
 const EXAMPLES: &str = "\
 Examples:

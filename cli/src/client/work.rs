@@ -21,7 +21,7 @@ use tokio_util::sync::CancellationToken;
 use super::Common;
 use super::subscription::Names;
 use crate::exit::note;
-use crate::server::Signals;
+use crate::process::Signals;
 
 /// `EX_DATAERR` of sysexits.h.
 const REJECT_STATUS: i32 = 65;

@@ -13,9 +13,9 @@ use serde_json::json;
 use tidelog_cloud::canonical_url;
 use tidelog_env::Env;
 
-use crate::client::output::{print, print_json};
 use crate::credentials::Credentials;
 use crate::exit::Usage;
+use crate::output::{print, print_json};
 use crate::server::{SecurityArgs, parse_address};
 
 const EXAMPLES: &str = "\

@@ -16,7 +16,8 @@ use tidelog_env::data_dir::DataDir;
 use super::child::{Child, Role};
 use super::layout::Layout;
 use crate::exit::Usage;
-use crate::server::{KafkaArgs, STOP_DEADLINE, SecurityArgs, from_this_machine, listen, listen_as, split_address};
+use crate::process::STOP_DEADLINE;
+use crate::server::{KafkaArgs, SecurityArgs, from_this_machine, listen, listen_as, split_address};
 
 const DEFAULT_NODES: usize = 3;
 

@@ -14,9 +14,8 @@ use serde_json::json;
 pub(crate) use self::child::{Child, Role};
 pub(crate) use self::cluster::{LocalCluster, Plan};
 use crate::exit::note;
-use crate::server::{
-    DEFAULT_LISTEN, DataDirArg, KafkaArgs, READY, SecurityArgs, Signals, StoreArg, announce, parse_address,
-};
+use crate::process::Signals;
+use crate::server::{DEFAULT_LISTEN, DataDirArg, KafkaArgs, READY, SecurityArgs, StoreArg, announce, parse_address};
 
 const MAX_NODES_OF_A_ROLE: u64 = 32;
 

@@ -11,7 +11,7 @@ use tidelog_proto::limits;
 use tidelog_proto::units::{format_size, parse_duration, parse_size};
 
 use self::model::Plan;
-use crate::client::output::{print, print_json};
+use crate::output::{print, print_json};
 
 const EXAMPLES: &str = "\
 Examples:

@@ -7,7 +7,7 @@ use tidelog_proto::units::{format_duration, format_size};
 
 use super::model::{BLOCK_BYTES, Cost, MONTH_HOURS, PART_BYTES, Plan};
 use super::{Capacity, Load, Prices};
-use crate::client::output::titled_table;
+use crate::output::titled_table;
 
 #[derive(Serialize)]
 pub(super) struct Report {

@@ -20,7 +20,7 @@ pub(crate) use self::kafka::KafkaArgs;
 use self::roles::{BookieArgs, BrokerArgs, MetadataArgs};
 pub(crate) use self::security::SecurityArgs;
 pub(crate) use self::store::StoreArg;
-pub(crate) use self::supervisor::{READY, STOP_DEADLINE, Signals};
+pub(crate) use self::supervisor::READY;
 use crate::local::LocalArgs;
 use crate::process::{block_on, prefer_small_pages};
 

@@ -3,51 +3,15 @@
 //! Roles start in order and stop in the reverse order, so each has what it rests on for as long as it runs. Every way
 //! out but the graceful one is a crash, which all roles survive.
 
-use std::time::Duration;
-
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, anyhow};
 use futures::future::BoxFuture;
 use tidelog_env::lifecycle::Lifecycle;
-use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::task::JoinSet;
+
+use crate::process::{STOP_DEADLINE, Signals};
 
 /// What the line holds that a server prints once it serves.
 pub(crate) const READY: &str = " is ready on ";
-
-/// How long a graceful stop may take. Service managers commonly send kill -9 after 30 s.
-pub(crate) const STOP_DEADLINE: Duration = Duration::from_secs(25);
-
-/// SIGTERM and SIGINT. From its creation on, they no longer end the process by themselves.
-pub(crate) struct Signals {
-    terminate: Signal,
-    interrupt: Signal,
-}
-
-impl Signals {
-    pub(crate) fn catch() -> anyhow::Result<Self> {
-        let catch = |kind| signal(kind).context("cannot catch signals");
-        Ok(Self { terminate: catch(SignalKind::terminate())?, interrupt: catch(SignalKind::interrupt())? })
-    }
-
-    /// Waits for either.
-    pub(crate) async fn next(&mut self) {
-        tokio::select! {
-            _ = self.terminate.recv() => {}
-            _ = self.interrupt.recv() => {}
-        }
-    }
-
-    /// Waits for a graceful `stop`, unless a second signal cuts it short.
-    pub(crate) async fn unless_repeated(
-        &mut self,
-        stop: impl Future<Output = anyhow::Result<()>>,
-    ) -> anyhow::Result<()> {
-        tokio::select! {
-            stopped = stop => stopped,
-            () = self.next() => bail!("stopped at once by a second signal; nothing that was confirmed is lost"),
-        }
-    }
-}
 
 /// A role that is yet to start.
 pub(super) struct Role {

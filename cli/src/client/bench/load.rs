@@ -17,7 +17,7 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::measure::Measurements;
-use crate::client::output::progress;
+use crate::output::progress;
 
 /// Bodies are cut from this much random data, which is more than a batch, so that none repeats within one.
 const RANDOM_BYTES: usize = 2 << 20;

@@ -11,7 +11,7 @@ use tokio::time::Instant;
 
 use super::drain::Drained;
 use super::load::Load;
-use crate::client::output::{cell, counted, table};
+use crate::output::{cell, counted, table};
 
 pub(super) struct Measurements {
     pub(super) confirmed: u64,

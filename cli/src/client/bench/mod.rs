@@ -14,13 +14,13 @@ use clap::Args;
 use tidelog_client::{Acks, Client, Message, Producer, SettingsChange, limits};
 use tidelog_env::Env;
 use tidelog_proto::units::{format_size, parse_duration, parse_size};
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{Instant, sleep};
 
 use self::load::Load;
 use self::measure::{Measurements, Report};
-use super::output::{print, print_json};
 use super::{Common, Publishing, topic, topic_name};
+use crate::output::{print, print_json};
+use crate::process::Signals;
 
 /// Under weaker acks an answer comes before the end moves, so the ends get this long to catch up.
 const SETTLE_TIME: Duration = Duration::from_secs(10);
@@ -88,13 +88,12 @@ impl Bench {
         if let Some(topic) = &self.topic {
             return self.measure(&client, topic).await;
         }
-        let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+        let mut signals = Signals::catch()?;
         let topic = format!("bench-{:016x}", Env::real().random.next_u64());
         client.create_topic(&topic, settings).await?;
         let measured = tokio::select! {
             measured = self.measure(&client, &topic) => measured,
-            _ = interrupt.recv() => Err(anyhow::anyhow!("interrupted")),
-            _ = terminate.recv() => Err(anyhow::anyhow!("told to stop")),
+            () = signals.next() => Err(anyhow::anyhow!("interrupted")),
         };
         let deleted = client.delete_topic(&topic).await;
         measured.and(deleted.with_context(|| format!("cannot delete the temporary topic {topic}")))

@@ -11,7 +11,7 @@ use super::layout::{self, Layout};
 use super::lines::{Line, Lines};
 use super::row::{Row, Rows, delimiter_named};
 use super::{BadLine, InputOptions, Skipped};
-use crate::client::output::counted;
+use crate::output::counted;
 
 /// The layout is worked out from this many lines, if they are at hand.
 const SAMPLE_LINES: usize = 50;

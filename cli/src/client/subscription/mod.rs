@@ -13,9 +13,9 @@ use tidelog_proto::units::quoted;
 use tidelog_proto::{check_name, duration_from_wire, json};
 
 use self::settings::{Alterable, Fixed};
-use super::output::{cell, counted, print, print_json, rough, table, titled_table};
 use super::{Common, topic_name};
 use crate::exit::Usage;
+use crate::output::{cell, counted, print, print_json, rough, table, titled_table};
 
 const EXAMPLES: &str = "\
 Examples:

@@ -1,4 +1,4 @@
-//! What client commands print with: lines, JSON and tables on standard output, and progress on a terminal.
+//! What commands print with: lines, JSON and tables on standard output, and progress on a terminal.
 
 use std::fmt::Display;
 use std::io::{self, Write};
@@ -43,7 +43,7 @@ pub(crate) fn cell(value: Option<impl Display>) -> String {
 }
 
 /// A time in its largest unit, and the next if that adds much: `350ms`, `12s`, `3m 20s`, `6d 23h`.
-pub(super) fn rough(time: Duration) -> String {
+pub(crate) fn rough(time: Duration) -> String {
     const UNITS: [(u64, &str); 4] = [(86_400, "d"), (3_600, "h"), (60, "m"), (1, "s")];
     let seconds = time.as_secs();
     let Some(largest) = UNITS.iter().position(|(length, _)| seconds >= *length) else {
@@ -64,7 +64,7 @@ pub(crate) fn counted(count: impl Into<u64>, noun: &str) -> String {
 
 /// A line of progress that shows only if standard error is a terminal, and leaves no trace. `details` is an indicatif
 /// template.
-pub(super) fn progress(total: Option<u64>, details: &str) -> ProgressBar {
+pub(crate) fn progress(total: Option<u64>, details: &str) -> ProgressBar {
     let (bar, template) = match total {
         Some(total) => (ProgressBar::new(total), format!("{{bar:30}} {{percent}}%  {details}  {{eta}} left")),
         None => (ProgressBar::no_length(), format!("{{spinner}} {details}")),
