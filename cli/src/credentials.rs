@@ -32,8 +32,14 @@ pub(crate) struct Credentials {
 
 impl Credentials {
     pub(crate) fn options(&self) -> Result<ClientOptions, Usage> {
-        let options = self.trust()?.into_iter().fold(ClientOptions::default(), ClientOptions::tls);
-        Ok(self.token()?.into_iter().fold(options, ClientOptions::token))
+        let mut options = ClientOptions::default();
+        if let Some(trust) = self.trust()? {
+            options = options.tls(trust);
+        }
+        if let Some(token) = self.token()? {
+            options = options.token(token);
+        }
+        Ok(options)
     }
 
     pub(crate) fn trust(&self) -> Result<Option<Trust>, Usage> {

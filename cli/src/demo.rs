@@ -1,6 +1,5 @@
 //! `tidelog demo`: kills a broker and a bookie of a temporary cluster under load, and shows what the clients saw.
 
-use std::io::{self, Write};
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
@@ -10,8 +9,8 @@ use tidelog_client::{Client, SettingsChange};
 use tidelog_env::Env;
 use tokio::time::{Instant, sleep};
 
-use crate::exit::output_error;
 use crate::local::{Child, LocalCluster, Plan, Role};
+use crate::output::print;
 use crate::process::Signals;
 use crate::server::KafkaArgs;
 
@@ -30,7 +29,7 @@ pub(crate) async fn run() -> anyhow::Result<()> {
     let mut signals = Signals::catch()?;
     let folder = tempfile::Builder::new().prefix("tidelog-demo-").tempdir();
     let folder = folder.context("cannot make a temporary folder; TMPDIR says where")?;
-    say("Starting a temporary cluster: 3 metadata nodes, 3 bookies and 3 brokers, each a process.")?;
+    print("Starting a temporary cluster: 3 metadata nodes, 3 bookies and 3 brokers, each a process.")?;
     let (listen, data_dir) = ("127.0.0.1:0".to_owned(), folder.path().to_owned());
     let plan = Plan {
         metadata_nodes: Some(3),
@@ -59,33 +58,33 @@ async fn show(cluster: &mut LocalCluster) -> anyhow::Result<()> {
     let client = Client::connect(&servers).await?;
     client.create_topic(TOPIC, SettingsChange { partitions: Some(PARTITIONS as u32), ..Default::default() }).await?;
 
-    say(&format!("Topic {TOPIC:?} has {PARTITIONS} partitions. A message is confirmed once it is on 2 of 3 disks."))?;
-    say("A producer sends to each partition every millisecond, and a consumer follows it.\n")?;
+    print(format!("Topic {TOPIC:?} has {PARTITIONS} partitions. A message is confirmed once it is on 2 of 3 disks."))?;
+    print("A producer sends to each partition every millisecond, and a consumer follows it.\n")?;
     let workload = Workload::start(&Env::real(), load(servers)).await?;
     let history = workload.history();
     every_partition_confirms(history).await?;
     history.take_longest_pause();
-    say("1. All is well.")?;
+    print("1. All is well.")?;
     watch(history).await?;
 
     let owner = owner_of_first_partition(&client, cluster).await?;
-    say(&format!("2. kill -9 {}: {}, which owns partition 0.", owner.pid, owner.name))?;
+    print(format!("2. kill -9 {}: {}, which owns partition 0.", owner.pid, owner.name))?;
     owner.signal(Signal::KILL);
     watch(history).await?;
     let heir = owner_of_first_partition(&client, cluster).await?;
-    say(&format!("   {} has taken over. No data moved, since brokers keep none.", heir.name))?;
+    print(format!("   {} has taken over. No data moved, since brokers keep none.", heir.name))?;
 
     let bookie = nodes(Role::Bookie).next().expect("the plan has bookies");
-    say(&format!("3. kill -9 {}: {}, which holds a copy of every message.", bookie.pid, bookie.name))?;
+    print(format!("3. kill -9 {}: {}, which holds a copy of every message.", bookie.pid, bookie.name))?;
     bookie.signal(Signal::KILL);
     watch(history).await?;
-    say("   The other two bookies are a majority, so writes go on.")?;
+    print("   The other two bookies are a majority, so writes go on.")?;
 
-    say("4. Reading the whole topic again, with both nodes still dead.")?;
+    print("4. Reading the whole topic again, with both nodes still dead.")?;
     let tally = workload.finish().await?;
     ensure!(tally.failed == 0, "the producer got an error for {} of {} messages", tally.failed, tally.sent);
-    say(&format!("   {} messages sent, {} confirmed, {} read back.\n", tally.sent, tally.confirmed, tally.stored))?;
-    say("Nothing was lost, repeated or reordered, and the producer saw no error.")
+    print(format!("   {} messages sent, {} confirmed, {} read back.\n", tally.sent, tally.confirmed, tally.stored))?;
+    print("Nothing was lost, repeated or reordered, and the producer saw no error.")
 }
 
 fn load(servers: Vec<String>) -> Load {
@@ -109,7 +108,7 @@ async fn watch(history: &History) -> anyhow::Result<()> {
     sleep(WATCH).await;
     every_partition_confirms(history).await?;
     let pause_ms = history.take_longest_pause().as_secs_f64() * 1e3;
-    say(&format!("   Longest pause between a partition's confirmations: {pause_ms:.0} ms."))
+    print(format!("   Longest pause between a partition's confirmations: {pause_ms:.0} ms."))
 }
 
 /// A pause is known only once it is over.
@@ -120,8 +119,4 @@ async fn every_partition_confirms(history: &History) -> anyhow::Result<()> {
         sleep(POLL_INTERVAL).await;
     }
     Ok(())
-}
-
-fn say(line: &str) -> anyhow::Result<()> {
-    writeln!(io::stdout(), "{line}").map_err(output_error)
 }

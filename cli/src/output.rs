@@ -18,7 +18,7 @@ pub(crate) fn print_json(value: &impl Serialize) -> anyhow::Result<()> {
 }
 
 /// Rows with their columns lined up.
-pub(crate) fn table<const COLUMNS: usize>(rows: impl IntoIterator<Item = [String; COLUMNS]>) -> String {
+fn table<const COLUMNS: usize>(rows: impl IntoIterator<Item = [String; COLUMNS]>) -> String {
     let rows: Vec<_> = rows.into_iter().collect();
     let widths: [_; COLUMNS] =
         std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
@@ -37,9 +37,19 @@ pub(crate) fn titled_table<const COLUMNS: usize>(
     table(std::iter::once(titles.map(str::to_owned)).chain(rows))
 }
 
+/// Named values, one a line.
+pub(crate) fn facts<'a>(rows: impl IntoIterator<Item = (&'a str, String)>) -> String {
+    table(rows.into_iter().map(|(name, value)| [name.to_owned(), value]))
+}
+
 /// A table's cell for a value that may be absent.
 pub(crate) fn cell(value: Option<impl Display>) -> String {
     value.map_or_else(|| "-".to_owned(), |value| value.to_string())
+}
+
+/// A table's cell for a text that is empty when it is absent.
+pub(crate) fn text_cell(text: &str) -> String {
+    cell((!text.is_empty()).then_some(text))
 }
 
 /// A time in its largest unit, and the next if that adds much: `350ms`, `12s`, `3m 20s`, `6d 23h`.

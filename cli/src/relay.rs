@@ -10,11 +10,11 @@ use tidelog_env::lifecycle::Lifecycle;
 use tidelog_proto::units::{format_duration, format_size, parse_duration};
 use tidelog_relay::{BodyType, Config, Database, Layout, Mode, Name, Operator, Status};
 
-use crate::client::address;
+use crate::credentials::Credentials;
 use crate::exit::{Usage, note};
-use crate::output::{cell, counted, print, print_json, table, titled_table};
+use crate::output::{cell, counted, facts, print, print_json, titled_table};
 use crate::process::{STOP_DEADLINE, Signals};
-use crate::server::{DEFAULT_LISTEN, SecurityArgs, listen_as};
+use crate::server::{DEFAULT_LISTEN, SecurityArgs, listen_as, parse_address};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -30,14 +30,14 @@ pub(crate) struct RelayArgs {
     #[command(flatten)]
     outbox: OutboxArgs,
     /// Brokers to contact; one that answers is enough
-    #[arg(long, value_name = "HOST:PORT,...", value_delimiter = ',', value_parser = address)]
+    #[arg(long, value_name = "HOST:PORT,...", value_delimiter = ',', value_parser = parse_address)]
     #[arg(default_value = DEFAULT_LISTEN)]
     server: Vec<String>,
     /// Where to serve /healthz, /readyz and /metrics [default: nowhere]
-    #[arg(long, value_name = "HOST:PORT", value_parser = address)]
+    #[arg(long, value_name = "HOST:PORT", value_parser = parse_address)]
     metrics_listen: Option<String>,
     #[command(flatten)]
-    credentials: crate::credentials::Credentials,
+    credentials: Credentials,
     /// How often to look for rows without being told of any
     #[arg(long, value_name = "DURATION", value_parser = poll_interval, default_value = "500ms")]
     poll_interval: Duration,
@@ -186,7 +186,7 @@ fn show(status: &Status, json: bool) -> anyhow::Result<()> {
             .slot
             .as_ref()
             .map(|slot| format!("{}, keeps {} of log", slot.name, format_size(slot.retained_bytes)));
-        let facts = [
+        let summary = [
             ("table", status.table.clone()),
             ("outbox id", status.outbox_id.clone()),
             ("relay", status.relay_backend.map_or("none is running".into(), |pid| format!("server process {pid}"))),
@@ -195,7 +195,7 @@ fn show(status: &Status, json: bool) -> anyhow::Result<()> {
             ("refused rows", status.refused_rows.to_string()),
             ("rows behind them", status.waiting_rows.to_string()),
         ];
-        print(table(facts.map(|(name, value)| [name.to_owned(), value])))?;
+        print(facts(summary))?;
         if !status.refused.is_empty() {
             let rows = status.refused.iter();
             let rows = rows

@@ -9,7 +9,7 @@ use tidelog_proto::units::format_size;
 use super::Common;
 use super::disaster::Disaster;
 use super::operations::Operation;
-use crate::output::{cell, counted, print, print_json, titled_table};
+use crate::output::{cell, counted, print, print_json, text_cell, titled_table};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -81,15 +81,14 @@ fn row(node: &Node) -> [String; 8] {
         }
         Role::Broker => Some(counted(node.partitions, "partition")),
     };
-    let [zone, version] = [&node.zone, &node.version].map(|text| cell(Some(text).filter(|text| !text.is_empty())));
     let safe = if node.safe_to_restart { "yes" } else { "no" };
     [
         node.role().name().to_owned(),
         node.id.clone(),
         node.address.clone(),
-        zone,
+        text_cell(&node.zone),
         node.state.clone(),
-        version,
+        text_cell(&node.version),
         safe.to_owned(),
         cell(holds),
     ]

@@ -156,7 +156,9 @@ async fn copy_for_group(
         };
         if written.is_err() {
             let unprinted = ends.partition_point(|end| *end <= printer.written_bytes);
-            batch.get(unprinted).into_iter().for_each(|first| member.put_back(first));
+            if let Some(first) = batch.get(unprinted) {
+                member.put_back(first);
+            }
             return written;
         }
     }

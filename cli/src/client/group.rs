@@ -7,7 +7,7 @@ use tidelog_proto::{duration_from_wire, json};
 
 use super::{Common, group_name, topic_name};
 use crate::exit::note;
-use crate::output::{cell, counted, print, print_json, rough, table, titled_table};
+use crate::output::{cell, counted, facts, print, print_json, rough, text_cell, titled_table};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -81,10 +81,13 @@ impl GroupCommand {
                 redriven if as_json => print_json(&json!({ "redriven": redriven })),
                 redriven => print(format_args!("published {} again", counted(redriven, "dead letter"))),
             },
-            Action::Delete(Name { group }) => match client.delete_group(&group).await? {
-                () if as_json => print_json(&json!({ "name": group, "deleted": true })),
-                () => print(format_args!("group {group} was deleted")),
-            },
+            Action::Delete(Name { group }) => {
+                client.delete_group(&group).await?;
+                if as_json {
+                    return print_json(&json!({ "name": group, "deleted": true }));
+                }
+                print(format_args!("group {group} was deleted"))
+            }
         }
     }
 }
@@ -112,15 +115,14 @@ fn print_group(group: &Group) -> anyhow::Result<()> {
         ("lag", cell(lag.map(|lag| counted(lag, "message")))),
         ("dead letters", group.dead_letters.to_string()),
     ];
-    print(table(summary.map(|(name, value)| [name.to_owned(), value])))?;
-    let text = |text: &String| cell(Some(text).filter(|text| !text.is_empty()));
+    print(facts(summary))?;
     if !group.members.is_empty() {
         let members = group.members.iter().map(|member| {
             [
                 member.id.clone(),
-                text(&member.instance),
-                text(&member.label),
-                text(&member.coordinator),
+                text_cell(&member.instance),
+                text_cell(&member.label),
+                text_cell(&member.coordinator),
                 member.partitions.to_string(),
             ]
         });
@@ -139,7 +141,7 @@ fn print_group(group: &Group) -> anyhow::Result<()> {
             cell(it.lag),
             time(it.lag_time),
             time(it.time_left),
-            text(&it.member),
+            text_cell(&it.member),
             remark(it),
         ]
     });

@@ -15,10 +15,10 @@ mod work;
 
 use clap::{Args, Subcommand};
 use tidelog_client::{Acks, Client, Compression, ProducerOptions};
-use tidelog_env::rpc::{BadAddress, check_address};
 use tidelog_proto::check_name;
 
 use crate::credentials::Credentials;
+use crate::server::{DEFAULT_LISTEN, parse_address};
 
 #[derive(Subcommand)]
 pub(crate) enum ClientCommand {
@@ -62,8 +62,8 @@ impl ClientCommand {
 #[derive(Args)]
 struct Common {
     /// Brokers to contact; one that answers is enough
-    #[arg(long, global = true, value_name = "HOST:PORT,...", value_delimiter = ',', value_parser = address)]
-    #[arg(default_value = "127.0.0.1:7650", display_order = 100)]
+    #[arg(long, global = true, value_name = "HOST:PORT,...", value_delimiter = ',', value_parser = parse_address)]
+    #[arg(default_value = DEFAULT_LISTEN, display_order = 100)]
     server: Vec<String>,
     /// Print JSON
     #[arg(long, global = true, display_order = 101)]
@@ -93,10 +93,6 @@ impl Publishing {
     fn options(&self) -> ProducerOptions {
         ProducerOptions::default().acks(self.acks).compression(self.compression)
     }
-}
-
-pub(crate) fn address(text: &str) -> Result<String, BadAddress> {
-    check_address(text.trim()).map(|()| text.trim().to_owned())
 }
 
 fn topic_name(text: &str) -> tidelog_proto::Result<String> {

@@ -9,8 +9,9 @@ use clap::{Args, Subcommand};
 use serde_json::json;
 use tidelog_client::{Client, Node, Role};
 
-use super::{Common, address};
+use super::Common;
 use crate::output::{counted, print, print_json, progress};
+use crate::server::parse_address;
 
 /// The pause between looks at the cluster starts short, since a drain takes moments, and grows, since each look costs
 /// a pass over all segments.
@@ -54,10 +55,10 @@ pub(super) struct Manner {
     no_wait: bool,
 }
 
-fn newcomer(text: &str) -> anyhow::Result<(u64, String)> {
+fn newcomer(text: &str) -> Result<(u64, String), String> {
     let parts = text.split_once('=').and_then(|(id, address)| Some((id.trim().parse().ok()?, address)));
-    let (id, place) = parts.context("expected a number and an address, such as 4=10.0.0.4:7652")?;
-    Ok((id, address(place)?))
+    let (id, address) = parts.ok_or("expected a number and an address, such as 4=10.0.0.4:7630")?;
+    Ok((id, parse_address(address)?))
 }
 
 impl Operation {

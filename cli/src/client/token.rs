@@ -7,7 +7,7 @@ use tidelog_proto::{check_name, json};
 
 use super::Common;
 use crate::exit::note;
-use crate::output::{cell, print, print_json, titled_table};
+use crate::output::{cell, print, print_json, text_cell, titled_table};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -112,7 +112,7 @@ fn row(Token { name, settings, created_at }: Token) -> [String; 6] {
     [
         name,
         grants.join(", "),
-        cell(Some(settings.consumers.join(", ")).filter(|names| !names.is_empty())),
+        text_cell(&settings.consumers.join(", ")),
         cell(Some(settings.max_requests).filter(|most| *most > 0)),
         cell(Some(settings.max_bytes).filter(|most| *most > 0).map(format_size)),
         cell(created_at.map(Timestamp::from)),

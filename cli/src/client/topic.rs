@@ -1,6 +1,6 @@
 //! `tidelog topic`.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
@@ -11,7 +11,7 @@ use tidelog_proto::units::{format_duration, format_size, parse_duration, parse_s
 
 use super::{Common, topic_name};
 use crate::exit::{Usage, note};
-use crate::output::{cell, counted, print, print_json, progress, table, titled_table};
+use crate::output::{cell, counted, facts, print, print_json, progress, text_cell, titled_table};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -106,26 +106,16 @@ struct Settings {
 
 impl Settings {
     fn change(self, partitions: Option<u32>) -> Result<SettingsChange, Usage> {
-        let Self {
-            replicas,
-            retention,
-            retention_bytes,
-            compact,
-            segment_bytes,
-            segment_age,
-            tombstone_grace,
-            drop_settled,
-        } = self;
         checked(SettingsChange {
             partitions,
-            replicas,
-            retention,
-            retention_bytes,
-            compact,
-            segment_bytes,
-            segment_age,
-            tombstone_grace,
-            drop_settled,
+            replicas: self.replicas,
+            retention: self.retention,
+            retention_bytes: self.retention_bytes,
+            compact: self.compact,
+            segment_bytes: self.segment_bytes,
+            segment_age: self.segment_age,
+            tombstone_grace: self.tombstone_grace,
+            drop_settled: self.drop_settled,
         })
     }
 }
@@ -209,18 +199,13 @@ fn settings_of(topic: &Topic) -> anyhow::Result<TopicSettings> {
 }
 
 fn retention(settings: &TopicSettings) -> String {
+    if settings.compact {
+        return format!("compacted, tombstones for {}", format_duration(settings.tombstone_grace));
+    }
     let time = if settings.retention.is_zero() { "forever".to_owned() } else { format_duration(settings.retention) };
     let size = (settings.retention_bytes > 0).then(|| format!("up to {}", format_size(settings.retention_bytes)));
-    let compacted = format!("compacted, tombstones for {}", format_duration(settings.tombstone_grace));
-    if settings.compact {
-        compacted
-    } else {
-        [Some(time), size, settings.drop_settled.then(|| "until settled".to_owned())]
-            .into_iter()
-            .flatten()
-            .collect::<Vec<_>>()
-            .join(", ")
-    }
+    let settled = settings.drop_settled.then(|| "until settled".to_owned());
+    [Some(time), size, settled].into_iter().flatten().collect::<Vec<_>>().join(", ")
 }
 
 fn print_change(common: &Common, topic: &Topic, verb: &str) -> anyhow::Result<()> {
@@ -234,10 +219,8 @@ fn print_change(common: &Common, topic: &Topic, verb: &str) -> anyhow::Result<()
 
 fn print_list(common: &Common, topics: &[Topic]) -> anyhow::Result<()> {
     if common.json {
-        return print_json(&std::collections::BTreeMap::from([(
-            "topics",
-            topics.iter().map(json::topic).collect::<Vec<_>>(),
-        )]));
+        // `json!` would sort the fields by name.
+        return print_json(&BTreeMap::from([("topics", topics.iter().map(json::topic).collect::<Vec<_>>())]));
     }
     let rows = topics.iter().map(|topic| {
         let settings = settings_of(topic)?;
@@ -258,17 +241,16 @@ fn print_topic(common: &Common, topic: &Topic) -> anyhow::Result<()> {
         ("partitions", settings.partitions.to_string()),
         ("replicas", settings.replicas.to_string()),
         ("retention", retention(&settings)),
-        ("held back by", cell((!holders.is_empty()).then(|| Vec::from_iter(holders).join(", ")))),
+        ("held back by", text_cell(&Vec::from_iter(holders).join(", "))),
         ("segments", segments),
         ("skew", cell(json::skew(topic).map(|skew| format!("the fullest partition has {skew:.2} times the mean")))),
     ];
     let partitions = topic.partitions.iter().map(|partition| {
-        let owner = Some(&partition.owner).filter(|owner| !owner.is_empty());
         let [number, epoch, start] =
             [partition.partition.into(), partition.epoch, partition.start].map(|n| n.to_string());
-        [number, cell(owner), epoch, start, partition.tiered_end.to_string(), cell(partition.end)]
+        [number, text_cell(&partition.owner), epoch, start, partition.tiered_end.to_string(), cell(partition.end)]
     });
-    print(table(summary.map(|(name, value)| [name.to_owned(), value])))?;
+    print(facts(summary))?;
     print(format_args!(
         "\n{}",
         titled_table(["PARTITION", "OWNER", "EPOCH", "START", "TIERED TO", "END"], partitions)

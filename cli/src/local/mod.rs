@@ -14,6 +14,7 @@ use serde_json::json;
 pub(crate) use self::child::{Child, Role};
 pub(crate) use self::cluster::{LocalCluster, Plan};
 use crate::exit::note;
+use crate::output::titled_table;
 use crate::process::Signals;
 use crate::server::{DEFAULT_LISTEN, DataDirArg, KafkaArgs, READY, SecurityArgs, StoreArg, announce, parse_address};
 
@@ -100,7 +101,7 @@ async fn serve(cluster: &mut LocalCluster, json: bool) -> anyhow::Result<()> {
         ready = cluster.ready() => ready?,
         () = complain => {}
     }
-    announce(if json { as_json(cluster) } else { as_table(cluster) });
+    announce(if json { as_json(cluster) } else { as_text(cluster) });
     while let Some(ending) = cluster.next_ending().await {
         note(format_args!("warning: {ending}"));
     }
@@ -117,19 +118,18 @@ fn as_json(cluster: &LocalCluster) -> String {
             "log": child.log.to_string_lossy(),
         })
     };
-    json!({ "server": cluster.server(), "kafka": cluster.kafka(), "nodes": cluster.children().iter().map(describe).collect::<Vec<_>>() })
-        .to_string()
+    let nodes: Vec<_> = cluster.children().iter().map(describe).collect();
+    json!({ "server": cluster.server(), "kafka": cluster.kafka(), "nodes": nodes }).to_string()
 }
 
-fn as_table(cluster: &LocalCluster) -> String {
-    let width = cluster.children().iter().map(|child| child.address.len()).max().unwrap_or_default();
-    let mut table = format!("{:<10}  {:<width$}  {:<7}  LOG\n", "NODE", "ADDRESS", "PID");
-    for Child { name, address, pid, log, .. } in cluster.children() {
-        table += &format!("{name:<10}  {address:<width$}  {pid:<7}  {}\n", log.display());
-    }
-    table += &format!("\ntidelog local{READY}{0}. Try:\n  tidelog cluster status --server {0}", cluster.server());
-    table.extend(cluster.kafka().map(|addresses| format!("\nKafka clients connect to {addresses}.")));
-    table
+fn as_text(cluster: &LocalCluster) -> String {
+    let row = |Child { name, address, pid, log, .. }: &Child| {
+        [name.clone(), address.clone(), pid.to_string(), log.display().to_string()]
+    };
+    let nodes = titled_table(["NODE", "ADDRESS", "PID", "LOG"], cluster.children().iter().map(row));
+    let kafka = cluster.kafka().map(|addresses| format!("\nKafka clients connect to {addresses}.")).unwrap_or_default();
+    let server = cluster.server();
+    format!("{nodes}\n\ntidelog local{READY}{server}. Try:\n  tidelog cluster status --server {server}{kafka}")
 }
 
 fn node_count() -> RangedU64ValueParser<usize> {

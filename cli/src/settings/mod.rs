@@ -77,7 +77,7 @@ fn document(command: Command, is_setting: &dyn Fn(&str) -> bool) -> Command {
             let variable = format!("[env: {}]", variable_name(flag));
             let help = arg.get_help().map(|help| format!("{help} {variable}"));
             let long_help = arg.get_long_help().map(|help| format!("{help}\n\n{variable}"));
-            let arg = arg.env(None).help(help.unwrap_or(variable));
+            let arg = arg.help(help.unwrap_or(variable));
             if let Some(long_help) = long_help { arg.long_help(long_help) } else { arg }
         }
         None => arg,

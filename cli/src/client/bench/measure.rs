@@ -11,7 +11,7 @@ use tokio::time::Instant;
 
 use super::drain::Drained;
 use super::load::Load;
-use crate::output::{cell, counted, table};
+use crate::output::{cell, counted, facts};
 
 pub(super) struct Measurements {
     pub(super) confirmed: u64,
@@ -158,7 +158,7 @@ impl fmt::Display for Report {
                 format!("{unsent} messages were due and never sent, so the latency is higher"),
             ));
         }
-        f.write_str(&table(rows.into_iter().map(|(name, value)| [name.to_owned(), value])))
+        f.write_str(&facts(rows))
     }
 }
 

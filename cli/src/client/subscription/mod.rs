@@ -15,7 +15,7 @@ use tidelog_proto::{check_name, duration_from_wire, json};
 use self::settings::{Alterable, Fixed};
 use super::{Common, topic_name};
 use crate::exit::Usage;
-use crate::output::{cell, counted, print, print_json, rough, table, titled_table};
+use crate::output::{cell, counted, facts, print, print_json, rough, titled_table};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -217,7 +217,7 @@ fn print_subscription(common: &Common, subscription: &Subscription) -> anyhow::R
     let mut rows = vec![("subscription", subscription.name.clone()), ("topic", subscription.topic.clone())];
     rows.extend(settings::rows(&settings_of(subscription)?, &json!(json::subscription(subscription))["filter"]));
     rows.extend(subscription.counts.iter().flat_map(count_rows));
-    print(table(rows.into_iter().map(|(name, value)| [name.to_owned(), value])))
+    print(facts(rows))
 }
 
 fn count_rows(counts: &Counts) -> [(&'static str, String); 4] {
