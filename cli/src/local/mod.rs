@@ -54,8 +54,8 @@ pub(crate) struct LocalArgs {
     json: bool,
     #[command(flatten)]
     security: SecurityArgs,
-    /// Give the token in this file every right
-    #[arg(long, value_name = "FILE", requires = "tls_dir")]
+    /// Give the token in this file every right; needs --tls-dir
+    #[arg(long, value_name = "FILE")]
     admin_token_file: Option<PathBuf>,
 }
 
@@ -63,6 +63,7 @@ impl LocalArgs {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
         let Self { brokers, bookies, metadata_nodes, listen, kafka, data_dir, store, json, security, admin_token_file } =
             self;
+        security.check_tokens(admin_token_file.as_deref())?;
         store.create().await?;
         let mut signals = Signals::catch()?;
         let plan = Plan {

@@ -194,10 +194,7 @@ pub(crate) struct BrokerArgs {
 impl BrokerArgs {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
         let security = &self.serving.security;
-        if self.serving.clients.admin_token_file.is_some() && security.tls_dir.is_none() {
-            let why = "--admin-token-file needs --tls-dir: only by their certificates can nodes be told from clients";
-            return Err(Usage(why.to_owned()).into());
-        }
+        security.check_tokens(self.serving.clients.admin_token_file.as_deref())?;
         let (env, access) = (security.env().await?, self.serving.clients.access(security)?);
         let listener = listen(&env, &self.serving.listen).await?;
         let bound = listener.address();

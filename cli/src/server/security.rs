@@ -1,7 +1,7 @@
 //! The flags that lock a node down, and the rule that it is not left open to a network by accident.
 
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::Args;
@@ -48,6 +48,16 @@ impl SecurityArgs {
              (see `tidelog certs`), or --insecure if the network is trusted",
             bound.ip()
         )))
+    }
+
+    /// Fails if a broker in a process of its own is to need tokens without TLS. clap's `requires` would overlook a
+    /// setting that comes from a variable or a file.
+    pub(crate) fn check_tokens(&self, admin_token_file: Option<&Path>) -> Result<(), Usage> {
+        if admin_token_file.is_some() && self.tls_dir.is_none() {
+            let why = "--admin-token-file needs --tls-dir: only by their certificates can nodes be told from clients";
+            return Err(Usage(why.to_owned()));
+        }
+        Ok(())
     }
 }
 

@@ -89,6 +89,17 @@ fn a_node_that_cannot_start_fails_local_with_its_own_error() {
 }
 
 #[test]
+fn tokens_need_tls_and_either_setting_may_come_from_a_variable() {
+    let sandbox = Sandbox::new();
+    let (listen, token, missing) = (sandbox.address(), sandbox.path("admin.token"), sandbox.path("no-certificates"));
+    run(&mut local(&sandbox, &listen, &["--admin-token-file", &token])).failure(2, &["needs --tls-dir"]);
+    run(local(&sandbox, &listen, &[]).env("TIDELOG_ADMIN_TOKEN_FILE", &token)).failure(2, &["needs --tls-dir"]);
+    // It gets as far as reading the certificates.
+    run(local(&sandbox, &listen, &["--admin-token-file", &token]).env("TIDELOG_TLS_DIR", &missing))
+        .failure(2, &[&missing]);
+}
+
+#[test]
 fn a_restart_may_add_bookies_but_not_leave_out_a_node_that_has_data() {
     let sandbox = Sandbox::new();
     let listen = sandbox.address();
