@@ -22,4 +22,5 @@ mod traces;
 pub use crate::access::AUDIT_LOG;
 pub use crate::config::{Access, BrokerConfig, DEFAULT_TAIL_CACHE_BYTES};
 pub use crate::doors::kafka::KafkaPort;
+pub use crate::doors::rest::openapi::description as openapi_description;
 pub use crate::run::{BrokerError, run};

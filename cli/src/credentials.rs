@@ -9,7 +9,7 @@ use tidelog_client::{ClientOptions, Secret, Trust};
 use crate::exit::Usage;
 
 /// There is no flag for the token itself, since anyone on the machine can read a command line.
-const TOKEN_VARIABLE: &str = "TIDELOG_TOKEN";
+pub(crate) const TOKEN_VARIABLE: &str = "TIDELOG_TOKEN";
 
 /// More than any token, so that a wrong file is an error and not a wait.
 const TOKEN_FILE_BYTES: u64 = 4 << 10;

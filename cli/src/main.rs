@@ -2,6 +2,8 @@
 
 mod certs;
 mod client;
+#[cfg(test)]
+mod compatibility;
 mod credentials;
 mod demo;
 mod doctor;

@@ -10,7 +10,7 @@ mod gate;
 mod grpc;
 pub(crate) mod kafka;
 mod publishing;
-mod rest;
+pub(crate) mod rest;
 mod uploads;
 
 use axum::extract::Request;

@@ -17,6 +17,8 @@ use clap::{Args, Subcommand};
 use tidelog_client::{Acks, Client, Compression, ProducerOptions};
 use tidelog_proto::check_name;
 
+#[cfg(test)]
+pub(crate) use self::work::MESSAGE_VARIABLES;
 use crate::credentials::Credentials;
 use crate::server::{DEFAULT_LISTEN, parse_address};
 

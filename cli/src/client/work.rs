@@ -26,6 +26,15 @@ use crate::process::Signals;
 /// `EX_DATAERR` of sysexits.h.
 const REJECT_STATUS: i32 = 65;
 
+/// What the command is told of its message.
+pub(crate) const MESSAGE_VARIABLES: [&str; 5] = [
+    "TIDELOG_MESSAGE_PARTITION",
+    "TIDELOG_MESSAGE_OFFSET",
+    "TIDELOG_MESSAGE_ATTEMPT",
+    "TIDELOG_MESSAGE_KEY",
+    "TIDELOG_MESSAGE_ID",
+];
+
 /// A longer key is left out of the environment, which has limits of its own.
 const VARIABLE_BYTES: usize = 32 << 10;
 
@@ -145,14 +154,10 @@ impl Runner {
         let mut command = Command::new(&self.work.command[0]);
         // In a group of its own, the terminal's interrupt does not reach it.
         command.args(&self.work.command[1..]).stdin(Stdio::piped()).process_group(0).kill_on_drop(true);
-        for (name, number) in
-            [("PARTITION", job.partition.into()), ("OFFSET", job.offset.0), ("ATTEMPT", job.attempt.into())]
-        {
-            command.env(format!("TIDELOG_MESSAGE_{name}"), number.to_string());
-        }
-        for (name, value) in [("KEY", job.message.key.as_deref()), ("ID", job.message.id.as_deref().map(str::as_bytes))]
-        {
-            let name = format!("TIDELOG_MESSAGE_{name}");
+        let numbers = [job.partition.to_string(), job.offset.0.to_string(), job.attempt.to_string()];
+        let [partition, offset, attempt] = numbers.each_ref().map(|number| Some(number.as_bytes()));
+        let (key, id) = (job.message.key.as_deref(), job.message.id.as_deref().map(str::as_bytes));
+        for (name, value) in MESSAGE_VARIABLES.into_iter().zip([partition, offset, attempt, key, id]) {
             match value.filter(|value| value.len() <= VARIABLE_BYTES && !value.contains(&0)) {
                 Some(value) => command.env(name, OsStr::from_bytes(value)),
                 None => command.env_remove(name),

@@ -2,7 +2,7 @@
 
 mod groups;
 mod messages;
-mod openapi;
+pub(crate) mod openapi;
 mod operations;
 mod request;
 mod route;

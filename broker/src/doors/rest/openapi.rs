@@ -15,7 +15,8 @@ pub(super) async fn serve(query: Query) -> Answer {
     Ok(answer(StatusCode::OK, &description()))
 }
 
-fn description() -> Value {
+/// What `GET /v1/openapi.json` answers.
+pub fn description() -> Value {
     let mut paths = BTreeMap::<_, BTreeMap<_, _>>::new();
     for route in routes::all() {
         paths.entry(route.path.clone()).or_default().insert(route.method.as_str().to_lowercase(), operation(&route));
