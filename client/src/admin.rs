@@ -1,14 +1,10 @@
 //! Calls about topics and the cluster. Any broker answers them, and each is tried for up to 15 seconds.
 
-use std::time::Duration;
-
 use tidelog_proto::wire::v1;
-use tidelog_proto::{Error, ErrorCode, Result, SettingsChange, check_name};
+use tidelog_proto::{Result, SettingsChange, check_name};
 
+use crate::call::{call, present};
 use crate::{Client, Cluster, Topic};
-
-/// These answers may need a round trip inside the cluster, so a broker gets longer before another is asked.
-pub(crate) const HEAD_START: Duration = Duration::from_millis(500);
 
 /// The answer to [`Client::create_topic`].
 #[derive(Clone, Debug, PartialEq)]
@@ -22,13 +18,11 @@ pub struct CreatedTopic {
 
 impl Client {
     /// Creates a topic, with defaults for the settings that are absent. Safe to repeat: it fails with
-    /// [`ErrorCode::TopicExists`] only if the topic exists with other settings.
+    /// [`TopicExists`](crate::ErrorCode::TopicExists) only if the topic exists with other settings.
     pub async fn create_topic(&self, name: &str, settings: SettingsChange) -> Result<CreatedTopic> {
         check_name("topic", name)?;
-        let request = &v1::CreateTopicRequest { name: name.to_owned(), settings: Some(settings.into()) };
-        let answer =
-            self.brokers.write(true, |broker| async move { broker.topics().create_topic(request.clone()).await });
-        let v1::CreateTopicResponse { topic, created } = answer.await?;
+        let request = v1::CreateTopicRequest { name: name.to_owned(), settings: Some(settings.into()) };
+        let v1::CreateTopicResponse { topic, created } = call!(self, repeatable_write, topics.create_topic(request))?;
         Ok(CreatedTopic { topic: present(topic)?, created })
     }
 
@@ -44,21 +38,16 @@ impl Client {
 
     async fn get_topic(&self, name: &str, with_hot_keys: bool) -> Result<Topic> {
         check_name("topic", name)?;
-        let request = &v1::GetTopicRequest { name: name.to_owned(), with_hot_keys, ..Default::default() };
-        let answer =
-            self.brokers.read(HEAD_START, |broker| async move { broker.topics().get_topic(request.clone()).await });
-        present(answer.await?.topic)
+        let request = v1::GetTopicRequest { name: name.to_owned(), with_hot_keys, ..Default::default() };
+        present(call!(self, read, topics.get_topic(request))?.topic)
     }
 
     /// All topics in order of name, with their settings and without their partitions.
     pub async fn topics(&self) -> Result<Vec<Topic>> {
         let (mut topics, mut page_token) = (Vec::new(), String::new());
         loop {
-            let request = &v1::ListTopicsRequest { page_token };
-            let page = self
-                .brokers
-                .read(HEAD_START, |broker| async move { broker.topics().list_topics(request.clone()).await })
-                .await?;
+            let request = v1::ListTopicsRequest { page_token };
+            let page = call!(self, read, topics.list_topics(request))?;
             topics.extend(page.topics);
             page_token = page.next_page_token;
             if page_token.is_empty() {
@@ -70,41 +59,29 @@ impl Client {
     /// Changes the settings that are present, and keeps the others. The number of partitions may only grow.
     pub async fn update_topic(&self, name: &str, change: SettingsChange) -> Result<Topic> {
         check_name("topic", name)?;
-        let request = &v1::UpdateTopicRequest { name: name.to_owned(), settings: Some(change.into()) };
-        let answer =
-            self.brokers.write(true, |broker| async move { broker.topics().update_topic(request.clone()).await });
-        present(answer.await?.topic)
+        let request = v1::UpdateTopicRequest { name: name.to_owned(), settings: Some(change.into()) };
+        present(call!(self, repeatable_write, topics.update_topic(request))?.topic)
     }
 
     /// Has all that a topic holds tiered now, and returns at once. It is done when each partition's `tiered_end` has
     /// reached the `end` that it has in the topic returned.
     pub async fn offload_topic(&self, name: &str) -> Result<Topic> {
         check_name("topic", name)?;
-        let request = &v1::OffloadTopicRequest { name: name.to_owned() };
-        let answer =
-            self.brokers.write(true, |broker| async move { broker.topics().offload_topic(request.clone()).await });
-        present(answer.await?.topic)
+        let request = v1::OffloadTopicRequest { name: name.to_owned() };
+        present(call!(self, repeatable_write, topics.offload_topic(request))?.topic)
     }
 
-    /// Deletes a topic and all its messages. It is not repeated after [`ErrorCode::OutcomeUnknown`], because the name
-    /// may belong to another topic by then.
+    /// Deletes a topic and all its messages. It is not repeated after
+    /// [`OutcomeUnknown`](crate::ErrorCode::OutcomeUnknown), because the name may belong to another topic by then.
     pub async fn delete_topic(&self, name: &str) -> Result<()> {
         check_name("topic", name)?;
-        let request = &v1::DeleteTopicRequest { name: name.to_owned() };
-        let answer =
-            self.brokers.write(false, |broker| async move { broker.topics().delete_topic(request.clone()).await });
-        answer.await.map(drop)
+        let request = v1::DeleteTopicRequest { name: name.to_owned() };
+        call!(self, write, topics.delete_topic(request)).map(drop)
     }
 
     /// Describes the cluster. It is degraded if `problems` is not empty.
     pub async fn cluster(&self) -> Result<Cluster> {
         let request = v1::GetClusterRequest {};
-        let answer = self.brokers.read(HEAD_START, |broker| async move { broker.cluster().get_cluster(request).await });
-        answer.await.inspect(|cluster| self.brokers.learn_all(cluster))
+        call!(self, read, cluster.get_cluster(request)).inspect(|cluster| self.brokers.learn_all(cluster))
     }
-}
-
-/// The part of an answer that it must have.
-pub(crate) fn present<T>(part: Option<T>) -> Result<T> {
-    part.ok_or_else(|| Error::new(ErrorCode::Internal, "the broker's answer is empty"))
 }

@@ -27,6 +27,7 @@
 mod admin;
 mod aside;
 mod brokers;
+mod call;
 mod consumer;
 mod group;
 mod handler;

@@ -3,7 +3,8 @@
 use tidelog_proto::Result;
 use tidelog_proto::wire::v1;
 
-use crate::Client;
+use crate::call::call;
+use crate::{Client, Reopening};
 
 impl Client {
     /// Starts to move the partitions of the broker with this id or address to the others, and returns its id. It is
@@ -32,42 +33,29 @@ impl Client {
     /// with this id or address. Returns once the new node has caught up and votes.
     pub async fn replace_metadata_node(&self, member: &str, new_id: u64, new_address: &str) -> Result<()> {
         let request =
-            &v1::ReplaceMetadataNodeRequest { member: member.to_owned(), new_id, new_address: new_address.to_owned() };
-        let answer = self
-            .brokers
-            .write(true, |broker| async move { broker.cluster().replace_metadata_node(request.clone()).await });
-        answer.await.map(drop)
+            v1::ReplaceMetadataNodeRequest { member: member.to_owned(), new_id, new_address: new_address.to_owned() };
+        call!(self, repeatable_write, cluster.replace_metadata_node(request)).map(drop)
     }
 
     /// States what a topic has lost if the bookies that do not answer are gone for good, and with those of
-    /// `objects` that are damaged. With the `statement` of an earlier answer
-    /// to `accept`, it also reopens the partitions without that.
-    pub async fn reopen_topic(
-        &self,
-        topic: &str,
-        objects: &[String],
-        accept: Option<&str>,
-    ) -> Result<v1::ReopenTopicResponse> {
-        let request = &v1::ReopenTopicRequest {
+    /// `objects` that are damaged. With the `statement` of an earlier answer to `accept`, it also reopens the
+    /// partitions without that.
+    pub async fn reopen_topic(&self, topic: &str, objects: &[String], accept: Option<&str>) -> Result<Reopening> {
+        let request = v1::ReopenTopicRequest {
             topic: topic.to_owned(),
             objects: objects.to_vec(),
             accept: accept.unwrap_or_default().to_owned(),
         };
-        self.brokers.write(true, |broker| async move { broker.cluster().reopen_topic(request.clone()).await }).await
+        call!(self, repeatable_write, cluster.reopen_topic(request))
     }
 
     async fn drain(&self, broker: &str, undo: bool) -> Result<String> {
-        let request = &v1::DrainBrokerRequest { broker: broker.to_owned(), undo };
-        let answer =
-            self.brokers.write(true, |broker| async move { broker.cluster().drain_broker(request.clone()).await });
-        Ok(answer.await?.id)
+        let request = v1::DrainBrokerRequest { broker: broker.to_owned(), undo };
+        Ok(call!(self, repeatable_write, cluster.drain_broker(request))?.id)
     }
 
     async fn decommission(&self, bookie: &str, undo: bool) -> Result<String> {
-        let request = &v1::DecommissionBookieRequest { bookie: bookie.to_owned(), undo };
-        let answer = self
-            .brokers
-            .write(true, |broker| async move { broker.cluster().decommission_bookie(request.clone()).await });
-        Ok(answer.await?.id)
+        let request = v1::DecommissionBookieRequest { bookie: bookie.to_owned(), undo };
+        Ok(call!(self, repeatable_write, cluster.decommission_bookie(request))?.id)
     }
 }

@@ -15,8 +15,8 @@ use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
 
 use crate::Client;
-use crate::admin::present;
 use crate::brokers::{Broker, Brokers, HEAD_START};
+use crate::call::present;
 
 const LOOKUP_TIME: Duration = Duration::from_secs(1);
 

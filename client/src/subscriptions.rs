@@ -3,7 +3,7 @@
 use tidelog_proto::wire::v1;
 use tidelog_proto::{Offset, Position, Result, SubscriptionChange, check_name};
 
-use crate::admin::{HEAD_START, present};
+use crate::call::{call, present};
 use crate::{Client, Explanation, Peeked, Subscription, Worker, WorkerOptions};
 
 /// Names one subscription, which need not exist yet.
@@ -12,14 +12,6 @@ pub struct Queue {
     pub(crate) client: Client,
     pub(crate) topic: String,
     pub(crate) name: String,
-}
-
-/// Sends `$request` to `$method`: as a call that only `read`s, or one that `write`s and is or is not safe to repeat.
-macro_rules! call {
-    ($client:expr, $kind:ident($how:expr), $method:ident($request:expr)) => {{
-        let request = &$request;
-        $client.brokers.$kind($how, |broker| async move { broker.subscriptions().$method(request.clone()).await }).await
-    }};
 }
 
 impl Client {
@@ -33,7 +25,7 @@ impl Client {
     /// A topic's subscriptions in order of name, without their counts.
     pub async fn subscriptions(&self, topic: &str) -> Result<Vec<Subscription>> {
         let request = v1::ListSubscriptionsRequest { topic: topic.to_owned() };
-        Ok(call!(self, read(HEAD_START), list_subscriptions(request))?.subscriptions)
+        Ok(call!(self, read, subscriptions.list_subscriptions(request))?.subscriptions)
     }
 }
 
@@ -43,7 +35,7 @@ impl Queue {
     pub async fn create(&self, settings: SubscriptionChange) -> Result<(Subscription, bool)> {
         let (topic, name) = self.names();
         let request = v1::CreateSubscriptionRequest { topic, name, settings: Some(settings.into()) };
-        let answer = call!(self.client, write(true), create_subscription(request))?;
+        let answer = call!(self.client, repeatable_write, subscriptions.create_subscription(request))?;
         Ok((present(answer.subscription)?, answer.created))
     }
 
@@ -51,20 +43,21 @@ impl Queue {
     pub async fn describe(&self) -> Result<Subscription> {
         let (topic, name) = self.names();
         let request = v1::GetSubscriptionRequest { topic, name };
-        present(call!(self.client, read(HEAD_START), get_subscription(request))?.subscription)
+        present(call!(self.client, read, subscriptions.get_subscription(request))?.subscription)
     }
 
     /// Changes the settings that `change` names.
     pub async fn alter(&self, change: SubscriptionChange) -> Result<Subscription> {
         let (topic, name) = self.names();
         let request = v1::UpdateSubscriptionRequest { topic, name, settings: Some(change.into()) };
-        present(call!(self.client, write(true), update_subscription(request))?.subscription)
+        present(call!(self.client, repeatable_write, subscriptions.update_subscription(request))?.subscription)
     }
 
     /// Deletes the subscription. Its dead-letter topic stays.
     pub async fn delete(&self) -> Result<()> {
         let (topic, name) = self.names();
-        call!(self.client, write(false), delete_subscription(v1::DeleteSubscriptionRequest { topic, name })).map(drop)
+        call!(self.client, write, subscriptions.delete_subscription(v1::DeleteSubscriptionRequest { topic, name }))
+            .map(drop)
     }
 
     /// Connects as one of its workers.
@@ -85,21 +78,21 @@ impl Queue {
     async fn peek_at(&self, max_messages: u32, blocked: bool) -> Result<Vec<Peeked>> {
         let (topic, subscription) = self.names();
         let request = v1::PeekRequest { topic, subscription, max_messages, blocked };
-        Ok(call!(self.client, read(HEAD_START), peek(request))?.messages)
+        Ok(call!(self.client, read, subscriptions.peek(request))?.messages)
     }
 
     /// Tells why a message is not being delivered.
     pub async fn explain(&self, partition: u32, offset: Offset) -> Result<Explanation> {
         let (topic, subscription) = self.names();
         let request = v1::ExplainRequest { topic, subscription, partition, offset: offset.0 };
-        present(call!(self.client, read(HEAD_START), explain(request))?.explanation)
+        present(call!(self.client, read, subscriptions.explain(request))?.explanation)
     }
 
     /// Settles messages that no worker holds, such as delayed ones, and tells how many those were.
     pub async fn cancel(&self, partition: u32, offsets: impl IntoIterator<Item = Offset>) -> Result<u64> {
         let ((topic, subscription), offsets) = (self.names(), offsets.into_iter().map(|offset| offset.0).collect());
         let request = v1::CancelRequest { topic, subscription, partition, offsets };
-        Ok(call!(self.client, write(true), cancel(request))?.cancelled)
+        Ok(call!(self.client, repeatable_write, subscriptions.cancel(request))?.cancelled)
     }
 
     /// In every partition, settles all before `to` and makes all from there on new. Every job in hand becomes stale.
@@ -117,7 +110,7 @@ impl Queue {
     pub async fn redrive(&self) -> Result<u64> {
         let (topic, subscription) = self.names();
         let request = v1::RedriveSubscriptionRequest { topic, subscription };
-        Ok(call!(self.client, write(true), redrive_subscription(request))?.redriven)
+        Ok(call!(self.client, repeatable_write, subscriptions.redrive_subscription(request))?.redriven)
     }
 
     /// Drops the backlog, and tells how long it was.
@@ -133,13 +126,13 @@ impl Queue {
     async fn seek_as(&self, request: v1::SeekSubscriptionRequest) -> Result<()> {
         let (topic, subscription) = self.names();
         let request = v1::SeekSubscriptionRequest { topic, subscription, ..request };
-        call!(self.client, write(false), seek_subscription(request)).map(drop)
+        call!(self.client, write, subscriptions.seek_subscription(request)).map(drop)
     }
 
     async fn purge_as(&self, dead_letters: bool) -> Result<u64> {
         let (topic, subscription) = self.names();
         let request = v1::PurgeSubscriptionRequest { topic, subscription, dead_letters };
-        Ok(call!(self.client, write(false), purge_subscription(request))?.purged)
+        Ok(call!(self.client, write, subscriptions.purge_subscription(request))?.purged)
     }
 
     pub(crate) fn names(&self) -> (String, String) {

@@ -4,25 +4,22 @@ use tidelog_proto::Result;
 use tidelog_proto::access::TokenSettings;
 use tidelog_proto::wire::v1;
 
-use crate::admin::HEAD_START;
+use crate::call::call;
 use crate::{Client, CreatedToken, Token};
 
 impl Client {
     /// Makes a token. The answer has its secret, which cannot be had again.
     pub async fn create_token(&self, name: &str, settings: TokenSettings) -> Result<CreatedToken> {
-        let request = &v1::CreateTokenRequest { name: name.to_owned(), settings: Some(settings.into()) };
-        self.brokers.write(false, |broker| async move { broker.tokens().create_token(request.clone()).await }).await
+        let request = v1::CreateTokenRequest { name: name.to_owned(), settings: Some(settings.into()) };
+        call!(self, write, tokens.create_token(request))
     }
 
     /// Every token, in order of name.
     pub async fn tokens(&self) -> Result<Vec<Token>> {
         let (mut tokens, mut page_token) = (Vec::new(), String::new());
         loop {
-            let request = &v1::ListTokensRequest { page_token };
-            let listing = self
-                .brokers
-                .read(HEAD_START, |broker| async move { broker.tokens().list_tokens(request.clone()).await });
-            let page = listing.await?;
+            let request = v1::ListTokensRequest { page_token };
+            let page = call!(self, read, tokens.list_tokens(request))?;
             tokens.extend(page.tokens);
             page_token = page.next_page_token;
             if page_token.is_empty() {
@@ -33,9 +30,7 @@ impl Client {
 
     /// Removes a token, and ends the streams that use it.
     pub async fn revoke_token(&self, name: &str) -> Result<()> {
-        let request = &v1::RevokeTokenRequest { name: name.to_owned() };
-        let answer =
-            self.brokers.write(false, |broker| async move { broker.tokens().revoke_token(request.clone()).await });
-        answer.await.map(drop)
+        let request = v1::RevokeTokenRequest { name: name.to_owned() };
+        call!(self, write, tokens.revoke_token(request)).map(drop)
     }
 }

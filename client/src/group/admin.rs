@@ -3,7 +3,7 @@
 use tidelog_proto::wire::v1;
 use tidelog_proto::{Offset, Position, Result, check_name};
 
-use crate::admin::{HEAD_START, present};
+use crate::call::{call, present};
 use crate::{Client, Group, Move};
 
 /// Where [`Client::seek_group`] moves a group.
@@ -38,11 +38,8 @@ impl Client {
     pub async fn groups(&self) -> Result<Vec<Group>> {
         let (mut groups, mut page_token) = (Vec::new(), String::new());
         loop {
-            let request = &v1::ListGroupsRequest { page_token };
-            let page = self
-                .brokers
-                .read(HEAD_START, |broker| async move { broker.groups().list_groups(request.clone()).await })
-                .await?;
+            let request = v1::ListGroupsRequest { page_token };
+            let page = call!(self, read, groups.list_groups(request))?;
             groups.extend(page.groups);
             page_token = page.next_page_token;
             if page_token.is_empty() {
@@ -54,10 +51,8 @@ impl Client {
     /// Describes a group's members, offsets and lag.
     pub async fn group(&self, name: &str) -> Result<Group> {
         check_name("group", name)?;
-        let request = &v1::GetGroupRequest { name: name.to_owned(), topic: String::new() };
-        let answer =
-            self.brokers.read(HEAD_START, |broker| async move { broker.groups().get_group(request.clone()).await });
-        present(answer.await?.group)
+        let request = v1::GetGroupRequest { name: name.to_owned(), topic: String::new() };
+        present(call!(self, read, groups.get_group(request))?.group)
     }
 
     /// Sets a group's next offsets to read, by partition of `topic`, for a [`Consumer`](crate::Consumer) that picks its
@@ -74,30 +69,23 @@ impl Client {
             offset: offset.0,
         };
         let request =
-            &v1::CommitOffsetsRequest { group: group.to_owned(), offsets: offsets.into_iter().map(named).collect() };
-        let answer =
-            self.brokers.write(true, |broker| async move { broker.groups().commit_offsets(request.clone()).await });
-        answer.await.map(drop)
+            v1::CommitOffsetsRequest { group: group.to_owned(), offsets: offsets.into_iter().map(named).collect() };
+        call!(self, repeatable_write, groups.commit_offsets(request)).map(drop)
     }
 
     /// Moves a group. Fails with [`ErrorCode::Conflict`](crate::ErrorCode::Conflict) while a member holds a partition
     /// that would move.
     pub async fn seek_group(&self, group: &str, seek: Seek) -> Result<Vec<Move>> {
-        let request = &v1::SeekGroupRequest { group: group.to_owned(), ..seek.0 };
-        let answer =
-            self.brokers.write(true, |broker| async move { broker.groups().seek_group(request.clone()).await });
-        Ok(answer.await?.moves)
+        let request = v1::SeekGroupRequest { group: group.to_owned(), ..seek.0 };
+        Ok(call!(self, repeatable_write, groups.seek_group(request))?.moves)
     }
 
     /// Publishes the dead letters that a group has now to their topics again, and returns how many.
     pub async fn redrive_group(&self, group: &str) -> Result<u64> {
         let (mut redriven, mut until) = (0, Vec::new());
         loop {
-            let request = &v1::RedriveGroupRequest { group: group.to_owned(), until };
-            let step = self
-                .brokers
-                .write(true, |broker| async move { broker.groups().redrive_group(request.clone()).await })
-                .await?;
+            let request = v1::RedriveGroupRequest { group: group.to_owned(), until };
+            let step = call!(self, repeatable_write, groups.redrive_group(request))?;
             (redriven, until) = (redriven + step.redriven, step.until);
             if until.is_empty() {
                 return Ok(redriven);
@@ -107,9 +95,7 @@ impl Client {
 
     /// Forgets a group and its offsets. Its dead-letter topics stay.
     pub async fn delete_group(&self, name: &str) -> Result<()> {
-        let request = &v1::DeleteGroupRequest { name: name.to_owned() };
-        let answer =
-            self.brokers.write(false, |broker| async move { broker.groups().delete_group(request.clone()).await });
-        answer.await.map(drop)
+        let request = v1::DeleteGroupRequest { name: name.to_owned() };
+        call!(self, write, groups.delete_group(request)).map(drop)
     }
 }

@@ -13,8 +13,8 @@ use tonic::Streaming;
 
 use super::Shared;
 use super::desk::Phase;
-use crate::admin::present;
 use crate::brokers::{Broker, Brokers, CALL_TIME, RETRIES, after, no_answer};
+use crate::call::present;
 
 const EXTENSIONS_PER_TIMEOUT: u32 = 3;
 
