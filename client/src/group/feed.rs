@@ -81,11 +81,12 @@ impl Feed {
                     taken => return taken,
                 }
             }
+            let at_stops = async { Some(group_at(client, &shared, self.stops.as_ref()?).await) };
             let chunk = tokio::select! {
                 biased;
                 Some(chunk) = self.chunks.recv() => chunk,
                 failure = shared.when(|standing| standing.failure()) => return Err(failure),
-                Some(ended) = async { Some(group_at(client, &shared, self.stops.as_ref()?).await) } => return ended.map(|()| None),
+                Some(ended) = at_stops => return ended.map(|()| None),
             };
             self.current = Some(chunk.map_err(|error| self.fail(error))?);
         }
@@ -128,7 +129,11 @@ fn report(
     task: impl Future<Output = Result<()>> + Send + 'static,
 ) -> Task {
     let sink = sink.clone();
-    tidelog_env::spawn(async move { task.await.err().into_iter().for_each(|error| drop(sink.send(Err(error)))) })
+    tidelog_env::spawn(async move {
+        if let Err(error) = task.await {
+            drop(sink.send(Err(error)));
+        }
+    })
 }
 
 async fn run_readers(

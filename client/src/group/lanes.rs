@@ -3,6 +3,7 @@
 //! Those of a revoked partition go before all others, lowest offset first. A member keeps its place only while that
 //! partition's committed offset rises.
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, VecDeque};
 
 use bytes::Bytes;
@@ -50,11 +51,12 @@ impl Lanes {
     pub(super) fn push(&mut self, job: Job) {
         (self.count, self.size_bytes) = (self.count + 1, self.size_bytes + job.received.message.size_bytes());
         match job.lane().map(|lane| self.behind.entry(lane)) {
-            Some(std::collections::btree_map::Entry::Occupied(behind)) => behind.into_mut().push_back(job),
-            vacant => {
-                vacant.into_iter().for_each(|lane| _ = lane.or_default());
+            Some(Entry::Occupied(behind)) => behind.into_mut().push_back(job),
+            Some(Entry::Vacant(lane)) => {
+                lane.insert(VecDeque::new());
                 self.ready.push_back(job);
             }
+            None => self.ready.push_back(job),
         }
     }
 

@@ -160,8 +160,8 @@ impl Member {
     /// Finishes the last messages, and waits for the next. `None` comes only with [`GroupOptions::until_end`].
     /// Safe to cancel.
     ///
-    /// An error is final, but for [`ErrorCode::MessagesMissed`]: that tells of
-    /// messages which retention has removed before the group read them, and the next call goes on after them.
+    /// An error is final, but for [`ErrorCode::MessagesMissed`]: that tells of messages which retention has removed
+    /// before the group read them, and the next call goes on after them.
     pub async fn next(&mut self) -> Result<Option<Received>> {
         Ok(self.next_batch(1).await?.pop())
     }

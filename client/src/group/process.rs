@@ -206,7 +206,9 @@ where
                 () = &mut shutdown, if !is_stopping => self.stop(),
                 Some(Ok(done)) = self.running.join_next() => self.handle_done(done)?,
                 taken = take, if may_take => match taken {
-                    Ok(Some((handout, messages))) => messages.into_iter().for_each(|received| self.lanes.push(Job::new(handout, received))),
+                    Ok(Some((handout, messages))) => {
+                        messages.into_iter().for_each(|received| self.lanes.push(Job::new(handout, received)));
+                    }
                     Ok(None) => self.stop(),
                     Err(error) => match &self.workshop.options.on_missed {
                         Some(tell) if error.code == ErrorCode::MessagesMissed => tell(&error),
