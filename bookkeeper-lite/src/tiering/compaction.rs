@@ -18,7 +18,7 @@ use tidelog_proto::entry::{Contents, Entry};
 use tidelog_proto::{Message, Offset, Result, Timestamp};
 
 use super::Failure;
-use super::reader::Tiered;
+use super::parts::Tiered;
 use super::rewrite::{self, Kept};
 use super::worker::Worker;
 
@@ -48,7 +48,7 @@ pub(super) async fn run(worker: &Worker, claim: &Claim) -> Result<Offset, Failur
 async fn fill(worker: &Worker, mut sieve: Sieve, inputs: &[Tiered]) -> Result<Sieve, Failure> {
     let from = sieve.compacted_to;
     for input in inputs.iter().filter(|input| input.seal.next_offset > from) {
-        let mut blocks = rewrite::blocks(&worker.parts, input, from).await?;
+        let mut blocks = worker.parts.blocks(input, from).await?;
         while let Some(entries) = blocks.try_next().await? {
             sieve = worker.env.compute(move || sieve.note(&entries, KEYS).map(|()| sieve)).await?;
             if sieve.last_offsets.len() >= KEYS {

@@ -6,6 +6,7 @@
 
 mod compaction;
 mod format;
+mod parts;
 mod read_ahead;
 mod reader;
 mod restore;
@@ -16,11 +17,11 @@ mod upload;
 pub(crate) mod worker;
 mod writer;
 
-pub use self::reader::ObjectReader;
-pub use self::restore::{Restored, RestoredPartition, restore};
-
 use tidelog_env::bucket::BucketError;
 use tidelog_metadata::Refusal;
+
+pub use self::reader::ObjectReader;
+pub use self::restore::{Restored, RestoredPartition, restore};
 
 /// Why an attempt at a claim failed.
 #[derive(Debug, thiserror::Error)]

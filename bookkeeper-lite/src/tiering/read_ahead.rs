@@ -15,7 +15,7 @@ use tidelog_proto::{Offset, PartitionId, SegmentId};
 use tokio::time::Instant;
 
 use super::format::{BLOCK_BYTES, Block, Index};
-use super::reader::{Parts, Tiered};
+use super::parts::{Parts, Tiered};
 
 /// Enough to keep 1 GB/s flowing from a store that takes 50 ms to answer.
 const FURTHEST_BLOCKS: usize = 16;

@@ -1,8 +1,9 @@
 //! Makes a catalog for a new cluster out of what a lost one has left in its bucket.
 //!
-//! The newest snapshot gives topics, settings, groups and subscriptions. The objects are newer than it, so they decide which messages there
-//! are: where two overlap, the later claim wins, and either would do. Offsets, epochs, segment numbers and claims all go
-//! on after a jump, because the lost cluster may have given out more than the bucket shows.
+//! The newest snapshot gives topics, settings, groups and subscriptions, and no token, which may be revoked by now.
+//! The objects are newer than it, so they decide which messages there are: where two overlap, the later claim wins, and
+//! either would do. Offsets, epochs, segment numbers and claims all go on after a jump, because the lost cluster may
+//! have given out more than the bucket shows.
 
 use std::collections::BTreeMap;
 use std::ops::Range;

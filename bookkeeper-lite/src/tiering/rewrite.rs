@@ -1,20 +1,14 @@
 //! Writes one new object in the place of some old ones. Merging and compaction differ only in what they keep.
 
-use futures::stream::{self, BoxStream};
-use futures::{StreamExt, TryStreamExt};
-use tidelog_env::bucket::BucketError;
+use futures::TryStreamExt;
 use tidelog_metadata::{Claim, ObjectName, Seal};
 use tidelog_proto::entry::Entry;
 use tidelog_proto::{EntryId, Offset, Timestamp};
 
 use super::Failure;
-use super::reader::{Parts, Tiered};
+use super::parts::Tiered;
 use super::worker::{Worker, describe};
 use super::writer::ObjectWriter;
-use crate::ReadLimits;
-
-/// How many blocks are read at once.
-const BLOCKS_IN_FLIGHT: usize = 3;
 
 /// What a rewrite keeps of one block.
 #[derive(Default)]
@@ -53,7 +47,7 @@ pub(super) async fn rewrite<F: Future<Output = Result<Kept, Failure>>>(
     let mut oldest_tombstone = None;
 
     for input in inputs {
-        let mut blocks = blocks(&worker.parts, input, Offset(0)).await?;
+        let mut blocks = worker.parts.blocks(input, Offset(0)).await?;
         while let Some(entries) = blocks.try_next().await? {
             let kept = keep(entries).await?;
             oldest_tombstone = oldest_tombstone.into_iter().chain(kept.oldest_tombstone).min();
@@ -69,24 +63,4 @@ pub(super) async fn rewrite<F: Future<Output = Result<Kept, Failure>>>(
     (index.0.level, index.0.oldest_tombstone) = (level, oldest_tombstone.map(|time: Timestamp| time.0));
     let index = writer.finish(index, worker.parts.checkpoint(last).await?).await?;
     worker.record(&index).await
-}
-
-/// Every entry of an object that ends after `from`, a block at a time.
-pub(super) async fn blocks<'a>(
-    parts: &'a Parts,
-    input: &'a Tiered,
-    from: Offset,
-) -> Result<BoxStream<'a, Result<Vec<Entry>, BucketError>>, BucketError> {
-    let blocks: Vec<_> = parts.index(input).await?.blocks().filter(|block| block.offsets.end > from).collect();
-    let reads = stream::iter(blocks).map(move |block| async move {
-        let (mut entries, mut reached) = (Vec::new(), from);
-        // A read stops short at damage, and the next one reports it.
-        while reached < block.offsets.end {
-            let limits = ReadLimits::bytes(usize::MAX);
-            entries.extend(parts.entries(input, &block, move |next, _| next > reached, limits).await?);
-            reached = entries.last().map_or(block.offsets.end, |last: &Entry| last.header.contents.next_offset);
-        }
-        Ok(entries)
-    });
-    Ok(reads.buffered(BLOCKS_IN_FLIGHT).boxed())
 }

@@ -12,7 +12,7 @@ use tidelog_proto::{NodeId, Offset};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::format::Index;
-use super::reader::Parts;
+use super::parts::Parts;
 use super::{Failure, compaction, rewrite, upload, writer};
 use crate::Bookies;
 use crate::store::Store;
