@@ -1,4 +1,4 @@
-//! Keeps the store and the metadata service informed of each other: deletions and epochs one way, reports the other.
+//! Keeps the store in step with the catalog: its deletions, and after a loss its epochs.
 //!
 //! Only a catalog that says so deletes anything, and what it says of deletion holds however stale it is.
 
@@ -6,12 +6,9 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
-use prometheus_client::metrics::gauge::Gauge;
-use prometheus_client::registry::Registry;
-use tidelog_metadata::{Catalog, Change, MetadataClient, Report};
+use tidelog_metadata::{Catalog, Change, MetadataClient};
 use tidelog_proto::{NodeId, PartitionId};
-use tokio::sync::watch;
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::store::Store;
 
@@ -22,7 +19,7 @@ const SWEEP_INTERVAL: Duration = Duration::from_secs(20);
 /// The catalog may change thousands of times a second, and nothing here is that urgent.
 const CATALOG_PAUSE: Duration = Duration::from_millis(50);
 
-const TICK: Duration = Duration::from_millis(500);
+const LOSS_CHECK_INTERVAL: Duration = Duration::from_millis(500);
 
 /// Drops what has been deleted or tiered.
 pub(super) async fn deletions(store: Store, metadata: MetadataClient) {
@@ -88,60 +85,6 @@ pub(super) async fn reload_after_losses(id: NodeId, store: Store, metadata: Meta
                 tracing::info!("epochs are reloaded from metadata");
             }
         }
-        sleep(TICK).await;
-    }
-}
-
-/// Keeps the report that heartbeats carry up to date.
-pub(super) async fn report(store: Store, report: watch::Sender<Report>, gauges: Gauges) {
-    loop {
-        timeout(TICK, store.changed()).await.ok();
-        let was_writable = report.borrow().writable;
-        update_report(&store, &report, &gauges);
-        match (was_writable, report.borrow().writable) {
-            (true, false) => tracing::warn!("the bookie is read-only: its disk is full, or records are lost"),
-            (false, true) => tracing::info!("the bookie takes appends again"),
-            _ => {}
-        }
-    }
-}
-
-pub(super) fn update_report(store: &Store, report: &watch::Sender<Report>, gauges: &Gauges) {
-    let status = store.status();
-    report.send_modify(|report| {
-        (report.writable, report.used_bytes, report.free_bytes) =
-            (status.writable, status.used_bytes, status.free_bytes);
-        gauges.writable.set(report.writable.into());
-        gauges.used_bytes.set(report.used_bytes.cast_signed());
-        gauges.live_bytes.set(status.live_bytes.cast_signed());
-        gauges.free_bytes.set(report.free_bytes.cast_signed());
-        gauges.missing_copies.set(report.missing_copies.cast_signed());
-    });
-}
-
-/// The report, as metrics.
-#[derive(Clone)]
-pub(super) struct Gauges {
-    writable: Gauge,
-    used_bytes: Gauge,
-    live_bytes: Gauge,
-    free_bytes: Gauge,
-    missing_copies: Gauge,
-}
-
-impl Gauges {
-    pub(super) fn register(registry: &mut Registry) -> Self {
-        let mut gauge = |name: &str, help: &str| {
-            let gauge = Gauge::default();
-            registry.register(name, help, gauge.clone());
-            gauge
-        };
-        Self {
-            writable: gauge("writable", "1 while the bookie takes appends"),
-            used_bytes: gauge("used_bytes", "Disk space of extents and indexes"),
-            live_bytes: gauge("live_bytes", "The part of that which holds entries that are still needed"),
-            free_bytes: gauge("free_bytes", "Disk space left before the bookie turns read-only"),
-            missing_copies: gauge("missing_copies", "Segments whose copy here is short, damaged or in doubt"),
-        }
+        sleep(LOSS_CHECK_INTERVAL).await;
     }
 }

@@ -1,10 +1,11 @@
 //! The bookie: a [`Store`] behind a gRPC service, kept in step with the catalog.
 //!
-//! It needs metadata to join a cluster, to delete, to tier and to heal, and never to store, fence or read. Dropping [`run`]'s
-//! future at any point is a crash that the store survives.
+//! It needs metadata to join a cluster, to delete, to tier and to heal, and never to store, fence or read. Dropping
+//! [`run`]'s future at any point is a crash that the store survives.
 
 mod follow;
 mod repair;
+mod report;
 mod scrub;
 mod service;
 #[cfg(test)]
@@ -29,8 +30,8 @@ use tidelog_proto::NodeId;
 use tidelog_proto::wire::bookie::v1::Target;
 use tokio::sync::watch;
 
-use self::follow::Gauges;
 use self::repair::Repairer;
+use self::report::Gauges;
 use self::service::{Service, Serving};
 pub use crate::store::StoreError;
 use crate::store::{MIN_DISK_BYTES, Store, StoreConfig, StoreMetrics};
@@ -160,11 +161,11 @@ impl Bookie {
         let report = watch::Sender::new(Report::default());
         // Before the first heartbeat, which must not claim that no copy is missing.
         let repairer = Repairer::new(&self.env, id, store, &metadata, self.config.repair_bytes_per_second, &report);
-        follow::update_report(store, &report, &self.gauges);
+        report::update(store, &report, &self.gauges);
         let _registered =
             metadata.register(self.registration(id), report.subscribe()).map_err(BookieError::Register)?;
         let _following = tidelog_env::spawn(follow::deletions(store.clone(), metadata.clone()));
-        let _reporting = tidelog_env::spawn(follow::report(store.clone(), report, self.gauges.clone()));
+        let _reporting = tidelog_env::spawn(report::run(store.clone(), report, self.gauges.clone()));
         let _repairing = tidelog_env::spawn(repairer.run());
         let _scrubbing = tidelog_env::spawn(scrub::run(store.clone()));
         let _tiering = tidelog_env::spawn(Worker::new(&self.env, &metadata, store, link).run(id));

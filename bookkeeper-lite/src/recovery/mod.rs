@@ -20,8 +20,7 @@ use tokio::sync::mpsc;
 pub use self::salvage::examine;
 use self::tally::{Plan, Tally};
 use crate::client::{Bookies, FenceAnswer, ReadError, ReadFrom, ReadLimits, Stored};
-use crate::seal::segment_start;
-use crate::seal::{log_end, seal_through};
+use crate::seal::{log_end, seal_through, segment_start};
 
 /// How long the first attempt waits for the rest of the ensemble in the hope of sparing a copy. Each later attempt
 /// waits longer, so that a failed copy is followed by another majority.
