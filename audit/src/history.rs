@@ -92,14 +92,14 @@ impl Cursor {
 
 impl History {
     /// Adds a writer, and returns its number.
-    pub fn add_writer(&self) -> u32 {
+    pub(crate) fn add_writer(&self) -> u32 {
         let fates = &mut self.0.lock().fates;
         fates.push(Vec::new());
         fates.len() as u32 - 1
     }
 
     /// The tag of a message that `writer` is about to send.
-    pub fn send(&self, writer: u32) -> Tag {
+    pub(crate) fn send(&self, writer: u32) -> Tag {
         let mut record = self.0.lock();
         record.tally.sent += 1;
         let fates = &mut record.fates[writer as usize];
@@ -108,7 +108,7 @@ impl History {
     }
 
     /// The message was confirmed.
-    pub fn confirmed(&self, tag: Tag, partition: u32, offset: Offset) {
+    pub(crate) fn confirmed(&self, tag: Tag, partition: u32, offset: Offset) {
         tracing::trace!(tag.writer, tag.number, partition, %offset, "confirmed");
         let mut record = self.0.lock();
         if record.fate(tag).is_some_and(|fate| !std::mem::replace(&mut fate.confirmed, true)) {
@@ -122,7 +122,7 @@ impl History {
     }
 
     /// The message's writer was given an error, and does not try again.
-    pub fn failed(&self, tag: Tag, error: &Error) {
+    pub(crate) fn failed(&self, tag: Tag, error: &Error) {
         tracing::debug!(tag.writer, tag.number, code = error.code.name(), %error, "failed");
         let mut record = self.0.lock();
         record.tally.failed += 1;
@@ -253,13 +253,5 @@ mod tests {
         assert!(matches!(judge(&[], &[0], &[(0, 0)]), Err(StoredThoughRefused(_))));
         assert!(matches!(judge(&[], &[], &[(2, 0)]), Err(Invented(_))));
         assert!(matches!(judge(&[], &[], &[(0, 0), (1, 2)]), Err(Skipped { .. })));
-    }
-
-    #[test]
-    fn a_changed_body_is_not_taken_for_the_message() {
-        let tag = Tag { writer: 1, number: 2 };
-        let body = tag.body(40).to_vec();
-        assert_eq!((Tag::of(&body), Tag::of(&body[..39])), (Some(tag), None));
-        assert_eq!(Tag::of(&[&body[..39], &[!body[39]]].concat()), None);
     }
 }

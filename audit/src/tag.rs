@@ -17,7 +17,7 @@ pub struct Tag {
 
 impl Tag {
     /// The tag, its size, and filling that depends on both, so that any change to the body shows.
-    pub fn body(self, size_bytes: usize) -> Bytes {
+    pub(crate) fn body(self, size_bytes: usize) -> Bytes {
         let size_bytes = size_bytes.max(TAG_BYTES);
         let mut body = Vec::with_capacity(size_bytes + 8);
         [self.writer, self.number, size_bytes as u32].into_iter().for_each(|field| body.put_u32(field));
@@ -41,5 +41,18 @@ impl Tag {
 impl fmt::Display for Tag {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "message {} of writer {}", self.number, self.writer)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_changed_body_is_not_taken_for_the_message() {
+        let tag = Tag { writer: 1, number: 2 };
+        let body = tag.body(40).to_vec();
+        assert_eq!((Tag::of(&body), Tag::of(&body[..39])), (Some(tag), None));
+        assert_eq!(Tag::of(&[&body[..39], &[!body[39]]].concat()), None);
     }
 }
