@@ -1,4 +1,4 @@
-//! Checks an outbox against the catalog, so that a mistake is named at the start and not met in the middle of a round.
+//! Checks an outbox's tables, so that a mistake is named at the start and not met in the middle of a round.
 
 use super::rows::{Column, Columns};
 use super::{Layout, Name, Outbox};
@@ -18,8 +18,7 @@ impl Outbox {
                  --schema, in its exact case and without SQL's quoting"
             )));
         };
-        let (table, aside, registry) =
-            (layout.table_sql(), layout.beside("tidelog_aside"), layout.beside("tidelog_outboxes"));
+        let (table, aside, registry) = (layout.table_sql(), layout.aside_sql(), layout.registry_sql());
         let (columns, aside_columns) = columns(session, oid, &layout).await?;
         check_privileges(session, &table, &["SELECT", "DELETE"]).await?;
         check_privileges(session, &registry, &["SELECT", "INSERT", "UPDATE"]).await?;
@@ -124,18 +123,17 @@ async fn columns(session: &Session, oid: u32, layout: &Layout) -> Result<(Column
             layout.id
         )));
     }
-    let column =
-        |name: &Name, flag| Ok(Column { sql: name.sql(), is_bytes: find(name, flag)?.get::<_, &str>(1) == "bytea" });
+    let column = |name: &Name, flag: &str| {
+        find(name, flag).map(|found| Column { sql: name.sql(), is_bytes: found.get::<_, &str>(1) == "bytea" })
+    };
     let headers = match column(&layout.headers_or_default(), "headers") {
         Err(_) if layout.headers.is_none() => Column { sql: "NULL".into(), is_bytes: false },
         found => found?,
     };
-    let fields: [Result<_>; 3] =
-        [column(&layout.topic, "topic"), column(&layout.key, "key"), column(&layout.body, "body")];
-    let [topic, key, body] = fields;
+    let (topic, key, body) =
+        (column(&layout.topic, "topic")?, column(&layout.key, "key")?, column(&layout.body, "body")?);
     let is_unencoded = session.value("SELECT current_setting('server_encoding') = 'SQL_ASCII'", &[]).await?;
-    let columns = Columns { topic: topic?, key: key?, body: body?, headers, is_unencoded };
-    Ok((columns, Columns::of_aside(is_unencoded)))
+    Ok((Columns { topic, key, body, headers, is_unencoded }, Columns::of_aside(is_unencoded)))
 }
 
 async fn check_privileges(session: &Session, table: &str, privileges: &[&str]) -> Result<()> {

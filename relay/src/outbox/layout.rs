@@ -60,6 +60,14 @@ impl Layout {
         self.beside(&self.table.sql())
     }
 
+    pub(super) fn aside_sql(&self) -> String {
+        self.beside("tidelog_aside")
+    }
+
+    pub(super) fn registry_sql(&self) -> String {
+        self.beside("tidelog_outboxes")
+    }
+
     /// The name of something in the outbox's schema.
     pub(super) fn beside(&self, name: &str) -> String {
         self.schema.as_ref().map_or_else(|| name.to_owned(), |schema| format!("{}.{name}", schema.sql()))

@@ -42,8 +42,7 @@ pub fn init_sql(layout: &Layout, mode: Mode, body: BodyType) -> String {
 }
 
 fn tables(layout: &Layout, body_type: BodyType) -> String {
-    let (table, aside, registry) =
-        (layout.table_sql(), layout.beside("tidelog_aside"), layout.beside("tidelog_outboxes"));
+    let (table, aside, registry) = (layout.table_sql(), layout.aside_sql(), layout.registry_sql());
     let [id, topic, key, body] = [&layout.id, &layout.topic, &layout.key, &layout.body].map(|name| name.sql());
     let headers = layout.headers_or_default().sql();
     let body_type = match body_type {
