@@ -12,8 +12,8 @@ use tidelog_client::Client;
 use tidelog_env::Env;
 use tidelog_env::disk::MemoryDisk;
 use tidelog_env::random::Random;
-use tidelog_metadata::{MetadataClient, ObjectName, Partition};
-use tidelog_proto::{NodeId, SettingsChange};
+use tidelog_metadata::{Catalog, MetadataClient, ObjectName, Partition, Segment};
+use tidelog_proto::{LogKind, NodeId, SettingsChange};
 use tokio::time::{Instant, sleep};
 
 use crate::bucket::SimulatedStore;
@@ -152,6 +152,19 @@ impl Cluster {
         self.client.create_topic(TOPIC, settings).await?;
         self.metadata.sync().await?;
         Ok(())
+    }
+
+    /// Restarts the brokers, which empties their caches and has every segment sealed, and waits for complete copies.
+    pub(crate) async fn seal_and_heal(&self) -> Result<()> {
+        self.kill_all(Role::Broker).lasting(Duration::from_millis(10)).await;
+        let is_at_rest = |catalog: &Catalog, segment: &Segment| {
+            let covered = catalog.partition(segment.id.partition).map_or(0, |partition| partition.upkeep.covered);
+            segment.seal.is_some() && (segment.id.log != LogKind::Messages || segment.id.number < covered)
+        };
+        let all_sealed =
+            async || self.metadata.sync().await.is_ok_and(|now| now.segments().all(|s| is_at_rest(&now, s)));
+        until("every segment is sealed", all_sealed).await?;
+        self.until_healthy().await
     }
 
     /// Waits until the bucket holds the catalog's objects and nothing else, and no work on them is left.

@@ -8,7 +8,7 @@ use tidelog_env::disk::{self, Failure, MemoryDisk};
 use crate::bucket::Weather;
 use crate::cluster::{CLIENTS, Cluster};
 use crate::links::Cut;
-use crate::node::{DISK_LATENCY, Node};
+use crate::node::{DISK_LATENCY, Node, Role};
 
 /// The most that a message takes on a healthy link.
 pub(crate) const LATENCY: Duration = Duration::from_millis(15);
@@ -55,6 +55,10 @@ impl Cluster {
         keep_down(node)
     }
 
+    pub(crate) fn kill_all(&self, role: Role) -> Fault {
+        self.all(role).iter().map(|node| self.kill(node)).collect()
+    }
+
     /// The machine falls silent, and what it has not flushed is lost or torn.
     pub(crate) fn cut_power(&self, node: &Rc<Node>) -> Fault {
         tracing::info!(node.host, "loses power");
@@ -83,6 +87,10 @@ impl Cluster {
 
     pub(crate) fn isolate(&self, node: &Node, cut: Cut) -> Fault {
         self.cut(&node.host, self.hosts_but(node), cut)
+    }
+
+    pub(crate) fn cut_from_metadata(&self, node: &Node, cut: Cut) -> Fault {
+        self.cut(&node.host, hosts(&self.all(Role::Metadata)), cut)
     }
 
     pub(crate) fn cut(&self, from: &str, to: impl IntoIterator<Item = String>, cut: Cut) -> Fault {

@@ -57,13 +57,11 @@ impl Cluster {
     pub(crate) async fn fetch(&self, topic: &str, from: From, max_messages: u32) -> Result<v1::FetchResponse, Error> {
         let request =
             v1::FetchRequest { topic: topic.to_owned(), from: Some(from), max_messages, ..Default::default() };
-        let fetch =
-            async |broker: &Node| match tokio::time::timeout(CALL_TIMEOUT, self.stub(broker).fetch(request.clone()))
-                .await
-            {
-                Ok(answer) => answer.map(tonic::Response::into_inner).map_err(|status| Error::from_read(&status)),
-                Err(_) => Err(Error::unavailable("no answer")),
-            };
+        let fetch = async |broker: &Node| {
+            let answer = tokio::time::timeout(CALL_TIMEOUT, self.stub(broker).fetch(request.clone())).await;
+            let answer = answer.map_err(|_| Error::unavailable("no answer"))?;
+            answer.map(tonic::Response::into_inner).map_err(|status| Error::from_read(&status))
+        };
         // A disk's passing read error looks like damage.
         self.through_any_broker(fetch, |error| error.code.is_transient() || error.code == ErrorCode::DataDamaged).await
     }
@@ -85,7 +83,7 @@ impl Cluster {
         outcome
     }
 
-    fn stub(&self, broker: &Node) -> MessagesClient<tonic::transport::Channel> {
+    pub(crate) fn stub(&self, broker: &Node) -> MessagesClient<tonic::transport::Channel> {
         MessagesClient::new(rpc::channel(&self.env, &broker.address()).expect("a node has an address"))
     }
 

@@ -7,13 +7,12 @@ use tidelog_metadata::{Catalog, Work};
 use tidelog_proto::SettingsChange;
 use tokio::time::sleep;
 
+use super::SECOND;
 use crate::cluster::{Cluster, TOPIC, until};
 use crate::faults::Fault;
 use crate::keyed::Keyed;
 use crate::links::Cut;
 use crate::node::Role;
-
-const SECOND: Duration = Duration::from_secs(1);
 
 /// A compacted topic with a value for each of these keys, and a retention that must not touch it.
 async fn table(cluster: &Cluster, grace: Duration, keys: impl IntoIterator<Item = u8>) -> Result<Keyed<'_>> {

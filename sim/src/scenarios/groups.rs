@@ -13,7 +13,6 @@ use tidelog_proto::wire::v1::join_request::Request;
 use tokio::time::{sleep, timeout};
 
 use crate::cluster::{Cluster, TOPIC, until};
-use crate::faults::{Fault, hosts};
 use crate::group::GroupLoad;
 use crate::links::Cut;
 use crate::node::{Node, Role};
@@ -46,7 +45,7 @@ pub(super) async fn group_reads_on_while_metadata_is_down_and_commits_later(clus
     expect(&mut member, 0).await?;
     let (id, _) = coordinator(cluster).await?;
 
-    let outage: Fault = cluster.all(Role::Metadata).iter().map(|node| cluster.kill(node)).collect();
+    let outage = cluster.kill_all(Role::Metadata);
     for offset in 1..20 {
         sleep(SESSION / 3).await;
         producer.send(Message::new("")).await?.await?;
@@ -69,7 +68,7 @@ pub(super) async fn member_keeps_its_place_when_its_coordinator_fails(cluster: &
         let fault = match offset {
             0 => cluster.kill(&broker),
             1 => cluster.freeze(&broker),
-            _ => cluster.cut(&broker.host, hosts(&cluster.all(Role::Metadata)), Cut::Drop),
+            _ => cluster.cut_from_metadata(&broker, Cut::Drop),
         };
         sleep(SESSION * 3).await;
         member.commit().await?;
@@ -88,7 +87,7 @@ pub(super) async fn silent_stream_does_not_remove_a_member_that_is_on_another(cl
     let other = cluster.all(Role::Broker).into_iter().find(|node| node.host != home.host).context("one broker only")?;
     sleep(SESSION).await;
 
-    let cut = cluster.cut(&other.host, hosts(&cluster.all(Role::Metadata)), Cut::Drop);
+    let cut = cluster.cut_from_metadata(&other, Cut::Drop);
     let hello = v1::Hello { group: GROUP.to_owned(), member_id, ..v1::Hello::default() };
     let requests = stream::iter([v1::JoinRequest { request: Some(Request::Hello(hello)) }]).chain(stream::pending());
     let _events = GroupsClient::new(rpc::channel(&cluster.env, &other.address())?).join(requests).await?;

@@ -2,19 +2,16 @@
 
 use std::path::PathBuf;
 use std::rc::Rc;
-use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use tidelog_env::disk;
 use tidelog_proto::SettingsChange;
 use tokio::time::{sleep, timeout};
 
+use super::SECOND;
 use crate::cluster::{Cluster, TOPIC, until};
 use crate::faults::Fault;
 use crate::node::{Node, Role, Shape};
-use crate::storm::seal_and_heal;
-
-const SECOND: Duration = Duration::from_secs(1);
 
 pub(super) const SMALL_DISKS: Shape = Shape { max_disk_bytes: Some(4 << 20), ..Shape::USUAL };
 pub(super) const SLOW_REPAIR: Shape = Shape { repair_bytes_per_second: 100 << 10, ..Shape::USUAL };
@@ -45,7 +42,7 @@ fn find_message(bookie: &Node) -> Result<(PathBuf, u64)> {
 /// Nobody reads the damaged message, so it is the bookie that has to notice.
 async fn damage_is_repaired(cluster: &Cluster, damage: impl Fn(&Rc<Node>) -> Result<()>) -> Result<()> {
     let bodies = with_history(cluster).await?;
-    seal_and_heal(cluster).await?;
+    cluster.seal_and_heal().await?;
     let bookie = &cluster.all(Role::Bookie)[0];
     damage(bookie)?;
     cluster.kill(bookie).lasting(SECOND / 10).await;
@@ -128,7 +125,7 @@ pub(super) async fn each_bookie_is_wiped_in_turn(cluster: &Cluster) -> Result<()
 
 pub(super) async fn repair_ends_though_interrupted_twenty_times(cluster: &Cluster) -> Result<()> {
     let bodies = with_history(cluster).await?;
-    seal_and_heal(cluster).await?;
+    cluster.seal_and_heal().await?;
     let bookie = &cluster.all(Role::Bookie)[0];
     let whole_bytes = bookie.disk.used_bytes();
     cluster.wipe(bookie).lasting(SECOND / 10).await;

@@ -7,12 +7,16 @@ mod resending;
 mod take_over;
 mod tiering;
 
+use std::time::Duration;
+
 use crate::cluster::Script;
 use crate::dice::Dice;
 use crate::node::Shape;
 use crate::storm;
 
 pub(crate) const STORM: &str = "storm";
+
+const SECOND: Duration = Duration::from_secs(1);
 
 pub(crate) struct Scenario {
     pub(crate) name: &'static str,

@@ -1,24 +1,21 @@
 //! Producers that do not know what became of a publish.
 
-use std::time::Duration;
-
 use anyhow::{Result, ensure};
 use futures::future::join_all;
 use futures::join;
 use tidelog_proto::{LogKind, SettingsChange};
 use tokio::time::{Instant, sleep, timeout};
 
+use super::SECOND;
 use super::take_over::{successor_of, with_first_message};
 use crate::cluster::{CLIENTS, Cluster};
 use crate::faults::{Fault, hosts};
 use crate::links::Cut;
 use crate::node::Role;
 
-const SECOND: Duration = Duration::from_secs(1);
-
 pub(super) async fn publish_without_storage_is_an_error(cluster: &Cluster) -> Result<()> {
     with_first_message(cluster).await?;
-    let no_storage: Fault = cluster.all(Role::Bookie).iter().map(|bookie| cluster.kill(bookie)).collect();
+    let no_storage = cluster.kill_all(Role::Bookie);
     sleep(SECOND / 10).await;
     for broker in cluster.all(Role::Broker) {
         let answer = cluster.publish(&broker, "second", Some(1)).await;

@@ -1,23 +1,19 @@
 //! Owners that die, freeze or are deposed without knowing it.
 
 use std::rc::Rc;
-use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use futures::join;
 use tidelog_audit::{Load, Workload, WriterKind};
-use tidelog_env::rpc;
 use tidelog_proto::wire::v1;
-use tidelog_proto::wire::v1::messages_client::MessagesClient;
 use tidelog_proto::{Error, ErrorCode, LogKind, SettingsChange};
 use tokio::time::sleep;
 
+use super::SECOND;
 use crate::cluster::{Cluster, TOPIC, until};
 use crate::faults::{Fault, hosts};
 use crate::links::Cut;
 use crate::node::{Node, Role};
-
-const SECOND: Duration = Duration::from_secs(1);
 
 /// A topic that holds the message "first", and its owner.
 pub(super) async fn with_first_message(cluster: &Cluster) -> Result<Rc<Node>> {
@@ -30,10 +26,6 @@ pub(super) async fn with_first_message(cluster: &Cluster) -> Result<Rc<Node>> {
 pub(super) async fn successor_of(cluster: &Cluster, old: &Node) -> Result<Rc<Node>> {
     until("the partition has moved", async || cluster.owner().is_ok_and(|owner| owner.host != old.host)).await?;
     cluster.owner()
-}
-
-fn cut_from_metadata(cluster: &Cluster, node: &Node) -> Fault {
-    cluster.cut(&node.host, hosts(&cluster.all(Role::Metadata)), Cut::Hold)
 }
 
 pub(super) async fn power_fails_on_every_node(cluster: &Cluster) -> Result<()> {
@@ -54,7 +46,7 @@ pub(super) async fn late_append_past_a_lost_fence_is_not_confirmed(cluster: &Clu
     let (bookies, heirs) =
         (cluster.all(Role::Bookie), cluster.all(Role::Broker).into_iter().filter(|b| b.host != old.host));
     let _fence_is_lost = cluster.cut(&bookies[2].host, hosts(&heirs.collect::<Vec<_>>()), Cut::Drop);
-    let _unaware = cut_from_metadata(cluster, &old);
+    let _unaware = cluster.cut_from_metadata(&old, Cut::Hold);
     let to_fenced = cluster.cut(&old.host, hosts(&bookies[..2]), Cut::Hold);
     let to_unfenced = cluster.cut(&old.host, hosts(&bookies[2..]), Cut::Hold);
 
@@ -74,13 +66,13 @@ pub(super) async fn late_append_past_a_lost_fence_is_not_confirmed(cluster: &Clu
 
 pub(super) async fn fence_outlives_a_restart_of_the_bookies(cluster: &Cluster) -> Result<()> {
     let old = with_first_message(cluster).await?;
-    let _unaware = cut_from_metadata(cluster, &old);
+    let _unaware = cluster.cut_from_metadata(&old, Cut::Hold);
     let new = successor_of(cluster, &old).await?;
     cluster.publish(&new, "second", None).await?;
     // Without metadata, the bookies have only their own disks to learn of the new owner from.
     let bookies = cluster.all(Role::Bookie);
-    let alone: Fault = bookies.iter().map(|bookie| cut_from_metadata(cluster, bookie)).collect();
-    bookies.iter().map(|bookie| cluster.kill(bookie)).collect::<Fault>().lasting(SECOND / 10).await;
+    let alone: Fault = bookies.iter().map(|bookie| cluster.cut_from_metadata(bookie, Cut::Hold)).collect();
+    cluster.kill_all(Role::Bookie).lasting(SECOND / 10).await;
     sleep(2 * SECOND).await;
 
     let stale = cluster.publish(&old, "stale", None).await;
@@ -123,7 +115,7 @@ pub(super) async fn frozen_owner_confirms_nothing_and_sends_clients_on(cluster: 
 
 pub(super) async fn deposed_owner_never_refuses_a_sequence(cluster: &Cluster) -> Result<()> {
     let old = with_first_message(cluster).await?;
-    let _unaware = cut_from_metadata(cluster, &old);
+    let _unaware = cluster.cut_from_metadata(&old, Cut::Hold);
     let new = successor_of(cluster, &old).await?;
     cluster.publish(&new, "second", Some(1)).await?;
 
@@ -134,13 +126,13 @@ pub(super) async fn deposed_owner_never_refuses_a_sequence(cluster: &Cluster) ->
 
 pub(super) async fn deposed_owner_never_says_past_the_end(cluster: &Cluster) -> Result<()> {
     let old = with_first_message(cluster).await?;
-    let _unaware = cut_from_metadata(cluster, &old);
+    let _unaware = cluster.cut_from_metadata(&old, Cut::Hold);
     let new = successor_of(cluster, &old).await?;
     cluster.publish(&new, "second", None).await?;
 
     let from = Some(v1::fetch_request::From::Offset(2));
     let request = v1::FetchRequest { topic: TOPIC.to_owned(), from, ..Default::default() };
-    let answer = MessagesClient::new(rpc::channel(&cluster.env, &old.address())?).fetch(request).await;
+    let answer = cluster.stub(&old).fetch(request).await;
     let code = answer.err().map(|status| Error::from_read(&status).code);
     ensure!(code == Some(ErrorCode::Unavailable), "a fetch at the true end was answered with {code:?}");
     Ok(())

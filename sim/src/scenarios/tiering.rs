@@ -1,7 +1,5 @@
 //! Segments on their way to the bucket and out of it again, with stores that fail and nodes that die.
 
-use std::time::Duration;
-
 use anyhow::{Context, Result, ensure};
 use futures::future::try_join;
 use tidelog_metadata::Upkeep;
@@ -9,12 +7,11 @@ use tidelog_proto::wire::v1::fetch_request::From;
 use tidelog_proto::{ErrorCode, LogKind, Offset, SettingsChange, Timestamp};
 use tokio::time::{Instant, sleep};
 
+use super::SECOND;
 use crate::cluster::{Cluster, TOPIC, until};
 use crate::faults::Fault;
 use crate::keyed::Keyed;
 use crate::node::{Role, Shape};
-
-const SECOND: Duration = Duration::from_secs(1);
 
 pub(super) const TIERED: Shape = Shape { has_store: true, ..Shape::USUAL };
 pub(super) const THREE_TIERS: Shape = Shape { tail_cache_bytes: 4 << 10, ..TIERED };
@@ -29,14 +26,10 @@ async fn small_segments(cluster: &Cluster, messages: u8) -> Result<Keyed<'_>> {
     Ok(topic)
 }
 
-fn kill_all(cluster: &Cluster, role: Role) -> Fault {
-    cluster.all(role).iter().map(|node| cluster.kill(node)).collect()
-}
-
 pub(super) async fn reader_crosses_from_bucket_to_bookie_to_cache(cluster: &Cluster) -> Result<()> {
     let topic = small_segments(cluster, 40).await?;
     topic.settle().await?;
-    kill_all(cluster, Role::Broker).lasting(SECOND / 10).await;
+    cluster.kill_all(Role::Broker).lasting(SECOND / 10).await;
     let write = async {
         for key in 0..80 {
             topic.put(key).await?;
@@ -91,7 +84,7 @@ pub(super) async fn bucket_ends_empty_after_deaths_in_an_upload_and_a_deletion(c
     cluster.client.delete_topic(TOPIC).await?;
     sleep(SECOND).await;
     ensure!(!cluster.store.segments().await.is_empty(), "nothing waited for readers");
-    kill_all(cluster, Role::Metadata).lasting(SECOND).await;
+    cluster.kill_all(Role::Metadata).lasting(SECOND).await;
     cluster.until_bucket_is_tidy().await?;
     ensure!(cluster.store.segments().await.is_empty());
     Ok(())
@@ -101,7 +94,7 @@ pub(super) async fn tiered_messages_are_read_with_every_bookie_down(cluster: &Cl
     let topic = small_segments(cluster, 30).await?;
     topic.settle().await?;
     topic.put(0).await?;
-    let _bookies = kill_all(cluster, Role::Bookie);
+    let _bookies = cluster.kill_all(Role::Bookie);
     let _owner = cluster.kill(&cluster.owner()?);
     let mut consumer = cluster.client.consumer(TOPIC, Default::default()).await?;
     for offset in 0..30 {
@@ -151,7 +144,7 @@ pub(super) async fn retention_frees_a_silent_topic_and_remembers_its_producer(cl
     cluster.until_bucket_is_tidy().await?;
     ensure!(cluster.metadata.catalog().segments().all(|segment| segment.id.log == LogKind::State));
 
-    kill_all(cluster, Role::Broker).lasting(SECOND / 10).await;
+    cluster.kill_all(Role::Broker).lasting(SECOND / 10).await;
     topic.resend(0).await?;
     topic.put(1).await?;
     ensure!(topic.read(0, 5).await? == [1]);
@@ -192,7 +185,7 @@ pub(super) async fn partition_is_reopened_from_its_last_copy(cluster: &Cluster) 
     bookies[1..]
         .iter()
         .map(|bookie| cluster.wipe(bookie))
-        .chain([kill_all(cluster, Role::Broker), behind])
+        .chain([cluster.kill_all(Role::Broker), behind])
         .collect::<Fault>()
         .lasting(SECOND)
         .await;

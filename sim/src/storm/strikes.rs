@@ -1,39 +1,25 @@
-//! The random scenario: a workload, a storm of overlapping faults, and then a calm in which the cluster must heal.
-//!
-//! Each seed draws its own cluster, topic, load and subset of the faults, since a fault that is always present hides
-//! what happens without it. Only one bookie ever loses stored data, and only while all copies are complete or were
-//! when it last did. So a good copy always survives, and any loss is a bug.
+//! The kinds of fault in a storm: whom each strikes, for how long, and which must not overlap.
 
 use std::cell::Cell;
 use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use futures::future::{OptionFuture, try_join4};
-use tidelog_audit::{Load, Workload, WriterKind};
 use tidelog_env::disk::Failure;
-use tidelog_metadata::{Catalog, Command, Segment};
-use tidelog_proto::{LogKind, SettingsChange};
+use tidelog_metadata::{Command, NodeRole};
 use tokio::sync::{Mutex, RwLock};
-use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 
 use crate::cluster::{CLIENTS, Cluster, until};
-use crate::dice::Dice;
 use crate::faults::{Fault, hosts};
-use crate::group::GroupLoad;
 use crate::links::Cut;
-use crate::node::{Node, Role, Shape};
-use crate::queue::QueueLoad;
-use crate::upkeep::Upkept;
-
-const STORM: Duration = Duration::from_secs(10);
+use crate::node::{Node, Role};
 
 /// A bookie marks its last flush well within this time. Rot in an unmarked flush cannot be told from a torn write.
 const MARKED_WITHIN: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug)]
-enum Kind {
+pub(super) enum Kind {
     Kill,
     KillOwner,
     Stop,
@@ -59,7 +45,7 @@ enum Kind {
 
 impl Kind {
     #[rustfmt::skip]
-    const ALL: [Self; 21] = [
+    pub(super) const ALL: [Self; 21] = [
         Self::Kill, Self::KillOwner, Self::Stop, Self::PowerCut, Self::Blackout, Self::Freeze, Self::Isolate,
         Self::CutLinks, Self::Split, Self::Zombie, Self::Delay, Self::Leap, Self::ClockJump, Self::SlowDisk,
         Self::FullDisk, Self::DiskErrors, Self::Rot, Self::Wipe, Self::Leave, Self::ReplaceMetadata,
@@ -67,18 +53,7 @@ impl Kind {
     ];
 }
 
-pub(crate) fn shape(dice: &Dice) -> Shape {
-    Shape {
-        metadata_nodes: dice.pick(&[1, 3, 3, 3, 3, 3, 5]),
-        bookies: dice.pick(&[3, 3, 3, 4, 4, 5]),
-        brokers: dice.pick(&[2, 2, 3]),
-        tail_cache_bytes: dice.pick(&[0, 16 << 10, 1 << 20]),
-        has_store: dice.one_in(2),
-        ..Shape::USUAL
-    }
-}
-
-struct Storm {
+pub(super) struct Storm {
     cluster: Rc<Cluster>,
     /// The one bookie that may lose data. With a single replica there is none.
     victim: Option<Rc<Node>>,
@@ -90,102 +65,18 @@ struct Storm {
     replacing: Mutex<()>,
 }
 
-pub(crate) async fn run(cluster: Rc<Cluster>) -> Result<()> {
-    let dice = &cluster.dice;
-    let replicas = dice.pick(&[1, 3, 3, 3, 3, 3, if cluster.shape.bookies >= 5 { 5 } else { 3 }]);
-    let settings = SettingsChange {
-        partitions: Some(dice.pick(&[1, 1, 2, 3])),
-        replicas: Some(replicas),
-        // The metadata leader's clock may jump by more than any retention.
-        retention: Some(Duration::ZERO),
-        segment_bytes: Some(dice.pick(&[8 << 10, 64 << 10, 256 << 20])),
-        segment_age: Some(Duration::from_secs(dice.pick(&[2, 3600, 3600]))),
-        ..SettingsChange::default()
-    };
-    cluster.create_topic(settings).await?;
-    let optional = [WriterKind::Idempotent, WriterKind::AcksOne, WriterKind::ById, WriterKind::Plain];
-    let load = Load {
-        writers: optional.into_iter().filter(|_| dice.one_in(2)).chain([WriterKind::Idempotent]).collect(),
-        interval: Duration::from_millis(dice.pick(&[20, 60, 60, 200])),
-        burst: dice.pick(&[1, 4]),
-        body_bytes: 12..=dice.pick(&[40, 600, 6000]),
-        ..cluster.load()
-    };
-    let mut kinds: Vec<_> = Kind::ALL.into_iter().filter(|_| dice.one_in(3)).chain([dice.pick(&Kind::ALL)]).collect();
-    if cluster.shape.has_store && dice.one_in(2) {
-        kinds.extend([Kind::StoreTrouble; 3]);
-    }
-    let upkept = Upkept::create(&cluster, replicas).await?;
-    let group = if dice.one_in(2) { Some(GroupLoad::create(&cluster, replicas).await?) } else { None };
-    let queue = if dice.one_in(2) { Some(QueueLoad::create(&cluster, replicas).await?) } else { None };
-    tracing::info!(?settings, ?load, ?kinds);
-    let mut workload = Workload::start(&cluster.env, load).await?;
-
-    let victim = (replicas > 1).then(|| dice.pick(&cluster.all(Role::Bookie)));
-    let (rotted, victim_undisturbed, wiping, replacing) = Default::default();
-    let storm = Rc::new(Storm { cluster: cluster.clone(), victim, rotted, victim_undisturbed, wiping, replacing });
-    let (mut faults, calm_at, longest_lull) = (JoinSet::new(), Instant::now() + STORM, dice.pick(&[600, 1500, 3000]));
-    let is_over = Cell::new(false);
-    let rage = async {
-        while Instant::now() < calm_at {
-            sleep(dice.millis(0..=longest_lull)).await;
-            faults.spawn_local(storm.clone().strike(dice.pick(&kinds)));
-            workload.history().violation().map_or(Ok(()), Err)?;
-        }
-        is_over.set(true);
-        faults.join_all().await.into_iter().try_for_each(|outcome| outcome)
-    };
-    let group = async { OptionFuture::from(group.as_ref().map(|group| group.run(&is_over))).await.unwrap_or(Ok(())) };
-    let queue = async { OptionFuture::from(queue.as_ref().map(|queue| queue.run(&is_over))).await.unwrap_or(Ok(())) };
-    try_join4(rage, upkept.run(&is_over), group, queue).await?;
-
-    tracing::info!("calm");
-    let before = workload.history().tally().confirmed;
-    until("messages are confirmed again", async || workload.history().tally().confirmed > before + 10).await?;
-    workload.stop_writers().await?;
-    // A clock that is set back delays whatever waits for a time.
-    cluster.nodes.iter().for_each(|node| node.clock.set_skew(0));
-    upkept.check().await?;
-    seal_and_heal(&cluster).await?;
-    if cluster.shape.has_store && dice.one_in(4) {
-        cluster.until_bucket_is_tidy().await?;
-    }
-    let _most_copies = leave_one_copy(&cluster, replicas, storm.rotted.get().then(|| storm.victim.clone()).flatten());
-    let tally = workload.finish().await?;
-    tracing::info!(?tally);
-    Ok(())
-}
-
-/// Restarts the brokers, which empties their caches and has every segment sealed, and waits for complete copies.
-pub(crate) async fn seal_and_heal(cluster: &Cluster) -> Result<()> {
-    cluster
-        .all(Role::Broker)
-        .iter()
-        .map(|broker| cluster.kill(broker))
-        .collect::<Fault>()
-        .lasting(Duration::from_millis(10))
-        .await;
-    let is_at_rest = |catalog: &Catalog, segment: &Segment| {
-        let covered = catalog.partition(segment.id.partition).map_or(0, |partition| partition.upkeep.covered);
-        segment.seal.is_some() && (segment.id.log != LogKind::Messages || segment.id.number < covered)
-    };
-    let all_sealed =
-        async || cluster.metadata.sync().await.is_ok_and(|now| now.segments().all(|s| is_at_rest(&now, s)));
-    until("every segment is sealed", all_sealed).await?;
-    cluster.until_healthy().await
-}
-
-/// Takes so many bookies away that the last read finds a copy that is missing or wrong.
-fn leave_one_copy(cluster: &Cluster, replicas: u32, rotten: Option<Rc<Node>>) -> Fault {
-    let mut bookies = cluster.all(Role::Bookie);
-    // The scrubber takes longer than a run to find all rot, so a bookie that has some is among those that go.
-    let first = rotten.unwrap_or_else(|| cluster.dice.pick(&bookies));
-    bookies.rotate_left(first.number as usize - 1);
-    bookies.iter().take(replicas as usize - 1).map(|bookie| cluster.kill(bookie)).collect()
-}
-
 impl Storm {
-    async fn strike(self: Rc<Self>, kind: Kind) -> Result<()> {
+    pub(super) fn new(cluster: Rc<Cluster>, victim: Option<Rc<Node>>) -> Rc<Self> {
+        let (rotted, victim_undisturbed, wiping, replacing) = Default::default();
+        Rc::new(Self { cluster, victim, rotted, victim_undisturbed, wiping, replacing })
+    }
+
+    /// The bookie that has had some of its data damaged, if one has.
+    pub(super) fn rotten(&self) -> Option<Rc<Node>> {
+        self.victim.clone().filter(|_| self.rotted.get())
+    }
+
+    pub(super) async fn strike(self: Rc<Self>, kind: Kind) -> Result<()> {
         match kind {
             Kind::Rot => self.rot().await,
             Kind::Wipe => self.wipe().await?,
@@ -278,7 +169,7 @@ impl Storm {
         let (cluster, dice) = (&self.cluster, &self.cluster.dice);
         let Ok(owner) = cluster.owner() else { return };
         let _undisturbed = self.victim_undisturbed.read().await;
-        let _unaware = cluster.cut(&owner.host, hosts(&cluster.all(Role::Metadata)), Cut::Hold);
+        let _unaware = cluster.cut_from_metadata(&owner, Cut::Hold);
         let callers = hosts(&cluster.all(Role::Broker)).into_iter().chain([CLIENTS.to_owned()]);
         let idle = cluster.cut(&owner.host, callers, Cut::Hold);
         sleep(dice.millis(800..=1500)).await;
@@ -292,7 +183,7 @@ impl Storm {
     async fn leave(&self) {
         let (metadata, dice) = (&self.cluster.metadata, &self.cluster.dice);
         let catalog = metadata.catalog();
-        let role = dice.pick(&[tidelog_metadata::NodeRole::Broker, tidelog_metadata::NodeRole::Bookie]);
+        let role = dice.pick(&[NodeRole::Broker, NodeRole::Bookie]);
         let nodes: Vec<_> = catalog.nodes(role).map(|node| node.id).collect();
         let Some(node) = (!nodes.is_empty()).then(|| dice.pick(&nodes)) else { return };
         for leaving in [true, false] {
