@@ -8,6 +8,8 @@ mod catalog;
 mod client;
 mod command;
 mod control;
+#[cfg(test)]
+mod fixtures;
 mod raft;
 mod server;
 mod status;

@@ -18,6 +18,8 @@ mod release;
 pub mod routing;
 mod submission;
 pub mod subscription;
+#[cfg(test)]
+mod tests;
 mod time;
 mod topic;
 pub mod trace;

@@ -12,7 +12,7 @@ use tidelog_metadata::{ObjectName, Seal};
 use tidelog_proto::batch::{Batch, BatchBuilder, Compression};
 use tidelog_proto::entry::{Contents, Entry};
 use tidelog_proto::wire::metadata::v1 as pb;
-use tidelog_proto::{ClaimId, EntryId, LogKind, Message, Offset, PartitionId, SegmentId, Timestamp};
+use tidelog_proto::{ClaimId, EntryId, LogKind, Message, Offset, PartitionId, SegmentId, SettingsChange, Timestamp};
 
 use super::compaction::Sieve;
 use super::format::{self, Index};
@@ -33,16 +33,33 @@ fn entries(payloads: impl IntoIterator<Item = Bytes>) -> Vec<Entry> {
     (0..).zip(payloads).map(entry).collect()
 }
 
+/// All that an index says beside where the blocks and the checkpoint are. Recovery from the bucket goes by it.
+fn index(entries: u64) -> pb::ObjectIndex {
+    let seal = Seal { end: EntryId(entries), next_offset: Offset(entries), size_bytes: 206, ..Seal::default() };
+    pb::ObjectIndex {
+        cluster: 0x2a,
+        topic: 1,
+        topic_name: "orders".into(),
+        settings: Some(SettingsChange { partitions: Some(7), compact: Some(true), ..Default::default() }.into()),
+        partition: 3,
+        partition_number: 6,
+        first_segment: 4,
+        segment: 5,
+        claim: 8,
+        seal: Some(seal.into()),
+        level: 2,
+        oldest_tombstone: Some(1_700_000_000_000),
+        ..Default::default()
+    }
+}
+
 async fn write(entries: &[Entry], checkpoint: Option<Entry>) -> Bytes {
     let bucket = MemoryBucket::default();
     let mut writer = ObjectWriter::new(&bucket, NAME);
     for entry in entries {
         writer.push(entry).await.unwrap();
     }
-    let seal = Some(Seal { next_offset: Offset(entries.len() as u64), ..Seal::default() }.into());
-    let index =
-        pb::ObjectIndex { partition: 3, segment: 5, claim: 8, topic_name: "orders".into(), seal, ..Default::default() };
-    writer.finish(Index(index), checkpoint).await.unwrap();
+    writer.finish(Index(index(entries.len() as u64)), checkpoint).await.unwrap();
     bucket.objects().get(&NAME.path()).await.unwrap().bytes().await.unwrap()
 }
 

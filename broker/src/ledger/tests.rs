@@ -95,6 +95,9 @@ fn version_1_keeps_opening_and_an_unknown_one_is_refused_by_name() {
     let stored = include_bytes!("../../fixtures/checkpoint-v1.bin");
     let (mut ledger, position) = Ledger::decode(&Bytes::from_static(stored)).unwrap();
     assert_eq!(position, LogPosition { segment: 3, entry: EntryId(9) });
+    assert_eq!(ledger.marks.within(0..1024), [(256..768).collect(), (512..768).collect()]);
+    let (id, mover) = ledger.producers.0.last_key_value().unwrap();
+    assert_eq!((*id, mover.epoch, mover.seen_at), (ProducerId::of_mover(9 << 16), 3, NOW));
     assert_eq!(publish(&mut ledger, Some((7, 2)), "ac"), Ok(vec![0, 2]));
     assert_eq!(publish(&mut ledger, None, "b"), Ok(vec![1]));
     let newer = Ledger::decode(&[&[2], &stored[1..]].concat().into()).unwrap_err();

@@ -234,6 +234,18 @@ mod tests {
         Ok(replay.records.iter().map(|record| record.subscription).collect())
     }
 
+    /// Five entries: changes, a checkpoint in two parts, changes, and a part of a checkpoint that was never completed.
+    #[test]
+    fn version_1_keeps_opening() {
+        let (mut stored, mut log) = (Bytes::from_static(include_bytes!("../../fixtures/queue-log-v1.bin")), Vec::new());
+        while !stored.is_empty() {
+            let header = tidelog_proto::entry::EntryHeader::parse(&stored).unwrap();
+            stored.advance(header.encoded().len());
+            log.push((header.contents, stored.split_to(header.payload_bytes())));
+        }
+        assert_eq!([2, 3, 5].map(|entries| replayed(&log[..entries]).unwrap()), [vec![1], vec![2], vec![2, 3]]);
+    }
+
     #[test]
     fn a_checkpoint_counts_only_once_its_last_part_is_there() {
         let mut position = Position::default();

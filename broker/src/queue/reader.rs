@@ -68,7 +68,7 @@ impl RecentBatches {
     }
 }
 
-/// The id of a dead letter that returns. It says whose it is.
+/// The id of a dead letter that returns. It says whose it is, and is stored with it.
 pub(super) fn private_id(subscription: SubscriptionId, detail: impl std::fmt::Display) -> String {
     format!("{subscription}:{detail}")
 }
@@ -217,4 +217,14 @@ impl Audience {
 /// No less than a message takes in an answer, with its receipts.
 pub(super) fn wire_bytes(message: &Message) -> usize {
     message.size_bytes() + message.id.as_ref().map_or(0, String::len) + 12 * message.headers.len() + 192
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stored_dead_letter_keeps_naming_its_subscription() {
+        assert_eq!(private_id(SubscriptionId(7), "2:0:15"), "7:2:0:15");
+    }
 }

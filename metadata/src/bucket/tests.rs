@@ -1,14 +1,12 @@
 //! The marker and snapshots, as they are stored.
 
-use std::sync::Arc;
-
 use object_store::ObjectStoreExt;
 use tidelog_env::Env;
 use tidelog_env::bucket::MemoryBucket;
-use tidelog_proto::{ClaimId, ClusterId, LogKind, PartitionId, SegmentId, Timestamp, TopicId, TopicSettings};
+use tidelog_proto::{ClaimId, ClusterId, LogKind, PartitionId, SegmentId, Timestamp};
 
 use super::*;
-use crate::{Catalog, Change, Object, Partition, Seal, Segment, Store, Topic};
+use crate::fixtures;
 
 const MARKER: &[u8] = include_bytes!("../../fixtures/bucket-marker-v1");
 const SNAPSHOT: &[u8] = include_bytes!("../../fixtures/bucket-snapshot-v1");
@@ -17,32 +15,7 @@ const SNAPSHOT_PATH: &str = "snapshots/0002-0000000000000000";
 const SEGMENT: SegmentId = SegmentId { partition: PartitionId(4), log: LogKind::Messages, number: 6 };
 
 fn snapshot() -> Snapshot {
-    let (id, settings) = (TopicId(3), TopicSettings::default());
-    let object = Some(Object { claim: ClaimId(9), size_bytes: 700, index_at: 600, level: 1, oldest_tombstone: None });
-    let mut catalog = Catalog::default();
-    for change in [
-        Change::Topic(Arc::new(Topic {
-            id,
-            name: "orders".into(),
-            settings,
-            partitions: vec![SEGMENT.partition],
-            creation_token: 1,
-            growths: Vec::new(),
-            growing_from: Vec::new(),
-        })),
-        Change::Partition(Partition::new(SEGMENT.partition, id, 0)),
-        Change::Segment(Segment {
-            id: SEGMENT,
-            epoch: Default::default(),
-            ensemble: Vec::new(),
-            seal: Some(Seal::default()),
-            object,
-        }),
-        Change::Store(Store { url: "s3://bucket".into(), recoveries: 2, ..Store::default() }),
-    ] {
-        catalog.apply(change);
-    }
-    Snapshot { catalog, taken_at: Timestamp(1_800_000_000_000) }
+    Snapshot { catalog: fixtures::catalog(), taken_at: Timestamp(1_800_000_000_000) }
 }
 
 async fn holding(objects: &[(&str, &[u8])]) -> MemoryBucket {
@@ -58,6 +31,16 @@ async fn version_1_keeps_opening() {
     let bucket = holding(&[("cluster", MARKER), (SNAPSHOT_PATH, SNAPSHOT)]).await;
     assert_eq!(Marker::read(&bucket).await, Ok(Some(Marker { cluster: ClusterId(7), recovered: true })));
     assert_eq!(Snapshot::newest(&bucket).await, Ok((Some(snapshot()), Vec::new())));
+}
+
+#[tokio::test]
+async fn version_1_is_what_we_write() {
+    let bucket = MemoryBucket::default();
+    Marker { cluster: ClusterId(7), recovered: true }.write(&bucket).await.unwrap();
+    snapshot().write(&Env::real(), &bucket).await.unwrap();
+    for (path, stored) in [("cluster", MARKER), (SNAPSHOT_PATH, SNAPSHOT)] {
+        assert_eq!(read(&bucket, &path.into()).await.unwrap()[..], *stored, "{path}");
+    }
 }
 
 #[tokio::test]

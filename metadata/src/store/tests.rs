@@ -8,13 +8,13 @@ use openraft::testing::log::{StoreBuilder, Suite};
 use openraft::{EntryPayload, Membership, StorageError};
 use tidelog_env::Task;
 use tidelog_env::disk::{BLOCK_BYTES, Failure, MemoryDisk};
-use tidelog_proto::{
-    ClusterId, EntryId, Epoch, LogKind, NodeId, Offset, PartitionId, SegmentId, Timestamp, TopicId, TopicSettings,
-};
+use tidelog_proto::NodeId;
 
 use super::*;
 use crate::raft::{Entry, Log, LogId, Machine, Peer, Proposal, SnapshotMeta, StoredMembership, Types};
-use crate::{Change, Counters, Node, NodeRole, Partition, Registration, Seal, Segment, Topic};
+use crate::wire::pb;
+use crate::wire::raft::entry_to_wire;
+use crate::{Change, fixtures};
 
 const DIR: &str = "/metadata";
 
@@ -162,90 +162,39 @@ async fn nothing_is_written_after_a_failed_flush() {
     assert!(log.save_vote(&Vote::new(1, 0xa1)).await.is_err());
 }
 
-fn every_kind_of_record() -> Vec<Change> {
-    let (topic, partition, bookie) = (TopicId(1), PartitionId(2), NodeId(0xb1));
-    let seal = Seal {
-        end: EntryId(3),
-        first_offset: Offset(4),
-        next_offset: Offset(9),
-        latest_timestamp: Timestamp(1_700_000_000_001),
-        appended_at: Timestamp(1_700_000_000_002),
-        size_bytes: 512,
-    };
-    vec![
-        Change::Counters(Counters {
-            cluster: ClusterId(0x2a),
-            last_topic: topic,
-            last_partition: partition,
-            ..Counters::default()
-        }),
-        Change::Node(Node {
-            registration: Registration {
-                id: bookie,
-                role: NodeRole::Bookie,
-                address: "bookie:7650".into(),
-                client_address: "outside:7650".into(),
-                kafka_address: String::new(),
-                release: Default::default(),
-                zone: "a".into(),
-            },
-            up: true,
-            leaving: true,
-            lost: false,
-            writable: true,
-            free_bytes: 1 << 30,
-        }),
-        Change::Topic(Arc::new(Topic {
-            id: topic,
-            name: "orders".into(),
-            settings: TopicSettings { compact: true, ..TopicSettings::default() },
-            partitions: vec![partition],
-            creation_token: 7,
-            growths: Vec::new(),
-            growing_from: Vec::new(),
-        })),
-        Change::Partition(Partition {
-            id: partition,
-            topic,
-            number: 0,
-            owner: Some(NodeId(0xc1)),
-            epoch: Epoch(5),
-            successor: Some(NodeId(0xc2)),
-            start: Offset(4),
-            next_segments: [8, 6, 0],
-            upkeep: Default::default(),
-        }),
-        Change::Segment(Segment {
-            id: SegmentId { partition, log: LogKind::State, number: 5 },
-            epoch: Epoch(4),
-            ensemble: vec![bookie],
-            seal: Some(seal),
-            object: None,
-        }),
-    ]
-}
-
-/// What the fixtures hold: the log's entries after a snapshot at index 4, and that snapshot.
+/// What the fixtures hold: the log's entries after a snapshot at index 4, and that snapshot. One member is replacing
+/// another, and a third has only begun to learn.
 fn fixture_contents() -> ([Entry; 3], Snapshot) {
-    let peers = BTreeMap::from([(0xa1, Peer { id: 1, address: "metadata:7650".into(), joined: true })]);
-    let membership = Membership::new(vec![BTreeSet::from([0xa1])], peers).unwrap();
-    let removals = [
-        Change::NodeRemoved(NodeId(0xb2)),
-        Change::TopicRemoved(TopicId(3)),
-        Change::PartitionRemoved(PartitionId(4)),
-        Change::SegmentRemoved(SegmentId { partition: PartitionId(4), log: LogKind::Messages, number: 1 }),
-    ];
+    let peer = |id: u64| (0xa0 + id, Peer { id, address: format!("metadata-{id}:7630"), joined: id > 1 });
+    let voters = vec![BTreeSet::from([0xa1]), BTreeSet::from([0xa2])];
+    let membership = Membership::new(voters, BTreeMap::from([1, 2, 3].map(peer))).unwrap();
     let entries = [
         Entry { log_id: log_id(2, 5), payload: EntryPayload::Blank },
         Entry { log_id: log_id(2, 6), payload: EntryPayload::Membership(membership.clone()) },
-        proposal(log_id(2, 7), every_kind_of_record().into_iter().chain(removals).collect()),
+        proposal(log_id(2, 7), [fixtures::records(), fixtures::removals()].concat()),
     ];
-    let mut catalog = Catalog::default();
-    every_kind_of_record().into_iter().for_each(|change| catalog.apply(change));
+    let mut catalog = fixtures::catalog();
     catalog.version = 3;
-    let last_membership = StoredMembership::new(Some(log_id(0, 0)), membership);
+    let last_membership = StoredMembership::new(Some(log_id(1, 2)), membership);
     let meta = SnapshotMeta { last_log_id: Some(log_id(1, 4)), last_membership };
     (entries, Snapshot { meta, snapshot: Arc::new(catalog) })
+}
+
+#[test]
+fn version_1_is_what_we_write() {
+    let (disk, dir, (entries, snapshot)) = (empty_disk(0), Path::new(DIR), fixture_contents());
+    // Entries of the term before, which reach further and are cut off.
+    let stale = (5..9).map(|index| (index, Entry { log_id: log_id(1, index), payload: EntryPayload::Blank }));
+    let contents = LogContents { purged: Some(log_id(1, 4)), entries: stale.collect(), committed: None };
+    let mut log = LogFile::replace(&disk, dir, &contents).unwrap();
+    let entries = entries.iter().map(entry_to_wire).collect();
+    log.append(&pb::LogWrite { purged: None, truncate_from: Some(5), entries }, None).unwrap();
+    // Both marks cover the last write, so either can be done without.
+    (0..2).for_each(|_| log.mark(Some(log_id(2, 6))).unwrap());
+    write_vote(&disk, dir, Vote::new_committed(2, 0xa1)).unwrap();
+    write_snapshot(&disk, dir, &snapshot).unwrap();
+    let written = FIXTURES.map(|(name, _)| disk::read_file(&disk, &dir.join(name)).unwrap().to_vec());
+    assert_eq!(written, FIXTURES.map(|(_, stored)| stored));
 }
 
 #[test]
@@ -279,7 +228,7 @@ fn is_damaged(disk: &MemoryDisk, name: &str) -> bool {
 fn a_flipped_bit_is_damage_or_changes_nothing() {
     let (entries, _) = fixture_contents();
     for (name, bytes) in FIXTURES {
-        for position in (0..bytes.len()).filter(|position| position % BLOCK_BYTES < 400) {
+        for position in (0..bytes.len()).filter(|at| name != LOG || at % BLOCK_BYTES < 400 || bytes[*at] != 0) {
             let disk = disk_with(FIXTURES);
             disk.flip_bit(&Path::new(DIR).join(name), position as u64 * 8 + position as u64 % 8).unwrap();
             // Padding, and one of the log's two marks, can be done without.

@@ -1,9 +1,27 @@
 //! `relay init`, tables that exist already, and what the relay says about a setup that cannot work.
 
-use super::Shop;
+use super::{Shop, insert};
 use crate::harness::{Cluster, Postgres, Sandbox, run, tidelog};
 
-in_both_modes!(any_names_can_be_mapped_and_the_printed_sql_works);
+in_both_modes!(any_names_can_be_mapped_and_the_printed_sql_works, the_tables_of_version_1_keep_working);
+
+fn the_tables_of_version_1_keep_working(mode: &'static str) {
+    let shop = Shop::without_outbox(mode, Cluster::dev());
+    shop.sql.run(include_str!("../../../../relay/fixtures/tables-v1.sql"));
+    shop.sql.run(match mode {
+        "poll" => include_str!("../../../../relay/fixtures/poll-v1.sql"),
+        _ => include_str!("../../../../relay/fixtures/cdc-v1.sql"),
+    });
+    let _relay = shop.relay();
+    shop.sql.run(&insert("a4"));
+    assert_eq!(shop.published(), "b3", "the key `a` waits behind its refused row");
+    shop.run(&["retry", "--all"]).success();
+    shop.sql.wait_until("NOT EXISTS (SELECT FROM tidelog_aside)");
+    assert_eq!(shop.published(), "b3 a1 a2 a4");
+    let retried = &shop.messages("orders")[1];
+    assert_eq!(retried["id"], "00000000-0000-4000-8000-00000000002a:1");
+    assert_eq!(retried["headers"]["by"], "ann");
+}
 
 fn any_names_can_be_mapped_and_the_printed_sql_works(mode: &'static str) {
     let shop = Shop::without_outbox(mode, Cluster::dev());

@@ -3,6 +3,7 @@
 mod model;
 mod property;
 mod rig;
+mod stored;
 
 use std::time::Duration;
 

@@ -1,0 +1,310 @@
+//! What the stored fixtures hold: every kind of record and of removal, with every field set somewhere.
+//!
+//! No value is taken from a default of settings, which a later release may change.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use prost::Message;
+use tidelog_proto::access::{Digest, Right, Secret, Token, TokenSettings};
+use tidelog_proto::subscription::{Condition, Filter, Mode, OnExhausted, Overflow};
+use tidelog_proto::{
+    ClaimId, ClusterId, EntryId, Epoch, GroupId, LogKind, MemberId, NodeId, Offset, PartitionId, Position, Release,
+    SegmentId, SubscriptionId, SubscriptionSettings, Timestamp, TopicId, TopicSettings,
+};
+
+use crate::wire::pb;
+use crate::{
+    Attachment, Catalog, Change, Claim, Counters, Floor, Group, GroupMember, Growth, Node, NodeRole, Note, Object,
+    Partition, Registration, Roster, Seal, Seat, Segment, Store, Subscription, Terms, Topic, Upkeep, Work,
+};
+
+const BOOKIE: NodeId = NodeId(0xb1);
+const BROKER: NodeId = NodeId(0xc1);
+const TOPIC: TopicId = TopicId(1);
+const PARTITION: PartitionId = PartitionId(2);
+const GROUP: GroupId = GroupId(3);
+const STREAM: Attachment = Attachment { broker: BROKER, token: 0x51 };
+const TIME: Timestamp = Timestamp(1_700_000_000_000);
+
+/// The catalog of all the [`records`], at version zero.
+pub(crate) fn catalog() -> Catalog {
+    let mut catalog = Catalog::default();
+    records().into_iter().for_each(|change| catalog.apply(change));
+    catalog
+}
+
+pub(crate) fn records() -> Vec<Change> {
+    let counters = Counters {
+        cluster: ClusterId(0x2a),
+        last_topic: TopicId(11),
+        last_partition: PartitionId(12),
+        last_group: GroupId(13),
+        last_subscription: SubscriptionId(14),
+        format: 1,
+        revoked_tokens: 15,
+    };
+    let cluster = vec![Change::Counters(counters), token()];
+    [cluster, nodes(), topics(), partitions(), segments(), tiering(), groups(), kafka(), subscriptions()].concat()
+}
+
+pub(crate) fn removals() -> Vec<Change> {
+    let (topic, partition, group, subscription) = (TopicId(11), PartitionId(12), GroupId(13), SubscriptionId(14));
+    vec![
+        Change::NodeRemoved(NodeId(0xb2)),
+        Change::TopicRemoved(topic),
+        Change::PartitionRemoved(partition),
+        Change::SegmentRemoved(SegmentId { partition, log: LogKind::Queues, number: 1 }),
+        Change::ClaimRemoved(ClaimId(6)),
+        Change::GroupRemoved(group),
+        Change::MemberRemoved((group, MemberId(0xe9))),
+        Change::OffsetRemoved((group, partition)),
+        Change::Roster(group, None),
+        Change::Note((group, partition), None),
+        Change::SubscriptionRemoved((topic, subscription)),
+        Change::FloorRemoved((partition, subscription)),
+        Change::TokenRemoved(Digest([7; 32])),
+    ]
+}
+
+/// Its digest is worked out, so that a secret which was issued keeps finding its token.
+fn token() -> Change {
+    let grants = [(Right::Produce, "orders"), (Right::Consume, "eu.*"), (Right::Admin, "mine"), (Right::Monitor, "*")];
+    let settings = TokenSettings {
+        grants: grants.map(|(right, topics)| (right, topics.parse().unwrap())).into(),
+        consumers: vec!["billing*".parse().unwrap()],
+        max_requests: 100,
+        max_bytes: 1 << 20,
+    };
+    let secret: Secret = "the-secret-of-the-fixtures".parse().unwrap();
+    Change::Token(
+        secret.digest(),
+        Arc::new(Token { name: "shop".into(), settings, created_at: Some(Timestamp(1_500)) }),
+    )
+}
+
+fn nodes() -> Vec<Change> {
+    let registration = |id, role| Registration {
+        id,
+        role,
+        address: "inside:7650".into(),
+        client_address: "outside:7650".into(),
+        kafka_address: "outside:9092".into(),
+        zone: "a".into(),
+        release: Release { version: "0.1.0".into(), format: 1 },
+    };
+    let (bookie, broker) = (registration(BOOKIE, NodeRole::Bookie), registration(BROKER, NodeRole::Broker));
+    vec![
+        Change::Node(Node {
+            registration: bookie,
+            up: false,
+            leaving: true,
+            lost: true,
+            writable: true,
+            free_bytes: 9,
+        }),
+        Change::Node(Node {
+            registration: broker,
+            up: true,
+            leaving: true,
+            lost: false,
+            writable: false,
+            free_bytes: 0,
+        }),
+    ]
+}
+
+fn topics() -> Vec<Change> {
+    let settings = TopicSettings {
+        partitions: 3,
+        replicas: 5,
+        retention: Duration::from_millis(3_600_500),
+        retention_bytes: 1 << 30,
+        compact: false,
+        segment_bytes: 1 << 20,
+        segment_age: Duration::from_secs(60),
+        tombstone_grace: Duration::from_secs(120),
+        drop_settled: true,
+    };
+    let growing = Topic {
+        id: TOPIC,
+        name: "orders".into(),
+        settings,
+        partitions: vec![PARTITION, PartitionId(3), PartitionId(4)],
+        creation_token: 7,
+        growths: vec![Growth { ends: vec![Offset(6)] }],
+        growing_from: vec![Epoch(5), Epoch(2)],
+    };
+    let settings = TopicSettings { compact: true, drop_settled: false, ..settings };
+    [growing, Topic::new(TopicId(2), "table".into(), settings)].map(|topic| Change::Topic(Arc::new(topic))).into()
+}
+
+fn partitions() -> Vec<Change> {
+    let upkeep = Upkeep {
+        checkpoint: Some((5, EntryId(2))),
+        covered: 6,
+        seal_before: 7,
+        compacted_to: Offset(9),
+        holes: vec![Offset(9)..Offset(20), Offset(30)..Offset(40)],
+        hidden: 1,
+    };
+    let partition = Partition {
+        id: PARTITION,
+        topic: TOPIC,
+        number: 0,
+        owner: Some(BROKER),
+        epoch: Epoch(5),
+        successor: Some(NodeId(0xc2)),
+        start: Offset(4),
+        next_segments: [8, 6, 7],
+        upkeep,
+    };
+    vec![Change::Partition(partition), Change::Partition(Partition::new(PartitionId(3), TOPIC, 1))]
+}
+
+fn segments() -> Vec<Change> {
+    let seal = Seal {
+        end: EntryId(3),
+        first_offset: Offset(4),
+        next_offset: Offset(9),
+        latest_timestamp: Timestamp(TIME.0 + 1),
+        appended_at: Timestamp(TIME.0 + 2),
+        size_bytes: 512,
+    };
+    let object = Object { claim: ClaimId(6), size_bytes: 700, index_at: 600, level: 1, oldest_tombstone: Some(TIME) };
+    let segment = |log, ensemble, seal, object| {
+        let id = SegmentId { partition: PARTITION, log, number: 5 };
+        Change::Segment(Segment { id, epoch: Epoch(4), ensemble, seal, object })
+    };
+    vec![
+        segment(LogKind::Messages, Vec::new(), Some(seal), Some(object)),
+        segment(LogKind::State, vec![BOOKIE], Some(seal), None),
+        segment(LogKind::Queues, vec![NodeId(0xb3), BOOKIE, NodeId(0xb4)], None, None),
+    ]
+}
+
+fn tiering() -> Vec<Change> {
+    let store = Store {
+        url: "s3://bucket".into(),
+        recoveries: 2,
+        last_claim: ClaimId(9),
+        recorded_objects: 4,
+        broken_claims: 3,
+        problem: "503".into(),
+    };
+    let claim = |id, work| {
+        let id = ClaimId(id);
+        Change::Claim(Claim { id, bookie: BOOKIE, work, partition: PARTITION, segments: 3..=5, granted_at: TIME })
+    };
+    vec![Change::Store(store), claim(7, Work::Upload), claim(8, Work::Merge), claim(9, Work::Compact)]
+}
+
+fn groups() -> Vec<Change> {
+    let terms = Terms {
+        instance: "billing-0".into(),
+        label: "host".into(),
+        topics: [TOPIC, TopicId(2)].into(),
+        session_timeout: Duration::from_millis(1_500),
+        processing_timeout: Duration::from_secs(60),
+    };
+    let member = GroupMember {
+        key: (GROUP, MemberId(0xe1)),
+        terms,
+        attachment: Some(STREAM),
+        assignment: 6,
+        assigned: [PARTITION].into(),
+        revoked: [(PartitionId(3), 5)].into(),
+    };
+    vec![
+        Change::Group(Arc::new(Group { id: GROUP, name: "billing".into() })),
+        Change::Member(Arc::new(member)),
+        Change::Offset((GROUP, PARTITION), Offset(8)),
+    ]
+}
+
+fn kafka() -> Vec<Change> {
+    let seat = Seat {
+        instance: "billing-0".into(),
+        client: "rdkafka".into(),
+        session_timeout: Duration::from_secs(45),
+        rebalance_timeout: Duration::from_secs(300),
+        protocols: vec![("sticky".into(), "first".into()), ("range".into(), "second".into())],
+        assignment: "assignment".into(),
+    };
+    let roster = Roster {
+        token: 0x52,
+        coordinator: BROKER,
+        generation: 4,
+        is_rebalancing: true,
+        protocol_type: "consumer".into(),
+        protocol: "range".into(),
+        leader: MemberId(0xe1),
+        seats: [(MemberId(0xe1), seat)].into(),
+    };
+    vec![
+        Change::Roster(GROUP, Some(Arc::new(roster))),
+        Change::Note((GROUP, PARTITION), Some(Note { offset: Offset(8), text: "noted".into() })),
+    ]
+}
+
+fn subscriptions() -> Vec<Change> {
+    let key = Condition { equals: vec!["k".into()], prefixes: vec!["eu-".into()], negate: true };
+    let header = Condition { equals: vec!["paid".into()], ..Condition::default() };
+    let filter = Filter { key: Some(key), headers: [("type".into(), header)].into() };
+    // Each choice is made once, and each flag is set in a subscription of its own.
+    let choices = [
+        (1, Mode::Shared, Position::Earliest, OnExhausted::DeadLetter, Overflow::DropOldest),
+        (2, Mode::Fifo, Position::Latest, OnExhausted::BlockKey, Overflow::Reject),
+        (3, Mode::KeyShared, Position::Offset(Offset(5)), OnExhausted::Drop, Overflow::Reject),
+        (4, Mode::Exclusive, Position::Time(TIME), OnExhausted::Drop, Overflow::Reject),
+    ];
+    let subscriptions = choices.map(|(id, mode, from, on_exhausted, overflow)| {
+        let settings = SubscriptionSettings {
+            mode,
+            from,
+            visibility_timeout: Duration::from_secs(45),
+            max_attempts: 7,
+            backoff: Duration::from_millis(250),
+            on_exhausted,
+            dead_letter_topic: "failed".into(),
+            filter: filter.clone(),
+            ttl: Duration::from_secs(600),
+            max_length: 1_000,
+            overflow,
+            dead_letter_expired: id == 1,
+            dead_letter_overflowed: id == 2,
+            at_most_once: id == 3,
+            holds_retention: id == 4,
+        };
+        Change::Subscription(Arc::new(Subscription {
+            key: (TOPIC, SubscriptionId(id)),
+            name: format!("queue-{id}"),
+            settings,
+            revision: 9,
+            token: 0x53,
+            is_temporary: id == 4,
+            workers: vec![STREAM],
+        }))
+    });
+    let floor = Change::Floor((PARTITION, SubscriptionId(4)), Floor { generation: 3, offset: Offset(7) });
+    subscriptions.into_iter().chain([floor]).collect()
+}
+
+/// A kind of change is a field that `catalog.proto` knows. So each field number is tried, as each type of value.
+#[test]
+fn every_kind_of_change_is_in_a_fixture() {
+    let kind = |wire: pb::Change| wire.change.as_ref().map(std::mem::discriminant);
+    let held: Vec<_> = [records(), removals()].concat().into_iter().filter_map(|change| kind(change.into())).collect();
+    let mut kinds = 0;
+    for number in 1..1_000 {
+        for (wire_type, zero) in [(0, &[0][..]), (1, &[0; 8]), (2, &[0]), (5, &[0; 4])] {
+            let mut field = Vec::new();
+            prost::encode_length_delimiter((number << 3) | wire_type, &mut field).unwrap();
+            field.extend(zero);
+            let Some(known) = pb::Change::decode(&field[..]).ok().and_then(kind) else { continue };
+            assert!(held.contains(&known), "field {number} of `Change` needs a new fixture");
+            kinds += 1;
+        }
+    }
+    assert!(kinds >= 26, "only {kinds} kinds were found");
+}
