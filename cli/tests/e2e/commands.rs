@@ -8,14 +8,11 @@ use serde_json::{Value, json};
 use tidelog_client::limits;
 
 use crate::harness::{Cluster, Output, Process, Sandbox, run, run_with_input, tidelog, wait_for, wait_until};
-
-fn words(line: &str) -> Vec<&str> {
-    line.split(' ').collect()
-}
+use crate::steps::cli;
 
 #[track_caller]
 fn command(cluster: &Cluster, line: &str) -> Output {
-    run(&mut cluster.cli(&words(line)))
+    run(&mut cli(cluster, line))
 }
 
 #[track_caller]
@@ -25,7 +22,7 @@ fn json_of(cluster: &Cluster, line: &str) -> Value {
 
 #[track_caller]
 fn produce(cluster: &Cluster, line: &str, input: impl AsRef<[u8]>) -> Output {
-    run_with_input(&mut cluster.cli(&words(&format!("produce {line}"))), input.as_ref())
+    run_with_input(&mut cli(cluster, &format!("produce {line}")), input.as_ref())
 }
 
 #[track_caller]
@@ -60,6 +57,26 @@ fn a_topic_is_created_changed_and_deleted() {
 }
 
 #[test]
+fn topic_describe_shows_skew_and_the_hottest_keys() {
+    let cluster = Cluster::dev();
+    cluster.create_topic("t", json!({"partitions": 12}));
+    let messages = ["kafka"; 6].into_iter().chain(["1234"; 2]).map(|key| json!({"key": key, "body": ""}));
+    cluster.broker().post("/v1/topics/t/messages", Value::from_iter(messages)).json(201);
+    let topic = cluster.broker().get("/v1/topics/t?hot_keys=true").json(200);
+    assert_eq!(topic["skew"], 9.0);
+    assert_eq!(
+        topic["hot_keys"],
+        json!([{"key": "kafka", "partition": 4, "share": 0.75}, {"key": "1234", "partition": 0, "share": 0.25}])
+    );
+    let described = command(&cluster, "topic describe t").success();
+    assert!(
+        described.text().contains("9.00 times the mean") && described.text().contains("75.0%"),
+        "{}",
+        described.text()
+    );
+}
+
+#[test]
 fn wrong_usage_exits_with_2_and_needs_no_broker() {
     let nobody = Sandbox::new().address();
     let cases = [
@@ -73,7 +90,7 @@ fn wrong_usage_exits_with_2_and_needs_no_broker() {
         ("bench --size 9MiB", "at most 8 MiB"),
     ];
     for (line, cause) in cases {
-        assert!(run(tidelog(words(line)).env("TIDELOG_SERVER", &nobody)).failure(2, &[cause]).stdout.is_empty());
+        assert!(run(tidelog(line.split(' ')).env("TIDELOG_SERVER", &nobody)).failure(2, &[cause]).stdout.is_empty());
     }
 }
 
@@ -196,7 +213,7 @@ fn bench_counts_what_is_stored_and_leaves_no_topic_behind() {
         let report = json_of(&cluster, &format!("bench --duration 300ms {flags}"));
         assert!(report["confirmed"].as_u64() > Some(0) && report["confirmed"] == report["stored"], "{report}");
     }
-    let mut interrupted = Process::start(&mut cluster.cli(&words("bench --duration 1h --rate 10")));
+    let mut interrupted = Process::start(&mut cli(&cluster, "bench --duration 1h --rate 10"));
     wait_until("the temporary topic", || json_of(&cluster, "topic list") != json!({ "topics": [] }));
     interrupted.signal(Signal::INT);
     interrupted.wait().failure(1, &["interrupted"]);

@@ -10,7 +10,8 @@ use tidelog_env::{Env, rpc};
 use tidelog_proto::wire::v1;
 use tidelog_proto::wire::v1::messages_client::MessagesClient;
 
-use crate::harness::{Cluster, Node, Process, Reply, run, run_with_input, wait_for, wait_until};
+use crate::harness::{Cluster, Node, Process, run, run_with_input, wait_for, wait_until};
+use crate::steps::retried;
 
 const TOPIC: &str = "orders";
 const MESSAGES: &str = "/v1/topics/orders/messages";
@@ -32,12 +33,6 @@ fn lines(size_bytes: usize) -> Vec<u8> {
 fn assert_topic_holds(cluster: &Cluster, text: &[u8]) {
     let consumed = run(&mut cluster.cli(&["consume", TOPIC, "--until-end"])).success().stdout;
     assert_eq!((consumed.len(), Sha256::digest(&consumed)), (text.len(), Sha256::digest(text)));
-}
-
-/// Repeats a request for as long as its answer is "try again", as it may be during a take-over.
-#[track_caller]
-fn retried(request: impl Fn() -> Reply) -> Reply {
-    wait_for("an answer other than 503", || Some(request()).filter(|reply| reply.status != 503))
 }
 
 fn fetch(broker: &Node, query: &str) -> Value {

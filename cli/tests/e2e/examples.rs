@@ -6,7 +6,7 @@ use std::sync::Mutex;
 
 use serde_json::json;
 
-use crate::harness::{Cluster, Process, in_repository, run, tool, wait_until};
+use crate::harness::{Cluster, Output, Process, in_repository, run, tool, wait_until};
 
 /// Where Debian keeps the source of Go libraries.
 const GO_LIBRARIES: &str = "/usr/share/gocode";
@@ -22,7 +22,7 @@ fn generate(outputs: &[String]) {
 }
 
 /// The command for the Python example of this `name`.
-pub(crate) fn python(cluster: &Cluster, name: &str) -> Command {
+fn python(cluster: &Cluster, name: &str) -> Command {
     let stubs = cluster.sandbox.path("");
     generate(&[format!("--python_out={stubs}"), format!("--grpc_python_out={stubs}")]);
     let mut command = Command::new(tool("python"));
@@ -101,4 +101,33 @@ fn python_works() {
 #[test]
 fn go_works() {
     a_worker_acks_what_it_has_done_and_nacks_poison(go);
+}
+
+/// Runs one of the Python examples against a broker that does not own the first partition of `orders`.
+fn python_example(cluster: &Cluster, name: &str, arguments: &[&str]) -> Output {
+    run(python(cluster, name).args(["--server", &cluster.non_owner("orders", 0).address]).args(arguments))
+}
+
+#[test]
+fn the_python_member_goes_on_where_its_group_left_off() {
+    let cluster = Cluster::start(1, 3, 2);
+    cluster.create_topic("orders", r#"{"partitions": 2}"#);
+    for (round, partition) in [0, 1, 0].into_iter().enumerate() {
+        let message = json!({"partition": partition, "body": "paid"});
+        cluster.broker().post("/v1/topics/orders/messages", message).json(201);
+        let output = python_example(&cluster, "group_member", &["--count", "1"]);
+        assert_eq!(output.success().text(), format!("partition {partition} offset {}: paid\n", round / 2));
+    }
+    let group = cluster.broker().get("/v1/groups/billing").json(200);
+    assert_eq!((&group["lag"], &group["member_count"]), (&json!(0), &json!(0)));
+}
+
+#[test]
+fn the_python_example_publishes_and_fetches_with_generated_stubs() {
+    let cluster = Cluster::start(1, 3, 2);
+    cluster.create_topic("orders", "{}");
+    let output = python_example(&cluster, "publish_and_fetch", &[]);
+    let expected =
+        (0..).zip(["placed", "paid", "shipped"]).map(|(at, body)| format!("partition 0 offset {at}: order-7 {body}\n"));
+    assert_eq!(output.success().text(), expected.collect::<String>());
 }

@@ -18,6 +18,7 @@ use tokio::runtime::Runtime;
 use tokio::time::sleep;
 
 use crate::harness::{Cluster, Process, run, wait_for, wait_until};
+use crate::steps::cli;
 
 /// Enough that each of twelve partitions has some.
 const KEYS: u64 = 100;
@@ -165,15 +166,7 @@ impl Rota<'_> {
 
     fn join(&mut self) {
         let marks = vec![(0, self.committed())];
-        let process = Process::start(&mut self.cluster.cli(&[
-            "consume",
-            "t",
-            "--group",
-            "g",
-            "--json",
-            "--session-timeout",
-            "3s",
-        ]));
+        let process = Process::start(&mut cli(self.cluster, "consume t --group g --json --session-timeout 3s"));
         self.printers.push(Printer { process, was_hurt: false, marks });
     }
 

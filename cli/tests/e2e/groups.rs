@@ -7,6 +7,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::harness::{Cluster, Process, run, run_with_input, wait_for, wait_until};
+use crate::steps::{cli, number_lines};
 
 fn with_lines(settings: Value, lines: std::ops::Range<u32>) -> Cluster {
     let cluster = Cluster::dev();
@@ -15,12 +16,8 @@ fn with_lines(settings: Value, lines: std::ops::Range<u32>) -> Cluster {
     cluster
 }
 
-fn text(lines: std::ops::Range<u32>) -> String {
-    lines.map(|line| format!("{line}\n")).collect()
-}
-
 fn produce(cluster: &Cluster, lines: std::ops::Range<u32>) {
-    run_with_input(&mut cluster.cli(&["produce", "t"]), text(lines).as_bytes()).success();
+    run_with_input(&mut cluster.cli(&["produce", "t"]), number_lines(lines).as_bytes()).success();
 }
 
 fn consume(cluster: &Cluster, flags: &[&str]) -> String {
@@ -56,7 +53,7 @@ fn rest_commits_and_reads_offsets_unless_a_member_holds_the_partition() {
     }
 
     let mut member = Process::start(&mut cluster.cli(&["consume", "t", "--group", "g"]));
-    assert_eq!(member.wait_for_stdout("8\n"), text(6..9));
+    assert_eq!(member.wait_for_stdout("8\n"), number_lines(6..9));
     broker.put(path, json!({"committed": 1})).json(409);
     broker.post("/v1/groups/g/seek", json!({"to": "earliest"})).json(409);
     broker.send("DELETE", "/v1/groups/g", "").json(409);
@@ -70,11 +67,11 @@ fn rest_commits_and_reads_offsets_unless_a_member_holds_the_partition() {
 #[test]
 fn consume_commits_exactly_what_it_printed() {
     let cluster = with_lines(json!({}), 0..10);
-    assert_eq!(consume(&cluster, &["--count", "3"]), text(0..3));
-    assert_eq!(consume(&cluster, &["--count", "4", "--from", "latest"]), text(3..7));
+    assert_eq!(consume(&cluster, &["--count", "3"]), number_lines(0..3));
+    assert_eq!(consume(&cluster, &["--count", "4", "--from", "latest"]), number_lines(3..7));
     cluster.broker().kill();
     cluster.start_all();
-    assert_eq!([(); 2].map(|()| consume(&cluster, &["--until-end"])), [text(7..10), String::new()]);
+    assert_eq!([(); 2].map(|()| consume(&cluster, &["--until-end"])), [number_lines(7..10), String::new()]);
 
     // Whatever cannot be written is not committed.
     produce(&cluster, 10..12);
@@ -84,7 +81,7 @@ fn consume_commits_exactly_what_it_printed() {
     assert_eq!(BufReader::new(closed.stdout.take().unwrap()).lines().nth(1).unwrap().unwrap(), "11");
     produce(&cluster, 12..15);
     assert!(closed.wait().unwrap().success());
-    assert_eq!(consume(&cluster, &["--until-end"]), text(12..15));
+    assert_eq!(consume(&cluster, &["--until-end"]), number_lines(12..15));
 }
 
 #[test]
@@ -92,7 +89,7 @@ fn a_group_that_starts_at_the_end_remembers_where_that_was() {
     let cluster = with_lines(json!({"partitions": 3}), 0..10);
     assert_eq!(consume(&cluster, &["--from", "latest", "--until-end"]), "");
     produce(&cluster, 10..12);
-    assert_eq!(consume(&cluster, &["--from", "latest", "--until-end"]), text(10..12));
+    assert_eq!(consume(&cluster, &["--from", "latest", "--until-end"]), number_lines(10..12));
 }
 
 #[test]
@@ -112,7 +109,7 @@ fn seek_moves_a_group_to_an_edge_an_offset_or_a_time_and_a_dry_run_does_not() {
     assert_eq!(consume(&cluster, &["--until-end"]), "");
     for (to, from) in [("earliest", 0), ("4", 4), (time.as_str().unwrap(), 5)] {
         seek(&["--to", to]).success();
-        assert_eq!(consume(&cluster, &["--until-end"]), text(from..6), "{to}");
+        assert_eq!(consume(&cluster, &["--until-end"]), number_lines(from..6), "{to}");
     }
     seek(&["--to", "7"]).failure(1, &["partition 0", "ends at 6"]);
     seek(&["--to", "yesterday"]).failure(2, &["not a position"]);
@@ -135,24 +132,14 @@ fn a_group_that_retention_has_overtaken_is_told_how_much_it_missed() {
 
     let output = run(&mut cluster.cli(&["consume", "t", "--group", "g", "--until-end"])).success();
     assert!(output.stderr.contains("retention removed 7 unread messages"), "{}", output.stderr);
-    assert_eq!((output.text(), &group(&cluster)["missed"]), (&*text(10..12), &json!(0)));
+    assert_eq!((output.text(), &group(&cluster)["missed"]), (&*number_lines(10..12), &json!(0)));
 }
 
 #[test]
 fn an_instance_restarts_without_a_rebalance_and_a_second_one_shuts_the_first_out() {
     let cluster = with_lines(json!({"partitions": 4}), 0..0);
-    let start = |name| {
-        Process::start(&mut cluster.cli(&[
-            "consume",
-            "t",
-            "--group",
-            "g",
-            "--instance",
-            name,
-            "--session-timeout",
-            "5m",
-        ]))
-    };
+    let start =
+        |name: &str| Process::start(cli(&cluster, "consume t --group g --session-timeout 5m --instance").arg(name));
     let holders = |members: usize| {
         wait_for("the group to settle", || {
             let group = Some(cluster.broker().get("/v1/groups/g")).filter(|reply| reply.status == 200)?.json(200);
@@ -177,23 +164,4 @@ fn an_instance_restarts_without_a_rebalance_and_a_second_one_shuts_the_first_out
     assert_eq!(instances(&after), instances(&before));
     let _third = start("a");
     second.wait().failure(1, &["another process has joined as instance \"a\""]);
-}
-
-#[test]
-fn topic_describe_shows_skew_and_the_hottest_keys() {
-    let cluster = with_lines(json!({"partitions": 12}), 0..0);
-    let messages = ["kafka"; 6].into_iter().chain(["1234"; 2]).map(|key| json!({"key": key, "body": ""}));
-    cluster.broker().post("/v1/topics/t/messages", Value::from_iter(messages)).json(201);
-    let topic = cluster.broker().get("/v1/topics/t?hot_keys=true").json(200);
-    assert_eq!(topic["skew"], 9.0);
-    assert_eq!(
-        topic["hot_keys"],
-        json!([{"key": "kafka", "partition": 4, "share": 0.75}, {"key": "1234", "partition": 0, "share": 0.25}])
-    );
-    let described = run(&mut cluster.cli(&["topic", "describe", "t"])).success();
-    assert!(
-        described.text().contains("9.00 times the mean") && described.text().contains("75.0%"),
-        "{}",
-        described.text()
-    );
 }

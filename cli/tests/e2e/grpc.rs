@@ -1,8 +1,8 @@
-//! The gRPC API, through the generated clients.
+//! The gRPC API, through the generated clients and through grpcurl.
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt};
-use serde_json::json;
+use serde_json::{Value, json};
 use tidelog_env::{Env, rpc};
 use tidelog_proto::batch::{BatchBuilder, Compression};
 use tidelog_proto::wire::batch::v1 as batch_v1;
@@ -16,6 +16,7 @@ use tonic::transport::Channel;
 use tonic::{Code, Status, Streaming};
 
 use crate::harness::{Cluster, Node};
+use crate::steps::grpcurl;
 
 fn channel(broker: &Node) -> Channel {
     rpc::channel(&Env::real(), &broker.address).unwrap()
@@ -229,4 +230,24 @@ fn bytes_that_no_generated_client_sends_are_refused_by_name() {
     let agent = ureq::Agent::config_builder().proxy(None).build().new_agent();
     let unknown = agent.post(url).content_type("application/grpc").send_empty().unwrap();
     assert_eq!(Status::from_header_map(unknown.headers()).unwrap().code(), Code::Unimplemented);
+}
+
+/// It knows nothing of Tidelog, and talks to a broker that does not own the partition.
+#[test]
+fn grpcurl_publishes_and_fetches_by_reflection() {
+    let cluster = Cluster::start(1, 3, 2);
+    cluster.create_topic("orders", "{}");
+    let address = &cluster.non_owner("orders", 0).address;
+    let call = |method, request: Value| -> Value {
+        serde_json::from_str(grpcurl(&["-emit-defaults", "-d", &request.to_string(), address, method]).text()).unwrap()
+    };
+    let services = ["Cluster", "Groups", "Messages", "Subscriptions", "Tokens", "Topics"];
+    assert!(grpcurl(&[address, "list"]).text().contains(&services.map(|name| format!("tidelog.v1.{name}")).join("\n")));
+    assert_eq!(call("grpc.health.v1.Health/Check", json!({}))["status"], "SERVING");
+    assert_eq!(call("tidelog.v1.Cluster/GetCluster", json!({}))["nodes"].as_array().unwrap().len(), 6);
+
+    let publish = json!({"topic": "orders", "messages": [{"body": "cGFpZA==", "headers": [{"name": "by"}]}]});
+    assert_eq!(call("tidelog.v1.Messages/Publish", publish)["results"][0]["offset"], "0");
+    let message = &call("tidelog.v1.Messages/Fetch", json!({"topic": "orders"}))["messages"][0];
+    assert_eq!((&message["body"], &message["headers"]), (&json!("cGFpZA=="), &json!([{"name": "by"}])));
 }

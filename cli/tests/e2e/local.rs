@@ -6,7 +6,8 @@ use std::process::Command;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
-use crate::harness::{Process, Sandbox, request, run, tidelog, wait_for, wait_until};
+use crate::harness::{Process, Sandbox, request, run, tidelog, wait_until};
+use crate::steps::retried;
 
 const SMALL: [&str; 6] = ["--metadata-nodes", "1", "--bookies", "2", "--brokers", "2"];
 
@@ -53,9 +54,7 @@ fn a_local_cluster_keeps_its_addresses_and_messages_and_stops_all_its_nodes() {
 
     let (_second, again) = start(local(&sandbox, &listen, &[]));
     assert!(again.iter().map(address).eq(nodes.iter().map(address)));
-    let fetched = wait_for("the partition to be served", || {
-        Some(send("GET", "/v1/topics/orders/partitions/0/messages", "")).filter(|reply| reply.status != 503)
-    });
+    let fetched = retried(|| send("GET", "/v1/topics/orders/partitions/0/messages", ""));
     assert_eq!(fetched.json(200)["messages"][0]["body"], json!("paid"));
 }
 

@@ -13,7 +13,6 @@ mod group_client;
 mod group_faults;
 mod groups;
 mod grpc;
-mod harness;
 mod help;
 mod kafka;
 mod local;
@@ -26,6 +25,8 @@ mod relay;
 mod rest;
 mod security;
 mod startup;
-mod stock_clients;
+mod steps;
 mod subscriptions;
 mod tiering;
+
+use tidelog_harness as harness;

@@ -16,6 +16,7 @@ use tokio::runtime::Runtime;
 use tokio::time::{sleep, timeout};
 
 use crate::harness::{Cluster, Process, run_with_input, wait_for, wait_until};
+use crate::steps::number_lines;
 use crate::subscriptions::{Rest, bodies, publish, receipts};
 
 fn cluster(partitions: u32) -> Cluster {
@@ -25,8 +26,7 @@ fn cluster(partitions: u32) -> Cluster {
 }
 
 fn produce_numbers(cluster: &Cluster, count: u32) {
-    let lines: String = (0..count).map(|line| format!("{line}\n")).collect();
-    run_with_input(&mut cluster.cli(&["produce", "t"]), lines.as_bytes()).success();
+    run_with_input(&mut cluster.cli(&["produce", "t"]), number_lines(0..count).as_bytes()).success();
 }
 
 fn replace_owner(cluster: &Cluster) {

@@ -6,10 +6,11 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::harness::{Cluster, Process, run, run_with_input, wait_for, wait_until};
+use crate::steps::first_partition;
 
 /// A subscription of the topic `t`, by REST.
 pub(crate) struct Rest<'a> {
-    pub(crate) cluster: &'a Cluster,
+    cluster: &'a Cluster,
     path: String,
 }
 
@@ -164,13 +165,13 @@ fn a_redrive_empties_the_dead_letter_topic_only_of_its_own_letters() {
     let first = Rest::create(&cluster, "s", json!({}));
     reject(&first);
     first.post("redrive", json!({}), 200);
-    assert_eq!(cluster.broker().get("/v1/topics/t.s.dlq").json(200)["partitions"][0]["start"], 1);
+    assert_eq!(first_partition(&cluster, "t.s.dlq")["start"], 1);
     reject(&first);
     cluster.broker().send("DELETE", &first.path, "").json(204);
     let second = Rest::create(&cluster, "s", json!({}));
     reject(&second);
     assert_eq!(second.post("redrive", json!({}), 200), json!({"redriven": 1}));
-    assert_eq!(cluster.broker().get("/v1/topics/t.s.dlq").json(200)["partitions"][0]["start"], 1);
+    assert_eq!(first_partition(&cluster, "t.s.dlq")["start"], 1);
 }
 
 #[test]
@@ -264,7 +265,7 @@ fn retention_waits_for_what_a_subscription_has_not_settled() {
     let holding = Rest::create(&cluster, "holding", json!({}));
     let careless = Rest::create(&cluster, "careless", json!({"holds_retention": false}));
     publish(&cluster, json!({"body": "a"}));
-    let partition = || cluster.broker().get("/v1/topics/t").json(200)["partitions"][0].clone();
+    let partition = || first_partition(&cluster, "t");
     wait_until("the topic to name who holds it back", || partition()["held_by"] == json!(["holding"]));
     std::thread::sleep(Duration::from_secs(4));
     holding.settle("ack", [&holding.next()]);
@@ -278,7 +279,7 @@ fn a_topic_can_drop_what_every_subscription_has_settled() {
     let queue = Rest::create(&cluster, "s", json!({}));
     publish(&cluster, json!({"body": "a"}));
     queue.settle("ack", [&queue.next()]);
-    wait_until("the message to go", || cluster.broker().get("/v1/topics/t").json(200)["partitions"][0]["start"] == 1);
+    wait_until("the message to go", || first_partition(&cluster, "t")["start"] == 1);
 }
 
 #[test]

@@ -10,6 +10,7 @@ use crate::harness::{
     Cluster, Minio, Node, Output, ProxyMode, Store, StoreProxy, Variables, run, run_with_input, tidelog, wait_for,
     wait_until,
 };
+use crate::steps::{first_partition, offload, retried};
 
 const TOPIC: &str = "orders";
 
@@ -33,16 +34,8 @@ fn produce(cluster: &Cluster, text: &[u8]) {
     run_with_input(&mut cluster.cli(&["produce", TOPIC]), text).success();
 }
 
-fn offload(cluster: &Cluster) {
-    run(&mut cluster.cli(&["topic", "offload", TOPIC])).success();
-}
-
 fn consume(cluster: &Cluster) -> Output {
     run(&mut cluster.cli(&["consume", TOPIC, "--until-end"]))
-}
-
-fn partition(cluster: &Cluster) -> Value {
-    cluster.broker().get(&format!("/v1/topics/{TOPIC}")).json(200)["partitions"][0].take()
 }
 
 fn segments(store: &Store) -> Vec<String> {
@@ -75,8 +68,8 @@ fn a_topic_larger_than_its_bookies_is_read_back_by_many_in_bounded_memory() {
     cluster.create_topic(TOPIC, json!({"segment_bytes": "24MiB"}));
     let text = lines(0..MESSAGES);
     produce(&cluster, &text);
-    offload(&cluster);
-    assert_eq!(partition(&cluster)["tiered_end"], MESSAGES);
+    offload(&cluster, TOPIC);
+    assert_eq!(first_partition(&cluster, TOPIC)["tiered_end"], MESSAGES);
     assert_eq!(cluster.status()["store"]["lag_bytes"], 0);
 
     cluster.bookies.iter().for_each(Node::kill);
@@ -116,7 +109,7 @@ fn a_death_in_an_upload_and_another_in_a_deletion_leave_the_bucket_empty() {
     assert_eq!(store.open_uploads().len(), 1);
     proxy.set(ProxyMode::Pass);
     cluster.start_all();
-    offload(&cluster);
+    offload(&cluster, TOPIC);
     restart_broker(&cluster);
     assert!(consume(&cluster).success().stdout == text);
 
@@ -133,7 +126,7 @@ fn publishing_goes_on_through_503_and_a_take_over() {
     let cluster = plan(proxy.variables(), minio.store().url()).started();
     cluster.create_topic(TOPIC, json!({"segment_age": "1s"}));
     produce(&cluster, &lines(0..100));
-    offload(&cluster);
+    offload(&cluster, TOPIC);
     proxy.set(ProxyMode::Unavailable);
     produce(&cluster, &lines(100..200));
     restart_broker(&cluster);
@@ -141,7 +134,7 @@ fn publishing_goes_on_through_503_and_a_take_over() {
     wait_until("the status to name the cause", || cluster.status()["problems"].to_string().contains("tiering fails"));
     proxy.set(ProxyMode::Pass);
     cluster.wait_healthy();
-    offload(&cluster);
+    offload(&cluster, TOPIC);
     assert!(consume(&cluster).success().stdout == lines(0..300));
     assert!(cluster.nodes().all(Node::is_running));
 }
@@ -154,14 +147,12 @@ fn a_cluster_comes_back_from_its_bucket() {
     cluster.create_topic(TOPIC, json!({"segment_bytes": "64KiB", "retention": "30d"}));
     let publish = |id: &str| {
         let answer = || cluster.broker().post(&format!("/v1/topics/{TOPIC}/messages"), json!({"id": id, "body": id}));
-        wait_for("a publish", || Some(answer()).filter(|reply| reply.status != 503)).json(201)["offset"]
-            .as_u64()
-            .unwrap()
+        retried(answer).json(201)["offset"].as_u64().unwrap()
     };
     produce(&cluster, &lines(0..2000));
     cluster.broker().put(&format!("/v1/topics/{TOPIC}/partitions/0/offsets/g"), json!({"committed": 2000})).json(204);
     assert_eq!(publish("tiered"), 2000);
-    offload(&cluster);
+    offload(&cluster, TOPIC);
     assert_eq!(publish("untiered"), 2001);
     let recover = |flags: &[&str]| run(cluster.cli(&["cluster", "recover", "--store", store.url()]).args(flags));
     cluster.create_topic("latecomer", "{}");
@@ -187,7 +178,7 @@ fn a_cluster_comes_back_from_its_bucket() {
     assert_eq!(for_the_group.success().text(), "tiered\nuntiered\n");
 
     // And once more, from what the second cluster has added.
-    offload(&cluster);
+    offload(&cluster, TOPIC);
     lose_every_disk(&cluster);
     recover(&[]).success();
     cluster.start_all();
@@ -226,7 +217,7 @@ fn a_damaged_object_is_named_and_never_served() {
     cluster.create_topic(TOPIC, json!({}));
     for first in [0, 100, 200] {
         produce(&cluster, &lines(first..first + 100));
-        offload(&cluster);
+        offload(&cluster, TOPIC);
     }
     let path = segments(&store).remove(1);
     let sound = store.read(&path);
@@ -250,9 +241,14 @@ fn a_damaged_object_is_named_and_never_served() {
 fn dev_compacts_in_its_own_folder_and_can_be_moved() {
     let mut cluster = Cluster::dev();
     run(&mut cluster.cli(&["topic", "create", TOPIC, "--compact", "--tombstone-grace", "0s"])).success();
-    let messages = json!([{"key": "a", "body": "old"}, {"key": "b", "body": "gone"}, {"key": "a", "body": "new"}, {"key": "b", "body": null}]);
+    let messages = json!([
+        {"key": "a", "body": "old"},
+        {"key": "b", "body": "gone"},
+        {"key": "a", "body": "new"},
+        {"key": "b", "body": null},
+    ]);
     cluster.broker().post(&format!("/v1/topics/{TOPIC}/messages"), messages).json(201);
-    offload(&cluster);
+    offload(&cluster, TOPIC);
     let page = |cluster: &Cluster| {
         cluster.broker().get(&format!("/v1/topics/{TOPIC}/partitions/0/messages?offset=0")).json(200)
     };
@@ -274,7 +270,7 @@ fn retention_works_without_a_store_and_offload_says_why_it_cannot() {
     cluster.create_topic(TOPIC, json!({"replicas": 1, "retention": "2s"}));
     produce(&cluster, b"one\n");
     run(&mut cluster.cli(&["topic", "offload", TOPIC])).failure(1, &["no object store"]);
-    wait_until("the message to expire", || partition(&cluster)["start"] == 1);
+    wait_until("the message to expire", || first_partition(&cluster, TOPIC)["start"] == 1);
     let gone = cluster.broker().get(&format!("/v1/topics/{TOPIC}/partitions/0/messages?offset=0")).json(416);
     assert_eq!((&gone["error"]["start"], &gone["error"]["end"]), (&json!(1), &json!(1)));
 }

@@ -1,7 +1,5 @@
 //! kcat beside REST: the same messages, partitions and offsets, from every tier.
 
-use std::process::Command;
-
 use bytes::Bytes;
 use kafka_protocol::messages::DeleteRecordsRequest;
 use kafka_protocol::messages::delete_records_request::{DeleteRecordsPartition, DeleteRecordsTopic};
@@ -10,21 +8,10 @@ use tidelog_proto::batch::{Batch, Compression};
 
 use super::wire::{Wire, fetching, text};
 use super::{consume, kcat, messages, produce, python};
-use crate::harness::{Cluster, Node, Process, run, tidelog, tool, wait_until};
+use crate::harness::{Cluster, Node, Process, run, tidelog, wait_until};
+use crate::steps::{first_partition, grpcurl, number_lines, offload};
 
 const CODECS: [&str; 5] = ["none", "gzip", "snappy", "lz4", "zstd"];
-
-fn partition(cluster: &Cluster, topic: &str) -> Value {
-    cluster.broker().get(&format!("/v1/topics/{topic}")).json(200)["partitions"][0].take()
-}
-
-fn offload(cluster: &Cluster, topic: &str) {
-    run(&mut cluster.cli(&["topic", "offload", topic])).success();
-}
-
-fn numbers(numbers: std::ops::Range<u32>) -> String {
-    numbers.map(|number| format!("{number}\n")).collect()
-}
 
 #[test]
 fn each_codec_is_stored_as_it_came_and_read_the_same_by_rest_and_after_compaction() {
@@ -75,9 +62,7 @@ fn kcat_reads_what_rest_has_published_and_both_put_a_key_in_one_partition() {
 fn null_and_empty_and_repeated_headers_survive_between_kafka_and_grpc() {
     let cluster = Cluster::dev();
     let grpc = |method: &str, request: Value| -> Value {
-        let mut grpcurl = Command::new(tool("grpcurl"));
-        grpcurl.args(["-plaintext", "-d", &request.to_string(), &cluster.broker().address, method]);
-        serde_json::from_str(run(&mut grpcurl).success().text()).unwrap()
+        serde_json::from_str(grpcurl(&["-d", &request.to_string(), &cluster.broker().address, method]).text()).unwrap()
     };
     let headers = json!([{"name": "by", "value": "YQ=="}, {"name": "by", "value": ""}, {"name": "by"}]);
     let sent = json!([{"key": "aw==", "headers": headers}, {"body": "", "timestamp": "1970-01-01T00:00:01Z"}]);
@@ -115,9 +100,9 @@ fn deleted_records_stay_deleted_through_a_take_over_tiering_and_recovery_from_th
     std::fs::create_dir(plan.sandbox.path("store")).unwrap();
     let cluster = plan.with_store(&store).started();
     cluster.create_topic("orders", json!({"replicas": 1}));
-    produce(&cluster, "-t orders", &numbers(0..10));
+    produce(&cluster, "-t orders", &number_lines(0..10));
     offload(&cluster, "orders");
-    produce(&cluster, "-t orders", &numbers(10..20));
+    produce(&cluster, "-t orders", &number_lines(10..20));
 
     let delete_before = |offset| {
         let partitions = vec![DeleteRecordsPartition::default().with_offset(offset)];
@@ -129,9 +114,9 @@ fn deleted_records_stay_deleted_through_a_take_over_tiering_and_recovery_from_th
     cluster.broker().get("/v1/topics/orders/partitions/0/messages?offset=14").json(416);
     cluster.brokers[0].kill();
     cluster.brokers[0].restart();
-    produce(&cluster, "-t orders", &numbers(20..25));
+    produce(&cluster, "-t orders", &number_lines(20..25));
     offload(&cluster, "orders");
-    assert_eq!(consume(&cluster, "-t orders"), numbers(15..25));
+    assert_eq!(consume(&cluster, "-t orders"), number_lines(15..25));
 
     let recover =
         |flags: &[&str]| run(tidelog(["cluster", "recover", "--store", &store, "--json"]).args(flags)).success();
@@ -143,8 +128,8 @@ fn deleted_records_stay_deleted_through_a_take_over_tiering_and_recovery_from_th
     recover(&[]);
     cluster.start_all();
     // The end now lies a trillion offsets further on.
-    assert_eq!(consume(&cluster, "-t orders"), numbers(15..25));
-    assert_eq!(partition(&cluster, "orders")["start"], 15);
+    assert_eq!(consume(&cluster, "-t orders"), number_lines(15..25));
+    assert_eq!(first_partition(&cluster, "orders")["start"], 15);
 }
 
 #[test]
@@ -156,8 +141,8 @@ fn a_broker_without_a_kafka_port_is_reached_through_one_that_has() {
     cluster.create_topic("orders", json!({"partitions": 2, "replicas": 1}));
     assert_ne!(cluster.owner("orders", 0).address, cluster.owner("orders", 1).address);
     for number in [0, 1] {
-        produce(&cluster, &format!("-t orders -p {number} -X enable.idempotence=true"), &numbers(0..100));
-        assert_eq!(consume(&cluster, &format!("-t orders -p {number}")), numbers(0..100));
+        produce(&cluster, &format!("-t orders -p {number} -X enable.idempotence=true"), &number_lines(0..100));
+        assert_eq!(consume(&cluster, &format!("-t orders -p {number}")), number_lines(0..100));
     }
 }
 

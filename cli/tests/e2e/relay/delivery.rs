@@ -88,9 +88,7 @@ fn a_row_is_durable_before_it_is_published() {
     shop.sql.run("CHECKPOINT");
     shop.sql.run(&format!("INSERT INTO paid VALUES (1); {}", insert("a1")));
     shop.sql.wait_until("EXISTS (SELECT FROM pg_stat_activity WHERE wait_event = 'PgSleep')");
-    shop.postgres.kill();
-    shop.postgres.restart();
-    shop.sql = shop.postgres.connect();
+    shop.crash_postgres();
     assert_eq!((shop.messages("orders").len(), shop.sql.value("SELECT count(*) FROM paid").as_str()), (1, "1"));
 }
 

@@ -56,9 +56,7 @@ fn every_way_to_log_in_works_over_tls_and_a_wrong_one_says_why() {
     sandbox.write("data/pg_hba.conf", format!("host all postgres all trust\n{rules}"));
     let files = format!("ssl_cert_file = '{server_crt}'\nssl_key_file = '{server_key}'\nssl_ca_file = '{root}'");
     shop.postgres.configure(&format!("ssl = on\n{files}"));
-    shop.postgres.kill();
-    shop.postgres.restart();
-    shop.sql = shop.postgres.connect();
+    shop.crash_postgres();
 
     let (address, port) = shop.postgres.address.split_once(':').unwrap();
     let relay = |variables: &[(&str, &str)]| {

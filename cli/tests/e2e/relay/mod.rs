@@ -68,6 +68,13 @@ impl Shop {
         relay
     }
 
+    /// Kills PostgreSQL and starts it again.
+    fn crash_postgres(&mut self) {
+        self.postgres.kill();
+        self.postgres.restart();
+        self.sql = self.postgres.connect();
+    }
+
     fn wait_drained(&self) {
         self.sql.wait_until("NOT EXISTS (SELECT FROM tidelog_outbox)");
     }

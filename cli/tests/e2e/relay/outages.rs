@@ -90,9 +90,7 @@ fn confirmed_rows_are_not_sent_again_after_an_outage_of_postgres() {
     let (_keeper, metrics) = (keep_rows(&shop), shop.cluster.sandbox.address());
     let _relay = shop.start(&["--metrics-listen", &metrics], "relaying");
     shop.sql.wait_until("EXISTS (SELECT FROM pg_stat_activity WHERE wait_event_type = 'Lock')");
-    shop.postgres.kill();
-    shop.postgres.restart();
-    shop.sql = shop.postgres.connect();
+    shop.crash_postgres();
     assert_eq!(shop.published(), "a1 a2");
     let metrics = request(&metrics, "GET", "/metrics", b"").unwrap().text;
     assert!(metrics.contains("tidelog_relay_published_rows_total 2\n"), "{metrics}");

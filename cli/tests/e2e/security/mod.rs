@@ -13,6 +13,7 @@ use serde_json::json;
 use tidelog_client::{Client, ClientOptions};
 
 use crate::harness::{Cluster, Reply, request_with, run};
+use crate::steps::cli;
 
 pub(crate) const ADMIN: &str = "the-first-admin-token-of-this-test";
 
@@ -51,7 +52,7 @@ impl Secured {
     }
 
     pub(crate) fn cli(&self, token: &str, arguments: &str) -> Command {
-        let mut command = self.0.cli(&arguments.split(' ').collect::<Vec<_>>());
+        let mut command = cli(&self.0, arguments);
         command.env("TIDELOG_TOKEN", token);
         command
     }

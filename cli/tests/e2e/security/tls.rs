@@ -1,7 +1,6 @@
 //! A secured cluster of separate processes.
 
 use std::path::Path;
-use std::process::Command;
 
 use tidelog_client::Trust;
 use tidelog_env::Env;
@@ -13,6 +12,7 @@ use super::walk::{call, rpcs};
 use super::{ADMIN, WRONG};
 use crate::harness::{Cluster, Sandbox, run, run_with_input, tidelog, wait_until};
 use crate::kafka::kcat;
+use crate::steps::cli;
 
 /// Makes or renews an authority in the folder `dir`, with the node `n`, and returns that node's folder.
 fn certs(sandbox: &Sandbox, dir: &str) -> String {
@@ -27,10 +27,6 @@ fn secured(bookies: usize, brokers: usize) -> Cluster {
     let cluster =
         ["metadata", "bookie", "broker"].iter().fold(cluster, |all, role| all.with_flag(role, "--tls-dir", &dir));
     cluster.with_flag("broker", "--admin-token-file", &token).with_variables(variables).started()
-}
-
-fn cli(cluster: &Cluster, arguments: &str) -> Command {
-    cluster.cli(&arguments.split(' ').collect::<Vec<_>>())
 }
 
 fn trusting(dir: &str) -> Env {

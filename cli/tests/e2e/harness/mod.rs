@@ -1,3 +1,0 @@
-//! The harness that runs real processes.
-
-pub(crate) use tidelog_harness::*;
