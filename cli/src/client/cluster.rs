@@ -16,8 +16,8 @@ Examples:
   tidelog cluster status
   tidelog cluster status --json --server broker-1:7650,broker-2:7650
   tidelog cluster drain broker-2:7650
-  tidelog cluster decommission bookie-4:7651
-  tidelog cluster replace-metadata 3 4=metadata-4:7652
+  tidelog cluster decommission bookie-4:7640
+  tidelog cluster replace-metadata 3 4=metadata-4:7630
   tidelog cluster recover --store s3://logs/production";
 
 #[derive(Args)]

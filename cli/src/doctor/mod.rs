@@ -21,7 +21,7 @@ use crate::server::{SecurityArgs, parse_address};
 const EXAMPLES: &str = "\
 Examples:
   tidelog doctor --data-dir /var/lib/tidelog --store s3://logs/production
-  tidelog doctor --metadata metadata-1:7652,metadata-2:7652,metadata-3:7652
+  tidelog doctor --metadata metadata-1:7630,metadata-2:7630,metadata-3:7630
   tidelog doctor --server broker-1:7650 --json";
 
 #[derive(Args)]
