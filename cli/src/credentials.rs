@@ -9,7 +9,7 @@ use tidelog_client::{ClientOptions, Secret, Trust};
 use crate::exit::Usage;
 
 /// There is no flag for the token itself, since anyone on the machine can read a command line.
-const TOKEN_VARIABLE: &str = "TIDELOG_TOKEN";
+pub(crate) const TOKEN_VARIABLE: &str = "TIDELOG_TOKEN";
 
 /// More than any token, so that a wrong file is an error and not a wait.
 const TOKEN_FILE_BYTES: u64 = 4 << 10;
@@ -32,8 +32,14 @@ pub(crate) struct Credentials {
 
 impl Credentials {
     pub(crate) fn options(&self) -> Result<ClientOptions, Usage> {
-        let options = self.trust()?.into_iter().fold(ClientOptions::default(), ClientOptions::tls);
-        Ok(self.token()?.into_iter().fold(options, ClientOptions::token))
+        let mut options = ClientOptions::default();
+        if let Some(trust) = self.trust()? {
+            options = options.tls(trust);
+        }
+        if let Some(token) = self.token()? {
+            options = options.token(token);
+        }
+        Ok(options)
     }
 
     pub(crate) fn trust(&self) -> Result<Option<Trust>, Usage> {

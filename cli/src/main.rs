@@ -2,11 +2,14 @@
 
 mod certs;
 mod client;
+#[cfg(test)]
+mod compatibility;
 mod credentials;
 mod demo;
 mod doctor;
 mod exit;
 mod local;
+mod output;
 mod plan;
 mod process;
 mod relay;
@@ -108,7 +111,7 @@ fn run() -> anyhow::Result<()> {
                 "tidelog",
                 &mut script,
             );
-            client::output::print(String::from_utf8_lossy(&script))
+            output::print(String::from_utf8_lossy(&script))
         }
     }
 }

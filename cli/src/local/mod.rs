@@ -14,9 +14,9 @@ use serde_json::json;
 pub(crate) use self::child::{Child, Role};
 pub(crate) use self::cluster::{LocalCluster, Plan};
 use crate::exit::note;
-use crate::server::{
-    DEFAULT_LISTEN, DataDirArg, KafkaArgs, READY, SecurityArgs, Signals, StoreArg, announce, parse_address,
-};
+use crate::output::titled_table;
+use crate::process::Signals;
+use crate::server::{DEFAULT_LISTEN, DataDirArg, KafkaArgs, READY, SecurityArgs, StoreArg, announce, parse_address};
 
 const MAX_NODES_OF_A_ROLE: u64 = 32;
 
@@ -54,8 +54,8 @@ pub(crate) struct LocalArgs {
     json: bool,
     #[command(flatten)]
     security: SecurityArgs,
-    /// Give the token in this file every right
-    #[arg(long, value_name = "FILE", requires = "tls_dir")]
+    /// Give the token in this file every right; needs --tls-dir
+    #[arg(long, value_name = "FILE")]
     admin_token_file: Option<PathBuf>,
 }
 
@@ -63,6 +63,7 @@ impl LocalArgs {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
         let Self { brokers, bookies, metadata_nodes, listen, kafka, data_dir, store, json, security, admin_token_file } =
             self;
+        security.check_tokens(admin_token_file.as_deref())?;
         store.create().await?;
         let mut signals = Signals::catch()?;
         let plan = Plan {
@@ -101,7 +102,7 @@ async fn serve(cluster: &mut LocalCluster, json: bool) -> anyhow::Result<()> {
         ready = cluster.ready() => ready?,
         () = complain => {}
     }
-    announce(if json { as_json(cluster) } else { as_table(cluster) });
+    announce(if json { as_json(cluster) } else { as_text(cluster) });
     while let Some(ending) = cluster.next_ending().await {
         note(format_args!("warning: {ending}"));
     }
@@ -118,19 +119,18 @@ fn as_json(cluster: &LocalCluster) -> String {
             "log": child.log.to_string_lossy(),
         })
     };
-    json!({ "server": cluster.server(), "kafka": cluster.kafka(), "nodes": cluster.children().iter().map(describe).collect::<Vec<_>>() })
-        .to_string()
+    let nodes: Vec<_> = cluster.children().iter().map(describe).collect();
+    json!({ "server": cluster.server(), "kafka": cluster.kafka(), "nodes": nodes }).to_string()
 }
 
-fn as_table(cluster: &LocalCluster) -> String {
-    let width = cluster.children().iter().map(|child| child.address.len()).max().unwrap_or_default();
-    let mut table = format!("{:<10}  {:<width$}  {:<7}  LOG\n", "NODE", "ADDRESS", "PID");
-    for Child { name, address, pid, log, .. } in cluster.children() {
-        table += &format!("{name:<10}  {address:<width$}  {pid:<7}  {}\n", log.display());
-    }
-    table += &format!("\ntidelog local{READY}{0}. Try:\n  tidelog cluster status --server {0}", cluster.server());
-    table.extend(cluster.kafka().map(|addresses| format!("\nKafka clients connect to {addresses}.")));
-    table
+fn as_text(cluster: &LocalCluster) -> String {
+    let row = |Child { name, address, pid, log, .. }: &Child| {
+        [name.clone(), address.clone(), pid.to_string(), log.display().to_string()]
+    };
+    let nodes = titled_table(["NODE", "ADDRESS", "PID", "LOG"], cluster.children().iter().map(row));
+    let kafka = cluster.kafka().map(|addresses| format!("\nKafka clients connect to {addresses}.")).unwrap_or_default();
+    let server = cluster.server();
+    format!("{nodes}\n\ntidelog local{READY}{server}. Try:\n  tidelog cluster status --server {server}{kafka}")
 }
 
 fn node_count() -> RangedU64ValueParser<usize> {

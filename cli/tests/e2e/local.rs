@@ -6,7 +6,8 @@ use std::process::Command;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
-use crate::harness::{Process, Sandbox, request, run, tidelog, wait_for, wait_until};
+use crate::harness::{Process, Sandbox, request, run, tidelog, wait_until};
+use crate::steps::retried;
 
 const SMALL: [&str; 6] = ["--metadata-nodes", "1", "--bookies", "2", "--brokers", "2"];
 
@@ -53,9 +54,7 @@ fn a_local_cluster_keeps_its_addresses_and_messages_and_stops_all_its_nodes() {
 
     let (_second, again) = start(local(&sandbox, &listen, &[]));
     assert!(again.iter().map(address).eq(nodes.iter().map(address)));
-    let fetched = wait_for("the partition to be served", || {
-        Some(send("GET", "/v1/topics/orders/partitions/0/messages", "")).filter(|reply| reply.status != 503)
-    });
+    let fetched = retried(|| send("GET", "/v1/topics/orders/partitions/0/messages", ""));
     assert_eq!(fetched.json(200)["messages"][0]["body"], json!("paid"));
 }
 
@@ -86,6 +85,17 @@ fn a_node_that_cannot_start_fails_local_with_its_own_error() {
     let expected = format!("broker-2 could not start: cannot listen on {second_broker}: the port is in use");
     run(&mut local(&sandbox, &listen, &SMALL)).failure(1, &[&expected]);
     assert!(TcpStream::connect(&listen).is_err());
+}
+
+#[test]
+fn tokens_need_tls_and_either_setting_may_come_from_a_variable() {
+    let sandbox = Sandbox::new();
+    let (listen, token, missing) = (sandbox.address(), sandbox.path("admin.token"), sandbox.path("no-certificates"));
+    run(&mut local(&sandbox, &listen, &["--admin-token-file", &token])).failure(2, &["needs --tls-dir"]);
+    run(local(&sandbox, &listen, &[]).env("TIDELOG_ADMIN_TOKEN_FILE", &token)).failure(2, &["needs --tls-dir"]);
+    // It gets as far as reading the certificates.
+    run(local(&sandbox, &listen, &["--admin-token-file", &token]).env("TIDELOG_TLS_DIR", &missing))
+        .failure(2, &[&missing]);
 }
 
 #[test]

@@ -7,6 +7,7 @@
 mod groups;
 mod growth;
 mod kafka;
+mod nodes;
 mod records;
 mod subscriptions;
 #[cfg(test)]
@@ -27,7 +28,8 @@ pub use self::groups::{Attachment, Group, GroupMember, MemberKey, Terms};
 pub use self::growth::Growth;
 use self::kafka::KafkaRecords;
 pub use self::kafka::{Note, Roster, Seat};
-pub use self::records::{Counters, Node, NodeRole, Partition, Seal, Segment, Topic, majority_of};
+pub use self::nodes::{Node, NodeRole, Registration};
+pub use self::records::{Counters, Partition, Seal, Segment, Topic, majority_of};
 pub use self::subscriptions::{Floor, Subscription, SubscriptionKey};
 pub use self::tiering::{Claim, Object, Store, Upkeep, Work};
 
@@ -63,7 +65,7 @@ pub enum Change {
     TokenRemoved(Digest),
 }
 
-/// Topics, nodes, owners, segments, groups and subscriptions at one moment.
+/// Topics, nodes, owners, segments, claims, groups, subscriptions and tokens at one moment.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Catalog {
     /// Rises with every committed proposal that changes something.

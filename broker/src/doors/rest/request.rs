@@ -1,9 +1,10 @@
 //! Reads the parts of a REST request strictly, and its body in bounded memory. The content type is never looked at.
 
+use std::num::NonZeroUsize;
 use std::time::Duration;
 
 use axum::body::{BodyDataStream, HttpBody};
-use axum::extract::{self, FromRequestParts, Request};
+use axum::extract::{self, FromRequest, FromRequestParts, Request};
 use bytes::{Bytes, BytesMut};
 use http::HeaderMap;
 use http::header::{CONTENT_ENCODING, EXPECT};
@@ -12,7 +13,7 @@ use serde::de::DeserializeOwned;
 use tidelog_proto::units::quoted;
 use tidelog_proto::{Error, Result, json};
 
-use super::Failure;
+use super::{Failure, Rest};
 use crate::access::Caller;
 use crate::doors::uploads::{Pace, Room, Uploads, read_chunk, too_large};
 
@@ -60,6 +61,12 @@ impl Query {
         }
         Ok(parameters)
     }
+
+    /// The name after which a listing starts, and the most that it holds. Without parameters that is all of it.
+    pub(super) fn page(self) -> Result<(String, usize)> {
+        let [after, max] = self.parameters(["after", "max"])?;
+        Ok((after.value.unwrap_or_default(), max.read(number)?.map_or(usize::MAX, NonZeroUsize::get)))
+    }
 }
 
 /// A parameter that a query may have.
@@ -91,10 +98,18 @@ pub(super) fn flag(text: &str) -> Result<bool> {
 }
 
 /// The body of a request that carries no messages and takes no query.
-pub(super) async fn read_small_body(uploads: &Uploads, query: Query, request: Request) -> Result<Bytes> {
-    let (body, _room) = read_body(uploads, request, SMALL_BODY_BYTES).await?;
-    let [] = query.parameters([])?;
-    Ok(body)
+pub(super) struct SmallBody(pub(super) Bytes);
+
+impl FromRequest<Rest> for SmallBody {
+    type Rejection = Failure;
+
+    async fn from_request(request: Request, rest: &Rest) -> Result<Self, Failure> {
+        let (mut head, body) = request.into_parts();
+        let query = Query::from_request_parts(&mut head, rest).await?;
+        let (body, _room) = read_body(&rest.uploads, Request::from_parts(head, body), SMALL_BODY_BYTES).await?;
+        let [] = query.parameters([])?;
+        Ok(Self(body))
+    }
 }
 
 /// The whole body if it is within `limit_bytes`, and the room that it takes.

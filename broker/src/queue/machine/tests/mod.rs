@@ -3,6 +3,7 @@
 mod model;
 mod property;
 mod rig;
+mod stored;
 
 use std::time::Duration;
 
@@ -55,6 +56,17 @@ fn a_message_that_is_nacked_a_million_times_takes_one_row() {
     assert_eq!(sizes[1], sizes[0] + 1);
     rig.take_over();
     assert_eq!(rig.take(&taker)[0].attempt, 1_000_001);
+}
+
+#[test]
+fn a_cumulative_ack_covers_each_stream_and_answer_up_to_its_own_highest_receipt() {
+    let mut rig = rig(Mode::Shared, |facts| facts);
+    rig.append(10);
+    let taken =
+        [Some(worker(1)), None, None, Some(worker(2)), Some(worker(1))].map(|by| take(&mut rig, by, 2)).concat();
+    let receipts = [taken[8], taken[2], taken[0], (7, 99)];
+    assert_eq!(rig.queue.handle_verdict(&Verdict::Ack { is_cumulative: true }, &receipts, rig.now), [3]);
+    assert_eq!((0..10).filter(|offset| rig.queue.is_settled(*offset)).collect::<Vec<_>>(), [0, 1, 2, 8]);
 }
 
 #[test]

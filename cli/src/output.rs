@@ -1,4 +1,4 @@
-//! What client commands print with: lines, JSON and tables on standard output, and progress on a terminal.
+//! What commands print with: lines, JSON and tables on standard output, and progress on a terminal.
 
 use std::fmt::Display;
 use std::io::{self, Write};
@@ -18,7 +18,7 @@ pub(crate) fn print_json(value: &impl Serialize) -> anyhow::Result<()> {
 }
 
 /// Rows with their columns lined up.
-pub(crate) fn table<const COLUMNS: usize>(rows: impl IntoIterator<Item = [String; COLUMNS]>) -> String {
+fn table<const COLUMNS: usize>(rows: impl IntoIterator<Item = [String; COLUMNS]>) -> String {
     let rows: Vec<_> = rows.into_iter().collect();
     let widths: [_; COLUMNS] =
         std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
@@ -37,13 +37,23 @@ pub(crate) fn titled_table<const COLUMNS: usize>(
     table(std::iter::once(titles.map(str::to_owned)).chain(rows))
 }
 
+/// Named values, one a line.
+pub(crate) fn facts<'a>(rows: impl IntoIterator<Item = (&'a str, String)>) -> String {
+    table(rows.into_iter().map(|(name, value)| [name.to_owned(), value]))
+}
+
 /// A table's cell for a value that may be absent.
 pub(crate) fn cell(value: Option<impl Display>) -> String {
     value.map_or_else(|| "-".to_owned(), |value| value.to_string())
 }
 
+/// A table's cell for a text that is empty when it is absent.
+pub(crate) fn text_cell(text: &str) -> String {
+    cell((!text.is_empty()).then_some(text))
+}
+
 /// A time in its largest unit, and the next if that adds much: `350ms`, `12s`, `3m 20s`, `6d 23h`.
-pub(super) fn rough(time: Duration) -> String {
+pub(crate) fn rough(time: Duration) -> String {
     const UNITS: [(u64, &str); 4] = [(86_400, "d"), (3_600, "h"), (60, "m"), (1, "s")];
     let seconds = time.as_secs();
     let Some(largest) = UNITS.iter().position(|(length, _)| seconds >= *length) else {
@@ -64,7 +74,7 @@ pub(crate) fn counted(count: impl Into<u64>, noun: &str) -> String {
 
 /// A line of progress that shows only if standard error is a terminal, and leaves no trace. `details` is an indicatif
 /// template.
-pub(super) fn progress(total: Option<u64>, details: &str) -> ProgressBar {
+pub(crate) fn progress(total: Option<u64>, details: &str) -> ProgressBar {
     let (bar, template) = match total {
         Some(total) => (ProgressBar::new(total), format!("{{bar:30}} {{percent}}%  {details}  {{eta}} left")),
         None => (ProgressBar::no_length(), format!("{{spinner}} {details}")),
