@@ -77,7 +77,7 @@ pub(crate) fn settle_in(folder: &Path, binary: PathBuf) -> anyhow::Result<()> {
         print(panic);
         std::process::exit(1);
     }));
-    Setup { binary, folder: folder.join(DATA), logs: Some(folder.join(LOGS)) }.install();
+    Setup { binary, folder: folder.join(DATA), logs: Some(folder.join(LOGS)), threads: None }.install();
     // `ip netns` keeps its names here.
     run(std::process::Command::new("mount").args(["--types", "tmpfs", "tidelog-bench", "/run"])).success();
     run(std::process::Command::new("ip").args(["link", "set", "lo", "up"])).success();

@@ -69,7 +69,7 @@ pub(crate) fn raise_open_files_limit() {
     }
 }
 
-/// Keeps the kernel from backing the heap with 2 MiB pages, which double the memory of an idle `tidelog dev`.
+/// Keeps the kernel from backing the heap with 2 MiB pages, which more than double the memory of an idle node.
 pub(crate) fn prefer_small_pages() {
     #[cfg(target_os = "linux")]
     if let Err(error) = rustix::thread::disable_transparent_huge_pages(true) {
@@ -87,10 +87,15 @@ pub(crate) fn exit_with_stdin() -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Runs a command to its end, with a thread for each core up to `max_threads`. With one, tasks run on the calling
-/// thread, which saves every hand-over. Disk calls and long computations have threads of their own.
-pub(crate) fn block_on<T>(max_threads: usize, command: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
-    let threads = std::thread::available_parallelism().map_or(1, usize::from).min(max_threads);
+/// A thread for each core but one, up to `most`. The last core is for disk threads and for the kernel's share of the
+/// network. On two cores that makes one thread, which confirms a lone message a fifth sooner than two.
+pub(crate) fn threads_up_to(most: usize) -> usize {
+    (std::thread::available_parallelism().map_or(1, usize::from) - 1).clamp(1, most)
+}
+
+/// Runs a command to its end. With one thread, tasks run on the calling one, which saves every hand-over. Disk calls
+/// and long computations have threads of their own.
+pub(crate) fn block_on<T>(threads: usize, command: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
     let mut builder = if threads == 1 { Builder::new_current_thread() } else { Builder::new_multi_thread() };
     builder.worker_threads(threads);
     let runtime = builder.enable_all().thread_name("tidelog").build().context("cannot start threads")?;

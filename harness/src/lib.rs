@@ -77,6 +77,8 @@ pub struct Setup {
     pub folder: PathBuf,
     /// A folder that gets a log for each node. Without one, logs are printed on a panic.
     pub logs: Option<PathBuf>,
+    /// The `--threads` of bookies and brokers. Tests have two, so that they meet races on a small machine too.
+    pub threads: Option<&'static str>,
 }
 
 impl Setup {
@@ -93,7 +95,7 @@ impl Setup {
         // Not the system's temporary folder, which may be memory and so have no direct I/O.
         let folder = binary.with_file_name("tmp");
         std::fs::create_dir_all(&folder).unwrap();
-        Self { binary, folder, logs: None }
+        Self { binary, folder, logs: None, threads: Some("2") }
     }
 }
 

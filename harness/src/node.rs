@@ -38,6 +38,9 @@ impl Node {
         if ["broker", "dev"].contains(&role) {
             arguments.extend(["--kafka-listen", &kafka]);
         }
+        if let ("bookie" | "broker", Some(threads)) = (role, setup().threads) {
+            arguments.extend(["--threads", threads]);
+        }
         let arguments = arguments.iter().chain(flags).map(ToString::to_string).collect();
         Self { address, kafka, data_dir, arguments, variables: Vec::new(), namespace: None, lives: RefCell::default() }
     }

@@ -18,6 +18,8 @@ use crate::systems::{Confirmation, Purpose, Reader, System, Tuning};
 /// A broker that says nothing for this long has failed the run.
 const PATIENCE: Duration = Duration::from_secs(60);
 
+const READER_PATIENCE: Duration = Duration::from_secs(1);
+
 /// A paced publisher sends what is due this often.
 const TICK: Duration = Duration::from_millis(1);
 
@@ -170,13 +172,26 @@ impl Load {
                 },
             }
         }
-        let mut reader = self.system.reader(Purpose::Log, self.tuning.prefetch).await?;
+        let mut reader = self.reader_after_a_failure().await?;
         while let Some(missing) = stored.first().copied() {
             let mut note = |body: &[u8]| self.bodies.check(body).map(|header| _ = stored.remove(&header.number));
             let read = timeout(PATIENCE, reader.read_some(&mut note)).await;
             read.with_context(|| format!("message {missing} was confirmed, and is not stored"))??;
         }
         Ok(Pause { longest_gap_ms: longest_gap.as_secs_f64() * 1e3 })
+    }
+
+    /// A broker may put the reader on the node that has died, and then never answer.
+    async fn reader_after_a_failure(&self) -> anyhow::Result<Box<dyn Reader>> {
+        let (give_up_at, mut tries) = (Instant::now() + PATIENCE, interval(READER_PATIENCE));
+        loop {
+            tries.tick().await;
+            match timeout(READER_PATIENCE, self.system.reader(Purpose::Log, self.tuning.prefetch)).await {
+                Ok(Ok(reader)) => return Ok(reader),
+                failed if Instant::now() >= give_up_at => return failed?,
+                _ => {}
+            }
+        }
     }
 
     /// Reads the messages from 0 up to `total`, which may become known only later, and tells when each was due.

@@ -27,6 +27,9 @@ const PAUSE_RUN: Duration = Duration::from_secs(4);
 /// What a cluster may keep of deleted messages, in logs and spare files, when the next workload starts.
 const LEFTOVER_BYTES: u64 = 3 << 30;
 
+/// Deleting has ended when nothing has left the disk for this long.
+const QUIET: Duration = Duration::from_millis(1500);
+
 pub(super) struct Turn<'a> {
     pub(super) contender: Contender,
     pub(super) load: &'a Path,
@@ -151,7 +154,11 @@ impl Turn<'_> {
 
     fn delete(&self, subject: Subject) -> anyhow::Result<()> {
         finish(self.start(&subject, &["delete"]))?;
-        wait_until("deleted messages to leave the disk", || self.contender.disk_bytes() < LEFTOVER_BYTES);
+        wait_until("deleted messages to leave the disk", || {
+            let before = self.contender.disk_bytes();
+            std::thread::sleep(QUIET);
+            (before..LEFTOVER_BYTES).contains(&self.contender.disk_bytes())
+        });
         Ok(())
     }
 

@@ -10,6 +10,7 @@ mod for_queues;
 mod inbox;
 mod load;
 mod owner;
+mod read_ahead;
 mod reader;
 mod set;
 mod tail;
@@ -30,6 +31,7 @@ use tokio::time::{Instant, timeout};
 use self::ceilings::Ceilings;
 pub(crate) use self::for_queues::Logged;
 use self::inbox::Request;
+use self::read_ahead::ReadAhead;
 pub(crate) use self::set::Partitions;
 use self::tail::Tail;
 use self::tail_cache::TailCache;
@@ -58,6 +60,7 @@ pub(crate) struct Context {
     pub(crate) objects: ObjectReader,
     env: Env,
     cache: TailCache,
+    read_ahead: ReadAhead,
     read_bytes: Semaphore,
     metrics: Metrics,
 }
@@ -78,6 +81,7 @@ impl Context {
             objects: ObjectReader::new(link, config.cache.clone()),
             env: env.clone(),
             cache: TailCache::new(config.tail_cache_bytes),
+            read_ahead: ReadAhead::default(),
             read_bytes: Semaphore::new(READ_BYTES),
             metrics: metrics.clone(),
         }

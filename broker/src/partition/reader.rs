@@ -203,14 +203,28 @@ impl OwnedPartition {
             let read = context.objects.read(catalog, segment, from, limits).await;
             (read.map_err(store_failure)?, &context.metrics.tiered_read_bytes)
         } else {
-            // What is sought may lie in a hole before the segment.
-            let is_before = matches!(from, ReadFrom::Offset(offset) if offset < seal.first_offset);
-            let from = if is_before { ReadFrom::Offset(seal.first_offset) } else { from };
             let _memory = context.read_bytes.acquire_many(limits.max_bytes.min(READ_BYTES) as u32).await;
-            (context.bookies.read_entries(segment, from, seal.end, limits).await?, &context.metrics.bookie_read_bytes)
+            (self.read_bookies(segment, seal, from, limits).await?, &context.metrics.bookie_read_bytes)
         };
         read_bytes.inc_by(entries.iter().map(Entry::size_bytes).sum::<usize>() as u64);
         Ok(entries)
+    }
+
+    async fn read_bookies(
+        &self,
+        segment: &Segment,
+        seal: &Seal,
+        from: ReadFrom,
+        limits: ReadLimits,
+    ) -> Result<Vec<Entry>> {
+        let (id, source) = (segment.id, Arc::new((self.context.bookies.clone(), segment.clone())));
+        let read = move |from, end, limits| {
+            let source = source.clone();
+            async move { source.0.read_entries(&source.1, from, end, limits).await }
+        };
+        let ReadFrom::Offset(offset) = from else { return Ok(read(from, seal.end, limits).await?) };
+        // What is sought may lie in a hole before the segment.
+        Ok(self.context.read_ahead.read((id, offset.max(seal.first_offset)), seal.end, limits, read).await?)
     }
 
     /// The first segment whose confirmed part `reaches` what is sought.

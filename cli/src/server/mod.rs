@@ -56,16 +56,14 @@ impl ServerCommand {
 
     /// Only a broker's work grows with cores. Each further thread costs the others memory and wake-ups.
     pub(crate) fn run(self) -> anyhow::Result<()> {
+        prefer_small_pages();
         match self {
-            Self::Dev(arguments) => {
-                prefer_small_pages();
-                block_on(1, arguments.run())
-            }
+            Self::Dev(arguments) => block_on(1, arguments.run()),
             Self::Local(arguments) => block_on(1, arguments.run()),
             Self::Demo => block_on(1, crate::demo::run()),
             Self::Metadata(arguments) => block_on(2, arguments.run()),
-            Self::Bookie(arguments) => block_on(4, arguments.run()),
-            Self::Broker(arguments) => block_on(16, arguments.run()),
+            Self::Bookie(arguments) => block_on(arguments.member.threads_up_to(4), arguments.run()),
+            Self::Broker(arguments) => block_on(arguments.member.threads_up_to(16), arguments.run()),
         }
     }
 }

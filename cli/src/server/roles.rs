@@ -21,6 +21,7 @@ use super::supervisor::{READY, Role, supervise};
 use super::traces::TracesArg;
 use super::{DEFAULT_LISTEN, DataDirArg, KafkaArgs, announce};
 use crate::exit::Usage;
+use crate::process;
 
 const DEFAULT_REPLICAS: u32 = 3;
 
@@ -103,7 +104,7 @@ impl MetadataArgs {
 
 /// How a bookie or a broker takes its place in a cluster.
 #[derive(Args)]
-struct MemberArgs {
+pub(super) struct MemberArgs {
     /// The metadata nodes
     #[arg(long, value_name = "HOST:PORT,...", required = true, value_delimiter = ',', value_parser = parse_address)]
     metadata: Vec<String>,
@@ -113,8 +114,17 @@ struct MemberArgs {
     /// The rack or availability zone; a segment's copies go to different ones
     #[arg(long, value_parser = parse_zone)]
     zone: Option<String>,
+    /// The threads that serve requests [default: one for each core but one, up to 4 on a bookie and 16 on a broker]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..))]
+    threads: Option<u8>,
     #[command(flatten)]
     store: StoreArg,
+}
+
+impl MemberArgs {
+    pub(super) fn threads_up_to(&self, most: usize) -> usize {
+        self.threads.map_or_else(|| process::threads_up_to(most), usize::from)
+    }
 }
 
 #[derive(Args)]
@@ -124,7 +134,7 @@ pub(crate) struct BookieArgs {
     #[arg(long, value_name = "HOST:PORT", value_parser = parse_address)]
     listen: String,
     #[command(flatten)]
-    member: MemberArgs,
+    pub(super) member: MemberArgs,
     #[command(flatten)]
     data_dir: DataDirArg,
     #[command(flatten)]
@@ -186,7 +196,7 @@ impl DiskArg {
 #[command(after_help = BROKER_EXAMPLES)]
 pub(crate) struct BrokerArgs {
     #[command(flatten)]
-    member: MemberArgs,
+    pub(super) member: MemberArgs,
     #[command(flatten)]
     serving: ServingArgs,
 }
