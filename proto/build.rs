@@ -13,7 +13,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     fs::write(public, compile("tidelog/v1")?.encode_file_descriptor_set())?;
 
     let services = || tonic_prost_build::configure().build_transport(false);
-    let clients = services().build_server(false).service_generator();
+    let clients = services().build_server(false).codec_path("crate::codec::ClientCodec").service_generator();
     let servers = services().build_client(false).codec_path("crate::codec::ServerCodec").service_generator();
     prost_build::Config::new()
         .bytes(["."])

@@ -125,7 +125,7 @@ fn is_final(status: &Status) -> bool {
 }
 
 /// A fetch that names no partition, which a broker refuses at once, without asking any other node.
-async fn ping(mut batches: BatchesClient<Channel>) -> Result<Response<()>, Status> {
+pub(crate) async fn ping(mut batches: BatchesClient<Channel>) -> Result<Response<()>, Status> {
     match batches.fetch(FetchRequest::default()).await {
         Err(status) => match Error::from_read(&status).code {
             ErrorCode::Unavailable | ErrorCode::Unauthenticated | ErrorCode::PermissionDenied => Err(status),

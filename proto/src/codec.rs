@@ -1,8 +1,9 @@
-//! How the generated servers decode requests.
+//! How the generated clients and servers encode and decode.
 //!
-//! It differs from tonic's own codec in two ways. Malformed protobuf is the caller's mistake, not an internal fault.
-//! And a publish is counted before it is decoded: an empty message takes two bytes on the wire and a hundred times
-//! that in memory.
+//! It differs from tonic's own codec in three ways. Room is made for a whole message before it is encoded, where tonic's
+//! buffer would double its way there and copy most bytes once more. Malformed protobuf in a request is the caller's
+//! mistake, not an internal fault. And a publish is counted before it is decoded: an empty message takes two bytes on
+//! the wire and a hundred times that in memory.
 
 use std::any::TypeId;
 use std::marker::PhantomData;
@@ -11,8 +12,8 @@ use bytes::Buf;
 use prost::encoding::{DecodeContext, WireType, decode_key, skip_field};
 use prost::{DecodeError, Message};
 use tonic::Status;
-use tonic::codec::{Codec, DecodeBuf, Decoder};
-use tonic_prost::ProstEncoder;
+use tonic::codec::{Codec, DecodeBuf, Decoder, EncodeBuf, Encoder};
+use tonic_prost::ProstDecoder;
 
 use crate::submission::check_totals;
 use crate::wire::v1;
@@ -22,6 +23,37 @@ use crate::{Error, Result};
 const STREAM_REQUEST_PUBLISH: u32 = 1;
 const REQUEST_MESSAGES: u32 = 2;
 const MESSAGE_HEADERS: u32 = 3;
+
+pub(crate) struct WholeEncoder<Sent>(PhantomData<Sent>);
+
+impl<Sent: Message> Encoder for WholeEncoder<Sent> {
+    type Item = Sent;
+    type Error = Status;
+
+    fn encode(&mut self, message: Sent, buffer: &mut EncodeBuf<'_>) -> Result<(), Status> {
+        buffer.reserve(message.encoded_len());
+        message.encode_raw(buffer);
+        Ok(())
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct ClientCodec<Request, Response>(PhantomData<(Request, Response)>);
+
+impl<Request: Message + 'static, Response: Message + Default + 'static> Codec for ClientCodec<Request, Response> {
+    type Encode = Request;
+    type Decode = Response;
+    type Encoder = WholeEncoder<Request>;
+    type Decoder = ProstDecoder<Response>;
+
+    fn encoder(&mut self) -> Self::Encoder {
+        WholeEncoder(PhantomData)
+    }
+
+    fn decoder(&mut self) -> Self::Decoder {
+        ProstDecoder::default()
+    }
+}
 
 pub(crate) struct ServerCodec<Response, Request>(PhantomData<(Response, Request)>);
 
@@ -34,11 +66,11 @@ impl<Response, Request> Default for ServerCodec<Response, Request> {
 impl<Response: Message + 'static, Request: Message + Default + 'static> Codec for ServerCodec<Response, Request> {
     type Encode = Response;
     type Decode = Request;
-    type Encoder = ProstEncoder<Response>;
+    type Encoder = WholeEncoder<Response>;
     type Decoder = Self;
 
     fn encoder(&mut self) -> Self::Encoder {
-        ProstEncoder::default()
+        WholeEncoder(PhantomData)
     }
 
     fn decoder(&mut self) -> Self {

@@ -28,7 +28,9 @@ impl FromStr for Receipt {
 
     fn from_str(text: &str) -> Result<Self> {
         let parse = || {
-            let (partition, (offset, token)) = text.split_once('-').and_then(|(a, b)| Some((a, b.split_once('-')?)))?;
+            // As an array, the pattern is compared byte by byte, which is quicker than a search in so short a text.
+            let (partition, rest) = text.split_once(['-'])?;
+            let (offset, token) = rest.split_once(['-'])?;
             let token = u64::from_str_radix(token, 16).ok()?;
             Some(Self { partition: partition.parse().ok()?, offset: Offset(offset.parse().ok()?), token })
         };

@@ -58,6 +58,8 @@ pub(super) struct Buffer {
     /// Where messages go that may go anywhere. It moves on when a batch there is full or done with.
     keyless: u32,
     used_bytes: usize,
+    /// The size of the last batch that was taken, until a new one has been given that much room.
+    taken_bytes: usize,
     next_serial: u64,
     /// The serials of the batches without an outcome.
     unsettled: BTreeSet<(u64, u64)>,
@@ -74,6 +76,7 @@ impl Buffer {
             woken: Vec::new(),
             keyless: first_keyless % partitions,
             used_bytes: 0,
+            taken_bytes: 0,
             next_serial: 0,
             unsettled: BTreeSet::new(),
             failure: None,
@@ -133,8 +136,9 @@ impl Buffer {
             let deadline = after(self.options.delivery_timeout);
             let serials = (self.next_serial, self.next_serial);
             let ticket = Ticket { serials, pinned: Vec::new(), charged_bytes: 0, promise, deadline };
-            // Behind a full batch, another is likely to fill.
-            let expected_bytes = if queue.is_empty() { message.size_bytes() + 32 } else { BATCH_BYTES };
+            // Behind a full batch, another is likely to fill. A batch that outgrows its room is copied.
+            let alone_bytes = message.size_bytes() + 32;
+            let expected_bytes = if queue.is_empty() { alone_bytes.max(std::mem::take(&mut self.taken_bytes)) } else { BATCH_BYTES };
             queue.push_back(Filling { builder: BatchBuilder::with_capacity(expected_bytes), ticket });
             self.unsettled.insert(serials);
             self.next_serial += 1;
@@ -169,7 +173,9 @@ impl Buffer {
     }
 
     pub(super) fn take_batch(&mut self, partition: u32) -> Option<Filling> {
-        self.queues.get_mut(partition as usize)?.pop_front()
+        let batch = self.queues.get_mut(partition as usize)?.pop_front()?;
+        self.taken_bytes = batch.builder.size_bytes().min(BATCH_BYTES);
+        Some(batch)
     }
 
     pub(super) fn settle(&mut self, partition: u32, ticket: Ticket, outcome: Result<Published>) {

@@ -1,6 +1,7 @@
 //! Keeps a worker's stream, through whichever broker answers.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use tidelog_proto::wire::v1;
 use tidelog_proto::wire::v1::work_request::Request;
@@ -13,17 +14,23 @@ use tonic::Streaming;
 
 use super::Shared;
 use super::desk::Phase;
-use crate::brokers::{Broker, Brokers, CALL_TIME, RETRIES, after, no_answer};
+use crate::brokers::{Broker, Brokers, CALL_TIME, RETRIES, after, no_answer, ping};
+use crate::routes::Routes;
 use crate::call::present;
 
 const EXTENSIONS_PER_TIMEOUT: u32 = 3;
 
+/// How long a new worker looks for an owner before it takes any broker.
+const OWNER_PATIENCE: Duration = Duration::from_millis(500);
+
 /// Runs until the worker has closed or failed. `known` is the application's view of the brokers.
 pub(super) async fn run(shared: Arc<Shared>, brokers: Arc<Brokers>, known: Arc<Brokers>) {
     let (mut backoff, mut give_up_at) = (RETRIES, after(CALL_TIME));
+    brokers.learn_from(&known);
+    let mut preferred = timeout(OWNER_PATIENCE, an_owner(&brokers, &shared.names.0)).await.ok().flatten();
     let ending = loop {
         brokers.learn_from(&known);
-        let ended = match timeout(CALL_TIME, Stream::open(&shared, &brokers)).await {
+        let ended = match timeout(CALL_TIME, Stream::open(&shared, &brokers, preferred.take())).await {
             Ok(Ok(stream)) => {
                 let ended = stream.keep().await;
                 (backoff, give_up_at) = (RETRIES, after(shared.options.retry_timeout));
@@ -43,6 +50,13 @@ pub(super) async fn run(shared: Arc<Shared>, brokers: Arc<Brokers>, known: Arc<B
     shared.update(|desk| desk.ending = Some(ending));
 }
 
+/// The owner of one of the topic's partitions, if it answers. Any other broker would have to pass every message on.
+async fn an_owner(brokers: &Arc<Brokers>, topic: &str) -> Option<Arc<Broker>> {
+    let routes = Routes::open(brokers, topic, false).await.ok()?;
+    let owner = routes.route(brokers.env.random.next_u64() as u32 % routes.partitions()).broker;
+    ping(owner.batches()).await.ok().map(|_| owner)
+}
+
 struct Stream<'a> {
     shared: &'a Shared,
     broker: Arc<Broker>,
@@ -55,8 +69,9 @@ struct Stream<'a> {
 }
 
 impl<'a> Stream<'a> {
-    async fn open(shared: &'a Shared, brokers: &Brokers) -> Result<Self> {
-        let (broker, options, (topic, subscription)) = (brokers.reach().await?, &shared.options, shared.names.clone());
+    async fn open(shared: &'a Shared, brokers: &Brokers, preferred: Option<Arc<Broker>>) -> Result<Self> {
+        let broker = if let Some(broker) = preferred { broker } else { brokers.reach().await? };
+        let (options, (topic, subscription)) = (&shared.options, shared.names.clone());
         let messages = if shared.desk.lock().phase > Phase::Working { 0 } else { options.prefetch };
         let credit = Some(v1::Credit { messages, bytes: options.prefetch_bytes });
         let open = v1::Open { topic, subscription, credit, temporary: options.temporary.clone().map(Into::into) };
