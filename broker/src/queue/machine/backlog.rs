@@ -128,6 +128,23 @@ impl Backlog {
         self.touched.insert(offset);
     }
 
+    /// The same for messages that go out together, each of which is withdrawn from the index. The sets take them at once.
+    pub(super) fn put_in_flight(&mut self, offsets: &OffsetSet, rows: impl IntoIterator<Item = (u64, Tried)>) {
+        self.remove_rows(&(offsets & &self.stages[RETURNED]));
+        for (offset, tried) in rows {
+            self.deadlines.extend(tried.deadline().map(|deadline| (deadline, offset)));
+            assert!(self.tried.insert(offset, tried).is_none(), "only a message that is ready goes out");
+        }
+        for set in [&mut self.stages[IN_FLIGHT], &mut self.changes.tried, &mut self.touched] {
+            *set |= offsets;
+        }
+    }
+
+    /// The row of a message that is ready. Most have none, and a set that is usually empty says so sooner than the rows.
+    pub(super) fn row_of_ready(&self, offset: u64) -> Option<&Tried> {
+        self.stages[RETURNED].contains(offset).then(|| &self.tried[&offset])
+    }
+
     pub(super) fn edit(&mut self, offset: u64, edit: impl FnOnce(&mut Tried)) {
         if let Some(mut tried) = self.tried.get(&offset).cloned() {
             edit(&mut tried);
@@ -146,7 +163,7 @@ impl Backlog {
         if offsets.is_empty() {
             return;
         }
-        self.rows_among(offsets).into_iter().for_each(|offset| self.remove_row(offset));
+        self.remove_rows(offsets);
         self.index.withdraw(offsets);
         self.condemned.iter_mut().chain([&mut self.unsettled]).for_each(|set| *set -= offsets);
         self.touched |= offsets;
@@ -184,6 +201,16 @@ impl Backlog {
 
     pub(super) fn rows_among(&self, offsets: &OffsetSet) -> Vec<u64> {
         among(offsets, &self.tried).map(|(offset, _)| offset).collect()
+    }
+
+    /// The caller withdraws them from the index.
+    fn remove_rows(&mut self, offsets: &OffsetSet) {
+        let few_offsets = offsets.len() <= self.tried.len() as u64;
+        for offset in if few_offsets { offsets.iter().collect() } else { self.rows_among(offsets) } {
+            let deadline = self.tried.remove(&offset).and_then(|tried| tried.deadline());
+            deadline.into_iter().for_each(|deadline| _ = self.deadlines.remove(&(deadline, offset)));
+        }
+        self.stages.iter_mut().for_each(|stage| *stage -= offsets);
     }
 
     fn remove_row(&mut self, offset: u64) {

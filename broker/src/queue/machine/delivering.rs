@@ -88,7 +88,9 @@ impl Queue {
         self.backlog.index.withdraw(&offsets);
         let until = now.plus(self.terms.settings.visibility_timeout);
         let stage = Stage::InFlight { token: taker.token, until, worker: taker.worker };
-        let delivered = chosen.into_iter().map(|facts| self.send(facts, stage, taker)).collect();
+        let (rows, mut delivered): (Vec<_>, Vec<_>) = chosen.iter().map(|facts| self.send(facts, stage, taker)).unzip();
+        self.backlog.put_in_flight(&offsets, rows);
+        delivered.iter_mut().zip(&chosen).for_each(|(delivered, facts)| delivered.follows = self.followed_by(facts));
         if self.terms.settings.at_most_once {
             self.tally.acked += offsets.len();
             self.backlog.settle(&offsets);
@@ -97,31 +99,31 @@ impl Queue {
         delivered
     }
 
-    fn send(
-        &mut self,
-        Facts { offset, key, priority, expires_at, .. }: Facts,
-        stage: Stage,
-        taker: &Taker,
-    ) -> Delivered {
-        let (is_alone, before) = (self.goes_alone(offset, taker), self.backlog.tried.get(&offset));
+    /// A message's row once it is in flight, and its delivery.
+    fn send(&self, facts: &Facts, stage: Stage, taker: &Taker) -> ((u64, Tried), Delivered) {
+        let Facts { offset, priority, expires_at, .. } = *facts;
+        let before = self.backlog.row_of_ready(offset);
         let attempt = before.map_or(0, |tried| tried.attempts).saturating_add(1);
         let (is_suspect, note) = before.map_or((false, None), |tried| (tried.is_suspect, tried.note.clone()));
-        self.backlog.put(offset, Tried { stage, attempts: attempt, priority, expires_at, is_suspect, note });
-        let previous = self.keys.as_ref().and_then(|keys| keys.predecessor(offset, key, &self.backlog));
-        let follows = previous.filter(|_| !self.terms.settings.at_most_once).and_then(|previous| {
-            match self.backlog.tried.get(&previous)?.stage {
-                Stage::InFlight { token, .. } => Some((previous, token)),
-                _ => None,
-            }
-        });
-        Delivered { offset, attempt, follows, is_alone }
+        let delivered = Delivered { offset, attempt, follows: None, is_alone: self.goes_alone(offset, taker) };
+        ((offset, Tried { stage, attempts: attempt, priority, expires_at, is_suspect, note }), delivered)
+    }
+
+    /// The offset and token of the previous message of its key, if that is in flight.
+    fn followed_by(&self, Facts { offset, key, .. }: &Facts) -> Option<(u64, u64)> {
+        let keys = self.keys.as_ref().filter(|_| !self.terms.settings.at_most_once)?;
+        let previous = keys.predecessor(*offset, *key, &self.backlog)?;
+        match self.backlog.tried.get(&previous)?.stage {
+            Stage::InFlight { token, .. } => Some((previous, token)),
+            _ => None,
+        }
     }
 
     /// A worker that crashes loses all that it has fetched ahead. So that only the message which is to blame runs out of
     /// attempts, each of them gets its last one alone.
     fn goes_alone(&self, offset: u64, taker: &Taker) -> bool {
         let is_last_chance = |tried: &Tried| tried.is_suspect && tried.attempts + 1 == self.terms.settings.max_attempts;
-        taker.worker.is_some() && self.backlog.tried.get(&offset).is_some_and(is_last_chance)
+        taker.worker.is_some() && self.backlog.row_of_ready(offset).is_some_and(is_last_chance)
     }
 
     /// What may go to a worker, in order.
@@ -144,10 +146,10 @@ impl Queue {
             }
         };
         if room == 0 {
-            return Box::new(all.filter(|(_, offset)| backlog.tried.contains_key(offset)));
+            return Box::new(all.filter(|(_, offset)| backlog.row_of_ready(*offset).is_some()));
         }
         Box::new(all.take_while(move |(_, offset)| {
-            backlog.tried.contains_key(offset) || room.checked_sub(1).map(|less| room = less).is_some()
+            backlog.row_of_ready(*offset).is_some() || room.checked_sub(1).map(|less| room = less).is_some()
         }))
     }
 }

@@ -79,17 +79,16 @@ impl Credit {
         now: Instant,
     ) {
         for receipt in receipts {
-            let first = match verdict {
+            match verdict {
                 Verdict::Extend { by } => {
                     self.held.entry(*receipt).and_modify(|(_, until)| *until = now + by.unwrap_or(visibility));
-                    continue;
                 }
-                Verdict::Ack { is_cumulative: true } => Receipt { offset: Offset(0), token: 0, ..*receipt },
-                _ => *receipt,
-            };
-            let last = if first == *receipt { first } else { Receipt { token: u64::MAX, ..*receipt } };
-            self.held_bytes -=
-                self.held.extract_if(first..=last, |_, _| true).map(|(_, (size, _))| size).sum::<usize>();
+                Verdict::Ack { is_cumulative: true } => {
+                    let covered = Receipt { offset: Offset(0), token: 0, ..*receipt }..=Receipt { token: u64::MAX, ..*receipt };
+                    self.held_bytes -= self.held.extract_if(covered, |_, _| true).map(|(_, (size, _))| size).sum::<usize>();
+                }
+                _ => self.held_bytes -= self.held.remove(receipt).map_or(0, |(size, _)| size),
+            }
         }
     }
 
