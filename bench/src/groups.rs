@@ -39,7 +39,7 @@ pub(crate) struct Groups {
     #[arg(long, default_value_t = 20)]
     rounds: usize,
     /// How many members commit at once, each in a partition of its own and one commit at a time
-    #[arg(long, default_value_t = 1_000)]
+    #[arg(long, default_value_t = 1_000, value_parser = clap::value_parser!(u32).range(1..))]
     committers: u32,
     /// How long they do
     #[arg(long, value_parser = parse_duration, default_value = "10s")]

@@ -1,4 +1,4 @@
-//! `tidelog-bench`: faults, pauses and endurance of a cluster of nine real processes on a network that can be cut.
+//! `tidelog-bench`: the faults, speed and endurance of clusters of real processes.
 
 mod chaos;
 mod compare;
@@ -8,7 +8,6 @@ mod groups;
 mod growth;
 mod isolate;
 mod kafka;
-mod mass_failover;
 mod noise;
 mod outbox;
 mod queues;
@@ -29,7 +28,7 @@ use crate::rig::Rig;
 
 /// Puts a Tidelog cluster of three metadata nodes, three bookies and three brokers through faults and load.
 ///
-/// Each node gets a network namespace of its own, so this needs Linux, root, iproute2 and nftables. It exits with 1
+/// It runs in network namespaces of its own, so it needs Linux, root, iproute2 and nftables. It exits with 1
 /// if the cluster breaks a promise, and then keeps the nodes' logs.
 #[derive(Parser)]
 #[command(name = "tidelog-bench", version, max_term_width = 120)]

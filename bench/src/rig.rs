@@ -1,4 +1,4 @@
-//! The cluster that every run uses.
+//! A cluster whose nodes each have a network namespace, so that any link can be cut.
 
 use std::time::Duration;
 

@@ -81,9 +81,8 @@ impl Soak {
 /// One metric's value on each node.
 fn metric(nodes: &[Node], name: &str) -> anyhow::Result<Vec<u64>> {
     let read = |node: &Node| {
-        let metrics = node.get("/metrics").text;
-        let value = metrics.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok());
-        value.with_context(|| format!("{node} has no metric {name}"))
+        let value = node.get("/metrics").metric(name).with_context(|| format!("{node} has no metric {name}"))?;
+        Ok(value as u64)
     };
     nodes.iter().map(read).collect()
 }

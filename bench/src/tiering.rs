@@ -14,13 +14,13 @@ use tidelog_client::{Client, ConsumerOptions, Message, ProducerOptions};
 use tidelog_cloud::{S3Access, Stores};
 use tidelog_env::bucket::Buckets;
 use tidelog_harness::{Cluster, Minio, Node, ProxyMode, Store, StoreProxy, run};
-use tidelog_proto::units::{format_size, parse_size};
+use tidelog_proto::units::{format_duration, format_size, parse_duration, parse_size};
 use tokio::runtime::Runtime;
 use tokio::time::Instant;
 use twox_hash::XxHash3_128;
 
 use crate::noise::Noise;
-use crate::report::Report;
+use crate::report::{Report, median};
 use crate::rig::TOPIC;
 
 const BODY_BYTES: usize = 1024;
@@ -46,8 +46,8 @@ pub(crate) struct Tiering {
     #[arg(long, value_name = "N", default_value = "2000")]
     rate: u64,
     /// How long that is measured, in each of three rounds alone and three beside a replay
-    #[arg(long, value_name = "DURATION", default_value = "5s")]
-    duration: String,
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration, default_value = "5s")]
+    duration: Duration,
 }
 
 #[derive(Default, Serialize)]
@@ -107,10 +107,7 @@ impl Tiering {
             ensure!(!replaying.is_finished(), "the replay failed");
             replaying.abort();
         }
-        [results.p99_ms_alone, results.p99_ms_beside_a_replay] = rounds.map(|mut p99s| {
-            p99s.sort_by(f64::total_cmp);
-            p99s[ROUNDS / 2]
-        });
+        [results.p99_ms_alone, results.p99_ms_beside_a_replay] = rounds.map(|p99s| median(p99s, |p99| *p99));
 
         let proxy = StoreProxy::start(&minio);
         proxy.set(ProxyMode::Delay(DELAY));
@@ -135,8 +132,14 @@ impl Tiering {
     }
 
     fn p99_ms(&self, cluster: &Cluster) -> anyhow::Result<f64> {
-        let mut bench =
-            cluster.cli(&["bench", "--json", "--rate", &self.rate.to_string(), "--duration", &self.duration]);
+        let mut bench = cluster.cli(&[
+            "bench",
+            "--json",
+            "--rate",
+            &self.rate.to_string(),
+            "--duration",
+            &format_duration(self.duration),
+        ]);
         let measured: Value = serde_json::from_slice(&run(&mut bench).success().stdout)?;
         measured["latency_ms"]["p99"].as_f64().context("`tidelog bench` printed no p99")
     }

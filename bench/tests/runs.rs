@@ -42,6 +42,16 @@ fn a_rolling_restart_gives_clients_no_error() {
 }
 
 #[test]
+fn growth_is_measured_for_every_kind_at_each_size() {
+    let _cores = CORES.read().unwrap_or_else(PoisonError::into_inner);
+    let arguments = ["growth", "--shrink", "100", "--duration", "200ms", "--json"];
+    let results: Value = serde_json::from_str(run(&mut bench(&Sandbox::new(), &arguments)).success().text()).unwrap();
+    let sizes = |kind: &Value| kind[1].as_array().unwrap().iter().map(|size| size[0].as_u64().unwrap()).collect();
+    let sizes: Vec<Vec<u64>> = results.as_array().unwrap().iter().map(sizes).collect();
+    assert_eq!(sizes, [vec![1, 10, 100], vec![1, 10], vec![1, 1], vec![10, 100], vec![1, 1]]);
+}
+
+#[test]
 fn an_interrupted_run_leaves_nothing_behind() {
     let _cores = CORES.read().unwrap_or_else(PoisonError::into_inner);
     let sandbox = Sandbox::new();

@@ -96,19 +96,13 @@ impl Cluster {
         self
     }
 
-    /// Gives each broker its [`Node::data_dir`] as `--cache-dir`.
-    pub fn with_cache_dirs(mut self) -> Self {
-        self.brokers.iter_mut().for_each(|broker| broker.set_flag("--cache-dir", &broker.data_dir.clone()));
-        self
-    }
-
     /// The cluster, after [`Cluster::start_all`].
     pub fn started(self) -> Self {
         self.start_all();
         self
     }
 
-    fn nodes_mut(&mut self) -> impl Iterator<Item = &mut Node> {
+    pub(crate) fn nodes_mut(&mut self) -> impl Iterator<Item = &mut Node> {
         self.metadata.iter_mut().chain(&mut self.bookies).chain(&mut self.brokers)
     }
 

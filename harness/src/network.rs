@@ -43,7 +43,7 @@ impl Network {
 
         let mut addresses = (FIRST_NODE..).map(|number| format!("{SUBNET}.{number}:7650"));
         let mut cluster = Cluster::plan_at(|_| addresses.next().unwrap(), metadata_nodes, bookies, brokers);
-        let nodes = cluster.metadata.iter_mut().chain(&mut cluster.bookies).chain(&mut cluster.brokers);
+        let nodes = cluster.nodes_mut();
         for (number, node) in nodes.enumerate() {
             let name = format!("node{number}");
             let link = format!("link add {name} type veth peer name eth0 netns {name}\nlink set {name} master hub up");

@@ -14,7 +14,7 @@ pub struct Node {
     pub address: String,
     /// Where a broker serves Kafka clients: on the port after that.
     pub kafka: String,
-    /// A broker creates it only for a cache on disk.
+    /// A broker has none.
     pub data_dir: String,
     arguments: Vec<String>,
     variables: Variables,

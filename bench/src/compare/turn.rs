@@ -67,8 +67,9 @@ impl Turn<'_> {
         if system == System::Tiering {
             return self.publish_and_read().map(drop);
         }
-        self.one_in_flight()?;
         let peak_rate = self.publish_and_read()?;
+        // Not first: by now every system has warmed up, and has files to use again, as one in service has.
+        self.one_in_flight()?;
         self.publish_small()?;
         self.together()?;
         self.half_rate(peak_rate)?;

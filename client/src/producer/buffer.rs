@@ -138,7 +138,8 @@ impl Buffer {
             let ticket = Ticket { serials, pinned: Vec::new(), charged_bytes: 0, promise, deadline };
             // Behind a full batch, another is likely to fill. A batch that outgrows its room is copied.
             let alone_bytes = message.size_bytes() + 32;
-            let expected_bytes = if queue.is_empty() { alone_bytes.max(std::mem::take(&mut self.taken_bytes)) } else { BATCH_BYTES };
+            let expected_bytes =
+                if queue.is_empty() { alone_bytes.max(std::mem::take(&mut self.taken_bytes)) } else { BATCH_BYTES };
             queue.push_back(Filling { builder: BatchBuilder::with_capacity(expected_bytes), ticket });
             self.unsettled.insert(serials);
             self.next_serial += 1;

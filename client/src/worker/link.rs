@@ -15,8 +15,8 @@ use tonic::Streaming;
 use super::Shared;
 use super::desk::Phase;
 use crate::brokers::{Broker, Brokers, CALL_TIME, RETRIES, after, no_answer, ping};
-use crate::routes::Routes;
 use crate::call::present;
+use crate::routes::Routes;
 
 const EXTENSIONS_PER_TIMEOUT: u32 = 3;
 

@@ -82,12 +82,7 @@ impl Minio {
 
     /// A prefix in a new bucket.
     pub fn store(&self) -> Store {
-        self.store_at(&self.fresh_url())
-    }
-
-    /// The store at `url`, whose bucket is created if it is missing.
-    pub fn store_at(&self, url: &str) -> Store {
-        Store::create(&Stores::creating().with_access(self.access()), url)
+        Store::create(&Stores::creating().with_access(self.access()), &self.fresh_url())
     }
 }
 

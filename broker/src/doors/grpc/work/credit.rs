@@ -84,8 +84,10 @@ impl Credit {
                     self.held.entry(*receipt).and_modify(|(_, until)| *until = now + by.unwrap_or(visibility));
                 }
                 Verdict::Ack { is_cumulative: true } => {
-                    let covered = Receipt { offset: Offset(0), token: 0, ..*receipt }..=Receipt { token: u64::MAX, ..*receipt };
-                    self.held_bytes -= self.held.extract_if(covered, |_, _| true).map(|(_, (size, _))| size).sum::<usize>();
+                    let covered =
+                        Receipt { offset: Offset(0), token: 0, ..*receipt }..=Receipt { token: u64::MAX, ..*receipt };
+                    self.held_bytes -=
+                        self.held.extract_if(covered, |_, _| true).map(|(_, (size, _))| size).sum::<usize>();
                 }
                 _ => self.held_bytes -= self.held.remove(receipt).map_or(0, |(size, _)| size),
             }

@@ -7,7 +7,7 @@ use anyhow::ensure;
 use tidelog_client::{Client, Message, Offset, Producer, ProducerOptions, SettingsChange};
 use tokio::time::Instant;
 
-use crate::failover::{Results, Times};
+use super::results::{Results, Times};
 use crate::rig::{Rig, TOPIC};
 
 const TARGET_MS: u32 = 2000;

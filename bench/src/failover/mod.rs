@@ -3,20 +3,20 @@
 //! One idempotent producer sends a message to each partition every millisecond, so a gap cannot be much under that.
 //! The clients' history is judged at the end: a short pause counts only if nothing was lost or repeated.
 
-use std::fmt;
+mod mass;
+mod results;
+
 use std::thread::sleep;
 use std::time::Duration;
 
 use anyhow::ensure;
 use clap::{Args, ValueEnum, value_parser};
-use serde::Serialize;
 use serde_json::json;
 use tidelog_audit::Load;
 use tidelog_harness::{Node, Traffic};
 use tidelog_proto::limits;
 
-use crate::mass_failover;
-use crate::report::{Report, milliseconds};
+use self::results::{Results, Times};
 use crate::rig::{NODES_OF_A_ROLE, Rig, TOPIC, wait_for_every_partition};
 
 /// One for each broker.
@@ -62,39 +62,10 @@ enum Fault {
     LeaderKilled,
 }
 
-#[derive(Serialize)]
-pub(crate) struct Results {
-    /// What the times are.
-    pub(crate) measure: String,
-    pub(crate) faults: Vec<Times>,
-    pub(crate) confirmed: u64,
-}
-
-/// The trials of one fault.
-#[derive(Serialize)]
-pub(crate) struct Times {
-    fault: &'static str,
-    median_ms: f64,
-    max_ms: f64,
-    /// What the median should stay under.
-    target_ms: Option<u32>,
-    trials_ms: Vec<f64>,
-}
-
-impl Times {
-    pub(crate) fn new(fault: &'static str, target_ms: Option<u32>, mut trials: Vec<Duration>) -> Self {
-        let trials_ms = trials.iter().copied().map(milliseconds).collect();
-        trials.sort_unstable();
-        let last = trials.len() - 1;
-        let median = (trials[last / 2] + trials[last.div_ceil(2)]) / 2;
-        Self { fault, median_ms: milliseconds(median), max_ms: milliseconds(trials[last]), target_ms, trials_ms }
-    }
-}
-
 impl Failover {
     pub(crate) fn run(self, rig: &Rig) -> anyhow::Result<Results> {
         if let Some(partitions) = self.partitions {
-            return mass_failover::run(rig, partitions, self.trials);
+            return mass::run(rig, partitions, self.trials);
         }
         rig.cluster.create_topic(TOPIC, json!({"partitions": PARTITIONS}));
         let light = Traffic::light(&rig.cluster, TOPIC);
@@ -180,34 +151,4 @@ impl Fault {
 
 fn drain_path(broker: &Node) -> String {
     format!("/v1/cluster/brokers/{}/drain", broker.address)
-}
-
-// A time depends on the machine, so a missed target is shown and is no failure.
-impl Report for Results {}
-
-impl fmt::Display for Results {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "{:<24}{:>7}{:>12}{:>12}  TARGET", "FAULT", "TRIALS", "MEDIAN", "MAX")?;
-        for Times { fault, median_ms, max_ms, target_ms, trials_ms } in &self.faults {
-            let target = match *target_ms {
-                Some(target) if *median_ms < f64::from(target) => format!("under {target} ms"),
-                Some(target) => format!("under {target} ms: MISSED"),
-                None => "-".to_owned(),
-            };
-            writeln!(f, "{fault:<24}{:>7}{median_ms:>9.1} ms{max_ms:>9.1} ms  {target}", trials_ms.len())?;
-        }
-        write!(f, "\nTimes are {}.\n{} messages confirmed; none lost or repeated.", self.measure, self.confirmed)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_median_of_an_even_count_lies_between_the_middle_two() {
-        let times = |trials: &[u64]| Times::new("", None, trials.iter().copied().map(Duration::from_millis).collect());
-        let (odd, even) = (times(&[9, 1, 4]), times(&[9, 1, 4, 5]));
-        assert_eq!([odd.median_ms, even.median_ms, even.max_ms], [4.0, 4.5, 9.0]);
-    }
 }
