@@ -56,7 +56,10 @@ impl ServerCommand {
 
     /// Only a broker's work grows with cores. Each further thread costs the others memory and wake-ups.
     pub(crate) fn run(self) -> anyhow::Result<()> {
-        prefer_small_pages();
+        // A bookie hands its buffers to the disk. Scattered over small pages, they cost a third of its throughput.
+        if !matches!(self, Self::Bookie(_)) {
+            prefer_small_pages();
+        }
         match self {
             Self::Dev(arguments) => block_on(1, arguments.run()),
             Self::Local(arguments) => block_on(1, arguments.run()),
