@@ -132,8 +132,12 @@ impl Bookie {
         let BookieConfig { data_dir, extent_bytes, max_disk_bytes, .. } = self.config.clone();
         let failed = |problem| BookieError::Store { dir: self.config.data_dir.clone(), problem };
         let mut dir = DataDir::open(&self.env, &data_dir, "bookie").await?;
+        // A new extent holds appends up for five flushes. Bookies that start together get the same entries, so with first
+        // extents of one size they would all pause at once, and no majority could hide that.
+        let first_extent_share = 0.25 + 0.75 * self.env.random.fraction();
         // The store is created before the cluster is joined, so a directory that has joined must have one.
-        let config = StoreConfig { dir: data_dir, extent_bytes, max_disk_bytes, must_exist: dir.cluster().is_some() };
+        let must_exist = dir.cluster().is_some();
+        let config = StoreConfig { dir: data_dir, extent_bytes, first_extent_share, max_disk_bytes, must_exist };
         let (store, mut storing) = Store::open(&self.env, config, metrics).await.map_err(failed)?;
         tokio::select! {
             biased;

@@ -87,9 +87,7 @@ impl Writer {
         let mut state = self.shared.state.lock();
         let number = state.extents.keys().next_back().map_or(1, |last| last + 1);
         let opening = ExtentId { number, salt: self.shared.env.random.next_u64() };
-        // A switch holds appends up for five flushes. Bookies that start together get the same entries, so with first
-        // extents of one size they would all switch at once, and no majority could hide that.
-        let share = if number == 1 { 0.25 + 0.75 * self.shared.env.random.fraction() } else { 1.0 };
+        let share = if number == 1 { self.shared.config.first_extent_share } else { 1.0 };
         let size_bytes = (self.shared.config.extent_bytes as f64 * share) as u64 / BLOCK * BLOCK;
         let size_bytes = size_bytes.max(flush::padded_bytes(record_bytes) + BLOCK);
         let mut manifest = state.manifest(self.generation);

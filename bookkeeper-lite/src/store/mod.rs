@@ -67,6 +67,8 @@ pub(crate) const MIN_DISK_BYTES: u64 = *EXTENT_BYTES.start() * MIN_EXTENTS;
 pub(crate) struct StoreConfig {
     pub dir: PathBuf,
     pub extent_bytes: u64,
+    /// The first extent has only this share of that size.
+    pub first_extent_share: f64,
     pub max_disk_bytes: Option<u64>,
     /// The directory has been used, so finding it without a store is damage.
     pub must_exist: bool,

@@ -110,3 +110,13 @@ async fn restarts_waste_no_extent() {
     }
     assert_eq!(machine.files(".extent").len(), 1);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_short_first_extent_is_followed_by_whole_ones() {
+    let mut machine = Machine::new(0);
+    machine.config.first_extent_share = 0.25;
+    for number in 0..10 {
+        machine.restart().await.put(entries(segment(1), number..number + 1)).await;
+    }
+    assert_eq!((machine.files(".extent").len(), machine.restart().await.read_all(segment(1)).await.len()), (2, 10));
+}
