@@ -4,6 +4,7 @@ mod admission;
 mod usage;
 
 use std::convert::Infallible;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -22,6 +23,7 @@ use prometheus_client::encoding::text;
 use prometheus_client::metrics::info::Info;
 use prometheus_client::registry::Registry;
 use tokio::task::JoinSet;
+use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tonic::server::NamedService;
@@ -168,8 +170,14 @@ impl Server {
         drop(listener);
         closing.cancel();
         writes.close();
-        drop(tokio::time::timeout(WRITE_GRACE, writes.wait()).await);
-        drop(tokio::time::timeout(CLOSE_GRACE, connections.join_all()).await);
+        let (give_up_at, mut all_ended) = (Instant::now() + WRITE_GRACE, pin!(connections.join_all()));
+        loop {
+            drop(timeout_at(give_up_at, writes.wait()).await);
+            // A call that was still on its way in begins its write meanwhile.
+            if timeout(CLOSE_GRACE, &mut all_ended).await.is_ok() || writes.is_empty() || Instant::now() >= give_up_at {
+                return;
+            }
+        }
     }
 }
 
@@ -200,7 +208,7 @@ impl Port {
                     Ok::<_, &str>(response.map(|body| call.answer(body)))
                 }
             });
-            let mut serving = std::pin::pin!(builder.serve_connection(TokioIo::new(connection), service));
+            let mut serving = pin!(builder.serve_connection(TokioIo::new(connection), service));
             // In a task of its own, so that the connection's many wake-ups do not poll its timers.
             let (is_watched, idle_timeout) = (remote.peer != Peer::Node, admission.limits().idle_timeout);
             let mut verdict = crate::spawn(async move {
@@ -216,7 +224,7 @@ impl Port {
                     serving.as_mut().graceful_shutdown();
                     if let Ok(Some(reason)) = cut_for {
                         admission.count_cut(reason);
-                        tokio::time::timeout(CLOSE_GRACE, serving).await.unwrap_or(Ok(()))
+                        timeout(CLOSE_GRACE, serving).await.unwrap_or(Ok(()))
                     } else {
                         // A server that closes has one deadline for all its connections.
                         serving.await
@@ -279,13 +287,16 @@ mod tests {
     use super::*;
     use crate::Env;
 
-    #[tokio::test]
-    async fn a_server_that_closes_answers_a_slow_write_first() {
-        let (writes, begun) = (TaskTracker::new(), CancellationToken::new());
-        let (tracked, begins) = (writes.clone(), begun.clone());
+    /// Closes a server as soon as a call has reached it, and returns what the caller gets.
+    async fn answer_to_a_slow_write(begins_late: bool) -> String {
+        let (writes, called) = (TaskTracker::new(), CancellationToken::new());
+        let (tracked, calls) = (writes.clone(), called.clone());
         let write = async move || {
+            calls.cancel();
+            if begins_late {
+                tracked.wait().await;
+            }
             let _under_way = tracked.token();
-            begins.cancel();
             tokio::time::sleep(2 * CLOSE_GRACE).await;
             "stored"
         };
@@ -297,9 +308,21 @@ mod tests {
         let mut client = network.connect(&listener.address().to_string()).await.unwrap();
         client.write_all(b"GET /write HTTP/1.1\r\nHost: localhost\r\n\r\n").await.unwrap();
 
-        server.serve(listener, begun.cancelled()).await;
+        server.serve(listener, called.cancelled()).await;
         let mut answer = String::new();
         client.read_to_string(&mut answer).await.unwrap();
+        answer
+    }
+
+    #[tokio::test]
+    async fn a_server_that_closes_answers_a_slow_write_first() {
+        let answer = answer_to_a_slow_write(false).await;
+        assert!(answer.ends_with("stored"), "{answer:?}");
+    }
+
+    #[tokio::test]
+    async fn a_write_that_begins_just_after_the_close_is_answered_too() {
+        let answer = answer_to_a_slow_write(true).await;
         assert!(answer.ends_with("stored"), "{answer:?}");
     }
 }
