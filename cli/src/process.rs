@@ -69,11 +69,12 @@ pub(crate) fn raise_open_files_limit() {
     }
 }
 
-/// Keeps the kernel from backing the heap with 2 MiB pages, which more than double the memory of an idle node.
-pub(crate) fn prefer_small_pages() {
+/// Some kernels back every heap with 2 MiB pages, which more than double the memory of an idle node. A process inherits
+/// the choice of its parent.
+pub(crate) fn allow_huge_pages(are_allowed: bool) {
     #[cfg(target_os = "linux")]
-    if let Err(error) = rustix::thread::disable_transparent_huge_pages(true) {
-        tracing::debug!(%error, "cannot turn huge pages off");
+    if let Err(error) = rustix::thread::disable_transparent_huge_pages(!are_allowed) {
+        tracing::debug!(%error, "cannot choose the size of pages");
     }
 }
 

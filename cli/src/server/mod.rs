@@ -22,7 +22,7 @@ pub(crate) use self::security::SecurityArgs;
 pub(crate) use self::store::StoreArg;
 pub(crate) use self::supervisor::READY;
 use crate::local::LocalArgs;
-use crate::process::{block_on, prefer_small_pages};
+use crate::process::{allow_huge_pages, block_on};
 
 /// Where a broker listens unless told otherwise.
 pub(crate) const DEFAULT_LISTEN: &str = "127.0.0.1:7650";
@@ -56,10 +56,8 @@ impl ServerCommand {
 
     /// Only a broker's work grows with cores. Each further thread costs the others memory and wake-ups.
     pub(crate) fn run(self) -> anyhow::Result<()> {
-        // A bookie hands its buffers to the disk. Scattered over small pages, they cost a third of its throughput.
-        if !matches!(self, Self::Bookie(_)) {
-            prefer_small_pages();
-        }
+        // A bookie asks for them for the buffers that it hands to the disk.
+        allow_huge_pages(matches!(self, Self::Bookie(_)));
         match self {
             Self::Dev(arguments) => block_on(1, arguments.run()),
             Self::Local(arguments) => block_on(1, arguments.run()),
