@@ -47,6 +47,8 @@ pub struct Load {
     pub burst: usize,
     /// The sizes of bodies.
     pub body_bytes: RangeInclusive<usize>,
+    /// How long a writer that sends one message at a time waits for an answer.
+    pub call_timeout: Duration,
 }
 
 /// Why a run has failed.

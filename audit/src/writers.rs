@@ -19,8 +19,6 @@ use crate::workload::{Run, WriterKind};
 /// A pipelining writer pauses while it has this many messages unanswered.
 const UNANSWERED: usize = 20_000;
 
-const CALL_TIMEOUT: Duration = Duration::from_secs(3);
-
 /// Well inside the five minutes for which an id is remembered.
 const RESEND_FOR: Duration = Duration::from_secs(60);
 
@@ -108,7 +106,7 @@ impl Writer {
             let mut broker = brokers[env.random.next_u64() as usize % brokers.len()].clone();
             let request =
                 v1::PublishRequest { topic: load.topic.clone(), messages: vec![message.clone()], ..Default::default() };
-            let error = match timeout(CALL_TIMEOUT, broker.publish(request)).await {
+            let error = match timeout(load.call_timeout, broker.publish(request)).await {
                 Ok(Ok(answer)) => match answer.into_inner().results[..] {
                     [v1::PublishResult { partition, offset: Some(offset), .. }] => {
                         return Ok((partition, Offset(offset)));

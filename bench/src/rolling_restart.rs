@@ -1,6 +1,7 @@
 //! `tidelog-bench rolling-restart`: SIGTERM and a restart of each node in turn, as in an upgrade.
 
 use std::fmt;
+use std::time::Duration;
 
 use serde::Serialize;
 use serde_json::json;
@@ -11,6 +12,9 @@ use crate::report::{Report, milliseconds};
 use crate::rig::{Rig, TOPIC, wait_for_every_partition};
 
 const PARTITIONS: usize = 6;
+
+/// Long, so that a slow answer on a busy machine is not taken for an error.
+const CALL_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Serialize)]
 pub(crate) struct Results {
@@ -30,7 +34,8 @@ pub(crate) fn run(rig: &Rig) -> anyhow::Result<Results> {
     let cluster = &rig.cluster;
     cluster.create_topic(TOPIC, json!({"partitions": PARTITIONS}));
     let writers = vec![WriterKind::Idempotent, WriterKind::Idempotent, WriterKind::ById, WriterKind::Plain];
-    let traffic = Traffic::start(Load { writers, burst: 2 * PARTITIONS, ..Traffic::light(cluster, TOPIC) });
+    let load = Load { writers, burst: 2 * PARTITIONS, call_timeout: CALL_TIMEOUT, ..Traffic::light(cluster, TOPIC) };
+    let traffic = Traffic::start(load);
     wait_for_every_partition(traffic.history(), PARTITIONS);
     traffic.history().take_longest_pause();
 

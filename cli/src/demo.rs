@@ -95,6 +95,7 @@ fn load(servers: Vec<String>) -> Load {
         interval: Duration::from_millis(1),
         burst: PARTITIONS,
         body_bytes: 100..=100,
+        call_timeout: Duration::from_secs(3),
     }
 }
 

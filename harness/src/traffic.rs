@@ -24,6 +24,7 @@ impl Traffic {
             interval: Duration::from_millis(10),
             burst: 1,
             body_bytes: 20..=200,
+            call_timeout: Duration::from_secs(3),
         }
     }
 

@@ -145,6 +145,7 @@ impl Cluster {
             interval: Duration::from_millis(100),
             burst: 1,
             body_bytes: 12..=40,
+            call_timeout: Duration::from_secs(3),
         }
     }
 

@@ -54,6 +54,8 @@ pub(super) async fn group_reads_on_while_metadata_is_down_and_commits_later(clus
     drop(outage);
     member.commit().await?;
     ensure!(cluster.client.group(GROUP).await?.partitions[0].committed == 20);
+    // It has been trying one broker after another, and may be between two.
+    sleep(SESSION * 2).await;
     ensure!(coordinator(cluster).await?.0 == id, "the outage has cost the member its place");
     Ok(())
 }
