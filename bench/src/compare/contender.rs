@@ -71,7 +71,7 @@ enum Processes {
 
 impl Contender {
     pub(super) fn start(system: System) -> Self {
-        let peer = |start: &dyn Fn(&Sandbox) -> (Vec<String>, Vec<Process>)| {
+        let peer = |start: fn(&Sandbox) -> _| {
             let sandbox = Sandbox::new();
             let (servers, nodes) = start(&sandbox);
             Self { system, servers, processes: Processes::Peer { nodes, sandbox } }
@@ -89,9 +89,9 @@ impl Contender {
         match system {
             System::Tidelog => tidelog(None),
             System::Tiering => tidelog(Some(Minio::start_process())),
-            System::Quorum => peer(&|sandbox| rabbitmq::start(sandbox, rabbitmq::AMQP_PORTS)),
-            System::Streams => peer(&|sandbox| rabbitmq::start(sandbox, rabbitmq::STREAM_PORTS)),
-            System::JetStream => peer(&nats::start),
+            System::Quorum => peer(|sandbox| rabbitmq::start(sandbox, rabbitmq::AMQP_PORTS)),
+            System::Streams => peer(|sandbox| rabbitmq::start(sandbox, rabbitmq::STREAM_PORTS)),
+            System::JetStream => peer(nats::start),
         }
     }
 

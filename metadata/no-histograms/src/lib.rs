@@ -50,7 +50,6 @@ impl AsciiChart {
         Self
     }
 
-    #[expect(clippy::should_implement_trait, reason = "openraft calls it by this name")]
     pub fn add(self, _name: &str, _histogram: Histogram) -> Self {
         self
     }

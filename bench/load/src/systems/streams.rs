@@ -88,7 +88,11 @@ impl System for Streams {
     async fn reader(&self, _: Purpose, prefetch: u16) -> anyhow::Result<Box<dyn Reader>> {
         // The credit bounds this channel.
         let (client, (sink, answers)) = (self.open().await?, unbounded_channel());
-        client.set_handler(move |answer| async move { Ok(drop(sink.send(answer))) }).await;
+        let pass_on = move |answer| async move {
+            drop(sink.send(answer));
+            Ok(())
+        };
+        client.set_handler(pass_on).await;
         let answer = client.subscribe(ID, &self.name, OffsetSpecification::First, prefetch, HashMap::new()).await?;
         ensure!(answer.is_ok(), "cannot read the stream: {:?}", answer.code());
         Ok(Box::new(StreamReader { client, answers, early: BTreeMap::new(), next_offset: 0 }))
