@@ -56,7 +56,7 @@ impl Compare {
         let (duration, rounds) =
             if self.quick { (Duration::from_secs(8), 1) } else { (self.duration, self.rounds.get()) };
         std::fs::create_dir_all(&self.out).with_context(|| format!("cannot create {}", self.out.display()))?;
-        let mut results = Results { setting: setting(duration, rounds)?, figures: Figures::default() };
+        let mut results = Results { setting: setting()?, figures: Figures::default() };
         let mut order = System::ALL;
         for round in 1..=rounds {
             eprintln!("round {round} of {rounds}");
@@ -67,6 +67,8 @@ impl Compare {
             }
             // So that none always follows the same other one, and the disk that it has left behind.
             order.rotate_left(1);
+            let method = format!("medians of {round}, with runs of {} for throughput", format_duration(duration));
+            results.setting.insert("Method", method);
             self.write(&results)?;
         }
         Ok(results)
@@ -79,8 +81,8 @@ impl Compare {
     }
 }
 
-/// Hardware, versions and method.
-fn setting(duration: Duration, rounds: usize) -> anyhow::Result<BTreeMap<&'static str, String>> {
+/// Hardware and versions.
+fn setting() -> anyhow::Result<BTreeMap<&'static str, String>> {
     let said = |command: &mut Command| run(command).success().text().trim().to_owned();
     let field = |file: &str, name: &str| {
         let text = std::fs::read_to_string(file)?;
@@ -101,7 +103,6 @@ fn setting(duration: Duration, rounds: usize) -> anyhow::Result<BTreeMap<&'stati
     ];
     Ok(BTreeMap::from([
         ("Hardware", format!("{cores} cores of {processor}, {memory_gib:.0} GiB, {file_system}, Linux {linux}")),
-        ("Method", format!("medians of {rounds}, with runs of {} for throughput", format_duration(duration))),
         ("Versions", versions.join(", ")),
     ]))
 }
