@@ -19,6 +19,9 @@ use super::{COPIES, Confirmation, Publisher, Purpose, Reader, System, Tuning, Vi
 /// Of the one publisher or subscription on a connection.
 const ID: u8 = 1;
 
+/// A reader's credit counts chunks. It has this much at least, and more while chunks are small.
+const LEAST_CREDIT: u16 = 10;
+
 pub(super) struct Streams {
     pub(super) servers: Vec<String>,
     pub(super) name: String,
@@ -34,11 +37,11 @@ impl Streams {
 #[async_trait]
 impl System for Streams {
     fn tuning(&self, body_bytes: u64) -> Tuning {
-        // A frame holds 1 MiB. The prefetch counts chunks.
+        // A frame holds 1 MiB.
         Tuning {
             batch: (1_000_000 / (body_bytes + 32)).min(5_000),
             window: if body_bytes < 512 { 50_000 } else { 20_000 },
-            prefetch: 10,
+            prefetch: 10_000,
         }
     }
 
@@ -93,9 +96,16 @@ impl System for Streams {
             Ok(())
         };
         client.set_handler(pass_on).await;
-        let answer = client.subscribe(ID, &self.name, OffsetSpecification::First, prefetch, HashMap::new()).await?;
+        let answer = client.subscribe(ID, &self.name, OffsetSpecification::First, LEAST_CREDIT, HashMap::new()).await?;
         ensure!(answer.is_ok(), "cannot read the stream: {:?}", answer.code());
-        Ok(Box::new(StreamReader { client, answers, early: BTreeMap::new(), next_offset: 0 }))
+        Ok(Box::new(StreamReader {
+            client,
+            answers,
+            early: BTreeMap::new(),
+            next_offset: 0,
+            prefetch,
+            credit: LEAST_CREDIT,
+        }))
     }
 }
 
@@ -123,6 +133,23 @@ struct StreamReader {
     /// By their first offsets. The client hands each chunk over in a task of its own, so one may overtake another.
     early: BTreeMap<u64, Vec<Message>>,
     next_offset: u64,
+    /// In messages.
+    prefetch: u16,
+    /// Chunks that were asked for and are not read yet.
+    credit: u16,
+}
+
+impl StreamReader {
+    /// Asks for as many chunks like the one just read as make up the prefetch.
+    async fn renew_credit(&mut self, messages_in_chunk: usize) -> anyhow::Result<()> {
+        let wanted = u16::try_from(usize::from(self.prefetch) / messages_in_chunk.max(1))?.max(LEAST_CREDIT);
+        self.credit -= 1;
+        if self.credit < wanted {
+            self.client.credit(ID, wanted - self.credit).await?;
+            self.credit = wanted;
+        }
+        Ok(())
+    }
 }
 
 #[async_trait]
@@ -132,7 +159,7 @@ impl Reader for StreamReader {
             if let Some(messages) = self.early.remove(&self.next_offset) {
                 self.next_offset += messages.len() as u64;
                 messages.iter().try_for_each(|message| visit(message.data().unwrap_or_default()))?;
-                return Ok(self.client.credit(ID, 1).await?);
+                return self.renew_credit(messages.len()).await;
             }
             let Some(answer) = self.answers.recv().await.flatten() else { bail!("the connection has closed") };
             if let ResponseKind::Deliver(chunk) = answer?.kind() {
