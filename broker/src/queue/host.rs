@@ -208,9 +208,10 @@ impl<'a> Scribe<'a> {
     fn write_round(&mut self) {
         let round = self.host.rounds.close();
         self.position.add_read(round.read_bytes);
-        let is_checkpoint = self.position.is_checkpoint_due();
-        let queues = self.running.iter().filter(|(id, _)| is_checkpoint || round.queues.contains(id));
-        let records: Vec<_> = queues.filter_map(|(_, live)| live.poll_record(is_checkpoint)).collect();
+        let (records, is_checkpoint) = self.position.gather(|is_whole| {
+            let queues = self.running.iter().filter(|(id, _)| is_whole || round.queues.contains(id));
+            queues.filter_map(|(_, live)| live.poll_record(is_whole)).collect()
+        });
         if is_checkpoint || round.must_write || !records.is_empty() {
             self.checkpoint_at = is_checkpoint.then_some(self.position.next).or(self.checkpoint_at);
             for (contents, payload) in self.position.encode(records, is_checkpoint) {

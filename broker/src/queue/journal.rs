@@ -29,6 +29,9 @@ const LAST_PART: u8 = 2;
 
 const PART_BYTES: usize = 1 << 20;
 
+/// Changes take one entry, which must fit in a call to a bookie. A checkpoint, which has parts, stands in for larger ones.
+const CHANGES_BYTES: usize = 8 << 20;
+
 /// A checkpoint is due when a new owner would have this much to replay, or twice the last checkpoint if that is more.
 const DUE_BYTES: u64 = 128 << 10;
 
@@ -52,8 +55,15 @@ impl Position {
         self.debt_bytes += size_bytes / READ_BYTES_PER_COST;
     }
 
-    pub(super) fn is_checkpoint_due(&self) -> bool {
-        self.debt_bytes >= DUE_BYTES.max(2 * self.checkpoint_bytes)
+    /// The next round's records, and whether they are a checkpoint. `poll` is told whether to give whole ones.
+    pub(super) fn gather(&self, poll: impl Fn(bool) -> Vec<wire::QueueRecord>) -> (Vec<wire::QueueRecord>, bool) {
+        if self.debt_bytes < DUE_BYTES.max(2 * self.checkpoint_bytes) {
+            let changes = poll(false);
+            if changes.iter().map(Message::encoded_len).sum::<usize>() <= CHANGES_BYTES {
+                return (changes, false);
+            }
+        }
+        (poll(true), true)
     }
 
     /// The next entries of the log.
@@ -244,6 +254,17 @@ mod tests {
             log.push((header.contents, stored.split_to(header.payload_bytes())));
         }
         assert_eq!([2, 3, 5].map(|entries| replayed(&log[..entries]).unwrap()), [vec![1], vec![2], vec![2, 3]]);
+    }
+
+    #[test]
+    fn changes_too_large_for_one_entry_are_stored_as_a_checkpoint() {
+        let write = |size_bytes| {
+            let mut position = Position::default();
+            let (records, is_checkpoint) = position.gather(|is_whole| record(1 + u64::from(is_whole), size_bytes));
+            let log = position.encode(records, is_checkpoint);
+            (log.len(), replayed(&log).unwrap())
+        };
+        assert_eq!([write(2 * PART_BYTES), write(CHANGES_BYTES)], [(1, vec![1]), (9, vec![2])]);
     }
 
     #[test]
