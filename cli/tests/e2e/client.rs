@@ -101,6 +101,28 @@ async fn the_messages_of_a_key_stay_in_one_partition_and_in_order() {
 }
 
 #[tokio::test]
+async fn batches_that_wait_for_a_crowded_link_are_all_stored_in_order() {
+    const PARTITIONS: u32 = 300;
+    let cluster = Cluster::dev();
+    let (_client, producer) = start(cluster.broker(), partitions(PARTITIONS)).await;
+    let mut deliveries = Vec::new();
+    for round in 0..10 {
+        for partition in 0..PARTITIONS {
+            deliveries.push((round, producer.send_to(partition, numbered(round)).await.unwrap()));
+        }
+        // A partition's first batch goes alone. Later rounds meet the unanswered batches of the round before.
+        match round {
+            0 => producer.flush().await.unwrap(),
+            _ => tokio::task::yield_now().await,
+        }
+    }
+    for (round, delivery) in deliveries {
+        let stored = tokio::time::timeout(PATIENCE, delivery).await.unwrap().unwrap();
+        assert_eq!(stored.offset, Some(Offset(round.into())));
+    }
+}
+
+#[tokio::test]
 async fn lone_keyless_messages_visit_every_partition_in_turn() {
     let cluster = Cluster::dev();
     let (_client, producer) = start(cluster.broker(), partitions(3)).await;

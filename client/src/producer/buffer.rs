@@ -1,8 +1,8 @@
 //! Where messages wait for their turn: the state that senders share with the producer's task.
 //!
 //! A batch keeps filling until the task takes it, which it does as soon as the partition can have another one in
-//! flight. So a lone message waits for nothing, and batches grow with the load. Bytes count against the limit until
-//! their batch has an outcome.
+//! flight, or has none if its link is crowded. So a lone message waits for nothing, and batches grow with the load.
+//! Bytes count against the limit until their batch has an outcome.
 //!
 //! Keys are routed by one number of partitions, which every batch names to its owner. It changes only in
 //! [`Buffer::route_again`], for all that is not stored at once, so that no message overtakes an earlier one of its key.
@@ -173,6 +173,10 @@ impl Buffer {
         std::mem::take(&mut self.woken)
     }
 
+    pub(super) fn has_full_batch(&self, partition: u32) -> bool {
+        self.queues.get(partition as usize).is_some_and(|queue| queue.len() > 1)
+    }
+
     pub(super) fn take_batch(&mut self, partition: u32) -> Option<Filling> {
         let batch = self.queues.get_mut(partition as usize)?.pop_front()?;
         self.taken_bytes = batch.builder.size_bytes().min(BATCH_BYTES);
@@ -220,6 +224,7 @@ mod tests {
         let mut buffer = Buffer::new(ProducerOptions::default(), 2, 0);
         let wakes = (0..25).filter(|_| push(&mut buffer, 100_000)).count();
         assert_eq!((wakes, buffer.take_woken()), (1, vec![0, 1]));
+        assert_eq!([0, 1].map(|partition| buffer.has_full_batch(partition)), [true, false]);
         assert_eq!([0, 1].map(|partition| batch_sizes(&mut buffer, partition)), [vec![10, 5], vec![10]]);
     }
 

@@ -188,7 +188,13 @@ impl Driver {
         if settled {
             self.shared.settled.notify_waiters();
         }
+        let link = lane.route.as_ref().and_then(|route| self.links.get(&route.broker.address));
+        let is_crowded = link.is_some_and(Link::is_crowded);
         while lane.pipeline.has_room() && self.displaced.is_empty() {
+            // A batch cannot grow in a link's queue. Here it can, until the outcome of the one before it brings us back.
+            if is_crowded && lane.pipeline.oldest().is_some() && !self.shared.buffer.lock().has_full_batch(partition) {
+                break;
+            }
             let Some(Filling { builder, ticket }) = self.shared.buffer.lock().take_batch(partition) else { break };
             let (messages, compression) = (builder.message_count(), self.options.compression);
             lane.pipeline.push(messages, |stamp| Sealed { batch: builder.finish(compression, stamp), ticket });

@@ -16,6 +16,9 @@ use tokio_stream::wrappers::UnboundedReceiverStream;
 use super::pipeline::Tag;
 use crate::brokers::Broker;
 
+/// With this many batches unanswered, a broker has enough to do, and one more only joins the queue.
+const CROWD: usize = 256;
+
 /// What a link has to tell.
 pub(super) struct Event {
     pub(super) address: Arc<str>,
@@ -55,6 +58,10 @@ impl Link {
         self.unanswered.insert(tag, (partition, Instant::now()));
         // If the stream has ended, the event that says so is on its way.
         drop(self.requests.send(PublishStreamRequest { tag, publish: Some(publish) }));
+    }
+
+    pub(super) fn is_crowded(&self) -> bool {
+        self.unanswered.len() >= CROWD
     }
 
     /// When the oldest sending without an answer was made.
