@@ -249,6 +249,25 @@ async fn nothing_is_lost_or_doubled_when_the_owner_freezes() {
 }
 
 #[tokio::test]
+async fn a_backlog_is_read_without_gap_or_repeat_through_a_take_over() {
+    for fails in [Node::kill, Node::freeze] {
+        let cluster = Cluster::start(1, 3, 2);
+        let (client, producer) = start(cluster.broker(), partitions(1)).await;
+        for batch in 0..100 {
+            send_all(&producer, (10 * batch..10 * (batch + 1)).map(numbered)).await;
+        }
+        let one_batch_at_a_time = ConsumerOptions::default().prefetch_bytes(1).until_end(true);
+        let mut consumer = client.consumer("t", one_batch_at_a_time).await.unwrap();
+        client.cluster().await.unwrap();
+
+        let mut read = take(&mut consumer, 305).await;
+        fails(cluster.owner("t", 0));
+        read.extend(take(&mut consumer, usize::MAX).await);
+        assert_eq!(numbers(&read), Vec::from_iter(0..1000));
+    }
+}
+
+#[tokio::test]
 async fn a_client_that_cannot_reach_the_owner_is_forwarded() {
     let mut cluster = Cluster::plan(1, 1, 0);
     let (address, nobody) = (cluster.sandbox.address(), cluster.sandbox.address());

@@ -185,6 +185,29 @@ async fn a_fetch_stream_follows_its_partition_through_a_take_over() {
 }
 
 #[tokio::test]
+async fn fetches_that_are_sent_ahead_each_go_on_where_the_last_has_ended() {
+    let cluster = two_brokers();
+    let mut batches = BatchesClient::new(channel(cluster.broker()));
+    for _ in 0..4 {
+        batches.publish(publish_batch([Bytes::new(), Bytes::new()], Compression::None)).await.unwrap();
+    }
+    let one_batch_from = |offset: Option<u64>| {
+        let target = Some(batch_v1::Target { topic: "orders".to_owned(), ..batch_v1::Target::default() });
+        let from = offset.map(batch_v1::fetch_request::From::Offset);
+        let fetch = Some(batch_v1::FetchRequest { target, from, max_bytes: 1, ..batch_v1::FetchRequest::default() });
+        batch_v1::FetchAheadRequest { fetch }
+    };
+    let requests = [None, None, Some(5), None, None, Some(9), Some(0)].map(one_batch_from);
+    let mut answers = batches.fetch_ahead(futures::stream::iter(requests)).await.unwrap().into_inner();
+
+    for expected in [(0, vec![0]), (2, vec![2]), (5, vec![4]), (6, vec![6]), (8, vec![])] {
+        let fetched = answers.message().await.unwrap().unwrap().fetched.unwrap();
+        assert_eq!((fetched.offset, fetched.batches.iter().map(|stored| stored.first_offset).collect()), expected);
+    }
+    assert_refused(answers.message().await.unwrap_err(), ErrorCode::OffsetOutOfRange, "9");
+}
+
+#[tokio::test]
 async fn a_bad_request_names_its_cause_and_stores_nothing() {
     let cluster = two_brokers();
     let broker = cluster.non_owner("orders", 0);

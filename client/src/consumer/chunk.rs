@@ -3,7 +3,8 @@
 use std::ops::Range;
 
 use tidelog_proto::{Error, ErrorCode, Offset, Result, StoredBatch, StoredMessage};
-use tokio::sync::OwnedSemaphorePermit;
+
+use super::slots::Slot;
 
 type Messages = Box<dyn Iterator<Item = Result<StoredMessage>> + Send + Sync>;
 
@@ -26,16 +27,11 @@ pub(crate) struct Chunk {
     batches: std::vec::IntoIter<StoredBatch>,
     /// What is left of the batch that is being handed out.
     messages: Messages,
-    _slot: OwnedSemaphorePermit,
+    _slot: Slot,
 }
 
 impl Chunk {
-    pub(super) fn new(
-        source: Source,
-        offsets: Range<Offset>,
-        batches: Vec<StoredBatch>,
-        _slot: OwnedSemaphorePermit,
-    ) -> Self {
+    pub(super) fn new(source: Source, offsets: Range<Offset>, batches: Vec<StoredBatch>, _slot: Slot) -> Self {
         Self {
             source,
             offsets,

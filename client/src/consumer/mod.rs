@@ -1,11 +1,13 @@
 //! Reading.
 //!
-//! The `supervisor` task runs one `reader` for each partition. A reader holds one of a few slots from before it
-//! fetches until the application has taken the whole answer, so memory does not grow with the number of partitions.
-//! Batches stay as they were stored until their turn comes, so at most one is decompressed at a time.
+//! The `supervisor` task runs one `reader` for each partition. They share a few `slots`, so memory does not grow with
+//! the number of partitions. Batches stay as they were stored until their turn comes, so at most one is decompressed
+//! at a time.
 
+mod backlog;
 mod chunk;
 mod reader;
+mod slots;
 mod supervisor;
 
 use std::collections::{BTreeMap, BTreeSet};

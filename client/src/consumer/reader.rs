@@ -1,4 +1,4 @@
-//! Fetches one partition, one answer after another.
+//! Fetches one partition, one answer after another until it finds a `backlog`.
 //!
 //! Once the first answer has turned the starting position into an offset, every fetch names the offset after the last
 //! batch received. So a fetch can be dropped and repeated anywhere without a gap or a repeat.
@@ -9,11 +9,13 @@ use std::time::Duration;
 
 use tidelog_proto::wire::batch::v1::{FetchRequest, Target};
 use tidelog_proto::{Error, ErrorCode, Fetched, Offset, Position, Result, duration_to_wire, limits};
-use tokio::sync::{Semaphore, mpsc, watch};
+use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::ConsumerOptions;
+use super::backlog::Backlog;
 use super::chunk::{Chunk, Source, damaged};
+use super::slots::{Counted, SPARE_SLOTS, Slots};
 use crate::brokers::{RETRIES, after, no_answer};
 use crate::routes::{Route, Routes};
 
@@ -21,13 +23,10 @@ use crate::routes::{Route, Routes};
 /// with more they would not fit in memory: they wait for the supervisor to see their end move instead.
 const LONG_POLLS: usize = 64;
 
-/// Slots besides one for each long poll, so that a partition can fetch while its last answers are being read.
-const SPARE_SLOTS: usize = 4;
-
 const LONG_POLL_WAIT: Duration = Duration::from_secs(10);
 
 /// How long an answer may take beyond its wait.
-const ANSWER_TIME: Duration = Duration::from_secs(20);
+pub(super) const ANSWER_TIME: Duration = Duration::from_secs(20);
 
 /// The pause after a fetch that did not wait and got nothing, as when a group is held up by a growth of the topic.
 const EMPTY_PAUSE: Duration = Duration::from_millis(50);
@@ -39,27 +38,8 @@ pub(crate) struct Readers {
     pub(super) sink: mpsc::UnboundedSender<Result<Chunk>>,
     /// The highest known end of each partition, kept up to date only if there are too many for long polls.
     pub(super) ends: watch::Sender<Vec<Offset>>,
-    slots: Arc<Semaphore>,
+    pub(super) slots: Slots,
     count: Arc<AtomicUsize>,
-    /// The highest `count` so far. Slots are not taken back.
-    most: AtomicUsize,
-    fetching: Arc<AtomicUsize>,
-}
-
-/// One more in a count, until it is dropped.
-struct Counted(Arc<AtomicUsize>);
-
-impl Counted {
-    fn new(count: &Arc<AtomicUsize>) -> Self {
-        count.fetch_add(1, Relaxed);
-        Self(count.clone())
-    }
-}
-
-impl Drop for Counted {
-    fn drop(&mut self) {
-        self.0.fetch_sub(1, Relaxed);
-    }
 }
 
 impl Readers {
@@ -68,9 +48,8 @@ impl Readers {
         options: ConsumerOptions,
         sink: mpsc::UnboundedSender<Result<Chunk>>,
     ) -> Self {
-        let slots = Arc::new(Semaphore::new(SPARE_SLOTS));
-        let (ends, count, most, fetching) = Default::default();
-        Self { routes, options, sink, ends, slots, count, most, fetching }
+        let (ends, slots, count) = Default::default();
+        Self { routes, options, sink, ends, slots, count }
     }
 
     pub(super) fn use_long_polls(&self) -> bool {
@@ -85,8 +64,7 @@ impl Readers {
         stop: Option<Offset>,
     ) -> impl Future<Output = Result<()>> + use<> {
         let (this, counted, partition) = (self.clone(), Counted::new(&self.count), source.partition);
-        let long_polls = self.count.load(Relaxed).min(LONG_POLLS);
-        self.slots.add_permits(long_polls.saturating_sub(self.most.fetch_max(long_polls, Relaxed)));
+        self.slots.make_room_for(self.count.load(Relaxed).min(LONG_POLLS));
         async move {
             let (_counted, mut end) = (counted, Offset(0));
             loop {
@@ -98,22 +76,21 @@ impl Readers {
                         this.wait_for_messages(partition, next).await;
                     }
                 }
-                let slot = this.slots.clone().acquire_owned().await.expect("the slots are never closed");
-                let fetching = Counted::new(&this.fetching);
+                let (slot, fetching) = this.slots.take().await;
                 // Boxed, so that the thousands of readers that only wait stay small.
                 let fetched = Box::pin(this.fetch(partition, position)).await;
                 drop(fetching);
-                let chunk = match fetched {
+                let (chunk, backlog) = match fetched {
                     Ok(fetched) => {
-                        let next = fetched.next_offset().min(stop.unwrap_or(Offset(u64::MAX)));
-                        end = fetched.end;
-                        Chunk::new(source, fetched.offset..next, fetched.batches, slot)
+                        let backlog = Backlog::after(&fetched, stop.unwrap_or(Offset(u64::MAX)));
+                        end = backlog.end;
+                        (Chunk::new(source, fetched.offset..backlog.next, fetched.batches, slot), Some(backlog))
                     }
                     Err(error) => {
                         let missed = error.offsets.clone().filter(|_| error.code == ErrorCode::MessagesMissed);
                         let mut chunk = Chunk::new(source, missed.ok_or_else(|| error.clone())?, Vec::new(), slot);
                         chunk.missed = Some(error);
-                        chunk
+                        (chunk, None)
                     }
                 };
                 let next = Position::Offset(chunk.offsets.end);
@@ -122,6 +99,11 @@ impl Readers {
                 } else if !this.use_long_polls() {
                     drop(chunk);
                     sleep(EMPTY_PAUSE).await;
+                }
+                // Where other partitions take the slots, their fetches keep the brokers busy.
+                if let Some(mut backlog) = backlog.filter(|backlog| backlog.outlasts(1) && this.slots.free() > 1) {
+                    Box::pin(this.read_backlog(source, &mut backlog)).await;
+                    (position, end) = (Position::Offset(backlog.next), backlog.end);
                 }
             }
         }
@@ -134,12 +116,9 @@ impl Readers {
 
     async fn fetch(&self, partition: u32, position: Position) -> Result<Fetched> {
         let (mut backoff, mut give_up_at) = (RETRIES, None);
-        let mut owners = self.routes.watch();
         loop {
             let route = self.routes.route(partition);
-            let mut owner_changes = std::pin::pin!(async {
-                drop(owners.wait_for(|owners| owners[partition as usize].epoch > route.epoch).await);
-            });
+            let mut owner_changes = std::pin::pin!(self.owner_changes(partition, &route));
             // After a failure the first answer should come at once, or a long poll would count as time out of reach.
             let may_wait = give_up_at.is_none() && self.use_long_polls() && matches!(position, Position::Offset(_));
             let wait = if may_wait { LONG_POLL_WAIT } else { Duration::ZERO };
@@ -163,15 +142,23 @@ impl Readers {
         }
     }
 
-    async fn fetch_once(&self, partition: u32, position: Position, route: &Route, wait: Duration) -> Result<Fetched> {
+    pub(super) async fn owner_changes(&self, partition: u32, route: &Route) {
+        drop(self.routes.watch().wait_for(|owners| owners[partition as usize].epoch > route.epoch).await);
+    }
+
+    pub(super) fn request(&self, partition: u32, position: Position, route: &Route, wait: Duration) -> FetchRequest {
         let slots = self.count.load(Relaxed).min(LONG_POLLS) + SPARE_SLOTS;
-        let request = FetchRequest {
+        FetchRequest {
             target: Some(Target { group: self.options.group.clone(), ..self.routes.target(partition, route) }),
             from: Some(position.into()),
             max_bytes: (self.options.prefetch_bytes / slots).clamp(1, limits::DEFAULT_ANSWER_BYTES) as u32,
             wait: Some(duration_to_wire(wait)),
             max_messages: 0,
-        };
+        }
+    }
+
+    async fn fetch_once(&self, partition: u32, position: Position, route: &Route, wait: Duration) -> Result<Fetched> {
+        let request = self.request(partition, position, route, wait);
         let Ok(answer) = timeout(wait + ANSWER_TIME, route.broker.batches().fetch(request)).await else {
             route.broker.mark_unreachable();
             return Err(no_answer(wait + ANSWER_TIME).within(&route.broker.address));
@@ -181,6 +168,6 @@ impl Readers {
 
     /// Whether there is no reader, or the application has left so much untaken that nothing is being fetched.
     pub(super) fn are_held_up(&self) -> bool {
-        self.count.load(Relaxed) == 0 || (self.slots.available_permits() == 0 && self.fetching.load(Relaxed) == 0)
+        self.count.load(Relaxed) == 0 || self.slots.are_all_filled()
     }
 }

@@ -6,18 +6,19 @@ use tidelog_proto::batch::Batch;
 use tidelog_proto::wire::batch::v1 as wire;
 use tidelog_proto::wire::batch::v1::fetch_request::From;
 use tidelog_proto::wire::batch::v1::publish_stream_response::Outcome;
-use tidelog_proto::{Acks, FetchLimits, Offset, Position, Result, limits};
+use tidelog_proto::{Acks, FetchLimits, Fetched, Offset, Position, Result, limits};
 use tonic::{Request, Response, Status, Streaming};
 
 use super::pipeline::{self, Admitted, Publisher};
 use super::rules::{self, admit, caller};
-use super::{Answer, Grpc, fetch_limits};
+use super::{Answer, Grpc, fetch_limits, until_revoked};
 use crate::access::Caller;
 use crate::core::{Core, Reservation, Route, Turn, Turns};
 
 #[tonic::async_trait]
 impl wire::batches_server::Batches for Grpc {
     type PublishStreamStream = BoxStream<'static, Result<wire::PublishStreamResponse, Status>>;
+    type FetchAheadStream = BoxStream<'static, Result<wire::FetchAheadResponse, Status>>;
 
     async fn publish(&self, request: Request<wire::PublishRequest>) -> Answer<wire::PublishResponse> {
         let (caller, (_, room, request)) = (caller(&request), request.into_parts());
@@ -35,22 +36,44 @@ impl wire::batches_server::Batches for Grpc {
     }
 
     async fn fetch(&self, request: Request<wire::FetchRequest>) -> Answer<wire::FetchResponse> {
-        let (caller, wire::FetchRequest { target, from, max_bytes, wait, max_messages }) = admit(request).await?;
-        let max_messages = max_messages.min(limits::REQUEST_MESSAGES as u32);
-        let limits = fetch_limits(FetchLimits::default(), max_messages, max_bytes, wait)?;
-        let from = match from {
-            None => Position::Earliest,
-            Some(From::Offset(offset)) => Position::Offset(Offset(offset)),
-            Some(From::Time(time)) => Position::Time(time.into()),
-            Some(From::Edge(edge)) => Position::from_edge(edge)?,
-        };
-        let route = self.core.route(target.unwrap_or_default()).await?;
-        Ok(Response::new(caller.until_revoked(self.core.fetch(&route, from, limits)).await??.into()))
+        let (caller, request) = admit(request).await?;
+        Ok(Response::new(caller.until_revoked(fetch(&self.core, request)).await??.into()))
+    }
+
+    async fn fetch_ahead(
+        &self,
+        requests: Request<Streaming<wire::FetchAheadRequest>>,
+    ) -> Answer<Self::FetchAheadStream> {
+        let caller = caller(&requests);
+        let start = (self.core.clone(), caller.clone(), requests.into_inner(), None);
+        let answers = futures::stream::try_unfold(start, async |(core, caller, mut requests, reached)| {
+            let Some(request) = requests.message().await? else { return Ok(None) };
+            let request = request.fetch.unwrap_or_default();
+            caller.pace_bytes(0, true).await?;
+            rules::check(&caller, &request).await?;
+            let fetched = fetch(&core, wire::FetchRequest { from: request.from.or(reached), ..request }).await?;
+            let reached = Some(From::Offset(fetched.next_offset().0));
+            Ok(Some((wire::FetchAheadResponse { fetched: Some(fetched.into()) }, (core, caller, requests, reached))))
+        });
+        Ok(Response::new(until_revoked(caller, answers)))
     }
 
     async fn get_ends(&self, request: Request<wire::GetEndsRequest>) -> Answer<wire::GetEndsResponse> {
         Ok(Response::new(self.core.survey_owned(&admit(request).await?.1).await))
     }
+}
+
+async fn fetch(core: &Core, request: wire::FetchRequest) -> Result<Fetched> {
+    let wire::FetchRequest { target, from, max_bytes, wait, max_messages } = request;
+    let max_messages = max_messages.min(limits::REQUEST_MESSAGES as u32);
+    let limits = fetch_limits(FetchLimits::default(), max_messages, max_bytes, wait)?;
+    let from = match from {
+        None => Position::Earliest,
+        Some(From::Offset(offset)) => Position::Offset(Offset(offset)),
+        Some(From::Time(time)) => Position::Time(time.into()),
+        Some(From::Edge(edge)) => Position::from_edge(edge)?,
+    };
+    core.fetch(&core.route(target.unwrap_or_default()).await?, from, limits).await
 }
 
 /// A batch that is routed and has its publish memory.

@@ -21,7 +21,7 @@ use crate::doors::uploads::{Pace, Room, Uploads, read_chunk, too_large};
 const PREFIX_BYTES: usize = 5;
 
 /// The methods that take a stream of requests.
-const STREAMS: [&str; 4] = ["/PublishStream", "/Join", "/Work", "/ServerReflectionInfo"];
+const STREAMS: [&str; 5] = ["/PublishStream", "/FetchAhead", "/Join", "/Work", "/ServerReflectionInfo"];
 
 /// The methods whose requests count against a token's bytes.
 const PUBLISHES: [&str; 2] = ["/Publish", "/PublishStream"];

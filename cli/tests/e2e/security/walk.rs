@@ -135,6 +135,7 @@ fn request(path: &str) -> Vec<u8> {
         ("Batches", "Publish") => publish_batch.encode_to_vec(),
         ("Batches", "PublishStream") => nested(2, publish_batch.encode_to_vec()),
         ("Batches", "Fetch") => batch::FetchRequest { target, ..Default::default() }.encode_to_vec(),
+        ("Batches", "FetchAhead") => nested(1, batch::FetchRequest { target, ..Default::default() }.encode_to_vec()),
         ("Batches", "GetEnds") => batch::GetEndsRequest { topic_id: 1, ..Default::default() }.encode_to_vec(),
         ("Groups", "Join") => nested(1, [text(1, "another"), text(2, "orders")].concat()),
         ("Groups", _) => text(1, "billing"),
