@@ -283,7 +283,8 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn nothing_is_skipped_where_entries_are_huge_or_a_read_fails() {
+    async fn nothing_is_skipped_where_entries_grow_or_a_read_fails() {
+        assert!(replay([vec![10; 500], vec![700; 10], vec![3000; 3], vec![1; 50]].concat(), None).await.0 > 2);
         assert!(replay([vec![300; 20], vec![3000; 3], vec![1; 50]].concat(), None).await.0 > 2);
         assert!(replay(vec![300; 200], Some(77)).await.0 > 2);
     }
