@@ -10,9 +10,13 @@ pub struct Release {
 }
 
 impl Release {
+    /// The format of the first release is 1. Whatever that release could not read, or would drop from a record that it
+    /// rewrites, is written only once the catalog's format has reached this one.
+    pub const FORMAT_2: u32 = 2;
+
     /// Stands for all that nodes store and send each other. Raise it with any change that the release before could not
     /// read, and write the new form only once the catalog's format has reached the new number.
-    const FORMAT: u32 = 1;
+    pub const FORMAT: u32 = Self::FORMAT_2;
 
     /// This program's.
     pub fn current() -> Self {

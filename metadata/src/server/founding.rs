@@ -5,7 +5,7 @@ use std::time::Duration;
 use tidelog_env::bucket::BucketError;
 use tidelog_proto::ClusterId;
 
-use super::Node;
+use super::{Node, releases};
 use crate::bucket::{Marker, Snapshot};
 use crate::{Catalog, Change, Counters, Store};
 
@@ -13,16 +13,18 @@ const RETRY_PAUSE: Duration = Duration::from_secs(2);
 
 /// If this node names a store, that must answer: a cluster that formed without asking could not take its data back.
 pub(super) async fn first_catalog(node: &Node) -> Result<Catalog, BucketError> {
+    let format = releases::founders_format(node).await;
     if let Some(url) = node.group.me.config.store.wanted()
         && let Some(mut catalog) = patiently(|| recovered_catalog(node, url)).await?
     {
         catalog.apply(Change::Store(Store { url: url.to_owned(), ..catalog.store().clone() }));
+        catalog.apply(Change::Counters(Counters { format: format.max(catalog.format()), ..catalog.counters() }));
         tracing::info!(topics = catalog.topics().count(), "starting from the recovered catalog");
         return Ok(catalog);
     }
     let mut catalog = Catalog::default();
     let cluster = ClusterId(node.env.random.next_u64().max(1));
-    catalog.apply(Change::Counters(Counters { cluster, ..Counters::default() }));
+    catalog.apply(Change::Counters(Counters { cluster, format, ..Counters::default() }));
     Ok(catalog)
 }
 

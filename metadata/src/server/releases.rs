@@ -26,6 +26,15 @@ pub(super) async fn members(node: &Node) -> Vec<Member> {
     join_all(told.collect::<Vec<_>>()).await
 }
 
+/// The format that a new cluster begins at: the newest that its founders read. One that does not answer is not waited
+/// for. Should it turn out to be older, it is refused like any outdated node.
+pub(super) async fn founders_format(node: &Node) -> u32 {
+    let founders = node.group.members().into_iter().map(|member| Member { up: true, ..member });
+    let releases = join_all(founders.map(async |founder| release_of(node, &founder).await).collect::<Vec<_>>()).await;
+    let answered = releases.iter().map(|release| release.format).filter(|format| *format > 0);
+    answered.fold(node.group.me.config.release.format, u32::min)
+}
+
 /// Does nothing once the cluster writes the newest format that this leader knows.
 pub(super) async fn raise_format(node: &Node, leadership: &Leadership) -> Result<Infallible> {
     let current = || node.group.me.applied.catalog().format();

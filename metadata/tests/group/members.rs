@@ -187,7 +187,7 @@ async fn settings_that_do_not_fit_the_group_or_the_directory_are_refused() {
 #[tokio::test]
 async fn the_format_rises_once_every_node_reads_it_and_an_older_node_is_then_refused() {
     let (mut group, client) = Group::formed(3).await;
-    let next = Release { version: "next".to_owned(), format: 2 };
+    let next = Release { version: "next".to_owned(), format: Release::FORMAT + 1 };
     let old_bookie = register(&client, 1, Bookie).await;
     for id in 1..=3 {
         group.stop(id).await;
@@ -198,17 +198,31 @@ async fn the_format_rises_once_every_node_reads_it_and_an_older_node_is_then_ref
         eventually(async || upgraded().await.filter(|count| *count as u64 == id)).await;
         decide(&client, create(&format!("side-by-side-{id}"), 1)).await.unwrap();
     }
-    decide(&client, Command::RaiseFormat { format: 2 }).await.unwrap();
-    assert_eq!(client.catalog().format(), 1);
+    decide(&client, Command::RaiseFormat { format: Release::FORMAT + 1 }).await.unwrap();
+    assert_eq!(client.catalog().format(), Release::FORMAT);
 
     drop(old_bookie);
     let report = tokio::sync::watch::channel(Report::default()).1;
     let upgraded = tidelog_metadata::Registration { release: next, ..registration(1, Bookie) };
     let _new_bookie = client.register(upgraded, report).unwrap();
-    catalog_where(&client, |catalog| catalog.format() == 2).await;
+    catalog_where(&client, |catalog| catalog.format() == Release::FORMAT + 1).await;
     group.stop(3).await;
     group.start(3);
-    assert!(group.ended(3).await.unwrap_err().to_string().contains("data format 2"));
+    let refusal = group.ended(3).await.unwrap_err().to_string();
+    assert!(refusal.contains(&format!("data format {}", Release::FORMAT + 1)), "{refusal}");
+}
+
+#[tokio::test]
+async fn a_new_cluster_begins_at_the_newest_format_that_its_founders_read() {
+    let (_group, client) = Group::formed(1).await;
+    assert_eq!((client.catalog().version(), client.catalog().format()), (1, Release::FORMAT));
+
+    let mut mixed = Group::plan(3).await;
+    (1..=2).for_each(|id| mixed.start(id));
+    let first = Release { version: "first".to_owned(), format: 1 };
+    mixed.start_with(3, MetadataConfig { release: first, ..mixed.config(3) });
+    mixed.ready(3).await;
+    assert_eq!(mixed.client().await.catalog().format(), 1);
 }
 
 #[tokio::test]

@@ -10,11 +10,11 @@ mod tokens;
 
 use std::collections::BTreeMap;
 
-use tidelog_proto::TopicSettings;
+use tidelog_proto::{Release, TopicSettings};
 
 use super::*;
 use crate::wire::pb;
-use crate::{NodeRole, Registration, Report};
+use crate::{Counters, NodeRole, Registration, Report};
 
 const TICK: Duration = Duration::from_millis(100);
 const BOOKIES: [NodeId; 3] = [NodeId(101), NodeId(102), NodeId(103)];
@@ -36,7 +36,7 @@ fn registration(id: NodeId, role: NodeRole) -> Registration {
         client_address: address.clone(),
         address,
         kafka_address: String::new(),
-        release: tidelog_proto::Release::current(),
+        release: Release::current(),
         zone: String::new(),
     }
 }
@@ -57,6 +57,7 @@ impl Leader {
             now,
             time: Timestamp(0),
         };
+        leader.catalog.apply(Change::Counters(Counters { format: Release::FORMAT, ..Counters::default() }));
         BOOKIES.into_iter().for_each(|id| leader.hear(registration(id, NodeRole::Bookie)));
         (1..=brokers).for_each(|id| leader.hear(registration(NodeId(id), NodeRole::Broker)));
         leader
