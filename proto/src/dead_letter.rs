@@ -1,16 +1,34 @@
 //! Dead letters: messages that were given up on, with headers that say where they come from and why.
+//!
+//! A letter stands for its message exactly. Its own headers have room beyond a message's limits, so they always fit, and
+//! a header of the message that has one of their names is set aside under another until the letter is revived.
 
-use crate::{Header, Message, Result, SettingsChange, StoredMessage, check_name, limits};
+use std::str::FromStr;
+
+use crate::{Header, Message, Offset, Result, SettingsChange, StoredMessage, SubscriptionId, check_name};
 
 const PREFIX: &str = "tidelog-dead-";
+const SET_ASIDE: &str = "tidelog-dead-earlier-";
+
 const TOPIC: &str = "tidelog-dead-topic";
 const PARTITION: &str = "tidelog-dead-partition";
 const OFFSET: &str = "tidelog-dead-offset";
 const READER: &str = "tidelog-dead-reader";
 const ATTEMPTS: &str = "tidelog-dead-attempts";
 const REASON: &str = "tidelog-dead-reason";
+const ID: &str = "tidelog-dead-id";
+const SUBSCRIPTION: &str = "tidelog-dead-subscription";
+const ROUTED_BY: &str = "tidelog-dead-routed-by";
+const NAMES: [&str; 9] = [TOPIC, PARTITION, OFFSET, READER, ATTEMPTS, REASON, ID, SUBSCRIPTION, ROUTED_BY];
+
+/// The room for such headers: enough for the letter of a letter.
+pub(crate) const SPARE_HEADERS: usize = 2 * NAMES.len();
+const SPARE_BYTES: usize = 16 << 10;
 
 const REASON_CHARS: usize = 1_000;
+
+/// Ends the stored id of a private message whose own id is in its last header.
+const WITH_ID: &str = "id";
 
 /// Where a group's dead letters from `topic` go.
 pub fn group_topic(topic: &str, group: &str) -> Result<String> {
@@ -39,10 +57,30 @@ pub struct Obituary<'a> {
 
 impl Obituary<'_> {
     /// The dead letter of a message. It has no id, due time or expiry, and gets the time at which it is published.
-    ///
-    /// If the message is so near a limit that these headers do not fit, it goes without the reason, or without them all.
-    pub fn letter(&self, StoredMessage { partition, offset, message }: &StoredMessage) -> Message {
-        let headers = [
+    pub fn letter(&self, stored: &StoredMessage) -> Message {
+        self.letter_with(stored, [])
+    }
+
+    /// The same for a subscription. `routed_by` is the number of partitions that chose the message's own, if its key did.
+    pub fn letter_of(&self, subscription: SubscriptionId, stored: &StoredMessage, routed_by: Option<u32>) -> Message {
+        let routed_by = routed_by.map(|count| (ROUTED_BY, count.to_string()));
+        self.letter_with(stored, [(SUBSCRIPTION, subscription.to_string())].into_iter().chain(routed_by))
+    }
+
+    fn letter_with(
+        &self,
+        StoredMessage { partition, offset, message }: &StoredMessage,
+        more: impl IntoIterator<Item = (&'static str, String)>,
+    ) -> Message {
+        let set_aside = |Header { name, value }: &Header| {
+            let name = if NAMES.contains(&name.as_str()) { name.replacen(PREFIX, SET_ASIDE, 1) } else { name.clone() };
+            Header { name, value: value.clone() }
+        };
+        // Only one earlier death is remembered, so that a message in a loop of retries does not grow.
+        let kept = message.headers.iter().filter(|header| restored_name(&header.name).is_none());
+        let mut letter = with_headers(message, kept.map(set_aside).collect());
+        let own_from = letter.headers.len();
+        let own = [
             (TOPIC, self.topic.to_owned()),
             (PARTITION, partition.to_string()),
             (OFFSET, offset.to_string()),
@@ -50,67 +88,149 @@ impl Obituary<'_> {
             (ATTEMPTS, self.attempts.to_string()),
             (REASON, self.reason.chars().take(REASON_CHARS).collect()),
         ];
-        let mut letter = revived(message);
-        let own_headers = letter.headers.len();
-        letter.headers.extend(headers.map(|(name, value)| Header { name: name.to_owned(), value: Some(value.into()) }));
-        let fits = |letter: &Message| {
-            letter.size_bytes() <= limits::MESSAGE_BYTES && letter.headers.len() <= limits::MESSAGE_HEADERS
-        };
-        if !fits(&letter) {
-            letter.headers.pop();
-        }
-        if !fits(&letter) {
-            letter.headers.truncate(own_headers);
+        let own = own.into_iter().chain(message.id.clone().map(|id| (ID, id))).chain(more);
+        letter.headers.extend(own.map(|(name, value)| Header { name: name.to_owned(), value: Some(value.into()) }));
+        if letter.check().is_err() {
+            // The publisher has filled the spare room.
+            letter.headers.extract_if(..own_from, |header| header.name.starts_with(PREFIX)).for_each(drop);
         }
         letter
     }
 }
 
+/// How many of a message's headers, and how many of its bytes, lie in the room for a dead letter's headers.
+pub(crate) fn spared(message: &Message) -> (usize, usize) {
+    let all = || message.headers.iter().filter(|header| header.name.starts_with(PREFIX));
+    (all().count().min(SPARE_HEADERS), all().map(Header::size_bytes).sum::<usize>().min(SPARE_BYTES))
+}
+
 /// The message that a dead letter stands for, ready to be published again.
 pub fn revived(letter: &Message) -> Message {
-    let headers = letter.headers.iter().filter(|header| !header.name.starts_with(PREFIX)).cloned().collect();
-    Message {
-        key: letter.key.clone(),
-        body: letter.body.clone(),
-        headers,
-        priority: letter.priority,
-        ..Message::default()
+    let restored = |Header { name, value }: &Header| Header {
+        name: restored_name(name).unwrap_or(name).to_owned(),
+        value: value.clone(),
+    };
+    let kept = letter.headers.iter().filter(|header| !NAMES.contains(&header.name.as_str()));
+    let id = header::<String>(letter, ID).filter(|id| (1..=crate::limits::ID_BYTES).contains(&id.len()));
+    Message { id, ..with_headers(letter, kept.map(restored).collect()) }
+}
+
+/// A revived message as it is stored in an entry that only one reader sees. Its id gives way to that `audience`.
+pub fn addressed(mut message: Message, audience: &str) -> Message {
+    match message.id.take() {
+        Some(id) => message.with_header(ID, id).with_id(format!("{audience}:{WITH_ID}")),
+        None => message.with_id(format!("{audience}:")),
     }
+}
+
+/// Undoes [`addressed`], and tells whether the message is meant for `audience`.
+pub fn opened(message: &mut Message, audience: &str) -> bool {
+    let stored_id = message.id.take().unwrap_or_default();
+    let Some(rest) = stored_id.strip_prefix(audience).and_then(|rest| rest.strip_prefix(':')) else { return false };
+    if rest == WITH_ID {
+        message.id = header(message, ID);
+        message.headers.pop();
+    }
+    true
 }
 
 /// The partition that a dead letter was read from, if it says.
 pub fn origin_partition(letter: &Message) -> Option<u32> {
-    header(letter, PARTITION)?.parse().ok()
+    header(letter, PARTITION)
 }
 
-fn header<'a>(letter: &'a Message, name: &str) -> Option<&'a str> {
-    str::from_utf8(letter.headers.iter().rfind(|header| header.name == name)?.value.as_deref()?).ok()
+/// The offset that a dead letter was read from, if it says.
+pub fn origin_offset(letter: &Message) -> Option<Offset> {
+    header(letter, OFFSET).map(Offset)
+}
+
+/// Whether a subscription's letter says that its key chose its partition.
+pub fn was_routed_by_key(letter: &Message) -> bool {
+    header::<u32>(letter, ROUTED_BY).is_some()
+}
+
+/// Whether a letter says that a subscription has given up on it, and not a group.
+pub fn is_of_subscription(letter: &Message) -> bool {
+    header::<u64>(letter, SUBSCRIPTION).is_some()
+}
+
+/// Whether a letter says that it is from this subscription of `topic`. The first release's letters have only names.
+pub fn is_from(letter: &Message, topic: &str, (id, name): (SubscriptionId, &str)) -> bool {
+    let says = |name, wanted: &str| header::<String>(letter, name).is_some_and(|found| found == wanted);
+    says(TOPIC, topic) && says(READER, name) && header(letter, SUBSCRIPTION).is_none_or(|its: u64| its == id.0)
+}
+
+fn with_headers(message: &Message, headers: Vec<Header>) -> Message {
+    let (key, body, priority) = (message.key.clone(), message.body.clone(), message.priority);
+    Message { key, body, headers, priority, ..Message::default() }
+}
+
+/// The name that a header had before it was set aside.
+fn restored_name(name: &str) -> Option<&'static str> {
+    let rest = name.strip_prefix(SET_ASIDE)?;
+    NAMES.into_iter().find(|own| own[PREFIX.len()..] == *rest)
+}
+
+fn header<T: FromStr>(letter: &Message, name: &str) -> Option<T> {
+    str::from_utf8(letter.headers.iter().rfind(|header| header.name == name)?.value.as_deref()?).ok()?.parse().ok()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Offset, Timestamp};
+    use crate::batch::{BatchBuilder, Compression};
+    use crate::{Timestamp, limits};
 
-    fn letter_of(message: Message) -> Message {
+    fn letter_of(message: Message, offset: u64) -> Message {
         let obituary = Obituary { topic: "orders", reader: "billing", attempts: 5, reason: "no such card" };
-        obituary.letter(&StoredMessage { partition: 2, offset: Offset(7), message })
+        obituary.letter_of(SubscriptionId(3), &StoredMessage { partition: 2, offset: Offset(offset), message }, Some(4))
     }
 
     #[test]
-    fn a_message_that_dies_twice_has_one_set_of_headers_and_neither_id_nor_expiry() {
-        let plain = Message::new("paid").with_key("k").with_header("trace", "1");
-        let first = letter_of(Message { expires_at: Some(Timestamp(9)), ..plain.clone().with_id("x") });
-        assert_eq!((header(&first, OFFSET), header(&first, REASON)), (Some("7"), Some("no such card")));
-        assert_eq!(letter_of(first.clone()), first);
-        assert_eq!(revived(&first), plain);
-    }
+    fn a_letter_revives_as_its_message_whatever_that_calls_its_headers() {
+        let plain = Message::new("paid").with_key("k").with_id("x").with_header("tidelog-dead-line", "noon");
+        let forged = plain.clone().with_header(OFFSET, "99").with_header(ID, "y");
+        for message in [plain, forged] {
+            let letter = letter_of(Message { expires_at: Some(Timestamp(9)), ..message.clone() }, 7);
+            assert_eq!((&letter.id, letter.expires_at, origin_offset(&letter)), (&None, None, Some(Offset(7))));
+            assert_eq!(revived(&letter), message);
 
-    #[test]
-    fn a_message_of_the_largest_size_can_still_be_a_dead_letter() {
-        for (spare_bytes, headers) in [(0, 0), (130, 5), (200, 6)] {
-            let letter = letter_of(Message::new(vec![0; limits::MESSAGE_BYTES - spare_bytes]));
-            assert_eq!((letter.check(), letter.headers.len()), (Ok(()), headers));
+            let mut private = addressed(revived(&letter), "3");
+            assert!(!opened(&mut private.clone(), "33") && opened(&mut private, "3"));
+            assert_eq!(private, message);
         }
+    }
+
+    #[test]
+    fn a_message_that_keeps_dying_remembers_one_earlier_death() {
+        let first = letter_of(Message::new("paid"), 1);
+        let second = letter_of(first.clone(), 2);
+        let third = letter_of(second.clone(), 3);
+        assert_eq!((revived(&second), third.headers.len()), (first, second.headers.len()));
+        assert_eq!(origin_offset(&revived(&third)), Some(Offset(2)));
+    }
+
+    #[test]
+    fn a_message_at_every_limit_becomes_a_letter_that_names_its_origin() {
+        let mut largest = Message::new(vec![0; limits::MESSAGE_BYTES - limits::MESSAGE_HEADERS]).with_id("x");
+        largest.headers = vec![Header { name: "h".to_owned(), value: None }; limits::MESSAGE_HEADERS];
+        let mut greedy = largest.clone();
+        greedy.headers.extend(vec![Header { name: format!("{PREFIX}x"), value: None }; SPARE_HEADERS]);
+        for message in [largest.clone(), letter_of(largest.clone(), 1), greedy] {
+            assert_eq!(message.check(), Ok(()));
+            let letter = letter_of(message, 7);
+            let mut builder = BatchBuilder::default();
+            [&letter, &addressed(revived(&letter), "3")].into_iter().for_each(|it| builder.push(it, Timestamp(1)));
+            assert_eq!(builder.finish(Compression::None, None).validate().err(), None);
+            assert!(is_from(&letter, "orders", (SubscriptionId(3), "billing")) && origin_partition(&letter) == Some(2));
+        }
+        assert!(largest.with_header("one", "more").check().is_err());
+    }
+
+    #[test]
+    fn a_private_message_of_the_first_release_still_names_its_subscription() {
+        let mut stored = Message::new("a").with_header("h", "1").with_id("7:2:0:15");
+        assert!(opened(&mut stored, "7"));
+        assert_eq!(stored, Message::new("a").with_header("h", "1"));
     }
 }

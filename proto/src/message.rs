@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use crate::units::{format_duration, format_size};
 use crate::wire::v1;
-use crate::{Error, Offset, Result, Timestamp, limits};
+use crate::{Error, Offset, Result, Timestamp, dead_letter, limits};
 
 const ID: &str = "tidelog-id";
 const PRIORITY: &str = "tidelog-priority";
@@ -20,6 +20,12 @@ pub struct Header {
     pub name: String,
     /// `None` is not the same as empty.
     pub value: Option<Bytes>,
+}
+
+impl Header {
+    pub(crate) fn size_bytes(&self) -> usize {
+        self.name.len() + self.value.as_ref().map_or(0, Bytes::len)
+    }
 }
 
 /// What producers publish and consumers read.
@@ -120,17 +126,17 @@ impl Message {
     /// What counts toward [`limits::MESSAGE_BYTES`]: the key, the body and the headers.
     pub fn size_bytes(&self) -> usize {
         let size = |bytes: &Option<Bytes>| bytes.as_ref().map_or(0, Bytes::len);
-        let headers: usize = self.headers.iter().map(|header| header.name.len() + size(&header.value)).sum();
-        size(&self.key) + size(&self.body) + headers
+        size(&self.key) + size(&self.body) + self.headers.iter().map(Header::size_bytes).sum::<usize>()
     }
 
     /// Checks the message against the limits.
     pub fn check(&self) -> Result<()> {
-        if self.size_bytes() > limits::MESSAGE_BYTES {
+        let (spared_headers, spared_bytes) = dead_letter::spared(self);
+        if self.size_bytes() - spared_bytes > limits::MESSAGE_BYTES {
             let limit = format_size(limits::MESSAGE_BYTES as u64);
             return Err(Error::too_large(format!("the message has {} bytes; the limit is {limit}", self.size_bytes())));
         }
-        if self.headers.len() > limits::MESSAGE_HEADERS {
+        if self.headers.len() - spared_headers > limits::MESSAGE_HEADERS {
             return Err(too_many_headers());
         }
         if self.id.as_ref().is_some_and(|id| !(1..=limits::ID_BYTES).contains(&id.len())) {

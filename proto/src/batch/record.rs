@@ -10,7 +10,7 @@ use bytes::{BufMut, Bytes, BytesMut};
 
 use super::malformed;
 use crate::message::{RESERVED, too_many_headers};
-use crate::{Error, Message, Result, Timestamp, limits};
+use crate::{Error, Message, Result, Timestamp, dead_letter, limits};
 
 pub(super) fn write(output: &mut BytesMut, message: &Message, offset_delta: u32, timestamp_delta: i64) {
     let reserved = message.reserved_headers();
@@ -121,7 +121,7 @@ impl Records {
 
         let header_count =
             usize::try_from(take_number(record)?).map_err(|_| malformed("a header count is negative"))?;
-        if header_count > limits::MESSAGE_HEADERS + RESERVED.len() {
+        if header_count > limits::MESSAGE_HEADERS + RESERVED.len() + dead_letter::SPARE_HEADERS {
             return Err(too_many_headers());
         }
         for _ in 0..header_count {
