@@ -8,19 +8,25 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bookkeeper_lite::bookie::{self, BookieConfig};
-use tidelog_broker::BrokerConfig;
+use tidelog_broker::{Access, BrokerConfig, KafkaPort};
+use tidelog_env::Env;
 use tidelog_env::bucket::BucketConfig;
 use tidelog_env::disk::MemoryDisk;
 use tidelog_env::lifecycle::Lifecycle;
 use tidelog_env::random::Random;
 use tidelog_metadata::MetadataConfig;
-use tokio::sync::Notify;
+use tidelog_proto::access::Secret;
+use tokio::sync::{Notify, watch};
 
 use crate::bucket::{self, SimulatedStore, SmallCache};
 use crate::dice::Dice;
 use crate::seams::{self, SkewedClock};
 
 const PORT: u16 = 7650;
+const KAFKA_PORT: u16 = 9092;
+
+/// The token that every broker is started with. Only those who call as outsiders need one.
+pub(crate) const ADMIN_SECRET: &str = "the-simulated-administrator";
 
 pub(crate) const DISK_LATENCY: RangeInclusive<Duration> = Duration::ZERO..=Duration::from_millis(4);
 
@@ -127,6 +133,11 @@ impl Node {
         self.role.address(self.number)
     }
 
+    /// Where a broker speaks Kafka's protocol.
+    pub(crate) fn kafka_address(&self) -> String {
+        format!("{}:{KAFKA_PORT}", self.host)
+    }
+
     pub(crate) fn is_ready(&self) -> bool {
         *self.process.borrow() == Process::Running && self.lifecycle.borrow().is_ready()
     }
@@ -146,7 +157,7 @@ impl Node {
             }
         };
         let role = async {
-            let outcome = self.run_role().await;
+            let outcome = self.run_role(seams::env(&self.disk, &self.clock, self.dice.clone())).await;
             self.process.replace(Process::Exited(outcome.err().map(|error| format!("{error:#}"))));
             std::future::pending().await
         };
@@ -156,9 +167,9 @@ impl Node {
         }
     }
 
-    async fn run_role(&self) -> anyhow::Result<()> {
+    /// Runs the node's role until its lifecycle stops it.
+    pub(crate) async fn run_role(&self, env: Env) -> anyhow::Result<()> {
         let Shape { extent_bytes, max_disk_bytes, repair_bytes_per_second, tail_cache_bytes, .. } = self.shape;
-        let env = seams::env(&self.disk, &self.clock, self.dice.clone());
         let (advertise, metadata) = (self.address(), self.shape.metadata_addresses());
         let (zone, data_dir) = (format!("zone{}", self.number % 3), PathBuf::from("/data"));
         let listener = env.network.listen(&advertise).await?;
@@ -193,12 +204,13 @@ impl Node {
             Role::Broker => {
                 let advertise_client = advertise.clone();
                 let (default_replicas, create_topics) = (3, false);
+                let (_token_file, admin_token) = watch::channel(Some(ADMIN_SECRET.parse::<Secret>()?.digest()));
                 let config = BrokerConfig {
                     metadata,
                     advertise,
                     advertise_client,
                     zone,
-                    access: tidelog_broker::Access::Open,
+                    access: Access::Tokens(admin_token),
                     limits: Default::default(),
                     default_replicas,
                     create_topics,
@@ -206,7 +218,9 @@ impl Node {
                     store,
                     cache: Arc::new(SmallCache::default()),
                 };
-                tidelog_broker::run(env, config, listener, None, lifecycle).await?;
+                let advertise = self.kafka_address();
+                let kafka = KafkaPort { listener: env.network.listen(&advertise).await?, advertise };
+                tidelog_broker::run(env, config, listener, Some(kafka), lifecycle).await?;
             }
         }
         Ok(())

@@ -9,12 +9,16 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use futures::future::BoxFuture;
 use tidelog_env::clock::Clock;
 use tidelog_env::disk::MemoryDisk;
-use tidelog_env::network::{Arrival, Connection, Listener, Network};
+use tidelog_env::network::{Arrival, Connection, Listener, Network, Peer};
 use tidelog_env::scheduler::Scheduler;
 use tidelog_env::{Env, Job};
 use turmoil::net::{TcpListener, TcpStream};
 
 use crate::dice::Dice;
+
+/// Each port takes its callers for nodes, as if they had shown a certificate. The port this much higher leads to the same
+/// listener, and takes them for outsiders.
+pub(crate) const OUTSIDERS: u16 = 1;
 
 pub(crate) fn env(disk: &MemoryDisk, clock: &Arc<SkewedClock>, dice: Dice) -> Env {
     Env {
@@ -53,7 +57,8 @@ impl Network for SimulatedNetwork {
         Box::pin(async move {
             let port = address.rsplit_once(':').and_then(|(_, port)| port.parse().ok());
             let port: u16 = port.ok_or(io::ErrorKind::InvalidInput)?;
-            Ok(Box::new(Port(TcpListener::bind((Ipv4Addr::UNSPECIFIED, port)).await?)) as _)
+            let bind = |port| TcpListener::bind((Ipv4Addr::UNSPECIFIED, port));
+            Ok(Box::new(Port { nodes: bind(port).await?, outsiders: bind(port + OUTSIDERS).await? }) as _)
         })
     }
 
@@ -62,15 +67,25 @@ impl Network for SimulatedNetwork {
     }
 }
 
-struct Port(TcpListener);
+struct Port {
+    nodes: TcpListener,
+    outsiders: TcpListener,
+}
 
 impl Listener for Port {
     fn accept(&self) -> BoxFuture<'_, io::Result<Arrival>> {
-        Box::pin(async move { self.0.accept().await.map(|(stream, from)| Arrival::plain(Box::new(stream), from)) })
+        Box::pin(async move {
+            let ((stream, from), peer) = tokio::select! {
+                biased;
+                accepted = self.nodes.accept() => (accepted?, Peer::Node),
+                accepted = self.outsiders.accept() => (accepted?, Peer::Client),
+            };
+            Ok(Arrival { from: from.ip(), handshake: Box::pin(async move { Ok((Box::new(stream) as _, peer)) }) })
+        })
     }
 
     fn address(&self) -> SocketAddr {
-        self.0.local_addr().expect("it is bound")
+        self.nodes.local_addr().expect("it is bound")
     }
 }
 
