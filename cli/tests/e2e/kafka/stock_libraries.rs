@@ -22,6 +22,7 @@ scripts! {
         messages_are_the_same_through_kafka_and_rest,
         topics_are_administered,
         a_group_shares_its_members_and_offsets_with_rest,
+        a_healthy_member_outlasts_its_session_timeout_and_is_assigned_once,
         a_cooperative_member_gives_up_only_what_moves,
         a_static_member_restarts_without_a_rebalance_and_fences_its_last_process,
         a_transactional_producer_is_told_at_once;

@@ -37,7 +37,10 @@ impl Timeouts {
     pub(super) fn overdue(&mut self, catalog: &Catalog, now: Instant) -> Vec<MemberKey> {
         let (earlier, mut overdue) = (std::mem::take(&mut self.0), Vec::new());
         for member in catalog.members() {
-            let is_absent = !member.attachment.is_some_and(|attachment| is_up(catalog, attachment.broker));
+            // A Kafka member has no stream, and counts as present for as long as its group has a coordinator.
+            let coordinator = catalog.roster(member.key.0).map(|roster| roster.coordinator);
+            let broker = coordinator.or(member.attachment.map(|attachment| attachment.broker));
+            let is_absent = !broker.is_some_and(|broker| is_up(catalog, broker));
             let waits = [
                 is_absent.then_some((Wait::ForStream, member.terms.session_timeout)),
                 Wait::for_acceptance(catalog, member).map(|wait| (wait, member.terms.processing_timeout)),

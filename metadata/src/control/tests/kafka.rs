@@ -112,6 +112,15 @@ fn a_group_that_no_broker_coordinates_is_disbanded_after_a_session() {
 }
 
 #[test]
+fn a_group_with_a_coordinator_stays_even_if_a_member_is_reported_to_have_no_stream() {
+    let mut leader = with_members();
+    let attachment = Attachment { broker: NodeId(1), token: 0 };
+    leader.run(GroupCommand::Detach { key: (GROUP, MemberId(1)), attachment }.into());
+    (0..3).for_each(|_| leader.wait(SESSION));
+    assert_eq!(holdings(&leader), [[1], [2]]);
+}
+
+#[test]
 fn a_note_lasts_as_long_as_its_offset_also_for_a_watcher_that_skips_versions() {
     let mut leader = with_members();
     let steps = [commit(None, 3, 1, "a"), commit(None, 3, 2, "a"), set_offset(3, 1), commit(None, 3, 1, "b")];

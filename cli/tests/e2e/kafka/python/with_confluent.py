@@ -1,5 +1,7 @@
 """confluent-kafka, with its default settings but for checksums, which it verifies here."""
 
+import time
+
 from common import KAFKA, PATIENCE, chosen, create, rest, until
 from confluent_kafka import (
     Consumer,
@@ -190,6 +192,23 @@ def a_group_shares_its_members_and_offsets_with_rest():
     done(admin.delete_consumer_groups(["billing"]))
     rest("GET", "groups/billing", status=404)
     refused(admin.delete_consumer_groups(["billing"]), KafkaError.GROUP_ID_NOT_FOUND)
+
+
+def a_healthy_member_outlasts_its_session_timeout_and_is_assigned_once():
+    create("orders", partitions=2)
+    reader, assignments, read = consumer("billing", **{"session.timeout.ms": 6000}), [], []
+    reader.subscribe(["orders"], on_assign=lambda _, given: assignments.append(len(given)))
+    until("an assignment", lambda: reader.poll(0.1) or assignments)
+    member, sent, stop_at = reader.memberid(), 0, time.monotonic() + 22
+    while time.monotonic() < stop_at:
+        rest("POST", "topics/orders/messages", {"body": str(sent)}, 201)
+        sent += 1
+        read += reader.consume(100, 0.5)
+    read += take(reader, sent - len(read)) if len(read) < sent else []
+    assert assignments == [2], assignments
+    assert sorted(int(message.value()) for message in read) == list(range(sent))
+    (shown,) = rest("GET", "groups/billing")["members"]
+    assert shown["id"] == member and shown["coordinator"], shown
 
 
 def a_cooperative_member_gives_up_only_what_moves():
