@@ -13,7 +13,7 @@ import { subscriptionPage } from "./pages/subscription/page.js";
 import { subscriptionsPage } from "./pages/subscriptions.js";
 import { topicPage } from "./pages/topic/page.js";
 import { topicsPage } from "./pages/topics.js";
-import { closeDialogs } from "./ui/dialog.js";
+import { closeDialogs, guardDialogs } from "./ui/dialog.js";
 import { emptyState, link } from "./ui/parts.js";
 import { shell } from "./ui/shell.js";
 import { applyTheme } from "./ui/theme.js";
@@ -74,5 +74,6 @@ function missingPage() {
 
 applyTheme();
 broker.addEventListener("unauthenticated", showSignIn);
-addEventListener("hashchange", closeDialogs);
+addEventListener("hashchange", () => closeDialogs({ unlessBusy: true }));
+guardDialogs();
 connect();

@@ -35,10 +35,9 @@ export function sizeOf({ text, base64 }) {
   return (base64.length / 4) * 3 - (base64.slice(-2).split("=").length - 1);
 }
 
-export function blobOf({ text, base64 }) {
-  const part = text ?? Uint8Array.from(binaryString(base64), (character) => character.charCodeAt(0));
-  return new Blob([part], { type: "application/octet-stream" });
-}
+export const bytesOf = (base64) => Uint8Array.from(binaryString(base64), (character) => character.charCodeAt(0));
+
+export const blobOf = ({ text, base64 }) => new Blob([text ?? bytesOf(base64)], { type: "application/octet-stream" });
 
 const hex = (binary) => Array.from(binary, (byte) => byte.charCodeAt(0).toString(16).padStart(2, "0")).join(" ");
 

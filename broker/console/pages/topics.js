@@ -30,7 +30,8 @@ const COLUMNS = [
   { title: "In the bucket", numeric: true, cell: (_, sizes) => bytes(sizes.tieredBytes) },
 ];
 
-export function retentionOf({ retention }) {
+export function retentionOf({ retention, compact }) {
+  if (compact) return "each key's last value";
   return retention === "0s" ? "forever" : retention;
 }
 
@@ -77,7 +78,7 @@ function createTopic() {
   const partitions = numberInput({ placeholder: "1" });
   const replicas = select(["", 1, 3, 5].map((number) => [number, number || "Default"]));
   const retention = input({ placeholder: "7d" });
-  const compact = input({ type: "checkbox" });
+  const compact = input({ type: "checkbox", onchange: () => (retention.disabled = compact.checked) });
   openDialog({
     title: "Create a topic",
     action: "Create",
@@ -95,7 +96,7 @@ function createTopic() {
       const topic = await put(path`/topics/${name.value.trim()}`, {
         partitions: numberIn(partitions),
         replicas: numberIn(replicas),
-        retention: textIn(retention),
+        retention: compact.checked ? undefined : textIn(retention),
         compact: compact.checked,
       });
       toast(`Topic ${topic.name} is ready.`);

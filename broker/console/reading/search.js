@@ -1,24 +1,9 @@
 // Searches a topic by reading it, a page at a time and each partition in turn.
 
-import { binaryString, bodyOf, headersOf, keyOf } from "../lib/content.js";
 import { total } from "../lib/format.js";
 import { readPage } from "./pages.js";
 
 const PAGE_MESSAGES = 1000;
-
-const FIELDS = {
-  key: (message) => [keyOf(message)],
-  body: (message) => [bodyOf(message)],
-  headers: (message) => headersOf(message).flatMap(([name, value]) => [{ text: name }, value]),
-};
-
-/** Tells whether a message holds `text`, in any case. `field` is "key", "body", "headers", or empty for all. */
-export function matcher(text, field) {
-  const wanted = text.toLowerCase();
-  const fields = field ? [FIELDS[field]] : Object.values(FIELDS);
-  const holds = (content) => content && (content.text ?? binaryString(content.base64)).toLowerCase().includes(wanted);
-  return (message) => wanted === "" || fields.some((contents) => contents(message).some(holds));
-}
 
 /** A search up to the ends that `partitions` have. It can stop and go on. `newest` limits it in each partition. */
 export class Search {

@@ -49,11 +49,27 @@ export function form(className, submit, ...content) {
 /** Undefined for a blank control, so that the field is left out of a request. */
 export const textIn = (control) => control.value.trim() || undefined;
 
-export function numberIn(control) {
-  const text = textIn(control)?.replaceAll(",", "");
+/** A comma may be meant as a decimal point or as a list, so it is refused like any other character but a digit. */
+export const numberIn = (control) => wholeNumber(textIn(control), control, "one whole number, in digits only");
+
+/** An offset may also be given as the console writes it, with a comma before every third digit. */
+export function offsetIn(control) {
+  const text = textIn(control);
+  const digits = /^[1-9]\d{0,2}(,\d{3})+$/.test(text) ? text.replaceAll(",", "") : text;
+  return wholeNumber(digits, control, "one whole number");
+}
+
+export function numbersIn(control) {
+  const texts = textIn(control)?.split(/\s*,\s*/);
+  return texts?.map((text) => wholeNumber(text, control, "whole numbers, with commas between them"));
+}
+
+function wholeNumber(text, control, expected) {
   if (text === undefined) return undefined;
-  if (/^\d+$/.test(text) && Number.isSafeInteger(Number(text))) return Number(text);
-  throw invalid(`${control.labels[0].textContent} must be a whole number, from 0 to 2^53 - 1`);
+  const label = control.parentNode.querySelector("label").textContent;
+  if (!/^\d+$/.test(text)) throw invalid(`${label} must be ${expected}, and not "${textIn(control)}"`);
+  if (!Number.isSafeInteger(Number(text))) throw invalid(`${label} must be less than 2^53`);
+  return Number(text);
 }
 
 /** Fields for a place in a log. `read` gives "earliest", "latest", an offset, or a time in RFC 3339. */
@@ -72,7 +88,7 @@ export function positionFields(label, ends = { earliest: "The earliest message",
   return {
     fields,
     read() {
-      if (kind.value === "offset") return numberIn(offset);
+      if (kind.value === "offset") return offsetIn(offset);
       return kind.value === "time" ? new Date(time.value).toISOString() : kind.value;
     },
     setOffset(value) {

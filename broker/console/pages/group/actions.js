@@ -5,7 +5,7 @@ import { h } from "../../lib/dom.js";
 import { count, plural, total } from "../../lib/format.js";
 import { go } from "../../lib/router.js";
 import { confirmFirst, openDialog } from "../../ui/dialog.js";
-import { field, numberIn, numberInput, positionFields, select } from "../../ui/form.js";
+import { field, input, numbersIn, positionFields, select } from "../../ui/form.js";
 import { notice } from "../../ui/parts.js";
 import { dataTable, numberColumn } from "../../ui/table.js";
 import { toast } from "../../ui/toast.js";
@@ -15,19 +15,20 @@ export function seekGroup({ name, topics, members }, onDone) {
   const route = path`/groups/${name}/seek`;
   const position = positionFields("Go on from");
   const topic = select([...(topics.length === 1 ? [] : [["", "All topics"]]), ...topics.map((it) => [it, it])]);
-  const partition = numberInput({ placeholder: "all" });
+  const partitions = input({ placeholder: "all" });
   const held = `The group has ${plural(members.length, "member")}. A partition moves only while no member holds it.`;
 
   openDialog({
     title: `Seek group ${name}`,
     action: "Preview",
+    onlyReads: true,
     content: [
       members.length > 0 && notice("warn", held),
       h("div.fields", position.fields),
-      h("div.fields", field("Topic", topic), field("Partition", partition)),
+      h("div.fields", field("Topic", topic), field("Partition", partitions, "One, or several as in 1, 2.")),
     ],
     async submit() {
-      const request = { to: position.read(), topic: topic.value || undefined, partitions: numberIn(partition) };
+      const request = { to: position.read(), topic: topic.value || undefined, partitions: numbersIn(partitions) };
       return { request, ...(await post(route, { ...request, dry_run: true })) };
     },
     next: ({ request, moves }) =>

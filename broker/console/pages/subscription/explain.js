@@ -5,7 +5,7 @@ import { h, patch } from "../../lib/dom.js";
 import { capitalized, count, dateTime, words } from "../../lib/format.js";
 import { latestOnly } from "../../lib/poll.js";
 import { remember } from "../../lib/router.js";
-import { field, form, numberIn, numberInput, submitButton } from "../../ui/form.js";
+import { field, form, numberIn, numberInput, offsetIn, submitButton } from "../../ui/form.js";
 import { badge, emptyState, facts, link, messageLink } from "../../ui/parts.js";
 import { problemSlot } from "../../ui/problem.js";
 import { routeOf } from "./table.js";
@@ -29,7 +29,7 @@ export function explainView({ latest, query, signal }) {
 
   async function explain() {
     patch(answer);
-    const place = { partition: numberIn(partition), offset: numberIn(offset) };
+    const place = { partition: numberIn(partition), offset: offsetIn(offset) };
     const route = `${routeOf(latest())}/partitions/${place.partition}/messages/${place.offset}`;
     const stands = await get(route, { signal: reads.next() });
     remember(address, place);

@@ -46,9 +46,10 @@ export function topicPage(signal, name) {
 
 function summaryOf(topic) {
   const limit = topic.retention_bytes > 0 ? `, up to ${bytes(topic.retention_bytes)} a partition` : "";
+  const kept = topic.compact ? `keeps ${retentionOf(topic)}` : `retention ${retentionOf(topic)}${limit}`;
   const parts = [plural(topic.partition_count, "partition"), plural(topic.replicas, "replica")];
   return [
-    h("span", [...parts, `retention ${retentionOf(topic)}${limit}`].join(" · ")),
+    h("span", [...parts, kept].join(" · ")),
     topic.compact && badge("compacted"),
     topic.drop_settled && badge("drops what is settled"),
   ];

@@ -1,31 +1,11 @@
-"""Uses the console in Chromium, as an operator would.
+"""Goes through every page of the console, as an operator would, on a fresh `tidelog dev --admin-token-file`."""
 
-    python browser.py ADDRESS ADMIN_TOKEN [SCREENSHOT_DIR]
-
-ADDRESS is that of a fresh `tidelog dev --admin-token-file`. The steps share one page, and run in order.
-"""
-
-import json
 import re
-import shutil
-import sys
-import time
-import urllib.request
-from pathlib import Path
 
-from playwright.sync_api import expect, sync_playwright
+from driver import WIDE, main
+from playwright.sync_api import expect
 
-PATIENCE_MS = 15_000
-WIDE = {"width": 1360, "height": 860}
 NARROW = {"width": 380, "height": 760}
-QUIET_CHROMIUM = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-domain-reliability",
-    "--disable-sync",
-    "--no-pings",
-    "--no-proxy-server",
-]
 
 HTML_KEY = "<img src=x onerror=alert(1)>"
 HTML_BODY = "<script>alert(2)</script><b>bold</b> &amp; <a href='javascript:alert(3)'>link</a>"
@@ -33,102 +13,6 @@ HTML_HEADER = ("<i>name</i>", "<svg onload=alert(4)>")
 
 MAIL = "/topics/jobs/subscriptions/mail"
 LEDGER = "/topics/jobs/subscriptions/ledger"
-
-
-class Broker:
-    """The REST API, for setting the scene and for checking what the console has done."""
-
-    def __init__(self, address, token):
-        self.origin = f"http://{address}"
-        self.token = token
-        self.opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-
-    def call(self, method, path, body=None):
-        data = None if body is None else json.dumps(body).encode()
-        headers = {"Authorization": f"Bearer {self.token}"}
-        request = urllib.request.Request(f"{self.origin}/v1{path}", data, headers, method=method)
-        with self.opener.open(request, timeout=PATIENCE_MS / 1000) as answer:
-            return json.loads(answer.read() or "null")
-
-    def get(self, path):
-        return self.call("GET", path)
-
-    def publish(self, topic, messages):
-        return self.call("POST", f"/topics/{topic}/messages", messages)
-
-    def receive(self, subscription):
-        [message] = self.call("POST", f"{subscription}/receive", {"max": 1, "wait": "10s"})["messages"]
-        return message
-
-    def reject_next(self, subscription, reason):
-        self.call(
-            "POST", f"{subscription}/reject", {"receipts": [self.receive(subscription)["receipt"]], "reason": reason}
-        )
-
-
-class Console:
-    """The browser's page, and everything that it did which it should not have."""
-
-    def __init__(self, page, origin, screenshots):
-        self.page = page
-        self.origin = origin
-        self.screenshots = screenshots
-        self.faults = []
-        self.expected_error = None
-        self.writes = []
-        self.dialog = page.get_by_role("dialog")
-        self.messages = page.locator("details.message")
-        page.on("console", self.on_log)
-        page.on("request", self.on_request)
-        page.on("pageerror", lambda error: self.faults.append(f"uncaught: {error}"))
-        page.on("dialog", self.on_alert)
-        page.add_init_script(
-            "addEventListener('securitypolicyviolation', (event) => console.error('CSP:', event.violatedDirective))"
-        )
-
-    def on_log(self, entry):
-        """Chromium logs each failed request, so a step that provokes one names it in `expected_error`."""
-        if entry.type == "error" and not (self.expected_error and self.expected_error in entry.text):
-            self.faults.append(f"logged: {entry.text} at {entry.location['url']}")
-
-    def on_request(self, request):
-        if not request.url.startswith(f"{self.origin}/"):
-            self.faults.append(f"request to another host: {request.url}")
-        if request.method != "GET":
-            self.writes.append(request.url)
-
-    def on_alert(self, alert):
-        self.faults.append(f"a script ran: {alert.message}")
-        alert.dismiss()
-
-    def visit(self, route):
-        """Returns once the console has left the previous page."""
-        self.page.evaluate(
-            "(hash) => new Promise((done) => { addEventListener('hashchange', () => done()); location.hash = hash })",
-            f"#/{route}",
-        )
-
-    def click(self, name, within=None):
-        (within or self.page).get_by_role("button", name=name, exact=True).click()
-
-    def fill(self, label, text):
-        self.page.get_by_label(label, exact=True).fill(text)
-
-    def shows(self, text):
-        expect(self.page.get_by_text(text).first).to_be_visible()
-
-    def has_title(self, title):
-        expect(self.page.get_by_role("heading", level=1)).to_have_text(title)
-
-    def stat(self, label):
-        return self.page.locator(".stat", has=self.page.get_by_text(label, exact=True)).locator(".value")
-
-    def assert_no_markup_from_messages(self):
-        expect(self.page.locator("main").locator("img, script, b, i, [onload], [href^=javascript]")).to_have_count(0)
-
-    def photograph(self, name):
-        if self.screenshots:
-            self.page.screenshot(path=self.screenshots / f"{name}.png")
 
 
 def signs_in_with_the_right_token_only(console, broker):
@@ -408,36 +292,5 @@ STEPS = [
 ]
 
 
-def run(step, console, broker):
-    began = time.monotonic()
-    console.expected_error = None
-    try:
-        step(console, broker)
-        assert not console.faults, "the browser reported faults"
-    except Exception:
-        print(f"FAILED {step.__name__} at {console.page.url}", *console.faults, sep="\n", file=sys.stderr)
-        console.photograph("failure")
-        raise
-    print(f"ok {step.__name__} ({time.monotonic() - began:.1f} s)", flush=True)
-
-
-def main(address, token, screenshots=None):
-    chromium = shutil.which("chromium") or sys.exit("chromium is not on the PATH")
-    # Nothing but the broker resolves, so what the flags leave of Chromium's own traffic goes nowhere.
-    only_the_broker = f"--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE {address.rpartition(':')[0]}"
-    broker = Broker(address, token)
-    expect.set_options(timeout=PATIENCE_MS)
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=[*QUIET_CHROMIUM, only_the_broker])
-        page = browser.new_page(viewport=WIDE)
-        page.set_default_timeout(PATIENCE_MS)
-        console = Console(page, broker.origin, screenshots and Path(screenshots))
-        for step in STEPS:
-            run(step, console, broker)
-        browser.close()
-
-
 if __name__ == "__main__":
-    if len(sys.argv) not in (3, 4):
-        sys.exit(__doc__)
-    main(*sys.argv[1:])
+    main(STEPS)
