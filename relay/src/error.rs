@@ -15,12 +15,16 @@ pub enum Error {
     /// PostgreSQL cannot serve now. Connect again.
     #[error("{0}")]
     Outage(String),
+    /// Some text has no equivalent in UTF-8, or in the database's encoding.
+    #[error("{0}")]
+    Encoding(String),
 }
 
 impl Error {
     /// An error that the server sent, with its SQLSTATE `code`.
     pub(crate) fn from_server(code: &str, message: &str, hint: Option<&str>) -> Self {
         let advice = match code {
+            "22P05" | "22021" => return Self::Encoding(message.to_owned()),
             "28P01" => Some("check the user and the password: in the URL, or in PGUSER and PGPASSWORD"),
             "28000" => Some("check the user, `sslmode` and the server's pg_hba.conf"),
             "3D000" => Some("create it, or name another in the URL or in PGDATABASE"),
@@ -42,6 +46,7 @@ impl Error {
         match self {
             Self::Setup(why) => Self::Setup(format!("{what}: {why}")),
             Self::Outage(why) => Self::Outage(format!("{what}: {why}")),
+            Self::Encoding(why) => Self::Encoding(format!("{what}: {why}")),
         }
     }
 

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::outbox::Outbox;
+use crate::outbox::{Outbox, column_types};
 use crate::postgres::Session;
 use crate::{Error, Result};
 
@@ -54,16 +54,21 @@ impl Lease {
     ///
     /// A row is visible before it is durable if its writer has `synchronous_commit` off, and a crash could undo it
     /// after it was published. Locking a row makes this a commit that is logged after theirs, and is flushed.
+    ///
+    /// It also fails if the table is not as it was when it was opened, since the rows may then have been misread.
     pub(crate) async fn renew(&self, session: &Session, outbox: &Outbox) -> Result<Instant> {
         let asked_at = Instant::now();
         let renew = format!(
-            "SELECT pg_backend_pid() FROM {} WHERE outbox = to_regclass($1) AND id::text = $2 FOR UPDATE",
-            outbox.registry
+            "SELECT pg_backend_pid() FROM {}
+             WHERE {} AND outbox = to_regclass($1) AND id::text = $2 AND {} = $3 FOR UPDATE",
+            outbox.registry,
+            outbox.is_ours(),
+            column_types(outbox.oid)
         );
-        match session.column::<i32>(&renew, &[&outbox.table, &outbox.id]).await?.pop() {
+        match session.column::<i32>(&renew, &[&outbox.table, &outbox.id, &outbox.column_types]).await?.pop() {
             Some(backend) if backend == self.backend => Ok(asked_at + SEND_TIME),
             Some(_) => Err(Error::Setup("a pooler shares the relay's session; connect to PostgreSQL directly".into())),
-            None => Err(Error::Outage(format!("table {} has been replaced, or has a new id", outbox.table))),
+            None => Err(Error::Outage(format!("table {} has been altered or replaced", outbox.table))),
         }
     }
 }

@@ -9,10 +9,10 @@
 //! | step | where |
 //! |---|---|
 //! | learn which rows are next: by id, or in order of commit from the write-ahead log | `source` |
-//! | read as many of them as fit in memory | `outbox::rows` |
+//! | read as many of them as fit in memory | `outbox::read` |
 //! | make sure that they are durable, and that no other relay has taken over | `lease` |
 //! | publish them, so that no failure lets a row overtake an earlier one of its key | `round`, `publisher` |
-//! | delete the confirmed ones, and set aside the refused ones and those behind them | `outbox::rows` |
+//! | delete the confirmed ones, and set aside the refused ones and those behind them | `outbox::clear` |
 
 mod error;
 mod lease;

@@ -19,7 +19,10 @@ pub(crate) struct Letter {
 
 impl Letter {
     /// Fails with the reason for which no broker would take the row.
-    pub(crate) fn of(row: &Row, outbox_id: &str) -> Result<Self> {
+    pub(crate) fn of(row: &Row) -> Result<Self> {
+        if let Some(flaw) = &row.text_flaw {
+            return Err(Error::invalid(flaw.clone()));
+        }
         let Some(Fields { topic, key, body, headers }) = &row.fields else {
             let limit = format_size(MESSAGE_BYTES as u64);
             return Err(Error::too_large(format!("the row has {} bytes; the limit is {limit}", row.size_bytes)));
@@ -31,7 +34,7 @@ impl Letter {
         if let Some(headers) = headers {
             add_headers(&mut message, headers)?;
         }
-        if message.id.replace(format!("{outbox_id}:{}", row.id)).is_some() {
+        if message.id.replace(format!("{}:{}", row.stamp, row.id)).is_some() {
             return Err(Error::invalid("the header `tidelog-id` is the relay's to set; use another name"));
         }
         message.check()?;
@@ -61,7 +64,17 @@ mod tests {
 
     fn letter(topic: Option<&'static str>, headers: &'static str) -> Result<Letter> {
         let fields = Fields { topic: topic.map(Bytes::from), headers: Some(headers.into()), ..Fields::default() };
-        Letter::of(&Row { handle: 1, id: 7, key: None, is_behind: false, size_bytes: 0, fields: Some(fields) }, "box")
+        let (stamp, fields) = ("box".into(), Some(fields));
+        Letter::of(&Row {
+            handle: 1,
+            id: 7,
+            stamp,
+            key: None,
+            is_behind: false,
+            size_bytes: 0,
+            fields,
+            text_flaw: None,
+        })
     }
 
     #[test]

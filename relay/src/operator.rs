@@ -15,7 +15,7 @@ const LISTED_ROWS: usize = 100;
 pub struct Status {
     /// With its schema.
     pub table: String,
-    /// What its message ids start with.
+    /// Its id.
     pub outbox_id: String,
     /// The server's process for the relay that works, if one does.
     pub relay_backend: Option<i32>,

@@ -46,28 +46,21 @@ impl Publisher {
         if Instant::now() >= until {
             return Err(Error::unavailable("PostgreSQL or the cluster took so long that no time was left to send"));
         }
-        let mut result = Ok(());
         while Instant::now() < until
             && let Some(wave) = round.poll_wave()
         {
             let mut outcomes = Vec::with_capacity(wave.len());
             for (letter, delivery) in wave.iter().zip(self.send_together(&wave).await) {
                 let outcome = async { delivery?.await.map(drop) }.await;
-                if let Err(error) = &outcome {
-                    result = Err(error.clone().within(format_args!("topic {:?}", letter.topic)));
-                    // Its producer is bound to the topic that was deleted, and there may be a new one of that name.
-                    if error.code == ErrorCode::TopicNotFound {
-                        self.producers.remove(&letter.topic);
-                    }
+                // Its producer is bound to the topic that was deleted, and there may be a new one of that name.
+                if outcome.as_ref().is_err_and(|error| error.code == ErrorCode::TopicNotFound) {
+                    self.producers.remove(&letter.topic);
                 }
                 outcomes.push(outcome);
             }
             round.handle_outcomes(outcomes);
-            if round.has_ended() {
-                return result;
-            }
         }
-        Ok(())
+        round.setback().cloned().map_or(Ok(()), Err)
     }
 
     async fn open_topics(&mut self, round: &mut Round) -> Result<()> {

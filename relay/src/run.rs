@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep, timeout};
 use crate::lease::Lease;
 use crate::message::Letter;
 use crate::metrics::Metrics;
-use crate::outbox::{Layout, Mode, Outbox, Place};
+use crate::outbox::{Confirmed, Layout, Mode, Outbox, Place, Read};
 use crate::postgres::{Database, Session};
 use crate::publisher::Publisher;
 use crate::round::{Fate, Round};
@@ -51,7 +51,7 @@ impl Config {
     pub const LONGEST_POLL_INTERVAL: Duration = Duration::from_secs(5);
 }
 
-/// Relays until `lifecycle` is stopped, or until an [`Error::Setup`]. Health and metrics are served on `listener`.
+/// Relays until `lifecycle` is stopped, or until an error that is no outage. Health and metrics are served on `listener`.
 ///
 /// It must run on a runtime with one thread.
 pub async fn run(env: &Env, config: &Config, listener: Option<Box<dyn Listener>>, lifecycle: &Lifecycle) -> Result<()> {
@@ -91,15 +91,9 @@ struct Relay<'a> {
     retries: Backoff,
     /// When the current trouble was last logged.
     complaint: Option<Instant>,
-    uncleared: Option<Uncleared>,
-}
-
-/// Rows that are confirmed and may still be in their table. They outlive a session, so that an outage of PostgreSQL
-/// repeats nothing, however long it is.
-struct Uncleared {
-    outbox_id: String,
-    place: Place,
-    handles: Vec<i64>,
+    /// Rows that may still be in their table. They outlive a session, so that an outage of PostgreSQL repeats nothing,
+    /// however long it is.
+    uncleared: Option<Confirmed>,
 }
 
 /// A session's time as the relay that works.
@@ -133,7 +127,7 @@ impl Relay<'_> {
             };
             self.lifecycle.set_ready(false);
             self.metrics.active.set(0);
-            if matches!(error, Error::Setup(_)) || gives_up_at.is_some_and(|at| Instant::now() >= at) {
+            if !matches!(error, Error::Outage(_)) || gives_up_at.is_some_and(|at| Instant::now() >= at) {
                 return error;
             }
             self.bear(error).await;
@@ -148,6 +142,11 @@ impl Relay<'_> {
             self.bear(format_args!("{error}; check --server")).await;
         }
         let lease = self.stand_by(&session, &outbox).await?;
+        // The tables may have changed while this relay stood by.
+        let outbox = match Outbox::open(&session, layout).await? {
+            current if current.oid == outbox.oid => current.upgraded(&session).await?,
+            _ => return Err(Error::Outage(format!("table {} has been replaced", outbox.table))),
+        };
         let shift = Shift { session, outbox, lease };
         self.clear(&shift).await?;
         let source = Source::start(&shift.session, &shift.outbox, *mode).await?;
@@ -196,24 +195,25 @@ impl Relay<'_> {
             return Ok(Outcome::default());
         }
         let (Shift { session, outbox, lease }, _in_round) = (shift, self.in_round.lock().await);
-        let (rows, missing) = outbox.read(session, place, handles).await?;
+        let read = outbox.read(session, place, handles).await?;
+        let Read { rows, missing, .. } = &read;
         let mut round = Round::default();
-        rows.iter().for_each(|row| round.push(row.key.clone(), row.is_behind, Letter::of(row, &outbox.id)));
+        rows.iter().for_each(|row| round.push(row.key.clone(), row.is_behind, Letter::of(row)));
 
         let until = lease.renew(session, outbox).await?;
         let published = self.publisher.publish(&mut round, until).await;
 
-        let mut outcome = Outcome { missing, ..Outcome::default() };
-        let fates: Vec<_> = rows.iter().map(|row| row.handle).zip(round.finish()).collect();
-        for (row, (handle, fate)) in rows.iter().zip(&fates) {
+        let mut outcome = Outcome { missing: missing.clone(), ..Outcome::default() };
+        let fates = round.finish();
+        for (row, fate) in rows.iter().zip(&fates) {
             match fate {
-                Fate::Open => outcome.open = outcome.open.or(Some(*handle)),
-                Fate::Confirmed => outcome.confirmed.push(*handle),
-                Fate::Behind => outcome.set_aside.push(*handle),
+                Fate::Open => outcome.open = outcome.open.or(Some(row.handle)),
+                Fate::Confirmed => outcome.confirmed.push(row.handle),
+                Fate::Behind => outcome.set_aside.push(row.handle),
                 Fate::Refused(reason) => {
                     tracing::error!("row {} is set aside: {reason}; see `tidelog relay status`", row.id);
                     self.metrics.refused_rows.inc();
-                    outcome.set_aside.push(*handle);
+                    outcome.set_aside.push(row.handle);
                 }
             }
         }
@@ -221,10 +221,13 @@ impl Relay<'_> {
         self.metrics.published_rows.inc_by(outcome.confirmed.len() as u64);
 
         // Clear first: a confirmed row that outlived the setting aside of a later one would be taken to be behind it.
-        self.uncleared = Some(Uncleared { outbox_id: outbox.id.clone(), place, handles: outcome.confirmed.clone() });
+        self.uncleared = Some(Confirmed::among(&read, &fates));
         self.clear(shift).await?;
-        outbox.set_aside(session, place, &fates).await?;
+        outbox.set_aside(session, &read, &fates).await?;
 
+        if !outcome.confirmed.is_empty() {
+            self.retries.reset();
+        }
         match published {
             Ok(()) => self.recover(),
             Err(error) => self.bear(format_args!("cannot publish: {error}")).await,
@@ -233,11 +236,8 @@ impl Relay<'_> {
     }
 
     async fn clear(&mut self, Shift { session, outbox, .. }: &Shift) -> Result<()> {
-        if let Some(Uncleared { outbox_id, place, handles }) = &self.uncleared
-            && *outbox_id == outbox.id
-            && !handles.is_empty()
-        {
-            outbox.clear(session, *place, handles).await?;
+        if let Some(confirmed) = &self.uncleared {
+            outbox.clear(session, confirmed).await?;
         }
         self.uncleared = None;
         Ok(())

@@ -1,6 +1,6 @@
 //! Checks an outbox's tables, so that a mistake is named at the start and not met in the middle of a round.
 
-use super::rows::{Column, Columns};
+use super::columns::{Column, Columns, Content};
 use super::{Layout, Name, Outbox};
 use crate::postgres::Session;
 use crate::{Error, Result};
@@ -19,23 +19,46 @@ impl Outbox {
             )));
         };
         let (table, aside, registry) = (layout.table_sql(), layout.aside_sql(), layout.registry_sql());
-        let (columns, aside_columns) = columns(session, oid, &layout).await?;
+        // First, so that a change in the middle of what follows is noticed too.
+        let column_types = session.value(&format!("SELECT {}", column_types(oid)), &[]).await?;
+        let encoding: String = session.value("SELECT current_setting('server_encoding')", &[]).await?;
+        let text = if encoding == "SQL_ASCII" { Content::Unconverted } else { Content::Text };
+        let [topic, key, body, headers] = columns(session, oid, &layout, text).await?;
         check_privileges(session, &table, &["SELECT", "DELETE"]).await?;
         check_privileges(session, &registry, &["SELECT", "INSERT", "UPDATE"]).await?;
         check_privileges(session, &aside, &["SELECT", "INSERT", "UPDATE", "DELETE"]).await?;
 
-        // A table that is made anew, or copied with its database, hands out row ids that have been used before. Its
-        // messages would be taken for duplicates, so it must not inherit the id.
+        // A table that is made anew, or copied with its database, is another outbox, and does not inherit the id.
         let register = format!(
             "INSERT INTO {registry} AS known (outbox) VALUES ($1::oid) ON CONFLICT (outbox) DO UPDATE
              SET id = DEFAULT, database = DEFAULT, captured_by = NULL WHERE known.database <> current_database()"
         );
         session.rows(&register, &[&oid]).await?;
-        let id = session.value(&format!("SELECT id::text FROM {registry} WHERE outbox = $1::oid"), &[&oid]).await?;
+        let id: String =
+            session.value(&format!("SELECT id::text FROM {registry} WHERE outbox = $1::oid"), &[&oid]).await?;
         let database: u32 =
             session.value("SELECT oid FROM pg_database WHERE datname = current_database()", &[]).await?;
-        let slot = format!("tidelog_{database}_{oid}");
-        Ok(Self { oid, id, table, id_column: layout.id.sql(), aside, registry, slot, columns, aside_columns })
+
+        let is_stamped = "
+            SELECT count(*) = 2 FROM pg_attribute
+            WHERE (attrelid, attname) IN (($1, 'tidelog_stamp'), (to_regclass($2), 'stamp'))";
+        let is_stamped = session.value(is_stamped, &[&oid, &aside]).await?;
+        let stamp = |column| format!("coalesce({}::text, '{id}')", if is_stamped { column } else { "NULL" });
+        Ok(Self {
+            columns: Columns { topic, key, body, headers, stamp: stamp("tidelog_stamp") },
+            aside_columns: Columns::of_aside(text, stamp("stamp")),
+            id_column: layout.id.sql(),
+            slot: format!("tidelog_{database}_{oid}"),
+            is_utf8: encoding == "UTF8",
+            oid,
+            id,
+            table,
+            aside,
+            registry,
+            column_types,
+            layout,
+            is_stamped,
+        })
     }
 
     /// Fails if a later insert may get a lower id, since ids are all that polling knows of order.
@@ -59,9 +82,10 @@ impl Outbox {
         check_wal_level(session).await?;
         let find = "
             SELECT p.pubname::text, r.oid,
-                (p.pubinsert AND p.pubviaroot AND r.prqual IS NULL AND r.prattrs::text = a.attnum::text) IS TRUE
+                (p.pubinsert AND p.pubviaroot AND r.prqual IS NULL AND r.prattrs::text IN (
+                    SELECT attnum::text FROM pg_attribute
+                    WHERE attrelid = $1 AND attname IN ('tidelog_stamp', (parse_ident($2))[1]))) IS TRUE
             FROM pg_publication p JOIN pg_publication_rel r ON r.prpubid = p.oid
-            JOIN pg_attribute a ON a.attrelid = r.prrelid AND a.attname = (parse_ident($2))[1]
             WHERE r.prrelid = $1 AND starts_with(p.pubname, 'tidelog_') ORDER BY r.oid";
         let why = match session.row(find, &[&self.oid, &self.id_column]).await? {
             Some(found) if found.get(2) => return Ok((found.get(0), found.get(1))),
@@ -72,6 +96,11 @@ impl Outbox {
         };
         Err(Error::Setup(format!("{why} {RUN_INIT}")))
     }
+}
+
+/// An expression for the types of a table's columns. What is worked out from them is stale once it has another value.
+pub(crate) fn column_types(table: u32) -> String {
+    format!("ARRAY(SELECT atttypid FROM pg_attribute WHERE attrelid = '{table}' AND attnum > 0 ORDER BY attnum)")
 }
 
 pub(super) async fn check_wal_level(session: &Session) -> Result<()> {
@@ -99,8 +128,8 @@ pub(super) async fn locate(session: &Session, layout: &Layout) -> Result<Option<
     Ok(Some((found.get(0), Layout { schema: Some(Name(found.get(1))), ..layout.clone() })))
 }
 
-/// How to read the outbox, and how to read the rows that are set aside.
-async fn columns(session: &Session, oid: u32, layout: &Layout) -> Result<(Columns, Columns)> {
+/// The columns of the topic, the key, the body and the headers. `text` is how this database's text is taken.
+async fn columns(session: &Session, oid: u32, layout: &Layout, text: Content) -> Result<[Column; 4]> {
     let list = "
         SELECT a.attname::text, coalesce(nullif(t.typbasetype, 0), t.oid)::regtype::text, a.attnotnull AND EXISTS (
             SELECT FROM pg_index WHERE indrelid = a.attrelid AND indkey[0] = a.attnum AND indnkeyatts = 1
@@ -124,16 +153,14 @@ async fn columns(session: &Session, oid: u32, layout: &Layout) -> Result<(Column
         )));
     }
     let column = |name: &Name, flag: &str| {
-        find(name, flag).map(|found| Column { sql: name.sql(), is_bytes: found.get::<_, &str>(1) == "bytea" })
+        let is_bytes = find(name, flag)?.get::<_, &str>(1) == "bytea";
+        Ok::<_, Error>(Column { sql: name.sql(), content: if is_bytes { Content::Bytes } else { text } })
     };
     let headers = match column(&layout.headers_or_default(), "headers") {
-        Err(_) if layout.headers.is_none() => Column { sql: "NULL".into(), is_bytes: false },
+        Err(_) if layout.headers.is_none() => Column { sql: "NULL".into(), content: text },
         found => found?,
     };
-    let (topic, key, body) =
-        (column(&layout.topic, "topic")?, column(&layout.key, "key")?, column(&layout.body, "body")?);
-    let is_unencoded = session.value("SELECT current_setting('server_encoding') = 'SQL_ASCII'", &[]).await?;
-    Ok((Columns { topic, key, body, headers, is_unencoded }, Columns::of_aside(is_unencoded)))
+    Ok([column(&layout.topic, "topic")?, column(&layout.key, "key")?, column(&layout.body, "body")?, headers])
 }
 
 async fn check_privileges(session: &Session, table: &str, privileges: &[&str]) -> Result<()> {

@@ -18,7 +18,7 @@ use super::tls::Tls;
 use super::{Socket, identifier};
 use crate::{Error, Result};
 
-/// The stream carries ids, so nothing in it comes near this.
+/// The stream carries stamps, so nothing in it comes near this.
 const MAX_MESSAGE_BYTES: usize = 1 << 20;
 
 /// A message's tag and length.

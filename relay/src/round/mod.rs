@@ -10,6 +10,7 @@
 //! | confirmed | it is cleared |
 //! | refused in company | it is sent again alone, since the fault may be another row's |
 //! | refused alone | it is set aside, and so are the later rows of its key |
+//! | a subscription has no room for its batch | its topic gets half as many rows in a wave, down to none for this round |
 //! | unknown, or "try again" | the round ends, and the next reads the row again |
 //!
 //! Invariant: a row is sent or set aside only when each earlier row of its key is confirmed, or goes with it.
@@ -17,10 +18,10 @@
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use bytes::Bytes;
-use tidelog_proto::{Error, Result};
+use tidelog_proto::{Error, ErrorCode, Result};
 
 use crate::message::Letter;
 
@@ -59,7 +60,10 @@ pub(crate) struct Round {
     entries: Vec<Entry>,
     /// The entries whose outcomes are awaited.
     wave: Vec<usize>,
+    /// The most rows that a wave may have for each topic that has been found full.
+    allowances: HashMap<String, usize>,
     has_ended: bool,
+    setback: Option<Error>,
 }
 
 impl Round {
@@ -94,15 +98,22 @@ impl Round {
             return None;
         }
         let (mut letters, mut room_bytes, mut held) = (Vec::new(), WAVE_BYTES, HashSet::new());
+        let mut allowances = self.allowances.clone();
         for (index, Entry { key, letter, fate, goes_alone }) in self.entries.iter().enumerate() {
             match (fate, letter) {
                 (Fate::Confirmed, _) => {}
-                (Fate::Open, Some(letter)) if key.as_ref().is_none_or(|key| !held.contains(key)) => {
+                (Fate::Open, Some(letter))
+                    if key.as_ref().is_none_or(|key| !held.contains(key))
+                        && allowances.get(&letter.topic) != Some(&0) =>
+                {
                     let size_bytes = if *goes_alone { WAVE_BYTES } else { size_bytes(letter) };
                     if size_bytes > room_bytes && !letters.is_empty() {
                         break;
                     }
                     room_bytes = room_bytes.saturating_sub(size_bytes);
+                    if let Some(rows) = allowances.get_mut(&letter.topic) {
+                        *rows -= 1;
+                    }
                     letters.push(letter.clone());
                     self.wave.push(index);
                 }
@@ -115,21 +126,34 @@ impl Round {
     /// Takes an outcome for each letter of the wave.
     pub(crate) fn handle_outcomes(&mut self, outcomes: Vec<Result<()>>) {
         assert_eq!(outcomes.len(), self.wave.len());
-        let was_alone = outcomes.len() == 1;
+        let (was_alone, mut without_room) = (outcomes.len() == 1, BTreeMap::new());
         for (index, outcome) in self.wave.drain(..).zip(outcomes) {
             let entry = &mut self.entries[index];
+            let topic = &entry.letter.as_ref().expect("an entry of a wave is open").topic;
             match outcome {
                 Ok(()) => entry.fate = Fate::Confirmed,
-                Err(error) if !is_refusal(&error) => self.has_ended = true,
+                Err(error) if error.code == ErrorCode::SubscriptionFull => {
+                    without_room.entry(topic.clone()).or_insert((0, error)).0 += 1;
+                }
+                Err(error) if !is_refusal(&error) => {
+                    self.has_ended = true;
+                    self.setback = Some(error.within(format_args!("topic {topic:?}")));
+                }
                 Err(error) if was_alone => entry.fate = Fate::Refused(error.message),
                 Err(_) => entry.goes_alone = true,
             }
         }
+        for (topic, (rows, error)) in without_room {
+            if rows == 1 {
+                self.setback.get_or_insert(error.within(format_args!("topic {topic:?}")));
+            }
+            self.allowances.insert(topic, rows / 2);
+        }
     }
 
-    /// Whether a failure has left rows to the next round.
-    pub(crate) fn has_ended(&self) -> bool {
-        self.has_ended
+    /// The failure that has left rows to the next round, if one has.
+    pub(crate) fn setback(&self) -> Option<&Error> {
+        self.setback.as_ref()
     }
 
     /// The fate of each row, in order. It may be asked for between any two waves.
@@ -149,8 +173,7 @@ impl Round {
 
 /// Whether the fault is in what was sent. Any other may pass, and must not cost a row its place.
 fn is_refusal(error: &Error) -> bool {
-    use tidelog_proto::ErrorCode::{InvalidArgument, TooLarge};
-    matches!(error.code, InvalidArgument | TooLarge)
+    matches!(error.code, ErrorCode::InvalidArgument | ErrorCode::TooLarge)
 }
 
 fn size_bytes(Letter { message, .. }: &Letter) -> usize {

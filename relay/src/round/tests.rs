@@ -21,6 +21,7 @@ enum Flaw {
 enum Fault {
     None,
     Unavailable,
+    Full,
     AnswerLost,
     OutOfTime,
 }
@@ -38,6 +39,10 @@ fn letter(id: usize, row: &Row) -> Result<Letter> {
         Flaw::Malformed => Err(Error::invalid("malformed")),
         _ => Ok(Letter { topic: "t".into(), message: Message::new(&BODY[..row.body_bytes]).with_id(id.to_string()) }),
     }
+}
+
+fn full() -> Error {
+    Error::new(ErrorCode::SubscriptionFull, "full")
 }
 
 /// Runs rounds until the outbox is empty. Returns the log, and the rows aside with whether they have a reason.
@@ -59,6 +64,7 @@ fn relay(rows: &[Row], mut faults: impl Iterator<Item = Fault>) -> (Vec<usize>, 
                 let mut batch: Vec<_> = ids.iter().copied().filter(|id| partition_of(id) == partition).collect();
                 let outcome = match faults.next().unwrap_or(Fault::None) {
                     Fault::Unavailable => return Err(Error::unavailable("down")),
+                    Fault::Full => return Err(full()),
                     _ if batch.iter().any(|id| rows[*id].flaw == Flaw::Unwelcome) => return Err(Error::invalid("no")),
                     Fault::AnswerLost => Err(Error::outcome_unknown("lost")),
                     fault => {
@@ -102,7 +108,9 @@ proptest! {
     fn each_key_is_published_in_order_up_to_its_first_flawed_row_and_set_aside_in_order_from_there(
         rows in prop::collection::vec(any_row(), 0..40),
         faults in prop::collection::vec(
-            prop::sample::select(&[Fault::None, Fault::None, Fault::Unavailable, Fault::AnswerLost, Fault::OutOfTime]),
+            prop::sample::select(&[
+                Fault::None, Fault::None, Fault::Unavailable, Fault::Full, Fault::AnswerLost, Fault::OutOfTime,
+            ]),
             0..60,
         ),
     ) {
@@ -126,4 +134,27 @@ fn a_busy_key_needs_one_wave_and_a_row_without_a_key_holds_up_no_other() {
     round.push(None, false, letter(1, &sound));
     (2..1000).for_each(|id| round.push(Some(Key("busy".into())), false, letter(id, &sound)));
     assert_eq!(round.poll_wave().unwrap().len(), 999);
+}
+
+#[test]
+fn a_round_fills_the_room_that_a_subscription_has_and_other_topics_go_on() {
+    for room in [0, 1, 100, 499] {
+        let (mut round, mut left, mut waves) = (Round::default(), room, 0);
+        for id in 0..1000 {
+            let topic = ["limited", "free"][id % 2].to_owned();
+            round.push(None, false, Ok(Letter { topic, message: Message::new("") }));
+        }
+        while let Some(wave) = round.poll_wave() {
+            let limited = wave.iter().filter(|letter| letter.topic == "limited").count();
+            let fits = limited <= left;
+            left -= if fits { limited } else { 0 };
+            let outcome = |letter: &Letter| if fits || letter.topic == "free" { Ok(()) } else { Err(full()) };
+            round.handle_outcomes(wave.iter().map(outcome).collect());
+            waves += 1;
+        }
+        assert!(waves < 30, "{waves} waves");
+        assert_eq!(round.setback().unwrap().code, ErrorCode::SubscriptionFull);
+        let expected = |id: usize| if id % 2 == 1 || id / 2 < room { Fate::Confirmed } else { Fate::Open };
+        assert_eq!(round.finish(), Vec::from_iter((0..1000).map(expected)));
+    }
 }

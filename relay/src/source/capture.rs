@@ -1,6 +1,6 @@
 //! Change data capture: the log says which rows have committed, and in which order.
 //!
-//! The stream has ids only, and the rows are read from the table. So TOASTed and huge values never pass through it,
+//! The stream has stamps only, and the rows are read from the table. So TOASTed and huge values never pass through it,
 //! and a slot that falls back, as it does when the server crashes, repeats nothing: those rows are gone.
 //!
 //! The slot moves past a transaction only when all its rows, and all before them, have left the table.
@@ -15,6 +15,7 @@ use tokio_postgres::types::PgLsn;
 use super::feed::{Feed, Insert};
 use super::{ROUND_ROWS, lowest_ids, slot};
 use crate::outbox::Outbox;
+use crate::postgres::pgoutput::RowName;
 use crate::postgres::{Database, Replication, Session};
 use crate::{Error, Result};
 
@@ -37,11 +38,21 @@ pub(crate) struct Following {
     feed: Feed,
     /// The rows that the feed has told of and that are not done.
     queue: VecDeque<Insert>,
+    /// The ids of the first of them, which the round under way was given.
+    offered: Vec<i64>,
     /// Where the log ended when the stream began. No row that commits later can have been cleared before its turn.
     began_at: PgLsn,
-    /// A row that was in the table when the log ended at a position.
-    witness: Option<(i64, PgLsn)>,
+    witness: Option<Witness>,
     next_audit: Instant,
+}
+
+/// A row that was in the table when the log ended at `position`.
+#[derive(Clone, Copy)]
+struct Witness {
+    id: i64,
+    /// Its transaction, which tells it from a later row with the same id.
+    xmin: u32,
+    position: PgLsn,
 }
 
 impl Capture {
@@ -77,13 +88,9 @@ impl Capture {
     }
 
     pub(super) fn done(&mut self, left: &[i64], missing: &[i64]) {
-        let Self::Following(Following { queue, began_at, .. }) = self else { return };
-        let (left, missing) = (HashSet::<_>::from_iter(left), HashSet::<_>::from_iter(missing));
-        if let Some(taken) = queue.iter().find(|insert| insert.commit > *began_at && missing.contains(&insert.id)) {
-            let id = taken.id;
-            tracing::warn!("row {id} was deleted before its turn, and is not published; leave deleting to the relay");
+        if let Self::Following(following) = self {
+            following.done(left, missing);
         }
-        queue.retain(|insert| !left.contains(&insert.id) && !missing.contains(&insert.id));
     }
 
     pub(super) async fn wait(&mut self) {
@@ -104,7 +111,14 @@ impl Following {
         let mut stream = Replication::open(env, database, &session.host).await?;
         stream.start(&outbox.slot, &outbox.publication(session).await?.0).await?;
         let feed = Feed::follow(stream, outbox.oid, position);
-        Ok(Self { feed, queue: VecDeque::new(), began_at, witness: None, next_audit: Instant::now() })
+        Ok(Self {
+            feed,
+            queue: VecDeque::new(),
+            offered: Vec::new(),
+            began_at,
+            witness: None,
+            next_audit: Instant::now(),
+        })
     }
 
     async fn next(&mut self, session: &Session, outbox: &Outbox) -> Result<Vec<i64>> {
@@ -124,29 +138,80 @@ impl Following {
         // A commit is in the log before others can see it, and for long if it waits for a synchronous standby. Read
         // too early, its rows would pass for ones that were cleared.
         let snapshot = Snapshot::take(session).await?;
-        Ok(self.queue.iter().take_while(|insert| snapshot.sees(insert.xid)).map(|insert| insert.id).collect())
+        let visible = self.queue.iter().take_while(|insert| snapshot.sees(insert.xid));
+        let ids = ids_of(session, outbox, visible.map(|insert| &insert.name).collect()).await?;
+        self.forget(ids.iter().map(Option::is_none), true);
+        // Two names lead to one row if a row was copied with its stamp. The second leads on once that row has gone.
+        let mut seen = HashSet::new();
+        self.offered = ids.into_iter().flatten().take_while(|id| seen.insert(*id)).collect();
+        Ok(self.offered.clone())
+    }
+
+    fn done(&mut self, left: &[i64], missing: &[i64]) {
+        let mut offered = std::mem::take(&mut self.offered);
+        let (left, missing) = (HashSet::<_>::from_iter(left), HashSet::<_>::from_iter(missing));
+        self.forget(offered.iter().map(|id| missing.contains(id)), true);
+        offered.retain(|id| !missing.contains(id));
+        self.forget(offered.iter().map(|id| left.contains(id)), false);
+    }
+
+    /// Takes those of the first rows out of the queue for which `is_gone` says so. They `were_missing` from the table,
+    /// or else the relay has taken them from it.
+    fn forget(&mut self, mut is_gone: impl Iterator<Item = bool>, were_missing: bool) {
+        let mut unpublished = 0;
+        self.queue.retain(|insert| {
+            let is_gone = is_gone.next().unwrap_or(false);
+            unpublished += usize::from(is_gone && were_missing && insert.commit > self.began_at);
+            !is_gone
+        });
+        if unpublished > 0 {
+            tracing::warn!(
+                "rows were deleted before their turn, and are not published: {unpublished}; leave deleting to the relay"
+            );
+        }
     }
 
     /// Notices rows that the slot will never tell of, as when somebody has advanced it, and then has it made anew.
     async fn audit(&mut self, session: &Session, outbox: &Outbox, finished: PgLsn) -> Result<()> {
-        if Instant::now() < self.next_audit || self.witness.is_some_and(|(_, position)| finished < position) {
+        if Instant::now() < self.next_audit || self.witness.is_some_and(|witness| finished < witness.position) {
             return Ok(());
         }
         let Outbox { table, id_column, .. } = outbox;
-        if let Some((id, _)) = self.witness {
-            let is_left = format!("SELECT FROM {table} WHERE {id_column} = $1::bigint");
-            if session.row(&is_left, &[&id]).await?.is_some() {
+        if let Some(Witness { id, xmin, .. }) = self.witness {
+            let is_left = format!("SELECT FROM {table} WHERE {id_column} = $1::bigint AND xmin::text::oid = $2");
+            if session.row(&is_left, &[&id, &xmin]).await?.is_some() {
                 slot::record_trust(session, outbox, None).await?;
                 return Err(Error::Outage(format!("the replication slot has passed row {id} by, and is made anew")));
             }
         }
         let lowest = format!(
-            "SELECT t.{id_column}::bigint, pg_current_wal_insert_lsn() FROM {table} t ORDER BY t.{id_column} LIMIT 1"
+            "SELECT t.{id_column}::bigint, t.xmin::text::oid, pg_current_wal_insert_lsn()
+             FROM {table} t ORDER BY t.{id_column} LIMIT 1"
         );
-        self.witness = session.row(&lowest, &[]).await?.map(|row| (row.get(0), row.get(1)));
+        let lowest = session.row(&lowest, &[]).await?;
+        self.witness = lowest.map(|row| Witness { id: row.get(0), xmin: row.get(1), position: row.get(2) });
         self.next_audit = Instant::now() + AUDIT_INTERVAL;
         Ok(())
     }
+}
+
+/// The id of each row, or none for a stamp that no row has.
+async fn ids_of(session: &Session, outbox: &Outbox, names: Vec<&RowName>) -> Result<Vec<Option<i64>>> {
+    let split = |name| match name {
+        &RowName::Id(id) => (Some(id), None),
+        RowName::Stamp(stamp) => (None, Some(stamp.as_str())),
+    };
+    let (ids, stamps): (Vec<_>, Vec<_>) = names.into_iter().map(split).unzip();
+    if stamps.iter().all(Option::is_none) {
+        return Ok(ids);
+    }
+    let Outbox { table, id_column, .. } = outbox;
+    let look_up = format!(
+        "SELECT coalesce(
+            named.id, (SELECT t.{id_column}::bigint FROM {table} t WHERE t.tidelog_stamp = named.stamp::uuid LIMIT 1))
+         FROM unnest($1::bigint[], $2::text[]) WITH ORDINALITY named (id, stamp, n) ORDER BY n"
+    );
+    session.column(&look_up, &[&ids, &stamps]).await
 }
 
 /// Which transactions have ended. The stream has only the low 32 bits of their ids.

@@ -12,7 +12,7 @@ use tokio_postgres::types::PgLsn;
 
 use super::ROUND_ROWS;
 use crate::postgres::Replication;
-use crate::postgres::pgoutput::{Change, decode};
+use crate::postgres::pgoutput::{Change, RowName, decode};
 use crate::{Error, Result};
 
 const CONFIRM_INTERVAL: Duration = Duration::from_secs(1);
@@ -22,7 +22,7 @@ const SILENCE: Duration = Duration::from_secs(120);
 
 /// A row that has committed.
 pub(super) struct Insert {
-    pub(super) id: i64,
+    pub(super) name: RowName,
     pub(super) xid: u32,
     pub(super) commit: PgLsn,
     /// A stream that starts here has this row again.
@@ -99,8 +99,8 @@ async fn read(
         heard_at = Instant::now();
         match (decode(&data, oid)?, transaction) {
             (Change::Begin { xid, commit }, None) => transaction = Some((xid, commit)),
-            (Change::Insert { id }, Some((xid, commit))) => {
-                waiting = Some(Insert { id, xid, commit, after: positions.passed.load(SeqCst).into() });
+            (Change::Insert(name), Some((xid, commit))) => {
+                waiting = Some(Insert { name, xid, commit, after: positions.passed.load(SeqCst).into() });
             }
             (Change::Commit { end }, Some(_)) => {
                 transaction = None;

@@ -2,12 +2,14 @@
 
 mod capture;
 mod feed;
+mod polling;
 mod released;
 mod slot;
 
 use tidelog_env::Env;
 
 use self::capture::Capture;
+use self::polling::Polling;
 pub(crate) use self::released::Released;
 use crate::Result;
 use crate::outbox::{Mode, Outbox};
@@ -18,8 +20,7 @@ const ROUND_ROWS: usize = 1_000;
 
 /// The source of the outbox's rows.
 pub(crate) enum Source {
-    /// The lowest ids in the table. Each look starts at the bottom, so it finds a row that has committed late.
-    Poll,
+    Poll(Polling),
     Capture(Box<Capture>),
 }
 
@@ -45,16 +46,11 @@ impl Source {
         if mode == Mode::Cdc {
             return Ok(Self::Capture(Box::new(Capture::start(session, outbox).await?)));
         }
-        session.script(&format!("LISTEN tidelog_{}", outbox.oid)).await?;
-        let has_trigger = "SELECT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = $1 AND tgname = 'tidelog_notify')";
-        if !session.value::<bool>(has_trigger, &[&outbox.oid]).await? {
-            tracing::warn!("rows wait for --poll-interval, since no trigger tells of them; `relay init` makes one");
-        }
         if slot::confirmed_position(session, outbox).await?.is_some() {
             let drop = format!("SELECT pg_drop_replication_slot('{}')", outbox.slot);
             tracing::warn!("the slot of --mode cdc keeps the server's log from being removed; run: {drop}");
         }
-        Ok(Self::Poll)
+        Ok(Self::Poll(Polling::start(session, outbox).await?))
     }
 
     /// The ids for a round. They come again until they are [done](Self::done).
@@ -66,7 +62,7 @@ impl Source {
         outbox: &Outbox,
     ) -> Result<Vec<i64>> {
         match self {
-            Self::Poll => lowest_ids(session, outbox, i64::MAX).await,
+            Self::Poll(polling) => polling.next(session, outbox).await,
             Self::Capture(capture) => capture.next(env, database, session, outbox).await,
         }
     }
@@ -81,7 +77,7 @@ impl Source {
     /// Waits until there may be more rows. Safe to cancel.
     pub(crate) async fn wait(&mut self, session: &Session) {
         match self {
-            Self::Poll => session.notified().await,
+            Self::Poll(polling) => polling.wait(session).await,
             Self::Capture(capture) => capture.wait().await,
         }
     }

@@ -38,6 +38,19 @@ pub(super) async fn record_trust(session: &Session, outbox: &Outbox, membership:
     session.rows(&record, &[&membership]).await.map(drop)
 }
 
+/// A table that is restored from a dump has a new oid, and so a new slot. The old one would keep the log for ever.
+async fn drop_orphans(session: &Session) -> Result<()> {
+    let orphans = "
+        SELECT slot_name::text FROM pg_replication_slots JOIN pg_database d ON d.oid = datoid
+        WHERE datname = current_database() AND NOT active AND slot_name ~ ('^tidelog_' || d.oid || '_[0-9]+$')
+          AND NOT EXISTS (SELECT FROM pg_class WHERE oid::text = split_part(slot_name, '_', 3))";
+    for slot in session.column::<String>(orphans, &[]).await? {
+        tracing::info!("dropping the replication slot {slot}, whose table is gone");
+        session.rows("SELECT pg_drop_replication_slot($1::text::name)", &[&slot]).await?;
+    }
+    Ok(())
+}
+
 /// Makes the slot anew. Returns the highest id that it may not tell of.
 pub(super) async fn recreate(session: &Session, outbox: &Outbox) -> Result<i64> {
     let Outbox { slot, table, id_column, .. } = outbox;
@@ -45,6 +58,7 @@ pub(super) async fn recreate(session: &Session, outbox: &Outbox) -> Result<i64> 
     record_trust(session, outbox, None).await?;
     let drop = "SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name = $1";
     session.rows(drop, &[slot]).await?;
+    drop_orphans(session).await?;
     tracing::info!("creating the replication slot {slot}, which waits for the server's open transactions");
     let create = format!("SELECT pg_create_logical_replication_slot('{slot}', 'pgoutput')");
     session.script_within(CREATE_TIME, &create).await?;

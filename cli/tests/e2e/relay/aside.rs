@@ -35,6 +35,7 @@ fn a_refused_row_blocks_only_its_key_until_it_is_released(mode: &'static str) {
     let wait_for_key =
         |key| shop.sql.wait_until(&format!("NOT EXISTS (SELECT FROM tidelog_aside WHERE key = '{key}')"));
     shop.cluster.create_topic("refunds", r#"{"replicas": 1}"#);
+    let id = shop.sql.value("SELECT stamp || ':2' FROM tidelog_aside WHERE id = 2");
     shop.run(&["retry", "--all"]).success();
     wait_for_key("a");
     shop.sql.wait_until("(SELECT count(reason) FROM tidelog_aside) = 3");
@@ -48,7 +49,7 @@ fn a_refused_row_blocks_only_its_key_until_it_is_released(mode: &'static str) {
     shop.wait_drained();
     wait_for_key("n");
     assert_eq!(shop.published(), format!("a1 d1 d2 a3 a4 b1 b2 c2 {} next", numbers(2500)));
-    assert_eq!(shop.messages("refunds")[0]["id"], format!("{}:2", status["outbox_id"].as_str().unwrap()));
+    assert_eq!(shop.messages("refunds")[0]["id"], id);
     shop.run(&["status"]).success();
 }
 

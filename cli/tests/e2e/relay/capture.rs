@@ -14,7 +14,7 @@ fn rows_go_in_order_of_commit_also_after_a_restart() {
     assert_eq!(shop.published(), "a1 a2");
 
     shop.sql.run(&format!("{} DELETE FROM tidelog_outbox", insert("withdrawn")));
-    relay.wait_for_stderr("row 3 was deleted before its turn");
+    relay.wait_for_stderr("rows were deleted before their turn, and are not published: 1");
 }
 
 #[test]

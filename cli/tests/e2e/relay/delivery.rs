@@ -3,11 +3,12 @@
 use serde_json::json;
 
 use super::{Shop, insert, insert_numbers, numbers};
-use crate::harness::{Cluster, Sql};
+use crate::harness::{Cluster, Sql, wait_until};
 
 in_both_modes!(
     a_late_commit_is_published_and_a_rollback_is_not,
-    every_type_of_body_arrives_whole_under_its_own_outboxs_id,
+    every_type_of_body_arrives_whole_under_its_rows_id,
+    a_backlog_gets_past_a_subscription_that_rejects_what_it_has_no_room_for,
     huge_transactions_and_rows_take_bounded_memory,
 );
 
@@ -25,7 +26,29 @@ fn a_late_commit_is_published_and_a_rollback_is_not(mode: &'static str) {
     assert_eq!(shop.published(), "a1 a2 a3 late");
 }
 
-fn every_type_of_body_arrives_whole_under_its_own_outboxs_id(mode: &'static str) {
+fn a_backlog_gets_past_a_subscription_that_rejects_what_it_has_no_room_for(mode: &'static str) {
+    let shop = Shop::open(mode);
+    let (broker, route) = (shop.cluster.broker(), "/v1/topics/orders/subscriptions/billing");
+    broker.put(route, json!({"max_length": 100, "overflow": "reject"})).json(201);
+    shop.sql.run(&format!("{} INSERT INTO tidelog_outbox (topic) VALUES ('audit')", insert_numbers(350)));
+    let _relay = shop.start(&[], "cannot publish");
+    assert_eq!(shop.messages("audit").len(), 1, "a row for another topic goes on");
+    assert!(broker.get(route).json(200)["backlog"].as_u64().unwrap() >= 100);
+
+    let mut worked = 0;
+    wait_until("all rows to be worked on", || {
+        let received = broker.post(&format!("{route}/receive"), json!({"max": 100, "wait": "100ms"})).json(200);
+        let receipts: Vec<_> = received["messages"].as_array().unwrap().iter().map(|it| &it["receipt"]).collect();
+        if !receipts.is_empty() {
+            broker.post(&format!("{route}/ack"), json!({"receipts": receipts})).json(204);
+        }
+        worked += receipts.len();
+        worked == 350
+    });
+    assert_eq!(shop.published(), numbers(350));
+}
+
+fn every_type_of_body_arrives_whole_under_its_rows_id(mode: &'static str) {
     let shop = Shop::without_outbox(mode, Cluster::dev());
     // Too large for a page even when it is compressed, so it is TOASTed.
     let toasted = "(SELECT string_agg(md5(n::text), '') FROM generate_series(1, 9000) n)";
@@ -37,21 +60,21 @@ fn every_type_of_body_arrives_whole_under_its_own_outboxs_id(mode: &'static str)
     ] {
         shop.run(&["init", "--table", kind, "--body-type", kind]).success();
         let _relay = shop.start(&["--table", kind], "relaying");
-        shop.sql.run(&format!(
+        let ids = shop.sql.run(&format!(
             r#"INSERT INTO "{kind}" (topic, key, body, headers)
-               VALUES ('orders', 'k', {body}, '{{"by": "ann", "tidelog-priority": 7}}'), ('orders', 'k', NULL, NULL)"#
+               VALUES ('orders', 'k', {body}, '{{"by": "ann", "tidelog-priority": 7}}'), ('orders', 'k', NULL, NULL)
+               RETURNING tidelog_stamp || ':' || id"#
         ));
         shop.sql.wait_until(&format!(r#"NOT EXISTS (SELECT FROM "{kind}")"#));
 
-        let outbox = shop.sql.value(&format!(r#"SELECT id FROM tidelog_outboxes WHERE outbox = '"{kind}"'::regclass"#));
         let messages = shop.messages("orders");
         let [.., message, tombstone] = &messages[..] else { panic!("{messages:?}") };
-        assert_eq!((&message[field], &message["id"]), (&json!(expected), &json!(format!("{outbox}:1"))));
+        assert_eq!((&message[field], &message["id"]), (&json!(expected), &json!(ids[0])));
         assert_eq!(
             [&message["key"], &message["headers"]["by"], &message["priority"]],
             [&json!("k"), &json!("ann"), &json!(7)]
         );
-        assert_eq!((tombstone.get("body"), &tombstone["id"]), (Some(&json!(null)), &json!(format!("{outbox}:2"))));
+        assert_eq!((tombstone.get("body"), &tombstone["id"]), (Some(&json!(null)), &json!(ids[1])));
     }
 }
 

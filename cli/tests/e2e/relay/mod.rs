@@ -11,9 +11,12 @@ macro_rules! in_both_modes {
 mod aside;
 mod capture;
 mod delivery;
+mod encodings;
 mod login;
 mod outages;
+mod restores;
 mod setup;
+mod upgrade;
 
 use std::process::Command;
 
@@ -24,6 +27,8 @@ use crate::harness::{Cluster, Output, Postgres, Process, Sql, run};
 /// A database with an outbox, and a broker with the topic `orders`, of one partition.
 struct Shop {
     mode: &'static str,
+    /// Of the database that the commands are given.
+    url: String,
     sql: Sql,
     postgres: Postgres,
     cluster: Cluster,
@@ -37,14 +42,25 @@ impl Shop {
     }
 
     fn without_outbox(mode: &'static str, cluster: Cluster) -> Self {
-        let postgres = Postgres::start();
+        Self::between(Postgres::start(), cluster, mode)
+    }
+
+    /// It has no outbox yet.
+    fn with_two_phase_commit(mode: &'static str) -> Self {
+        let postgres = Postgres::plan();
+        postgres.configure("wal_level = logical\nmax_prepared_transactions = 2");
+        postgres.restart();
+        Self::between(postgres, Cluster::dev(), mode)
+    }
+
+    fn between(postgres: Postgres, cluster: Cluster, mode: &'static str) -> Self {
         cluster.create_topic("orders", r#"{"replicas": 1}"#);
-        Self { mode, sql: postgres.connect(), postgres, cluster }
+        Self { mode, url: postgres.url(), sql: postgres.connect(), postgres, cluster }
     }
 
     fn command(&self, arguments: &[&str]) -> Command {
         let mut command = self.cluster.cli(&[&["relay"], arguments].concat());
-        command.envs([("TIDELOG_POSTGRES", self.postgres.url().as_str()), ("TIDELOG_MODE", self.mode)]);
+        command.envs([("TIDELOG_POSTGRES", self.url.as_str()), ("TIDELOG_MODE", self.mode)]);
         command
     }
 
@@ -70,7 +86,12 @@ impl Shop {
 
     /// Kills PostgreSQL and starts it again.
     fn crash_postgres(&mut self) {
+        self.while_postgres_is_down(|| {});
+    }
+
+    fn while_postgres_is_down(&mut self, act: impl FnOnce()) {
         self.postgres.kill();
+        act();
         self.postgres.restart();
         self.sql = self.postgres.connect();
     }

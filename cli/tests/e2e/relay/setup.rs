@@ -3,24 +3,44 @@
 use super::{Shop, insert};
 use crate::harness::{Cluster, Postgres, Sandbox, run, tidelog};
 
-in_both_modes!(any_names_can_be_mapped_and_the_printed_sql_works, the_tables_of_version_1_keep_working);
+in_both_modes!(
+    any_names_can_be_mapped_and_the_printed_sql_works,
+    a_transaction_with_rows_can_be_prepared,
+    every_column_can_change_its_type_while_the_relay_runs,
+);
 
-fn the_tables_of_version_1_keep_working(mode: &'static str) {
-    let shop = Shop::without_outbox(mode, Cluster::dev());
-    shop.sql.run(include_str!("../../../../relay/fixtures/tables-v1.sql"));
-    shop.sql.run(match mode {
-        "poll" => include_str!("../../../../relay/fixtures/poll-v1.sql"),
-        _ => include_str!("../../../../relay/fixtures/cdc-v1.sql"),
-    });
+fn a_transaction_with_rows_can_be_prepared(mode: &'static str) {
+    let shop = Shop::with_two_phase_commit(mode);
+    shop.run(&["init"]).success();
     let _relay = shop.relay();
-    shop.sql.run(&insert("a4"));
-    assert_eq!(shop.published(), "b3", "the key `a` waits behind its refused row");
-    shop.run(&["retry", "--all"]).success();
-    shop.sql.wait_until("NOT EXISTS (SELECT FROM tidelog_aside)");
-    assert_eq!(shop.published(), "b3 a1 a2 a4");
-    let retried = &shop.messages("orders")[1];
-    assert_eq!(retried["id"], "00000000-0000-4000-8000-00000000002a:1");
-    assert_eq!(retried["headers"]["by"], "ann");
+    for body in ["paid", "undone"] {
+        shop.sql.run(&format!("BEGIN; {} PREPARE TRANSACTION '{body}'", insert(body)));
+    }
+    shop.sql.run(&insert("a1"));
+    assert_eq!(shop.published(), "a1");
+    shop.sql.run("ROLLBACK PREPARED 'undone'");
+    shop.sql.run("COMMIT PREPARED 'paid'");
+    assert_eq!(shop.published(), "a1 paid");
+}
+
+fn every_column_can_change_its_type_while_the_relay_runs(mode: &'static str) {
+    let shop = Shop::without_outbox(mode, Cluster::dev());
+    shop.sql.run("CREATE TABLE tidelog_outbox (id serial PRIMARY KEY, topic text, key text, body text, headers json)");
+    shop.run(&["init"]).success();
+    let _relay = shop.relay();
+    let changes = [
+        "id TYPE bigint",
+        "topic TYPE varchar(249)",
+        "key TYPE bytea USING key::bytea",
+        "body TYPE bytea USING body::bytea",
+        "headers TYPE jsonb",
+        "body TYPE text",
+    ];
+    for (number, change) in changes.iter().enumerate() {
+        shop.sql.run(&format!("ALTER TABLE tidelog_outbox ALTER {change}; {}", insert(&format!("a{number}"))));
+        shop.wait_drained();
+    }
+    assert_eq!(shop.published(), "a0 a1 a2 a3 a4 a5");
 }
 
 fn any_names_can_be_mapped_and_the_printed_sql_works(mode: &'static str) {
