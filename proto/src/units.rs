@@ -19,8 +19,20 @@ const SIZE_UNITS: [(&str, u64); 9] = [
 
 /// Reads a duration such as `500ms`, `30s`, `1h30m` or `7d`.
 pub fn parse_duration(text: &str) -> Result<Duration> {
-    humantime::parse_duration(text)
-        .map_err(|_| Error::invalid(format!("{} is not a duration such as 500ms, 30s, 1h or 7d", quoted(text))))
+    // humantime panics on some sums that overflow, so it is given one term at a time.
+    let (mut sum, mut rest) = (Duration::ZERO, text);
+    loop {
+        let unit_start = rest.find(char::is_alphabetic).unwrap_or(rest.len());
+        let term_end = rest[unit_start..].find(|c: char| c.is_ascii_digit()).map_or(rest.len(), |at| unit_start + at);
+        let term = humantime::parse_duration(&rest[..term_end])
+            .map_err(|_| Error::invalid(format!("{} is not a duration such as 500ms, 30s, 1h or 7d", quoted(text))))?;
+        sum =
+            sum.checked_add(term).ok_or_else(|| Error::invalid(format!("{} is too long a duration", quoted(text))))?;
+        rest = &rest[term_end..];
+        if rest.is_empty() {
+            return Ok(sum);
+        }
+    }
 }
 
 /// Writes a duration in the largest unit that holds it exactly.
@@ -91,6 +103,17 @@ mod tests {
         }
         for bad in ["", "5", "-1s", "soon", "99999999999999999999999d"] {
             assert!(parse_duration(bad).is_err(), "{bad}");
+        }
+    }
+
+    #[test]
+    fn the_terms_of_a_duration_add_up_and_a_sum_that_overflows_is_refused() {
+        for (text, millis) in [("1h30m", 5_400_000), (" 1 min 1.5s 500000µs ", 62_000), ("999ms1ms", 1_000), ("0", 0)]
+        {
+            assert_eq!(parse_duration(text).unwrap(), Duration::from_millis(millis), "{text}");
+        }
+        for text in ["18446744073709551615s1000ms", "500ms 18446744073709551615.5s", "18446744073709551615s1s"] {
+            assert!(parse_duration(text).unwrap_err().message.contains("too long"), "{text}");
         }
     }
 
