@@ -2,9 +2,11 @@
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
+use std::os::fd::AsRawFd;
 
 use futures::future::BoxFuture;
 use prometheus_client::registry::Registry;
+use rustix::process::{Resource, getrlimit};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 
@@ -24,10 +26,41 @@ pub enum Peer {
     Node,
 }
 
+/// Whose connections the process can afford, under its limit on open files.
+///
+/// A node that cannot open a file cannot store anything, so connections must never take the last descriptors. The
+/// kernel always hands out the lowest one that is free. Closing every connection that is given one of the highest
+/// therefore keeps those for files, across all ports and roles of the process and without any counting.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Room {
+    /// Descriptors are plentiful.
+    ForAnyone,
+    /// They are short, and the cluster must still be able to talk to itself.
+    ForNodes,
+    /// What is left is for files, and for the connections that this process makes.
+    ForNobody,
+}
+
+impl Room {
+    /// A quarter of the descriptors is kept for files, but no more than this, and half as many again for nodes.
+    const MOST_FOR_FILES: u64 = 1_024;
+
+    fn at(descriptor: u64, limit: u64) -> Self {
+        let for_files = (limit / 4).min(Self::MOST_FOR_FILES);
+        match limit.saturating_sub(descriptor) {
+            left if left <= for_files => Self::ForNobody,
+            left if left <= for_files + for_files / 2 => Self::ForNodes,
+            _ => Self::ForAnyone,
+        }
+    }
+}
+
 /// A connection that has been accepted. Its handshake is apart, so that a slow one holds up no other.
 pub struct Arrival {
     /// Where it comes from.
     pub from: IpAddr,
+    /// How short of descriptors the process was when it came.
+    pub room: Room,
     /// It has no deadline of its own.
     pub handshake: BoxFuture<'static, io::Result<(Box<dyn Connection>, Peer)>>,
 }
@@ -35,7 +68,8 @@ pub struct Arrival {
 impl Arrival {
     /// One that needs no handshake.
     pub fn plain(connection: Box<dyn Connection>, from: SocketAddr) -> Self {
-        Self { from: from.ip().to_canonical(), handshake: Box::pin(async { Ok((connection, Peer::Unverified)) }) }
+        let handshake = Box::pin(async { Ok((connection, Peer::Unverified)) });
+        Self { from: from.ip().to_canonical(), room: Room::ForAnyone, handshake }
     }
 }
 
@@ -86,7 +120,9 @@ impl Listener for BoundPort {
     fn accept(&self) -> BoxFuture<'_, io::Result<Arrival>> {
         Box::pin(async move {
             let (stream, from) = self.socket.accept().await?;
-            Ok(Arrival::plain(without_delay(stream)?, from))
+            let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+            let room = Room::at(stream.as_raw_fd().unsigned_abs().into(), limit);
+            Ok(Arrival { room, ..Arrival::plain(without_delay(stream)?, from) })
         })
     }
 

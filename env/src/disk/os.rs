@@ -6,12 +6,18 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::future::BoxFuture;
+use rustix::io::Errno;
 
 use super::{Access, Disk, File};
 use crate::Job;
 use crate::scheduler::on_blocking_thread;
+
+/// A call that finds no free file descriptor is repeated this often, with this pause.
+const OPEN_RETRIES: usize = 1_000;
+const OPEN_PAUSE: Duration = Duration::from_millis(10);
 
 /// Real files.
 pub struct OsDisk;
@@ -29,7 +35,7 @@ impl Disk for OsDisk {
     }
 
     fn list(&self, dir: &Path) -> io::Result<Vec<String>> {
-        let mut names = fs::read_dir(dir)?
+        let mut names = with_descriptor(|| fs::read_dir(dir))?
             .map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()))
             .collect::<io::Result<Vec<_>>>()?;
         names.sort();
@@ -37,11 +43,12 @@ impl Disk for OsDisk {
     }
 
     fn create(&self, path: &Path, access: Access) -> io::Result<Arc<dyn File>> {
-        Ok(OsFile::share(fs::File::options().read(true).write(true).create(true).truncate(true).open(path)?, access))
+        let create = || fs::File::options().read(true).write(true).create(true).truncate(true).open(path);
+        Ok(OsFile::share(with_descriptor(create)?, access))
     }
 
     fn open(&self, path: &Path, access: Access) -> io::Result<Arc<dyn File>> {
-        Ok(OsFile::share(fs::File::options().read(true).write(true).open(path)?, access))
+        Ok(OsFile::share(with_descriptor(|| fs::File::options().read(true).write(true).open(path))?, access))
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
@@ -53,7 +60,7 @@ impl Disk for OsDisk {
     }
 
     fn flush_dir(&self, dir: &Path) -> io::Result<()> {
-        fs::File::open(dir)?.sync_all()
+        with_descriptor(|| fs::File::open(dir))?.sync_all()
     }
 
     fn lock(&self, dir: &Path) -> io::Result<Box<dyn Any + Send + Sync>> {
@@ -66,6 +73,19 @@ impl Disk for OsDisk {
         let stats = rustix::fs::statvfs(dir)?;
         Ok(stats.f_bavail.saturating_mul(stats.f_frsize))
     }
+}
+
+/// Waits out a lack of descriptors, such as a burst of reads causes. To a caller it would look like a failing disk.
+fn with_descriptor<T>(open: impl Fn() -> io::Result<T>) -> io::Result<T> {
+    for _ in 0..OPEN_RETRIES {
+        match open() {
+            Err(error) if matches!(Errno::from_io_error(&error), Some(Errno::MFILE | Errno::NFILE)) => {
+                std::thread::sleep(OPEN_PAUSE);
+            }
+            opened => return opened,
+        }
+    }
+    open()
 }
 
 struct OsFile {
@@ -113,5 +133,19 @@ impl File for OsFile {
 
     fn is_direct(&self) -> bool {
         self.direct
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::RefCell;
+
+    use super::*;
+
+    #[test]
+    fn a_lack_of_descriptors_is_waited_out_and_no_other_failure() {
+        let failures = RefCell::new([Errno::MFILE, Errno::NFILE, Errno::IO].into_iter());
+        let open = || failures.borrow_mut().next().map_or(Ok(()), |failure| Err(failure.into()));
+        assert_eq!(Errno::from_io_error(&with_descriptor(open).unwrap_err()), Some(Errno::IO));
     }
 }

@@ -1,4 +1,5 @@
-//! Which connections a node takes: so many in all, and so many from one address. Other nodes get in regardless.
+//! Which connections a node takes: so many in all, and so many from one address. Other nodes get in regardless,
+//! unless the process is about to run out of file descriptors.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -11,9 +12,9 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 use tokio::task::JoinSet;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
-use crate::network::{Arrival, Connection, Listener, Peer};
+use crate::network::{Arrival, Connection, Listener, Peer, Room};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -23,6 +24,16 @@ const HANDSHAKES_PAST_ADDRESS_LIMIT: usize = 16;
 
 /// A failed accept, for example for lack of file descriptors, would otherwise be retried in a busy loop.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
+
+/// The least time between two warnings that descriptors are short.
+const WARNING_GAP: Duration = Duration::from_secs(60);
+
+/// Who is expected on a port, and so what a caller is taken for where there is no TLS to tell.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Callers {
+    Nodes,
+    Clients,
+}
 
 /// What clients may hold of a node, over all its ports.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,6 +67,8 @@ pub struct Remote {
 pub struct Admission(Arc<Inner>);
 
 struct Inner {
+    callers: Callers,
+    warned_at: Mutex<Option<Instant>>,
     limits: Limits,
     counts: Mutex<Counts>,
     open: Gauge,
@@ -69,8 +82,15 @@ struct Counts {
 }
 
 impl Admission {
-    pub(super) fn new(limits: Limits, registry: &mut Registry) -> Self {
-        let inner = Inner { limits, counts: Mutex::default(), open: Gauge::default(), cut: Family::default() };
+    pub(super) fn new(callers: Callers, limits: Limits, registry: &mut Registry) -> Self {
+        let inner = Inner {
+            callers,
+            warned_at: Mutex::default(),
+            limits,
+            counts: Mutex::default(),
+            open: Gauge::default(),
+            cut: Family::default(),
+        };
         registry.register("connections", "Open connections that count against the limit", inner.open.clone());
         registry.register("cut_connections", "Connections that this node has refused or closed", inner.cut.clone());
         Self(Arc::new(inner))
@@ -97,6 +117,7 @@ impl Admission {
             tokio::select! {
                 Some(_) = tasks.join_next() => {}
                 accepted = listener.accept() => match accepted {
+                    Ok(Arrival { room: Room::ForNobody, .. }) => self.count_lack_of_files(),
                     Ok(arrival) => if let Some(place) = self.place(arrival.from) {
                         tasks.spawn(place.serve(arrival, converse.clone()));
                     },
@@ -107,6 +128,19 @@ impl Admission {
                 },
             }
         }
+    }
+
+    fn count_lack_of_files(&self) {
+        self.count_cut("open_files");
+        let mut warned_at = self.0.warned_at.lock();
+        if warned_at.is_none_or(|at| at.elapsed() >= WARNING_GAP) {
+            *warned_at = Some(Instant::now());
+            tracing::warn!("refusing connections: the process is near its limit on open files; raise `ulimit -n`");
+        }
+    }
+
+    fn is_from_node(&self, peer: Peer) -> bool {
+        peer == Peer::Node || (peer == Peer::Unverified && self.0.callers == Callers::Nodes)
     }
 
     fn place(&self, address: IpAddr) -> Option<Place> {
@@ -136,12 +170,15 @@ struct Place {
 impl Place {
     async fn serve<Talk: Future<Output = ()>>(
         self,
-        Arrival { from, handshake }: Arrival,
+        Arrival { from, room, handshake }: Arrival,
         converse: impl Fn(Box<dyn Connection>, Remote) -> Talk,
     ) {
         let shaken = timeout(HANDSHAKE_TIMEOUT, handshake).await.unwrap_or_else(|late| Err(late.into()));
         let (connection, peer) = match shaken {
             Ok((_, peer)) if self.is_for_nodes && peer != Peer::Node => return self.admission.count_cut("limit"),
+            Ok((_, peer)) if room != Room::ForAnyone && !self.admission.is_from_node(peer) => {
+                return self.admission.count_lack_of_files();
+            }
             Ok(shaken) => shaken,
             Err(error) => {
                 tracing::debug!(%error, %from, "a handshake failed");
@@ -171,7 +208,7 @@ mod tests {
     #[test]
     fn one_address_cannot_take_every_place_and_a_closed_connection_frees_its_own() {
         let limits = Limits { connections: 100, connections_per_address: 2, ..Limits::default() };
-        let admission = Admission::new(limits, &mut Registry::default());
+        let admission = Admission::new(Callers::Clients, limits, &mut Registry::default());
         let [greedy, other] = [[10, 0, 0, 1], [10, 0, 0, 2]].map(IpAddr::from);
         let places: Vec<_> = (0..1_000).filter_map(|_| admission.place(greedy)).collect();
         assert_eq!(places.iter().filter(|place| !place.is_for_nodes).count(), 2);

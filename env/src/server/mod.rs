@@ -31,6 +31,7 @@ use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
 use tower::{Service, ServiceExt};
 
+use self::admission::Callers;
 pub use self::admission::{Admission, Limits, Remote};
 use self::usage::{Unsent, Usage};
 use crate::lifecycle::Lifecycle;
@@ -66,7 +67,7 @@ pub struct Server {
 impl Server {
     /// A server with the routes that every role has.
     pub fn new(lifecycle: &Lifecycle, metrics: Registry) -> Self {
-        Self::for_clients(lifecycle, Limits::default(), metrics, || ready(()))
+        Self::serving(Callers::Nodes, lifecycle, Limits::default(), metrics, || ready(()))
     }
 
     /// The same with other limits, and with metrics that `refresh` brings up to date when they are asked for.
@@ -76,9 +77,19 @@ impl Server {
         metrics: Registry,
         refresh: impl Fn() -> Refreshed + Clone + Send + Sync + 'static,
     ) -> Self {
+        Self::serving(Callers::Clients, lifecycle, limits, metrics, refresh)
+    }
+
+    fn serving<Refreshed: Future<Output = ()> + Send + 'static>(
+        callers: Callers,
+        lifecycle: &Lifecycle,
+        limits: Limits,
+        metrics: Registry,
+        refresh: impl Fn() -> Refreshed + Clone + Send + Sync + 'static,
+    ) -> Self {
         let mut common = Registry::with_prefix("tidelog");
         common.register("build", "The release", Info::new([("version", env!("CARGO_PKG_VERSION"))]));
-        let admission = Admission::new(limits, &mut common);
+        let admission = Admission::new(callers, limits, &mut common);
         let (metrics, common) = (Arc::new(metrics), Arc::new(Mutex::new(common)));
         let shown = common.clone();
         let scrape = move || async move {

@@ -144,8 +144,8 @@ struct Port {
 impl Listener for Port {
     fn accept(&self) -> BoxFuture<'_, io::Result<Arrival>> {
         Box::pin(async move {
-            let (Arrival { from, handshake }, identity) = (self.plain.accept().await?, self.folder.identity());
-            Ok(Arrival { from, handshake: Box::pin(async move { greet(handshake.await?.0, &identity).await }) })
+            let (Arrival { from, room, handshake }, identity) = (self.plain.accept().await?, self.folder.identity());
+            Ok(Arrival { from, room, handshake: Box::pin(async move { greet(handshake.await?.0, &identity).await }) })
         })
     }
 
