@@ -6,6 +6,7 @@ use std::sync::Arc;
 use anyhow::Context;
 use clap::Args;
 use tidelog_cloud::{CacheConfig, DiskCache, HybridCache, Stores, canonical_url, folder_url};
+use tidelog_env::Env;
 use tidelog_env::bucket::{Bucket, BucketConfig, BucketError, Buckets, Cache};
 use tidelog_proto::units::parse_size;
 
@@ -71,6 +72,6 @@ impl CacheArgs {
     pub(super) async fn open(&self) -> anyhow::Result<Arc<dyn Cache>> {
         let disk = self.cache_dir.clone().map(|dir| DiskCache { dir, size_bytes: self.cache_size });
         let config = CacheConfig { memory_bytes: usize::try_from(self.cache_memory).unwrap_or(usize::MAX), disk };
-        Ok(Arc::new(HybridCache::open(config).await.context("cannot open the cache")?))
+        Ok(Arc::new(HybridCache::open(&Env::real(), config).await.context("cannot open the cache")?))
     }
 }

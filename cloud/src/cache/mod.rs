@@ -1,23 +1,26 @@
-//! The cache of what was read from the store: foyer's, in memory and optionally on disk.
+//! The cache of what was read from the store: foyer's in memory, and optionally files on a disk behind it.
 //!
 //! What memory evicts is offered to the disk, and dropped if the disk is behind, so a read never waits for a write.
-//! What comes back from the disk has its checksum and its key checked, and is downloaded again if either is wrong.
+//! Whatever the disk fails to give back, whole and in time, is downloaded again.
 
 mod directory;
+mod files;
 #[cfg(test)]
 mod tests;
 
 use std::fmt::{self, Debug};
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use foyer::{
-    BlockEngineConfig, EstimatedSize, HybridCacheBuilder, HybridCachePolicy, LruConfig, RecoverMode, StorageFilter,
-};
+use foyer::{CacheBuilder, Event, EventListener, LruConfig};
 use tidelog_env::bucket::{BucketError, Cache, Download};
 use tidelog_env::data_dir::{DataDir, Problem};
+use tidelog_env::{Env, Task};
 use tidelog_proto::units::format_size;
+
+use self::files::Files;
 
 const MIB: usize = 1 << 20;
 
@@ -27,17 +30,11 @@ const ENTRY_BYTES: usize = 256;
 /// A smaller value is copied, since it may be a slice that keeps a whole buffer of its connection alive.
 const COPY_BELOW_BYTES: usize = MIB;
 
-/// How many times the size of a write buffer the way to the disk can hold: one buffer being written and one being
-/// filled, the values that were copied into each, and the queue in front of them.
-const BUFFERS_IN_USE: usize = 5;
+/// How many values of the largest size may wait for the disk, and how many more are set aside for aligned copies.
+const WAITING_VALUES: usize = 3;
+const COPIES: usize = 2;
 
-/// The disk is filled and freed a file at a time, and each file stays open.
-const TARGET_FILES: usize = 256;
-const MIN_FILE_BYTES: usize = 16 * MIB;
-const MAX_FILE_BYTES: usize = 1024 * MIB;
-
-/// One file being written, one being freed, and two to read from.
-const MIN_DISK_BYTES: u64 = 4 * MIN_FILE_BYTES as u64;
+const MIN_DISK_BYTES: u64 = 64 << 20;
 
 /// The sizes of a [`HybridCache`].
 #[derive(Clone, Debug)]
@@ -73,56 +70,54 @@ pub enum CacheError {
         format_size(*free_bytes)
     )]
     TooLarge { dir: PathBuf, size_bytes: u64, free_bytes: u64 },
-    #[error("cannot open the cache: {0}")]
-    Foyer(Box<foyer::Error>),
-}
-
-impl From<foyer::Error> for CacheError {
-    fn from(error: foyer::Error) -> Self {
-        Self::Foyer(Box::new(error))
-    }
 }
 
 /// Keeps the parts of objects that were read last.
 pub struct HybridCache {
-    parts: foyer::HybridCache<String, Bytes>,
+    memory: foyer::Cache<String, Bytes>,
     /// For values alone.
     memory_bytes: usize,
-    _lock: Option<DataDir>,
+    disk: Option<OnDisk>,
+}
+
+struct OnDisk {
+    files: Arc<Files>,
+    _writer: Task,
+    _lock: DataDir,
 }
 
 impl HybridCache {
     /// An empty cache. Its downloads and its writes run on the current runtime.
-    pub async fn open(config: CacheConfig) -> Result<Self, CacheError> {
-        // A usual block must fit. A larger value is kept in memory only.
-        let buffer_bytes = (config.memory_bytes / 32).clamp(4 * MIB, 16 * MIB);
-        let set_aside =
-            config.disk.as_ref().map_or(0, |_| (BUFFERS_IN_USE * buffer_bytes).min(config.memory_bytes / 2));
-        let memory_bytes = config.memory_bytes - set_aside;
-        let builder = HybridCacheBuilder::new()
-            .with_policy(HybridCachePolicy::WriteOnEviction)
-            .with_flush_on_close(false)
-            .memory(memory_bytes)
+    pub async fn open(env: &Env, config: CacheConfig) -> Result<Self, CacheError> {
+        let (mut memory_bytes, mut disk) = (config.memory_bytes, None);
+        if let Some(wanted) = config.disk {
+            // A usual block must fit. A larger value is kept in memory only.
+            let value_bytes = (memory_bytes / 32).clamp(4 * MIB, 16 * MIB);
+            memory_bytes -= ((WAITING_VALUES + COPIES) * value_bytes).min(memory_bytes / 2);
+            let lock = directory::open(env, &wanted).await?;
+            let (files, writer) = Files::start(env, wanted, value_bytes, WAITING_VALUES * value_bytes);
+            disk = Some(OnDisk { files, _writer: writer, _lock: lock });
+        }
+        let mut builder = CacheBuilder::new(memory_bytes)
             // Each shard would get an equal share, which a few blocks overflow. The lock is taken once per block.
             .with_shards(1)
             .with_eviction_config(LruConfig::default())
-            .with_weighter(|key: &String, value: &Bytes| ENTRY_BYTES + key.len() + value.len())
-            .storage()
-            .with_recover_mode(RecoverMode::None);
-        let Some(disk) = config.disk else {
-            return Ok(Self { parts: builder.build().await?, memory_bytes, _lock: None });
-        };
-        if disk.size_bytes < MIN_DISK_BYTES {
-            return Err(CacheError::TooSmall(disk.size_bytes));
+            .with_weighter(|key: &String, value: &Bytes| ENTRY_BYTES + key.len() + value.len());
+        if let Some(disk) = &disk {
+            builder = builder.with_event_listener(disk.files.clone());
         }
-        let (lock, device) = directory::open(&disk).await?;
-        let file_bytes = (device.capacity() / TARGET_FILES).clamp(MIN_FILE_BYTES, MAX_FILE_BYTES);
-        let engine = BlockEngineConfig::new(device)
-            .with_block_size(file_bytes)
-            .with_buffer_pool_size(buffer_bytes)
-            .with_submit_queue_size_threshold(buffer_bytes / 2)
-            .with_admission_filter(StorageFilter::new().with_condition(EstimatedSize::new(..buffer_bytes)));
-        Ok(Self { parts: builder.with_engine_config(engine).build().await?, memory_bytes, _lock: Some(lock) })
+        Ok(Self { memory: builder.build(), memory_bytes, disk })
+    }
+}
+
+impl EventListener for Files {
+    type Key = String;
+    type Value = Bytes;
+
+    fn on_leave(&self, reason: Event, key: &String, value: &Bytes) {
+        if reason == Event::Evict {
+            self.offer(key, value);
+        }
     }
 }
 
@@ -130,7 +125,18 @@ impl HybridCache {
 impl Cache for HybridCache {
     async fn get(&self, key: String, download: Download) -> Result<Bytes, BucketError> {
         let owned = |value: Bytes| if value.len() < COPY_BELOW_BYTES { Bytes::copy_from_slice(&value) } else { value };
-        match self.parts.get_or_fetch(&key, || async move { download.await.map(owned) }).await {
+        let fetch = || {
+            let on_disk = self.disk.as_ref().map(|disk| (disk.files.clone(), key.clone()));
+            async move {
+                if let Some((files, key)) = on_disk
+                    && let Some(value) = files.read(&key).await
+                {
+                    return Ok(value);
+                }
+                download.await.map(owned)
+            }
+        };
+        match self.memory.get_or_fetch(&key, fetch).await {
             Ok(entry) => Ok(entry.value().clone()),
             Err(error) => Err(match error.downcast_ref::<BucketError>() {
                 Some(failed_download) => failed_download.clone(),
@@ -140,7 +146,10 @@ impl Cache for HybridCache {
     }
 
     fn remove(&self, key: &str) {
-        self.parts.remove(&key.to_owned());
+        self.memory.remove(key);
+        if let Some(disk) = &self.disk {
+            disk.files.forget(key);
+        }
     }
 
     fn memory_bytes(&self) -> usize {

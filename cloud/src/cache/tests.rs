@@ -1,10 +1,13 @@
+use std::ops::RangeInclusive;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::{join_all, ready};
+use tidelog_env::disk::{Failure, MemoryDisk};
 use tokio::sync::oneshot;
 
 use super::*;
@@ -12,11 +15,12 @@ use super::*;
 const BLOCK_BYTES: usize = 3 * MIB;
 
 async fn in_memory() -> HybridCache {
-    HybridCache::open(CacheConfig { memory_bytes: 8 * MIB, disk: None }).await.unwrap()
+    HybridCache::open(&Env::real(), CacheConfig { memory_bytes: 8 * MIB, disk: None }).await.unwrap()
 }
 
 async fn on_disk(dir: &Path, memory_bytes: usize, size_bytes: u64) -> Result<HybridCache, CacheError> {
-    HybridCache::open(CacheConfig { memory_bytes, disk: Some(DiskCache { dir: dir.into(), size_bytes }) }).await
+    HybridCache::open(&Env::real(), CacheConfig { memory_bytes, disk: Some(DiskCache { dir: dir.into(), size_bytes }) })
+        .await
 }
 
 fn giving(value: impl Into<Bytes>) -> Download {
@@ -35,12 +39,53 @@ fn block(number: u8) -> Bytes {
 /// A cache whose memory holds one block, with blocks 1 and 2 on its disk only.
 async fn with_spilled_blocks(dir: &Path) -> HybridCache {
     let cache = on_disk(dir, 8 * MIB, MIN_DISK_BYTES).await.unwrap();
-    for number in 1..=3 {
-        cache.get(number.to_string(), giving(block(number))).await.unwrap();
-        cache.parts.storage().wait().await;
-    }
-    assert!(!cache.parts.memory().contains("1") && !cache.parts.memory().contains("2"));
+    read_blocks(&cache, 1..=3).await;
+    assert!(!cache.memory.contains("1") && !cache.memory.contains("2"));
     cache
+}
+
+/// Reads each at a pace that the disk keeps up with.
+async fn read_blocks(cache: &HybridCache, numbers: RangeInclusive<u8>) {
+    for number in numbers {
+        assert!(cache.get(number.to_string(), giving(block(number))).await.unwrap() == block(number));
+        cache.disk.as_ref().unwrap().files.wait_for_writes().await;
+    }
+}
+
+async fn on_simulated_disk() -> (HybridCache, MemoryDisk) {
+    let disk = MemoryDisk::new(1);
+    let env = Env { disk: Arc::new(disk.clone()), ..Env::real() };
+    let on_disk = Some(DiskCache { dir: "/cache".into(), size_bytes: MIN_DISK_BYTES });
+    (HybridCache::open(&env, CacheConfig { memory_bytes: 8 * MIB, disk: on_disk }).await.unwrap(), disk)
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_disk_that_others_fill_keeps_recent_values_in_the_space_that_is_left() {
+    let (cache, disk) = on_simulated_disk().await;
+    disk.set_capacity(0);
+    read_blocks(&cache, 1..=4).await;
+    assert!(kept(&cache, "1").await.is_none());
+
+    disk.set_capacity(4 * BLOCK_BYTES as u64);
+    read_blocks(&cache, 5..=20).await;
+    assert!(kept(&cache, "17").await.or(kept(&cache, "18").await).is_some());
+
+    disk.set_capacity(2 * MIN_DISK_BYTES);
+    read_blocks(&cache, 21..=50).await;
+    assert!(kept(&cache, "28").await.is_none() && kept(&cache, "31").await == Some(block(31)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_disk_that_fails_or_hangs_costs_only_downloads() {
+    let (cache, disk) = on_simulated_disk().await;
+    disk.fail_next(Failure::Write, 2);
+    read_blocks(&cache, 1..=6).await;
+    assert!(kept(&cache, "2").await.is_none() && kept(&cache, "3").await == Some(block(3)));
+
+    disk.fail_next(Failure::Read, 1);
+    assert_eq!(cache.get("4".into(), giving("downloaded")).await.unwrap(), "downloaded");
+    disk.set_latency(Duration::from_secs(3600)..=Duration::from_secs(3600));
+    assert_eq!(cache.get("5".into(), giving("downloaded")).await.unwrap(), "downloaded");
 }
 
 #[tokio::test]
@@ -129,8 +174,10 @@ async fn a_replay_that_outruns_the_disk_stays_within_the_memory_and_the_disk() {
             .await
             .unwrap();
     }
+    read_blocks(&cache, 0..=40).await;
     let files = dir.path().read_dir().unwrap().map(Result::unwrap).filter(|file| file.file_name() != "identity");
-    assert_eq!(files.map(|file| file.metadata().unwrap().len()).sum::<u64>(), MIN_DISK_BYTES);
+    let used_bytes = files.map(|file| file.metadata().unwrap().len()).sum::<u64>();
+    assert_eq!(used_bytes, MIN_DISK_BYTES - MIN_DISK_BYTES % BLOCK_BYTES as u64);
 }
 
 #[tokio::test]
