@@ -9,6 +9,7 @@ mod demo;
 mod doctor;
 mod exit;
 mod local;
+mod outlet;
 mod output;
 mod plan;
 mod process;
@@ -96,9 +97,9 @@ fn run() -> anyhow::Result<()> {
         process::exit_with_stdin()?;
     }
     match cli.command {
-        Command::Server(command) => command.run(),
+        Command::Server(command) => process::end_promptly(command.run()),
         Command::Client(command) => process::block_on(1, command.run()),
-        Command::Relay(arguments) => process::block_on(1, arguments.run()),
+        Command::Relay(arguments) => process::end_promptly(process::block_on(1, arguments.run())),
         Command::Doctor(arguments) => process::block_on(1, arguments.run()),
         Command::Plan(arguments) => arguments.run(),
         Command::Certs(arguments) => arguments.run(),

@@ -10,6 +10,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 
 use crate::exit::Usage;
+use crate::outlet::{STDERR, STDOUT};
 
 /// The variable that filters logs.
 const LOG_VARIABLE: &str = "TIDELOG_LOG";
@@ -28,13 +29,36 @@ const DEFAULT_LOG_FILTER: &str = "warn,openraft=off";
 /// How long a graceful stop may take. Service managers commonly send kill -9 after 30 s.
 pub(crate) const STOP_DEADLINE: Duration = Duration::from_secs(25);
 
+/// How long a process that ends waits for its last words to be read.
+const LAST_WORDS_TIME: Duration = Duration::from_secs(2);
+
 /// Makes a panic in any thread end the process. A node that runs on with one task dead is far worse than a dead node,
 /// which the cluster knows how to survive.
 pub(crate) fn abort_on_panic() {
     let print = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
+        unless_ended_in_time(|| std::process::abort());
         print(panic);
         std::process::abort();
+    }));
+}
+
+/// Passes on how a server has ended, once its output is written. A node that has failed must exit in order to be
+/// restarted, even if nobody reads why.
+pub(crate) fn end_promptly(result: anyhow::Result<()>) -> anyhow::Result<()> {
+    STDOUT.drain(LAST_WORDS_TIME);
+    STDERR.drain(LAST_WORDS_TIME);
+    if result.is_err() {
+        unless_ended_in_time(|| std::process::exit(1));
+    }
+    result
+}
+
+/// Runs `end` if the process is still there a moment from now, because its last words are stuck in a full pipe.
+fn unless_ended_in_time(end: fn()) {
+    drop(std::thread::Builder::new().spawn(move || {
+        std::thread::sleep(LAST_WORDS_TIME);
+        end();
     }));
 }
 
@@ -49,7 +73,7 @@ pub(crate) fn start_logging(command_filter: &str) -> Result<(), Usage> {
     let colour = io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
     let logs = tracing_subscriber::fmt()
         .with_env_filter(filter)
-        .with_writer(io::stderr)
+        .with_writer(|| &*STDERR)
         .with_ansi(colour)
         // Complaining on standard error that standard error is closed would panic.
         .log_internal_errors(false);
@@ -61,7 +85,7 @@ pub(crate) fn start_logging(command_filter: &str) -> Result<(), Usage> {
     Ok(())
 }
 
-/// Lifts the soft limit on open files, often 1,024, to the hard one: each connection and each extent takes one.
+/// Lifts the soft limit on open files, often 1,024, to the hard one: each connection takes one.
 pub(crate) fn raise_open_files_limit() {
     let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
     if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {
@@ -100,6 +124,9 @@ pub(crate) fn block_on<T>(threads: usize, command: impl Future<Output = anyhow::
     let mut builder = if threads == 1 { Builder::new_current_thread() } else { Builder::new_multi_thread() };
     builder.worker_threads(threads);
     let runtime = builder.enable_all().thread_name("tidelog").build().context("cannot start threads")?;
+    // Once its signal is caught, a write past `ulimit -f` fails like one to a full disk, and does not end the process.
+    let too_large = SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw());
+    drop(runtime.block_on(async { signal(too_large) }).context("cannot catch signals")?);
     let result = runtime.block_on(command);
     // A thread that is stuck reading standard input or a dead disk must not hold up the exit.
     runtime.shutdown_background();

@@ -8,7 +8,7 @@ use std::path::Path;
 use std::process::{Child, ChildStdin, Command, ExitStatus, Stdio};
 use std::time::Duration;
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Resource, Rlimit, Signal, kill_process, prlimit};
 
 use crate::{setup, wait_for};
 
@@ -168,6 +168,12 @@ impl Process {
     pub fn signal(&mut self, signal: Signal) {
         assert!(self.is_running(), "`{}` has ended already", self.name);
         kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    /// Lowers one of its limits for good, as `ulimit` would have before its start.
+    pub fn limit(&self, resource: Resource, most: u64) {
+        prlimit(Some(Pid::from_child(&self.child)), resource, Rlimit { current: Some(most), maximum: Some(most) })
+            .unwrap();
     }
 
     /// Waits for it to end.

@@ -13,7 +13,7 @@ use serde_json::json;
 
 pub(crate) use self::child::{Child, Role};
 pub(crate) use self::cluster::{LocalCluster, Plan};
-use crate::exit::note;
+use crate::outlet::STDERR;
 use crate::output::titled_table;
 use crate::process::Signals;
 use crate::server::{DEFAULT_LISTEN, DataDirArg, KafkaArgs, READY, SecurityArgs, StoreArg, announce, parse_address};
@@ -95,7 +95,8 @@ async fn serve(cluster: &mut LocalCluster, json: bool) -> anyhow::Result<()> {
     let logs = cluster.dir().display().to_string();
     let complain = async {
         tokio::time::sleep(SLOW_START).await;
-        note(format_args!("warning: the nodes are not all ready after {SLOW_START:?}; their logs are in {logs}"));
+        STDERR
+            .line(format_args!("warning: the nodes are not all ready after {SLOW_START:?}; their logs are in {logs}"));
         std::future::pending().await
     };
     tokio::select! {
@@ -104,7 +105,7 @@ async fn serve(cluster: &mut LocalCluster, json: bool) -> anyhow::Result<()> {
     }
     announce(if json { as_json(cluster) } else { as_text(cluster) });
     while let Some(ending) = cluster.next_ending().await {
-        note(format_args!("warning: {ending}"));
+        STDERR.line(format_args!("warning: {ending}"));
     }
     anyhow::bail!("every node has ended")
 }

@@ -9,7 +9,6 @@ mod store;
 mod supervisor;
 mod traces;
 
-use std::io::{self, Write};
 use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
@@ -22,6 +21,7 @@ pub(crate) use self::security::SecurityArgs;
 pub(crate) use self::store::StoreArg;
 pub(crate) use self::supervisor::READY;
 use crate::local::LocalArgs;
+use crate::outlet::STDOUT;
 use crate::process::{allow_huge_pages, block_on};
 
 /// Where a broker listens unless told otherwise.
@@ -78,5 +78,5 @@ pub(crate) struct DataDirArg {
 
 /// Prints what a server has to tell whoever started it. It serves on whether or not anyone reads that.
 pub(crate) fn announce(text: impl std::fmt::Display) {
-    drop(writeln!(io::stdout(), "{text}"));
+    STDOUT.line(text);
 }
