@@ -178,7 +178,7 @@ struct Printer {
 impl Printer {
     fn add(&mut self, stored: &StoredMessage) -> serde_json::Result<()> {
         if self.json {
-            serde_json::to_writer(&mut self.text, &json::message(stored))?;
+            serde_json::to_writer(&mut self.text, &json::exported(stored))?;
         } else {
             self.text.extend_from_slice(stored.message.body.as_deref().unwrap_or_default());
         }

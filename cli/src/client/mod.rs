@@ -5,7 +5,6 @@ mod cluster;
 mod consume;
 mod disaster;
 mod group;
-mod input;
 mod operations;
 mod produce;
 mod subscription;

@@ -15,12 +15,12 @@ use clap::Args;
 use indicatif::ProgressBar;
 use tidelog_client::{Delivery, ErrorCode, Producer};
 use tidelog_env::Env;
+use tidelog_input::{BadLine, Input, InputOptions, Item, Skipped};
 use tidelog_proto::units::parse_duration;
 use tokio::sync::mpsc;
 
-use super::input::{BadLine, Input, InputOptions, Skipped};
 use super::{Common, Publishing, topic_name};
-use crate::exit::note;
+use crate::exit::{Usage, note};
 use crate::output::{counted, print_json, progress};
 
 const READ_BYTES: usize = 256 << 10;
@@ -33,7 +33,8 @@ Examples:
   echo paid | tidelog produce orders --key order-7
   tidelog produce orders --format jsonl --key-field order_id orders.jsonl
   tidelog produce customers --format csv --key-field id export.csv
-  tidelog produce notes --keep-blank-lines --compression zstd notes.txt";
+  tidelog produce notes --keep-blank-lines --compression zstd notes.txt
+  tidelog consume orders --until-end --json | tidelog produce copy --format messages";
 
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
@@ -59,7 +60,7 @@ pub(crate) struct Produce {
 
 impl Produce {
     pub(super) async fn run(self) -> anyhow::Result<()> {
-        let mut input = Input::new(self.input)?;
+        let mut input = Input::new(self.input).map_err(|problem| Usage(problem.to_owned()))?;
         let source = Source::open(self.file.as_deref().filter(|path| *path != Path::new("-")))?;
         let options = self.publishing.options().delivery_timeout(self.timeout);
         let producer = self.common.connect().await?.producer(&self.topic, options).await?;
@@ -72,6 +73,10 @@ impl Produce {
         progress.finish_and_clear();
 
         note_skipped(input.skipped());
+        if outcomes.duplicates > 0 {
+            let duplicates = counted(outcomes.duplicates, "message");
+            note(format_args!("the topic had the id of {duplicates} already, and stores each id once in five minutes"));
+        }
         outcomes.verdict(stopped)?;
         let published = outcomes.published;
         if published == 0 {
@@ -80,7 +85,7 @@ impl Produce {
         if self.common.json {
             let Skipped { blank_lines, title_rows } = input.skipped();
             return print_json(&serde_json::json!({
-                "topic": self.topic, "published": published,
+                "topic": self.topic, "published": published, "duplicates": outcomes.duplicates,
                 "skipped_blank_lines": blank_lines, "skipped_title_rows": title_rows,
             }));
         }
@@ -182,13 +187,15 @@ impl Run {
 
     async fn send_complete_lines(&mut self, input: &mut Input) -> anyhow::Result<()> {
         while self.outcomes.first_failure.is_none()
-            && let Some((line, message)) = input.next_message()?
+            && let Some(Item { line, message, partition }) = input.next_message()?
         {
-            let queued = match self.partition {
+            let has_id = message.id.is_some();
+            let queued = match self.partition.or(partition) {
                 Some(partition) => self.producer.send_to(partition, message).await,
                 None => self.producer.send(message).await,
             };
-            self.outcomes.pending.push_back((line, queued.map_err(|error| BadLine::new(line, error))?));
+            let delivery = queued.map_err(|error| BadLine::new(line, error))?;
+            self.outcomes.pending.push_back(Pending { line, has_id, delivery });
             if self.outcomes.pending.len() >= PENDING_MESSAGES {
                 self.outcomes.settle_oldest().await;
             }
@@ -197,12 +204,20 @@ impl Run {
     }
 }
 
+struct Pending {
+    line: u64,
+    has_id: bool,
+    delivery: Delivery,
+}
+
 /// What has become of the messages that were sent.
 #[derive(Default)]
 struct Outcomes {
     /// In order of line.
-    pending: VecDeque<(u64, Delivery)>,
+    pending: VecDeque<Pending>,
     published: u64,
+    /// Those of the published whose id the topic had already.
+    duplicates: u64,
     in_doubt: u64,
     first_failure: Option<BadLine>,
     published_after_failure: u64,
@@ -211,13 +226,16 @@ struct Outcomes {
 impl Outcomes {
     /// Waits for the oldest message, and counts it and all after it whose outcome is known. False if there is none.
     async fn settle_oldest(&mut self) -> bool {
-        let Some((_, oldest)) = self.pending.front_mut() else { return false };
-        drop(oldest.await);
-        while let Some((line, Some(outcome))) = self.pending.front().map(|(line, next)| (*line, next.outcome())) {
+        let Some(oldest) = self.pending.front_mut() else { return false };
+        drop((&mut oldest.delivery).await);
+        while let Some(&Pending { line, has_id, ref delivery }) = self.pending.front()
+            && let Some(outcome) = delivery.outcome()
+        {
             self.pending.pop_front();
             match outcome {
-                Ok(_) => {
+                Ok(delivered) => {
                     self.published += 1;
+                    self.duplicates += u64::from(has_id && delivered.duplicate);
                     self.published_after_failure += u64::from(self.first_failure.is_some());
                 }
                 Err(error) => {

@@ -4,6 +4,7 @@
 //! enforced on the way, so the memory that a document costs stays in proportion to its size.
 
 mod cluster;
+mod export;
 mod groups;
 mod publish;
 mod read;
@@ -17,6 +18,7 @@ mod values;
 mod write;
 
 pub use self::cluster::{cluster, parse_replacement, reopening, traffic};
+pub use self::export::{EXPORTED_BYTES, exported, parse_exported};
 pub use self::groups::{group, group_partition, groups, moves, parse_commit, parse_group_seek};
 pub use self::publish::{PublishBody, parse_publish};
 pub use self::read::unknown_name;

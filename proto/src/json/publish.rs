@@ -50,6 +50,14 @@ pub fn parse_publish(request: &Bytes, now: Timestamp) -> Result<PublishBody> {
 fn read_message(request: &Bytes, object: Json<'_>, now: Timestamp) -> Result<(Message, Option<u32>)> {
     let [key, key_base64, body, body_base64, headers, id, partition, priority, timestamp, delay, ttl] =
         object.fields(FIELDS)?;
+    let mut message = read_content(request, [key, key_base64, body, body_base64, headers, id, priority, timestamp])?;
+    message.schedule(now, delay.read(Json::duration)?, ttl.read(Json::duration)?)?;
+    Ok((message, partition.read(Json::count)?))
+}
+
+/// Reads the fields that a message has both when it is published and when it is read.
+pub(super) fn read_content(request: &Bytes, fields: [Field<'_>; 8]) -> Result<Message> {
+    let [key, key_base64, body, body_base64, headers, id, priority, timestamp] = fields;
     let binary_body = binary_instead_of(body, body_base64)?;
     if body.value.is_none() && binary_body.is_none() {
         return Err(Error::invalid("`body` is missing; a tombstone says \"body\": null"));
@@ -64,8 +72,7 @@ fn read_message(request: &Bytes, object: Json<'_>, now: Timestamp) -> Result<(Me
     message.id = id.read(|id| id.text().map(Cow::into_owned))?.or(message.id);
     let priority = priority.read(Json::count::<u64>)?.map(|priority| priority.try_into().unwrap_or(u8::MAX));
     message.priority = priority.or(message.priority);
-    message.schedule(now, delay.read(Json::duration)?, ttl.read(Json::duration)?)?;
-    Ok((message, partition.read(Json::count)?))
+    Ok(message)
 }
 
 fn binary_instead_of(text: Field<'_>, binary: Field<'_>) -> Result<Option<Bytes>> {

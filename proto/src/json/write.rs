@@ -12,7 +12,7 @@ use crate::{Error, Header, StoredMessage, Timestamp};
 
 /// A message as it is read. Bytes that are not UTF-8 travel as base64.
 pub fn message(stored: &StoredMessage) -> impl Serialize + '_ {
-    MessageJson(stored)
+    MessageJson(stored, HeaderOrder::ByName)
 }
 
 /// What goes under `"error"` in an answer: `code`, `message`, and for an offset out of range `start` and `end`.
@@ -25,7 +25,13 @@ pub(super) fn unless_empty(text: &str) -> Option<&str> {
     Some(text).filter(|text| !text.is_empty())
 }
 
-struct MessageJson<'a>(&'a StoredMessage);
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum HeaderOrder {
+    ByName,
+    AsStored,
+}
+
+pub(super) struct MessageJson<'a>(pub(super) &'a StoredMessage, pub(super) HeaderOrder);
 
 impl Serialize for MessageJson<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
@@ -41,7 +47,12 @@ impl Serialize for MessageJson<'_> {
             Some(body) => bytes_entry(&mut map, ["body", "body_base64"], body)?,
             None => map.serialize_entry("body", &())?,
         }
-        map.serialize_entry("headers", &HeadersJson(&message.headers))?;
+        let headers = HeadersJson::new(&message.headers, self.1);
+        map.serialize_entry("headers", &headers)?;
+        let names = message.headers.iter().map(|header| header.name.as_str());
+        if self.1 == HeaderOrder::AsStored && !headers.names().eq(names.clone()) {
+            map.serialize_entry("header_order", &names.collect::<Vec<_>>())?;
+        }
         if let Some(id) = &message.id {
             map.serialize_entry("id", id)?;
         }
@@ -69,17 +80,35 @@ pub(super) fn bytes_entry<M: SerializeMap>(
     }
 }
 
-/// An object in order of name, where a repeated name has an array of its values.
-struct HeadersJson<'a>(&'a [Header]);
+/// An object, where a repeated name has an array of its values.
+struct HeadersJson<'a>(Vec<(&'a str, Vec<Option<HeaderValueJson<'a>>>)>);
+
+impl<'a> HeadersJson<'a> {
+    fn new(headers: &'a [Header], order: HeaderOrder) -> Self {
+        let (mut places, mut entries) = (BTreeMap::new(), Vec::new());
+        for Header { name, value } in headers {
+            let place = *places.entry(name).or_insert_with(|| {
+                entries.push((name.as_str(), Vec::new()));
+                entries.len() - 1
+            });
+            entries[place].1.push(value.as_deref().map(HeaderValueJson));
+        }
+        if order == HeaderOrder::ByName {
+            entries.sort_by_key(|(name, _)| *name);
+        }
+        Self(entries)
+    }
+
+    /// The name of each value, in the order in which they are written.
+    fn names(&self) -> impl Iterator<Item = &'a str> {
+        self.0.iter().flat_map(|(name, values)| std::iter::repeat_n(*name, values.len()))
+    }
+}
 
 impl Serialize for HeadersJson<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut by_name = BTreeMap::<_, Vec<_>>::new();
-        for header in self.0 {
-            by_name.entry(&header.name).or_default().push(header.value.as_deref().map(HeaderValueJson));
-        }
-        let mut map = serializer.serialize_map(Some(by_name.len()))?;
-        for (name, values) in by_name {
+        let mut map = serializer.serialize_map(Some(self.0.len()))?;
+        for (name, values) in &self.0 {
             match values.as_slice() {
                 [only] => map.serialize_entry(name, only)?,
                 several => map.serialize_entry(name, several)?,

@@ -3,15 +3,13 @@
 use std::collections::{BTreeSet, VecDeque};
 
 use serde::Serializer;
-use tidelog_client::Message;
-use tidelog_proto::limits;
 use tidelog_proto::units::quoted;
+use tidelog_proto::{Message, limits};
 
-use super::layout::{self, Layout};
+use super::layout::{self, Known, Layout};
 use super::lines::{Line, Lines};
 use super::row::{Row, Rows, delimiter_named};
-use super::{BadLine, InputOptions, Skipped};
-use crate::output::counted;
+use super::{BadLine, InputOptions, Item, Skipped, names};
 
 /// The layout is worked out from this many lines, if they are at hand.
 const SAMPLE_LINES: usize = 50;
@@ -22,9 +20,7 @@ const SLOW_SAMPLE_LINES: usize = 10;
 const OTHER_HEADER: &str = "name the real header with --header-line";
 
 pub(super) struct Csv {
-    key_field: Option<String>,
-    delimiter: Option<char>,
-    header_line: Option<u64>,
+    known: Known,
     /// Lines that were read ahead.
     sample: VecDeque<Line>,
     /// Once the layout is known: the splitter, and the line before which rows are titles.
@@ -35,14 +31,10 @@ pub(super) struct Csv {
 impl Csv {
     pub(super) fn new(options: &InputOptions) -> Self {
         let (key_field, delimiter, header_line) = (options.key_field.clone(), options.delimiter, options.header_line);
-        Self { key_field, delimiter, header_line, sample: VecDeque::new(), rows: None, header: None }
+        Self { known: Known { delimiter, header_line, key_field }, sample: VecDeque::new(), rows: None, header: None }
     }
 
-    pub(super) fn next_message(
-        &mut self,
-        lines: &mut Lines,
-        skipped: &mut Skipped,
-    ) -> Result<Option<(u64, Message)>, BadLine> {
+    pub(super) fn next_message(&mut self, lines: &mut Lines, skipped: &mut Skipped) -> Result<Option<Item>, BadLine> {
         if self.rows.is_none() {
             self.rows =
                 self.find_layout(lines, skipped)?.map(|layout| (Rows::new(layout.delimiter), layout.header_line));
@@ -53,8 +45,10 @@ impl Csv {
             match &self.header {
                 _ if row.filled() == 0 => skipped.blank_lines += 1,
                 _ if row.line < *header_line => skipped.title_rows += 1,
-                None => self.header = Some(Header::new(&row, self.key_field.as_deref())?),
-                Some(header) => return header.message(&row).map(|message| Some((row.line, message))),
+                None => self.header = Some(Header::new(&row, self.known.key_field.as_deref())?),
+                Some(header) => {
+                    return Ok(Some(Item { line: row.line, message: header.message(&row)?, partition: None }));
+                }
             }
         }
         if lines.has_ended() { rows.end().map(|()| None) } else { Ok(None) }
@@ -63,11 +57,11 @@ impl Csv {
     /// Reads ahead, and returns `None` if that needs more input.
     fn find_layout(&mut self, lines: &mut Lines, skipped: &mut Skipped) -> Result<Option<Layout>, BadLine> {
         let is_last_chance = self.read_sample(lines, skipped) || self.sample.len() >= SLOW_SAMPLE_LINES;
-        let layout = layout::recognise(self.sample.make_contiguous(), self.delimiter);
+        let layout = layout::recognise(self.sample.make_contiguous(), &self.known);
         if !is_last_chance && !layout.as_ref().is_ok_and(|layout| layout.is_borne_out) {
             return Ok(None);
         }
-        layout.map(|layout| Some(if self.header_line.is_some() { Layout { header_line: 0, ..layout } } else { layout }))
+        layout.map(Some)
     }
 
     /// Says whether the sample can grow no further. An error comes again once the lines before it are dealt with.
@@ -80,10 +74,10 @@ impl Csv {
                 Err(_) => return true,
             };
             if let Some(declared) = declared_delimiter(&line).filter(|_| self.sample.is_empty()) {
-                self.delimiter.get_or_insert(declared);
+                self.known.delimiter.get_or_insert(declared);
             } else if line.is_blank() && self.sample.is_empty() {
                 skipped.blank_lines += 1;
-            } else if self.header_line.is_some_and(|header_line| line.number < header_line) {
+            } else if self.known.header_line.is_some_and(|header_line| line.number < header_line) {
                 skipped.title_rows += 1;
             } else {
                 self.sample.push_back(line);
@@ -101,8 +95,10 @@ fn declared_delimiter(line: &Line) -> Option<char> {
 
 struct Header {
     line: u64,
-    /// Empty for a column without a name, which must have no values either.
-    names: Vec<String>,
+    /// `None` for a column without a name, which must have no values either.
+    names: Vec<Option<String>>,
+    /// The number of columns before the first named one. They are a margin, or the index of a data frame.
+    index_columns: usize,
     /// The number of cells up to the last named one.
     width: usize,
     key_column: Option<usize>,
@@ -112,31 +108,34 @@ struct Header {
 
 impl Header {
     fn new(row: &Row, key_field: Option<&str>) -> Result<Self, BadLine> {
-        let names: Vec<_> = row.cells.iter().map(|name| name.trim().to_owned()).collect();
+        let index_columns = row.leading_blanks();
+        let name = |(column, cell): (usize, &String)| match cell.trim() {
+            "" if column == 0 => Some(String::new()),
+            "" => (column < index_columns).then(|| format!("_{}", column + 1)),
+            name => Some(name.to_owned()),
+        };
+        let names: Vec<_> = row.cells.iter().enumerate().map(name).collect();
         let mut seen = BTreeSet::new();
-        if let Some(repeated) = names.iter().find(|name| !name.is_empty() && !seen.insert(*name)) {
+        if let Some(repeated) = names.iter().flatten().find(|name| !seen.insert(*name)) {
             let cause = format!("the header names two columns {}; rename one, or {OTHER_HEADER}", quoted(repeated));
             return Err(BadLine::new(row.line, cause));
         }
-        let key_column = key_field.map(|field| {
-            names.iter().position(|name| name == field).ok_or_else(|| {
-                let known = quoted(&names.join(", "));
-                BadLine::new(row.line, format!("the header has no column {} for the key, only {known}", quoted(field)))
-            })
-        });
-        let width = names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
+        let key_column = key_field.map(|field| key_column(&names, field)).transpose();
+        let key_column = key_column.map_err(|cause| BadLine::new(row.line, cause))?;
+        let width = names.iter().rposition(Option::is_some).map_or(0, |last| last + 1);
         let is_padded = width > 1 && row.cells[1..width].iter().all(|name| name.starts_with(' '));
-        Ok(Self { line: row.line, key_column: key_column.transpose()?, names, width, is_padded })
+        Ok(Self { line: row.line, key_column, names, index_columns, width, is_padded })
     }
 
     fn message(&self, row: &Row) -> Result<Message, BadLine> {
         self.check(row).map_err(|cause| BadLine::new(row.line, cause))?;
         let value =
             |column: usize| if self.is_padded { row.cells[column].trim_matches(' ') } else { &row.cells[column] };
-        let fields = self.names.iter().enumerate().filter(|(_, name)| !name.is_empty());
+        let is_margin = |column: usize| column < self.index_columns && row.cells[column].trim().is_empty();
+        let columns = self.names.iter().enumerate().filter(|(column, _)| !is_margin(*column));
         let mut body = Vec::new();
         serde_json::Serializer::new(&mut body)
-            .collect_map(fields.map(|(column, name)| (name, value(column))))
+            .collect_map(columns.filter_map(|(column, name)| Some((name.as_ref()?, value(column)))))
             .expect("strings can always be written to memory");
         match self.key_column.map(value) {
             None => Ok(Message::new(body)),
@@ -146,7 +145,7 @@ impl Header {
     }
 
     fn check(&self, row: &Row) -> Result<(), String> {
-        let is_unnamed = |column: usize| self.names.get(column).is_none_or(String::is_empty);
+        let is_unnamed = |column: usize| self.names.get(column).is_none_or(Option::is_none);
         let stray = (0..row.cells.len()).find(|column| is_unnamed(*column) && !row.cells[*column].trim().is_empty());
         let Self { line, width, .. } = self;
         match stray {
@@ -156,11 +155,22 @@ impl Header {
             }
             None if row.cells.len() >= *width => Ok(()),
             _ => {
-                let cells = counted(row.cells.len() as u64, "cell");
-                Err(format!(
-                    "it has {cells}, and the header on line {line} has {width}; mend the row, or {OTHER_HEADER}"
-                ))
+                let cells =
+                    if row.cells.len() == 1 { "1 cell".to_owned() } else { format!("{} cells", row.cells.len()) };
+                let advice = match self.names.len() {
+                    1 => format!("--header-line {line} takes each line whole, as a single column"),
+                    _ => format!("mend the row, or {OTHER_HEADER}"),
+                };
+                Err(format!("it has {cells}, and the header on line {line} has {width}; {advice}"))
             }
         }
     }
+}
+
+fn key_column(names: &[Option<String>], field: &str) -> Result<usize, String> {
+    let (columns, names): (Vec<_>, Vec<_>) =
+        names.iter().enumerate().filter_map(|(column, name)| Some((column, name.as_deref()?))).unzip();
+    let missing =
+        || format!("the header has no column {} for the key, only {}", quoted(field), quoted(&names.join(", ")));
+    names::find(names.iter().copied(), field)?.map(|place| columns[place]).ok_or_else(missing)
 }

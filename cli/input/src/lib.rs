@@ -6,9 +6,11 @@
 
 mod csv;
 mod decode;
+mod heading;
 mod jsonl;
 mod layout;
 mod lines;
+mod names;
 mod row;
 #[cfg(test)]
 mod tests;
@@ -18,11 +20,10 @@ use std::fmt::Display;
 use bytes::Bytes;
 use clap::{Args, ValueEnum};
 use encoding_rs::Encoding;
-use tidelog_client::Message;
+use tidelog_proto::{Message, json, limits};
 
 use self::csv::Csv;
 use self::lines::{Line, Lines};
-use crate::exit::Usage;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
 enum Format {
@@ -33,10 +34,13 @@ enum Format {
     Jsonl,
     /// Each row becomes a JSON object of strings, named by the header
     Csv,
+    /// Each line is a whole message, as `consume --json` prints it
+    Messages,
 }
 
+/// The flags that say how to read the input.
 #[derive(Args, Clone, Default)]
-pub(super) struct InputOptions {
+pub struct InputOptions {
     /// What the input holds
     #[arg(long, value_enum, default_value_t)]
     format: Format,
@@ -46,6 +50,9 @@ pub(super) struct InputOptions {
     /// The JSON field or CSV column that holds each message's key
     #[arg(long, value_name = "F")]
     key_field: Option<String>,
+    /// Publish each message to the partition that its line names (messages format only)
+    #[arg(long, conflicts_with = "partition")]
+    keep_partitions: bool,
     /// Publish blank lines too, in place of skipping them (lines format only)
     #[arg(long)]
     keep_blank_lines: bool,
@@ -61,9 +68,11 @@ pub(super) struct InputOptions {
 }
 
 impl InputOptions {
-    fn check(&self) -> Result<(), Usage> {
-        let problem = if self.key_field.is_some() && self.format == Format::Lines {
+    fn check(&self) -> Result<(), &'static str> {
+        let problem = if self.key_field.is_some() && !matches!(self.format, Format::Jsonl | Format::Csv) {
             "--key-field needs --format jsonl or --format csv"
+        } else if self.keep_partitions && self.format != Format::Messages {
+            "--keep-partitions needs --format messages"
         } else if self.keep_blank_lines && self.format != Format::Lines {
             "--keep-blank-lines goes with --format lines only"
         } else if (self.delimiter.is_some() || self.header_line.is_some()) && self.format != Format::Csv {
@@ -71,32 +80,47 @@ impl InputOptions {
         } else {
             return Ok(());
         };
-        Err(Usage(problem.to_owned()))
+        Err(problem)
     }
 }
 
 /// A line that could not be published, and why.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("line {line}: {cause}")]
-pub(super) struct BadLine {
+pub struct BadLine {
     line: u64,
     cause: String,
 }
 
 impl BadLine {
-    pub(super) fn new(line: u64, cause: impl Display) -> Self {
+    /// Lines count from 1.
+    pub fn new(line: u64, cause: impl Display) -> Self {
         Self { line, cause: cause.to_string() }
     }
 }
 
 /// What the input held besides messages.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Skipped {
-    pub(super) blank_lines: u64,
-    pub(super) title_rows: u64,
+pub struct Skipped {
+    /// Empty lines, lines of white space, and rows of empty cells.
+    pub blank_lines: u64,
+    /// Rows above the header of a CSV file.
+    pub title_rows: u64,
 }
 
-pub(super) struct Input {
+/// A message, and where it is from.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Item {
+    /// The line that it starts on.
+    pub line: u64,
+    /// What is to be published.
+    pub message: Message,
+    /// Set if the input chooses it.
+    pub partition: Option<u32>,
+}
+
+/// One file or stream that is being read.
+pub struct Input {
     options: InputOptions,
     key: Option<Bytes>,
     lines: Lines,
@@ -105,40 +129,53 @@ pub(super) struct Input {
 }
 
 impl Input {
-    pub(super) fn new(options: InputOptions) -> Result<Self, Usage> {
+    /// Fails if the flags do not go together.
+    pub fn new(options: InputOptions) -> Result<Self, &'static str> {
         options.check()?;
-        let (key, lines, csv) =
-            (options.key.clone().map(Bytes::from), Lines::new(options.encoding), Csv::new(&options));
+        let longest_bytes =
+            if options.format == Format::Messages { json::EXPORTED_BYTES } else { limits::MESSAGE_BYTES };
+        let (lines, csv) = (Lines::new(options.encoding, longest_bytes), Csv::new(&options));
+        let key = options.key.clone().map(Bytes::from);
         Ok(Self { options, key, lines, csv, skipped: Skipped::default() })
     }
 
     /// Adds bytes. Take all messages before adding more.
-    pub(super) fn feed(&mut self, bytes: &[u8]) {
+    pub fn feed(&mut self, bytes: &[u8]) {
         self.lines.feed(bytes, false);
     }
 
     /// Says that no more bytes follow.
-    pub(super) fn end(&mut self) {
+    pub fn end(&mut self) {
         self.lines.feed(&[], true);
     }
 
-    /// The next message and the line that it starts on, or `None` if the bytes so far hold no more.
-    pub(super) fn next_message(&mut self) -> Result<Option<(u64, Message)>, BadLine> {
+    /// The next message, or `None` if the bytes so far hold no more.
+    pub fn next_message(&mut self) -> Result<Option<Item>, BadLine> {
         let mut next = match self.options.format {
-            Format::Lines => self.next_line()?.map(|line| (line.number, Message::new(line.bytes))),
-            Format::Jsonl => {
-                self.next_line()?.map(|line| jsonl::message(&line, self.options.key_field.as_deref())).transpose()?
-            }
             Format::Csv => self.csv.next_message(&mut self.lines, &mut self.skipped)?,
+            _ => self.next_line()?.map(|line| self.message_on(line)).transpose()?,
         };
-        if let (Some((_, message)), Some(key)) = (&mut next, &self.key) {
-            message.key = Some(key.clone());
+        if let (Some(item), Some(key)) = (&mut next, &self.key) {
+            item.message.key = Some(key.clone());
         }
         Ok(next)
     }
 
-    pub(super) fn skipped(&self) -> Skipped {
+    /// What has been skipped so far.
+    pub fn skipped(&self) -> Skipped {
         self.skipped
+    }
+
+    fn message_on(&self, line: Line) -> Result<Item, BadLine> {
+        let (message, partition) = match self.options.format {
+            Format::Jsonl => (jsonl::message(&line, self.options.key_field.as_deref())?, None),
+            Format::Messages => match (jsonl::exported(&line)?, self.options.keep_partitions) {
+                ((_, None), true) => return Err(line.bad("it has no `partition` for --keep-partitions")),
+                ((message, partition), is_kept) => (message, partition.filter(|_| is_kept)),
+            },
+            Format::Lines | Format::Csv => (Message::new(line.bytes), None),
+        };
+        Ok(Item { line: line.number, message, partition })
     }
 
     fn next_line(&mut self) -> Result<Option<Line>, BadLine> {

@@ -30,6 +30,11 @@ impl Row {
     pub(super) fn filled(&self) -> usize {
         self.cells.iter().filter(|cell| !cell.trim().is_empty()).count()
     }
+
+    /// The number of blank cells before the first that is not.
+    pub(super) fn leading_blanks(&self) -> usize {
+        self.cells.iter().take_while(|cell| cell.trim().is_empty()).count()
+    }
 }
 
 pub(super) struct Rows {

@@ -1,6 +1,5 @@
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use tidelog_proto::limits;
 
 use super::*;
 
@@ -26,7 +25,7 @@ fn read_in_pieces(options: &InputOptions, bytes: &[u8], piece_bytes: usize) -> (
         }
         loop {
             match input.next_message() {
-                Ok(Some((_, message))) => messages.push(message),
+                Ok(Some(item)) => messages.push(item.message),
                 Ok(None) => break,
                 Err(error) => return (messages, Some(error)),
             }
@@ -105,7 +104,7 @@ fn a_named_encoding_is_converted_and_an_unnamed_one_is_asked_for() {
 fn blank_lines_are_counted_or_kept() {
     let mut input = Input::new(options(Format::Lines)).unwrap();
     input.feed(b"\n \na\n");
-    assert_eq!(input.next_message(), Ok(Some((3, Message::new("a")))));
+    assert_eq!(input.next_message(), Ok(Some(Item { line: 3, message: Message::new("a"), partition: None })));
     assert_eq!(input.skipped().blank_lines, 2);
     let keeping = InputOptions { keep_blank_lines: true, ..options(Format::Lines) };
     assert_eq!(bodies(&keeping, "\n \na\n"), ["", " ", "a"]);
@@ -191,6 +190,92 @@ fn what_cannot_be_recognised_can_be_named() {
     assert_refused(&csv, "Shop,North\na,b,c\n1,2,3\n", (0, 2), "--header-line");
     let second = InputOptions { header_line: Some(2), ..csv };
     assert_eq!(bodies(&second, "Shop,North\na,b,c\n1,2,3\n"), [r#"{"a":"1","b":"2","c":"3"}"#]);
+}
+
+fn headed(line: u64) -> InputOptions {
+    InputOptions { header_line: Some(line), ..options(Format::Csv) }
+}
+
+#[test]
+fn the_unnamed_index_of_a_data_frame_is_a_column_like_any_other() {
+    let cases = [
+        (",amount\n0,5\n1,7\n", [r#"{"":"0","amount":"5"}"#, r#"{"":"1","amount":"7"}"#]),
+        (",amount\n\n0,\n\n1,7\n", [r#"{"":"0","amount":""}"#, r#"{"":"1","amount":"7"}"#]),
+        ("\"\";\"to\"\nx;Li\ny;Wu\n", [r#"{"":"x","to":"Li"}"#, r#"{"":"y","to":"Wu"}"#]),
+        (",0\n0,5\n1,7\n", [r#"{"":"0","0":"5"}"#, r#"{"":"1","0":"7"}"#]),
+        ("0,1\n5,6\n7,8\n", [r#"{"0":"5","1":"6"}"#, r#"{"0":"7","1":"8"}"#]),
+        ("Sums\n\n,a,b\n0,5,x\n1,7,y\n", [r#"{"":"0","a":"5","b":"x"}"#, r#"{"":"1","a":"7","b":"y"}"#]),
+        (",,n\nx,0,5\nx,1,7\n", [r#"{"":"x","_2":"0","n":"5"}"#, r#"{"":"x","_2":"1","n":"7"}"#]),
+    ];
+    for (text, expected) in cases {
+        assert_eq!(bodies(&options(Format::Csv), text), expected, "{text}");
+        assert_eq!(read_in_pieces(&options(Format::Csv), text.as_bytes(), 1).0, expected.map(Message::new), "{text}");
+    }
+    assert_eq!(messages(&keyed(Format::Csv, ""), ",amount\nx,5\n")[0].key.as_deref(), Some(&b"x"[..]));
+}
+
+#[test]
+fn a_first_row_that_could_be_a_title_or_the_header_is_never_guessed_at() {
+    let ambiguous = [
+        "name\nLee, Ann\nKim, Bo\n",
+        "name\nWu\nLee, Ann\nKim, Bo\n",
+        "name\n\nLee, Ann\nKim, Bo\n",
+        "tags\n\nred;green\n\nblue;pink\n",
+        "amount\n1,5\n2,5\n",
+        "street\nMain St, 5\nHigh St, 7\n",
+        "name,\nLee,5\nKim,7\n",
+        ",price\napple,unknown\npear,5\nfig,7\n",
+        "a,b\n1,2\n\n3,4,5\n6,7,8\n9,1,2\n",
+    ];
+    for text in ambiguous {
+        assert_refused(&options(Format::Csv), text, (0, 1), "choose with --header-line 1 or --header-line");
+    }
+    assert_refused(&keyed(Format::Csv, "name"), ambiguous[0], (0, 1), "--header-line 1");
+    assert_refused(&options(Format::Csv), "name\nWu\nLee, Ann\n", (1, 3), "--header-line 1 takes each line whole");
+    assert_eq!(bodies(&headed(1), ambiguous[0]), [r#"{"name":"Lee, Ann"}"#, r#"{"name":"Kim, Bo"}"#]);
+    assert_eq!(bodies(&headed(2), ambiguous[0]), [r#"{"Lee":"Kim","Ann":"Bo"}"#]);
+}
+
+#[test]
+fn a_title_above_text_alone_is_known_by_a_blank_row_by_its_cells_or_by_the_key() {
+    let (table, expected) = ("to,city,land\nLi,Rome,IT\n", [r#"{"to":"Li","city":"Rome","land":"IT"}"#]);
+    assert_eq!(bodies(&options(Format::Csv), format!("People\n\n{table}")), expected);
+    assert_eq!(bodies(&options(Format::Csv), format!("People,,\n{table}")), expected);
+    assert_eq!(bodies(&keyed(Format::Csv, "to"), format!("People\n{table}")), expected);
+}
+
+#[test]
+fn a_file_without_a_header_does_not_lose_its_first_row() {
+    for text in ["Ann,5\nBo,7\n", "0,Ann\n1,Bo\n", "2026-01-31,paid\n2026-02-01,due\n", "5\n7\n"] {
+        assert_refused(&options(Format::Csv), text, (0, 1), "add a header, or confirm with --header-line 1");
+        assert_eq!(bodies(&headed(1), text).len(), 1);
+    }
+    assert_eq!(bodies(&options(Format::Csv), "shop,2026\nNorth,5\n"), [r#"{"shop":"North","2026":"5"}"#]);
+}
+
+#[test]
+fn the_key_field_is_found_in_another_spelling_if_there_is_no_other() {
+    let key = |format, field, text: &str| messages(&keyed(format, field), text)[0].key.clone().unwrap();
+    assert_eq!(key(Format::Csv, "id", "to,ID\nLi,7\n"), "7");
+    assert_eq!(key(Format::Csv, "id", "ID,id\n6,7\n"), "7");
+    assert_eq!(key(Format::Csv, "order_nº", "Order Nº,to\n7,Li\n"), "7");
+    assert_eq!(key(Format::Jsonl, "id", r#"{"_id": 6, "ID": 7}"#), "7");
+    assert_refused(&keyed(Format::Csv, "id"), "ID,Id\n6,7\n", (0, 1), r#""id" could mean "ID" or "Id""#);
+    assert_refused(&keyed(Format::Jsonl, "id"), r#"{"ID": 6, "Id": 7}"#, (0, 1), "could mean");
+}
+
+#[test]
+fn a_line_that_is_no_exported_message_says_what_it_lacks() {
+    let kept = InputOptions { keep_partitions: true, ..options(Format::Messages) };
+    let cases = [
+        (r#"{"partition": 0, "amount": 5}"#, "unknown field \"amount\""),
+        (r#"{"partition": 0}"#, "`body` is missing"),
+        (r#"{"body": "paid"}"#, "no `partition`"),
+        ("paid", "not valid JSON"),
+    ];
+    for (line, cause) in cases {
+        assert_refused(&kept, format!("{{\"partition\":1,\"body\":null}}\n{line}\n"), (1, 2), cause);
+    }
 }
 
 #[test]

@@ -4,7 +4,6 @@ use std::io::BufRead;
 
 use bytes::{Bytes, BytesMut};
 use encoding_rs::Encoding;
-use tidelog_proto::limits;
 use tidelog_proto::units::format_size;
 
 use super::BadLine;
@@ -50,6 +49,7 @@ impl Line {
 
 pub(super) struct Lines {
     decoder: Decoder,
+    longest_bytes: usize,
     /// What has been decoded and not handed out.
     rest: BytesMut,
     /// How much of `rest` is known to hold no ending.
@@ -62,9 +62,18 @@ pub(super) struct Lines {
 }
 
 impl Lines {
-    pub(super) fn new(encoding: Option<&'static Encoding>) -> Self {
+    pub(super) fn new(encoding: Option<&'static Encoding>, longest_bytes: usize) -> Self {
         let (decoder, rest) = (Decoder::new(encoding), BytesMut::new());
-        Self { decoder, rest, searched: 0, ending: b'\n', next_number: 1, ended: false, undecodable: None }
+        Self {
+            decoder,
+            longest_bytes,
+            rest,
+            searched: 0,
+            ending: b'\n',
+            next_number: 1,
+            ended: false,
+            undecodable: None,
+        }
     }
 
     pub(super) fn feed(&mut self, bytes: &[u8], last: bool) {
@@ -86,7 +95,7 @@ impl Lines {
         let is_whole = self.searched > 0 && self.rest[self.searched - 1] == self.ending;
         let content = &self.rest[..self.searched - usize::from(is_whole)];
         let length = content.strip_suffix(b"\r").unwrap_or(content).len();
-        let too_long = length > limits::MESSAGE_BYTES;
+        let too_long = length > self.longest_bytes;
 
         let has_no_lf = !is_whole && (self.ended || too_long) && self.next_number == 1 && self.ending == b'\n';
         if has_no_lf && content.contains(&b'\r') {
@@ -95,7 +104,7 @@ impl Lines {
         }
         if too_long {
             self.searched = 0;
-            let limit = format_size(limits::MESSAGE_BYTES as u64);
+            let limit = format_size(self.longest_bytes as u64);
             return Err(BadLine::new(self.next_number, format_args!("it is longer than a message's limit of {limit}")));
         }
         if let Some(cause) = self.undecodable.as_ref().filter(|_| !is_whole) {
