@@ -9,7 +9,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use futures::future::BoxFuture;
 use tidelog_env::clock::Clock;
 use tidelog_env::disk::MemoryDisk;
-use tidelog_env::network::{Arrival, Connection, Listener, Network, Peer};
+use tidelog_env::network::{Arrival, Connection, Listener, Network, Peer, Room};
 use tidelog_env::scheduler::Scheduler;
 use tidelog_env::{Env, Job};
 use turmoil::net::{TcpListener, TcpStream};
@@ -80,7 +80,8 @@ impl Listener for Port {
                 accepted = self.nodes.accept() => (accepted?, Peer::Node),
                 accepted = self.outsiders.accept() => (accepted?, Peer::Client),
             };
-            Ok(Arrival { from: from.ip(), handshake: Box::pin(async move { Ok((Box::new(stream) as _, peer)) }) })
+            let handshake = Box::pin(async move { Ok((Box::new(stream) as _, peer)) });
+            Ok(Arrival { from: from.ip(), room: Room::ForAnyone, handshake })
         })
     }
 
