@@ -2,7 +2,17 @@
 
 use tidelog_env::random::Random;
 use tidelog_metadata::{Catalog, Node, NodeRole, majority_of};
-use tidelog_proto::{LogKind, NodeId};
+use tidelog_proto::NodeId;
+
+/// What a new segment needs.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Need<'a> {
+    pub(crate) replicas: usize,
+    /// Read-only bookies keep a reserve for the writes without which nothing could make room.
+    pub(crate) may_use_reserve: bool,
+    /// These bookies have just had no room for the entries that wait, whatever the catalog says.
+    pub(crate) full: &'a [NodeId],
+}
 
 /// The bookies for a segment.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -16,13 +26,16 @@ pub(crate) struct Placement {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum PlacementError {
     /// No other broker would do better.
-    #[error("a write needs {needed} bookies that are up and have free space, and there are {usable}")]
+    #[error("a write needs {needed} bookies that are up, and there are {usable}")]
     TooFew {
-        /// The bookies that take appends.
+        /// The bookies that are up.
         usable: usize,
         /// A majority of the replicas, or all of them if the cluster has fewer bookies than that.
         needed: usize,
     },
+    /// Enough bookies are up, and too few of them have room.
+    #[error("too few bookies have free space")]
+    Full,
     /// Enough bookies are up, so another broker might do better.
     #[error("the partition's owner cannot reach a majority of bookies")]
     Unreachable,
@@ -31,17 +44,19 @@ pub enum PlacementError {
 /// Chooses `replicas` bookies, a majority of which take appends and are `reachable` from here.
 pub(crate) fn place(
     catalog: &Catalog,
-    log: LogKind,
-    replicas: usize,
+    need: Need<'_>,
     reachable: impl Fn(NodeId) -> bool,
     random: &dyn Random,
 ) -> Result<Placement, PlacementError> {
     let mut candidates: Vec<_> =
-        catalog.nodes(NodeRole::Bookie).map(|node| Candidate::new(node, log, reachable(node.id), random)).collect();
-    let usable = candidates.iter().filter(|candidate| candidate.standing <= Standing::Unreachable).count();
-    let majority = majority_of(replicas);
+        catalog.nodes(NodeRole::Bookie).map(|node| Candidate::new(node, need, reachable(node.id), random)).collect();
+    let count = |standing| candidates.iter().filter(|candidate| candidate.standing <= standing).count();
+    let (replicas, majority, usable) = (need.replicas, majority_of(need.replicas), count(Standing::Full));
     if usable < majority || candidates.len() < replicas {
         return Err(PlacementError::TooFew { usable, needed: if usable < majority { majority } else { replicas } });
+    }
+    if count(Standing::Unreachable) < majority {
+        return Err(PlacementError::Full);
     }
 
     let mut chosen: Vec<Candidate<'_>> = Vec::with_capacity(replicas);
@@ -70,7 +85,8 @@ enum Standing {
     Healthy,
     Leaving,
     Unreachable,
-    DownOrFull,
+    Full,
+    Down,
     Lost,
 }
 
@@ -82,12 +98,12 @@ struct Candidate<'a> {
 }
 
 impl<'a> Candidate<'a> {
-    fn new(node: &'a Node, log: LogKind, reachable: bool, random: &dyn Random) -> Self {
+    fn new(node: &'a Node, need: Need<'_>, reachable: bool, random: &dyn Random) -> Self {
         let standing = match node {
             Node { lost: true, .. } => Standing::Lost,
-            Node { up: false, .. } => Standing::DownOrFull,
-            // A full bookie keeps a reserve for checkpoints: without one, nothing could be tiered to make room.
-            Node { writable: false, .. } if log == LogKind::Messages => Standing::DownOrFull,
+            Node { up: false, .. } => Standing::Down,
+            Node { writable: false, .. } if !need.may_use_reserve => Standing::Full,
+            _ if need.full.contains(&node.id) => Standing::Full,
             _ if !reachable => Standing::Unreachable,
             Node { leaving: true, .. } | Node { writable: false, .. } => Standing::Leaving,
             _ => Standing::Healthy,
@@ -132,6 +148,7 @@ pub(crate) mod tests {
             lost: false,
             writable: true,
             free_bytes: 1 << 30,
+            reserve_bytes: 1 << 20,
         }
     }
 
@@ -140,9 +157,8 @@ pub(crate) mod tests {
         let mut catalog = Catalog::default();
         nodes.iter().for_each(|node| catalog.apply(Change::Node(node.clone())));
         let random = Seeded(Mutex::new(StdRng::seed_from_u64(1)));
-        (0..1000)
-            .map(|_| place(&catalog, LogKind::Messages, replicas, |id| !unreachable.contains(&id.0), &random))
-            .collect()
+        let need = Need { replicas, may_use_reserve: false, full: &[] };
+        (0..1000).map(|_| place(&catalog, need, |id| !unreachable.contains(&id.0), &random)).collect()
     }
 
     fn times_chosen(placements: &[Placement], id: u64) -> usize {
@@ -186,5 +202,7 @@ pub(crate) mod tests {
         let nodes = [bookie(1, "a"), bookie(2, "b"), Node { up: false, ..bookie(3, "c") }];
         assert_eq!(placements(&nodes, 3, &[2]), Err(PlacementError::Unreachable));
         assert_eq!(placements(&nodes[1..], 3, &[]), Err(PlacementError::TooFew { usable: 1, needed: 2 }));
+        let nodes = [bookie(1, "a"), Node { writable: false, ..bookie(2, "b") }, nodes[2].clone()];
+        assert_eq!(placements(&nodes, 3, &[]), Err(PlacementError::Full));
     }
 }

@@ -37,6 +37,9 @@ pub enum Command {
     Release { partition: PartitionId, epoch: Epoch },
     /// Puts `new`, which has a complete copy, in the place of `old` in a sealed segment's ensemble.
     ReplaceMember { segment: SegmentId, old: NodeId, new: NodeId },
+    /// Adds `new`, which has a complete copy, to a sealed segment's ensemble, if that still has so many `members` and its
+    /// topic calls for more. Only from format 2 on.
+    AddMember { segment: SegmentId, members: usize, new: NodeId },
     /// Starts, or calls off, the move of a broker's partitions or a bookie's copies to other nodes.
     SetLeaving { node: NodeId, leaving: bool },
     /// Makes `url` the cluster's object store, unless it has another.

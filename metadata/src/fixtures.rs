@@ -43,6 +43,7 @@ pub(crate) fn records() -> Vec<Change> {
         last_subscription: SubscriptionId(14),
         format: 1,
         revoked_tokens: 15,
+        time: None,
     };
     let cluster = vec![Change::Counters(counters), token()];
     [cluster, nodes(), topics(), partitions(), segments(), tiering(), groups(), kafka(), subscriptions()].concat()
@@ -102,6 +103,7 @@ fn nodes() -> Vec<Change> {
             lost: true,
             writable: true,
             free_bytes: 9,
+            reserve_bytes: 0,
         }),
         Change::Node(Node {
             registration: broker,
@@ -110,6 +112,7 @@ fn nodes() -> Vec<Change> {
             lost: false,
             writable: false,
             free_bytes: 0,
+            reserve_bytes: 0,
         }),
     ]
 }
@@ -174,7 +177,7 @@ fn segments() -> Vec<Change> {
     let object = Object { claim: ClaimId(6), size_bytes: 700, index_at: 600, level: 1, oldest_tombstone: Some(TIME) };
     let segment = |log, ensemble, seal, object| {
         let id = SegmentId { partition: PARTITION, log, number: 5 };
-        Change::Segment(Segment { id, epoch: Epoch(4), ensemble, seal, object })
+        Change::Segment(Segment { id, epoch: Epoch(4), ensemble, seal, sealed_at: None, object })
     };
     vec![
         segment(LogKind::Messages, Vec::new(), Some(seal), Some(object)),
@@ -288,6 +291,18 @@ fn subscriptions() -> Vec<Change> {
     });
     let floor = Change::Floor((PARTITION, SubscriptionId(4)), Floor { generation: 3, offset: Offset(7) });
     subscriptions.into_iter().chain([floor]).collect()
+}
+
+/// Three changes, each after its length, with the fields that format 2 has added for retention and full bookies.
+#[test]
+fn the_clusters_clock_and_a_bookies_reserve_keep_opening() {
+    let mut stored = &include_bytes!("../fixtures/changes-clock-and-reserve-v2")[..];
+    let mut next = || Change::try_from(pb::Change::decode_length_delimited(&mut stored).unwrap()).unwrap();
+    let [Change::Counters(counters), Change::Node(bookie), Change::Segment(segment)] = [next(), next(), next()] else {
+        panic!("the changes are of other kinds");
+    };
+    assert_eq!((counters.time, bookie.reserve_bytes), (Some(TIME), 1 << 20));
+    assert_eq!((segment.seal.unwrap().appended_at, segment.ages_from()), (TIME, Some(Timestamp(TIME.0 - 5))));
 }
 
 /// A kind of change is a field that `catalog.proto` knows. So each field number is tried, as each type of value.

@@ -13,6 +13,8 @@ pub struct Report {
     pub used_bytes: u64,
     /// The disk space that it may still use.
     pub free_bytes: u64,
+    /// See [`Node::reserve_bytes`](crate::Node::reserve_bytes).
+    pub reserve_bytes: u64,
     /// The segments of which it should have a complete copy and has none.
     pub missing_copies: u64,
 }

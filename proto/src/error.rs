@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::ops::Range;
+use std::time::Duration;
 
 use tonic::{Code, Status};
 use tonic_types::{ErrorDetails, StatusExt};
@@ -122,12 +123,14 @@ pub struct Error {
     /// With [`ErrorCode::OffsetOutOfRange`], the partition's start and end. With [`ErrorCode::MessagesMissed`], the
     /// offsets that were missed.
     pub offsets: Option<Range<Offset>>,
+    /// The cause will last at least about this long, so a broker answers at once in place of trying again itself.
+    pub retry_after: Option<Duration>,
 }
 
 impl Error {
     /// An error with no further details.
     pub fn new(code: ErrorCode, message: impl Into<String>) -> Self {
-        Self { code, message: message.into(), offsets: None }
+        Self { code, message: message.into(), offsets: None, retry_after: None }
     }
 
     /// An [`ErrorCode::InvalidArgument`].
@@ -148,6 +151,13 @@ impl Error {
     /// An [`ErrorCode::OutcomeUnknown`].
     pub fn outcome_unknown(message: impl Into<String>) -> Self {
         Self::new(ErrorCode::OutcomeUnknown, message)
+    }
+
+    /// An [`ErrorCode::Unavailable`] for a publish that the bookies have no room for.
+    pub fn cluster_full() -> Self {
+        let why = "the cluster is full: too few bookies have free space for these messages, so nothing was \
+                   stored; try again once consumers, retention or tiering have made room";
+        Self { retry_after: Some(Duration::from_secs(1)), ..Self::unavailable(why) }
     }
 
     /// An [`ErrorCode::TopicNotFound`].
@@ -175,7 +185,7 @@ impl Error {
     pub fn messages_missed(count: u64, offsets: Range<Offset>) -> Self {
         let Range { start, end } = offsets;
         let message = format!("retention removed {count} unread messages, from offset {start} up to {end}");
-        Self { code: ErrorCode::MessagesMissed, message, offsets: Some(offsets) }
+        Self { offsets: Some(offsets), ..Self::new(ErrorCode::MessagesMissed, message) }
     }
 
     /// An [`ErrorCode::PartitionNotFound`] in a topic of `partitions` partitions.
@@ -188,7 +198,7 @@ impl Error {
     pub fn offset_out_of_range(offset: Offset, offsets: Range<Offset>) -> Self {
         let Range { start, end } = offsets;
         let message = format!("offset {offset} is out of range: the partition starts at {start} and ends at {end}");
-        Self { code: ErrorCode::OffsetOutOfRange, message, offsets: Some(offsets) }
+        Self { offsets: Some(offsets), ..Self::new(ErrorCode::OffsetOutOfRange, message) }
     }
 
     /// Says which part of the request the error is about, as in `message 3: ...`.
@@ -196,6 +206,15 @@ impl Error {
     pub fn within(mut self, part: impl std::fmt::Display) -> Self {
         self.message = format!("{part}: {}", self.message);
         self
+    }
+
+    /// The same failure, met after the request has changed something. It no longer promises that nothing was done.
+    #[must_use]
+    pub fn after_change(self) -> Self {
+        if !self.code.is_transient() || self.code == ErrorCode::OutcomeUnknown {
+            return self;
+        }
+        Self::outcome_unknown(format!("the request has been carried out, or a part of it, and then failed: {self}"))
     }
 
     /// The error of a call that only reads. If it did not come from a broker, it is a connection's: try again.
@@ -220,6 +239,7 @@ impl Error {
             code: ErrorCode::from_name(&info.reason).unwrap_or(ErrorCode::Internal),
             message: status.message().to_owned(),
             offsets: offset("start").zip(offset("end")).map(|(start, end)| start..end),
+            retry_after: status.get_details_retry_info().and_then(|retry| retry.retry_delay),
         })
     }
 }
@@ -241,7 +261,10 @@ impl From<Error> for Status {
     fn from(error: Error) -> Self {
         let bounds = error.offsets.into_iter().flat_map(|offsets| [("start", offsets.start), ("end", offsets.end)]);
         let metadata: HashMap<_, _> = bounds.map(|(name, offset)| (name.to_owned(), offset.to_string())).collect();
-        let details = ErrorDetails::with_error_info(error.code.name(), DOMAIN, metadata);
+        let mut details = ErrorDetails::with_error_info(error.code.name(), DOMAIN, metadata);
+        if error.retry_after.is_some() {
+            details.set_retry_info(error.retry_after);
+        }
         Self::with_error_details(error.code.grpc_code(), error.message, details)
     }
 }
@@ -265,8 +288,16 @@ mod tests {
     #[test]
     fn every_error_survives_a_grpc_hop() {
         let ranged = Error::offset_out_of_range(Offset(9), Offset(2)..Offset(5));
-        for error in ErrorCode::ALL.iter().map(|code| Error::new(*code, "why")).chain([ranged]) {
+        for error in ErrorCode::ALL.iter().map(|code| Error::new(*code, "why")).chain([ranged, Error::cluster_full()]) {
             assert_eq!(Error::from_write(&error.clone().into()), error);
+        }
+    }
+
+    #[test]
+    fn after_a_change_no_error_invites_a_blind_repeat() {
+        for &code in ErrorCode::ALL {
+            let expected = if code.is_transient() { ErrorCode::OutcomeUnknown } else { code };
+            assert_eq!(Error::new(code, "why").after_change().code, expected);
         }
     }
 

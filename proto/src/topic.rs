@@ -90,7 +90,8 @@ impl TopicSettings {
 
     /// An existing topic's settings after `change`, if the result is valid and the topic can get there.
     pub fn changed(self, change: SettingsChange) -> Result<Self> {
-        let changed = self.with(change)?;
+        // From what is shown, so that ending compaction cannot bring back a retention that nobody could see.
+        let changed = self.in_effect().with(change)?;
         let conflict = if changed.partitions < self.partitions {
             format!("the topic has {} partitions, and their number can only grow", self.partitions)
         } else if changed.partitions > self.partitions && (self.compact || changed.compact) {
@@ -99,6 +100,16 @@ impl TopicSettings {
             return Ok(changed);
         };
         Err(Error::new(ErrorCode::Conflict, conflict))
+    }
+
+    /// The settings as they apply, and so as they are shown: a compacted topic has neither kind of retention.
+    #[must_use]
+    pub fn in_effect(self) -> Self {
+        Self {
+            retention: self.age_limit().unwrap_or_default(),
+            retention_bytes: self.size_limit().unwrap_or(0),
+            ..self
+        }
     }
 
     /// How long a message is kept at least, if there is a limit. A compacted topic has none.
@@ -224,6 +235,17 @@ mod tests {
         for bad in ["", ".", "..", "a/b", "a b", "café", "a\n", &"x".repeat(250)] {
             assert_eq!(check_name("topic", bad).unwrap_err().code, ErrorCode::InvalidArgument, "{bad}");
         }
+    }
+
+    #[test]
+    fn a_compacted_topic_has_no_retention_and_gets_none_back_unasked() {
+        let compacted = TopicSettings { compact: true, retention_bytes: 1 << 30, ..TopicSettings::default() };
+        let limits = |settings: TopicSettings| (settings.retention.as_secs(), settings.retention_bytes);
+        assert_eq!(limits(compacted.in_effect()), (0, 0));
+        let plain = SettingsChange { compact: Some(false), ..SettingsChange::default() };
+        assert_eq!(limits(compacted.changed(plain).unwrap()), (0, 0));
+        let named = SettingsChange { retention: Some(Duration::from_secs(60)), ..plain };
+        assert_eq!(limits(compacted.changed(named).unwrap()), (60, 0));
     }
 
     #[test]

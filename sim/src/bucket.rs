@@ -54,6 +54,12 @@ impl SimulatedStore {
         self.objects.list(None).filter_map(async |found| ObjectName::parse(&found.ok()?.location)).collect().await
     }
 
+    /// The name and version of every object, whatever the weather.
+    pub(crate) async fn versions(&self) -> Vec<String> {
+        let version = |found: ObjectMeta| format!("{} {:?}", found.location, found.e_tag);
+        self.objects.list(None).filter_map(async |found| found.ok().map(version)).collect().await
+    }
+
     pub(crate) fn has_open_uploads(&self) -> bool {
         !self.uploads.lock().is_empty()
     }

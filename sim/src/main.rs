@@ -10,6 +10,7 @@ mod cluster;
 mod dice;
 mod faults;
 mod group;
+mod idle;
 mod keyed;
 mod links;
 mod node;

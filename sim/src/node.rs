@@ -195,6 +195,7 @@ impl Node {
                     zone,
                     data_dir,
                     max_disk_bytes,
+                    shared_dir: None,
                     extent_bytes,
                     repair_bytes_per_second,
                     store,

@@ -56,6 +56,8 @@ pub struct BookieConfig {
     pub data_dir: PathBuf,
     /// The most disk space that it uses. The file system's free space limits it too.
     pub max_disk_bytes: Option<u64>,
+    /// The folder of the object store, if that counts against `max_disk_bytes` too.
+    pub shared_dir: Option<PathBuf>,
     /// The size of new extents. It is kept between 64 KiB and 1 GiB, and to a sixteenth of `max_disk_bytes`.
     pub extent_bytes: u64,
     /// How fast it copies from other bookies.
@@ -129,7 +131,7 @@ struct Bookie {
 
 impl Bookie {
     async fn open_and_work(&self, metrics: StoreMetrics) -> Result<(), BookieError> {
-        let BookieConfig { data_dir, extent_bytes, max_disk_bytes, .. } = self.config.clone();
+        let BookieConfig { data_dir, extent_bytes, max_disk_bytes, shared_dir, .. } = self.config.clone();
         let failed = |problem| BookieError::Store { dir: self.config.data_dir.clone(), problem };
         let mut dir = DataDir::open(&self.env, &data_dir, "bookie").await?;
         // A new extent holds appends up for five flushes. Bookies that start together get the same entries, so with first
@@ -137,7 +139,8 @@ impl Bookie {
         let first_extent_share = 0.25 + 0.75 * self.env.random.fraction();
         // The store is created before the cluster is joined, so a directory that has joined must have one.
         let must_exist = dir.cluster().is_some();
-        let config = StoreConfig { dir: data_dir, extent_bytes, first_extent_share, max_disk_bytes, must_exist };
+        let config =
+            StoreConfig { dir: data_dir, extent_bytes, first_extent_share, max_disk_bytes, shared_dir, must_exist };
         let (store, mut storing) = Store::open(&self.env, config, metrics).await.map_err(failed)?;
         tokio::select! {
             biased;

@@ -8,7 +8,7 @@ use tidelog_metadata::Report;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-use crate::store::Store;
+use crate::store::{Status, Store};
 
 const TICK: Duration = Duration::from_millis(500);
 
@@ -26,13 +26,12 @@ pub(super) async fn run(store: Store, report: watch::Sender<Report>, gauges: Gau
 }
 
 pub(super) fn update(store: &Store, report: &watch::Sender<Report>, gauges: &Gauges) {
-    let status = store.status();
+    let Status { writable, used_bytes, live_bytes, free_bytes, reserve_bytes } = store.status();
     report.send_modify(|report| {
-        (report.writable, report.used_bytes, report.free_bytes) =
-            (status.writable, status.used_bytes, status.free_bytes);
+        *report = Report { writable, used_bytes, free_bytes, reserve_bytes, ..*report };
         gauges.writable.set(report.writable.into());
         gauges.used_bytes.set(report.used_bytes.cast_signed());
-        gauges.live_bytes.set(status.live_bytes.cast_signed());
+        gauges.live_bytes.set(live_bytes.cast_signed());
         gauges.free_bytes.set(report.free_bytes.cast_signed());
         gauges.missing_copies.set(report.missing_copies.cast_signed());
     });

@@ -57,7 +57,8 @@ impl Service {
         let store = self.store(request.target)?;
         let mut results = vec![i32::from(AppendResult::Damaged); request.appends.len()];
         let verify = |(place, append): (usize, wire::Append)| {
-            let source = append.epoch.map_or(Source::Recovery, |epoch| Source::Owner(Epoch(epoch)));
+            let owner = if append.has_dead_letters { Source::DeadLetters } else { Source::Owner };
+            let source = append.epoch.map(Epoch).map_or(Source::Recovery, owner);
             Some((place, (Entry::try_from(append.entry?).ok()?, source)))
         };
         let (places, entries): (Vec<_>, Vec<_>) = request.appends.into_iter().enumerate().filter_map(verify).unzip();

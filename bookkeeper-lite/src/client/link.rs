@@ -37,6 +37,15 @@ const STALL: Duration = Duration::from_secs(3);
 
 const RECONNECT: Backoff = Backoff::new(Duration::from_millis(10), Duration::from_millis(500));
 
+/// Who sends an entry.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Origin {
+    /// The partition's owner.
+    Owner { epoch: Epoch, has_dead_letters: bool },
+    /// A new owner that copies the end of a segment.
+    Copy,
+}
+
 /// What became of an entry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Stored {
@@ -44,7 +53,9 @@ pub(crate) enum Stored {
     Yes,
     /// The partition has a newer owner.
     Fenced,
-    /// It was refused or not answered. The bookie may have it or not.
+    /// The bookie has no room for it.
+    NoRoom,
+    /// It was refused for another reason, or not answered. The bookie may have it or not.
     Unknown,
 }
 
@@ -107,7 +118,7 @@ impl Link {
         Self { bookie: NodeId(endpoint.target.bookie), exchange, _task: task }
     }
 
-    pub(super) fn send(&self, entry: Entry, epoch: Option<Epoch>, acks: &AckSender) {
+    pub(super) fn send(&self, entry: Entry, origin: Origin, acks: &AckSender) {
         let mut exchange = self.exchange.lock();
         let Some(exchange) = exchange.as_mut().filter(|exchange| exchange.unanswered_bytes < BEHIND_BYTES) else {
             return Ack::send(acks, self.bookie, &entry, Stored::Unknown);
@@ -121,7 +132,11 @@ impl Link {
         exchange.unanswered.push_back(Receipt { ack, acks: acks.clone(), size_bytes });
         exchange.unanswered_bytes += size_bytes;
         // If the stream has just broken, the end of the exchange answers the receipt.
-        let _ = exchange.outgoing.send(wire::Append { entry: Some(entry.into()), epoch: epoch.map(|epoch| epoch.0) });
+        let (epoch, has_dead_letters) = match origin {
+            Origin::Owner { epoch, has_dead_letters } => (Some(epoch.0), has_dead_letters),
+            Origin::Copy => (None, false),
+        };
+        let _ = exchange.outgoing.send(wire::Append { entry: Some(entry.into()), epoch, has_dead_letters });
     }
 
     /// Whether the bookie is connected and has room for a new segment's worth of work.
@@ -144,6 +159,7 @@ impl Exchange {
             receipt.ack.stored = match result {
                 wire::AppendResult::Stored => Stored::Yes,
                 wire::AppendResult::Fenced => Stored::Fenced,
+                wire::AppendResult::ReadOnly => Stored::NoRoom,
                 _ => Stored::Unknown,
             };
         }

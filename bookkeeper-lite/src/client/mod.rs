@@ -17,7 +17,7 @@ use tidelog_metadata::{MetadataClient, Node};
 use tidelog_proto::entry::Entry;
 use tidelog_proto::wire::bookie::v1 as wire;
 use tidelog_proto::wire::bookie::v1::bookie_client::BookieClient;
-use tidelog_proto::{Epoch, LogKind, NodeId, limits};
+use tidelog_proto::{NodeId, limits};
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 use tonic::transport::Channel;
@@ -25,9 +25,9 @@ use tonic::transport::Channel;
 use self::batched::Batched;
 pub(crate) use self::fence::FenceAnswer;
 use self::link::Link;
-pub(crate) use self::link::{Ack, AckSender, Stored};
+pub(crate) use self::link::{Ack, AckSender, Origin, Stored};
 pub use self::read::{ReadError, ReadFrom, ReadLimits};
-use crate::placement::{self, Placement, PlacementError};
+use crate::placement::{self, Need, Placement, PlacementError};
 
 const FENCES_PER_CALL: usize = 16_384;
 
@@ -62,18 +62,17 @@ impl Bookies {
         &self.metadata
     }
 
-    /// Sends an entry, as the owner of `epoch` or else as a copy. Exactly one [`Ack`] follows, in the order sent
-    /// unless it is a failure.
-    pub(crate) fn append(&self, bookie: NodeId, entry: Entry, epoch: Option<Epoch>, acks: &AckSender) {
+    /// Sends an entry. Exactly one [`Ack`] follows, in the order sent unless it is a failure.
+    pub(crate) fn append(&self, bookie: NodeId, entry: Entry, origin: Origin, acks: &AckSender) {
         match self.peer(bookie) {
-            Some(peer) => peer.link.get_or_init(|| Link::open(&self.env, &peer.endpoint)).send(entry, epoch, acks),
+            Some(peer) => peer.link.get_or_init(|| Link::open(&self.env, &peer.endpoint)).send(entry, origin, acks),
             None => Ack::send(acks, bookie, &entry, Stored::Unknown),
         }
     }
 
     /// Chooses the bookies of a new segment.
-    pub(crate) fn place(&self, log: LogKind, replicas: usize) -> Result<Placement, PlacementError> {
-        placement::place(&self.metadata.catalog(), log, replicas, |bookie| self.is_reachable(bookie), &*self.env.random)
+    pub(crate) fn place(&self, need: Need<'_>) -> Result<Placement, PlacementError> {
+        placement::place(&self.metadata.catalog(), need, |bookie| self.is_reachable(bookie), &*self.env.random)
     }
 
     /// Whether the catalog and our own experience both speak for sending the bookie new entries.

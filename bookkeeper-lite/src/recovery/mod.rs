@@ -19,7 +19,7 @@ use tokio::sync::mpsc;
 
 pub use self::salvage::examine;
 use self::tally::{Plan, Tally};
-use crate::client::{Bookies, FenceAnswer, ReadError, ReadFrom, ReadLimits, Stored};
+use crate::client::{Bookies, FenceAnswer, Origin, ReadError, ReadFrom, ReadLimits, Stored};
 use crate::seal::{log_end, seal_through, segment_start};
 
 /// How long the first attempt waits for the rest of the ensemble in the hope of sparing a copy. Each later attempt
@@ -146,7 +146,7 @@ impl Recovery<'_> {
             let limits = ReadLimits::bytes(step_bytes as usize);
             let entries = self.bookies.read_entries(source, ReadFrom::Entry(next), end, limits).await?;
             let count = entries.len();
-            entries.into_iter().for_each(|entry| self.bookies.append(bookie, entry, None, &ack_sender));
+            entries.into_iter().for_each(|entry| self.bookies.append(bookie, entry, Origin::Copy, &ack_sender));
             for _ in 0..count {
                 if acks.recv().await.is_none_or(|ack| ack.stored != Stored::Yes) {
                     return Err(RecoveryError::CopyFailed { segment: source.id, bookie });

@@ -8,6 +8,7 @@ use tidelog_proto::{EntryId, Epoch, LogKind, PartitionId, SegmentId};
 
 use super::Source;
 use super::flush::{self, BLOCK, Record};
+use super::index;
 use super::space::Claim;
 use super::state::State;
 
@@ -35,7 +36,9 @@ impl Batch {
         let (segment, id) = (entry.header.segment, entry.header.entry);
         let fence = self.fence(state, segment.partition);
         // Before "I have that one already", or a deposed owner could confirm an entry that its successor left out.
-        if fence == Epoch::DELETED || matches!(source, Source::Owner(epoch) if epoch < fence) {
+        if fence == Epoch::DELETED
+            || matches!(source, Source::Owner(epoch) | Source::DeadLetters(epoch) if epoch < fence)
+        {
             return Some(AppendResult::Fenced);
         }
         if state.doubt.everything {
@@ -53,10 +56,12 @@ impl Batch {
         let claim = match source {
             Source::Owner(_) if segment.log == LogKind::Messages => Claim::Ordinary,
             Source::Repair => Claim::Ordinary,
-            Source::Owner(_) | Source::Recovery => Claim::Reserve,
+            Source::DeadLetters(_) => Claim::DeadLetters,
+            Source::Owner(_) | Source::Recovery => Claim::State,
             Source::Move => Claim::Move,
         };
-        (!state.space.admits(claim, self.record_bytes, entry.size_bytes() as u64)).then_some(AppendResult::ReadOnly)
+        let staged_bytes = self.record_bytes + index::slots_bytes(self.records.len(), self.longest_header_bytes);
+        (!state.space.admits(claim, staged_bytes, entry.size_bytes() as u64)).then_some(AppendResult::ReadOnly)
     }
 
     /// Whether the open extent can take the batch with one more record, and a marker after it.

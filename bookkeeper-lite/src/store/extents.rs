@@ -73,8 +73,10 @@ impl Writer {
             state.extents.insert(opening.number, Extent::new(opening, 0, size_bytes));
             closed
         };
+        // A file of the whole size can be recycled, which is worth a little space while there is enough.
+        let is_tight = self.shared.state.lock().space.is_tight();
         if let Some((file, (number, end, size_bytes))) = self.file.replace(file).zip(closed)
-            && end < size_bytes / 4 * 3
+            && end < if is_tight { size_bytes } else { size_bytes / 4 * 3 }
         {
             self.shared.env.on_disk(move |_| file.resize(end)).await?;
             self.shared.state.lock().extent_mut(number).size_bytes = end;
@@ -164,7 +166,7 @@ impl Writer {
     pub(super) async fn give_up_ballast(&mut self) -> io::Result<()> {
         let mut names = {
             let mut state = self.shared.state.lock();
-            state.space.set_free(0);
+            state.space.set_free(0, 0);
             state.has_ballast = false;
             std::mem::take(&mut state.spares)
         };

@@ -41,7 +41,12 @@ const ROW_BYTES: usize = 49;
 const SLOT_OVERHEAD_BYTES: usize = 8;
 
 /// An extent of tiny entries is closed early, at about 100,000 of them, since its index is in memory until then.
-const MAX_SLOTS_BYTES: usize = 10 << 20;
+const MAX_SLOTS_BYTES: u64 = 10 << 20;
+
+/// The space that so many entries take in an index file.
+pub(super) fn slots_bytes(entries: usize, longest_header_bytes: usize) -> u64 {
+    (entries * (SLOT_OVERHEAD_BYTES + longest_header_bytes)) as u64
+}
 
 /// An entry's header, and its position in an extent.
 #[derive(Clone)]
@@ -81,8 +86,12 @@ impl Index {
     }
 
     pub(super) fn has_room_for(&self, entries: usize, longest_header_bytes: usize) -> bool {
-        let slot_bytes = SLOT_OVERHEAD_BYTES + self.longest_header_bytes.max(longest_header_bytes);
-        (self.slots.len() + entries) * slot_bytes <= MAX_SLOTS_BYTES
+        slots_bytes(self.slots.len() + entries, self.longest_header_bytes.max(longest_header_bytes)) <= MAX_SLOTS_BYTES
+    }
+
+    /// About how large its file will be.
+    pub(super) fn size_bytes(&self) -> u64 {
+        slots_bytes(self.slots.len(), self.longest_header_bytes)
     }
 
     pub(super) fn slots(&self, segment: SegmentId, entries: Range<EntryId>) -> Vec<Slot> {

@@ -19,6 +19,7 @@ mod read;
 mod restart;
 mod runs;
 mod scan;
+mod shared_dir;
 mod space;
 mod state;
 #[cfg(test)]
@@ -70,6 +71,8 @@ pub(crate) struct StoreConfig {
     /// The first extent has only this share of that size.
     pub first_extent_share: f64,
     pub max_disk_bytes: Option<u64>,
+    /// The folder of an object store that counts against that limit too.
+    pub shared_dir: Option<PathBuf>,
     /// The directory has been used, so finding it without a store is damage.
     pub must_exist: bool,
 }
@@ -100,6 +103,8 @@ pub(crate) struct Unanswered;
 pub(crate) enum Source {
     /// The partition's owner, who must pass the fence.
     Owner(Epoch),
+    /// The same, with dead letters. They have a share of the reserve.
+    DeadLetters(Epoch),
     /// A new owner that copies the end of a segment, and may use the reserve.
     Recovery,
     /// This bookie, completing its copy of a sealed segment.
@@ -129,6 +134,7 @@ pub(crate) struct Status {
     pub used_bytes: u64,
     pub live_bytes: u64,
     pub free_bytes: u64,
+    pub reserve_bytes: u64,
 }
 
 /// Names one finding of lost records, so that epochs from before a later one are not taken for fresh.
@@ -192,9 +198,11 @@ impl Store {
 
         let (commands, queue) = mpsc::channel(QUEUED_COMMANDS);
         let store = Self { shared, commands };
+        store.measure_shared_dir().await?;
         let own = store.clone();
         let work = async move {
-            let upkeep = futures::future::try_join(own.win_space(), own.stock_up()).err_into();
+            let upkeep =
+                futures::future::try_join3(own.win_space(), own.stock_up(), own.follow_shared_dir()).err_into();
             futures::future::try_join(writer.run(queue), upkeep).await.map(drop)
         };
         Ok((store, tidelog_env::spawn(work)))

@@ -4,16 +4,20 @@
 //!
 //! | free space, in extents | refused |
 //! |---|---|
-//! | under 3, and until it is back at 3.5 | messages and repair: the bookie is read-only |
-//! | under 1.5 | state logs and recovery's copies |
+//! | under 4, and until it is back at 4.5 | messages and repair: the bookie is read-only |
+//! | under 2 | dead letters, whose move lets the segments that they come from go |
+//! | under 1 | state logs, queue logs and recovery's copies |
 //! | under 0.25 | moves of live entries |
 //! | none | fences |
+//!
+//! However large an entry is, it takes nothing of what is kept for the rows below its own.
 
 /// How far into the reserve a write may go.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Claim {
     Ordinary,
-    Reserve,
+    DeadLetters,
+    State,
     Move,
 }
 
@@ -22,22 +26,26 @@ pub(super) struct Space {
     extent_bytes: u64,
     /// Spare extents count as free.
     free_bytes: u64,
+    /// The part of that which an object store under the same disk limit leaves to ordinary writes.
+    unshared_bytes: u64,
     writable: bool,
 }
 
 impl Space {
     pub(super) fn new(extent_bytes: u64) -> Self {
-        Self { extent_bytes, free_bytes: 0, writable: true }
+        Self { extent_bytes, free_bytes: 0, unshared_bytes: 0, writable: true }
     }
 
-    pub(super) fn set_free(&mut self, free_bytes: u64) {
+    pub(super) fn set_free(&mut self, free_bytes: u64, unshared_bytes: u64) {
         let margin = if self.writable { 0 } else { self.extent_bytes / 2 };
-        self.free_bytes = free_bytes;
-        self.writable = free_bytes > self.floor(Claim::Ordinary) + margin;
+        (self.free_bytes, self.unshared_bytes) = (free_bytes, unshared_bytes.min(free_bytes));
+        self.writable = self.unshared_bytes > self.floor(Claim::Ordinary) + margin;
     }
 
-    pub(super) fn consume(&mut self, size_bytes: u64) {
-        self.set_free(self.free_bytes.saturating_sub(size_bytes));
+    /// Counts a write, of which an object store under the same limit will need `shared_bytes` again.
+    pub(super) fn consume(&mut self, size_bytes: u64, shared_bytes: u64) {
+        let unshared_bytes = self.unshared_bytes.saturating_sub(size_bytes + shared_bytes);
+        self.set_free(self.free_bytes.saturating_sub(size_bytes), unshared_bytes);
     }
 
     pub(super) fn is_writable(&self) -> bool {
@@ -46,7 +54,12 @@ impl Space {
 
     /// What ordinary writes can still use.
     pub(super) fn usable_bytes(&self) -> u64 {
-        self.free_bytes.saturating_sub(self.floor(Claim::Ordinary))
+        self.unshared_bytes.saturating_sub(self.floor(Claim::Ordinary))
+    }
+
+    /// What is kept for state logs and queue logs alone.
+    pub(super) fn reserve_bytes(&self) -> u64 {
+        self.floor(Claim::DeadLetters) - self.floor(Claim::State)
     }
 
     /// Whether it is worth moving a good deal to win a little.
@@ -61,14 +74,19 @@ impl Space {
 
     /// Whether `size_bytes` may be written after `staged_bytes`.
     pub(super) fn admits(&self, claim: Claim, staged_bytes: u64, size_bytes: u64) -> bool {
-        let left = self.free_bytes.saturating_sub(staged_bytes);
-        (self.writable || claim != Claim::Ordinary) && left > self.floor(claim).max(size_bytes)
+        if claim != Claim::Ordinary {
+            return self.free_bytes > self.floor(claim) + staged_bytes + size_bytes;
+        }
+        // The last entry may reach an extent past the line. Otherwise the bookie would never turn read-only.
+        let left_bytes = self.usable_bytes().saturating_sub(staged_bytes);
+        self.writable && left_bytes > 0 && size_bytes <= left_bytes + self.extent_bytes
     }
 
     fn floor(&self, claim: Claim) -> u64 {
         match claim {
-            Claim::Ordinary => self.extent_bytes * 3,
-            Claim::Reserve => self.extent_bytes * 3 / 2,
+            Claim::Ordinary => self.extent_bytes * 4,
+            Claim::DeadLetters => self.extent_bytes * 2,
+            Claim::State => self.extent_bytes,
             Claim::Move => self.extent_bytes / 4,
         }
     }

@@ -8,6 +8,7 @@ use tidelog_proto::{EntryId, Epoch, SegmentId};
 
 use super::fences::Fences;
 use super::files::ExtentId;
+use super::flush::RECORD_HEADER_BYTES;
 use super::index::{Index, Layout, Summary};
 use super::manifest::{Doubt, Manifest};
 use super::runs::{Run, Runs};
@@ -28,6 +29,16 @@ pub(super) struct Extent {
 impl Extent {
     pub(super) fn new(id: ExtentId, end: u64, size_bytes: u64) -> Self {
         Self { id, end, size_bytes, layout: None, live_entries: 0, live_bytes: 0 }
+    }
+
+    /// What its live entries would take if they were written again.
+    pub(super) fn needed_bytes(&self) -> u64 {
+        self.live_bytes + self.live_entries * RECORD_HEADER_BYTES
+    }
+
+    /// Dead entries, and the padding of flushes.
+    pub(super) fn garbage_bytes(&self) -> u64 {
+        self.end.saturating_sub(self.needed_bytes())
     }
 
     fn used_bytes(&self) -> u64 {
@@ -51,6 +62,8 @@ pub(super) struct State {
     pub spares: Vec<String>,
     pub has_ballast: bool,
     pub space: Space,
+    /// With [`StoreConfig::shared_dir`], what that holds and what it will hold once all that is here has been tiered.
+    pub shared_bytes: Option<u64>,
 }
 
 impl State {
@@ -66,6 +79,7 @@ impl State {
             spares: Vec::new(),
             has_ballast: false,
             space: Space::new(config.extent_bytes),
+            shared_bytes: None,
         }
     }
 
@@ -190,19 +204,26 @@ impl State {
     pub(super) fn measure(&mut self, config: &StoreConfig, available_bytes: u64) {
         let under_limit = config.max_disk_bytes.map_or(u64::MAX, |limit| limit.saturating_sub(self.used_bytes()));
         let spare_bytes = self.spares.len() as u64 * config.extent_bytes;
-        self.space.set_free(under_limit.min(available_bytes.saturating_add(spare_bytes)));
+        let on_disk = available_bytes.saturating_add(spare_bytes).saturating_sub(self.index.size_bytes());
+        self.space.set_free(under_limit.min(on_disk), under_limit.saturating_sub(self.shared_bytes.unwrap_or(0)));
     }
 
+    /// With the index that the open extent will get, which for tiny entries is nearly as large as they are.
     fn used_bytes(&self) -> u64 {
-        self.extents.values().map(Extent::used_bytes).sum()
+        self.extents.values().map(Extent::used_bytes).sum::<u64>() + self.index.size_bytes()
+    }
+
+    pub(super) fn live_bytes(&self) -> u64 {
+        self.extents.values().map(|extent| extent.live_bytes).sum()
     }
 
     pub(super) fn status(&self) -> Status {
         Status {
             writable: self.space.is_writable() && !self.doubt.everything,
             used_bytes: self.used_bytes(),
-            live_bytes: self.extents.values().map(|extent| extent.live_bytes).sum(),
+            live_bytes: self.live_bytes(),
             free_bytes: self.space.usable_bytes(),
+            reserve_bytes: self.space.reserve_bytes(),
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Background work that wins space back and keeps an extent ready. All of it can be cut short by a crash.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::time::Duration;
 
@@ -9,6 +10,8 @@ use tidelog_proto::wire::bookie::v1::AppendResult;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::files::{self, BALLAST, SPARE_SUFFIX};
+use super::flush::BLOCK;
+use super::space::Claim;
 use super::state::Extent;
 use super::writer::Chore;
 use super::{Query, Source, Store};
@@ -18,6 +21,9 @@ const TICK: Duration = Duration::from_secs(1);
 
 const MOVE_BYTES: usize = 1 << 20;
 const MAX_BALLAST_BYTES: u64 = 1 << 20;
+
+/// A move leaves padding and a marker in up to two extents. It must win more than that, or moves would never end.
+const LEAST_GAIN_BYTES: u64 = 5 * BLOCK;
 
 // Zeros are written in pieces that a lone append hardly waits for, at about 40 MB/s.
 const PIECE_BYTES: u64 = 512 << 10;
@@ -29,24 +35,23 @@ const QUIET_BYTES_PER_SECOND: f64 = 32e6;
 impl Store {
     /// Reclaims dead extents, and empties mostly dead ones.
     pub(super) async fn win_space(&self) -> io::Result<()> {
-        // Extents are tried in turn, so that one with a damaged entry does not hold up the rest.
-        let mut last_tried = 0;
+        // Each is tried once, so that one with a damaged entry does not hold up the rest.
+        let mut tried = BTreeSet::new();
         loop {
             if self.shared.state.lock().extents.values().any(|extent| is_closed(extent) && extent.live_entries == 0) {
                 self.chore(Chore::Reclaim).await.ok();
             }
             self.measure().await?;
-            if let Some(extent) = self.mostly_dead_after(last_tried) {
-                last_tried = extent;
+            if let Some(extent) = self.most_worth_emptying(&mut tried) {
                 self.move_out(extent).await;
-            } else {
-                last_tried = 0;
+            } else if !self.wants_open_extent_back() || self.chore(Chore::CloseExtent).await.is_err() {
+                tried.clear();
                 timeout(TICK, self.shared.upkeep.notified()).await.ok();
             }
         }
     }
 
-    async fn measure(&self) -> io::Result<()> {
+    pub(super) async fn measure(&self) -> io::Result<()> {
         let available_bytes = self.shared.on_disk(|disk, dir| disk.available_bytes(dir)).await?;
         let mut state = self.shared.state.lock();
         let was_writable = state.space.is_writable();
@@ -57,11 +62,30 @@ impl Store {
         Ok(())
     }
 
-    fn mostly_dead_after(&self, number: u64) -> Option<u64> {
+    /// The closed extent with the least to move, of those that have not been `tried`. The less space is left, the less
+    /// a move has to win. One that could not be finished is not begun, since it would only use up the reserve.
+    fn most_worth_emptying(&self, tried: &mut BTreeSet<u64>) -> Option<u64> {
         let state = self.shared.state.lock();
         let quarters = if state.space.is_tight() { 3 } else { 1 };
-        let is_mostly_dead = |extent: &&Extent| is_closed(extent) && extent.live_bytes * 4 < extent.end * quarters;
-        state.extents.range(number + 1..).map(|(_, extent)| extent).find(is_mostly_dead).map(|extent| extent.id.number)
+        let is_worth_it = |extent: &Extent| {
+            extent.live_bytes * 4 < extent.end * quarters
+                || (!state.space.is_writable() && extent.garbage_bytes() >= LEAST_GAIN_BYTES.max(extent.end / 16))
+        };
+        tried.retain(|number| state.extents.contains_key(number));
+        let untried = state.extents.values().filter(|extent| is_closed(extent) && !tried.contains(&extent.id.number));
+        let best = untried.filter(|extent| is_worth_it(extent)).min_by_key(|extent| extent.live_bytes)?;
+        let fits = state.space.admits(Claim::Move, 0, best.needed_bytes());
+        (fits && tried.insert(best.id.number)).then_some(best.id.number)
+    }
+
+    /// What a read-only store still takes may never fill its open extent, and only a closed one is won back.
+    fn wants_open_extent_back(&self) -> bool {
+        let state = self.shared.state.lock();
+        let is_worth_it = |open: &Extent| {
+            open.garbage_bytes() >= LEAST_GAIN_BYTES.max(self.shared.config.extent_bytes / 4)
+                && state.space.admits(Claim::Move, 0, open.needed_bytes())
+        };
+        !state.space.is_writable() && state.open_extent().is_some_and(is_worth_it)
     }
 
     /// Writes an extent's live entries again. What cannot be read stays, until repair replaces it.

@@ -38,6 +38,8 @@ pub(super) enum Chore {
     Amend(Box<dyn FnOnce(&mut State) + Send>),
     /// Recycles or removes the extents without live entries.
     Reclaim,
+    /// Closes the open extent before it is full, so that its space can be won back.
+    CloseExtent,
     /// Rebuilds a closed extent's index.
     Reindex(u64),
     /// Records that all is flushed, without waiting for the stream to be quiet.
@@ -146,6 +148,7 @@ impl Writer {
                 match chore {
                     Chore::Amend(change) => self.amend(change).await?,
                     Chore::Reclaim => self.reclaim().await?,
+                    Chore::CloseExtent => self.switch_extents(0).await?,
                     Chore::Reindex(extent) => self.reindex(extent).await?,
                     Chore::Mark => self.mark().await?,
                 }
@@ -158,10 +161,16 @@ impl Writer {
     async fn stage(&mut self, record: Record) -> io::Result<()> {
         if !self.batch.has_room_for(&self.shared.state.lock(), &record) {
             self.commit().await?;
-            self.open_extent(record.size_bytes()).await?;
-            self.unmarked_since = None;
+            self.switch_extents(record.size_bytes()).await?;
         }
         self.batch.push(&self.shared.state.lock(), record);
+        Ok(())
+    }
+
+    /// The manifest says where the closed extent ends, so that needs no marker.
+    async fn switch_extents(&mut self, record_bytes: u64) -> io::Result<()> {
+        self.open_extent(record_bytes).await?;
+        self.unmarked_since = None;
         Ok(())
     }
 
@@ -221,7 +230,7 @@ impl Writer {
 
     fn publish(&self, extent: u64, header: &FlushHeader, records: &[Record]) {
         let mut state = self.shared.state.lock();
-        let mut position = header.first_record();
+        let (mut position, index_bytes) = (header.first_record(), state.index.size_bytes());
         for record in records {
             match record {
                 Record::Entry(entry) => state.add_entry(extent, position + RECORD_HEADER_BYTES, &entry.header),
@@ -231,9 +240,15 @@ impl Writer {
         }
         state.extent_mut(extent).end = header.end();
         let was_writable = state.space.is_writable();
-        state.space.consume(header.end() - header.position);
+        let size_bytes = header.end() - header.position + state.index.size_bytes() - index_bytes;
+        state.shared_bytes = state.shared_bytes.map(|shared_bytes| shared_bytes + header.record_bytes);
+        let shared_bytes = state.shared_bytes.map_or(0, |_| header.record_bytes);
+        state.space.consume(size_bytes, shared_bytes);
         if was_writable != state.space.is_writable() {
             self.shared.changed.notify_one();
+        }
+        if !state.space.is_writable() {
+            self.shared.upkeep.notify_one();
         }
     }
 }

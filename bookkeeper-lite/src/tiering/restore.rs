@@ -102,6 +102,7 @@ pub async fn restore(env: &Env, bucket: &dyn Bucket) -> Result<Restored, BucketE
                 epoch: Epoch(0),
                 ensemble: Vec::new(),
                 seal: Some(index.seal()),
+                sealed_at: None,
                 object: Some(index.object()),
             }),
             Err(BucketError::Damaged(problem)) => problems.push(problem),

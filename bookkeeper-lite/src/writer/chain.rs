@@ -18,7 +18,7 @@ use tokio::time::Instant;
 use super::quorum::Quorum;
 use super::{Event, RollPolicy, Stopped};
 use crate::client::{Ack, Stored};
-use crate::placement::{Placement, PlacementError};
+use crate::placement::{Need, Placement, PlacementError};
 use crate::seal::seal_through;
 
 /// How often a segment with an ailing member looks for a better ensemble. It bounds the rolls that a flapping
@@ -37,7 +37,7 @@ const LONGEST_EMPTY: Duration = Duration::from_secs(2);
 
 /// What the writer needs to know about bookies.
 pub(super) trait Surroundings {
-    fn place(&self, log: LogKind, replicas: usize) -> Result<Placement, PlacementError>;
+    fn place(&self, need: Need<'_>) -> Result<Placement, PlacementError>;
 
     fn is_healthy(&self, bookie: NodeId) -> bool;
 }
@@ -86,6 +86,9 @@ pub(super) struct Chain {
     unsent: VecDeque<(Contents, Bytes)>,
     /// A segment that was left with unconfirmed entries, until its seal is recorded.
     abandoned: Option<SegmentId>,
+    /// The bookies that have had no room for an entry since the last confirmation.
+    full: Vec<NodeId>,
+    pub(super) has_dead_letters: bool,
     /// Someone waits for a segment, though there is no entry yet.
     wanted: bool,
     closing: bool,
@@ -114,6 +117,8 @@ impl Chain {
             next: Next::None,
             unsent: VecDeque::new(),
             abandoned: None,
+            full: Vec::new(),
+            has_dead_letters: false,
             wanted: false,
             closing: false,
             no_opening_before: None,
@@ -126,6 +131,9 @@ impl Chain {
     }
 
     pub(super) fn handle_append(&mut self, contents: Contents, payload: Bytes, now: Instant) {
+        if self.is_drained() {
+            self.full.clear();
+        }
         self.waiting_since.get_or_insert(now);
         self.unsent.push_back((contents, payload));
     }
@@ -152,6 +160,9 @@ impl Chain {
         }
         // A segment that has ended stays as it was sealed, whatever its bookies still report.
         let Some(current) = self.current.as_mut().filter(|current| current.id == ack.segment) else { return };
+        if ack.stored == Stored::NoRoom && !self.full.contains(&ack.bookie) {
+            self.full.push(ack.bookie);
+        }
         if ack.stored != Stored::Yes {
             current.quorum.handle_failed(ack.bookie);
             return current.review_soon(now);
@@ -168,6 +179,7 @@ impl Chain {
             current.confirmed = seal_through(current.confirmed.first_offset, &entry.header);
             self.confirmed_offset = current.confirmed.next_offset;
             self.confirmed_count += 1;
+            self.full.clear();
             self.waiting_since = (!current.in_flight.is_empty() || !self.unsent.is_empty()).then_some(now);
             self.events.push_back(Event::Confirmed(entry));
         }
@@ -283,7 +295,9 @@ impl Chain {
                 None => return,
             },
         };
-        match surroundings.place(self.next_id.log, self.policy.replicas) {
+        let may_use_reserve = self.next_id.log != LogKind::Messages || self.has_dead_letters;
+        let full = if self.is_drained() { &[] } else { &self.full[..] };
+        match surroundings.place(Need { replicas: self.policy.replicas, may_use_reserve, full }) {
             Ok(placement) if healthy_now.is_none_or(|healthy| placement.healthy > healthy) => {
                 let Placement { ensemble, .. } = placement;
                 self.commands.push_back(Command::OpenSegment { id: self.next_id, epoch: self.epoch, ensemble });
@@ -291,7 +305,9 @@ impl Chain {
                 self.next = Next::Registering;
             }
             Ok(_) => {}
+            Err(PlacementError::Full) if self.may_refuse() => self.refuse_unsent(),
             Err(error) => {
+                self.full.clear();
                 self.no_opening_before = Some(now + OPEN_PAUSE);
                 if let Some(current) = &mut self.current {
                     current.is_last = healthy_now.is_none() && error != PlacementError::Unreachable;
@@ -300,6 +316,20 @@ impl Chain {
                     self.events.push_back(Event::Unwritable(error));
                 }
             }
+        }
+    }
+
+    /// Queues run ahead of their log, and cannot take anything back.
+    fn may_refuse(&self) -> bool {
+        self.current.is_none() && !self.unsent.is_empty() && self.next_id.log != LogKind::Queues
+    }
+
+    /// Some bookie may hold these entries. Until the seal that cuts them off is recorded, a new owner could find them.
+    fn refuse_unsent(&mut self) {
+        if self.abandoned.is_none() {
+            self.unsent.clear();
+            (self.flushed_count, self.waiting_since, self.wanted) = (self.confirmed_count, None, false);
+            self.events.push_back(Event::Refused);
         }
     }
 
@@ -345,7 +375,10 @@ impl Chain {
 
 impl Current {
     fn is_due(&self, policy: RollPolicy, now: Instant) -> bool {
-        self.written_bytes >= policy.segment_bytes || now >= self.aged_at(policy) || self.id.number < policy.seal_before
+        self.written_bytes >= policy.segment_bytes
+            || now >= self.aged_at(policy)
+            || self.id.number < policy.seal_before
+            || self.quorum.size() < policy.replicas
     }
 
     fn aged_at(&self, policy: RollPolicy) -> Instant {

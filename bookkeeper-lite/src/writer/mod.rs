@@ -22,13 +22,13 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, Sleep};
 
 use self::chain::{Chain, Surroundings};
-use crate::client::{Ack, AckSender, Bookies};
-use crate::placement::{Placement, PlacementError};
+use crate::client::{Ack, AckSender, Bookies, Origin};
+use crate::placement::{Need, Placement, PlacementError};
 
 /// How a log is cut into segments, and how long its writer tries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RollPolicy {
-    /// The size of each ensemble.
+    /// The size of each ensemble. A segment with a smaller one rolls now.
     pub replicas: usize,
     /// A segment rolls once it has this size. It goes on growing until the next one is registered.
     pub segment_bytes: u64,
@@ -51,6 +51,9 @@ pub enum Event {
     Flushed(u64),
     /// A majority has flushed the oldest unconfirmed entry.
     Confirmed(Entry),
+    /// The bookies have no room. Every entry that was given and not confirmed is dropped, and will never be read. The
+    /// log goes on after the last confirmed one. A queue log never does this, but goes on trying.
+    Refused,
     /// The writer does nothing more. Entries that it has not confirmed may or may not survive.
     Stopped(Stopped),
 }
@@ -123,6 +126,11 @@ impl LogWriter {
         self.chain.handle_wanted();
     }
 
+    /// Says whether the segments and entries from now on are for dead letters, which read-only bookies still take.
+    pub fn set_dead_letters(&mut self, has_dead_letters: bool) {
+        self.chain.has_dead_letters = has_dead_letters;
+    }
+
     /// Adds an entry to the log. The caller bounds how many are unconfirmed.
     pub fn append(&mut self, contents: Contents, payload: Bytes) {
         self.chain.handle_append(contents, payload, Instant::now());
@@ -150,8 +158,9 @@ impl LogWriter {
                 self.chain.handle_ack(ack, now);
             }
             self.chain.advance(now, &self.bookies);
+            let origin = Origin::Owner { epoch: self.epoch, has_dead_letters: self.chain.has_dead_letters };
             while let Some((bookie, entry)) = self.chain.poll_send() {
-                self.bookies.append(bookie, entry, Some(self.epoch), &self.ack_sender);
+                self.bookies.append(bookie, entry, origin, &self.ack_sender);
             }
             if let Some(event) = self.chain.poll_event() {
                 return Poll::Ready(event);
@@ -186,8 +195,8 @@ impl LogWriter {
 }
 
 impl Surroundings for Bookies {
-    fn place(&self, log: LogKind, replicas: usize) -> Result<Placement, PlacementError> {
-        Bookies::place(self, log, replicas)
+    fn place(&self, need: Need<'_>) -> Result<Placement, PlacementError> {
+        Bookies::place(self, need)
     }
 
     fn is_healthy(&self, bookie: NodeId) -> bool {

@@ -18,7 +18,10 @@ const POLICY: RollPolicy = RollPolicy {
 struct Healthy(Vec<u64>);
 
 impl Surroundings for Healthy {
-    fn place(&self, _: LogKind, replicas: usize) -> Result<Placement, PlacementError> {
+    fn place(&self, Need { replicas, full, .. }: Need<'_>) -> Result<Placement, PlacementError> {
+        if self.0.iter().filter(|id| !full.contains(&NodeId(**id))).count() < 2 && !full.is_empty() {
+            return Err(PlacementError::Full);
+        }
         let healthy = self.0.len().min(replicas);
         let others = (1..=3).filter(|id| !self.0.contains(id));
         let ensemble = self.0.iter().copied().chain(others).take(replicas).map(NodeId).collect();
@@ -207,6 +210,25 @@ fn a_writer_that_can_reach_no_majority_gives_up() {
     script.ack(2, (0, 0), Stored::Unknown).ack(3, (0, 0), Stored::Unknown).commits("seal 0 at entry 0, offsets 0..0");
     script.after(1).expect(&["Unwritable(Unreachable)"]);
     script.after(5).expect(&["Stopped(Stuck)"]);
+}
+
+#[test]
+fn entries_that_find_no_room_are_refused_once_their_seal_is_recorded_and_no_sooner() {
+    let mut script = Script::open(POLICY);
+    script.append().append().expect(&["send 0 as 0.0 to [1, 2, 3]", "send 1 as 0.1 to [1, 2, 3]"]);
+    script.stored(&[1, 2, 3], (0, 0)).stored(&[1], (0, 1));
+    script.ack(2, (0, 1), Stored::NoRoom).ack(3, (0, 1), Stored::NoRoom).expect(&["confirm 0"]);
+    script.commits("seal 0 at entry 1, offsets 0..1").expect(&["Refused"]);
+    assert_eq!((script.after(60).expect(&[]).proposal(), script.chain.poll_deadline()), (None, None));
+}
+
+#[test]
+fn a_segment_rolls_when_its_topic_asks_for_more_replicas() {
+    let mut script = Script::open(POLICY);
+    script.append().expect(&["send 0 as 0.0 to [1, 2, 3]"]).stored(&[1, 2, 3], (0, 0));
+    script.bookies = Healthy(vec![1, 2, 3, 4, 5]);
+    script.chain.handle_review(RollPolicy { replicas: 5, ..POLICY }, script.now);
+    script.commits("open 1 on [1, 2, 3, 4, 5]").commits("seal 0 at entry 1, offsets 0..1");
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use tidelog_metadata::{Catalog, Member, Node, NodeRole, Report, Status, Store, majority_of};
+use tidelog_metadata::{Catalog, Member, Node, NodeRole, Report, Segment, Status, Store, majority_of};
 use tidelog_proto::wire::v1;
 use tidelog_proto::{EntryId, LogKind, NodeId};
 
@@ -23,6 +23,7 @@ pub(super) fn describe(
         Some(status) => add_members(&mut cluster, &status.members),
         None => add_leaderless_members(&mut cluster, known_members),
     }
+    add_publishing(&mut cluster, catalog);
     add_bookies(&mut cluster, catalog, status.map_or(&BTreeMap::new(), |status| &status.reports));
     add_brokers(&mut cluster, catalog, status.is_some());
     add_store(&mut cluster, catalog);
@@ -52,9 +53,48 @@ fn add_leaderless_members(cluster: &mut v1::GetClusterResponse, members: &BTreeM
     cluster.nodes.extend(members.iter().map(|(id, address)| member_node(*id, address, "unknown")));
 }
 
+/// Names the topics that take no publishes. Their owners need a majority of bookies with room, and first a majority of
+/// any segment that an earlier owner has left open.
+fn add_publishing(cluster: &mut v1::GetClusterResponse, catalog: &Catalog) {
+    let bookies = || catalog.nodes(NodeRole::Bookie);
+    let serving = bookies().filter(|bookie| bookie.is_serving()).count();
+    let writable = bookies().filter(|bookie| bookie.is_serving() && bookie.writable).count();
+    let awaiting_bookies = |segment: &Segment| {
+        let partition = catalog.partition(segment.id.partition).filter(|now| segment.epoch < now.epoch)?;
+        let up = segment.ensemble.iter().filter(|id| catalog.node(**id).is_some_and(|bookie| bookie.up)).count();
+        (up < majority_of(segment.ensemble.len())).then_some(partition.topic)
+    };
+    let not_taken_over: BTreeSet<_> =
+        catalog.segments().filter(|it| it.seal.is_none()).filter_map(awaiting_bookies).collect();
+
+    let mut stopped = BTreeMap::<_, Vec<_>>::new();
+    for topic in catalog.topics() {
+        let replicas = topic.settings.replicas as usize;
+        let cause = if serving < majority_of(replicas) || bookies().count() < replicas {
+            "too few bookies are up"
+        } else if writable < majority_of(replicas) {
+            "too few bookies have free space"
+        } else if not_taken_over.contains(&topic.id) {
+            "a partition waits for bookies that are down"
+        } else {
+            continue;
+        };
+        stopped.entry(cause).or_default().push(&topic.name);
+        cluster.unwritable_topics += 1;
+    }
+    for (cause, names) in stopped {
+        let topics = match names[..] {
+            [name] => format!("topic {name:?}"),
+            _ if names.len() == cluster.topics as usize => "all topics".to_owned(),
+            _ => format!("{} topics, such as {:?}", names.len(), names[0]),
+        };
+        cluster.problems.push(format!("publishing has stopped for {topics}: {cause}"));
+    }
+}
+
 fn add_bookies(cluster: &mut v1::GetClusterResponse, catalog: &Catalog, reports: &BTreeMap<NodeId, Report>) {
     let copies = Copies::count(catalog, reports);
-    let serving = catalog.nodes(NodeRole::Bookie).filter(|bookie| is_serving(bookie)).count();
+    let serving = catalog.nodes(NodeRole::Bookie).filter(|bookie| bookie.is_serving()).count();
     // An idle topic has no segment yet, and needs a majority all the same to open one.
     let needed = catalog.topics().map(|topic| majority_of(topic.settings.replicas as usize)).max().unwrap_or(0);
     for bookie in catalog.nodes(NodeRole::Bookie) {
@@ -65,20 +105,28 @@ fn add_bookies(cluster: &mut v1::GetClusterResponse, catalog: &Catalog, reports:
             _ => None,
         };
         cluster.problems.extend(problem.map(|problem| format!("bookie {} at {} {problem}", bookie.id, bookie.address)));
-        let report = reports.get(&bookie.id);
-        let others_serving = serving - usize::from(is_serving(bookie));
+        let report = reports.get(&bookie.id).filter(|_| bookie.up);
+        let others_serving = serving - usize::from(bookie.is_serving());
         cluster.nodes.push(v1::Node {
             safe_to_restart: others_serving >= needed && !copies.indispensable.contains(&bookie.id),
             segments: copies.held.get(&bookie.id).copied().unwrap_or(0),
             used_bytes: report.map_or(0, |report| report.used_bytes),
-            free_bytes: report.map_or(bookie.free_bytes, |report| report.free_bytes),
+            free_bytes: report.map_or(0, |report| report.free_bytes),
+            space_unknown: report.is_none(),
             ..registered_node(bookie, v1::Role::Bookie)
         });
     }
     if serving == 0 {
         cluster.problems.push("no bookie is up".to_owned());
     }
-    cluster.missing_copies = copies.missing;
+    cluster.missing_copies = copies.missing + copies.wanted;
+    match copies.wanted {
+        0 => {}
+        1 => cluster.problems.push("1 copy has yet to be made for a topic whose `replicas` was raised".to_owned()),
+        wanted => {
+            cluster.problems.push(format!("{wanted} copies have yet to be made for topics whose `replicas` was raised"))
+        }
+    }
     match copies.missing {
         0 => {}
         1 => cluster.problems.push("1 copy of a sealed segment is missing".to_owned()),
@@ -132,6 +180,8 @@ fn add_store(cluster: &mut v1::GetClusterResponse, catalog: &Catalog) {
 struct Copies {
     /// Copies of sealed segments that are incomplete or out of reach.
     missing: u64,
+    /// Copies that no bookie has been given yet, since a topic's `replicas` was raised.
+    wanted: u64,
     /// How many segments count on each bookie.
     held: BTreeMap<NodeId, u64>,
     /// The bookies without which some segment has no majority.
@@ -140,12 +190,13 @@ struct Copies {
 
 impl Copies {
     fn count(catalog: &Catalog, reports: &BTreeMap<NodeId, Report>) -> Self {
-        let serves = |id: NodeId| catalog.node(id).is_some_and(is_serving);
+        let serves = |id: NodeId| catalog.node(id).is_some_and(Node::is_serving);
         let lacks = |id: NodeId| reports.get(&id).map_or(0, |report| report.missing_copies);
         let reported = reports.keys().filter(|id| serves(**id)).map(|id| lacks(*id)).sum();
         let mut copies = Self { missing: reported, ..Self::default() };
         for segment in catalog.segments().filter(|segment| segment.seal.is_none_or(|seal| seal.end > EntryId(0))) {
             let sealed = segment.seal.is_some();
+            copies.wanted += catalog.members_wanted(segment) as u64;
             // A report does not say which copies are incomplete, so none of that bookie's is relied on.
             let is_good = |id: NodeId| serves(id) && !(sealed && lacks(id) > 0);
             let good = segment.ensemble.iter().filter(|id| is_good(**id)).count();
@@ -159,10 +210,6 @@ impl Copies {
         }
         copies
     }
-}
-
-fn is_serving(bookie: &Node) -> bool {
-    bookie.up && !bookie.lost
 }
 
 fn member_node(id: u64, address: &str, state: &str) -> v1::Node {

@@ -16,10 +16,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tidelog_metadata::{Catalog, Command, Topic};
+use tidelog_metadata::{Catalog, Command, Seal, Topic};
 use tidelog_proto::wire::batch::v1::GetEndsResponse;
 use tidelog_proto::wire::v1;
-use tidelog_proto::{Error, ErrorCode, LogKind, Result};
+use tidelog_proto::{Error, ErrorCode, LogKind, PartitionId, Result};
 
 use crate::access::{Caller, Need, Use};
 use crate::core::Core;
@@ -52,13 +52,25 @@ pub(crate) async fn topic_with_ends(core: &Core, topic: &Topic) -> Result<v1::To
     let catalog = core.metadata()?.catalog();
     let mut described = describe_topic(&catalog, topic, &survey);
     for (partition, id) in described.partitions.iter_mut().zip(&topic.partitions) {
-        let oldest = catalog.log(*id, LogKind::Messages).next().and_then(|segment| segment.seal);
-        let overdue =
-            oldest.filter(|seal| topic.settings.age_limit().is_some_and(|it| seal.appended_at.plus(it) <= core.now()));
+        let overdue = match topic.settings.age_limit() {
+            Some(limit) => {
+                let oldest = catalog.log(*id, LogKind::Messages).next().and_then(|segment| segment.seal);
+                oldest.filter(|seal| seal.appended_at.plus(limit) <= core.now())
+            }
+            None if topic.settings.compact => oldest_uncompacted(&catalog, *id),
+            None => None,
+        };
         let holders = overdue.into_iter().flat_map(|seal| catalog.holding_back(*id, seal.next_offset));
         partition.held_by = holders.map(|subscription| subscription.name.clone()).collect();
     }
     Ok(described)
+}
+
+/// The first segment that is tiered and waits to be compacted.
+fn oldest_uncompacted(catalog: &Catalog, id: PartitionId) -> Option<Seal> {
+    let compacted_to = catalog.partition(id)?.upkeep.compacted_to;
+    let oldest = catalog.first_sealed(id, LogKind::Messages, |seal| seal.next_offset > compacted_to)?;
+    oldest.object.and(oldest.seal)
 }
 
 /// A topic that a request asked to create. If it was `created`, it is empty, and no owner needs to be asked.
@@ -85,7 +97,7 @@ pub(crate) fn outline_topic(topic: &Topic) -> v1::Topic {
     v1::Topic {
         name: topic.name.clone(),
         id: topic.id.0,
-        settings: Some(topic.settings.into()),
+        settings: Some(topic.settings.in_effect().into()),
         partitions: Vec::new(),
         hot_keys: Vec::new(),
     }

@@ -48,6 +48,7 @@ impl World {
             lost: false,
             writable: id < 20,
             free_bytes: 0,
+            reserve_bytes: 0,
         };
         change(&mut node);
         self.catalog.apply(Change::Node(node));
@@ -70,6 +71,7 @@ impl World {
     fn set_ensemble(&mut self, ensemble: [u64; 3]) {
         self.catalog.apply(Change::Segment(Segment {
             object: None,
+            sealed_at: None,
             id: SegmentId { partition: PartitionId(1), log: LogKind::Messages, number: 0 },
             epoch: Epoch(1),
             ensemble: ensemble.map(NodeId).into(),
@@ -135,6 +137,43 @@ fn a_read_only_bookie_is_a_problem() {
     world.set_node(11, |bookie| bookie.writable = false);
     let cluster = world.describe();
     assert_eq!((cluster.problems.len(), cluster.nodes[3].state.as_str()), (1, "read_only"));
+}
+
+#[test]
+fn with_two_bookies_of_three_dead_or_full_publishing_is_said_to_have_stopped() {
+    let stopped = |change: fn(&mut Node)| {
+        let mut world = World::healthy();
+        world.set_node(12, change);
+        assert_eq!(world.describe().unwritable_topics, 0);
+        world.set_node(13, change);
+        (world.describe().unwritable_topics, world.describe().problems.remove(0))
+    };
+    let said = |cause| (1, format!("publishing has stopped for topic \"orders\": too few bookies {cause}"));
+    assert_eq!(stopped(|bookie| bookie.up = false), said("are up"));
+    assert_eq!(stopped(|bookie| bookie.writable = false), said("have free space"));
+}
+
+#[test]
+fn the_space_of_a_dead_bookie_is_unknown_and_not_free() {
+    let mut world = World::healthy();
+    let report = Report { used_bytes: 5, free_bytes: 7, ..Report::default() };
+    world.status.as_mut().unwrap().reports.insert(NodeId(11), report);
+    world.set_node(13, |bookie| (bookie.up, bookie.free_bytes) = (false, 1 << 30));
+    let cluster = world.describe();
+    assert_eq!((cluster.nodes[5].space_unknown, cluster.nodes[5].free_bytes), (true, 0));
+    let json = serde_json::to_value(tidelog_proto::json::cluster(&cluster)).unwrap();
+    let space =
+        |node: usize| ["used_bytes", "free_bytes"].map(|field| json["nodes"][node].get(field).unwrap().as_u64());
+    assert_eq!([space(3), space(5)], [[Some(5), Some(7)], [None, None]]);
+}
+
+#[test]
+fn a_cluster_is_not_healthy_until_old_segments_have_the_copies_that_their_topic_asks_for() {
+    let mut world = World::healthy();
+    let segment = world.catalog.segments().next().cloned().unwrap();
+    world.catalog.apply(Change::Segment(Segment { ensemble: vec![NodeId(11)], ..segment }));
+    let cluster = world.describe();
+    assert_eq!((cluster.problems.len(), cluster.missing_copies), (1, 2));
 }
 
 #[test]

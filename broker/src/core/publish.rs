@@ -43,6 +43,7 @@ impl Core {
             offer,
             acks,
             routed_by: route.routed_by,
+            has_dead_letters: route.has_dead_letters,
             baton: turn.baton(),
             _reservation: reservation,
         });

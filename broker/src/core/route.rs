@@ -31,6 +31,7 @@ pub(crate) struct Route {
     /// In a publish, whether a message is stored even if its id has been seen.
     pub(crate) ignore_ids: bool,
     pub(super) is_private: bool,
+    pub(super) has_dead_letters: bool,
 }
 
 impl Route {
@@ -43,6 +44,12 @@ impl Route {
     /// The same route, for dead letters that return to a queue of this broker. Only the queue that they name reads them.
     pub(crate) fn private(self) -> Self {
         Self { owner_only: true, is_private: true, ..self }
+    }
+
+    /// The same route, for dead letters on their way out or back. Full bookies keep room for those, since the segment
+    /// that a letter comes from can go only after it has moved.
+    pub(crate) fn for_dead_letters(self) -> Self {
+        Self { has_dead_letters: true, ..self }
     }
 
     pub(crate) fn partition_id(&self) -> PartitionId {
@@ -59,6 +66,7 @@ impl Route {
             routed_by: self.routed_by,
             group: self.group.clone(),
             ignore_ids: self.ignore_ids,
+            has_dead_letters: self.has_dead_letters,
         }
     }
 
@@ -90,7 +98,16 @@ impl Core {
             let why = format!("topic {:?} has {} partitions, not {routed_by}", topic.name, topic.settings.partitions);
             return Err(Error::invalid(why));
         }
-        Ok(Route { topic, partition, owner_only, routed_by, group, ignore_ids, is_private: false })
+        Ok(Route {
+            topic,
+            partition,
+            owner_only,
+            routed_by,
+            group,
+            ignore_ids,
+            is_private: false,
+            has_dead_letters: false,
+        })
     }
 
     pub(crate) async fn route_to(&self, topic: &Arc<Topic>, partition: u32) -> Result<Route> {
@@ -103,6 +120,7 @@ impl Core {
                 ignore_ids: false,
                 group: String::new(),
                 is_private: false,
+                has_dead_letters: false,
             });
         }
         // The topic may have grown a moment ago.
@@ -151,7 +169,8 @@ impl<'a> Attempts<'a> {
 
     /// Pauses before the next attempt, or returns what to tell the caller if there is to be none.
     pub(super) async fn after(&mut self, error: Error) -> Result<()> {
-        if self.route.owner_only || !error.code.is_transient() || error.code == ErrorCode::Overloaded {
+        let will_last = error.code == ErrorCode::Overloaded || error.retry_after.is_some();
+        if self.route.owner_only || !error.code.is_transient() || will_last {
             return Err(error);
         }
         if Instant::now() >= self.deadline {

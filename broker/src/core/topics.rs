@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use tidelog_metadata::{Catalog, Command, Outcome, Topic};
-use tidelog_proto::{Error, ErrorCode, LogKind, Result, SettingsChange, TopicSettings, check_name};
+use tidelog_proto::{Error, ErrorCode, LogKind, PartitionId, Result, SettingsChange, TopicSettings, check_name};
 use tokio::time::timeout;
 
 use super::Core;
@@ -16,8 +16,8 @@ const LOOKUP_PATIENCE: Duration = Duration::from_secs(2);
 /// How long a deletion waits for its fences. Bookies that miss them fence the partitions when they hear of it.
 const FENCE_PATIENCE: Duration = Duration::from_secs(1);
 
-/// How long a change of settings waits for the growth that it has begun. That goes on regardless.
-const GROWTH_PATIENCE: Duration = Duration::from_secs(3);
+/// How long a change of settings waits until new messages are stored as it says. That comes about regardless.
+const CHANGE_PATIENCE: Duration = Duration::from_secs(3);
 
 impl Core {
     /// The topic called `name`.
@@ -66,8 +66,12 @@ impl Core {
         let topic = self.topic_that(name, |_| false).await?.id;
         self.metadata()?.propose(Command::UpdateTopic { topic, change }).await?;
         let mut catalogs = self.metadata()?.watch();
-        let grown = catalogs.wait_for(|catalog| catalog.topic(topic).is_none_or(|topic| !topic.is_growing()));
-        drop(timeout(GROWTH_PATIENCE, grown).await);
+        let is_in_effect = |catalog: &Arc<Catalog>| {
+            catalog.topic(topic).is_none_or(|topic| {
+                !topic.is_growing() && (change.replicas.is_none() || !writes_too_few_copies(catalog, topic))
+            })
+        };
+        drop(timeout(CHANGE_PATIENCE, catalogs.wait_for(is_in_effect)).await);
         named(&self.metadata()?.catalog(), name)
     }
 
@@ -83,6 +87,12 @@ impl Core {
         drop(timeout(FENCE_PATIENCE, join_all(fences.collect::<Vec<_>>())).await);
         Ok(())
     }
+}
+
+fn writes_too_few_copies(catalog: &Catalog, topic: &Topic) -> bool {
+    let open =
+        |id: &PartitionId| catalog.log(*id, LogKind::Messages).rev().take_while(|segment| segment.seal.is_none());
+    topic.partitions.iter().flat_map(open).any(|segment| catalog.members_wanted(segment) > 0)
 }
 
 fn named(catalog: &Catalog, name: &str) -> Result<Arc<Topic>> {

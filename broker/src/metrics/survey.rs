@@ -119,6 +119,7 @@ impl Findings {
         self.add(&[], &[
             (("cluster_problems", "Problems that `cluster status` names."), count(cluster.problems.len() as u64)),
             (("cluster_missing_copies", "Copies that are incomplete or out of reach."), count(cluster.missing_copies)),
+            (("cluster_unwritable_topics", "Topics that take no publishes."), count(cluster.unwritable_topics.into())),
             (("cluster_tiered_bytes", "The size of all objects."), store(|it| it.tiered_bytes)),
             (("cluster_tiering_lag_bytes", "One copy of what waits to be tiered."), store(|it| it.lag_bytes)),
             (("cluster_tiering_lag_segments", "Segments that wait to be tiered."), store(|it| it.lag_segments)),

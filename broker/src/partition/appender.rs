@@ -1,7 +1,7 @@
 //! A partition's write path: screen a batch, give it offsets, write it, and answer once it is confirmed.
 //!
 //! A batch is taken from the inbox only while a segment is open. From then on it is either confirmed at the offsets
-//! that it was given, or the partition is given up with its outcome unknown.
+//! that it was given, or refused because the bookies are full, or the partition is given up with its outcome unknown.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -57,11 +57,16 @@ pub(super) struct Appender<'a> {
     /// Set while publishes wait for a segment.
     refuse_at: Option<Instant>,
     unreachable_since: Option<Instant>,
+    /// The ledger holds entries that the bookies have refused. Nothing more is taken until it has been loaded again.
+    is_ahead_of_log: bool,
 }
 
 impl<'a> Appender<'a> {
     pub(super) fn new(mut tenure: Tenure<'a>, end: Offset, loaded: Loaded, cover_from: Instant) -> Self {
-        let Tenure { context, record, .. } = tenure;
+        let (context, catalog) = (tenure.context, tenure.context.metadata.catalog());
+        // After a refusal, the logs have moved on since the epoch began.
+        let record = catalog.partition(tenure.record.id).filter(|now| now.epoch == tenure.record.epoch);
+        let record = record.unwrap_or(tenure.record);
         let orders = *tenure.orders.borrow();
         tenure.orders.mark_changed();
         tenure.tail.send_modify(|tail| tail.iter_mut().for_each(|tail| tail.marks = Some(loaded.ledger.marks.clone())));
@@ -75,21 +80,23 @@ impl<'a> Appender<'a> {
             awaiting_one: VecDeque::new(),
             refuse_at: None,
             unreachable_since: None,
+            is_ahead_of_log: false,
         }
     }
 
-    pub(super) async fn run(mut self) -> Ending {
+    /// Gives the tenure back, with both logs sealed, if the ledger has to be loaded again.
+    pub(super) async fn run(mut self) -> Result<Tenure<'a>, Ending> {
         loop {
             let refuse_at = self.refuse_at;
             let step = tokio::select! {
                 biased;
                 // Before the writer, so that all batches that have arrived go out together.
-                () = self.tenure.inbox.arrival(), if refuse_at.is_none() => {
+                () = self.tenure.inbox.arrival(), if refuse_at.is_none() && !self.is_ahead_of_log => {
                     self.handle_arrival();
                     Ok(())
                 }
                 event = self.writer.next_event() => self.handle_event(event),
-                due = self.checkpoints.run() => due.map(|()| self.take_checkpoint()).map_err(Ending::from),
+                due = self.checkpoints.run(), if !self.is_ahead_of_log => due.map(|()| self.take_checkpoint()).map_err(Ending::from),
                 Ok(()) = self.tenure.orders.changed() => {
                     self.handle_orders();
                     Ok(())
@@ -101,8 +108,11 @@ impl<'a> Appender<'a> {
             };
             match step {
                 Ok(()) => {}
-                Err(Ending::HandedOver) => return self.checkpoints.close().await,
-                Err(ending) => return ending,
+                Err(Ending::HandedOver) if self.is_ahead_of_log => {
+                    return self.checkpoints.seal().await.map(|()| self.tenure);
+                }
+                Err(Ending::HandedOver) => return Err(self.checkpoints.close().await),
+                Err(ending) => return Err(ending),
             }
         }
     }
@@ -132,14 +142,35 @@ impl<'a> Appender<'a> {
     }
 
     fn handle_arrival(&mut self) {
-        if !self.writer.is_writable() {
-            self.writer.open();
-            self.refuse_at = Some(Instant::now() + OPEN_PATIENCE);
-            return;
+        let (catalog, replicas) =
+            (self.tenure.context.metadata.catalog(), self.tenure.orders.borrow().settings.replicas);
+        while let Some(publish) = self.tenure.inbox.peek() {
+            let has_room =
+                publish.has_dead_letters || !catalog.is_too_full_for(replicas, publish.batch.size_bytes() as u64);
+            if has_room {
+                self.writer.set_dead_letters(publish.has_dead_letters);
+            }
+            if has_room && !self.writer.is_writable() {
+                self.writer.open();
+                self.refuse_at = Some(Instant::now() + OPEN_PATIENCE);
+                return;
+            }
+            match self.tenure.inbox.take() {
+                Some(request) if has_room => self.accept(request),
+                refused => {
+                    refused.into_iter().for_each(|request| drop(request.answer.send(Err(Error::cluster_full()))))
+                }
+            }
         }
-        while let Some(request) = self.tenure.inbox.take() {
-            self.accept(request);
-        }
+    }
+
+    /// The bookies had less room than the catalog said. A ledger cannot take entries back, so the logs are sealed.
+    fn handle_refused(&mut self) {
+        let waiting = self.unconfirmed.drain(..).flat_map(|entry| entry.waiting).filter_map(|waiting| waiting.answer);
+        let answers = waiting.map(|(answer, _)| answer).chain(self.awaiting_one.drain(..).map(|(_, answer, _)| answer));
+        answers.for_each(|answer| drop(answer.send(Err(Error::cluster_full()))));
+        (self.is_ahead_of_log, self.refuse_at) = (true, None);
+        self.writer.close();
     }
 
     fn refuse_waiting(&mut self, cause: impl std::fmt::Display) {
@@ -206,6 +237,10 @@ impl<'a> Appender<'a> {
     fn handle_event(&mut self, event: Event) -> Result<(), Ending> {
         match event {
             Event::Writable => (self.refuse_at, self.unreachable_since) = (None, None),
+            Event::Unwritable(PlacementError::Full) => {
+                (self.refuse_at, self.unreachable_since) = (None, None);
+                self.tenure.inbox.refuse_all(&Error::cluster_full());
+            }
             Event::Unwritable(cause) => {
                 self.refuse_waiting(cause);
                 if cause != PlacementError::Unreachable {
@@ -221,6 +256,7 @@ impl<'a> Appender<'a> {
                 }
             }
             Event::Confirmed(entry) => self.handle_confirmed(&entry),
+            Event::Refused => self.handle_refused(),
             Event::Stopped(stopped) => return Err(stopped.into()),
         }
         Ok(())
@@ -251,10 +287,10 @@ impl<'a> Appender<'a> {
     }
 }
 
-fn roll_policy(Orders { settings, seal_before, .. }: Orders) -> RollPolicy {
+fn roll_policy(Orders { settings, segment_bytes, seal_before, .. }: Orders) -> RollPolicy {
     RollPolicy {
         replicas: settings.replicas as usize,
-        segment_bytes: settings.roll_bytes(),
+        segment_bytes,
         segment_age: settings.roll_age(),
         seal_before,
         give_up_after: Some(CONFIRM_PATIENCE),

@@ -40,6 +40,12 @@ const STATE_SEGMENT_AGE: Duration = Duration::from_secs(2);
 /// Publishes wait for a hand-over, so after this long the next owner is left to seal the state log.
 const CLOSE_PATIENCE: Duration = Duration::from_millis(200);
 
+/// How long the state log may take to be sealed when the partition is to stay. After that it is given up.
+const SEAL_PATIENCE: Duration = Duration::from_secs(2);
+
+/// After bookies have had no room for a checkpoint. A later one may be smaller, since ids and producers expire.
+const REFUSAL_PAUSE: Duration = Duration::from_secs(2);
+
 /// What a new owner would have to read on top of the last checkpoint.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Debt {
@@ -145,6 +151,9 @@ impl Checkpoints {
                 biased;
                 event = self.writer.next_event() => match event {
                     Event::Confirmed(checkpoint) => self.record(&checkpoint.header),
+                    Event::Refused => {
+                        (self.under_way, self.covered, self.rested_at) = (false, 0, Instant::now() + REFUSAL_PAUSE);
+                    }
                     Event::Stopped(stopped) => return Err(stopped),
                     Event::Writable | Event::Unwritable(_) | Event::Flushed(_) => {}
                 },
@@ -157,10 +166,23 @@ impl Checkpoints {
     }
 
     /// Seals the state log, so that the next owner has nothing to recover.
-    pub(super) async fn close(mut self) -> Ending {
+    pub(super) async fn close(self) -> Ending {
+        self.stop_within(CLOSE_PATIENCE).await.map_or(Ending::HandedOver, Ending::from)
+    }
+
+    /// Seals the state log, so that this owner can load the ledger again.
+    pub(super) async fn seal(self) -> Result<(), Ending> {
+        match self.stop_within(SEAL_PATIENCE).await {
+            Some(Stopped::Closed) => Ok(()),
+            Some(stopped) => Err(stopped.into()),
+            None => Err(Ending::Failed("its state log cannot be sealed".to_owned())),
+        }
+    }
+
+    async fn stop_within(mut self, patience: Duration) -> Option<Stopped> {
         self.uncovered = None;
         self.writer.close();
-        timeout(CLOSE_PATIENCE, self.run()).await.ok().and_then(Result::err).map_or(Ending::HandedOver, Ending::from)
+        timeout(patience, self.run()).await.ok().and_then(Result::err)
     }
 
     /// Tells metadata of a confirmed checkpoint, if that frees message segments or older state segments.

@@ -35,6 +35,12 @@ impl Inbox {
         }
     }
 
+    /// The next publish, which stays here.
+    pub(super) fn peek(&mut self) -> Option<&Publish> {
+        self.first = self.take();
+        self.first.as_ref().map(|request| &*request.publish)
+    }
+
     pub(super) fn take(&mut self) -> Option<Request> {
         self.first.take().or_else(|| self.rest.try_recv().ok())
     }

@@ -103,6 +103,8 @@ pub(crate) struct Publish {
     pub(crate) acks: Acks,
     /// The number of partitions that its keys were routed by, or zero.
     pub(crate) routed_by: u32,
+    /// Whether it may use the room that full bookies keep for dead letters.
+    pub(crate) has_dead_letters: bool,
     /// Passed once the batch has its offsets.
     pub(crate) baton: Baton,
     pub(crate) _reservation: Reservation,

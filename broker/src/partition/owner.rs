@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use bookkeeper_lite::{RecoveryError, Stopped, recover};
 use tidelog_env::backoff::Backoff;
-use tidelog_metadata::{Catalog, Command, Partition, Topic};
+use tidelog_metadata::{Catalog, Command, NodeRole, Partition, Topic};
 use tidelog_proto::{Error, ErrorCode, LogKind, TopicSettings};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until};
@@ -32,10 +32,15 @@ const LOAD_PAUSE: Duration = Duration::from_millis(200);
 
 const RETRY: Backoff = Backoff::new(Duration::from_millis(10), Duration::from_millis(500));
 
+/// However little room is left, a segment may grow to this size.
+const LEAST_SEGMENT_BYTES: u64 = 32 << 10;
+
 /// What the catalog asks of a partition's task. It is sent again unchanged when a bookie stops taking work.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Orders {
     pub(super) settings: TopicSettings,
+    /// The size at which a segment of messages rolls.
+    pub(super) segment_bytes: u64,
     pub(super) hand_over: bool,
     pub(super) is_growing: bool,
     /// Queues need the ledger's marks, so it is loaded at once.
@@ -52,6 +57,7 @@ impl Orders {
     pub(super) fn new(catalog: &Catalog, record: &Partition, topic: &Topic) -> Self {
         Self {
             settings: topic.settings,
+            segment_bytes: segment_bytes(catalog, topic.settings),
             hand_over: record.successor.is_some(),
             is_growing: topic.is_growing(),
             has_subscriptions: catalog.subscriptions_of(topic.id).next().is_some(),
@@ -74,6 +80,18 @@ impl Orders {
         }
         Ok(())
     }
+}
+
+/// Settled messages free their space a segment at a time. So that a full cluster gets room back long before its queues
+/// are empty, one segment of every partition takes an eighth of the free space.
+fn segment_bytes(catalog: &Catalog, settings: TopicSettings) -> u64 {
+    if !settings.drop_settled {
+        return settings.roll_bytes();
+    }
+    let room_bytes =
+        catalog.nodes(NodeRole::Bookie).map(|bookie| bookie.reserve_bytes.max(bookie.free_bytes / 8)).max();
+    let share_bytes = room_bytes.unwrap_or(0) / u64::from(settings.partitions);
+    settings.roll_bytes().min(share_bytes.max(LEAST_SEGMENT_BYTES))
 }
 
 fn uncovered(catalog: &Catalog, record: &Partition) -> Option<u64> {
@@ -153,10 +171,14 @@ impl Tenure<'_> {
         let end = self.context.metadata.catalog().sealed_end(self.record);
         self.tail.send_replace(Some(Tail { end, recent: Vec::new(), marks: None }));
 
-        let cover_from = self.cover_from();
-        // Reads need no ledger, so a partition that nobody writes to is spared loading it, once its segments are covered.
-        let loaded = self.load_when_needed(cover_from).await?;
-        Err(Box::pin(Appender::new(self, end, loaded, cover_from).run()).await)
+        let mut cover_from = self.cover_from();
+        loop {
+            // Reads need no ledger, so a partition that nobody writes to is spared loading it, once its segments are covered.
+            let loaded = self.load_when_needed(cover_from).await?;
+            let end = self.tail.borrow().as_ref().map_or(end, |tail| tail.end);
+            self = Box::pin(Appender::new(self, end, loaded, cover_from).run()).await?;
+            cover_from = Instant::now();
+        }
     }
 
     async fn take_over(&self) -> Result<(), Ending> {

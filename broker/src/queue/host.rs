@@ -12,7 +12,7 @@ use tidelog_env::Task;
 use tidelog_metadata::{Catalog, Command};
 use tidelog_proto::entry::EntryHeader;
 use tidelog_proto::wire::state::v1::QueueRecord;
-use tidelog_proto::{Error, LogKind, Offset, Result, SubscriptionId};
+use tidelog_proto::{Error, LogKind, Offset, PartitionId, Result, SubscriptionId};
 use tokio::sync::{Notify, watch};
 
 use super::journal::{self, Position, Rounds};
@@ -121,7 +121,7 @@ impl Host {
                     Event::Confirmed(entry) => scribe.handle_confirmed(&entry.header),
                     Event::Stopped(Stopped::Closed) => return Ok(None),
                     Event::Stopped(stopped) => return Ok(Some(stopped)),
-                    Event::Writable | Event::Unwritable(_) | Event::Flushed(_) => {}
+                    Event::Writable | Event::Unwritable(_) | Event::Flushed(_) | Event::Refused => {}
                 },
                 () = self.news.notified(), if !scribe.is_closing => scribe.follow_catalog(BTreeMap::new())?,
                 () = self.rounds.asked.notified(), if scribe.unconfirmed.len() < ENTRIES_IN_FLIGHT && !scribe.is_closing => scribe.write_round(),
@@ -144,6 +144,8 @@ struct Scribe<'a> {
     checkpoint: Option<EntryHeader>,
     checkpoint_at: Option<Offset>,
     trimming: Option<Task>,
+    /// The newest segment whose seal has had the log trimmed for lack of space.
+    trimmed_for: Option<u64>,
     is_closing: bool,
 }
 
@@ -166,6 +168,7 @@ impl<'a> Scribe<'a> {
             checkpoint,
             checkpoint_at,
             trimming,
+            trimmed_for: None,
             is_closing: false,
         };
         let mut by_queue = BTreeMap::<_, Vec<_>>::new();
@@ -179,7 +182,7 @@ impl<'a> Scribe<'a> {
     /// Starts and ends queues, and has the others look at the catalog.
     fn follow_catalog(&mut self, mut stored: BTreeMap<SubscriptionId, Vec<QueueRecord>>) -> Result<()> {
         let catalog = self.host.core.metadata()?.catalog();
-        self.writer.review(roll_policy(&catalog, self.host)?);
+        self.keep_to_share(&catalog)?;
         let mut running = Running::new();
         for subscription in catalog.subscriptions_of(self.host.place.0) {
             let id = subscription.key.1;
@@ -202,6 +205,23 @@ impl<'a> Scribe<'a> {
         } else {
             State::Loading(Some(moved()))
         });
+        Ok(())
+    }
+
+    /// Where space is short, rolls the log sooner, and has each seal followed by a checkpoint that trims it. Otherwise
+    /// the dead weight of many logs would fill the bookies, and in the end leave no room to settle anything.
+    fn keep_to_share(&mut self, catalog: &Catalog) -> Result<()> {
+        let (partition, policy) = (self.host.partition.tenure().0, roll_policy(catalog, self.host)?);
+        let share_bytes = share_of_space(catalog, partition).max(self.position.trimmed_bytes());
+        self.writer.review(RollPolicy { segment_bytes: policy.segment_bytes.min(share_bytes), ..policy });
+
+        let sealed =
+            || catalog.log(partition, LogKind::Queues).filter_map(|it| Some((it.id.number, it.seal?.size_bytes)));
+        let newest = sealed().next_back().map(|(number, _)| number);
+        if newest > self.trimmed_for && sealed().map(|(_, size_bytes)| size_bytes).sum::<u64>() >= share_bytes {
+            (self.trimmed_for, self.position.wants_checkpoint) = (newest, true);
+            self.host.rounds.asked.notify_one();
+        }
         Ok(())
     }
 
@@ -253,6 +273,14 @@ impl<'a> Scribe<'a> {
         self.writer.close();
         self.is_closing = true;
     }
+}
+
+/// How large a queue log may grow: all of them together take a quarter of what its fullest bookie has left for them.
+fn share_of_space(catalog: &Catalog, partition: PartitionId) -> u64 {
+    let members = catalog.log(partition, LogKind::Queues).flat_map(|segment| &segment.ensemble);
+    let bookies = members.filter_map(|id| catalog.node(*id)).filter(|bookie| bookie.is_serving());
+    let left = bookies.map(|bookie| bookie.reserve_bytes + if bookie.writable { bookie.free_bytes } else { 0 });
+    left.min().map_or(u64::MAX, |left_bytes| left_bytes / 4 / catalog.partitions().len().max(1) as u64)
 }
 
 fn roll_policy(catalog: &Catalog, host: &Host) -> Result<RollPolicy> {

@@ -47,6 +47,8 @@ pub(super) struct Position {
     checkpoint: i64,
     checkpoint_bytes: u64,
     debt_bytes: u64,
+    /// The next round is to be a checkpoint, however little there is to replay.
+    pub(super) wants_checkpoint: bool,
 }
 
 impl Position {
@@ -55,9 +57,14 @@ impl Position {
         self.debt_bytes += size_bytes / READ_BYTES_PER_COST;
     }
 
+    /// A size that the log is surely under once it has been trimmed to a checkpoint.
+    pub(super) fn trimmed_bytes(&self) -> u64 {
+        2 * self.checkpoint_bytes + 4 * ENTRY_COST_BYTES
+    }
+
     /// The next round's records, and whether they are a checkpoint. `poll` is told whether to give whole ones.
     pub(super) fn gather(&self, poll: impl Fn(bool) -> Vec<wire::QueueRecord>) -> (Vec<wire::QueueRecord>, bool) {
-        if self.debt_bytes < DUE_BYTES.max(2 * self.checkpoint_bytes) {
+        if !self.wants_checkpoint && self.debt_bytes < DUE_BYTES.max(2 * self.checkpoint_bytes) {
             let changes = poll(false);
             if changes.iter().map(Message::encoded_len).sum::<usize>() <= CHANGES_BYTES {
                 return (changes, false);
@@ -75,6 +82,7 @@ impl Position {
         let last = parts.pop().map_or(&[][..], |(_, part)| part);
         parts.push((if is_checkpoint { LAST_PART } else { CHANGES }, last));
         self.debt_bytes += ENTRY_COST_BYTES + size_bytes;
+        self.wants_checkpoint &= !is_checkpoint;
         let entry = |(kind, part): (u8, &[u8])| {
             if kind == LAST_PART {
                 (self.checkpoint, self.checkpoint_bytes, self.debt_bytes) = (first.0 as i64 + 1, size_bytes, 0);

@@ -147,7 +147,7 @@ impl Live {
         let (mut builder, now) = (BatchBuilder::default(), core.now());
         messages.iter().for_each(|message| builder.push(message, now));
         let batch = builder.finish(Compression::None, Some(stamp));
-        let route = core.route_to(&target, partition).await?;
+        let route = core.route_to(&target, partition).await?.for_dead_letters();
         let route = if (topic, partition) == self.host.place { route.private() } else { route };
         let memory = core.reserve(batch.size_bytes()).await?;
         match core.publish(&route, batch, Acks::Majority, memory, Turn::default()).await {

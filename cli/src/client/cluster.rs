@@ -75,6 +75,7 @@ fn describe(cluster: &Cluster) -> String {
 fn row(node: &Node) -> [String; 8] {
     let holds = match node.role() {
         Role::Unspecified | Role::Metadata => None,
+        Role::Bookie if node.space_unknown => Some(format!("{}, space unknown", counted(node.segments, "segment"))),
         Role::Bookie => {
             let (used, free) = (format_size(node.used_bytes), format_size(node.free_bytes));
             Some(format!("{}, {used}, {free} free", counted(node.segments, "segment")))

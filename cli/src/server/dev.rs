@@ -1,5 +1,6 @@
 //! `tidelog dev`: one node of each role in one process. They talk over loopback, as they would between machines.
 
+use bookkeeper_lite::bookie::BookieConfig;
 use clap::Args;
 use tidelog_broker::BrokerConfig;
 use tidelog_env::data_dir::DataDir;
@@ -51,7 +52,8 @@ impl DevArgs {
 
         let seed = metadata_port.address().to_string();
         let peers = [(1, seed.clone())].into();
-        let store = self.store.config_with_folder(&dir.path().join("store"))?;
+        let folder = dir.path().join("store");
+        let store = self.store.config_with_folder(&folder)?;
         let metadata = MetadataConfig {
             id: 1,
             peers,
@@ -66,6 +68,7 @@ impl DevArgs {
             dir.path().join("bookie"),
             store.clone(),
         );
+        let bookie = BookieConfig { shared_dir: Some(folder), ..bookie };
         let broker = BrokerConfig {
             default_replicas: 1,
             create_topics: true,

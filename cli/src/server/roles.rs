@@ -185,6 +185,7 @@ impl DiskArg {
             zone: String::new(),
             data_dir,
             max_disk_bytes: self.max_disk,
+            shared_dir: None,
             extent_bytes: DEFAULT_EXTENT_BYTES,
             repair_bytes_per_second: DEFAULT_REPAIR_BYTES_PER_SECOND,
             store,

@@ -5,6 +5,8 @@ use std::ops::Deref;
 use tidelog_env::rpc::check_address;
 use tidelog_proto::{Error, NodeId, Release};
 
+use super::{Catalog, Segment, majority_of};
+
 const TEXT_BYTES: usize = 512;
 
 /// What a registered node does.
@@ -67,12 +69,48 @@ pub struct Node {
     pub writable: bool,
     /// A bookie's free space, roughly: it is recorded only when it has changed a good deal.
     pub free_bytes: u64,
+    /// The space that a full bookie still has for the state logs and queue logs of all partitions together.
+    pub reserve_bytes: u64,
 }
 
 impl Node {
     /// Whether it may be given new partitions or segments.
     pub fn takes_work(&self) -> bool {
         self.up && !self.leaving && !self.lost && (self.writable || self.role == NodeRole::Broker)
+    }
+
+    /// Whether it is up, and counted on.
+    pub fn is_serving(&self) -> bool {
+        self.up && !self.lost
+    }
+
+    /// How far a bookie's true free space may be from the recorded one: a tenth, and at least 1 MiB.
+    pub(crate) fn free_bytes_slack(&self) -> u64 {
+        (self.free_bytes / 10).max(1 << 20)
+    }
+}
+
+impl Catalog {
+    /// Whether enough bookies are up for a write with so many `replicas`, and too few of them have room for it.
+    pub fn is_too_full_for(&self, replicas: u32, size_bytes: u64) -> bool {
+        let needed = majority_of(replicas as usize);
+        let serving = || self.nodes(NodeRole::Bookie).filter(|bookie| bookie.is_serving());
+        // A bookie that is nearly full takes a last entry of up to the size of its reserve.
+        let room_bytes =
+            |bookie: &Node| bookie.free_bytes.saturating_add(bookie.free_bytes_slack() + bookie.reserve_bytes);
+        let with_room = serving().filter(|bookie| bookie.writable && size_bytes <= room_bytes(bookie));
+        with_room.take(needed).count() < needed && serving().count() >= needed
+    }
+
+    /// How many more members a segment's ensemble needs since its topic's `replicas` was raised.
+    pub fn members_wanted(&self, segment: &Segment) -> usize {
+        let settings = self.settings_of(segment.id.partition).filter(|_| segment.object.is_none());
+        settings.map_or(0, |settings| (settings.replicas as usize).saturating_sub(segment.ensemble.len()))
+    }
+
+    /// The bookies of a segment that are up and read-only.
+    pub fn full_members<'a>(&'a self, segment: &'a Segment) -> impl Iterator<Item = &'a Node> {
+        segment.ensemble.iter().filter_map(|id| self.node(*id)).filter(|bookie| bookie.up && !bookie.writable)
     }
 }
 

@@ -26,6 +26,9 @@ pub struct Counters {
     pub format: u32,
     /// Tells a watcher that a token has gone, even one that came after the last catalog that it saw.
     pub revoked_tokens: u64,
+    /// A recent reading of the cluster's clock, which retention and compaction go by. It counts only time that has
+    /// surely passed, so it falls behind the wall clock while the cluster is stopped. `None` before format 2.
+    pub time: Option<Timestamp>,
 }
 
 /// A topic.
@@ -127,12 +130,21 @@ pub struct Segment {
     pub id: SegmentId,
     /// The epoch of its writer.
     pub epoch: Epoch,
-    /// The bookies that hold it. A member is replaced only after the seal. None once it is tiered.
+    /// The bookies that hold it. A member is replaced or added only after the seal. None once it is tiered.
     pub ensemble: Vec<NodeId>,
     /// `None` while it is open. Within a log, sealed segments come before open ones.
     pub seal: Option<Seal>,
+    /// When a segment of messages was sealed, by the [cluster's clock](Counters::time). `None` if no leader noted that.
+    pub sealed_at: Option<Timestamp>,
     /// Where it is once it is tiered.
     pub object: Option<Object>,
+}
+
+impl Segment {
+    /// The time from which a sealed segment's age counts. Only where the leader noted none does a broker's clock count.
+    pub fn ages_from(&self) -> Option<Timestamp> {
+        self.sealed_at.or(self.seal.map(|seal| seal.appended_at))
+    }
 }
 
 /// The final extent of a segment. It changes only when a merge or a compaction replaces the segment's object.

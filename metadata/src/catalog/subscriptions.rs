@@ -65,7 +65,7 @@ impl Catalog {
         self.floors.get(&(partition, subscription)).copied().unwrap_or_default()
     }
 
-    /// The subscriptions that keep retention by age from removing the messages of a partition before `offset`.
+    /// The subscriptions that keep retention by age, and compaction, from removing the messages of a partition before `offset`.
     pub fn holding_back(&self, partition: PartitionId, offset: Offset) -> impl Iterator<Item = &Arc<Subscription>> {
         let all = self.partition(partition).into_iter().flat_map(|partition| self.subscriptions_of(partition.topic));
         all.filter(move |it| it.settings.holds_retention && self.floor(partition, it.key.1).offset < offset)

@@ -10,7 +10,7 @@ const PARTITION: PartitionId = PartitionId(1);
 
 fn segment(number: u64, epoch: u64, seal: Option<Seal>) -> Segment {
     let id = SegmentId { partition: PARTITION, log: LogKind::Messages, number };
-    Segment { id, epoch: Epoch(epoch), ensemble: Vec::new(), seal, object: None }
+    Segment { id, epoch: Epoch(epoch), ensemble: Vec::new(), seal, sealed_at: None, object: None }
 }
 
 fn topic(id: u64, name: &str) -> Change {

@@ -21,6 +21,11 @@ pub struct Store {
     pub problem: String,
 }
 
+impl Store {
+    /// The `url` of the folder inside the data directory of `tidelog dev`. It is no path, so that the directory can move.
+    pub const OWN_FOLDER: &str = "the data directory";
+}
+
 /// Where a tiered segment is, and what its rewriting needs to know without reading it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Object {
@@ -84,7 +89,7 @@ pub struct Claim {
     pub partition: PartitionId,
     /// Their numbers in the message log.
     pub segments: RangeInclusive<u64>,
-    /// The leader's time when it was granted.
+    /// When it was granted, by the cluster's clock.
     pub granted_at: Timestamp,
 }
 

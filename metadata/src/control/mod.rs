@@ -48,7 +48,7 @@ pub(crate) struct Controller {
 /// The input of one round.
 pub(crate) struct Round {
     pub now: Instant,
-    /// The wall time, which retention goes by.
+    /// The time by the cluster's clock, which retention and compaction go by.
     pub time: Timestamp,
     /// Whether the round is a periodic one, which also does the work that can wait.
     pub periodic: bool,
@@ -103,11 +103,12 @@ impl Controller {
                 topics::delete(draft, loads, topic);
             }
             Command::OpenSegment { id, epoch, ensemble } => segments::open(draft, id, epoch, ensemble)?,
-            Command::SealSegment { id, epoch, seal } => segments::seal(draft, id, epoch, seal)?,
+            Command::SealSegment { id, epoch, seal } => segments::seal(draft, id, epoch, seal, time)?,
             Command::RecordCheckpoint { segment, entry, covered, epoch } => {
                 segments::record_checkpoint(draft, segment, entry, covered, epoch)?
             }
             Command::ReplaceMember { segment, old, new } => segments::replace_member(draft, segment, old, new)?,
+            Command::AddMember { segment, members, new } => segments::add_member(draft, segment, members, new)?,
             Command::Release { partition, epoch } => match draft.partition(partition) {
                 Some(current) if current.epoch > epoch => {}
                 _ => assignment::hand_over(draft, loads, owned(draft, partition, epoch)?),

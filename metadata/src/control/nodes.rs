@@ -15,9 +15,6 @@ pub(super) const FORGET_BROKER_AFTER: Duration = Duration::from_secs(5 * 60);
 /// Long enough for a reboot, which is cheaper than copying all that a bookie holds.
 pub(super) const LOSE_BOOKIE_AFTER: Duration = Duration::from_secs(10 * 60);
 
-/// Free space is recorded once it is off by more than a tenth, and by more than this.
-const FREE_BYTES_SLACK: u64 = 1 << 20;
-
 pub(super) fn reconcile(draft: &mut Catalog, id: NodeId, health: Health, now: Instant) {
     match (health, draft.node(id).cloned()) {
         // It registered while the format was being raised.
@@ -33,9 +30,10 @@ fn mark_up(draft: &mut Catalog, registration: Registration, report: Report, know
         supersede(draft, &registration);
     }
     let leaving = known.as_ref().is_some_and(|node| node.leaving);
-    let is_close = |recorded: &u64| recorded.abs_diff(report.free_bytes) <= (recorded / 10).max(FREE_BYTES_SLACK);
-    let free_bytes = known.map(|node| node.free_bytes).filter(is_close).unwrap_or(report.free_bytes);
-    put(draft, Node { registration, up: true, leaving, lost: false, writable: report.writable, free_bytes });
+    let Report { writable, free_bytes, reserve_bytes, .. } = report;
+    let is_close = |node: &Node| node.free_bytes.abs_diff(free_bytes) <= node.free_bytes_slack();
+    let free_bytes = known.filter(is_close).map_or(free_bytes, |node| node.free_bytes);
+    put(draft, Node { registration, up: true, leaving, lost: false, writable, free_bytes, reserve_bytes });
 }
 
 /// A newcomer on a node's address shows that that broker's process, or that bookie's disk, is gone.

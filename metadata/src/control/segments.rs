@@ -3,7 +3,7 @@
 //! Within a log, numbers are never reused, sealed segments come before open ones, and a seal never changes. In the
 //! message log, each seal starts at the offset where the one before it ended, or where a hole after that does.
 
-use tidelog_proto::{EntryId, Epoch, Error, LogKind, NodeId, SegmentId};
+use tidelog_proto::{EntryId, Epoch, Error, LogKind, NodeId, Release, SegmentId, Timestamp};
 
 use super::{conflict, owned};
 use crate::{Catalog, Change, NodeRole, Refusal, Seal, Segment};
@@ -26,11 +26,17 @@ pub(super) fn open(draft: &mut Catalog, id: SegmentId, epoch: Epoch, ensemble: V
     ensemble.iter().try_for_each(|bookie| check_bookie(draft, *bookie))?;
     partition.next_segments[id.log as usize] += 1;
     draft.apply(Change::Partition(partition));
-    draft.apply(Change::Segment(Segment { id, epoch, ensemble, seal: None, object: None }));
+    draft.apply(Change::Segment(Segment { id, epoch, ensemble, seal: None, sealed_at: None, object: None }));
     Ok(())
 }
 
-pub(super) fn seal(draft: &mut Catalog, id: SegmentId, epoch: Epoch, seal: Seal) -> Result<(), Refusal> {
+pub(super) fn seal(
+    draft: &mut Catalog,
+    id: SegmentId,
+    epoch: Epoch,
+    seal: Seal,
+    now: Timestamp,
+) -> Result<(), Refusal> {
     let partition = owned(draft, id.partition, epoch)?;
     let is_empty = seal.end == EntryId(0);
     let segment = match draft.segment(id) {
@@ -56,7 +62,8 @@ pub(super) fn seal(draft: &mut Catalog, id: SegmentId, epoch: Epoch, seal: Seal)
             "segment {id} must start at offset {continues_at}, and its seal says {first_offset} to {next_offset}"
         )));
     }
-    draft.apply(Change::Segment(Segment { seal: Some(seal), ..segment }));
+    let sealed_at = (id.log == LogKind::Messages && draft.format() >= Release::FORMAT_2).then_some(now);
+    draft.apply(Change::Segment(Segment { seal: Some(seal), sealed_at, ..segment }));
     Ok(())
 }
 
@@ -85,9 +92,7 @@ pub(super) fn record_checkpoint(
 }
 
 pub(super) fn replace_member(draft: &mut Catalog, id: SegmentId, old: NodeId, new: NodeId) -> Result<(), Refusal> {
-    let Some(mut segment) = draft.segment(id).filter(|segment| segment.seal.is_some()).cloned() else {
-        return Err(conflict(format!("segment {id} is still open, or does not exist")));
-    };
+    let mut segment = sealed(draft, id)?;
     let place_of = |bookie| segment.ensemble.iter().position(|member| *member == bookie);
     let place = match (place_of(old), place_of(new)) {
         (Some(place), None) => place,
@@ -99,6 +104,27 @@ pub(super) fn replace_member(draft: &mut Catalog, id: SegmentId, old: NodeId, ne
     segment.ensemble[place] = new;
     draft.apply(Change::Segment(segment));
     Ok(())
+}
+
+/// An ensemble never shrinks, so once it has more than `members`, a request that was delayed can no longer succeed, and
+/// its bookie may drop its copy.
+pub(super) fn add_member(draft: &mut Catalog, id: SegmentId, members: usize, new: NodeId) -> Result<(), Refusal> {
+    let mut segment = sealed(draft, id)?;
+    if segment.ensemble.contains(&new) {
+        return Ok(());
+    }
+    if segment.ensemble.len() != members || draft.members_wanted(&segment) == 0 {
+        return Err(conflict(format!("segment {id} needs no member after its first {members}")));
+    }
+    check_bookie(draft, new)?;
+    segment.ensemble.push(new);
+    draft.apply(Change::Segment(segment));
+    Ok(())
+}
+
+fn sealed(catalog: &Catalog, id: SegmentId) -> Result<Segment, Refusal> {
+    let found = catalog.segment(id).filter(|segment| segment.seal.is_some()).cloned();
+    found.ok_or_else(|| conflict(format!("segment {id} is still open, or does not exist")))
 }
 
 fn check_bookie(catalog: &Catalog, id: NodeId) -> Result<(), Refusal> {

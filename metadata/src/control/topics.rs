@@ -26,7 +26,7 @@ pub(super) fn create(
     check_name("topic", &name)?;
     match draft.topic_named(&name) {
         Some(topic) if topic.creation_token == token => return Ok(Outcome::Done),
-        Some(topic) if topic.settings == settings => return Ok(Outcome::Existed),
+        Some(topic) if topic.settings.in_effect() == settings.in_effect() => return Ok(Outcome::Existed),
         Some(topic) => return Err(exists(topic, &settings).into()),
         None => {}
     }
@@ -115,8 +115,9 @@ fn check_room(catalog: &Catalog, added: u32) -> Result<(), Refusal> {
 }
 
 fn exists(topic: &Topic, wanted: &TopicSettings) -> Error {
+    let is_compacted = topic.settings.compact || wanted.compact;
     let differences: Vec<_> = std::iter::zip(describe(&topic.settings), describe(wanted))
-        .filter(|(has, wanted)| has != wanted)
+        .filter(|(has, wanted)| has != wanted && !(is_compacted && has.0.starts_with("retention")))
         .map(|((name, has), (_, wanted))| format!("`{name}` is {has}, not {wanted}"))
         .collect();
     let why = format!("topic {:?} exists with other settings: {}", topic.name, differences.join("; "));

@@ -18,6 +18,7 @@ use tokio::sync::{Notify, mpsc, oneshot};
 use tokio::time::{Instant, Interval, MissedTickBehavior};
 use tokio_util::sync::CancellationToken;
 
+use super::clock::LeaderClock;
 use super::{Node, founding, releases};
 use crate::bucket::keeper;
 use crate::control::{self, Controller, Health, Liveness, Round};
@@ -211,7 +212,9 @@ async fn run_rounds(
     mut queue: mpsc::Receiver<Job>,
     mut ticks: Interval,
 ) -> Result<Infallible> {
-    let mut controller = Controller::new(Instant::now());
+    let start = Instant::now();
+    let time = node.clock.read(&node.group.me.applied.catalog(), start).unwrap_or_else(|| node.env.clock.now().into());
+    let (mut controller, mut clock) = (Controller::new(start), LeaderClock::starting_at(time, start));
 
     loop {
         let (periodic, first) = tokio::select! {
@@ -223,13 +226,17 @@ async fn run_rounds(
         let mut jobs = take_jobs(first, &mut queue);
         let counts: Vec<_> = jobs.iter().map(|job| job.commands.len()).collect();
         let commands = jobs.iter_mut().flat_map(|job| std::mem::take(&mut job.commands)).collect();
-        let (now, time) = (Instant::now(), node.env.clock.now().into());
+        let now = Instant::now();
+        let time = clock.read(now);
         let round = Round { health: look(node, leadership), now, time, periodic, commands };
 
         let base = node.group.me.applied.catalog();
         let mut draft = Catalog::clone(&base);
         let mut verdicts = controller.decide(&mut draft, round).into_iter();
-        let changes: Vec<_> = draft.changes_since(&base).collect();
+        let mut changes: Vec<_> = draft.changes_since(&base).collect();
+        if !changes.is_empty() && clock.record(&mut draft, time) {
+            changes = draft.changes_since(&base).collect();
+        }
         if changes.is_empty() && jobs.is_empty() {
             continue;
         }

@@ -1,6 +1,7 @@
 //! A metadata node: opens its directory, runs Raft, forms or joins the group, and serves while it leads.
 
 mod bootstrap;
+mod clock;
 mod config;
 mod founding;
 mod leader;
@@ -24,6 +25,7 @@ use tokio::sync::{Mutex, watch};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+use self::clock::MemberClock;
 pub use self::config::{MetadataConfig, RunError};
 use self::leader::Leadership;
 use crate::bucket::StoreLink;
@@ -38,6 +40,7 @@ struct Node {
     env: Env,
     group: Group,
     store: StoreLink,
+    clock: MemberClock,
     /// Present while this node leads and a majority answers it.
     leadership: watch::Sender<Option<Arc<Leadership>>>,
     proposals: prometheus_client::metrics::counter::Counter,
@@ -59,6 +62,7 @@ pub async fn run(
         env,
         group,
         store,
+        clock: MemberClock::default(),
         leadership: watch::Sender::default(),
         proposals: Default::default(),
         nodes_marked_down: Default::default(),
@@ -126,6 +130,7 @@ async fn take_part(node: &Node, dir: &Mutex<DataDir>, lifecycle: &Lifecycle) -> 
             failed = stay_ready => failed,
             error = leader::lead_when_elected(node) => Err(error.into()),
             Err(error) = releases::until_outdated(node) => Err(RunError::Outdated(error)),
+            never = node.clock.run(&node.group.me.applied) => match never {},
             never = snapshot_when_due(&node.group) => match never {},
         }
     };

@@ -115,9 +115,17 @@ impl TryFrom<pb::Change> for Change {
 }
 
 impl From<Counters> for pb::Counters {
-    fn from(
-        Counters { cluster, last_topic, last_partition, last_group, last_subscription, format, revoked_tokens }: Counters,
-    ) -> Self {
+    fn from(counters: Counters) -> Self {
+        let Counters {
+            cluster,
+            last_topic,
+            last_partition,
+            last_group,
+            last_subscription,
+            format,
+            revoked_tokens,
+            time,
+        } = counters;
         Self {
             cluster: cluster.0,
             last_topic: last_topic.0,
@@ -126,14 +134,23 @@ impl From<Counters> for pb::Counters {
             last_subscription: last_subscription.0,
             format,
             revoked_tokens,
+            time: time.map(|time| time.0),
         }
     }
 }
 
 impl From<pb::Counters> for Counters {
-    fn from(
-        pb::Counters { cluster, last_topic, last_partition, last_group, last_subscription, format, revoked_tokens }: pb::Counters,
-    ) -> Self {
+    fn from(wire: pb::Counters) -> Self {
+        let pb::Counters {
+            cluster,
+            last_topic,
+            last_partition,
+            last_group,
+            last_subscription,
+            format,
+            revoked_tokens,
+            time,
+        } = wire;
         Self {
             cluster: ClusterId(cluster),
             last_topic: TopicId(last_topic),
@@ -142,22 +159,25 @@ impl From<pb::Counters> for Counters {
             last_subscription: SubscriptionId(last_subscription),
             format,
             revoked_tokens,
+            time: time.map(Timestamp),
         }
     }
 }
 
 impl From<Node> for pb::Node {
-    fn from(Node { registration, up, leaving, lost, writable, free_bytes }: Node) -> Self {
-        Self { registration: Some(registration.into()), up, leaving, lost, writable, free_bytes }
+    fn from(Node { registration, up, leaving, lost, writable, free_bytes, reserve_bytes }: Node) -> Self {
+        Self { registration: Some(registration.into()), up, leaving, lost, writable, free_bytes, reserve_bytes }
     }
 }
 
 impl TryFrom<pb::Node> for Node {
     type Error = Error;
 
-    fn try_from(pb::Node { registration, up, leaving, lost, writable, free_bytes }: pb::Node) -> Result<Self> {
+    fn try_from(
+        pb::Node { registration, up, leaving, lost, writable, free_bytes, reserve_bytes }: pb::Node,
+    ) -> Result<Self> {
         let registration = required("registration", registration)?.try_into()?;
-        Ok(Self { registration, up, leaving, lost, writable, free_bytes })
+        Ok(Self { registration, up, leaving, lost, writable, free_bytes, reserve_bytes })
     }
 }
 
@@ -235,12 +255,13 @@ impl From<pb::Partition> for Partition {
 }
 
 impl From<Segment> for pb::Segment {
-    fn from(Segment { id, epoch, ensemble, seal, object }: Segment) -> Self {
+    fn from(Segment { id, epoch, ensemble, seal, sealed_at, object }: Segment) -> Self {
         Self {
             id: Some(id.into()),
             epoch: epoch.0,
             ensemble: ensemble_to_wire(ensemble),
             seal: seal.map(Into::into),
+            sealed_at: sealed_at.map(|time| time.0),
             object: object.map(Into::into),
         }
     }
@@ -255,6 +276,7 @@ impl TryFrom<pb::Segment> for Segment {
             epoch: Epoch(wire.epoch),
             ensemble: ensemble_from_wire(wire.ensemble),
             seal: wire.seal.map(Into::into),
+            sealed_at: wire.sealed_at.map(Timestamp),
             object: wire.object.map(Into::into),
         })
     }

@@ -42,6 +42,9 @@ impl From<Command> for pb::Command {
             Command::ReplaceMember { segment, old, new } => {
                 Kind::ReplaceMember(pb::ReplaceMember { segment: Some(segment.into()), old: old.0, new: new.0 })
             }
+            Command::AddMember { segment, members, new } => {
+                Kind::AddMember(pb::AddMember { segment: Some(segment.into()), members: members as u32, new: new.0 })
+            }
             Command::SetLeaving { node, leaving } => Kind::SetLeaving(pb::SetLeaving { node: node.0, leaving }),
             Command::SetStore { url } => Kind::SetStore(pb::SetStore { url }),
             Command::SealNow { topic } => Kind::SealNow(pb::SealNow { topic: topic.0 }),
@@ -100,6 +103,9 @@ impl TryFrom<pb::Command> for Command {
             }
             Kind::ReplaceMember(pb::ReplaceMember { segment, old, new }) => {
                 Self::ReplaceMember { segment: segment_id(segment)?, old: NodeId(old), new: NodeId(new) }
+            }
+            Kind::AddMember(pb::AddMember { segment, members, new }) => {
+                Self::AddMember { segment: segment_id(segment)?, members: members as usize, new: NodeId(new) }
             }
             Kind::SetLeaving(pb::SetLeaving { node, leaving }) => Self::SetLeaving { node: NodeId(node), leaving },
             Kind::SetStore(pb::SetStore { url }) => Self::SetStore { url },

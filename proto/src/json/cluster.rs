@@ -25,6 +25,7 @@ pub fn cluster(cluster: &v1::GetClusterResponse) -> impl Serialize + '_ {
         topics: cluster.topics,
         partitions: cluster.partitions,
         missing_copies: cluster.missing_copies,
+        unwritable_topics: cluster.unwritable_topics,
         format: cluster.format,
         store: cluster.store.as_ref().map(|store| {
             let &v1::Store { ref url, objects, tiered_bytes, lag_segments, lag_bytes, .. } = store;
@@ -62,6 +63,8 @@ pub(super) struct ClusterJson<'a> {
     topics: u32,
     partitions: u32,
     missing_copies: u64,
+    /// The topics that take no publishes, because too many bookies are down or full.
+    unwritable_topics: u32,
     format: u32,
     #[serde(skip_serializing_if = "Option::is_none")]
     store: Option<StoreJson<'a>>,
@@ -99,10 +102,12 @@ struct RoleDetails<'a> {
     zone: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     segments: Option<u64>,
+    /// Null while the bookie does not report.
     #[serde(skip_serializing_if = "Option::is_none")]
-    used_bytes: Option<u64>,
+    used_bytes: Option<Option<u64>>,
+    /// Null while the bookie does not report.
     #[serde(skip_serializing_if = "Option::is_none")]
-    free_bytes: Option<u64>,
+    free_bytes: Option<Option<u64>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     client_address: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -123,6 +128,7 @@ impl v1::Role {
 
 fn node(node: &v1::Node) -> NodeJson<'_> {
     let (is_bookie, is_broker) = (node.role() == v1::Role::Bookie, node.role() == v1::Role::Broker);
+    let space = |size_bytes| is_bookie.then_some((!node.space_unknown).then_some(size_bytes));
     NodeJson {
         id: &node.id,
         role: node.role().name(),
@@ -133,8 +139,8 @@ fn node(node: &v1::Node) -> NodeJson<'_> {
         details: RoleDetails {
             zone: (is_bookie || is_broker).then_some(&node.zone),
             segments: is_bookie.then_some(node.segments),
-            used_bytes: is_bookie.then_some(node.used_bytes),
-            free_bytes: is_bookie.then_some(node.free_bytes),
+            used_bytes: space(node.used_bytes),
+            free_bytes: space(node.free_bytes),
             client_address: is_broker.then_some(&node.client_address),
             partitions: is_broker.then_some(node.partitions),
         },

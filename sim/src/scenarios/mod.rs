@@ -1,8 +1,10 @@
 //! The scenarios: the random storm, and scripts that each replay a fault that some broker has had.
 
 mod compaction;
+mod full;
 mod groups;
 mod healing;
+mod keeping;
 mod resending;
 mod take_over;
 mod tiering;
@@ -70,6 +72,13 @@ scenarios! {
     compaction::lost_answer_to_a_compaction_settles on tiering::TIERED,
     compaction::paused_reader_sees_the_delete_within_the_grace_period on tiering::TIERED,
     compaction::reading_ends_though_the_last_message_is_compacted_away on tiering::THREE_TIERS,
+    keeping::no_wall_clock_shortens_retention_or_a_tombstones_grace on tiering::TIERED,
+    keeping::raising_replicas_copies_all_that_a_topic_holds,
+    full::full_cluster_of_many_partitions_is_drained_and_rests on full::SMALL_DISKS,
+    full::rejects_on_full_bookies_become_dead_letters on full::SMALL_DISKS,
+    full::large_message_is_refused_and_leaves_the_reserve on full::SMALL_DISKS,
+    full::full_cluster_that_nobody_drains_says_so_and_rests on full::SMALL_DISKS,
+    full::full_cluster_is_drained_twice_while_nodes_die on full::SMALL_DISKS,
     groups::group_reads_on_while_metadata_is_down_and_commits_later,
     groups::member_keeps_its_place_when_its_coordinator_fails,
     groups::silent_stream_does_not_remove_a_member_that_is_on_another,

@@ -21,7 +21,7 @@ use tidelog_proto::{EntryId, NodeId, SegmentId};
 use tokio::sync::watch;
 use tokio::time::{Instant, MissedTickBehavior};
 
-use self::duty::{Duty, Local};
+use self::duty::{Duty, Local, Vacancy};
 use self::planner::Planner;
 use super::throttle::Throttle;
 use crate::store::{Query, Source, Store, Unanswered};
@@ -143,19 +143,24 @@ impl Worker {
         let result = match duty {
             Duty::CatchUp { end } => self.pull(&segment, end).await,
             Duty::Mend => self.pull(&segment, self.store.stored_end(segment.id)).await,
-            Duty::Replace { old, end, .. } => self.replace(&segment, old, end).await,
+            Duty::Join { vacancy, end, .. } => self.join(&segment, vacancy, end).await,
             Duty::Release => self.release(&segment).await,
         };
         (segment.id, result)
     }
 
-    async fn replace(&self, segment: &Segment, old: NodeId, end: EntryId) -> Result<(), Setback> {
+    async fn join(&self, segment: &Segment, vacancy: Vacancy, end: EntryId) -> Result<(), Setback> {
         // The other way round, the old member could drop its copy while this one is still short.
         self.pull(segment, end).await?;
         let catalog = self.metadata.catalog();
-        // The pull may have taken long enough for the member to come back.
-        if catalog.segment(segment.id).and_then(|current| duty::departing(&catalog, current)) == Some(old) {
-            self.metadata.propose(Command::ReplaceMember { segment: segment.id, old, new: self.me }).await?;
+        // The pull may have taken long enough for the member to come back, or for another to join.
+        if catalog.segment(segment.id).and_then(|current| duty::vacancy(&catalog, current)) == Some(vacancy) {
+            let (segment, new) = (segment.id, self.me);
+            let command = match vacancy {
+                Vacancy::Of(old) => Command::ReplaceMember { segment, old, new },
+                Vacancy::After(members) => Command::AddMember { segment, members, new },
+            };
+            self.metadata.propose(command).await?;
         }
         Ok(())
     }

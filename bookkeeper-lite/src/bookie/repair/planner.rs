@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tidelog_metadata::{Catalog, Change, Node, NodeRole, Segment};
-use tidelog_proto::{NodeId, SegmentId};
+use tidelog_proto::{LogKind, NodeId, SegmentId};
 use tokio::time::Instant;
 
-use super::duty::{self, Duty, Local};
+use super::duty::{self, Duty, Local, Vacancy};
 
 /// A segment is sealed once a majority has it, so the last appends may still be on their way here.
 pub(super) const SEAL_GRACE: Duration = Duration::from_secs(1);
@@ -42,9 +42,9 @@ pub(super) struct Planner {
     queue: BTreeSet<(Instant, SegmentId)>,
     /// The copies that this bookie should have and lacks, other than those within [`SEAL_GRACE`].
     missing: BTreeSet<SegmentId>,
-    /// The member that this bookie has asked to replace. While that one is in the ensemble, the request may yet commit.
-    proposed: BTreeMap<SegmentId, NodeId>,
-    /// When a first choice last replaced a member.
+    /// The places that this bookie has asked for. While one is unfilled, the request may yet commit.
+    proposed: BTreeMap<SegmentId, Vec<Vacancy>>,
+    /// When a first choice last joined an ensemble.
     last_progress: Instant,
 }
 
@@ -67,7 +67,7 @@ impl Planner {
     pub(super) fn handle_catalog(&mut self, catalog: Arc<Catalog>, inspect: &impl Inspect, now: Instant) {
         let earlier = std::mem::replace(&mut self.catalog, catalog.clone());
         let standing = |node: &Node| (node.up, node.lost, node.leaving, node.writable, node.zone.clone());
-        let mut bookies_changed = false;
+        let mut all_changed = catalog.format() != earlier.format();
         for change in catalog.changes_since(&earlier) {
             match change {
                 Change::Segment(segment) => {
@@ -77,13 +77,19 @@ impl Planner {
                     self.plan(segment.id, inspect, now, SEAL_GRACE);
                 }
                 Change::SegmentRemoved(id) => self.review(id, inspect, now),
+                Change::Topic(topic)
+                    if earlier.topic(topic.id).is_some_and(|was| was.settings.replicas != topic.settings.replicas) =>
+                {
+                    let logs = topic.partitions.iter().flat_map(|id| LogKind::ALL.map(|log| catalog.log(*id, log)));
+                    logs.flatten().for_each(|segment| self.review(segment.id, inspect, now));
+                }
                 Change::Node(node) if node.role == NodeRole::Bookie => {
-                    bookies_changed |= earlier.node(node.id).map(standing) != Some(standing(&node));
+                    all_changed |= earlier.node(node.id).map(standing) != Some(standing(&node));
                 }
                 _ => {}
             }
         }
-        if bookies_changed {
+        if all_changed {
             self.review_all(inspect, now);
         }
     }
@@ -106,11 +112,14 @@ impl Planner {
             planned.due = None;
             let duty = planned.duty;
             match duty {
-                Duty::Replace { rank, .. } if now < self.last_progress + STEP_IN_AFTER * rank => {
+                Duty::Join { rank, .. } if now < self.last_progress + STEP_IN_AFTER * rank => {
                     self.schedule(id, self.last_progress + STEP_IN_AFTER * rank);
                     continue;
                 }
-                Duty::Replace { old, .. } => drop(self.proposed.insert(id, old)),
+                Duty::Join { vacancy, .. } => {
+                    let proposed = self.proposed.entry(id).or_default();
+                    proposed.extend(Some(vacancy).filter(|vacancy| !proposed.contains(vacancy)));
+                }
                 _ => {}
             }
             return self.catalog.segment(id).map(|segment| (segment.clone(), duty));
@@ -147,7 +156,7 @@ impl Planner {
         let Some(duty) = duty else { return };
         let delay = match duty {
             Duty::CatchUp { .. } | Duty::Mend => grace,
-            Duty::Replace { rank, .. } => STEP_IN_AFTER * rank,
+            Duty::Join { rank, .. } => STEP_IN_AFTER * rank,
             Duty::Release => RELEASE_AFTER,
         };
         self.planned.insert(id, Planned { duty, due: None, failures: 0 });
@@ -156,7 +165,8 @@ impl Planner {
 
     fn duty(&mut self, id: SegmentId, inspect: &impl Inspect) -> Option<Duty> {
         let segment = self.catalog.segment(id);
-        if self.proposed.get(&id).is_some_and(|old| segment.is_none_or(|segment| !segment.ensemble.contains(old))) {
+        let is_unfilled = |vacancy: &Vacancy| segment.is_some_and(|segment| vacancy.is_unfilled(segment));
+        if self.proposed.get(&id).is_some_and(|proposed| !proposed.iter().any(is_unfilled)) {
             self.proposed.remove(&id);
         }
         let local = inspect(segment?);
@@ -172,5 +182,5 @@ impl Planner {
 
 fn first_choice(catalog: &Catalog, id: SegmentId) -> Option<NodeId> {
     let segment = catalog.segment(id)?;
-    duty::successors(catalog, segment, duty::departing(catalog, segment)?).first().copied()
+    duty::successors(catalog, segment, duty::vacancy(catalog, segment)?).first().copied()
 }

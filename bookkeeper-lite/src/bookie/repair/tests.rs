@@ -20,11 +20,18 @@ fn lose_3() -> Change {
 
 fn sealed(partition: u64, ensemble: [u64; 3]) -> Segment {
     let seal = Some(Seal { end: END, ..Seal::default() });
-    Segment { id: segment(partition), epoch: Epoch(1), ensemble: ensemble.map(NodeId).into(), seal, object: None }
+    Segment {
+        id: segment(partition),
+        epoch: Epoch(1),
+        ensemble: ensemble.map(NodeId).into(),
+        seal,
+        sealed_at: None,
+        object: None,
+    }
 }
 
 fn replace_3(rank: u32) -> Option<Duty> {
-    Some(Duty::Replace { old: NodeId(3), end: END, rank })
+    Some(Duty::Join { vacancy: Vacancy::Of(NodeId(3)), end: END, rank })
 }
 
 /// One bookie's planner. Bookies 1 to 3 are in zones a to c; 4 is the first choice to replace 3, and 5 the second.
@@ -117,7 +124,7 @@ fn a_full_first_choice_is_passed_over_at_once() {
 #[test]
 fn the_work_spreads_over_equal_bookies() {
     let scene = Scene::new(1, Local::Nothing, [lose_3(), Change::Node(bookie(5, "c"))]);
-    let first = |partition| duty::successors(&scene.catalog, &sealed(partition, [1, 2, 3]), NodeId(3))[0];
+    let first = |partition| duty::successors(&scene.catalog, &sealed(partition, [1, 2, 3]), Vacancy::Of(NodeId(3)))[0];
     let share = (1..=1000).filter(|partition| first(*partition) == NodeId(4)).count();
     assert!((400..600).contains(&share), "{share}");
 }

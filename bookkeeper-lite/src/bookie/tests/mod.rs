@@ -56,6 +56,7 @@ impl Cluster {
             zone: String::new(),
             data_dir: "/b".into(),
             max_disk_bytes: None,
+            shared_dir: None,
             extent_bytes: 64 << 10,
             repair_bytes_per_second: DEFAULT_REPAIR_BYTES_PER_SECOND,
         };
@@ -148,7 +149,7 @@ impl Running {
         let (target, epoch) = (Some(self.target), epoch.map(|epoch| epoch.0));
         let request = |entry: Entry| wire::AppendRequest {
             target,
-            appends: vec![wire::Append { entry: Some(entry.into()), epoch }],
+            appends: vec![wire::Append { entry: Some(entry.into()), epoch, has_dead_letters: false }],
         };
         let requests: Vec<_> = entries.into_iter().map(request).collect();
         let mut responses = self.client.clone().append(tokio_stream::iter(requests)).await?.into_inner();

@@ -90,8 +90,14 @@ impl Machine {
         disk.set_latency(Duration::from_millis(1)..=Duration::from_millis(3));
         let random = Arc::new(Seeded(Mutex::new(StdRng::seed_from_u64(seed))));
         let env = Env { disk: Arc::new(disk.clone()), random, ..Env::real() };
-        let config =
-            StoreConfig { dir, extent_bytes: EXTENT, first_extent_share: 1.0, max_disk_bytes: None, must_exist: false };
+        let config = StoreConfig {
+            dir,
+            extent_bytes: EXTENT,
+            first_extent_share: 1.0,
+            max_disk_bytes: None,
+            shared_dir: None,
+            must_exist: false,
+        };
         Self { disk, env, config, task: None }
     }
 

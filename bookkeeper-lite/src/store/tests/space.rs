@@ -120,3 +120,45 @@ async fn a_short_first_extent_is_followed_by_whole_ones() {
     }
     assert_eq!((machine.files(".extent").len(), machine.restart().await.read_all(segment(1)).await.len()), (2, 10));
 }
+
+fn limited(extents: u64) -> Machine {
+    let mut machine = Machine::new(0);
+    machine.config.max_disk_bytes = Some(extents * EXTENT);
+    machine
+}
+
+fn queue_log(number: u64) -> SegmentId {
+    SegmentId { log: LogKind::Queues, number, ..segment(9) }
+}
+
+#[tokio::test(start_paused = true)]
+async fn neither_a_large_entry_nor_dead_letters_take_the_space_of_queue_logs() {
+    let mut machine = limited(16);
+    let store = machine.start().await;
+    let large = |extents| vec![entry(segment(1), 0, (extents * EXTENT) as usize)];
+    assert_eq!(store.offer(large(15), OWNER).await, [ReadOnly]);
+    assert_eq!(store.offer(large(12), OWNER).await, [Stored]);
+    assert!(!store.status().writable);
+
+    let (letters, mut count) = (Source::DeadLetters(Epoch(1)), 0);
+    assert_eq!(store.offer(vec![entry(segment(2), 0, 3 * EXTENT as usize)], letters).await, [ReadOnly]);
+    while store.offer(entries(segment(2), count..count + 1), letters).await == [Stored] {
+        count += 1;
+    }
+    assert!(count > 10, "{count}");
+    store.put(entries(queue_log(0), 0..10)).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_full_store_wins_back_space_that_is_spread_thinly_over_its_extents() {
+    let mut machine = Machine::new(0);
+    (machine.config.extent_bytes, machine.config.max_disk_bytes) = (4 * EXTENT, Some(64 * EXTENT));
+    let (store, mut number) = (machine.start().await, 0);
+    while store.status().writable {
+        let round = [entries(segment(1), number * 6..number * 6 + 6), entries(segment(2), number..number + 1)];
+        store.offer(round.concat(), OWNER).await;
+        number += 1;
+    }
+    store.drop_segment(segment(2));
+    until(async || store.status().writable).await;
+}

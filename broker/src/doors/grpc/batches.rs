@@ -12,7 +12,7 @@ use tonic::{Request, Response, Status, Streaming};
 use super::pipeline::{self, Admitted, Publisher};
 use super::rules::{self, admit, caller};
 use super::{Answer, Grpc, fetch_limits, until_revoked};
-use crate::access::Caller;
+use crate::access::{Caller, Need};
 use crate::core::{Core, Reservation, Route, Turn, Turns};
 
 #[tonic::async_trait]
@@ -87,7 +87,10 @@ struct Prepared {
 async fn prepare(core: &Core, caller: &Caller, request: wire::PublishRequest) -> Result<Prepared> {
     rules::check(caller, &request).await?;
     let (acks, batch) = (Acks::from_wire(request.acks)?, Batch::parse(request.batch)?);
-    let route = core.route(request.target.unwrap_or_default()).await?;
+    let target = request.target.unwrap_or_default();
+    let has_dead_letters = target.has_dead_letters && caller.may(Need::Node);
+    let route = core.route(target).await?;
+    let route = if has_dead_letters { route.for_dead_letters() } else { route };
     let reservation = core.reserve(batch.size_bytes()).await?;
     Ok(Prepared { route, batch, acks, reservation })
 }

@@ -128,6 +128,11 @@ impl MemoryDisk {
         self.0.lock().volume.used_bytes()
     }
 
+    /// How many calls have changed or flushed something.
+    pub fn writes(&self) -> u64 {
+        self.0.lock().volume.calls()
+    }
+
     /// Durably flips bit `bit % 8` of byte `bit / 8`, if the file reaches that far.
     pub fn flip_bit(&self, path: &Path, bit: u64) -> io::Result<()> {
         let mut state = self.0.lock();

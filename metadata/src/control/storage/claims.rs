@@ -50,15 +50,22 @@ pub(super) fn grant(draft: &mut Catalog, partition: PartitionId, job: Job, now: 
     true
 }
 
-/// Revokes the claims of bookies that are down, and those on segments that are gone.
+/// Revokes the claims of bookies that are down, those on segments that are gone, and compactions that may not go on.
 pub(super) fn revoke_stale(draft: &mut Catalog) {
     let is_stale = |claim: &&Claim| {
-        let Some(settings) = draft.settings_of(claim.partition) else { return true };
-        let is_unwanted = claim.work == Work::Compact && !settings.compact;
-        is_unwanted || !is_up(draft, claim.bookie) || draft.segment(claim.segment(*claim.segments.end())).is_none()
+        let Some(newest) = draft.segment(claim.segment(*claim.segments.end())) else { return true };
+        let is_unwanted =
+            claim.work == Work::Compact && !newest.seal.is_some_and(|seal| may_compact(draft, claim, seal));
+        is_unwanted || !is_up(draft, claim.bookie)
     };
     let stale: Vec<_> = draft.claims().filter(is_stale).map(|claim| claim.id).collect();
     stale.into_iter().for_each(|id| revoke(draft, id));
+}
+
+/// Since the claim was granted, the topic may have been altered, or a subscription created or moved back.
+fn may_compact(catalog: &Catalog, claim: &Claim, through: Seal) -> bool {
+    catalog.settings_of(claim.partition).is_some_and(|settings| settings.compact)
+        && catalog.holding_back(claim.partition, through.next_offset).next().is_none()
 }
 
 /// Revokes the claims on one partition's segments up to this number.
@@ -91,6 +98,9 @@ pub(in crate::control) fn store_object(
     };
     if newest.object == Some(object) {
         return Ok(());
+    }
+    if claim.work == Work::Compact && !may_compact(draft, &claim, seal) {
+        return Err(conflict(format!("the messages that claim {id} would compact are to be kept after all")));
     }
     let is_same_range = oldest.seal.is_some_and(|old| old.first_offset == seal.first_offset)
         && newest.seal.is_some_and(|old| old.next_offset == seal.next_offset && newest.id.number == last);

@@ -52,9 +52,8 @@ struct Pause {
 }
 
 impl Pause {
-    /// A clock that is set back ends it too.
     fn lasts(&self, now: Timestamp) -> bool {
-        (self.since..self.since.plus(self.length)).contains(&now)
+        now < self.since.plus(self.length)
     }
 }
 
@@ -137,12 +136,10 @@ impl Steward {
                 Change::Subscription(now)
                     if earlier.subscription(now.key).is_some_and(|was| was.settings != now.settings) =>
                 {
-                    later
-                        .topic(now.key.0)
-                        .into_iter()
-                        .flat_map(|topic| &topic.partitions)
-                        .for_each(|id| self.changed.push(*id));
+                    self.notice_topic(&later, now.key.0);
                 }
+                // It has no floor in a partition that the topic has gained since, and held that one back all the same.
+                Change::SubscriptionRemoved((topic, _)) => self.notice_topic(&later, topic),
                 Change::Store(store) if store.url != earlier.store().url => {
                     later.partitions().for_each(|partition| self.changed.push(partition.id));
                 }
@@ -153,11 +150,16 @@ impl Steward {
         }
     }
 
-    /// Has a bookie's open segments sealed whenever an eighth of its free space has gone, so that tiering can free it.
+    fn notice_topic(&mut self, catalog: &Catalog, id: TopicId) {
+        catalog.topic(id).into_iter().flat_map(|topic| &topic.partitions).for_each(|id| self.changed.push(*id));
+    }
+
+    /// Has a bookie's open segments sealed whenever an eighth of its free space has gone, since tiering, retention and
+    /// `drop_settled` free only sealed ones.
     fn relieve(&mut self, draft: &mut Catalog, bookie: &Node) {
         let most = self.free_bytes.entry(bookie.id).or_default();
         *most = bookie.free_bytes.max(*most);
-        if draft.store().url.is_empty() || (bookie.writable && bookie.free_bytes >= *most - *most / 8) {
+        if bookie.writable && bookie.free_bytes >= *most - *most / 8 {
             return;
         }
         *most = bookie.free_bytes;

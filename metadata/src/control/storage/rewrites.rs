@@ -5,7 +5,7 @@ use std::time::Duration;
 use tidelog_proto::{LogKind, Offset, Timestamp, TopicSettings};
 
 use super::claims::Job;
-use crate::{Catalog, Object, Partition, Seal, Work};
+use crate::{Catalog, NodeRole, Object, Partition, Seal, Segment, Store, Work};
 
 /// This many small objects of one level make one of the next, so a byte is rewritten a few times at most.
 const MERGE_WIDTH: usize = 8;
@@ -26,20 +26,29 @@ pub(super) enum Due {
 struct Tiered {
     number: u64,
     seal: Seal,
+    ages_from: Timestamp,
     object: Object,
 }
 
+impl Tiered {
+    fn of(segment: &Segment) -> Option<Self> {
+        let (seal, object) = segment.seal.zip(segment.object)?;
+        Some(Self { number: segment.id.number, seal, ages_from: segment.ages_from()?, object })
+    }
+}
+
 pub(super) fn due(catalog: &Catalog, partition: &Partition, settings: TopicSettings, now: Timestamp) -> Due {
-    let log = catalog.log(partition.id, LogKind::Messages);
-    let tiered: Vec<_> =
-        log.map_while(|s| Some(Tiered { number: s.id.number, seal: s.seal?, object: s.object? })).collect();
-    let compact_at =
-        settings.compact.then(|| compaction_due(&tiered, partition.upkeep.compacted_to, settings)).flatten();
+    let tiered: Vec<_> = catalog.log(partition.id, LogKind::Messages).map_while(Tiered::of).collect();
+    // A subscription is owed every value of a key. A floor that rises brings the partition up for another look.
+    let is_settled = |segment: &Tiered| catalog.holding_back(partition.id, segment.seal.next_offset).next().is_none();
+    let compactable = if settings.compact { &tiered[..tiered.partition_point(is_settled)] } else { &[] };
+    let compact_at = compaction_due(compactable, partition.upkeep.compacted_to, settings);
     let job = |work, run: &[Tiered]| Due::Now(Job { work, segments: run[0].number..=run[run.len() - 1].number });
     if compact_at.is_some_and(|due| due <= now) {
-        return job(Work::Compact, &tiered);
+        return job(Work::Compact, compactable);
     }
-    match tiered.windows(MERGE_WIDTH).find(|run| is_worth_merging(run, settings)) {
+    let room_bytes = room_for_a_merge(catalog);
+    match tiered.windows(MERGE_WIDTH).find(|run| is_worth_merging(run, settings) && size_bytes(run) <= room_bytes) {
         Some(run) => job(Work::Merge, run),
         None => compact_at.map_or(Due::Never, Due::At),
     }
@@ -50,7 +59,7 @@ fn compaction_due(tiered: &[Tiered], compacted_to: Offset, settings: TopicSettin
     let [compacted_bytes, new_bytes] = [compacted, new].map(size_bytes);
     let for_new = new.first().map(|oldest| match compacted_bytes <= CHEAP_BYTES.max(2 * new_bytes) {
         true => Timestamp(i64::MIN),
-        false => oldest.seal.appended_at.plus(LONGEST_UNCOMPACTED),
+        false => oldest.ages_from.plus(LONGEST_UNCOMPACTED),
     });
     let graces = tiered.iter().filter_map(|segment| segment.object.oldest_tombstone);
     graces.map(|since| since.plus(settings.tombstone_grace)).chain(for_new).min()
@@ -60,11 +69,19 @@ fn is_worth_merging(run: &[Tiered], settings: TopicSettings) -> bool {
     let (oldest, newest) = (run[0], run[run.len() - 1]);
     let follows = |pair: &[Tiered]| pair[0].seal.next_offset == pair[1].seal.first_offset;
     // Retention removes whole segments, so a merge may delay it by an eighth at most.
-    let time_span = newest.seal.appended_at.since(oldest.seal.appended_at);
+    let time_span = newest.ages_from.since(oldest.ages_from);
     run.iter().all(|segment| segment.object.level == oldest.object.level)
         && run.windows(2).all(follows)
         && size_bytes(run) <= settings.roll_bytes()
         && settings.age_limit().is_none_or(|limit| time_span <= limit / 8)
+}
+
+/// A merge stores its messages twice for a while, and the store of `tidelog dev` shares its bookie's disk limit.
+fn room_for_a_merge(catalog: &Catalog) -> u64 {
+    if catalog.store().url != Store::OWN_FOLDER {
+        return u64::MAX;
+    }
+    catalog.nodes(NodeRole::Bookie).map(|bookie| bookie.free_bytes / 4).max().unwrap_or(0)
 }
 
 fn size_bytes(segments: &[Tiered]) -> u64 {

@@ -1,9 +1,11 @@
 //! What becomes of sealed segments. Segment `n` holds the offsets from `10n` to `10n + 10`.
 
-use tidelog_proto::{ClaimId, EntryId, LogKind, Offset, SegmentId, SettingsChange, TopicId};
+use tidelog_proto::{
+    ClaimId, EntryId, LogKind, Offset, SegmentId, SettingsChange, SubscriptionId, SubscriptionSettings, TopicId,
+};
 
 use super::*;
-use crate::{Claim, Object, ObjectName, Salvage, Seal, Upkeep, Work};
+use crate::{Attachment, Claim, Floor, Object, ObjectName, Salvage, Seal, Segment, Upkeep, Work};
 
 const PARTITION: PartitionId = PartitionId(1);
 const EPOCH: Epoch = Epoch(1);
@@ -70,6 +72,22 @@ impl Leader {
         let [oldest, newest] = [first, last].map(|number| self.catalog.segment(id(number)).unwrap().seal.unwrap());
         let seal = Seal { first_offset: oldest.first_offset, ..newest };
         Command::StoreObject { claim: claim.id, first, last, seal, object: Object { claim: claim.id, ..object } }
+    }
+
+    /// Creates a subscription whose floor in the first partition is `offset`.
+    fn subscribe(&mut self, offset: u64, is_temporary: bool) -> SubscriptionId {
+        let id = SubscriptionId(self.catalog.counters().last_subscription.0 + 1);
+        let (name, settings) = (format!("s{id}"), Box::new(SubscriptionSettings::new("orders", "s")));
+        let worker = is_temporary.then_some(Attachment { broker: NodeId(1), token: 1 });
+        let starts = [(PARTITION, Offset(offset))].into();
+        self.run(SubscriptionCommand::Create { topic: TopicId(1), name, settings, token: id.0, starts, worker }.into());
+        id
+    }
+
+    fn raise_floor(&mut self, subscription: SubscriptionId, offset: u64) {
+        let floor = Floor { generation: 0, offset: Offset(offset) };
+        self.run(SubscriptionCommand::RaiseFloor { partition: PARTITION, subscription, floor }.into());
+        self.wait(TICK);
     }
 
     fn finish_uploads(&mut self) {
@@ -179,11 +197,9 @@ fn retention_by_age_empties_an_idle_partition_without_a_store() {
 
 #[test]
 fn a_subscription_holds_back_retention_by_age_and_not_by_size() {
-    use crate::{Floor, SubscriptionCommand};
-
     let mut leader = with_topic(SettingsChange { retention: Some(HOUR), ..SettingsChange::default() }, None);
-    let (topic, partition, subscription) = (TopicId(1), leader.record().id, tidelog_proto::SubscriptionId(1));
-    let (name, settings) = ("s".to_owned(), Box::new(tidelog_proto::SubscriptionSettings::new("t", "s")));
+    let (topic, partition, subscription) = (TopicId(1), leader.record().id, SubscriptionId(1));
+    let (name, settings) = ("s".to_owned(), Box::new(SubscriptionSettings::new("t", "s")));
     leader.run(SubscriptionCommand::Create { topic, name, settings, token: 1, starts: [].into(), worker: None }.into());
     leader.add(4);
     let mut kept_with = |generation, offset| {
@@ -198,6 +214,91 @@ fn a_subscription_holds_back_retention_by_age_and_not_by_size() {
     leader.run(Command::UpdateTopic { topic, change });
     leader.wait(TICK);
     assert_eq!(leader.numbers(), [3]);
+}
+
+#[test]
+fn a_temporary_subscription_holds_settled_messages_back_and_never_lets_any_go() {
+    let mut leader = with_topic(SettingsChange { drop_settled: Some(true), ..SettingsChange::default() }, None);
+    leader.add(3);
+    let temporary = leader.subscribe(20, true);
+    leader.wait(TICK);
+    assert_eq!(leader.record().start, Offset(0));
+    let durable = leader.subscribe(0, false);
+    leader.raise_floor(durable, 30);
+    assert_eq!(leader.record().start, Offset(20));
+    leader.raise_floor(temporary, 30);
+    assert_eq!(leader.numbers(), [0; 0]);
+}
+
+#[test]
+fn retention_goes_on_in_a_new_partition_once_the_subscription_that_held_it_is_deleted() {
+    let mut leader = with_topic(SettingsChange { retention: Some(HOUR), ..SettingsChange::default() }, None);
+    let subscription = leader.subscribe(0, false);
+    // As in a partition that the topic has gained since.
+    leader.catalog.apply(Change::FloorRemoved((PARTITION, subscription)));
+    leader.add(1);
+    (0..3).for_each(|_| leader.wait(HOUR));
+    assert_eq!(leader.numbers(), [0]);
+    leader.run(SubscriptionCommand::Delete { key: (TopicId(1), subscription) }.into());
+    leader.wait(TICK);
+    assert_eq!(leader.numbers(), [0; 0]);
+}
+
+#[test]
+fn a_segments_age_does_not_go_by_the_clock_of_its_broker() {
+    for appended_at in [Timestamp(0), Timestamp::MAX] {
+        let mut leader = with_topic(SettingsChange { retention: Some(HOUR), ..SettingsChange::default() }, None);
+        leader.wait(24 * HOUR);
+        let (id, seal) = (leader.open_next(), Seal { end: EntryId(1), next_offset: Offset(1), ..Seal::default() });
+        leader.run(Command::SealSegment { id, epoch: EPOCH, seal: Seal { appended_at, ..seal } });
+        leader.cover();
+        let kept = [HOUR / 2, HOUR / 2].map(|pause| (leader.wait(pause), leader.numbers().len()).1);
+        assert_eq!(kept, [1, 0]);
+    }
+}
+
+#[test]
+fn an_undated_segment_from_the_future_goes_one_retention_later() {
+    let mut leader = with_topic(SettingsChange { retention: Some(HOUR), ..SettingsChange::default() }, None);
+    leader.add(1);
+    let segment = leader.catalog.segment(id(0)).cloned().unwrap();
+    let seal = segment.seal.map(|seal| Seal { appended_at: Timestamp::MAX, ..seal });
+    leader.catalog.apply(Change::Segment(Segment { seal, sealed_at: None, ..segment }));
+    let kept = [TICK, HOUR / 2, HOUR / 2].map(|pause| (leader.wait(pause), leader.numbers().len()).1);
+    assert_eq!(kept, [1, 1, 0]);
+}
+
+#[test]
+fn compaction_takes_only_what_every_subscription_has_settled() {
+    let mut leader = with_store(SettingsChange { compact: Some(true), ..SettingsChange::default() });
+    let subscription = leader.subscribe(0, false);
+    leader.add(3);
+    leader.finish_uploads();
+    assert_eq!(leader.claims(), []);
+    leader.raise_floor(subscription, 29);
+    let claim = leader.claims().remove(0);
+    assert_eq!((claim.work, claim.segments.clone()), (Work::Compact, 0..=1));
+
+    // One that begins while the compaction runs is owed all that it finds.
+    leader.subscribe(5, false);
+    leader.rejection(leader.stored(&claim, Object::default()));
+    leader.wait(TICK);
+    assert_eq!((leader.numbers(), leader.claims()), (vec![0, 1, 2], vec![]));
+}
+
+#[test]
+fn an_ensemble_grows_to_its_topics_replicas_and_a_late_request_adds_nobody() {
+    let mut leader = with_topic(SettingsChange { replicas: Some(1), ..SettingsChange::default() }, None);
+    leader.run(Command::OpenSegment { id: id(0), epoch: EPOCH, ensemble: vec![BOOKIES[0]] });
+    leader.run(Command::SealSegment { id: id(0), epoch: EPOCH, seal: Seal { end: EntryId(1), ..Seal::default() } });
+    let add = |members, place: usize| Command::AddMember { segment: id(0), members, new: BOOKIES[place] };
+    leader.rejection(add(1, 1));
+    let change = SettingsChange { replicas: Some(3), ..SettingsChange::default() };
+    leader.run(Command::UpdateTopic { topic: TopicId(1), change });
+    leader.run(add(1, 1));
+    leader.rejection(add(1, 2));
+    leader.run(add(2, 2));
+    assert_eq!(leader.catalog.segment(id(0)).unwrap().ensemble, BOOKIES);
 }
 
 #[test]
@@ -241,7 +342,7 @@ fn a_compacted_topic_outlives_its_retention_and_is_compacted_again_when_a_grace_
 
 #[test]
 fn a_filling_bookie_has_its_open_segments_sealed() {
-    let mut leader = with_store(SettingsChange::default());
+    let mut leader = with_topic(SettingsChange::default(), None);
     leader.open_next();
     for (free_mib, seal_before) in [(1000, 0), (890, 0), (790, 1)] {
         let report = Report { writable: true, free_bytes: free_mib << 20, ..Report::default() };
