@@ -13,7 +13,7 @@ use tidelog_proto::{
     TopicId, TopicSettings,
 };
 
-use crate::{Attachment, Floor, MemberKey, Note, Object, Roster, Seal, SubscriptionKey, Terms};
+use crate::{Attachment, Floor, MemberKey, Note, Object, Roster, Seal, SubscriptionKey, Terms, Turn};
 
 /// A request to change the catalog.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -68,6 +68,9 @@ pub enum Command {
     RevokeToken { digest: Digest },
     /// Says that every metadata node reads this format, which raises the cluster's as far as the other nodes allow.
     RaiseFormat { format: u32 },
+    /// Notes the turn in the object store that the leader takes next, or has taken, and clears the claims up to
+    /// `cleared_claim` for work. Neither ever goes back.
+    RecordTurn { turn: Turn, cleared_claim: ClaimId },
 }
 
 /// An offset for each of some partitions.

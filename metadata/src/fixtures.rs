@@ -16,7 +16,7 @@ use tidelog_proto::{
 use crate::wire::pb;
 use crate::{
     Attachment, Catalog, Change, Claim, Counters, Floor, Group, GroupMember, Growth, Node, NodeRole, Note, Object,
-    Partition, Registration, Roster, Seal, Seat, Segment, Store, Subscription, Terms, Topic, Upkeep, Work,
+    Partition, Registration, Roster, Seal, Seat, Segment, Store, Subscription, Terms, Topic, Turn, Upkeep, Work,
 };
 
 const BOOKIE: NodeId = NodeId(0xb1);
@@ -47,6 +47,17 @@ pub(crate) fn records() -> Vec<Change> {
     };
     let cluster = vec![Change::Counters(counters), token()];
     [cluster, nodes(), topics(), partitions(), segments(), tiering(), groups(), kafka(), subscriptions()].concat()
+}
+
+/// What format 2 records in order to tell one past of a cluster from another.
+pub(crate) fn history() -> Vec<Change> {
+    let turn = Turn { number: 17, token: 0x54 };
+    let upkeep = Upkeep { losses: 3, ..Upkeep::default() };
+    vec![
+        Change::Progress(BOOKIE, 4096),
+        Change::Partition(Partition { upkeep, ..Partition::new(PARTITION, TOPIC, 0) }),
+        Change::Store(Store { turn, cleared_claim: ClaimId(8), ..Store::default() }),
+    ]
 }
 
 pub(crate) fn removals() -> Vec<Change> {
@@ -150,6 +161,7 @@ fn partitions() -> Vec<Change> {
         compacted_to: Offset(9),
         holes: vec![Offset(9)..Offset(20), Offset(30)..Offset(40)],
         hidden: 1,
+        losses: 0,
     };
     let partition = Partition {
         id: PARTITION,
@@ -194,6 +206,7 @@ fn tiering() -> Vec<Change> {
         recorded_objects: 4,
         broken_claims: 3,
         problem: "503".into(),
+        ..Store::default()
     };
     let claim = |id, work| {
         let id = ClaimId(id);
@@ -309,7 +322,8 @@ fn the_clusters_clock_and_a_bookies_reserve_keep_opening() {
 #[test]
 fn every_kind_of_change_is_in_a_fixture() {
     let kind = |wire: pb::Change| wire.change.as_ref().map(std::mem::discriminant);
-    let held: Vec<_> = [records(), removals()].concat().into_iter().filter_map(|change| kind(change.into())).collect();
+    let held: Vec<_> =
+        [records(), removals(), history()].concat().into_iter().filter_map(|change| kind(change.into())).collect();
     let mut kinds = 0;
     for number in 1..1_000 {
         for (wire_type, zero) in [(0, &[0][..]), (1, &[0; 8]), (2, &[0]), (5, &[0; 4])] {

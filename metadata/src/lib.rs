@@ -22,7 +22,7 @@ pub use crate::bucket::{Marker, ObjectName, Snapshot, StoreLink};
 pub use crate::catalog::{
     Attachment, Catalog, Change, Claim, Counters, Floor, Group, GroupMember, Growth, MemberKey, Node, NodeRole, Note,
     Object, Partition, Registration, Roster, Seal, Seat, Segment, Store, Subscription, SubscriptionKey, Terms, Topic,
-    Upkeep, Work, majority_of,
+    Turn, Upkeep, Work, majority_of,
 };
 pub use crate::client::{MetadataClient, Registered};
 pub use crate::command::{

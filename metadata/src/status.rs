@@ -17,6 +17,8 @@ pub struct Report {
     pub reserve_bytes: u64,
     /// The segments of which it should have a complete copy and has none.
     pub missing_copies: u64,
+    /// How far it has flushed its append stream. For one data directory this never falls.
+    pub progress: u64,
 }
 
 /// What the leader knows beyond the catalog.

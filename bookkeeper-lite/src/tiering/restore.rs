@@ -244,8 +244,9 @@ fn put_partition(
     let lost =
         without(without(catalog.gaps(id, base..known_end), &record.upkeep.holes), std::slice::from_ref(&(base..start)));
     let holes = catalog.gaps(id, base..resumes_at);
-    let Upkeep { compacted_to, hidden, .. } = record.upkeep;
-    let upkeep = Upkeep { covered: next_segments[0], compacted_to, holes, hidden, ..Upkeep::default() };
+    let Upkeep { compacted_to, hidden, losses, .. } = record.upkeep;
+    let losses = losses + JUMP;
+    let upkeep = Upkeep { covered: next_segments[0], compacted_to, holes, hidden, losses, ..Upkeep::default() };
     let (number, epoch) = (record.number, Epoch(record.epoch.0 + JUMP));
     catalog.apply(Change::Partition(Partition {
         owner: None,

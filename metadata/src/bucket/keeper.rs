@@ -108,6 +108,7 @@ impl Keeper {
             };
             let replaced = match change {
                 Change::Node(_) | Change::NodeRemoved(_) if !is_pressing => continue,
+                Change::Progress(..) => continue,
                 Change::Segment(segment)
                     if segment.object != earlier.segment(segment.id).and_then(|old| old.object) =>
                 {

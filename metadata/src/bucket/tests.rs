@@ -6,7 +6,7 @@ use tidelog_env::bucket::MemoryBucket;
 use tidelog_proto::{ClaimId, ClusterId, LogKind, PartitionId, SegmentId, Timestamp};
 
 use super::*;
-use crate::fixtures;
+use crate::{Catalog, fixtures};
 
 const MARKER: &[u8] = include_bytes!("../../fixtures/bucket-marker-v1");
 const SNAPSHOT: &[u8] = include_bytes!("../../fixtures/bucket-snapshot-v1");
@@ -41,6 +41,15 @@ async fn version_1_is_what_we_write() {
     for (path, stored) in [("cluster", MARKER), (SNAPSHOT_PATH, SNAPSHOT)] {
         assert_eq!(read(&bucket, &path.into()).await.unwrap()[..], *stored, "{path}");
     }
+}
+
+#[tokio::test]
+async fn the_records_of_a_clusters_history_keep_opening() {
+    let mut catalog = Catalog::default();
+    fixtures::history().into_iter().for_each(|change| catalog.apply(change));
+    let snapshot = Snapshot { catalog, ..snapshot() };
+    let bucket = holding(&[(SNAPSHOT_PATH, include_bytes!("../../fixtures/bucket-snapshot-history-v2"))]).await;
+    assert_eq!(Snapshot::newest(&bucket).await, Ok((Some(snapshot), Vec::new())));
 }
 
 #[tokio::test]

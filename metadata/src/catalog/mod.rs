@@ -31,7 +31,7 @@ pub use self::kafka::{Note, Roster, Seat};
 pub use self::nodes::{Node, NodeRole, Registration};
 pub use self::records::{Counters, Partition, Seal, Segment, Topic, majority_of};
 pub use self::subscriptions::{Floor, Subscription, SubscriptionKey};
-pub use self::tiering::{Claim, Object, Store, Upkeep, Work};
+pub use self::tiering::{Claim, Object, Store, Turn, Upkeep, Work};
 
 /// One record that is written or removed.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -40,6 +40,7 @@ pub enum Change {
     Counters(Counters),
     Node(Node),
     NodeRemoved(NodeId),
+    Progress(NodeId, u64),
     Topic(Arc<Topic>),
     TopicRemoved(TopicId),
     Partition(Partition),
@@ -72,6 +73,7 @@ pub struct Catalog {
     pub(crate) version: u64,
     counters: Counters,
     nodes: OrdMap<NodeId, Node>,
+    progress: OrdMap<NodeId, u64>,
     topics: OrdMap<TopicId, Arc<Topic>>,
     topic_names: OrdMap<String, TopicId>,
     partitions: OrdMap<PartitionId, Partition>,
@@ -122,6 +124,11 @@ impl Catalog {
     /// The nodes of one role, in order of id.
     pub fn nodes(&self, role: NodeRole) -> impl Iterator<Item = &Node> {
         self.nodes.values().filter(move |node| node.role == role)
+    }
+
+    /// How far a bookie has said that it has written. One that starts with less has a disk that went back in time.
+    pub fn progress_of(&self, bookie: NodeId) -> u64 {
+        self.progress.get(&bookie).copied().unwrap_or_default()
     }
 
     /// A topic, by id.
@@ -267,7 +274,12 @@ impl Catalog {
         match change {
             Change::Counters(counters) => self.counters = counters,
             Change::Node(node) => drop(self.nodes.insert(node.id, node)),
-            Change::NodeRemoved(id) => drop(self.nodes.remove(&id)),
+            Change::NodeRemoved(id) => {
+                self.nodes.remove(&id);
+                self.progress.remove(&id);
+            }
+            Change::Progress(bookie, 0) => drop(self.progress.remove(&bookie)),
+            Change::Progress(bookie, position) => drop(self.progress.insert(bookie, position)),
             Change::Topic(topic) => {
                 self.topic_names.insert(topic.name.clone(), topic.id);
                 self.topics.insert(topic.id, topic);
@@ -326,6 +338,7 @@ impl Catalog {
         counters
             .into_iter()
             .chain(difference(&earlier.nodes, &self.nodes, Change::Node, Change::NodeRemoved))
+            .chain(keyed_difference(&earlier.progress, &self.progress, Change::Progress, |id| Change::Progress(id, 0)))
             .chain(difference(&earlier.topics, &self.topics, Change::Topic, Change::TopicRemoved))
             .chain(difference(&earlier.partitions, &self.partitions, Change::Partition, Change::PartitionRemoved))
             .chain(difference(&earlier.segments, &self.segments, Change::Segment, Change::SegmentRemoved))

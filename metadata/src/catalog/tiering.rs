@@ -19,11 +19,24 @@ pub struct Store {
     pub broken_claims: u64,
     /// Why the last claim failed. Empty once another has succeeded, or no work is left.
     pub problem: String,
+    /// The turn that the leader has taken last, or is about to take.
+    pub turn: Turn,
+    /// The claims up to this id were granted before a turn that has been taken, so their objects may be written.
+    pub cleared_claim: ClaimId,
 }
 
 impl Store {
     /// The `url` of the folder inside the data directory of `tidelog dev`. It is no path, so that the directory can move.
     pub const OWN_FOLDER: &str = "the data directory";
+}
+
+/// One link of the chain that ties a catalog to its object store: see `bucket/turns.rs`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Turn {
+    /// Counts from 1. Zero stands for the time before the first turn.
+    pub number: u64,
+    /// Random, so that two copies of a cluster cannot both take a turn for their own.
+    pub token: u64,
 }
 
 /// Where a tiered segment is, and what its rewriting needs to know without reading it.
@@ -57,6 +70,8 @@ pub struct Upkeep {
     pub holes: Vec<Range<Offset>>,
     /// How many offsets before the partition's start have been deleted while their segments are still there.
     pub hidden: u64,
+    /// Rises with every reopening and every recovery: whenever any of the partition's logs may have lost its end.
+    pub losses: u64,
 }
 
 impl Upkeep {

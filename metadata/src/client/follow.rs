@@ -51,7 +51,7 @@ async fn find_leader(view: &View) -> Stub {
 
 async fn follow(view: &View, mut leader: Stub) -> Result<Infallible, Error> {
     let mut draft = Catalog::clone(&view.catalog.borrow());
-    let request = pb::WatchRequest { cluster: view.cluster(), version: draft.version };
+    let request = pb::WatchRequest { cluster: view.cluster(), version: draft.version, seen: None };
     let mut pieces = within(SILENCE, leader.watch(request)).await?.into_inner();
     drop(view.leader.send_replace(Ok(leader)));
     let mut unrelated = false;

@@ -137,6 +137,7 @@ impl Controller {
             Command::CreateToken { digest, token } => tokens::create(draft, digest, token)?,
             Command::RevokeToken { digest } => tokens::revoke(draft, digest),
             Command::RaiseFormat { format } => nodes::raise_format(draft, format),
+            Command::RecordTurn { turn, cleared_claim } => claims::record_turn(draft, turn, cleared_claim),
         }
         Ok(Outcome::Done)
     }

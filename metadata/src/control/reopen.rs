@@ -38,6 +38,7 @@ pub(super) fn reopen(draft: &mut Catalog, id: PartitionId, salvages: &[Salvage])
     if salvages.iter().any(|salvage| salvage.segment.log == LogKind::State) {
         (partition.upkeep.checkpoint, partition.upkeep.covered) = (None, 0);
     }
+    partition.upkeep.losses += 1;
     partition.epoch = Epoch(partition.epoch.0 + 1);
     draft.apply(Change::Partition(partition));
     claims::revoke_through(draft, id, u64::MAX);

@@ -47,6 +47,7 @@ impl Raft for Group {
             peer_ids: self.me.config.peers.keys().copied().collect(),
             join: self.me.config.join,
             members: members.await.map_err(failed)?,
+            ..Default::default()
         }))
     }
 

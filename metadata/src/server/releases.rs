@@ -69,7 +69,7 @@ async fn release_of(node: &Node, member: &Member) -> Release {
     let Some(channel) = channel(&node.env, &member.address).ok().filter(|_| member.up) else {
         return Release::default();
     };
-    let request = pb::LocateRequest { cluster: node.group.me.cluster(), release: release_to_wire(own) };
+    let request = pb::LocateRequest { cluster: node.group.me.cluster(), release: release_to_wire(own), seen: None };
     let answer = within(ASK_PATIENCE, MetadataClient::new(channel).locate(request)).await;
     release_from_wire(answer.ok().and_then(|answer| answer.into_inner().release))
 }

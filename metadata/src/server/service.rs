@@ -26,11 +26,16 @@ impl Node {
 #[tonic::async_trait]
 impl Metadata for Node {
     async fn locate(&self, request: Request<pb::LocateRequest>) -> tonic::Result<Response<pb::LocateResponse>> {
-        let (pb::LocateRequest { cluster, release }, me) = (request.into_inner(), &self.group.me);
+        let (pb::LocateRequest { cluster, release, .. }, me) = (request.into_inner(), &self.group.me);
         me.admit(cluster)?;
         release_from_wire(release).check_reads(me.applied.catalog().format())?;
         let (leading, release) = (self.leadership.borrow().is_some(), release_to_wire(me.config.release.clone()));
-        Ok(Response::new(pb::LocateResponse { leading, members: self.group.addresses(), release }))
+        Ok(Response::new(pb::LocateResponse {
+            leading,
+            members: self.group.addresses(),
+            release,
+            ..Default::default()
+        }))
     }
 
     async fn propose(&self, request: Request<pb::ProposeRequest>) -> tonic::Result<Response<pb::ProposeResponse>> {
@@ -56,7 +61,7 @@ impl Metadata for Node {
     type WatchStream = BoxStream<'static, tonic::Result<pb::WatchResponse>>;
 
     async fn watch(&self, request: Request<pb::WatchRequest>) -> tonic::Result<Response<Self::WatchStream>> {
-        let pb::WatchRequest { cluster, version } = request.into_inner();
+        let pb::WatchRequest { cluster, version, .. } = request.into_inner();
         let leadership = self.leadership_for(cluster)?;
         Ok(Response::new(streams::watch(self.group.clone(), &leadership, version)?))
     }

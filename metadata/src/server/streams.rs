@@ -57,6 +57,7 @@ async fn feed(group: Group, known: Option<Arc<Catalog>>, pieces: mpsc::Sender<pb
                 changes,
                 version: (last && latest.version() > sent.version()).then_some(latest.version()),
                 members: std::mem::take(&mut members),
+                ..Default::default()
             };
             pieces.send(piece).await.ok()?;
         }

@@ -69,6 +69,9 @@ impl From<Command> for pb::Command {
             Command::CreateToken { digest, token } => Kind::CreateToken(tokens::to_wire(digest, &token)),
             Command::RevokeToken { digest } => Kind::RevokeToken(tokens::digest_to_wire(digest)),
             Command::RaiseFormat { format } => Kind::RaiseFormat(format),
+            Command::RecordTurn { turn, cleared_claim } => {
+                Kind::RecordTurn(pb::RecordTurn { turn: Some(turn.into()), cleared_claim: cleared_claim.0 })
+            }
         };
         Self { command: Some(kind) }
     }
@@ -136,6 +139,9 @@ impl TryFrom<pb::Command> for Command {
             }
             Kind::RevokeToken(digest) => Self::RevokeToken { digest: tokens::digest_from_wire(&digest)? },
             Kind::RaiseFormat(format) => Self::RaiseFormat { format },
+            Kind::RecordTurn(pb::RecordTurn { turn, cleared_claim }) => {
+                Self::RecordTurn { turn: required("turn", turn)?.into(), cleared_claim: ClaimId(cleared_claim) }
+            }
         })
     }
 }

@@ -47,14 +47,16 @@ pub(crate) fn release_from_wire(wire: Option<pb::NodeRelease>) -> Release {
 }
 
 impl From<Report> for pb::Report {
-    fn from(Report { writable, used_bytes, free_bytes, reserve_bytes, missing_copies }: Report) -> Self {
-        Self { writable, used_bytes, free_bytes, reserve_bytes, missing_copies }
+    fn from(Report { writable, used_bytes, free_bytes, reserve_bytes, missing_copies, progress }: Report) -> Self {
+        Self { writable, used_bytes, free_bytes, reserve_bytes, missing_copies, progress }
     }
 }
 
 impl From<pb::Report> for Report {
-    fn from(pb::Report { writable, used_bytes, free_bytes, reserve_bytes, missing_copies }: pb::Report) -> Self {
-        Self { writable, used_bytes, free_bytes, reserve_bytes, missing_copies }
+    fn from(
+        pb::Report { writable, used_bytes, free_bytes, reserve_bytes, missing_copies, progress }: pb::Report,
+    ) -> Self {
+        Self { writable, used_bytes, free_bytes, reserve_bytes, missing_copies, progress }
     }
 }
 

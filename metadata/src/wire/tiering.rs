@@ -3,17 +3,47 @@
 use tidelog_proto::{ClaimId, EntryId, Error, NodeId, Offset, PartitionId, Result, Timestamp};
 
 use super::{pb, required};
-use crate::{Claim, Object, Store, Upkeep, Work};
+use crate::{Claim, Object, Store, Turn, Upkeep, Work};
 
 impl From<Store> for pb::Store {
-    fn from(Store { url, recoveries, last_claim, recorded_objects, broken_claims, problem }: Store) -> Self {
-        Self { url, recoveries, last_claim: last_claim.0, recorded_objects, broken_claims, problem }
+    fn from(store: Store) -> Self {
+        Self {
+            url: store.url,
+            recoveries: store.recoveries,
+            last_claim: store.last_claim.0,
+            recorded_objects: store.recorded_objects,
+            broken_claims: store.broken_claims,
+            problem: store.problem,
+            turn: (store.turn.number > 0).then(|| store.turn.into()),
+            cleared_claim: store.cleared_claim.0,
+        }
     }
 }
 
 impl From<pb::Store> for Store {
-    fn from(pb::Store { url, recoveries, last_claim, recorded_objects, broken_claims, problem }: pb::Store) -> Self {
-        Self { url, recoveries, last_claim: ClaimId(last_claim), recorded_objects, broken_claims, problem }
+    fn from(wire: pb::Store) -> Self {
+        Self {
+            url: wire.url,
+            recoveries: wire.recoveries,
+            last_claim: ClaimId(wire.last_claim),
+            recorded_objects: wire.recorded_objects,
+            broken_claims: wire.broken_claims,
+            problem: wire.problem,
+            turn: wire.turn.unwrap_or_default().into(),
+            cleared_claim: ClaimId(wire.cleared_claim),
+        }
+    }
+}
+
+impl From<Turn> for pb::Turn {
+    fn from(Turn { number, token }: Turn) -> Self {
+        Self { number, token }
+    }
+}
+
+impl From<pb::Turn> for Turn {
+    fn from(pb::Turn { number, token }: pb::Turn) -> Self {
+        Self { number, token }
     }
 }
 
@@ -30,7 +60,7 @@ impl From<pb::Object> for Object {
 }
 
 impl From<Upkeep> for pb::Upkeep {
-    fn from(Upkeep { checkpoint, covered, seal_before, compacted_to, holes, hidden }: Upkeep) -> Self {
+    fn from(Upkeep { checkpoint, covered, seal_before, compacted_to, holes, hidden, losses }: Upkeep) -> Self {
         Self {
             checkpoint_segment: checkpoint.map(|(segment, _)| segment),
             checkpoint_entry: checkpoint.map_or(0, |(_, entry)| entry.0),
@@ -39,6 +69,7 @@ impl From<Upkeep> for pb::Upkeep {
             compacted_to: compacted_to.0,
             holes: holes.into_iter().map(|hole| pb::Hole { start: hole.start.0, end: hole.end.0 }).collect(),
             hidden,
+            losses,
         }
     }
 }
@@ -52,6 +83,7 @@ impl From<pb::Upkeep> for Upkeep {
             compacted_to: Offset(wire.compacted_to),
             holes: wire.holes.into_iter().map(|hole| Offset(hole.start)..Offset(hole.end)).collect(),
             hidden: wire.hidden,
+            losses: wire.losses,
         }
     }
 }

@@ -9,7 +9,7 @@ use tidelog_proto::{ClaimId, NodeId, Offset, PartitionId, Timestamp};
 
 use crate::control::assignment::is_up;
 use crate::control::conflict;
-use crate::{Catalog, Change, Claim, NodeRole, Object, Refusal, Seal, Segment, Store, Work};
+use crate::{Catalog, Change, Claim, NodeRole, Object, Refusal, Seal, Segment, Store, Turn, Work};
 
 /// How many uploads a bookie runs at once. Many small segments need this many to hide the store's latency.
 const UPLOADS: usize = 16;
@@ -48,6 +48,12 @@ pub(super) fn grant(draft: &mut Catalog, partition: PartitionId, job: Job, now: 
     draft.apply(Change::Store(Store { last_claim: id, ..draft.store().clone() }));
     draft.apply(Change::Claim(Claim { bookie, ..claim }));
     true
+}
+
+pub(in crate::control) fn record_turn(draft: &mut Catalog, turn: Turn, cleared_claim: ClaimId) {
+    let store = draft.store().clone();
+    let turn = if turn.number > store.turn.number { turn } else { store.turn };
+    draft.apply(Change::Store(Store { turn, cleared_claim: cleared_claim.max(store.cleared_claim), ..store }));
 }
 
 /// Revokes the claims of bookies that are down, those on segments that are gone, and compactions that may not go on.

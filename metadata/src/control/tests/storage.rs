@@ -372,6 +372,7 @@ fn reopening_leaves_holes_and_passes_over_offsets_that_may_have_been_given_out()
     let end = Offset(23) + Upkeep::JUMP;
     assert_eq!(leader.record().upkeep.holes, [Offset(4)..Offset(10), Offset(23)..end]);
     assert_eq!((leader.catalog.sealed_end(leader.record()), leader.record().epoch), (end, Epoch(2)));
+    assert_eq!(leader.record().upkeep.losses, 1);
 }
 
 #[test]
@@ -386,6 +387,7 @@ fn tiering_records_and_commands_survive_the_wire() {
         leader.stored(&claims[0], object),
         Command::EndClaim { claim: claims[1].id, result: Err("503".into()) },
         Command::EndClaim { claim: ClaimId(99), result: Ok(Offset(3)) },
+        Command::RecordTurn { turn: crate::Turn { number: 3, token: 9 }, cleared_claim: ClaimId(2) },
         Command::SealNow { topic: TopicId(1) },
         Command::SetStore { url: "s3://bucket".into() },
         Command::Reopen { partition: PARTITION, salvages },
