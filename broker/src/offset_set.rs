@@ -43,3 +43,15 @@ pub(crate) fn before(set: &OffsetSet, end: u64) -> OffsetSet {
     part.remove_range(end..);
     part
 }
+
+/// The members within `range`.
+pub(crate) fn within(set: &OffsetSet, range: std::ops::Range<u64>) -> OffsetSet {
+    let mut part = before(set, range.end);
+    part.remove_range(..range.start);
+    part
+}
+
+/// How many members are before `end`.
+pub(crate) fn count_before(set: &OffsetSet, end: u64) -> u64 {
+    end.checked_sub(1).map_or(0, |last| set.rank(last))
+}

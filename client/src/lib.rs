@@ -64,7 +64,7 @@ pub use crate::consumer::{Consumer, ConsumerOptions};
 pub use crate::group::{GroupOptions, Member, OnExhausted, ProcessError, ProcessOptions, Received, Seek};
 pub use crate::options::ClientOptions;
 pub use crate::producer::{Delivered, Delivery, Producer, ProducerOptions};
-pub use crate::subscriptions::Queue;
+pub use crate::subscriptions::{Clearing, Preview, Queue, SeekPreview};
 pub use crate::worker::{Job, Outcome, Worker, WorkerOptions};
 
 /// The way into one cluster. Cheap to clone; clones share their connections.

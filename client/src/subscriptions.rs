@@ -14,6 +14,39 @@ pub struct Queue {
     pub(crate) name: String,
 }
 
+/// What [`Queue::preview`] is asked about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Clearing {
+    /// As [`Queue::redrive`].
+    Redrive,
+    /// As [`Queue::purge`].
+    PurgeBacklog,
+    /// As [`Queue::purge_dead_letters`].
+    PurgeDeadLetters,
+}
+
+/// What a redrive or a purge would apply to.
+#[derive(Clone, Debug)]
+pub struct Preview {
+    /// How many messages that is.
+    pub count: u64,
+    what: Clearing,
+    bound: String,
+}
+
+/// What a seek would do.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct SeekPreview {
+    /// Where each partition would go on.
+    pub offsets: Vec<(u32, Offset)>,
+    /// The unsettled messages that it would pass over.
+    pub skipped: u64,
+    /// The settled messages that it would deliver again, unless they are too many to count in time.
+    pub repeated: Option<u64>,
+}
+
 impl Client {
     /// The subscription `name` of `topic`. This only checks the names.
     pub fn queue(&self, topic: &str, name: &str) -> Result<Queue> {
@@ -106,21 +139,40 @@ impl Queue {
         self.seek_as(v1::SeekSubscriptionRequest { offsets, ..Default::default() }).await
     }
 
+    /// Tells what a [`Queue::seek`] would do, and changes nothing. [`Queue::seek_offsets`] with the answer's offsets does
+    /// just that, whatever is published in between.
+    pub async fn preview_seek(&self, to: Position) -> Result<SeekPreview> {
+        let (topic, subscription) = self.names();
+        let to = Some(to.into());
+        let request = v1::SeekSubscriptionRequest { topic, subscription, to, dry_run: true, ..Default::default() };
+        let v1::SeekSubscriptionResponse { offsets, skipped, repeated } =
+            call!(self.client, read, subscriptions.seek_subscription(request))?;
+        Ok(SeekPreview { offsets: offsets.into_iter().map(|(at, to)| (at, Offset(to))).collect(), skipped, repeated })
+    }
+
     /// Gives the dead letters back to this subscription alone, frees blocked keys, and tells how many messages that is.
     pub async fn redrive(&self) -> Result<u64> {
-        let (topic, subscription) = self.names();
-        let request = v1::RedriveSubscriptionRequest { topic, subscription };
-        Ok(call!(self.client, repeatable_write, subscriptions.redrive_subscription(request))?.redriven)
+        Ok(self.clear(Clearing::Redrive, false, "").await?.count)
     }
 
     /// Drops the backlog, and tells how long it was.
     pub async fn purge(&self) -> Result<u64> {
-        self.purge_as(false).await
+        Ok(self.clear(Clearing::PurgeBacklog, false, "").await?.count)
     }
 
     /// Drops the dead letters, and tells how many they were.
     pub async fn purge_dead_letters(&self) -> Result<u64> {
-        self.purge_as(true).await
+        Ok(self.clear(Clearing::PurgeDeadLetters, false, "").await?.count)
+    }
+
+    /// Counts what a redrive or a purge would apply to, and changes nothing.
+    pub async fn preview(&self, what: Clearing) -> Result<Preview> {
+        self.clear(what, true, "").await
+    }
+
+    /// Does what was previewed, to nothing that has come since, and tells how many messages that was.
+    pub async fn carry_out(&self, preview: &Preview) -> Result<u64> {
+        Ok(self.clear(preview.what, false, &preview.bound).await?.count)
     }
 
     async fn seek_as(&self, request: v1::SeekSubscriptionRequest) -> Result<()> {
@@ -129,10 +181,19 @@ impl Queue {
         call!(self.client, write, subscriptions.seek_subscription(request)).map(drop)
     }
 
-    async fn purge_as(&self, dead_letters: bool) -> Result<u64> {
-        let (topic, subscription) = self.names();
-        let request = v1::PurgeSubscriptionRequest { topic, subscription, dead_letters };
-        Ok(call!(self.client, write, subscriptions.purge_subscription(request))?.purged)
+    async fn clear(&self, what: Clearing, dry_run: bool, bound: &str) -> Result<Preview> {
+        let ((topic, subscription), bound) = (self.names(), bound.to_owned());
+        let (count, bound) = if what == Clearing::Redrive {
+            let request = v1::RedriveSubscriptionRequest { topic, subscription, dry_run, bound };
+            let answer = call!(self.client, repeatable_write, subscriptions.redrive_subscription(request))?;
+            (answer.redriven, answer.bound)
+        } else {
+            let dead_letters = what == Clearing::PurgeDeadLetters;
+            let request = v1::PurgeSubscriptionRequest { topic, subscription, dead_letters, dry_run, bound };
+            let answer = call!(self.client, write, subscriptions.purge_subscription(request))?;
+            (answer.purged, answer.bound)
+        };
+        Ok(Preview { count, what, bound })
     }
 
     pub(crate) fn names(&self) -> (String, String) {

@@ -11,7 +11,8 @@ use tokio_util::task::TaskTracker;
 use super::route::{Attempts, Owner, PATIENCE};
 use super::{Core, Reservation, Route, Turn};
 use crate::ledger::Offer;
-use crate::partition::Publish;
+use crate::partition::{Admission, Publish};
+use crate::queue::admit;
 use crate::traces::Spans;
 
 /// Up to this size a compressed batch is validated in place; a larger one could hold up the thread's other tasks.
@@ -72,7 +73,10 @@ impl Core {
         match self.owner(route)? {
             Owner::Here(partition) => {
                 let started = Instant::now();
-                let published = partition.publish(publish.clone()).await?;
+                // Letters that return have found their room before they set out.
+                let admission =
+                    if route.is_private { Admission::default() } else { admit(self, route, &publish.batch).await? };
+                let published = partition.publish(publish.clone(), admission).await?;
                 if publish.acks == Acks::Majority {
                     self.0.metrics.publish_seconds.observe(started.elapsed());
                 }
@@ -100,7 +104,7 @@ impl Core {
             summary.ids.clear();
         }
         match summary.first_keyless {
-            Some(index) if route.topic.settings.compact => Err(Error::invalid(format!(
+            Some(index) if route.topic.settings.compact && !route.is_private => Err(Error::invalid(format!(
                 "message {index}: topic {:?} is compacted, so it needs a key",
                 route.topic.name
             ))),

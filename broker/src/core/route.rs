@@ -42,8 +42,9 @@ impl Route {
     }
 
     /// The same route, for dead letters that return to a queue of this broker. Only the queue that they name reads them.
+    /// Their ids do that naming, and are kept apart from users' by not being remembered at all.
     pub(crate) fn private(self) -> Self {
-        Self { owner_only: true, is_private: true, ..self }
+        Self { owner_only: true, is_private: true, ignore_ids: true, ..self }
     }
 
     /// The same route, for dead letters on their way out or back. Full bookies keep room for those, since the segment

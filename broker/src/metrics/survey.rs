@@ -101,7 +101,7 @@ impl Findings {
         let counted = mine.map(|(topic, it)| async move { (topic, it, subscriptions::counts(core, it).await) });
         let mut counted = stream::iter(counted.collect::<Vec<_>>()).buffer_unordered(AT_ONCE);
         while let Some((topic, subscription, counts)) = counted.next().await {
-            counts.into_iter().for_each(|(counts, _)| self.add_subscription(topic, &subscription.name, counts));
+            counts.into_iter().for_each(|counts| self.add_subscription(topic, &subscription.name, counts));
         }
         Ok(())
     }
@@ -161,6 +161,7 @@ impl Findings {
             (("subscription_in_flight_messages", "Those that workers hold."), count(counts.in_flight)),
             (("subscription_delayed_messages", "Those that are not due."), count(counts.delayed)),
             (("subscription_blocked_messages", "Those that block their key."), count(counts.blocked)),
+            (("subscription_stuck_messages", "Those that cannot move to or from the dead-letter topic."), count(counts.stuck)),
             (("subscription_oldest_age_seconds", "The age of the oldest."), age),
             (("subscription_dead_letters", "Dead letters that are not redriven."), count(counts.dead_lettered)),
             (("subscription_removed_messages", "Messages that retention took unsettled."), count(counts.removed)),

@@ -15,11 +15,11 @@ use tidelog_proto::entry::{Contents, Entry};
 use tidelog_proto::{Acks, Error, LogKind, Offset, Published, Result, StoredBatch};
 use tokio::time::{Instant, sleep_until};
 
-use super::Publish;
 use super::checkpoints::Checkpoints;
 use super::inbox::{Answer, Request};
 use super::load::Loaded;
 use super::owner::{Ending, GIVE_UP_AFTER, Orders, Tenure};
+use super::{Admission, Publish};
 use crate::ledger::{Ledger, Offer, Snapshot, Verdict};
 
 /// How long publishes wait for a segment before they are told to try again. It covers a metadata election.
@@ -41,6 +41,8 @@ struct Unconfirmed {
 struct Waiting {
     /// Keeps its memory reserved.
     _publish: Arc<Publish>,
+    /// Keeps its room claimed until the queues count its messages.
+    _admission: Admission,
     /// `None` if its acks had it answered earlier.
     answer: Option<(Answer, Published)>,
 }
@@ -178,8 +180,8 @@ impl<'a> Appender<'a> {
         self.tenure.inbox.refuse_all(&Error::unavailable(format!("no segment can be opened: {cause}; try again")));
     }
 
-    fn accept(&mut self, Request { publish, answer }: Request) {
-        let published = match self.write_if_fresh(&publish) {
+    fn accept(&mut self, Request { publish, admission, answer }: Request) {
+        let published = match self.write_if_fresh(&publish, &admission) {
             Ok(published) => published,
             Err(error) => return drop(answer.send(Err(error))),
         };
@@ -196,10 +198,10 @@ impl<'a> Appender<'a> {
             // A duplicate is answered only once its original is confirmed, which is no later than the newest entry.
             Acks::One | Acks::Majority => on_confirmation = Some((answer, published)),
         }
-        newest.waiting.push(Waiting { _publish: publish, answer: on_confirmation });
+        newest.waiting.push(Waiting { _publish: publish, _admission: admission, answer: on_confirmation });
     }
 
-    fn write_if_fresh(&mut self, publish: &Publish) -> Result<Published> {
+    fn write_if_fresh(&mut self, publish: &Publish, admission: &Admission) -> Result<Published> {
         let context = self.tenure.context;
         let now = context.now();
         if let Some(window) = self.ledger.forget(now, context.ledger_capacity()) {
@@ -210,12 +212,8 @@ impl<'a> Appender<'a> {
             Verdict::Fresh(published) => published,
         };
         // Only now, so that a batch that was stored before the topic grew is never told to go elsewhere too.
-        let orders = *self.tenure.orders.borrow();
-        orders.check_routing(publish.routed_by)?;
-        if orders.is_limited && !publish.offer.is_private {
-            let end = published.first_offset + u64::from(publish.offer.count - published.duplicates.len() as u32);
-            self.tenure.ceilings.check(&context.metadata.catalog(), self.tenure.record.topic, end)?;
-        }
+        self.tenure.orders.borrow().check_routing(publish.routed_by)?;
+        admission.check(&published)?;
 
         let filtered;
         let (batch, kept) = if published.duplicates.is_empty() {

@@ -4,7 +4,6 @@ use bookkeeper_lite::{ReadFrom, ReadLimits};
 use tidelog_proto::entry::Contents;
 use tidelog_proto::{Epoch, Offset, PartitionId, Result, StoredBatch, Timestamp};
 
-use super::ceilings::Ceilings;
 use super::reader::stored_batch;
 use super::{OwnedPartition, moved};
 use crate::ledger::Marks;
@@ -23,10 +22,6 @@ pub(crate) struct Logged {
 impl OwnedPartition {
     pub(crate) fn tenure(&self) -> (PartitionId, Epoch) {
         (self.id, self.epoch)
-    }
-
-    pub(crate) fn ceilings(&self) -> &Ceilings {
-        &self.ceilings
     }
 
     /// Shows the end and the marks up to there, if they are known.

@@ -5,13 +5,14 @@ use std::sync::Arc;
 use tidelog_proto::{Error, Published, Result};
 use tokio::sync::{mpsc, oneshot};
 
-use super::Publish;
+use super::{Admission, Publish};
 
 /// Dropping this unanswered says that the outcome is unknown.
 pub(super) type Answer = oneshot::Sender<Result<Published>>;
 
 pub(super) struct Request {
     pub(super) publish: Arc<Publish>,
+    pub(super) admission: Admission,
     pub(super) answer: Answer,
 }
 

@@ -3,8 +3,8 @@
 //! Each has one task for one epoch, which takes the partition over, writes to it and gives it up ([`owner`]). Reads
 //! do not pass through that task: they follow the [`Tail`] that it publishes ([`reader`]).
 
+mod admission;
 mod appender;
-mod ceilings;
 mod checkpoints;
 mod for_queues;
 mod inbox;
@@ -28,7 +28,7 @@ use tidelog_proto::{Acks, Epoch, Error, ErrorCode, NodeId, Offset, PartitionId, 
 use tokio::sync::{Semaphore, mpsc, oneshot, watch};
 use tokio::time::{Instant, timeout};
 
-use self::ceilings::Ceilings;
+pub(crate) use self::admission::{Admission, Claim, Grant};
 pub(crate) use self::for_queues::Logged;
 use self::inbox::Request;
 use self::read_ahead::ReadAhead;
@@ -119,16 +119,15 @@ pub(crate) struct OwnedPartition {
     requests: mpsc::UnboundedSender<Request>,
     /// `None` during the take-over, and closed once the partition has been given up.
     tail: watch::Receiver<Option<Tail>>,
-    ceilings: Ceilings,
     owned_since: Instant,
 }
 
 impl OwnedPartition {
     /// Stores a batch, and answers when its acks say so.
-    pub(crate) async fn publish(&self, publish: Arc<Publish>) -> Result<Published> {
+    pub(crate) async fn publish(&self, publish: Arc<Publish>, admission: Admission) -> Result<Published> {
         self.end().await?;
         let (answer, answered) = oneshot::channel();
-        self.requests.send(Request { publish, answer }).map_err(|_| moved())?;
+        self.requests.send(Request { publish, admission, answer }).map_err(|_| moved())?;
         match timeout(CONFIRM_TIMEOUT, answered).await {
             // A deposed owner does not know the producer's last batches, and this answer would make it start over.
             Ok(Ok(Err(error))) if matches!(error.code, ErrorCode::OutOfOrderSequence | ErrorCode::UnknownProducer) => {

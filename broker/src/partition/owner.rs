@@ -15,7 +15,6 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::Context;
 use super::appender::Appender;
-use super::ceilings::Ceilings;
 use super::inbox::Inbox;
 use super::load::{self, Loaded};
 use super::tail::Tail;
@@ -45,8 +44,6 @@ pub(super) struct Orders {
     pub(super) is_growing: bool,
     /// Queues need the ledger's marks, so it is loaded at once.
     pub(super) has_subscriptions: bool,
-    /// Whether a subscription refuses publishes when it is full.
-    pub(super) is_limited: bool,
     /// The message segments below this number are to be sealed now.
     pub(super) seal_before: u64,
     /// The newest sealed message segment, if tiering and retention wait for a checkpoint that covers it.
@@ -61,7 +58,6 @@ impl Orders {
             hand_over: record.successor.is_some(),
             is_growing: topic.is_growing(),
             has_subscriptions: catalog.subscriptions_of(topic.id).next().is_some(),
-            is_limited: catalog.subscriptions_of(topic.id).any(|it| it.settings.limits_publishes()),
             seal_before: record.upkeep.seal_before,
             uncovered: uncovered(catalog, record),
         }
@@ -126,10 +122,8 @@ pub(super) async fn run(
     orders: watch::Receiver<Orders>,
     mut inbox: Inbox,
     tail: watch::Sender<Option<Tail>>,
-    ceilings: Ceilings,
 ) {
-    let tenure =
-        Tenure { context: &context, record: &record, orders: orders.clone(), inbox: &mut inbox, tail, ceilings };
+    let tenure = Tenure { context: &context, record: &record, orders: orders.clone(), inbox: &mut inbox, tail };
     let ending = tokio::select! {
         biased;
         () = revoked(orders.clone()) => Ending::Deposed,
@@ -161,7 +155,6 @@ pub(super) struct Tenure<'a> {
     pub(super) orders: watch::Receiver<Orders>,
     pub(super) inbox: &'a mut Inbox,
     pub(super) tail: watch::Sender<Option<Tail>>,
-    pub(super) ceilings: Ceilings,
 }
 
 impl Tenure<'_> {

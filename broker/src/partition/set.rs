@@ -10,7 +10,6 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
-use super::ceilings::Ceilings;
 use super::inbox::Inbox;
 use super::owner::{self, Orders};
 use super::{Context, OwnedPartition};
@@ -139,8 +138,8 @@ impl State {
     fn start(&mut self, context: &Arc<Context>, record: &Partition, orders: Orders, span: tracing::Span) -> Owned {
         let (requests, inbox) = mpsc::unbounded_channel();
         let (orders, told) = watch::channel(orders);
-        let ((publisher, tail), ceilings) = (watch::channel(None), Ceilings::default());
-        let task = owner::run(context.clone(), record.clone(), told, Inbox::new(inbox), publisher, ceilings.clone());
+        let (publisher, tail) = watch::channel(None);
+        let task = owner::run(context.clone(), record.clone(), told, Inbox::new(inbox), publisher);
         self.tasks.spawn(tracing::Instrument::instrument(task, span));
         let handle = OwnedPartition {
             id: record.id,
@@ -148,7 +147,6 @@ impl State {
             context: context.clone(),
             requests,
             tail,
-            ceilings,
             owned_since: Instant::now(),
         };
         Owned { handle: Arc::new(handle), orders }

@@ -196,7 +196,6 @@ impl<'a> Scribe<'a> {
         }
         for id in std::mem::replace(&mut self.running, running).into_keys() {
             self.tasks.remove(&id);
-            self.host.partition.ceilings().set(id, None);
         }
         // A partition that is being handed over goes in a moment, and a delivery from now on might be confirmed too late.
         let stays = catalog.partition(self.host.partition.tenure().0).is_some_and(|record| record.successor.is_none());

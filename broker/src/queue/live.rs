@@ -12,13 +12,14 @@ use parking_lot::Mutex;
 use tidelog_env::backoff::Backoff;
 use tidelog_metadata::{Catalog, NodeRole, Partition, Subscription, SubscriptionCommand, SubscriptionKey, Topic};
 use tidelog_proto::wire::state::v1::QueueRecord;
-use tidelog_proto::{LogKind, NodeId, Offset, Result, Timestamp};
+use tidelog_proto::{LogKind, NodeId, Offset, Release, Result, Timestamp};
 use tokio::sync::Notify;
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::time::{Instant, sleep, timeout_at};
 
 use super::Hub;
 use super::host::Host;
-use super::machine::{Capacity, Gate, Queue, Terms};
+use super::length::Ages;
+use super::machine::{Capacity, Gate, Log, Queue, Terms};
 use super::reader::Audience;
 use crate::partition::moved;
 
@@ -30,8 +31,6 @@ const LONGEST_SLEEP: Duration = Duration::from_secs(5);
 /// A floor is told to metadata this often while retention waits for it, and otherwise that often.
 const FLOOR_GAPS: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(60));
 
-const HOLDOVER_GAP: Duration = Duration::from_millis(100);
-
 pub(super) struct Live {
     pub(super) host: Arc<Host>,
     pub(super) hub: Arc<Hub>,
@@ -41,12 +40,14 @@ pub(super) struct Live {
     pub(super) turn: tokio::sync::Mutex<()>,
     /// Wakes the chores, and those who wait for a read.
     pub(super) changed: Notify,
+    pub(super) ages: Ages,
 }
 
 struct State {
     queue: Queue,
     /// What the queue's terms and company were last made from.
     known: Option<(Arc<Topic>, Arc<Subscription>)>,
+    format: u32,
     brokers: Vec<NodeId>,
 }
 
@@ -67,12 +68,14 @@ impl Live {
     ) -> Result<Arc<Self>> {
         let (key, id) = (subscription.key, host.partition.tenure().0);
         let (topic, record) = catalog.topic(key.0).zip(catalog.partition(id)).ok_or_else(moved)?;
-        let terms = terms(host, topic, subscription);
-        let restored = host.partition.with_marks(|_, marks| Queue::restore(&terms, records, &holes(record), marks));
+        let (terms, start, holes) = (terms(host, catalog, record, topic, subscription), record.start.0, &holes(record));
+        let restored = host
+            .partition
+            .with_marks(|end, marks| Queue::restore(&terms, records, Log { start, end: end.0, holes, marks }));
         let queue = restored.ok_or_else(moved)??.unwrap_or_else(|| Queue::new(terms, catalog.floor(id, key.1)));
-        let state = Mutex::new(State { queue, known: None, brokers: Vec::new() });
+        let state = Mutex::new(State { queue, known: None, format: 0, brokers: Vec::new() });
         let (hub, turn, changed) = (host.core.queues().hub(key.1), Default::default(), Notify::new());
-        Ok(Arc::new(Self { host: host.clone(), hub, key, state, turn, changed }))
+        Ok(Arc::new(Self { host: host.clone(), hub, key, state, turn, changed, ages: Ages::default() }))
     }
 
     /// Lets `look` at the queue. It may change the queue in ways that nobody waits for.
@@ -129,13 +132,13 @@ impl Live {
             let catalog = metadata.catalog();
             let (record, topic) = catalog.partition(partition.tenure().0).zip(catalog.topic(self.key.0))?;
             let subscription = catalog.subscription(self.key)?;
-            let is_known =
-                state.known.as_ref().is_some_and(|it| Arc::ptr_eq(&it.0, topic) && Arc::ptr_eq(&it.1, subscription));
+            let is_known = std::mem::replace(&mut state.format, catalog.format()) == catalog.format()
+                && state.known.as_ref().is_some_and(|it| Arc::ptr_eq(&it.0, topic) && Arc::ptr_eq(&it.1, subscription));
             if !is_known {
-                state.queue.handle_terms(terms(&self.host, topic, subscription), marks);
+                state.queue.handle_terms(terms(&self.host, &catalog, record, topic, subscription), marks);
             }
-            state.queue.handle_floor(catalog.floor(record.id, self.key.1));
-            state.queue.handle_log(record.start.0, end.0, &holes(record), marks);
+            let log = Log { start: record.start.0, end: end.0, holes: &holes(record), marks };
+            state.queue.handle_log(log, catalog.floor(record.id, self.key.1));
             if !is_known {
                 // A seek in any partition can bring back messages from before a growth.
                 let has_sought = state.known.as_ref().is_none_or(|(_, known)| known.token != subscription.token);
@@ -156,7 +159,6 @@ impl Live {
             rounds.ask(self.key.1, false);
         }
         if has_moved_on {
-            partition.ceilings().set(self.key.1, state.queue.ceiling().map(Offset));
             self.changed.notify_waiters();
             if subscription.settings.needs_stream() {
                 self.hub.offers.notify_waiters();
@@ -174,6 +176,7 @@ impl Live {
             _ = self.keep_up() => {}
             _ = self.read_on() => {}
             _ = self.move_letters() => {}
+            _ = self.keep_to_length() => {}
             _ = self.tell_floor() => {}
             _ = self.open_gates() => {}
         }
@@ -246,46 +249,20 @@ impl Live {
             sleep(FLOOR_GAPS.0).await;
         }
     }
-
-    /// Finds out which keys still have messages from before a growth, for as long as some do.
-    async fn open_gates(&self) -> Result<Infallible> {
-        loop {
-            let closed = |queue: &mut Queue, it: &Moment<'_>| {
-                let is_closed = |gate: &&Gate| gate.holdovers.as_ref().is_none_or(|keys| !keys.is_empty());
-                let reached =
-                    queue.gates().iter().filter(is_closed).filter(|gate| queue.has_unsettled_from(gate.boundary));
-                let counts: Vec<_> = reached.map(|gate| gate.partitions).collect();
-                (!counts.is_empty()).then(|| (counts, it.subscription.clone()))
-            };
-            let (counts, subscription) = self.chore(closed).await?;
-            for partitions in counts {
-                let asked =
-                    timeout(LONGEST_SLEEP, self.hub.holdovers.ask(&self.host.core, &subscription, partitions)).await;
-                if let Ok(Some(keys)) = asked {
-                    self.change(|queue, it| {
-                        if it.subscription.token == subscription.token {
-                            queue.handle_holdovers(partitions, keys, it.now);
-                        }
-                    })?;
-                }
-            }
-            sleep(HOLDOVER_GAP).await;
-        }
-    }
 }
 
-fn terms(host: &Host, topic: &Topic, subscription: &Subscription) -> Terms {
-    let (settings, partitions) = (&subscription.settings, topic.partitions.len());
+fn terms(host: &Host, catalog: &Catalog, record: &Partition, topic: &Topic, subscription: &Subscription) -> Terms {
     Terms {
-        settings: Arc::new(settings.clone()),
+        settings: Arc::new(subscription.settings.clone()),
         place: host.place,
-        max_length: (settings.max_length > 0).then(|| settings.max_length.div_ceil(partitions as u64)),
+        losses: record.upkeep.losses,
+        has_format_2: catalog.format() >= Release::FORMAT_2,
         is_compacted: topic.settings.compact,
-        capacity: Capacity::shared_by(partitions),
+        capacity: Capacity::shared_by(topic.partitions.len()),
     }
 }
 
-fn holes(partition: &Partition) -> Vec<Range<u64>> {
+pub(super) fn holes(partition: &Partition) -> Vec<Range<u64>> {
     partition.upkeep.holes.iter().map(|hole| hole.start.0..hole.end.0).collect()
 }
 

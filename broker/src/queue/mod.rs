@@ -7,11 +7,13 @@
 mod holdovers;
 mod host;
 mod journal;
+mod length;
+mod letters;
 mod live;
 mod machine;
-mod mover;
 mod reader;
 mod serving;
+mod shared_run;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -27,9 +29,13 @@ use tokio::sync::Notify;
 
 use self::holdovers::Holdovers;
 use self::host::Host;
+use self::length::{Room, Trimming};
+pub(crate) use self::length::{admit, answer_measure, have_trimmed, trim};
+pub(crate) use self::letters::{check_no_endless_ring, store_returning, tidy};
 pub(crate) use self::machine::Verdict;
 use self::reader::RecentBatches;
 pub(crate) use self::serving::{answer, take, verdict_of};
+use self::shared_run::SharedRun;
 use crate::core::Core;
 
 /// The queues of one broker.
@@ -48,6 +54,9 @@ struct Hub {
     /// Makes partitions take turns.
     turn: AtomicUsize,
     holdovers: Holdovers,
+    room: Room,
+    trimming: Trimming,
+    tidying: SharedRun,
 }
 
 impl Hub {

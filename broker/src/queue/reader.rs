@@ -6,7 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tidelog_metadata::Subscription;
 use tidelog_proto::batch::{Compression, Records};
-use tidelog_proto::{Message, Offset, PartitionId, Result, StoredMessage, SubscriptionId, Timestamp};
+use tidelog_proto::{Message, Offset, PartitionId, Result, StoredMessage, Timestamp, dead_letter};
 
 use super::host::Host;
 use super::machine::Facts;
@@ -66,11 +66,6 @@ impl RecentBatches {
                 recent.batches.remove(&oldest).map_or(0, |it| it.records.size_bytes() + OVERHEAD_BYTES);
         }
     }
-}
-
-/// The id of a dead letter that returns. It says whose it is, and is stored with it.
-pub(super) fn private_id(subscription: SubscriptionId, detail: impl std::fmt::Display) -> String {
-    format!("{subscription}:{detail}")
 }
 
 /// Whom messages are read for.
@@ -196,7 +191,7 @@ impl Audience {
     fn judge(&self, offset: u64, message: &mut Message, opened: &Opened) -> Option<Facts> {
         let Subscription { key: (_, id), settings, .. } = &*self.subscription;
         if opened.is_private {
-            message.id.take().filter(|private| private.starts_with(&private_id(*id, "")))?;
+            dead_letter::opened(message, &id.to_string()).then_some(())?;
         } else if !settings.filter.passes(message) {
             return None;
         }
@@ -217,14 +212,4 @@ impl Audience {
 /// No less than a message takes in an answer, with its receipts.
 pub(super) fn wire_bytes(message: &Message) -> usize {
     message.size_bytes() + message.id.as_ref().map_or(0, String::len) + 12 * message.headers.len() + 192
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_stored_dead_letter_keeps_naming_its_subscription() {
-        assert_eq!(private_id(SubscriptionId(7), "2:0:15"), "7:2:0:15");
-    }
 }

@@ -8,7 +8,7 @@ use tidelog_env::backoff::Backoff;
 use tidelog_metadata::{Catalog, Node, Subscription};
 use tidelog_proto::wire::queue::v1 as wire;
 use tidelog_proto::wire::queue::v1::question::Question;
-use tidelog_proto::{Error, NodeId, Result, TopicId};
+use tidelog_proto::{Error, NodeId, Published, Result, TopicId};
 use tokio::time::{Instant, sleep};
 
 use crate::core::Core;
@@ -22,7 +22,7 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(20);
 
 pub(super) const RETRY: Backoff = Backoff::new(Duration::from_millis(2), Duration::from_millis(100));
 
-pub(super) fn target(subscription: &Subscription) -> Option<wire::Target> {
+pub(crate) fn target(subscription: &Subscription) -> Option<wire::Target> {
     let (topic, id) = subscription.key;
     Some(wire::Target { topic: topic.0, subscription: id.0, revision: subscription.revision })
 }
@@ -34,7 +34,7 @@ pub(super) fn owners(catalog: &Catalog, topic: TopicId) -> BTreeMap<NodeId, &Nod
 }
 
 /// The same question for each partition of the subscription's topic.
-pub(super) async fn ask_all(core: &Core, subscription: &Subscription, question: Question) -> Result<Vec<wire::Answer>> {
+pub(crate) async fn ask_all(core: &Core, subscription: &Subscription, question: Question) -> Result<Vec<wire::Answer>> {
     let partitions = core.metadata()?.catalog().topic(subscription.key.0).map_or(0, |topic| topic.settings.partitions);
     Ok(ask(core, subscription, (0..partitions).map(|number| (number, question.clone()))).await?.into_values().collect())
 }
@@ -90,6 +90,12 @@ fn unanswered(question: &Question) -> Error {
         | Question::Peek(_)
         | Question::PeekBlocked(_)
         | Question::Explain(_)
+        | Question::Describe(_)
+        | Question::Spent(_)
+        | Question::CountBefore(_)
+        | Question::PreviewSeek(_)
+        | Question::Oldest(_)
+        | Question::Clear(wire::Clear { dry_run: true, .. })
         | Question::Holdovers(_) => Error::unavailable("its owner does not answer; try again"),
         _ => Error::outcome_unknown("its owner has not confirmed the change; repeat it"),
     }
@@ -107,6 +113,35 @@ pub(super) async fn take_at(core: &Core, owner: &Node, request: wire::TakeReques
         return queue::take(core, request).await;
     }
     remotely(core, owner, core.queues_at(&owner.address)?.take(request)).await
+}
+
+pub(crate) async fn measure_at(
+    core: &Core,
+    owner: &Node,
+    request: wire::MeasureRequest,
+) -> Result<wire::MeasureResponse> {
+    if owner.id == core.context()?.id {
+        return queue::answer_measure(core, request).await;
+    }
+    remotely(core, owner, core.queues_at(&owner.address)?.measure(request)).await
+}
+
+pub(crate) async fn trim_at(core: &Core, owner: &Node, request: wire::TrimRequest) -> Result<()> {
+    if owner.id == core.context()?.id {
+        return queue::trim(core, request).await;
+    }
+    remotely(core, owner, core.queues_at(&owner.address)?.trim(request)).await.map(drop)
+}
+
+pub(crate) async fn return_at(core: &Core, owner: &Node, request: wire::ReturnRequest) -> Result<Published> {
+    if owner.id == core.context()?.id {
+        return queue::store_returning(core, request).await;
+    }
+    match remotely(core, owner, core.queues_at(&owner.address)?.r#return(request)).await {
+        Ok(answer) => Ok(answer.published.unwrap_or_default().into()),
+        Err(error) if error.code.is_transient() => Err(Error::outcome_unknown(error.message)),
+        Err(error) => Err(error),
+    }
 }
 
 /// A broker that is frozen is waited for only until it is taken for dead.

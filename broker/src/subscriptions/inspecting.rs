@@ -1,12 +1,13 @@
 //! Describes subscriptions and their messages. Nothing here changes one.
 
 use std::cmp::Reverse;
+use std::time::Duration;
 
 use tidelog_metadata::Subscription;
-use tidelog_proto::wire::queue::v1::Nothing;
 use tidelog_proto::wire::queue::v1::question::Question;
+use tidelog_proto::wire::queue::v1::{self as wire, Nothing};
 use tidelog_proto::wire::v1;
-use tidelog_proto::{Error, Result, limits};
+use tidelog_proto::{Error, Release, Result, limits};
 
 use super::asking::ask_all;
 use super::{ask, find_latest, outline};
@@ -14,9 +15,12 @@ use crate::access::{Caller, Need, Use};
 use crate::admin::latest_catalog;
 use crate::core::Core;
 use crate::positions::topic_with;
+use crate::queue::have_trimmed;
 
 const DEFAULT_PEEK: usize = 10;
 const LARGEST_PEEK: usize = 1_000;
+
+const TRIM_PATIENCE: Duration = Duration::from_secs(2);
 
 /// Bounds the memory of a peek.
 const PEEKS_AT_ONCE: usize = 16;
@@ -32,15 +36,33 @@ pub(crate) async fn list(core: &Core, caller: &Caller, topic: &str) -> Result<Ve
 
 pub(crate) async fn describe(core: &Core, topic: &str, name: &str) -> Result<v1::Subscription> {
     let subscription = find_latest(core, topic, name).await?;
-    Ok(v1::Subscription { counts: Some(counts(core, &subscription).await?.0), ..outline(topic, &subscription) })
+    with_counts(core, topic, &subscription).await
 }
 
-/// The counts of all partitions together, and the lowest offset of a dead letter that any of them still needs.
-pub(crate) async fn counts(core: &Core, subscription: &Subscription) -> Result<(v1::Counts, Option<u64>)> {
-    let answers = ask_all(core, subscription, Question::Count(Nothing {})).await?;
+pub(super) async fn with_counts(core: &Core, topic: &str, subscription: &Subscription) -> Result<v1::Subscription> {
+    trimmed(core, subscription).await?;
+    let is_known = core.metadata()?.catalog().format() >= Release::FORMAT_2;
+    let question = if is_known { Question::Describe(Nothing {}) } else { Question::Count(Nothing {}) };
+    let answers = ask_all(core, subscription, question).await?;
+    let stuck_reason = answers.iter().map(|it| &it.stuck_reason).find(|it| !it.is_empty()).cloned().unwrap_or_default();
+    Ok(v1::Subscription { counts: Some(sum(&answers)), stuck_reason, ..outline(topic, subscription) })
+}
+
+/// The counts as far as they are known without reading ahead, so `ready` may include what is `behind`.
+pub(crate) async fn counts(core: &Core, subscription: &Subscription) -> Result<v1::Counts> {
+    Ok(sum(&ask_all(core, subscription, Question::Count(Nothing {})).await?))
+}
+
+/// Waits until what is over the length limit has been dropped, so that it is not shown.
+pub(super) async fn trimmed(core: &Core, subscription: &Subscription) -> Result<()> {
+    have_trimmed(core, &core.metadata()?.catalog(), subscription, TRIM_PATIENCE).await;
+    Ok(())
+}
+
+fn sum(answers: &[wire::Answer]) -> v1::Counts {
     let all = || answers.iter().filter_map(|answer| answer.counts);
     let sum = |count: fn(v1::Counts) -> u64| all().map(count).sum();
-    let counts = v1::Counts {
+    v1::Counts {
         ready: sum(|it| it.ready),
         in_flight: sum(|it| it.in_flight),
         delayed: sum(|it| it.delayed),
@@ -55,8 +77,10 @@ pub(crate) async fn counts(core: &Core, subscription: &Subscription) -> Result<(
         overflowed: sum(|it| it.overflowed),
         dropped: sum(|it| it.dropped),
         removed: sum(|it| it.removed),
-    };
-    Ok((counts, answers.iter().filter_map(|answer| answer.oldest_dead_letter).min()))
+        behind: sum(|it| it.behind),
+        stuck: sum(|it| it.stuck),
+        purged: sum(|it| it.purged),
+    }
 }
 
 pub(crate) async fn peek(core: &Core, request: v1::PeekRequest) -> Result<Vec<v1::Peeked>> {
@@ -66,6 +90,7 @@ pub(crate) async fn peek(core: &Core, request: v1::PeekRequest) -> Result<Vec<v1
         most => return Err(Error::invalid(format!("a peek may ask for 1 to {LARGEST_PEEK} messages, not {most}"))),
     };
     let subscription = find_latest(core, &request.topic, &request.subscription).await?;
+    trimmed(core, &subscription).await?;
     let (partitions, mut peeked) =
         (Vec::from_iter(0..core.topic(&request.topic).await?.settings.partitions), Vec::new());
     let question = if request.blocked { Question::PeekBlocked(most as u32) } else { Question::Peek(most as u32) };
@@ -90,6 +115,7 @@ pub(crate) async fn explain(core: &Core, request: v1::ExplainRequest) -> Result<
     let v1::ExplainRequest { topic, subscription, partition, offset } = request;
     let subscription = find_latest(core, &topic, &subscription).await?;
     topic_with(core, &topic, [partition]).await?;
+    trimmed(core, &subscription).await?;
     let answers = ask(core, &subscription, [(partition, Question::Explain(offset))]).await?;
     Ok(answers.into_values().flat_map(|answer| answer.peeked).find_map(|peeked| peeked.explanation).unwrap_or_default())
 }

@@ -1,23 +1,20 @@
-//! Creating, changing, moving, emptying and deleting subscriptions.
+//! Creating, changing and deleting subscriptions.
 
 use std::sync::Arc;
 
-use tidelog_metadata::{Attachment, Command, Offsets, Outcome, Subscription, SubscriptionCommand, Topic};
-use tidelog_proto::subscription::{
-    OnExhausted, Overflow, SubscriptionChange, SubscriptionSettings, default_dead_letter_topic,
-};
-use tidelog_proto::wire::queue::v1::Nothing;
-use tidelog_proto::wire::queue::v1::question::Question;
+use tidelog_metadata::{Attachment, Offsets, Outcome, Subscription, SubscriptionCommand, Topic};
+use tidelog_proto::subscription::{OnExhausted, Overflow, SubscriptionChange, SubscriptionSettings};
 use tidelog_proto::wire::v1;
-use tidelog_proto::{Error, Offset, PartitionId, Position, Result, check_name};
+use tidelog_proto::{Position, Result, check_name};
 
-use super::asking::{RETRY, ask_all};
-use super::inspecting::counts;
-use super::{describe, find, find_latest};
+use super::asking::RETRY;
+use super::inspecting::with_counts;
+use super::{current, find, find_latest, outline};
 use crate::access::{Caller, Need, Use};
 use crate::admin::latest_catalog;
 use crate::core::Core;
-use crate::positions::{Bounds, resolve, topic_with};
+use crate::positions::resolve;
+use crate::queue::check_no_endless_ring;
 
 /// Creates a subscription, and tells whether this call did that. With a `worker` it is temporary.
 pub(crate) async fn create(
@@ -37,6 +34,9 @@ pub(crate) async fn create(
     let names_target = change.dead_letter_topic.is_some();
     let settings = Box::new(defaults.with(topic, change)?);
     check_reach(caller, topic, &settings, names_target)?;
+    if catalog.subscription_named(found.id, name).is_none() {
+        check_no_endless_ring(&catalog, topic, &settings)?;
+    }
     // Any consumer may open a temporary subscription, and its dead-letter topic would be created for it.
     if worker.is_some() && settings.has_dead_letters() && catalog.topic_named(&settings.dead_letter_topic).is_none() {
         caller.require(Need::Topic(Use::Change("create topic"), &settings.dead_letter_topic))?;
@@ -87,9 +87,13 @@ pub(crate) async fn update(
     change: SubscriptionChange,
 ) -> Result<v1::Subscription> {
     let Subscription { key, ref settings, .. } = *find_latest(core, topic, name).await?;
-    check_reach(caller, topic, &settings.changed(topic, change.clone())?, change.dead_letter_topic.is_some())?;
-    core.metadata()?.propose(SubscriptionCommand::Update { key, change: Box::new(change) }.into()).await?;
-    describe(core, topic, name).await
+    let (metadata, wanted) = (core.metadata()?, settings.changed(topic, change.clone())?);
+    check_reach(caller, topic, &wanted, change.dead_letter_topic.is_some())?;
+    check_no_endless_ring(&metadata.catalog(), topic, &wanted)?;
+    metadata.propose(SubscriptionCommand::Update { key, change: Box::new(change) }.into()).await?;
+    let changed = current(&metadata.catalog(), key)?.clone();
+    // The change has been made, so it must not be answered with an error because some partition cannot be counted.
+    Ok(with_counts(core, topic, &changed).await.unwrap_or_else(|_| outline(topic, &changed)))
 }
 
 pub(crate) async fn delete(core: &Core, topic: &str, name: &str) -> Result<()> {
@@ -98,74 +102,7 @@ pub(crate) async fn delete(core: &Core, topic: &str, name: &str) -> Result<()> {
     Ok(())
 }
 
-pub(crate) async fn seek(core: &Core, request: v1::SeekSubscriptionRequest) -> Result<()> {
-    let subscription = find_latest(core, &request.topic, &request.subscription).await?;
-    let topic = topic_with(core, &request.topic, request.offsets.keys().copied()).await?;
-    let starts = match request.to {
-        Some(to) if request.offsets.is_empty() => everywhere(core, &topic, to.try_into()?).await?,
-        None if !request.offsets.is_empty() => {
-            let bounds = Bounds::of(core, &topic).await;
-            let check = |(number, offset): (u32, u64)| match bounds.check(core, number, Offset(offset)) {
-                Ok(offset) => Ok((topic.partitions[number as usize], offset)),
-                Err(error) => Err(error.within(format_args!("partition {number}"))),
-            };
-            request.offsets.into_iter().map(check).collect::<Result<_>>()?
-        }
-        _ => return Err(Error::invalid("say where to go on: either at a position, or at offsets by partition")),
-    };
-    restart(core, &subscription, starts).await
-}
-
-pub(crate) async fn redrive(core: &Core, topic: &str, name: &str) -> Result<u64> {
-    clear_dead_letters(core, topic, name, Question::Redrive(Nothing {})).await
-}
-
-pub(crate) async fn purge(core: &Core, topic: &str, name: &str, dead_letters: bool) -> Result<u64> {
-    if dead_letters {
-        return clear_dead_letters(core, topic, name, Question::PurgeDeadLetters(Nothing {})).await;
-    }
-    let subscription = find_latest(core, topic, name).await?;
-    let (before, _) = counts(core, &subscription).await?;
-    restart(core, &subscription, everywhere(core, &core.topic(topic).await?, Position::Latest).await?).await?;
-    Ok(before.backlog)
-}
-
 async fn everywhere(core: &Core, topic: &Arc<Topic>, at: Position) -> Result<Offsets> {
     let resolved = resolve(core, topic, (0..topic.settings.partitions).collect(), at).await?;
     Ok(resolved.into_iter().map(|(number, offset)| (topic.partitions[number as usize], offset)).collect())
-}
-
-/// Returns once every owner has started anew, so that none delivers by the old state afterwards.
-async fn restart(core: &Core, subscription: &Subscription, starts: Offsets) -> Result<()> {
-    let command = SubscriptionCommand::Seek { key: subscription.key, token: core.env().random.next_u64(), starts };
-    core.metadata()?.propose(command.into()).await?;
-    // The seek stands in any case: an owner that does not answer learns of it before it serves again.
-    drop(counts(core, subscription).await);
-    Ok(())
-}
-
-/// Has the queues let go of their dead letters. A dead-letter topic that is the subscription's alone drops them too.
-async fn clear_dead_letters(core: &Core, topic: &str, name: &str, question: Question) -> Result<u64> {
-    let subscription = find_latest(core, topic, name).await?;
-    let own = own_letters(core, topic, &subscription).await;
-    let cleared = ask_all(core, &subscription, question).await?.iter().map(|answer| answer.affected).sum();
-    if let Some((partition, end)) = own
-        && let Ok((_, needed)) = counts(core, &subscription).await
-    {
-        let start = Offset(needed.map_or(end, |it| it.min(end)));
-        drop(core.metadata()?.propose(Command::MoveStart { partition, start }).await);
-    }
-    Ok(cleared)
-}
-
-/// The one partition of the default dead-letter topic and its end, if nobody else has letters there or waits for them.
-async fn own_letters(core: &Core, topic: &str, subscription: &Subscription) -> Option<(PartitionId, u64)> {
-    let (catalog, own) = (core.metadata().ok()?.catalog(), default_dead_letter_topic(topic, &subscription.name));
-    let dead = catalog.topic_named(&own).filter(|dead| dead.partitions.len() == 1 && !dead.settings.compact)?;
-    let users = catalog.subscriptions().filter(|it| it.settings.dead_letter_topic == own || it.key.0 == dead.id);
-    users.map(|it| it.key).eq([subscription.key]).then_some(())?;
-    let (partition, end) = (catalog.partition(dead.partitions[0])?, core.ends(dead).await.get(&0)?.0);
-    let (counts, oldest) = counts(core, subscription).await.ok()?;
-    let is_all = oldest <= Some(partition.start.0) && partition.start.0 + counts.dead_lettered >= end;
-    is_all.then_some((partition.id, end))
 }

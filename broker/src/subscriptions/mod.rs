@@ -2,6 +2,7 @@
 //! makes one of them all.
 
 mod asking;
+mod clearing;
 mod inspecting;
 mod managing;
 mod receiving;
@@ -13,9 +14,10 @@ use tidelog_metadata::{Catalog, Subscription, SubscriptionKey};
 use tidelog_proto::wire::v1;
 use tidelog_proto::{Error, ErrorCode, Result, check_name};
 
-pub(crate) use self::asking::ask;
+pub(crate) use self::asking::{ask, ask_all, measure_at, return_at, target, trim_at};
+pub(crate) use self::clearing::{purge, redrive, seek};
 pub(crate) use self::inspecting::{counts, describe, explain, list, peek};
-pub(crate) use self::managing::{create, delete, dismiss_by_name, purge, redrive, seek, update};
+pub(crate) use self::managing::{create, delete, dismiss_by_name, update};
 pub(crate) use self::receiving::{Pulled, Wish, pull, receive, wait_for_offer};
 pub(crate) use self::settling::{Checked, cancel, settle};
 use crate::core::Core;
@@ -52,6 +54,6 @@ pub(crate) fn outline(topic: &str, subscription: &Subscription) -> v1::Subscript
         name: subscription.name.clone(),
         settings: Some(subscription.settings.clone().into()),
         temporary: subscription.is_temporary,
-        counts: None,
+        ..Default::default()
     }
 }

@@ -19,12 +19,15 @@ use tokio::time::{Instant, timeout, timeout_at};
 use super::asking::{PATIENCE, RETRY, ask_all, owners, take_at, target};
 use super::{current, find};
 use crate::core::Core;
-use crate::queue::worker_to_wire;
+use crate::queue::{have_trimmed, worker_to_wire};
 
 const DEFAULT_MESSAGES: usize = 10;
 
 /// Once one owner has made an offer, the others get this long to make a better one.
 const OFFER_PATIENCE: Duration = Duration::from_millis(500);
+
+/// Workers wait no longer than this for the length limit to drop what they would otherwise get.
+const TRIM_PATIENCE: Duration = Duration::from_millis(200);
 
 /// A wait for offers starts again after this long, in case partitions have moved to a broker that was not asked.
 const LOOK_AGAIN: Duration = Duration::from_secs(1);
@@ -115,6 +118,7 @@ pub(crate) async fn wait_for_offer(core: &Core, key: SubscriptionKey, worker: Op
 pub(crate) async fn pull(core: &Core, key: SubscriptionKey, mut wish: Wish) -> Result<Pulled> {
     let catalog = core.metadata()?.catalog();
     let subscription = current(&catalog, key)?;
+    have_trimmed(core, &catalog, subscription, TRIM_PATIENCE).await;
     let request = asking(subscription, wish.worker);
     let owners = owners(&catalog, key.0);
     let (mut offers, mut failure) = (Vec::new(), None);

@@ -23,8 +23,9 @@ pub use self::groups::{group, group_partition, groups, moves, parse_commit, pars
 pub use self::publish::{PublishBody, parse_publish};
 pub use self::read::unknown_name;
 pub use self::subscriptions::{
-    delivery, explanation, parse_cancel, parse_filter, parse_purge, parse_receive, parse_settlement,
-    parse_subscription, parse_subscription_seek, peeked, subscription, subscriptions,
+    cleared, delivery, explanation, parse_cancel, parse_filter, parse_purge, parse_receive, parse_settlement,
+    parse_subscription, parse_subscription_redrive, parse_subscription_seek, peeked, seek_preview, subscription,
+    subscriptions,
 };
 pub use self::tokens::{caller, new_token, parse_token, tokens};
 pub use self::topics::{parse_settings, skew, topic};

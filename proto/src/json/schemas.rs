@@ -31,6 +31,8 @@ pub fn all() -> Components {
         Release,
         Cancel,
         SubscriptionSeek,
+        SeekPreview,
+        SubscriptionRedrive,
         Purge,
         Replacement,
         TokenRequest,
@@ -143,8 +145,11 @@ requests! {
     Extend { receipts: Vec<String>, visibility_timeout: Option<Duration>, }
     Release { receipts: Vec<String>, }
     Cancel { partition: u32, offsets: Vec<u64>, }
-    SubscriptionSeek { to: Positions, }
-    Purge { dead_letters: Option<bool>, }
+    SubscriptionSeek { to: Positions, dry_run: Option<bool>, }
+    /// With the `bound` that a dry run has answered with, no more is done than that has counted.
+    SubscriptionRedrive { dry_run: Option<bool>, bound: Option<String>, }
+    /// With the `bound` that a dry run has answered with, no more is done than that has counted.
+    Purge { dead_letters: Option<bool>, dry_run: Option<bool>, bound: Option<String>, }
     /// The metadata node that takes a member's place.
     Replacement {
         id: u64,
@@ -281,8 +286,10 @@ answers! {
     /// The receipts that no longer held their message.
     Stale { stale: Vec<String>, }
     Cancelled { cancelled: u64, }
-    Redriven { redriven: u64, }
-    Purged { purged: u64, }
+    /// A seek to `to` does just this. `repeated` is null if there are too many to count in time.
+    SeekPreview { skipped: u64, repeated: Option<u64>, to: BTreeMap<String, u64>, }
+    Redriven { redriven: u64, bound: Option<String>, }
+    Purged { purged: u64, bound: Option<String>, }
     NodeId { id: String, }
     Loss { partition: u32, start: u64, end: Option<u64>, }
     Reopening { losses: Vec<Loss>, statement: String, reopened: bool, }
@@ -312,6 +319,7 @@ mod tests {
             ("Release", settlement(Action::Release)),
             ("Cancel", parse_cancel(body).err()),
             ("SubscriptionSeek", parse_subscription_seek(body).err()),
+            ("SubscriptionRedrive", parse_subscription_redrive(body).err()),
             ("Purge", parse_purge(body).err()),
             ("Replacement", parse_replacement(body).err()),
             ("TokenRequest", parse_token(body).err()),

@@ -112,7 +112,9 @@ pub fn parse_settlement(action: Action, body: &[u8]) -> Result<v1::Settlement> {
 
 /// `{"to": ...}`: a position, or an object of offsets by partition. Without the names of topic and subscription.
 pub fn parse_subscription_seek(body: &[u8]) -> Result<v1::SeekSubscriptionRequest> {
-    let ([to], mut request) = (fields(body, ["to"])?, v1::SeekSubscriptionRequest::default());
+    let [to, dry_run] = fields(body, ["to", "dry_run"])?;
+    let dry_run = dry_run.read(Json::flag)?.unwrap_or_default();
+    let mut request = v1::SeekSubscriptionRequest { dry_run, ..Default::default() };
     to.read(|to| match to.is_object() {
         true => to.entries(|partition, offset| {
             request
@@ -134,10 +136,41 @@ pub fn parse_cancel(body: &[u8]) -> Result<v1::CancelRequest> {
     Ok(v1::CancelRequest { partition, offsets, ..Default::default() })
 }
 
-/// Whether a purge is of the dead letters.
-pub fn parse_purge(body: &[u8]) -> Result<bool> {
-    let [dead_letters] = fields(body, ["dead_letters"])?;
-    Ok(dead_letters.read(Json::flag)?.unwrap_or_default())
+/// `{"dead_letters": true, "dry_run": true, "bound": "..."}`, without the names of topic and subscription.
+pub fn parse_purge(body: &[u8]) -> Result<v1::PurgeSubscriptionRequest> {
+    let [dead_letters, dry_run, bound] = fields(body, ["dead_letters", "dry_run", "bound"])?;
+    Ok(v1::PurgeSubscriptionRequest {
+        dead_letters: dead_letters.read(Json::flag)?.unwrap_or_default(),
+        dry_run: dry_run.read(Json::flag)?.unwrap_or_default(),
+        bound: bound.read(some_bound)?.unwrap_or_default(),
+        ..Default::default()
+    })
+}
+
+/// `{"dry_run": true, "bound": "..."}`, without the names of topic and subscription.
+pub fn parse_subscription_redrive(body: &[u8]) -> Result<v1::RedriveSubscriptionRequest> {
+    let [dry_run, bound] = fields(body, ["dry_run", "bound"])?;
+    Ok(v1::RedriveSubscriptionRequest {
+        dry_run: dry_run.read(Json::flag)?.unwrap_or_default(),
+        bound: bound.read(some_bound)?.unwrap_or_default(),
+        ..Default::default()
+    })
+}
+
+/// An empty one would stand for none, and so for everything.
+fn some_bound(value: Json<'_>) -> Result<String> {
+    let text = Some(value.text()?.into_owned()).filter(|text| !text.is_empty());
+    text.ok_or_else(|| Error::invalid("it is empty; send the one that a dry run has answered with"))
+}
+
+/// How many messages were `done` away with, as in `{"purged": 3}`, and the bound if it was a dry run.
+pub fn cleared(done: &str, count: u64, bound: &str) -> Value {
+    Value::from_iter([(done, json!(count))].into_iter().chain(unless_empty(bound).map(|bound| ("bound", json!(bound)))))
+}
+
+/// What a subscription's seek would do.
+pub fn seek_preview(preview: &v1::SeekSubscriptionResponse) -> Value {
+    json!({ "skipped": preview.skipped, "repeated": preview.repeated, "to": preview.offsets })
 }
 
 /// Subscriptions without their counts.
@@ -154,10 +187,13 @@ pub fn subscription(subscription: &v1::Subscription) -> impl Serialize + '_ {
         counts: subscription.counts.map(|counts| CountsJson {
             backlog: counts.backlog,
             ready: counts.ready,
+            behind: counts.behind,
             in_flight: counts.in_flight,
             delayed: counts.delayed,
             blocked: counts.blocked,
             moving: counts.moving,
+            stuck: counts.stuck,
+            stuck_reason: unless_empty(&subscription.stuck_reason).map(str::to_owned),
             dead_lettered: counts.dead_lettered,
             oldest_age_seconds: counts
                 .oldest_age
@@ -169,6 +205,7 @@ pub fn subscription(subscription: &v1::Subscription) -> impl Serialize + '_ {
             overflowed: counts.overflowed,
             dropped: counts.dropped,
             removed: counts.removed,
+            purged: counts.purged,
         }),
         settings: settings.map(|settings| SettingsJson {
             mode: settings.mode.name(),
@@ -245,7 +282,7 @@ pub fn explanation(explanation: &v1::Explanation) -> impl Serialize + '_ {
     ExplanationJson {
         state: &explanation.state,
         explanation: &explanation.text,
-        attempts: explanation.attempts,
+        attempts: (!explanation.attempts_unknown).then_some(explanation.attempts),
         until: explanation.until.map(|until| Timestamp::from(until).to_string()),
         worker: unless_empty(&explanation.worker),
         behind: explanation.behind,
@@ -271,10 +308,13 @@ pub(super) struct SubscriptionJson<'a> {
 pub(super) struct CountsJson {
     backlog: u64,
     ready: u64,
+    behind: u64,
     in_flight: u64,
     delayed: u64,
     blocked: u64,
     moving: u64,
+    stuck: u64,
+    stuck_reason: Option<String>,
     dead_lettered: u64,
     oldest_age_seconds: Option<f64>,
     scanning: bool,
@@ -283,6 +323,7 @@ pub(super) struct CountsJson {
     overflowed: u64,
     dropped: u64,
     removed: u64,
+    purged: u64,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -310,7 +351,8 @@ pub(super) struct SettingsJson {
 pub(super) struct ExplanationJson<'a> {
     state: &'a str,
     explanation: &'a str,
-    attempts: u32,
+    /// Null once the message has left the queue.
+    attempts: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     until: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -66,6 +66,9 @@ rules! { it:
     v1::PurgeSubscriptionRequest => [Subscription(Change("purge subscription"), &it.topic, &it.subscription)];
     queue::TakeRequest => [Node];
     queue::AskRequest => [Node];
+    queue::MeasureRequest => [Node];
+    queue::TrimRequest => [Node];
+    queue::ReturnRequest => [Node];
 
     v1::GetClusterRequest => [Token];
     v1::GetTrafficRequest => [Cluster(See, "")];

@@ -107,27 +107,21 @@ impl v1::subscriptions_server::Subscriptions for Grpc {
         &self,
         request: Request<v1::SeekSubscriptionRequest>,
     ) -> Answer<v1::SeekSubscriptionResponse> {
-        subscriptions::seek(&self.core, admit(request).await?.1).await?;
-        Ok(Response::new(v1::SeekSubscriptionResponse {}))
+        Ok(Response::new(subscriptions::seek(&self.core, admit(request).await?.1).await?))
     }
 
     async fn redrive_subscription(
         &self,
         request: Request<v1::RedriveSubscriptionRequest>,
     ) -> Answer<v1::RedriveSubscriptionResponse> {
-        let v1::RedriveSubscriptionRequest { topic, subscription } = admit(request).await?.1;
-        Ok(Response::new(v1::RedriveSubscriptionResponse {
-            redriven: subscriptions::redrive(&self.core, &topic, &subscription).await?,
-        }))
+        Ok(Response::new(subscriptions::redrive(&self.core, admit(request).await?.1).await?))
     }
 
     async fn purge_subscription(
         &self,
         request: Request<v1::PurgeSubscriptionRequest>,
     ) -> Answer<v1::PurgeSubscriptionResponse> {
-        let v1::PurgeSubscriptionRequest { topic, subscription, dead_letters } = admit(request).await?.1;
-        let purged = subscriptions::purge(&self.core, &topic, &subscription, dead_letters).await?;
-        Ok(Response::new(v1::PurgeSubscriptionResponse { purged }))
+        Ok(Response::new(subscriptions::purge(&self.core, admit(request).await?.1).await?))
     }
 }
 
@@ -139,5 +133,19 @@ impl queue_v1::queues_server::Queues for Grpc {
 
     async fn ask(&self, request: Request<queue_v1::AskRequest>) -> Answer<queue_v1::AskResponse> {
         Ok(Response::new(queue::answer(&self.core, admit(request).await?.1).await?))
+    }
+
+    async fn measure(&self, request: Request<queue_v1::MeasureRequest>) -> Answer<queue_v1::MeasureResponse> {
+        Ok(Response::new(queue::answer_measure(&self.core, admit(request).await?.1).await?))
+    }
+
+    async fn trim(&self, request: Request<queue_v1::TrimRequest>) -> Answer<queue_v1::TrimResponse> {
+        queue::trim(&self.core, admit(request).await?.1).await?;
+        Ok(Response::new(queue_v1::TrimResponse {}))
+    }
+
+    async fn r#return(&self, request: Request<queue_v1::ReturnRequest>) -> Answer<queue_v1::ReturnResponse> {
+        let published = queue::store_returning(&self.core, admit(request).await?.1).await?;
+        Ok(Response::new(queue_v1::ReturnResponse { published: Some(published.into()) }))
     }
 }

@@ -95,9 +95,9 @@ fn of_subscriptions() -> Vec<Route> {
         Route::new("Cancel messages", &at("POST", "/cancel"), changing("cancel messages"), cancel)
             .takes("Cancel").gives([200], "Cancelled"),
         Route::new("Seek subscription", &at("POST", "/seek"), changing("seek subscription"), seek)
-            .takes("SubscriptionSeek").gives_nothing(),
+            .takes("SubscriptionSeek").gives_nothing().gives([200], "SeekPreview"),
         Route::new("Redrive subscription", &at("POST", "/redrive"), changing("redrive subscription"), redrive)
-            .gives([200], "Redriven"),
+            .may_take("SubscriptionRedrive").gives([200], "Redriven"),
         Route::new("Purge subscription", &at("POST", "/purge"), changing("purge subscription"), purge)
             .may_take("Purge").gives([200], "Purged"),
         Route::new("Peek", &at("GET", "/peek"), Subscription(Read), peek)

@@ -112,26 +112,33 @@ pub(super) async fn seek(
     Path((topic, subscription)): Names,
     SmallBody(body): SmallBody,
 ) -> Answer {
-    let request = json::parse_subscription_seek(&body)?;
-    subscriptions::seek(&rest.core, v1::SeekSubscriptionRequest { topic, subscription, ..request }).await?;
-    Ok(StatusCode::NO_CONTENT.into_response())
+    let request = v1::SeekSubscriptionRequest { topic, subscription, ..json::parse_subscription_seek(&body)? };
+    let (is_dry_run, done) = (request.dry_run, subscriptions::seek(&rest.core, request).await?);
+    Ok(if is_dry_run {
+        answer(StatusCode::OK, &json::seek_preview(&done))
+    } else {
+        StatusCode::NO_CONTENT.into_response()
+    })
 }
 
 pub(super) async fn redrive(
     State(rest): State<Rest>,
-    Path((topic, name)): Names,
+    Path((topic, subscription)): Names,
     SmallBody(body): SmallBody,
 ) -> Answer {
-    json::parse_nothing(&body)?;
-    Ok(answer(StatusCode::OK, &json!({ "redriven": subscriptions::redrive(&rest.core, &topic, &name).await? })))
+    let request = v1::RedriveSubscriptionRequest { topic, subscription, ..json::parse_subscription_redrive(&body)? };
+    let done = subscriptions::redrive(&rest.core, request).await?;
+    Ok(answer(StatusCode::OK, &json::cleared("redriven", done.redriven, &done.bound)))
 }
 
-pub(super) async fn purge(State(rest): State<Rest>, Path((topic, name)): Names, SmallBody(body): SmallBody) -> Answer {
-    let dead_letters = json::parse_purge(&body)?;
-    Ok(answer(
-        StatusCode::OK,
-        &json!({ "purged": subscriptions::purge(&rest.core, &topic, &name, dead_letters).await? }),
-    ))
+pub(super) async fn purge(
+    State(rest): State<Rest>,
+    Path((topic, subscription)): Names,
+    SmallBody(body): SmallBody,
+) -> Answer {
+    let request = v1::PurgeSubscriptionRequest { topic, subscription, ..json::parse_purge(&body)? };
+    let done = subscriptions::purge(&rest.core, request).await?;
+    Ok(answer(StatusCode::OK, &json::cleared("purged", done.purged, &done.bound)))
 }
 
 pub(super) async fn peek(State(rest): State<Rest>, Path((topic, subscription)): Names, query: Query) -> Answer {

@@ -1,8 +1,9 @@
 //! Where each unsettled message of a queue stands, whatever its key.
 //!
 //! A message that has never been delivered is only a bit in the [`Index`]. One that has is a row here until it is
-//! settled, and the number of rows is bounded by not delivering new messages beyond it. Whatever must survive a
-//! take-over is noted in [`Changes`]; the rest follows from the log.
+//! settled. The rows of messages in flight are bounded by not delivering more. Those of messages that wait are bounded
+//! by [folding](Backlog::fold_waiting) them back into the index, so what is not due takes no place from what is.
+//! Whatever must survive a take-over is noted in [`Changes`]; the rest follows from the log.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -10,6 +11,7 @@ use std::sync::Arc;
 use tidelog_metadata::Attachment;
 use tidelog_proto::Timestamp;
 
+use super::Facts;
 use super::index::Index;
 use crate::offset_set::OffsetSet;
 
@@ -72,6 +74,8 @@ pub(super) struct Backlog {
     /// Tried messages by stage: in flight, waiting, ready and blocked.
     pub(super) stages: [OffsetSet; 4],
     deadlines: BTreeSet<(Timestamp, u64)>,
+    /// Delivered messages that are to be read again, because the subscription's time to live has changed.
+    pub(super) undated: OffsetSet,
     /// To be moved to the dead-letter topic.
     pub(super) condemned: ByReason,
     pub(super) changes: Changes,
@@ -131,6 +135,7 @@ impl Backlog {
     /// The same for messages that go out together, each of which is withdrawn from the index. The sets take them at once.
     pub(super) fn put_in_flight(&mut self, offsets: &OffsetSet, rows: impl IntoIterator<Item = (u64, Tried)>) {
         self.remove_rows(&(offsets & &self.stages[RETURNED]));
+        self.index.resting.forget(offsets);
         for (offset, tried) in rows {
             self.deadlines.extend(tried.deadline().map(|deadline| (deadline, offset)));
             assert!(self.tried.insert(offset, tried).is_none(), "only a message that is ready goes out");
@@ -165,7 +170,8 @@ impl Backlog {
         }
         self.remove_rows(offsets);
         self.index.withdraw(offsets);
-        self.condemned.iter_mut().chain([&mut self.unsettled]).for_each(|set| *set -= offsets);
+        self.index.resting.forget(offsets);
+        self.condemned.iter_mut().chain([&mut self.unsettled, &mut self.undated]).for_each(|set| *set -= offsets);
         self.touched |= offsets;
     }
 
@@ -174,6 +180,7 @@ impl Backlog {
             self.edit(offset, |tried| tried.stage = Stage::Condemned);
         }
         self.index.withdraw(offsets);
+        self.undated -= offsets;
         for set in
             [&mut self.condemned[reason as usize], &mut self.changes.condemned[reason as usize], &mut self.touched]
         {
@@ -183,6 +190,38 @@ impl Backlog {
 
     pub(super) fn is_condemned(&self, offset: u64) -> bool {
         self.condemned.iter().any(|set| set.contains(offset))
+    }
+
+    /// Whether a message is unsettled and not on its way out. Only such a one holds its key up.
+    pub(super) fn is_live(&self, offset: u64) -> bool {
+        self.unsettled.contains(offset) && !self.is_condemned(offset)
+    }
+
+    pub(super) fn attempts_of(&self, offset: u64) -> u32 {
+        self.tried.get(&offset).map_or_else(|| self.index.resting.attempts_of(offset), |tried| tried.attempts)
+    }
+
+    pub(super) fn condemned_rows(&self) -> u64 {
+        self.tried.len() as u64 - super::index::total(&self.stages)
+    }
+
+    /// Takes their rows from the messages that wait after a nack. Only a whole record can store that.
+    pub(super) fn fold_waiting(&mut self, now: Timestamp) {
+        let waiting = self.stages[WAITING].clone();
+        for (offset, &Tried { stage, attempts, priority, expires_at, .. }) in among(&waiting, &self.tried) {
+            let Stage::Waiting { until } = stage else { unreachable!("the sets follow the rows") };
+            self.index.resting.note_attempts(offset, attempts);
+            self.index.resting.wait(offset, until, now);
+            self.index.place(Facts { offset, priority, expires_at, ..Facts::default() }, now);
+        }
+        self.remove_rows(&waiting);
+    }
+
+    /// The same for those that wait to be moved to the dead-letter topic.
+    pub(super) fn fold_condemned(&mut self) {
+        for (offset, tried) in self.tried.extract_if(.., |_, tried| tried.stage == Stage::Condemned) {
+            self.index.resting.note_attempts(offset, tried.attempts);
+        }
     }
 
     /// The unsettled messages that are neither in flight nor on their way out.

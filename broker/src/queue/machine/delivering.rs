@@ -8,7 +8,7 @@ use std::cmp::Reverse;
 use tidelog_metadata::Attachment;
 use tidelog_proto::Timestamp;
 
-use super::backlog::{RETURNED, Stage, Tried};
+use super::backlog::{IN_FLIGHT, RETURNED, Stage, Tried};
 use super::keys::Rank;
 use super::{Facts, Queue};
 use crate::offset_set::OffsetSet;
@@ -103,7 +103,8 @@ impl Queue {
     fn send(&self, facts: &Facts, stage: Stage, taker: &Taker) -> ((u64, Tried), Delivered) {
         let Facts { offset, priority, expires_at, .. } = *facts;
         let before = self.backlog.row_of_ready(offset);
-        let attempt = before.map_or(0, |tried| tried.attempts).saturating_add(1);
+        let attempt = before.map_or_else(|| self.backlog.index.resting.attempts_of(offset), |tried| tried.attempts);
+        let attempt = attempt.saturating_add(1);
         let (is_suspect, note) = before.map_or((false, None), |tried| (tried.is_suspect, tried.note.clone()));
         let delivered = Delivered { offset, attempt, follows: None, is_alone: self.goes_alone(offset, taker) };
         ((offset, Tried { stage, attempts: attempt, priority, expires_at, is_suspect, note }), delivered)
@@ -129,8 +130,9 @@ impl Queue {
     /// What may go to a worker, in order.
     fn candidates(&self, worker: Option<Attachment>) -> Box<dyn Iterator<Item = Rank> + '_> {
         // Rows that wait behind a stuck key must not keep other keys out. The bound on lines holds for them.
-        let (backlog, waiting) = (&self.backlog, self.keys.as_ref().map_or(0, |_| self.backlog.stages[RETURNED].len()));
-        let mut room = self.terms.capacity.tried.saturating_sub(backlog.tried.len() - waiting as usize);
+        let backlog = &self.backlog;
+        let returned = if self.keys.is_some() { 0 } else { backlog.stages[RETURNED].len() };
+        let mut room = self.terms.capacity.tried.saturating_sub((backlog.stages[IN_FLIGHT].len() + returned) as usize);
         // Beyond the bound on rows, only messages that have one go out.
         let all: Box<dyn Iterator<Item = Rank>> = match &self.keys {
             Some(keys) => Box::new(keys.candidates(worker, backlog)),

@@ -6,34 +6,55 @@ use tidelog_proto::wire::v1;
 use super::backlog::{BLOCKED, IN_FLIGHT, Stage, WAITING};
 use super::delivering::by_priority;
 use super::index::total;
-use super::{Facts, Queue};
+use super::{Direction, Facts, Queue};
+use crate::offset_set;
 
 impl Queue {
     /// Without the oldest age.
     pub(crate) fn counts(&self) -> v1::Counts {
         let (backlog, index, tally) = (&self.backlog, &self.backlog.index, &self.tally);
-        let returning = self.letters.count(|outlet| &outlet.returning);
+        let (returning, due) = (self.moving(Direction::Back), total(&index.ready));
+        let ready = self.keys.as_ref().map_or(due, |keys| keys.count_ready(backlog) + self.due_and_unadmitted());
+        let hindered = [Direction::Out, Direction::Back].into_iter().filter(|it| self.hindrance(*it).is_some());
         v1::Counts {
-            ready: total(&index.ready) + index.unsorted.len(),
+            ready: ready + index.unsorted.len(),
+            behind: due - ready,
             in_flight: backlog.stages[IN_FLIGHT].len(),
             delayed: total(&index.delayed) + backlog.stages[WAITING].len(),
             blocked: backlog.stages[BLOCKED].len(),
             moving: total(&backlog.condemned) + returning,
+            stuck: hindered.map(|direction| self.moving(direction)).sum(),
             backlog: backlog.unsettled.len() + returning,
             dead_lettered: self.letters.count(|outlet| &outlet.dead),
             oldest_age: None,
-            scanning: !index.unsorted.is_empty(),
+            scanning: !self.is_sorted_to(u64::MAX)
+                || self.must_search()
+                || self.due_and_unadmitted() > 0
+                || self.keys.as_ref().is_some_and(|keys| !keys.knows_heads()),
             acked: tally.acked,
             expired: tally.expired,
             overflowed: tally.overflowed,
             dropped: tally.dropped,
             removed: tally.removed,
+            purged: tally.purged,
         }
     }
 
     /// Whether all messages before `end` have been placed.
     pub(crate) fn is_sorted_to(&self, end: u64) -> bool {
-        self.backlog.index.unsorted.min().is_none_or(|unsorted| unsorted >= end)
+        self.backlog.index.unsorted.min().is_none_or(|unsorted| unsorted >= end) && self.backlog.undated.is_empty()
+    }
+
+    /// Has the messages before `end` lined up by key, and tells whether they have been, as far as there is room.
+    pub(crate) fn line_up(&mut self, end: u64) -> bool {
+        let last = offset_set::before(&self.backlog.unsettled, end).max();
+        last.is_none_or(|last| self.look_through(last)) && self.keys.as_ref().is_none_or(|keys| keys.knows_heads())
+    }
+
+    /// The due messages of which it is not known yet whether they wait behind another.
+    fn due_and_unadmitted(&self) -> u64 {
+        let Some(keys) = &self.keys else { return 0 };
+        self.backlog.index.ready.iter().map(|due| due.len() - offset_set::count_before(due, keys.cursor)).sum()
     }
 
     /// Unsettled messages: the ready ones by priority, then the others.
@@ -58,7 +79,7 @@ impl Queue {
     /// Where a message stands that is meant for this queue.
     pub(crate) fn explain(&self, Facts { offset, key, due_at, .. }: Facts) -> v1::Explanation {
         let (backlog, tried) = (&self.backlog, self.backlog.tried.get(&offset));
-        let attempts = tried.map_or(0, |tried| tried.attempts);
+        let attempts = backlog.attempts_of(offset);
         let plain = |state: &str, text: String| v1::Explanation {
             state: state.to_owned(),
             text,
@@ -73,12 +94,16 @@ impl Queue {
             .unwrap_or_default();
         let is_unread =
             backlog.index.unsorted.contains(offset) || self.keys.as_ref().is_some_and(|keys| keys.cursor <= offset);
-        match (tried.map(|tried| tried.stage), head, due_at) {
-            _ if !backlog.unsettled.contains(offset) => {
-                plain("settled", "it was acked, dead-lettered, dropped or passed over".to_owned())
-            }
+        let resting = backlog.index.resting.waits_until(offset).map(|until| Stage::Waiting { until });
+        match (tried.map(|tried| tried.stage).or(resting), head, due_at) {
+            _ if !backlog.unsettled.contains(offset) => v1::Explanation {
+                attempts_unknown: true,
+                ..plain("settled", "it was acked, dead-lettered, dropped or passed over".to_owned())
+            },
             _ if backlog.is_condemned(offset) => {
-                plain("moving", format!("it is on its way to the dead-letter topic ({})", self.obituary(offset).1))
+                let (reason, hindrance) = (self.obituary(offset).1, self.hindrance(Direction::Out));
+                let hindrance = hindrance.map(|why| format!(", and waits: {why}")).unwrap_or_default();
+                plain("moving", format!("it is on its way to the dead-letter topic ({reason}){hindrance}"))
             }
             (Some(Stage::InFlight { until, worker, .. }), ..) => {
                 let worker = worker.map(|worker| format!("{:016x}", worker.token)).unwrap_or_default();

@@ -1,8 +1,9 @@
-//! The unsettled messages that no worker has seen, as sets of offsets. Nothing here is kept for a single message.
+//! The unsettled messages that have no row, as sets of offsets. Nothing here is kept for a single message.
 
 use tidelog_proto::{Timestamp, limits};
 
 use super::Facts;
+use super::resting::Resting;
 use super::timers::Timers;
 use crate::offset_set::OffsetSet;
 
@@ -23,6 +24,8 @@ pub(super) struct Index {
     /// These two may still have messages that have gone.
     pub(super) due: Timers,
     pub(super) expiries: Timers,
+    /// What is known of those that have been delivered. [`Index::withdraw`] leaves it.
+    pub(super) resting: Resting,
 }
 
 impl Index {
@@ -37,6 +40,7 @@ impl Index {
     /// Puts a message that is in no set where it belongs.
     pub(super) fn place(&mut self, Facts { offset, priority, due_at, expires_at, .. }: Facts, now: Timestamp) {
         match due_at.filter(|due_at| *due_at > now) {
+            _ if self.resting.is_waiting(offset) => _ = self.delayed[usize::from(priority)].insert(offset),
             Some(due_at) => {
                 self.delayed[usize::from(priority)].insert(offset);
                 self.due.set(offset, due_at);
@@ -49,7 +53,8 @@ impl Index {
     /// Makes ready what has become due. Returns that, and what has expired.
     pub(super) fn advance(&mut self, now: Timestamp) -> [OffsetSet; 2] {
         let [mut released, mut expired] = <[OffsetSet; 2]>::default();
-        if let Some([due, vague]) = self.due.take_due(now) {
+        let rested = self.resting.take_due(now).map(|due| [due, OffsetSet::new()]);
+        for [due, vague] in self.due.take_due(now).into_iter().chain(rested) {
             for (delayed, ready) in self.delayed.iter_mut().zip(&mut self.ready) {
                 let moving = &due & &*delayed;
                 *delayed -= &moving;
@@ -72,7 +77,7 @@ impl Index {
     }
 
     pub(super) fn next_time(&self) -> Option<Timestamp> {
-        [self.due.next(), self.expiries.next()].into_iter().flatten().min()
+        [self.due.next(), self.expiries.next(), self.resting.next()].into_iter().flatten().min()
     }
 }
 

@@ -3,10 +3,13 @@
 //! A cursor admits messages in the order of the log, as far as workers need. Each key with an unsettled message has a
 //! line, which knows only its first few. The others are parked in one set for all keys, and are read again when their
 //! line runs short. So a stuck key costs a bit for each message behind it, and the cursor passes it.
+//!
+//! The number of lines is bounded. So that keys whose first message is delayed or blocked do not use them up, such a key
+//! becomes dormant when lines get scarce: it keeps only that one offset, and its other messages are parked.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap, VecDeque};
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
 use tidelog_metadata::Attachment;
@@ -42,12 +45,19 @@ struct Line {
 }
 
 #[derive(Debug)]
+struct Dormant {
+    head: u64,
+    parked: Range<u64>,
+}
+
+#[derive(Debug)]
 pub(super) struct Keys {
     mode: Mode,
     capacity: Capacity,
     /// All unsettled messages before it are known or parked.
     pub(super) cursor: u64,
     lines: BTreeMap<u64, Line>,
+    dormant: BTreeMap<u64, Dormant>,
     key_of: BTreeMap<u64, u64>,
     parked: OffsetSet,
     /// The keys whose lines run short, by where their parked messages begin.
@@ -59,14 +69,15 @@ pub(super) struct Keys {
 
 impl Keys {
     pub(super) fn new(mode: Mode, capacity: Capacity) -> Self {
-        let (lines, key_of, parked, hungry, offers, workers, gates) = Default::default();
-        Self { mode, capacity, cursor: 0, lines, key_of, parked, hungry, offers, workers, gates }
+        let (lines, dormant, key_of, parked, hungry, offers, workers, gates) = Default::default();
+        Self { mode, capacity, cursor: 0, lines, dormant, key_of, parked, hungry, offers, workers, gates }
     }
 
     /// Takes the facts of all unsettled messages from the cursor up to `end`.
     pub(super) fn admit(&mut self, facts: &[Facts], end: u64, backlog: &Backlog) -> Vec<u64> {
         let mut keys = BTreeSet::new();
-        for &Facts { offset, key, .. } in facts.iter().filter(|facts| backlog.unsettled.contains(facts.offset)) {
+        for &Facts { offset, key, .. } in facts.iter().filter(|facts| backlog.is_live(facts.offset)) {
+            self.wake(key);
             if !(self.lines.get(&key).is_none_or(|line| line.parked.is_none()) && self.line_up(key, offset)) {
                 let first = self.lines[&key].parked.as_ref().map_or(offset, |parked| *parked.start());
                 self.park(key, Some(first..=offset));
@@ -78,13 +89,20 @@ impl Keys {
         self.review(keys, backlog)
     }
 
-    /// Takes the facts of all parked messages within `read`.
-    pub(super) fn refill(&mut self, facts: &[Facts], read: RangeInclusive<u64>, backlog: &Backlog) -> Vec<u64> {
+    /// Takes the facts of the messages at `offsets`, which were the parked ones from `from` on.
+    pub(super) fn refill(&mut self, facts: &[Facts], from: u64, offsets: &[u64], backlog: &Backlog) -> Vec<u64> {
+        // A key that has become dormant meanwhile may have parked more among them, and the read counts only up to those.
+        let last = offsets.last().copied().unwrap_or(self.cursor);
+        let unread = offset_set::starting_at(&self.parked, from).find(|it| offsets.binary_search(it).is_err());
+        let read = match unread.filter(|unread| *unread <= last) {
+            Some(unread) if unread == from => return Vec::new(),
+            unread => from..=unread.map_or(last, |unread| unread - 1),
+        };
         // By key, where its parked messages begin afterwards. A line that has no room for one takes no later one.
         let begins_within = |line: &Line| line.parked.as_ref().is_some_and(|parked| read.contains(parked.start()));
         let hungry = self.hungry.range((*read.start(), 0)..=(*read.end(), u64::MAX));
         let mut resumes: BTreeMap<u64, u64> = hungry.map(|(_, key)| (*key, read.end() + 1)).collect();
-        for &Facts { offset, key, .. } in facts {
+        for &Facts { offset, key, .. } in facts.iter().filter(|facts| read.contains(&facts.offset)) {
             if self.parked.contains(offset) && self.lines.get(&key).is_some_and(begins_within) {
                 let resume = resumes.entry(key).or_insert(read.end() + 1);
                 if *resume > offset && self.line_up(key, offset) {
@@ -106,6 +124,7 @@ impl Keys {
     pub(super) fn follow(&mut self, touched: &OffsetSet, backlog: &Backlog) -> Vec<u64> {
         if !self.parked.is_disjoint(touched) {
             self.parked -= touched - &backlog.unsettled;
+            backlog.condemned.iter().for_each(|condemned| self.parked -= touched & condemned);
         }
         self.review(among(touched, &self.key_of).map(|(_, key)| *key).collect(), backlog)
     }
@@ -138,7 +157,7 @@ impl Keys {
                 let key = self.key_of[&next.1];
                 let known = &self.lines[&key].known;
                 let mut later = known.range(known.partition_point(|offset| *offset <= next.1)..);
-                let follower = later.find(|offset| backlog.unsettled.contains(**offset));
+                let follower = later.find(|offset| backlog.is_live(**offset));
                 followers.extend(follower.and_then(|offset| self.rank(key, *offset, backlog)).map(Reverse));
             }
             Some(next)
@@ -148,10 +167,7 @@ impl Keys {
     /// The unsettled message of the same key just before this one, as far as it is known.
     pub(super) fn predecessor(&self, offset: u64, key: u64, backlog: &Backlog) -> Option<u64> {
         let known = &self.lines.get(&key)?.known;
-        known
-            .range(..known.partition_point(|other| *other < offset))
-            .rfind(|other| backlog.unsettled.contains(**other))
-            .copied()
+        known.range(..known.partition_point(|other| *other < offset)).rfind(|other| backlog.is_live(**other)).copied()
     }
 
     /// Whether its key had an earlier unsettled message when it was last looked at.
@@ -161,7 +177,18 @@ impl Keys {
 
     /// The first message of its key, if that is another.
     pub(super) fn head_before(&self, offset: u64, key: u64) -> Option<u64> {
-        self.lines.get(&key)?.known.front().copied().filter(|head| *head < offset)
+        let head = self.lines.get(&key).and_then(|line| line.known.front().copied());
+        head.or_else(|| Some(self.dormant.get(&key)?.head)).filter(|head| *head < offset)
+    }
+
+    /// How many of the admitted messages are due, and wait for no other.
+    pub(super) fn count_ready(&self, backlog: &Backlog) -> u64 {
+        self.lines.iter().filter_map(|(key, line)| self.rank(*key, *line.known.front()?, backlog)).count() as u64
+    }
+
+    /// Whether no line waits for a read to learn its first message.
+    pub(super) fn knows_heads(&self) -> bool {
+        self.hungry.iter().all(|(_, key)| !self.lines[key].known.is_empty())
     }
 
     pub(super) fn is_gated(&self, key: u64, offset: u64) -> bool {
@@ -172,11 +199,9 @@ impl Keys {
     /// The keys that may have an unsettled message before `boundary`, among those that have been admitted.
     pub(super) fn holdovers(&self, boundary: u64) -> Vec<u64> {
         let first = |line: &Line| line.known.front().or(line.parked.as_ref().map(RangeInclusive::start)).copied();
-        self.lines
-            .iter()
-            .filter(|(_, line)| first(line).is_some_and(|first| first < boundary))
-            .map(|(key, _)| *key)
-            .collect()
+        let firsts = self.lines.iter().filter_map(|(key, line)| Some((*key, first(line)?)));
+        let firsts = firsts.chain(self.dormant.iter().map(|(key, dormant)| (*key, dormant.head)));
+        firsts.filter(|(_, first)| *first < boundary).map(|(key, _)| key).collect()
     }
 
     pub(super) fn has_room(&self) -> bool {
@@ -201,7 +226,8 @@ impl Keys {
     /// Adds a message to its key's line if there is room. A line always has room for a few.
     fn line_up(&mut self, key: u64, offset: u64) -> bool {
         let line = self.lines.entry(key).or_default();
-        let most = if self.key_of.len() < self.capacity.known { self.capacity.line } else { Capacity::LEAST_LINE };
+        let known = self.key_of.len() - self.dormant.len();
+        let most = if known < self.capacity.known { self.capacity.line } else { Capacity::LEAST_LINE };
         let has_room = line.known.len() < most;
         if has_room {
             line.known.push_back(offset);
@@ -219,14 +245,20 @@ impl Keys {
     fn review(&mut self, keys: BTreeSet<u64>, backlog: &Backlog) -> Vec<u64> {
         let mut recalls = Vec::new();
         for key in keys {
+            self.wake(key);
             let Some(mut line) = self.lines.remove(&key) else { continue };
-            while let Some(settled) = line.known.pop_front_if(|offset| !backlog.unsettled.contains(*offset)) {
+            while let Some(settled) = line.known.pop_front_if(|offset| !backlog.is_live(*offset)) {
                 self.key_of.remove(&settled);
             }
             if let Some((target, rank)) = line.offered.take() {
                 self.offers.entry(target).or_default().remove(&rank);
             }
+            let recalled_before = recalls.len();
             line.offered = self.offer(key, &line, backlog, &mut recalls);
+            if recalls.len() == recalled_before && self.may_sleep(&line, backlog) {
+                self.put_to_sleep(key, line, backlog);
+                continue;
+            }
             line.offered.iter().for_each(|(target, rank)| _ = self.offers.entry(*target).or_default().insert(*rank));
             if let Some(parked) = line.parked.as_ref().filter(|_| line.known.len() < Capacity::LEAST_LINE) {
                 self.hungry.insert((*parked.start(), key));
@@ -239,6 +271,35 @@ impl Keys {
         recalls
     }
 
+    fn may_sleep(&self, line: &Line, backlog: &Backlog) -> bool {
+        let is_not_due = |head: &u64| {
+            backlog.index.priority_if_ready(*head).is_none()
+                && backlog.tried.get(head).and_then(Tried::holder).is_none()
+        };
+        self.lines.len() >= self.capacity.awake
+            && self.dormant.len() < self.capacity.dormant
+            && line.known.front().is_some_and(is_not_due)
+    }
+
+    fn put_to_sleep(&mut self, key: u64, Line { mut known, parked, .. }: Line, backlog: &Backlog) {
+        let head = known.pop_front().expect("a line sleeps for its first message");
+        known.iter().for_each(|offset| _ = self.key_of.remove(offset));
+        known.retain(|offset| backlog.is_live(*offset));
+        self.parked.extend(&known);
+        parked.iter().for_each(|parked| _ = self.hungry.remove(&(*parked.start(), key)));
+        let first = known.front().or(parked.as_ref().map(RangeInclusive::start));
+        let last = parked.as_ref().map(RangeInclusive::end).or(known.back());
+        self.dormant.insert(key, Dormant { head, parked: first.zip(last).map_or(0..0, |(a, z)| *a..z + 1) });
+    }
+
+    /// Gives a dormant key its line back. The caller reviews it.
+    fn wake(&mut self, key: u64) {
+        if let Some(Dormant { head, parked }) = self.dormant.remove(&key) {
+            let parked = (!parked.is_empty()).then(|| parked.start..=parked.end - 1);
+            self.lines.insert(key, Line { known: [head].into(), parked, offered: None });
+        }
+    }
+
     /// The line's next message to deliver, and to whom.
     fn offer(&self, key: u64, line: &Line, backlog: &Backlog, recalls: &mut Vec<u64>) -> Option<(Target, Rank)> {
         if self.mode == Mode::Fifo {
@@ -246,7 +307,7 @@ impl Keys {
         }
         let holder = |offset: &u64| backlog.tried.get(offset).and_then(Tried::holder);
         let head_holder = holder(line.known.front()?);
-        let mut rest = line.known.iter().filter(|offset| backlog.unsettled.contains(**offset));
+        let mut rest = line.known.iter().filter(|offset| backlog.is_live(**offset));
         let next = *rest.find(|offset| holder(offset).is_none())?;
         recalls.extend(rest.filter(|offset| holder(offset).is_some()));
         // A key moves only once its old worker holds nothing of it.

@@ -5,13 +5,16 @@
 //! ([`delivering`]). What it has decided counts once the records of [`stored`] are confirmed.
 
 mod backlog;
+mod clearing;
 mod delivering;
 mod describing;
 mod index;
 mod keys;
+mod length;
 mod letters;
 mod moving;
 mod reading;
+mod resting;
 mod settling;
 mod stored;
 #[cfg(test)]
@@ -19,20 +22,22 @@ mod tests;
 mod timers;
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::sync::Arc;
 
-use tidelog_metadata::{Attachment, Floor};
+use tidelog_metadata::{Attachment, Floor, Upkeep};
 use tidelog_proto::Timestamp;
-use tidelog_proto::subscription::{Overflow, SubscriptionSettings};
+use tidelog_proto::subscription::SubscriptionSettings;
 use tidelog_proto::wire::state::v1::Tally;
 
-use self::backlog::{Backlog, Reason, Stage};
+use self::backlog::{Backlog, Reason, Stage, WAITING};
+pub(super) use self::clearing::Reach;
 pub(super) use self::delivering::{Delivered, Taker};
 pub(super) use self::keys::Gate;
 use self::keys::Keys;
 use self::letters::Letters;
-pub(super) use self::letters::{Place, Transfer};
-pub(super) use self::moving::Moved;
+pub(super) use self::letters::{Kept, Place, Transfer};
+pub(super) use self::moving::{Direction, Moved};
 pub(super) use self::reading::Outlook;
 pub(crate) use self::settling::Verdict;
 use crate::ledger::Marks;
@@ -53,10 +58,14 @@ pub(super) struct Facts {
 /// The bounds on one queue's memory.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Capacity {
-    /// Messages that have been delivered and are not settled.
+    /// Rows of messages in flight, and as many again of those that wait after a nack.
     tried: usize,
-    /// Keys with an unsettled message that has been admitted.
+    /// Rows of messages that wait for the dead-letter topic. Their notes go into the letters, so these are kept longer.
+    condemned: usize,
+    /// Keys with a line, and how many there are before those that are not due become dormant.
     keys: usize,
+    awake: usize,
+    dormant: usize,
     /// Messages in the lines of all keys, and in one.
     known: usize,
     line: usize,
@@ -71,12 +80,16 @@ impl Capacity {
     /// A line that is shorter than this is refilled.
     const LEAST_LINE: usize = 2;
 
-    /// A partition's share of what one subscription may take: some 15 MB of rows, and 30 MB of keys.
+    /// A partition's share of what one subscription may take: some 30 MB of rows, 30 MB of lines, and 70 bytes for
+    /// each dormant key.
     pub(super) fn shared_by(partitions: usize) -> Self {
         let share = (200_000 / partitions).clamp(1_000, 100_000);
         Self {
             tried: share,
+            condemned: 100_000,
             keys: share,
+            awake: share / 2,
+            dormant: (5_000_000 / partitions).max(250_000),
             known: 2 * share,
             line: 1_024,
             offers: 2_048,
@@ -91,11 +104,23 @@ impl Capacity {
 pub(super) struct Terms {
     pub(super) settings: Arc<SubscriptionSettings>,
     pub(super) place: Place,
-    /// This partition's part of the length limit.
-    pub(super) max_length: Option<u64>,
+    /// How often the partition has been reopened or recovered.
+    pub(super) losses: u64,
+    /// Whether every broker reads what only format 2 can store.
+    pub(super) has_format_2: bool,
     /// Compaction may have removed any message, so all must be read.
     pub(super) is_compacted: bool,
     pub(super) capacity: Capacity,
+}
+
+/// Which offsets a partition has.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Log<'a> {
+    pub(super) start: u64,
+    pub(super) end: u64,
+    /// Offsets that have been lost or jumped over, in order. Those before the start may be missing.
+    pub(super) holes: &'a [Range<u64>],
+    pub(super) marks: &'a Marks,
 }
 
 #[derive(Debug)]
@@ -108,6 +133,8 @@ pub(super) struct Queue {
     /// Keys are admitted only once somebody has asked, and at least this far.
     admit_to: Option<u64>,
     letters: Letters,
+    /// By direction, why letters cannot move.
+    hindrances: [Option<String>; 2],
     tally: Tally,
     /// Whether its next record must hold all of it.
     is_new: bool,
@@ -117,17 +144,21 @@ impl Queue {
     pub(super) fn new(terms: Terms, floor: Floor) -> Self {
         let keys = terms.settings.is_keyed().then(|| Keys::new(terms.settings.mode, terms.capacity));
         let backlog = Backlog::starting_at(floor.offset.0);
-        let (letters, tally) = Default::default();
-        Self { terms, generation: floor.generation, backlog, keys, admit_to: None, letters, tally, is_new: true }
+        let (generation, (letters, hindrances, tally)) = (floor.generation, Default::default());
+        Self { terms, generation, backlog, keys, admit_to: None, letters, hindrances, tally, is_new: true }
     }
 
-    /// Takes the floor in the catalog. One of a new generation starts the queue anew, and leaves it its dead letters.
-    pub(super) fn handle_floor(&mut self, floor: Floor) {
+    /// Takes the partition's messages, and the floor in the catalog. One of a new generation is a seek, which starts the
+    /// queue anew and leaves it its dead letters.
+    pub(super) fn handle_log(&mut self, log: Log<'_>, floor: Floor) {
         if floor.generation != self.generation {
-            let letters = std::mem::take(&mut self.letters);
-            *self = Self { letters, tally: self.tally, ..Self::new(self.terms.clone(), floor) };
+            self.follow_log(log);
+            self.tally.purged += self.skipped_by_seek(floor.offset.0);
+            let (letters, hindrances) = (std::mem::take(&mut self.letters), std::mem::take(&mut self.hindrances));
+            *self = Self { letters, hindrances, tally: self.tally, ..Self::new(self.terms.clone(), floor) };
         }
         self.pass_over(floor.offset.0);
+        self.follow_log(log);
     }
 
     pub(super) fn handle_terms(&mut self, terms: Terms, marks: &Marks) {
@@ -157,16 +188,6 @@ impl Queue {
         self.rearrange(None, gates, now);
     }
 
-    /// Hears of the messages from `start` to `end`, of which the `holes` have been lost.
-    pub(super) fn handle_log(&mut self, start: u64, end: u64, holes: &[std::ops::Range<u64>], marks: &Marks) {
-        self.take_in(end, holes, marks);
-        if self.backlog.unsettled.min().is_some_and(|oldest| oldest < start) {
-            let removed = offset_set::before(&self.backlog.unsettled, start);
-            self.tally.removed += removed.len();
-            self.backlog.settle(&removed);
-        }
-    }
-
     /// Does what is due, and what follows from all input so far.
     pub(super) fn advance(&mut self, now: Timestamp) {
         let [released, mut expired] = self.backlog.index.advance(now);
@@ -184,6 +205,7 @@ impl Queue {
         self.tally.expired += expired.len();
         self.dispose(&expired, Reason::Expired);
         self.shed_excess();
+        self.fold_rows(now);
         loop {
             let touched = std::mem::take(&mut self.backlog.touched);
             match &mut self.keys {
@@ -199,12 +221,6 @@ impl Queue {
     /// When [`Queue::advance`] has something to do without further input.
     pub(super) fn poll_deadline(&self) -> Option<Timestamp> {
         self.backlog.next_time()
-    }
-
-    /// How far the partition may grow, if the subscription refuses publishes when it is full.
-    pub(super) fn ceiling(&self) -> Option<u64> {
-        let most = self.terms.max_length.filter(|_| self.terms.settings.overflow == Overflow::Reject)?;
-        Some(self.backlog.taken_in.saturating_add(most).saturating_sub(self.length()))
     }
 
     pub(super) fn floor(&self) -> Floor {
@@ -230,11 +246,29 @@ impl Queue {
         self.advance(now);
     }
 
-    fn take_in(&mut self, end: u64, holes: &[std::ops::Range<u64>], marks: &Marks) {
+    fn follow_log(&mut self, log: Log<'_>) {
+        self.take_in(log);
+        for gone in std::iter::once(&(0..log.start)).chain(log.holes) {
+            if offset_set::starting_at(&self.backlog.unsettled, gone.start).next().is_some_and(|it| it < gone.end) {
+                let removed = offset_set::within(&self.backlog.unsettled, gone.clone());
+                self.tally.removed += removed.len();
+                self.backlog.settle(&removed);
+            }
+        }
+    }
+
+    fn take_in(&mut self, Log { start, end, holes, marks }: Log<'_>) {
         while self.backlog.taken_in < end {
             let from = self.backlog.taken_in;
             let hole = holes.iter().find(|hole| hole.end > from).cloned().unwrap_or(end..end);
             let (to, backlog) = (hole.start.clamp(from, end), &mut self.backlog);
+            // A jump that retention has passed is no longer listed as a hole, and no set could hold it. Jumps are
+            // multiples of a number that no partition reaches, so the remainder is the messages.
+            if let passed @ Upkeep::JUMP.. = start.min(to).saturating_sub(from) {
+                self.tally.removed += passed % Upkeep::JUMP;
+                backlog.taken_in = from + passed;
+                continue;
+            }
             backlog.taken_in = hole.end.min(end);
             let (all, [marked, urgent]) = (offset_set::of_range(from..to), marks.within(from..to));
             let SubscriptionSettings { filter, ttl, .. } = &*self.terms.settings;
@@ -255,9 +289,11 @@ impl Queue {
         }
     }
 
-    /// Has all that has never been delivered read again, because its expiries have changed.
+    /// Has all messages read again, because their expiries have changed.
     fn sort_anew(&mut self, marks: &Marks) {
         let backlog = &mut self.backlog;
+        backlog.undated = backlog.stages.iter().fold(OffsetSet::new(), |all, tried| all | tried);
+        backlog.undated.clone().iter().for_each(|offset| backlog.edit(offset, |tried| tried.expires_at = None));
         let untried = backlog.stages.iter().fold(backlog.idle(), |untried, tried| untried - tried);
         backlog.index.withdraw(&untried);
         let [_, urgent] = marks.within(untried.min().unwrap_or(0)..backlog.taken_in);
@@ -268,23 +304,16 @@ impl Queue {
         self.is_new = true;
     }
 
-    /// What counts toward the length limit.
-    fn length(&self) -> u64 {
-        self.backlog.unsettled.len() - index::total(&self.backlog.condemned)
-    }
-
-    fn shed_excess(&mut self) {
-        let Some(most) = self.terms.max_length.filter(|_| self.terms.settings.overflow == Overflow::DropOldest) else {
-            return;
-        };
-        // Messages that have not been read may not be meant for this queue at all.
-        let unsorted = &self.backlog.index.unsorted;
-        let excess = (self.length() - unsorted.len()).saturating_sub(most);
-        if excess > 0 {
-            let idle = offset_set::before(&self.backlog.idle(), unsorted.min().unwrap_or(u64::MAX));
-            let oldest = offset_set::before(&idle, idle.select(excess).unwrap_or(u64::MAX));
-            self.tally.overflowed += oldest.len();
-            self.dispose(&oldest, Reason::Overflowed);
+    fn fold_rows(&mut self, now: Timestamp) {
+        let (Capacity { tried, condemned, .. }, backlog) = (self.terms.capacity, &mut self.backlog);
+        if self.terms.has_format_2 && backlog.stages[WAITING].len() > tried as u64 {
+            backlog.fold_waiting(now);
+            backlog.index.expiries.shrink(self.terms.capacity.timer_buckets, now);
+            self.is_new = true;
+        }
+        if self.terms.has_format_2 && backlog.condemned_rows() > condemned as u64 {
+            backlog.fold_condemned();
+            self.is_new = true;
         }
     }
 

@@ -2,21 +2,35 @@
 
 use std::ops::Range;
 
-use tidelog_proto::Timestamp;
 use tidelog_proto::batch::ProducerStamp;
+use tidelog_proto::{Epoch, Timestamp};
 
-use super::backlog::{BLOCKED, Reason, Stage};
+use super::backlog::Reason;
+use super::index::total;
+use super::letters::Kept;
 use super::{Place, Queue, Transfer};
 use crate::offset_set::OffsetSet;
+
+/// Which way letters move.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Direction {
+    /// To the dead-letter topic.
+    Out = 0,
+    Back = 1,
+}
 
 /// How a move has ended.
 #[derive(Clone, Debug)]
 pub(crate) enum Moved {
-    /// The target has the messages, at these offsets.
+    /// The target has those of the messages that still existed, at these offsets.
     To(Range<u64>),
-    /// The messages have gone meanwhile, or some have after the target took them all.
-    Beyond,
-    /// The target has gone or has forgotten the queue, and has not taken them. They are to be moved anew.
+    /// The target took them all earlier. Some have gone from their source since, so it no longer tells where they are.
+    Earlier,
+    /// All have gone from their source.
+    Gone,
+    /// The target has not taken them, and its sequence stands. They are to be moved anew.
+    Refused,
+    /// The same, where the target has gone or does not agree about the sequence.
     Not,
 }
 
@@ -26,70 +40,115 @@ impl Queue {
         self.letters.pending()
     }
 
-    /// Where the next messages to move are, and up to `most` of them.
-    pub(crate) fn poll_movable(&self, most: usize) -> Option<(Place, Vec<u64>)> {
-        let returning = self.letters.outlets.iter().map(|(place, outlet)| (*place, &outlet.returning));
-        let condemned = self.backlog.condemned.iter().map(|set| (self.terms.place, set));
-        condemned
-            .chain(returning)
-            .find(|(_, set)| !set.is_empty())
-            .map(|(place, set)| (place, set.iter().take(most).collect()))
+    /// Where the next messages to move are, and the first `most` of them. A key's letters stay in order.
+    pub(crate) fn poll_movable(&self, direction: Direction, most: usize) -> Option<(Place, Vec<u64>)> {
+        let (place, mut offsets): (_, Vec<_>) = match direction {
+            Direction::Out => {
+                (self.terms.place, self.backlog.condemned.iter().flat_map(|set| set.iter().take(most)).collect())
+            }
+            Direction::Back => {
+                let (place, outlet) = self.letters.outlets.iter().find(|(_, it)| !it.returning.is_empty())?;
+                (*place, outlet.returning.iter().take(most).collect())
+            }
+        };
+        offsets.sort_unstable();
+        offsets.truncate(most);
+        (!offsets.is_empty()).then_some((place, offsets))
     }
 
-    pub(crate) fn handle_transfer_begun(&mut self, transfer: Transfer, random: u64) {
-        self.letters.begin(transfer, random);
+    /// How many messages wait to move.
+    pub(crate) fn moving(&self, direction: Direction) -> u64 {
+        match direction {
+            Direction::Out => total(&self.backlog.condemned),
+            Direction::Back => self.letters.count(|outlet| &outlet.returning),
+        }
+    }
+
+    /// Begins a move, unless a purge or a seek has taken some of its messages since they were chosen.
+    pub(crate) fn handle_transfer_begun(&mut self, transfer: Transfer, epoch: Epoch, random: u64) -> bool {
+        let is_wanted = match self.letters.outlets.get(&transfer.from) {
+            _ if transfer.from == self.terms.place => transfer.offsets.iter().all(|it| self.backlog.is_condemned(it)),
+            outlet => outlet.is_some_and(|outlet| transfer.offsets.is_subset(&outlet.returning)),
+        };
+        if is_wanted {
+            self.letters.begin(transfer, if self.terms.has_format_2 { epoch } else { Epoch(0) }, random);
+        }
+        is_wanted
     }
 
     pub(crate) fn handle_transfer_ended(&mut self, moved: Moved, now: Timestamp) {
-        let count = if let Moved::To(offsets) = &moved { Some((offsets.end - offsets.start) as u32) } else { None };
-        let Some(Transfer { from, to, offsets }) = self.letters.end(count) else { return };
+        let taken = match &moved {
+            Moved::To(offsets) => Some((offsets.end - offsets.start) as u32),
+            Moved::Refused => Some(0),
+            Moved::Earlier | Moved::Gone | Moved::Not => None,
+        };
+        let Some(Transfer { from, to, offsets, .. }) = self.letters.end(taken) else { return };
+        let lost = if matches!(moved, Moved::Earlier) { 0 } else { offsets.len() - u64::from(taken.unwrap_or(0)) };
         match moved {
-            Moved::Not => {}
-            _ if from != self.terms.place => self.letters.outlets.entry(from).or_default().returning -= offsets,
+            Moved::Refused | Moved::Not => {}
+            _ if from != self.terms.place => {
+                self.letters.spend(from, &offsets);
+                self.tally.removed += lost;
+            }
             moved => {
-                if let Moved::To(stored) = moved {
-                    self.letters.outlets.entry(to).or_default().dead.insert_range(stored);
+                match moved {
+                    Moved::To(stored) => _ = self.letters.outlets.entry(to).or_default().dead.insert_range(stored),
+                    Moved::Earlier => self.letters.searched_after = u64::MAX,
+                    _ => {}
                 }
                 // After a seek they are new messages again.
                 let still_condemned =
                     self.backlog.condemned.iter().fold(OffsetSet::new(), |all, set| all | (set & &offsets));
+                self.tally.removed += lost.saturating_sub(offsets.len() - still_condemned.len());
                 self.backlog.settle(&still_condemned);
             }
         }
         self.advance(now);
     }
 
+    /// Notes why letters cannot move at present, or that they can.
+    pub(crate) fn handle_hindrance(&mut self, direction: Direction, why: Option<String>) {
+        self.hindrances[direction as usize] = why;
+    }
+
+    pub(crate) fn hindrance(&self, direction: Direction) -> Option<&str> {
+        self.hindrances[direction as usize].as_deref().filter(|_| self.moving(direction) > 0)
+    }
+
     /// How often a condemned message was delivered, and why it is given up on.
     pub(crate) fn obituary(&self, offset: u64) -> (u32, String) {
         let reason = Reason::ALL.into_iter().find(|reason| self.backlog.condemned[*reason as usize].contains(offset));
-        let (reason, tried) = (reason.unwrap_or(Reason::OutOfAttempts).name(), self.backlog.tried.get(&offset));
-        let note = tried.and_then(|tried| tried.note.as_ref());
-        (
-            tried.map_or(0, |tried| tried.attempts),
-            note.map_or_else(|| reason.to_owned(), |note| format!("{reason}: {note}")),
-        )
+        let reason = reason.unwrap_or(Reason::OutOfAttempts).name();
+        let note = self.backlog.tried.get(&offset).and_then(|tried| tried.note.as_ref());
+        (self.backlog.attempts_of(offset), note.map_or_else(|| reason.to_owned(), |note| format!("{reason}: {note}")))
     }
 
-    /// Has the dead letters return, and gives blocked messages their attempts back. Tells how many there are of both.
-    pub(crate) fn handle_redrive(&mut self, now: Timestamp) -> u64 {
-        let blocked = self.backlog.stages[BLOCKED].clone();
-        for offset in &blocked {
-            self.backlog
-                .edit(offset, |tried| (tried.stage, tried.attempts, tried.is_suspect) = (Stage::Ready, 0, false));
+    /// Forgets the letters that their topics no longer keep.
+    pub(crate) fn handle_kept(&mut self, kept: impl Fn(Place) -> Option<Kept>) {
+        self.tally.removed += self.letters.retain(kept);
+    }
+
+    /// Whether a loss may have left it with letters that it does not know of.
+    pub(crate) fn must_search(&self) -> bool {
+        self.letters.searched_after != self.terms.losses
+    }
+
+    /// Where such letters would begin in a partition of the dead-letter topic.
+    pub(crate) fn known_letters_end(&self, place: Place) -> u64 {
+        let sets = self.letters.outlets.get(&place).into_iter().flat_map(|it| [&it.dead, &it.returning, &it.spent]);
+        sets.filter_map(OffsetSet::max).max().map_or(0, |last| last + 1)
+    }
+
+    /// Takes all the letters that a search has found.
+    pub(crate) fn handle_searched(&mut self, found: Vec<(Place, OffsetSet)>) {
+        for (place, letters) in found.into_iter().filter(|(_, letters)| !letters.is_empty()) {
+            self.letters.outlets.entry(place).or_default().dead |= letters;
         }
-        self.advance(now);
-        blocked.len() + self.letters.take_dead(true)
+        (self.letters.searched_after, self.letters.has_changed) = (self.terms.losses, true);
     }
 
-    pub(crate) fn handle_dead_letters_purged(&mut self) -> u64 {
-        self.letters.take_dead(false)
-    }
-
-    pub(crate) fn is_returning(&self) -> bool {
-        self.letters.count(|outlet| &outlet.returning) > 0
-    }
-
-    pub(crate) fn oldest_dead_letter(&self) -> Option<u64> {
-        self.letters.oldest()
+    /// The letters that have returned or been purged, and are still in their topic.
+    pub(crate) fn spent_letters(&self) -> impl Iterator<Item = (Place, &OffsetSet)> {
+        self.letters.outlets.iter().map(|(place, outlet)| (*place, &outlet.spent)).filter(|(_, it)| !it.is_empty())
     }
 }

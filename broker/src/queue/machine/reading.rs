@@ -1,8 +1,10 @@
 //! Which messages a queue needs to have read, and what it makes of them.
 
+use std::time::Duration;
+
 use tidelog_proto::Timestamp;
 
-use super::backlog::Reason;
+use super::backlog::{Backlog, Reason};
 use super::{Facts, Queue};
 use crate::offset_set::{self, OffsetSet};
 
@@ -10,9 +12,16 @@ use crate::offset_set::{self, OffsetSet};
 #[derive(Clone, Debug)]
 pub(crate) struct Wanted {
     purpose: Purpose,
-    generation: u64,
+    basis: Basis,
     /// In order. Fewer may be read, from the first on.
     pub(crate) offsets: Vec<u64>,
+}
+
+/// What facts depend on beside their messages. Those that were read on another basis count for nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Basis {
+    generation: u64,
+    ttl: Duration,
 }
 
 impl Wanted {
@@ -43,12 +52,16 @@ pub(crate) enum Outlook {
 }
 
 impl Queue {
+    pub(crate) fn basis(&self) -> Basis {
+        Basis { generation: self.generation, ttl: self.terms.settings.ttl }
+    }
+
     /// The most pressing read.
     pub(crate) fn poll_wanted(&self) -> Option<Wanted> {
         let index = &self.backlog.index;
         let wanted = |purpose, offsets: &mut dyn Iterator<Item = u64>| Wanted {
             purpose,
-            generation: self.generation,
+            basis: self.basis(),
             offsets: offsets.take(self.terms.capacity.read).collect(),
         };
         let sort = |set: &OffsetSet| (!set.is_empty()).then(|| wanted(Purpose::Sort, &mut set.iter()));
@@ -67,27 +80,28 @@ impl Queue {
         sort(&index.urgent)
             .or_else(refill)
             .or_else(admit)
+            .or_else(|| sort(&self.backlog.undated))
             .or_else(|| sort(&index.vague))
             .or_else(|| sort(&index.unsorted))
     }
 
     /// Takes the facts of the first `read` messages that were wanted. One without facts is gone, or not for this queue.
     pub(crate) fn handle_read(&mut self, wanted: &Wanted, read: usize, facts: &[Facts], now: Timestamp) {
-        if wanted.generation != self.generation {
+        if wanted.basis != self.basis() {
             return;
         }
         let offsets = &wanted.offsets[..read];
         self.drop_absent(offsets, facts);
         let recalls = match (wanted.purpose, &mut self.keys) {
             (Purpose::Admit, Some(keys)) => offsets.last().map(|last| keys.admit(facts, last + 1, &self.backlog)),
-            (Purpose::Refill(from), Some(keys)) => {
-                Some(keys.refill(facts, from..=offsets.last().copied().unwrap_or(keys.cursor), &self.backlog))
-            }
+            (Purpose::Refill(from), Some(keys)) => Some(keys.refill(facts, from, offsets, &self.backlog)),
             _ => {
-                let index = &mut self.backlog.index;
-                let is_open = |it: &&Facts| index.unsorted.contains(it.offset) || index.vague.contains(it.offset);
+                let Backlog { index, undated, .. } = &mut self.backlog;
+                let is_open =
+                    |it: &&Facts| [&index.unsorted, &index.vague, undated].iter().any(|set| set.contains(it.offset));
                 let open: Vec<_> = facts.iter().filter(is_open).copied().collect();
-                index.vague -= offsets.iter().copied().collect::<OffsetSet>();
+                let read: OffsetSet = offsets.iter().copied().collect();
+                [&mut index.vague, undated].into_iter().for_each(|set| *set -= &read);
                 self.sort(&open, now);
                 None
             }
@@ -119,8 +133,13 @@ impl Queue {
         is_known.then(|| keys.holdovers(boundary))
     }
 
-    /// Places messages that have never been delivered.
+    /// Places the messages that have no row, and gives the others their expiry.
     pub(super) fn sort(&mut self, facts: &[Facts], now: Timestamp) {
+        for &Facts { offset, expires_at, .. } in facts {
+            if self.backlog.tried.get(&offset).is_some_and(|tried| tried.expires_at != expires_at) {
+                self.backlog.edit(offset, |tried| tried.expires_at = expires_at);
+            }
+        }
         let untried = || facts.iter().filter(|facts| !self.backlog.tried.contains_key(&facts.offset));
         let (offsets, mut expired): (OffsetSet, _) = (untried().map(|facts| facts.offset).collect(), OffsetSet::new());
         self.backlog.index.withdraw(&offsets);

@@ -4,19 +4,18 @@
 //! costs one row. What reading has shown is in whole records only. A successor reads the messages after those again.
 
 use std::collections::BTreeMap;
-use std::ops::Range;
 use std::time::Duration;
 
 use tidelog_metadata::Floor;
 use tidelog_proto::wire::state::v1 as wire;
-use tidelog_proto::{Offset, ProducerId, Result, Sequence, SubscriptionId, Timestamp, TopicId, limits};
+use tidelog_proto::{Epoch, Offset, ProducerId, Result, Sequence, SubscriptionId, Timestamp, TopicId, limits};
 
 use super::backlog::{Backlog, Changes, IN_FLIGHT, Reason, Stage, Tried, among};
 use super::index::{ByPriority, Index};
 use super::letters::{Letters, Outlet};
+use super::resting::Resting;
 use super::timers::{Bucket, Timers};
-use super::{Place, Queue, Terms, Transfer};
-use crate::ledger::Marks;
+use super::{Log, Place, Queue, Terms, Transfer};
 use crate::offset_set::{OffsetSet, decode, encode};
 use crate::queue::{worker_from_wire, worker_to_wire};
 
@@ -69,22 +68,18 @@ impl Queue {
     }
 
     /// The queue that a subscription's records describe, if a whole one is among them.
-    pub(crate) fn restore(
-        terms: &Terms,
-        records: Vec<wire::QueueRecord>,
-        holes: &[Range<u64>],
-        marks: &Marks,
-    ) -> Result<Option<Self>> {
+    pub(crate) fn restore(terms: &Terms, records: Vec<wire::QueueRecord>, log: Log<'_>) -> Result<Option<Self>> {
         let (mut restored, mut ttl) = (None, terms.settings.ttl);
         for mut record in records {
             if let Some(index) = record.index.take() {
                 let floor = Floor { generation: record.generation, offset: Offset(record.taken_in) };
                 let backlog = &mut restored.insert(Self::new(terms.clone(), floor)).backlog;
                 ttl = Duration::from_millis(index.ttl_ms);
+                backlog.undated = decode(&index.undated)?;
                 (backlog.unsettled, backlog.index) = index_from_wire(index)?;
             }
             if let Some(queue) = &mut restored {
-                queue.take_in(record.taken_in, holes, marks);
+                queue.take_in(Log { end: record.taken_in, ..log });
                 queue.apply(record)?;
             }
         }
@@ -92,7 +87,7 @@ impl Queue {
             (queue.is_new, queue.backlog.changes) = (false, Changes::default());
             queue.admit_to = queue.backlog.stages[IN_FLIGHT].max().map(|last| last + 1);
             if ttl.as_millis() != terms.settings.ttl.as_millis() {
-                queue.sort_anew(marks);
+                queue.sort_anew(log.marks);
             }
         }
         Ok(restored)
@@ -102,6 +97,7 @@ impl Queue {
         for row in record.tried {
             let (offsets, tried) = (decode(&row.offsets)? & &self.backlog.unsettled, row_from_wire(row));
             self.backlog.index.withdraw(&offsets);
+            self.backlog.index.resting.forget(&offsets);
             offsets.iter().for_each(|offset| self.backlog.put(offset, tried.clone()));
         }
         for (reason, offsets) in Reason::ALL.into_iter().zip(record.condemned) {
@@ -116,7 +112,7 @@ impl Queue {
     }
 }
 
-fn index_to_wire(Backlog { unsettled, index, .. }: &Backlog, ttl: Duration) -> wire::QueueIndex {
+fn index_to_wire(Backlog { unsettled, index, undated, .. }: &Backlog, ttl: Duration) -> wire::QueueIndex {
     let timers = |timers: &Timers| {
         let bucket = |(first, it): (&Timestamp, &Bucket)| wire::Timers {
             first: first.0,
@@ -135,6 +131,9 @@ fn index_to_wire(Backlog { unsettled, index, .. }: &Backlog, ttl: Duration) -> w
         due: timers(&index.due),
         expiries: timers(&index.expiries),
         ttl_ms: ttl.as_millis() as u64,
+        undated: encode(undated),
+        attempts: index.resting.attempts.iter().map(|(attempts, offsets)| (*attempts, encode(offsets))).collect(),
+        resting: index.resting.until.iter().map(|(until, offsets)| (until.0, encode(offsets))).collect(),
     }
 }
 
@@ -150,7 +149,10 @@ fn index_from_wire(wire: wire::QueueIndex) -> Result<(OffsetSet, Index)> {
         };
         Ok(Timers::from_buckets(stored.into_iter().map(bucket).collect::<Result<_>>()?))
     };
+    let attempts = wire.attempts.iter().map(|(attempts, offsets)| Ok((*attempts, decode(offsets)?)));
+    let resting = wire.resting.iter().map(|(until, offsets)| Ok((Timestamp(*until), decode(offsets)?)));
     let index = Index {
+        resting: Resting::from_parts(attempts.collect::<Result<_>>()?, resting.collect::<Result<_>>()?),
         unsorted: decode(&wire.unsorted)?,
         urgent: decode(&wire.urgent)?,
         vague: decode(&wire.vague)?,
@@ -222,24 +224,38 @@ fn letters_to_wire(letters: &Letters) -> wire::Letters {
         sequence: outlet.sequence.0,
         dead: encode(&outlet.dead),
         returning: encode(&outlet.returning),
+        spent: encode(&outlet.spent),
+        epoch: outlet.epoch.0,
     });
-    let transfer =
-        |it: &Transfer| wire::Transfer { from: place(it.from), to: place(it.to), offsets: encode(&it.offsets) };
-    wire::Letters { outlets: outlets.collect(), transfer: letters.transfer.as_ref().map(transfer) }
+    let transfer = |it: &Transfer| wire::Transfer {
+        from: place(it.from),
+        to: place(it.to),
+        offsets: encode(&it.offsets),
+        routed_by: it.routed_by,
+    };
+    wire::Letters {
+        searched_after: letters.searched_after,
+        outlets: outlets.collect(),
+        transfer: letters.transfer.as_ref().map(transfer),
+    }
 }
 
 fn letters_from_wire(wire: wire::Letters) -> Result<Letters> {
     let place = |wire: Option<wire::Place>| wire.map(|it| (TopicId(it.topic), it.partition)).unwrap_or_default();
     let mut outlets = BTreeMap::new();
     for it in wire.outlets {
-        let (dead, returning) = (decode(&it.dead)?, decode(&it.returning)?);
-        outlets.insert(
-            place(it.place),
-            Outlet { producer: ProducerId(it.producer), sequence: Sequence(it.sequence), dead, returning },
-        );
+        let (producer, epoch, sequence) = (ProducerId(it.producer), Epoch(it.epoch), Sequence(it.sequence));
+        let (dead, returning, spent) = (decode(&it.dead)?, decode(&it.returning)?, decode(&it.spent)?);
+        outlets.insert(place(it.place), Outlet { producer, epoch, sequence, dead, returning, spent });
     }
     let transfer = |it: wire::Transfer| {
-        decode(&it.offsets).map(|offsets| Transfer { from: place(it.from), to: place(it.to), offsets })
+        decode(&it.offsets).map(|offsets| Transfer {
+            from: place(it.from),
+            to: place(it.to),
+            offsets,
+            routed_by: it.routed_by,
+        })
     };
-    Ok(Letters { outlets, transfer: wire.transfer.map(transfer).transpose()?, has_changed: false })
+    let transfer = wire.transfer.map(transfer).transpose()?;
+    Ok(Letters { outlets, transfer, searched_after: wire.searched_after, has_changed: false })
 }

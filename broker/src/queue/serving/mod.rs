@@ -1,5 +1,6 @@
 //! Answers brokers' calls to a subscription's queues, for the partitions that this broker owns.
 
+mod clearing;
 mod questions;
 mod taking;
 
@@ -17,10 +18,10 @@ use crate::core::Core;
 use crate::subscriptions::current;
 
 /// How long a call waits for a queue to be restored, or to read what it needs to answer well.
-const PATIENCE: Duration = Duration::from_secs(2);
+pub(super) const PATIENCE: Duration = Duration::from_secs(2);
 
 /// The subscription, at the caller's revision or a later one, and the catalog that it is from.
-async fn find(core: &Core, target: Option<wire::Target>) -> Result<(Arc<Subscription>, Arc<Catalog>)> {
+pub(super) async fn find(core: &Core, target: Option<wire::Target>) -> Result<(Arc<Subscription>, Arc<Catalog>)> {
     let wire::Target { topic, subscription, revision } = target.unwrap_or_default();
     let (key, mut catalogs) = ((TopicId(topic), SubscriptionId(subscription)), core.metadata()?.watch());
     let is_current = |catalog: &Arc<Catalog>| match catalog.subscription(key) {

@@ -5,16 +5,17 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use tidelog_proto::units::duration_within;
-use tidelog_proto::wire::queue::v1 as wire;
 use tidelog_proto::wire::queue::v1::question::Question;
+use tidelog_proto::wire::queue::v1::{self as wire, Clearing};
 use tidelog_proto::wire::v1::{self, Action};
 use tidelog_proto::{Error, Offset, Result, duration_from_wire, duration_to_wire, limits};
 use tokio::time::{Instant, timeout_at};
 
-use super::{PATIENCE, find};
+use super::{PATIENCE, clearing, find};
 use crate::core::Core;
+use crate::offset_set::decode;
 use crate::queue::live::Live;
-use crate::queue::machine::{Queue, Verdict};
+use crate::queue::machine::{Direction, Queue, Verdict};
 use crate::queue::worker_from_wire;
 
 /// How long counts wait for messages to be read, before they say that they are still scanning.
@@ -66,7 +67,8 @@ pub(crate) fn verdict_of(settlement: &v1::Settlement) -> Result<Verdict> {
 }
 
 async fn respond(live: &Live, question: Question, deadline: Instant) -> Result<wire::Answer> {
-    let mut answer = wire::Answer::default();
+    let (mut answer, whole) =
+        (wire::Answer::default(), |what: Clearing| wire::Clear { what: what.into(), ..Default::default() });
     match question {
         Question::Settle(settle) => {
             live.until(deadline, |queue| queue.knows_pipelines()).await?;
@@ -79,14 +81,23 @@ async fn respond(live: &Live, question: Question, deadline: Instant) -> Result<w
         Question::Cancel(wire::Offsets { offsets }) => {
             answer.affected = live.change(|queue, it| queue.handle_cancel(&offsets.into_iter().collect(), it.now))?;
         }
-        Question::Redrive(_) => {
-            answer.affected = live.change(|queue, it| queue.handle_redrive(it.now))?;
-            live.until(deadline, |queue| !queue.is_returning()).await?;
+        Question::Shed(wire::Shed { generation, offsets }) => {
+            let offsets = decode(&offsets)?;
+            answer.affected = live.change(|queue, it| queue.handle_shed(generation, &offsets, it.now))?;
         }
+        Question::Clear(clear) => return clearing::clear(live, clear, deadline).await,
+        Question::Redrive(_) => return clearing::clear(live, whole(Clearing::Redrive), deadline).await,
         Question::PurgeDeadLetters(_) => {
-            answer.affected = live.change(|queue, _| queue.handle_dead_letters_purged())?
+            return clearing::clear(live, whole(Clearing::PurgeDeadLetters), deadline).await;
         }
-        Question::Count(_) => return count(live).await,
+        Question::Spent(_) => return clearing::spent(live).await,
+        Question::PreviewSeek(offset) => return clearing::preview_seek(live, offset, deadline).await,
+        Question::Oldest(most) => return Ok(wire::Answer { oldest: Some(live.oldest(most).await?), ..answer }),
+        Question::CountBefore(end) => {
+            return Ok(wire::Answer { affected: live.look(|queue, _| queue.length_before(end).certain)?, ..answer });
+        }
+        Question::Count(_) => return count(live, false).await,
+        Question::Describe(_) => return count(live, true).await,
         Question::Peek(most) => return peek(live, |queue| queue.upcoming().take(most as usize).collect()).await,
         Question::PeekBlocked(most) => return peek(live, |queue| queue.blocked().take(most as usize).collect()).await,
         Question::Explain(offset) => return explain(live, offset, deadline).await,
@@ -108,18 +119,24 @@ fn settle(live: &Live, settle: wire::Settle) -> Result<Vec<u32>> {
     })
 }
 
-async fn count(live: &Live) -> Result<wire::Answer> {
+async fn count(live: &Live, tells_keys_apart: bool) -> Result<wire::Answer> {
     let (end, deadline) = (live.look(|queue, _| queue.taken_in())?, Instant::now() + COUNT_PATIENCE);
-    live.until(deadline, |queue| queue.is_sorted_to(end)).await?;
-    let (mut counts, floor, oldest_dead_letter) =
-        live.look(|queue, _| (queue.counts(), queue.floor(), queue.oldest_dead_letter()))?;
+    let is_informed = |queue: &mut Queue| {
+        queue.is_sorted_to(end) && !queue.must_search() && (!tells_keys_apart || queue.line_up(end))
+    };
+    live.until(deadline, is_informed).await?;
+    live.forget_gone_letters()?;
+    let (mut counts, floor, stuck_reason) = live.look(|queue, _| {
+        let hindrance = queue.hindrance(Direction::Out).or(queue.hindrance(Direction::Back));
+        (queue.counts(), queue.floor(), hindrance.unwrap_or_default().to_owned())
+    })?;
     if counts.backlog > 0
         && let Ok(Ok(Some((since, _)))) =
             timeout_at(deadline + COUNT_PATIENCE, live.host.partition.backlog(floor.offset)).await
     {
         counts.oldest_age = Some(duration_to_wire(live.host.core.now().since(since)));
     }
-    Ok(wire::Answer { counts: Some(counts), oldest_dead_letter, ..wire::Answer::default() })
+    Ok(wire::Answer { counts: Some(counts), stuck_reason, oldest_dead_letter: Some(0), ..wire::Answer::default() })
 }
 
 async fn peek(live: &Live, choose: impl FnOnce(&Queue) -> Vec<u64>) -> Result<wire::Answer> {
@@ -141,6 +158,7 @@ async fn explain(live: &Live, offset: u64, deadline: Instant) -> Result<wire::An
     let plain = |state: &str, text: &str| v1::Explanation {
         state: state.to_owned(),
         text: text.to_owned(),
+        attempts_unknown: state == "removed",
         ..Default::default()
     };
     let explanation = if Offset(offset) >= live.host.partition.end().await? {

@@ -152,12 +152,12 @@ impl Takings {
     /// Tells whether that has got the queue any further.
     async fn take_from(&mut self, live: &Live, taker: Taker) -> Result<bool> {
         let _turn = live.turn.lock().await;
-        let (chosen, generation) = live.look(|queue, _| (queue.choose(&taker), queue.floor().generation))?;
+        let (chosen, basis) = live.look(|queue, _| (queue.choose(&taker), queue.basis()))?;
         let read = live.audience()?.messages(&live.host, &chosen, self.max_bytes, taker.is_idle).await?;
         let mut facts = read.facts.clone();
         facts.sort_unstable_by_key(|facts| facts.offset);
         let (delivered, has_moved_on) = live.change(|queue, it| {
-            let is_same = queue.floor().generation == generation;
+            let is_same = queue.basis() == basis;
             let delivered =
                 if is_same { queue.handle_delivery(&taker, &chosen[..read.count], &facts, it.now) } else { Vec::new() };
             let has_moved_on =

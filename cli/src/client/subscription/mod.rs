@@ -217,6 +217,8 @@ fn print_subscription(common: &Common, subscription: &Subscription) -> anyhow::R
     let mut rows = vec![("subscription", subscription.name.clone()), ("topic", subscription.topic.clone())];
     rows.extend(settings::rows(&settings_of(subscription)?, &json!(json::subscription(subscription))["filter"]));
     rows.extend(subscription.counts.iter().flat_map(count_rows));
+    let stuck = subscription.counts.map(|counts| counts.stuck).filter(|stuck| *stuck > 0);
+    rows.extend(stuck.map(|stuck| ("stuck", format!("{stuck}: {}", subscription.stuck_reason))));
     print(facts(rows))
 }
 
@@ -230,12 +232,14 @@ fn count_rows(counts: &Counts) -> [(&'static str, String); 4] {
         *counts;
     let open = list(&[
         (ready, "ready"),
+        (counts.behind, "behind their key"),
         (in_flight, "in flight"),
         (delayed, "delayed"),
         (blocked, "blocked"),
         (moving, "moving"),
     ]);
-    let doubt = if counts.scanning { "; some are not read yet, and may be delayed or filtered out" } else { "" };
+    let doubt =
+        if counts.scanning { "; some are not read yet, and may be delayed, behind or filtered out" } else { "" };
     [
         ("backlog", format!("{}: {open}{doubt}", counts.backlog)),
         ("oldest", cell(counts.oldest_age.and_then(|age| duration_from_wire("", age).ok()).map(rough))),
@@ -247,6 +251,7 @@ fn count_rows(counts: &Counts) -> [(&'static str, String); 4] {
                 (expired, "expired"),
                 (overflowed, "overflowed"),
                 (dropped, "dropped"),
+                (counts.purged, "purged"),
                 (removed, "removed by retention"),
             ]),
         ),

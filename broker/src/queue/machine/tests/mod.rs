@@ -1,6 +1,8 @@
 //! Scenarios that are too large or too finely timed for real processes.
 
+mod letters;
 mod model;
+mod not_due;
 mod property;
 mod rig;
 mod stored;

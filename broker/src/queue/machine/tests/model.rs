@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use tidelog_metadata::Attachment;
 use tidelog_proto::Timestamp;
 use tidelog_proto::subscription::{Mode, OnExhausted, Overflow, SubscriptionSettings};
+use tidelog_proto::wire::queue::v1::Clearing;
 use tidelog_proto::wire::v1::Counts;
 
 use super::super::{Facts, Taker, Verdict};
@@ -58,8 +59,10 @@ impl Model {
 
     pub(super) fn counts(&self) -> Counts {
         let count = |wanted: &dyn Fn(State) -> bool| self.all(|row| wanted(row.state)).len() as u64;
+        let ready = self.deliverable().len() as u64;
         Counts {
-            ready: count(&|it| matches!(it, State::Idle(at) if at <= self.now)),
+            ready,
+            behind: count(&|it| matches!(it, State::Idle(at) if at <= self.now)) - ready,
             delayed: count(&|it| matches!(it, State::Idle(at) if at > self.now)),
             in_flight: count(&|it| matches!(it, State::Held { .. })),
             blocked: count(&|it| it == State::Blocked),
@@ -148,7 +151,24 @@ impl Model {
         self.totals.moving = 0;
     }
 
-    pub(super) fn redrive(&mut self) -> u64 {
+    pub(super) fn alter(&mut self, settings: SubscriptionSettings, log: &[Option<Facts>]) {
+        self.settings = settings;
+        self.rows.iter_mut().zip(log).for_each(|(row, facts)| row.facts = *facts);
+    }
+
+    pub(super) fn clear(&mut self, what: Clearing) -> u64 {
+        let purged = match what {
+            Clearing::Redrive => return self.redrive(),
+            Clearing::PurgeBacklog => {
+                self.set(0..self.rows.len(), State::Settled) + std::mem::take(&mut self.totals.moving)
+            }
+            _ => std::mem::take(&mut self.totals.dead_lettered),
+        };
+        self.totals.purged += purged;
+        purged
+    }
+
+    fn redrive(&mut self) -> u64 {
         let (blocked, dead) =
             (self.all(|row| row.state == State::Blocked), std::mem::take(&mut self.totals.dead_lettered));
         blocked.iter().for_each(|offset| self.rows[*offset] = Row::new(self.rows[*offset].facts));
@@ -157,7 +177,7 @@ impl Model {
     }
 
     pub(super) fn seek(&mut self, to: usize) {
-        self.set(0..to, State::Settled);
+        self.totals.purged += self.set(0..to, State::Settled);
         self.rows[to..].iter_mut().for_each(|row| *row = Row::new(row.facts));
     }
 
@@ -223,11 +243,14 @@ impl Model {
         self.totals.dropped += u64::from(self.settings.on_exhausted == OnExhausted::Drop);
     }
 
-    /// The earlier unsettled messages of the same key, if keys count.
+    /// The earlier messages of the same key that are neither settled nor on their way out, if keys count.
     fn ahead_of(&self, offset: usize) -> Vec<usize> {
         let key = |row: &Row| row.facts.map(|facts| facts.key).filter(|_| self.settings.mode != Mode::Shared);
-        let mut same =
-            self.all(|row| row.state != State::Settled && key(row).is_some() && key(row) == key(&self.rows[offset]));
+        let mut same = self.all(|row| {
+            !matches!(row.state, State::Settled | State::Condemned)
+                && key(row).is_some()
+                && key(row) == key(&self.rows[offset])
+        });
         same.retain(|other| *other < offset);
         same
     }
@@ -236,10 +259,9 @@ impl Model {
         (0..self.rows.len()).filter(|offset| wanted(&self.rows[*offset])).collect()
     }
 
+    /// Tells how many that has changed.
     fn set(&mut self, offsets: impl IntoIterator<Item = usize>, state: State) -> u64 {
-        offsets.into_iter().fold(0, |count, offset| {
-            self.rows[offset].state = state;
-            count + 1
-        })
+        offsets.into_iter().filter(|offset| std::mem::replace(&mut self.rows[*offset].state, state) != state).count()
+            as u64
     }
 }

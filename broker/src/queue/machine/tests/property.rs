@@ -8,15 +8,27 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
 use tidelog_metadata::Floor;
-use tidelog_proto::Offset;
 use tidelog_proto::subscription::{Condition, Filter, Mode, OnExhausted, Overflow, SubscriptionSettings};
+use tidelog_proto::wire::queue::v1::Clearing;
+use tidelog_proto::{Offset, Timestamp};
 
 use super::super::{Capacity, Facts, Verdict};
 use super::model::Model;
 use super::rig::{Rig, worker};
 
-/// Small enough that lines are parked, reads are split and timers are merged.
-const TIGHT: Capacity = Capacity { tried: 999, keys: 999, known: 999, line: 3, offers: 999, timer_buckets: 2, read: 3 };
+/// Small enough that lines are parked, keys become dormant, reads are split and timers are merged.
+const TIGHT: Capacity = Capacity {
+    tried: 999,
+    condemned: 1,
+    keys: 999,
+    awake: 1,
+    dormant: 2,
+    known: 999,
+    line: 3,
+    offers: 999,
+    timer_buckets: 2,
+    read: 3,
+};
 
 #[derive(Clone, Debug)]
 struct Draft {
@@ -39,7 +51,8 @@ enum Step {
     Leave(usize),
     Cancel(usize),
     FinishMoves,
-    Redrive,
+    Clear(Clearing),
+    SetTtl(Option<Duration>),
     Seek(usize),
     RemoveOne,
     Checkpoint,
@@ -108,9 +121,15 @@ fn any_step() -> impl Strategy<Value = Step> {
         8 => (pick(), 1..5usize).prop_map(|(worker, most)| Step::Take { worker, most }),
         12 => (0..6usize, verdict).prop_map(|(age, verdict)| Step::Settle(age, verdict)),
         4 => time().prop_map(Step::Wait),
-        10 => select(vec![Step::TakeAll, Step::Join, Step::FinishMoves, Step::Redrive, Step::RemoveOne, Step::Checkpoint, Step::TakeOver, Step::TakeOver]),
+        10 => select(vec![Step::TakeAll, Step::Join, Step::FinishMoves, Step::Clear(Clearing::Redrive), Step::RemoveOne, Step::Checkpoint, Step::TakeOver, Step::TakeOver]),
+        1 => select(vec![Clearing::PurgeBacklog, Clearing::PurgeDeadLetters]).prop_map(Step::Clear),
+        1 => proptest::option::of(time()).prop_map(Step::SetTtl),
         3 => prop_oneof![pick().prop_map(Step::Leave), pick().prop_map(Step::Cancel), pick().prop_map(Step::Seek)],
     ]
+}
+
+fn expiry((due_at, own): (Timestamp, Option<Duration>), ttl: Duration) -> Option<Timestamp> {
+    own.into_iter().chain((!ttl.is_zero()).then_some(ttl)).min().map(|ttl| due_at.plus(ttl))
 }
 
 struct Trial {
@@ -118,6 +137,8 @@ struct Trial {
     rig: Rig,
     model: Model,
     log: Rc<RefCell<Vec<Option<Facts>>>>,
+    /// When each message is due, and its own time to live.
+    lives: Vec<(Timestamp, Option<Duration>)>,
     receipts: Vec<(u64, u64)>,
     joined: u64,
 }
@@ -128,7 +149,15 @@ impl Trial {
         let shared = log.clone();
         let mut rig = Rig::new(settings.clone(), TIGHT, move |offset| shared.borrow()[offset as usize]);
         rig.workers = vec![worker(1), worker(2)];
-        Self { model: Model::new(settings.clone(), rig.now), settings, rig, log, receipts: Vec::new(), joined: 2 }
+        Self {
+            model: Model::new(settings.clone(), rig.now),
+            settings,
+            rig,
+            log,
+            lives: Vec::new(),
+            receipts: Vec::new(),
+            joined: 2,
+        }
     }
 
     fn apply(&mut self, step: Step) {
@@ -164,10 +193,21 @@ impl Trial {
                 rig.finish_moves();
                 model.finish_moves();
             }
-            Step::Redrive => assert_eq!(rig.queue.handle_redrive(now), model.redrive()),
+            Step::Clear(what) => {
+                let (count, reach) = rig.queue.preview(what, None);
+                assert_eq!([count, rig.queue.handle_clear(what, Some(&reach), now)], [model.clear(what); 2]);
+            }
+            Step::SetTtl(ttl) => {
+                self.settings.ttl = ttl.unwrap_or_default();
+                self.rig.alter(self.settings.clone());
+                for (offset, facts) in self.log.borrow_mut().iter_mut().enumerate() {
+                    facts.iter_mut().for_each(|it| it.expires_at = expiry(self.lives[offset], self.settings.ttl));
+                }
+                self.model.alter(self.settings.clone(), &self.log.borrow());
+            }
             Step::Seek(pick) => {
                 let to = rig.start + pick as u64 % (rig.end - rig.start + 1);
-                rig.queue.handle_floor(Floor { generation: rig.queue.floor().generation + 1, offset: Offset(to) });
+                rig.handle_floor(Floor { generation: rig.queue.floor().generation + 1, offset: Offset(to) });
                 model.seek(to as usize);
             }
             Step::RemoveOne if rig.start < rig.end => {
@@ -183,8 +223,9 @@ impl Trial {
 
     fn publish(&mut self, &Draft { key, priority, delay, ttl, passes }: &Draft) {
         let due_at = delay.map(|delay| self.rig.now.plus(delay));
-        let ttl = ttl.into_iter().chain(Some(self.settings.ttl).filter(|ttl| !ttl.is_zero())).min();
-        let expires_at = ttl.map(|ttl| due_at.unwrap_or(self.rig.now).plus(ttl));
+        let life = (due_at.unwrap_or(self.rig.now), ttl);
+        self.lives.push(life);
+        let expires_at = expiry(life, self.settings.ttl);
         let facts = Facts { offset: self.rig.end, key, priority, due_at, expires_at };
         let facts = (passes || self.settings.filter.is_empty()).then_some(facts);
         self.log.borrow_mut().push(facts);
@@ -215,8 +256,7 @@ impl Trial {
         self.rig.store(false);
         self.model.advance();
         assert_eq!(self.rig.queue.counts(), self.model.counts());
-        let ceiling = || (self.rig.end + self.settings.max_length).saturating_sub(self.model.length());
-        assert_eq!(self.rig.queue.ceiling(), self.settings.limits_publishes().then(ceiling));
+        assert_eq!(self.rig.queue.length_before(self.rig.end).certain, self.model.length());
     }
 }
 

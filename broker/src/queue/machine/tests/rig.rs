@@ -6,13 +6,13 @@ use tidelog_metadata::{Attachment, Floor};
 use tidelog_proto::entry::Contents;
 use tidelog_proto::subscription::SubscriptionSettings;
 use tidelog_proto::wire::state::v1::QueueRecord;
-use tidelog_proto::{NodeId, Offset, SubscriptionId, Timestamp, TopicId};
+use tidelog_proto::{Epoch, NodeId, Offset, SubscriptionId, Timestamp, TopicId};
 
-use super::super::{Capacity, Delivered, Facts, Moved, Place, Queue, Taker, Terms, Transfer};
+use super::super::{Capacity, Delivered, Direction, Facts, Log, Moved, Place, Queue, Taker, Terms, Transfer};
 use crate::ledger::Marks;
 
-const HOME: Place = (TopicId(1), 0);
-const DEAD_LETTERS: Place = (TopicId(2), 0);
+pub(super) const HOME: Place = (TopicId(1), 0);
+pub(super) const DEAD_LETTERS: Place = (TopicId(2), 0);
 
 pub(super) struct Rig {
     pub(super) queue: Queue,
@@ -21,6 +21,7 @@ pub(super) struct Rig {
     pub(super) records: Vec<QueueRecord>,
     pub(super) start: u64,
     pub(super) end: u64,
+    pub(super) holes: Vec<std::ops::Range<u64>>,
     /// What is at an offset, if it is meant for this queue.
     pub(super) log: Box<dyn Fn(u64) -> Option<Facts>>,
     /// How many messages have been read.
@@ -41,11 +42,17 @@ impl Rig {
         capacity: Capacity,
         log: impl Fn(u64) -> Option<Facts> + 'static,
     ) -> Self {
-        let max_length = Some(settings.max_length).filter(|most| *most > 0);
-        let terms = Terms { settings: Arc::new(settings), place: HOME, max_length, is_compacted: false, capacity };
+        let terms = Terms {
+            settings: Arc::new(settings),
+            place: HOME,
+            losses: 0,
+            has_format_2: true,
+            is_compacted: false,
+            capacity,
+        };
         let (queue, now, log) = (Queue::new(terms.clone(), Floor::default()), Timestamp(1_000_000), Box::new(log));
-        let (workers, records, start, end, reads, marks, tokens, moved) = Default::default();
-        Self { queue, now, workers, records, start, end, log, reads, terms, marks, tokens, moved }
+        let (workers, records, start, end, holes, reads, marks, tokens, moved) = Default::default();
+        Self { queue, now, workers, records, start, end, holes, log, reads, terms, marks, tokens, moved }
     }
 
     /// Makes the next messages of the log known. Its first stands for all in whether they are urgent or timed.
@@ -63,7 +70,7 @@ impl Rig {
 
     /// Tells the queue how things are, and reads all that it wants.
     pub(super) fn catch_up(&mut self) {
-        self.queue.handle_log(self.start, self.end, &[], &self.marks);
+        self.handle_floor(self.queue.floor());
         self.queue.advance(self.now);
         self.queue.handle_company(&self.workers, Vec::new(), |_| true, self.now);
         self.queue.outlook(self.end);
@@ -75,6 +82,15 @@ impl Rig {
             let facts = self.read(&wanted.offsets);
             self.queue.handle_read(&wanted, wanted.offsets.len(), &facts, self.now);
         }
+    }
+
+    pub(super) fn handle_floor(&mut self, floor: Floor) {
+        self.queue.handle_log(Log { start: self.start, end: self.end, holes: &self.holes, marks: &self.marks }, floor);
+    }
+
+    pub(super) fn alter(&mut self, settings: SubscriptionSettings) {
+        self.terms.settings = Arc::new(settings);
+        self.queue.handle_terms(self.terms.clone(), &self.marks);
     }
 
     pub(super) fn taker(&mut self, worker: Option<Attachment>, most: usize) -> Taker {
@@ -90,10 +106,12 @@ impl Rig {
     }
 
     pub(super) fn finish_moves(&mut self) {
-        while let Some((from, offsets)) = self.queue.poll_movable(3) {
+        let next = |queue: &Queue| queue.poll_movable(Direction::Out, 3).or(queue.poll_movable(Direction::Back, 3));
+        while let Some((from, offsets)) = next(&self.queue) {
             let (to, first) = (if from == HOME { DEAD_LETTERS } else { HOME }, self.moved);
             self.moved += offsets.len() as u64;
-            self.queue.handle_transfer_begun(Transfer { from, to, offsets: offsets.into_iter().collect() }, 7);
+            let transfer = Transfer { from, to, offsets: offsets.into_iter().collect(), routed_by: 0 };
+            assert!(self.queue.handle_transfer_begun(transfer, Epoch(1), 7));
             self.queue.handle_transfer_ended(Moved::To(first..self.moved), self.now);
         }
     }
@@ -112,11 +130,12 @@ impl Rig {
         self.store(false);
         let floor = self.queue.floor();
         self.restore();
-        self.queue.handle_floor(floor);
+        self.handle_floor(floor);
     }
 
     pub(super) fn restore(&mut self) {
-        self.queue = Queue::restore(&self.terms, self.records.clone(), &[], &self.marks).unwrap().unwrap();
+        let log = Log { start: self.start, end: self.end, holes: &self.holes, marks: &self.marks };
+        self.queue = Queue::restore(&self.terms, self.records.clone(), log).unwrap().unwrap();
     }
 
     pub(super) fn read(&mut self, offsets: &[u64]) -> Vec<Facts> {

@@ -48,7 +48,13 @@ fn a_whole_record_of_the_first_format_keeps_opening() {
     assert_eq!(backlog.tried, (1..).zip(stages.map(|stage| Tried { stage, ..row.clone() })).collect());
 
     let (from, to) = ((TopicId(1), 4), (TopicId(2), 5));
-    let outlet = Outlet { producer: ProducerId(77), sequence: Sequence(8), dead: [0, 1].into(), returning: [2].into() };
+    let outlet = Outlet {
+        producer: ProducerId(77),
+        sequence: Sequence(8),
+        dead: [0, 1].into(),
+        returning: [2].into(),
+        ..Outlet::default()
+    };
     assert_eq!(queue.letters.outlets, [(to, outlet)].into());
-    assert_eq!(queue.letters.transfer, Some(Transfer { from, to, offsets: [5].into() }));
+    assert_eq!(queue.letters.transfer, Some(Transfer { from, to, offsets: [5].into(), routed_by: 0 }));
 }

@@ -1,5 +1,11 @@
 //! Subscriptions through REST and the command line.
 
+mod bounds;
+mod dead_letters;
+mod length;
+mod losses;
+mod waiting;
+
 use std::time::Duration;
 
 use rustix::process::Signal;
@@ -16,7 +22,11 @@ pub(crate) struct Rest<'a> {
 
 impl<'a> Rest<'a> {
     pub(crate) fn create(cluster: &'a Cluster, name: &str, settings: Value) -> Self {
-        let path = format!("/v1/topics/t/subscriptions/{name}");
+        Self::of(cluster, "t", name, settings)
+    }
+
+    fn of(cluster: &'a Cluster, topic: &str, name: &str, settings: Value) -> Self {
+        let path = format!("/v1/topics/{topic}/subscriptions/{name}");
         cluster.broker().put(&path, settings).json(201);
         Self { cluster, path }
     }
@@ -48,6 +58,22 @@ impl<'a> Rest<'a> {
         wait_until(&format!("{name} to be {count}"), || self.describe()[name] == count);
     }
 
+    fn counts<const N: usize>(&self, names: [&str; N]) -> [u64; N] {
+        let described = self.describe();
+        names.map(|name| described[name].as_u64().unwrap_or_else(|| panic!("there is no {name} in {described}")))
+    }
+
+    fn alter(&self, settings: Value) {
+        self.cluster.broker().send("PATCH", &self.path, settings.to_string()).json(200);
+    }
+
+    /// Makes dead letters of the next `count` messages.
+    fn reject_all(&self, count: u64) {
+        let [before] = self.counts(["dead_lettered"]);
+        (0..count).for_each(|_| self.settle("reject", [&self.next()]));
+        self.wait_for_count("dead_lettered", before + count);
+    }
+
     fn state_of(&self, offset: u64) -> Value {
         self.cluster.broker().get(&format!("{}/partitions/0/messages/{offset}", self.path)).json(200)["state"].clone()
     }
@@ -63,6 +89,15 @@ pub(crate) fn publish(cluster: &Cluster, messages: Value) {
 
 pub(crate) fn bodies(messages: &[Value]) -> Vec<&str> {
     messages.iter().map(|message| message["body"].as_str().unwrap()).collect()
+}
+
+/// Has retention remove all that a topic of one partition has stored so far, which ends at `end`.
+fn expire_all(cluster: &Cluster, topic: &str, end: u64) {
+    let keep_for =
+        |time| cluster.broker().send("PATCH", &format!("/v1/topics/{topic}"), json!({"retention": time}).to_string());
+    keep_for("1s").json(200);
+    wait_until("retention", || first_partition(cluster, topic)["start"] == end);
+    keep_for("0s").json(200);
 }
 
 fn plain(bodies: &[&str]) -> Value {

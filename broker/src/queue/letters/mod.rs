@@ -1,0 +1,61 @@
+//! A queue's dead letters in their topic: moving them there and back, finding them after a loss, and clearing them away.
+
+mod mover;
+mod outward;
+mod rings;
+mod search;
+mod tidying;
+mod way_back;
+
+use std::sync::Arc;
+
+use tidelog_metadata::{Catalog, Topic};
+use tidelog_proto::{Error, FetchLimits, Offset, Position, Result, StoredBatch, TopicId};
+
+pub(crate) use self::rings::check_no_endless_ring;
+pub(crate) use self::tidying::tidy;
+pub(crate) use self::way_back::store_returning;
+use super::live::Live;
+use super::machine::{Kept, Place};
+
+/// One move is one batch, of at most so many messages and about so many bytes.
+const MOVE_MESSAGES: usize = 1_000;
+const MOVE_BYTES: usize = 4 << 20;
+
+/// What a partition keeps, or `None` if its topic has been deleted.
+pub(super) fn kept(catalog: &Catalog, (topic, number): Place) -> Option<Kept> {
+    let Some(partition) = catalog.topic(topic).and_then(|it| catalog.partition(*it.partitions.get(number as usize)?))
+    else {
+        // An earlier owner may have known of the partition before this broker does.
+        let is_deleted = catalog.topic(topic).is_none() && topic <= catalog.counters().last_topic;
+        return (!is_deleted).then(|| Kept { start: 0, holes: Vec::new() });
+    };
+    Some(Kept { start: partition.start.0, holes: super::live::holes(partition) })
+}
+
+impl Live {
+    /// Has the queue forget the letters that have gone from their topics.
+    pub(super) fn forget_gone_letters(&self) -> Result<()> {
+        self.look(|queue, it| queue.handle_kept(|place| kept(it.catalog, place)))
+    }
+
+    /// A topic that an earlier owner may have known of before this broker does. `None` if it has been deleted.
+    async fn topic(&self, id: TopicId) -> Result<Option<Arc<Topic>>> {
+        let metadata = self.host.core.metadata()?;
+        match metadata.catalog().topic(id) {
+            Some(topic) => Ok(Some(topic.clone())),
+            None => Ok(metadata.sync().await?.topic(id).cloned()),
+        }
+    }
+
+    /// Some batches of a dead-letter topic from `offset` on, and the offset up to which there are no others.
+    async fn fetch_letters(&self, dead: &Arc<Topic>, partition: u32, offset: u64) -> Result<(Vec<StoredBatch>, u64)> {
+        let (core, from) = (&self.host.core, Position::Offset(Offset(offset)));
+        let limits = FetchLimits { max_messages: MOVE_MESSAGES, max_bytes: MOVE_BYTES / 4, ..FetchLimits::default() };
+        match core.fetch(&core.route_to(dead, partition).await?, from, limits).await {
+            Ok(fetched) => Ok((fetched.batches.clone(), fetched.next_offset().0)),
+            Err(Error { offsets: Some(kept), .. }) => Ok((Vec::new(), kept.start.0.max(offset))),
+            Err(error) => Err(error),
+        }
+    }
+}

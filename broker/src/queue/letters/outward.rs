@@ -1,0 +1,73 @@
+//! The way from a queue to its dead-letter topic.
+
+use std::sync::Arc;
+
+use tidelog_metadata::Topic;
+use tidelog_proto::dead_letter::{self, Obituary};
+use tidelog_proto::{Error, ErrorCode, Message, Result, StoredMessage};
+
+use super::mover::Plan;
+use super::way_back::routed_by;
+use super::{MOVE_BYTES, MOVE_MESSAGES, rings};
+use crate::queue::length::{Measure, measure};
+use crate::queue::live::Live;
+use crate::queue::machine::Transfer;
+
+impl Live {
+    /// The move of the first few of these condemned messages.
+    pub(super) async fn plan_outward(&self, mut offsets: Vec<u64>) -> Result<Plan> {
+        let dead = self.dead_letter_topic().await?;
+        offsets.truncate(self.room_in(&dead).await?);
+        let (count, letters) = self.read_condemned(&offsets).await?;
+        let (from, to) = (self.host.place, (dead.id, self.host.place.1 % dead.settings.partitions));
+        Ok((Transfer { from, to, offsets: offsets[..count].iter().copied().collect(), routed_by: 0 }, letters))
+    }
+
+    /// The letters for the first few of `offsets`, and how many of those they cover.
+    pub(super) async fn read_condemned(&self, offsets: &[u64]) -> Result<(usize, Vec<Message>)> {
+        let read = self.audience()?.messages(&self.host, offsets, MOVE_BYTES, true).await?;
+        let letters = self.look(|queue, it| {
+            let letter = |stored: &StoredMessage| {
+                let (attempts, reason) = queue.obituary(stored.offset.0);
+                let routed_by = routed_by(it.topic, &stored.message, stored.partition, stored.offset);
+                Obituary { topic: &it.topic.name, reader: &it.subscription.name, attempts, reason: &reason }
+                    .letter_of(self.key.1, stored, routed_by)
+            };
+            read.messages.iter().map(letter).collect()
+        })?;
+        Ok((read.count, letters))
+    }
+
+    /// It is created if it is missing.
+    async fn dead_letter_topic(&self) -> Result<Arc<Topic>> {
+        let core = &self.host.core;
+        let (name, replicas) =
+            self.look(|_, it| (it.subscription.settings.dead_letter_topic.clone(), it.topic.settings.replicas))?;
+        let dead = match core.topic(&name).await {
+            Err(error) if error.code == ErrorCode::TopicNotFound => {
+                core.create_topic(&name, dead_letter::topic_settings(replicas)).await?.0
+            }
+            found => found?,
+        };
+        if dead.settings.compact {
+            return Err(Error::invalid(format!("topic {name:?} is compacted, and would not keep them; name another")));
+        }
+        Ok(dead)
+    }
+
+    /// How many letters a move may have. It fails if that is none.
+    async fn room_in(&self, dead: &Topic) -> Result<usize> {
+        let (core, own) = (&self.host.core, self.audience()?.subscription);
+        let (catalog, mut most) = (core.metadata()?.catalog(), MOVE_MESSAGES as u64);
+        for other in catalog.subscriptions_of(dead.id) {
+            if other.settings.limits_publishes() || rings::overflows_back(&catalog, other, &own) {
+                most = most.min(measure(core, other, Measure::Exactly).await?.room(other));
+            }
+            if most == 0 {
+                let why = format!("its subscription {:?} is at its `max_length`", other.name);
+                return Err(Error::new(ErrorCode::SubscriptionFull, why));
+            }
+        }
+        Ok(most as usize)
+    }
+}

@@ -1,0 +1,51 @@
+//! Finds a queue's dead letters again after a loss of its state, by what they say of their origin.
+
+use std::sync::Arc;
+
+use tidelog_metadata::Topic;
+use tidelog_proto::{ErrorCode, Offset, Result, dead_letter};
+
+use crate::offset_set::OffsetSet;
+use crate::queue::live::Live;
+
+impl Live {
+    /// Does nothing unless the partition has been reopened or recovered since the last search.
+    pub(super) async fn search_after_loss(&self) -> Result<()> {
+        let name =
+            self.look(|queue, it| queue.must_search().then(|| it.subscription.settings.dead_letter_topic.clone()));
+        let (Some(name), mut found) = (name?, Vec::new()) else { return Ok(()) };
+        match self.host.core.topic(&name).await {
+            Ok(dead) => {
+                for number in 0..dead.settings.partitions {
+                    found.push(((dead.id, number), self.search(&dead, number).await?));
+                }
+            }
+            Err(error) if error.code == ErrorCode::TopicNotFound => {}
+            Err(error) => return Err(error),
+        }
+        self.change(|queue, _| queue.handle_searched(found))
+    }
+
+    /// The queue's letters in one partition, after the last one that it knows.
+    async fn search(&self, dead: &Arc<Topic>, number: u32) -> Result<OffsetSet> {
+        let (mut next, topic, subscription) = self.look(|queue, it| {
+            (queue.known_letters_end((dead.id, number)), it.topic.clone(), it.subscription.clone())
+        })?;
+        let (core, mut found) = (&self.host.core, OffsetSet::new());
+        let end = core.locate(&core.route_to(dead, number).await?, tidelog_proto::Position::Latest).await?.0;
+        while next < end {
+            let (batches, reached) = self.fetch_letters(dead, number, next).await?;
+            // Anybody who may publish there can write such headers.
+            for batch in batches.iter().filter(|it| it.batch.producer().is_some_and(|stamp| stamp.id.is_mover())) {
+                for letter in batch.messages(number, Offset(next))? {
+                    let letter = letter?;
+                    let is_own = dead_letter::is_from(&letter.message, &topic.name, (self.key.1, &subscription.name))
+                        && dead_letter::origin_partition(&letter.message) == Some(self.host.place.1);
+                    found.extend(is_own.then_some(letter.offset.0));
+                }
+            }
+            next = if reached > next { reached } else { end };
+        }
+        Ok(found)
+    }
+}

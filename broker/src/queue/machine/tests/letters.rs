@@ -1,0 +1,55 @@
+//! Dead letters and counts through losses.
+
+use tidelog_proto::Epoch;
+
+use super::rig::{DEAD_LETTERS, HOME};
+use super::*;
+
+fn reject_next(rig: &mut Rig) -> Transfer {
+    rig.append(1);
+    let taken = take(rig, None, 1);
+    rig.queue.handle_verdict(&Verdict::Reject { note: None }, &taken, rig.now);
+    Transfer { from: HOME, to: DEAD_LETTERS, offsets: offsets(&taken).into_iter().collect(), routed_by: 0 }
+}
+
+#[test]
+fn a_queue_whose_state_has_gone_back_uses_no_stamp_a_second_time() {
+    let mut rig = rig(Mode::Shared, |facts| facts);
+    let mut stamps = Vec::new();
+    for (epoch, is_stored) in [(1, true), (1, false), (2, false), (3, true), (3 + (1 << 15), true)] {
+        let transfer = reject_next(&mut rig);
+        rig.queue.handle_transfer_begun(transfer, Epoch(epoch), epoch << 16);
+        let stamp = rig.queue.poll_transfer().unwrap().1;
+        assert!(!stamps.contains(&stamp), "{stamp:?}");
+        stamps.push(stamp);
+        rig.queue.handle_transfer_ended(Moved::To(epoch..epoch + 1), rig.now);
+        if is_stored { rig.take_over() } else { rig.restore() }
+    }
+}
+
+#[test]
+fn letters_that_their_topic_has_lost_count_as_removed() {
+    let mut rig = rig(Mode::Shared, |facts| facts);
+    (0..5).for_each(|_| _ = reject_next(&mut rig));
+    rig.finish_moves();
+    let mut counts_after = |kept: fn(Place) -> Option<Kept>| {
+        rig.queue.handle_kept(kept);
+        rig.take_over();
+        (rig.queue.counts().dead_lettered, rig.queue.counts().removed)
+    };
+    assert_eq!(counts_after(|_| Some(Kept { start: 1, holes: vec![2..3, 9..99] })), (3, 2));
+    assert_eq!(counts_after(|_| None), (0, 5));
+}
+
+#[test]
+fn jumps_cost_nothing_and_count_as_no_messages_also_once_retention_has_passed_them() {
+    let (mut rig, jump) = (rig(Mode::Shared, |facts| facts), 10 * Upkeep::JUMP);
+    rig.append(4);
+    rig.catch_up();
+    rig.take_over();
+    // Offsets 4 and 5 came before the first jump, and two more after it, of which one is kept.
+    (rig.start, rig.end) = (jump + 7, 2 * jump + 10);
+    rig.holes.push(jump + 8..2 * jump + 8);
+    assert_eq!(offsets(&take(&mut rig, None, 9)), [jump + 7, 2 * jump + 8, 2 * jump + 9]);
+    assert_eq!(rig.queue.counts().removed, 7);
+}

@@ -1,0 +1,89 @@
+//! Answers the questions that do away with messages, or ask what would be.
+
+use tidelog_proto::wire::queue::v1::{self as wire, Clearing};
+use tidelog_proto::{Error, Result, TopicId};
+use tokio::time::{Instant, timeout_at};
+
+use crate::offset_set::{self, OffsetSet, decode, encode};
+use crate::queue::live::Live;
+use crate::queue::machine::{Direction, Queue, Reach};
+
+/// Settled messages are read this many at a time.
+const READ_MESSAGES: usize = 4_096;
+
+pub(super) async fn clear(live: &Live, clear: wire::Clear, deadline: Instant) -> Result<wire::Answer> {
+    let (what, within) = (clear.what(), clear.reach.map(reach_from_wire).transpose()?);
+    let end = live.look(|queue, _| queue.taken_in())?;
+    // What has not been read may be meant for others, and would count.
+    let is_informed = |queue: &mut Queue| match what {
+        Clearing::PurgeBacklog => queue.is_sorted_to(end),
+        _ => !queue.must_search(),
+    };
+    live.until(deadline, is_informed).await?;
+    if what != Clearing::PurgeBacklog && live.look(|queue, _| queue.must_search())? {
+        return Err(Error::unavailable("the dead letters are being searched for; try again"));
+    }
+    live.forget_gone_letters()?;
+    if clear.dry_run {
+        let (affected, reach) = live.look(|queue, _| queue.preview(what, within.as_ref()))?;
+        return Ok(wire::Answer {
+            affected,
+            reach: (affected > 0).then(|| reach_to_wire(reach)),
+            ..Default::default()
+        });
+    }
+    let affected = live.change(|queue, it| queue.handle_clear(what, within.as_ref(), it.now))?;
+    if what == Clearing::Redrive {
+        let is_over = |it: &mut Queue| it.moving(Direction::Back) == 0 || it.hindrance(Direction::Back).is_some();
+        live.until(deadline, is_over).await?;
+    }
+    live.stored(true).await.map(|()| wire::Answer { affected, ..Default::default() })
+}
+
+pub(super) async fn spent(live: &Live) -> Result<wire::Answer> {
+    live.forget_gone_letters()?;
+    let spent = live.look(|queue, _| {
+        let all = queue.spent_letters();
+        all.map(|((topic, partition), it)| wire::Spent { topic: topic.0, partition, offsets: encode(it) }).collect()
+    })?;
+    // No letter may go that a take-over could make dead again.
+    live.stored(false).await.map(|()| wire::Answer { spent, ..Default::default() })
+}
+
+pub(super) async fn preview_seek(live: &Live, offset: u64, deadline: Instant) -> Result<wire::Answer> {
+    let end = live.look(|queue, _| queue.taken_in())?;
+    live.until(deadline, |queue| queue.is_sorted_to(end)).await?;
+    let (affected, settled) = live.look(|queue, it| {
+        let holes = it.catalog.partition(live.host.partition.tenure().0).map(crate::queue::live::holes);
+        (queue.skipped_by_seek(offset), queue.settled_from(offset, &holes.unwrap_or_default()))
+    })?;
+    let repeated = timeout_at(deadline, count_meant(live, settled)).await.ok().transpose()?;
+    Ok(wire::Answer { affected, repeated, ..Default::default() })
+}
+
+/// How many of these offsets have a message that is meant for the queue.
+async fn count_meant(live: &Live, offsets: OffsetSet) -> Result<u64> {
+    let (mut count, mut next) = (0, 0);
+    loop {
+        let some: Vec<_> = offset_set::starting_at(&offsets, next).take(READ_MESSAGES).collect();
+        if some.is_empty() {
+            return Ok(count);
+        }
+        let read = live.audience()?.facts(&live.host, &some).await?;
+        (count, next) = (count + read.facts.len() as u64, some[read.count - 1] + 1);
+        tokio::task::yield_now().await;
+    }
+}
+
+fn reach_to_wire(Reach { generation, messages_before, messages, letters_before }: Reach) -> wire::Reach {
+    let letters = letters_before.into_iter();
+    let letters = letters.map(|((topic, partition), offset)| wire::LettersBefore { topic: topic.0, partition, offset });
+    wire::Reach { generation, messages_before, messages: encode(&messages), letters: letters.collect() }
+}
+
+fn reach_from_wire(wire::Reach { generation, messages_before, messages, letters }: wire::Reach) -> Result<Reach> {
+    let messages =
+        decode(&messages).map_err(|_| Error::invalid("`bound` is not one that a dry run has answered with"))?;
+    let letters_before = letters.iter().map(|it| ((TopicId(it.topic), it.partition), it.offset)).collect();
+    Ok(Reach { generation, messages_before, messages, letters_before })
+}

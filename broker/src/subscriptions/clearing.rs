@@ -1,0 +1,118 @@
+//! Redrives, purges and seeks. Each has a dry run, whose answer can hold the real one to what it has shown.
+
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use prost::Message;
+use tidelog_metadata::{Subscription, SubscriptionCommand};
+use tidelog_proto::wire::queue::v1::question::Question;
+use tidelog_proto::wire::queue::v1::{self as wire, Clearing};
+use tidelog_proto::wire::v1;
+use tidelog_proto::{Error, ErrorCode, Offset, Release, Result};
+
+use super::asking::ask_all;
+use super::inspecting::trimmed;
+use super::{ask, find_latest};
+use crate::core::Core;
+use crate::positions::{Bounds, resolve, topic_with};
+use crate::queue::tidy;
+
+pub(crate) async fn redrive(
+    core: &Core,
+    request: v1::RedriveSubscriptionRequest,
+) -> Result<v1::RedriveSubscriptionResponse> {
+    let subscription = find_latest(core, &request.topic, &request.subscription).await?;
+    let (redriven, bound) = clear(core, &subscription, Clearing::Redrive, request.dry_run, &request.bound).await?;
+    Ok(v1::RedriveSubscriptionResponse { redriven, bound })
+}
+
+pub(crate) async fn purge(core: &Core, request: v1::PurgeSubscriptionRequest) -> Result<v1::PurgeSubscriptionResponse> {
+    let subscription = find_latest(core, &request.topic, &request.subscription).await?;
+    let what = if request.dead_letters { Clearing::PurgeDeadLetters } else { Clearing::PurgeBacklog };
+    let (purged, bound) = clear(core, &subscription, what, request.dry_run, &request.bound).await?;
+    Ok(v1::PurgeSubscriptionResponse { purged, bound })
+}
+
+pub(crate) async fn seek(core: &Core, request: v1::SeekSubscriptionRequest) -> Result<v1::SeekSubscriptionResponse> {
+    let subscription = find_latest(core, &request.topic, &request.subscription).await?;
+    let topic = topic_with(core, &request.topic, request.offsets.keys().copied()).await?;
+    let starts = match request.to {
+        Some(to) if request.offsets.is_empty() => {
+            resolve(core, &topic, (0..topic.settings.partitions).collect(), to.try_into()?).await?
+        }
+        None if !request.offsets.is_empty() => {
+            let bounds = Bounds::of(core, &topic).await;
+            let check = |(number, offset): (u32, u64)| match bounds.check(core, number, Offset(offset)) {
+                Ok(offset) => Ok((number, offset)),
+                Err(error) => Err(error.within(format_args!("partition {number}"))),
+            };
+            request.offsets.into_iter().map(check).collect::<Result<_>>()?
+        }
+        _ => return Err(Error::invalid("say where to go on: either at a position, or at offsets by partition")),
+    };
+    let offsets = starts.iter().map(|(number, offset)| (*number, offset.0)).collect();
+    trimmed(core, &subscription).await?;
+    if request.dry_run {
+        check_format(core)?;
+        let questions: Vec<_> = starts.iter().map(|(number, at)| (*number, Question::PreviewSeek(at.0))).collect();
+        let answers = ask(core, &subscription, questions).await?;
+        let skipped = answers.values().map(|it| it.affected).sum();
+        return Ok(v1::SeekSubscriptionResponse {
+            offsets,
+            skipped,
+            repeated: answers.values().map(|it| it.repeated).sum(),
+        });
+    }
+    let starts = starts.into_iter().map(|(number, offset)| (topic.partitions[number as usize], offset)).collect();
+    let command = SubscriptionCommand::Seek { key: subscription.key, token: core.env().random.next_u64(), starts };
+    core.metadata()?.propose(command.into()).await?;
+    // Once every owner has answered, none delivers by the old state. One that does not learns of the seek before it serves.
+    drop(ask_all(core, &subscription, Question::Count(wire::Nothing {})).await);
+    Ok(v1::SeekSubscriptionResponse { offsets, ..Default::default() })
+}
+
+/// Tells how many messages and letters that was, and after a dry run its bound.
+async fn clear(
+    core: &Core,
+    subscription: &Subscription,
+    what: Clearing,
+    dry_run: bool,
+    bound: &str,
+) -> Result<(u64, String)> {
+    check_format(core)?;
+    let question = |reach| Question::Clear(wire::Clear { what: what.into(), dry_run, reach });
+    let partitions = core.metadata()?.catalog().topic(subscription.key.0).map_or(0, |topic| topic.settings.partitions);
+    let questions: Vec<_> = match bound {
+        "" => (0..partitions).map(|number| (number, question(None))).collect(),
+        bound => {
+            let reaches = parse_bound(bound, subscription, what)?.reaches.into_iter();
+            reaches.filter(|(number, _)| *number < partitions).map(|(at, reach)| (at, question(Some(reach)))).collect()
+        }
+    };
+    trimmed(core, subscription).await?;
+    let answers = ask(core, subscription, questions).await?;
+    let count = answers.values().map(|answer| answer.affected).sum();
+    if !dry_run {
+        // The letters are done with either way, and the next redrive or purge tries again.
+        drop(tidy(core, subscription).await);
+        return Ok((count, String::new()));
+    }
+    let reaches = answers.into_iter().filter_map(|(number, answer)| Some((number, answer.reach?))).collect();
+    let bound = wire::Bound { subscription: subscription.key.1.0, what: what.into(), reaches };
+    Ok((count, URL_SAFE_NO_PAD.encode(bound.encode_to_vec())))
+}
+
+fn parse_bound(text: &str, subscription: &Subscription, what: Clearing) -> Result<wire::Bound> {
+    let bound = URL_SAFE_NO_PAD.decode(text).ok().and_then(|bytes| wire::Bound::decode(&*bytes).ok());
+    let bound = bound.ok_or_else(|| Error::invalid("`bound` is not one that a dry run has answered with"))?;
+    if (bound.subscription, bound.what()) != (subscription.key.1.0, what) {
+        let why = "`bound` is from the dry run of another action, or of another subscription; make a new one";
+        return Err(Error::new(ErrorCode::Conflict, why));
+    }
+    Ok(bound)
+}
+
+/// A broker of the first release would leave these questions unanswered.
+fn check_format(core: &Core) -> Result<()> {
+    let upgrading = || Error::unavailable("some nodes still run the release before; try again when all are upgraded");
+    (core.metadata()?.catalog().format() >= Release::FORMAT_2).then_some(()).ok_or_else(upgrading)
+}
