@@ -152,7 +152,14 @@ async fn a_watch_resumes_with_a_difference_if_the_version_is_recent_and_else_fro
         let channel = tidelog_env::rpc::channel(&group.env, &group.peers[&1]).unwrap();
         let mut leader = pb::metadata_client::MetadataClient::new(channel);
         let watch = async || {
-            leader.watch(pb::WatchRequest { cluster: 0, version }).await.ok()?.into_inner().message().await.ok()?
+            leader
+                .watch(pb::WatchRequest { cluster: 0, version, seen: None })
+                .await
+                .ok()?
+                .into_inner()
+                .message()
+                .await
+                .ok()?
         };
         eventually(watch).await
     };
