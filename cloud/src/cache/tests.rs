@@ -170,7 +170,7 @@ async fn a_replay_that_outruns_the_disk_stays_within_the_memory_and_the_disk() {
         // Each of the three threads may be about to drop one.
         assert!(held_bytes <= memory_bytes + 3 * BLOCK_BYTES, "{held_bytes} bytes are held at block {number}");
         cache
-            .get(number.to_string(), giving(Bytes::from_owner(Counted(content.clone(), alive.clone()))))
+            .get(format!("fast {number}"), giving(Bytes::from_owner(Counted(content.clone(), alive.clone()))))
             .await
             .unwrap();
     }
