@@ -89,11 +89,13 @@ impl Table<'_> {
     /// Whether the row names all but its first columns, which have values below it. pandas and R write their index so.
     fn has_index(&self, at: usize) -> bool {
         let row = &self.rows[at];
-        let unnamed = row.leading_blanks();
+        let named = row.leading_blanks()..row.leading_blanks() + row.filled();
+        let has_values = |column| self.below(at, column).next().is_some();
         Some(row.cells.len()) == self.width
-            && (1..row.cells.len()).contains(&unnamed)
-            && unnamed + row.filled() == row.cells.len()
-            && self.below(at, 0).next().is_some()
+            && named.start > 0
+            && self.cells(at).last().is_some_and(|(last, _)| last + 1 == named.end)
+            && has_values(0)
+            && !(named.end..row.cells.len()).any(has_values)
     }
 
     fn holds_only_names(&self, at: usize) -> bool {
@@ -107,7 +109,7 @@ impl Table<'_> {
     /// A cell that is of one kind with those below it. Columns may well be named for years or days, or be numbered
     /// from 0 as pandas does it.
     fn value_in(&self, at: usize) -> Option<&str> {
-        if self.cells(at).all(|(column, cell)| cell.parse() == Ok(column)) {
+        if self.rows[at].filled() > 1 && self.cells(at).all(|(column, cell)| cell.parse() == Ok(column)) {
             return None;
         }
         let is_value = |(column, cell): &(usize, &str)| match is_date(cell) {

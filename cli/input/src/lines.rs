@@ -9,8 +9,9 @@ use tidelog_proto::units::format_size;
 use super::BadLine;
 use super::decode::Decoder;
 
-/// Files that are not text, by their first bytes.
-const PACKED: [(&[u8], &str); 4] = [
+/// Files that hold their text inside something else, by their first bytes.
+const PACKED: [(&[u8], &str); 5] = [
+    (b"```", "in a Markdown code block; remove the block's first and last lines"),
     (b"PK\x03\x04", "a zip file or a spreadsheet; unpack it, or save it as CSV"),
     (b"\xd0\xcf\x11\xe0", "a spreadsheet; save it as CSV"),
     (b"\x1f\x8b", "compressed with gzip; pipe it through `gunzip`"),

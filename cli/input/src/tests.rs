@@ -98,6 +98,7 @@ fn a_named_encoding_is_converted_and_an_unnamed_one_is_asked_for() {
     assert_refused(&options(Format::Lines), b"\xff\xfea\0\n\0\0\xd8b\0", (1, 2), "UTF-16LE");
     assert_refused(&options(Format::Lines), b"\xff\xfe\0\0a\0\0\0", (0, 1), "UTF-32");
     assert_refused(&options(Format::Jsonl), b"\x1f\x8b\x08\0", (0, 1), "gzip");
+    assert_refused(&options(Format::Csv), "```csv\na,b\n1,2\n```\n", (0, 1), "Markdown");
 }
 
 #[test]
@@ -202,6 +203,7 @@ fn the_unnamed_index_of_a_data_frame_is_a_column_like_any_other() {
         (",amount\n0,5\n1,7\n", [r#"{"":"0","amount":"5"}"#, r#"{"":"1","amount":"7"}"#]),
         (",amount\n\n0,\n\n1,7\n", [r#"{"":"0","amount":""}"#, r#"{"":"1","amount":"7"}"#]),
         ("\"\";\"to\"\nx;Li\ny;Wu\n", [r#"{"":"x","to":"Li"}"#, r#"{"":"y","to":"Wu"}"#]),
+        (",n,\n0,5,\n1,7,\n", [r#"{"":"0","n":"5"}"#, r#"{"":"1","n":"7"}"#]),
         (",0\n0,5\n1,7\n", [r#"{"":"0","0":"5"}"#, r#"{"":"1","0":"7"}"#]),
         ("0,1\n5,6\n7,8\n", [r#"{"0":"5","1":"6"}"#, r#"{"0":"7","1":"8"}"#]),
         ("Sums\n\n,a,b\n0,5,x\n1,7,y\n", [r#"{"":"0","a":"5","b":"x"}"#, r#"{"":"1","a":"7","b":"y"}"#]),
@@ -246,7 +248,7 @@ fn a_title_above_text_alone_is_known_by_a_blank_row_by_its_cells_or_by_the_key()
 
 #[test]
 fn a_file_without_a_header_does_not_lose_its_first_row() {
-    for text in ["Ann,5\nBo,7\n", "0,Ann\n1,Bo\n", "2026-01-31,paid\n2026-02-01,due\n", "5\n7\n"] {
+    for text in ["Ann,5\nBo,7\n", "0,Ann\n1,Bo\n", "2026-01-31,paid\n2026-02-01,due\n", "5\n7\n", "0\n1\n"] {
         assert_refused(&options(Format::Csv), text, (0, 1), "add a header, or confirm with --header-line 1");
         assert_eq!(bodies(&headed(1), text).len(), 1);
     }

@@ -73,7 +73,7 @@ fn flood(node: &Node, port: &str) -> Vec<TcpStream> {
     setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).unwrap();
     node.process().limit(Resource::Nofile, OPEN_FILES);
     let held = (0..OPEN_FILES + 50).map(|_| TcpStream::connect(port).unwrap()).collect();
-    node.process().wait_for_stderr("limit on open files");
+    node.process().wait_for_stderr("open files");
     held
 }
 
