@@ -99,6 +99,18 @@ tests:
       - {eval_time: 15m, alertname: TidelogGroupDeadLetters}
       - {eval_time: 15m, alertname: TidelogSubscriptionDeadLetters}
 
+  - name: letters that stay stuck fire, and those that wait for a moment do not
+    interval: 1m
+    input_series:
+      - {series: 'tidelog_subscription_stuck_messages{job="tidelog",topic="t",subscription="s"}', values: 4+0x20}
+      - {series: 'tidelog_subscription_stuck_messages{job="tidelog",topic="t",subscription="brief"}', values: 4+0x3 0+0x17}
+    alert_rule_test:
+      - eval_time: 12m
+        alertname: TidelogSubscriptionLettersStuck
+        exp_alerts:
+          - exp_labels: {severity: warning, job: tidelog, topic: t, subscription: s}
+            exp_annotations: {summary: "Subscription s of t cannot move dead letters: 4"}
+
   - name: missing copies fire once for a cluster, and not while repair makes them in time
     interval: 1m
     input_series:

@@ -68,6 +68,13 @@ groups:
         annotations:
           summary: "Subscription {{ $labels.subscription }} of {{ $labels.topic }} has dead letters: {{ $value }}"
 
+      - alert: TidelogSubscriptionLettersStuck
+        expr: max by (job, topic, subscription) (max_over_time(tidelog_subscription_stuck_messages[2m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Subscription {{ $labels.subscription }} of {{ $labels.topic }} cannot move dead letters: {{ $value }}"
+
   - name: tidelog-storage
     rules:
       # Repair starts by itself 10 minutes after a bookie went down.

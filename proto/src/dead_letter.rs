@@ -144,9 +144,9 @@ pub fn origin_offset(letter: &Message) -> Option<Offset> {
     header(letter, OFFSET).map(Offset)
 }
 
-/// Whether a subscription's letter says that its key chose its partition.
-pub fn was_routed_by_key(letter: &Message) -> bool {
-    header::<u32>(letter, ROUTED_BY).is_some()
+/// The number of partitions among which its key chose, if a subscription's letter says that it did.
+pub fn routed_by(letter: &Message) -> Option<u32> {
+    header(letter, ROUTED_BY)
 }
 
 /// Whether a letter says that a subscription has given up on it, and not a group.

@@ -110,9 +110,9 @@ impl Inquiry {
         loop {
             sleep_until(asking.due).await;
             let count = count_unsettled(core, subscription, partitions).await;
-            if (count.is_none() || count != asking.count)
-                && let Some(keys) = gather(core, subscription, partitions).await
-            {
+            let is_outdated = count.is_none() || count != asking.count;
+            tracing::debug!(subscription = subscription.name, count, is_outdated, "keys wait for a growth");
+            if is_outdated && let Some(keys) = gather(core, subscription, partitions).await {
                 (asking.count, asking.gaps) = (count, GAPS);
                 self.keys
                     .send_modify(|known| *known = (keys.len() <= KEYS).then(|| Arc::new(keys.into_iter().collect())));

@@ -19,6 +19,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 use super::Hub;
 use super::host::Host;
 use super::length::Ages;
+use super::letters::Progress;
 use super::machine::{Capacity, Gate, Log, Queue, Terms};
 use super::reader::Audience;
 use crate::partition::moved;
@@ -41,6 +42,7 @@ pub(super) struct Live {
     /// Wakes the chores, and those who wait for a read.
     pub(super) changed: Notify,
     pub(super) ages: Ages,
+    pub(super) progress: Progress,
 }
 
 struct State {
@@ -75,7 +77,16 @@ impl Live {
         let queue = restored.ok_or_else(moved)??.unwrap_or_else(|| Queue::new(terms, catalog.floor(id, key.1)));
         let state = Mutex::new(State { queue, known: None, format: 0, brokers: Vec::new() });
         let (hub, turn, changed) = (host.core.queues().hub(key.1), Default::default(), Notify::new());
-        Ok(Arc::new(Self { host: host.clone(), hub, key, state, turn, changed, ages: Ages::default() }))
+        Ok(Arc::new(Self {
+            host: host.clone(),
+            hub,
+            key,
+            state,
+            turn,
+            changed,
+            ages: Ages::default(),
+            progress: Progress::default(),
+        }))
     }
 
     /// Lets `look` at the queue. It may change the queue in ways that nobody waits for.

@@ -31,7 +31,8 @@ use self::holdovers::Holdovers;
 use self::host::Host;
 use self::length::{Room, Trimming};
 pub(crate) use self::length::{admit, answer_measure, have_trimmed, trim};
-pub(crate) use self::letters::{check_no_endless_ring, store_returning, tidy};
+use self::letters::Slowest;
+pub(crate) use self::letters::{check_no_endless_ring, past_eras, store_returning, tidy};
 pub(crate) use self::machine::Verdict;
 use self::reader::RecentBatches;
 pub(crate) use self::serving::{answer, take, verdict_of};
@@ -57,6 +58,7 @@ struct Hub {
     room: Room,
     trimming: Trimming,
     tidying: SharedRun,
+    slowest: Slowest,
 }
 
 impl Hub {

@@ -92,6 +92,8 @@ fn unanswered(question: &Question) -> Error {
         | Question::Explain(_)
         | Question::Describe(_)
         | Question::Spent(_)
+        | Question::AnnounceRedrive(_)
+        | Question::EraDone(_)
         | Question::CountBefore(_)
         | Question::PreviewSeek(_)
         | Question::Oldest(_)

@@ -14,7 +14,7 @@ use super::inspecting::trimmed;
 use super::{ask, find_latest};
 use crate::core::Core;
 use crate::positions::{Bounds, resolve, topic_with};
-use crate::queue::tidy;
+use crate::queue::{past_eras, tidy};
 
 pub(crate) async fn redrive(
     core: &Core,
@@ -89,6 +89,11 @@ async fn clear(
         }
     };
     trimmed(core, subscription).await?;
+    if what == Clearing::Redrive && !dry_run && !past_eras(&core.metadata()?.catalog(), subscription).is_empty() {
+        let announcements: Vec<_> =
+            questions.iter().map(|(at, _)| (*at, Question::AnnounceRedrive(wire::Nothing {}))).collect();
+        ask(core, subscription, announcements).await?;
+    }
     let answers = ask(core, subscription, questions).await?;
     let count = answers.values().map(|answer| answer.affected).sum();
     if !dry_run {

@@ -1,5 +1,6 @@
 //! A queue's dead letters in their topic: moving them there and back, finding them after a loss, and clearing them away.
 
+mod eras;
 mod mover;
 mod outward;
 mod rings;
@@ -12,6 +13,8 @@ use std::sync::Arc;
 use tidelog_metadata::{Catalog, Topic};
 use tidelog_proto::{Error, FetchLimits, Offset, Position, Result, StoredBatch, TopicId};
 
+pub(crate) use self::eras::past_eras;
+pub(super) use self::eras::{Progress, Slowest};
 pub(crate) use self::rings::check_no_endless_ring;
 pub(crate) use self::tidying::tidy;
 pub(crate) use self::way_back::store_returning;

@@ -9,8 +9,9 @@ use tidelog_env::backoff::Backoff;
 use tidelog_proto::batch::{BatchBuilder, Compression, ProducerStamp};
 use tidelog_proto::{Acks, Error, ErrorCode, Message, Published, Result};
 
-use super::{MOVE_MESSAGES, tidy};
+use super::tidy;
 use crate::core::Turn;
+use crate::partition::Claim;
 use crate::queue::live::Live;
 use crate::queue::machine::{Direction, Moved, Queue, Transfer};
 
@@ -19,8 +20,13 @@ const RETRY: Backoff = Backoff::new(Duration::from_millis(20), Duration::from_se
 
 const DIRECTIONS: [Direction; 2] = [Direction::Out, Direction::Back];
 
-/// A move, with the messages to publish for it.
-pub(super) type Plan = (Transfer, Vec<Message>);
+/// A move that is about to begin.
+pub(super) struct Plan {
+    pub(super) transfer: Transfer,
+    pub(super) messages: Vec<Message>,
+    /// Their room under the subscription's own length limit.
+    pub(super) claim: Option<Claim>,
+}
 
 impl Live {
     pub(crate) async fn move_letters(&self) -> Result<Infallible> {
@@ -78,16 +84,16 @@ impl Live {
     async fn move_some(&self, direction: Direction) -> Result<bool> {
         self.forget_gone_letters()?;
         self.search_after_loss().await?;
-        let (begun, movable) =
-            self.look(|queue, _| (queue.poll_transfer(), queue.poll_movable(direction, MOVE_MESSAGES)))?;
+        let (begun, moving) = self.look(|queue, _| (queue.poll_transfer(), queue.moving(direction)))?;
         if let Some((transfer, _)) = begun {
             return self.finish(&self.read_again(&transfer).await?, false).await.map(|()| true);
         }
-        let Some((from, offsets)) = movable else { return Ok(false) };
-        let ((transfer, messages), claim) = match direction {
-            Direction::Out => (self.plan_outward(offsets).await?, None),
-            Direction::Back => self.plan_way_back(from, &offsets).await?,
+        let plan = match direction {
+            _ if moving == 0 => return Ok(false),
+            Direction::Out => self.plan_outward().await?,
+            Direction::Back => self.plan_way_back().await?,
         };
+        let Some(Plan { transfer, messages, claim }) = plan else { return Ok(true) };
         let (epoch, random) = (self.host.partition.tenure().1, self.host.core.env().random.next_u64());
         let has_begun = self.change(|queue, _| queue.handle_transfer_begun(transfer, epoch, random))?;
         // From here on the queue itself counts the letters toward the length limit.

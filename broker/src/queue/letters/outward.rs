@@ -14,13 +14,15 @@ use crate::queue::live::Live;
 use crate::queue::machine::Transfer;
 
 impl Live {
-    /// The move of the first few of these condemned messages.
-    pub(super) async fn plan_outward(&self, mut offsets: Vec<u64>) -> Result<Plan> {
+    /// The move of the first few condemned messages, if there still are some.
+    pub(super) async fn plan_outward(&self) -> Result<Option<Plan>> {
         let dead = self.dead_letter_topic().await?;
-        offsets.truncate(self.room_in(&dead).await?);
-        let (count, letters) = self.read_condemned(&offsets).await?;
+        let most = self.room_in(&dead).await?;
+        let offsets = self.look(|queue, _| queue.condemned(most))?;
+        let (count, messages) = self.read_condemned(&offsets).await?;
         let (from, to) = (self.host.place, (dead.id, self.host.place.1 % dead.settings.partitions));
-        Ok((Transfer { from, to, offsets: offsets[..count].iter().copied().collect(), routed_by: 0 }, letters))
+        let transfer = Transfer { from, to, offsets: offsets[..count].iter().copied().collect(), routed_by: 0 };
+        Ok((count > 0).then_some(Plan { transfer, messages, claim: None }))
     }
 
     /// The letters for the first few of `offsets`, and how many of those they cover.

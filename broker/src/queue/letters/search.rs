@@ -3,25 +3,30 @@
 use std::sync::Arc;
 
 use tidelog_metadata::Topic;
-use tidelog_proto::{ErrorCode, Offset, Result, dead_letter};
+use tidelog_proto::subscription::default_dead_letter_topic;
+use tidelog_proto::{Offset, Position, Result, dead_letter};
 
 use crate::offset_set::OffsetSet;
 use crate::queue::live::Live;
 
 impl Live {
-    /// Does nothing unless the partition has been reopened or recovered since the last search.
+    /// Does nothing unless the partition has been reopened or recovered since the last search. It looks in the
+    /// dead-letter topic, in the default one, and in those that the queue remembers having used.
     pub(super) async fn search_after_loss(&self) -> Result<()> {
-        let name =
-            self.look(|queue, it| queue.must_search().then(|| it.subscription.settings.dead_letter_topic.clone()));
-        let (Some(name), mut found) = (name?, Vec::new()) else { return Ok(()) };
-        match self.host.core.topic(&name).await {
-            Ok(dead) => {
-                for number in 0..dead.settings.partitions {
-                    found.push(((dead.id, number), self.search(&dead, number).await?));
-                }
+        let Some((mut ids, names)) = self.look(|queue, it| {
+            let default = default_dead_letter_topic(&it.topic.name, &it.subscription.name);
+            let names = [default, it.subscription.settings.dead_letter_topic.clone()];
+            queue.must_search().then(|| (queue.letter_topics(), names))
+        })?
+        else {
+            return Ok(());
+        };
+        let (catalog, mut found) = (self.host.core.metadata()?.sync().await?, Vec::new());
+        ids.extend(names.iter().filter_map(|name| Some(catalog.topic_named(name)?.id)));
+        for dead in ids.into_iter().filter_map(|id| catalog.topic(id)) {
+            for number in 0..dead.settings.partitions {
+                found.push(((dead.id, number), self.search(dead, number).await?));
             }
-            Err(error) if error.code == ErrorCode::TopicNotFound => {}
-            Err(error) => return Err(error),
         }
         self.change(|queue, _| queue.handle_searched(found))
     }
@@ -32,7 +37,7 @@ impl Live {
             (queue.known_letters_end((dead.id, number)), it.topic.clone(), it.subscription.clone())
         })?;
         let (core, mut found) = (&self.host.core, OffsetSet::new());
-        let end = core.locate(&core.route_to(dead, number).await?, tidelog_proto::Position::Latest).await?.0;
+        let end = core.locate(&core.route_to(dead, number).await?, Position::Latest).await?.0;
         while next < end {
             let (batches, reached) = self.fetch_letters(dead, number, next).await?;
             // Anybody who may publish there can write such headers.

@@ -13,7 +13,7 @@ use super::MOVE_BYTES;
 use super::mover::Plan;
 use crate::core::{Core, Turn};
 use crate::offset_set::OffsetSet;
-use crate::partition::{Claim, moved};
+use crate::partition::moved;
 use crate::queue::live::Live;
 use crate::queue::machine::{Place, Transfer};
 use crate::subscriptions::return_at;
@@ -38,36 +38,41 @@ pub(crate) async fn store_returning(core: &Core, request: wire::ReturnRequest) -
 }
 
 impl Live {
-    /// The move of some of these letters, with its room under the length limit.
-    pub(super) async fn plan_way_back(&self, from: Place, offsets: &[u64]) -> Result<(Plan, Option<Claim>)> {
+    /// The move of the next few letters that go to one partition, or `None` if those that were looked at must wait.
+    pub(super) async fn plan_way_back(&self) -> Result<Option<Plan>> {
         let (core, subscription) = (&self.host.core, self.audience()?.subscription);
+        let Some(candidates) = self.next_candidates().await? else { return Ok(None) };
+        let (from, offsets) = (candidates.place, &candidates.offsets);
         let claim = match subscription.settings.max_length {
             0 => None,
             _ => Some(self.hub.room.claim_for_letters(core, &subscription, offsets.len() as u64).await?),
         };
-        let offsets = &offsets[..claim.as_ref().map_or(offsets.len(), |claim| claim.count as usize)];
         let (count, letters) = self.read_dead(from, offsets).await?;
 
         let (topic, may_leave) = self.look(|_, it| (it.topic.clone(), it.catalog.format() >= Release::FORMAT_2))?;
         let (own, partitions) = (self.host.place.1, topic.settings.partitions);
+        let era = |letter: &Message| {
+            // The first release's letters do not say.
+            let by_origin = || routed_by(&topic, letter, own, dead_letter::origin_offset(letter)?);
+            dead_letter::routed_by(letter).or_else(by_origin).filter(|_| may_leave)
+        };
         // Where a key's messages go now is where a letter of it must line up.
-        let by_key = |letter: &Message| {
-            let origin = dead_letter::origin_offset(letter);
-            let was_routed = dead_letter::was_routed_by_key(letter)
-                || origin.is_some_and(|offset| routed_by(&topic, letter, own, offset).is_some());
-            partition_for(letter, partitions).filter(|_| was_routed && may_leave)
-        };
-        let target = letters.first().and_then(|first| by_key(&first.message)).unwrap_or(own);
-        let (going, others): (Vec<_>, Vec<_>) =
-            letters.iter().partition(|letter| by_key(&letter.message).unwrap_or(own) == target);
-        let staying: OffsetSet = others.iter().map(|letter| letter.offset.0).collect();
-        let transfer = Transfer {
-            from,
-            to: (topic.id, target),
-            offsets: offsets[..count].iter().copied().collect::<OffsetSet>() - staying,
-            routed_by: if going.iter().any(|letter| by_key(&letter.message).is_some()) { partitions } else { 0 },
-        };
-        Ok(((transfer, going.iter().map(|letter| self.returning(&letter.message)).collect()), claim))
+        let target_of = |letter: &Message| era(letter).and_then(|_| partition_for(letter, partitions)).unwrap_or(own);
+        let mut due = letters.iter().filter(|letter| era(&letter.message) <= Some(candidates.era)).peekable();
+        let target = due.peek().map_or(own, |first| target_of(&first.message));
+        let most = claim.as_ref().map_or(usize::MAX, |claim| claim.count as usize);
+        let going: Vec<_> = due.filter(|letter| target_of(&letter.message) == target).take(most).collect();
+
+        let read: OffsetSet = offsets[..count].iter().copied().collect();
+        let mut offsets = read - letters.iter().map(|letter| letter.offset.0).collect::<OffsetSet>();
+        offsets.extend(going.iter().map(|letter| letter.offset.0));
+        if offsets.is_empty() {
+            self.progress.pass_over(&candidates, count);
+            return Ok(None);
+        }
+        let routed_by = if going.iter().any(|letter| era(&letter.message).is_some()) { partitions } else { 0 };
+        let messages = going.iter().map(|letter| self.returning(&letter.message)).collect();
+        Ok(Some(Plan { transfer: Transfer { from, to: (topic.id, target), offsets, routed_by }, messages, claim }))
     }
 
     /// The letters at the first few of `offsets`, and how many of those they cover. Some may have gone.

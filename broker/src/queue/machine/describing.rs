@@ -14,7 +14,8 @@ impl Queue {
     pub(crate) fn counts(&self) -> v1::Counts {
         let (backlog, index, tally) = (&self.backlog, &self.backlog.index, &self.tally);
         let (returning, due) = (self.moving(Direction::Back), total(&index.ready));
-        let ready = self.keys.as_ref().map_or(due, |keys| keys.count_ready(backlog) + self.due_and_unadmitted());
+        let ready =
+            self.keys.as_ref().map_or(due, |keys| keys.ready(backlog).count() as u64 + self.due_and_unadmitted());
         let hindered = [Direction::Out, Direction::Back].into_iter().filter(|it| self.hindrance(*it).is_some());
         v1::Counts {
             ready: ready + index.unsorted.len(),
@@ -57,11 +58,16 @@ impl Queue {
         self.backlog.index.ready.iter().map(|due| due.len() - offset_set::count_before(due, keys.cursor)).sum()
     }
 
-    /// Unsettled messages: the ready ones by priority, then the others.
-    pub(crate) fn upcoming(&self) -> impl Iterator<Item = u64> {
-        let index = &self.backlog.index;
-        let others = self.backlog.unsettled.iter().filter(|offset| index.priority_if_ready(*offset).is_none());
-        by_priority(index.ready.iter()).map(|(_, offset)| offset).chain(others)
+    /// Up to `most` unsettled messages: the ready ones by priority, then the others.
+    pub(crate) fn upcoming(&self, most: usize) -> Vec<u64> {
+        let mut ready: Vec<_> = match &self.keys {
+            Some(keys) => keys.ready(&self.backlog).collect(),
+            None => by_priority(self.backlog.index.ready.iter()).take(most).collect(),
+        };
+        ready.sort_unstable();
+        let ready: Vec<_> = ready.into_iter().take(most).map(|(_, offset)| offset).collect();
+        let others = self.backlog.unsettled.iter().filter(|offset| !ready.contains(offset));
+        ready.iter().copied().chain(others).take(most).collect()
     }
 
     /// The messages that are out of attempts, and hold their key up.

@@ -181,9 +181,9 @@ impl Keys {
         head.or_else(|| Some(self.dormant.get(&key)?.head)).filter(|head| *head < offset)
     }
 
-    /// How many of the admitted messages are due, and wait for no other.
-    pub(super) fn count_ready(&self, backlog: &Backlog) -> u64 {
-        self.lines.iter().filter_map(|(key, line)| self.rank(*key, *line.known.front()?, backlog)).count() as u64
+    /// The admitted messages that are due and wait for no other, in no order.
+    pub(super) fn ready<'a>(&'a self, backlog: &'a Backlog) -> impl Iterator<Item = Rank> + 'a {
+        self.lines.iter().filter_map(|(key, line)| self.rank(*key, *line.known.front()?, backlog))
     }
 
     /// Whether no line waits for a read to learn its first message.

@@ -1,15 +1,16 @@
 //! The queue's side of moving dead letters away and back.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use tidelog_proto::batch::ProducerStamp;
-use tidelog_proto::{Epoch, Timestamp};
+use tidelog_proto::{Epoch, Timestamp, TopicId};
 
 use super::backlog::Reason;
 use super::index::total;
 use super::letters::Kept;
 use super::{Place, Queue, Transfer};
-use crate::offset_set::OffsetSet;
+use crate::offset_set::{self, OffsetSet};
 
 /// Which way letters move.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,20 +41,20 @@ impl Queue {
         self.letters.pending()
     }
 
-    /// Where the next messages to move are, and the first `most` of them. A key's letters stay in order.
-    pub(crate) fn poll_movable(&self, direction: Direction, most: usize) -> Option<(Place, Vec<u64>)> {
-        let (place, mut offsets): (_, Vec<_>) = match direction {
-            Direction::Out => {
-                (self.terms.place, self.backlog.condemned.iter().flat_map(|set| set.iter().take(most)).collect())
-            }
-            Direction::Back => {
-                let (place, outlet) = self.letters.outlets.iter().find(|(_, it)| !it.returning.is_empty())?;
-                (*place, outlet.returning.iter().take(most).collect())
-            }
-        };
+    /// The first `most` messages that are to go to the dead-letter topic. In this order a key's letters stay in theirs.
+    pub(crate) fn condemned(&self, most: usize) -> Vec<u64> {
+        let mut offsets: Vec<_> = self.backlog.condemned.iter().flat_map(|set| set.iter().take(most)).collect();
         offsets.sort_unstable();
         offsets.truncate(most);
-        (!offsets.is_empty()).then_some((place, offsets))
+        offsets
+    }
+
+    /// Up to `most` letters of one partition that are to return, from a place and an offset in it on.
+    pub(crate) fn returning_from(&self, (first, offset): (Place, u64), most: usize) -> Option<(Place, Vec<u64>)> {
+        self.letters.outlets.range(first..).find_map(|(place, outlet)| {
+            let letters = offset_set::starting_at(&outlet.returning, if *place == first { offset } else { 0 });
+            Some((*place, letters.take(most).collect::<Vec<_>>())).filter(|(_, offsets)| !offsets.is_empty())
+        })
     }
 
     /// How many messages wait to move.
@@ -131,6 +132,11 @@ impl Queue {
     /// Whether a loss may have left it with letters that it does not know of.
     pub(crate) fn must_search(&self) -> bool {
         self.letters.searched_after != self.terms.losses
+    }
+
+    /// The topics that it has moved letters to.
+    pub(crate) fn letter_topics(&self) -> BTreeSet<TopicId> {
+        self.letters.outlets.keys().map(|(topic, _)| *topic).filter(|topic| *topic != self.terms.place.0).collect()
     }
 
     /// Where such letters would begin in a partition of the dead-letter topic.

@@ -32,7 +32,12 @@ pub(super) async fn clear(live: &Live, clear: wire::Clear, deadline: Instant) ->
             ..Default::default()
         });
     }
-    let affected = live.change(|queue, it| queue.handle_clear(what, within.as_ref(), it.now))?;
+    let affected = live.change(|queue, it| {
+        if what == Clearing::Redrive {
+            live.progress.handle_redrive();
+        }
+        queue.handle_clear(what, within.as_ref(), it.now)
+    })?;
     if what == Clearing::Redrive {
         let is_over = |it: &mut Queue| it.moving(Direction::Back) == 0 || it.hindrance(Direction::Back).is_some();
         live.until(deadline, is_over).await?;

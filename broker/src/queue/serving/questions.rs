@@ -90,6 +90,11 @@ async fn respond(live: &Live, question: Question, deadline: Instant) -> Result<w
         Question::PurgeDeadLetters(_) => {
             return clearing::clear(live, whole(Clearing::PurgeDeadLetters), deadline).await;
         }
+        Question::AnnounceRedrive(_) => {
+            live.progress.handle_announcement();
+            return Ok(answer);
+        }
+        Question::EraDone(_) => return Ok(wire::Answer { era: live.era_done()?, ..answer }),
         Question::Spent(_) => return clearing::spent(live).await,
         Question::PreviewSeek(offset) => return clearing::preview_seek(live, offset, deadline).await,
         Question::Oldest(most) => return Ok(wire::Answer { oldest: Some(live.oldest(most).await?), ..answer }),
@@ -98,7 +103,7 @@ async fn respond(live: &Live, question: Question, deadline: Instant) -> Result<w
         }
         Question::Count(_) => return count(live, false).await,
         Question::Describe(_) => return count(live, true).await,
-        Question::Peek(most) => return peek(live, |queue| queue.upcoming().take(most as usize).collect()).await,
+        Question::Peek(most) => return peek(live, |queue| queue.upcoming(most as usize)).await,
         Question::PeekBlocked(most) => return peek(live, |queue| queue.blocked().take(most as usize).collect()).await,
         Question::Explain(offset) => return explain(live, offset, deadline).await,
         Question::Holdovers(partitions) => return holdovers(live, partitions).await,
@@ -141,7 +146,7 @@ async fn count(live: &Live, tells_keys_apart: bool) -> Result<wire::Answer> {
 
 async fn peek(live: &Live, choose: impl FnOnce(&Queue) -> Vec<u64>) -> Result<wire::Answer> {
     let (end, deadline) = (live.look(|queue, _| queue.taken_in())?, Instant::now() + COUNT_PATIENCE);
-    live.until(deadline, |queue| queue.is_sorted_to(end)).await?;
+    live.until(deadline, |queue| queue.is_sorted_to(end) && queue.line_up(end)).await?;
     let offsets = live.look(|queue, _| choose(queue))?;
     live.until(deadline, |queue| offsets.iter().max().is_none_or(|last| queue.look_through(*last))).await?;
     let read = live.audience()?.messages(&live.host, &offsets, PEEK_BYTES, true).await?;

@@ -85,6 +85,24 @@ fn after_a_growth_a_redriven_message_lines_up_with_its_key() {
 }
 
 #[test]
+fn a_keys_letters_from_before_and_after_each_growth_return_in_order() {
+    let cluster = Cluster::start(1, 1, 2);
+    cluster.create_topic("t", json!({"replicas": 1, "partitions": 2}));
+    let queue = Rest::create(&cluster, "s", json!({"mode": "fifo"}));
+    for partitions in ["3", "5", "7"] {
+        publish(&cluster, (0..6).map(|key| json!({"key": key.to_string(), "body": partitions})).collect());
+        queue.reject_all(6);
+        run(&mut cluster.cli(&["topic", "grow", "t", "--partitions", partitions])).success();
+    }
+    assert_eq!(queue.post("redrive", json!({}), 200), json!({"redriven": 18}));
+    for body in ["3", "5", "7"] {
+        let held: Vec<_> = (0..6).map(|_| queue.next()).collect();
+        assert_eq!(bodies(&held), [body; 6]);
+        queue.settle("ack", &held);
+    }
+}
+
+#[test]
 fn letters_that_their_topic_has_lost_are_neither_counted_nor_redriven() {
     let cluster = with_topic(json!({}));
     cluster.create_topic("brief", json!({"retention": "1s"}));

@@ -8,7 +8,7 @@ use tidelog_proto::subscription::SubscriptionSettings;
 use tidelog_proto::wire::state::v1::QueueRecord;
 use tidelog_proto::{Epoch, NodeId, Offset, SubscriptionId, Timestamp, TopicId};
 
-use super::super::{Capacity, Delivered, Direction, Facts, Log, Moved, Place, Queue, Taker, Terms, Transfer};
+use super::super::{Capacity, Delivered, Facts, Log, Moved, Place, Queue, Taker, Terms, Transfer};
 use crate::ledger::Marks;
 
 pub(super) const HOME: Place = (TopicId(1), 0);
@@ -106,7 +106,11 @@ impl Rig {
     }
 
     pub(super) fn finish_moves(&mut self) {
-        let next = |queue: &Queue| queue.poll_movable(Direction::Out, 3).or(queue.poll_movable(Direction::Back, 3));
+        let next = |queue: &Queue| {
+            Some((HOME, queue.condemned(3)))
+                .filter(|(_, it)| !it.is_empty())
+                .or(queue.returning_from(Default::default(), 3))
+        };
         while let Some((from, offsets)) = next(&self.queue) {
             let (to, first) = (if from == HOME { DEAD_LETTERS } else { HOME }, self.moved);
             self.moved += offsets.len() as u64;

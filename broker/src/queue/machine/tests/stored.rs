@@ -2,7 +2,7 @@
 
 use prost::Message as _;
 use tidelog_proto::wire::state::v1::QueueRecord;
-use tidelog_proto::{ProducerId, Sequence, Timestamp, TopicId};
+use tidelog_proto::{Epoch, ProducerId, Sequence, Timestamp, TopicId};
 
 use super::super::backlog::{Stage, Tried};
 use super::super::letters::Outlet;
@@ -57,4 +57,23 @@ fn a_whole_record_of_the_first_format_keeps_opening() {
     };
     assert_eq!(queue.letters.outlets, [(to, outlet)].into());
     assert_eq!(queue.letters.transfer, Some(Transfer { from, to, offsets: [5].into(), routed_by: 0 }));
+}
+
+#[test]
+fn a_whole_record_of_the_second_format_keeps_opening() {
+    let mut rig = Rig::new(SubscriptionSettings::new("t", "s"), Capacity::shared_by(1), |_| None);
+    rig.records = vec![QueueRecord::decode(&include_bytes!("../../../../fixtures/queue-whole-v2.bin")[..]).unwrap()];
+    rig.restore();
+    let (queue, backlog) = (&rig.queue, &rig.queue.backlog);
+    assert_eq!(
+        (queue.tally.purged, members(&backlog.undated), members(&backlog.index.delayed[0])),
+        (6, vec![1], vec![1])
+    );
+    assert_eq!((backlog.attempts_of(1), backlog.index.resting.waits_until(1)), (3, Some(Timestamp(8_192))));
+
+    let (from, to) = ((TopicId(2), 0), (TopicId(1), 4));
+    let outlet = Outlet { producer: ProducerId(77), epoch: Epoch(9), sequence: Sequence(8), ..Outlet::default() };
+    let letters = Outlet { returning: [2].into(), spent: [0, 1].into(), ..Outlet::default() };
+    assert_eq!((&queue.letters.outlets, queue.letters.searched_after), (&[(to, outlet), (from, letters)].into(), 5));
+    assert_eq!(queue.letters.transfer, Some(Transfer { from, to, offsets: [2].into(), routed_by: 7 }));
 }
