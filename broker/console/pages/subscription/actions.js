@@ -4,56 +4,70 @@ import { post, remove } from "../../lib/api.js";
 import { h } from "../../lib/dom.js";
 import { plural } from "../../lib/format.js";
 import { go } from "../../lib/router.js";
-import { confirmFirst } from "../../ui/dialog.js";
+import { confirmFirst, openDialog } from "../../ui/dialog.js";
 import { toast } from "../../ui/toast.js";
 import { routeOf } from "./table.js";
 
-/** One request does both: it returns the dead letters, and frees the blocked keys. */
-export function redrive(subscription, onDone) {
-  const { name, dead_lettered, blocked } = subscription;
-  const what = [
-    dead_lettered > 0 && plural(dead_lettered, "dead letter"),
-    blocked > 0 && plural(blocked, "blocked message"),
-  ];
-  confirmFirst({
-    title: `Redrive ${what.filter(Boolean).join(" and ")}?`,
-    content: h("p", `The workers of ${name} get each again, with all its attempts. No other reader of the topic does.`),
-    action: "Redrive",
+/**
+ * Asks the broker what a purge or a redrive would take, and shows that. The answer has a bound, which keeps the real
+ * one from taking what has come since.
+ */
+function confirmBounded({ route, request, countIn, titleFor, text, action, report, onDone }) {
+  let bound;
+  openDialog({
+    title: action,
+    action,
+    kind: "destructive",
+    async prepare() {
+      const preview = await post(route, { ...request, dry_run: true });
+      bound = preview.bound;
+      if (countIn(preview) > 0) return { title: titleFor(countIn(preview)), content: h("p", text) };
+      return { title: action, content: h("p", "There is nothing that this would take."), nothingToDo: true };
+    },
     async submit() {
-      const { redriven } = await post(`${routeOf(subscription)}/redrive`);
-      toast(`Redrove ${plural(redriven, "message")}.`);
+      toast(report(countIn(await post(route, { ...request, bound }))));
       onDone();
     },
+  });
+}
+
+/** One request does both: it returns the dead letters, and frees the blocked keys. */
+export function redrive(subscription, onDone) {
+  const { name, on_exhausted, blocked } = subscription;
+  const mayFreeKeys = blocked > 0 || on_exhausted === "block_key";
+  confirmBounded({
+    route: `${routeOf(subscription)}/redrive`,
+    countIn: (answer) => answer.redriven,
+    titleFor: (number) => `Redrive ${plural(number, mayFreeKeys ? "blocked or dead message" : "dead letter")}?`,
+    text: `The workers of ${name} get each again, with all its attempts. No other reader of the topic does.`,
+    action: "Redrive",
+    report: (number) => `Redrove ${plural(number, "message")}.`,
+    onDone,
   });
 }
 
 export function purgeDeadLetters(subscription, onDone) {
-  confirmFirst({
-    title: `Purge ${plural(subscription.dead_lettered, "dead letter")}?`,
-    content: h("p", "They are dropped, and can no longer be redriven. This cannot be undone."),
+  confirmBounded({
+    route: `${routeOf(subscription)}/purge`,
+    request: { dead_letters: true },
+    countIn: (answer) => answer.purged,
+    titleFor: (number) => `Purge ${plural(number, "dead letter")}?`,
+    text: "They are dropped, and can no longer be redriven. Later ones stay. This cannot be undone.",
     action: "Purge dead letters",
-    async submit() {
-      const { purged } = await post(`${routeOf(subscription)}/purge`, { dead_letters: true });
-      toast(`Purged ${plural(purged, "dead letter")}.`);
-      onDone();
-    },
+    report: (number) => `Purged ${plural(number, "dead letter")}.`,
+    onDone,
   });
 }
 
 export function purgeBacklog(subscription, onDone) {
-  const { name, backlog } = subscription;
-  confirmFirst({
-    title: `Purge the backlog of ${name}?`,
-    content: h(
-      "p",
-      `All that is unsettled, now ${plural(backlog, "message")}, is dropped from this queue. The topic keeps it.`,
-    ),
+  confirmBounded({
+    route: `${routeOf(subscription)}/purge`,
+    countIn: (answer) => answer.purged,
+    titleFor: (number) => `Purge ${plural(number, "message")} from ${subscription.name}?`,
+    text: "All that is unsettled now is dropped from this queue, and later messages stay. This cannot be undone.",
     action: "Purge backlog",
-    async submit() {
-      const { purged } = await post(`${routeOf(subscription)}/purge`);
-      toast(`Purged ${plural(purged, "message")}.`);
-      onDone();
-    },
+    report: (number) => `Purged ${plural(number, "message")}.`,
+    onDone,
   });
 }
 

@@ -16,12 +16,10 @@ export function deadLettersView({ latest, refresh, signal }) {
   const [problem, reads, footer] = [problemSlot(), latestOnly(signal), h("footer.pager")];
   const column = { title: "Reason", cell: (letter) => obituary(letter).reason };
   const list = messageList({ column, extra: causeOfDeath, placeOf: obituary });
-  const actions = h(
-    "div.row",
-    button("Refresh", () => problem.attempt(open)),
-    button("Purge", () => purgeDeadLetters(latest(), refresh), "danger"),
-    button("Redrive", () => redrive(latest(), refresh), "primary"),
-  );
+  const reload = button("Refresh", () => problem.attempt(open));
+  const giveBack = button("Redrive", () => redrive(latest(), refresh), "primary");
+  const purge = button("Purge", () => purgeDeadLetters(latest(), refresh), "danger");
+  const actions = [reload, purge, giveBack];
   let [reader, letters, counted] = [null, [], null];
 
   async function open() {
@@ -48,16 +46,17 @@ export function deadLettersView({ latest, refresh, signal }) {
   }
 
   /** The list holds still while more letters come. A lower count means that those shown have been taken. */
-  function update({ dead_lettered }) {
+  function update({ dead_lettered, stuck }) {
     const isStale = !counted || dead_lettered < counted;
     counted = dead_lettered;
-    actions.hidden = counted === 0;
+    reload.hidden = giveBack.hidden = counted === 0;
+    // A purge also drops the letters that cannot be moved to their topic.
+    purge.hidden = counted === 0 && !stuck;
     if (isStale) {
       reads.stop();
       problem.report(null);
       [reader, letters] = [null, []];
-      const text = "A message that is rejected or runs out of attempts is listed here.";
-      list.show([], counted > 0 ? loading() : emptyState("No dead letters", text, { symbol: "check" }));
+      list.show([], counted > 0 ? loading() : noLetters(stuck));
       if (counted > 0) problem.attempt(open);
     }
     drawFooter();
@@ -65,6 +64,12 @@ export function deadLettersView({ latest, refresh, signal }) {
 
   const heading = { title: "Dead letters", hint: `Newest first, from ${latest().dead_letter_topic}`, actions };
   return { element: card(heading, problem.element, list.element, footer), update };
+}
+
+function noLetters(stuck) {
+  if (stuck > 0) return emptyState("None in their topic", "Those that cannot be moved are not listed here.");
+  const text = "A message that is rejected or runs out of attempts is listed here.";
+  return emptyState("No dead letters", text, { symbol: "check" });
 }
 
 function causeOfDeath(letter) {

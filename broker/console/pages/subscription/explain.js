@@ -36,7 +36,7 @@ export function explainView({ latest, query, signal }) {
     const head = "behind" in stands && link(address, `offset ${stands.behind}`, { ...place, offset: stands.behind });
     const details = facts([
       ["Message", messageLink(topic, place, `partition ${place.partition}, offset ${place.offset}`)],
-      ["Attempts", count(stands.attempts)],
+      stands.attempts !== null && ["Attempts", count(stands.attempts)],
       stands.until && ["Until", dateTime(stands.until)],
       stands.worker && ["Worker", h("code", stands.worker)],
       head && ["Waits for", head],

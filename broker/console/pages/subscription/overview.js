@@ -22,13 +22,14 @@ export function overviewView(backlog) {
   return { element, update };
 }
 
-function totalsOf({ acked, expired, overflowed, dropped, removed }) {
+function totalsOf({ acked, expired, overflowed, dropped, purged, removed }) {
   return facts([
     ["Acked", count(acked)],
     ["Expired", count(expired)],
     ["Overflowed", count(overflowed)],
     ["Cancelled or dropped", count(dropped)],
-    ["Removed by retention", count(removed)],
+    ["Purged or skipped", count(purged)],
+    ["Removed from their topic", count(removed)],
   ]);
 }
 

@@ -9,6 +9,10 @@ import { createSubscription } from "./create.js";
 export const routeOf = ({ topic, name }) => path`/topics/${topic}/subscriptions/${name}`;
 
 const alarm = (number) => (number > 0 ? badge(count(number), "bad") : count(number));
+const deadLetters = ({ dead_lettered, stuck }) => [
+  stuck > 0 && [badge(`${count(stuck)} stuck`, "bad"), " "],
+  alarm(dead_lettered),
+];
 
 export function subscriptionTable({ topic, signal }) {
   const columns = [
@@ -23,7 +27,7 @@ export function subscriptionTable({ topic, signal }) {
     { title: "In flight", numeric: true, cell: (_, counts) => count(counts.in_flight) },
     { title: "Oldest", numeric: true, cell: (_, counts) => age(counts.oldest_age_seconds) },
     { title: "Blocked", numeric: true, cell: (_, counts) => alarm(counts.blocked) },
-    { title: "Dead letters", numeric: true, cell: (_, counts) => alarm(counts.dead_lettered) },
+    { title: "Dead letters", numeric: true, cell: (_, counts) => deadLetters(counts) },
   ];
   return directory({
     columns: columns.filter(Boolean),
