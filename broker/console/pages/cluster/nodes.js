@@ -8,6 +8,7 @@ const TONES = { up: "good", leader: "good", leaving: "warn", read_only: "warn", 
 const NEARLY_FULL = 0.85;
 
 export const isUp = ({ state }) => !["down", "lost", "unknown"].includes(state);
+export const isSpaceKnown = ({ used_bytes }) => Number.isFinite(used_bytes);
 
 export function zoneCards(nodes) {
   const inOrder = nodes.toSorted((a, b) => b.role.localeCompare(a.role) || a.address.localeCompare(b.address));
@@ -37,15 +38,18 @@ function nodeRow(node) {
       badge(words(node.state), TONES[node.state]),
     ),
     h("p.muted", detailsOf(node).filter(Boolean).join(" · ")),
-    node.role === "bookie" && bar(fullness, fullness > NEARLY_FULL && "bad"),
+    isSpaceKnown(node) && bar(fullness, fullness > NEARLY_FULL && "bad"),
   );
 }
+
+const spaceOf = (bookie) =>
+  isSpaceKnown(bookie) ? `${bytes(bookie.used_bytes)} used, ${bytes(bookie.free_bytes)} free` : "space unknown";
 
 function detailsOf(node) {
   return [
     node.role === "metadata" && `Node ${node.id}`,
     node.role === "broker" && plural(node.partitions, "partition"),
-    node.role === "bookie" && `${bytes(node.used_bytes)} used, ${bytes(node.free_bytes)} free`,
+    node.role === "bookie" && spaceOf(node),
     node.version && `v${node.version}`,
     isUp(node) && !node.safe_to_restart && "not safe to restart",
   ];

@@ -2,11 +2,11 @@
 
 import { get } from "../../lib/api.js";
 import { h, patch } from "../../lib/dom.js";
-import { bytes, capitalized, count, plural, total } from "../../lib/format.js";
+import { bytes, capitalized, count, plural, total, UNKNOWN } from "../../lib/format.js";
 import { poll } from "../../lib/poll.js";
 import { badge, notice, pageHeader, stat } from "../../ui/parts.js";
 import { problemSlot } from "../../ui/problem.js";
-import { isUp, zoneCards } from "./nodes.js";
+import { isSpaceKnown, isUp, zoneCards } from "./nodes.js";
 import { trafficCharts } from "./traffic.js";
 
 const INTERVAL_MS = 3000;
@@ -21,6 +21,7 @@ export function clusterPage(signal) {
     patch(
       summary,
       cluster.healthy ? badge("healthy", "good") : badge(plural(cluster.problems.length, "problem"), "bad"),
+      cluster.unwritable_topics > 0 && badge("publishing has stopped", "bad"),
       h("code", cluster.id),
       h("span", `format ${cluster.format}`),
     );
@@ -35,7 +36,7 @@ export function clusterPage(signal) {
   return { title: "Cluster", element: h("div.stack", header, problem.element, overview, trafficCharts(signal), nodes) };
 }
 
-function statsOf({ nodes, topics, partitions, store, missing_copies }) {
+function statsOf({ nodes, topics, partitions, store, missing_copies, unwritable_topics }) {
   const [up, bookies] = [nodes.filter(isUp), nodes.filter((node) => node.role === "bookie")];
   const brokers = nodes.filter((node) => node.role === "broker");
   return [
@@ -45,13 +46,20 @@ function statsOf({ nodes, topics, partitions, store, missing_copies }) {
       `${plural(brokers.length, "broker")}, ${plural(bookies.length, "bookie")}`,
       up.length < nodes.length && "bad",
     ),
-    stat("Topics", count(topics), plural(partitions, "partition")),
-    stat(
-      "On bookies",
-      bytes(total(bookies, (bookie) => bookie.used_bytes)),
-      `${bytes(total(bookies, (bookie) => bookie.free_bytes))} free`,
-    ),
+    unwritable_topics > 0
+      ? stat("Topics", count(topics), `${count(unwritable_topics)} cannot be published to`, "bad")
+      : stat("Topics", count(topics), plural(partitions, "partition")),
+    spaceOn(bookies),
     stat("In the bucket", bytes(store?.tiered_bytes), store ? `${bytes(store.lag_bytes)} waiting` : "no object store"),
     stat("Missing copies", count(missing_copies), "of sealed segments", missing_copies > 0 && "bad"),
   ];
+}
+
+/** What a bookie that is down holds is not known, and none of its space is free. */
+function spaceOn(bookies) {
+  const known = bookies.filter(isSpaceKnown);
+  const [used, free] = ["used_bytes", "free_bytes"].map((name) => bytes(total(known, (bookie) => bookie[name])));
+  if (known.length === bookies.length) return stat("On bookies", used, `${free} free`);
+  if (known.length === 0) return stat("On bookies", UNKNOWN, "no bookie answers");
+  return stat("On bookies", `≥ ${used}`, `${free} free on the ${count(known.length)} of ${count(bookies.length)} up`);
 }
