@@ -174,8 +174,9 @@ def redrives_a_dead_letter_once_confirmed(console, broker):
     console.assert_no_markup_from_messages()
     console.photograph("dead-letters")
 
-    console.writes.clear()
     console.click("Redrive")
+    console.shows("Redrive 1 dead letter?")
+    console.writes.clear()
     console.click("Cancel", console.dialog)
     expect(console.dialog).to_have_count(0)
     assert broker.get(MAIL)["dead_lettered"] == 1
