@@ -5,6 +5,8 @@
 
 pub mod bookie;
 mod client;
+#[doc(hidden)]
+pub mod fuzzing;
 mod placement;
 mod recovery;
 mod seal;

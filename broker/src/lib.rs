@@ -8,6 +8,8 @@ mod admin;
 mod config;
 mod core;
 mod doors;
+#[doc(hidden)]
+pub mod fuzzing;
 mod groups;
 mod ledger;
 mod metrics;

@@ -10,6 +10,8 @@ mod command;
 mod control;
 #[cfg(test)]
 mod fixtures;
+#[doc(hidden)]
+pub mod fuzzing;
 mod raft;
 mod server;
 mod status;

@@ -15,6 +15,8 @@
 //! | delete the confirmed ones, and set aside the refused ones and those behind them | `outbox::clear` |
 
 mod error;
+#[doc(hidden)]
+pub mod fuzzing;
 mod lease;
 mod message;
 mod metrics;

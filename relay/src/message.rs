@@ -43,7 +43,7 @@ impl Letter {
 }
 
 /// A string is a header's value, `null` is none, and anything else travels as its JSON.
-fn add_headers(message: &mut Message, json: &[u8]) -> Result<()> {
+pub(crate) fn add_headers(message: &mut Message, json: &[u8]) -> Result<()> {
     // Not the parser's own words, which may quote all of the text.
     let unfit = |_| Error::invalid("the headers must be a JSON object, with Unicode text in its strings");
     let headers: Option<BTreeMap<String, &RawValue>> = serde_json::from_slice(json).map_err(unfit)?;

@@ -169,6 +169,9 @@ pub(super) fn load(disk: &dyn Disk, dir: &Path, extent: ExtentId) -> Result<Opti
     StoreError::check_version(&extent.index_name(), fields.get_u8(), VERSION)?;
     fields.advance(MAGIC.len());
     let (rows, slot_bytes, extent_end) = (fields.get_u32_le() as usize, fields.get_u32_le(), fields.get_u32_le());
+    if (slot_bytes as usize) < SLOT_OVERHEAD_BYTES {
+        return Ok(None);
+    }
     let Some(table) = read(&*file, HEADER_BYTES as u64, rows * ROW_BYTES + 4)? else { return Ok(None) };
     let first_slot = (HEADER_BYTES + table.len()) as u64;
     let layout = Layout { first_slot, slot_bytes: slot_bytes as usize, size_bytes: file.size_bytes()? };
@@ -182,7 +185,7 @@ fn parse_rows(table: &[u8], extent: ExtentId) -> Option<Vec<(SegmentId, Run)>> {
         let (segment, first, count) = (get_segment(&mut row)?, EntryId(row.get_u64_le()), row.get_u32_le());
         let run = Run {
             first,
-            end: first + count.into(),
+            end: EntryId(first.0.checked_add(count.into())?),
             extent: extent.number,
             first_slot: Some(slots),
             size_bytes: row.get_u32_le(),
@@ -190,7 +193,7 @@ fn parse_rows(table: &[u8], extent: ExtentId) -> Option<Vec<(SegmentId, Run)>> {
             latest_timestamp: Timestamp(row.get_i64_le()),
             damaged: false,
         };
-        slots += count;
+        slots = count.checked_add(slots)?;
         Some((segment, run))
     };
     table.chunks(ROW_BYTES).map(parse).collect()
@@ -223,6 +226,10 @@ fn open(disk: &dyn Disk, dir: &Path, extent: ExtentId) -> io::Result<Option<std:
 
 /// `None` if the file is too short.
 fn read(file: &dyn File, position: u64, length: usize) -> io::Result<Option<Bytes>> {
+    // The length may come from the file, so nothing is set aside for bytes that are not there.
+    if position.saturating_add(length as u64) > file.size_bytes()? {
+        return Ok(None);
+    }
     let mut bytes = vec![0; length];
     match file.read_at(&mut bytes, position) {
         Err(error) if error.kind() == ErrorKind::UnexpectedEof => Ok(None),

@@ -6,6 +6,7 @@
 
 mod compaction;
 mod format;
+pub(crate) mod fuzzing;
 mod parts;
 mod read_ahead;
 mod reader;

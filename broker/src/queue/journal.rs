@@ -171,6 +171,22 @@ impl Replay {
     }
 }
 
+impl super::Queues {
+    /// Replays `bytes` as one entry's payload, as its records alone, and as a run of short entries.
+    pub(crate) fn replay_for_fuzzing(bytes: &Bytes) {
+        let whole = [bytes.clone(), [&[VERSION, CHANGES], &bytes[..]].concat().into()];
+        for checkpoint in [0, 1] {
+            let mut replay = Replay::new(Position { checkpoint, ..Position::default() });
+            let payloads = whole.iter().cloned().chain(bytes.chunks(64).map(|piece| bytes.slice_ref(piece)));
+            (0..).map(Offset).zip(payloads).for_each(|(number, payload)| drop(replay.add(number, payload)));
+            for record in replay.records.into_iter().chain(wire::QueueRecord::decode(bytes.clone())) {
+                let sets = record.tried.iter().map(|row| &row.offsets).chain([&record.settled]);
+                sets.for_each(|set| drop(crate::offset_set::decode(set)));
+            }
+        }
+    }
+}
+
 /// What queues ask of their host: that what they have changed be stored. All who ask while a write is under way share
 /// the next round.
 #[derive(Default)]

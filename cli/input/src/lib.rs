@@ -51,7 +51,7 @@ pub struct InputOptions {
     #[arg(long, value_name = "F")]
     key_field: Option<String>,
     /// Publish each message to the partition that its line names (messages format only)
-    #[arg(long, conflicts_with = "partition")]
+    #[arg(long)]
     keep_partitions: bool,
     /// Publish blank lines too, in place of skipping them (lines format only)
     #[arg(long)]

@@ -47,7 +47,7 @@ pub(crate) struct Produce {
     #[command(flatten)]
     input: InputOptions,
     /// Publish to this partition, whatever the key
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", conflicts_with = "keep_partitions")]
     partition: Option<u32>,
     #[command(flatten)]
     publishing: Publishing,

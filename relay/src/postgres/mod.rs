@@ -2,7 +2,7 @@
 
 mod conninfo;
 mod database;
-mod passfile;
+pub(crate) mod passfile;
 pub(crate) mod pgoutput;
 mod replication;
 mod session;

@@ -19,7 +19,7 @@ pub(super) fn look_up(path: &Path, wanted: [&str; 4]) -> Option<String> {
     find(&text, wanted)
 }
 
-fn find(text: &str, wanted: [&str; 4]) -> Option<String> {
+pub(crate) fn find(text: &str, wanted: [&str; 4]) -> Option<String> {
     text.lines().filter(|line| !line.starts_with('#')).map(fields).find_map(|fields| {
         let matches = fields.iter().zip(wanted).all(|(field, wanted)| field == "*" || field == wanted);
         fields.into_iter().nth(wanted.len()).filter(|_| matches)

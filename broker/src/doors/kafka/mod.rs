@@ -9,6 +9,7 @@ mod configs;
 mod connection;
 mod fetch;
 mod frame;
+pub(crate) mod fuzzing;
 mod groups;
 mod layout;
 mod login;

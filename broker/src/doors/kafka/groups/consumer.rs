@@ -24,7 +24,7 @@ fn read<T: Decodable>(bytes: &Bytes, layout: &[Field]) -> Option<T> {
 }
 
 /// The topics that a member asks for.
-pub(super) fn topics(subscription: &Bytes) -> Option<BTreeSet<StrBytes>> {
+pub(in crate::doors::kafka) fn topics(subscription: &Bytes) -> Option<BTreeSet<StrBytes>> {
     Some(read::<ConsumerProtocolSubscription>(subscription, &[List(&[Text]), Blob])?.topics.into_iter().collect())
 }
 
@@ -34,7 +34,7 @@ fn assigned(assignment: &Bytes) -> impl Iterator<Item = TopicPartition> {
 }
 
 /// The topics that an assignment names.
-pub(super) fn assigned_topics(assignment: &Bytes) -> impl Iterator<Item = StrBytes> {
+pub(in crate::doors::kafka) fn assigned_topics(assignment: &Bytes) -> impl Iterator<Item = StrBytes> {
     assigned(assignment).map(|assigned| assigned.topic.0)
 }
 

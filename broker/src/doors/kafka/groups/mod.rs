@@ -7,7 +7,7 @@
 
 pub(super) mod admin;
 mod classic;
-mod consumer;
+pub(super) mod consumer;
 pub(super) mod coordinator;
 pub(super) mod membership;
 pub(super) mod offsets;

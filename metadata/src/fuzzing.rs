@@ -1,0 +1,49 @@
+//! The way from the fuzz targets to this crate's parsers.
+
+use std::path::Path;
+
+use futures::FutureExt;
+use object_store::ObjectStoreExt;
+use prost::Message;
+use tidelog_env::bucket::{Bucket, MemoryBucket};
+use tidelog_env::disk::{BLOCK_BYTES, Disk, MemoryDisk, replace_file};
+
+use crate::store::{self, frame};
+use crate::wire::pb;
+use crate::{Command, Marker, ObjectName, Snapshot};
+
+/// The Raft log, vote and snapshot, the bucket's marker and snapshots, the names of objects, and commands.
+pub fn stored(bytes: &[u8]) {
+    for content in [bytes.to_vec(), sealed(bytes)] {
+        for name in ["log", "vote", "snapshot"] {
+            let (disk, dir) = (MemoryDisk::new(0), Path::new("/metadata"));
+            let written = disk.create_dir(dir).and_then(|()| replace_file(&disk, dir, name, &content));
+            written.expect("a disk in memory does not fail unasked");
+            drop(store::open(&disk, dir, true));
+        }
+        read_from_bucket(content).now_or_never().expect("a bucket in memory answers at once");
+    }
+    drop(pb::Command::decode(bytes).map(Command::try_from));
+    _ = str::from_utf8(bytes).map(|path| ObjectName::parse(&path.into()));
+}
+
+async fn read_from_bucket(content: Vec<u8>) {
+    let bucket = MemoryBucket::default();
+    for path in ["cluster", "snapshots/0000-0000000000000001"] {
+        bucket.objects().put(&path.into(), content.clone().into()).await.expect("a bucket in memory does not fail");
+    }
+    drop((Marker::read(&bucket).await, Snapshot::newest(&bucket).await));
+}
+
+/// The same frames with their checksums made right. In the log, zeros fill each frame's last block.
+fn sealed(bytes: &[u8]) -> Vec<u8> {
+    let mut sealed = Vec::new();
+    while let Some((header, rest)) = bytes.get(sealed.len()..).and_then(<[u8]>::split_first_chunk::<12>) {
+        let [version, length, _] = std::array::from_fn(|field| u32::from_le_bytes(header.as_chunks().0[field]));
+        match version {
+            0 => sealed.resize((sealed.len() + 1).next_multiple_of(BLOCK_BYTES), 0),
+            _ => frame::put_as(version, &mut sealed, rest.get(..length as usize).unwrap_or(rest)),
+        }
+    }
+    sealed
+}
