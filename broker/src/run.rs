@@ -22,7 +22,7 @@ use crate::{BrokerConfig, KafkaPort, doors};
 /// How long a stopping broker waits for its partitions to move. After that they are taken over as from a dead one.
 const HAND_OVER_PATIENCE: Duration = Duration::from_secs(10);
 
-/// Why a broker could not start.
+/// Why a broker could not start, or has stopped.
 #[derive(Debug, thiserror::Error)]
 #[expect(missing_docs, reason = "the messages say it")]
 pub enum BrokerError {
@@ -32,6 +32,8 @@ pub enum BrokerError {
     Bucket(#[from] BucketError),
     #[error("cannot start the heartbeat thread")]
     Heartbeat(#[source] io::Error),
+    #[error(transparent)]
+    Superseded(tidelog_proto::Error),
 }
 
 /// Runs a broker until `lifecycle` stops it. Dropping the future is a crash.
@@ -75,7 +77,7 @@ async fn take_part(
     };
     let id = NodeId(env.random.next_u64());
     let (link, attaching) = StoreLink::start(config.store.clone(), &metadata).await?;
-    let partitions = core.connect(id, &metadata, link);
+    let partitions = core.connect(id, &metadata, link.clone());
     let registration = Registration {
         id,
         role: NodeRole::Broker,
@@ -90,12 +92,17 @@ async fn take_part(
 
     tokio::select! {
         () = until(&metadata, |catalog| catalog.node(id).is_some_and(|node| node.up)) => lifecycle.set_ready(true),
+        why = link.until_superseded(&metadata) => return Err(BrokerError::Superseded(why)),
         () = lifecycle.stopping() => return Ok(None),
     }
     // Not before now: a Kafka client takes the first list of brokers that it gets for the whole cluster.
     let kafka =
         kafka.map(|port| tidelog_env::spawn(doors::kafka::serve(port, core.clone(), id, metadata.clone(), shared)));
-    lifecycle.stopping().await;
+    tokio::select! {
+        biased;
+        () = lifecycle.stopping() => {}
+        why = link.until_superseded(&metadata) => return Err(BrokerError::Superseded(why)),
+    }
     lifecycle.set_ready(false);
     if tokio::time::timeout(HAND_OVER_PATIENCE, hand_over(&metadata, id)).await.is_err() {
         tracing::warn!("stopping before every partition has been handed over");

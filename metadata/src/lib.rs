@@ -20,7 +20,7 @@ mod store;
 mod testing;
 mod wire;
 
-pub use crate::bucket::{Marker, ObjectName, Snapshot, StoreLink};
+pub use crate::bucket::{Marker, ObjectName, Snapshot, StoreLink, TakenTurn};
 pub use crate::catalog::{
     Attachment, Catalog, Change, Claim, Counters, Floor, Group, GroupMember, Growth, MemberKey, Node, NodeRole, Note,
     Object, Partition, Registration, Roster, Seal, Seat, Segment, Store, Subscription, SubscriptionKey, Terms, Topic,

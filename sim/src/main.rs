@@ -18,6 +18,7 @@ mod numbered;
 mod observer;
 mod probe;
 mod queue;
+mod restores;
 mod scenarios;
 mod seams;
 mod storm;

@@ -1,9 +1,10 @@
 //! The bookie: a [`Store`] behind a gRPC service, kept in step with the catalog.
 //!
-//! It needs metadata to join a cluster, to delete, to tier and to heal, and never to store, fence or read. Dropping
-//! [`run`]'s future at any point is a crash that the store survives.
+//! It needs metadata once at each start, and then to delete, to tier and to heal, but not to store, fence or read.
+//! Dropping [`run`]'s future at any point is a crash that the store survives.
 
 mod follow;
+mod history;
 mod repair;
 mod report;
 mod scrub;
@@ -28,7 +29,7 @@ use tidelog_env::server::Server;
 use tidelog_metadata::{MetadataClient, NodeRole, Registration, Report, StoreLink};
 use tidelog_proto::NodeId;
 use tidelog_proto::wire::bookie::v1::Target;
-use tokio::sync::watch;
+use tokio::sync::{SetOnce, watch};
 
 use self::repair::Repairer;
 use self::report::Gauges;
@@ -84,6 +85,14 @@ pub enum BookieError {
     Store { dir: PathBuf, problem: StoreError },
     #[error("cannot register with the metadata service: {0}")]
     Register(io::Error),
+    #[error(
+        "the metadata service is older than this bookie, as after a restore from a snapshot: the bookie {0}. Start the \
+         metadata nodes from their newest directories, or the bookies from snapshots that are no newer than theirs, or \
+         else run `tidelog cluster recover`"
+    )]
+    CatalogWentBack(String),
+    #[error(transparent)]
+    Superseded(tidelog_proto::Error),
 }
 
 impl BookieConfig {
@@ -156,13 +165,18 @@ impl Bookie {
     async fn take_part(&self, dir: &mut DataDir, store: &Store) -> Result<Infallible, BookieError> {
         let id = NodeId(dir.node());
         let serve = |cluster| {
-            self.serving.get_or_init(|| Serving { store: store.clone(), target: Target { cluster, bookie: id.0 } });
+            let target = Target { cluster, bookie: id.0 };
+            self.serving.get_or_init(|| Serving { store: store.clone(), target, resumed: SetOnce::new() })
         };
-        dir.cluster().into_iter().for_each(serve);
+        if let Some(cluster) = dir.cluster() {
+            serve(cluster);
+        }
         let metadata = MetadataClient::connect(&self.env, &self.config.metadata).await?;
         let cluster = metadata.catalog().counters().cluster.0;
         dir.join(&self.env, cluster).await?;
-        serve(cluster);
+        let serving = serve(cluster);
+        history::compare(id, store, &metadata).await?;
+        serving.resumed.set(()).ok();
         let (link, _attaching) = StoreLink::start(self.config.store.clone(), &metadata).await?;
 
         let report = watch::Sender::new(Report::default());
@@ -172,12 +186,20 @@ impl Bookie {
         let _registered =
             metadata.register(self.registration(id), report.subscribe()).map_err(BookieError::Register)?;
         let _following = tidelog_env::spawn(follow::deletions(store.clone(), metadata.clone()));
+        let _progressing = tidelog_env::spawn(report::progress(store.clone(), report.clone()));
         let _reporting = tidelog_env::spawn(report::run(store.clone(), report, self.gauges.clone()));
         let _repairing = tidelog_env::spawn(repairer.run());
         let _scrubbing = tidelog_env::spawn(scrub::run(store.clone()));
-        let _tiering = tidelog_env::spawn(Worker::new(&self.env, &metadata, store, link).run(id));
+        let _tiering = tidelog_env::spawn(Worker::new(&self.env, &metadata, store, link.clone()).run(id));
         let _reloading = tidelog_env::spawn(follow::reload_after_losses(id, store.clone(), metadata.clone()));
 
+        tokio::select! {
+            why = link.until_superseded(&metadata) => Err(BookieError::Superseded(why)),
+            never = self.stay_ready(id, &metadata) => match never {},
+        }
+    }
+
+    async fn stay_ready(&self, id: NodeId, metadata: &MetadataClient) -> Infallible {
         let address = &self.config.advertise;
         let mut catalogs = metadata.watch();
         catalogs

@@ -6,11 +6,14 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 use tidelog_metadata::Report;
 use tokio::sync::watch;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use crate::store::{Status, Store};
 
 const TICK: Duration = Duration::from_millis(500);
+
+/// Each report of progress costs a heartbeat.
+const PROGRESS_PAUSE: Duration = Duration::from_millis(50);
 
 pub(super) async fn run(store: Store, report: watch::Sender<Report>, gauges: Gauges) {
     loop {
@@ -25,9 +28,19 @@ pub(super) async fn run(store: Store, report: watch::Sender<Report>, gauges: Gau
     }
 }
 
+/// Reports the first write after a pause at once, and then no more often than [`PROGRESS_PAUSE`].
+pub(super) async fn progress(store: Store, report: watch::Sender<Report>) {
+    loop {
+        store.progressed().await;
+        report.send_modify(|report| report.progress = store.progress());
+        sleep(PROGRESS_PAUSE).await;
+    }
+}
+
 pub(super) fn update(store: &Store, report: &watch::Sender<Report>, gauges: &Gauges) {
     let Status { writable, used_bytes, live_bytes, free_bytes, reserve_bytes } = store.status();
     report.send_modify(|report| {
+        report.progress = store.progress();
         *report = Report { writable, used_bytes, free_bytes, reserve_bytes, ..*report };
         gauges.writable.set(report.writable.into());
         gauges.used_bytes.set(report.used_bytes.cast_signed());

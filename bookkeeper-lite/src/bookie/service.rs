@@ -1,6 +1,7 @@
 //! The gRPC service: checks each request, and translates it for the store.
 
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt};
@@ -9,7 +10,8 @@ use tidelog_proto::entry::Entry;
 use tidelog_proto::wire::bookie::v1::bookie_server::{Bookie, BookieServer};
 use tidelog_proto::wire::bookie::v1::{self as wire, AppendResult, Target, read_request};
 use tidelog_proto::{EntryId, Epoch, Offset, PartitionId, SegmentId, Timestamp, limits};
-use tokio::sync::mpsc;
+use tokio::sync::{SetOnce, mpsc};
+use tokio::time::timeout;
 use tonic::{Request, Response, Status, Streaming};
 
 use crate::store::{Fence, Fenced, Query, ReadError, Source, Start, Store, Unanswered};
@@ -17,10 +19,15 @@ use crate::store::{Fence, Fenced, Query, ReadError, Source, Start, Store, Unansw
 /// Requests of one stream that wait for their answers. The store bounds their bytes.
 const REQUESTS_IN_FLIGHT: usize = 4096;
 
+/// With a metadata leader within reach, a bookie resumes well within this time.
+const RESUME_PATIENCE: Duration = Duration::from_secs(1);
+
 /// An open store, and the name that requests for it must carry.
 pub(super) struct Serving {
     pub store: Store,
     pub target: Target,
+    /// Set once the store has been compared with the catalog. Until then it serves only reads.
+    pub resumed: SetOnce<()>,
 }
 
 #[derive(Clone)]
@@ -39,9 +46,23 @@ impl Service {
     }
 
     fn store(&self, meant: Option<Target>) -> Result<&Store, Status> {
-        let Serving { store, target } = self.serving.get().ok_or_else(|| Status::unavailable("it is starting"))?;
+        Ok(&self.serving(meant)?.store)
+    }
+
+    /// For appends and fences, whose answers count on the store having forgotten nothing.
+    async fn resumed_store(&self, meant: Option<Target>) -> Result<&Store, Status> {
+        let Serving { store, resumed, .. } = self.serving(meant)?;
+        if !resumed.initialized() && timeout(RESUME_PATIENCE, resumed.wait()).await.is_err() {
+            return Err(Status::unavailable("it has restarted, and waits for a metadata leader"));
+        }
+        Ok(store)
+    }
+
+    fn serving(&self, meant: Option<Target>) -> Result<&Serving, Status> {
+        let serving @ Serving { target, .. } =
+            self.serving.get().ok_or_else(|| Status::unavailable("it is starting"))?;
         match required("target", meant)? {
-            meant if meant == *target => Ok(store),
+            meant if meant == *target => Ok(serving),
             meant => Err(Status::failed_precondition(format!(
                 "this is bookie {:016x} of cluster {:016x}, not bookie {:016x} of cluster {:016x}",
                 target.bookie, target.cluster, meant.bookie, meant.cluster
@@ -54,7 +75,7 @@ impl Service {
         &self,
         request: wire::AppendRequest,
     ) -> Result<impl Future<Output = Result<wire::AppendResponse, Status>> + use<>, Status> {
-        let store = self.store(request.target)?;
+        let store = self.resumed_store(request.target).await?;
         let mut results = vec![i32::from(AppendResult::Damaged); request.appends.len()];
         let verify = |(place, append): (usize, wire::Append)| {
             let owner = if append.has_dead_letters { Source::DeadLetters } else { Source::Owner };
@@ -99,7 +120,7 @@ impl Bookie for Service {
 
     async fn fence(&self, request: Request<wire::FenceRequest>) -> Result<Response<wire::FenceResponse>, Status> {
         let request = request.into_inner();
-        let store = self.store(request.target)?;
+        let store = self.resumed_store(request.target).await?;
         let fences = request.fences.into_iter().map(fence_from_wire).collect::<Result<_, _>>()?;
         let results = store.fence(fences).await?.into_iter().map(|Fenced { epoch, holdings }| wire::FenceResult {
             epoch: epoch.0,

@@ -87,7 +87,7 @@ impl Writer {
 
     fn plan_switch(&self, record_bytes: u64) -> Switch {
         let mut state = self.shared.state.lock();
-        let number = state.extents.keys().next_back().map_or(1, |last| last + 1);
+        let number = state.extents.keys().next_back().map_or(0, |last| last + 1).max(state.least_new_extent);
         let opening = ExtentId { number, salt: self.shared.env.random.next_u64() };
         let share = if number == 1 { self.shared.config.first_extent_share } else { 1.0 };
         let size_bytes = (self.shared.config.extent_bytes as f64 * share) as u64 / BLOCK * BLOCK;

@@ -16,6 +16,7 @@ mod index;
 mod locate;
 mod manifest;
 mod metrics;
+mod progress;
 mod read;
 mod restart;
 mod runs;
@@ -161,6 +162,8 @@ struct Shared {
     upkeep: Notify,
     /// See [`Store::changed`].
     changed: Notify,
+    /// See [`Store::progressed`].
+    progressed: Notify,
 }
 
 impl Shared {
@@ -192,6 +195,7 @@ impl Store {
             read_memory: Semaphore::new(READ_MEMORY_BYTES),
             upkeep: Notify::new(),
             changed: Notify::new(),
+            progressed: Notify::new(),
         });
         let mut writer = Writer::new(shared.clone(), file);
         let saved = writer.save_manifest().await;

@@ -56,6 +56,10 @@ pub(super) struct State {
     pub doubt: Doubt,
     /// How often records were found lost since the start.
     pub losses: u64,
+    /// Whether the store has been compared with the catalog since the start. Until then its progress must stand still.
+    pub has_resumed: bool,
+    /// No extent is opened under a lower number.
+    pub least_new_extent: u64,
     /// The segments that may have a gap or a damaged entry.
     pub suspects: BTreeSet<SegmentId>,
     /// The names of files that are ready to become extents.
@@ -75,6 +79,8 @@ impl State {
             fences,
             doubt,
             losses: 0,
+            has_resumed: false,
+            least_new_extent: 1,
             suspects: BTreeSet::new(),
             spares: Vec::new(),
             has_ballast: false,

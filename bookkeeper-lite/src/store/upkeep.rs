@@ -42,7 +42,9 @@ impl Store {
                 self.chore(Chore::Reclaim).await.ok();
             }
             self.measure().await?;
-            if let Some(extent) = self.most_worth_emptying(&mut tried) {
+            if !self.shared.state.lock().has_resumed {
+                timeout(TICK, self.shared.upkeep.notified()).await.ok();
+            } else if let Some(extent) = self.most_worth_emptying(&mut tried) {
                 self.move_out(extent).await;
             } else if !self.wants_open_extent_back() || self.chore(Chore::CloseExtent).await.is_err() {
                 tried.clear();

@@ -11,6 +11,7 @@ use std::time::Duration;
 use tidelog_env::disk::{AlignedBuf, File};
 use tidelog_proto::entry::Entry;
 use tidelog_proto::wire::bookie::v1::AppendResult;
+use tidelog_proto::{Epoch, PartitionId};
 use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
 use tokio::time::Instant;
 
@@ -36,6 +37,8 @@ pub(super) enum Command {
 pub(super) enum Chore {
     /// Changes what the manifest holds, and saves it.
     Amend(Box<dyn FnOnce(&mut State) + Send>),
+    /// See [`Store::resume`](super::Store::resume).
+    Resume { recorded: u64, epochs: Vec<(PartitionId, Epoch)> },
     /// Recycles or removes the extents without live entries.
     Reclaim,
     /// Closes the open extent before it is full, so that its space can be won back.
@@ -147,6 +150,7 @@ impl Writer {
                 self.commit().await?;
                 match chore {
                     Chore::Amend(change) => self.amend(change).await?,
+                    Chore::Resume { recorded, epochs } => self.resume(recorded, epochs).await?,
                     Chore::Reclaim => self.reclaim().await?,
                     Chore::CloseExtent => self.switch_extents(0).await?,
                     Chore::Reindex(extent) => self.reindex(extent).await?,
@@ -168,7 +172,7 @@ impl Writer {
     }
 
     /// The manifest says where the closed extent ends, so that needs no marker.
-    async fn switch_extents(&mut self, record_bytes: u64) -> io::Result<()> {
+    pub(super) async fn switch_extents(&mut self, record_bytes: u64) -> io::Result<()> {
         self.open_extent(record_bytes).await?;
         self.unmarked_since = None;
         Ok(())
@@ -239,6 +243,7 @@ impl Writer {
             position += record.size_bytes();
         }
         state.extent_mut(extent).end = header.end();
+        self.shared.progressed.notify_one();
         let was_writable = state.space.is_writable();
         let size_bytes = header.end() - header.position + state.index.size_bytes() - index_bytes;
         state.shared_bytes = state.shared_bytes.map(|shared_bytes| shared_bytes + header.record_bytes);

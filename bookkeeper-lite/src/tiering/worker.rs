@@ -59,7 +59,7 @@ impl Worker {
         while catalogs.changed().await.is_ok() {
             let catalog = catalogs.borrow_and_update().clone();
             attempts.retain(|claim, _| catalog.claim(*claim).is_some());
-            for claim in catalog.claims().filter(|claim| claim.bookie == id) {
+            for claim in catalog.claims().filter(|claim| claim.bookie == id && catalog.is_cleared(claim)) {
                 let attempt = || tidelog_env::spawn(this.clone().attempt(claim.clone(), claim.id > tried_before));
                 attempts.entry(claim.id).or_insert_with(attempt);
             }
@@ -107,6 +107,7 @@ pub(super) fn describe(catalog: &Catalog, claim: &Claim, first: u64, last: u64, 
         topic: topic.id.0,
         topic_name: topic.name.clone(),
         settings: Some(topic.settings.into()),
+        catalog_version: catalog.version(),
         partition: partition.id.0,
         partition_number: partition.number,
         first_segment: first,

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use object_store::path::Path;
-use object_store::{MultipartUpload, ObjectStoreExt};
+use object_store::{MultipartUpload, ObjectStoreExt, PutMode};
 use tidelog_env::Task;
 use tidelog_env::bucket::{Bucket, BucketError};
 use tidelog_metadata::ObjectName;
@@ -111,7 +111,14 @@ impl<'a> ObjectWriter<'a> {
         }
         match &mut self.upload {
             Some(upload) => upload.complete().await.map(drop),
-            None => self.bucket.objects().put(&self.path, std::mem::take(&mut self.unsent).into()).await.map(drop),
+            None => {
+                let whole = std::mem::take(&mut self.unsent).into();
+                match self.bucket.objects().put_opts(&self.path, whole, PutMode::Create.into()).await {
+                    // The store's client may have repeated the request. Reading the index back tells whose it is.
+                    Err(object_store::Error::AlreadyExists { .. }) => Ok(()),
+                    put => put.map(drop),
+                }
+            }
         }
     }
 }

@@ -84,18 +84,19 @@ async fn living_broker<'a>(restored: &'a Restored, named: &'a [String], options:
 }
 
 fn as_json(restored: &Restored, dry_run: bool) -> serde_json::Value {
-    let partitions =
-        restored.partitions.iter().map(|RestoredPartition { topic, number, offsets, lost, resumes_at }| {
-            let lost: Vec<_> = lost.iter().map(|hole| json!({ "start": hole.start.0, "end": hole.end.0 })).collect();
-            json!({
-                "topic": topic,
-                "partition": number,
-                "start": offsets.start.0,
-                "tiered_end": offsets.end.0,
-                "lost": lost,
-                "resumes_at": resumes_at.0,
-            })
-        });
+    let partitions = restored.partitions.iter().map(|partition| {
+        let known = partition.lost.iter().map(|hole| json!({ "start": hole.start.0, "end": hole.end.0 }));
+        let open = partition.was_open.then(|| json!({ "start": partition.unknown_from.0, "end": null }));
+        json!({
+            "topic": partition.topic,
+            "partition": partition.number,
+            "start": partition.offsets.start.0,
+            "tiered_end": partition.offsets.end.0,
+            "lost": known.chain(open).collect::<Vec<_>>(),
+            "unknown_from": partition.unknown_from.0,
+            "resumes_at": partition.resumes_at.0,
+        })
+    });
     json!({
         "recovered": !dry_run,
         "snapshot_at": restored.snapshot_at.map(|time| time.to_string()),
@@ -108,16 +109,20 @@ fn as_text(restored: &Restored, url: &str, dry_run: bool) -> String {
     let span =
         |offsets: &Range<Offset>| (!offsets.is_empty()).then(|| format!("{}-{}", offsets.start, offsets.end.0 - 1));
     let rows = restored.partitions.iter().map(|partition| {
-        let lost = partition.lost.iter().filter_map(span).reduce(|all, next| format!("{all}, {next}"));
-        let RestoredPartition { topic, number, offsets, resumes_at, .. } = partition;
-        [topic.clone(), number.to_string(), cell(span(offsets)), cell(lost), resumes_at.to_string()]
+        let RestoredPartition { topic, number, offsets, lost, unknown_from, was_open, resumes_at } = partition;
+        let rest = format!("{} from {unknown_from} on", if *was_open { "all" } else { "any" });
+        let lost: Vec<_> = lost.iter().filter_map(span).chain([rest]).collect();
+        [topic.clone(), number.to_string(), cell(span(offsets)), lost.join(", "), resumes_at.to_string()]
     });
-    let mut lines = vec![titled_table(["TOPIC", "PARTITION", "OFFSETS", "KNOWN TO BE LOST", "RESUMES AT"], rows)];
-    lines
-        .push("\nMessages after the last of these offsets had not been tiered, and are lost if there were any.".into());
+    let mut lines = vec![titled_table(["TOPIC", "PARTITION", "OFFSETS", "LOST", "RESUMES AT"], rows)];
+    lines.push(
+        "\nThe bucket cannot tell how many messages came after the last that it knows of. \"all\" marks a partition \
+         that had an open segment there, and \"any\" one that may have been written since the snapshot."
+            .into(),
+    );
     lines.push(match restored.snapshot_at {
         Some(time) => {
-            format!("Topics and settings are as of {time}; a later topic is back only if part of it was tiered.")
+            format!("Topics and settings are as of {time}, or of their last tiered segment if that is later.")
         }
         None => "There is no snapshot, so only topics with a tiered segment are back.".to_owned(),
     });

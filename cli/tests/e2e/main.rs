@@ -20,6 +20,7 @@ mod local;
 mod monitoring;
 mod openapi;
 mod operations;
+mod pasts;
 mod plan;
 mod queue_faults;
 mod relay;

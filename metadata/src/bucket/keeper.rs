@@ -14,13 +14,13 @@ use tidelog_env::bucket::{Bucket, BucketError};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::{Marker, ObjectName, Snapshot, StoreLink};
-use crate::{Catalog, Change};
+use super::{ObjectName, Snapshot, StoreLink};
+use crate::{Catalog, Change, Counters, Store};
 
 /// How old the newest snapshot gets while the catalog changes.
 const SNAPSHOT_INTERVAL: Duration = Duration::from_secs(60);
 
-/// A change of topics, a new node or subscription, a reopening and a deletion of messages get a snapshot sooner: this
+/// A change of topics or subscriptions, a new node, a reopening and a deletion of messages get a snapshot sooner: this
 /// long after the last one.
 const SNAPSHOT_GAP: Duration = Duration::from_secs(3);
 
@@ -56,8 +56,13 @@ struct Keeper {
     doomed: VecDeque<(Instant, BTreeSet<ObjectName>)>,
 }
 
-/// Runs for as long as this node leads, once the cluster has a store.
-pub(crate) async fn run(env: &Env, link: &StoreLink, mut catalogs: watch::Receiver<Arc<Catalog>>) -> Infallible {
+/// Runs for as long as this node leads, once the cluster has a store. Whatever changes the store comes after `take_turn`.
+pub(crate) async fn run<F: Future<Output = Result<(), BucketError>>>(
+    env: &Env,
+    link: &StoreLink,
+    mut catalogs: watch::Receiver<Arc<Catalog>>,
+    take_turn: impl Fn() -> F,
+) -> Infallible {
     drop(catalogs.wait_for(|catalog| !catalog.store().url.is_empty()).await);
     let now = Instant::now();
     let mut keeper = Keeper {
@@ -74,7 +79,7 @@ pub(crate) async fn run(env: &Env, link: &StoreLink, mut catalogs: watch::Receiv
         drop(timeout_at(keeper.next_due(), catalogs.changed()).await);
         keeper.notice(catalogs.borrow_and_update().clone());
         if keeper.next_due() <= Instant::now() {
-            let done = async { keeper.step(env, &*link.bucket().await?).await }.await;
+            let done = async { keeper.step(env, &*link.bucket().await?, &take_turn).await }.await;
             match (&done, std::mem::replace(&mut failing, done.is_err())) {
                 (Err(error), false) => tracing::warn!(%error, "snapshots and deletions wait for the object store"),
                 (Ok(()), true) => tracing::info!("the object store answers again"),
@@ -103,12 +108,22 @@ impl Keeper {
                     })
                 }
                 Change::Node(node) => earlier.node(node.id).is_none(),
-                Change::Subscription(now) => earlier.subscription(now.key).is_none() && !now.is_temporary,
+                Change::Subscription(now) => {
+                    !now.is_temporary && earlier.subscription(now.key).is_none_or(|was| was.settings != now.settings)
+                }
+                Change::SubscriptionRemoved(key) => earlier.subscription(*key).is_some_and(|was| !was.is_temporary),
                 other => matches!(other, Change::Topic(_) | Change::TopicRemoved(_)),
             };
             let replaced = match change {
                 Change::Node(_) | Change::NodeRemoved(_) if !is_pressing => continue,
                 Change::Progress(..) => continue,
+                // A snapshot takes a turn, and that records the time. Neither must call for another snapshot.
+                Change::Counters(now) if Counters { time: earlier.counters().time, ..now } == earlier.counters() => {
+                    continue;
+                }
+                Change::Store(store) if Store { turn: earlier.store().turn, ..store.clone() } == *earlier.store() => {
+                    continue;
+                }
                 Change::Segment(segment)
                     if segment.object != earlier.segment(segment.id).and_then(|old| old.object) =>
                 {
@@ -137,20 +152,28 @@ impl Keeper {
         self.snapshot_due = Some(self.snapshot_due.map_or(at, |due| due.min(at)));
     }
 
-    async fn step(&mut self, env: &Env, bucket: &dyn Bucket) -> Result<(), BucketError> {
-        // The prefix may have been recovered into a new cluster, whose objects this one would take for dead.
-        Marker::verify(bucket, self.seen.counters().cluster).await?;
-        if self.snapshot_due.is_some_and(|due| due <= Instant::now()) {
+    async fn step<F: Future<Output = Result<(), BucketError>>>(
+        &mut self,
+        env: &Env,
+        bucket: &dyn Bucket,
+        take_turn: impl Fn() -> F,
+    ) -> Result<(), BucketError> {
+        let now = Instant::now();
+        let is_snapshot_due = self.snapshot_due.is_some_and(|due| due <= now);
+        if is_snapshot_due || self.doomed.front().is_some_and(|(at, _)| *at <= now) {
+            take_turn().await?;
+        }
+        if is_snapshot_due {
             self.store_snapshot(env, bucket).await?;
         }
-        while let Some((_, names)) = self.doomed.front().filter(|(at, _)| *at <= Instant::now()) {
+        while let Some((_, names)) = self.doomed.front().filter(|(at, _)| *at <= now) {
             let paths = stream::iter(names.iter().map(|name| name.path()).collect::<Vec<_>>());
             let delete = |path| async move { bucket.delete(&path).await };
             paths.map(delete).buffer_unordered(DELETIONS_AT_ONCE).try_collect::<()>().await?;
             self.doomed.pop_front();
         }
         if self.sweeps_due.0 <= Instant::now() {
-            self.sweep(bucket).await?;
+            self.sweep(bucket, take_turn).await?;
         }
         Ok(())
     }
@@ -166,12 +189,19 @@ impl Keeper {
         Ok(())
     }
 
-    async fn sweep(&mut self, bucket: &dyn Bucket) -> Result<(), BucketError> {
+    async fn sweep<F: Future<Output = Result<(), BucketError>>>(
+        &mut self,
+        bucket: &dyn Bucket,
+        take_turn: impl Fn() -> F,
+    ) -> Result<(), BucketError> {
         let started = Instant::now();
-        for upload in bucket.open_uploads().await? {
-            if ObjectName::parse(&upload.path).is_some_and(|name| name.is_dead(&self.seen)) {
-                bucket.abort(&upload).await?;
-            }
+        let mut uploads = bucket.open_uploads().await?;
+        uploads.retain(|upload| ObjectName::parse(&upload.path).is_some_and(|name| name.is_dead(&self.seen)));
+        if !uploads.is_empty() {
+            take_turn().await?;
+        }
+        for upload in &uploads {
+            bucket.abort(upload).await?;
         }
         let mut objects = ObjectName::list(bucket);
         while self.dropped.len() < SWEEP_OBJECTS

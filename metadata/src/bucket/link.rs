@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use tidelog_env::Task;
 use tidelog_env::bucket::{Bucket, BucketConfig, BucketError};
+use tidelog_proto::{Error, ErrorCode};
 use tokio::sync::{OnceCell, watch};
 use tokio::time::timeout;
 
@@ -12,21 +13,25 @@ use super::Marker;
 use crate::{Catalog, Command, MetadataClient, Refusal};
 
 /// How long a starting node waits to hear whether the store is usable. One that is down must not keep it from serving.
-const START_PATIENCE: Duration = Duration::from_secs(3);
+pub(crate) const START_PATIENCE: Duration = Duration::from_secs(3);
 
 const ATTACH_PAUSE: Duration = Duration::from_secs(2);
+
+/// How often a node without a metadata leader looks whether its cluster has been recovered into another.
+const ORPHAN_PAUSE: Duration = Duration::from_secs(2);
 
 /// Opens the store that the catalog names, when it is first needed. Cheap to clone.
 #[derive(Clone)]
 pub struct StoreLink {
     config: BucketConfig,
     catalogs: watch::Receiver<Arc<Catalog>>,
-    bucket: Arc<OnceCell<Arc<dyn Bucket>>>,
+    opened: Arc<OnceCell<Arc<dyn Bucket>>>,
+    verified: Arc<OnceCell<()>>,
 }
 
 impl StoreLink {
     pub(crate) fn new(config: BucketConfig, catalogs: watch::Receiver<Arc<Catalog>>) -> Self {
-        Self { config, catalogs, bucket: Arc::default() }
+        Self { config, catalogs, opened: Arc::default(), verified: Arc::default() }
     }
 
     /// Checks the store that this node names, if it names one. The task makes it the cluster's, if that has none.
@@ -46,12 +51,39 @@ impl StoreLink {
 
     /// The cluster's store.
     pub async fn bucket(&self) -> Result<Arc<dyn Bucket>, BucketError> {
-        let catalog = self.catalogs.borrow().clone();
-        let open = async || {
-            let bucket = self.open(&catalog.store().url).await?;
-            Marker::verify(&*bucket, catalog.counters().cluster).await.map(|()| bucket)
-        };
-        self.bucket.get_or_try_init(open).await.cloned()
+        let (bucket, cluster) = (self.unverified().await?, self.catalogs.borrow().counters().cluster);
+        self.verified.get_or_try_init(|| Marker::verify(&*bucket, cluster)).await?;
+        Ok(bucket)
+    }
+
+    /// The store that the catalog names, whoever's it is by now.
+    pub(crate) async fn unverified(&self) -> Result<Arc<dyn Bucket>, BucketError> {
+        let url = self.catalogs.borrow().store().url.clone();
+        self.opened.get_or_try_init(|| self.open(&url)).await.cloned()
+    }
+
+    /// Completes, with the reason, once this broker or bookie turns out to belong to a past of the cluster that has
+    /// been given up. It must stop then: with open segments it would go on confirming messages that nobody will read.
+    pub async fn until_superseded(&self, metadata: &MetadataClient) -> Error {
+        tokio::select! {
+            why = metadata.superseded() => why,
+            why = self.until_recovered_elsewhere(metadata) => Error::new(ErrorCode::Conflict, why.to_string()),
+        }
+    }
+
+    /// The metadata leader watches the store. Without one, as after the disaster that a recovery is for, each node does.
+    async fn until_recovered_elsewhere(&self, metadata: &MetadataClient) -> BucketError {
+        loop {
+            metadata.out_of_touch().await;
+            tokio::time::sleep(ORPHAN_PAUSE).await;
+            if !metadata.is_in_touch()
+                && let Ok(bucket) = self.unverified().await
+                && let Ok(Some(marker)) = Marker::read(&*bucket).await
+                && marker.cluster != metadata.catalog().counters().cluster
+            {
+                return marker.refusal(&*bucket);
+            }
+        }
     }
 
     /// Fails if the store that this node names is certainly unusable.

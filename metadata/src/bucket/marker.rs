@@ -52,15 +52,19 @@ impl Marker {
 
     /// Makes sure that the prefix is `cluster`'s.
     pub(super) async fn verify(bucket: &dyn Bucket, cluster: ClusterId) -> Result<(), BucketError> {
-        match Self::read(bucket).await? {
-            Some(marker) if marker.cluster == cluster => Ok(()),
-            Some(marker) => Err(marker.refusal(bucket)),
-            None => Err(BucketError::Refused(format!(
+        let marker = Self::expect(bucket).await?;
+        if marker.cluster == cluster { Ok(()) } else { Err(marker.refusal(bucket)) }
+    }
+
+    /// The marker of a prefix that must have one.
+    pub(crate) async fn expect(bucket: &dyn Bucket) -> Result<Self, BucketError> {
+        Self::read(bucket).await?.ok_or_else(|| {
+            BucketError::Refused(format!(
                 "{} lacks the object \"{PATH}\", which says whose it is; check --store and AWS_ENDPOINT_URL, and that \
                  nothing else deletes objects there",
                 bucket.url()
-            ))),
-        }
+            ))
+        })
     }
 
     pub(crate) fn refusal(self, bucket: &dyn Bucket) -> BucketError {

@@ -3,11 +3,12 @@
 //! ```text
 //! cluster                                  the marker: which cluster all this belongs to
 //! snapshots/<recoveries>-<version>         the last few catalogs
+//! turns/<number>                           the last few turns: which history of that cluster may change anything
 //! segments/<partition>/<segment>-<claim>   one tiered segment each
 //! ```
 //!
 //! The marker is written before the catalog names the store, and no node reads, writes or deletes anything else until
-//! it has found its own cluster there.
+//! it has found its own cluster there. Nothing is written or deleted before a turn has been taken for it.
 
 pub(crate) mod keeper;
 mod link;
@@ -16,11 +17,14 @@ mod names;
 mod snapshot;
 #[cfg(test)]
 mod tests;
+mod turns;
 
+pub(crate) use self::link::START_PATIENCE;
 pub use self::link::StoreLink;
 pub use self::marker::Marker;
 pub use self::names::ObjectName;
 pub use self::snapshot::Snapshot;
+pub use self::turns::TakenTurn;
 
 use bytes::Bytes;
 use object_store::ObjectStoreExt;

@@ -29,8 +29,8 @@ impl Snapshot {
     /// The newest one that is sound, and what is wrong with each that is newer.
     pub async fn newest(bucket: &dyn Bucket) -> Result<(Option<Self>, Vec<String>), BucketError> {
         let mut problems = Vec::new();
-        for path in list(bucket).await?.iter().rev() {
-            match super::read(bucket, path).await.and_then(|bytes| Self::decode(bucket, path, &bytes)) {
+        for name in list(bucket).await?.into_iter().rev() {
+            match super::read(bucket, &path(name)).await.and_then(|bytes| Self::decode(bucket, name, &bytes)) {
                 Err(BucketError::Damaged(problem)) => problems.push(problem),
                 read => return Ok((Some(read?), problems)),
             }
@@ -38,14 +38,19 @@ impl Snapshot {
         Ok((None, problems))
     }
 
+    /// The recoveries and the version that the newest one is named after, whether or not it is sound.
+    pub async fn newest_name(bucket: &dyn Bucket) -> Result<Option<(u32, u64)>, BucketError> {
+        Ok(list(bucket).await?.pop())
+    }
+
     /// Stores it, deletes those that are no longer kept, and returns its size.
     pub async fn write(self, env: &Env, bucket: &dyn Bucket) -> Result<usize, BucketError> {
-        let path = path(self.catalog.store().recoveries, self.catalog.version());
+        let target = path((self.catalog.store().recoveries, self.catalog.version()));
         let bytes = env.compute(move || self.encode()).await;
         let size_bytes = bytes.len();
-        bucket.objects().put(&path, bytes.into()).await.map_err(|error| bucket.explain(error))?;
-        for old in list(bucket).await?.iter().rev().skip(KEPT) {
-            bucket.delete(old).await?;
+        bucket.objects().put(&target, bytes.into()).await.map_err(|error| bucket.explain(error))?;
+        for old in list(bucket).await?.into_iter().rev().skip(KEPT) {
+            bucket.delete(&path(old)).await?;
         }
         Ok(size_bytes)
     }
@@ -58,8 +63,9 @@ impl Snapshot {
         bytes
     }
 
-    fn decode(bucket: &dyn Bucket, path: &Path, bytes: &[u8]) -> Result<Self, BucketError> {
-        let (mut catalog, mut position) = (Catalog::default(), 0);
+    fn decode(bucket: &dyn Bucket, name: (u32, u64), bytes: &[u8]) -> Result<Self, BucketError> {
+        let (path, mut catalog, mut position) = (&path(name), Catalog::default(), 0);
+        catalog.version = name.1;
         loop {
             let piece: pb::CatalogPiece;
             (piece, position) = super::unframe(bucket, path, bytes, position)?;
@@ -74,18 +80,18 @@ impl Snapshot {
 }
 
 /// Versions start again after a recovery, so the number of recoveries comes first.
-fn path(recoveries: u32, version: u64) -> Path {
+fn path((recoveries, version): (u32, u64)) -> Path {
     format!("{FOLDER}/{recoveries:04}-{version:016}").into()
 }
 
 /// Oldest first.
-async fn list(bucket: &dyn Bucket) -> Result<Vec<Path>, BucketError> {
+async fn list(bucket: &dyn Bucket) -> Result<Vec<(u32, u64)>, BucketError> {
     let parse = |found: &Path| {
         let (recoveries, version) = found.filename()?.split_once('-')?;
-        Some(path(recoveries.parse().ok()?, version.parse().ok()?)).filter(|ours| ours == found)
+        Some((recoveries.parse().ok()?, version.parse().ok()?)).filter(|name| path(*name) == *found)
     };
     let listed = bucket.objects().list(Some(&FOLDER.into())).try_filter_map(async |found| Ok(parse(&found.location)));
-    let mut paths: Vec<_> = listed.try_collect().await.map_err(|error| bucket.explain(error))?;
-    paths.sort();
-    Ok(paths)
+    let mut names: Vec<_> = listed.try_collect().await.map_err(|error| bucket.explain(error))?;
+    names.sort_unstable();
+    Ok(names)
 }

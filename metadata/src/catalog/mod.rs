@@ -21,7 +21,7 @@ use imbl::OrdMap;
 use imbl::ordmap::DiffItem;
 use tidelog_proto::access::{Digest, Token};
 use tidelog_proto::{
-    ClaimId, GroupId, LogKind, NodeId, Offset, PartitionId, SegmentId, SubscriptionId, TopicId, TopicSettings,
+    ClaimId, GroupId, LogKind, NodeId, Offset, PartitionId, Release, SegmentId, SubscriptionId, TopicId, TopicSettings,
 };
 
 pub use self::groups::{Attachment, Group, GroupMember, MemberKey, Terms};
@@ -238,6 +238,12 @@ impl Catalog {
     /// The claims that have not ended, oldest first. There are a few for each bookie at most.
     pub fn claims(&self) -> impl Iterator<Item = &Claim> {
         self.claims.values()
+    }
+
+    /// Whether a claim's objects may be written: the leader has made sure, since it granted the claim, that the object
+    /// store is this cluster's. Format 1 has no such step.
+    pub fn is_cleared(&self, claim: &Claim) -> bool {
+        claim.id <= self.store.cleared_claim || self.format() < Release::FORMAT_2
     }
 
     /// Whether the partition has certainly been deleted, as opposed to not created yet. Holds however stale this is.

@@ -20,7 +20,7 @@ const COMPLAIN_AFTER: Duration = Duration::from_secs(3);
 
 pub(super) async fn run(view: Arc<View>) {
     let mut backoff = RETRY;
-    loop {
+    while view.superseded.borrow().is_none() {
         let leader = find_leader(&view).await;
         let found_at = Instant::now();
         let Err(error) = follow(&view, leader).await;
@@ -51,13 +51,19 @@ async fn find_leader(view: &View) -> Stub {
 
 async fn follow(view: &View, mut leader: Stub) -> Result<Infallible, Error> {
     let mut draft = Catalog::clone(&view.catalog.borrow());
-    let request = pb::WatchRequest { cluster: view.cluster(), version: draft.version, seen: None };
+    let request = pb::WatchRequest { cluster: view.cluster(), version: draft.version, seen: *view.seen.lock() };
     let mut pieces = within(SILENCE, leader.watch(request)).await?.into_inner();
     drop(view.leader.send_replace(Ok(leader)));
     let mut unrelated = false;
     loop {
         let piece = within(SILENCE, pieces.message()).await?;
         let piece = piece.ok_or_else(|| Error::unavailable("the leader stepped down"))?;
+        if piece.went_back {
+            return Err(view.supersede(
+                "the metadata service has gone back in time, as after a restore from a snapshot, and lacks changes that \
+                 this node has acted on; start this node again",
+            ));
+        }
         if !piece.members.is_empty() {
             view.members.send_replace(piece.members);
         }
@@ -77,6 +83,7 @@ async fn follow(view: &View, mut leader: Stub) -> Result<Infallible, Error> {
             draft = view.env.compute(move || sharing_structure(&published, &draft)).await;
         }
         draft.version = version;
+        *view.seen.lock() = piece.committed;
         view.catalog.send_replace(Arc::new(draft.clone()));
     }
 }

@@ -38,6 +38,7 @@ struct Heart {
     view: Arc<View>,
     registration: Registration,
     report: watch::Receiver<Report>,
+    told_progress: u64,
 }
 
 /// A heartbeat stream, which beats until it is dropped.
@@ -53,7 +54,7 @@ pub(super) fn start(
 ) -> io::Result<Registered> {
     registration.check().map_err(|error| io::Error::new(io::ErrorKind::InvalidInput, error))?;
     let (stop, scheduler) = (CancellationToken::new(), view.env.scheduler.clone());
-    let (stopped, heart) = (stop.clone().cancelled_owned(), Heart { view, registration, report });
+    let (stopped, heart) = (stop.clone().cancelled_owned(), Heart { view, registration, report, told_progress: 0 });
     let beating = async move {
         tokio::select! {
             () = stopped => {}
@@ -96,20 +97,33 @@ impl Heart {
     }
 
     fn beats(&self, stop: CancellationToken) -> impl Stream<Item = pb::HeartbeatRequest> + Send + use<> {
-        let beats = futures::stream::unfold((self.clone(), None), async |(heart, pause)| {
+        let beats = futures::stream::unfold((self.clone(), None), async |(mut heart, pause)| {
             let registration = match pause {
-                Some(pause) => sleep(pause).map(|()| None).await,
+                Some(pause) => heart.rest(pause).map(|()| None).await,
                 None => Some(heart.registration.clone().into()),
             };
-            let (cluster, report) = (heart.view.cluster(), Some((*heart.report.borrow()).into()));
+            let (cluster, report) = (heart.view.cluster(), *heart.report.borrow());
+            heart.told_progress = report.progress;
             // The leader expects the heartbeat after a registration at the usual time.
             let unhurried = registration.is_none() && heart.is_unhurried();
             Some((
-                pb::HeartbeatRequest { cluster, registration, report, unhurried },
+                pb::HeartbeatRequest { cluster, registration, report: Some(report.into()), unhurried },
                 (heart, Some(interval(unhurried))),
             ))
         });
         beats.take_until(stop.cancelled_owned())
+    }
+
+    /// Waits for the next heartbeat. Progress cuts that short: until the catalog has it, a bookie's disk could go back
+    /// to before it unnoticed. The bookie limits how often it reports progress.
+    async fn rest(&mut self, pause: Duration) {
+        let told = self.told_progress;
+        let progressed = self.report.wait_for(|report| report.progress != told).map(|report| report.is_ok());
+        tokio::select! {
+            biased;
+            () = sleep(pause) => {}
+            true = progressed => {}
+        }
     }
 
     /// Where no node could step in for this one or for the leader, noticing a silence quickly gains nothing, and the

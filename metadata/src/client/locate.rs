@@ -61,9 +61,13 @@ async fn ask(view: &View, member: &mut Asked) -> Result<Stub, Error> {
         Some(stub) => stub,
         None => Stub::new(channel(&view.env, &member.address)?).max_decoding_message_size(MESSAGE_BYTES),
     };
-    let request =
-        pb::LocateRequest { cluster: view.cluster(), release: release_to_wire(Release::current()), seen: None };
-    let pb::LocateResponse { leading, members, .. } = within(ANSWER_TIMEOUT, stub.locate(request)).await?.into_inner();
+    let (release, seen) = (release_to_wire(Release::current()), *view.seen.lock());
+    let request = pb::LocateRequest { cluster: view.cluster(), release, seen };
+    let pb::LocateResponse { leading, members, superseded, .. } =
+        within(ANSWER_TIMEOUT, stub.locate(request)).await?.into_inner();
+    if !superseded.is_empty() {
+        return Err(view.supersede(superseded));
+    }
     if !members.is_empty() {
         view.members.send_replace(members);
     }

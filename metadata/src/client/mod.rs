@@ -13,6 +13,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tidelog_env::backoff::Backoff;
 use tidelog_env::rpc::{BadAddress, check_address};
 use tidelog_env::{Env, Task};
@@ -51,6 +52,9 @@ struct View {
     catalog: watch::Sender<Arc<Catalog>>,
     /// The leader whose catalog is being followed, or why there is none.
     leader: watch::Sender<Result<Stub, String>>,
+    /// An entry of the Raft log that the catalog rests on. It shows a metadata node whether it has gone back in time.
+    seen: Mutex<Option<pb::LogId>>,
+    superseded: watch::Sender<Option<Error>>,
 }
 
 impl MetadataClient {
@@ -66,6 +70,8 @@ impl MetadataClient {
             members: watch::Sender::default(),
             catalog: watch::Sender::default(),
             leader: watch::Sender::new(Err("no member has answered yet".to_owned())),
+            seen: Mutex::default(),
+            superseded: watch::Sender::default(),
         });
         let (commands, proposing) = Lane::start(view.clone());
         let (reads, reading) = Lane::start(view.clone());
@@ -87,6 +93,18 @@ impl MetadataClient {
     /// Whether a leader's catalog is being followed at this moment.
     pub fn is_in_touch(&self) -> bool {
         self.view.leader.borrow().is_ok()
+    }
+
+    /// Completes once no leader's catalog is being followed.
+    pub(crate) async fn out_of_touch(&self) {
+        // `self` holds the sender, so the channel cannot close.
+        drop(self.view.leader.subscribe().wait_for(Result::is_err).await);
+    }
+
+    /// Completes, with the reason, once the catalog that this client has is known to be of a past that has been given up.
+    pub async fn superseded(&self) -> Error {
+        let why = self.view.superseded.subscribe().wait_for(Option::is_some).await.ok().and_then(|why| why.clone());
+        why.expect("the client holds the sender, so the channel cannot close")
     }
 
     /// Has the leader decide a command, trying for about five seconds. Concurrent calls share one proposal.
@@ -153,6 +171,13 @@ fn changed_nothing(error: MetadataError) -> MetadataError {
 impl View {
     fn cluster(&self) -> u64 {
         self.catalog.borrow().counters().cluster.0
+    }
+
+    /// Notes why this client's node must stop, and returns that.
+    fn supersede(&self, why: impl Into<String>) -> Error {
+        let why = Error::new(ErrorCode::Conflict, why.into());
+        self.superseded.send_replace(Some(why.clone()));
+        why
     }
 
     async fn catalog_at(&self, version: u64) {

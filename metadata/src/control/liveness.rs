@@ -48,6 +48,8 @@ struct Pulse {
     /// Its open streams. There are two while it replaces one.
     streams: BTreeSet<u64>,
     registration: Option<Registration>,
+    /// The progress in its last heartbeat, which is kept when it goes down, and whether that was news.
+    progress: (u64, bool),
 }
 
 pub(crate) struct Liveness {
@@ -71,6 +73,7 @@ impl Liveness {
                 deadline: now + grace,
                 streams: BTreeSet::new(),
                 registration: None,
+                progress: (0, false),
             });
         }
     }
@@ -85,14 +88,16 @@ impl Liveness {
         }
         self.last_stream += 1;
         let stream = StreamId { node: node.id, number: self.last_stream };
-        let mut streams = self.pulses.remove(&node.id).map(|pulse| pulse.streams).unwrap_or_default();
+        let (mut streams, heard) =
+            self.pulses.remove(&node.id).map(|pulse| (pulse.streams, pulse.progress.0)).unwrap_or_default();
         streams.insert(stream.number);
         for rival in self.pulses.values_mut().filter(|pulse| pulse.registration.as_ref().is_some_and(is_rival)) {
             // If it wakes it has to register again, and is refused.
             rival.streams.clear();
         }
-        let health = Health::Up(node.clone(), report);
-        self.pulses.insert(node.id, Pulse { health, deadline: now + SILENCE, streams, registration: Some(node) });
+        let (health, progress) = (Health::Up(node.clone(), report), (report.progress.max(heard), false));
+        self.pulses
+            .insert(node.id, Pulse { health, deadline: now + SILENCE, streams, registration: Some(node), progress });
         Ok(stream)
     }
 
@@ -100,6 +105,11 @@ impl Liveness {
     pub(crate) fn beat(&mut self, stream: StreamId, report: Report, unhurried: bool, now: Instant) -> Option<bool> {
         let pulse = self.pulses.get_mut(&stream.node).filter(|pulse| pulse.streams.contains(&stream.number))?;
         let urgent = !matches!(&pulse.health, Health::Up(_, last) if last.writable == report.writable);
+        // The first write after a pause is recorded at once, and those that follow it with the periodic rounds.
+        let (heard, was_writing) = pulse.progress;
+        let is_writing = report.progress > heard;
+        let urgent = urgent || (is_writing && !was_writing);
+        pulse.progress = (report.progress.max(heard), is_writing);
         pulse.health = Health::Up(pulse.registration.clone()?, report);
         pulse.deadline = now + if unhurried { SILENCE * UNHURRIED } else { SILENCE };
         Some(urgent)
@@ -129,6 +139,11 @@ impl Liveness {
         // A node that died while its registration was being committed has been forgotten, and is up in the catalog.
         self.adopt(catalog, now, SILENCE);
         self.pulses.iter().map(|(id, pulse)| (*id, pulse.health.clone())).collect()
+    }
+
+    /// The most progress that each node has reported to this leader.
+    pub(crate) fn progress(&self) -> Vec<(NodeId, u64)> {
+        self.pulses.iter().map(|(id, pulse)| (*id, pulse.progress.0)).collect()
     }
 
     /// The latest report of each bookie that is up.

@@ -7,6 +7,7 @@ mod groups;
 mod growth;
 mod liveness;
 mod nodes;
+mod progress;
 mod reopen;
 mod segments;
 mod storage;
@@ -26,6 +27,7 @@ use self::balance::Balancer;
 use self::groups::Registrar;
 use self::growth::Gardener;
 pub(crate) use self::liveness::{Health, Liveness, StreamId, UNHURRIED};
+pub(crate) use self::progress::ProgressRecorder;
 use self::storage::{Steward, claims};
 use crate::wire::Verdict;
 use crate::{

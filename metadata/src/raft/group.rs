@@ -8,7 +8,7 @@ use openraft::async_runtime::WatchReceiver;
 use openraft::{Instant, RaftMetrics};
 use tidelog_proto::{Error, ErrorCode, Result};
 
-use super::{Applied, Incarnation, Peer, Raft, StoredMembership, Types};
+use super::{Applied, Incarnation, Log, Peer, Probation, Raft, StoredMembership, Types};
 use crate::{Catalog, Member, MetadataConfig};
 
 /// A member that has not answered for this long is down, and a leader without a majority gives up.
@@ -23,6 +23,8 @@ pub(crate) struct Identity {
     /// The cluster that the data directory named at the start, if any.
     pub stored_cluster: Option<u64>,
     pub applied: Arc<Applied>,
+    pub log: Log,
+    pub probation: Probation,
 }
 
 impl Identity {

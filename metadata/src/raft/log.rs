@@ -54,6 +54,23 @@ impl Log {
         (Self { contents, vote: Arc::new(Mutex::new(vote)), writes }, writing)
     }
 
+    pub(crate) fn last(&self) -> Option<LogId> {
+        self.contents.lock().last()
+    }
+
+    pub(crate) fn vote(&self) -> Option<Vote> {
+        *self.vote.lock()
+    }
+
+    /// Whether this entry is in the log, or may have been before it was purged.
+    pub(crate) fn may_have(&self, id: LogId) -> bool {
+        let contents = self.contents.lock();
+        match contents.purged.filter(|purged| id.index <= purged.index) {
+            Some(purged) => id <= purged,
+            None => contents.entries.get(&id.index).is_some_and(|entry| entry.log_id == id),
+        }
+    }
+
     async fn submit(&self, write: Write, done: Done) -> io::Result<()> {
         self.writes.send((write, done)).await.map_err(|_| stopped())
     }

@@ -30,6 +30,8 @@ pub(crate) struct Applied {
     latest: watch::Sender<Arc<Catalog>>,
     /// Earlier catalogs, oldest first, each with the number of changes that ended it.
     history: Mutex<VecDeque<(Arc<Catalog>, usize)>>,
+    /// The last entry. It is set before the catalog that it makes is published.
+    last: Mutex<Option<LogId>>,
     pub snapshot_due: Notify,
 }
 
@@ -40,6 +42,11 @@ impl Applied {
 
     pub(crate) fn watch(&self) -> watch::Receiver<Arc<Catalog>> {
         self.latest.subscribe()
+    }
+
+    /// A committed entry, at or after the one that made any catalog that has been read so far.
+    pub(crate) fn last(&self) -> Option<LogId> {
+        *self.last.lock()
     }
 
     /// The catalog of `version`, if it is recent.
@@ -59,7 +66,8 @@ impl Applied {
         }
     }
 
-    fn restore(&self, catalog: Arc<Catalog>) {
+    fn restore(&self, catalog: Arc<Catalog>, last: Option<LogId>) {
+        *self.last.lock() = last;
         self.history.lock().clear();
         self.latest.send_replace(catalog);
     }
@@ -97,7 +105,7 @@ impl Machine {
     pub(crate) fn new(files: Files, snapshot: Option<Snapshot>, applied: Arc<Applied>) -> Self {
         let mut position = SnapshotMeta::default();
         if let Some(Snapshot { meta, snapshot: catalog }) = snapshot.clone() {
-            applied.restore(catalog);
+            applied.restore(catalog, meta.last_log_id);
             position = meta;
         }
         let snapshots = Snapshots { files, stored: Mutex::new(snapshot), writing: tokio::sync::Mutex::new(()) };
@@ -135,6 +143,7 @@ impl RaftStateMachine<Types> for Machine {
     {
         while let Some((entry, responder)) = entries.try_next().await? {
             self.position.last_log_id = Some(entry.log_id);
+            *self.applied.last.lock() = Some(entry.log_id);
             let took_effect = match entry.payload {
                 EntryPayload::Blank => true,
                 EntryPayload::Normal(proposal) => self.change(proposal),
@@ -158,7 +167,7 @@ impl RaftStateMachine<Types> for Machine {
 
     async fn install_snapshot(&mut self, meta: &SnapshotMeta, catalog: Arc<Catalog>) -> io::Result<()> {
         self.snapshots.store(Snapshot { meta: meta.clone(), snapshot: catalog.clone() }).await?;
-        self.applied.restore(catalog);
+        self.applied.restore(catalog, meta.last_log_id);
         self.position = meta.clone();
         self.changes_since_snapshot = 0;
         Ok(())

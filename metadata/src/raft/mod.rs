@@ -7,6 +7,7 @@ mod group;
 mod log;
 mod machine;
 mod network;
+mod probation;
 mod service;
 
 use std::fmt;
@@ -19,6 +20,7 @@ pub(crate) use self::group::{Group, Identity, SILENT_MEMBER};
 pub(crate) use self::log::Log;
 pub(crate) use self::machine::{Applied, Machine};
 pub(crate) use self::network::{Network, greet};
+pub(crate) use self::probation::{Probation, hear_peers};
 pub(crate) use self::service::serve;
 use crate::{Catalog, Change};
 

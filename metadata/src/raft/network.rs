@@ -95,6 +95,9 @@ impl Link {
         plea: VoteRequest<Types>,
         pre_vote: bool,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
+        if !self.network.me.probation.may_elect(plea.last_log_id, Instant::now()) {
+            return Err(Unreachable::new(&Error::unavailable("this member may have forgotten entries")).into());
+        }
         let request = pb::RequestVoteRequest {
             target: self.target(),
             vote: Some(vote_to_wire(plea.vote)),

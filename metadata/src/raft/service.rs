@@ -4,9 +4,10 @@ use std::fmt::Display;
 
 use openraft::raft::{AppendEntriesRequest, AppendEntriesResponse, TransferLeaderRequest, VoteRequest};
 use tidelog_proto::{Error, Result};
+use tokio::time::Instant;
 use tonic::{Request, Response, Streaming};
 
-use super::{Group, MESSAGE_BYTES};
+use super::{Group, MESSAGE_BYTES, Types};
 use crate::Catalog;
 use crate::wire::pb::raft_server::{Raft, RaftServer};
 use crate::wire::raft::{
@@ -29,6 +30,10 @@ impl Group {
     }
 }
 
+fn on_probation() -> Error {
+    Error::unavailable("it has restarted, and cannot rule out that it has promised otherwise")
+}
+
 fn failed(error: impl Display) -> Error {
     Error::unavailable(error.to_string())
 }
@@ -47,7 +52,8 @@ impl Raft for Group {
             peer_ids: self.me.config.peers.keys().copied().collect(),
             join: self.me.config.join,
             members: members.await.map_err(failed)?,
-            ..Default::default()
+            last: self.me.log.last().map(log_id_to_wire),
+            vote: self.me.log.vote().map(vote_to_wire),
         }))
     }
 
@@ -57,14 +63,22 @@ impl Raft for Group {
     ) -> tonic::Result<Response<pb::AppendEntriesResponse>> {
         let request = request.into_inner();
         self.check_target(request.target)?;
-        let append = AppendEntriesRequest {
+        let append = AppendEntriesRequest::<Types> {
             vote: vote_from_wire(request.vote)?,
             prev_log_id: request.previous.map(log_id_from_wire),
             entries: request.entries.into_iter().map(entry_from_wire).collect::<Result<_>>()?,
             leader_commit: request.committed.map(log_id_from_wire),
         };
+        if !self.me.probation.may_follow(append.vote) {
+            return Err(on_probation().into());
+        }
+        let reached = append.entries.last().map(|entry| entry.log_id).or(append.prev_log_id);
+        let committed = append.leader_commit;
         let (conflict, higher_vote) = match self.raft.append_entries(append).await.map_err(failed)? {
-            AppendEntriesResponse::Success => (false, None),
+            AppendEntriesResponse::Success => {
+                self.me.probation.handle_append(reached, committed, Instant::now());
+                (false, None)
+            }
             AppendEntriesResponse::Conflict => (true, None),
             AppendEntriesResponse::HigherVote(vote) => (false, Some(vote_to_wire(vote))),
             AppendEntriesResponse::PartialSuccess(_) => return Err(failed("only some entries were stored").into()),
@@ -83,6 +97,9 @@ impl Raft for Group {
             last_log_id: request.last.map(log_id_from_wire),
             leadership_transfer: request.transfer,
         };
+        if !self.me.probation.may_elect(plea.last_log_id, Instant::now()) {
+            return Err(on_probation().into());
+        }
         let answer = if request.pre_vote { self.raft.pre_vote(plea).await } else { self.raft.vote(plea).await };
         let answer = answer.map_err(failed)?;
         Ok(Response::new(pb::RequestVoteResponse {

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use tidelog_env::bucket::BucketError;
-use tidelog_proto::ClusterId;
+use tidelog_proto::{ClusterId, Release};
 
-use super::{Node, releases};
+use super::{Node, releases, tenure};
 use crate::bucket::{Marker, Snapshot};
 use crate::{Catalog, Change, Counters, Store};
 
@@ -17,8 +17,12 @@ pub(super) async fn first_catalog(node: &Node) -> Result<Catalog, BucketError> {
     if let Some(url) = node.group.me.config.store.wanted()
         && let Some(mut catalog) = patiently(|| recovered_catalog(node, url)).await?
     {
-        catalog.apply(Change::Store(Store { url: url.to_owned(), ..catalog.store().clone() }));
         catalog.apply(Change::Counters(Counters { format: format.max(catalog.format()), ..catalog.counters() }));
+        let mut store = Store { url: url.to_owned(), ..catalog.store().clone() };
+        if catalog.format() >= Release::FORMAT_2 {
+            store.turn = store.turn.next(&node.env);
+        }
+        catalog.apply(Change::Store(store));
         tracing::info!(topics = catalog.topics().count(), "starting from the recovered catalog");
         return Ok(catalog);
     }
@@ -28,12 +32,16 @@ pub(super) async fn first_catalog(node: &Node) -> Result<Catalog, BucketError> {
     Ok(catalog)
 }
 
-/// Marks a recovered catalog as taken, before anything is decided on it. If another cluster could start from it later,
-/// its offsets would be given out twice.
+/// Marks a recovered catalog as taken, before anything is decided on it. If another cluster could start from it too,
+/// its offsets would be given out twice. Of two that form at once, only one gets the turn.
 pub(super) async fn mark_taken(node: &Node) -> Result<(), BucketError> {
     let catalog = node.group.me.applied.catalog();
     if catalog.version() > 1 || catalog.store().recoveries == 0 {
         return Ok(());
+    }
+    let turn = catalog.store().turn;
+    if turn.number > 0 {
+        patiently(|| tenure::take(node, turn)).await?;
     }
     let marker = Marker { cluster: catalog.counters().cluster, recovered: false };
     patiently(|| async { marker.write(&*node.store.bucket().await?).await }).await

@@ -19,9 +19,10 @@ use tokio::time::{Instant, Interval, MissedTickBehavior};
 use tokio_util::sync::CancellationToken;
 
 use super::clock::LeaderClock;
+use super::tenure::{self, Tenure};
 use super::{Node, founding, releases};
-use crate::bucket::keeper;
-use crate::control::{self, Controller, Health, Liveness, Round};
+use crate::bucket::{START_PATIENCE, keeper};
+use crate::control::{self, Controller, Health, Liveness, ProgressRecorder, Round};
 use crate::raft::{Group, Proposal, SILENT_MEMBER};
 use crate::wire::Verdict;
 use crate::{Catalog, Change, Command, Member, Registration};
@@ -117,6 +118,16 @@ async fn lead(node: &Node) -> Result<BucketError> {
     if let Err(refusal) = founding::mark_taken(node).await {
         return Ok(refusal);
     }
+    // A cluster that is starting may be an out-of-date copy, which must confirm nothing. A store that is down must not
+    // keep it from serving, though, and one that has been running has looked a moment ago.
+    if !base.store().url.is_empty() && !node.group.me.probation.is_over() {
+        drop(tokio::time::timeout(START_PATIENCE, tenure::verify(node)).await);
+    }
+    node.group.me.probation.end();
+    let mut superseded = node.superseded.subscribe();
+    if superseded.borrow().is_some() {
+        return std::future::pending().await;
+    }
     let (jobs, queue) = mpsc::channel(QUEUED_JOBS);
     let leadership = Arc::new(Leadership {
         jobs,
@@ -136,6 +147,7 @@ async fn lead(node: &Node) -> Result<BucketError> {
     };
     tokio::select! {
         biased;
+        _ = superseded.changed() => Err(Error::unavailable("the cluster has been superseded")),
         Err(error) = keep_time(node, &leadership, ticks()) => Err(error),
         Err(error) = run_rounds(node, &leadership, queue, ticks()) => Err(error),
         Err(error) = keep_bucket(node, &leadership) => Err(error),
@@ -148,7 +160,12 @@ async fn keep_bucket(node: &Node, leadership: &Leadership) -> Result<Infallible>
     if let Some(command) = node.store.prepare().await {
         leadership.decide(vec![command]).await?;
     }
-    Ok(keeper::run(&node.env, &node.store, node.group.me.applied.watch()).await)
+    let tenure = Tenure::new(node, leadership);
+    Ok(tokio::select! {
+        biased;
+        never = keeper::run(&node.env, &node.store, node.group.me.applied.watch(), || tenure.take_turn()) => never,
+        never = tenure.keep() => never,
+    })
 }
 
 /// Offers a leadership to calls, and ends it when dropped.
@@ -215,6 +232,7 @@ async fn run_rounds(
     let start = Instant::now();
     let time = node.clock.read(&node.group.me.applied.catalog(), start).unwrap_or_else(|| node.env.clock.now().into());
     let (mut controller, mut clock) = (Controller::new(start), LeaderClock::starting_at(time, start));
+    let mut progress = ProgressRecorder::default();
 
     loop {
         let (periodic, first) = tokio::select! {
@@ -233,6 +251,7 @@ async fn run_rounds(
         let base = node.group.me.applied.catalog();
         let mut draft = Catalog::clone(&base);
         let mut verdicts = controller.decide(&mut draft, round).into_iter();
+        progress.run(&mut draft, &base, leadership.liveness.lock().progress(), now);
         let mut changes: Vec<_> = draft.changes_since(&base).collect();
         if !changes.is_empty() && clock.record(&mut draft, time) {
             changes = draft.changes_since(&base).collect();

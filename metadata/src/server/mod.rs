@@ -10,12 +10,14 @@ mod releases;
 mod replace;
 mod service;
 mod streams;
+mod tenure;
 
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
 use openraft::async_runtime::WatchReceiver;
+use tidelog_env::bucket::BucketError;
 use tidelog_env::data_dir::{DataDir, DataDirError, Problem};
 use tidelog_env::lifecycle::Lifecycle;
 use tidelog_env::network::Listener;
@@ -29,11 +31,14 @@ use self::clock::MemberClock;
 pub use self::config::{MetadataConfig, RunError};
 use self::leader::Leadership;
 use crate::bucket::StoreLink;
-use crate::raft::{self, Applied, Group, Identity, Log, Machine, Network, Raft};
+use crate::raft::{self, Applied, Group, Identity, Log, Machine, Network, Probation, Raft};
 use crate::store::{self, Files, Stored};
 
 /// A process that was killed a moment ago may still hold the directory.
 const LOCK_PATIENCE: Duration = Duration::from_millis(300);
+
+/// How long a node whose cluster has been superseded goes on answering, so that brokers and bookies hear of it.
+const FAREWELL: Duration = Duration::from_secs(1);
 
 /// What the parts of a running node share.
 struct Node {
@@ -43,6 +48,8 @@ struct Node {
     clock: MemberClock,
     /// Present while this node leads and a majority answers it.
     leadership: watch::Sender<Option<Arc<Leadership>>>,
+    /// Why the cluster must stop, once this node has found as its leader that the object store has passed to another.
+    superseded: watch::Sender<Option<BucketError>>,
     proposals: prometheus_client::metrics::counter::Counter,
     nodes_marked_down: prometheus_client::metrics::counter::Counter,
 }
@@ -64,6 +71,7 @@ pub async fn run(
         store,
         clock: MemberClock::default(),
         leadership: watch::Sender::default(),
+        superseded: watch::Sender::default(),
         proposals: Default::default(),
         nodes_marked_down: Default::default(),
     });
@@ -109,8 +117,9 @@ async fn start_raft(env: &Env, config: MetadataConfig, dir: &Arc<Mutex<DataDir>>
 
     let applied = Arc::new(Applied::default());
     let machine = Machine::new(files.clone(), snapshot, applied.clone());
+    let probation = Probation::new(log.last().is_some(), Instant::now());
     let (log, writing) = Log::start(files, log_file, log, vote);
-    let me = Arc::new(Identity { config, incarnation, stored_cluster, applied });
+    let me = Arc::new(Identity { config, incarnation, stored_cluster, applied, log: log.clone(), probation });
     let network = Network { env: env.clone(), me: me.clone() };
     let raft = Raft::new(incarnation, raft::config(me.config.peers.len()), network, log, machine)
         .await
@@ -121,6 +130,10 @@ async fn start_raft(env: &Env, config: MetadataConfig, dir: &Arc<Mutex<DataDir>>
 async fn take_part(node: &Node, dir: &Mutex<DataDir>, lifecycle: &Lifecycle) -> Result<Infallible, RunError> {
     let serving = async {
         bootstrap::enter_group(&node.env, &node.group).await?;
+        let hear_peers = async {
+            raft::hear_peers(&node.env, &node.group).await;
+            std::future::pending::<Infallible>().await
+        };
         let stay_ready = async {
             remember_cluster(node, dir).await?;
             node.store.check().await?;
@@ -131,6 +144,8 @@ async fn take_part(node: &Node, dir: &Mutex<DataDir>, lifecycle: &Lifecycle) -> 
             error = leader::lead_when_elected(node) => Err(error.into()),
             Err(error) = releases::until_outdated(node) => Err(RunError::Outdated(error)),
             never = node.clock.run(&node.group.me.applied) => match never {},
+            error = until_superseded(node) => Err(error.into()),
+            never = hear_peers => match never {},
             never = snapshot_when_due(&node.group) => match never {},
         }
     };
@@ -146,6 +161,12 @@ async fn remember_cluster(node: &Node, dir: &Mutex<DataDir>) -> Result<(), DataD
     // `applied` holds the sender, so the channel cannot close.
     drop(applied.watch().wait_for(|catalog| catalog.version() > 0).await);
     dir.lock().await.join(&node.env, applied.catalog().counters().cluster.0).await
+}
+
+async fn until_superseded(node: &Node) -> BucketError {
+    let why = node.superseded.subscribe().wait_for(Option::is_some).await.ok().and_then(|why| why.clone());
+    tokio::time::sleep(FAREWELL).await;
+    why.expect("the node holds the sender, so the channel cannot close")
 }
 
 /// A node is ready while it leads, or knows another that does.

@@ -2,13 +2,16 @@
 
 use std::sync::Arc;
 
+use futures::StreamExt;
 use futures::stream::BoxStream;
 use tidelog_proto::{Error, Result};
+use tokio::time::Instant;
 use tonic::{Request, Response, Streaming};
 
 use super::leader::Leadership;
 use super::{Node, releases, replace, streams};
 use crate::wire::pb::metadata_server::{Metadata, MetadataServer};
+use crate::wire::raft::log_id_from_wire;
 use crate::wire::{MESSAGE_BYTES, pb, release_from_wire, release_to_wire, verdict_to_wire};
 use crate::{Command, Status};
 
@@ -26,16 +29,13 @@ impl Node {
 #[tonic::async_trait]
 impl Metadata for Node {
     async fn locate(&self, request: Request<pb::LocateRequest>) -> tonic::Result<Response<pb::LocateResponse>> {
-        let (pb::LocateRequest { cluster, release, .. }, me) = (request.into_inner(), &self.group.me);
+        let (pb::LocateRequest { cluster, release, seen }, me) = (request.into_inner(), &self.group.me);
         me.admit(cluster)?;
         release_from_wire(release).check_reads(me.applied.catalog().format())?;
+        seen.into_iter().for_each(|seen| me.probation.handle_entry(log_id_from_wire(seen), Instant::now()));
+        let superseded = self.superseded.borrow().as_ref().map(ToString::to_string).unwrap_or_default();
         let (leading, release) = (self.leadership.borrow().is_some(), release_to_wire(me.config.release.clone()));
-        Ok(Response::new(pb::LocateResponse {
-            leading,
-            members: self.group.addresses(),
-            release,
-            ..Default::default()
-        }))
+        Ok(Response::new(pb::LocateResponse { leading, members: self.group.addresses(), release, superseded }))
     }
 
     async fn propose(&self, request: Request<pb::ProposeRequest>) -> tonic::Result<Response<pb::ProposeResponse>> {
@@ -61,8 +61,14 @@ impl Metadata for Node {
     type WatchStream = BoxStream<'static, tonic::Result<pb::WatchResponse>>;
 
     async fn watch(&self, request: Request<pb::WatchRequest>) -> tonic::Result<Response<Self::WatchStream>> {
-        let pb::WatchRequest { cluster, version, .. } = request.into_inner();
+        let pb::WatchRequest { cluster, version, seen } = request.into_inner();
         let leadership = self.leadership_for(cluster)?;
+        let lacks_it = || seen.is_some_and(|seen| !self.group.me.log.may_have(log_id_from_wire(seen)));
+        // A leader that has been replaced unawares lacks it too, and fails this read.
+        if lacks_it() && self.group.read().await.map(|_| lacks_it())? {
+            let last_word = pb::WatchResponse { went_back: true, ..Default::default() };
+            return Ok(Response::new(futures::stream::iter([Ok(last_word)]).boxed()));
+        }
         Ok(Response::new(streams::watch(self.group.clone(), &leadership, version)?))
     }
 

@@ -14,6 +14,7 @@ use tonic::Streaming;
 use super::leader::Leadership;
 use crate::control::StreamId;
 use crate::raft::Group;
+use crate::wire::raft::log_id_to_wire;
 use crate::wire::{in_pieces, pb, required};
 use crate::{Catalog, Registration};
 
@@ -52,12 +53,14 @@ async fn feed(group: Group, known: Option<Arc<Catalog>>, pieces: mpsc::Sender<pb
         let latest = catalogs.borrow_and_update().clone();
         // With no difference this is one empty piece, which is the keep-alive.
         for (changes, last) in in_pieces(latest.changes_since(&sent)) {
+            let version = (last && latest.version() > sent.version()).then_some(latest.version());
             let piece = pb::WatchResponse {
                 from_nothing: std::mem::take(&mut from_nothing),
                 changes,
-                version: (last && latest.version() > sent.version()).then_some(latest.version()),
+                version,
                 members: std::mem::take(&mut members),
-                ..Default::default()
+                committed: version.and(group.me.applied.last()).map(log_id_to_wire),
+                went_back: false,
             };
             pieces.send(piece).await.ok()?;
         }

@@ -6,6 +6,7 @@ mod groups;
 mod healing;
 mod keeping;
 mod resending;
+mod restores;
 mod take_over;
 mod tiering;
 
@@ -53,6 +54,9 @@ scenarios! {
     resending::five_unanswered_batches_get_their_first_offsets,
     resending::resending_all_through_a_take_over_stores_one_copy,
     resending::sequences_survive_through_checkpoints,
+    restores::restored_bookie_is_no_evidence,
+    restores::restored_bookie_does_not_forget_a_fence,
+    restores::restored_metadata_node_elects_no_member_that_lags,
     healing::flipped_bit_is_repaired,
     healing::file_cut_short_is_repaired,
     healing::slow_bookie_slows_no_producer_and_catches_up,

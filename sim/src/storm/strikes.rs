@@ -14,6 +14,7 @@ use crate::cluster::{CLIENTS, Cluster, until};
 use crate::faults::{Fault, hosts};
 use crate::links::Cut;
 use crate::node::{Node, Role};
+use crate::restores;
 
 /// A bookie marks its last flush well within this time. Rot in an unmarked flush cannot be told from a torn write.
 const MARKED_WITHIN: Duration = Duration::from_secs(1);
@@ -38,6 +39,8 @@ pub(super) enum Kind {
     DiskErrors,
     Rot,
     Wipe,
+    RestoreBookie,
+    RestoreMetadata,
     Leave,
     ReplaceMetadata,
     StoreTrouble,
@@ -45,11 +48,11 @@ pub(super) enum Kind {
 
 impl Kind {
     #[rustfmt::skip]
-    pub(super) const ALL: [Self; 21] = [
+    pub(super) const ALL: [Self; 23] = [
         Self::Kill, Self::KillOwner, Self::Stop, Self::PowerCut, Self::Blackout, Self::Freeze, Self::Isolate,
         Self::CutLinks, Self::Split, Self::Zombie, Self::Delay, Self::Leap, Self::ClockJump, Self::SlowDisk,
         Self::FullDisk, Self::DiskErrors, Self::Rot, Self::Wipe, Self::Leave, Self::ReplaceMetadata,
-        Self::StoreTrouble,
+        Self::StoreTrouble, Self::RestoreBookie, Self::RestoreMetadata,
     ];
 }
 
@@ -60,7 +63,7 @@ pub(super) struct Storm {
     rotted: Cell<bool>,
     /// Written while the victim rots; read by every fault that could keep it from marking its last flush.
     victim_undisturbed: RwLock<()>,
-    /// Held until the cluster has made up for a wiped disk.
+    /// Held until the cluster has made up for a wiped or restored disk.
     wiping: Mutex<()>,
     replacing: Mutex<()>,
 }
@@ -80,6 +83,8 @@ impl Storm {
         match kind {
             Kind::Rot => self.rot().await,
             Kind::Wipe => self.wipe().await?,
+            Kind::RestoreBookie => self.restore_bookie().await?,
+            Kind::RestoreMetadata => self.restore_metadata_node().await?,
             Kind::Zombie => self.raise_zombie().await,
             Kind::Leave => self.leave().await,
             Kind::ReplaceMetadata => self.replace_metadata_node().await?,
@@ -138,7 +143,13 @@ impl Storm {
                 node.clock.set_skew(dice.between(0..=2 * most) as i64 - most as i64);
                 Fault::default()
             }
-            Kind::Rot | Kind::Wipe | Kind::Zombie | Kind::Leave | Kind::ReplaceMetadata => {
+            Kind::Rot
+            | Kind::Wipe
+            | Kind::RestoreBookie
+            | Kind::RestoreMetadata
+            | Kind::Zombie
+            | Kind::Leave
+            | Kind::ReplaceMetadata => {
                 unreachable!("has its own steps")
             }
         }
@@ -162,6 +173,20 @@ impl Storm {
         let (Some(victim), Ok(_wiping)) = (&self.victim, self.wiping.try_lock()) else { return Ok(()) };
         self.cluster.wipe(victim).lasting(self.cluster.dice.millis(5..=2000)).await;
         self.cluster.until_healthy().await
+    }
+
+    async fn restore_bookie(&self) -> Result<()> {
+        let (Some(victim), Ok(_wiping)) = (&self.victim, self.wiping.try_lock()) else { return Ok(()) };
+        restores::strike_bookie(&self.cluster, victim).await
+    }
+
+    async fn restore_metadata_node(&self) -> Result<()> {
+        match self.replacing.try_lock() {
+            Ok(_replacing) if self.cluster.shape.metadata_nodes > 1 => {
+                restores::strike_metadata_node(&self.cluster).await
+            }
+            _ => Ok(()),
+        }
     }
 
     /// An owner is deposed without hearing of it or of its bookies' restart, and then gets publishes again.

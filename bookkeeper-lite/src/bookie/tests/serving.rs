@@ -30,7 +30,7 @@ async fn a_wiped_bookie_does_not_answer_for_its_former_self() {
 }
 
 #[tokio::test]
-async fn a_restarted_bookie_serves_without_metadata_and_refuses_another_cluster() {
+async fn a_restarted_bookie_serves_only_reads_without_metadata_and_refuses_another_cluster() {
     let mut cluster = Cluster::start().await;
     let bookie = cluster.bookie().await;
     cluster.open(&[(&bookie, COUNT)]).await;
@@ -41,6 +41,7 @@ async fn a_restarted_bookie_serves_without_metadata_and_refuses_another_cluster(
     let alone = Running { target, ..cluster.launch(&disk).await };
     until(async || alone.has_all().await).await;
     assert!(!alone.lifecycle.is_ready());
+    assert_eq!(alone.fence(segment(1), 1).await.unwrap_err().code(), Code::Unavailable);
 
     let other = Cluster::start().await;
     let refusal = other.launch(&alone.stop().await).await.task.await.unwrap();

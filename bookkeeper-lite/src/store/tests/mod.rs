@@ -3,6 +3,7 @@
 mod crashes;
 mod damage;
 mod formats;
+mod progress;
 mod promises;
 mod space;
 
@@ -105,6 +106,7 @@ impl Machine {
         let metrics = StoreMetrics::register(&mut Registry::default());
         let (store, task) = Store::open(&self.env, self.config.clone(), metrics).await?;
         (self.task, self.config.must_exist) = (Some(task), true);
+        store.shared.state.lock().has_resumed = true;
         Ok(store)
     }
 

@@ -2,8 +2,12 @@
 //!
 //! The newest snapshot gives topics, settings, groups and subscriptions, and no token, which may be revoked by now.
 //! The objects are newer than it, so they decide which messages there are: where two overlap, the later claim wins, and
-//! either would do. Offsets, epochs, segment numbers and claims all go on after a jump, because the lost cluster may
-//! have given out more than the bucket shows.
+//! either would do. An object that is newer than the snapshot also has its topic's newer settings. Offsets, epochs,
+//! segment numbers, claims and ids all go on after a jump, because the lost cluster may have given out more than the
+//! bucket shows.
+
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -15,14 +19,20 @@ use tidelog_env::Env;
 use tidelog_env::bucket::{Bucket, BucketError};
 use tidelog_metadata::{
     Catalog, Change, Counters, Marker, NodeRole, ObjectName, Partition, Seal, Segment, Snapshot, Store, Subscription,
-    Topic, Upkeep,
+    TakenTurn, Topic, Upkeep,
 };
-use tidelog_proto::{ClaimId, ClusterId, Epoch, LogKind, Offset, PartitionId, Timestamp, TopicId, TopicSettings};
+use tidelog_proto::{
+    ClaimId, ClusterId, Epoch, LogKind, Offset, PartitionId, Release, Timestamp, TopicId, TopicSettings,
+};
 
 use super::format::{self, FOOTER_BYTES, Index, Unreadable};
 
 /// How far epochs, segment numbers and claims jump.
 const JUMP: u64 = 1_000_000;
+
+/// How far the ids of topics, partitions, groups and subscriptions jump. They outlive their owners in stored messages,
+/// such as dead letters, and a store that was down for days has missed many.
+const ID_JUMP: u64 = 1_000_000_000;
 
 /// Far more than a reopening passes over, since some may have happened after the snapshot.
 const OFFSET_JUMP: u64 = 10 * Upkeep::JUMP;
@@ -57,8 +67,12 @@ pub struct RestoredPartition {
     pub number: u32,
     /// From its first offset to the end of its last object.
     pub offsets: Range<Offset>,
-    /// Offsets that are known to have held messages, and that no object holds. More may have followed them.
+    /// Offsets that are known to have held messages, and that no object holds.
     pub lost: Vec<Range<Offset>>,
+    /// Whatever was confirmed from this offset on is lost too. The bucket cannot tell how much that was.
+    pub unknown_from: Offset,
+    /// The snapshot shows a segment that was being written there, so that loss is all but certain.
+    pub was_open: bool,
     /// The offset of the next message to be published.
     pub resumes_at: Offset,
 }
@@ -66,7 +80,15 @@ pub struct RestoredPartition {
 impl Restored {
     /// Gives the bucket to a new cluster, which starts from this catalog when it forms.
     pub async fn commit(&self, env: &Env, bucket: &dyn Bucket) -> Result<(), BucketError> {
-        // The marker first: should the old cluster be alive after all, this stops it from deleting anything.
+        // The turn first: should the old cluster be alive after all, this stops it from changing anything.
+        let Store { turn, recoveries, .. } = *self.catalog.store();
+        if !(TakenTurn { turn, recoveries }).take(bucket).await? {
+            return Err(BucketError::Refused(format!(
+                "{} has been changed while it was read, by a cluster that is not lost or by another recovery; stop that \
+                 first",
+                bucket.url()
+            )));
+        }
         Marker { cluster: self.catalog.counters().cluster, recovered: true }.write(bucket).await?;
         Snapshot { catalog: self.catalog.clone(), taken_at: env.clock.now().into() }.write(env, bucket).await.map(drop)
     }
@@ -74,13 +96,17 @@ impl Restored {
 
 /// Examines a bucket.
 pub async fn restore(env: &Env, bucket: &dyn Bucket) -> Result<Restored, BucketError> {
+    // Before all else, so that `commit` fails if anything that is read here is changed afterwards.
+    let last_turn = TakenTurn::newest(bucket).await?;
+    let newest_name = Snapshot::newest_name(bucket).await?;
     let (snapshot, mut problems) = Snapshot::newest(bucket).await?;
     let listed: BTreeMap<_, _> = ObjectName::list(bucket).try_collect().await?;
     if snapshot.is_none() && listed.is_empty() {
         return Err(BucketError::Refused(format!("{} holds no cluster's data; check --store", bucket.url())));
     }
     let (snapshot_at, old) = snapshot.map_or_else(Default::default, |found| (Some(found.taken_at), found.catalog));
-    let mut draft = Draft::new(&old, ClusterId(env.random.next_u64().max(1)));
+    let recoveries = last_turn.recoveries.max(newest_name.map_or(0, |(recoveries, _)| recoveries)) + 1;
+    let mut draft = Draft::new(&old, ClusterId(env.random.next_u64().max(1)), recoveries);
 
     let is_whole = |segment: &&Segment| {
         let size_bytes = ObjectName::of(segment).and_then(|name| listed.get(&name).copied());
@@ -111,7 +137,8 @@ pub async fn restore(env: &Env, bucket: &dyn Bucket) -> Result<Restored, BucketE
     }
 
     let last_claim = listed.keys().map(|name| name.claim).fold(old.store().last_claim, ClaimId::max);
-    let (catalog, partitions) = draft.finish(&old, found, last_claim);
+    let store = Store { recoveries, last_claim, turn: last_turn.turn.next(env), ..Store::default() };
+    let (catalog, partitions) = draft.finish(&old, found, store);
     let lost_brokers = old.nodes(NodeRole::Broker).map(|broker| broker.client_address.clone()).collect();
     Ok(Restored { lost_cluster: old.counters().cluster, lost_brokers, snapshot_at, partitions, problems, catalog })
 }
@@ -135,39 +162,73 @@ async fn read_index(bucket: &dyn Bucket, name: ObjectName, size_bytes: u64) -> R
 /// The new catalog while it is being put together.
 struct Draft {
     counters: Counters,
-    /// A name's newest topic, with the ids of those of its partitions that are known.
-    topics: BTreeMap<String, (TopicId, TopicSettings, BTreeMap<u32, PartitionId>)>,
+    /// Each name's newest topic.
+    topics: BTreeMap<String, DraftTopic>,
+    /// The version and the last claim of the snapshot.
+    snapshot: Age,
+    /// One, and one more for each recovery whose snapshots are all unusable, since that has jumped from the same place.
+    jumps: u64,
+}
+
+/// The version of a catalog, and a claim. Objects of the first release have only the claim to tell their age by.
+type Age = (u64, ClaimId);
+
+#[derive(Default)]
+struct DraftTopic {
+    id: TopicId,
+    settings: TopicSettings,
+    /// Of the object that the settings come from. `None` while they are the snapshot's.
+    settings_age: Option<Age>,
+    /// Those of its partitions that are known, by number.
+    partitions: BTreeMap<u32, PartitionId>,
 }
 
 impl Draft {
-    fn new(old: &Catalog, cluster: ClusterId) -> Self {
-        let topics =
-            old.topics().map(|t| (t.name.clone(), (t.id, t.settings, (0..).zip(t.partitions.clone()).collect())));
-        Self { counters: Counters { cluster, ..old.counters() }, topics: topics.collect() }
+    fn new(old: &Catalog, cluster: ClusterId, recoveries: u32) -> Self {
+        let topics = old.topics().map(|topic| {
+            let partitions = (0..).zip(topic.partitions.clone()).collect();
+            (topic.name.clone(), DraftTopic { id: topic.id, settings: topic.settings, settings_age: None, partitions })
+        });
+        Self {
+            counters: Counters { cluster, format: Release::FORMAT, ..old.counters() },
+            topics: topics.collect(),
+            snapshot: (old.version(), old.store().last_claim),
+            jumps: recoveries.saturating_sub(old.store().recoveries).max(1).into(),
+        }
     }
 
-    /// Takes note of a topic or partition that is younger than the snapshot.
+    /// Takes note of a topic, a partition or settings that are younger than the snapshot.
     fn learn(&mut self, Index(index): &Index) -> tidelog_proto::Result<()> {
         let settings: TopicSettings = index.settings.unwrap_or_default().try_into()?;
-        let (topic, partition) = (TopicId(index.topic), PartitionId(index.partition));
-        self.counters.last_topic = self.counters.last_topic.max(topic);
+        let (id, partition) = (TopicId(index.topic), PartitionId(index.partition));
+        let age = (index.catalog_version, ClaimId(index.claim));
+        self.counters.last_topic = self.counters.last_topic.max(id);
         self.counters.last_partition = self.counters.last_partition.max(partition);
         let known = self.topics.entry(index.topic_name.clone()).or_default();
-        if known.0 < topic {
-            *known = (topic, settings, BTreeMap::new());
+        if known.id < id {
+            *known = DraftTopic { id, settings, settings_age: Some(age), partitions: BTreeMap::new() };
         }
-        if known.0 == topic {
-            known.1.partitions = known.1.partitions.max(settings.partitions);
-            known.2.insert(index.partition_number, partition);
+        if known.id == id {
+            let partitions = known.settings.partitions.max(settings.partitions);
+            let is_after_snapshot = age.0 > self.snapshot.0 || age.1 > self.snapshot.1;
+            if known.settings_age.map_or(is_after_snapshot, |known| age > known) {
+                (known.settings, known.settings_age) = (settings, Some(age));
+            }
+            known.settings.partitions = partitions;
+            known.partitions.insert(index.partition_number, partition);
         }
         Ok(())
     }
 
-    fn finish(mut self, old: &Catalog, found: Vec<Segment>, last_claim: ClaimId) -> (Catalog, Vec<RestoredPartition>) {
+    fn finish(mut self, old: &Catalog, found: Vec<Segment>, store: Store) -> (Catalog, Vec<RestoredPartition>) {
+        let Counters { last_topic, last_partition, last_group, last_subscription, .. } = &mut self.counters;
+        for last in [&mut last_topic.0, &mut last_partition.0, &mut last_group.0, &mut last_subscription.0] {
+            *last += self.jumps * ID_JUMP;
+        }
         let mut objects = BTreeMap::<_, Vec<_>>::new();
         found.into_iter().for_each(|segment| objects.entry(segment.id.partition).or_default().push(segment));
         let (mut catalog, mut report) = (Catalog::default(), Vec::new());
-        for (name, (topic, settings, known)) in self.topics {
+        for (name, DraftTopic { id: topic, settings, partitions: known, .. }) in self.topics {
             let mut partitions = Vec::new();
             for number in 0..settings.partitions {
                 let id = known.get(&number).copied().unwrap_or_else(|| {
@@ -175,7 +236,8 @@ impl Draft {
                     self.counters.last_partition
                 });
                 let record = old.partition(id).cloned().unwrap_or_else(|| Partition::new(id, topic, number));
-                report.push(put_partition(&mut catalog, old, &name, record, objects.remove(&id).unwrap_or_default()));
+                let objects = objects.remove(&id).unwrap_or_default();
+                report.push(put_partition(&mut catalog, old, &name, record, objects, self.jumps));
                 partitions.push(id);
             }
             let known = old.topic(topic).map_or_else(|| Topic::new(topic, name, settings), |known| Topic::clone(known));
@@ -184,8 +246,7 @@ impl Draft {
         put_groups(&mut catalog, old);
         put_subscriptions(&mut catalog, old);
         catalog.apply(Change::Counters(self.counters));
-        let (recoveries, last_claim) = (old.store().recoveries + 1, ClaimId(last_claim.0 + JUMP));
-        catalog.apply(Change::Store(Store { recoveries, last_claim, ..Store::default() }));
+        catalog.apply(Change::Store(Store { last_claim: ClaimId(store.last_claim.0 + self.jumps * JUMP), ..store }));
         (catalog, report)
     }
 }
@@ -222,6 +283,7 @@ fn put_partition(
     topic: &str,
     record: Partition,
     mut objects: Vec<Segment>,
+    jumps: u64,
 ) -> RestoredPartition {
     objects.sort_by_key(|segment| std::cmp::Reverse(segment.object.map(|object| object.claim)));
     // By first offset, to next offset.
@@ -238,16 +300,18 @@ fn put_partition(
     let (id, base, start) = (record.id, record.base(), record.start);
     let tiered_end = taken.pop_last().map_or(start, |(_, end)| end.max(start));
     let known_end = tiered_end.max(old.sealed_end(&record));
-    let resumes_at = known_end + OFFSET_JUMP;
+    let resumes_at = known_end + jumps * OFFSET_JUMP;
     let newest = catalog.log(id, LogKind::Messages).next_back().map_or(0, |segment| segment.id.number);
-    let next_segments = record.next_segments.map(|number| number.max(newest) + JUMP);
+    let is_tiered = |number| catalog.log(id, LogKind::Messages).any(|tiered| tiered.id.number >= number);
+    let was_open = old.log(id, LogKind::Messages).any(|open| open.seal.is_none() && !is_tiered(open.id.number));
+    let next_segments = record.next_segments.map(|number| number.max(newest) + jumps * JUMP);
     let lost =
         without(without(catalog.gaps(id, base..known_end), &record.upkeep.holes), std::slice::from_ref(&(base..start)));
     let holes = catalog.gaps(id, base..resumes_at);
     let Upkeep { compacted_to, hidden, losses, .. } = record.upkeep;
-    let losses = losses + JUMP;
+    let losses = losses + jumps * JUMP;
     let upkeep = Upkeep { covered: next_segments[0], compacted_to, holes, hidden, losses, ..Upkeep::default() };
-    let (number, epoch) = (record.number, Epoch(record.epoch.0 + JUMP));
+    let (number, epoch) = (record.number, Epoch(record.epoch.0 + jumps * JUMP));
     catalog.apply(Change::Partition(Partition {
         owner: None,
         successor: None,
@@ -256,7 +320,8 @@ fn put_partition(
         upkeep,
         ..record
     }));
-    RestoredPartition { topic: topic.to_owned(), number, offsets: start..tiered_end, lost, resumes_at }
+    let (topic, offsets) = (topic.to_owned(), start..tiered_end);
+    RestoredPartition { topic, number, offsets, lost, unknown_from: known_end, was_open, resumes_at }
 }
 
 /// What is left of `gaps` once `holes` are taken out.
