@@ -7,7 +7,7 @@
 //! | under 4, and until it is back at 4.5 | messages and repair: the bookie is read-only |
 //! | under 2 | dead letters, whose move lets the segments that they come from go |
 //! | under 1 | state logs, queue logs and recovery's copies |
-//! | under 0.25 | moves of live entries |
+//! | under 0.125 | moves of live entries |
 //! | none | fences |
 //!
 //! However large an entry is, it takes nothing of what is kept for the rows below its own.
@@ -28,12 +28,14 @@ pub(super) struct Space {
     free_bytes: u64,
     /// The part of that which an object store under the same disk limit leaves to ordinary writes.
     unshared_bytes: u64,
+    /// What the move that is under way still has to write. Only a move that ends wins anything.
+    pledged_bytes: u64,
     writable: bool,
 }
 
 impl Space {
     pub(super) fn new(extent_bytes: u64) -> Self {
-        Self { extent_bytes, free_bytes: 0, unshared_bytes: 0, writable: true }
+        Self { extent_bytes, free_bytes: 0, unshared_bytes: 0, pledged_bytes: 0, writable: true }
     }
 
     pub(super) fn set_free(&mut self, free_bytes: u64, unshared_bytes: u64) {
@@ -72,14 +74,30 @@ impl Space {
         self.usable_bytes() > (spares as u64 + 2) * self.extent_bytes
     }
 
+    /// Whether a move of `size_bytes` could be finished.
+    pub(super) fn affords_move(&self, size_bytes: u64) -> bool {
+        self.free_bytes > self.floor(Claim::Move) + size_bytes
+    }
+
+    /// Keeps so much for a move, whatever else is written meanwhile.
+    pub(super) fn pledge(&mut self, size_bytes: u64) {
+        self.pledged_bytes = size_bytes;
+    }
+
     /// Whether `size_bytes` may be written after `staged_bytes`.
     pub(super) fn admits(&self, claim: Claim, staged_bytes: u64, size_bytes: u64) -> bool {
-        if claim != Claim::Ordinary {
-            return self.free_bytes > self.floor(claim) + staged_bytes + size_bytes;
+        let leaves = |kept_bytes: u64| self.free_bytes > kept_bytes + staged_bytes + size_bytes;
+        match claim {
+            // The last entry may reach an extent past the line. Otherwise the bookie would never turn read-only.
+            Claim::Ordinary => {
+                let left_bytes = self.usable_bytes().saturating_sub(staged_bytes);
+                self.writable && left_bytes > 0 && size_bytes <= left_bytes + self.extent_bytes
+            }
+            Claim::DeadLetters | Claim::State => {
+                leaves(self.floor(claim).max(self.floor(Claim::Move) + self.pledged_bytes))
+            }
+            Claim::Move => leaves(0),
         }
-        // The last entry may reach an extent past the line. Otherwise the bookie would never turn read-only.
-        let left_bytes = self.usable_bytes().saturating_sub(staged_bytes);
-        self.writable && left_bytes > 0 && size_bytes <= left_bytes + self.extent_bytes
     }
 
     fn floor(&self, claim: Claim) -> u64 {
@@ -87,7 +105,7 @@ impl Space {
             Claim::Ordinary => self.extent_bytes * 4,
             Claim::DeadLetters => self.extent_bytes * 2,
             Claim::State => self.extent_bytes,
-            Claim::Move => self.extent_bytes / 4,
+            Claim::Move => self.extent_bytes / 8,
         }
     }
 }

@@ -3,13 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use tidelog_proto::entry::EntryHeader;
+use tidelog_proto::entry::{EntryHeader, HEADER_BYTES};
 use tidelog_proto::{EntryId, Epoch, SegmentId};
 
 use super::fences::Fences;
 use super::files::ExtentId;
-use super::flush::RECORD_HEADER_BYTES;
-use super::index::{Index, Layout, Summary};
+use super::flush::{BLOCK, RECORD_HEADER_BYTES};
+use super::index::{self, Index, Layout, Summary};
 use super::manifest::{Doubt, Manifest};
 use super::runs::{Run, Runs};
 use super::space::Space;
@@ -31,14 +31,19 @@ impl Extent {
         Self { id, end, size_bytes, layout: None, live_entries: 0, live_bytes: 0 }
     }
 
-    /// What its live entries would take if they were written again.
-    pub(super) fn needed_bytes(&self) -> u64 {
-        self.live_bytes + self.live_entries * RECORD_HEADER_BYTES
+    /// About what it takes to write its live entries again, with their index and the padding of the flushes.
+    pub(super) fn move_bytes(&self) -> u64 {
+        let index_bytes = index::slots_bytes(self.live_entries as usize, HEADER_BYTES);
+        self.record_bytes() + index_bytes + 3 * BLOCK
     }
 
     /// Dead entries, and the padding of flushes.
     pub(super) fn garbage_bytes(&self) -> u64 {
-        self.end.saturating_sub(self.needed_bytes())
+        self.end.saturating_sub(self.record_bytes())
+    }
+
+    fn record_bytes(&self) -> u64 {
+        self.live_bytes + self.live_entries * RECORD_HEADER_BYTES
     }
 
     fn used_bytes(&self) -> u64 {

@@ -11,7 +11,6 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::files::{self, BALLAST, SPARE_SUFFIX};
 use super::flush::BLOCK;
-use super::space::Claim;
 use super::state::Extent;
 use super::writer::Chore;
 use super::{Query, Source, Store};
@@ -38,6 +37,8 @@ impl Store {
         // Each is tried once, so that one with a damaged entry does not hold up the rest.
         let mut tried = BTreeSet::new();
         loop {
+            // No move is under way here.
+            self.shared.state.lock().space.pledge(0);
             if self.shared.state.lock().extents.values().any(|extent| is_closed(extent) && extent.live_entries == 0) {
                 self.chore(Chore::Reclaim).await.ok();
             }
@@ -76,8 +77,7 @@ impl Store {
         tried.retain(|number| state.extents.contains_key(number));
         let untried = state.extents.values().filter(|extent| is_closed(extent) && !tried.contains(&extent.id.number));
         let best = untried.filter(|extent| is_worth_it(extent)).min_by_key(|extent| extent.live_bytes)?;
-        let fits = state.space.admits(Claim::Move, 0, best.needed_bytes());
-        (fits && tried.insert(best.id.number)).then_some(best.id.number)
+        (state.space.affords_move(best.move_bytes()) && tried.insert(best.id.number)).then_some(best.id.number)
     }
 
     /// What a read-only store still takes may never fill its open extent, and only a closed one is won back.
@@ -85,13 +85,19 @@ impl Store {
         let state = self.shared.state.lock();
         let is_worth_it = |open: &Extent| {
             open.garbage_bytes() >= LEAST_GAIN_BYTES.max(self.shared.config.extent_bytes / 4)
-                && state.space.admits(Claim::Move, 0, open.needed_bytes())
+                && state.space.affords_move(open.move_bytes())
         };
         !state.space.is_writable() && state.open_extent().is_some_and(is_worth_it)
     }
 
     /// Writes an extent's live entries again. What cannot be read stays, until repair replaces it.
     async fn move_out(&self, extent: u64) {
+        let pledge_the_rest = || {
+            let mut state = self.shared.state.lock();
+            let size_bytes = state.extents.get(&extent).map_or(0, Extent::move_bytes);
+            state.space.pledge(size_bytes);
+        };
+        pledge_the_rest();
         let runs = self.shared.state.lock().runs_in(extent);
         let (mut entries, mut size_bytes) = (Vec::new(), 0);
         for (segment, run) in runs.into_iter().filter(|(_, run)| !run.damaged) {
@@ -107,6 +113,7 @@ impl Store {
                     if !self.write_again(std::mem::take(&mut entries)).await {
                         return;
                     }
+                    pledge_the_rest();
                 }
             }
         }

@@ -162,3 +162,27 @@ async fn a_full_store_wins_back_space_that_is_spread_thinly_over_its_extents() {
     store.drop_segment(segment(2));
     until(async || store.status().writable).await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_full_store_takes_settlements_without_end_and_then_rests() {
+    let mut machine = limited(16);
+    let store = machine.start().await;
+    fill(&store, segment(1)).await;
+    let letters = Source::DeadLetters(Epoch(1));
+    let mut count = 0;
+    while store.offer(entries(segment(2), count..count + 1), letters).await == [Stored] {
+        count += 1;
+    }
+    // Each takes a block of its own, so together they are several times the whole disk.
+    for number in 0..100 {
+        for place in 0..10 {
+            let settlement = || vec![entry(queue_log(number), place, 50)];
+            until(async || store.offer(settlement(), OWNER).await == [Stored]).await;
+        }
+        store.drop_segment(queue_log(number));
+    }
+    tokio::time::sleep(Duration::from_secs(10)).await;
+    let written_bytes = store.shared.metrics.written_bytes.get();
+    tokio::time::sleep(Duration::from_secs(60)).await;
+    assert_eq!(store.shared.metrics.written_bytes.get(), written_bytes);
+}
