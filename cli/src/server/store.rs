@@ -8,10 +8,8 @@ use clap::Args;
 use tidelog_cloud::{CacheConfig, DiskCache, HybridCache, Stores, canonical_url, folder_url};
 use tidelog_env::Env;
 use tidelog_env::bucket::{Bucket, BucketConfig, BucketError, Buckets, Cache};
+use tidelog_metadata::Store;
 use tidelog_proto::units::parse_size;
-
-/// What a `dev` cluster records for the folder inside its data directory, so that the directory can be moved.
-const OWN_FOLDER: &str = "the data directory";
 
 #[derive(Args)]
 pub(crate) struct StoreArg {
@@ -28,7 +26,11 @@ impl StoreArg {
     /// For `dev`: a missing bucket is created, and without one the store is `folder`.
     pub(super) fn config_with_folder(&self, folder: &Path) -> anyhow::Result<BucketConfig> {
         let stores = WithFolder { stores: Stores::creating(), folder: folder_url(&std::path::absolute(folder)?)? };
-        Ok(BucketConfig { fallback: Some(OWN_FOLDER.to_owned()), stores: Some(Arc::new(stores)), ..self.config() })
+        Ok(BucketConfig {
+            fallback: Some(Store::OWN_FOLDER.to_owned()),
+            stores: Some(Arc::new(stores)),
+            ..self.config()
+        })
     }
 
     /// Creates the bucket if it is missing.
@@ -51,7 +53,7 @@ struct WithFolder {
 #[async_trait::async_trait]
 impl Buckets for WithFolder {
     async fn open(&self, url: &str) -> Result<Arc<dyn Bucket>, BucketError> {
-        self.stores.open(if url == OWN_FOLDER { &self.folder } else { url }).await
+        self.stores.open(if url == Store::OWN_FOLDER { &self.folder } else { url }).await
     }
 }
 

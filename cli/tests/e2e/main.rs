@@ -27,6 +27,7 @@ mod relay;
 mod rest;
 mod round_trip;
 mod security;
+mod space;
 mod startup;
 mod steps;
 mod subscriptions;
