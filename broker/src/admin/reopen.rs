@@ -49,8 +49,9 @@ pub(crate) async fn reopen(core: &Core, request: v1::ReopenTopicRequest) -> Resu
     if reopened && accept != statement {
         return Err(Error::new(ErrorCode::Conflict, "the loss is not the one that was accepted; have it stated again"));
     }
-    for (record, salvages) in broken.into_iter().filter(|_| reopened) {
-        metadata.propose(Command::Reopen { partition: record.id, salvages }).await?;
+    for (done, (record, salvages)) in broken.into_iter().filter(|_| reopened).enumerate() {
+        let proposed = metadata.propose(Command::Reopen { partition: record.id, salvages }).await.map_err(Error::from);
+        proposed.map_err(|error| if done > 0 { error.after_change() } else { error })?;
         tracing::warn!(topic = name, partition = record.number, "a partition has been reopened after a loss");
     }
     Ok(v1::ReopenTopicResponse { losses, statement, reopened })
