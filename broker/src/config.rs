@@ -10,6 +10,9 @@ use tokio::sync::watch;
 /// The default of [`BrokerConfig::tail_cache_bytes`].
 pub const DEFAULT_TAIL_CACHE_BYTES: usize = 64 << 20;
 
+/// The default of [`BrokerConfig::remembered_ids`]: about 300 MB, and enough for 23,000 ids a second.
+pub const DEFAULT_REMEMBERED_IDS: usize = 7_000_000;
+
 /// The settings of one broker.
 #[derive(Clone, Debug)]
 pub struct BrokerConfig {
@@ -27,6 +30,8 @@ pub struct BrokerConfig {
     pub create_topics: bool,
     /// The memory for the newest messages of all its partitions, which consumers then read without a bookie.
     pub tail_cache_bytes: usize,
+    /// How many message ids all its partitions remember. While there are so many, publishes with new ids have to wait.
+    pub remembered_ids: usize,
     /// The object store, which tiered messages are read from.
     pub store: BucketConfig,
     /// Keeps what has been read from there.

@@ -17,12 +17,13 @@ mod offset_set;
 mod partition;
 mod positions;
 mod queue;
+mod returned;
 mod run;
 mod subscriptions;
 mod traces;
 
 pub use crate::access::AUDIT_LOG;
-pub use crate::config::{Access, BrokerConfig, DEFAULT_TAIL_CACHE_BYTES};
+pub use crate::config::{Access, BrokerConfig, DEFAULT_REMEMBERED_IDS, DEFAULT_TAIL_CACHE_BYTES};
 pub use crate::doors::kafka::KafkaPort;
 pub use crate::doors::rest::openapi::description as openapi_description;
 pub use crate::run::{BrokerError, run};

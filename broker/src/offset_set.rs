@@ -1,7 +1,7 @@
 //! Sets of offsets, and their stored form.
 
 use bytes::Bytes;
-use tidelog_proto::{Error, ErrorCode, Result};
+use tidelog_proto::{Error, ErrorCode, Offset, Result};
 
 /// A run costs a few bytes however long it is, and no offset more than two.
 pub(crate) type OffsetSet = roaring::RoaringTreemap;
@@ -54,4 +54,14 @@ pub(crate) fn within(set: &OffsetSet, range: std::ops::Range<u64>) -> OffsetSet 
 /// How many members are before `end`.
 pub(crate) fn count_before(set: &OffsetSet, end: u64) -> u64 {
     end.checked_sub(1).map_or(0, |last| set.rank(last))
+}
+
+/// How many of `offsets` are members.
+pub(crate) fn count(set: &OffsetSet, offsets: &std::ops::Range<Offset>) -> u64 {
+    count_before(set, offsets.end.0).saturating_sub(count_before(set, offsets.start.0))
+}
+
+/// The first offset from `first` on that is no member.
+pub(crate) fn first_outside(set: &OffsetSet, first: Offset) -> Offset {
+    first + starting_at(set, first.0).zip(first.0..).take_while(|(member, offset)| member == offset).count() as u64
 }

@@ -27,6 +27,17 @@ pub(crate) async fn resolve(
     numbers: BTreeSet<u32>,
     at: Position,
 ) -> Result<Vec<(u32, Offset)>> {
+    resolve_for(core, topic, numbers, at, "").await
+}
+
+/// The same for a group, whose redriven messages have a time too.
+pub(crate) async fn resolve_for(
+    core: &Core,
+    topic: &Arc<Topic>,
+    numbers: BTreeSet<u32>,
+    at: Position,
+    group: &str,
+) -> Result<Vec<(u32, Offset)>> {
     let bounds = match at {
         Position::Latest | Position::Offset(_) if !numbers.is_empty() => Bounds::of(core, topic).await,
         _ => Bounds { topic, ends: BTreeMap::new() },
@@ -35,7 +46,7 @@ pub(crate) async fn resolve(
         Position::Earliest => bounds.start(core, number),
         Position::Latest => Ok(bounds.kept(core, number)?.end),
         Position::Offset(offset) => bounds.check(core, number, offset),
-        Position::Time(_) => core.locate(&core.route_to(topic, number).await?, at).await,
+        Position::Time(_) => core.locate(&core.route_to(topic, number).await?.for_group(group.to_owned()), at).await,
     };
     let lookups = numbers.into_iter().map(|number| {
         let (offset, name) = (one(number), &topic.name);
@@ -66,6 +77,14 @@ impl<'a> Bounds<'a> {
         match self.kept(core, number)? {
             kept if (kept.start..=kept.end).contains(&offset) => Ok(offset),
             kept => Err(Error::offset_out_of_range(offset, kept)),
+        }
+    }
+
+    /// An offset before the start is let through: its reader has missed messages, and is told so when it reads.
+    pub(crate) fn check_not_past_end(&self, core: &Core, number: u32, offset: Offset) -> Result<()> {
+        match self.kept(core, number)? {
+            kept if offset <= kept.end => Ok(()),
+            kept => Err(Error::offset_out_of_range(offset, kept).within(format_args!("partition {number}"))),
         }
     }
 

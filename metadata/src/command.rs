@@ -30,8 +30,8 @@ pub enum Command {
     /// Seals a log's oldest open segment, if `epoch` is the partition's. A segment with no entries is removed.
     SealSegment { id: SegmentId, epoch: Epoch, seal: Seal },
     /// Notes a confirmed checkpoint, which covers the message segments below `covered`, and removes the segments
-    /// of its log before its own, if `epoch` is the partition's.
-    RecordCheckpoint { segment: SegmentId, entry: EntryId, covered: u64, epoch: Epoch },
+    /// of its log before its own and before `keep_from`, if `epoch` is the partition's.
+    RecordCheckpoint { segment: SegmentId, entry: EntryId, covered: u64, keep_from: Option<u64>, epoch: Epoch },
     /// Gives a partition up. It goes, under a higher epoch, to its successor, else to another broker, else back to
     /// the same one. Done if the epoch has moved on already.
     Release { partition: PartitionId, epoch: Epoch },

@@ -148,6 +148,7 @@ fn topics() -> Vec<Change> {
         creation_token: 7,
         growths: vec![Growth { ends: vec![Offset(6)] }],
         growing_from: vec![Epoch(5), Epoch(2)],
+        former_partitions: Vec::new(),
     };
     let settings = TopicSettings { compact: true, drop_settled: false, ..settings };
     [growing, Topic::new(TopicId(2), "table".into(), settings)].map(|topic| Change::Topic(Arc::new(topic))).into()

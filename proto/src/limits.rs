@@ -24,6 +24,9 @@ pub const REQUEST_HEADERS: usize = 1_000_000;
 /// A message's id.
 pub const ID_BYTES: usize = 256;
 
+/// For how long a message whose id has been stored is not stored again.
+pub const ID_WINDOW: Duration = Duration::from_secs(300);
+
 /// The highest priority.
 pub const PRIORITY: u8 = 9;
 

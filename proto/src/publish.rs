@@ -1,5 +1,6 @@
 //! What a publish waits for, and what it answers.
 
+use std::collections::BTreeMap;
 use std::str::FromStr;
 
 use crate::units::quoted;
@@ -60,6 +61,8 @@ pub struct Published {
     pub first_offset: Offset,
     /// The indexes, in order, of messages whose id had been stored before, and the offsets of their originals.
     pub duplicates: Vec<(u32, Offset)>,
+    /// By index, the partitions of those originals that were routed elsewhere before the topic grew.
+    pub elsewhere: BTreeMap<u32, u32>,
     /// Whether the whole batch had been stored before.
     pub resent: bool,
 }
@@ -74,6 +77,11 @@ pub struct Placed {
 }
 
 impl Published {
+    /// The partition of the message at `index` in a batch that was sent to partition `sent_to`.
+    pub fn partition(&self, index: u32, sent_to: u32) -> u32 {
+        self.elsewhere.get(&index).copied().unwrap_or(sent_to)
+    }
+
     /// Where the message at `index` in the batch is.
     pub fn place(&self, index: u32) -> Placed {
         match self.duplicates.binary_search_by_key(&index, |(index, _)| *index) {
@@ -87,16 +95,26 @@ impl Published {
 }
 
 impl From<Published> for batch_v1::PublishResponse {
-    fn from(Published { first_offset, duplicates, resent }: Published) -> Self {
-        let duplicates = duplicates.into_iter().map(|(index, offset)| batch_v1::Duplicate { index, offset: offset.0 });
+    fn from(Published { first_offset, duplicates, elsewhere, resent }: Published) -> Self {
+        let duplicates = duplicates.into_iter().map(|(index, offset)| batch_v1::Duplicate {
+            index,
+            offset: offset.0,
+            partition: elsewhere.get(&index).copied(),
+        });
         Self { first_offset: first_offset.0, duplicates: duplicates.collect(), resent }
     }
 }
 
 impl From<batch_v1::PublishResponse> for Published {
     fn from(wire: batch_v1::PublishResponse) -> Self {
+        let elsewhere = wire.duplicates.iter().filter_map(|it| Some((it.index, it.partition?))).collect();
         let duplicates = wire.duplicates.into_iter().map(|duplicate| (duplicate.index, Offset(duplicate.offset)));
-        Self { first_offset: Offset(wire.first_offset), duplicates: duplicates.collect(), resent: wire.resent }
+        Self {
+            first_offset: Offset(wire.first_offset),
+            duplicates: duplicates.collect(),
+            elsewhere,
+            resent: wire.resent,
+        }
     }
 }
 
@@ -106,8 +124,11 @@ mod tests {
 
     #[test]
     fn duplicates_take_no_offset_from_the_batch() {
-        let published =
-            Published { first_offset: Offset(10), duplicates: vec![(0, Offset(3)), (2, Offset(10))], resent: false };
+        let published = Published {
+            first_offset: Offset(10),
+            duplicates: vec![(0, Offset(3)), (2, Offset(10))],
+            ..Published::default()
+        };
         let places = [0, 1, 2, 3].map(|index| published.place(index)).map(|at| (at.offset.0, at.duplicate));
         assert_eq!(places, [(3, true), (10, false), (10, true), (11, false)]);
     }

@@ -31,6 +31,13 @@ pub mod metadata {
     }
 }
 
+/// What brokers ask of each other's partitions.
+pub mod owner {
+    pub mod v1 {
+        tonic::include_proto!("tidelog.owner.v1");
+    }
+}
+
 /// What brokers ask of each other's queues.
 pub mod queue {
     pub mod v1 {

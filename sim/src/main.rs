@@ -11,6 +11,7 @@ mod dice;
 mod faults;
 mod group;
 mod idle;
+mod kafka;
 mod keyed;
 mod links;
 mod node;

@@ -57,6 +57,7 @@ pub(crate) struct Shape {
     pub(crate) max_disk_bytes: Option<u64>,
     pub(crate) repair_bytes_per_second: u64,
     pub(crate) tail_cache_bytes: usize,
+    pub(crate) remembered_ids: usize,
     pub(crate) has_store: bool,
 }
 
@@ -70,6 +71,7 @@ impl Shape {
         max_disk_bytes: None,
         repair_bytes_per_second: bookie::DEFAULT_REPAIR_BYTES_PER_SECOND,
         tail_cache_bytes: 0,
+        remembered_ids: tidelog_broker::DEFAULT_REMEMBERED_IDS,
         has_store: false,
     };
 
@@ -216,6 +218,7 @@ impl Node {
                     default_replicas,
                     create_topics,
                     tail_cache_bytes,
+                    remembered_ids: self.shape.remembered_ids,
                     store,
                     cache: Arc::new(SmallCache::default()),
                 };

@@ -58,6 +58,8 @@ pub(super) struct Block {
     /// From the end of the block before it to the end of its last entry.
     pub offsets: Range<Offset>,
     pub latest_timestamp: Timestamp,
+    /// How many messages it has outside private entries, if the index says.
+    pub messages: Option<u64>,
 }
 
 impl Block {
@@ -119,6 +121,7 @@ impl Index {
                 bytes: position..end.0,
                 offsets: offset..end.1,
                 latest_timestamp: Timestamp(block.latest_timestamp),
+                messages: block.messages,
             })
         })
     }

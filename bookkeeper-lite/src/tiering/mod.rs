@@ -5,6 +5,7 @@
 //! that. So a crash at any point leaves at most an object that nothing refers to, which the leader's sweep deletes.
 
 mod compaction;
+mod counting;
 mod format;
 pub(crate) mod fuzzing;
 mod parts;

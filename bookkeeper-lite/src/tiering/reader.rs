@@ -11,6 +11,7 @@ use tidelog_proto::{Offset, Timestamp};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
+use super::counting::CountedBlocks;
 use super::parts::{Parts, READ_BYTES, Tiered, weight};
 use super::read_ahead::ReadAhead;
 use crate::{ReadFrom, ReadLimits};
@@ -21,8 +22,9 @@ const PATIENCE: Duration = Duration::from_secs(8);
 /// Reads tiered segments. Cheap to clone.
 #[derive(Clone)]
 pub struct ObjectReader {
-    parts: Parts,
-    reads: Arc<Semaphore>,
+    pub(super) parts: Parts,
+    pub(super) reads: Arc<Semaphore>,
+    pub(super) counted: Arc<CountedBlocks>,
     read_ahead: Arc<ReadAhead>,
 }
 
@@ -30,7 +32,8 @@ impl ObjectReader {
     /// A reader of the cluster's store.
     pub fn new(link: StoreLink, cache: Arc<dyn Cache>) -> Self {
         let read_ahead = Arc::new(ReadAhead::new(cache.memory_bytes()));
-        Self { parts: Parts::new(link, cache), reads: Arc::new(Semaphore::new(READ_BYTES as usize)), read_ahead }
+        let reads = Arc::new(Semaphore::new(READ_BYTES as usize));
+        Self { parts: Parts::new(link, cache), reads, counted: Arc::default(), read_ahead }
     }
 
     /// Consecutive entries of one block of a tiered segment. There are none if compaction has left none from there on.

@@ -42,7 +42,8 @@ pub(super) async fn rewrite<F: Future<Output = Result<Kept, Failure>>>(
     let (Some(first), Some(last)) = (inputs.first(), inputs.last()) else { return Err(Failure::Gone) };
     let (id, bucket) = (last.name.segment, worker.link.bucket().await?);
     let _memory = worker.room_for(inputs.iter().map(|input| input.object.size_bytes).sum()).await;
-    let mut writer = ObjectWriter::new(&*bucket, ObjectName { segment: id, claim: claim.id });
+    let mut writer = ObjectWriter::new(&*bucket, ObjectName { segment: id, claim: claim.id })
+        .counting(worker.counts_messages(claim));
     let mut seal = Seal { end: EntryId(0), size_bytes: 0, first_offset: first.seal.first_offset, ..last.seal };
     let mut oldest_tombstone = None;
 

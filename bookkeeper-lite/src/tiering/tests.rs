@@ -97,6 +97,28 @@ async fn version_1_keeps_opening_and_no_flipped_bit_goes_unnoticed() {
     }
 }
 
+#[tokio::test]
+async fn an_index_with_counts_of_messages_keeps_opening() {
+    let stored = Bytes::from_static(include_bytes!("../../fixtures/object-v1-counted"));
+    // Compaction leaves two of the first batch's three messages, and the second batch is private.
+    let (mut written, _) =
+        compact(log(&[vec![(1, false), (2, false), (1, false)], vec![(3, false)]]), Offset(0), Timestamp(1), 9);
+    let Entry { header, payload } = written.remove(1);
+    written.push(Entry::new(SEGMENT, EntryId(1), 0, Contents { is_private: true, ..header.contents }, payload));
+    let bucket = MemoryBucket::default();
+    let mut writer = ObjectWriter::new(&bucket, NAME).counting(true);
+    for entry in &written {
+        writer.push(entry).await.unwrap();
+    }
+    let index = writer.finish(Index(index(4)), None).await.unwrap();
+    assert_eq!(Vec::from_iter(index.blocks().map(|block| block.messages)), [Some(2)]);
+
+    assert_eq!(read(&stored), read(&Bytes::from_static(FIXTURE)));
+    let index_bytes = format::index_bytes(&stored[stored.len() - format::FOOTER_BYTES as usize..]).unwrap();
+    let index = Index::decode(&stored[stored.len() - index_bytes as usize..], NAME).unwrap();
+    assert_eq!(Vec::from_iter(index.blocks().map(|block| block.messages)), [Some(2)]);
+}
+
 #[test]
 fn an_unknown_version_and_another_object_are_refused_by_name() {
     let mut future = 2u32.to_le_bytes().to_vec();

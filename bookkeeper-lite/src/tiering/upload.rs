@@ -19,7 +19,8 @@ pub(super) async fn run(worker: &Worker, claim: &Claim) -> Result<(), Failure> {
     let bucket = worker.link.bucket().await?;
     let _memory = worker.room_for(seal.size_bytes).await;
 
-    let mut writer = ObjectWriter::new(&*bucket, ObjectName { segment: id, claim: claim.id });
+    let mut writer = ObjectWriter::new(&*bucket, ObjectName { segment: id, claim: claim.id })
+        .counting(worker.counts_messages(claim));
     let mut written = Seal { first_offset: seal.first_offset, next_offset: seal.first_offset, ..Seal::default() };
     while written.end < seal.end {
         for entry in read(worker, &segment, written.end, seal.end).await? {

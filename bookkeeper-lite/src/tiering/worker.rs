@@ -90,6 +90,14 @@ impl Worker {
         self.writing_bytes.acquire_many(size_bytes.min(writer::MEMORY_BYTES) as u32).await.ok()
     }
 
+    /// Whether a claim's objects are to have counts of their messages, because offsets will not tell.
+    pub(super) fn counts_messages(&self, claim: &Claim) -> bool {
+        let catalog = self.metadata.catalog();
+        let was_compacted = catalog.partition(claim.partition).is_some_and(|it| it.upkeep.compacted_to.0 > 0);
+        let is_compacted = catalog.settings_of(claim.partition).is_some_and(|settings| settings.compact);
+        catalog.format() >= tidelog_proto::Release::FORMAT_2 && (is_compacted || was_compacted)
+    }
+
     /// Has a finished object recorded in the place of the segments that it stands for.
     pub(super) async fn record(&self, index: &Index) -> Result<(), Failure> {
         let (object, first, last) = (index.object(), index.0.first_segment, index.0.segment);

@@ -10,6 +10,7 @@ use tidelog_metadata::ObjectName;
 use tidelog_proto::entry::Entry;
 use tidelog_proto::wire::metadata::v1 as pb;
 
+use super::counting::messages_at;
 use super::format::{self, BLOCK_BYTES, Index};
 
 const PART_BYTES: usize = 8 << 20;
@@ -22,6 +23,7 @@ pub(super) struct ObjectWriter<'a> {
     bucket: &'a dyn Bucket,
     path: Path,
     blocks: Vec<pb::Block>,
+    counts_messages: bool,
     unsent: Vec<u8>,
     upload: Option<Box<dyn MultipartUpload>>,
     parts: VecDeque<Task<object_store::Result<()>>>,
@@ -31,13 +33,24 @@ impl<'a> ObjectWriter<'a> {
     /// If it is dropped half-way, the sweep aborts the upload.
     pub(super) fn new(bucket: &'a dyn Bucket, name: ObjectName) -> Self {
         let (path, unsent) = (name.path(), format::header());
-        Self { bucket, path, blocks: Vec::new(), unsent, upload: None, parts: VecDeque::new() }
+        Self { bucket, path, blocks: Vec::new(), counts_messages: false, unsent, upload: None, parts: VecDeque::new() }
+    }
+
+    /// Whether the index is to say how many messages each block has.
+    pub(super) fn counting(self, counts_messages: bool) -> Self {
+        Self { counts_messages, ..self }
     }
 
     pub(super) async fn push(&mut self, entry: &Entry) -> Result<(), BucketError> {
         let (entry_bytes, contents) = (entry.size_bytes() as u64, entry.header.contents);
         let growing = self.blocks.pop_if(|block| block.size_bytes + entry_bytes <= BLOCK_BYTES);
+        let messages = growing.map_or(self.counts_messages.then_some(0), |block| block.messages);
+        let messages = messages.and_then(|earlier| match contents.is_private {
+            true => Some(earlier),
+            false => Some(earlier + messages_at(entry, &(contents.first_offset..contents.next_offset)).ok()?),
+        });
         self.blocks.push(pb::Block {
+            messages,
             size_bytes: growing.map_or(0, |block| block.size_bytes) + entry_bytes,
             next_offset: contents.next_offset.0,
             latest_timestamp: contents.latest_timestamp.0,

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use futures::future::join_all;
 use tidelog_metadata::Topic;
 use tidelog_proto::wire::v1;
-use tidelog_proto::{FetchLimits, Offset, Position, Result};
+use tidelog_proto::{FetchLimits, Position, Result};
 use tokio::time::timeout;
 
 use crate::core::Core;
@@ -23,7 +23,7 @@ const KEY_BYTES: usize = 256;
 
 /// A partition that cannot be read in time is left out.
 pub(super) async fn find(core: &Core, topic: &Arc<Topic>, partitions: &[v1::Partition]) -> Vec<v1::HotKey> {
-    let size = |partition: &v1::Partition| partition.end().saturating_sub(partition.start);
+    let size = |partition: &v1::Partition| partition.messages();
     let total = partitions.iter().map(size).sum::<u64>() as f64;
     let mut fullest: Vec<_> = partitions.iter().filter(|partition| size(partition) > 0).collect();
     fullest.sort_by_key(|partition| Reverse(size(partition)));
@@ -44,8 +44,9 @@ pub(super) async fn find(core: &Core, topic: &Arc<Topic>, partitions: &[v1::Part
 
 /// Each key's part of a partition's newest messages. One that appears once is not hot, however small the sample.
 async fn shares(core: &Core, topic: &Arc<Topic>, partition: &v1::Partition) -> Result<Vec<(Bytes, f64)>> {
-    let from = Offset(partition.end().saturating_sub(SAMPLE.max_messages as u64).max(partition.start));
-    let fetched = core.fetch(&core.route_to(topic, partition.partition).await?, Position::Offset(from), SAMPLE).await?;
+    let route = core.route_to(topic, partition.partition).await?;
+    let from = core.offset_of_last(&route, SAMPLE.max_messages as u64).await?;
+    let fetched = core.fetch(&route, Position::Offset(from), SAMPLE).await?;
     let count = move || {
         let (mut counts, mut sampled) = (BTreeMap::<Bytes, u32>::new(), 0);
         for batch in &fetched.batches {

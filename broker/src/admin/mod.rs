@@ -19,10 +19,11 @@ use std::time::Duration;
 use tidelog_metadata::{Catalog, Command, Seal, Topic};
 use tidelog_proto::wire::batch::v1::GetEndsResponse;
 use tidelog_proto::wire::v1;
-use tidelog_proto::{Error, ErrorCode, LogKind, PartitionId, Result};
+use tidelog_proto::{Error, ErrorCode, LogKind, Offset, PartitionId, Result};
 
 use crate::access::{Caller, Need, Use};
 use crate::core::Core;
+use crate::partition::Reader;
 
 /// Long enough for metadata to elect a leader.
 const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(1);
@@ -46,12 +47,15 @@ pub(crate) async fn topic_with_hot_keys(core: &Core, name: &str) -> Result<v1::T
     Ok(v1::Topic { hot_keys: hot_keys::find(core, &core.topic(name).await?, &described.partitions).await, ..described })
 }
 
-/// A topic, with the ends that its owners tell.
+/// A topic, with the ends and the numbers of messages that its owners tell.
 pub(crate) async fn topic_with_ends(core: &Core, topic: &Topic) -> Result<v1::Topic> {
-    let survey = core.survey(topic, BTreeMap::new()).await;
+    let survey = core.survey(topic, "", BTreeMap::new()).await;
     let catalog = core.metadata()?.catalog();
     let mut described = describe_topic(&catalog, topic, &survey);
-    for (partition, id) in described.partitions.iter_mut().zip(&topic.partitions) {
+    let kept = described.partitions.iter().map(|it| (it.partition, Offset(it.start)..Offset(it.end())));
+    let counts = core.count_messages(topic, Reader::ANYONE, &kept.collect::<Vec<_>>()).await;
+    for ((partition, id), count) in described.partitions.iter_mut().zip(&topic.partitions).zip(counts) {
+        partition.messages = partition.end.and(count);
         let overdue = match topic.settings.age_limit() {
             Some(limit) => {
                 let oldest = catalog.log(*id, LogKind::Messages).next().and_then(|segment| segment.seal);
@@ -128,6 +132,7 @@ pub(crate) fn describe_topic(catalog: &Catalog, topic: &Topic, survey: &GetEndsR
             start: partition.start.0,
             held_by: Vec::new(),
             end: survey.ends.get(&partition.number).copied(),
+            messages: (survey.ends.get(&partition.number) == Some(&partition.start.0)).then_some(0),
             tiered_end: if catalog.store().url.is_empty() {
                 partition.start.0
             } else {

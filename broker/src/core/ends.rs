@@ -11,6 +11,7 @@ use tidelog_proto::{Offset, TopicId};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::Core;
+use crate::partition::Reader;
 
 /// How long an owner tries to make sure that it still is one. Without metadata it answers with what it knows.
 const CHECK_PATIENCE: Duration = Duration::from_millis(500);
@@ -25,16 +26,23 @@ const BACKLOGS_AT_ONCE: usize = 64;
 impl Core {
     /// The ends by partition number. One whose owner does not answer in time is left out.
     pub(crate) async fn ends(&self, topic: &Topic) -> BTreeMap<u32, Offset> {
-        let ends = self.survey(topic, BTreeMap::new()).await.ends;
+        let ends = self.survey(topic, "", BTreeMap::new()).await.ends;
         ends.into_iter().map(|(number, end)| (number, Offset(end))).collect()
     }
 
-    /// The ends, and the backlogs of `readers`: offsets by partition number.
-    pub(crate) async fn survey(&self, topic: &Topic, readers: BTreeMap<u32, u64>) -> wire::GetEndsResponse {
+    /// The ends, and the backlogs of a group's `readers`: offsets by partition number.
+    pub(crate) async fn survey(
+        &self,
+        topic: &Topic,
+        group: &str,
+        readers: BTreeMap<u32, u64>,
+    ) -> wire::GetEndsResponse {
         let mut found = wire::GetEndsResponse::default();
         let Ok(partitions) = self.partitions() else { return found };
-        let (question, deadline) =
-            (wire::GetEndsRequest { topic_id: topic.id.0, readers }, Instant::now() + ASK_PATIENCE);
+        let (question, deadline) = (
+            wire::GetEndsRequest { topic_id: topic.id.0, readers, group: group.to_owned() },
+            Instant::now() + ASK_PATIENCE,
+        );
         // A partition that is changing owners is missed by one round and found by the next.
         loop {
             let catalog = partitions.context().metadata.catalog();
@@ -69,6 +77,7 @@ impl Core {
         drop(timeout(CHECK_PATIENCE, metadata.sync()).await);
 
         let (catalog, deadline) = (metadata.catalog(), Instant::now() + ASK_PATIENCE / 2);
+        let group = Reader::of_group(&question.group);
         let ids = catalog.topic(TopicId(question.topic_id)).map_or(&[][..], |topic| &topic.partitions);
         for (number, id) in (0..).zip(ids) {
             if let Some(owned) = catalog.partition(*id).and_then(|record| partitions.get(record))
@@ -77,7 +86,9 @@ impl Core {
                 answer.ends.insert(number, end.0);
                 answer.open_bytes.insert(number, owned.open_bytes(&catalog));
                 let reader = question.readers.get(&number).copied().filter(|reader| *reader < end.0);
-                behind.extend(reader.map(|reader| async move { (number, owned.backlog(Offset(reader)).await) }));
+                behind.extend(
+                    reader.map(|reader| async move { (number, owned.backlog_for(Offset(reader), Some(group)).await) }),
+                );
             }
         }
         let mut backlogs = stream::iter(behind).buffer_unordered(BACKLOGS_AT_ONCE);

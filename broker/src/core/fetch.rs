@@ -36,7 +36,7 @@ impl Core {
 
     async fn fetch_once(&self, route: &Route, from: Position, limits: FetchLimits) -> Result<Fetched> {
         match self.owner(route)? {
-            Owner::Here(partition) if route.group.is_empty() => partition.fetch(from, limits).await,
+            Owner::Here(partition) if route.group.is_empty() => partition.fetch(from, limits, route.reader()).await,
             Owner::Here(partition) => Box::pin(self.fetch_for_group(&partition, route, from, limits)).await,
             Owner::There { address, epoch } => {
                 Box::pin(self.forward_fetch(route, (&address, epoch), from, limits)).await

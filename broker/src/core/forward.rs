@@ -9,6 +9,8 @@ use tidelog_metadata::{Catalog, NodeRole};
 use tidelog_proto::batch::Batch;
 use tidelog_proto::wire::batch::v1 as wire;
 use tidelog_proto::wire::batch::v1::batches_client::BatchesClient;
+use tidelog_proto::wire::owner::v1::PublishPrivateRequest;
+use tidelog_proto::wire::owner::v1::owners_client::OwnersClient;
 use tidelog_proto::wire::queue::v1::queues_client::QueuesClient;
 use tidelog_proto::wire::v1::cluster_client::ClusterClient;
 use tidelog_proto::{Acks, Epoch, Error, FetchLimits, Fetched, Position, Published, Result, duration_to_wire, limits};
@@ -63,6 +65,11 @@ impl Core {
         Ok(QueuesClient::new(self.0.peers.channel(address)?).max_decoding_message_size(usize::MAX))
     }
 
+    /// The partitions of the broker at `address`.
+    pub(super) fn owners_at(&self, address: &str) -> Result<OwnersClient<Channel>> {
+        Ok(OwnersClient::new(self.0.peers.channel(address)?).max_decoding_message_size(limits::FRAME_BYTES))
+    }
+
     /// The broker at `address`, for what it knows of itself.
     pub(crate) fn cluster_at(&self, address: &str) -> Result<ClusterClient<Channel>> {
         self.0.peers.channel(address).map(ClusterClient::new)
@@ -77,9 +84,18 @@ impl Core {
         acks: Acks,
     ) -> Result<Published> {
         self.0.metrics.forwarded_calls.inc();
-        let mut owner = self.0.peers.client(address)?;
         let request =
             wire::PublishRequest { target: Some(route.forwarded()), batch: batch.into(), acks: acks.to_wire() };
+        let answer = async {
+            let answer = if route.is_private {
+                let answer =
+                    self.owners_at(address)?.publish_private(PublishPrivateRequest { publish: Some(request) }).await;
+                answer.map(|answer| answer.into_inner().published.unwrap_or_default())
+            } else {
+                self.0.peers.client(address)?.publish(request).await.map(tonic::Response::into_inner)
+            };
+            answer.map(Into::into).map_err(|status| Error::from_write(&status))
+        };
         let replaced = async {
             self.owner_changed(route, epoch).await;
             drop(timeout(LIVE_ANSWER_GRACE, self.broker_down(address)).await);
@@ -87,7 +103,7 @@ impl Core {
         };
         tokio::select! {
             biased;
-            answer = owner.publish(request) => Ok(answer.map_err(|status| Error::from_write(&status))?.into_inner().into()),
+            answer = answer => answer,
             () = replaced => Err(Error::outcome_unknown("the partition's owner was replaced before it answered")),
             () = sleep(ANSWER_TIMEOUT) => Err(Error::outcome_unknown("the partition's owner did not answer")),
         }

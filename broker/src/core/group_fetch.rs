@@ -27,10 +27,9 @@ impl Core {
         let (metadata, answer_by) = (self.metadata()?, Instant::now() + limits.wait);
         loop {
             let wait = answer_by.saturating_duration_since(Instant::now());
-            let fetched = partition.fetch(from, FetchLimits { wait, ..limits }).await;
+            let mut fetched = fetch_or_miss(partition, route, from, FetchLimits { wait, ..limits }).await?;
             let mut catalogs = metadata.watch();
             let catalog = catalogs.borrow_and_update().clone();
-            let mut fetched = fetched.map_err(|error| as_missed(&catalog, route, from, error))?;
             let up_to = fetched.next_offset();
             let Some(limit) = growth_limit(&catalog, route, up_to) else { return Ok(fetched) };
 
@@ -62,13 +61,25 @@ fn growth_limit(catalog: &Catalog, route: &Route, up_to: Offset) -> Option<Offse
     catalog.growth_limit(catalog.group_named(&route.group).map(|group| group.id), topic, route.partition, up_to)
 }
 
-fn as_missed(catalog: &Catalog, route: &Route, from: Position, error: Error) -> Error {
-    match (from, &error.offsets, catalog.partition(route.partition_id())) {
-        (Position::Offset(offset), Some(kept), Some(partition))
-            if error.code == ErrorCode::OffsetOutOfRange && offset < kept.start =>
-        {
-            Error::messages_missed(partition.count_messages(offset..kept.start), offset..kept.start)
+/// A fetch that fails with the number of messages that retention has removed from `from` on, if there were any.
+async fn fetch_or_miss(
+    partition: &OwnedPartition,
+    route: &Route,
+    from: Position,
+    limits: FetchLimits,
+) -> Result<Fetched> {
+    let mut at = from;
+    loop {
+        match (partition.fetch(at, limits, route.reader()).await, from) {
+            (Err(Error { code: ErrorCode::OffsetOutOfRange, offsets: Some(kept), .. }), Position::Offset(offset))
+                if offset < kept.start =>
+            {
+                match partition.count_messages(offset..kept.start, route.reader()).await? {
+                    0 => at = Position::Offset(kept.start),
+                    count => return Err(Error::messages_missed(count, offset..kept.start)),
+                }
+            }
+            (fetched, _) => return fetched,
         }
-        _ => error,
     }
 }

@@ -1,7 +1,9 @@
 //! The broker's core: what every front door calls. It answers for any partition, whoever owns it.
 
+mod asking;
 mod ends;
 mod fetch;
+mod former_homes;
 mod forward;
 mod group_fetch;
 mod memory;

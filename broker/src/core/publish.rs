@@ -1,6 +1,6 @@
 //! A publish, from a front door to the partition's owner.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use tidelog_proto::batch::{Batch, Compression};
 use tidelog_proto::trace::TraceParent;
@@ -34,9 +34,8 @@ impl Core {
         mut turn: Turn,
     ) -> Result<Published> {
         let _under_way = (!turn.is_in_stream()).then(|| self.0.publishes.token());
-        let (mut offer, traces) = self.validate(route, &batch, acks).await?;
+        let (offer, traces) = self.validate(route, &batch, acks).await?;
         let spans = Spans::of_publish(&traces, route, batch.message_count());
-        offer.is_private = route.is_private;
         // Repeating a batch that has only ids could put it behind a later batch of its stream.
         let repeatable = offer.producer.is_some() || (offer.has_id_on_every_message() && !turn.is_in_stream());
         let publish = Arc::new(Publish {
@@ -45,6 +44,7 @@ impl Core {
             acks,
             routed_by: route.routed_by,
             has_dead_letters: route.has_dead_letters,
+            elsewhere: OnceLock::new(),
             baton: turn.baton(),
             _reservation: reservation,
         });
@@ -73,6 +73,15 @@ impl Core {
         match self.owner(route)? {
             Owner::Here(partition) => {
                 let started = Instant::now();
+                if publish.routed_by > 0 && publish.offer.has_ids() {
+                    Box::pin(self.ask_former_homes(route, publish)).await?;
+                }
+                if let Some(group) = publish.offer.group
+                    && self.metadata()?.catalog().group(group).is_none()
+                {
+                    // It would take the entry for somebody else's, and let the group read past it.
+                    return Err(Error::unavailable("the partition's owner does not know the group; try again"));
+                }
                 // Letters that return have found their room before they set out.
                 let admission =
                     if route.is_private { Admission::default() } else { admit(self, route, &publish.batch).await? };
@@ -108,7 +117,7 @@ impl Core {
                 "message {index}: topic {:?} is compacted, so it needs a key",
                 route.topic.name
             ))),
-            _ => Ok((Offer::new(batch, &summary), summary.traces)),
+            _ => Ok((Offer::new(batch, &summary, route.is_private), summary.traces)),
         }
     }
 }

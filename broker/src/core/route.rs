@@ -10,7 +10,7 @@ use tidelog_proto::{Epoch, Error, ErrorCode, PartitionId, Result};
 use tokio::time::Instant;
 
 use super::Core;
-use crate::partition::OwnedPartition;
+use crate::partition::{OwnedPartition, Reader};
 
 /// How long a call keeps looking for an owner that serves it. A take-over needs a fraction of this.
 pub(super) const PATIENCE: Duration = Duration::from_secs(5);
@@ -30,6 +30,8 @@ pub(crate) struct Route {
     pub(crate) group: String,
     /// In a publish, whether a message is stored even if its id has been seen.
     pub(crate) ignore_ids: bool,
+    /// In a fetch from a time, whether timestamps count as they are, even if they lie ahead.
+    pub(crate) trust_timestamps: bool,
     pub(super) is_private: bool,
     pub(super) has_dead_letters: bool,
 }
@@ -53,6 +55,15 @@ impl Route {
         Self { has_dead_letters: true, ..self }
     }
 
+    /// The same route, for dead letters that return to a group. Only the group that they name reads them.
+    pub(crate) fn returning(self) -> Self {
+        Self { is_private: true, ..self }
+    }
+
+    pub(super) fn reader(&self) -> Reader<'_> {
+        Reader { group: &self.group, trusts_timestamps: self.trust_timestamps }
+    }
+
     pub(crate) fn partition_id(&self) -> PartitionId {
         self.topic.partitions[self.partition as usize]
     }
@@ -68,6 +79,7 @@ impl Route {
             group: self.group.clone(),
             ignore_ids: self.ignore_ids,
             has_dead_letters: self.has_dead_letters,
+            trust_timestamps: self.trust_timestamps,
         }
     }
 
@@ -94,7 +106,7 @@ impl Core {
         if target.partition >= topic.settings.partitions {
             return Err(Error::partition_not_found(&topic.name, target.partition, topic.settings.partitions));
         }
-        let wire::Target { partition, owner_only, routed_by, group, ignore_ids, .. } = target;
+        let wire::Target { partition, owner_only, routed_by, group, ignore_ids, trust_timestamps, .. } = target;
         if routed_by > topic.settings.partitions {
             let why = format!("topic {:?} has {} partitions, not {routed_by}", topic.name, topic.settings.partitions);
             return Err(Error::invalid(why));
@@ -106,6 +118,7 @@ impl Core {
             routed_by,
             group,
             ignore_ids,
+            trust_timestamps,
             is_private: false,
             has_dead_letters: false,
         })
@@ -119,6 +132,7 @@ impl Core {
                 owner_only: false,
                 routed_by: 0,
                 ignore_ids: false,
+                trust_timestamps: false,
                 group: String::new(),
                 is_private: false,
                 has_dead_letters: false,

@@ -19,7 +19,6 @@ use tidelog_env::server::Server;
 use tidelog_proto::units::quoted;
 use tidelog_proto::{Error, ErrorCode};
 
-pub(crate) use self::publishing::{Publish, publish};
 pub(crate) use self::uploads::Uploads;
 use crate::core::Core;
 

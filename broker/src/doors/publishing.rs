@@ -106,11 +106,6 @@ async fn after(earlier: &mut Option<oneshot::Receiver<()>>) {
     }
 }
 
-/// Publishes on the broker's own behalf, and fails unless every message is stored.
-pub(crate) async fn publish(core: &Core, publish: Publish) -> Result<()> {
-    prepare(core, publish).await?.store(None).await?.into_iter().try_for_each(|outcome| outcome.place.map(drop))
-}
-
 /// Checks a request against its topic, batches it, and waits for publish memory.
 pub(super) async fn prepare(core: &Core, publish: Publish) -> Result<Prepared> {
     let publish = Arc::new(publish);
@@ -294,6 +289,7 @@ fn outcomes(partitions: &[u32], answers: &BTreeMap<u32, Result<Published>>, acks
     let outcomes = partitions.iter().map(|&partition| {
         let index = next_index.entry(partition).or_default();
         let place = answers[&partition].as_ref().map(|published| (acks != Acks::None).then(|| published.place(*index)));
+        let partition = answers[&partition].as_ref().map_or(partition, |it| it.partition(*index, partition));
         *index += 1;
         Outcome { partition, place: place.map_err(Error::clone) }
     });

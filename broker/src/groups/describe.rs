@@ -13,6 +13,7 @@ use super::redrive::sources;
 use crate::access::{Caller, Need, Use};
 use crate::admin::latest_catalog;
 use crate::core::Core;
+use crate::partition::Reader;
 
 const TOPICS_AT_ONCE: usize = 16;
 
@@ -43,14 +44,28 @@ pub(crate) async fn describe_in(core: &Core, catalog: &Catalog, group: &Group, o
     let progress = Progress { catalog, group, holders };
 
     let read = if only_topic.is_empty() { described.topics.clone() } else { vec![only_topic.to_owned()] };
-    let topics = read.iter().filter_map(|name| catalog.topic_named(name)).map(|topic| progress.in_topic(core, topic));
+    let topics = read.iter().filter_map(|name| catalog.topic_named(name));
+    let topics = topics.map(|topic| progress.in_topic(core, topic, described.topics.contains(&topic.name)));
     described.partitions = stream::iter(topics.collect::<Vec<_>>()).buffered(TOPICS_AT_ONCE).concat().await;
 
     for (_, dead) in sources(catalog, group) {
-        for (number, end) in core.ends(&dead).await {
-            let Some(partition) = catalog.partition(dead.partitions[number as usize]) else { continue };
-            let redriven = catalog.committed(group.id, partition.id).unwrap_or_default().max(partition.start);
-            described.dead_letters += partition.count_messages(redriven..end);
+        let ends = core.ends(&dead).await;
+        let waiting = ends.iter().filter_map(|(number, end)| {
+            let partition = catalog.partition(*dead.partitions.get(*number as usize)?)?;
+            Some((*number, catalog.committed(group.id, partition.id).unwrap_or_default().max(partition.start)..*end))
+        });
+        let waiting: Vec<_> = waiting.collect();
+        let counts = core.count_messages(&dead, Reader::ANYONE, &waiting).await;
+        described.dead_letters_unknown |= counts.iter().flatten().count() < dead.partitions.len();
+        for ((partition, offsets), count) in
+            waiting.into_iter().zip(counts).filter_map(|(at, count)| Some((at, count?)))
+        {
+            described.dead_letters += count;
+            described.dead_letter_ends.push(v1::PartitionOffset {
+                topic: dead.name.clone(),
+                partition,
+                offset: offsets.end.0,
+            });
         }
     }
     described
@@ -95,33 +110,38 @@ struct Progress<'a> {
 }
 
 impl Progress<'_> {
-    async fn in_topic(&self, core: &Core, topic: &Topic) -> Vec<v1::GroupPartition> {
+    /// If the group `reads` the topic, it has all before it in a partition in which it has no offset.
+    async fn in_topic(&self, core: &Core, topic: &Topic, reads: bool) -> Vec<v1::GroupPartition> {
         let with_offset = |id: &PartitionId| {
             let partition = self.catalog.partition(*id)?;
-            let if_held = || self.holders.contains_key(id).then_some(partition.start);
-            Some((partition, self.catalog.committed(self.group.id, *id).or_else(if_held)?))
+            Some((partition, self.catalog.committed(self.group.id, *id).or(reads.then_some(partition.start))?))
         };
         let partitions: Vec<_> = topic.partitions.iter().filter_map(with_offset).collect();
         let readers =
             partitions.iter().map(|(partition, committed)| (partition.number, partition.start.max(*committed).0));
-        let (survey, now) = (core.survey(topic, readers.collect()).await, core.now());
-        partitions
-            .into_iter()
-            .map(|(partition, committed)| self.in_partition(topic, partition, committed, &survey, now))
-            .collect()
+        let (survey, now) = (core.survey(topic, &self.group.name, readers.collect()).await, core.now());
+        let spans = partitions.iter().flat_map(|&(&Partition { number, start, .. }, committed)| {
+            let end = survey.ends.get(&number).copied();
+            // An owner that has not told its end is not waited for a second time.
+            let [start, end] = end.map_or([committed; 2], |end| [start, Offset(end)]);
+            [(number, committed..start), (number, committed.max(start)..end)]
+        });
+        let counts = core.count_messages(topic, Reader::of_group(&self.group.name), &spans.collect::<Vec<_>>()).await;
+        let counted = partitions.into_iter().zip(counts.as_chunks().0);
+        counted.map(|(reached, counts)| self.in_partition(topic, reached, *counts, &survey, now)).collect()
     }
 
     fn in_partition(
         &self,
         topic: &Topic,
-        partition: &Partition,
-        committed: Offset,
+        (partition, committed): (&Partition, Offset),
+        counts: [Option<u64>; 2],
         survey: &GetEndsResponse,
         now: Timestamp,
     ) -> v1::GroupPartition {
         let Partition { id, number, start, .. } = *partition;
         let end = survey.ends.get(&number).copied();
-        let lag = end.map(|end| partition.count_messages(committed.max(start)..Offset(end)));
+        let [missed, lag] = counts.map(|count| end.and(count));
         let backlog = survey.backlogs.get(&number).filter(|_| lag != Some(0));
         let lag_time = backlog.map(|backlog| now.since(Timestamp(backlog.since)));
         let limit = || self.catalog.growth_limit(Some(self.group.id), topic, number, committed + 1);
@@ -133,7 +153,7 @@ impl Progress<'_> {
             lag,
             lag_time: lag_time.or((lag == Some(0)).then_some(Duration::ZERO)).map(duration_to_wire),
             time_left: backlog.and_then(|backlog| time_left(&topic.settings, backlog, now)).map(duration_to_wire),
-            missed: partition.count_messages(committed..start),
+            missed: missed.unwrap_or_else(|| partition.count_messages(committed..start)),
             member: self.holders.get(&id).map(ToString::to_string).unwrap_or_default(),
             waits_for_growth: lag > Some(0) && self.catalog.roster(self.group.id).is_none() && limit().is_some(),
             uncommitted: self.catalog.committed(self.group.id, id).is_none(),

@@ -7,6 +7,7 @@ mod attendance;
 mod describe;
 mod offsets;
 mod redrive;
+mod seek;
 
 use std::sync::Arc;
 
@@ -15,8 +16,9 @@ use tidelog_proto::{Error, Result, check_name};
 
 pub(crate) use self::attendance::{Attendance, Seat};
 pub(crate) use self::describe::{describe, describe_in, list, topics_read};
-pub(crate) use self::offsets::{commit, seek, starting_offsets};
+pub(crate) use self::offsets::{commit, limit_to_ends, starting_offsets};
 pub(crate) use self::redrive::redrive;
+pub(crate) use self::seek::seek;
 use crate::admin::latest_catalog;
 use crate::core::Core;
 

@@ -3,12 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use futures::future::join_all;
 use tidelog_metadata::{GroupCommand, Offsets, Topic};
 use tidelog_proto::wire::v1;
 use tidelog_proto::{Error, Offset, Position, Result, check_name, limits};
 
-use super::redrive::sources;
-use crate::access::{Caller, Need, Use};
 use crate::admin::latest_catalog;
 use crate::core::Core;
 use crate::positions::{Bounds, resolve, topic_with};
@@ -27,55 +26,26 @@ pub(crate) async fn commit(core: &Core, group: &str, offsets: &[v1::PartitionOff
         let topic = topic_with(core, name, wanted.keys().copied()).await?;
         let bounds = Bounds::of(core, &topic).await;
         for (number, offset) in wanted {
-            // One before the start is let through: the group has missed messages, and is told so when it reads.
-            let kept = bounds.kept(core, number)?;
-            if offset > kept.end {
-                return Err(Error::offset_out_of_range(offset, kept).within(format_args!("partition {number}")));
-            }
+            bounds.check_not_past_end(core, number, offset)?;
             checked.insert(topic.partitions[number as usize], offset);
         }
     }
     set(core, group, checked).await
 }
 
-pub(crate) async fn seek(core: &Core, caller: &Caller, request: v1::SeekGroupRequest) -> Result<Vec<v1::Move>> {
-    // A seek may bring a group to a topic that it has not read so far.
-    if !request.topic.is_empty() {
-        caller.require_for("seek group", Need::Topic(Use::Change("seek group"), &request.topic))?;
+/// Each of `offsets`, or its partition's end if that is lower. One whose partition's owner does not answer is left out.
+pub(crate) async fn limit_to_ends(core: &Core, offsets: Offsets) -> Offsets {
+    let Ok(catalog) = core.metadata().map(|metadata| metadata.catalog()) else { return Offsets::new() };
+    let mut by_topic = BTreeMap::<_, BTreeMap<_, _>>::new();
+    for (partition, offset) in offsets.into_iter().filter_map(|(id, offset)| Some((catalog.partition(id)?, offset))) {
+        by_topic.entry(partition.topic).or_default().insert(partition.number, offset);
     }
-    let to =
-        request.to.ok_or_else(|| Error::invalid("`to` is missing; say where the group is to go on"))?.try_into()?;
-    check_name("group", &request.group)?;
-    let topics = if request.topic.is_empty() {
-        if !request.partitions.is_empty() {
-            return Err(Error::invalid("`partitions` needs a `topic`"));
-        }
-        let (group, catalog) = super::named(core, &request.group).await?;
-        let dead = sources(&catalog, &group);
-        let read =
-            catalog.topics_of(group.id).into_iter().filter(|topic| dead.iter().all(|(_, dead)| dead.id != topic.id));
-        read.cloned().collect()
-    } else {
-        latest_catalog(core).await?;
-        vec![topic_with(core, &request.topic, request.partitions.iter().copied()).await?]
-    };
-
-    let (mut offsets, mut moves, catalog) = (Offsets::new(), Vec::new(), core.metadata()?.catalog());
-    let group = catalog.group_named(&request.group);
-    for topic in topics {
-        let all = request.partitions.is_empty().then_some(0..topic.settings.partitions);
-        let numbers = all.into_iter().flatten().chain(request.partitions.iter().copied()).collect();
-        for (partition, offset) in resolve(core, &topic, numbers, to).await? {
-            let id = topic.partitions[partition as usize];
-            let from = group.and_then(|group| catalog.committed(group.id, id)).map(|from| from.0);
-            moves.push(v1::Move { topic: topic.name.clone(), partition, from, to: offset.0 });
-            offsets.insert(id, offset);
-        }
-    }
-    if !request.dry_run {
-        set(core, &request.group, offsets).await?;
-    }
-    Ok(moves)
+    let topics = by_topic.into_iter().filter_map(|(id, offsets)| Some((catalog.topic(id)?, offsets)));
+    let limited = topics.map(|(topic, offsets)| async move {
+        let limited = core.limit_to_ends(topic, offsets).await.into_iter();
+        limited.map(|(number, offset)| (topic.partitions[number as usize], offset)).collect::<Vec<_>>()
+    });
+    join_all(limited.collect::<Vec<_>>()).await.into_iter().flatten().collect()
 }
 
 /// Where a group starts in those partitions of `topics` in which it has no offset. The leader knows the earliest.

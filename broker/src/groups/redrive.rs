@@ -1,20 +1,27 @@
-//! Publishes a group's dead letters to their topic again.
+//! Returns a group's dead letters to their topic, in private entries that only this group reads.
 //!
-//! The group's own offset in the dead-letter topic says how far that has come. Each copy has an id made from its dead
-//! letter's place, so a redrive that is cut off and repeated within the window for ids publishes nothing twice.
+//! The group's own offset in the dead-letter topic says how far that has come. Each copy is stored under an id made from
+//! its letter's place, so a redrive that is cut off and repeated within the window for ids returns nothing twice.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::join_all;
 use tidelog_metadata::{Catalog, Group, Topic};
+use tidelog_proto::batch::{BatchBuilder, Compression};
+use tidelog_proto::routing::partition_for;
 use tidelog_proto::wire::v1;
-use tidelog_proto::{Acks, FetchLimits, Offset, Position, Result, StoredBatch, Submission, dead_letter};
+use tidelog_proto::{
+    Acks, Error, ErrorCode, FetchLimits, GroupId, Offset, Position, Release, Result, StoredBatch, StoredMessage,
+    TopicId, dead_letter,
+};
 use tokio::time::Instant;
 
 use crate::access::{Caller, Need, Use};
-use crate::core::Core;
-use crate::doors::{Publish, publish};
+use crate::core::{Core, Turn};
+use crate::returned;
 
 /// One call stops after this long, well before its caller gives up.
 const WORK_TIME: Duration = Duration::from_secs(3);
@@ -35,12 +42,28 @@ pub(crate) async fn redrive(
     caller: &Caller,
     request: v1::RedriveGroupRequest,
 ) -> Result<v1::RedriveGroupResponse> {
+    let mut answer = v1::RedriveGroupResponse::default();
+    match redrive_some(core, caller, request, &mut answer).await {
+        Ok(()) => Ok(answer),
+        Err(error) if answer.redriven > 0 => Err(error.after_change()),
+        Err(error) => Err(error),
+    }
+}
+
+async fn redrive_some(
+    core: &Core,
+    caller: &Caller,
+    request: v1::RedriveGroupRequest,
+    answer: &mut v1::RedriveGroupResponse,
+) -> Result<()> {
     let (group, catalog) = super::named(core, &request.group).await?;
     let given: BTreeMap<_, _> = request.until.iter().map(|at| ((at.topic.as_str(), at.partition), at.offset)).collect();
-    let (mut answer, stop_at) = (v1::RedriveGroupResponse::default(), Instant::now() + WORK_TIME);
+    let stop_at = Instant::now() + WORK_TIME;
     let sources = sources(&catalog, &group);
     // Only its name makes a topic the group's, and anyone can choose the name of a group.
     sources.iter().try_for_each(|(_, dead)| caller.require_for("redrive group", Need::Topic(Use::Read, &dead.name)))?;
+    check_returnable(&catalog, &group)?;
+    check_ends(&group, &sources, &request.until)?;
     for (topic, dead) in sources {
         for (number, id) in (0..).zip(&dead.partitions) {
             let route = core.route_to(&dead, number).await?;
@@ -58,7 +81,8 @@ pub(crate) async fn redrive(
                     break;
                 }
                 for batch in &fetched.batches {
-                    answer.redriven += publish_again(core, &topic, (&dead, number), batch, next..until).await?;
+                    answer.redriven +=
+                        return_batch(core, group.id, &topic, (&dead, number), batch, next..until).await?;
                 }
                 next = fetched.next_offset().min(until);
                 super::offsets::set(core, &group.name, [(*id, next)].into()).await?;
@@ -68,41 +92,93 @@ pub(crate) async fn redrive(
             }
         }
     }
-    Ok(answer)
+    Ok(())
 }
 
-/// Returns how many of the batch's messages lie within `offsets`.
-async fn publish_again(
+/// Fails if the group would read past what is returned to it.
+fn check_returnable(catalog: &Catalog, group: &Group) -> Result<()> {
+    let why = if catalog.roster(group.id).is_some() {
+        "the group has Kafka members, whose fetches name no group, so nothing can be returned to them alone; \
+         read its dead-letter topic, or publish those messages again for all readers"
+    } else if catalog.format() < Release::FORMAT_2 {
+        "a redrive has to wait until every node of the cluster has been upgraded"
+    } else {
+        return Ok(());
+    };
+    Err(Error::new(ErrorCode::Conflict, why))
+}
+
+fn check_ends(group: &Group, sources: &[(Arc<Topic>, Arc<Topic>)], ends: &[v1::PartitionOffset]) -> Result<()> {
+    let is_known = |end: &&v1::PartitionOffset| {
+        sources.iter().any(|(_, dead)| dead.name == end.topic && end.partition < dead.settings.partitions)
+    };
+    ends.iter().find(|end| !is_known(end)).map_or(Ok(()), |v1::PartitionOffset { topic, partition, .. }| {
+        let (topic, group) = (tidelog_proto::units::quoted(topic), &group.name);
+        Err(Error::invalid(format!("`until`: partition {partition} of {topic} has no dead letters of group {group:?}")))
+    })
+}
+
+/// Returns how many of the batch's letters lie within `offsets`.
+async fn return_batch(
     core: &Core,
-    topic: &Topic,
+    group: GroupId,
+    topic: &Arc<Topic>,
     (dead, partition): (&Topic, u32),
     batch: &StoredBatch,
-    offsets: std::ops::Range<Offset>,
+    offsets: Range<Offset>,
 ) -> Result<u64> {
-    let mut letters = batch.messages(partition, offsets.start)?.peekable();
-    let mut count = 0;
+    let (mut count, mut letters, mut size_bytes) = (0, Vec::new(), 0);
+    for letter in batch.messages(partition, offsets.start)? {
+        let letter = letter?;
+        if letter.offset >= offsets.end {
+            break;
+        }
+        (count, size_bytes) = (count + 1, size_bytes + letter.message.size_bytes());
+        letters.push(letter);
+        if size_bytes >= READ.max_bytes || letters.len() >= READ.max_messages {
+            return_letters(core, group, topic, dead.id, &letters).await?;
+            (letters, size_bytes) = (Vec::new(), 0);
+        }
+    }
+    return_letters(core, group, topic, dead.id, &letters).await.map(|()| count)
+}
+
+async fn return_letters(
+    core: &Core,
+    group: GroupId,
+    topic: &Arc<Topic>,
+    dead: TopicId,
+    letters: &[StoredMessage],
+) -> Result<()> {
+    let mut topic = topic.clone();
     loop {
-        let mut submission = Submission::default();
-        let has_room = |submission: &Submission| {
-            submission.size_bytes() < READ.max_bytes && submission.messages().len() < READ.max_messages
-        };
-        while has_room(&submission)
-            && let Some(letter) =
-                letters.next_if(|letter| !matches!(letter, Ok(letter) if letter.offset >= offsets.end))
-        {
-            let letter = letter?;
-            let id = format!("redrive:{}:{partition}:{}", dead.id, letter.offset);
-            // A key finds its present partition by itself. Without one, the message goes back to where it was.
+        let (count, now, mut builders) = (topic.settings.partitions, core.now(), BTreeMap::<_, BatchBuilder>::new());
+        for letter in letters {
+            let message = returned::wrap(group, dead, letter);
+            // A key finds its present partition. Without one, the message goes back to where it was.
             let origin =
-                dead_letter::origin_partition(&letter.message).filter(|origin| *origin < topic.settings.partitions);
-            let origin = origin.filter(|_| letter.message.key.is_none());
-            submission.push(dead_letter::revived(&letter.message).with_id(id), origin)?;
+                dead_letter::origin_partition(&letter.message).filter(|at| *at < count && message.key.is_none());
+            let partition = origin.or_else(|| partition_for(&message, count)).unwrap_or_default();
+            builders.entry(partition).or_default().push(&message, now);
         }
-        if submission.messages().is_empty() {
-            return Ok(count);
+        let routed = &topic;
+        let publishes = builders.into_iter().map(|(partition, builder)| async move {
+            let (mut route, batch) = (core.route_to(routed, partition).await?, builder.finish(Compression::None, None));
+            route.routed_by = count;
+            let memory = core.reserve(batch.size_bytes()).await?;
+            core.publish(&route.returning(), batch, Acks::Majority, memory, Turn::default()).await
+        });
+        let (stored, failed): (Vec<_>, Vec<_>) =
+            join_all(publishes.collect::<Vec<_>>()).await.into_iter().partition(Result::is_ok);
+        match failed.into_iter().filter_map(Result::err).min_by_key(|error| error.code == ErrorCode::TopicGrew) {
+            None => return Ok(()),
+            Some(error) if error.code == ErrorCode::TopicGrew => {}
+            Some(error) => return Err(if stored.is_empty() { error } else { error.after_change() }),
         }
-        count += submission.messages().len() as u64;
-        let request = Publish { topic: topic.name.clone(), submission, acks: Acks::Majority, producer: None };
-        publish(core, request).await?;
+        let id = topic.id;
+        topic = core.topic_that(&topic.name, |now| now.settings.partitions > count).await?;
+        if topic.id != id {
+            return Err(Error::new(ErrorCode::TopicNotFound, format!("topic {:?} has been deleted", topic.name)));
+        }
     }
 }

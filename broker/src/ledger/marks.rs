@@ -11,7 +11,7 @@ use tidelog_proto::entry::Contents;
 use crate::offset_set::{self, OffsetSet};
 
 /// Marks are for stretches of this many offsets, which keeps them small when every other message has one.
-const STRETCH: u64 = 256;
+pub(super) const STRETCH: u64 = 256;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Marks {

@@ -6,7 +6,6 @@ mod survey;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
-use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::{Metric, Registry};
 
 pub(crate) use self::latency::Latency;
@@ -23,7 +22,7 @@ pub(crate) struct Metrics {
     pub(crate) bookie_read_bytes: Counter,
     pub(crate) tiered_read_bytes: Counter,
     pub(crate) forwarded_calls: Counter,
-    pub(crate) id_window_seconds: Histogram,
+    pub(crate) remembered_ids: Gauge,
     pub(crate) publish_seconds: Latency,
     refused_calls: Family<[(&'static str, &'static str); 1], Counter>,
 }
@@ -51,12 +50,7 @@ impl Metrics {
                 Latency::default(),
             ),
             owned_partitions: add(registry, "owned_partitions", "Partitions that this broker owns", Gauge::default()),
-            id_window_seconds: add(
-                registry,
-                "id_window_seconds",
-                "How long message ids were remembered; under 300 when memory ran out first",
-                Histogram::new([1.0, 10.0, 30.0, 60.0, 120.0, 299.0]),
-            ),
+            remembered_ids: add(registry, "remembered_ids", "Message ids of the last five minutes", Gauge::default()),
         }
     }
 

@@ -17,7 +17,7 @@ use prometheus_client::metrics::gauge::ConstGauge;
 use tidelog_env::Task;
 use tidelog_metadata::{Catalog, NodeRole};
 use tidelog_proto::wire::v1;
-use tidelog_proto::{NodeId, Result, duration_from_wire};
+use tidelog_proto::{NodeId, Result, duration_from_wire, json};
 use tokio::time::{Instant, timeout};
 use twox_hash::XxHash3_128;
 
@@ -136,12 +136,12 @@ impl Findings {
         #[rustfmt::skip]
         self.add(&[("group", &group.name)], &[
             (("group_members", "Its members."), count(group.member_count.into())),
-            (("group_dead_letters", "Dead letters that it has not redriven."), count(group.dead_letters)),
+            (("group_dead_letters", "Dead letters that it has not redriven."), count(group.dead_letters).filter(|_| !group.dead_letters_unknown)),
         ]);
         for in_topic in group.partitions.chunk_by(|one, other| one.topic == other.topic) {
             let all = || in_topic.iter();
             let lag = all().map(|it| it.lag).sum::<Option<u64>>().and_then(count);
-            let lag_time = all().filter_map(|it| seconds(it.lag_time)).reduce(f64::max);
+            let lag_time = json::lag_time(in_topic).map(|time| time.as_secs_f64());
             let missed = count(all().map(|it| it.missed).sum());
             #[rustfmt::skip]
             self.add(&[("group", &group.name), ("topic", &in_topic[0].topic)], &[

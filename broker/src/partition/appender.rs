@@ -4,6 +4,7 @@
 //! that it was given, or refused because the bookies are full, or the partition is given up with its outcome unknown.
 
 use std::collections::VecDeque;
+use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,20 +14,23 @@ use tidelog_metadata::Partition;
 use tidelog_proto::batch::Batch;
 use tidelog_proto::entry::{Contents, Entry};
 use tidelog_proto::{Acks, Error, LogKind, Offset, Published, Result, StoredBatch};
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, Sleep, sleep, sleep_until};
 
-use super::checkpoints::Checkpoints;
+use super::checkpoints::{Checkpoints, Need};
 use super::inbox::{Answer, Request};
 use super::load::Loaded;
 use super::owner::{Ending, GIVE_UP_AFTER, Orders, Tenure};
 use super::{Admission, Publish};
-use crate::ledger::{Ledger, Offer, Snapshot, Verdict};
+use crate::ledger::{Ledger, Now, Offer, Share, Snapshot, Verdict};
 
 /// How long publishes wait for a segment before they are told to try again. It covers a metadata election.
 const OPEN_PATIENCE: Duration = Duration::from_secs(2);
 
 /// Long enough to notice a stalled bookie and move to another.
 const CONFIRM_PATIENCE: Duration = Duration::from_secs(6);
+
+/// How often a ledger that nothing is published to gives back the memory of what has expired.
+const TIDY_INTERVAL: Duration = Duration::from_secs(10);
 
 /// An entry that has been given to the writer.
 struct Unconfirmed {
@@ -50,6 +54,8 @@ struct Waiting {
 pub(super) struct Appender<'a> {
     tenure: Tenure<'a>,
     ledger: Ledger,
+    share: Share,
+    tidy: Pin<Box<Sleep>>,
     writer: LogWriter,
     checkpoints: Checkpoints,
     unconfirmed: VecDeque<Unconfirmed>,
@@ -76,6 +82,8 @@ impl<'a> Appender<'a> {
             writer: LogWriter::new(&context.bookies, record, LogKind::Messages, end, roll_policy(orders)),
             checkpoints: Checkpoints::new(context, record, end, orders.settings, loaded.debt, cover_from),
             ledger: loaded.ledger,
+            share: Share::new(&context.ledger_budget),
+            tidy: Box::pin(sleep(Duration::ZERO)),
             tenure,
             unconfirmed: VecDeque::new(),
             confirmed_count: 0,
@@ -98,13 +106,24 @@ impl<'a> Appender<'a> {
                     Ok(())
                 }
                 event = self.writer.next_event() => self.handle_event(event),
-                due = self.checkpoints.run(), if !self.is_ahead_of_log => due.map(|()| self.take_checkpoint()).map_err(Ending::from),
+                need = self.checkpoints.run(), if !self.is_ahead_of_log => {
+                    need.map(|need| self.handle_need(need)).map_err(Ending::from)
+                }
                 Ok(()) = self.tenure.orders.changed() => {
                     self.handle_orders();
                     Ok(())
                 }
                 () = async { sleep_until(refuse_at.unwrap_or_else(Instant::now)).await }, if refuse_at.is_some() => {
                     self.refuse_waiting("the metadata service does not answer");
+                    Ok(())
+                }
+                Some(job) = self.tenure.ledger_jobs.recv(), if !self.is_ahead_of_log => {
+                    self.forget();
+                    job(&mut self.ledger);
+                    Ok(())
+                }
+                () = &mut self.tidy, if self.ledger.may_shrink() || self.checkpoints.holds_pages() => {
+                    self.handle_tidy();
                     Ok(())
                 }
             };
@@ -129,14 +148,39 @@ impl<'a> Appender<'a> {
         }
     }
 
+    fn handle_need(&mut self, need: Need) {
+        match need {
+            Need::Snapshot => self.take_checkpoint(),
+            Need::Notice(page) => self.ledger.handle_page(page),
+        }
+    }
+
+    fn handle_tidy(&mut self) {
+        self.tidy.as_mut().reset(Instant::now() + TIDY_INTERVAL);
+        self.forget();
+        if !self.ledger.has_pages() {
+            self.checkpoints.release_pages();
+        }
+    }
+
+    /// Has the ledger forget what has expired, and returns the time.
+    fn forget(&mut self) -> Now {
+        let now = self.tenure.context.ledger_time();
+        self.ledger.forget(now.steady, self.share.shortage());
+        self.share.resize(self.ledger.size());
+        now
+    }
+
     /// Takes a snapshot as of the newest entry. It is written once that is confirmed.
     fn take_checkpoint(&mut self) {
         if let Some(Partition { start, .. }) = self.tenure.context.metadata.catalog().partition(self.tenure.record.id) {
             self.ledger.marks.forget_before(*start);
+            self.ledger.private.forget_before(*start);
             let marks = self.ledger.marks.clone();
             self.tenure.tail.send_modify(|tail| tail.iter_mut().for_each(|tail| tail.marks = Some(marks.clone())));
         }
-        let snapshot = self.ledger.snapshot(self.tenure.context.now());
+        let now = self.forget();
+        let snapshot = self.ledger.snapshot(now);
         match self.unconfirmed.back_mut() {
             Some(newest) => newest.snapshot = Some(snapshot),
             None => self.checkpoints.write(snapshot),
@@ -202,17 +246,14 @@ impl<'a> Appender<'a> {
     }
 
     fn write_if_fresh(&mut self, publish: &Publish, admission: &Admission) -> Result<Published> {
-        let context = self.tenure.context;
-        let now = context.now();
-        if let Some(window) = self.ledger.forget(now, context.ledger_capacity()) {
-            context.metrics.id_window_seconds.observe(window.as_secs_f64());
-        }
-        let published = match self.ledger.screen(&publish.offer)? {
+        let now = self.forget();
+        let published = match self.ledger.screen(&publish.offer, publish.elsewhere.get())? {
             Verdict::Known(published) => return Ok(published),
             Verdict::Fresh(published) => published,
         };
         // Only now, so that a batch that was stored before the topic grew is never told to go elsewhere too.
         self.tenure.orders.borrow().check_routing(publish.routed_by)?;
+        self.ledger.check_room(&publish.offer, published.duplicates.len(), self.share.shortage())?;
         admission.check(&published)?;
 
         let filtered;
@@ -220,13 +261,16 @@ impl<'a> Appender<'a> {
             (Some(publish.batch.clone()), &publish.offer)
         } else {
             let batch = publish.batch.retain(|index| !published.place(index).duplicate)?;
-            filtered = batch.as_ref().map_or(Ok(Offer::default()), Offer::of_stored)?;
+            filtered =
+                batch.as_ref().map_or(Ok(Offer::default()), |it| Offer::of_stored(it, publish.offer.is_private))?;
             (batch, &filtered)
         };
-        let contents = self.ledger.contents(&publish.offer, kept, now);
+        let contents = self.ledger.contents(&publish.offer, kept, now.wall);
         let payload = batch.clone().map_or_else(Bytes::new, Bytes::from);
-        self.ledger.record(&contents, kept);
-        let snapshot = self.checkpoints.is_due_after(&contents, payload.len()).then(|| self.ledger.snapshot(now));
+        self.ledger.record(&contents, kept, now.steady);
+        self.share.resize(self.ledger.size());
+        let is_due = self.checkpoints.is_due_after(&contents, payload.len(), self.ledger.fills_a_page());
+        let snapshot = is_due.then(|| self.ledger.snapshot(now));
         self.writer.append(contents, payload);
         self.unconfirmed.push_back(Unconfirmed { batch, waiting: Vec::with_capacity(1), snapshot });
         Ok(published)

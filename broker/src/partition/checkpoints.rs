@@ -9,13 +9,13 @@ use std::time::Duration;
 use bookkeeper_lite::{Event, LogWriter, RollPolicy, Stopped, log_end};
 use tidelog_env::Task;
 use tidelog_metadata::{Command, MetadataClient, Partition};
-use tidelog_proto::entry::{Contents, EntryHeader};
-use tidelog_proto::{EntryId, Epoch, LogKind, Offset, TopicSettings};
+use tidelog_proto::entry::{Contents, Entry, EntryHeader};
+use tidelog_proto::{EntryId, Epoch, LogKind, Offset, Timestamp, TopicSettings};
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::Context;
 use super::owner::Ending;
-use crate::ledger::{LogPosition, Snapshot};
+use crate::ledger::{LogPosition, Page, Snapshot};
 
 /// A checkpoint is due when a new owner would have this much to read: some 2,000 headers, or 8 segments.
 const DUE_BYTES: u64 = 256 << 10;
@@ -51,6 +51,8 @@ const REFUSAL_PAUSE: Duration = Duration::from_secs(2);
 pub(super) struct Debt {
     replay_bytes: u64,
     pub(super) checkpoint_bytes: u64,
+    /// The last checkpoint needs earlier ones, or is a page itself.
+    pub(super) holds_pages: bool,
 }
 
 impl Debt {
@@ -64,6 +66,13 @@ impl Debt {
     }
 }
 
+/// What the state log needs of the ledger.
+pub(super) enum Need {
+    Snapshot,
+    /// To be told that a checkpoint has become a page.
+    Notice(Page),
+}
+
 pub(super) struct Checkpoints {
     writer: LogWriter,
     metadata: MetadataClient,
@@ -75,6 +84,11 @@ pub(super) struct Checkpoints {
     under_way: bool,
     /// The last checkpoint that was written covers the segments below this number.
     covered: u64,
+    /// Of that checkpoint: the oldest segment with a page that it names, and its last id if it becomes a page itself.
+    pages_from: Option<u64>,
+    page_through: Option<(Offset, Timestamp)>,
+    /// Its pages have expired, and take space until there is another checkpoint.
+    is_outdated: bool,
     /// A sealed segment that waits for a checkpoint.
     uncovered: Option<u64>,
     rested_at: Instant,
@@ -99,6 +113,9 @@ impl Checkpoints {
             confirmed: (LogPosition::start_of(record.next_segment(LogKind::Messages).number), end),
             under_way: false,
             covered: 0,
+            pages_from: None,
+            page_through: None,
+            is_outdated: false,
             uncovered: None,
             rested_at: cover_from,
             recording: None,
@@ -110,11 +127,20 @@ impl Checkpoints {
         self.uncovered = uncovered;
     }
 
+    pub(super) fn holds_pages(&self) -> bool {
+        self.debt.holds_pages && !self.is_outdated
+    }
+
+    /// The ledger has no pages. If the last checkpoint has, another is written.
+    pub(super) fn release_pages(&mut self) {
+        self.is_outdated |= self.debt.holds_pages && !self.under_way;
+    }
+
     /// Counts an entry that is being written, and tells whether to take a snapshot as of it.
-    pub(super) fn is_due_after(&mut self, contents: &Contents, payload_bytes: usize) -> bool {
+    pub(super) fn is_due_after(&mut self, contents: &Contents, payload_bytes: usize, fills_a_page: bool) -> bool {
         self.debt.add_entry(contents, payload_bytes);
-        let due = !self.under_way
-            && self.debt.replay_bytes >= DUE_BYTES.max(DUE_PER_CHECKPOINT_BYTE * self.debt.checkpoint_bytes);
+        let due_bytes = DUE_BYTES.max(DUE_PER_CHECKPOINT_BYTE * self.debt.checkpoint_bytes);
+        let due = !self.under_way && (fills_a_page || self.debt.replay_bytes >= due_bytes);
         if due {
             (self.under_way, self.debt.replay_bytes) = (true, 0);
         }
@@ -136,6 +162,7 @@ impl Checkpoints {
         let (position, offset) = self.confirmed;
         // A segment is sealed at its last confirmed entry, so this covers the whole of it.
         let position = position.max(LogPosition::start_of(self.uncovered.map_or(0, |number| number + 1)));
+        (self.pages_from, self.page_through, self.is_outdated) = (snapshot.pages_from(), snapshot.page_through, false);
         let checkpoint = snapshot.encode(position);
         (self.covered, self.debt.checkpoint_bytes) = (position.segment, checkpoint.len() as u64);
         self.rested_at =
@@ -143,14 +170,22 @@ impl Checkpoints {
         self.writer.append(Contents { first_offset: offset, next_offset: offset, ..Contents::default() }, checkpoint);
     }
 
-    /// Drives the state log until a seal calls for a snapshot, or the writer stops. Safe to cancel.
-    pub(super) async fn run(&mut self) -> Result<(), Stopped> {
+    /// Drives the state log until it needs something of the ledger, or the writer stops. Safe to cancel.
+    pub(super) async fn run(&mut self) -> Result<Need, Stopped> {
         loop {
-            let (is_wanted, rested_at) = (!self.under_way && self.uncovered >= Some(self.covered), self.rested_at);
+            let is_wanted = !self.under_way && (self.is_outdated || self.uncovered >= Some(self.covered));
+            let rested_at = self.rested_at;
             tokio::select! {
                 biased;
                 event = self.writer.next_event() => match event {
-                    Event::Confirmed(checkpoint) => self.record(&checkpoint.header),
+                    Event::Confirmed(Entry { header, .. }) => {
+                        self.record(&header);
+                        self.debt.holds_pages = self.pages_from.is_some() || self.page_through.is_some();
+                        if let Some(last) = self.page_through.take() {
+                            let at = LogPosition { segment: header.segment.number, entry: header.entry };
+                            return Ok(Need::Notice(Page { at, last }));
+                        }
+                    }
                     Event::Refused => {
                         (self.under_way, self.covered, self.rested_at) = (false, 0, Instant::now() + REFUSAL_PAUSE);
                     }
@@ -159,7 +194,7 @@ impl Checkpoints {
                 },
                 () = async { sleep_until(rested_at).await }, if is_wanted => {
                     (self.under_way, self.debt.replay_bytes) = (true, 0);
-                    return Ok(());
+                    return Ok(Need::Snapshot);
                 }
             }
         }
@@ -180,7 +215,7 @@ impl Checkpoints {
     }
 
     async fn stop_within(mut self, patience: Duration) -> Option<Stopped> {
-        self.uncovered = None;
+        (self.uncovered, self.page_through, self.is_outdated) = (None, None, false);
         self.writer.close();
         timeout(patience, self.run()).await.ok().and_then(Result::err)
     }
@@ -190,8 +225,10 @@ impl Checkpoints {
         self.under_way = false;
         let (catalog, EntryHeader { segment, entry, .. }) = (self.metadata.catalog(), checkpoint.clone());
         let covers_more = catalog.partition(segment.partition).is_some_and(|found| found.upkeep.covered < self.covered);
-        if covers_more || catalog.log(segment.partition, segment.log).next().is_some_and(|oldest| oldest.id < segment) {
-            let command = Command::RecordCheckpoint { segment, entry, covered: self.covered, epoch: self.epoch };
+        let (keep_from, oldest) = (self.pages_from, catalog.log(segment.partition, segment.log).next());
+        if covers_more || oldest.is_some_and(|oldest| oldest.id.number < keep_from.unwrap_or(segment.number)) {
+            let command =
+                Command::RecordCheckpoint { segment, entry, covered: self.covered, keep_from, epoch: self.epoch };
             let metadata = self.metadata.clone();
             self.recording =
                 Some(tidelog_env::spawn(async move { drop(metadata.propose_until_decided(command).await) }));

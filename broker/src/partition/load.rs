@@ -3,12 +3,12 @@
 use bookkeeper_lite::{ReadFrom, ReadLimits, last_seal};
 use tidelog_metadata::{Catalog, Segment};
 use tidelog_proto::batch::Batch;
-use tidelog_proto::entry::{Entry, EntryHeader};
+use tidelog_proto::entry::{Contents, Entry, EntryHeader};
 use tidelog_proto::{EntryId, Error, ErrorCode, LogKind, PartitionId, Result, SegmentId};
 
 use super::checkpoints::Debt;
 use super::{Context, moved, store_failure};
-use crate::ledger::{Ledger, LogPosition, Offer};
+use crate::ledger::{Checkpoint, Ledger, LogPosition, Offer};
 
 const REPLAY_LIMITS: ReadLimits = ReadLimits::bytes(1 << 20);
 
@@ -23,9 +23,12 @@ pub(super) struct Loaded {
 pub(super) async fn load(context: &Context, partition: PartitionId) -> Result<Loaded> {
     let catalog = context.metadata.catalog();
     let (mut loaded, mut from) = (Loaded::default(), LogPosition::default());
-    if let Some(checkpoint) = last_checkpoint(context, &catalog, partition).await? {
-        (loaded.ledger, from) = Ledger::decode(&checkpoint.payload)?;
-        loaded.debt.checkpoint_bytes = checkpoint.payload.len() as u64;
+    if let Some(stored) = last_checkpoint(context, &catalog, partition).await? {
+        let checkpoint = Checkpoint::decode(&stored.payload)?;
+        loaded.restore_pages(context, &catalog, partition, &checkpoint).await?;
+        (from, loaded.debt.checkpoint_bytes) = (checkpoint.position(), stored.payload.len() as u64);
+        loaded.debt.holds_pages = checkpoint.names_pages();
+        loaded.ledger.restore(checkpoint, context.ledger_time())?;
     }
     let record = catalog.partition(partition).ok_or_else(moved)?;
     record.upkeep.holes.iter().for_each(|hole| loaded.ledger.lose(hole));
@@ -65,6 +68,29 @@ fn unless_damaged<T>(read: Result<T>) -> Result<Option<T>> {
 }
 
 impl Loaded {
+    /// A page is missing only after a loss: the copy of a checkpoint in an object comes without them.
+    async fn restore_pages(
+        &mut self,
+        context: &Context,
+        catalog: &Catalog,
+        partition: PartitionId,
+        checkpoint: &Checkpoint,
+    ) -> Result<()> {
+        for page in checkpoint.pages(context.ledger_time()) {
+            let LogPosition { segment: number, entry } = page.at;
+            let segment = catalog.segment(SegmentId { partition, log: LogKind::State, number });
+            let Some(segment) = segment.filter(|segment| segment.seal.is_some_and(|seal| entry < seal.end)) else {
+                tracing::warn!("a checkpoint is missing, so older ids may be forgotten");
+                continue;
+            };
+            let read = context.bookies.read_entries(segment, ReadFrom::Entry(entry), entry + 1, ReadLimits::ONE).await;
+            for stored in unless_damaged(read.map_err(Error::from))?.into_iter().flatten() {
+                self.ledger.restore_page(page, &Checkpoint::decode(&stored.payload)?, context.ledger_time());
+            }
+        }
+        Ok(())
+    }
+
     async fn replay(&mut self, context: &Context, segment: &Segment, mut next: EntryId) -> Result<()> {
         let end = segment.seal.map(|seal| seal.end).unwrap_or_default();
         self.debt.add_segment();
@@ -75,9 +101,9 @@ impl Loaded {
             // Ids are in the payloads. One read from the first entry with ids to the last beats one for each run of them.
             let first = headers.iter().position(|header| header.contents.has_ids).unwrap_or(headers.len());
             let after = headers.iter().rposition(|header| header.contents.has_ids).map_or(first, |last| last + 1);
-            headers[..first].iter().for_each(|header| self.record(header, &Offer::default()));
+            headers[..first].iter().for_each(|header| self.record(context, header, &Offer::default()));
             self.replay_ids(context, segment, page + first as u64, page + after as u64).await?;
-            headers[after..].iter().for_each(|header| self.record(header, &Offer::default()));
+            headers[after..].iter().for_each(|header| self.record(context, header, &Offer::default()));
         }
         Ok(())
     }
@@ -91,18 +117,23 @@ impl Loaded {
     ) -> Result<()> {
         while next < end {
             for entry in context.bookies.read_entries(segment, ReadFrom::Entry(next), end, REPLAY_LIMITS).await? {
-                let has_ids = entry.header.contents.has_ids;
-                let stored = if has_ids { Offer::of_stored(&Batch::parse(entry.payload)?)? } else { Offer::default() };
-                self.record(&entry.header, &stored);
-                self.ledger.forget(entry.header.contents.appended_at, context.ledger_capacity());
+                let Contents { has_ids, is_private, .. } = entry.header.contents;
+                let stored = if has_ids {
+                    Offer::of_stored(&Batch::parse(entry.payload)?, is_private)?
+                } else {
+                    Offer::default()
+                };
+                self.record(context, &entry.header, &stored);
+                self.ledger.forget(context.ledger_time().steady, Default::default());
                 next += 1;
             }
         }
         Ok(())
     }
 
-    fn record(&mut self, header: &EntryHeader, stored: &Offer) {
-        self.ledger.record(&header.contents, stored);
+    fn record(&mut self, context: &Context, header: &EntryHeader, stored: &Offer) {
+        let at = context.ledger_time().steady_from_stored(header.contents.appended_at);
+        self.ledger.record(&header.contents, stored, at);
         self.debt.add_entry(&header.contents, header.payload_bytes());
     }
 }

@@ -5,7 +5,9 @@
 
 mod admission;
 mod appender;
+mod by_time;
 mod checkpoints;
+mod counting;
 mod for_queues;
 mod inbox;
 mod load;
@@ -16,7 +18,7 @@ mod set;
 mod tail;
 mod tail_cache;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bookkeeper_lite::{Bookies, ObjectReader};
@@ -32,12 +34,13 @@ pub(crate) use self::admission::{Admission, Claim, Grant};
 pub(crate) use self::for_queues::Logged;
 use self::inbox::Request;
 use self::read_ahead::ReadAhead;
+pub(crate) use self::reader::Reader;
 pub(crate) use self::set::Partitions;
 use self::tail::Tail;
 use self::tail_cache::TailCache;
 use crate::BrokerConfig;
 use crate::core::{Baton, Reservation};
-use crate::ledger::{Capacity, Offer};
+use crate::ledger::{Budget, Elsewhere, Ledger, Now, Offer, SteadyClock};
 use crate::metrics::Metrics;
 
 /// How long a call waits for a take-over to finish before it is told to try again.
@@ -62,6 +65,8 @@ pub(crate) struct Context {
     cache: TailCache,
     read_ahead: ReadAhead,
     read_bytes: Semaphore,
+    ledger_budget: Arc<Budget>,
+    steady_clock: SteadyClock,
     metrics: Metrics,
 }
 
@@ -83,6 +88,8 @@ impl Context {
             cache: TailCache::new(config.tail_cache_bytes),
             read_ahead: ReadAhead::default(),
             read_bytes: Semaphore::new(READ_BYTES),
+            ledger_budget: Budget::new(config.remembered_ids, metrics.remembered_ids.clone()),
+            steady_clock: SteadyClock::new(env.clock.now()),
             metrics: metrics.clone(),
         }
     }
@@ -91,8 +98,8 @@ impl Context {
         self.env.clock.now().into()
     }
 
-    fn ledger_capacity(&self) -> Capacity {
-        Capacity::shared_by(self.metrics.owned_partitions.get().max(1) as usize)
+    fn ledger_time(&self) -> Now {
+        self.steady_clock.read(self.now())
     }
 }
 
@@ -105,10 +112,18 @@ pub(crate) struct Publish {
     pub(crate) routed_by: u32,
     /// Whether it may use the room that full bookies keep for dead letters.
     pub(crate) has_dead_letters: bool,
+    /// Set before it is screened, if the topic has grown lately.
+    pub(crate) elsewhere: OnceLock<Elsewhere>,
     /// Passed once the batch has its offsets.
     pub(crate) baton: Baton,
     pub(crate) _reservation: Reservation,
 }
+
+/// Work that the partition's task does on its ledger for somebody else.
+type LedgerJob = Box<dyn FnOnce(&mut Ledger) + Send>;
+
+/// How many of those wait at most.
+const LEDGER_JOBS: usize = 64;
 
 /// A handle on a partition that this broker owns under one epoch.
 pub(crate) struct OwnedPartition {
@@ -156,6 +171,32 @@ impl OwnedPartition {
             Error::unavailable("the partition is being taken over, and waits for a majority of its bookies; try again")
         };
         self.end_once(TAKE_OVER_PATIENCE, |_| true).await?.ok_or_else(taking_over)
+    }
+
+    /// The end, for a caller that needs to know whether it has reached `offset`. A deposed owner's end is too low, and
+    /// to be told that an offset is out of range would make a consumer reset its position.
+    pub(crate) async fn end_for(&self, offset: Offset) -> Result<Offset> {
+        let end = self.end().await?;
+        if offset <= end {
+            return Ok(end);
+        }
+        Box::pin(self.check_still_owner("the offset is past the end that this broker knows")).await?;
+        self.end().await
+    }
+
+    /// What `job` makes of the ledger, which is loaded for it if need be. The ledger runs ahead of the end.
+    pub(crate) async fn with_ledger<T: Send + 'static>(
+        &self,
+        job: impl FnOnce(&mut Ledger) -> T + Send + 'static,
+    ) -> Result<T> {
+        self.end().await?;
+        let jobs = self.tail.borrow().as_ref().map(|tail| tail.ledger_jobs.clone()).ok_or_else(moved)?;
+        let (answer, answered) = oneshot::channel();
+        jobs.send(Box::new(move |ledger| drop(answer.send(job(ledger))))).await.map_err(|_| moved())?;
+        answered.await.map_err(|_| match jobs.is_closed() {
+            true => moved(),
+            false => Error::unavailable("the partition's state cannot be loaded; try again"),
+        })
     }
 
     /// The confirmed size of the segments that `catalog` shows open.

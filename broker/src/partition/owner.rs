@@ -10,14 +10,14 @@ use bookkeeper_lite::{RecoveryError, Stopped, recover};
 use tidelog_env::backoff::Backoff;
 use tidelog_metadata::{Catalog, Command, NodeRole, Partition, Topic};
 use tidelog_proto::{Error, ErrorCode, LogKind, TopicSettings};
-use tokio::sync::watch;
+use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::Context;
 use super::appender::Appender;
 use super::inbox::Inbox;
 use super::load::{self, Loaded};
 use super::tail::Tail;
+use super::{Context, LEDGER_JOBS, LedgerJob};
 
 /// An owner that cannot get at a partition's bookies for this long lets another broker try.
 pub(super) const GIVE_UP_AFTER: Duration = Duration::from_secs(5);
@@ -123,11 +123,13 @@ pub(super) async fn run(
     mut inbox: Inbox,
     tail: watch::Sender<Option<Tail>>,
 ) {
-    let tenure = Tenure { context: &context, record: &record, orders: orders.clone(), inbox: &mut inbox, tail };
+    let (to_ledger, ledger_jobs) = mpsc::channel(LEDGER_JOBS);
+    let tenure =
+        Tenure { context: &context, record: &record, orders: orders.clone(), inbox: &mut inbox, ledger_jobs, tail };
     let ending = tokio::select! {
         biased;
         () = revoked(orders.clone()) => Ending::Deposed,
-        Err(ending) = tenure.serve() => ending,
+        Err(ending) = tenure.serve(to_ledger) => ending,
     };
     inbox.close();
     if let Ending::Failed(cause) = &ending {
@@ -154,15 +156,16 @@ pub(super) struct Tenure<'a> {
     pub(super) record: &'a Partition,
     pub(super) orders: watch::Receiver<Orders>,
     pub(super) inbox: &'a mut Inbox,
+    pub(super) ledger_jobs: mpsc::Receiver<LedgerJob>,
     pub(super) tail: watch::Sender<Option<Tail>>,
 }
 
 impl Tenure<'_> {
     /// Each stage is boxed, so that an idle partition's task is small.
-    async fn serve(mut self) -> Result<std::convert::Infallible, Ending> {
+    async fn serve(mut self, ledger_jobs: mpsc::Sender<LedgerJob>) -> Result<std::convert::Infallible, Ending> {
         Box::pin(self.take_over()).await?;
         let end = self.context.metadata.catalog().sealed_end(self.record);
-        self.tail.send_replace(Some(Tail { end, recent: Vec::new(), marks: None }));
+        self.tail.send_replace(Some(Tail { end, recent: Vec::new(), marks: None, ledger_jobs }));
 
         let mut cover_from = self.cover_from();
         loop {
@@ -207,10 +210,12 @@ impl Tenure<'_> {
         let (is_uncovered, mut failing_since) = (self.is_uncovered(), None);
         let (mut orders, mut pause) = (self.orders.clone(), Duration::ZERO);
         loop {
+            let mut first_job = None;
             let load = async {
                 tokio::select! {
                     biased;
                     () = self.inbox.arrival() => {}
+                    Some(job) = self.ledger_jobs.recv() => (first_job, failing_since) = (Some(job), None),
                     () = async { sleep_until(cover_from).await }, if is_uncovered => failing_since = None,
                     () = async { drop(orders.wait_for(|orders| orders.has_subscriptions).await); sleep(pause).await } => {}
                 }
@@ -222,12 +227,16 @@ impl Tenure<'_> {
                 loaded = load => loaded,
             };
             match loaded {
-                Ok(loaded) => return Ok(loaded),
+                Ok(mut loaded) => {
+                    first_job.into_iter().for_each(|job| job(&mut loaded.ledger));
+                    return Ok(loaded);
+                }
                 Err(error) if failing_since.get_or_insert_with(Instant::now).elapsed() >= GIVE_UP_AFTER => {
                     return Err(Ending::Failed(error.message));
                 }
                 Err(error) => self.inbox.refuse_all(&Error::within(error, "cannot load the partition's state")),
             }
+            while self.ledger_jobs.try_recv().is_ok() {}
             (cover_from, pause) = (self.cover_from(), LOAD_PAUSE);
         }
     }

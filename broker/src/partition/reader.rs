@@ -1,5 +1,6 @@
 //! A partition's read path: the tail cache first, then a bookie, then the object store. Only confirmed entries are ever
-//! read. A read passes over offsets that compaction or a loss has emptied, and over those of private entries.
+//! read. A read passes over offsets that compaction or a loss has emptied, and over those of private entries that
+//! are meant for another reader.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,15 +8,33 @@ use std::time::Duration;
 use bookkeeper_lite::{ReadFrom, ReadLimits};
 use tidelog_metadata::{Catalog, Seal, Segment};
 use tidelog_proto::batch::Batch;
-use tidelog_proto::entry::{Contents, Entry};
+use tidelog_proto::entry::{Entry, EntryHeader};
 use tidelog_proto::{
-    Error, ErrorCode, FetchLimits, Fetched, LogKind, Offset, Position, Result, StoredBatch, Timestamp,
+    Error, ErrorCode, FetchLimits, Fetched, GroupId, LogKind, Offset, Position, Result, StoredBatch, Timestamp,
 };
 
 use super::{CHECK_PATIENCE, OwnedPartition, READ_BYTES, moved, store_failure};
+use crate::{offset_set, returned};
 
 /// Once a take-over has lasted this long, tiered messages are served without it. They need no bookie.
 const SLOW_TAKE_OVER: Duration = Duration::from_millis(300);
+
+/// Who reads, as far as that decides what is found.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Reader<'a> {
+    /// The group on whose behalf, or empty. It also finds the dead letters that have returned to it.
+    pub(crate) group: &'a str,
+    /// Whether a lookup by time takes a timestamp as it is, even if it lies ahead.
+    pub(crate) trusts_timestamps: bool,
+}
+
+impl<'a> Reader<'a> {
+    pub(crate) const ANYONE: Self = Self::of_group("");
+
+    pub(crate) const fn of_group(group: &'a str) -> Self {
+        Self { group, trusts_timestamps: false }
+    }
+}
 
 /// The segment that holds what is sought, as one catalog shows it.
 struct Found {
@@ -26,8 +45,8 @@ struct Found {
 }
 
 impl OwnedPartition {
-    pub(crate) async fn fetch(&self, from: Position, limits: FetchLimits) -> Result<Fetched> {
-        let (offset, mut end) = self.resolve(from).await?;
+    pub(crate) async fn fetch(&self, from: Position, limits: FetchLimits, reader: Reader<'_>) -> Result<Fetched> {
+        let (offset, mut end) = self.resolve(from, reader).await?;
         if offset == end && !limits.wait.is_zero() {
             end = self.end_once(limits.wait, |end| end > offset).await?.unwrap_or(end);
         }
@@ -35,7 +54,7 @@ impl OwnedPartition {
         // The tail cache still has what compaction has removed.
         let compacted_to = self.context.metadata.catalog().partition(self.id).ok_or_else(moved)?.upkeep.compacted_to;
         while !answer.full && answer.reached < end && (answer.reached < compacted_to || !self.read_cache(&mut answer)) {
-            match Box::pin(self.read_segment(&mut answer)).await {
+            match Box::pin(self.read_segment(&mut answer, reader)).await {
                 Ok(()) => {}
                 Err(error) if answer.fetched.batches.is_empty() => return Err(error),
                 // The next fetch starts where this failed, and reports it if it lasts.
@@ -48,28 +67,57 @@ impl OwnedPartition {
 
     /// When the first message from `offset` on was stored, and the size of the segments after the one that it is in.
     pub(crate) async fn backlog(&self, offset: Offset) -> Result<Option<(Timestamp, u64)>> {
-        let Some(found) = self.find(|seal| seal.next_offset > offset) else { return Ok(None) };
-        let Found { catalog, segment, seal } = &found;
-        let from = ReadFrom::Offset(offset.max(seal.first_offset));
-        let first = match segment.object {
-            Some(_) => {
-                self.read_found(&found, from, ReadLimits::ONE).await?.into_iter().next().map(|entry| entry.header)
-            }
-            None => {
-                self.context.bookies.read_headers(segment, from, seal.end, ReadLimits::ONE).await?.into_iter().next()
+        self.backlog_for(offset, None).await
+    }
+
+    /// The same, without the private entries that are meant for another than `reader`, if there is one.
+    pub(crate) async fn backlog_for(
+        &self,
+        mut offset: Offset,
+        reader: Option<Reader<'_>>,
+    ) -> Result<Option<(Timestamp, u64)>> {
+        let (Found { catalog, segment, .. }, since) = loop {
+            let Some(found) = self.find(|seal| seal.next_offset > offset) else { return Ok(None) };
+            let Some(EntryHeader { contents, .. }) = self.header_at(&found, offset).await? else {
+                offset = found.seal.next_offset;
+                continue;
+            };
+            let first = offset.max(contents.first_offset);
+            offset = match reader.filter(|_| contents.is_private) {
+                Some(reader) => {
+                    let private = self.private_entries(first..self.end().await?, reader).await?;
+                    offset_set::first_outside(&private.hidden, first)
+                }
+                None => first,
+            };
+            if offset == first {
+                break (found, contents.appended_at);
             }
         };
         let recent = self.tail.borrow().as_ref().map(|tail| tail.recent.clone()).unwrap_or_default();
         let confirmed = |id| recent.iter().find(|(recent, _)| *recent == id).map(|(_, confirmed)| *confirmed);
         let later = catalog.log_from(segment.id).skip(1).filter_map(|later| later.seal.or_else(|| confirmed(later.id)));
-        let since = first.map_or(seal.appended_at, |header| header.contents.appended_at);
         Ok(Some((since, later.map(|seal| seal.size_bytes).sum())))
     }
 
+    /// The header of the segment's first entry from `offset` on, unless compaction has left none.
+    async fn header_at(&self, found: &Found, offset: Offset) -> Result<Option<EntryHeader>> {
+        let Found { segment, seal, .. } = found;
+        let from = ReadFrom::Offset(offset.max(seal.first_offset));
+        Ok(match segment.object {
+            Some(_) => {
+                self.read_found(found, from, ReadLimits::ONE).await?.into_iter().next().map(|entry| entry.header)
+            }
+            None => {
+                self.context.bookies.read_headers(segment, from, seal.end, ReadLimits::ONE).await?.into_iter().next()
+            }
+        })
+    }
+
     /// The offset that `from` stands for, and an end that is not before it.
-    async fn resolve(&self, from: Position) -> Result<(Offset, Offset)> {
+    async fn resolve(&self, from: Position, reader: Reader<'_>) -> Result<(Offset, Offset)> {
         if self.tail.borrow().is_none()
-            && let Some(resolved) = Box::pin(self.resolve_during_take_over(from)).await
+            && let Some(resolved) = Box::pin(self.resolve_during_take_over(from, reader)).await
         {
             return Ok(resolved);
         }
@@ -79,12 +127,10 @@ impl OwnedPartition {
             Position::Earliest => start,
             Position::Latest => end,
             Position::Offset(offset) => offset,
-            Position::Time(time) => Box::pin(self.offset_at(time)).await?.unwrap_or(end).min(end).max(start),
+            Position::Time(time) => Box::pin(self.offset_at(time, reader)).await?.unwrap_or(end).min(end).max(start),
         };
         if offset > end {
-            // A deposed owner's end is too low, and "out of range" would make a consumer reset its position.
-            Box::pin(self.check_still_owner("the offset is past the end that this broker knows")).await?;
-            end = self.end().await?;
+            end = self.end_for(offset).await?;
         }
         if (start..=end).contains(&offset) {
             Ok((offset, end))
@@ -94,7 +140,7 @@ impl OwnedPartition {
     }
 
     /// If the take-over is slow and `from` is tiered: its offset, and the end as far as it is known.
-    async fn resolve_during_take_over(&self, from: Position) -> Option<(Offset, Offset)> {
+    async fn resolve_during_take_over(&self, from: Position, reader: Reader<'_>) -> Option<(Offset, Offset)> {
         let patience = SLOW_TAKE_OVER.saturating_sub(self.owned_since.elapsed());
         if self.end_once(patience, |_| true).await.ok()?.is_some() {
             return None;
@@ -105,29 +151,10 @@ impl OwnedPartition {
             Position::Earliest => record.start,
             Position::Latest => return None,
             Position::Offset(offset) => offset,
-            Position::Time(time) => self.offset_at(time).await.ok()??,
+            Position::Time(time) => self.offset_at(time, reader).await.ok()??,
         };
         let is_tiered = offset >= record.start && self.find(|seal| seal.next_offset > offset)?.segment.object.is_some();
         is_tiered.then(|| (offset, catalog.sealed_end(record)))
-    }
-
-    /// The first message with a timestamp of `time` or later.
-    async fn offset_at(&self, time: Timestamp) -> Result<Option<Offset>> {
-        let reaches = |seal: &Seal| seal.latest_timestamp >= time;
-        let Some((seal, entries)) = self.read_entries(reaches, ReadFrom::Time(time), ReadLimits::ONE).await? else {
-            return Ok(None);
-        };
-        let Some(entry) = entries.into_iter().next() else { return Ok(Some(seal.next_offset)) };
-        let next_offset = entry.header.contents.next_offset;
-        if let Some(stored) = stored_batch(entry)? {
-            for message in stored.messages(0, stored.first_offset)? {
-                let message = message?;
-                if message.message.timestamp >= Some(time) {
-                    return Ok(Some(message.offset));
-                }
-            }
-        }
-        Ok(Some(next_offset))
     }
 
     /// Tells whether the cache had the answer's next batch. It then had all that follow, or the answer is full.
@@ -142,7 +169,7 @@ impl OwnedPartition {
     }
 
     /// Adds what one read of one segment gives.
-    async fn read_segment(&self, answer: &mut Answer) -> Result<()> {
+    async fn read_segment(&self, answer: &mut Answer, reader: Reader<'_>) -> Result<()> {
         let offset = answer.reached;
         let limits = ReadLimits {
             max_bytes: answer.limits.max_bytes - answer.size_bytes,
@@ -163,9 +190,10 @@ impl OwnedPartition {
             answer.pass_to(seal.next_offset);
             return Ok(());
         };
+        let group = self.group_of(reader);
         for entry in entries {
-            let Contents { next_offset, is_private, .. } = entry.header.contents;
-            if !is_private && stored_batch(entry)?.is_some_and(|stored| !answer.add(stored)) {
+            let next_offset = entry.header.contents.next_offset;
+            if visible_batch(entry, group)?.is_some_and(|stored| !answer.add(stored)) {
                 break;
             }
             answer.pass_to(next_offset);
@@ -227,6 +255,16 @@ impl OwnedPartition {
         Ok(self.context.read_ahead.read((id, offset.max(seal.first_offset)), seal.end, limits, read).await?)
     }
 
+    /// The reader's group. No owner stores an entry for a group before its catalog has that.
+    pub(super) fn group_of(&self, reader: Reader<'_>) -> Option<GroupId> {
+        self.context.metadata.catalog().group_named(reader.group).map(|group| group.id)
+    }
+
+    /// The extent of the first segment whose confirmed part `reaches` what is sought.
+    pub(super) fn first_seal(&self, reaches: impl Fn(&Seal) -> bool) -> Option<Seal> {
+        self.find(reaches).map(|found| found.seal)
+    }
+
     /// The first segment whose confirmed part `reaches` what is sought.
     fn find(&self, reaches: impl Fn(&Seal) -> bool) -> Option<Found> {
         // The tail is read first: it lets go of a segment only after the catalog has its seal.
@@ -251,6 +289,16 @@ pub(super) fn stored_batch(entry: Entry) -> Result<Option<StoredBatch>> {
     }
     let damaged = |error| Error::new(ErrorCode::DataDamaged, format!("segment {}: {error}", header.segment));
     Ok(Some(StoredBatch { first_offset: header.contents.first_offset, batch: Batch::parse(payload).map_err(damaged)? }))
+}
+
+/// The entry's batch as a reader of `group` sees it, unless it holds none for that reader.
+pub(super) fn visible_batch(entry: Entry, group: Option<GroupId>) -> Result<Option<StoredBatch>> {
+    if !entry.header.contents.is_private {
+        return stored_batch(entry);
+    }
+    let Some(group) = group else { return Ok(None) };
+    let Some(StoredBatch { first_offset, batch }) = stored_batch(entry)? else { return Ok(None) };
+    Ok(returned::unwrap(&batch, group)?.map(|batch| StoredBatch { first_offset, batch }))
 }
 
 /// A fetch's answer while it is being filled.

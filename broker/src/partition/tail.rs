@@ -4,7 +4,9 @@ use bookkeeper_lite::seal_through;
 use tidelog_metadata::{Catalog, Seal};
 use tidelog_proto::entry::EntryHeader;
 use tidelog_proto::{Offset, SegmentId};
+use tokio::sync::mpsc;
 
+use super::LedgerJob;
 use crate::ledger::Marks;
 
 #[derive(Clone, Debug)]
@@ -15,6 +17,8 @@ pub(super) struct Tail {
     pub(super) recent: Vec<(SegmentId, Seal)>,
     /// `None` until the ledger has been loaded.
     pub(super) marks: Option<Marks>,
+    /// The way to the ledger, which only the task has.
+    pub(super) ledger_jobs: mpsc::Sender<LedgerJob>,
 }
 
 impl Tail {

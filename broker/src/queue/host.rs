@@ -258,7 +258,13 @@ impl<'a> Scribe<'a> {
             return;
         };
         if metadata.catalog().log(partition, LogKind::Queues).next().is_some_and(|oldest| oldest.id < first.segment) {
-            let command = Command::RecordCheckpoint { segment: first.segment, entry: first.entry, covered: 0, epoch };
+            let command = Command::RecordCheckpoint {
+                segment: first.segment,
+                entry: first.entry,
+                covered: 0,
+                keep_from: None,
+                epoch,
+            };
             self.trimming =
                 Some(tidelog_env::spawn(async move { drop(metadata.propose_until_decided(command).await) }));
         }

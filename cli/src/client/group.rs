@@ -48,7 +48,7 @@ enum Action {
         #[arg(long)]
         dry_run: bool,
     },
-    /// Publish a group's dead letters to their topic again
+    /// Give a group its dead letters once more; no other reader sees them
     Redrive(Name),
     /// Forget a group and its offsets; its members must be stopped
     Delete(Name),
@@ -79,7 +79,7 @@ impl GroupCommand {
             }
             Action::Redrive(name) => match client.redrive_group(&name.group).await? {
                 redriven if as_json => print_json(&json!({ "redriven": redriven })),
-                redriven => print(format_args!("published {} again", counted(redriven, "dead letter"))),
+                redriven => print(format_args!("returned {} to the group", counted(redriven, "dead letter"))),
             },
             Action::Delete(Name { group }) => {
                 client.delete_group(&group).await?;
@@ -113,7 +113,7 @@ fn print_group(group: &Group) -> anyhow::Result<()> {
         ("group", group.name.clone()),
         ("state", state(group)),
         ("lag", cell(lag.map(|lag| counted(lag, "message")))),
-        ("dead letters", group.dead_letters.to_string()),
+        ("dead letters", cell((!group.dead_letters_unknown).then_some(group.dead_letters))),
     ];
     print(facts(summary))?;
     if !group.members.is_empty() {
@@ -157,9 +157,8 @@ fn remark(partition: &GroupPartition) -> String {
 }
 
 fn print_moves(moves: &[Move]) -> anyhow::Result<()> {
-    let rows = moves.iter().map(|Move { topic, partition, from, to }| {
-        let change = from.map(|from| format!("{:+}", i128::from(*to) - i128::from(from)));
-        [topic.clone(), partition.to_string(), cell(*from), to.to_string(), cell(change)]
+    let rows = moves.iter().map(|Move { topic, partition, from, to, skipped, repeated }| {
+        [topic.clone(), partition.to_string(), cell(*from), to.to_string(), cell(*skipped), cell(*repeated)]
     });
-    print(titled_table(["TOPIC", "PARTITION", "FROM", "TO", "CHANGE"], rows))
+    print(titled_table(["TOPIC", "PARTITION", "FROM", "TO", "SKIPS", "REPEATS"], rows))
 }

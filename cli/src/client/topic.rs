@@ -243,17 +243,26 @@ fn print_topic(common: &Common, topic: &Topic) -> anyhow::Result<()> {
         ("retention", retention(&settings)),
         ("held back by", text_cell(&Vec::from_iter(holders).join(", "))),
         ("segments", segments),
+        ("messages", cell(json::message_count(topic))),
         ("skew", cell(json::skew(topic).map(|skew| format!("the fullest partition has {skew:.2} times the mean")))),
     ];
     let partitions = topic.partitions.iter().map(|partition| {
         let [number, epoch, start] =
             [partition.partition.into(), partition.epoch, partition.start].map(|n| n.to_string());
-        [number, text_cell(&partition.owner), epoch, start, partition.tiered_end.to_string(), cell(partition.end)]
+        [
+            number,
+            text_cell(&partition.owner),
+            epoch,
+            start,
+            partition.tiered_end.to_string(),
+            cell(partition.end),
+            cell(partition.messages),
+        ]
     });
     print(facts(summary))?;
     print(format_args!(
         "\n{}",
-        titled_table(["PARTITION", "OWNER", "EPOCH", "START", "TIERED TO", "END"], partitions)
+        titled_table(["PARTITION", "OWNER", "EPOCH", "START", "TIERED TO", "END", "MESSAGES"], partitions)
     ))?;
     if topic.hot_keys.is_empty() {
         return Ok(());

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use bookkeeper_lite::bookie::{self, BookieConfig, DEFAULT_EXTENT_BYTES, DEFAULT_REPAIR_BYTES_PER_SECOND};
 use clap::Args;
-use tidelog_broker::{Access, BrokerConfig, DEFAULT_TAIL_CACHE_BYTES, KafkaPort};
+use tidelog_broker::{Access, BrokerConfig, DEFAULT_REMEMBERED_IDS, DEFAULT_TAIL_CACHE_BYTES, KafkaPort};
 use tidelog_env::Env;
 use tidelog_env::bucket::BucketConfig;
 use tidelog_env::network::Listener;
@@ -233,6 +233,9 @@ pub(super) struct ServingArgs {
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     #[arg(default_value = format_size(DEFAULT_TAIL_CACHE_BYTES as u64).replace(' ', ""))]
     tail_cache_size: u64,
+    /// How many message ids to remember, at about 40 bytes each for five minutes; publishes with further ones wait
+    #[arg(long, value_name = "N", default_value_t = DEFAULT_REMEMBERED_IDS)]
+    max_ids: usize,
     #[command(flatten)]
     cache: CacheArgs,
     #[command(flatten)]
@@ -263,6 +266,7 @@ impl ServingArgs {
             default_replicas: DEFAULT_REPLICAS,
             create_topics: false,
             tail_cache_bytes: usize::try_from(self.tail_cache_size).unwrap_or(usize::MAX),
+            remembered_ids: self.max_ids,
             store,
             cache: self.cache.open().await?,
             access,

@@ -207,7 +207,10 @@ async fn a_message_that_fails_five_times_is_a_dead_letter_or_stops_the_group_and
 
     is_mended.store(true, Relaxed);
     let redrive = || run(&mut cluster.cli(&["group", "redrive", "g"])).success().text().to_owned();
-    assert_eq!([redrive(), redrive()], ["published 1 dead letter again\n", "published 0 dead letters again\n"]);
+    assert_eq!(
+        [redrive(), redrive()],
+        ["returned 1 dead letter to the group\n", "returned 0 dead letters to the group\n"]
+    );
     process(OnExhausted::Stop).await.unwrap();
     let group = client.group("g").await.unwrap();
     assert_eq!((attempts.load(Relaxed), group.dead_letters, group.topics), (1, 0, vec!["t".to_owned()]));

@@ -105,7 +105,7 @@ fn seek_moves_a_group_to_an_edge_an_offset_or_a_time_and_a_dry_run_does_not() {
     seek(&["--to", "latest", "--topic", "t"]).success();
 
     let dry = seek(&["--to", "earliest", "--dry-run"]).success();
-    assert_eq!(dry.text(), "TOPIC  PARTITION  FROM  TO  CHANGE\nt      0          6     0   -6\n");
+    assert_eq!(dry.text(), "TOPIC  PARTITION  FROM  TO  SKIPS  REPEATS\nt      0          6     0   0      6\n");
     assert_eq!(consume(&cluster, &["--until-end"]), "");
     for (to, from) in [("earliest", 0), ("4", 4), (time.as_str().unwrap(), 5)] {
         seek(&["--to", to]).success();

@@ -12,6 +12,7 @@ mod examples;
 mod exhaustion;
 mod group_client;
 mod group_faults;
+mod group_numbers;
 mod groups;
 mod grpc;
 mod help;

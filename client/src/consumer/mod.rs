@@ -68,6 +68,13 @@ impl ConsumerOptions {
         Self { partitions: Some(partitions.into_iter().collect()), ..self }
     }
 
+    /// Reads on behalf of a group whose offsets the caller [commits itself](Client::commit_offsets). The consumer then
+    /// gets the group's redriven messages too, waits at a growth of the topic until the group has committed up to it,
+    /// and fails with [`ErrorCode::MessagesMissed`](crate::ErrorCode::MessagesMissed) where retention has overtaken it.
+    pub fn for_group(self, group: impl Into<String>) -> Self {
+        Self { group: group.into(), ..self }
+    }
+
     /// Whether to stop at the ends that the partitions have at the start. By default the consumer waits for more.
     pub fn until_end(self, until_end: bool) -> Self {
         Self { until_end, ..self }

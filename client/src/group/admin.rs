@@ -17,6 +17,12 @@ impl Seek {
         Self(v1::SeekGroupRequest { to: Some(position.into()), ..Default::default() })
     }
 
+    /// Exactly as a dry run has shown, whatever has been published since. The seek fails with
+    /// [`ErrorCode::Conflict`](crate::ErrorCode::Conflict) if the group has moved in one of these partitions meanwhile.
+    pub fn exactly(moves: impl IntoIterator<Item = Move>) -> Self {
+        Self(v1::SeekGroupRequest { moves: moves.into_iter().collect(), ..Default::default() })
+    }
+
     /// In this topic only, also if the group has never read it or does not exist.
     pub fn topic(self, topic: impl Into<String>) -> Self {
         Self(v1::SeekGroupRequest { topic: topic.into(), ..self.0 })
@@ -80,9 +86,21 @@ impl Client {
         Ok(call!(self, repeatable_write, groups.seek_group(request))?.moves)
     }
 
-    /// Publishes the dead letters that a group has now to their topics again, and returns how many.
+    /// Gives a group the dead letters that it has now once more, and returns how many. No other reader sees them.
     pub async fn redrive_group(&self, group: &str) -> Result<u64> {
-        let (mut redriven, mut until) = (0, Vec::new());
+        self.redrive_until(group, Vec::new()).await
+    }
+
+    /// The same for the dead letters that a [description](Client::group) has counted, and no later ones.
+    pub async fn redrive_counted(&self, described: &Group) -> Result<u64> {
+        match described.dead_letter_ends.as_slice() {
+            [] => Ok(0),
+            ends => self.redrive_until(&described.name, ends.to_vec()).await,
+        }
+    }
+
+    async fn redrive_until(&self, group: &str, mut until: Vec<v1::PartitionOffset>) -> Result<u64> {
+        let mut redriven = 0;
         loop {
             let request = v1::RedriveGroupRequest { group: group.to_owned(), until };
             let step = call!(self, repeatable_write, groups.redrive_group(request))?;

@@ -15,7 +15,7 @@ pub struct Delivered {
     pub partition: u32,
     /// Provisional under [`Acks::One`], and absent under [`Acks::None`].
     pub offset: Option<Offset>,
-    /// Whether the partition had the message already: under its id, or from a try whose answer was lost.
+    /// Whether the topic had the message already: under its id, or from a try whose answer was lost.
     pub duplicate: bool,
 }
 
@@ -59,7 +59,11 @@ impl Delivery {
             Fate::Known(outcome) => Some(outcome.as_ref().map_err(Error::clone).map(|published| {
                 let placed = published.place(self.index);
                 let offset = (*acks != Acks::None).then_some(placed.offset);
-                Delivered { partition: *partition, offset, duplicate: placed.duplicate }
+                Delivered {
+                    partition: published.partition(self.index, *partition),
+                    offset,
+                    duplicate: placed.duplicate,
+                }
             })),
         }
     }

@@ -49,13 +49,16 @@ pub struct Topic {
     /// While it grows, the epoch that each of its old partitions had; otherwise empty. The growth is complete once
     /// nothing more can be stored under those epochs. Until then, no batch that was routed by key is taken.
     pub growing_from: Vec<Epoch>,
+    /// The numbers of partitions that it had before its latest growths, for as long as message ids hold that were
+    /// routed by them.
+    pub former_partitions: Vec<u32>,
 }
 
 impl Topic {
     /// A topic that has no partitions yet.
     pub fn new(id: TopicId, name: String, settings: TopicSettings) -> Self {
-        let (partitions, growths, growing_from) = Default::default();
-        Self { id, name, settings, partitions, creation_token: 0, growths, growing_from }
+        let (partitions, growths, growing_from, former_partitions) = Default::default();
+        Self { id, name, settings, partitions, creation_token: 0, growths, growing_from, former_partitions }
     }
 
     /// Whether a growth has begun and is not complete.

@@ -4,29 +4,47 @@
 //! routed by the old number of partitions, and none by the new number before the growth is complete. That is when the
 //! old epochs' segments are all sealed, so in every partition their end lies between the two kinds of batch.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use tidelog_proto::{Epoch, LogKind, TopicId};
+use tidelog_proto::limits::ID_WINDOW;
+use tidelog_proto::{Epoch, LogKind, Release, TopicId};
+use tokio::time::Instant;
 
 use super::assignment::{self, Loads, takes_work};
 use crate::{Catalog, Change, Growth, Partition, Topic};
 
-/// The leader's memory of which topics are growing.
+/// The leader's memory of which topics are growing, or have grown lately.
 #[derive(Default)]
-pub(super) struct Gardener(Option<BTreeSet<TopicId>>);
+pub(super) struct Gardener {
+    growing: Option<BTreeSet<TopicId>>,
+    /// When each topic that has former numbers of partitions last grew, or when this leader began.
+    grown_at: BTreeMap<TopicId, Instant>,
+}
 
 impl Gardener {
     pub(super) fn notice(&mut self, topic: TopicId) {
-        self.0.iter_mut().for_each(|growing| _ = growing.insert(topic));
+        self.growing.iter_mut().for_each(|growing| _ = growing.insert(topic));
     }
 
-    pub(super) fn run(&mut self, draft: &mut Catalog, loads: &mut Loads) {
-        let growing = self.0.get_or_insert_with(|| draft.topics().map(|topic| topic.id).collect());
+    pub(super) fn run(&mut self, draft: &mut Catalog, loads: &mut Loads, now: Instant) {
+        let growing = self.growing.get_or_insert_with(|| {
+            let grown = draft.topics().filter(|topic| !topic.former_partitions.is_empty());
+            self.grown_at = grown.map(|topic| (topic.id, now)).collect();
+            draft.topics().map(|topic| topic.id).collect()
+        });
         growing.retain(|id| match draft.topic(*id).filter(|topic| topic.is_growing()).cloned() {
-            Some(topic) => !advance(draft, loads, &topic),
+            Some(topic) => {
+                self.grown_at.insert(*id, now);
+                !advance(draft, loads, &topic)
+            }
             None => false,
         });
+        for (id, _) in self.grown_at.extract_if(.., |_, grown_at| now > *grown_at + ID_WINDOW) {
+            if let Some(topic) = draft.topic(id).filter(|topic| !topic.former_partitions.is_empty()) {
+                draft.apply(Change::Topic(Arc::new(Topic { former_partitions: Vec::new(), ..Topic::clone(topic) })));
+            }
+        }
     }
 }
 
@@ -51,6 +69,9 @@ fn advance(draft: &mut Catalog, loads: &mut Loads, topic: &Topic) -> bool {
     let Some(ends) = old().map(|(id, epoch)| end((*id, epoch))).collect() else { return false };
     let mut grown = Topic { growing_from: Vec::new(), ..topic.clone() };
     grown.growths.push(Growth { ends });
+    if draft.format() >= Release::FORMAT_2 {
+        grown.former_partitions.push(topic.growing_from.len() as u32);
+    }
     forget_overtaken(draft, &mut grown);
     draft.apply(Change::Topic(Arc::new(grown)));
     true

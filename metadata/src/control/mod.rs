@@ -73,7 +73,7 @@ impl Controller {
         }
         let mut loads = Loads::default();
         let verdicts = commands.into_iter().map(|command| self.carry_out(draft, &mut loads, time, command)).collect();
-        self.gardener.run(draft, &mut loads);
+        self.gardener.run(draft, &mut loads, now);
         self.balancer.run(draft, now, periodic);
         self.registrar.run(draft, now, periodic);
         if periodic {
@@ -106,8 +106,8 @@ impl Controller {
             }
             Command::OpenSegment { id, epoch, ensemble } => segments::open(draft, id, epoch, ensemble)?,
             Command::SealSegment { id, epoch, seal } => segments::seal(draft, id, epoch, seal, time)?,
-            Command::RecordCheckpoint { segment, entry, covered, epoch } => {
-                segments::record_checkpoint(draft, segment, entry, covered, epoch)?
+            Command::RecordCheckpoint { segment, entry, covered, keep_from, epoch } => {
+                segments::record_checkpoint(draft, (segment, entry), covered, keep_from, epoch)?
             }
             Command::ReplaceMember { segment, old, new } => segments::replace_member(draft, segment, old, new)?,
             Command::AddMember { segment, members, new } => segments::add_member(draft, segment, members, new)?,

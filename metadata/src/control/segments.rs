@@ -69,9 +69,9 @@ pub(super) fn seal(
 
 pub(super) fn record_checkpoint(
     draft: &mut Catalog,
-    keep: SegmentId,
-    entry: EntryId,
+    (keep, entry): (SegmentId, EntryId),
     covered: u64,
+    keep_from: Option<u64>,
     epoch: Epoch,
 ) -> Result<(), Refusal> {
     let mut partition = owned(draft, keep.partition, epoch)?;
@@ -84,7 +84,7 @@ pub(super) fn record_checkpoint(
         }
         LogKind::Queues => {}
     }
-    let before = draft.clone();
+    let (before, keep) = (draft.clone(), SegmentId { number: keep.number.min(keep_from.unwrap_or(u64::MAX)), ..keep });
     for segment in before.log(keep.partition, keep.log).take_while(|old| old.id < keep && old.seal.is_some()) {
         draft.apply(Change::SegmentRemoved(segment.id));
     }

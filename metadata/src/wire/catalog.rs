@@ -197,6 +197,7 @@ impl From<&Topic> for pb::Topic {
                 .map(|growth| pb::Growth { ends: growth.ends.iter().map(|end| end.0).collect() })
                 .collect(),
             growing_from: topic.growing_from.iter().map(|epoch| epoch.0).collect(),
+            former_partitions: topic.former_partitions.clone(),
         }
     }
 }
@@ -217,6 +218,7 @@ impl TryFrom<pb::Topic> for Topic {
                 .map(|growth| Growth { ends: growth.ends.into_iter().map(Offset).collect() })
                 .collect(),
             growing_from: wire.growing_from.into_iter().map(Epoch).collect(),
+            former_partitions: wire.former_partitions,
         })
     }
 }

@@ -28,11 +28,12 @@ impl From<Command> for pb::Command {
             Command::SealSegment { id, epoch, seal } => {
                 Kind::SealSegment(pb::SealSegment { id: Some(id.into()), epoch: epoch.0, seal: Some(seal.into()) })
             }
-            Command::RecordCheckpoint { segment, entry, covered, epoch } => {
+            Command::RecordCheckpoint { segment, entry, covered, keep_from, epoch } => {
                 Kind::RecordCheckpoint(pb::RecordCheckpoint {
                     segment: Some(segment.into()),
                     entry: entry.0,
                     covered,
+                    keep_from,
                     epoch: epoch.0,
                 })
             }
@@ -95,12 +96,15 @@ impl TryFrom<pb::Command> for Command {
             Kind::SealSegment(pb::SealSegment { id, epoch, seal }) => {
                 Self::SealSegment { id: segment_id(id)?, epoch: Epoch(epoch), seal: required("seal", seal)?.into() }
             }
-            Kind::RecordCheckpoint(pb::RecordCheckpoint { segment, entry, covered, epoch }) => Self::RecordCheckpoint {
-                segment: segment_id(segment)?,
-                entry: EntryId(entry),
-                covered,
-                epoch: Epoch(epoch),
-            },
+            Kind::RecordCheckpoint(pb::RecordCheckpoint { segment, entry, covered, keep_from, epoch }) => {
+                Self::RecordCheckpoint {
+                    segment: segment_id(segment)?,
+                    entry: EntryId(entry),
+                    covered,
+                    keep_from,
+                    epoch: Epoch(epoch),
+                }
+            }
             Kind::Release(pb::Release { partition, epoch }) => {
                 Self::Release { partition: PartitionId(partition), epoch: Epoch(epoch) }
             }

@@ -230,6 +230,19 @@ impl Batch {
         })
     }
 
+    /// The messages at the offsets that they had, as `edit` leaves them, or `None` if it turns one down.
+    pub fn edited(&self, mut edit: impl FnMut(&mut Message) -> bool) -> Result<Option<Self>> {
+        let mut builder = BatchBuilder::in_place_of(self);
+        for record in self.records()? {
+            let (delta, mut message) = record?;
+            if !edit(&mut message) {
+                return Ok(None);
+            }
+            builder.put(delta, &message, message.timestamp.unwrap_or_default());
+        }
+        Ok(Some(builder.finish(Compression::None, None)))
+    }
+
     /// A copy that does not keep the buffer alive which this batch is part of.
     #[must_use]
     pub fn detached(&self) -> Self {

@@ -1,5 +1,7 @@
 //! Reads requests about groups, and writes groups.
 
+use std::time::Duration;
+
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -20,17 +22,52 @@ pub fn parse_commit(body: &[u8]) -> Result<u64> {
 /// Where `group` is to go on.
 pub fn parse_group_seek(group: String, body: &[u8]) -> Result<v1::SeekGroupRequest> {
     let missing = || Error::invalid(r#"say where the group is to go on, as in {"to": "earliest"}"#);
-    let [to, topic, partitions, dry_run] =
-        Json::document(body)?.ok_or_else(missing)?.fields(["to", "topic", "partitions", "dry_run"])?;
-    let mut numbers = Vec::new();
-    partitions.read(|list| list.one_or_many(|number| number.count().map(|number| numbers.push(number))))?;
-    Ok(v1::SeekGroupRequest {
+    let [to, topic, partitions, dry_run, moves] =
+        Json::document(body)?.ok_or_else(missing)?.fields(["to", "topic", "partitions", "dry_run", "moves"])?;
+    let request = v1::SeekGroupRequest {
         group,
-        to: Some(to.read(position)?.ok_or_else(missing)?.into()),
+        to: to.read(position)?.map(Into::into),
         topic: topic.read(Json::text)?.unwrap_or_default().into_owned(),
-        partitions: numbers,
+        partitions: partitions.read(|list| each(list, Json::count))?.unwrap_or_default(),
         dry_run: dry_run.read(Json::flag)?.unwrap_or_default(),
+        moves: moves.read(|list| each(list, read_move))?.unwrap_or_default(),
+    };
+    if request.to.is_none() && request.moves.is_empty() { Err(missing()) } else { Ok(request) }
+}
+
+/// One of the moves that a dry run has answered with.
+fn read_move(shown: Json<'_>) -> Result<v1::Move> {
+    let [topic, partition, from, to, ..] = shown.fields(["topic", "partition", "from", "to", "skipped", "repeated"])?;
+    let missing = || Error::invalid("a move has a `topic`, a `partition` and a `to`");
+    Ok(v1::Move {
+        topic: topic.read(Json::text)?.ok_or_else(missing)?.into_owned(),
+        partition: partition.read(Json::count)?.ok_or_else(missing)?,
+        from: from.read(Json::count)?,
+        to: to.read(Json::count)?.ok_or_else(missing)?,
+        ..v1::Move::default()
     })
+}
+
+/// Up to where a group's dead letters are to be redriven. `None` stands for all of them.
+pub fn parse_group_redrive(body: &[u8]) -> Result<Option<Vec<v1::PartitionOffset>>> {
+    let Some(document) = Json::document(body)? else { return Ok(None) };
+    let [until] = document.fields(["until"])?;
+    let read_end = |end: Json<'_>| {
+        let [topic, partition, offset] = end.fields(["topic", "partition", "offset"])?;
+        let missing = || Error::invalid("an end has a `topic`, a `partition` and an `offset`");
+        Ok(v1::PartitionOffset {
+            topic: topic.read(Json::text)?.ok_or_else(missing)?.into_owned(),
+            partition: partition.read(Json::count)?.ok_or_else(missing)?,
+            offset: offset.read(Json::count)?.ok_or_else(missing)?,
+        })
+    };
+    until.read(|list| each(list, read_end))
+}
+
+fn each<'a, T>(list: Json<'a>, read: impl Fn(Json<'a>) -> Result<T>) -> Result<Vec<T>> {
+    let mut all = Vec::new();
+    list.one_or_many(|element| read(element).map(|element| all.push(element)))?;
+    Ok(all)
 }
 
 /// Groups without their members and partitions.
@@ -47,14 +84,27 @@ pub fn group(group: &v1::Group) -> impl Serialize + '_ {
         coordinator: unless_empty(&member.coordinator),
         partitions: member.partitions,
     });
+    let ends = group.dead_letter_ends.iter().map(|end| EndJson {
+        topic: &end.topic,
+        partition: end.partition,
+        offset: end.offset,
+    });
     GroupJson {
         outline: outline(group),
         lag: group.partitions.iter().map(|partition| partition.lag).sum(),
         missed: group.partitions.iter().map(|partition| partition.missed).sum(),
-        dead_letters: group.dead_letters,
+        lag_seconds: lag_time(&group.partitions).map(|time| time.as_secs_f64()),
+        dead_letters: (!group.dead_letters_unknown).then_some(group.dead_letters),
+        dead_letter_ends: ends.collect(),
         members: members.collect(),
         partitions: group.partitions.iter().map(progress).collect(),
     }
+}
+
+/// How long ago the oldest message was stored that a group has not read in `partitions`, if that is known of them all.
+pub fn lag_time(partitions: &[v1::GroupPartition]) -> Option<Duration> {
+    let mut times = partitions.iter().map(|partition| duration_from_wire("", partition.lag_time?).ok());
+    times.try_fold(Duration::ZERO, |longest, time| Some(longest.max(time?)))
 }
 
 /// How far a group has come in one partition.
@@ -80,11 +130,13 @@ fn progress(partition: &v1::GroupPartition) -> PartitionJson<'_> {
 
 /// What a seek has changed, or would.
 pub fn moves(moves: &[v1::Move]) -> impl Serialize + '_ {
-    let moves = moves.iter().map(|v1::Move { topic, partition, from, to }| MoveJson {
+    let moves = moves.iter().map(|v1::Move { topic, partition, from, to, skipped, repeated }| MoveJson {
         topic,
         partition: *partition,
         from: *from,
         to: *to,
+        skipped: *skipped,
+        repeated: *repeated,
     });
     std::collections::BTreeMap::from([("moves", moves.collect::<Vec<_>>())])
 }
@@ -113,8 +165,11 @@ pub(super) struct GroupJson<'a> {
     #[serde(flatten)]
     outline: OutlineJson<'a>,
     lag: Option<u64>,
+    lag_seconds: Option<f64>,
     missed: u64,
-    dead_letters: u64,
+    dead_letters: Option<u64>,
+    /// As a redrive's `until`, it redrives the letters that were counted and no later ones.
+    dead_letter_ends: Vec<EndJson<'a>>,
     members: Vec<MemberJson<'a>>,
     partitions: Vec<PartitionJson<'a>>,
 }
@@ -151,4 +206,14 @@ pub(super) struct MoveJson<'a> {
     partition: u32,
     from: Option<u64>,
     to: u64,
+    skipped: Option<u64>,
+    repeated: Option<u64>,
+}
+
+#[derive(Serialize, ToSchema)]
+#[schema(as = PartitionOffset)]
+pub(super) struct EndJson<'a> {
+    topic: &'a str,
+    partition: u32,
+    offset: u64,
 }

@@ -19,7 +19,9 @@ mod write;
 
 pub use self::cluster::{cluster, parse_replacement, reopening, traffic};
 pub use self::export::{EXPORTED_BYTES, exported, parse_exported};
-pub use self::groups::{group, group_partition, groups, moves, parse_commit, parse_group_seek};
+pub use self::groups::{
+    group, group_partition, groups, lag_time, moves, parse_commit, parse_group_redrive, parse_group_seek,
+};
 pub use self::publish::{PublishBody, parse_publish};
 pub use self::read::unknown_name;
 pub use self::subscriptions::{
@@ -28,6 +30,6 @@ pub use self::subscriptions::{
     subscriptions,
 };
 pub use self::tokens::{caller, new_token, parse_token, tokens};
-pub use self::topics::{parse_settings, skew, topic};
+pub use self::topics::{message_count, parse_settings, skew, topic};
 pub use self::values::parse_nothing;
 pub use self::write::{error, message};

@@ -22,6 +22,7 @@ pub fn all() -> Components {
         Publish,
         Commit,
         GroupSeek,
+        GroupRedrive,
         SubscriptionChange,
         Receive,
         Ack,
@@ -97,7 +98,7 @@ requests! {
         body: Option<Value>,
         body_base64: Option<String>,
         headers: Option<BTreeMap<String, HeaderValues>>,
-        /// A partition stores an id once within five minutes.
+        /// An id is stored once within five minutes.
         id: Option<String>,
         partition: Option<u32>,
         #[schema(maximum = 9)]
@@ -111,7 +112,19 @@ requests! {
         /// The next offset to read.
         committed: u64,
     }
-    GroupSeek { to: Position, topic: Option<String>, partitions: Option<Vec<u32>>, dry_run: Option<bool>, }
+    /// It has `to` or `moves`.
+    GroupSeek {
+        to: Option<Position>,
+        topic: Option<String>,
+        partitions: Option<Vec<u32>>,
+        dry_run: Option<bool>,
+        /// The answer of a dry run, to do exactly that.
+        moves: Option<Vec<groups::MoveJson<'static>>>,
+    }
+    GroupRedrive {
+        /// The group's `dead_letter_ends`, to redrive only the letters that were counted.
+        until: Option<Vec<groups::EndJson<'static>>>,
+    }
     /// The settings of a subscription.
     SubscriptionChange {
         #[schema(pattern = "^(shared|fifo|key_shared|exclusive)$")]
@@ -309,6 +322,7 @@ mod tests {
             ("NewMessage", parse_publish(&body[..].into(), crate::Timestamp(0)).err()),
             ("Commit", parse_commit(body).err()),
             ("GroupSeek", parse_group_seek(String::new(), body).err()),
+            ("GroupRedrive", parse_group_redrive(body).err()),
             ("SubscriptionChange", parse_subscription(body).err()),
             ("Filter", parse_filter(str::from_utf8(body).unwrap()).err()),
             ("Receive", parse_receive(body).err()),

@@ -62,9 +62,10 @@ pub fn topic(topic: &v1::Topic) -> impl Serialize + '_ {
             ref held_by,
             bookie_bytes,
             tiered_bytes,
+            messages,
         } = partition;
         let owner = unless_empty(owner);
-        PartitionJson { partition, owner, epoch, start, end, tiered_end, bookie_bytes, tiered_bytes, held_by }
+        PartitionJson { partition, owner, epoch, start, end, messages, tiered_end, bookie_bytes, tiered_bytes, held_by }
     });
     TopicJson {
         name: &topic.name,
@@ -78,16 +79,26 @@ pub fn topic(topic: &v1::Topic) -> impl Serialize + '_ {
         segment_age: duration(settings.segment_age),
         tombstone_grace: duration(settings.tombstone_grace),
         drop_settled: settings.drop_settled,
+        messages: message_count(topic),
         skew: skew(topic),
         partitions: partitions.collect(),
         hot_keys: topic.hot_keys.iter().map(HotKeyJson).collect(),
     }
 }
 
-/// How many times the mean number of messages the fullest partition keeps, if all ends are known and it keeps any.
+/// How many messages a topic keeps, if it lists its partitions and all have been counted.
+pub fn message_count(topic: &v1::Topic) -> Option<u64> {
+    topic
+        .partitions
+        .iter()
+        .map(|partition| partition.messages)
+        .sum::<Option<_>>()
+        .filter(|_| !topic.partitions.is_empty())
+}
+
+/// How many times the mean number of messages the fullest partition keeps, if all have been counted and it keeps any.
 pub fn skew(topic: &v1::Topic) -> Option<f64> {
-    let sizes = topic.partitions.iter().map(|partition| Some(partition.end?.saturating_sub(partition.start)));
-    let sizes: Vec<u64> = sizes.collect::<Option<_>>()?;
+    let sizes: Vec<u64> = topic.partitions.iter().map(|partition| partition.messages).collect::<Option<_>>()?;
     let most = *sizes.iter().max().filter(|most| **most > 0)?;
     Some((most as f64 * sizes.len() as f64 / sizes.iter().sum::<u64>() as f64 * 100.0).round() / 100.0)
 }
@@ -106,6 +117,8 @@ pub(super) struct TopicJson<'a> {
     segment_age: Option<String>,
     tombstone_grace: Option<String>,
     drop_settled: Option<bool>,
+    /// Null in a listing, and while a partition cannot be counted.
+    messages: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     skew: Option<f64>,
     partitions: Vec<PartitionJson<'a>>,
@@ -134,6 +147,7 @@ pub(super) struct PartitionJson<'a> {
     epoch: u64,
     start: u64,
     end: Option<u64>,
+    messages: Option<u64>,
     tiered_end: u64,
     bookie_bytes: u64,
     tiered_bytes: u64,

@@ -10,6 +10,7 @@ use tidelog_env::rpc;
 use tidelog_proto::wire::v1;
 use tidelog_proto::wire::v1::groups_client::GroupsClient;
 use tidelog_proto::wire::v1::join_request::Request;
+use tidelog_proto::wire::v1::join_response::Event;
 use tokio::time::{sleep, timeout};
 
 use crate::cluster::{Cluster, TOPIC, until};
@@ -118,4 +119,30 @@ pub(super) async fn group_keeps_keys_in_order_while_members_come_and_go(cluster:
         is_over.set(true);
     };
     futures::join!(load.run(&is_over), end).0
+}
+
+pub(super) async fn commit_past_the_end_is_refused_on_a_stream_that_has_not_polled(cluster: &Cluster) -> Result<()> {
+    cluster.create_topic(SettingsChange::default()).await?;
+    cluster.fill(3, 10).await?;
+    let commit = |offset| {
+        Request::Commit(v1::Commit {
+            offsets: vec![v1::PartitionOffset { topic: TOPIC.to_owned(), partition: 0, offset }],
+        })
+    };
+    // Each broker has a group of its own, so that one of them is on the partition's owner and two are not.
+    for broker in cluster.all(Role::Broker) {
+        let hello = v1::Hello { group: broker.host.clone(), topics: vec![TOPIC.to_owned()], ..v1::Hello::default() };
+        let requests = [Request::Hello(hello), commit(2), commit(4), Request::Leave(v1::Leave {})];
+        let requests = stream::iter(requests.map(|request| v1::JoinRequest { request: Some(request) }));
+        let mut stub = GroupsClient::new(rpc::channel(&cluster.env, &broker.address())?);
+        let (mut events, mut refusals) = (stub.join(requests.chain(stream::pending())).await?.into_inner(), Vec::new());
+        while let Some(v1::JoinResponse { event }) = events.message().await? {
+            if let Some(Event::Committed(v1::Committed { offsets, error: Some(error) })) = event {
+                refusals.push((offsets[0].offset, error.code));
+            }
+        }
+        ensure!(refusals == [(4, "offset_out_of_range".to_owned())], "{refusals:?}");
+        ensure!(cluster.client.group(&broker.host).await?.partitions[0].committed == 2);
+    }
+    Ok(())
 }

@@ -1,14 +1,19 @@
 //! The scenarios: the random storm, and scripts that each replay a fault that some broker has had.
 
 mod compaction;
+mod counting;
 mod full;
 mod groups;
 mod healing;
+mod healthy;
+mod ids;
 mod keeping;
+mod redriving;
 mod resending;
 mod restores;
 mod take_over;
 mod tiering;
+mod times;
 
 use std::time::Duration;
 
@@ -88,6 +93,21 @@ scenarios! {
     groups::silent_stream_does_not_remove_a_member_that_is_on_another,
     groups::member_reads_on_after_a_moment_with_many_partitions,
     groups::group_keeps_keys_in_order_while_members_come_and_go,
+    groups::commit_past_the_end_is_refused_on_a_stream_that_has_not_polled,
+    redriving::redrive_gives_its_group_the_counted_letters_and_nobody_else,
+    redriving::keyless_letter_returns_to_a_topic_that_has_become_compacted,
+    counting::what_compaction_has_removed_is_not_counted on tiering::TIERED,
+    counting::jump_after_a_loss_is_not_counted,
+    counting::what_has_returned_to_one_subscription_is_not_counted on tiering::TIERED,
+    counting::group_with_one_offset_lags_everywhere_and_seeks_as_was_shown,
+    ids::ids_hold_beside_a_thousand_idle_partitions on ids::SMALL,
+    ids::more_ids_than_a_checkpoint_takes_outlast_take_overs_and_then_expire on ids::SMALL,
+    ids::publisher_waits_while_the_memory_for_ids_is_full on ids::FORGETFUL,
+    ids::ids_and_producers_outlast_clocks_that_jump_ahead,
+    ids::id_that_is_repeated_across_growths_is_stored_once,
+    times::message_dated_2099_spoils_no_lookup_in_any_tier on tiering::TIERED,
+    times::messages_that_are_all_dated_ahead_or_back_are_found_by_their_dates,
+    healthy::nothing_moves_or_repeats_while_every_timer_fires on healthy::SHAPE,
 }
 
 pub(crate) fn named(name: &str) -> Result<&'static Scenario, String> {

@@ -11,7 +11,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::Result;
-use futures::future::{OptionFuture, try_join4};
+use futures::future::{OptionFuture, try_join5};
 use tidelog_audit::{Load, Workload, WriterKind};
 use tidelog_proto::SettingsChange;
 use tokio::task::JoinSet;
@@ -22,11 +22,14 @@ use crate::cluster::{Cluster, until};
 use crate::dice::Dice;
 use crate::faults::Fault;
 use crate::group::GroupLoad;
+use crate::kafka::KafkaLoad;
 use crate::node::{Node, Role, Shape};
 use crate::queue::QueueLoad;
 use crate::upkeep::Upkept;
 
 const STORM: Duration = Duration::from_secs(10);
+
+const KAFKA_PACE: Duration = Duration::from_millis(150);
 
 pub(crate) fn shape(dice: &Dice) -> Shape {
     Shape {
@@ -67,6 +70,9 @@ pub(crate) async fn run(cluster: Rc<Cluster>) -> Result<()> {
     let upkept = Upkept::create(&cluster, replicas).await?;
     let group = if dice.one_in(2) { Some(GroupLoad::create(&cluster, replicas).await?) } else { None };
     let queue = if dice.one_in(2) { Some(QueueLoad::create(&cluster, replicas).await?) } else { None };
+    let kafka = OptionFuture::from(dice.one_in(2).then(|| KafkaLoad::create(&cluster, replicas, KAFKA_PACE)))
+        .await
+        .transpose()?;
     tracing::info!(?settings, ?load, ?kinds);
     let mut workload = Workload::start(&cluster.env, load).await?;
 
@@ -85,7 +91,8 @@ pub(crate) async fn run(cluster: Rc<Cluster>) -> Result<()> {
     };
     let group = async { OptionFuture::from(group.as_ref().map(|group| group.run(&is_over))).await.unwrap_or(Ok(())) };
     let queue = async { OptionFuture::from(queue.as_ref().map(|queue| queue.run(&is_over))).await.unwrap_or(Ok(())) };
-    try_join4(rage, upkept.run(&is_over), group, queue).await?;
+    let kafka = async { OptionFuture::from(kafka.as_ref().map(|kafka| kafka.run(&is_over))).await.unwrap_or(Ok(())) };
+    try_join5(rage, upkept.run(&is_over), group, queue, kafka).await?;
 
     tracing::info!("calm");
     let before = workload.history().tally().confirmed;

@@ -170,13 +170,14 @@ impl Reader {
         let v1::FetchRequest { topic, partition, from, max_messages, max_bytes, wait, group } = request;
         let defaults = FetchLimits { max_messages: DEFAULT_MESSAGES, ..FetchLimits::default() };
         let limits = fetch_limits(defaults, max_messages, max_bytes, wait)?;
+        let route = core.route_to(&core.topic(&topic).await?, partition).await?.for_group(group);
         let from = match from {
             None => Position::Earliest,
+            Some(From::Last(count)) => Position::Offset(core.offset_of_last(&route, count).await?),
             Some(From::Offset(offset)) => Position::Offset(Offset(offset)),
             Some(From::Time(time)) => Position::Time(time.into()),
             Some(From::Edge(edge)) => Position::from_edge(edge)?,
         };
-        let route = core.route_to(&core.topic(&topic).await?, partition).await?.for_group(group);
         let pages = Pages::new(partition, core.fetch(&route, from, limits).await?);
         Ok(Self { core: core.clone(), route, partition, limits, pages })
     }

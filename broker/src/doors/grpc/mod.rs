@@ -5,6 +5,7 @@ mod cluster;
 mod groups;
 mod intake;
 mod messages;
+mod owners;
 mod pipeline;
 mod rules;
 mod subscriptions;
@@ -18,6 +19,7 @@ use http::HeaderMap;
 use http::header::CONTENT_TYPE;
 use tidelog_env::server::Server;
 use tidelog_proto::wire::batch::v1::batches_server::BatchesServer;
+use tidelog_proto::wire::owner::v1::owners_server::OwnersServer;
 use tidelog_proto::wire::queue::v1::queues_server::QueuesServer;
 use tidelog_proto::wire::v1;
 use tidelog_proto::wire::v1::cluster_server::ClusterServer;
@@ -57,6 +59,7 @@ pub(super) fn add(server: Server, core: &Core, uploads: &Uploads) -> Server {
     // The intake enforces the limits, with an error that names them.
     let messages = MessagesServer::new(grpc()).max_decoding_message_size(usize::MAX);
     let batches = BatchesServer::new(grpc()).max_decoding_message_size(usize::MAX);
+    let owners = OwnersServer::new(grpc()).max_decoding_message_size(usize::MAX);
     server
         .public_grpc(Intake::new(TopicsServer::new(grpc()), uploads, ADMIN_REQUEST_BYTES))
         .public_grpc(Intake::new(ClusterServer::new(grpc()), uploads, ADMIN_REQUEST_BYTES))
@@ -65,6 +68,7 @@ pub(super) fn add(server: Server, core: &Core, uploads: &Uploads) -> Server {
         .public_grpc(Intake::new(SubscriptionsServer::new(grpc()), uploads, ADMIN_REQUEST_BYTES))
         .public_grpc(Intake::new(QueuesServer::new(grpc()), uploads, QUESTIONS_BYTES))
         .public_grpc(Intake::new(messages, uploads, limits::REQUEST_BYTES))
+        .public_grpc(Intake::new(owners, uploads, limits::FRAME_BYTES))
         .public_grpc(Intake::new(batches, uploads, limits::FRAME_BYTES))
         .public_grpc(Intake::new(reflection().build_v1().expect("it is compiled in"), uploads, ADMIN_REQUEST_BYTES))
         .public_grpc(Intake::new(

@@ -2,6 +2,7 @@
 
 use tidelog_proto::Result;
 use tidelog_proto::wire::batch::v1 as batch;
+use tidelog_proto::wire::owner::v1 as owner;
 use tidelog_proto::wire::queue::v1 as queue;
 use tidelog_proto::wire::v1;
 
@@ -40,6 +41,8 @@ rules! { it:
     batch::PublishRequest => [Topic(Publish, topic_of(&it.target))];
     batch::FetchRequest => [it.target.as_ref().map_or(Token, |target| Topic(Read, &target.topic))];
     batch::GetEndsRequest => [Node];
+    owner::AskRequest => [Node];
+    owner::PublishPrivateRequest => [Node];
 
     v1::Hello => [Group(Acknowledge, &it.group)].into_iter().chain(it.topics.iter().map(|it| Topic(Acknowledge, it)));
     v1::ListGroupsRequest => [Token];

@@ -45,7 +45,8 @@ pub(super) async fn list(door: &Door, request: ListOffsetsRequest) -> ListOffset
 
 /// An offset, and the timestamp of its message if it was found by that.
 async fn look_up(door: &Door, view: &View<'_>, topic: &str, number: i32, time: i64) -> Refused<(i64, i64)> {
-    let route = view.route_for_reading(topic, number).await?;
+    let mut route = view.route_for_reading(topic, number).await?;
+    route.trust_timestamps = true;
     match time {
         EARLIEST => Ok((view.partition(topic, number)?.start.0 as i64, NONE)),
         LATEST => Ok((end(door, &route).await?.0 as i64, NONE)),

@@ -56,11 +56,14 @@ pub(super) async fn redrive(
     Path(group): Path<String>,
     SmallBody(body): SmallBody,
 ) -> Answer {
-    json::parse_nothing(&body)?;
-    let (mut redriven, mut until) = (0, Vec::new());
+    let (mut redriven, mut until) = match json::parse_group_redrive(&body)? {
+        // No letters were counted. To the redrive itself, no ends would stand for all.
+        Some(until) if until.is_empty() => return Ok(answer(StatusCode::OK, &json!({ "redriven": 0 }))),
+        until => (0, until.unwrap_or_default()),
+    };
     loop {
-        let step =
-            groups::redrive(&rest.core, &caller, v1::RedriveGroupRequest { group: group.clone(), until }).await?;
+        let step = groups::redrive(&rest.core, &caller, v1::RedriveGroupRequest { group: group.clone(), until }).await;
+        let step = step.map_err(|error| if redriven > 0 { error.after_change() } else { error })?;
         (redriven, until) = (redriven + step.redriven, step.until);
         if until.is_empty() {
             return Ok(answer(StatusCode::OK, &json!({ "redriven": redriven })));

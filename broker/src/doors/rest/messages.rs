@@ -77,19 +77,31 @@ pub(super) async fn fetch(State(rest): State<Rest>, Path(path): Path<(String, St
 
     let (core, (topic, partition)) = (&rest.core, path);
     let partition = partition_number(&partition)?;
-    let (from, limits, group) = read_fetch_query(query)?;
+    let (start, limits, group) = read_fetch_query(query)?;
     let route = core.route_to(&core.topic(&topic).await?, partition).await?.for_group(group);
+    let from = match start {
+        Start::At(position) => position,
+        Start::Last(count) => Position::Offset(core.offset_of_last(&route, count).await?),
+    };
     let mut pages = Pages::new(partition, core.fetch(&route, from, limits).await?);
     let page = pages.take(core.env(), limits, encode).await?;
     Ok(answer(StatusCode::OK, &Fetched { messages: page.messages, next_offset: page.next_offset.0, end: page.end.0 }))
 }
 
-fn read_fetch_query(query: Query) -> Result<(Position, FetchLimits, String)> {
-    let [offset, time, max, max_bytes, wait, group] =
-        query.parameters(["offset", "time", "max", "max_bytes", "wait", "group"])?;
-    let from = match (offset.read(str::parse)?, time.read(parse_time)?) {
-        (Some(_), Some(_)) => return Err(Error::invalid("give `offset` or `time`, not both")),
-        (offset, time) => offset.or(time.map(Position::Time)).unwrap_or_default(),
+enum Start {
+    At(Position),
+    /// So many messages before the end.
+    Last(u64),
+}
+
+fn read_fetch_query(query: Query) -> Result<(Start, FetchLimits, String)> {
+    let [offset, time, last, max, max_bytes, wait, group] =
+        query.parameters(["offset", "time", "last", "max", "max_bytes", "wait", "group"])?;
+    let from = match (offset.read(str::parse)?, time.read(parse_time)?, last.read(number)?) {
+        (Some(_), Some(_), _) => return Err(Error::invalid("give `offset` or `time`, not both")),
+        (offset, time, None) => Start::At(offset.or(time.map(Position::Time)).unwrap_or_default()),
+        (None, None, Some(count)) => Start::Last(count),
+        _ => return Err(Error::invalid("give `last` in place of `offset` or `time`, not with them")),
     };
     let max_bytes = max_bytes.read(parse_size)?.map(|size| size.try_into().unwrap_or(usize::MAX));
     let limits = FetchLimits {

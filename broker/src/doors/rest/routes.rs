@@ -19,10 +19,15 @@ const PAGING: &[Parameter] = &[
 const FETCHING: &[Parameter] = &[
     ("offset", "string", "An offset, `earliest` or `latest`"),
     ("time", "string", "In place of `offset`: the first message with this timestamp or a later one"),
+    ("last", "integer", "In place of `offset`: so many messages before the end"),
     ("max", "integer", "The most messages"),
     ("max_bytes", "string", "The answer stays under this size, or holds a single message"),
     ("wait", "string", "How long to wait if there is no message yet, such as `5s`"),
-    ("group", "string", "Read for this group: wait at a growth, and count what retention has removed"),
+    (
+        "group",
+        "string",
+        "Read for this group: get its redriven messages, wait at a growth, and count what it has missed",
+    ),
 ];
 
 #[rustfmt::skip]
@@ -60,7 +65,7 @@ fn of_groups() -> Vec<Route> {
         Route::new("Seek group", "POST /v1/groups/{group}/seek", Group(Change("seek group")), groups::seek)
             .takes("GroupSeek").gives([200], "Moves"),
         Route::new("Redrive group", "POST /v1/groups/{group}/redrive", Group(Change("redrive group")), groups::redrive)
-            .gives([200], "Redriven"),
+            .may_take("GroupRedrive").gives([200], "Redriven"),
         Route::new("Get offset", &offset("GET"), Offset(See), groups::offset).gives([200], "GroupPartition"),
         Route::new("Commit offset", &offset("PUT"), Offset(Acknowledge), groups::commit)
             .takes("Commit").gives_nothing(),

@@ -50,7 +50,7 @@ fn join(wire: &mut Wire, member: &str, session_timeout_ms: i32) -> JoinGroupResp
 }
 
 fn commit(broker: &Node, member: &JoinGroupResponse) -> Option<ResponseError> {
-    let partitions = vec![OffsetCommitRequestPartition::default().with_committed_offset(1)];
+    let partitions = vec![OffsetCommitRequestPartition::default().with_committed_offset(0)];
     let request = OffsetCommitRequest::default()
         .with_group_id(text(GROUP))
         .with_member_id(member.member_id.clone())

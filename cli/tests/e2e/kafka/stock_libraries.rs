@@ -23,6 +23,9 @@ scripts! {
         topics_are_administered,
         a_group_shares_its_members_and_offsets_with_rest,
         a_healthy_member_outlasts_its_session_timeout_and_is_assigned_once,
+        a_commit_past_the_end_succeeds_and_skips_no_later_message,
+        a_message_dated_2099_is_found_as_kafka_finds_it_until_it_is_gone,
+        a_redrive_reaches_no_kafka_consumer_and_is_refused_to_a_kafka_group,
         a_cooperative_member_gives_up_only_what_moves,
         a_static_member_restarts_without_a_rebalance_and_fences_its_last_process,
         a_transactional_producer_is_told_at_once;

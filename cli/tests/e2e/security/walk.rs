@@ -19,7 +19,7 @@ const HARMLESS_ROUTES: [&str; 5] =
 const HARMLESS_RPCS: [&str; 5] = ["ListTopics", "ListGroups", "GetCluster", "GetCaller", "ServerReflectionInfo"];
 
 /// Not even an administrator may call these.
-const NODES_RPCS: [&str; 3] = ["GetEnds", "Take", "Ask"];
+const NODES_RPCS: [&str; 7] = ["GetEnds", "Take", "Ask", "Measure", "Trim", "Return", "PublishPrivate"];
 
 #[test]
 fn no_route_lets_a_missing_a_wrong_or_another_topics_token_through() {
@@ -68,7 +68,7 @@ fn no_route_lets_a_missing_a_wrong_or_another_topics_token_through() {
 #[test]
 fn no_rpc_lets_a_missing_a_wrong_or_another_topics_token_through() {
     let (secured, runtime) = (Secured::with_orders(), tokio::runtime::Runtime::new().unwrap());
-    let (other, mut paths) = (secured.token("other --admin other*"), rpcs(&["v1", "batch/v1", "queue/v1"]));
+    let (other, mut paths) = (secured.token("other --admin other*"), rpcs(&["v1", "batch/v1", "owner/v1", "queue/v1"]));
     paths.extend(["v1", "v1alpha"].map(|it| format!("/grpc.reflection.{it}.ServerReflection/ServerReflectionInfo")));
     assert!(paths.len() > 45, "{paths:?}");
     let call =
@@ -137,6 +137,7 @@ fn request(path: &str) -> Vec<u8> {
         ("Batches", "Fetch") => batch::FetchRequest { target, ..Default::default() }.encode_to_vec(),
         ("Batches", "FetchAhead") => nested(1, batch::FetchRequest { target, ..Default::default() }.encode_to_vec()),
         ("Batches", "GetEnds") => batch::GetEndsRequest { topic_id: 1, ..Default::default() }.encode_to_vec(),
+        ("Owners", _) => Vec::new(),
         ("Groups", "Join") => nested(1, [text(1, "another"), text(2, "orders")].concat()),
         ("Groups", _) => text(1, "billing"),
         ("Subscriptions", "Work") => nested(1, mail),

@@ -113,14 +113,27 @@ fn trimming_removes_only_sealed_state_before_the_kept_segment() {
     let mut leader = with_topic();
     (0..4).for_each(|number| leader.run(open(State, number)));
     (0..2).for_each(|number| leader.run(seal(State, number, 7, 8)));
-    leader.run(Command::RecordCheckpoint { segment: id(State, 1), entry: EntryId(0), covered: 0, epoch: EPOCH });
+    leader.run(Command::RecordCheckpoint {
+        segment: id(State, 1),
+        entry: EntryId(0),
+        covered: 0,
+        keep_from: None,
+        epoch: EPOCH,
+    });
     assert_eq!(numbers(&leader, State), [1, 2, 3]);
-    leader.run(Command::RecordCheckpoint { segment: id(State, 3), entry: EntryId(0), covered: 0, epoch: EPOCH });
+    leader.run(Command::RecordCheckpoint {
+        segment: id(State, 3),
+        entry: EntryId(0),
+        covered: 0,
+        keep_from: None,
+        epoch: EPOCH,
+    });
     assert_eq!(numbers(&leader, State), [2, 3]);
     leader.rejection(Command::RecordCheckpoint {
         segment: id(Messages, 1),
         entry: EntryId(0),
         covered: 0,
+        keep_from: None,
         epoch: EPOCH,
     });
 }
@@ -132,7 +145,13 @@ fn an_old_epoch_changes_no_segment() {
     leader.run(Command::Release { partition: PARTITION, epoch: EPOCH });
     let released = leader.catalog.partition(PARTITION).unwrap();
     assert_eq!((released.owner, released.epoch), (Some(NodeId(1)), Epoch(2)));
-    let trim = Command::RecordCheckpoint { segment: id(State, 1), entry: EntryId(0), covered: 0, epoch: EPOCH };
+    let trim = Command::RecordCheckpoint {
+        segment: id(State, 1),
+        entry: EntryId(0),
+        covered: 0,
+        keep_from: None,
+        epoch: EPOCH,
+    };
     let from_the_future = Command::Release { partition: PARTITION, epoch: Epoch(3) };
     for late in [open(Messages, 0), open(Messages, 1), seal(Messages, 0, 0, 5), trim, from_the_future] {
         assert_eq!(leader.refusal(late), Refusal::Deposed);
@@ -163,7 +182,13 @@ fn commands_on_topics_and_segments_survive_the_wire() {
         Command::DeleteTopic { topic: TOPIC },
         open(State, 2),
         seal(Messages, 3, 4, 9),
-        Command::RecordCheckpoint { segment: id(State, 2), entry: EntryId(0), covered: 0, epoch: Epoch(5) },
+        Command::RecordCheckpoint {
+            segment: id(State, 2),
+            entry: EntryId(0),
+            covered: 0,
+            keep_from: None,
+            epoch: Epoch(5),
+        },
         Command::Release { partition: PARTITION, epoch: Epoch(5) },
         Command::ReplaceMember { segment: id(Messages, 3), old: BOOKIES[0], new: BOOKIES[1] },
         Command::SetLeaving { node: BOOKIES[0], leaving: true },

@@ -1,3 +1,4 @@
+use tidelog_proto::limits::ID_WINDOW;
 use tidelog_proto::{EntryId, LogKind, Offset, SettingsChange, SubscriptionSettings, TopicId};
 
 use super::*;
@@ -59,6 +60,32 @@ fn an_empty_topic_remembers_no_growth_and_needs_no_owner_for_one() {
         leader.release_all();
         assert!(!leader.grown().is_growing() && leader.grown().growths.is_empty());
     }
+}
+
+#[test]
+fn former_numbers_of_partitions_are_kept_for_as_long_as_ids_hold_whatever_the_wall_clock_says() {
+    let mut leader = Leader::with_brokers(1);
+    leader.run(create("t", 2));
+    for partitions in [3, 5] {
+        leader.run(grow(partitions));
+        leader.release_all();
+        leader.time = leader.time.plus(100 * ID_WINDOW);
+        leader.wait(ID_WINDOW);
+    }
+    assert_eq!(leader.grown().former_partitions, [2, 3]);
+    // A new leader does not know how long ago that was.
+    leader.controller = Controller::new(leader.now);
+    [TICK, ID_WINDOW].into_iter().for_each(|time| leader.wait(time));
+    assert_eq!(leader.grown().former_partitions, [2, 3]);
+    leader.wait(TICK);
+    assert!(leader.grown().former_partitions.is_empty());
+}
+
+#[test]
+fn a_stored_topic_with_former_numbers_of_partitions_keeps_opening() {
+    let stored = <pb::Topic as prost::Message>::decode(&include_bytes!("../../../fixtures/topic-grown-v2.bin")[..]);
+    let topic = Topic::try_from(stored.unwrap()).unwrap();
+    assert_eq!((topic.partitions.len(), topic.former_partitions), (5, vec![2, 3]));
 }
 
 #[test]

@@ -57,7 +57,7 @@ impl Leader {
 
     fn cover(&mut self) {
         let (segment, covered) = (self.record().next_segment(LogKind::State), self.record().next_segments[0]);
-        self.run(Command::RecordCheckpoint { segment, entry: EntryId(0), covered, epoch: EPOCH });
+        self.run(Command::RecordCheckpoint { segment, entry: EntryId(0), covered, keep_from: None, epoch: EPOCH });
         self.wait(TICK);
     }
 

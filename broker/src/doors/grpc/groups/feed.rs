@@ -18,6 +18,7 @@ use crate::access::Caller;
 use crate::core::Core;
 use crate::doors::fetching::Pages;
 use crate::doors::grpc::messages::{FOLLOWING, RETRY, message_to_wire};
+use crate::partition;
 
 const SLOTS: usize = 8;
 
@@ -122,9 +123,12 @@ impl Reader {
                     }
                 }
                 Err(error) if error.code == ErrorCode::MessagesMissed => {
-                    let (missed, catalog) = (error.offsets.unwrap_or(next..next), core.metadata()?.catalog());
-                    let count =
-                        catalog.partition(self.id).map_or(0, |partition| partition.count_messages(missed.clone()));
+                    let missed = error.offsets.unwrap_or(next..next);
+                    let (reader, spans) = (partition::Reader::of_group(group), [(self.number, missed.clone())]);
+                    let Some(count) = core.count_messages(&self.topic, reader, &spans).await[0] else {
+                        backoff.pause(core.env()).await;
+                        continue;
+                    };
                     self.tell(Ok(Event::Missed(v1::Missed { from: Some(self.at(next)), count }))).await;
                     next = missed.end;
                     self.tell(Ok(Event::Messages(v1::Polled {

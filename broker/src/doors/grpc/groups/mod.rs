@@ -3,6 +3,7 @@
 mod feed;
 mod hello;
 mod session;
+mod unchecked;
 
 use futures::stream::BoxStream;
 use tidelog_proto::wire::v1;

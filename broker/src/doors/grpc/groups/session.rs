@@ -19,6 +19,7 @@ use tokio::time::{Instant, sleep_until};
 use tonic::{Status, Streaming};
 
 use super::feed::Feed;
+use super::unchecked::{Checked, Unchecked};
 use crate::access::Caller;
 use crate::core::Core;
 use crate::groups::Seat;
@@ -33,6 +34,7 @@ pub(super) struct Session {
     feed: Feed,
     /// The highest `next_offset` that has been sent of each partition. `None` until the first poll.
     delivered: Option<Offsets>,
+    unchecked: Unchecked,
     wanted: Wanted,
     proposal: Option<BoxFuture<'static, (GroupCommand, Result<()>)>>,
     news: News,
@@ -76,6 +78,7 @@ impl Session {
             heard_at,
             feed,
             delivered: None,
+            unchecked: Unchecked::new(core),
             wanted,
             proposal: None,
             news: News::default(),
@@ -88,10 +91,11 @@ impl Session {
         events: mpsc::Sender<Result<v1::JoinResponse, Status>>,
     ) {
         let ending = self.converse(requests, &events).await;
-        let committed = self.take_committed().map(|event| Ok(v1::JoinResponse { event: Some(event) }));
+        let outcomes = [self.take_committed(), self.news.refused.take().map(Event::Committed)];
+        let outcomes = outcomes.into_iter().flatten().map(|event| Ok(v1::JoinResponse { event: Some(event) }));
         // The seat goes first, so that the session timeout does not wait for a member that reads nothing.
         drop(self);
-        for last in committed.into_iter().chain(ending.err().map(Err)) {
+        for last in outcomes.chain(ending.err().map(Err)) {
             drop(events.send(last).await);
         }
     }
@@ -105,10 +109,13 @@ impl Session {
         let mut silence = std::pin::pin!(sleep_until(self.heard_at));
         loop {
             self.propose_next();
-            if !is_open && self.proposal.is_none() {
+            if !is_open && self.proposal.is_none() && self.unchecked.is_empty() {
                 return Ok(());
             }
             let is_leaving = self.wanted.leave.is_some();
+            if is_leaving || !is_open {
+                self.unchecked.hurry();
+            }
             tokio::select! {
                 biased;
                 Some((command, outcome)) = async { Some(self.proposal.as_mut()?.await) } => {
@@ -117,6 +124,7 @@ impl Session {
                         return Ok(ending?);
                     }
                 }
+                checked = self.unchecked.next(), if !self.unchecked.is_empty() => self.handle_checked(checked),
                 () = changed.notified(), if !is_leaving => self.follow_catalog()?,
                 Ok(room) = events.reserve(), if self.news.has_any(&self.member) => {
                     self.take_event().into_iter().zip([room]).for_each(|(event, room)| {
@@ -155,6 +163,9 @@ impl Session {
                 self.feed.start(&self.metadata.catalog(), &self.member);
             }
             Request::Commit(v1::Commit { offsets }) => match self.check_commit(&offsets) {
+                Ok(held) if self.delivered.is_none() => {
+                    held.into_iter().for_each(|(id, at)| self.unchecked.add(id, at))
+                }
                 Ok(checked) => checked.into_iter().for_each(|(id, offset)| raise(&mut self.wanted.commit, id, offset)),
                 Err(error) => self.news.refused = Some(v1::Committed { offsets, error: Some(error.into()) }),
             },
@@ -166,6 +177,14 @@ impl Session {
             Request::Leave(_) => self.wanted.leave = Some(Ok(())),
         }
         Ok(())
+    }
+
+    fn handle_checked(&mut self, Checked { passed, refused }: Checked) {
+        passed.into_iter().for_each(|(id, offset)| raise(&mut self.wanted.commit, id, offset));
+        if let Some((offsets, error)) = refused {
+            let offsets = name_all(&self.metadata.catalog(), offsets);
+            self.news.refused = Some(v1::Committed { offsets, error: Some(error.into()) });
+        }
     }
 
     /// The leader has the last word. This keeps a commit that it would refuse from being merged with good ones.
@@ -196,8 +215,8 @@ impl Session {
         offsets.iter().map(check).collect()
     }
 
-    /// No member can take a commit back, so one that polls may not commit what it has not been sent. How far a member
-    /// has got that fetches for itself, only the partitions' owners know.
+    /// No member can take a commit back, so one that polls may not commit what it has not been sent. The commits of one
+    /// that fetches for itself are [`Unchecked`] at first.
     fn commit_limit(&self, catalog: &Catalog, partition: PartitionId) -> Option<Offset> {
         let delivered = self.delivered.as_ref()?.get(&partition).copied();
         Some(delivered.max(catalog.committed(self.seat.key.0, partition)).unwrap_or_default())
@@ -207,7 +226,8 @@ impl Session {
         if self.proposal.is_some() {
             return;
         }
-        let Some(command) = self.wanted.take_command(&self.member, self.seat.attachment) else { return };
+        let is_unchecked = |partition| self.unchecked.has(partition);
+        let Some(command) = self.wanted.take_command(&self.member, self.seat.attachment, is_unchecked) else { return };
         let metadata = self.metadata.clone();
         let proposal = async move {
             let outcome = metadata.propose_until_decided(command.clone().into()).await;
@@ -294,17 +314,23 @@ impl Session {
 
 impl Wanted {
     /// An acceptance does not wait for commits in the partitions that stay: those may never pause.
-    fn take_command(&mut self, member: &GroupMember, attachment: Attachment) -> Option<GroupCommand> {
+    fn take_command(
+        &mut self,
+        member: &GroupMember,
+        attachment: Attachment,
+        is_unchecked: impl Fn(PartitionId) -> bool,
+    ) -> Option<GroupCommand> {
         let key = member.key;
         let is_ready = |assignment: &u64| {
             let mut given_up = member.revoked.iter().filter(|(_, by)| *by <= assignment).peekable();
-            given_up.peek().is_some() && given_up.all(|(partition, _)| !self.commit.contains_key(partition))
+            given_up.peek().is_some()
+                && given_up.all(|(partition, _)| !self.commit.contains_key(partition) && !is_unchecked(*partition))
         };
         Some(match self.accept.filter(is_ready) {
             _ if !self.is_attached => GroupCommand::Attach { key, attachment },
             Some(assignment) if self.leave.is_none() => GroupCommand::Accept { key, assignment },
             _ if !self.commit.is_empty() => GroupCommand::Commit { key, offsets: std::mem::take(&mut self.commit) },
-            _ if self.leave.is_some() => GroupCommand::Leave { key, attachment },
+            _ if self.leave.is_some() && !member.held().any(&is_unchecked) => GroupCommand::Leave { key, attachment },
             _ => return None,
         })
     }
@@ -352,7 +378,7 @@ mod tests {
         let next_with_commit_in = |partition| {
             let commit = [(partition, Offset(5))].into();
             let mut wanted = Wanted { is_attached: true, commit, accept: Some(2), leave: None };
-            wanted.take_command(&member, Attachment { broker: NodeId(1), token: 1 })
+            wanted.take_command(&member, Attachment { broker: NodeId(1), token: 1 }, |_| false)
         };
         assert!(matches!(next_with_commit_in(revoked), Some(GroupCommand::Commit { .. })));
         assert!(matches!(next_with_commit_in(kept), Some(GroupCommand::Accept { assignment: 2, .. })));

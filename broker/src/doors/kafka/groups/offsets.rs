@@ -14,7 +14,7 @@ use kafka_protocol::messages::{
     OffsetCommitRequest, OffsetCommitResponse, OffsetDeleteRequest, OffsetDeleteResponse, OffsetFetchRequest,
     OffsetFetchResponse, TopicName,
 };
-use tidelog_metadata::{Catalog, Command, KafkaCommand, Note};
+use tidelog_metadata::{Catalog, Command, KafkaCommand, Note, Offsets};
 use tidelog_proto::{ErrorCode, GroupId, Offset, PartitionId};
 
 use super::{admit_change, check_group, member_id, promptly, require, unless_final};
@@ -22,6 +22,7 @@ use crate::access::Use;
 use crate::doors::kafka::refusal::{self, Refusal, Refused};
 use crate::doors::kafka::view::View;
 use crate::doors::kafka::{Door, text};
+use crate::groups;
 
 /// The notes of one commit together. With its offsets, that must fit one request to metadata.
 const COMMIT_NOTES_BYTES: usize = 1 << 20;
@@ -36,6 +37,7 @@ pub(in crate::doors::kafka) async fn commit(door: &Door, request: OffsetCommitRe
         .view_of(Use::Acknowledge, asked.iter().map(|(topic, asked)| (*topic, asked.partition_index)).collect())
         .await;
     let notes: Vec<_> = asked.into_iter().map(|(topic, asked)| note(&view, topic, asked)).collect();
+    let notes = limit_to_ends(door, notes).await;
     let committed = propose_commit(door, &request, notes.iter().flatten().cloned().collect()).await;
 
     let mut codes = notes.iter().map(|note| if note.is_ok() { refusal::code(&committed) } else { refusal::code(note) });
@@ -59,6 +61,21 @@ fn note(view: &View, topic: &str, asked: &OffsetCommitRequestPartition) -> Refus
         Ok(_) if text.len() > Note::MOST_BYTES => Err(Refusal::new(ResponseError::OffsetMetadataTooLarge, "")),
         Ok(offset) => Ok((partition.id, Note { offset: Offset(offset), text: text.into() })),
     }
+}
+
+/// A commit past its partition's end would skip the messages that are yet to be published up to there. Kafka takes it,
+/// and its clients have no error for it but a fatal one. So it is taken too, as a commit of the end.
+async fn limit_to_ends(door: &Door, notes: Vec<Refused<(PartitionId, Note)>>) -> Vec<Refused<(PartitionId, Note)>> {
+    let mut highest = Offsets::new();
+    for (id, note) in notes.iter().flatten() {
+        highest.entry(*id).and_modify(|offset| *offset = note.offset.max(*offset)).or_insert(note.offset);
+    }
+    let limits = groups::limit_to_ends(&door.core, highest).await;
+    let limit = |(id, note): (PartitionId, Note)| match limits.get(&id) {
+        Some(limit) => Ok((id, Note { offset: note.offset.min(*limit), ..note })),
+        None => Err(Refusal::new(ResponseError::CoordinatorLoadInProgress, "the partition's owner does not answer")),
+    };
+    notes.into_iter().map(|note| note.and_then(limit)).collect()
 }
 
 async fn propose_commit(door: &Door, request: &OffsetCommitRequest, notes: BTreeMap<PartitionId, Note>) -> Refused<()> {

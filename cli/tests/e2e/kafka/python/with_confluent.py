@@ -211,6 +211,44 @@ def a_healthy_member_outlasts_its_session_timeout_and_is_assigned_once():
     assert shown["id"] == member and shown["coordinator"], shown
 
 
+def a_commit_past_the_end_succeeds_and_skips_no_later_message():
+    create("orders")
+    publish("orders", [{"value": b"old"}] * 3)
+    consumer("billing").commit(offsets=[TopicPartition("orders", 0, 5)], asynchronous=False)
+    assert rest("GET", "topics/orders/partitions/0/offsets/billing")["committed"] == 3
+    publish("orders", [{"value": b"new"}] * 4)
+    assert [message.offset() for message in take(Member().consumer, 4)] == [3, 4, 5, 6]
+
+
+def a_message_dated_2099_is_found_as_kafka_finds_it_until_it_is_gone():
+    create("orders")
+    admin, soon = AdminClient(BASE), int(time.time() * 1000) + 3_000
+    for timestamp in (4_070_908_800_000, 1_000, soon):
+        publish("orders", [{"value": b"", "timestamp": timestamp}])
+
+    def first_since(at):
+        return done(admin.list_offsets({TopicPartition("orders", 0): OffsetSpec.for_timestamp(at)})).offset
+
+    assert [first_since(at) for at in (soon, soon + 10**9)] == [0, 0]
+    done(admin.delete_records([TopicPartition("orders", 0, 1)]))
+    assert [first_since(at) for at in (1_000, soon, soon + 1)] == [1, 2, -1]
+
+
+def a_redrive_reaches_no_kafka_consumer_and_is_refused_to_a_kafka_group():
+    create("orders")
+    for group in ("billing", "native"):
+        create(f"orders.{group}.group.dlq")
+        rest("POST", f"topics/orders.{group}.group.dlq/messages", {"body": "failed"}, 201)
+        rest("PUT", f"topics/orders/partitions/0/offsets/{group}", {"committed": 0}, 204)
+    member = Member()
+    settle([member], [1])
+    assert "Kafka members" in rest("POST", "groups/billing/redrive", status=409)["error"]["message"]
+    assert rest("POST", "groups/native/redrive") == {"redriven": 1}
+    publish("orders", [{"value": b"later"}])
+    until("a message", lambda: member.poll() and member.read)
+    assert [(message.offset(), message.value()) for message in member.read] == [(1, b"later")]
+
+
 def a_cooperative_member_gives_up_only_what_moves():
     create("orders", partitions=4)
     settings = {"partition.assignment.strategy": "cooperative-sticky", "heartbeat.interval.ms": 200}

@@ -1,0 +1,235 @@
+//! A member of a classic group: it joins, is assigned, and then fetches, commits and sends heartbeats until told to stop.
+
+use std::convert::Infallible;
+
+use anyhow::{Result, anyhow};
+use bytes::{Buf, BufMut, Bytes, BytesMut};
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::consumer_protocol_assignment::TopicPartition;
+use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
+use kafka_protocol::messages::join_group_request::JoinGroupRequestProtocol;
+use kafka_protocol::messages::offset_commit_request::{OffsetCommitRequestPartition, OffsetCommitRequestTopic};
+use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestTopic;
+use kafka_protocol::messages::sync_group_request::SyncGroupRequestAssignment;
+use kafka_protocol::messages::{
+    ConsumerProtocolAssignment, FetchRequest, HeartbeatRequest, JoinGroupRequest, OffsetCommitRequest,
+    OffsetFetchRequest, SyncGroupRequest,
+};
+use kafka_protocol::protocol::{Decodable, Encodable, StrBytes};
+use tidelog_proto::batch::Batch;
+use tidelog_proto::{Offset, StoredBatch};
+use tokio::time::sleep;
+
+use super::wire::{Wire, text};
+use super::{GROUP, KafkaLoad, PARTITIONS, RETRY_PAUSE, TOPIC};
+
+const SESSION_MILLIS: i32 = 6_000;
+
+/// What the members know of one partition.
+#[derive(Default)]
+pub(super) struct Progress {
+    /// Every message before this offset has been read.
+    pub(super) handled: u64,
+    /// The highest commit that was confirmed.
+    confirmed: u64,
+    /// The lowest commit that got no clear answer. It may yet arrive, and Kafka's commits may go back.
+    in_doubt: Option<u64>,
+}
+
+impl Progress {
+    /// The group's offset cannot be lower than this.
+    fn floor(&self) -> u64 {
+        self.confirmed.min(self.in_doubt.unwrap_or(u64::MAX))
+    }
+}
+
+/// Why a generation has ended for a member.
+enum Ending {
+    /// A stock client would find its coordinator and join again.
+    Rejoin,
+    Violation(anyhow::Error),
+}
+
+impl From<anyhow::Error> for Ending {
+    fn from(_: anyhow::Error) -> Self {
+        Self::Rejoin
+    }
+}
+
+macro_rules! promise {
+    ($holds:expr, $($why:tt)*) => {
+        if !$holds {
+            return Err(Ending::Violation(anyhow!($($why)*)));
+        }
+    };
+}
+
+pub(super) struct Member<'a> {
+    load: &'a KafkaLoad<'a>,
+    wire: Wire<'a>,
+    coordinator: String,
+    id: StrBytes,
+    generation: i32,
+}
+
+impl<'a> Member<'a> {
+    pub(super) fn new(load: &'a KafkaLoad<'a>) -> Self {
+        Self { load, wire: Wire::new(load.cluster), coordinator: String::new(), id: StrBytes::default(), generation: 0 }
+    }
+
+    pub(super) async fn run(mut self) -> Result<Infallible> {
+        loop {
+            match self.one_generation().await {
+                Err(Ending::Rejoin) => sleep(RETRY_PAUSE).await,
+                Err(Ending::Violation(error)) => return Err(error),
+            }
+        }
+    }
+
+    async fn one_generation(&mut self) -> Result<Infallible, Ending> {
+        let mut positions = Vec::new();
+        for partition in self.join().await? {
+            positions.push((partition, self.committed(partition).await?, self.wire.leader(TOPIC, partition).await?));
+        }
+        loop {
+            for (partition, position, leader) in &mut positions {
+                let next = self.fetch(leader, *partition, *position).await?;
+                if next > std::mem::replace(position, next) {
+                    self.commit(*partition, next).await?;
+                }
+            }
+            if positions.is_empty() {
+                sleep(self.load.pace).await;
+            }
+            let heartbeat = HeartbeatRequest::default().with_group_id(text(GROUP)).with_member_id(self.id.clone());
+            let answer = self.wire.call(&self.coordinator, 2, &heartbeat.with_generation_id(self.generation)).await?;
+            self.check(answer.error_code)?;
+        }
+    }
+
+    /// Goes on only without an error, and takes one that ends a stock client for a violation.
+    fn check(&mut self, code: i16) -> Result<(), Ending> {
+        match ResponseError::try_from_code(code) {
+            None => return Ok(()),
+            Some(ResponseError::UnknownMemberId) => self.id = StrBytes::default(),
+            Some(ResponseError::RebalanceInProgress | ResponseError::IllegalGeneration) => {}
+            Some(error) => promise!(error.is_retriable(), "a Kafka consumer would give up on {error}"),
+        }
+        Err(Ending::Rejoin)
+    }
+
+    /// Returns the member's partitions.
+    async fn join(&mut self) -> Result<Vec<i32>, Ending> {
+        self.coordinator = self.wire.coordinator(GROUP).await?;
+        let join = JoinGroupRequest::default()
+            .with_group_id(text(GROUP))
+            .with_member_id(self.id.clone())
+            .with_session_timeout_ms(SESSION_MILLIS)
+            .with_rebalance_timeout_ms(SESSION_MILLIS)
+            .with_protocol_type(text("consumer"))
+            .with_protocols(vec![JoinGroupRequestProtocol::default().with_name(text("roundrobin"))]);
+        let joined = self.wire.call(&self.coordinator, 3, &join).await?;
+        self.check(joined.error_code)?;
+        (self.id, self.generation) = (joined.member_id, joined.generation_id);
+
+        // Only the leader is told of the members.
+        let assignments = (0..).zip(&joined.members).map(|(place, member)| {
+            let share = (place..PARTITIONS as i32).step_by(joined.members.len()).collect();
+            let topics = vec![TopicPartition::default().with_topic(text(TOPIC)).with_partitions(share)];
+            let mut bytes = BytesMut::new();
+            bytes.put_i16(0);
+            ConsumerProtocolAssignment::default().with_assigned_partitions(topics).encode(&mut bytes, 0)?;
+            Ok(SyncGroupRequestAssignment::default()
+                .with_member_id(member.member_id.clone())
+                .with_assignment(bytes.freeze()))
+        });
+        let sync = SyncGroupRequest::default()
+            .with_group_id(text(GROUP))
+            .with_member_id(self.id.clone())
+            .with_generation_id(self.generation)
+            .with_assignments(assignments.collect::<Result<_>>()?);
+        let synced = self.wire.call(&self.coordinator, 2, &sync).await?;
+        self.check(synced.error_code)?;
+        promise!(!synced.assignment.is_empty(), "a Kafka member has got no assignment");
+        self.load.assignments.update(|count| count + 1);
+        let assigned = ConsumerProtocolAssignment::decode(&mut synced.assignment.slice(size_of::<i16>()..), 0)?;
+        Ok(assigned.assigned_partitions.into_iter().flat_map(|topic| topic.partitions).collect())
+    }
+
+    async fn committed(&mut self, partition: i32) -> Result<u64, Ending> {
+        let known = self.load.progress.borrow()[partition as usize].floor();
+        let topics =
+            vec![OffsetFetchRequestTopic::default().with_name(text(TOPIC)).with_partition_indexes(vec![partition])];
+        let request = OffsetFetchRequest::default().with_group_id(text(GROUP)).with_topics(Some(topics));
+        let answer = self.wire.call(&self.coordinator, 5, &request).await?;
+        self.check(answer.error_code)?;
+        let offset = answer.topics[0].partitions[0].committed_offset.max(0) as u64;
+        let progress = &self.load.progress.borrow()[partition as usize];
+        promise!(offset <= progress.handled, "Kafka's offset {offset} skips messages from {}", progress.handled);
+        promise!(offset >= known.min(progress.floor()), "Kafka's offset {offset} has lost the commit of {known}");
+        Ok(offset)
+    }
+
+    /// Returns where to go on.
+    async fn fetch(&mut self, leader: &str, partition: i32, mut next: u64) -> Result<u64, Ending> {
+        let asked = FetchPartition::default().with_partition(partition).with_fetch_offset(next as i64);
+        let topic =
+            FetchTopic::default().with_topic(text(TOPIC)).with_partitions(vec![asked.with_partition_max_bytes(2_000)]);
+        let request = FetchRequest::default().with_max_wait_ms(self.load.pace.as_millis() as i32).with_min_bytes(1);
+        let answer = self
+            .wire
+            .call(leader, 11, &request.with_topics(vec![topic]))
+            .await?
+            .responses
+            .remove(0)
+            .partitions
+            .remove(0);
+        self.check(answer.error_code)?;
+        let mut records = answer.records.unwrap_or_default();
+        while !records.is_empty() {
+            let bodies = take_bodies(&mut records).map_err(Ending::Violation)?;
+            promise!(bodies == [(next, next.to_string().into())], "Kafka's offset {next} has {bodies:?}");
+            next += 1;
+        }
+        let progress = &mut self.load.progress.borrow_mut()[partition as usize];
+        progress.handled = progress.handled.max(next);
+        Ok(next)
+    }
+
+    async fn commit(&mut self, partition: i32, offset: u64) -> Result<(), Ending> {
+        let known = self.load.progress.borrow()[partition as usize].floor();
+        let asked = OffsetCommitRequestPartition::default()
+            .with_partition_index(partition)
+            .with_committed_offset(offset as i64);
+        let request = OffsetCommitRequest::default()
+            .with_group_id(text(GROUP))
+            .with_member_id(self.id.clone())
+            .with_generation_id_or_member_epoch(self.generation)
+            .with_topics(vec![OffsetCommitRequestTopic::default().with_name(text(TOPIC)).with_partitions(vec![asked])]);
+        let code = self.wire.call(&self.coordinator, 7, &request).await.map(|it| it.topics[0].partitions[0].error_code);
+        let progress = &mut self.load.progress.borrow_mut()[partition as usize];
+        match code.as_ref().map(|code| ResponseError::try_from_code(*code)) {
+            Ok(None) => {
+                promise!(
+                    offset >= known.min(progress.floor()),
+                    "a deposed Kafka member has set {known} back to {offset}"
+                );
+                progress.confirmed = progress.confirmed.max(offset);
+            }
+            Ok(Some(error)) if !error.is_retriable() => {}
+            _ => progress.in_doubt = Some(progress.in_doubt.map_or(offset, |lowest| lowest.min(offset))),
+        }
+        self.check(code?)
+    }
+}
+
+/// The offsets and bodies of the first batch in `records`.
+fn take_bodies(records: &mut Bytes) -> Result<Vec<(u64, Bytes)>> {
+    let mut header = records.clone();
+    let (first_offset, length) = (Offset(header.try_get_u64()?), header.try_get_u32()? as usize);
+    let batch = Batch::parse(records.split_to(records.len() - header.len() + length))?;
+    let messages = StoredBatch { first_offset, batch }.messages(0, first_offset)?;
+    Ok(messages
+        .map(|stored| stored.map(|it| (it.offset.0, it.message.body.unwrap_or_default())))
+        .collect::<Result<_, _>>()?)
+}
