@@ -5,7 +5,6 @@ import { h } from "../lib/dom.js";
 import { bytes, count, plural, total } from "../lib/format.js";
 import { poll } from "../lib/poll.js";
 import { go } from "../lib/router.js";
-import { lengthOf } from "../reading/pages.js";
 import { openDialog } from "../ui/dialog.js";
 import { directory } from "../ui/directory.js";
 import { checkbox, field, input, numberIn, numberInput, select, textIn } from "../ui/form.js";
@@ -35,9 +34,9 @@ export function retentionOf({ retention, compact }) {
   return retention === "0s" ? "forever" : retention;
 }
 
-export function sizesOf({ partitions }) {
+export function sizesOf({ messages, partitions }) {
   return {
-    messages: total(partitions, lengthOf),
+    messages,
     bookieBytes: total(partitions, (partition) => partition.bookie_bytes),
     tieredBytes: total(partitions, (partition) => partition.tiered_bytes),
   };

@@ -11,19 +11,17 @@ export class Search {
   #topic;
   #matches;
   #ranges;
-  #length;
+  #expected;
 
   constructor(topic, partitions, newest, matches) {
     this.#topic = topic;
     this.#matches = matches;
-    this.#ranges = partitions
-      .filter(({ start, end }) => end > start)
-      .map(({ partition, start, end }) => ({ partition, next: Math.max(start, end - newest), end }));
-    this.#length = this.#remaining;
-  }
-
-  get #remaining() {
-    return total(this.#ranges, ({ next, end }) => end - next);
+    const chosen = partitions.filter(({ start, end }) => end > start);
+    this.#ranges = chosen.map(({ partition, start, end, messages }) => {
+      const isWhole = (messages ?? end - start) <= newest;
+      return { partition, end, place: isWhole ? { offset: start } : { last: newest } };
+    });
+    this.#expected = total(chosen, ({ messages }) => Math.min(messages ?? 0, newest));
   }
 
   get isDone() {
@@ -32,13 +30,13 @@ export class Search {
 
   /** From 0 to 1. */
   get progress() {
-    return this.isDone ? 1 : 1 - this.#remaining / this.#length;
+    return this.isDone ? 1 : Math.min(this.scanned / Math.max(this.#expected, 1), 1);
   }
 
   /** Reads one page, and returns at most `most` matches. What follows the last of them is read again later. */
   async step(most, signal) {
     const [range] = this.#ranges;
-    const page = await readPage(this.#topic, range.partition, { offset: range.next, max: PAGE_MESSAGES }, signal);
+    const page = await readPage(this.#topic, range.partition, { ...range.place, max: PAGE_MESSAGES }, signal);
     const found = [];
     let next = page.next_offset;
     for (const message of page.messages.filter(({ offset }) => offset < range.end)) {
@@ -49,7 +47,7 @@ export class Search {
       }
     }
     this.#ranges.shift();
-    if (next > range.next && next < range.end) this.#ranges.push({ ...range, next });
+    if (next !== range.place.offset && next < range.end) this.#ranges.push({ ...range, place: { offset: next } });
     return found;
   }
 }

@@ -6,7 +6,7 @@
 import { get, path } from "../lib/api.js";
 import { total } from "../lib/format.js";
 import { forEachLimited, poll } from "../lib/poll.js";
-import { readPage } from "./pages.js";
+import { gapsIn, readPage } from "./pages.js";
 
 const LONG_POLLS = 2;
 /** Also how long a tab keeps its connections once it is hidden. */
@@ -18,7 +18,7 @@ const PAGE_MESSAGES = 100;
 
 /**
  * Calls `deliver(messages, skipped)` with what is published from the `end` of each partition on. Where that is more
- * than can be shown, it skips to the newest. `report` is as for `poll`.
+ * than can be shown, it skips to the newest. `skipped` is null if those cannot be counted. `report` is as for `poll`.
  */
 export function tail({ topic, partitions, deliver, report, signal }) {
   /** In the order in which they were last read. */
@@ -26,11 +26,20 @@ export function tail({ topic, partitions, deliver, report, signal }) {
 
   async function read(partition, wait) {
     const { next, end } = places.get(partition);
-    const offset = next === null ? "latest" : Math.max(next, end - PAGE_MESSAGES);
-    const page = await readPage(topic, partition, { offset, max: PAGE_MESSAGES, wait }, signal);
+    const isFarBehind = next !== null && end - next > PAGE_MESSAGES;
+    const place = isFarBehind ? { last: PAGE_MESSAGES } : { offset: next ?? "latest" };
+    const page = await readPage(topic, partition, { ...place, max: PAGE_MESSAGES, wait }, signal);
+    const skipped = isFarBehind ? await countBetween(partition, next, page.messages[0]?.offset ?? next) : 0;
     places.delete(partition);
     places.set(partition, { next: page.next_offset, end: page.end });
-    return { messages: page.messages, skipped: next === null ? 0 : offset - next };
+    return { messages: page.messages.filter(({ offset }) => offset >= next), skipped };
+  }
+
+  /** Offsets count messages only in a partition without gaps. */
+  async function countBetween(partition, from, to) {
+    if (to <= from) return 0;
+    const { partitions } = await get(path`/topics/${topic}`, { signal });
+    return gapsIn(partitions[partition]) === 0 ? to - from : null;
   }
 
   function deliverInOrder(pages) {

@@ -3,7 +3,6 @@
 import { invalid } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { plural } from "../lib/format.js";
-import { lengthOf } from "../reading/pages.js";
 
 const VERBATIM = { autocomplete: "off", autocapitalize: "off", spellcheck: "false" };
 let fieldCount = 0;
@@ -26,7 +25,7 @@ export function select(options, attributes = {}) {
 
 /** With `withAll`, the first choice is all partitions, and has an empty value. */
 export function partitionSelect(partitions, { withAll = false } = {}) {
-  const label = (it) => `${it.partition}${!withAll && lengthOf(it) === 0 ? " (empty)" : ""}`;
+  const label = (it) => `${it.partition}${!withAll && it.messages === 0 ? " (empty)" : ""}`;
   const all = withAll ? [["", `All ${plural(partitions.length, "partition")}`]] : [];
   return select([...all, ...partitions.map((it) => [it.partition, label(it)])]);
 }

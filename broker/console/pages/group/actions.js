@@ -10,7 +10,7 @@ import { notice } from "../../ui/parts.js";
 import { dataTable, numberColumn } from "../../ui/table.js";
 import { toast } from "../../ui/toast.js";
 
-/** Asks where to, shows what a dry run would move, and only then seeks. */
+/** Asks where to, shows what a dry run would move, and then makes exactly those moves. */
 export function seekGroup({ name, topics, members }, onDone) {
   const route = path`/groups/${name}/seek`;
   const position = positionFields("Go on from");
@@ -29,15 +29,15 @@ export function seekGroup({ name, topics, members }, onDone) {
     ],
     async submit() {
       const request = { to: position.read(), topic: topic.value || undefined, partitions: numbersIn(partitions) };
-      return { request, ...(await post(route, { ...request, dry_run: true })) };
+      return post(route, { ...request, dry_run: true });
     },
-    next: ({ request, moves }) =>
+    next: ({ moves }) =>
       confirmFirst({
         title: `Move the offsets of ${name}?`,
         content: movesOf(moves),
         action: "Move offsets",
         async submit() {
-          toast(`Moved ${name} in ${plural((await post(route, request)).moves.length, "partition")}.`);
+          toast(`Moved ${name} in ${plural((await post(route, { moves })).moves.length, "partition")}.`);
           onDone();
         },
       }),
@@ -45,30 +45,36 @@ export function seekGroup({ name, topics, members }, onDone) {
 }
 
 function movesOf(moves) {
-  const distance = (sign) => total(moves, ({ from, to }) => Math.max(0, sign * (to - (from ?? to))));
   const table = dataTable({
     columns: [
       { title: "Topic", cell: (move) => move.topic },
       numberColumn("Partition", (move) => move.partition, String),
       numberColumn("From", (move) => move.from),
       numberColumn("To", (move) => move.to),
+      numberColumn("Again", (move) => move.repeated),
+      numberColumn("Skipped", (move) => move.skipped),
     ],
     keyOf: (move) => `${move.topic} ${move.partition}`,
     pageSize: 6,
     empty: () => h("p.loading", "No partition moves."),
   });
   table.show(moves);
-  const effect = `The group will read ${plural(distance(-1), "message")} again, and skip ${count(distance(1))}.`;
-  return [h("p", effect), h("div.card", table.element)];
+  const [repeated, skipped] = [total(moves, (move) => move.repeated), total(moves, (move) => move.skipped)];
+  const effect =
+    repeated === null || skipped === null
+      ? notice("warn", "It is not known how many messages the group will read again or skip: some cannot be counted.")
+      : h("p", `The group will read ${plural(repeated, "message")} again, and skip ${count(skipped)}.`);
+  return [effect, h("div.card", table.element)];
 }
 
-export function redriveGroup({ name, dead_letters }, onDone) {
+export function redriveGroup({ name, dead_letters, dead_letter_ends }, onDone) {
   confirmFirst({
     title: `Redrive ${plural(dead_letters, "dead letter")}?`,
-    content: h("p", "They are published to their topic as new messages, so other groups see them a second time."),
+    content: h("p", `The members of ${name} get each again. No other reader of the topic does.`),
     action: "Redrive",
     async submit() {
-      toast(`Redrove ${plural((await post(path`/groups/${name}/redrive`)).redriven, "message")}.`);
+      const { redriven } = await post(path`/groups/${name}/redrive`, { until: dead_letter_ends });
+      toast(`Redrove ${plural(redriven, "message")}.`);
       onDone();
     },
   });

@@ -29,7 +29,7 @@ export function groupPage(signal, name) {
     load: () => get(path`/groups/${name}`, { signal }),
     update(described) {
       group = described;
-      redrive.hidden = group.dead_letters === 0;
+      redrive.hidden = !group.dead_letters;
       patch(summary, groupState(group), group.topics.length > 0 && h("span", "reads ", topicLinks(group)));
       patch(stats, statsOf(group));
       lag.add([group.lag]);
@@ -41,14 +41,14 @@ export function groupPage(signal, name) {
   return { title: name, element };
 }
 
-function statsOf({ lag, missed, dead_letters, members, partitions }) {
-  const behind = partitions.reduce((most, partition) => Math.max(most, partition.lag_seconds ?? 0), 0);
+function statsOf({ lag, lag_seconds, missed, dead_letters, members, partitions }) {
+  const hint = (value, meaning) => (value === null ? "not known at the moment" : meaning);
   return [
-    stat("Lag", count(lag), "unread messages"),
-    stat("Behind", age(behind), "oldest unread message"),
+    stat("Lag", count(lag), hint(lag, "unread messages")),
+    stat("Behind", age(lag_seconds), hint(lag_seconds, "oldest unread message")),
     stat("Members", count(members.length), `for ${plural(partitions.length, "partition")}`),
     stat("Missed", count(missed), "removed before being read", missed > 0 && "bad"),
-    stat("Dead letters", count(dead_letters), "not yet redriven", dead_letters > 0 && "bad"),
+    stat("Dead letters", count(dead_letters), hint(dead_letters, "not yet redriven"), dead_letters > 0 && "bad"),
   ];
 }
 

@@ -5,7 +5,7 @@ import { h, patch } from "../../lib/dom.js";
 import { count } from "../../lib/format.js";
 import { latestOnly } from "../../lib/poll.js";
 import { remember } from "../../lib/router.js";
-import { lengthOf, readPage, readPageBefore } from "../../reading/pages.js";
+import { readPage, readPageBefore } from "../../reading/pages.js";
 import { field, form, partitionSelect, positionFields, submitButton } from "../../ui/form.js";
 import { messageList } from "../../ui/message-list.js";
 import { emptyState, loading, pagerButton } from "../../ui/parts.js";
@@ -50,7 +50,7 @@ export function browseView({ latest, query, signal }) {
 
   function update(topic) {
     if (!page) return;
-    const { partition, from, to } = page;
+    const { partition, from, to, messages } = page;
     const { start, end: polledEnd } = topic.partitions[partition] ?? {};
     const end = Math.max(page.end, polledEnd ?? 0);
     const showNewer = () => problem.attempt(() => after(partition, to));
@@ -59,7 +59,7 @@ export function browseView({ latest, query, signal }) {
     if (isFirstToArrive) showNewer();
     patch(
       pager,
-      h("span", to > from && `Offsets ${count(from)} to ${count(to - 1)}. `, `The partition ends at ${count(end)}.`),
+      h("span", messages.length > 0 && `Offsets ${offsetsOf(messages)}. `, `The partition ends at ${count(end)}.`),
       pagerButton("Older", from > start, () => problem.attempt(() => before(partition, from))),
       pagerButton("Newer", to < end, showNewer),
     );
@@ -73,7 +73,7 @@ export function browseView({ latest, query, signal }) {
   /** An address may name an `offset`, whose message is then opened, or where a page is to start `from`. */
   async function begin() {
     const linked = partitions[query.get("partition")];
-    picker.value = (linked ?? partitions.find(lengthOf) ?? partitions[0]).partition;
+    picker.value = (linked ?? partitions.find((it) => it.messages > 0) ?? partitions[0]).partition;
     if (query.has("offset") || query.has("from")) position.setOffset(query.get("offset") ?? query.get("from"));
     await browse();
     if (String(page.messages[0]?.offset) === query.get("offset")) list.open(page.messages[0]);
@@ -86,6 +86,8 @@ export function browseView({ latest, query, signal }) {
   problem.attempt(begin);
   return { element: h("section.card", toolbar, problem.element, pager, list.element), update };
 }
+
+const offsetsOf = (messages) => `${count(messages[0].offset)} to ${count(messages.at(-1).offset)}`;
 
 function nothingHere({ partition, end }) {
   return end === 0

@@ -5,7 +5,7 @@ import { keyOf } from "../../lib/content.js";
 import { h, patch } from "../../lib/dom.js";
 import { bytes, compact, count, percent, total, UNKNOWN } from "../../lib/format.js";
 import { latestOnly } from "../../lib/poll.js";
-import { lengthOf } from "../../reading/pages.js";
+import { gapsIn } from "../../reading/pages.js";
 import { excerpt } from "../../ui/message-list.js";
 import { badge, bar, button, card, emptyState, link, loading, muted, stat } from "../../ui/parts.js";
 import { problemSlot } from "../../ui/problem.js";
@@ -30,7 +30,10 @@ export function overviewView({ latest, signal }) {
       { title: "Owner", cell: ({ owner }) => (owner ? h("code", owner) : badge("no owner", "bad")) },
       numberColumn("Start", (it) => it.start),
       numberColumn("End", (it) => it.end),
-      { ...numberColumn("Messages", lengthOf), cell: (it) => [count(lengthOf(it)), bar(lengthOf(it) / fullest)] },
+      {
+        ...numberColumn("Messages", (it) => it.messages),
+        cell: (it) => [count(it.messages), bar(it.messages / fullest)],
+      },
       numberColumn("On bookies", (it) => it.bookie_bytes, bytes),
       numberColumn("In the bucket", (it) => it.tiered_bytes, bytes),
     ],
@@ -40,10 +43,13 @@ export function overviewView({ latest, signal }) {
   });
 
   function update(topic) {
-    const now = { end: total(topic.partitions, (it) => it.end), time: performance.now() };
-    const isComparable = previous && previous.end !== null && now.end !== null;
-    patch(stats, statsOf(topic, isComparable ? ((now.end - previous.end) * 1000) / (now.time - previous.time) : null));
-    [fullest, previous] = [Math.max(...topic.partitions.map(lengthOf)), now];
+    const now = {
+      end: total(topic.partitions, (it) => it.end),
+      gaps: total(topic.partitions, gapsIn),
+      time: performance.now(),
+    };
+    patch(stats, statsOf(topic, previous && rateBetween(previous, now)));
+    [fullest, previous] = [Math.max(...topic.partitions.map((it) => it.messages)), now];
     table.show(topic.partitions);
   }
 
@@ -51,11 +57,19 @@ export function overviewView({ latest, signal }) {
   return { element: h("div.stack", stats, h("div.split", partitions, hotKeys(name, signal))), update };
 }
 
+/** Messages a second. The ends tell that only while offsets have not jumped, as they do in a recovery. */
+function rateBetween(before, after) {
+  const isComparable = [before.gaps, after.gaps].every(Number.isFinite) && after.gaps <= before.gaps;
+  return isComparable && after.end >= before.end
+    ? ((after.end - before.end) * 1000) / (after.time - before.time)
+    : null;
+}
+
 function statsOf(topic, rate) {
   const { messages, bookieBytes, tieredBytes } = sizesOf(topic);
   const onDisk = bookieBytes === null ? null : bookieBytes * topic.replicas;
   return [
-    stat("Messages", count(messages), topic.compact ? "counting those compacted away" : "from start to end"),
+    stat("Messages", count(messages), messages === null ? "not known at the moment" : "that the topic keeps"),
     stat("Publishing", compact(rate), "messages per second"),
     stat("On bookies", bytes(bookieBytes), onDisk ? `${bytes(onDisk)} with all replicas` : "one copy"),
     stat("In the bucket", bytes(tieredBytes), "tiered segments"),

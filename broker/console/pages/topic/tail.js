@@ -45,7 +45,7 @@ export function tailView({ latest, signal }) {
   }
 
   function deliver(messages, passedOver) {
-    [seen, skipped] = [seen + messages.length, skipped + passedOver];
+    [seen, skipped] = [seen + messages.length, skipped + (passedOver ?? NaN)];
     let weight = 0;
     const fits = (message, index) => index < MOST_SHOWN && (weight += weightOf(message)) <= MOST_WEIGHT;
     const arrived = messages.filter(matcher(text.value)).reverse();
@@ -59,10 +59,11 @@ export function tailView({ latest, signal }) {
   }
 
   function draw() {
+    const howMany = Number.isNaN(skipped) ? "some" : count(skipped);
     patch(
       status,
       isLive ? badge("live", "good") : badge("paused"),
-      h("span", `${plural(seen, "message")} seen`, skipped > 0 && `, ${count(skipped)} skipped to keep up`),
+      h("span", `${plural(seen, "message")} seen`, skipped !== 0 && `, ${howMany} skipped to keep up`),
       isLive ? button("Pause", pause) : button("Resume", restart),
       button("Clear", clear),
     );
