@@ -1,7 +1,7 @@
 // Finds a subscription's dead letters in its dead-letter topic, newest first.
 //
 // The topic may also hold letters of other subscriptions, and letters that have been redriven or purged. A redrive or a
-// purge takes all that there are, so those that still wait are the subscription's newest, as many as it counts.
+// purge takes the oldest, so those that still wait are the subscription's newest, as many as it counts.
 
 import { get, path } from "../lib/api.js";
 import { readPageBefore } from "./pages.js";
@@ -9,7 +9,7 @@ import { readPageBefore } from "./pages.js";
 const PAGE_MESSAGES = 25;
 const PAGES_PER_STEP = 40;
 
-/** Where a dead letter came from, and why. A message that was near a size limit has lost the reason, or all of it. */
+/** Where a dead letter came from, and why. */
 export function obituary({ headers }) {
   const fields = ["topic", "partition", "offset", "reader", "attempts", "reason"];
   return Object.fromEntries(fields.map((field) => [field, String(headers[`tidelog-dead-${field}`] ?? "unknown")]));
