@@ -1,6 +1,6 @@
 // What can be done to a group. Each action asks first.
 
-import { path, post, remove } from "../../lib/api.js";
+import { invalid, path, post, remove } from "../../lib/api.js";
 import { h } from "../../lib/dom.js";
 import { count, plural, total } from "../../lib/format.js";
 import { go } from "../../lib/router.js";
@@ -29,9 +29,11 @@ export function seekGroup({ name, topics, members }, onDone) {
     ],
     async submit() {
       const request = { to: position.read(), topic: topic.value || undefined, partitions: numbersIn(partitions) };
-      return post(route, { ...request, dry_run: true });
+      const { moves } = await post(route, { ...request, dry_run: true });
+      if (moves.length === 0) throw invalid("no partition would move");
+      return moves;
     },
-    next: ({ moves }) =>
+    next: (moves) =>
       confirmFirst({
         title: `Move the offsets of ${name}?`,
         content: movesOf(moves),
@@ -56,7 +58,6 @@ function movesOf(moves) {
     ],
     keyOf: (move) => `${move.topic} ${move.partition}`,
     pageSize: 6,
-    empty: () => h("p.loading", "No partition moves."),
   });
   table.show(moves);
   const [repeated, skipped] = [total(moves, (move) => move.repeated), total(moves, (move) => move.skipped)];

@@ -4,8 +4,9 @@ use std::process::Command;
 
 use serde_json::json;
 
-use crate::harness::{Cluster, Node, in_repository, run, tool};
+use crate::harness::{Cluster, Node, in_repository, run, tool, wait_until};
 use crate::security::{ADMIN, Secured};
+use crate::steps::offload;
 
 /// Runs one of the scripts in this folder against the broker at `address`.
 fn browse(scenario: &str, address: &str) {
@@ -31,12 +32,35 @@ fn a_subscriptions_page_counts_every_message_and_does_no_more_than_it_has_shown(
     browse("subscriptions", Secured::start().address());
 }
 
+#[test]
+fn a_groups_seek_does_what_its_preview_has_said() {
+    browse("groups", Secured::start().address());
+}
+
 /// Makes the topic `orders` with 1,200 messages, of which the group `billing` has read all but ten.
 fn take_orders(cluster: &Cluster) {
     cluster.create_topic("orders", "{}");
     let orders: Vec<_> = (0..1200).map(|number| json!({"body": format!("order {number}")})).collect();
     cluster.broker().post("/v1/topics/orders/messages", json!(orders)).json(201);
     cluster.broker().put("/v1/topics/orders/partitions/0/offsets/billing", json!({"committed": 1190})).json(204);
+}
+
+#[test]
+fn messages_are_counted_and_found_across_the_jump_of_a_recovery() {
+    let cluster = Cluster::plan(1, 3, 1);
+    let store = format!("file://{}", cluster.sandbox.path("store"));
+    let cluster = cluster.with_store(&store).started();
+    take_orders(&cluster);
+    offload(&cluster, "orders");
+    let recover = |flags: &[&str]| run(cluster.cli(&["cluster", "recover", "--store", &store]).args(flags));
+    cluster.create_topic("latecomer", "{}");
+    wait_until("a snapshot with the offset", || recover(&["--dry-run"]).text().contains("latecomer"));
+    cluster.kill_all();
+    cluster.metadata.iter().chain(&cluster.bookies).for_each(Node::wipe);
+    recover(&[]).success();
+    cluster.start_all();
+    cluster.wait_healthy();
+    browse("recovered", &cluster.broker().address);
 }
 
 #[test]

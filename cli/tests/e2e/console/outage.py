@@ -20,10 +20,19 @@ def does_not_take_the_space_of_dead_bookies_for_free(console, broker):
     console.photograph("outage")
 
 
+def does_not_take_an_unknown_lag_for_none(console, broker):
+    console.expected_error = "status of 503"
+    console.visit("groups/billing")
+    expect(console.stat("Behind")).to_have_text("–")
+    console.shows("not known at the moment")
+    console.photograph("outage-group")
+
+
 STEPS = [
     opens_the_console,
     says_that_publishing_has_stopped,
     does_not_take_the_space_of_dead_bookies_for_free,
+    does_not_take_an_unknown_lag_for_none,
 ]
 
 if __name__ == "__main__":
