@@ -41,7 +41,7 @@ export async function readPageBefore(topic, { partition, start }, before, max, s
   return { messages: [], from: before };
 }
 
-/** The offset after the last message from `low` to before `high`, or `low` if there is none. A gap may be 10^13 wide. */
+/** The offset after the last message from `low` to before `high`, or `low` if there is none. */
 async function endOfMessages(read, low, high) {
   for (let probe = low; low < high; probe = low + Math.floor((high - low) / 2)) {
     const next = await firstOffset(read, probe, high);

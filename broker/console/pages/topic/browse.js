@@ -36,9 +36,10 @@ export function browseView({ latest, query, signal }) {
   async function before(partition, offset) {
     const signal = reads.next();
     const extent = (await get(path`/topics/${name}`, { signal })).partitions[partition];
-    const end = extent.end ?? (await readPage(name, partition, { offset: "latest", max: 1 }, signal)).end;
-    const to = offset ?? end;
-    show({ partition, to, end, ...(await readPageBefore(name, extent, to, PAGE_MESSAGES, signal)) });
+    const { messages, end } = await readPage(name, partition, { last: 1, max: 1 }, signal);
+    // The newest message may lie far below the end.
+    const top = Math.min(offset ?? end, messages.length > 0 ? messages[0].offset + 1 : end);
+    show({ partition, to: offset ?? end, end, ...(await readPageBefore(name, extent, top, PAGE_MESSAGES, signal)) });
   }
 
   function show(newPage) {
