@@ -8,12 +8,15 @@ mod bucket;
 mod campaign;
 mod cluster;
 mod dice;
+mod door;
 mod faults;
 mod group;
 mod idle;
 mod kafka;
 mod keyed;
 mod links;
+mod managed;
+mod model;
 mod node;
 mod numbered;
 mod observer;
@@ -32,8 +35,6 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use crate::scenarios::Scenario;
-
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
@@ -48,9 +49,8 @@ struct Arguments {
 enum Command {
     /// Runs one seed, and prints a digest of all that happened.
     Run {
-        /// A name from `list`.
-        #[arg(value_parser = scenarios::named)]
-        scenario: &'static Scenario,
+        /// A name from `list`, or `model`.
+        scenario: String,
         /// The seed.
         seed: u64,
         /// Also prints the events that pass this filter, such as `info` or `tidelog_broker=debug,tidelog_sim=info`.
@@ -59,7 +59,7 @@ enum Command {
     },
     /// Runs many seeds, and prints the command that replays each failure.
     Campaign {
-        /// A name from `list`, or `scripts` for every scenario but the storm.
+        /// A name from `list`, `model`, or `scripts` for every scenario but the storm.
         scenario: String,
         /// The seeds, such as `0..5000`.
         #[arg(value_parser = parse_seeds)]
@@ -79,7 +79,7 @@ fn parse_seeds(text: &str) -> Result<Range<u64>, String> {
 
 fn main() -> ExitCode {
     let outcome = match Arguments::parse().command {
-        Command::Run { scenario, seed, trace } => run(scenario, seed, trace.as_deref()),
+        Command::Run { scenario, seed, trace } => run(&scenario, seed, trace.as_deref()),
         Command::Campaign { scenario, seeds, jobs } => campaign::run(&scenario, seeds, jobs),
         Command::List => {
             scenarios::ALL.iter().for_each(|scenario| println!("{}", scenario.name));
@@ -95,12 +95,13 @@ fn main() -> ExitCode {
     }
 }
 
-fn run(scenario: &'static Scenario, seed: u64, filter: Option<&str>) -> anyhow::Result<()> {
+fn run(name: &str, seed: u64, filter: Option<&str>) -> anyhow::Result<()> {
     anyhow::ensure!(
         cfg!(tokio_unstable),
         "a seed replays only in a build with `--cfg tokio_unstable`; unset RUSTFLAGS"
     );
-    let replay = campaign::replay_command(scenario.name, seed);
+    let scenario = (name != model::NAME).then(|| scenarios::named(name)).transpose().map_err(anyhow::Error::msg)?;
+    let replay = campaign::replay_command(name, seed);
     let (report_panic, hint) = (std::panic::take_hook(), replay.clone());
     std::panic::set_hook(Box::new(move |panic| {
         report_panic(panic);
@@ -110,7 +111,8 @@ fn run(scenario: &'static Scenario, seed: u64, filter: Option<&str>) -> anyhow::
 
     world::seed_process(seed);
     let digest = trace::install(filter)?;
-    let elapsed = world::simulate(scenario, seed).map_err(|error| anyhow::anyhow!("{error}\nreplay with: {replay}"))?;
-    println!("{} {seed}: passed in {:.1} simulated seconds; {digest}", scenario.name, elapsed.as_secs_f64());
+    let outcome = scenario.map_or_else(|| model::simulate(seed), |scenario| world::simulate(scenario, seed));
+    let elapsed = outcome.map_err(|error| anyhow::anyhow!("{error}\nreplay with: {replay}"))?;
+    println!("{name} {seed}: passed in {:.1} simulated seconds; {digest}", elapsed.as_secs_f64());
     Ok(())
 }

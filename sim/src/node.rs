@@ -140,6 +140,15 @@ impl Node {
         format!("{}:{KAFKA_PORT}", self.host)
     }
 
+    /// Where a broker takes its callers for outsiders, who must show a token.
+    pub(crate) fn outsiders_address(&self) -> String {
+        format!("{}:{}", self.host, PORT + seams::OUTSIDERS)
+    }
+
+    pub(crate) fn outsiders_kafka_address(&self) -> String {
+        format!("{}:{}", self.host, KAFKA_PORT + seams::OUTSIDERS)
+    }
+
     pub(crate) fn is_ready(&self) -> bool {
         *self.process.borrow() == Process::Running && self.lifecycle.borrow().is_ready()
     }

@@ -19,6 +19,12 @@ fn simulation_of_random_storms_breaks_no_promise() {
     assert_eq!(simulate(&["campaign", "storm", "0..16"]), "simulation: 16 passed, 0 failed\n");
 }
 
+/// A campaign also prints a line for each operation, setting and route that none of its sequences has drawn.
+#[test]
+fn simulation_of_every_operation_agrees_with_the_model() {
+    assert_eq!(simulate(&["campaign", "model", "0..24"]), "simulation: 24 passed, 0 failed\n");
+}
+
 #[test]
 fn simulation_of_one_seed_gives_one_trace_printed_or_not_and_of_another_seed_another() {
     let trace = |arguments: &[&str]| {

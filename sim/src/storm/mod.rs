@@ -11,7 +11,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::Result;
-use futures::future::{OptionFuture, try_join5};
+use futures::future::OptionFuture;
 use tidelog_audit::{Load, Workload, WriterKind};
 use tidelog_proto::SettingsChange;
 use tokio::task::JoinSet;
@@ -26,6 +26,7 @@ use crate::kafka::KafkaLoad;
 use crate::node::{Node, Role, Shape};
 use crate::queue::QueueLoad;
 use crate::upkeep::Upkept;
+use crate::{idle, managed};
 
 const STORM: Duration = Duration::from_secs(10);
 
@@ -92,7 +93,8 @@ pub(crate) async fn run(cluster: Rc<Cluster>) -> Result<()> {
     let group = async { OptionFuture::from(group.as_ref().map(|group| group.run(&is_over))).await.unwrap_or(Ok(())) };
     let queue = async { OptionFuture::from(queue.as_ref().map(|queue| queue.run(&is_over))).await.unwrap_or(Ok(())) };
     let kafka = async { OptionFuture::from(kafka.as_ref().map(|kafka| kafka.run(&is_over))).await.unwrap_or(Ok(())) };
-    try_join5(rage, upkept.run(&is_over), group, queue, kafka).await?;
+    let managed = async { if dice.one_in(2) { managed::run(&cluster, replicas, &is_over).await } else { Ok(()) } };
+    futures::try_join!(rage, upkept.run(&is_over), group, queue, kafka, managed)?;
 
     tracing::info!("calm");
     let before = workload.history().tally().confirmed;
@@ -102,6 +104,7 @@ pub(crate) async fn run(cluster: Rc<Cluster>) -> Result<()> {
     cluster.nodes.iter().for_each(|node| node.clock.set_skew(0));
     upkept.check().await?;
     cluster.seal_and_heal().await?;
+    cluster.until_idle(if dice.one_in(16) { idle::LONG_REST } else { Duration::from_secs(5) }).await?;
     if cluster.shape.has_store && dice.one_in(4) {
         cluster.until_bucket_is_tidy().await?;
     }

@@ -1,0 +1,146 @@
+//! What workers do, by single calls and on streams.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use tidelog_proto::duration_to_wire;
+use tidelog_proto::subscription::Mode;
+use tidelog_proto::wire::v1::work_request::Request;
+use tidelog_proto::wire::v1::work_response::Event;
+use tidelog_proto::wire::v1::{self, Action};
+use tokio::time::timeout;
+
+use super::Conversation;
+use crate::door::next;
+use crate::model::spec::{Queue, Shift, Stage};
+use crate::model::{Answer, Model, Sequence};
+
+const WORK: &str = "Subscriptions/Work";
+
+/// A stream that has been silent for this long has got all that there is.
+const QUIET: Duration = Duration::from_millis(300);
+
+impl Sequence {
+    pub(super) async fn receive(&mut self) -> Result<()> {
+        let has_work = |queue: &Queue| !queue.settings.needs_stream() && !queue.jobs.is_empty();
+        let Some((topic, subscription)) = self.any_queue(has_work) else { return Ok(()) };
+        let wait = self.maybe(3, &[duration_to_wire(Duration::from_millis(5))]);
+        let request = v1::ReceiveRequest { topic, subscription, max_messages: self.dice.pick(&[1, 2, 4, 20]), wait };
+        let received = self.call("Subscriptions/Receive", request, Model::receive).await;
+        self.memory.receipts.extend(received.into_iter().flat_map(|it| it.deliveries).map(|it| it.receipt));
+        Ok(())
+    }
+
+    pub(super) async fn settle(&mut self) -> Result<()> {
+        let held = |queue: &Queue| {
+            let receipt =
+                |stage: &Stage| if let Stage::InFlight { receipt, .. } = stage { Some(receipt.clone()) } else { None };
+            Vec::from_iter(queue.jobs.values().filter_map(|job| receipt(&job.stage)))
+        };
+        let Some((topic, subscription)) = self.any_queue(|queue| !held(queue).is_empty()) else { return Ok(()) };
+        let queue = self.model.topics.get(&topic).and_then(|topic| topic.queues.get(&subscription));
+        let mut receipts = queue.map(held).unwrap_or_default();
+        // One that may be stale, or another subscription's. It must name a partition that this topic has.
+        let is_usable = |receipt: &String| receipt.starts_with("0-") && !receipts.contains(receipt);
+        receipts.extend(self.maybe(4, &self.memory.receipts).filter(is_usable));
+        if let Some(settlement) = self.any_settlement(receipts) {
+            let request = v1::SettleRequest { topic, subscription, settlement: Some(settlement) };
+            drop(self.call("Subscriptions/Settle", request, Model::settle).await);
+        }
+        Ok(())
+    }
+
+    fn any_settlement(&self, receipts: Vec<String>) -> Option<v1::Settlement> {
+        let one = self.maybe(1, &receipts)?;
+        let receipts = receipts.into_iter().filter(|receipt| *receipt == one || !self.dice.one_in(3)).collect();
+        let (usual, rare) = ([Action::Ack, Action::Nack, Action::Reject], [Action::Extend, Action::Release]);
+        let action = self.maybe(5, &rare).unwrap_or(self.dice.pick(&usual));
+        Some(v1::Settlement {
+            action: action.into(),
+            receipts,
+            duration: match action {
+                Action::Nack => self.maybe_seconds(2, &[0, 1, 3_600]),
+                Action::Extend => self.maybe_seconds(2, &[1, 3_600]),
+                _ => None,
+            },
+            reason: self.maybe(2, &["no such card"]).filter(|_| action != Action::Ack).unwrap_or_default().to_owned(),
+            cumulative: action == Action::Ack && self.dice.one_in(3),
+        })
+    }
+
+    pub(super) async fn work(&mut self) -> Result<()> {
+        let has_work = |queue: &Queue| !queue.jobs.is_empty() && (queue.settings.needs_stream() || self.dice.one_in(3));
+        let Some((topic, subscription)) = self.any_queue(has_work) else { return Ok(()) };
+        // A worker that settles as it receives makes room, and would get letters that the model has yet to hear of.
+        let makes_room = self
+            .model
+            .topics
+            .get(&topic)
+            .and_then(|it| it.queues.get(&subscription))
+            .is_some_and(|it| it.settings.at_most_once);
+        if makes_room && self.model.queues().any(|(.., queue)| queue.counts(self.model.now).moving > 0) {
+            return Ok(());
+        }
+        let credit = Some(v1::Credit { messages: self.dice.pick(&[1, 3, 20]), bytes: self.dice.pick(&[0, 1 << 20]) });
+        let open = v1::Open { topic, subscription, credit, temporary: None };
+        let shift = self.shift(open.clone()).await;
+        self.record(WORK, open, shift, Model::work);
+        Ok(())
+    }
+
+    async fn shift(&mut self, open: v1::Open) -> Answer<Shift> {
+        let (credit, mut shift) = (open.credit.unwrap_or_default().messages as usize, Shift::default());
+        let mut stream = self.open(open).await?;
+        while shift.deliveries.len() < credit
+            && let Ok(answer) = timeout(QUIET, next(&mut stream.answers)).await
+            && let Some(Event::Received(received)) = answer?.and_then(|answer| answer.event)
+        {
+            shift.deliveries.extend(received.deliveries);
+        }
+        self.say(WORK, &stream, v1::WorkRequest { request: Some(Request::Credit(v1::Credit::default())) });
+        let settlement = self.any_settlement(shift.deliveries.iter().map(|it| it.receipt.clone()).collect());
+        if let Some(settlement) = settlement.filter(|_| !self.dice.one_in(6)) {
+            self.say(WORK, &stream, v1::WorkRequest { request: Some(Request::Settle(settlement.clone())) });
+            shift.settled = Some((settlement, Vec::new()));
+        }
+        stream.requests.close_channel();
+        while let Some(answer) = next(&mut stream.answers).await? {
+            match (answer.event, &mut shift.settled) {
+                (Some(Event::Received(received)), _) => shift.deliveries.extend(received.deliveries),
+                (Some(Event::Settled(settled)), Some((_, stale))) => *stale = settled.stale,
+                (event, _) => panic!("a worker is told {event:?}"),
+            }
+        }
+        Ok(shift)
+    }
+
+    async fn open(&mut self, open: v1::Open) -> Answer<Conversation<v1::WorkRequest, v1::WorkResponse>> {
+        let mut stream = self.converse(WORK, v1::WorkRequest { request: Some(Request::Open(open)) }).await?;
+        next(&mut stream.answers).await.map(|_opened| stream)
+    }
+
+    /// Its stream takes no messages, so it has a mode in which that keeps none from others.
+    pub(super) async fn open_temporary(&mut self) -> Result<()> {
+        if self.memory.temporaries.is_empty() {
+            let topic = self.any_topic();
+            let mode = self.maybe(2, &[Mode::Fifo.into()]);
+            let temporary = Some(v1::SubscriptionSettings { mode, ..self.subscription_settings(&topic, 6, 3) });
+            let open =
+                v1::Open { topic, subscription: "passing".into(), credit: Some(v1::Credit::default()), temporary };
+            let opened = self.open(open.clone()).await.map(|stream| self.memory.temporaries.push(stream));
+            self.record(WORK, open, opened, Model::open_temporary);
+        }
+        Ok(())
+    }
+
+    pub(super) async fn close_temporaries(&mut self) -> Result<()> {
+        if !std::mem::take(&mut self.memory.temporaries).is_empty() {
+            self.expect("the temporary subscription's stream closes".into(), |model| {
+                model.close_temporaries();
+                Ok(())
+            });
+            self.come_to_rest().await?;
+        }
+        Ok(())
+    }
+}

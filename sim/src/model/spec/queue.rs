@@ -1,0 +1,260 @@
+//! One subscription: where each of its messages stands, over all partitions.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+
+use tidelog_proto::subscription::{Condition, OnExhausted};
+use tidelog_proto::wire::v1;
+use tidelog_proto::{Message, SubscriptionSettings, Timestamp, duration_to_wire};
+
+use super::{Entry, Log, Place};
+
+#[derive(Clone)]
+pub(crate) struct Queue {
+    pub(super) serial: u64,
+    pub(crate) settings: SubscriptionSettings,
+    pub(crate) is_temporary: bool,
+    /// The messages that are not settled.
+    pub(crate) jobs: BTreeMap<Place, Job>,
+    /// Its dead letters, by their topic and their place there.
+    pub(super) letters: BTreeMap<(String, Place), Fate>,
+    /// Only the counts that add up over time.
+    pub(super) totals: v1::Counts,
+    /// A disaster has taken the totals, which go on from whatever the product says next.
+    pub(super) has_lost_totals: bool,
+    /// What the last dry run has shown.
+    pub(crate) preview: Option<Preview>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Job {
+    pub(super) entry: Rc<Entry>,
+    pub(crate) stage: Stage,
+    pub(super) attempts: u32,
+    /// What the last nack or reject said.
+    pub(super) note: String,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Stage {
+    /// No worker holds it.
+    Idle {
+        due_at: Timestamp,
+    },
+    /// `holder` is the serial of the answer or the stream that it went to.
+    InFlight {
+        receipt: String,
+        holder: u64,
+        until: Timestamp,
+    },
+    Blocked,
+    /// It is to become a dead letter.
+    Leaving {
+        reason: &'static str,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Fate {
+    Dead,
+    /// It has been redriven, and waits for room.
+    Returning,
+}
+
+#[derive(Clone)]
+pub(crate) struct Preview {
+    pub(crate) act: Act,
+    pub(crate) bound: String,
+    pub(super) jobs: BTreeSet<Place>,
+    pub(super) letters: BTreeSet<(String, Place)>,
+}
+
+/// What can be previewed, and then be done within the bound of that preview.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Act {
+    PurgeBacklog,
+    PurgeLetters,
+    Redrive,
+}
+
+impl Job {
+    pub(super) fn is_idle(&self) -> bool {
+        matches!(self.stage, Stage::Idle { .. })
+    }
+
+    pub(super) fn is_in_flight(&self) -> bool {
+        matches!(self.stage, Stage::InFlight { .. })
+    }
+
+    pub(super) fn is_leaving(&self) -> bool {
+        matches!(self.stage, Stage::Leaving { .. })
+    }
+
+    pub(super) fn priority(&self) -> u8 {
+        self.entry.message.priority.unwrap_or(0)
+    }
+}
+
+impl Queue {
+    pub(super) fn new(serial: u64, settings: SubscriptionSettings, is_temporary: bool) -> Self {
+        let (jobs, letters, totals) = Default::default();
+        Self { serial, settings, is_temporary, jobs, letters, totals, has_lost_totals: false, preview: None }
+    }
+
+    pub(super) fn passes_filter(&self, message: &Message) -> bool {
+        let passes = |condition: &Condition, values: Vec<&[u8]>| {
+            let fits = |value: &&[u8]| {
+                (condition.equals.is_empty() && condition.prefixes.is_empty())
+                    || condition.equals.iter().any(|text| *value == text.as_bytes())
+                    || condition.prefixes.iter().any(|text| value.starts_with(text.as_bytes()))
+            };
+            values.iter().any(fits) != condition.negate
+        };
+        let named = |name: &str| {
+            let headers = message.headers.iter().filter(|header| header.name == name);
+            headers.map(|header| header.value.as_deref().unwrap_or_default()).collect()
+        };
+        let filter = &self.settings.filter;
+        filter.key.iter().all(|condition| passes(condition, Vec::from_iter(message.key.as_deref())))
+            && filter.headers.iter().all(|(name, condition)| passes(condition, named(name)))
+    }
+
+    pub(super) fn is_meant(&self, entry: &Entry) -> bool {
+        entry.audience.map_or_else(|| self.passes_filter(&entry.message), |audience| audience == self.serial)
+    }
+
+    pub(super) fn take_in(&mut self, place: Place, entry: &Rc<Entry>) {
+        if self.is_meant(entry) {
+            let stage = Stage::Idle { due_at: entry.message.deliver_at.unwrap_or_default() };
+            self.jobs.insert(place, Job { entry: entry.clone(), stage, attempts: 0, note: String::new() });
+        }
+    }
+
+    /// Forgets all about one partition's messages, and takes those from `offset` on as new.
+    pub(super) fn start_at(&mut self, (partition, offset): Place, log: &Log) {
+        self.jobs.retain(|place, _| place.0 != partition);
+        self.preview.iter_mut().for_each(|preview| preview.jobs.retain(|place| place.0 != partition));
+        log.entries.range(offset..).for_each(|(offset, entry)| self.take_in((partition, *offset), entry));
+    }
+
+    /// What counts toward `max_length`.
+    pub(super) fn length(&self) -> u64 {
+        self.jobs.values().filter(|job| !job.is_leaving()).count() as u64
+    }
+
+    pub(super) fn limit(&self) -> u64 {
+        if self.settings.max_length == 0 { u64::MAX } else { self.settings.max_length }
+    }
+
+    pub(super) fn room(&self) -> u64 {
+        self.limit().saturating_sub(self.length())
+    }
+
+    pub(super) fn places(&self, wanted: impl Fn(&Job) -> bool) -> Vec<Place> {
+        self.jobs.iter().filter(|(_, job)| wanted(job)).map(|(place, _)| *place).collect()
+    }
+
+    pub(super) fn job(&mut self, place: Place) -> &mut Job {
+        self.jobs.get_mut(&place).expect("the rule has found it")
+    }
+
+    /// The unsettled messages of the same key that must go first: those before it in its partition, and those from
+    /// before a growth in any.
+    pub(super) fn ahead_of(&self, place: Place) -> impl Iterator<Item = (&Place, &Job)> {
+        let entry = &self.jobs[&place].entry;
+        self.jobs.iter().filter(move |((partition, offset), other)| {
+            let is_earlier = (*partition == place.0 && *offset < place.1) || other.entry.partitions < entry.partitions;
+            let has_its_key = entry.message.key.is_some() && other.entry.message.key == entry.message.key;
+            self.settings.is_keyed() && has_its_key && is_earlier && !other.is_leaving()
+        })
+    }
+
+    /// Ends the deliveries whose time is over, and then expires what no worker holds.
+    pub(super) fn keep_time(&mut self, now: Timestamp) {
+        for place in self.places(|job| matches!(job.stage, Stage::InFlight { until, .. } if until <= now)) {
+            self.fail(place, now);
+        }
+        let ttl = self.settings.ttl;
+        let has_expired = |Entry { message, stored_at, .. }: &Entry| {
+            let due_at = message.deliver_at.unwrap_or(*stored_at);
+            message.expires_at.is_some_and(|at| at <= now) || (!ttl.is_zero() && due_at.plus(ttl) <= now)
+        };
+        for place in self.places(|job| job.is_idle() && has_expired(&job.entry)) {
+            self.totals.expired += 1;
+            self.dispose(place, self.settings.dead_letter_expired, "expired");
+        }
+    }
+
+    /// An attempt has failed. Unless it was the last, the message comes again at `due_at`.
+    pub(super) fn fail(&mut self, place: Place, due_at: Timestamp) {
+        match self.settings.max_attempts {
+            most @ 1.. if self.jobs[&place].attempts >= most => self.exhaust(place, "max_attempts"),
+            _ => self.job(place).stage = Stage::Idle { due_at },
+        }
+    }
+
+    pub(super) fn exhaust(&mut self, place: Place, reason: &'static str) {
+        match self.settings.on_exhausted {
+            OnExhausted::BlockKey => self.job(place).stage = Stage::Blocked,
+            choice => {
+                self.totals.dropped += u64::from(choice == OnExhausted::Drop);
+                self.dispose(place, choice != OnExhausted::Drop, reason);
+            }
+        }
+    }
+
+    pub(super) fn dispose(&mut self, place: Place, as_dead_letter: bool, reason: &'static str) {
+        match as_dead_letter {
+            true => self.job(place).stage = Stage::Leaving { reason },
+            false => drop(self.jobs.remove(&place)),
+        }
+    }
+
+    /// Takes a delivery back, and its attempt with it.
+    pub(super) fn recall(&mut self, place: Place, now: Timestamp) {
+        let job = self.job(place);
+        (job.stage, job.attempts) = (Stage::Idle { due_at: now }, job.attempts - 1);
+    }
+
+    /// The word for where a message stands, and when that ends.
+    pub(super) fn state_of(&self, place: Place, now: Timestamp) -> (&'static str, Option<Timestamp>) {
+        match self.jobs[&place].stage {
+            Stage::Idle { due_at } if due_at > now => ("delayed", Some(due_at)),
+            Stage::Idle { .. } if self.ahead_of(place).next().is_some() => ("behind", None),
+            Stage::Idle { .. } => ("ready", None),
+            Stage::InFlight { until, .. } => ("in_flight", Some(until)),
+            Stage::Blocked => ("blocked", None),
+            Stage::Leaving { .. } => ("moving", None),
+        }
+    }
+
+    pub(crate) fn in_state(&self, state: &str, now: Timestamp) -> Vec<Place> {
+        self.jobs.keys().copied().filter(|place| self.state_of(*place, now).0 == state).collect()
+    }
+
+    pub(crate) fn counts(&self, now: Timestamp) -> v1::Counts {
+        let count = |state| self.in_state(state, now).len() as u64;
+        let returning = self.letters.values().filter(|fate| **fate == Fate::Returning).count() as u64;
+        let oldest = self.jobs.values().map(|job| job.entry.stored_at).min();
+        v1::Counts {
+            ready: count("ready"),
+            behind: count("behind"),
+            in_flight: count("in_flight"),
+            delayed: count("delayed"),
+            blocked: count("blocked"),
+            moving: count("moving") + returning,
+            // Counts are compared at rest, when all that could move has moved.
+            stuck: count("moving") + returning,
+            backlog: self.jobs.len() as u64 + returning,
+            dead_lettered: self.letters.len() as u64 - returning,
+            oldest_age: oldest.map(|stored_at| duration_to_wire(now.since(stored_at))),
+            scanning: false,
+            acked: self.totals.acked,
+            expired: self.totals.expired,
+            overflowed: self.totals.overflowed,
+            dropped: self.totals.dropped,
+            removed: self.totals.removed,
+            purged: self.totals.purged,
+        }
+    }
+}

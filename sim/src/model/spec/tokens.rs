@@ -1,0 +1,101 @@
+//! Tokens, and what they allow.
+
+use anyhow::{Result, ensure};
+use tidelog_proto::ErrorCode;
+use tidelog_proto::access::Right;
+use tidelog_proto::wire::v1;
+
+use super::{Answer, Model, accepted, refuse_if, same};
+
+/// A name that only the pattern `*` matches.
+const EVERYTHING: &str = "";
+
+fn matches(pattern: &str, name: &str) -> bool {
+    pattern.strip_suffix('*').map_or(pattern == name, |prefix| name.starts_with(prefix))
+}
+
+fn includes(grant: &v1::Grant, right: Right) -> bool {
+    [right, Right::Admin].contains(&grant.right()) || right == Right::Monitor
+}
+
+impl Model {
+    pub(super) fn authenticate(&self) -> Result<()> {
+        refuse_if(self.caller.as_ref().is_some_and(|it| !self.tokens.contains_key(it)), ErrorCode::Unauthenticated)
+    }
+
+    fn require_that(&self, allows: impl FnOnce(&v1::TokenSettings) -> bool) -> Result<()> {
+        let settings = self.caller.as_ref().and_then(|secret| self.tokens[secret].settings.as_ref());
+        refuse_if(!settings.is_none_or(allows), ErrorCode::PermissionDenied)
+    }
+
+    pub(super) fn require(&self, right: Right, topic: &str) -> Result<()> {
+        self.require_that(|it| it.grants.iter().any(|grant| includes(grant, right) && matches(&grant.topics, topic)))
+    }
+
+    fn require_consumer(&self, name: &str) -> Result<()> {
+        self.require_that(|it| it.consumers.is_empty() || it.consumers.iter().any(|pattern| matches(pattern, name)))
+    }
+
+    pub(super) fn require_for_queue(&self, right: Right, topic: &str, name: &str) -> Result<()> {
+        self.require(right, topic).and(self.require_consumer(name))
+    }
+
+    /// The right on some topic, and on each that the group reads.
+    pub(super) fn require_for_group(&self, right: Right, name: &str) -> Result<()> {
+        self.require_that(|it| it.grants.iter().any(|grant| includes(grant, right)))?;
+        self.require_consumer(name)?;
+        self.topics_read(name).iter().try_for_each(|topic| self.require(right, topic))
+    }
+
+    pub(super) fn require_for_cluster(&self, right: Right) -> Result<()> {
+        self.require(right, EVERYTHING).and(self.require_that(|it| it.consumers.is_empty()))
+    }
+
+    pub(crate) fn create_token(
+        &mut self,
+        request: &v1::CreateTokenRequest,
+        answer: &Answer<v1::CreateTokenResponse>,
+    ) -> Result<()> {
+        self.require_for_cluster(Right::Admin)?;
+        refuse_if(self.tokens.values().any(|token| token.name == request.name), ErrorCode::Conflict)?;
+        let (name, settings) = (request.name.clone(), request.settings.clone());
+        let token = v1::Token { name, settings, created_at: Some(self.now.into()) };
+        same("the token", accepted(answer)?.token.as_ref(), Some(&token))?;
+        ensure!(self.tokens.insert(accepted(answer)?.secret.clone(), token).is_none(), "two tokens share a secret");
+        Ok(())
+    }
+
+    pub(crate) fn revoke_token(
+        &mut self,
+        request: &v1::RevokeTokenRequest,
+        answer: &Answer<v1::RevokeTokenResponse>,
+    ) -> Result<()> {
+        self.require_for_cluster(Right::Admin)?;
+        refuse_if(self.tokens.values().all(|token| token.name != request.name), ErrorCode::NotFound)?;
+        self.tokens.retain(|_, token| token.name != request.name);
+        accepted(answer).map(drop)
+    }
+
+    pub(crate) fn list_tokens(
+        &mut self,
+        _: &v1::ListTokensRequest,
+        answer: &Answer<v1::ListTokensResponse>,
+    ) -> Result<()> {
+        self.require_for_cluster(Right::Admin)?;
+        let mut tokens = Vec::from_iter(self.tokens.values().cloned());
+        tokens.sort_by_key(|token| token.name.clone());
+        same("the tokens", &accepted(answer)?.tokens, &tokens)
+    }
+
+    pub(crate) fn get_caller(
+        &mut self,
+        _: &v1::GetCallerRequest,
+        answer: &Answer<v1::GetCallerResponse>,
+    ) -> Result<()> {
+        let seen = accepted(answer)?.token.as_ref();
+        match &self.caller {
+            Some(secret) => same("the caller", seen, self.tokens.get(secret)),
+            None => same("when the administrator's token was made", seen.map(|token| token.created_at), Some(None)),
+        }
+    }
+}
