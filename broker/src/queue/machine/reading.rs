@@ -158,11 +158,12 @@ impl Queue {
         self.dispose(&expired, Reason::Expired);
     }
 
-    /// Forgets those of `offsets` that have no facts.
+    /// Settles those of `offsets` that have no facts. That is stored: once they have left the log, a successor could not
+    /// tell that they were meant for others, and would count them as removed.
     pub(super) fn drop_absent(&mut self, offsets: &[u64], facts: &[Facts]) {
         if offsets.len() > facts.len() {
             let present: OffsetSet = facts.iter().map(|facts| facts.offset).collect();
-            self.backlog.forget(&(offsets.iter().copied().collect::<OffsetSet>() - present));
+            self.backlog.settle(&(offsets.iter().copied().collect::<OffsetSet>() - present));
         }
     }
 
