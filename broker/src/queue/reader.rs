@@ -6,7 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tidelog_metadata::Subscription;
 use tidelog_proto::batch::{Compression, Records};
-use tidelog_proto::{Message, Offset, PartitionId, Result, StoredMessage, Timestamp, dead_letter};
+use tidelog_proto::{ClaimId, LogKind, Message, Offset, PartitionId, Result, StoredMessage, Timestamp, dead_letter};
 
 use super::host::Host;
 use super::machine::Facts;
@@ -32,6 +32,8 @@ struct Opened {
     records: Records,
     appended_at: Timestamp,
     is_private: bool,
+    /// The compaction that had last rewritten it when it was read. A later one may have removed messages.
+    compacted_by: Option<ClaimId>,
 }
 
 /// Opened batches of all of a broker's partitions. The oldest goes first.
@@ -54,10 +56,10 @@ impl RecentBatches {
 
     fn insert(&self, partition: PartitionId, opened: &Opened) {
         let (mut recent, key) = (self.0.lock(), (partition, opened.offsets.start));
-        if !recent.batches.contains_key(&key) {
-            recent.size_bytes += opened.records.size_bytes() + OVERHEAD_BYTES;
-            recent.batches.insert(key, opened.clone());
-            recent.oldest_first.push_back(key);
+        recent.size_bytes += opened.records.size_bytes() + OVERHEAD_BYTES;
+        match recent.batches.insert(key, opened.clone()) {
+            Some(replaced) => recent.size_bytes -= replaced.records.size_bytes() + OVERHEAD_BYTES,
+            None => recent.oldest_first.push_back(key),
         }
         while recent.size_bytes > RECENT_BYTES
             && let Some(oldest) = recent.oldest_first.pop_front()
@@ -153,7 +155,12 @@ impl Audience {
     /// The batch that holds `offset`, or else the offset up to which there is none.
     async fn open(&self, host: &Host, offset: u64, wanted: &[u64]) -> Result<Result<Opened, u64>> {
         let (recent, id) = (&host.core.queues().batches, host.partition.tenure().0);
-        if let Some(opened) = recent.get(id, offset) {
+        let catalog = host.core.metadata()?.catalog();
+        let compacted_by = |offset: u64| {
+            catalog.partition(id).filter(|record| offset < record.upkeep.compacted_to.0)?;
+            Some(catalog.first_sealed(id, LogKind::Messages, |seal| seal.next_offset.0 > offset)?.object?.claim)
+        };
+        if let Some(opened) = recent.get(id, offset).filter(|opened| opened.compacted_by == compacted_by(offset)) {
             return Ok(Ok(opened));
         }
         // Where the wanted messages lie close together, reading on pays: more will be wanted after them.
@@ -171,7 +178,8 @@ impl Audience {
                 }
                 false => batch.records()?,
             };
-            let opened = Opened { offsets, records, appended_at, is_private };
+            let opened =
+                Opened { compacted_by: compacted_by(offsets.start), offsets, records, appended_at, is_private };
             if is_compressed || !is_cached {
                 recent.insert(id, &opened);
             }
