@@ -90,8 +90,8 @@ impl TopicSettings {
 
     /// An existing topic's settings after `change`, if the result is valid and the topic can get there.
     pub fn changed(self, change: SettingsChange) -> Result<Self> {
-        // From what is shown, so that ending compaction cannot bring back a retention that nobody could see.
-        let changed = self.in_effect().with(change)?;
+        // Ending compaction must not bring back a retention that was not shown.
+        let changed = if change.compact == Some(false) { self.in_effect() } else { self }.with(change)?;
         let conflict = if changed.partitions < self.partitions {
             format!("the topic has {} partitions, and their number can only grow", self.partitions)
         } else if changed.partitions > self.partitions && (self.compact || changed.compact) {
@@ -102,7 +102,7 @@ impl TopicSettings {
         Err(Error::new(ErrorCode::Conflict, conflict))
     }
 
-    /// The settings as they apply, and so as they are shown: a compacted topic has neither kind of retention.
+    /// The settings as they apply, and so as the native doors show them: a compacted topic has neither kind of retention.
     #[must_use]
     pub fn in_effect(self) -> Self {
         Self {

@@ -113,7 +113,7 @@ fn answers_have_the_documented_shape() {
             "body": null, "headers": {"a": ["1", {"base64": "/g=="}]}})
     );
 
-    let partitions = vec![v1::Partition { end: Some(4), ..v1::Partition::default() }];
+    let partitions = vec![v1::Partition { end: Some(4), messages: Some(3), ..v1::Partition::default() }];
     let orders = v1::Topic {
         name: "orders".into(),
         id: 1,
@@ -125,8 +125,8 @@ fn answers_have_the_documented_shape() {
         to_value(topic(&orders)).unwrap(),
         json!({"name": "orders", "id": 1, "partition_count": 1, "replicas": 3, "retention": "7d", "retention_bytes": 0,
             "compact": false, "segment_bytes": 256 << 20, "segment_age": "1h", "tombstone_grace": "1d",
-            "drop_settled": false, "skew": 1.0,
-            "partitions": [{"partition": 0, "owner": null, "epoch": 0, "start": 0, "end": 4, "tiered_end": 0,
+            "drop_settled": false, "messages": 3, "skew": 1.0,
+            "partitions": [{"partition": 0, "owner": null, "epoch": 0, "start": 0, "end": 4, "messages": 3, "tiered_end": 0,
                 "bookie_bytes": 0, "tiered_bytes": 0}]})
     );
 

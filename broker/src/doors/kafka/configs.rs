@@ -57,7 +57,7 @@ const CONFIGS: &[Config] = &[
     },
     Config {
         name: "retention.ms",
-        show: |settings| show_limit(settings.in_effect().retention.as_millis() as u64),
+        show: |settings| show_limit(settings.retention.as_millis() as u64),
         access: Access::Settable("milliseconds, or -1", |change, value| {
             // Kafka's users also write "forever" as the largest number there is.
             let forever = |millis| if millis == i64::MAX as u64 { 0 } else { millis };
@@ -66,7 +66,7 @@ const CONFIGS: &[Config] = &[
     },
     Config {
         name: "retention.bytes",
-        show: |settings| show_limit(settings.in_effect().retention_bytes),
+        show: |settings| show_limit(settings.retention_bytes),
         access: Access::Settable("bytes, or -1", |change, value| put(&mut change.retention_bytes, read_limit(value))),
     },
     Config {

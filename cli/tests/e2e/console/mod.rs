@@ -49,6 +49,7 @@ fn take_orders(cluster: &Cluster) {
 fn messages_are_counted_and_found_across_the_jump_of_a_recovery() {
     let cluster = Cluster::plan(1, 3, 1);
     let store = format!("file://{}", cluster.sandbox.path("store"));
+    std::fs::create_dir(cluster.sandbox.path("store")).unwrap();
     let cluster = cluster.with_store(&store).started();
     take_orders(&cluster);
     offload(&cluster, "orders");
