@@ -74,7 +74,8 @@ impl Round<'_> {
             Err(error) = self.work() => Err(error),
             outcome = traffic => outcome,
         }?;
-        self.accounts.borrow().balance(&self.letters().await?, counts)?;
+        let letters = self.letters().await?;
+        self.accounts.borrow().balance(&letters, counts)?;
         self.check_operator().await
     }
 

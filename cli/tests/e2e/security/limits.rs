@@ -46,7 +46,11 @@ fn connections_past_the_limit_are_refused_and_idle_ones_closed() {
     let is_served = || request(&broker.address, "GET", "/healthz", b"").is_ok();
     // Both ports count together.
     held.extend([&broker.address, &broker.kafka].repeat(6).iter().map(|port| TcpStream::connect(port).unwrap()));
-    wait_until("a refusal", || !is_served());
+    wait_until("a refusal", || {
+        // A probe may have had a place at the moment when the last of those asked for one.
+        held.push(TcpStream::connect(&broker.kafka).unwrap());
+        !is_served()
+    });
     held.clear();
     wait_until("room", is_served);
 
