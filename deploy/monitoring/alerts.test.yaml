@@ -105,6 +105,7 @@ tests:
       - {series: 'tidelog_subscription_stuck_messages{job="tidelog",topic="t",subscription="s"}', values: 4+0x20}
       - {series: 'tidelog_subscription_stuck_messages{job="tidelog",topic="t",subscription="brief"}', values: 4+0x3 0+0x17}
     alert_rule_test:
+      - {eval_time: 9m, alertname: TidelogSubscriptionLettersStuck}
       - eval_time: 12m
         alertname: TidelogSubscriptionLettersStuck
         exp_alerts:
