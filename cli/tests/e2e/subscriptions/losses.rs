@@ -4,12 +4,12 @@ use super::*;
 use crate::harness::Node;
 use crate::steps::{offload, retried};
 
-fn with_store() -> (Cluster, String) {
-    let cluster = Cluster::plan(1, 1, 1);
+fn with_store(bookies: usize) -> (Cluster, String) {
+    let cluster = Cluster::plan(1, bookies, 1);
     let store = format!("file://{}", cluster.sandbox.path("store"));
     std::fs::create_dir(cluster.sandbox.path("store")).unwrap();
     let cluster = cluster.with_store(&store).started();
-    cluster.create_topic("t", json!({"replicas": 1}));
+    cluster.create_topic("t", json!({"replicas": bookies}));
     (cluster, store)
 }
 
@@ -27,7 +27,7 @@ fn recover(cluster: &Cluster, store: &str, marker: &str) {
 
 #[test]
 fn recovered_dead_letters_are_counted_and_can_be_redriven() {
-    let (cluster, store) = with_store();
+    let (cluster, store) = with_store(1);
     let queue = Rest::create(&cluster, "s", json!({}));
     let other = Rest::create(&cluster, "other", json!({"dead_letter_topic": "t.s.dlq"}));
     publish(&cluster, plain(&["a", "b"]));
@@ -45,7 +45,7 @@ fn recovered_dead_letters_are_counted_and_can_be_redriven() {
 
 #[test]
 fn a_subscription_passes_over_a_jump_that_a_second_recovery_no_longer_lists() {
-    let (cluster, store) = with_store();
+    let (cluster, store) = with_store(1);
     let queue = Rest::create(&cluster, "s", json!({"holds_retention": false}));
     publish(&cluster, plain(&["a"]));
     offload(&cluster, "t");
@@ -61,14 +61,14 @@ fn a_subscription_passes_over_a_jump_that_a_second_recovery_no_longer_lists() {
 
 #[test]
 fn dead_letters_are_stored_after_their_topic_has_been_reopened() {
-    let cluster = Cluster::start(1, 3, 1);
-    cluster.create_topic("t", json!({}));
+    let (cluster, _) = with_store(3);
     let queue = Rest::create(&cluster, "s", json!({}));
     publish(&cluster, plain(&["a", "b", "c", "d"]));
     queue.reject_all(1);
-    // The bookie that will be left misses the next letter.
+    // The bookie that will be left never hears of the next letter, which the store keeps.
     cluster.bookies[0].kill();
     queue.reject_all(1);
+    offload(&cluster, "t.s.dlq");
     cluster.kill_all();
     cluster.bookies[1..].iter().for_each(Node::wipe);
     cluster.start_all();
@@ -82,5 +82,5 @@ fn dead_letters_are_stored_after_their_topic_has_been_reopened() {
     queue.settle("reject", &rejected[2..]);
     queue.wait_for_count("moving", 0);
     let letters = run(&mut cluster.cli(&["consume", "t.s.dlq", "--until-end"])).success();
-    assert_eq!((letters.text(), queue.counts(["dead_lettered"])), ("a\nd\n", [2]));
+    assert_eq!((letters.text(), queue.counts(["dead_lettered"])), ("a\nb\nd\n", [3]));
 }
