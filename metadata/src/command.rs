@@ -46,6 +46,8 @@ pub enum Command {
     SetStore { url: String },
     /// Has the open segments of a topic sealed, so that they are tiered.
     SealNow { topic: TopicId },
+    /// Has the owner seal a segment, because a member's copy is in doubt until then. Only from format 2 on.
+    SealSoon { segment: SegmentId },
     /// Deletes a partition's messages before `start`, which must be confirmed. Done if it starts there or later.
     MoveStart { partition: PartitionId, start: Offset },
     /// Puts a verified object in the place of the message segments from `first` to `last`, if the claim on them still

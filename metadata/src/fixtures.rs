@@ -159,6 +159,7 @@ fn partitions() -> Vec<Change> {
         checkpoint: Some((5, EntryId(2))),
         covered: 6,
         seal_before: 7,
+        seal_queues_before: 0,
         compacted_to: Offset(9),
         holes: vec![Offset(9)..Offset(20), Offset(30)..Offset(40)],
         hidden: 1,
@@ -317,6 +318,12 @@ fn the_clusters_clock_and_a_bookies_reserve_keep_opening() {
     };
     assert_eq!((counters.time, bookie.reserve_bytes), (Some(TIME), 1 << 20));
     assert_eq!((segment.seal.unwrap().appended_at, segment.ages_from()), (TIME, Some(Timestamp(TIME.0 - 5))));
+}
+
+#[test]
+fn a_request_to_seal_a_queue_log_keeps_opening() {
+    let stored = pb::Upkeep::decode(&include_bytes!("../fixtures/upkeep-v2")[..]).unwrap();
+    assert_eq!(Upkeep::from(stored), Upkeep { seal_before: 7, seal_queues_before: 9, ..Upkeep::default() });
 }
 
 /// A kind of change is a field that `catalog.proto` knows. So each field number is tried, as each type of value.

@@ -7,14 +7,11 @@ use std::time::Duration;
 use anyhow::Result;
 use tidelog_env::disk::{self, Disk, MemoryDisk};
 use tidelog_metadata::NodeRole;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use crate::cluster::{Cluster, until};
 use crate::faults::Fault;
 use crate::node::{Node, Role};
-
-/// How long owners get to leave the segments that a restored bookie has doubts about.
-const OWN_ROLL_PATIENCE: Duration = Duration::from_secs(10);
 
 /// Every file of a disk at one instant.
 pub(crate) struct DiskSnapshot(Vec<(PathBuf, Vec<u8>)>);
@@ -69,11 +66,6 @@ pub(crate) async fn strike_bookie(cluster: &Cluster, bookie: &Rc<Node>) -> Resul
     if newest.is_before(recorded) {
         cluster.restore(bookie, snapshot).lasting(cluster.dice.millis(5..=2000)).await;
         until("the restored bookie is ready", async || bookie.is_ready()).await?;
-        if let Ok(healthy) = timeout(OWN_ROLL_PATIENCE, cluster.until_healthy()).await {
-            return healthy;
-        }
-        // Doubt about an open segment lasts until it is sealed, which an idle one is only at its age or by a take-over.
-        cluster.kill_all(Role::Broker).lasting(Duration::from_millis(10)).await;
         cluster.until_healthy().await?;
     }
     Ok(())

@@ -289,11 +289,12 @@ fn share_of_space(catalog: &Catalog, partition: PartitionId) -> u64 {
 }
 
 fn roll_policy(catalog: &Catalog, host: &Host) -> Result<RollPolicy> {
+    let partition = catalog.partition(host.partition.tenure().0).ok_or_else(moved)?;
     Ok(RollPolicy {
         replicas: catalog.topic(host.place.0).ok_or_else(moved)?.settings.replicas as usize,
         segment_bytes: SEGMENT_BYTES,
         segment_age: SEGMENT_AGE,
-        seal_before: 0,
+        seal_before: partition.upkeep.seal_queues_before,
         give_up_after: Some(CONFIRM_PATIENCE),
     })
 }

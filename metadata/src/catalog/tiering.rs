@@ -64,6 +64,8 @@ pub struct Upkeep {
     pub covered: u64,
     /// Asks the owner to seal the message segments below this number now.
     pub seal_before: u64,
+    /// The same for the segments of the queue log.
+    pub seal_queues_before: u64,
     /// Below this offset, each key has one message at most.
     pub compacted_to: Offset,
     /// Offsets that were lost, or passed over after a loss, in order.

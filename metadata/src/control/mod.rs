@@ -123,6 +123,7 @@ impl Controller {
             }
             Command::SetStore { url } => storage::set_store(draft, url)?,
             Command::SealNow { topic } => storage::seal_now(draft, topic)?,
+            Command::SealSoon { segment } => storage::seal_soon(draft, segment),
             Command::MoveStart { partition, start } => storage::move_start(draft, partition, start)?,
             Command::StoreObject { claim, first, last, seal, object } => {
                 claims::store_object(draft, claim, first..=last, seal, object)?

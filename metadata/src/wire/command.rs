@@ -49,6 +49,7 @@ impl From<Command> for pb::Command {
             Command::SetLeaving { node, leaving } => Kind::SetLeaving(pb::SetLeaving { node: node.0, leaving }),
             Command::SetStore { url } => Kind::SetStore(pb::SetStore { url }),
             Command::SealNow { topic } => Kind::SealNow(pb::SealNow { topic: topic.0 }),
+            Command::SealSoon { segment } => Kind::SealSoon(segment.into()),
             Command::MoveStart { partition, start } => {
                 Kind::MoveStart(pb::MoveStart { partition: partition.0, start: start.0 })
             }
@@ -117,6 +118,7 @@ impl TryFrom<pb::Command> for Command {
             Kind::SetLeaving(pb::SetLeaving { node, leaving }) => Self::SetLeaving { node: NodeId(node), leaving },
             Kind::SetStore(pb::SetStore { url }) => Self::SetStore { url },
             Kind::SealNow(pb::SealNow { topic }) => Self::SealNow { topic: TopicId(topic) },
+            Kind::SealSoon(segment) => Self::SealSoon { segment: segment_id(Some(segment))? },
             Kind::MoveStart(pb::MoveStart { partition, start }) => {
                 Self::MoveStart { partition: PartitionId(partition), start: Offset(start) }
             }

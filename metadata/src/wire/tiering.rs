@@ -60,12 +60,15 @@ impl From<pb::Object> for Object {
 }
 
 impl From<Upkeep> for pb::Upkeep {
-    fn from(Upkeep { checkpoint, covered, seal_before, compacted_to, holes, hidden, losses }: Upkeep) -> Self {
+    fn from(upkeep: Upkeep) -> Self {
+        let Upkeep { checkpoint, covered, seal_before, seal_queues_before, compacted_to, holes, hidden, losses } =
+            upkeep;
         Self {
             checkpoint_segment: checkpoint.map(|(segment, _)| segment),
             checkpoint_entry: checkpoint.map_or(0, |(_, entry)| entry.0),
             covered,
             seal_before,
+            seal_queues_before,
             compacted_to: compacted_to.0,
             holes: holes.into_iter().map(|hole| pb::Hole { start: hole.start.0, end: hole.end.0 }).collect(),
             hidden,
@@ -80,6 +83,7 @@ impl From<pb::Upkeep> for Upkeep {
             checkpoint: wire.checkpoint_segment.map(|segment| (segment, EntryId(wire.checkpoint_entry))),
             covered: wire.covered,
             seal_before: wire.seal_before,
+            seal_queues_before: wire.seal_queues_before,
             compacted_to: Offset(wire.compacted_to),
             holes: wire.holes.into_iter().map(|hole| Offset(hole.start)..Offset(hole.end)).collect(),
             hidden: wire.hidden,

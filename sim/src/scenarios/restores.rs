@@ -1,12 +1,13 @@
 //! Nodes that are started from a snapshot of their disk, and have forgotten what they promised since.
 
 use anyhow::{Context, Result, ensure};
+use tidelog_client::SubscriptionChange;
 use tidelog_proto::{LogKind, SettingsChange};
 use tokio::time::sleep;
 
 use super::SECOND;
 use super::take_over::{successor_of, with_first_message};
-use crate::cluster::{Cluster, until};
+use crate::cluster::{Cluster, TOPIC, until};
 use crate::faults::hosts;
 use crate::links::Cut;
 use crate::node::Role;
@@ -33,6 +34,23 @@ pub(super) async fn restored_bookie_is_no_evidence(cluster: &Cluster) -> Result<
     ensure!(still_open, "the segment was sealed on the word of a restored bookie");
     drop(away);
     cluster.expect_log(&bodies).await
+}
+
+pub(super) async fn restored_bookie_heals_while_its_partition_is_idle(cluster: &Cluster) -> Result<()> {
+    let owner = with_first_message(cluster).await?;
+    let (bookie, queue) = (&cluster.all(Role::Bookie)[0], cluster.client.queue(TOPIC, "workers")?);
+    queue.create(SubscriptionChange::default()).await?;
+    let snapshot = DiskSnapshot::take(bookie).context("the disk is sound")?;
+    cluster.publish(&owner, "second", None).await?;
+    ensure!(queue.purge().await? == 2);
+    sleep(SECOND).await;
+
+    let epoch = cluster.partition()?.epoch;
+    cluster.restore(bookie, snapshot).lasting(SECOND / 10).await;
+    sleep(SECOND).await;
+    cluster.until_healthy().await?;
+    ensure!(cluster.partition()?.epoch == epoch, "the partition has changed owners");
+    cluster.expect_log(&["first", "second"]).await
 }
 
 pub(super) async fn restored_bookie_does_not_forget_a_fence(cluster: &Cluster) -> Result<()> {

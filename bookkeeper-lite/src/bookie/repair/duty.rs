@@ -17,7 +17,7 @@ pub(super) enum Local {
 pub(super) enum Duty {
     /// Pull what is missing up to the sealed end.
     CatchUp { end: EntryId },
-    /// Replace the damaged entries of an open segment. Doubt about it lasts until it is sealed.
+    /// Replace the damaged entries of an open segment, and have it sealed if doubt remains.
     Mend,
     /// Pull a whole copy, and take a place in the ensemble. The bookie of rank 0 does it, unless it stalls.
     Join { vacancy: Vacancy, end: EntryId, rank: u32 },

@@ -17,7 +17,7 @@ use tidelog_env::Env;
 use tidelog_metadata::{Command, MetadataClient, MetadataError, Report, Segment};
 use tidelog_proto::entry::Entry;
 use tidelog_proto::wire::bookie::v1::AppendResult;
-use tidelog_proto::{EntryId, NodeId, SegmentId};
+use tidelog_proto::{EntryId, NodeId, Release, SegmentId};
 use tokio::sync::watch;
 use tokio::time::{Instant, MissedTickBehavior};
 
@@ -142,11 +142,20 @@ impl Worker {
     async fn carry_out(&self, segment: Segment, duty: Duty) -> (SegmentId, Result<(), Setback>) {
         let result = match duty {
             Duty::CatchUp { end } => self.pull(&segment, end).await,
-            Duty::Mend => self.pull(&segment, self.store.stored_end(segment.id)).await,
+            Duty::Mend => self.mend(&segment).await,
             Duty::Join { vacancy, end, .. } => self.join(&segment, vacancy, end).await,
             Duty::Release => self.release(&segment).await,
         };
         (segment.id, result)
+    }
+
+    /// Only a seal tells where a copy in doubt must end, and an idle segment would not get one for a long time.
+    async fn mend(&self, segment: &Segment) -> Result<(), Setback> {
+        let pulled = self.pull(segment, self.store.stored_end(segment.id)).await;
+        if self.store.is_sound(segment.id) == Some(false) && self.metadata.catalog().format() >= Release::FORMAT_2 {
+            self.metadata.propose(Command::SealSoon { segment: segment.id }).await?;
+        }
+        pulled
     }
 
     async fn join(&self, segment: &Segment, vacancy: Vacancy, end: EntryId) -> Result<(), Setback> {

@@ -10,7 +10,7 @@ mod rewrites;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
-use tidelog_proto::{LogKind, NodeId, PartitionId, Timestamp, TopicId};
+use tidelog_proto::{LogKind, NodeId, PartitionId, SegmentId, Timestamp, TopicId};
 
 use self::claims::Job;
 pub(super) use self::retention::move_start;
@@ -217,10 +217,19 @@ pub(super) fn seal_now(draft: &mut Catalog, id: TopicId) -> Result<(), Refusal> 
 }
 
 fn ask_for_seal(draft: &mut Catalog, id: PartitionId) {
-    let open = draft.log(id, LogKind::Messages).next_back().filter(|segment| segment.seal.is_none());
-    if let (Some(open), Some(partition)) = (open, draft.partition(id)) {
-        let mut partition = partition.clone();
-        partition.upkeep.seal_before = open.id.number + 1;
-        draft.apply(Change::Partition(partition));
-    }
+    let newest = draft.log(id, LogKind::Messages).next_back().map(|segment| segment.id);
+    newest.into_iter().for_each(|segment| seal_soon(draft, segment));
+}
+
+pub(super) fn seal_soon(draft: &mut Catalog, id: SegmentId) {
+    let is_open = draft.segment(id).is_some_and(|segment| segment.seal.is_none());
+    let Some(mut partition) = draft.partition(id.partition).filter(|_| is_open).cloned() else { return };
+    let seal_before = match id.log {
+        LogKind::Messages => &mut partition.upkeep.seal_before,
+        LogKind::Queues => &mut partition.upkeep.seal_queues_before,
+        // Its segments stay open for seconds only.
+        LogKind::State => return,
+    };
+    *seal_before = (id.number + 1).max(*seal_before);
+    draft.apply(Change::Partition(partition));
 }
