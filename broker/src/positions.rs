@@ -8,6 +8,7 @@ use tidelog_metadata::Topic;
 use tidelog_proto::{Error, Offset, Position, Result};
 
 use crate::core::Core;
+use crate::partition::Reader;
 
 const LOOKUPS_AT_ONCE: usize = 16;
 
@@ -20,23 +21,13 @@ pub(crate) async fn topic_with(
     Ok(core.route_to(&core.topic(name).await?, partitions.into_iter().max().unwrap_or(0)).await?.topic)
 }
 
-/// The offset that a position stands for in each of some partitions.
+/// The offset that a position stands for in each of some partitions. What was redriven to `reader` has a time too.
 pub(crate) async fn resolve(
     core: &Core,
     topic: &Arc<Topic>,
     numbers: BTreeSet<u32>,
     at: Position,
-) -> Result<Vec<(u32, Offset)>> {
-    resolve_for(core, topic, numbers, at, "").await
-}
-
-/// The same for a group, whose redriven messages have a time too.
-pub(crate) async fn resolve_for(
-    core: &Core,
-    topic: &Arc<Topic>,
-    numbers: BTreeSet<u32>,
-    at: Position,
-    group: &str,
+    reader: Reader<'_>,
 ) -> Result<Vec<(u32, Offset)>> {
     let bounds = match at {
         Position::Latest | Position::Offset(_) if !numbers.is_empty() => Bounds::of(core, topic).await,
@@ -46,7 +37,7 @@ pub(crate) async fn resolve_for(
         Position::Earliest => bounds.start(core, number),
         Position::Latest => Ok(bounds.kept(core, number)?.end),
         Position::Offset(offset) => bounds.check(core, number, offset),
-        Position::Time(_) => core.locate(&core.route_to(topic, number).await?.for_group(group.to_owned()), at).await,
+        Position::Time(_) => core.locate(&core.route_to(topic, number).await?.for_reader(reader), at).await,
     };
     let lookups = numbers.into_iter().map(|number| {
         let (offset, name) = (one(number), &topic.name);

@@ -28,7 +28,9 @@ pub(crate) fn run(scenario: &str, seeds: Range<u64>, jobs: Option<usize>) -> any
 
     let work = || {
         for (name, seed) in std::iter::from_fn(|| runs.lock().next()) {
-            let failure = match Command::new(&program).args(["run", name, &seed.to_string()]).output() {
+            let mut run = Command::new(&program);
+            // Errors are ordinary here, and a backtrace for each costs more than the rest of the run.
+            let failure = match run.args(["run", name, &seed.to_string()]).env("RUST_LIB_BACKTRACE", "0").output() {
                 Ok(output) if output.status.success() => {
                     let printed = String::from_utf8_lossy(&output.stdout);
                     let names = printed

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tidelog_env::backoff::Backoff;
 use tidelog_metadata::Topic;
 use tidelog_proto::wire::batch::v1 as wire;
-use tidelog_proto::{Epoch, Error, ErrorCode, PartitionId, Result};
+use tidelog_proto::{Epoch, Error, ErrorCode, PartitionId, Result, SubscriptionId};
 use tokio::time::Instant;
 
 use super::Core;
@@ -28,6 +28,8 @@ pub(crate) struct Route {
     pub(crate) routed_by: u32,
     /// In a fetch, the group that reads, or empty.
     pub(crate) group: String,
+    /// In a fetch from a time, the subscription that it is for.
+    subscription: Option<SubscriptionId>,
     /// In a publish, whether a message is stored even if its id has been seen.
     pub(crate) ignore_ids: bool,
     /// In a fetch from a time, whether timestamps count as they are, even if they lie ahead.
@@ -41,6 +43,11 @@ impl Route {
     pub(crate) fn for_group(mut self, group: String) -> Self {
         self.group = group;
         self
+    }
+
+    /// The same route, for a lookup on behalf of `reader`.
+    pub(crate) fn for_reader(self, Reader { group, subscription, trusts_timestamps }: Reader<'_>) -> Self {
+        Self { group: group.to_owned(), subscription, trust_timestamps: trusts_timestamps, ..self }
     }
 
     /// The same route, for dead letters that return to a queue of this broker. Only the queue that they name reads them.
@@ -61,7 +68,7 @@ impl Route {
     }
 
     pub(super) fn reader(&self) -> Reader<'_> {
-        Reader { group: &self.group, trusts_timestamps: self.trust_timestamps }
+        Reader { group: &self.group, subscription: self.subscription, trusts_timestamps: self.trust_timestamps }
     }
 
     pub(crate) fn partition_id(&self) -> PartitionId {
@@ -80,6 +87,7 @@ impl Route {
             ignore_ids: self.ignore_ids,
             has_dead_letters: self.has_dead_letters,
             trust_timestamps: self.trust_timestamps,
+            subscription: self.subscription.unwrap_or_default().0,
         }
     }
 
@@ -117,6 +125,7 @@ impl Core {
             owner_only,
             routed_by,
             group,
+            subscription: (target.subscription > 0).then_some(SubscriptionId(target.subscription)),
             ignore_ids,
             trust_timestamps,
             is_private: false,
@@ -134,6 +143,7 @@ impl Core {
                 ignore_ids: false,
                 trust_timestamps: false,
                 group: String::new(),
+                subscription: None,
                 is_private: false,
                 has_dead_letters: false,
             });

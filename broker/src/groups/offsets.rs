@@ -10,6 +10,7 @@ use tidelog_proto::{Error, Offset, Position, Result, check_name, limits};
 
 use crate::admin::latest_catalog;
 use crate::core::Core;
+use crate::partition::Reader;
 use crate::positions::{Bounds, resolve, topic_with};
 
 pub(crate) async fn commit(core: &Core, group: &str, offsets: &[v1::PartitionOffset]) -> Result<()> {
@@ -60,11 +61,12 @@ pub(crate) async fn starting_offsets(
         return Ok(offsets);
     }
     let catalog = latest_catalog(core).await?;
-    let group = catalog.group_named(group);
+    let (reader, group) = (Reader::of_group(group), catalog.group_named(group));
     for topic in topics {
         let is_new =
             |number: &u32| group.is_none_or(|g| catalog.committed(g.id, topic.partitions[*number as usize]).is_none());
-        let resolved = resolve(core, topic, (0..topic.settings.partitions).filter(is_new).collect(), from).await?;
+        let resolved =
+            resolve(core, topic, (0..topic.settings.partitions).filter(is_new).collect(), from, reader).await?;
         offsets.extend(resolved.into_iter().map(|(number, offset)| (topic.partitions[number as usize], offset)));
     }
     Ok(offsets)

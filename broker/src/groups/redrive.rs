@@ -118,7 +118,7 @@ fn check_ends(group: &Group, sources: &[(Arc<Topic>, Arc<Topic>)], ends: &[v1::P
     })
 }
 
-/// Returns how many of the batch's letters lie within `offsets`.
+/// Returns how many of the group's letters in the batch lie within `offsets`.
 async fn return_batch(
     core: &Core,
     group: GroupId,
@@ -132,6 +132,10 @@ async fn return_batch(
         let letter = letter?;
         if letter.offset >= offsets.end {
             break;
+        }
+        // A subscription may have been given the same dead-letter topic.
+        if dead_letter::is_of_subscription(&letter.message) {
+            continue;
         }
         (count, size_bytes) = (count + 1, size_bytes + letter.message.size_bytes());
         letters.push(letter);

@@ -13,7 +13,7 @@ use crate::access::{Caller, Need, Use};
 use crate::admin::latest_catalog;
 use crate::core::Core;
 use crate::partition::Reader;
-use crate::positions::{Bounds, resolve_for, topic_with};
+use crate::positions::{Bounds, resolve, topic_with};
 
 /// Where a group is to go on in some partitions of one topic, by number.
 type Target = (Arc<Topic>, Vec<(u32, Offset)>);
@@ -64,7 +64,7 @@ async fn by_position(core: &Core, request: &v1::SeekGroupRequest) -> Result<Vec<
     for topic in topics {
         let all = request.partitions.is_empty().then_some(0..topic.settings.partitions);
         let numbers = all.into_iter().flatten().chain(request.partitions.iter().copied()).collect();
-        let offsets = resolve_for(core, &topic, numbers, to, &request.group).await?;
+        let offsets = resolve(core, &topic, numbers, to, Reader::of_group(&request.group)).await?;
         targets.push((topic, offsets));
     }
     Ok(targets)

@@ -12,9 +12,9 @@ use std::time::Duration;
 
 use bookkeeper_lite::{ReadFrom, ReadLimits};
 use tidelog_proto::entry::Entry;
-use tidelog_proto::{GroupId, Offset, Result, Timestamp};
+use tidelog_proto::{GroupId, Offset, Result, SubscriptionId, Timestamp, dead_letter};
 
-use super::reader::visible_batch;
+use super::reader::{stored_batch, visible_batch};
 use super::{OwnedPartition, Reader, moved};
 
 /// How far a producer's clock may be ahead of the broker's for its timestamps to be believed.
@@ -27,6 +27,7 @@ struct Sought {
     time: Timestamp,
     trusts_timestamps: bool,
     group: Option<GroupId>,
+    subscription: Option<SubscriptionId>,
     /// The partition's start.
     start: Offset,
 }
@@ -35,7 +36,8 @@ impl OwnedPartition {
     /// The first message of `time` or later.
     pub(super) async fn offset_at(&self, time: Timestamp, reader: Reader<'_>) -> Result<Option<Offset>> {
         let start = self.context.metadata.catalog().partition(self.id).ok_or_else(moved)?.start;
-        let sought = Sought { time, trusts_timestamps: reader.trusts_timestamps, group: self.group_of(reader), start };
+        let Reader { subscription, trusts_timestamps, .. } = reader;
+        let sought = Sought { time, trusts_timestamps, group: self.group_of(reader), subscription, start };
         let found = self.search(sought).await?;
         if found.is_some() || sought.trusts_timestamps || time <= self.context.now().plus(CLOCK_TOLERANCE) {
             return Ok(found);
@@ -101,9 +103,15 @@ impl OwnedPartition {
         let search = move || {
             for entry in entries {
                 let stored_at = entry.header.contents.appended_at;
-                let Some(stored) = visible_batch(entry, sought.group)? else { continue };
+                let audience =
+                    sought.subscription.filter(|_| entry.header.contents.is_private).map(|it| it.to_string());
+                let batch = if audience.is_some() { stored_batch(entry) } else { visible_batch(entry, sought.group) };
+                let Some(stored) = batch? else { continue };
                 for message in stored.messages(0, sought.start)? {
-                    let message = message?;
+                    let mut message = message?;
+                    if audience.as_ref().is_some_and(|it| !dead_letter::opened(&mut message.message, it)) {
+                        break;
+                    }
                     let dated = message.message.timestamp.unwrap_or_default();
                     let is_believed = sought.trusts_timestamps || dated <= stored_at.plus(CLOCK_TOLERANCE);
                     if sought.time <= if is_believed { dated } else { stored_at } {

@@ -10,7 +10,8 @@ use tidelog_metadata::{Catalog, Seal, Segment};
 use tidelog_proto::batch::Batch;
 use tidelog_proto::entry::{Entry, EntryHeader};
 use tidelog_proto::{
-    Error, ErrorCode, FetchLimits, Fetched, GroupId, LogKind, Offset, Position, Result, StoredBatch, Timestamp,
+    Error, ErrorCode, FetchLimits, Fetched, GroupId, LogKind, Offset, Position, Result, StoredBatch, SubscriptionId,
+    Timestamp,
 };
 
 use super::{CHECK_PATIENCE, OwnedPartition, READ_BYTES, moved, store_failure};
@@ -24,6 +25,8 @@ const SLOW_TAKE_OVER: Duration = Duration::from_millis(300);
 pub(crate) struct Reader<'a> {
     /// The group on whose behalf, or empty. It also finds the dead letters that have returned to it.
     pub(crate) group: &'a str,
+    /// A lookup by time also finds the dead letters that have returned to this subscription.
+    pub(crate) subscription: Option<SubscriptionId>,
     /// Whether a lookup by time takes a timestamp as it is, even if it lies ahead.
     pub(crate) trusts_timestamps: bool,
 }
@@ -32,7 +35,11 @@ impl<'a> Reader<'a> {
     pub(crate) const ANYONE: Self = Self::of_group("");
 
     pub(crate) const fn of_group(group: &'a str) -> Self {
-        Self { group, trusts_timestamps: false }
+        Self { group, subscription: None, trusts_timestamps: false }
+    }
+
+    pub(crate) const fn of_subscription(id: SubscriptionId) -> Self {
+        Self { subscription: Some(id), ..Self::ANYONE }
     }
 }
 
@@ -51,6 +58,8 @@ impl OwnedPartition {
             end = self.end_once(limits.wait, |end| end > offset).await?.unwrap_or(end);
         }
         let mut answer = Answer::new(offset, end, limits);
+        // A subscription asks only where to go on, and a read would pass over what has returned to it.
+        answer.full = reader.subscription.is_some();
         // The tail cache still has what compaction has removed.
         let compacted_to = self.context.metadata.catalog().partition(self.id).ok_or_else(moved)?.upkeep.compacted_to;
         while !answer.full && answer.reached < end && (answer.reached < compacted_to || !self.read_cache(&mut answer)) {

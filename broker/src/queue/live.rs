@@ -20,7 +20,7 @@ use super::Hub;
 use super::host::Host;
 use super::length::Ages;
 use super::letters::Progress;
-use super::machine::{Capacity, Gate, Log, Queue, Terms};
+use super::machine::{Capacity, Compaction, Gate, Log, Queue, Terms};
 use super::reader::Audience;
 use crate::partition::moved;
 
@@ -123,7 +123,12 @@ impl Live {
                 state.known = None;
             }
         }
-        drop(self.change(|_, _| ()));
+        drop(self.change(|queue, it| {
+            let partition = it.catalog.partition(self.host.partition.tenure().0);
+            if let Some(partition) = partition.filter(|it| it.upkeep.compacted_to > queue.floor().offset) {
+                queue.handle_compaction(compaction(it.catalog, partition));
+            }
+        }));
     }
 
     pub(super) fn poll_record(&self, is_whole: bool) -> Option<QueueRecord> {
@@ -268,9 +273,17 @@ fn terms(host: &Host, catalog: &Catalog, record: &Partition, topic: &Topic, subs
         place: host.place,
         losses: record.upkeep.losses,
         has_format_2: catalog.format() >= Release::FORMAT_2,
-        is_compacted: topic.settings.compact,
+        is_compacted: topic.settings.compact || record.upkeep.compacted_to > record.start,
         capacity: Capacity::shared_by(topic.partitions.len()),
     }
+}
+
+fn compaction(catalog: &Catalog, partition: &Partition) -> Compaction {
+    let end = partition.upkeep.compacted_to;
+    let segments = catalog.log(partition.id, LogKind::Messages);
+    let rewritten = segments.take_while(|segment| segment.seal.is_some_and(|seal| seal.first_offset < end));
+    let claim = rewritten.filter_map(|segment| Some(segment.object?.claim)).max();
+    Compaction { end: end.0, claim: claim.unwrap_or_default() }
 }
 
 pub(super) fn holes(partition: &Partition) -> Vec<Range<u64>> {

@@ -13,6 +13,7 @@ use super::asking::ask_all;
 use super::inspecting::trimmed;
 use super::{ask, find_latest};
 use crate::core::Core;
+use crate::partition::Reader;
 use crate::positions::{Bounds, resolve, topic_with};
 use crate::queue::{past_eras, tidy};
 
@@ -37,7 +38,8 @@ pub(crate) async fn seek(core: &Core, request: v1::SeekSubscriptionRequest) -> R
     let topic = topic_with(core, &request.topic, request.offsets.keys().copied()).await?;
     let starts = match request.to {
         Some(to) if request.offsets.is_empty() => {
-            resolve(core, &topic, (0..topic.settings.partitions).collect(), to.try_into()?).await?
+            let reader = Reader::of_subscription(subscription.key.1);
+            resolve(core, &topic, (0..topic.settings.partitions).collect(), to.try_into()?, reader).await?
         }
         None if !request.offsets.is_empty() => {
             let bounds = Bounds::of(core, &topic).await;

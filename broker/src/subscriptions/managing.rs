@@ -13,6 +13,7 @@ use super::{current, find, find_latest, outline};
 use crate::access::{Caller, Need, Use};
 use crate::admin::latest_catalog;
 use crate::core::Core;
+use crate::partition::Reader;
 use crate::positions::resolve;
 use crate::queue::check_no_endless_ring;
 
@@ -103,6 +104,6 @@ pub(crate) async fn delete(core: &Core, topic: &str, name: &str) -> Result<()> {
 }
 
 async fn everywhere(core: &Core, topic: &Arc<Topic>, at: Position) -> Result<Offsets> {
-    let resolved = resolve(core, topic, (0..topic.settings.partitions).collect(), at).await?;
+    let resolved = resolve(core, topic, (0..topic.settings.partitions).collect(), at, Reader::ANYONE).await?;
     Ok(resolved.into_iter().map(|(number, offset)| (topic.partitions[number as usize], offset)).collect())
 }

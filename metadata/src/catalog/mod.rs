@@ -225,6 +225,18 @@ impl Catalog {
         gaps.filter(|gap| !gap.is_empty()).collect()
     }
 
+    /// A partition's record after a loss, with a hole for whatever no segment holds up to `end`. What had been deleted was
+    /// not lost, and earlier holes stay, so that a reader from before the start is told how many messages it has missed.
+    pub fn with_holes(&self, mut partition: Partition, end: Offset) -> Partition {
+        let oldest = self.log(partition.id, LogKind::Messages).find_map(|segment| segment.seal);
+        let base = oldest.map_or(end, |seal| seal.first_offset).min(partition.start);
+        let earlier = partition.upkeep.holes.iter().filter(|hole| hole.start < base);
+        let earlier = earlier.map(|hole| hole.start..hole.end.min(base));
+        partition.upkeep.holes = earlier.chain(self.gaps(partition.id, base..end)).collect();
+        partition.upkeep.hidden = partition.start - base;
+        partition
+    }
+
     /// The cluster's object store.
     pub fn store(&self) -> &Store {
         &self.store

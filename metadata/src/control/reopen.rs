@@ -34,7 +34,7 @@ pub(super) fn reopen(draft: &mut Catalog, id: PartitionId, salvages: &[Salvage])
     }
     // Of an open segment nobody knows how far it got, so the offsets that it may have given out are passed over.
     let end = if closed == 0 { end } else { end.max(draft.sealed_end(&partition)) + Upkeep::JUMP };
-    partition.upkeep.holes = draft.gaps(id, partition.base()..end);
+    partition = draft.with_holes(partition, end);
     if salvages.iter().any(|salvage| salvage.segment.log == LogKind::State) {
         (partition.upkeep.checkpoint, partition.upkeep.covered) = (None, 0);
     }

@@ -2,12 +2,14 @@
 
 use anyhow::{Result, anyhow, ensure};
 use tidelog_client::{
-    ConsumerOptions, GroupOptions, Message, Offset, ProcessOptions, ProducerOptions, Received, SettingsChange,
-    SubscriptionChange,
+    ConsumerOptions, GroupOptions, Message, Offset, Outcome, Position, ProcessOptions, ProducerOptions, Received,
+    SettingsChange, SubscriptionChange, WorkerOptions,
 };
-use tidelog_proto::StoredMessage;
 use tidelog_proto::dead_letter::{self, Obituary};
+use tidelog_proto::{StoredMessage, SubscriptionId};
+use tokio::time::sleep;
 
+use super::SECOND;
 use crate::cluster::{Cluster, TOPIC, until};
 
 const GROUP: &str = "billing";
@@ -96,5 +98,40 @@ pub(super) async fn keyless_letter_returns_to_a_topic_that_has_become_compacted(
         messages.clone().map(|message| obituary.letter(&StoredMessage { partition: 0, offset: Offset(0), message }));
     publish(cluster, &dead, letters).await?;
     ensure!(cluster.client.redrive_group(GROUP).await? == 2 && read_on(cluster, GROUP).await? == messages);
+    Ok(())
+}
+
+pub(super) async fn group_leaves_the_letters_of_a_subscription_in_its_dead_letter_topic(
+    cluster: &Cluster,
+) -> Result<()> {
+    cluster.create_topic(SettingsChange::default()).await?;
+    publish(cluster, TOPIC, [order(0)]).await?;
+    fail_all(cluster).await?;
+    let obituary = Obituary { topic: TOPIC, reader: "billing.group", attempts: 1, reason: "" };
+    let stored = StoredMessage { partition: 0, offset: Offset(1), message: order(1) };
+    let dead = dead_letter::group_topic(TOPIC, GROUP)?;
+    publish(cluster, &dead, [obituary.letter_of(SubscriptionId(1), &stored, None)]).await?;
+    ensure!(cluster.client.redrive_group(GROUP).await? == 1 && read_on(cluster, GROUP).await? == [order(0)]);
+    Ok(())
+}
+
+pub(super) async fn seek_to_a_time_keeps_what_has_returned_to_the_subscription(cluster: &Cluster) -> Result<()> {
+    cluster.create_topic(SettingsChange::default()).await?;
+    let (queue, other) = (cluster.client.queue(TOPIC, "mail")?, cluster.client.queue(TOPIC, "audit")?);
+    queue.create(SubscriptionChange::default()).await?;
+    other.create(SubscriptionChange::default()).await?;
+    publish(cluster, TOPIC, [order(0)]).await?;
+    let worker = queue.worker(WorkerOptions::default()).await?;
+    let job = worker.next().await?;
+    let afterwards = Position::Time(job.message.timestamp.unwrap_or_default().plus(SECOND));
+    worker.settle(&job, Outcome::reject("no address"));
+    worker.close().await?;
+    sleep(5 * SECOND).await;
+    ensure!(queue.redrive().await? == 1);
+    until("it has returned", async || cluster.client.topic(TOPIC).await.is_ok_and(|it| it.partitions[0].end() == 2))
+        .await?;
+
+    let (own, others) = (queue.preview_seek(afterwards).await?, other.preview_seek(afterwards).await?);
+    ensure!((own.skipped, others.skipped) == (0, 1), "{own:?}, {others:?}");
     Ok(())
 }

@@ -307,8 +307,7 @@ fn put_partition(
     let next_segments = record.next_segments.map(|number| number.max(newest) + jumps * JUMP);
     let lost =
         without(without(catalog.gaps(id, base..known_end), &record.upkeep.holes), std::slice::from_ref(&(base..start)));
-    let holes = catalog.gaps(id, base..resumes_at);
-    let Upkeep { compacted_to, hidden, losses, .. } = record.upkeep;
+    let Upkeep { compacted_to, holes, hidden, losses, .. } = catalog.with_holes(record.clone(), resumes_at).upkeep;
     let losses = losses + jumps * JUMP;
     let upkeep = Upkeep { covered: next_segments[0], compacted_to, holes, hidden, losses, ..Upkeep::default() };
     let (number, epoch) = (record.number, Epoch(record.epoch.0 + jumps * JUMP));

@@ -76,6 +76,8 @@ pub(super) struct Backlog {
     deadlines: BTreeSet<(Timestamp, u64)>,
     /// Delivered messages that are to be read again, because the subscription's time to live has changed.
     pub(super) undated: OffsetSet,
+    /// Messages that compaction may have removed since they were read. This is not stored.
+    pub(super) unchecked: OffsetSet,
     /// To be moved to the dead-letter topic.
     pub(super) condemned: ByReason,
     pub(super) changes: Changes,
@@ -171,7 +173,8 @@ impl Backlog {
         self.remove_rows(offsets);
         self.index.withdraw(offsets);
         self.index.resting.forget(offsets);
-        self.condemned.iter_mut().chain([&mut self.unsettled, &mut self.undated]).for_each(|set| *set -= offsets);
+        let others = [&mut self.unsettled, &mut self.undated, &mut self.unchecked];
+        self.condemned.iter_mut().chain(others).for_each(|set| *set -= offsets);
         self.touched |= offsets;
     }
 

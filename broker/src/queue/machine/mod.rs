@@ -26,9 +26,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use tidelog_metadata::{Attachment, Floor, Upkeep};
-use tidelog_proto::Timestamp;
 use tidelog_proto::subscription::SubscriptionSettings;
 use tidelog_proto::wire::state::v1::Tally;
+use tidelog_proto::{ClaimId, Timestamp};
 
 use self::backlog::{Backlog, Reason, Stage, WAITING};
 pub(super) use self::clearing::Reach;
@@ -123,6 +123,14 @@ pub(super) struct Log<'a> {
     pub(super) marks: &'a Marks,
 }
 
+/// A partition's latest compaction.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Compaction {
+    /// It may have removed any message before this offset.
+    pub(super) end: u64,
+    pub(super) claim: ClaimId,
+}
+
 #[derive(Debug)]
 pub(super) struct Queue {
     terms: Terms,
@@ -136,6 +144,8 @@ pub(super) struct Queue {
     /// By direction, why letters cannot move.
     hindrances: [Option<String>; 2],
     tally: Tally,
+    /// The last one that it has been told of.
+    compaction: Compaction,
     /// Whether its next record must hold all of it.
     is_new: bool,
 }
@@ -144,8 +154,8 @@ impl Queue {
     pub(super) fn new(terms: Terms, floor: Floor) -> Self {
         let keys = terms.settings.is_keyed().then(|| Keys::new(terms.settings.mode, terms.capacity));
         let backlog = Backlog::starting_at(floor.offset.0);
-        let (generation, (letters, hindrances, tally)) = (floor.generation, Default::default());
-        Self { terms, generation, backlog, keys, admit_to: None, letters, hindrances, tally, is_new: true }
+        let (generation, (letters, hindrances, tally, compaction)) = (floor.generation, Default::default());
+        Self { terms, generation, backlog, keys, admit_to: None, letters, hindrances, tally, compaction, is_new: true }
     }
 
     /// Takes the partition's messages, and the floor in the catalog. One of a new generation is a seek, which starts the
@@ -164,6 +174,14 @@ impl Queue {
     pub(super) fn handle_terms(&mut self, terms: Terms, marks: &Marks) {
         if std::mem::replace(&mut self.terms, terms).settings.ttl != self.terms.settings.ttl {
             self.sort_anew(marks);
+        }
+    }
+
+    /// Compaction waits only for subscriptions that hold retention. Any other has to find out what it has lost.
+    pub(super) fn handle_compaction(&mut self, compaction: Compaction) {
+        if std::mem::replace(&mut self.compaction, compaction) != compaction {
+            let Backlog { unsettled, index, unchecked, .. } = &mut self.backlog;
+            *unchecked = offset_set::before(unsettled, compaction.end) - &index.unsorted;
         }
     }
 
@@ -250,11 +268,16 @@ impl Queue {
         self.take_in(log);
         for gone in std::iter::once(&(0..log.start)).chain(log.holes) {
             if offset_set::starting_at(&self.backlog.unsettled, gone.start).next().is_some_and(|it| it < gone.end) {
-                let removed = offset_set::within(&self.backlog.unsettled, gone.clone());
-                self.tally.removed += removed.len();
-                self.backlog.settle(&removed);
+                self.remove(offset_set::within(&self.backlog.unsettled, gone.clone()));
             }
         }
+    }
+
+    /// Settles messages that have left the log. One that has begun to move may have arrived, which only the move can tell.
+    fn remove(&mut self, gone: OffsetSet) {
+        let removed = gone - self.letters.in_transfer(self.terms.place);
+        self.tally.removed += removed.len();
+        self.backlog.settle(&removed);
     }
 
     fn take_in(&mut self, Log { start, end, holes, marks }: Log<'_>) {

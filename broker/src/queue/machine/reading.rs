@@ -5,7 +5,7 @@ use std::time::Duration;
 use tidelog_proto::Timestamp;
 
 use super::backlog::{Backlog, Reason};
-use super::{Facts, Queue};
+use super::{Compaction, Facts, Queue};
 use crate::offset_set::{self, OffsetSet};
 
 /// Messages that a queue wants the facts of.
@@ -22,6 +22,7 @@ pub(crate) struct Wanted {
 pub(crate) struct Basis {
     generation: u64,
     ttl: Duration,
+    compaction: Compaction,
 }
 
 impl Wanted {
@@ -39,6 +40,8 @@ enum Purpose {
     Admit,
     /// To line up parked messages from this offset on.
     Refill(u64),
+    /// To see whether they still exist.
+    Check,
 }
 
 /// Whether reading on could change what is delivered next.
@@ -53,12 +56,12 @@ pub(crate) enum Outlook {
 
 impl Queue {
     pub(crate) fn basis(&self) -> Basis {
-        Basis { generation: self.generation, ttl: self.terms.settings.ttl }
+        Basis { generation: self.generation, ttl: self.terms.settings.ttl, compaction: self.compaction }
     }
 
     /// The most pressing read.
     pub(crate) fn poll_wanted(&self) -> Option<Wanted> {
-        let index = &self.backlog.index;
+        let Backlog { index, unchecked, .. } = &self.backlog;
         let wanted = |purpose, offsets: &mut dyn Iterator<Item = u64>| Wanted {
             purpose,
             basis: self.basis(),
@@ -83,6 +86,7 @@ impl Queue {
             .or_else(|| sort(&self.backlog.undated))
             .or_else(|| sort(&index.vague))
             .or_else(|| sort(&index.unsorted))
+            .or_else(|| (!unchecked.is_empty()).then(|| wanted(Purpose::Check, &mut unchecked.iter())))
     }
 
     /// Takes the facts of the first `read` messages that were wanted. One without facts is gone, or not for this queue.
@@ -95,6 +99,10 @@ impl Queue {
         let recalls = match (wanted.purpose, &mut self.keys) {
             (Purpose::Admit, Some(keys)) => offsets.last().map(|last| keys.admit(facts, last + 1, &self.backlog)),
             (Purpose::Refill(from), Some(keys)) => Some(keys.refill(facts, from, offsets, &self.backlog)),
+            (Purpose::Check, _) => {
+                self.backlog.unchecked -= offsets.iter().copied().collect::<OffsetSet>();
+                None
+            }
             _ => {
                 let Backlog { index, undated, .. } = &mut self.backlog;
                 let is_open =
@@ -163,7 +171,10 @@ impl Queue {
     pub(super) fn drop_absent(&mut self, offsets: &[u64], facts: &[Facts]) {
         if offsets.len() > facts.len() {
             let present: OffsetSet = facts.iter().map(|facts| facts.offset).collect();
-            self.backlog.settle(&(offsets.iter().copied().collect::<OffsetSet>() - present));
+            let absent = (offsets.iter().copied().collect::<OffsetSet>() - present) & &self.backlog.unsettled;
+            let not_its_own = &absent & &self.backlog.index.unsorted;
+            self.backlog.settle(&not_its_own);
+            self.remove(absent - not_its_own);
         }
     }
 

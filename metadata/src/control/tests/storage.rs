@@ -42,8 +42,8 @@ impl Leader {
     }
 
     fn open_next(&mut self) -> SegmentId {
-        let id = self.record().next_segment(LogKind::Messages);
-        self.run(Command::OpenSegment { id, epoch: EPOCH, ensemble: BOOKIES.into() });
+        let (id, epoch) = (self.record().next_segment(LogKind::Messages), self.record().epoch);
+        self.run(Command::OpenSegment { id, epoch, ensemble: BOOKIES.into() });
         id
     }
 
@@ -376,6 +376,24 @@ fn reopening_leaves_holes_and_passes_over_offsets_that_may_have_been_given_out()
 }
 
 #[test]
+fn a_second_loss_keeps_the_first_jump_and_takes_nothing_that_was_deleted_for_lost() {
+    let mut leader = with_topic(SettingsChange::default(), None);
+    let lose_open_segment = |leader: &mut Leader| {
+        let salvages = vec![Salvage { segment: leader.open_next(), was: None, seal: Seal::default() }];
+        leader.run(Command::Reopen { partition: PARTITION, salvages });
+        leader.catalog.sealed_end(leader.record())
+    };
+    leader.add(2);
+    let start = lose_open_segment(&mut leader);
+    leader.run(Command::MoveStart { partition: PARTITION, start });
+    leader.wait(TICK);
+    assert_eq!(leader.numbers(), [0; 0]);
+
+    let end = lose_open_segment(&mut leader);
+    assert_eq!((end, leader.record().count_messages(Offset(0)..end)), (start + Upkeep::JUMP, 20));
+}
+
+#[test]
 fn tiering_records_and_commands_survive_the_wire() {
     let mut leader = with_store(SettingsChange::default());
     leader.add(3);
@@ -389,6 +407,7 @@ fn tiering_records_and_commands_survive_the_wire() {
         Command::EndClaim { claim: ClaimId(99), result: Ok(Offset(3)) },
         Command::RecordTurn { turn: crate::Turn { number: 3, token: 9 }, cleared_claim: ClaimId(2) },
         Command::SealNow { topic: TopicId(1) },
+        Command::SealSoon { segment: salvages[0].segment },
         Command::SetStore { url: "s3://bucket".into() },
         Command::Reopen { partition: PARTITION, salvages },
     ] {

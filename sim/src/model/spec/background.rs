@@ -2,6 +2,8 @@
 //! messages. When and in which order is its own choice, so the model takes from a snapshot what has happened, and
 //! follows each move that the rules allow. A move that it cannot follow fails the comparison afterwards.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Context, Result, bail, ensure};
 use tidelog_proto::routing::partition_for;
 use tidelog_proto::{Message, TopicSettings, dead_letter};
@@ -140,6 +142,7 @@ impl Model {
         let count =
             |model: &Self| model.topics.values().flat_map(|it| &it.logs).map(|log| log.entries.len()).sum::<usize>();
         let before = count(self);
+        self.note_spent_letters();
         for (name, seen_topic) in &seen.topics {
             for (described, seen_log) in seen_topic.description.partitions.iter().zip(&seen_topic.logs) {
                 let partition = described.partition;
@@ -161,6 +164,22 @@ impl Model {
         count(self) < before
     }
 
+    /// They stay spent if their subscription is deleted before it has cleared them away.
+    fn note_spent_letters(&mut self) {
+        let senders = BTreeMap::from_iter(self.queues().map(|(.., queue)| (queue.serial, queue.letters.clone())));
+        for (name, topic) in &mut self.topics {
+            for (partition, Log { entries, spent, .. }) in (0..).zip(&mut topic.logs) {
+                for (offset, entry) in entries {
+                    match entry.letter.as_ref().and_then(|letter| senders.get(&letter.sender)) {
+                        Some(kept) if kept.contains_key(&(name.clone(), (partition, *offset))) => spent.remove(offset),
+                        Some(_) => spent.insert(*offset),
+                        None => continue,
+                    };
+                }
+            }
+        }
+    }
+
     /// Whether a partition's start may move past a message.
     fn may_cut(&self, name: &str, place: Place, entry: &Entry, seen: &Snapshot) -> bool {
         let topic = &self.topics[name];
@@ -169,10 +188,7 @@ impl Model {
         let is_surplus = topic.settings.size_limit().is_some_and(|limit| later_bytes >= limit);
         let is_old = topic.settings.age_limit().is_some_and(|limit| entry.stored_at_uptime + limit <= seen.uptime);
         // A purge and a redrive may clear a subscription's own letters away, once nobody has a use for them.
-        let is_spent = topic.queues.is_empty()
-            && self
-                .queues()
-                .any(|(.., it)| entry.is_letter_of(it) && !it.letters.contains_key(&(name.to_owned(), place)));
+        let is_spent = topic.queues.is_empty() && topic.logs[place.0 as usize].spent.contains(&place.1);
         is_surplus || (is_old && !topic.is_held(place)) || topic.drops_as_settled(place) || is_spent
     }
 

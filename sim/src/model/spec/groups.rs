@@ -50,13 +50,17 @@ impl Model {
         let (topic, from) = (self.topic(name)?.clone(), hello.from.unwrap_or_default().try_into()?);
         let (Group { serial, offsets }, mut positions) = (self.group_or_new(&hello.group), Vec::new());
         for (partition, log) in topic.numbered_logs() {
-            positions.push(offsets.get(&(name.clone(), partition)).map_or_else(|| log.resolve(from), |it| Ok(*it))?);
+            let committed = offsets.get(&(name.clone(), partition)).copied();
+            positions.push(committed.map_or_else(|| log.resolve(from, Some(*serial)), Ok)?);
         }
         let Membership { assigned, overshoot, missed, pages } = accepted(answer)?;
         same("how many partitions it holds", assigned.len(), positions.len())?;
         for v1::PartitionOffset { partition, offset, .. } in assigned {
             let due = std::mem::replace(&mut positions[*partition as usize], *offset);
-            ensure!(topic.log(*partition)?.is_same_position(due, *offset), "partition {partition} must start at {due}");
+            ensure!(
+                topic.log(*partition)?.is_same_position(due, *offset, Some(*serial)),
+                "partition {partition} must start at {due}"
+            );
         }
         ensure!(overshoot.as_ref().is_none_or(|code| code == "offset_out_of_range"), "a commit went past the end");
 
@@ -106,11 +110,12 @@ impl Model {
             false => self.require(Right::Admin, &request.topic).map(|()| [request.topic.clone()].into())?,
         };
         let (to, mut moves): (Position, _) = (request.to.unwrap_or_default().try_into()?, BTreeMap::new());
+        let reader = self.groups.get(&request.group).map(|group| group.serial);
         for name in topics {
             let topic = self.topic(&name)?;
             let all = Vec::from_iter(0..topic.settings.partitions);
             for partition in if request.partitions.is_empty() { &all } else { &request.partitions } {
-                moves.insert((name.clone(), *partition), topic.log(*partition)?.resolve(to)?);
+                moves.insert((name.clone(), *partition), topic.log(*partition)?.resolve(to, reader)?);
             }
         }
         same("how many partitions move", accepted(answer)?.moves.len(), moves.len())?;
@@ -119,8 +124,11 @@ impl Model {
             let group = self.groups.get(&request.group);
             let from = group.and_then(|group| group.offsets.get(&key)).copied();
             let due = moves.insert(key, seen.to).context("another partition moves")?;
-            ensure!(seen.from == from && log.is_same_position(seen.to, due), "{seen:?} must be from {from:?} to {due}");
-            let count = |offsets: Range<u64>| Some(log.read(offsets, group.map(|group| group.serial)).count() as u64);
+            ensure!(
+                seen.from == from && log.is_same_position(seen.to, due, reader),
+                "{seen:?} must be from {from:?} to {due}"
+            );
+            let count = |offsets: Range<u64>| Some(log.read(offsets, reader).count() as u64);
             let from = from.unwrap_or(0);
             same("skipped and repeated", (seen.skipped, seen.repeated), (count(from..seen.to), count(seen.to..from)))?;
         }

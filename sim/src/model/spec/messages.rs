@@ -55,10 +55,13 @@ impl Model {
         let is_stored = |(_, batch): &(u32, Vec<usize>)| batch.iter().all(|index| results[*index].error.is_none());
         let (stored, refused): (Vec<_>, Vec<_>) = batches(spare).into_iter().partition(is_stored);
 
+        // Batches that are under way at different brokers may each take the same room.
+        let at_first = (self.shape.brokers > 1).then(|| topic.clone());
         for (partition, batch) in stored {
             let topic = self.topic_mut(&request.topic)?;
-            let fresh = batch.iter().filter(|index| !results[**index].duplicate).copied();
-            ensure!(fits(topic, &Vec::from_iter(fresh)), "partition {partition} took more than a length limit allows");
+            let fresh = Vec::from_iter(batch.iter().filter(|index| !results[**index].duplicate).copied());
+            let has_room = fits(at_first.as_ref().unwrap_or(topic), &fresh);
+            ensure!(has_room, "partition {partition} took more than a length limit allows");
             let first_offset = topic.log(partition)?.end;
             topic.producers.extend(producer.map(|(key, sequence)| (key, (sequence, first_offset, batch.len() as u32))));
             for index in batch {
@@ -116,11 +119,11 @@ impl Model {
             }
             None => Position::Earliest,
         };
-        let from = log.resolve(position)?;
+        let from = log.resolve(position, reader)?;
         let v1::FetchResponse { messages, next_offset, end } = accepted(answer)?;
         same("the end", *end, log.end)?;
         ensure!(request.max_messages == 0 || messages.len() <= request.max_messages as usize, "the page is too long");
-        ensure!(*next_offset > from || log.is_same_position(*next_offset, log.end), "it stays at {from}");
+        ensure!(*next_offset > from || log.is_same_position(*next_offset, log.end, reader), "it stays at {from}");
         log.check_page(from..*next_offset, reader, messages)
     }
 }

@@ -19,7 +19,7 @@ mod tokens;
 mod topics;
 mod workers;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Debug;
 use std::ops::RangeBounds;
 use std::rc::Rc;
@@ -86,6 +86,8 @@ pub(super) struct Log {
     entries: BTreeMap<u64, Rc<Entry>>,
     /// What was there when the start moved past it.
     passed: BTreeMap<u64, Rc<Entry>>,
+    /// The dead letters that their subscription has purged or got back.
+    spent: BTreeSet<u64>,
 }
 
 #[derive(Debug)]
@@ -250,8 +252,8 @@ impl Log {
         all.filter(move |(_, entry)| entry.is_for(reader)).map(|(offset, entry)| (*offset, &**entry))
     }
 
-    /// The offset that a position stands for.
-    fn resolve(&self, position: Position) -> Result<u64> {
+    /// The offset that a position stands for, to a plain reader or to the one with this serial.
+    fn resolve(&self, position: Position, reader: Option<u64>) -> Result<u64> {
         Ok(match position {
             Position::Earliest => self.start,
             Position::Latest => self.end,
@@ -260,15 +262,15 @@ impl Log {
                 offset
             }
             Position::Time(time) => {
-                let found = self.entries.iter().find(|(_, entry)| entry.time() >= time);
-                found.map_or(self.end, |(offset, _)| *offset)
+                let found = self.read(.., reader).find(|(_, entry)| entry.time() >= time);
+                found.map_or(self.end, |(offset, _)| offset)
             }
         })
     }
 
     /// Whether no message lies between two offsets, so that a reader gets the same from either.
-    fn is_same_position(&self, one: u64, other: u64) -> bool {
-        one.max(other) <= self.end && self.entries.range(one.min(other)..one.max(other)).next().is_none()
+    fn is_same_position(&self, one: u64, other: u64, reader: Option<u64>) -> bool {
+        one.max(other) <= self.end && self.read(one.min(other)..one.max(other), reader).next().is_none()
     }
 }
 

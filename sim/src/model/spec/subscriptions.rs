@@ -50,7 +50,7 @@ impl Model {
     fn add_queue(&mut self, topic: &str, name: &str, settings: SubscriptionSettings, is_temporary: bool) -> Result<()> {
         let mut queue = Queue::new(self.next_serial(), settings, is_temporary);
         for (partition, log) in self.topic(topic)?.numbered_logs() {
-            queue.start_at((partition, log.resolve(queue.settings.from)?), log);
+            queue.start_at((partition, log.resolve(queue.settings.from, None)?), log);
         }
         self.topic_mut(topic)?.queues.insert(name.to_owned(), queue);
         Ok(())
@@ -195,14 +195,14 @@ impl Model {
         if let Some(to) = request.to.map(Position::try_from).transpose()? {
             wanted.extend((0..topic.settings.partitions).map(|partition| (partition, to)));
         }
-        let resolve = |(partition, to)| Ok((partition, topic.log(partition)?.resolve(to)?));
+        let resolve = |(partition, to)| Ok((partition, topic.log(partition)?.resolve(to, Some(before.serial))?));
         let (starts, mut after) = (wanted.into_iter().map(resolve).collect::<Result<Vec<_>>>()?, before.clone());
         let seen = accepted(answer)?;
         same("the partitions", Vec::from_iter(seen.offsets.keys()), starts.iter().map(|start| &start.0).collect())?;
         for (partition, offset) in starts {
             let log = topic.log(partition)?;
             ensure!(
-                log.is_same_position(seen.offsets[&partition], offset),
+                log.is_same_position(seen.offsets[&partition], offset, Some(before.serial)),
                 "partition {partition} is to go to {offset}"
             );
             after.start_at((partition, offset), log);

@@ -53,3 +53,22 @@ fn jumps_cost_nothing_and_count_as_no_messages_also_once_retention_has_passed_th
     assert_eq!(offsets(&take(&mut rig, None, 9)), [jump + 7, 2 * jump + 8, 2 * jump + 9]);
     assert_eq!(rig.queue.counts().removed, 7);
 }
+
+#[test]
+fn a_message_that_leaves_the_log_while_it_moves_is_a_dead_letter_or_removed_and_not_both() {
+    for (moved, expected) in [(Moved::To(0..1), (1, 0)), (Moved::Gone, (0, 1)), (Moved::Refused, (0, 1))] {
+        let settings = SubscriptionSettings::new("t", "s");
+        let mut rig = Rig::new(settings, Capacity::shared_by(1), |offset| Some(Facts { offset, ..Facts::default() }));
+        rig.append(1);
+        let taken = take(&mut rig, None, 1);
+        rig.queue.handle_verdict(&Verdict::Reject { note: None }, &taken, rig.now);
+        let transfer = Transfer { from: HOME, to: DEAD_LETTERS, offsets: [0].into(), routed_by: 0 };
+        assert!(rig.queue.handle_transfer_begun(transfer, Epoch(1), 7));
+        rig.start = 1;
+        rig.catch_up();
+        rig.queue.handle_transfer_ended(moved, rig.now);
+        rig.catch_up();
+        let counts = rig.queue.counts();
+        assert_eq!(((counts.dead_lettered, counts.removed), counts.backlog), (expected, 0));
+    }
+}

@@ -205,3 +205,34 @@ fn records_of_the_first_format_still_open() {
     assert_eq!(rig.queue.obituary(3), (1, "rejected: no".to_owned()));
     assert_eq!(rig.queue.handle_verdict(&ACK, &[(5, 1), (4, 1)], rig.now), [1]);
 }
+
+#[test]
+fn what_compaction_takes_from_a_queue_counts_as_removed_and_frees_its_key() {
+    let facts = |offset| Facts { offset, ..Facts::default() };
+    let settings = SubscriptionSettings { mode: Mode::Fifo, ..SubscriptionSettings::new("t", "s") };
+    let mut rig = Rig::new(settings, Capacity::shared_by(1), move |offset| Some(facts(offset)));
+    rig.append(3);
+    assert_eq!(offsets(&take(&mut rig, None, 9)), [0]);
+    rig.log = Box::new(move |offset| (offset == 2).then(|| facts(offset)));
+    rig.queue.handle_compaction(super::Compaction { end: 3, ..Default::default() });
+    rig.catch_up();
+    let counts = rig.queue.counts();
+    assert_eq!((counts.backlog, counts.ready, counts.removed), (1, 1, 2));
+}
+
+#[test]
+fn a_limit_and_a_time_to_live_that_are_set_together_drop_nothing_for_what_has_expired() {
+    let settings = SubscriptionSettings::new("t", "s");
+    let mut rig =
+        Rig::new(settings.clone(), Capacity::shared_by(1), |offset| Some(Facts { offset, ..Facts::default() }));
+    rig.append(3);
+    let taken = take(&mut rig, None, 3);
+    rig.queue.handle_verdict(&Verdict::Nack { delay: None, note: None }, &taken, rig.now);
+    let now = rig.now;
+    rig.log =
+        Box::new(move |offset| Some(Facts { offset, expires_at: (offset > 0).then_some(now), ..Facts::default() }));
+    rig.alter(SubscriptionSettings { ttl: Duration::from_secs(1), max_length: 1, ..settings });
+    rig.catch_up();
+    let counts = rig.queue.counts();
+    assert_eq!((counts.backlog, counts.expired, counts.overflowed), (1, 2, 0));
+}
