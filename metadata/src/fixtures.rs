@@ -302,6 +302,7 @@ fn subscriptions() -> Vec<Change> {
             token: 0x53,
             is_temporary: id == 4,
             workers: vec![STREAM],
+            former_dead_letter_topics: Vec::new(),
         }))
     });
     let floor = Change::Floor((PARTITION, SubscriptionId(4)), Floor { generation: 3, offset: Offset(7) });
@@ -324,6 +325,12 @@ fn the_clusters_clock_and_a_bookies_reserve_keep_opening() {
 fn a_request_to_seal_a_queue_log_keeps_opening() {
     let stored = pb::Upkeep::decode(&include_bytes!("../fixtures/upkeep-v2")[..]).unwrap();
     assert_eq!(Upkeep::from(stored), Upkeep { seal_before: 7, seal_queues_before: 9, ..Upkeep::default() });
+}
+
+#[test]
+fn a_subscriptions_former_dead_letter_topics_keep_opening() {
+    let stored = pb::Subscription::decode(&include_bytes!("../fixtures/former-dead-letter-topics-v2")[..]).unwrap();
+    assert_eq!(stored.former_dead_letter_topics, ["dead", "failed"]);
 }
 
 /// A kind of change is a field that `catalog.proto` knows. So each field number is tried, as each type of value.

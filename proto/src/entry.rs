@@ -3,9 +3,9 @@
 //! ```text
 //!  0  format version    u8   1
 //!  1  log kind          u8
-//!  2  header length     u16  100; later fields go before the checksum, and readers skip what they do not know
+//!  2  header length     u16  100 or 108; later fields go before the checksum, and readers skip what they do not know
 //!  4  flags             u16  bit 0: the batch has message ids; 1: the producer fields are set; 2: urgent; 3: timed;
-//!                            4: private
+//!                            4: private; 5: the header has `grace from`
 //!  6  producer epoch    u16
 //!  8  partition         u64
 //! 16  segment number    u64
@@ -20,7 +20,8 @@
 //! 80  bytes before      u64  the size of the segment's earlier entries
 //! 88  payload length    u32
 //! 92  payload checksum  u32  CRC-32C
-//! 96  header checksum   u32  CRC-32C of the header before it
+//! 96  grace from        i64  only with its flag, and only in tiered objects
+//!  …  header checksum   u32  CRC-32C of the header before it
 //! ```
 //!
 //! Numbers are little-endian. The owner computes both checksums, and every later holder verifies them. Because the
@@ -38,8 +39,9 @@ const HAS_PRODUCER: u16 = 2;
 const IS_URGENT: u16 = 4;
 const IS_TIMED: u16 = 8;
 const IS_PRIVATE: u16 = 16;
+const HAS_GRACE: u16 = 32;
 
-/// The size of the headers that this release writes, and of the smallest that it reads.
+/// The size of a header without optional fields.
 pub const HEADER_BYTES: usize = 100;
 
 /// Why bytes are not a sound entry.
@@ -77,6 +79,8 @@ pub struct Contents {
     pub is_timed: bool,
     /// Whether they are dead letters that have returned to one subscription. Nobody else reads them.
     pub is_private: bool,
+    /// If compaction has left it a tombstone, when the grace period of that began, by the cluster's clock.
+    pub grace_from: Option<Timestamp>,
 }
 
 /// A verified entry header.
@@ -113,6 +117,7 @@ impl EntryHeader {
         let (flags, epoch) = (fields.get_u16_le(), fields.get_u16_le());
         let segment = SegmentId { partition: PartitionId(fields.get_u64_le()), log, number: fields.get_u64_le() };
         let entry = EntryId(fields.get_u64_le());
+        let grace_from = covered[HEADER_BYTES - size_of::<u32>()..].first_chunk().filter(|_| flags & HAS_GRACE != 0);
         let contents = Contents {
             first_offset: Offset(fields.get_u64_le()),
             next_offset: Offset(fields.get_u64_le()),
@@ -126,6 +131,7 @@ impl EntryHeader {
             is_urgent: flags & IS_URGENT != 0,
             is_timed: flags & IS_TIMED != 0,
             is_private: flags & IS_PRIVATE != 0,
+            grace_from: grace_from.map(|bytes| Timestamp(i64::from_le_bytes(*bytes))),
         };
         let bytes_before = fields.get_u64_le();
         let (payload_bytes, payload_checksum) = (fields.get_u32_le(), fields.get_u32_le());
@@ -177,16 +183,18 @@ impl Entry {
         let nobody = ProducerStamp { id: ProducerId(0), epoch: 0, sequence: Sequence(0) };
         let (stamp, sequence_count) = contents.producer.unwrap_or((nobody, 0));
 
-        let mut encoded = Vec::with_capacity(HEADER_BYTES);
+        let length = HEADER_BYTES + contents.grace_from.map_or(0, |_| size_of::<i64>());
+        let mut encoded = Vec::with_capacity(length);
         encoded.put_u8(VERSION);
         encoded.put_u8(segment.log as u8);
-        encoded.put_u16_le(HEADER_BYTES as u16);
+        encoded.put_u16_le(length as u16);
         let flags = [
             (contents.has_ids, HAS_IDS),
             (contents.producer.is_some(), HAS_PRODUCER),
             (contents.is_urgent, IS_URGENT),
             (contents.is_timed, IS_TIMED),
             (contents.is_private, IS_PRIVATE),
+            (contents.grace_from.is_some(), HAS_GRACE),
         ];
         encoded.put_u16_le(flags.into_iter().map(|(is_set, flag)| u16::from(is_set) * flag).sum());
         encoded.put_u16_le(stamp.epoch);
@@ -201,6 +209,7 @@ impl Entry {
         encoded.put_u64_le(bytes_before);
         encoded.put_u32_le(payload_bytes);
         encoded.put_u32_le(payload_checksum);
+        contents.grace_from.into_iter().for_each(|time| encoded.put_i64_le(time.0));
         encoded.put_u32_le(crc_fast::crc32_iscsi(&encoded));
 
         let header = EntryHeader {
@@ -256,7 +265,9 @@ mod tests {
 
     fn parse(stored: &[u8]) -> Result<Entry, EntryError> {
         let stored = Bytes::copy_from_slice(stored);
-        EntryHeader::parse(&stored)?.with_payload(stored.slice(HEADER_BYTES..))
+        let header = EntryHeader::parse(&stored)?;
+        let payload = stored.slice(header.encoded.len()..);
+        header.with_payload(payload)
     }
 
     const VERSION_1: &[u8] = include_bytes!("../fixtures/entry-v1.bin");
@@ -266,6 +277,15 @@ mod tests {
         let entry = sample();
         assert_eq!([&entry.header.encoded[..], &entry.payload[..]].concat(), VERSION_1);
         assert_eq!(parse(VERSION_1), Ok(entry));
+    }
+
+    #[test]
+    fn the_start_of_a_grace_period_keeps_opening_and_is_what_we_write() {
+        let (stored, Entry { header, payload }) = (include_bytes!("../fixtures/entry-grace-v2.bin"), sample());
+        let contents = Contents { grace_from: Some(Timestamp(1_700_000_000_789)), ..header.contents };
+        let entry = Entry::new(header.segment, header.entry, header.bytes_before, contents, payload);
+        assert_eq!([&entry.header.encoded[..], &entry.payload[..]].concat(), stored);
+        assert_eq!(parse(stored), Ok(entry));
     }
 
     #[test]

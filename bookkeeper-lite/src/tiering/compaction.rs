@@ -4,8 +4,8 @@
 //! bounded size reaches. A second rewrites all up to there, oldest first, so a crash in between leaves a log with fewer
 //! old values and nothing else. The next compaction goes on from where the table was full.
 //!
-//! A tombstone's grace period starts with the compaction that removes its key's older values. That time is kept as its
-//! entry's `appended_at`, which nothing else needs once a checkpoint covers the entry.
+//! A tombstone's grace period starts with the compaction that removes its key's older values. That time is kept in its
+//! entry's header. Format 1 has no field for it, and keeps it in the place of `appended_at`.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -15,7 +15,7 @@ use futures::TryStreamExt;
 use tidelog_metadata::Claim;
 use tidelog_proto::batch::Batch;
 use tidelog_proto::entry::{Contents, Entry};
-use tidelog_proto::{Message, Offset, Result, Timestamp};
+use tidelog_proto::{Message, Offset, Release, Result, Timestamp};
 
 use super::Failure;
 use super::parts::Tiered;
@@ -29,8 +29,9 @@ pub(super) async fn run(worker: &Worker, claim: &Claim) -> Result<Offset, Failur
     let (inputs, catalog) = (rewrite::claimed(worker, claim), worker.metadata.catalog());
     let settings = catalog.settings_of(claim.partition).ok_or(Failure::Gone)?;
     let compacted_to = catalog.partition(claim.partition).ok_or(Failure::Gone)?.upkeep.compacted_to;
+    let mut sieve = Sieve::new(compacted_to, claim.granted_at, settings.tombstone_grace, worker.env.random.next_u64());
+    sieve.has_format_2 = catalog.format() >= Release::FORMAT_2;
     drop(catalog);
-    let sieve = Sieve::new(compacted_to, claim.granted_at, settings.tombstone_grace, worker.env.random.next_u64());
     let sieve = Arc::new(fill(worker, sieve, &inputs).await?);
 
     let inputs: Vec<_> = inputs.into_iter().filter(|input| sieve.may_change(input)).collect();
@@ -83,11 +84,20 @@ pub(super) struct Sieve {
     seed: u64,
     now: Timestamp,
     grace: Duration,
+    has_format_2: bool,
 }
 
 impl Sieve {
     pub(super) fn new(compacted_to: Offset, now: Timestamp, grace: Duration, seed: u64) -> Self {
-        Self { compacted_to, noted_to: compacted_to, last_offsets: HashMap::new(), seed, now, grace }
+        Self {
+            compacted_to,
+            noted_to: compacted_to,
+            last_offsets: HashMap::new(),
+            seed,
+            now,
+            grace,
+            has_format_2: true,
+        }
     }
 
     /// Adds the next entries to the table, until it has `capacity` keys.
@@ -111,13 +121,14 @@ impl Sieve {
     pub(super) fn sift(&self, entries: Vec<Entry>) -> Result<Kept> {
         let mut kept = Kept::default();
         for entry in entries.into_iter().filter(|entry| !entry.payload.is_empty()) {
-            let Contents { first_offset, appended_at, .. } = entry.header.contents;
+            let Contents { first_offset, appended_at, grace_from, .. } = entry.header.contents;
             if first_offset >= self.noted_to {
                 kept.entries.push(entry);
                 continue;
             }
             let is_new = first_offset >= self.compacted_to;
-            let (grace_from, mut has_tombstone) = (if is_new { self.now } else { appended_at }, false);
+            let (grace_from, mut has_tombstone) =
+                (if is_new { self.now } else { grace_from.unwrap_or(appended_at) }, false);
             let batch = Batch::parse(entry.payload)?.compacted(|delta, message| {
                 // A topic that was not always compacted may have messages without a key. Nothing replaces them.
                 let Some(key) = self.hash_key(message) else { return true };
@@ -129,7 +140,10 @@ impl Sieve {
             let Some(batch) = batch else { continue };
             let mut header = entry.header;
             if has_tombstone {
-                header.contents.appended_at = grace_from;
+                match self.has_format_2 {
+                    true => header.contents.grace_from = Some(grace_from),
+                    false => header.contents.appended_at = grace_from,
+                }
                 kept.oldest_tombstone = kept.oldest_tombstone.into_iter().chain([grace_from]).min();
             }
             kept.entries.push(Entry::new(header.segment, header.entry, 0, header.contents, batch.into()));

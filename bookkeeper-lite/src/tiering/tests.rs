@@ -173,6 +173,14 @@ fn compact(log: Vec<Entry>, compacted_to: Offset, now: Timestamp, capacity: usiz
     (sieve.sift(log).unwrap().entries, sieve.noted_to)
 }
 
+#[test]
+fn a_tombstones_entry_keeps_the_time_at_which_it_was_stored() {
+    let entries = log(&[vec![(1, false), (2, true)]]);
+    let stored_at = entries[0].header.contents.appended_at;
+    let contents = compact(entries, Offset(0), Timestamp(500_000), 9).0[0].header.contents;
+    assert_eq!((contents.appended_at, contents.grace_from), (stored_at, Some(Timestamp(500_000))));
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { cases: 200, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 

@@ -36,7 +36,9 @@ impl Core {
             // No batch spans a growth. Nor may a gap be passed, since a commit beyond the limit would lift it.
             let asked = if let Position::Offset(offset) = from { offset } else { fetched.offset };
             fetched.batches.retain(|batch| batch.first_offset < limit);
-            fetched.offset = fetched.offset.min(limit.max(asked));
+            if fetched.batches.is_empty() {
+                fetched.offset = limit.max(asked);
+            }
             if fetched.next_offset() > asked {
                 return Ok(fetched);
             }

@@ -185,6 +185,7 @@ impl Ledger {
             is_urgent: kept.is_urgent,
             is_timed: kept.is_timed,
             is_private: offered.is_private,
+            grace_from: None,
         }
     }
 

@@ -278,7 +278,7 @@ fn terms(host: &Host, catalog: &Catalog, record: &Partition, topic: &Topic, subs
     }
 }
 
-fn compaction(catalog: &Catalog, partition: &Partition) -> Compaction {
+pub(super) fn compaction(catalog: &Catalog, partition: &Partition) -> Compaction {
     let end = partition.upkeep.compacted_to;
     let segments = catalog.log(partition.id, LogKind::Messages);
     let rewritten = segments.take_while(|segment| segment.seal.is_some_and(|seal| seal.first_offset < end));

@@ -160,7 +160,11 @@ impl Audience {
             catalog.partition(id).filter(|record| offset < record.upkeep.compacted_to.0)?;
             Some(catalog.first_sealed(id, LogKind::Messages, |seal| seal.next_offset.0 > offset)?.object?.claim)
         };
-        if let Some(opened) = recent.get(id, offset).filter(|opened| opened.compacted_by == compacted_by(offset)) {
+        let is_current = |opened: &Opened| {
+            catalog.partition(id).is_some_and(|record| record.keeps(Offset(offset)..Offset(offset + 1)))
+                && opened.compacted_by == compacted_by(offset)
+        };
+        if let Some(opened) = recent.get(id, offset).filter(is_current) {
             return Ok(Ok(opened));
         }
         // Where the wanted messages lie close together, reading on pays: more will be wanted after them.

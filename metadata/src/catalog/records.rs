@@ -120,6 +120,11 @@ impl Partition {
         length(offsets.start, offsets.end) - holes.sum::<u64>()
     }
 
+    /// Whether any of these offsets has neither been passed by the start nor been lost.
+    pub fn keeps(&self, offsets: Range<Offset>) -> bool {
+        self.count_messages(offsets.start.max(self.start)..offsets.end) > 0
+    }
+
     /// The id that the next segment of a log must have.
     pub fn next_segment(&self, log: LogKind) -> SegmentId {
         SegmentId { partition: self.id, log, number: self.next_segments[log as usize] }

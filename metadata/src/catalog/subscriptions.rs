@@ -27,6 +27,8 @@ pub struct Subscription {
     pub is_temporary: bool,
     /// Its streams, oldest first, if it is temporary or its mode needs them.
     pub workers: Vec<Attachment>,
+    /// The last few that it has had, where its letters are looked for after a loss.
+    pub former_dead_letter_topics: Vec<String>,
 }
 
 /// How far a subscription has come in a partition. Retention goes by it, and so does a queue that has no other state.

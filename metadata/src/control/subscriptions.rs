@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tidelog_proto::{Error, ErrorCode, SubscriptionId, TopicId, check_name, limits};
+use tidelog_proto::{Error, ErrorCode, Release, SubscriptionId, TopicId, check_name, limits};
 
 use super::assignment::is_up;
 use super::{conflict, topic_deleted};
@@ -18,20 +18,39 @@ const CLUSTER_QUEUES: usize = 1_000_000;
 /// Each key is weighed against every worker.
 const WORKERS: usize = 1_000;
 
+const FORMER_DEAD_LETTER_TOPICS: usize = 16;
+
 pub(super) fn carry_out(draft: &mut Catalog, command: SubscriptionCommand) -> Verdict {
     match command {
         SubscriptionCommand::Create { topic, name, settings, token, starts, worker } => {
             let key = (topic, SubscriptionId(draft.counters().last_subscription.0 + 1));
             let (is_temporary, workers) = (worker.is_some(), worker.into_iter().collect());
+            let (settings, former_dead_letter_topics) = (*settings, Vec::new());
             return create(
                 draft,
-                Subscription { key, name, settings: *settings, revision: 0, token, is_temporary, workers },
+                Subscription {
+                    key,
+                    name,
+                    settings,
+                    revision: 0,
+                    token,
+                    is_temporary,
+                    workers,
+                    former_dead_letter_topics,
+                },
                 &starts,
             );
         }
         SubscriptionCommand::Update { key, change } => {
             let mut subscription = find(draft, key)?;
-            subscription.settings = subscription.settings.changed(&topic(draft, key.0)?.name, *change)?;
+            let settings = subscription.settings.changed(&topic(draft, key.0)?.name, *change)?;
+            let before = std::mem::replace(&mut subscription.settings, settings).dead_letter_topic;
+            if before != subscription.settings.dead_letter_topic && draft.format() >= Release::FORMAT_2 {
+                let former = &mut subscription.former_dead_letter_topics;
+                former.retain(|name| *name != before && draft.topic_named(name).is_some());
+                former.insert(0, before);
+                former.truncate(FORMER_DEAD_LETTER_TOPICS);
+            }
             put(draft, subscription);
         }
         SubscriptionCommand::Delete { key } => delete(draft, key),

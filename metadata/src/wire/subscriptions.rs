@@ -39,6 +39,7 @@ impl From<&Subscription> for pb::Subscription {
             token: subscription.token,
             temporary: subscription.is_temporary,
             workers: subscription.workers.iter().map(|worker| (*worker).into()).collect(),
+            former_dead_letter_topics: subscription.former_dead_letter_topics.clone(),
         }
     }
 }
@@ -55,6 +56,7 @@ impl TryFrom<pb::Subscription> for Subscription {
             token: wire.token,
             is_temporary: wire.temporary,
             workers: wire.workers.into_iter().map(Into::into).collect(),
+            former_dead_letter_topics: wire.former_dead_letter_topics,
         })
     }
 }

@@ -212,8 +212,10 @@ impl Round<'_> {
     }
 
     async fn insist_on<T>(&self, call: impl AsyncFn(Door) -> Result<T, Error>) -> Result<T, Error> {
-        // A disk's passing read error looks like damage.
-        let may_pass = |error: &Error| error.code.is_transient() || error.code == ErrorCode::DataDamaged;
+        // A disk's passing read error looks like damage, and a bookie that is being decommissioned does not count.
+        let may_pass = |it: &Error| {
+            it.code.is_transient() || matches!(it.code, ErrorCode::DataDamaged | ErrorCode::NotEnoughBookies)
+        };
         let mut outcome = Err(Error::unavailable("not asked yet"));
         let is_answered = async || {
             outcome = call(self.door()).await;

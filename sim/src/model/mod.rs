@@ -17,7 +17,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, sleep_until};
 
 pub(crate) use self::coverage::Api;
 use self::machine::Machine;
@@ -36,6 +36,9 @@ const STEPS: usize = 120;
 
 /// How long the cluster may take to come to rest where the model says.
 const PATIENCE: Duration = Duration::from_secs(12);
+
+/// Shorter than any retention, so that each message is seen before it goes.
+const LOOK_GAP: Duration = Duration::from_millis(600);
 
 /// What a step must do to the model, given the answers that it got.
 type Effect = Box<dyn Fn(&mut Model) -> Result<()>>;
@@ -58,7 +61,9 @@ pub(crate) fn simulate(seed: u64) -> turmoil::Result<Duration> {
         Box::pin(async move {
             let mut sequence = Sequence::new(machine, dice);
             let outcome = sequence.run().await;
-            outcome.with_context(|| format!("on {shape:?}, after these steps:\n{}\n", sequence.story.join("\n")))?;
+            let (story, model) = (sequence.story.join("\n"), &sequence.model);
+            outcome
+                .with_context(|| format!("on {shape:?}, after these steps:\n{story}\n\nlast at rest with:\n{model}"))?;
             println!("{DRAWN}{}", Vec::from_iter(sequence.drawn).join(" "));
             Ok(())
         })
@@ -93,6 +98,7 @@ impl Sequence {
 
     async fn run(&mut self) -> Result<()> {
         self.machine.start().await?;
+        self.until_store_is_recorded().await?;
         let operations = draw::operations(&self.dice);
         for _ in 0..STEPS {
             self.model.uptime = turmoil::elapsed();
@@ -110,12 +116,7 @@ impl Sequence {
         let (deadline, mut pause) = (Instant::now() + PATIENCE, Duration::from_millis(1));
         loop {
             sleep(pause).await;
-            let seen = match self.subject.take() {
-                Some(topic) => self.seen.retake(&self.machine.door(), &topic).await,
-                None => Snapshot::take(&self.machine.door(), &self.seen).await,
-            };
-            // Retention and compaction go at their own pace, so what they have removed may have gone before the step.
-            let agreed = seen.context("looking at the cluster").and_then(|seen| {
+            let agreed = self.snapshot().await.context("looking at the cluster").and_then(|seen| {
                 let model =
                     self.account_for(&seen, false).or_else(|error| self.account_for(&seen, true).or(Err(error)))?;
                 Ok((model, seen))
@@ -128,16 +129,47 @@ impl Sequence {
                 Err(error) if Instant::now() > deadline => return Err(error),
                 Err(error) => tracing::debug!("not at rest: {error:#}"),
             }
-            pause = (pause * 4).min(Duration::from_secs(2));
+            pause = (pause * 4).min(LOOK_GAP);
         }
     }
 
+    /// Lets the cluster run, and follows what it does meanwhile.
+    async fn pass(&mut self, time: Duration) -> Result<()> {
+        let end = Instant::now() + time;
+        while Instant::now() + LOOK_GAP < end {
+            sleep(LOOK_GAP).await;
+            self.come_to_rest().await?;
+        }
+        sleep_until(end).await;
+        Ok(())
+    }
+
+    async fn snapshot(&self) -> Result<Snapshot> {
+        let door = self.machine.door();
+        let mut seen = match self.subject.take() {
+            Some(topic) => self.seen.retake(&door, &topic).await?,
+            None => Snapshot::take(&door, &self.seen).await?,
+        };
+        seen.look_for(&door, self.model.compactable_returns()).await?;
+        Ok(seen)
+    }
+
+    /// Retention and compaction go at their own pace. What they have removed has gone before the step, or else as late
+    /// within it as its answers allow.
     fn account_for(&self, seen: &Snapshot, removals_first: bool) -> Result<Model> {
         let mut model = self.model.clone();
         if removals_first {
             model.follow_removals(seen);
         }
-        self.effects.iter().try_for_each(|effect| effect(&mut model))?;
+        for effect in &self.effects {
+            let mut before = model.clone();
+            if let Err(objection) = effect(&mut model) {
+                if !before.follow_removals(seen) || effect(&mut before).is_err() {
+                    return Err(objection);
+                }
+                model = before;
+            }
+        }
         model.follow(seen)?;
         model.compare(seen)?;
         Ok(model)

@@ -1,12 +1,14 @@
 //! All that the cluster shows of itself at one moment, read through its public API.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::Duration;
 
 use tidelog_proto::wire::v1;
+use tidelog_proto::wire::v1::fetch_request::From;
 use tidelog_proto::{Result, StoredMessage};
 
+use super::spec::Place;
 use crate::door::Door;
 
 /// More than a sequence publishes.
@@ -18,7 +20,12 @@ pub(super) struct Snapshot {
     pub(super) uptime: Duration,
     pub(super) topics: BTreeMap<String, Rc<SeenTopic>>,
     pub(super) groups: BTreeMap<String, v1::Group>,
+    /// The redriven messages that were looked for in vain, by topic. No plain reader would miss them.
+    pub(super) gone: BTreeSet<(String, Place)>,
 }
+
+/// A redriven message: its topic, its place, and the group that it is for, if it is for one.
+pub(super) type Returned = (String, Place, Option<String>);
 
 pub(super) struct SeenTopic {
     pub(super) description: v1::Topic,
@@ -46,6 +53,30 @@ impl Snapshot {
     pub(super) async fn retake(&self, door: &Door, topic: &String) -> Result<Self> {
         let groups = self.groups.values().filter(|group| group.topics.contains(topic)).map(|group| &group.name);
         self.clone().with(door, self, [topic].into_iter(), groups).await
+    }
+
+    /// Any subscription can tell whether a message exists. Without one, only its group can.
+    pub(super) async fn look_for(&mut self, door: &Door, wanted: Vec<Returned>) -> Result<()> {
+        self.gone.clear();
+        for (topic, place @ (partition, offset), group) in wanted {
+            let Some(seen) = self.topics.get(&topic).filter(|it| (partition as usize) < it.logs.len()) else {
+                continue;
+            };
+            let is_gone = if let Some(subscription) = seen.queues.keys().next().cloned() {
+                let request = v1::ExplainRequest { topic: topic.clone(), subscription, partition, offset };
+                let answer: v1::ExplainResponse = door.call("Subscriptions/Explain", request).await?;
+                answer.explanation.is_some_and(|it| it.state == "removed")
+            } else if let Some(group) = group.filter(|name| self.groups.contains_key(name)) {
+                let from = Some(From::Offset(offset.max(seen.description.partitions[partition as usize].start)));
+                let request = v1::FetchRequest { topic: topic.clone(), partition, from, group, ..Default::default() };
+                let page: v1::FetchResponse = door.call("Messages/Fetch", request).await?;
+                page.messages.first().is_none_or(|first| first.offset != offset)
+            } else {
+                false
+            };
+            self.gone.extend(is_gone.then_some((topic, place)));
+        }
+        Ok(())
     }
 
     /// A partition is read again only if it is described in any other way than it was `earlier`.
@@ -94,7 +125,7 @@ impl SeenTopic {
 async fn read(door: &Door, topic: &str, partition: &v1::Partition) -> Result<BTreeMap<u64, StoredMessage>> {
     let (mut messages, mut next) = (BTreeMap::new(), partition.start);
     while next < partition.end() {
-        let (topic, from) = (topic.to_owned(), Some(v1::fetch_request::From::Offset(next)));
+        let (topic, from) = (topic.to_owned(), Some(From::Offset(next)));
         let request =
             v1::FetchRequest { topic, partition: partition.partition, from, max_messages: PAGE, ..Default::default() };
         let page: v1::FetchResponse = door.call("Messages/Fetch", request).await?;

@@ -18,7 +18,7 @@ pub(super) use self::eras::{Progress, Slowest};
 pub(crate) use self::rings::check_no_endless_ring;
 pub(crate) use self::tidying::tidy;
 pub(crate) use self::way_back::store_returning;
-use super::live::Live;
+use super::live::{Live, compaction};
 use super::machine::{Kept, Place};
 
 /// One move is one batch, of at most so many messages and about so many bytes.
@@ -40,6 +40,27 @@ impl Live {
     /// Has the queue forget the letters that have gone from their topics.
     pub(super) fn forget_gone_letters(&self) -> Result<()> {
         self.look(|queue, it| queue.handle_kept(|place| kept(it.catalog, place)))
+    }
+
+    /// The same for those that compaction has removed, which only reading them shows.
+    pub(super) async fn forget_compacted_letters(&self) -> Result<()> {
+        let latest = |catalog: &Catalog, (topic, number): Place| {
+            let partition = catalog.partition(*catalog.topic(topic)?.partitions.get(number as usize)?)?;
+            (partition.upkeep.compacted_to > partition.start).then(|| compaction(catalog, partition))
+        };
+        while let Some((place, compaction, mut gone)) =
+            self.look(|queue, it| queue.unchecked_letters(|place| latest(it.catalog, place)))?
+        {
+            let offsets = Vec::from_iter(&gone);
+            let mut rest = &offsets[..];
+            while !rest.is_empty() {
+                let (count, letters) = self.read_dead(place, rest).await?;
+                letters.iter().for_each(|letter| _ = gone.remove(letter.offset.0));
+                rest = &rest[count..];
+            }
+            self.change(|queue, _| queue.handle_letters_checked(place, compaction, gone))?;
+        }
+        Ok(())
     }
 
     /// A topic that an earlier owner may have known of before this broker does. `None` if it has been deleted.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tidelog_metadata::Topic;
+use tidelog_metadata::{Subscription, Topic};
 use tidelog_proto::subscription::default_dead_letter_topic;
 use tidelog_proto::{Offset, Position, Result, dead_letter};
 
@@ -11,12 +11,13 @@ use crate::queue::live::Live;
 
 impl Live {
     /// Does nothing unless the partition has been reopened or recovered since the last search. It looks in the
-    /// dead-letter topic, in the default one, and in those that the queue remembers having used.
+    /// dead-letter topic, in the default one, and in those that the subscription has had before.
     pub(super) async fn search_after_loss(&self) -> Result<()> {
         let Some((mut ids, names)) = self.look(|queue, it| {
             let default = default_dead_letter_topic(&it.topic.name, &it.subscription.name);
-            let names = [default, it.subscription.settings.dead_letter_topic.clone()];
-            queue.must_search().then(|| (queue.letter_topics(), names))
+            let Subscription { settings, former_dead_letter_topics: former, .. } = &**it.subscription;
+            let names = [&default, &settings.dead_letter_topic].into_iter().chain(former).cloned();
+            queue.must_search().then(|| (queue.letter_topics(), Vec::from_iter(names)))
         })?
         else {
             return Ok(());

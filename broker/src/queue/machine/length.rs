@@ -22,14 +22,18 @@ pub(crate) struct Length {
 impl Queue {
     /// Of the messages before `end`. Those on their way to the dead-letter topic do not count.
     pub(crate) fn length_before(&self, end: u64) -> Length {
-        let before = |set| offset_set::count_before(set, end);
-        let leaving: u64 = self.backlog.condemned.iter().map(before).sum();
-        let unsorted = before(&self.backlog.index.unsorted);
+        let unsorted = offset_set::count_before(&self.backlog.index.unsorted, end);
         let arriving = self.letters.transfer.as_ref().filter(|transfer| transfer.from != self.terms.place);
         Length {
-            certain: before(&self.backlog.unsettled) - leaving - unsorted,
+            certain: self.live_before(end) - unsorted,
             possible: unsorted + arriving.map_or(0, |transfer| transfer.offsets.len()),
         }
+    }
+
+    /// The unsettled messages before `end` that are not leaving, read or not. Only a seek makes them more.
+    pub(crate) fn live_before(&self, end: u64) -> u64 {
+        let before = |set| offset_set::count_before(set, end);
+        before(&self.backlog.unsettled) - self.backlog.condemned.iter().map(before).sum::<u64>()
     }
 
     /// Up to `most` of the oldest messages that no worker holds.

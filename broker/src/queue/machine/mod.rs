@@ -21,7 +21,7 @@ mod stored;
 mod tests;
 mod timers;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -146,6 +146,8 @@ pub(super) struct Queue {
     tally: Tally,
     /// The last one that it has been told of.
     compaction: Compaction,
+    /// For each partition that has its letters, the last one after which they have been looked for.
+    letters_checked: BTreeMap<Place, Compaction>,
     /// Whether its next record must hold all of it.
     is_new: bool,
 }
@@ -155,7 +157,19 @@ impl Queue {
         let keys = terms.settings.is_keyed().then(|| Keys::new(terms.settings.mode, terms.capacity));
         let backlog = Backlog::starting_at(floor.offset.0);
         let (generation, (letters, hindrances, tally, compaction)) = (floor.generation, Default::default());
-        Self { terms, generation, backlog, keys, admit_to: None, letters, hindrances, tally, compaction, is_new: true }
+        Self {
+            terms,
+            generation,
+            backlog,
+            keys,
+            admit_to: None,
+            letters,
+            hindrances,
+            tally,
+            compaction,
+            letters_checked: BTreeMap::new(),
+            is_new: true,
+        }
     }
 
     /// Takes the partition's messages, and the floor in the catalog. One of a new generation is a seek, which starts the

@@ -9,7 +9,7 @@ use tidelog_proto::{Epoch, Timestamp, TopicId};
 use super::backlog::Reason;
 use super::index::total;
 use super::letters::Kept;
-use super::{Place, Queue, Transfer};
+use super::{Compaction, Place, Queue, Transfer};
 use crate::offset_set::{self, OffsetSet};
 
 /// Which way letters move.
@@ -127,6 +127,27 @@ impl Queue {
     /// Forgets the letters that their topics no longer keep.
     pub(crate) fn handle_kept(&mut self, kept: impl Fn(Place) -> Option<Kept>) {
         self.tally.removed += self.letters.retain(kept);
+    }
+
+    /// Letters that the `latest` compaction of their partition may have removed, unless they have been looked for since.
+    pub(crate) fn unchecked_letters(
+        &self,
+        latest: impl Fn(Place) -> Option<Compaction>,
+    ) -> Option<(Place, Compaction, OffsetSet)> {
+        self.letters.outlets.iter().find_map(|(place, outlet)| {
+            let compaction = latest(*place).filter(|it| self.letters_checked.get(place) != Some(it))?;
+            Some((*place, compaction, offset_set::before(&(&outlet.dead | &outlet.returning), compaction.end)))
+        })
+    }
+
+    /// Takes those of the unchecked letters that are `gone`.
+    pub(crate) fn handle_letters_checked(&mut self, place: Place, compaction: Compaction, gone: OffsetSet) {
+        if let Some(outlet) = self.letters.outlets.get(&place) {
+            let gone = (gone - self.letters.in_transfer(place)) & (&outlet.dead | &outlet.returning);
+            self.tally.removed += gone.len();
+            self.letters.spend(place, &gone);
+        }
+        self.letters_checked.insert(place, compaction);
     }
 
     /// Whether a loss may have left it with letters that it does not know of.

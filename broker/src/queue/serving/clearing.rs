@@ -24,6 +24,9 @@ pub(super) async fn clear(live: &Live, clear: wire::Clear, deadline: Instant) ->
         return Err(Error::unavailable("the dead letters are being searched for; try again"));
     }
     live.forget_gone_letters()?;
+    if what != Clearing::PurgeBacklog {
+        Box::pin(live.forget_compacted_letters()).await?;
+    }
     if clear.dry_run {
         let (affected, reach) = live.look(|queue, _| queue.preview(what, within.as_ref()))?;
         return Ok(wire::Answer {

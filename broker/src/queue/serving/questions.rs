@@ -99,7 +99,7 @@ async fn respond(live: &Live, question: Question, deadline: Instant) -> Result<w
         Question::PreviewSeek(offset) => return clearing::preview_seek(live, offset, deadline).await,
         Question::Oldest(most) => return Ok(wire::Answer { oldest: Some(live.oldest(most).await?), ..answer }),
         Question::CountBefore(end) => {
-            return Ok(wire::Answer { affected: live.look(|queue, _| queue.length_before(end).certain)?, ..answer });
+            return Ok(wire::Answer { affected: live.look(|queue, _| queue.live_before(end))?, ..answer });
         }
         Question::Count(_) => return count(live, false).await,
         Question::Describe(_) => return count(live, true).await,
@@ -131,10 +131,12 @@ async fn count(live: &Live, tells_keys_apart: bool) -> Result<wire::Answer> {
     };
     live.until(deadline, is_informed).await?;
     live.forget_gone_letters()?;
+    let checked = timeout_at(deadline + COUNT_PATIENCE, Box::pin(live.forget_compacted_letters())).await;
     let (mut counts, floor, stuck_reason) = live.look(|queue, _| {
         let hindrance = queue.hindrance(Direction::Out).or(queue.hindrance(Direction::Back));
         (queue.counts(), queue.floor(), hindrance.unwrap_or_default().to_owned())
     })?;
+    counts.scanning |= !matches!(checked, Ok(Ok(())));
     if counts.backlog > 0
         && let Ok(Ok(Some((since, _)))) =
             timeout_at(deadline + COUNT_PATIENCE, live.host.partition.backlog(floor.offset)).await

@@ -114,6 +114,15 @@ impl Sequence {
         self.until_all_are_served().await
     }
 
+    /// A new cluster records its store a moment after it is ready.
+    pub(crate) async fn until_store_is_recorded(&self) -> Result<()> {
+        let is_recorded = async || {
+            let status = self.machine.door().call("Cluster/GetCluster", v1::GetClusterRequest {}).await;
+            status.is_ok_and(|it: v1::GetClusterResponse| it.store.is_some() == self.machine.shape.has_store)
+        };
+        until("the cluster has its store", is_recorded).await
+    }
+
     /// The node of `role` that is up at each address.
     async fn running(&self, role: v1::Role) -> Result<Vec<v1::Node>> {
         let status: v1::GetClusterResponse =
@@ -206,12 +215,18 @@ impl Sequence {
         let (name, settings) =
             ("nudge".to_owned(), Some(v1::TopicSettings { replicas: Some(1), ..Default::default() }));
         self.caller = None;
-        self.call("Topics/CreateTopic", v1::CreateTopicRequest { name: name.clone(), settings }, Model::create_topic)
-            .await?;
-        sleep(Duration::from_millis(600)).await;
-        self.call("Topics/DeleteTopic", v1::DeleteTopicRequest { name }, Model::delete_topic).await?;
+        if self.model.topics.contains_key(&name) {
+            self.call("Topics/DeleteTopic", v1::DeleteTopicRequest { name }, Model::delete_topic).await?;
+        } else {
+            self.call("Topics/CreateTopic", v1::CreateTopicRequest { name, settings }, Model::create_topic).await?;
+        }
+        // So does whatever the cluster does unasked, and that too needs a snapshot.
+        let mut before = String::new();
         self.come_to_rest().await?;
-        sleep(SNAPSHOT_WITHIN).await;
+        while std::mem::replace(&mut before, self.model.to_string()) != before {
+            self.pass(SNAPSHOT_WITHIN).await?;
+            self.come_to_rest().await?;
+        }
 
         self.story.push("       every node loses its disk".into());
         self.machine.crash().await;

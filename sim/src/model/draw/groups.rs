@@ -78,7 +78,8 @@ impl Sequence {
             }
             self.tell(&member, Request::Poll(v1::Poll {}));
             let page = loop {
-                match hear(&mut member).await? {
+                let unread = |error: Error| error.within(format_args!("at {positions:?}"));
+                match hear(&mut member).await.map_err(unread)? {
                     Event::Messages(page) => break page,
                     Event::Missed(missed) => membership.missed.push(missed),
                     _ => {}

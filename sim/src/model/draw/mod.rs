@@ -144,7 +144,7 @@ impl Sequence {
             false => self.dice.pick(&[20, 20, 100, 500, 1_000, 1_000, 2_000, 5_000]),
         });
         let pause = Duration::from_millis(self.maybe(8, &[1_200, 2_500]).unwrap_or(20));
-        tokio::time::sleep(pause).await;
+        self.pass(pause).await?;
         self.machine.advance_clock(jump);
         self.expect(format!("{pause:?} pass, and the wall clock moves by {jump:?}"), move |model| {
             model.wait(jump);

@@ -84,7 +84,11 @@ impl Sequence {
         let credit = Some(v1::Credit { messages: self.dice.pick(&[1, 3, 20]), bytes: self.dice.pick(&[0, 1 << 20]) });
         let open = v1::Open { topic, subscription, credit, temporary: None };
         let shift = self.shift(open.clone()).await;
-        self.record(WORK, open, shift, Model::work);
+        let deliveries = shift.as_ref().map(|shift| shift.deliveries.clone()).map_err(Clone::clone);
+        self.record(WORK, open.clone(), deliveries, Model::work);
+        if let Ok(shift) = shift {
+            self.expect(format!("the stream ends, after {:?}", shift.settled), move |it| it.end_shift(&open, &shift));
+        }
         Ok(())
     }
 

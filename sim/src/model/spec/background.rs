@@ -9,7 +9,7 @@ use tidelog_proto::routing::partition_for;
 use tidelog_proto::{Message, TopicSettings, dead_letter};
 
 use super::{Entry, Fate, Letter, Log, Model, Place, Queue, Stage, Topic, same};
-use crate::model::snapshot::{SeenQueue, Snapshot};
+use crate::model::snapshot::{Returned, SeenQueue, Snapshot};
 
 /// More than a message takes on a bookie beside its own bytes.
 const OVERHEAD_BYTES: u64 = 400;
@@ -153,15 +153,33 @@ impl Model {
                 let mut passed = log.entries.range(..described.start);
                 let needed = passed.find(|(offset, entry)| !self.may_cut(name, (partition, **offset), entry, seen));
                 let start = needed.map_or(described.start.min(log.end), |(offset, _)| *offset);
-                let missing = log.read(described.start.., None).filter(|(offset, _)| !seen_log.contains_key(offset));
-                let compacted = missing.filter(|(offset, entry)| topic.may_compact((partition, *offset), entry, seen));
-                for offset in Vec::from_iter(compacted.map(|(offset, _)| offset)) {
+                let missing = log.entries.range(described.start..).filter(|(offset, entry)| match entry.audience {
+                    Some(_) => seen.gone.contains(&(name.clone(), (partition, **offset))),
+                    None => !seen_log.contains_key(offset),
+                });
+                let compacted = missing.filter(|(offset, entry)| topic.may_compact((partition, **offset), entry, seen));
+                for offset in Vec::from_iter(compacted.map(|(offset, _)| *offset)) {
                     self.remove(name, (partition, offset));
                 }
                 self.move_start(name, partition, start);
             }
         }
         count(self) < before
+    }
+
+    /// The redriven messages that compaction may come to remove.
+    pub(crate) fn compactable_returns(&self) -> Vec<Returned> {
+        let mut found = Vec::new();
+        for (name, topic) in self.topics.iter().filter(|(_, topic)| topic.settings.compact) {
+            for (partition, log) in topic.numbered_logs() {
+                for (offset, entry) in log.entries.iter().filter(|(_, entry)| entry.audience.is_some()) {
+                    let group = self.groups.iter().find(|(_, group)| entry.is_for(Some(group.serial)));
+                    let may_go = entry.message.body.is_none() || log.is_replaced(*offset, entry);
+                    found.extend(may_go.then(|| (name.clone(), (partition, *offset), group.map(|it| it.0.clone()))));
+                }
+            }
+        }
+        found
     }
 
     /// They stay spent if their subscription is deleted before it has cleared them away.

@@ -1,6 +1,7 @@
 //! The cluster as a whole: what it says of itself, changes to its nodes, and disasters.
 
 use std::collections::BTreeMap;
+use std::iter::repeat;
 use std::ops::Range;
 
 use anyhow::{Result, ensure};
@@ -141,10 +142,11 @@ impl Model {
         Ok(())
     }
 
-    /// A queue's letters in its dead-letter topic, also those that it has purged or redriven.
+    /// A queue's letters in any topic, also those that it has purged or redriven.
     fn letters_ever_of(&self, queue: &Queue) -> Vec<((String, Place), Fate)> {
-        let (name, mut found) = (&queue.settings.dead_letter_topic, Vec::new());
-        for (partition, log) in self.topics.get(name).iter().flat_map(|topic| topic.numbered_logs()) {
+        let (logs, mut found) =
+            (self.topics.iter().flat_map(|(name, it)| repeat(name).zip(it.numbered_logs())), Vec::new());
+        for (name, (partition, log)) in logs {
             let own = log.read(.., None).filter(|(_, entry)| entry.is_letter_of(queue));
             found.extend(own.map(|(offset, _)| ((name.clone(), (partition, offset)), Fate::Dead)));
         }

@@ -9,7 +9,7 @@ use tidelog_proto::routing::partition_for;
 use tidelog_proto::wire::v1;
 use tidelog_proto::{Error, ErrorCode, Message, Position, dead_letter};
 
-use super::{Answer, Group, Model, accepted, refuse_if, same};
+use super::{Answer, Entry, Group, Model, accepted, refuse_if, same};
 
 /// What the only member of a group has seen between joining and leaving.
 #[derive(Debug, Default)]
@@ -64,6 +64,7 @@ impl Model {
         }
         ensure!(overshoot.as_ref().is_none_or(|code| code == "offset_out_of_range"), "a commit went past the end");
 
+        let at_first = positions.clone();
         for v1::Polled { messages, next_offset } in pages {
             let v1::PartitionOffset { partition, offset, .. } = next_offset.clone().unwrap_or_default();
             let (log, from) = (topic.log(partition)?, positions[partition as usize]);
@@ -72,7 +73,12 @@ impl Model {
                 .find(|it| it.from.as_ref().is_some_and(|at| (at.partition, at.offset) == (partition, from)));
             log.check_missed(from..offset, *serial, told.map_or(0, |missed| missed.count))?;
             log.check_page(from..offset, Some(*serial), messages)?;
-            for (_, entry) in log.read(from..offset, Some(*serial)).filter(|(_, entry)| entry.message.key.is_some()) {
+            // A group that has been moved past a growth goes on from there.
+            let must_wait = |entry: &Entry| {
+                let boundary = log.growths.get(&entry.partitions).copied().unwrap_or(0);
+                entry.message.key.is_some() && at_first[partition as usize] <= boundary.max(log.start)
+            };
+            for (_, entry) in log.read(from..offset, Some(*serial)).filter(|(_, entry)| must_wait(entry)) {
                 let others = topic.numbered_logs().filter(|(other, _)| *other != partition);
                 let mut unread = others.flat_map(|(other, log)| log.read(positions[other as usize].., Some(*serial)));
                 let overtaken =

@@ -113,9 +113,8 @@ impl Model {
             Some(From::Edge(edge)) => Position::from_edge(edge)?,
             Some(From::Last(count)) => {
                 let offsets = Vec::from_iter(log.read(.., reader).map(|(offset, _)| offset));
-                Position::Offset(Offset(
-                    offsets.iter().rev().take(count as usize).next_back().map_or(log.end, |it| *it),
-                ))
+                let first = offsets.len().checked_sub(count as usize);
+                Position::Offset(Offset(first.map_or(log.start, |first| offsets.get(first).map_or(log.end, |it| *it))))
             }
             None => Position::Earliest,
         };

@@ -11,6 +11,7 @@
 mod background;
 mod cluster;
 mod comparison;
+mod display;
 mod groups;
 mod messages;
 mod queue;
@@ -88,6 +89,8 @@ pub(super) struct Log {
     passed: BTreeMap<u64, Rc<Entry>>,
     /// The dead letters that their subscription has purged or got back.
     spent: BTreeSet<u64>,
+    /// Where it ended when its topic grew to so many partitions.
+    growths: BTreeMap<u32, u64>,
 }
 
 #[derive(Debug)]

@@ -40,25 +40,34 @@ impl Model {
         queue.settle(&request.settlement.clone().unwrap_or_default(), &accepted(answer)?.stale, now)
     }
 
-    /// The whole life of a stream. What it still holds at its end comes again at once.
-    pub(crate) fn work(&mut self, open: &v1::Open, answer: &Answer<Shift>) -> Result<()> {
+    /// A stream from its opening until nothing more comes.
+    pub(crate) fn work(&mut self, open: &v1::Open, answer: &Answer<Vec<v1::Delivery>>) -> Result<()> {
         self.require_for_queue(Right::Consume, &open.topic, &open.subscription)?;
         let (now, holder) = (self.now, self.next_serial());
-        let queue = self.queue_mut(&open.topic, &open.subscription)?;
-        let Shift { deliveries, settled } = accepted(answer)?;
+        let (queue, deliveries) = (self.queue_mut(&open.topic, &open.subscription)?, accepted(answer)?);
         let credit = open.credit.map_or(0, |credit| credit.messages as usize);
         // A message whose worker may have crashed on it gets its last attempt alone.
         let may_go_alone =
             queue.jobs.values().any(|job| job.attempts > 0 && job.attempts + 1 == queue.settings.max_attempts);
+        // It takes a moment for one partition to learn that a key has been settled in another.
+        let is_prompt = |place: &&Place| queue.ahead_of(**place).all(|(ahead, _)| ahead.0 == place.0);
+        let prompt = Vec::from_iter(queue.jobs.keys().filter(is_prompt).copied());
         queue.deliver(deliveries, holder, now)?;
         ensure!(queue.settings.at_most_once || deliveries.len() <= credit, "the stream got more than its credit");
-        let left = queue.jobs.keys().find(|place| queue.may_deliver(**place, now));
+        let left = prompt.into_iter().find(|place| queue.jobs.contains_key(place) && queue.may_deliver(*place, now));
         let has_enough = deliveries.len() >= credit || (may_go_alone && !deliveries.is_empty());
         ensure!(left.is_none() || has_enough, "the stream had credit, and did not get {left:?}");
+        Ok(())
+    }
+
+    /// The rest of its life. What it still holds at its end comes again at once.
+    pub(crate) fn end_shift(&mut self, open: &v1::Open, Shift { deliveries, settled }: &Shift) -> Result<()> {
+        let (now, queue) = (self.now, self.queue_mut(&open.topic, &open.subscription)?);
         if let Some((settlement, stale)) = settled {
             queue.settle(settlement, stale, now)?;
         }
-        let held = queue.places(|job| matches!(job.stage, Stage::InFlight { holder: its, .. } if its == holder));
+        let is_its = |receipt: &String| deliveries.iter().any(|it| it.receipt == *receipt);
+        let held = queue.places(|job| matches!(&job.stage, Stage::InFlight { receipt, .. } if is_its(receipt)));
         // A message that waited behind another of its key has not had its turn.
         let (waiting, first): (Vec<_>, _) = held.into_iter().partition(|place| queue.ahead_of(*place).next().is_some());
         waiting.into_iter().for_each(|place| queue.recall(place, now));
