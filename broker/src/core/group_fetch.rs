@@ -68,7 +68,7 @@ async fn fetch_or_miss(
     partition: &OwnedPartition,
     route: &Route,
     from: Position,
-    limits: FetchLimits,
+    mut limits: FetchLimits,
 ) -> Result<Fetched> {
     let mut at = from;
     loop {
@@ -77,7 +77,7 @@ async fn fetch_or_miss(
                 if offset < kept.start =>
             {
                 match partition.count_messages(offset..kept.start, route.reader()).await? {
-                    0 => at = Position::Offset(kept.start),
+                    0 => (at, limits.wait) = (Position::Offset(kept.start), Duration::ZERO),
                     count => return Err(Error::messages_missed(count, offset..kept.start)),
                 }
             }

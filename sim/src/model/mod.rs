@@ -16,7 +16,7 @@ use std::fmt::Debug;
 use std::rc::Rc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use tokio::time::{Instant, sleep, sleep_until};
 
 pub(crate) use self::coverage::Api;
@@ -116,11 +116,8 @@ impl Sequence {
         let (deadline, mut pause) = (Instant::now() + PATIENCE, Duration::from_millis(1));
         loop {
             sleep(pause).await;
-            let agreed = self.snapshot().await.context("looking at the cluster").and_then(|seen| {
-                let model =
-                    self.account_for(&seen, false).or_else(|error| self.account_for(&seen, true).or(Err(error)))?;
-                Ok((model, seen))
-            });
+            let seen = self.snapshot().await.context("looking at the cluster");
+            let agreed = seen.and_then(|seen| Ok((self.account_for(&seen)?, seen)));
             match agreed {
                 Ok((model, seen)) => {
                     (self.model, self.seen, self.effects) = (model, seen, Vec::new());
@@ -154,25 +151,21 @@ impl Sequence {
         Ok(seen)
     }
 
-    /// Retention and compaction go at their own pace. What they have removed has gone before the step, or else as late
-    /// within it as its answers allow.
-    fn account_for(&self, seen: &Snapshot, removals_first: bool) -> Result<Model> {
-        let mut model = self.model.clone();
-        if removals_first {
-            model.follow_removals(seen);
-        }
-        for effect in &self.effects {
-            let mut before = model.clone();
-            if let Err(objection) = effect(&mut model) {
-                if !before.follow_removals(seen) || effect(&mut before).is_err() {
-                    return Err(objection);
-                }
-                model = before;
+    /// Retention and compaction go at their own pace, so what they have removed may have gone at any point of the step.
+    fn account_for(&self, seen: &Snapshot) -> Result<Model> {
+        let with_removals_before = |removals_before: usize| {
+            let mut model = self.model.clone();
+            model.foresee_removals(seen);
+            for (number, effect) in self.effects.iter().enumerate() {
+                ensure!(number != removals_before || model.follow_removals(seen), "nothing has been removed");
+                effect(&mut model)?;
             }
-        }
-        model.follow(seen)?;
-        model.compare(seen)?;
-        Ok(model)
+            model.follow(seen)?;
+            model.compare(seen).map(|()| model)
+        };
+        let mut earlier = (0..self.effects.len()).map(with_removals_before);
+        with_removals_before(self.effects.len())
+            .or_else(|objection| earlier.find(Result::is_ok).unwrap_or(Err(objection)))
     }
 
     /// A door for the present step's caller.

@@ -11,9 +11,8 @@ use tidelog_proto::wire::v1::fetch_request::From;
 use tokio::time::sleep;
 
 use super::SECOND;
+use super::gaps::lose_bookies;
 use crate::cluster::{Cluster, TOPIC, until};
-use crate::faults::Fault;
-use crate::node::Role;
 
 const GROUP: &str = "billing";
 
@@ -74,13 +73,7 @@ pub(super) async fn what_compaction_has_removed_is_not_counted(cluster: &Cluster
 pub(super) async fn jump_after_a_loss_is_not_counted(cluster: &Cluster) -> Result<()> {
     cluster.create_topic(SettingsChange::default()).await?;
     cluster.fill(3, 10).await?;
-    let bookies = cluster.all(Role::Bookie);
-    sleep(SECOND).await;
-    let loss = bookies[1..].iter().map(|bookie| cluster.wipe(bookie)).chain([cluster.kill_all(Role::Broker)]);
-    loss.collect::<Fault>().lasting(SECOND).await;
-    sleep(3 * SECOND).await;
-    let stated = cluster.client.reopen_topic(TOPIC, &[], None).await?;
-    ensure!(cluster.client.reopen_topic(TOPIC, &[], Some(&stated.statement)).await?.reopened);
+    lose_bookies(cluster, 1, &[TOPIC]).await?;
     expect_messages_at(cluster, &[0, 1, 2]).await?;
     let producer = cluster.client.producer(TOPIC, ProducerOptions::default()).await?;
     producer.send(Message::new("next")).await?.await?;

@@ -3,6 +3,7 @@
 mod compaction;
 mod counting;
 mod full;
+mod gaps;
 mod groups;
 mod healing;
 mod healthy;
@@ -103,6 +104,10 @@ scenarios! {
     counting::jump_after_a_loss_is_not_counted,
     counting::what_has_returned_to_one_subscription_is_not_counted on tiering::TIERED,
     counting::group_with_one_offset_lags_everywhere_and_seeks_as_was_shown,
+    gaps::group_passes_a_growth_that_follows_a_loss,
+    gaps::dead_letters_that_compaction_removes_leave_the_count on tiering::TIERED,
+    gaps::dead_letters_in_a_former_topic_are_found_after_a_loss on tiering::TIERED,
+    gaps::message_that_a_queue_has_read_is_explained_as_removed_once_it_is,
     ids::ids_hold_beside_a_thousand_idle_partitions on ids::SMALL,
     ids::more_ids_than_a_checkpoint_takes_outlast_take_overs_and_then_expire on ids::SMALL,
     ids::publisher_waits_while_the_memory_for_ids_is_full on ids::FORGETFUL,

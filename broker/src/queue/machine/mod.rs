@@ -140,6 +140,8 @@ pub(super) struct Queue {
     keys: Option<Keys>,
     /// Keys are admitted only once somebody has asked, and at least this far.
     admit_to: Option<u64>,
+    /// Deliveries that were lost before their keys were known.
+    postponed: OffsetSet,
     letters: Letters,
     /// By direction, why letters cannot move.
     hindrances: [Option<String>; 2],
@@ -163,6 +165,7 @@ impl Queue {
             backlog,
             keys,
             admit_to: None,
+            postponed: OffsetSet::new(),
             letters,
             hindrances,
             tally,
@@ -224,6 +227,7 @@ impl Queue {
     pub(super) fn advance(&mut self, now: Timestamp) {
         let [released, mut expired] = self.backlog.index.advance(now);
         self.backlog.touched |= released;
+        self.lose_postponed(now);
         // Twice, because a message whose visibility timeout ends may have expired meanwhile.
         for _ in 0..2 {
             for offset in self.backlog.overdue(now) {

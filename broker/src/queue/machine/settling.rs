@@ -12,7 +12,7 @@ use super::Queue;
 use super::backlog::{IN_FLIGHT, Reason, Stage};
 use crate::offset_set::OffsetSet;
 
-/// A loss waits this long if it is not known yet whether the message was the first of its key.
+/// A loss is looked at again after this long if it is not known yet whether the message was the first of its key.
 const POSTPONEMENT: Duration = Duration::from_millis(100);
 
 /// What a worker says about a delivery.
@@ -127,6 +127,7 @@ impl Queue {
     /// A delivery has ended without a word.
     pub(super) fn lose(&mut self, offset: u64, now: Timestamp) {
         if !self.knows_key_of(offset) {
+            self.postponed.insert(offset);
             return self.backlog.edit(offset, |tried| {
                 if let Stage::InFlight { until, .. } = &mut tried.stage {
                     *until = now.plus(POSTPONEMENT);
@@ -140,6 +141,16 @@ impl Queue {
         }
         self.backlog.edit(offset, |tried| tried.is_suspect = tried.holder().flatten().is_some());
         self.fail(offset, Stage::Ready);
+    }
+
+    /// Ends the postponed deliveries whose keys have become known.
+    pub(super) fn lose_postponed(&mut self, now: Timestamp) {
+        while let Some(offset) = self.postponed.min().filter(|offset| self.knows_key_of(*offset)) {
+            self.postponed.remove(offset);
+            if self.backlog.stages[IN_FLIGHT].contains(offset) {
+                self.lose(offset, now);
+            }
+        }
     }
 
     /// Takes deliveries back, and their attempts with them.

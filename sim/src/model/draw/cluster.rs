@@ -211,21 +211,15 @@ impl Sequence {
             return Ok(());
         }
         self.close_temporaries().await?;
-        // What has changed in the last minute comes back only if a snapshot has been taken, which this brings about.
-        let (name, settings) =
-            ("nudge".to_owned(), Some(v1::TopicSettings { replicas: Some(1), ..Default::default() }));
-        self.caller = None;
-        if self.model.topics.contains_key(&name) {
-            self.call("Topics/DeleteTopic", v1::DeleteTopicRequest { name }, Model::delete_topic).await?;
-        } else {
-            self.call("Topics/CreateTopic", v1::CreateTopicRequest { name, settings }, Model::create_topic).await?;
-        }
-        // So does whatever the cluster does unasked, and that too needs a snapshot.
-        let mut before = String::new();
-        self.come_to_rest().await?;
-        while std::mem::replace(&mut before, self.model.to_string()) != before {
+        // What has changed in the last minute comes back only with a snapshot, also what the cluster has done unasked.
+        loop {
+            self.bring_snapshot_about().await?;
+            let before = self.model.to_string();
             self.pass(SNAPSHOT_WITHIN).await?;
             self.come_to_rest().await?;
+            if self.model.to_string() == before {
+                break;
+            }
         }
 
         self.story.push("       every node loses its disk".into());
@@ -251,6 +245,18 @@ impl Sequence {
         self.until_all_are_served().await?;
         self.drawn.insert(RECOVER.to_owned());
         self.survive(aftermath)
+    }
+
+    async fn bring_snapshot_about(&mut self) -> Result<()> {
+        let (name, settings) =
+            ("nudge".to_owned(), Some(v1::TopicSettings { replicas: Some(1), ..Default::default() }));
+        self.caller = None;
+        if self.model.topics.contains_key(&name) {
+            self.call("Topics/DeleteTopic", v1::DeleteTopicRequest { name }, Model::delete_topic).await?;
+        } else {
+            self.call("Topics/CreateTopic", v1::CreateTopicRequest { name, settings }, Model::create_topic).await?;
+        }
+        self.come_to_rest().await
     }
 
     async fn catalog(&self) -> Result<Arc<Catalog>> {

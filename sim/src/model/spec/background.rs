@@ -167,6 +167,15 @@ impl Model {
         count(self) < before
     }
 
+    /// Marks the messages that will be gone by the end of the step.
+    pub(crate) fn foresee_removals(&mut self, seen: &Snapshot) {
+        let mut later = self.clone();
+        later.follow_removals(seen);
+        for (queue, later) in self.queues_mut().zip(later.queues_mut()) {
+            queue.jobs.iter_mut().for_each(|(place, job)| job.is_vanishing = !later.jobs.contains_key(place));
+        }
+    }
+
     /// The redriven messages that compaction may come to remove.
     pub(crate) fn compactable_returns(&self) -> Vec<Returned> {
         let mut found = Vec::new();

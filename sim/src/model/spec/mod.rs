@@ -223,7 +223,9 @@ impl Model {
         for (name, other) in &mut self.topics {
             for queue in other.queues.values_mut() {
                 let was_job = name == topic && queue.jobs.remove(&place).is_some();
-                let was_letter = queue.letters.remove(&(topic.to_owned(), place)).is_some();
+                let letter = (topic.to_owned(), place);
+                let was_letter = queue.letters.remove(&letter).is_some();
+                queue.preview.iter_mut().for_each(|preview| _ = preview.letters.remove(&letter));
                 queue.totals.removed += u64::from(was_job) + u64::from(was_letter);
             }
         }

@@ -33,6 +33,8 @@ pub(crate) struct Job {
     pub(super) attempts: u32,
     /// What the last nack or reject said.
     pub(super) note: String,
+    /// Retention or compaction removes it at some point of the present step.
+    pub(super) is_vanishing: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -126,7 +128,10 @@ impl Queue {
     pub(super) fn take_in(&mut self, place: Place, entry: &Rc<Entry>) {
         if self.is_meant(entry) {
             let stage = Stage::Idle { due_at: entry.message.deliver_at.unwrap_or_default() };
-            self.jobs.insert(place, Job { entry: entry.clone(), stage, attempts: 0, note: String::new() });
+            self.jobs.insert(
+                place,
+                Job { entry: entry.clone(), stage, attempts: 0, note: String::new(), is_vanishing: false },
+            );
         }
     }
 

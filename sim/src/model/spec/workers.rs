@@ -50,7 +50,10 @@ impl Model {
         let may_go_alone =
             queue.jobs.values().any(|job| job.attempts > 0 && job.attempts + 1 == queue.settings.max_attempts);
         // It takes a moment for one partition to learn that a key has been settled in another.
-        let is_prompt = |place: &&Place| queue.ahead_of(**place).all(|(ahead, _)| ahead.0 == place.0);
+        let is_prompt = |place: &&Place| {
+            !queue.jobs[place].is_vanishing
+                && queue.ahead_of(**place).all(|(at, it)| at.0 == place.0 && !it.is_vanishing)
+        };
         let prompt = Vec::from_iter(queue.jobs.keys().filter(is_prompt).copied());
         queue.deliver(deliveries, holder, now)?;
         ensure!(queue.settings.at_most_once || deliveries.len() <= credit, "the stream got more than its credit");
@@ -81,7 +84,8 @@ impl Queue {
     fn may_deliver(&self, place: Place, now: Timestamp) -> bool {
         let job = &self.jobs[&place];
         let may_follow = |(_, ahead): (_, &Job)| {
-            self.settings.needs_stream() && ahead.is_in_flight() && ahead.entry.partitions == job.entry.partitions
+            let is_held = ahead.is_in_flight() && ahead.entry.partitions == job.entry.partitions;
+            (self.settings.needs_stream() && is_held) || ahead.is_vanishing
         };
         matches!(job.stage, Stage::Idle { due_at } if due_at <= now) && self.ahead_of(place).all(may_follow)
     }
