@@ -49,8 +49,8 @@ fn check(earlier: &Catalog, later: &Catalog, change: &Change) -> Result<()> {
             ensure!(rival.is_none(), "{member:?} and {rival:?} hold the same partition");
             return Ok(());
         }
-        // No scenario seeks.
-        Change::Offset((group, partition), offset) => {
+        // No scenario seeks. Kafka's commits may go back, and its members check how far.
+        Change::Offset((group, partition), offset) if earlier.roster(*group).or(later.roster(*group)).is_none() => {
             let before = earlier.committed(*group, *partition);
             ensure!(before <= Some(*offset), "a committed offset went from {before:?} to {offset}");
             return Ok(());

@@ -109,18 +109,26 @@ impl OwnedPartition {
         Ok(Some((since, later.map(|seal| seal.size_bytes).sum())))
     }
 
-    /// The header of the segment's first entry from `offset` on, unless compaction has left none.
+    /// The header of the segment's first entry that has a message from `offset` on, unless compaction has left none.
     async fn header_at(&self, found: &Found, offset: Offset) -> Result<Option<EntryHeader>> {
         let Found { segment, seal, .. } = found;
-        let from = ReadFrom::Offset(offset.max(seal.first_offset));
-        Ok(match segment.object {
-            Some(_) => {
-                self.read_found(found, from, ReadLimits::ONE).await?.into_iter().next().map(|entry| entry.header)
+        let mut from = offset.max(seal.first_offset);
+        if segment.object.is_none() {
+            let headers = self.context.bookies.read_headers(segment, ReadFrom::Offset(from), seal.end, ReadLimits::ONE);
+            return Ok(headers.await?.into_iter().next());
+        }
+        while from < seal.next_offset
+            && let Some(entry) =
+                self.read_found(found, ReadFrom::Offset(from), ReadLimits::ONE).await?.into_iter().next()
+        {
+            let (header, stored) = (entry.header.clone(), stored_batch(entry)?);
+            let Some(stored) = stored.filter(|it| it.first_offset < from) else { return Ok(Some(header)) };
+            if self.context.env.compute(move || stored.messages(0, from).map(|mut rest| rest.next().is_some())).await? {
+                return Ok(Some(header));
             }
-            None => {
-                self.context.bookies.read_headers(segment, from, seal.end, ReadLimits::ONE).await?.into_iter().next()
-            }
-        })
+            from = header.contents.next_offset;
+        }
+        Ok(None)
     }
 
     /// The offset that `from` stands for, and an end that is not before it.

@@ -3,6 +3,7 @@
 //! Waiting and taking are apart, so that a caller who gives up waiting loses nothing. Messages that were taken and do
 //! not reach the caller are given back.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,7 +14,7 @@ use tidelog_proto::units::duration_within;
 use tidelog_proto::wire::queue::v1 as wire;
 use tidelog_proto::wire::queue::v1::question::Question;
 use tidelog_proto::wire::v1;
-use tidelog_proto::{Error, ErrorCode, Result, duration_from_wire, duration_to_wire, limits};
+use tidelog_proto::{Error, ErrorCode, NodeId, Receipt, Result, duration_from_wire, duration_to_wire, limits};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::asking::{PATIENCE, RETRY, ask_all, owners, take_at, target};
@@ -140,13 +141,14 @@ pub(crate) async fn pull(core: &Core, key: SubscriptionKey, mut wish: Wish) -> R
         offers.rotate_left(first);
     }
 
-    let (mut pulled, mut taken) = (Pulled::default(), Vec::new());
+    // All takes at one owner share a token, since that is what a cumulative ack goes by.
+    let (mut pulled, mut taken) = (Pulled::default(), BTreeMap::<NodeId, Undo>::new());
     while wish.max_messages > 0 && !pulled.is_alone && !offers.is_empty() {
         offers.sort_by_key(|(offer, _)| std::cmp::Reverse(*offer));
-        let ((offer, owner), token) = (offers.remove(0), core.env().random.next_u64());
+        let (offer, owner) = offers.remove(0);
         let (max_messages, max_bytes, is_idle) = (wish.max_messages as u32, wish.max_bytes as u64, wish.is_idle);
         let least_priority = offers.first().map_or(0, |(next, _)| *next);
-        let undo = Undo(Some((core.clone(), subscription.clone(), token)));
+        let token = taken.entry(owner.id).or_insert_with(|| Undo::new(core, subscription)).token;
         match take_at(
             core,
             owner,
@@ -155,7 +157,6 @@ pub(crate) async fn pull(core: &Core, key: SubscriptionKey, mut wish: Wish) -> R
         .await
         {
             Ok(answer) => {
-                taken.push(undo);
                 let size_bytes: usize =
                     answer.deliveries.iter().map(|it| prost::encoding::message::encoded_len(1, it)).sum();
                 wish.max_messages = wish.max_messages.saturating_sub(answer.deliveries.len());
@@ -172,10 +173,14 @@ pub(crate) async fn pull(core: &Core, key: SubscriptionKey, mut wish: Wish) -> R
                     None => {}
                 }
             }
-            Err(error) => failure = Some(error),
+            Err(error) => {
+                taken.remove(&owner.id);
+                pulled.deliveries.retain(|it| it.receipt.parse().is_ok_and(|it: Receipt| it.token != token));
+                failure = Some(error);
+            }
         }
     }
-    taken.iter_mut().for_each(|undo| undo.0 = None);
+    taken.values_mut().for_each(|undo| undo.at = None);
     let topic = catalog.topic(key.0).map_or("", |topic| &topic.name);
     pulled.deliveries.iter().for_each(|delivery| _ = crate::traces::note_delivery(topic, &subscription.name, delivery));
     pulled.has_more |= !offers.is_empty();
@@ -187,14 +192,22 @@ fn asking(subscription: &Subscription, worker: Option<Attachment>) -> wire::Take
     wire::TakeRequest { target: target(subscription), worker: worker.map(worker_to_wire), ..Default::default() }
 }
 
-/// Gives back what was taken under a token, unless it is emptied first. If that fails, the visibility timeout does it.
-struct Undo(Option<(Core, Arc<Subscription>, u64)>);
+/// Gives back what was taken under a token, unless `at` is emptied first. If that fails, the visibility timeout does it.
+struct Undo {
+    token: u64,
+    at: Option<(Core, Arc<Subscription>)>,
+}
+
+impl Undo {
+    fn new(core: &Core, subscription: &Arc<Subscription>) -> Self {
+        Self { token: core.env().random.next_u64(), at: Some((core.clone(), subscription.clone())) }
+    }
+}
 
 impl Drop for Undo {
     fn drop(&mut self) {
-        if let Some(((core, subscription, token), runtime)) =
-            self.0.take().zip(tokio::runtime::Handle::try_current().ok())
-        {
+        let token = self.token;
+        if let Some(((core, subscription), runtime)) = self.at.take().zip(tokio::runtime::Handle::try_current().ok()) {
             runtime.spawn(async move { drop(ask_all(&core, &subscription, Question::Undo(token)).await) });
         }
     }

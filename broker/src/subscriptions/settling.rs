@@ -17,6 +17,8 @@ use crate::queue::{Verdict, verdict_of};
 pub(crate) struct Checked {
     pub(crate) verdict: Verdict,
     pub(crate) receipts: Vec<Receipt>,
+    /// How many of them the worker has named.
+    named: usize,
     settlement: v1::Settlement,
 }
 
@@ -31,15 +33,21 @@ impl Checked {
         } else {
             settlement.reason.clear();
         }
-        let receipts =
+        let receipts: Vec<_> =
             std::mem::take(&mut settlement.receipts).iter().map(|text| text.parse()).collect::<Result<_>>()?;
-        Ok(Self { verdict, receipts, settlement })
+        Ok(Self { verdict, named: receipts.len(), receipts, settlement })
+    }
+
+    /// Turns a cumulative ack into a plain one, of its own receipts and the `covered` ones.
+    pub(crate) fn spell_out(&mut self, covered: Vec<Receipt>) {
+        (self.verdict, self.settlement.cumulative) = (Verdict::Ack { is_cumulative: false }, false);
+        self.receipts.extend(covered);
     }
 }
 
 /// Returns the receipts that were stale, once the others are durable.
 pub(crate) async fn settle(core: &Core, subscription: &Subscription, checked: Checked) -> Result<Vec<String>> {
-    let Checked { receipts, settlement, .. } = checked;
+    let Checked { receipts, named, settlement, .. } = checked;
     let count = |catalog: &tidelog_metadata::Catalog| {
         catalog.topic(subscription.key.0).map_or(0, |topic| topic.settings.partitions)
     };
@@ -63,7 +71,7 @@ pub(crate) async fn settle(core: &Core, subscription: &Subscription, checked: Ch
         stale.extend(answer.stale.into_iter().filter_map(|index| by_partition.get(&partition)?.get(index as usize)));
     }
     stale.sort_unstable();
-    Ok(stale.into_iter().map(|place| receipts[place].to_string()).collect())
+    Ok(stale.into_iter().filter(|place| *place < named).map(|place| receipts[place].to_string()).collect())
 }
 
 pub(crate) async fn cancel(core: &Core, request: v1::CancelRequest) -> Result<u64> {

@@ -117,11 +117,17 @@ impl Room {
         if is_in_doubt || !measured.ends.contains_key(&partition) {
             return Ok(None);
         }
-        // Brokers that measure at the same time see the same room, and their shares of it must fit together.
-        let mut allowance = self.allowance.lock();
-        *allowance =
+        let claim = Claim::new(room.min(wanted), &self.under_way);
+        *self.allowance.lock() =
             Allowance { count: room.saturating_sub(wanted) / measured.owners, revision: subscription.revision };
-        Ok(Some(Claim::new(room.min(wanted), &self.under_way)))
+        // Brokers that measure at the same time see the same room. Whichever looks again last sees what they have made of it.
+        if measured.owners > 1 && claim.count > 0 {
+            let after = measure(core, subscription, Measure::Cautiously).await?;
+            if after.length + after.claimed > most {
+                measure(core, subscription, Measure::Exactly).await?;
+            }
+        }
+        Ok(Some(claim))
     }
 
     fn claim_from_allowance(&self, subscription: &Subscription, wanted: u64) -> Option<Claim> {

@@ -12,6 +12,7 @@ use tidelog_metadata::Attachment;
 use tidelog_proto::Timestamp;
 
 use super::Facts;
+use super::endings::Endings;
 use super::index::Index;
 use crate::offset_set::OffsetSet;
 
@@ -80,6 +81,7 @@ pub(super) struct Backlog {
     pub(super) unchecked: OffsetSet,
     /// To be moved to the dead-letter topic.
     pub(super) condemned: ByReason,
+    pub(super) endings: Endings,
     pub(super) changes: Changes,
     /// What has changed its standing since the keys last looked.
     pub(super) touched: OffsetSet,
@@ -170,7 +172,8 @@ impl Backlog {
         if offsets.is_empty() {
             return;
         }
-        self.remove_rows(offsets);
+        self.condemned.iter().filter(|set| !set.is_empty()).for_each(|set| self.endings.note(&(set & offsets)));
+        self.remove_rows(offsets).into_iter().for_each(|(offset, stage)| self.endings.note_retried(offset, stage));
         self.index.withdraw(offsets);
         self.index.resting.forget(offsets);
         let others = [&mut self.unsettled, &mut self.undated, &mut self.unchecked];
@@ -246,13 +249,17 @@ impl Backlog {
     }
 
     /// The caller withdraws them from the index.
-    fn remove_rows(&mut self, offsets: &OffsetSet) {
+    /// Returns those that had more than one attempt.
+    fn remove_rows(&mut self, offsets: &OffsetSet) -> Vec<(u64, Stage)> {
+        let mut retried = Vec::new();
         let few_offsets = offsets.len() <= self.tried.len() as u64;
         for offset in if few_offsets { offsets.iter().collect() } else { self.rows_among(offsets) } {
-            let deadline = self.tried.remove(&offset).and_then(|tried| tried.deadline());
-            deadline.into_iter().for_each(|deadline| _ = self.deadlines.remove(&(deadline, offset)));
+            let Some(tried) = self.tried.remove(&offset) else { continue };
+            tried.deadline().into_iter().for_each(|deadline| _ = self.deadlines.remove(&(deadline, offset)));
+            retried.extend((tried.attempts > 1).then_some((offset, tried.stage)));
         }
         self.stages.iter_mut().for_each(|stage| *stage -= offsets);
+        retried
     }
 
     fn remove_row(&mut self, offset: u64) {

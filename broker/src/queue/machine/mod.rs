@@ -8,6 +8,7 @@ mod backlog;
 mod clearing;
 mod delivering;
 mod describing;
+mod endings;
 mod index;
 mod keys;
 mod length;
@@ -227,6 +228,7 @@ impl Queue {
     pub(super) fn advance(&mut self, now: Timestamp) {
         let [released, mut expired] = self.backlog.index.advance(now);
         self.backlog.touched |= released;
+        self.backlog.endings.advance(now);
         self.lose_postponed(now);
         // Twice, because a message whose visibility timeout ends may have expired meanwhile.
         for _ in 0..2 {

@@ -86,6 +86,10 @@ impl Queue {
         let Some(Transfer { from, to, offsets, .. }) = self.letters.end(taken) else { return };
         let lost = if matches!(moved, Moved::Earlier) { 0 } else { offsets.len() - u64::from(taken.unwrap_or(0)) };
         match moved {
+            // A seek that has passed them meanwhile has left it to the move to account for them.
+            Moved::Refused | Moved::Not if from == self.terms.place => {
+                self.tally.purged += (offsets - &self.backlog.unsettled).len();
+            }
             Moved::Refused | Moved::Not => {}
             _ if from != self.terms.place => {
                 self.letters.spend(from, &offsets);
@@ -100,7 +104,8 @@ impl Queue {
                 // After a seek they are new messages again.
                 let still_condemned =
                     self.backlog.condemned.iter().fold(OffsetSet::new(), |all, set| all | (set & &offsets));
-                self.tally.removed += lost.saturating_sub(offsets.len() - still_condemned.len());
+                let new_again = (offsets & &self.backlog.unsettled).len() - still_condemned.len();
+                self.tally.removed += lost.saturating_sub(new_again);
                 self.backlog.settle(&still_condemned);
             }
         }

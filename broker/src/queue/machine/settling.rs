@@ -105,8 +105,13 @@ impl Queue {
         cancelled.len()
     }
 
-    pub(crate) fn is_settled(&self, offset: u64) -> bool {
+    pub(super) fn is_settled(&self, offset: u64) -> bool {
         offset < self.backlog.taken_in && !self.backlog.unsettled.contains(offset)
+    }
+
+    /// Whether an earlier try of an ack of this delivery has counted, or might as well have.
+    pub(crate) fn may_have_acked(&self, (offset, token): (u64, u64)) -> bool {
+        self.is_settled(offset) && self.backlog.endings.fits(offset, token)
     }
 
     /// Whether it is known which deliveries follow which. A new owner must first read them.

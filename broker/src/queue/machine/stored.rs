@@ -76,6 +76,7 @@ impl Queue {
                 let backlog = &mut restored.insert(Self::new(terms.clone(), floor)).backlog;
                 ttl = Duration::from_millis(index.ttl_ms);
                 backlog.undated = decode(&index.undated)?;
+                backlog.endings.note(&decode(&index.endings)?);
                 (backlog.unsettled, backlog.index) = index_from_wire(index)?;
             }
             if let Some(queue) = &mut restored {
@@ -112,7 +113,7 @@ impl Queue {
     }
 }
 
-fn index_to_wire(Backlog { unsettled, index, undated, .. }: &Backlog, ttl: Duration) -> wire::QueueIndex {
+fn index_to_wire(Backlog { unsettled, index, undated, endings, .. }: &Backlog, ttl: Duration) -> wire::QueueIndex {
     let timers = |timers: &Timers| {
         let bucket = |(first, it): (&Timestamp, &Bucket)| wire::Timers {
             first: first.0,
@@ -132,6 +133,7 @@ fn index_to_wire(Backlog { unsettled, index, undated, .. }: &Backlog, ttl: Durat
         expiries: timers(&index.expiries),
         ttl_ms: ttl.as_millis() as u64,
         undated: encode(undated),
+        endings: encode(&endings.offsets()),
         attempts: index.resting.attempts.iter().map(|(attempts, offsets)| (*attempts, encode(offsets))).collect(),
         resting: index.resting.until.iter().map(|(until, offsets)| (until.0, encode(offsets))).collect(),
     }

@@ -2,15 +2,16 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use tidelog_proto::wire::v1;
 use tidelog_proto::wire::v1::fetch_request::From;
 use tidelog_proto::wire::v1::publish_stream_response::Outcome;
 use tidelog_proto::{Position, Timestamp, duration_to_wire};
+use tokio::time::{Instant, sleep};
 
 use crate::door::next;
 use crate::model::coverage::DELETE_RECORDS;
-use crate::model::{Model, Sequence};
+use crate::model::{LOOK_GAP, Model, PATIENCE, Sequence};
 
 /// The third is there for subscriptions to share, and the last is one's own dead-letter topic.
 pub(super) const NAMES: [&str; 4] = ["a", "b", "dead", "a.x.dlq"];
@@ -69,8 +70,14 @@ impl Sequence {
     pub(super) async fn offload_topic(&mut self) -> Result<()> {
         let name = self.any_topic();
         let request = v1::OffloadTopicRequest { name: name.clone() };
-        if self.call("Topics/OffloadTopic", request, Model::offload_topic).await.is_ok() && self.dice.one_in(2) {
-            self.expect("its upkeep is awaited".into(), move |model| model.await_upkeep(&name));
+        let offloaded = self.call("Topics/OffloadTopic", request, Model::offload_topic).await;
+        let Some(topic) = offloaded.ok().and_then(|it| it.topic).filter(|_| self.dice.one_in(2)) else { return Ok(()) };
+        let (ends, deadline) = (Vec::from_iter(topic.partitions.iter().map(|it| it.end())), Instant::now() + PATIENCE);
+        self.come_to_rest().await?;
+        while let Err(undone) = self.model.check_upkeep(&name, &ends) {
+            ensure!(Instant::now() < deadline, undone);
+            sleep(LOOK_GAP / 2).await;
+            self.come_to_rest().await?;
         }
         Ok(())
     }

@@ -71,13 +71,10 @@ impl Sequence {
     pub(super) async fn work(&mut self) -> Result<()> {
         let has_work = |queue: &Queue| !queue.jobs.is_empty() && (queue.settings.needs_stream() || self.dice.one_in(3));
         let Some((topic, subscription)) = self.any_queue(has_work) else { return Ok(()) };
-        // A worker that settles as it receives makes room, and would get letters that the model has yet to hear of.
-        let makes_room = self
-            .model
-            .topics
-            .get(&topic)
-            .and_then(|it| it.queues.get(&subscription))
-            .is_some_and(|it| it.settings.at_most_once);
+        // Where room is made while a worker receives, it would get letters that the model has yet to hear of.
+        let makes_room = self.model.topics.get(&topic).is_some_and(|it| {
+            it.is_fleeting() || it.queues.get(&subscription).is_some_and(|queue| queue.settings.at_most_once)
+        });
         if makes_room && self.model.queues().any(|(.., queue)| queue.counts(self.model.now).moving > 0) {
             return Ok(());
         }

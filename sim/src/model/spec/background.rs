@@ -171,6 +171,9 @@ impl Model {
     pub(crate) fn foresee_removals(&mut self, seen: &Snapshot) {
         let mut later = self.clone();
         later.follow_removals(seen);
+        for (topic, later) in self.topics.values_mut().zip(later.topics.values()) {
+            topic.logs.iter_mut().zip(&later.logs).for_each(|(log, later)| log.coming_start = later.start);
+        }
         for (queue, later) in self.queues_mut().zip(later.queues_mut()) {
             queue.jobs.iter_mut().for_each(|(place, job)| job.is_vanishing = !later.jobs.contains_key(place));
         }

@@ -29,6 +29,16 @@ impl Model {
             .try_for_each(|group| self.compare_group(group).with_context(|| format!("group {}", group.name)))
     }
 
+    /// Fails unless tiering, retention and compaction have caught up with a topic that has been offloaded.
+    pub(crate) fn check_upkeep(&self, name: &str, ends: &[u64]) -> Result<()> {
+        let topic = self.topic(name)?;
+        // What has arrived since is in a segment of its own, which stays open.
+        let mut offloaded = topic.numbered_logs().zip(ends).filter(|((_, log), end)| log.end == **end);
+        offloaded.try_for_each(|((it, log), _)| {
+            topic.check_upkeep(it, log).with_context(|| format!("partition {it} of {name}"))
+        })
+    }
+
     fn compare_group(&self, seen: &v1::Group) -> Result<()> {
         let (group, topics) = (&self.groups[&seen.name], Vec::from_iter(self.topics_read(&seen.name)));
         let letters = self.group_letters(&seen.name).iter().map(|(.., letters)| letters.len() as u64).sum();
@@ -97,10 +107,6 @@ impl Topic {
         same("its subscriptions", Vec::from_iter(seen.queues.keys()), self.queues.keys().collect())?;
         for (name, queue) in &mut self.queues {
             queue.compare(&seen.queues[name], now).with_context(|| format!("subscription {name}"))?;
-        }
-        if std::mem::take(&mut self.is_awaited) {
-            self.numbered_logs()
-                .try_for_each(|(it, log)| self.check_upkeep(it, log).with_context(|| format!("partition {it}")))?;
         }
         Ok(())
     }

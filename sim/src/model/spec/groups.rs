@@ -47,7 +47,7 @@ impl Model {
         let name = &hello.topics[0];
         self.require_for_group(Right::Consume, &hello.group)?;
         self.require(Right::Consume, name)?;
-        let (topic, from) = (self.topic(name)?.clone(), hello.from.unwrap_or_default().try_into()?);
+        let (mut topic, from) = (self.topic(name)?.clone(), hello.from.unwrap_or_default().try_into()?);
         let (Group { serial, offsets }, mut positions) = (self.group_or_new(&hello.group), Vec::new());
         for (partition, log) in topic.numbered_logs() {
             let committed = offsets.get(&(name.clone(), partition)).copied();
@@ -67,10 +67,14 @@ impl Model {
         let at_first = positions.clone();
         for v1::Polled { messages, next_offset } in pages {
             let v1::PartitionOffset { partition, offset, .. } = next_offset.clone().unwrap_or_default();
-            let (log, from) = (topic.log(partition)?, positions[partition as usize]);
+            let from = positions[partition as usize];
             let told = missed
                 .iter()
                 .find(|it| it.from.as_ref().is_some_and(|at| (at.partition, at.offset) == (partition, from)));
+            if told.is_some() && offset <= topic.log(partition)?.coming_start {
+                topic.logs[partition as usize].pass_to(offset);
+            }
+            let log = topic.log(partition)?;
             log.check_missed(from..offset, *serial, told.map_or(0, |missed| missed.count))?;
             log.check_page(from..offset, Some(*serial), messages)?;
             // A group that has been moved past a growth goes on from there.
@@ -189,6 +193,8 @@ impl Model {
             } else {
                 named.map_or(0, |it| it.offset)
             };
+            let committed = self.groups[&request.group].offsets.get(&(dead.clone(), partition)).copied();
+            let reached = committed.unwrap_or(0).max(self.topic(&dead)?.log(partition)?.start);
             letters.retain(|(offset, _)| *offset < end);
             for (_, letter) in &letters {
                 let mut message = dead_letter::revived(letter);
@@ -197,7 +203,7 @@ impl Model {
                 self.append(&topic, to, message, Some(serial), None);
                 redriven += 1;
             }
-            if !letters.is_empty() {
+            if reached < end {
                 self.group_or_new(&request.group).offsets.insert((dead, partition), end);
             }
         }

@@ -72,14 +72,14 @@ pub(super) struct Topic {
     ids: BTreeMap<String, (Place, Timestamp)>,
     /// By producer and partition: the sequence, the first offset and the size of its last batch.
     pub(super) producers: BTreeMap<(u64, u32), (u32, u64, u32)>,
-    /// It has just been offloaded, so tiering, retention and compaction must have caught up.
-    is_awaited: bool,
 }
 
 /// One partition.
 #[derive(Clone, Default)]
 pub(super) struct Log {
     pub(super) start: u64,
+    /// Where retention takes the start at some point of the present step.
+    coming_start: u64,
     pub(super) end: u64,
     tiered_end: u64,
     /// How many messages it has ever had.
@@ -233,14 +233,17 @@ impl Model {
 
     fn move_start(&mut self, topic: &str, partition: u32, start: u64) {
         let log = &mut self.topics.get_mut(topic).expect("the rule has found it").logs[partition as usize];
-        let passed: Vec<_> = log.entries.range(..start).map(|(offset, entry)| (*offset, entry.clone())).collect();
-        log.start = log.start.max(start);
-        log.passed.extend(passed.iter().cloned());
-        passed.into_iter().for_each(|(offset, _)| self.remove(topic, (partition, offset)));
+        log.pass_to(start).into_iter().for_each(|offset| self.remove(topic, (partition, offset)));
     }
 }
 
 impl Topic {
+    /// Whether retention or compaction may take a message while a step lasts.
+    pub(crate) fn is_fleeting(&self) -> bool {
+        let TopicSettings { compact, retention_bytes, .. } = self.settings;
+        compact || retention_bytes > 0 || self.settings.age_limit().is_some_and(|limit| limit.as_secs() < 60)
+    }
+
     fn log(&self, partition: u32) -> Result<&Log> {
         Ok(self.logs.get(partition as usize).ok_or_else(|| Error::new(ErrorCode::PartitionNotFound, ""))?)
     }
@@ -251,6 +254,14 @@ impl Topic {
 }
 
 impl Log {
+    /// Moves the start, and returns the offsets of the messages that it passes.
+    fn pass_to(&mut self, start: u64) -> Vec<u64> {
+        let offsets = Vec::from_iter(self.entries.range(..start).map(|(offset, _)| *offset));
+        self.passed.extend(self.entries.extract_if(..start, |_, _| true));
+        self.start = self.start.max(start);
+        offsets
+    }
+
     /// The messages among `offsets` that a plain reader gets, or else the group with this serial.
     fn read(&self, offsets: impl RangeBounds<u64>, reader: Option<u64>) -> impl Iterator<Item = (u64, &Entry)> {
         let all = self.entries.iter().filter(move |(offset, _)| offsets.contains(offset));

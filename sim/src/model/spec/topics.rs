@@ -28,7 +28,7 @@ impl Model {
         ensure!(id > self.last_topic_id, "topic {name} has the id {id}, which is not new");
         self.last_topic_id = id;
         let (logs, (queues, ids, producers)) = (vec![Log::default(); settings.partitions as usize], Default::default());
-        self.topics.insert(name.to_owned(), Topic { id, settings, logs, queues, ids, producers, is_awaited: false });
+        self.topics.insert(name.to_owned(), Topic { id, settings, logs, queues, ids, producers });
         Ok(())
     }
 
@@ -84,11 +84,6 @@ impl Model {
         refuse_if(!self.shape.has_store, ErrorCode::Conflict)?;
         let ends = accepted(answer)?.topic.iter().flat_map(|topic| &topic.partitions).map(|partition| partition.end());
         same("the ends", Vec::from_iter(ends), topic.logs.iter().map(|log| log.end).collect())
-    }
-
-    /// Says that a topic has been offloaded, and is given the time to be tiered, cut and compacted.
-    pub(crate) fn await_upkeep(&mut self, topic: &str) -> Result<()> {
-        self.topic_mut(topic).map(|topic| topic.is_awaited = true)
     }
 
     /// The comparison after each step checks a plain description. This is about its options.

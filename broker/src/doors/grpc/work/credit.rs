@@ -83,15 +83,18 @@ impl Credit {
                 Verdict::Extend { by } => {
                     self.held.entry(*receipt).and_modify(|(_, until)| *until = now + by.unwrap_or(visibility));
                 }
-                Verdict::Ack { is_cumulative: true } => {
-                    let covered =
-                        Receipt { offset: Offset(0), token: 0, ..*receipt }..=Receipt { token: u64::MAX, ..*receipt };
-                    self.held_bytes -=
-                        self.held.extract_if(covered, |_, _| true).map(|(_, (size, _))| size).sum::<usize>();
-                }
                 _ => self.held_bytes -= self.held.remove(receipt).map_or(0, |(size, _)| size),
             }
         }
+    }
+
+    /// Gives back the credit of what a cumulative ack of `receipt` covers beside that, and returns it.
+    pub(super) fn take_before(&mut self, receipt: Receipt) -> Vec<Receipt> {
+        let before = Receipt { offset: Offset(0), token: 0, ..receipt }..Receipt { token: 0, ..receipt };
+        let (covered, sizes): (Vec<_>, Vec<_>) =
+            self.held.extract_if(before, |_, _| true).map(|(it, (size, _))| (it, size)).unzip();
+        self.held_bytes -= sizes.into_iter().sum::<usize>();
+        covered
     }
 
     /// Gives back the credit of deliveries whose visibility timeout has ended.

@@ -29,6 +29,7 @@ use self::settlements::Settlements;
 use super::{rules, until_revoked};
 use crate::access::Caller;
 use crate::core::Core;
+use crate::queue::Verdict;
 use crate::queue::worker_to_wire;
 use crate::subscriptions::{self, Checked, Pulled, Wish};
 
@@ -212,7 +213,11 @@ impl Stream {
             Request::Open(_) => return Err(Error::invalid("only a stream's first request may be an `open`")),
             Request::Credit(limits) => self.credit.handle_limits(limits)?,
             Request::Settle(settlement) => {
-                let (checked, subscription) = (Checked::new(settlement)?, &self.subscription);
+                let (mut checked, subscription) = (Checked::new(settlement)?, &self.subscription);
+                // An owner would also take in what it has given out and this stream has never got.
+                if matches!(checked.verdict, Verdict::Ack { is_cumulative: true }) {
+                    checked.spell_out(checked.receipts.iter().flat_map(|it| self.credit.take_before(*it)).collect());
+                }
                 self.credit.handle_verdict(
                     &checked.verdict,
                     &checked.receipts,

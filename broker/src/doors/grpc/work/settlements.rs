@@ -21,7 +21,7 @@ const IN_FLIGHT: usize = 64;
 pub(super) struct Settlements {
     running: FuturesOrdered<JoinHandle<Result<Vec<String>>>>,
     /// One for each that gives messages back, cancelled when that has ended. An ack waits for them: were it first, it
-    /// could settle what they give back, or a later message of its key.
+    /// could settle a later message of their key.
     giving_back: Vec<CancellationToken>,
 }
 
@@ -30,9 +30,7 @@ impl Settlements {
         self.giving_back.retain(|token| !token.is_cancelled());
         let (ended, mut awaited) = (CancellationToken::new(), Vec::new());
         match checked.verdict {
-            Verdict::Ack { is_cumulative } if is_cumulative || subscription.settings.needs_stream() => {
-                awaited.clone_from(&self.giving_back)
-            }
+            Verdict::Ack { .. } if subscription.settings.needs_stream() => awaited.clone_from(&self.giving_back),
             Verdict::Ack { .. } | Verdict::Extend { .. } => {}
             Verdict::Nack { .. } | Verdict::Reject { .. } | Verdict::Release => self.giving_back.push(ended.clone()),
         }

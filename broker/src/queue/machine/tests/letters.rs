@@ -72,3 +72,43 @@ fn a_message_that_leaves_the_log_while_it_moves_is_a_dead_letter_or_removed_and_
         assert_eq!(((counts.dead_lettered, counts.removed), counts.backlog), (expected, 0));
     }
 }
+
+#[test]
+fn an_ack_that_is_tried_again_has_not_counted_for_a_dead_letter_or_in_the_place_of_a_later_delivery() {
+    let mut rig = Rig::new(SubscriptionSettings::new("t", "s"), Capacity::shared_by(1), |offset| {
+        Some(Facts { offset, ..Facts::default() })
+    });
+    rig.append(3);
+    let first = take(&mut rig, None, 3);
+    rig.queue.handle_verdict(&Verdict::Nack { delay: Some(Duration::ZERO), note: None }, &first[1..2], rig.now);
+    let again = take(&mut rig, None, 1)[0];
+    rig.queue.handle_verdict(&Verdict::Reject { note: None }, &first[2..], rig.now);
+    let transfer = Transfer { from: HOME, to: DEAD_LETTERS, offsets: [2].into(), routed_by: 0 };
+    assert!(rig.queue.handle_transfer_begun(transfer, Epoch(1), 7));
+    rig.store(false);
+    rig.queue.handle_verdict(&ACK, &[first[0], again], rig.now);
+    rig.queue.handle_transfer_ended(Moved::To(0..1), rig.now);
+
+    let have_counted = |rig: &Rig| [first[0], first[1], again, first[2]].map(|it| rig.queue.may_have_acked(it));
+    assert_eq!(have_counted(&rig), [true, false, true, false]);
+    rig.take_over();
+    assert_eq!(have_counted(&rig), [true, false, true, false]);
+    rig.store(true);
+    rig.take_over();
+    assert_eq!(have_counted(&rig), [true, false, false, false]);
+}
+
+#[test]
+fn a_message_that_a_seek_passes_while_it_moves_in_vain_is_in_a_total() {
+    for (moved, expected) in [(Moved::To(0..1), [1, 0, 0]), (Moved::Gone, [0, 1, 0]), (Moved::Refused, [0, 0, 1])] {
+        let mut rig = Rig::new(SubscriptionSettings::new("t", "s"), Capacity::shared_by(1), |offset| {
+            Some(Facts { offset, ..Facts::default() })
+        });
+        let transfer = reject_next(&mut rig);
+        assert!(rig.queue.handle_transfer_begun(transfer, Epoch(1), 7));
+        rig.handle_floor(Floor { generation: 1, offset: tidelog_proto::Offset(1) });
+        rig.queue.handle_transfer_ended(moved, rig.now);
+        let counts = rig.queue.counts();
+        assert_eq!([counts.dead_lettered, counts.removed, counts.purged], expected);
+    }
+}
