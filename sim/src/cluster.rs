@@ -14,7 +14,7 @@ use tidelog_env::disk::MemoryDisk;
 use tidelog_env::random::Random;
 use tidelog_metadata::{Catalog, MetadataClient, ObjectName, Partition, Segment};
 use tidelog_proto::{LogKind, NodeId, SettingsChange};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::bucket::SimulatedStore;
 use crate::dice::Dice;
@@ -164,6 +164,10 @@ impl Cluster {
         };
         let all_sealed =
             async || self.metadata.sync().await.is_ok_and(|now| now.segments().all(|s| is_at_rest(&now, s)));
+        // The last word of a client that is leaving may open another.
+        if timeout(Duration::from_secs(20), until("every segment is sealed", all_sealed)).await.is_err() {
+            self.kill_all(Role::Broker).lasting(Duration::from_millis(10)).await;
+        }
         until("every segment is sealed", all_sealed).await?;
         self.until_healthy().await
     }

@@ -164,7 +164,10 @@ impl Tenure<'_> {
     /// Each stage is boxed, so that an idle partition's task is small.
     async fn serve(mut self, ledger_jobs: mpsc::Sender<LedgerJob>) -> Result<std::convert::Infallible, Ending> {
         Box::pin(self.take_over()).await?;
-        let end = self.context.metadata.catalog().sealed_end(self.record);
+        // Retention may have removed the last segment since the epoch began, and only the newest record tells its end.
+        let catalog = self.context.metadata.catalog();
+        let end = catalog.sealed_end(catalog.partition(self.record.id).ok_or(Ending::Deposed)?);
+        drop(catalog);
         self.tail.send_replace(Some(Tail { end, recent: Vec::new(), marks: None, ledger_jobs }));
 
         let mut cover_from = self.cover_from();
@@ -234,7 +237,10 @@ impl Tenure<'_> {
                 Err(error) if failing_since.get_or_insert_with(Instant::now).elapsed() >= GIVE_UP_AFTER => {
                     return Err(Ending::Failed(error.message));
                 }
-                Err(error) => self.inbox.refuse_all(&Error::within(error, "cannot load the partition's state")),
+                // Also what looks like damage may pass, as a read error does, or be repaired.
+                Err(error) => {
+                    self.inbox.refuse_all(&Error::unavailable(format!("cannot load the partition's state: {error}")))
+                }
             }
             while self.ledger_jobs.try_recv().is_ok() {}
             (cover_from, pause) = (self.cover_from(), LOAD_PAUSE);

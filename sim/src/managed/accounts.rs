@@ -20,6 +20,8 @@ pub(super) struct Accounts {
     pub(super) places: BTreeMap<u64, Place>,
     /// An ack has been sent, and has not been called stale.
     acked: BTreeSet<u64>,
+    /// The message whose ack has not been answered yet.
+    pub(super) being_acked: Option<u64>,
     /// When an ack was known to have counted.
     acked_at: BTreeMap<u64, Instant>,
     /// When an operator's call was known to have settled what is there.
@@ -57,6 +59,7 @@ impl Accounts {
 
     /// `has_counted` is absent if the ack got no answer.
     pub(super) fn note_ack(&mut self, number: u64, has_counted: Option<bool>) {
+        self.being_acked = None;
         self.acked.extend((has_counted != Some(false)).then_some(number));
         self.acked_at.extend((has_counted == Some(true)).then(|| (number, Instant::now())));
     }

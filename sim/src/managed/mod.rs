@@ -74,6 +74,8 @@ impl Round<'_> {
             Err(error) = self.work() => Err(error),
             outcome = traffic => outcome,
         }?;
+        let unanswered = self.accounts.borrow().being_acked;
+        unanswered.into_iter().for_each(|number| self.accounts.borrow_mut().note_ack(number, None));
         let letters = self.letters().await?;
         self.accounts.borrow().balance(&letters, counts)?;
         self.check_operator().await
@@ -148,6 +150,7 @@ impl Round<'_> {
                     v1::Settlement { action: action.into(), receipts: vec![receipt], ..Default::default() };
                 let (topic, subscription) = self.names();
                 let request = v1::SettleRequest { topic, subscription, settlement: Some(settlement) };
+                self.accounts.borrow_mut().being_acked = (action == Action::Ack).then_some(number);
                 // Once only, since the repeat of an ack that has counted is called stale.
                 let settled = self.door().call::<v1::SettleResponse>("Subscriptions/Settle", request).await;
                 if action == Action::Ack {

@@ -63,6 +63,8 @@ pub(super) struct Changes {
     pub(super) tried: OffsetSet,
     pub(super) condemned: ByReason,
     pub(super) settled: OffsetSet,
+    /// Those of them that may have been delivered, and were not acked.
+    pub(super) unacked: OffsetSet,
 }
 
 #[derive(Debug, Default)]
@@ -161,19 +163,28 @@ impl Backlog {
         }
     }
 
-    /// Settles unsettled messages.
+    /// Settles unsettled messages that nobody has acked.
     pub(super) fn settle(&mut self, offsets: &OffsetSet) {
+        for given_out in self.stages.iter().chain(&self.condemned).filter(|set| !set.is_disjoint(offsets)) {
+            let unacked = given_out & offsets;
+            self.endings.note_unacked(&unacked);
+            self.changes.unacked |= unacked;
+        }
+        self.ack(offsets);
+    }
+
+    pub(super) fn ack(&mut self, offsets: &OffsetSet) {
         self.changes.settled |= offsets;
         self.forget(offsets);
     }
 
-    /// The same, for messages that a successor would settle by itself.
+    /// Settles messages that a successor would settle by itself.
     pub(super) fn forget(&mut self, offsets: &OffsetSet) {
         if offsets.is_empty() {
             return;
         }
-        self.condemned.iter().filter(|set| !set.is_empty()).for_each(|set| self.endings.note(&(set & offsets)));
-        self.remove_rows(offsets).into_iter().for_each(|(offset, stage)| self.endings.note_retried(offset, stage));
+        let retried = self.remove_rows(offsets);
+        self.endings.note_retried(retried);
         self.index.withdraw(offsets);
         self.index.resting.forget(offsets);
         let others = [&mut self.unsettled, &mut self.undated, &mut self.unchecked];
@@ -249,14 +260,16 @@ impl Backlog {
     }
 
     /// The caller withdraws them from the index.
-    /// Returns those that had more than one attempt.
-    fn remove_rows(&mut self, offsets: &OffsetSet) -> Vec<(u64, Stage)> {
+    /// Returns the offset and token of those that were in flight, and not for the first time.
+    fn remove_rows(&mut self, offsets: &OffsetSet) -> Vec<(u64, u64)> {
         let mut retried = Vec::new();
         let few_offsets = offsets.len() <= self.tried.len() as u64;
         for offset in if few_offsets { offsets.iter().collect() } else { self.rows_among(offsets) } {
             let Some(tried) = self.tried.remove(&offset) else { continue };
             tried.deadline().into_iter().for_each(|deadline| _ = self.deadlines.remove(&(deadline, offset)));
-            retried.extend((tried.attempts > 1).then_some((offset, tried.stage)));
+            if let Tried { stage: Stage::InFlight { token, .. }, attempts: 2.., .. } = tried {
+                retried.push((offset, token));
+            }
         }
         self.stages.iter_mut().for_each(|stage| *stage -= offsets);
         retried

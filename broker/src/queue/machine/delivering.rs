@@ -93,7 +93,7 @@ impl Queue {
         delivered.iter_mut().zip(&chosen).for_each(|(delivered, facts)| delivered.follows = self.followed_by(facts));
         if self.terms.settings.at_most_once {
             self.tally.acked += offsets.len();
-            self.backlog.settle(&offsets);
+            self.backlog.ack(&offsets);
         }
         self.advance(now);
         delivered

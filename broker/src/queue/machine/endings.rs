@@ -1,13 +1,12 @@
 //! How messages have lately left the queue, as far as it takes to tell whether an ack that is tried again has counted.
 //!
-//! A message that had one delivery and is no dead letter needs no note, and nearly all are such.
+//! Nearly every message is acked at its first attempt, and that needs no note.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use tidelog_proto::Timestamp;
 
-use super::backlog::Stage;
 use crate::offset_set::OffsetSet;
 
 /// Well beyond the time for which a broker tries an ack again.
@@ -22,31 +21,32 @@ pub(super) struct Endings {
 
 #[derive(Debug, Default)]
 struct Period {
-    /// The messages that have become dead letters, or were delivered more than once.
-    offsets: OffsetSet,
-    /// The token of the delivery that has ended one. A whole record leaves these out, so its reader knows of no ack.
-    tokens: BTreeMap<u64, u64>,
+    /// Messages that may have been delivered, and were settled by something other than an ack.
+    unacked: OffsetSet,
+    /// For those that were settled at a later attempt, the token of that.
+    retried: BTreeMap<u64, u64>,
 }
 
 impl Endings {
-    pub(super) fn note(&mut self, offsets: &OffsetSet) {
-        self.periods[0].offsets |= offsets;
+    pub(super) fn note_unacked(&mut self, offsets: &OffsetSet) {
+        self.periods[0].unacked |= offsets;
     }
 
-    pub(super) fn note_retried(&mut self, offset: u64, last: Stage) {
-        self.periods[0].offsets.insert(offset);
-        if let Stage::InFlight { token, .. } = last {
-            self.periods[0].tokens.insert(offset, token);
-        }
+    pub(super) fn note_retried(&mut self, deliveries: Vec<(u64, u64)>) {
+        self.periods[0].retried.extend(deliveries);
     }
 
-    /// Whether a settled message may have been ended by an ack of this delivery.
-    pub(super) fn fits(&self, offset: u64, token: u64) -> bool {
-        self.periods.iter().all(|it| !it.offsets.contains(offset) || it.tokens.get(&offset) == Some(&token))
+    /// Whether an ack of this delivery is what has settled its message, given that something has.
+    pub(super) fn was_acked(&self, offset: u64, token: u64) -> bool {
+        let fits =
+            |it: &Period| !it.unacked.contains(offset) && it.retried.get(&offset).is_none_or(|its| *its == token);
+        self.periods.iter().all(fits)
     }
 
+    /// All that is noted. A whole record has no tokens, so its reader confirms no ack of these.
     pub(super) fn offsets(&self) -> OffsetSet {
-        &self.periods[0].offsets | &self.periods[1].offsets
+        let retried = self.periods.iter().flat_map(|it| it.retried.keys()).collect();
+        self.periods.iter().fold(retried, |all: OffsetSet, it| all | &it.unacked)
     }
 
     pub(super) fn advance(&mut self, now: Timestamp) {

@@ -79,7 +79,7 @@ impl Queue {
         }
         acked.extend(self.in_flight_up_to(&acked_to));
         self.tally.acked += acked.len();
-        self.backlog.settle(&acked);
+        self.backlog.ack(&acked);
         self.advance(now);
         stale
     }
@@ -109,9 +109,9 @@ impl Queue {
         offset < self.backlog.taken_in && !self.backlog.unsettled.contains(offset)
     }
 
-    /// Whether an earlier try of an ack of this delivery has counted, or might as well have.
-    pub(crate) fn may_have_acked(&self, (offset, token): (u64, u64)) -> bool {
-        self.is_settled(offset) && self.backlog.endings.fits(offset, token)
+    /// Whether an earlier try of an ack of this delivery has counted.
+    pub(crate) fn has_acked(&self, (offset, token): (u64, u64)) -> bool {
+        self.is_settled(offset) && self.backlog.endings.was_acked(offset, token)
     }
 
     /// Whether it is known which deliveries follow which. A new owner must first read them.

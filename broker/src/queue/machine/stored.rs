@@ -22,7 +22,7 @@ use crate::queue::{worker_from_wire, worker_to_wire};
 impl Queue {
     /// Whether it has something to store.
     pub(crate) fn has_changes(&self) -> bool {
-        let Changes { tried, condemned, settled } = &self.backlog.changes;
+        let Changes { tried, condemned, settled, .. } = &self.backlog.changes;
         self.is_new
             || self.letters.has_changed
             || [tried, settled].into_iter().chain(condemned).any(|set| !set.is_empty())
@@ -63,6 +63,7 @@ impl Queue {
                 condemned.iter().map(encode).collect()
             },
             settled: encode(settled),
+            unacked: encode(&if is_whole { backlog.endings.offsets() } else { changes.unacked }),
             letters: has_letters.then(|| letters_to_wire(&self.letters)),
         }
     }
@@ -76,7 +77,6 @@ impl Queue {
                 let backlog = &mut restored.insert(Self::new(terms.clone(), floor)).backlog;
                 ttl = Duration::from_millis(index.ttl_ms);
                 backlog.undated = decode(&index.undated)?;
-                backlog.endings.note(&decode(&index.endings)?);
                 (backlog.unsettled, backlog.index) = index_from_wire(index)?;
             }
             if let Some(queue) = &mut restored {
@@ -105,6 +105,7 @@ impl Queue {
             self.backlog.condemn(&(decode(&offsets)? & &self.backlog.unsettled), reason);
         }
         self.backlog.forget(&decode(&record.settled)?);
+        self.backlog.endings.note_unacked(&decode(&record.unacked)?);
         self.tally = record.tally.unwrap_or_default();
         record
             .letters
@@ -113,7 +114,7 @@ impl Queue {
     }
 }
 
-fn index_to_wire(Backlog { unsettled, index, undated, endings, .. }: &Backlog, ttl: Duration) -> wire::QueueIndex {
+fn index_to_wire(Backlog { unsettled, index, undated, .. }: &Backlog, ttl: Duration) -> wire::QueueIndex {
     let timers = |timers: &Timers| {
         let bucket = |(first, it): (&Timestamp, &Bucket)| wire::Timers {
             first: first.0,
@@ -133,7 +134,6 @@ fn index_to_wire(Backlog { unsettled, index, undated, endings, .. }: &Backlog, t
         expiries: timers(&index.expiries),
         ttl_ms: ttl.as_millis() as u64,
         undated: encode(undated),
-        endings: encode(&endings.offsets()),
         attempts: index.resting.attempts.iter().map(|(attempts, offsets)| (*attempts, encode(offsets))).collect(),
         resting: index.resting.until.iter().map(|(until, offsets)| (until.0, encode(offsets))).collect(),
     }

@@ -118,7 +118,7 @@ fn settle(live: &Live, settle: wire::Settle) -> Result<Vec<u32>> {
     live.change(|queue, it| {
         let mut stale = queue.handle_verdict(&verdict, &deliveries, it.now);
         if matches!(verdict, Verdict::Ack { .. }) && (settle.is_repeat || it.subscription.settings.at_most_once) {
-            stale.retain(|place| !queue.may_have_acked(deliveries[*place as usize]));
+            stale.retain(|place| !queue.has_acked(deliveries[*place as usize]));
         }
         stale
     })

@@ -2,17 +2,12 @@
 //! messages. When and in which order is its own choice, so the model takes from a snapshot what has happened, and
 //! follows each move that the rules allow. A move that it cannot follow fails the comparison afterwards.
 
-use std::collections::BTreeMap;
-
 use anyhow::{Context, Result, bail, ensure};
 use tidelog_proto::routing::partition_for;
 use tidelog_proto::{Message, TopicSettings, dead_letter};
 
-use super::{Entry, Fate, Letter, Log, Model, Place, Queue, Stage, Topic, same};
-use crate::model::snapshot::{Returned, SeenQueue, Snapshot};
-
-/// More than a message takes on a bookie beside its own bytes.
-const OVERHEAD_BYTES: u64 = 400;
+use super::{Fate, Letter, Model, Place, Queue, Stage, same};
+use crate::model::snapshot::{SeenQueue, Snapshot};
 
 impl Model {
     pub(crate) fn follow(&mut self, seen: &Snapshot) -> Result<()> {
@@ -21,6 +16,7 @@ impl Model {
             || self.follow_return(seen)?
             || self.follow_dead_letter(seen)?
             || self.follow_removals(seen)
+            || self.follow_unseen_move(seen)
         {}
         Ok(())
     }
@@ -79,7 +75,9 @@ impl Model {
                     **fate == Fate::Returning && letter.is_some_and(fits)
                 };
                 let unknown = || format!("{name} of {topic} got {arrived:?}, and no such letter was to come there");
-                let (letter, _) = queue.letters.iter().find(is_it).with_context(unknown)?;
+                // Of two that are alike, it is the one that has been cleared away.
+                let is_kept = |((dead, place), _): &(&(String, Place), &Fate)| seen.message(dead, *place).is_some();
+                let (letter, _) = queue.letters.iter().filter(is_it).min_by_key(is_kept).with_context(unknown)?;
                 let (topic, name, letter, serial) = (topic.clone(), name.clone(), letter.clone(), queue.serial);
                 self.queue_mut(&topic, &name)?.letters.remove(&letter);
                 self.append(&topic, partition, arrived.message.clone(), Some(serial), None);
@@ -127,99 +125,66 @@ impl Model {
             let (message, original) = (dead_letter::revived(letter), &job.entry.message);
             same("a letter's content", content(&message), content(original))?;
             ensure!(message.id == original.id, "{letter:?} has lost the id {:?}", original.id);
-            let was_routed = original.key.is_some() && partition_for(original, job.entry.partitions) == Some(partition);
-            let record = Letter { sender: queue.serial, message, origin: (!was_routed).then_some(partition) };
-            queue.jobs.remove(&(partition, offset));
-            queue.letters.insert((target.clone(), place), Fate::Dead);
+            let record = queue.bury((partition, offset), message, place);
             self.append(&target, place.0, letter.clone(), None, Some(record));
             return Ok(true);
         }
         Ok(false)
     }
 
-    /// Removes those messages that have gone and were allowed to, and tells whether there were any.
-    pub(crate) fn follow_removals(&mut self, seen: &Snapshot) -> bool {
-        let count =
-            |model: &Self| model.topics.values().flat_map(|it| &it.logs).map(|log| log.entries.len()).sum::<usize>();
-        let before = count(self);
-        self.note_spent_letters();
-        for (name, seen_topic) in &seen.topics {
-            for (described, seen_log) in seen_topic.description.partitions.iter().zip(&seen_topic.logs) {
-                let partition = described.partition;
-                let same_topic = self.topics.get(name).filter(|topic| topic.id == seen_topic.description.id);
-                let Some((topic, log)) = same_topic.and_then(|topic| Some((topic, topic.log(partition).ok()?))) else {
-                    continue;
-                };
-                let mut passed = log.entries.range(..described.start);
-                let needed = passed.find(|(offset, entry)| !self.may_cut(name, (partition, **offset), entry, seen));
-                let start = needed.map_or(described.start.min(log.end), |(offset, _)| *offset);
-                let missing = log.entries.range(described.start..).filter(|(offset, entry)| match entry.audience {
-                    Some(_) => seen.gone.contains(&(name.clone(), (partition, **offset))),
-                    None => !seen_log.contains_key(offset),
-                });
-                let compacted = missing.filter(|(offset, entry)| topic.may_compact((partition, **offset), entry, seen));
-                for offset in Vec::from_iter(compacted.map(|(offset, _)| *offset)) {
-                    self.remove(name, (partition, offset));
-                }
-                self.move_start(name, partition, start);
-            }
-        }
-        count(self) < before
+    /// A letter may arrive and be settled or removed before anybody has looked. Then only its partition's end tells of it.
+    fn follow_unseen_move(&mut self, seen: &Snapshot) -> bool {
+        let logs =
+            self.topics.iter().flat_map(|(name, it)| it.numbered_logs().map(move |(number, log)| (name, number, log)));
+        let is_unseen = |(name, place): &(String, Place)| {
+            let Some(topic) = seen.topics.get(name).filter(|it| it.description.id == self.topics[name].id) else {
+                return false;
+            };
+            topic.description.partitions.get(place.0 as usize).is_some_and(|it| it.end() > place.1)
+                && seen.message(name, *place).is_none()
+                && topic.queues.values().all(|queue| queue.find(*place).is_none())
+        };
+        let unseen =
+            Vec::from_iter(logs.map(|(name, number, log)| (name.clone(), (number, log.end))).filter(is_unseen));
+        unseen.into_iter().any(|(topic, place)| {
+            let has_gone = place.1 < seen.topics[&topic].description.partitions[place.0 as usize].start;
+            self.assume_return(&topic, place.0).is_some()
+                || (has_gone && self.assume_dead_letter(&topic, place).is_some())
+        })
     }
 
-    /// Marks the messages that will be gone by the end of the step.
-    pub(crate) fn foresee_removals(&mut self, seen: &Snapshot) {
-        let mut later = self.clone();
-        later.follow_removals(seen);
-        for (topic, later) in self.topics.values_mut().zip(later.topics.values()) {
-            topic.logs.iter_mut().zip(&later.logs).for_each(|(log, later)| log.coming_start = later.start);
-        }
-        for (queue, later) in self.queues_mut().zip(later.queues_mut()) {
-            queue.jobs.iter_mut().for_each(|(place, job)| job.is_vanishing = !later.jobs.contains_key(place));
-        }
+    fn assume_return(&mut self, topic: &str, partition: u32) -> Option<()> {
+        let (partitions, queues) = (self.topics[topic].settings.partitions, &self.topics[topic].queues);
+        let (name, place, letter) = queues.iter().filter(|(_, queue)| queue.room() > 0).find_map(|(name, queue)| {
+            queue.letters.iter().filter(|(_, fate)| **fate == Fate::Returning).find_map(|(at @ (dead, place), _)| {
+                let letter = self.topics[dead].logs[place.0 as usize].entries[&place.1].letter.clone()?;
+                let fits = letter.origin.or(partition_for(&letter.message, partitions)) == Some(partition);
+                fits.then(|| (name.clone(), at.clone(), letter))
+            })
+        })?;
+        self.queue_mut(topic, &name).ok()?.letters.remove(&place);
+        let mut message = letter.message;
+        message.timestamp = Some(self.now);
+        self.append(topic, partition, message, Some(letter.sender), None);
+        Some(())
     }
 
-    /// The redriven messages that compaction may come to remove.
-    pub(crate) fn compactable_returns(&self) -> Vec<Returned> {
-        let mut found = Vec::new();
-        for (name, topic) in self.topics.iter().filter(|(_, topic)| topic.settings.compact) {
-            for (partition, log) in topic.numbered_logs() {
-                for (offset, entry) in log.entries.iter().filter(|(_, entry)| entry.audience.is_some()) {
-                    let group = self.groups.iter().find(|(_, group)| entry.is_for(Some(group.serial)));
-                    let may_go = entry.message.body.is_none() || log.is_replaced(*offset, entry);
-                    found.extend(may_go.then(|| (name.clone(), (partition, *offset), group.map(|it| it.0.clone()))));
-                }
-            }
-        }
-        found
-    }
-
-    /// They stay spent if their subscription is deleted before it has cleared them away.
-    fn note_spent_letters(&mut self) {
-        let senders = BTreeMap::from_iter(self.queues().map(|(.., queue)| (queue.serial, queue.letters.clone())));
-        for (name, topic) in &mut self.topics {
-            for (partition, Log { entries, spent, .. }) in (0..).zip(&mut topic.logs) {
-                for (offset, entry) in entries {
-                    match entry.letter.as_ref().and_then(|letter| senders.get(&letter.sender)) {
-                        Some(kept) if kept.contains_key(&(name.clone(), (partition, *offset))) => spent.remove(offset),
-                        Some(_) => spent.insert(*offset),
-                        None => continue,
-                    };
-                }
-            }
-        }
-    }
-
-    /// Whether a partition's start may move past a message.
-    fn may_cut(&self, name: &str, place: Place, entry: &Entry, seen: &Snapshot) -> bool {
-        let topic = &self.topics[name];
-        let later = topic.logs[place.0 as usize].entries.range(place.1 + 1..);
-        let later_bytes: u64 = later.map(|(_, entry)| entry.message.size_bytes() as u64 + OVERHEAD_BYTES).sum();
-        let is_surplus = topic.settings.size_limit().is_some_and(|limit| later_bytes >= limit);
-        let is_old = topic.settings.age_limit().is_some_and(|limit| entry.stored_at_uptime + limit <= seen.uptime);
-        // A purge and a redrive may clear a subscription's own letters away, once nobody has a use for them.
-        let is_spent = topic.queues.is_empty() && topic.logs[place.0 as usize].spent.contains(&place.1);
-        is_surplus || (is_old && !topic.is_held(place)) || topic.drops_as_settled(place) || is_spent
+    fn assume_dead_letter(&mut self, target: &str, place: Place) -> Option<()> {
+        let (partitions, now) = (self.topics[target].settings.partitions, self.now);
+        let (queue, source) =
+            self.queues_mut().filter(|it| it.settings.dead_letter_topic == target).find_map(|queue| {
+                let goes_to = |at: &Place| partition_for(&queue.jobs[at].entry.message, partitions);
+                let leaving = queue.places(|job| job.is_leaving()).into_iter();
+                let source = leaving
+                    .filter(|at| goes_to(at).is_none_or(|it| it == place.0))
+                    .min_by_key(|at| goes_to(at).is_none())?;
+                Some((queue, source))
+            })?;
+        let mut message = queue.jobs[&source].entry.message.clone();
+        (message.timestamp, message.deliver_at, message.expires_at) = (Some(now), None, None);
+        let letter = queue.bury(source, message.clone(), place);
+        self.append(target, place.0, message, None, Some(letter));
+        Some(())
     }
 
     /// Whether a queue's dead letters have a reason to stay where they are.
@@ -239,38 +204,21 @@ impl Model {
 }
 
 impl Queue {
+    /// Has the message at `source` become the dead letter at `place`, which stands for `message`.
+    fn bury(&mut self, source: Place, message: Message, place: Place) -> Letter {
+        let entry = self.jobs.remove(&source).expect("it was leaving").entry;
+        let was_routed =
+            entry.message.key.is_some() && partition_for(&entry.message, entry.partitions) == Some(source.0);
+        self.letters.insert((self.settings.dead_letter_topic.clone(), place), Fate::Dead);
+        Letter { sender: self.serial, message, origin: (!was_routed).then_some(source.0) }
+    }
+
     /// The messages that are as old as the oldest that no worker holds, if one has to go.
     pub(super) fn next_to_overflow(&self) -> Vec<Place> {
         let is_over = self.length() > self.limit() && !self.settings.limits_publishes();
         let idle = self.places(|job| is_over && !job.is_in_flight() && !job.is_leaving());
         let oldest = idle.iter().map(|place| self.jobs[place].entry.stored_at).min();
         idle.into_iter().filter(|place| Some(self.jobs[place].entry.stored_at) == oldest).collect()
-    }
-}
-
-impl Topic {
-    pub(super) fn is_held(&self, place: Place) -> bool {
-        self.queues.values().any(|queue| queue.settings.holds_retention && queue.jobs.contains_key(&place))
-    }
-
-    /// A temporary subscription can keep a message, but only a durable one can give it up.
-    pub(super) fn drops_as_settled(&self, place: Place) -> bool {
-        let has_durable = self.queues.values().any(|queue| !queue.is_temporary);
-        self.settings.drop_settled && has_durable && self.queues.values().all(|queue| !queue.jobs.contains_key(&place))
-    }
-
-    fn may_compact(&self, place: Place, entry: &Entry, seen: &Snapshot) -> bool {
-        let is_past_grace =
-            entry.message.body.is_none() && entry.stored_at_uptime + self.settings.tombstone_grace <= seen.uptime;
-        let may_go = is_past_grace || self.logs[place.0 as usize].is_replaced(place.1, entry);
-        self.settings.compact && entry.message.key.is_some() && may_go && !self.is_held(place)
-    }
-}
-
-impl Log {
-    /// Whether its key has a later value for every reader.
-    pub(super) fn is_replaced(&self, offset: u64, entry: &Entry) -> bool {
-        entry.message.key.is_some() && self.read(offset + 1.., None).any(|(_, it)| it.message.key == entry.message.key)
     }
 }
 

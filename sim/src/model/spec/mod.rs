@@ -5,8 +5,8 @@
 //! ready messages to deliver, the rule checks that the choice was allowed and then follows it. A rule that returns one
 //! of the product's own errors says that the request must be refused with that code, and must change nothing.
 //!
-//! What the product does unasked, such as moving dead letters and removing old messages, is in [`background`]. After
-//! that, [`comparison`] holds everything that the cluster shows against the model.
+//! What the product does unasked, such as moving dead letters and removing old messages, is in [`background`] and
+//! [`removals`]. After that, [`comparison`] holds everything that the cluster shows against the model.
 
 mod background;
 mod cluster;
@@ -15,6 +15,7 @@ mod display;
 mod groups;
 mod messages;
 mod queue;
+mod removals;
 mod subscriptions;
 mod tokens;
 mod topics;

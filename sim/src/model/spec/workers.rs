@@ -25,7 +25,7 @@ impl Model {
         let (now, holder) = (self.now, self.next_serial());
         let queue = self.queue_mut(&request.topic, &request.subscription)?;
         refuse_if(queue.settings.needs_stream(), ErrorCode::Conflict)?;
-        let (deliveries, ready) = (&accepted(answer)?.deliveries, queue.in_state("ready", now));
+        let (deliveries, ready) = (&accepted(answer)?.deliveries, queue.surely_ready(now));
         let most = request.max_messages as usize;
         ensure!(
             (ready.len().min(most)..=most).contains(&deliveries.len()),
@@ -49,12 +49,13 @@ impl Model {
         // A message whose worker may have crashed on it gets its last attempt alone.
         let may_go_alone =
             queue.jobs.values().any(|job| job.attempts > 0 && job.attempts + 1 == queue.settings.max_attempts);
-        // It takes a moment for one partition to learn that a key has been settled in another.
-        let is_prompt = |place: &&Place| {
-            !queue.jobs[place].is_vanishing
-                && queue.ahead_of(**place).all(|(at, it)| at.0 == place.0 && !it.is_vanishing)
+        // It takes a moment to learn that a key's messages from before a growth have been settled.
+        let is_prompt = |(place, job): &(&Place, &Job)| {
+            let is_in_line =
+                |(_, ahead): (_, &Job)| ahead.entry.partitions == job.entry.partitions && !ahead.is_vanishing;
+            !job.is_vanishing && queue.ahead_of(**place).all(is_in_line)
         };
-        let prompt = Vec::from_iter(queue.jobs.keys().filter(is_prompt).copied());
+        let prompt = Vec::from_iter(queue.jobs.iter().filter(is_prompt).map(|(place, _)| *place));
         queue.deliver(deliveries, holder, now)?;
         ensure!(queue.settings.at_most_once || deliveries.len() <= credit, "the stream got more than its credit");
         let left = prompt.into_iter().find(|place| queue.jobs.contains_key(place) && queue.may_deliver(*place, now));
@@ -80,6 +81,10 @@ impl Model {
 }
 
 impl Queue {
+    fn surely_ready(&self, now: Timestamp) -> Vec<Place> {
+        self.in_state("ready", now).into_iter().filter(|place| !self.jobs[place].is_vanishing).collect()
+    }
+
     /// In the modes that need a stream, a message may follow those of its key that the worker holds.
     fn may_deliver(&self, place: Place, now: Timestamp) -> bool {
         let job = &self.jobs[&place];
@@ -91,7 +96,7 @@ impl Queue {
     }
 
     fn deliver(&mut self, deliveries: &[v1::Delivery], holder: u64, now: Timestamp) -> Result<()> {
-        let (mut passed_over, mut lowest) = (self.in_state("ready", now), u8::MAX);
+        let (mut passed_over, mut lowest) = (self.surely_ready(now), u8::MAX);
         for v1::Delivery { message, receipt, attempt, .. } in deliveries {
             let StoredMessage { partition, offset, message } = message.clone().unwrap_or_default().into();
             let place = (partition, offset.0);

@@ -89,13 +89,26 @@ fn an_ack_that_is_tried_again_has_not_counted_for_a_dead_letter_or_in_the_place_
     rig.queue.handle_verdict(&ACK, &[first[0], again], rig.now);
     rig.queue.handle_transfer_ended(Moved::To(0..1), rig.now);
 
-    let have_counted = |rig: &Rig| [first[0], first[1], again, first[2]].map(|it| rig.queue.may_have_acked(it));
+    let have_counted = |rig: &Rig| [first[0], first[1], again, first[2]].map(|it| rig.queue.has_acked(it));
     assert_eq!(have_counted(&rig), [true, false, true, false]);
     rig.take_over();
     assert_eq!(have_counted(&rig), [true, false, true, false]);
     rig.store(true);
     rig.take_over();
     assert_eq!(have_counted(&rig), [true, false, false, false]);
+}
+
+#[test]
+fn an_ack_that_is_tried_again_has_not_counted_for_a_message_that_was_removed_meanwhile() {
+    let mut rig = rig(Mode::Shared, |facts| facts);
+    rig.append(1);
+    let taken = take(&mut rig, None, 1)[0];
+    rig.store(false);
+    rig.start = 1;
+    rig.catch_up();
+    assert!(rig.queue.is_settled(0) && !rig.queue.has_acked(taken));
+    rig.take_over();
+    assert!(!rig.queue.has_acked(taken));
 }
 
 #[test]
