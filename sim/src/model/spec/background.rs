@@ -12,6 +12,7 @@ use crate::model::snapshot::{SeenQueue, Snapshot};
 impl Model {
     pub(crate) fn follow(&mut self, seen: &Snapshot) -> Result<()> {
         self.follow_new_topics(seen)?;
+        self.queues_mut().for_each(|queue| queue.claimed = 0);
         while self.follow_overflow(seen)
             || self.follow_return(seen)?
             || self.follow_dead_letter(seen)?
@@ -60,7 +61,8 @@ impl Model {
 
     /// A letter that was redriven comes to the end of its key's partition once there is room, for its own queue alone.
     fn follow_return(&mut self, seen: &Snapshot) -> Result<bool> {
-        for (topic, name, queue) in Vec::from_iter(self.queues().filter(|(.., queue)| queue.room() > 0)) {
+        self.queues_mut().for_each(|queue| queue.claimed = queue.claimed.max(queue.room()));
+        for (topic, name, queue) in Vec::from_iter(self.queues().filter(|(.., queue)| queue.claimed > 0)) {
             for (partition, log) in (0..).zip(&self.topics[topic].logs) {
                 let is_public = seen.message(topic, (partition, log.end)).is_some();
                 let arrived =
@@ -79,7 +81,7 @@ impl Model {
                 let is_kept = |((dead, place), _): &(&(String, Place), &Fate)| seen.message(dead, *place).is_some();
                 let (letter, _) = queue.letters.iter().filter(is_it).min_by_key(is_kept).with_context(unknown)?;
                 let (topic, name, letter, serial) = (topic.clone(), name.clone(), letter.clone(), queue.serial);
-                self.queue_mut(&topic, &name)?.letters.remove(&letter);
+                self.queue_mut(&topic, &name)?.take_back(&letter);
                 self.append(&topic, partition, arrived.message.clone(), Some(serial), None);
                 return Ok(true);
             }
@@ -149,37 +151,47 @@ impl Model {
         unseen.into_iter().any(|(topic, place)| {
             let has_gone = place.1 < seen.topics[&topic].description.partitions[place.0 as usize].start;
             self.assume_return(&topic, place.0).is_some()
-                || (has_gone && self.assume_dead_letter(&topic, place).is_some())
+                || (has_gone && self.assume_dead_letter(&topic, place, seen).is_some())
         })
     }
 
     fn assume_return(&mut self, topic: &str, partition: u32) -> Option<()> {
         let (partitions, queues) = (self.topics[topic].settings.partitions, &self.topics[topic].queues);
-        let (name, place, letter) = queues.iter().filter(|(_, queue)| queue.room() > 0).find_map(|(name, queue)| {
-            queue.letters.iter().filter(|(_, fate)| **fate == Fate::Returning).find_map(|(at @ (dead, place), _)| {
-                let letter = self.topics[dead].logs[place.0 as usize].entries[&place.1].letter.clone()?;
-                let fits = letter.origin.or(partition_for(&letter.message, partitions)) == Some(partition);
-                fits.then(|| (name.clone(), at.clone(), letter))
-            })
-        })?;
-        self.queue_mut(topic, &name).ok()?.letters.remove(&place);
+        let (name, place, letter) =
+            queues.iter().filter(|(_, queue)| queue.claimed > 0).find_map(|(name, queue)| {
+                queue.letters.iter().filter(|(_, fate)| **fate == Fate::Returning).find_map(
+                    |(at @ (dead, place), _)| {
+                        let letter = self.topics[dead].logs[place.0 as usize].entries[&place.1].letter.clone()?;
+                        let fits = letter.origin.or(partition_for(&letter.message, partitions)) == Some(partition);
+                        fits.then(|| (name.clone(), at.clone(), letter))
+                    },
+                )
+            })?;
+        self.queue_mut(topic, &name).ok()?.take_back(&place);
         let mut message = letter.message;
         message.timestamp = Some(self.now);
         self.append(topic, partition, message, Some(letter.sender), None);
         Some(())
     }
 
-    fn assume_dead_letter(&mut self, target: &str, place: Place) -> Option<()> {
-        let (partitions, now) = (self.topics[target].settings.partitions, self.now);
-        let (queue, source) =
-            self.queues_mut().filter(|it| it.settings.dead_letter_topic == target).find_map(|queue| {
-                let goes_to = |at: &Place| partition_for(&queue.jobs[at].entry.message, partitions);
-                let leaving = queue.places(|job| job.is_leaving()).into_iter();
-                let source = leaving
-                    .filter(|at| goes_to(at).is_none_or(|it| it == place.0))
-                    .min_by_key(|at| goes_to(at).is_none())?;
-                Some((queue, source))
-            })?;
+    /// It is one of the leaving messages that are neither in their queue nor in the dead-letter topic any more.
+    fn assume_dead_letter(&mut self, target: &str, place: Place, seen: &Snapshot) -> Option<()> {
+        let (topic, now) = (&self.topics[target], self.now);
+        let new = seen.topics[target].logs.iter().zip(&topic.logs).flat_map(|(seen, log)| seen.range(log.end..));
+        let origin =
+            |letter: &Message| Some((dead_letter::origin_partition(letter)?, dead_letter::origin_offset(letter)?.0));
+        let visible = Vec::from_iter(new.filter_map(|(_, stored)| origin(&stored.message)));
+        let senders = self.queues().filter(|(.., queue)| queue.settings.dead_letter_topic == target);
+        let missing = senders.flat_map(|(from, name, queue)| {
+            let is_missing =
+                |at: &Place| !visible.contains(at) && seen.queue(from, name).is_some_and(|it| it.find(*at).is_none());
+            let sources = Vec::from_iter(queue.places(|job| job.is_leaving()).into_iter().filter(is_missing));
+            let goes_to = |at: Place| partition_for(&queue.jobs[&at].entry.message, topic.settings.partitions);
+            sources.into_iter().map(move |at| (goes_to(at), from.clone(), name.clone(), at))
+        });
+        let fitting = missing.filter(|(to, ..)| to.is_none_or(|to| to == place.0));
+        let (_, from, name, source) = fitting.min_by_key(|(to, ..)| to.is_none())?;
+        let queue = self.queue_mut(&from, &name).ok()?;
         let mut message = queue.jobs[&source].entry.message.clone();
         (message.timestamp, message.deliver_at, message.expires_at) = (Some(now), None, None);
         let letter = queue.bury(source, message.clone(), place);
@@ -204,6 +216,11 @@ impl Model {
 }
 
 impl Queue {
+    fn take_back(&mut self, letter: &(String, Place)) {
+        self.letters.remove(letter);
+        self.claimed -= 1;
+    }
+
     /// Has the message at `source` become the dead letter at `place`, which stands for `message`.
     fn bury(&mut self, source: Place, message: Message, place: Place) -> Letter {
         let entry = self.jobs.remove(&source).expect("it was leaving").entry;

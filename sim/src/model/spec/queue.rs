@@ -18,6 +18,8 @@ pub(crate) struct Queue {
     pub(crate) jobs: BTreeMap<Place, Job>,
     /// Its dead letters, by their topic and their place there.
     pub(super) letters: BTreeMap<(String, Place), Fate>,
+    /// How many letters may yet return in this step. Room that they have once had is theirs, whatever arrives before them.
+    pub(super) claimed: u64,
     /// Only the counts that add up over time.
     pub(super) totals: v1::Counts,
     /// A disaster has taken the totals, which go on from whatever the product says next.
@@ -100,7 +102,17 @@ impl Job {
 impl Queue {
     pub(super) fn new(serial: u64, settings: SubscriptionSettings, is_temporary: bool) -> Self {
         let (jobs, letters, totals) = Default::default();
-        Self { serial, settings, is_temporary, jobs, letters, totals, has_lost_totals: false, preview: None }
+        Self {
+            serial,
+            settings,
+            is_temporary,
+            jobs,
+            letters,
+            claimed: 0,
+            totals,
+            has_lost_totals: false,
+            preview: None,
+        }
     }
 
     pub(super) fn passes_filter(&self, message: &Message) -> bool {
