@@ -33,5 +33,6 @@ mod startup;
 mod steps;
 mod subscriptions;
 mod tiering;
+mod upgrade;
 
 use tidelog_harness as harness;
