@@ -44,7 +44,7 @@ impl OwnedPartition {
         if offset < record.start {
             return Ok((Vec::new(), record.start));
         }
-        if offset >= record.upkeep.compacted_to {
+        if offset >= catalog.compactable_end(record) {
             self.context.cache.read((self.id, self.epoch), offset, |stored, appended_at| {
                 found = Some(Logged { stored, appended_at, is_private: false, is_cached: true });
                 false

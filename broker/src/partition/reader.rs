@@ -61,7 +61,10 @@ impl OwnedPartition {
         // A subscription asks only where to go on, and a read would pass over what has returned to it.
         answer.full = reader.subscription.is_some();
         // The tail cache still has what compaction has removed.
-        let compacted_to = self.context.metadata.catalog().partition(self.id).ok_or_else(moved)?.upkeep.compacted_to;
+        let compacted_to = {
+            let catalog = self.context.metadata.catalog();
+            catalog.compactable_end(catalog.partition(self.id).ok_or_else(moved)?)
+        };
         while !answer.full && answer.reached < end && (answer.reached < compacted_to || !self.read_cache(&mut answer)) {
             match Box::pin(self.read_segment(&mut answer, reader)).await {
                 Ok(()) => {}

@@ -157,7 +157,7 @@ impl Audience {
         let (recent, id) = (&host.core.queues().batches, host.partition.tenure().0);
         let catalog = host.core.metadata()?.catalog();
         let compacted_by = |offset: u64| {
-            catalog.partition(id).filter(|record| offset < record.upkeep.compacted_to.0)?;
+            catalog.partition(id).filter(|record| offset < catalog.compactable_end(record).0)?;
             Some(catalog.first_sealed(id, LogKind::Messages, |seal| seal.next_offset.0 > offset)?.object?.claim)
         };
         let is_current = |opened: &Opened| {

@@ -39,3 +39,13 @@ fn a_topic_is_copied_with_its_keys_headers_binary_bodies_ids_and_times() {
     run_with_input(&mut cli(&cluster, "produce narrow --format messages"), &exported).success();
     assert_eq!(export(&cluster, "narrow", 0).len(), exported.len());
 }
+
+#[test]
+fn a_copy_into_a_compacted_topic_stops_at_the_line_that_has_no_key() {
+    let cluster = Cluster::dev();
+    cluster.create_topic("table", json!({"compact": true}));
+    let lines = [r#"{"key":"a","body":"1"}"#, r#"{"key":"b","body":"2"}"#, r#"{"body":"3"}"#].join("\n");
+    run_with_input(&mut cli(&cluster, "produce table --format messages"), lines.as_bytes())
+        .failure(1, &["line 3", "needs a key"]);
+    assert_eq!(run(&mut cli(&cluster, "consume table --until-end")).success().text(), "1\n2\n");
+}

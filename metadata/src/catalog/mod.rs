@@ -216,6 +216,15 @@ impl Catalog {
         end.max(partition.start)
     }
 
+    /// The offset before which a copy of a partition's messages may have some that compaction has removed. A compaction
+    /// replaces objects before it reports how far it has got.
+    pub fn compactable_end(&self, partition: &Partition) -> Offset {
+        match self.settings_of(partition.id) {
+            Some(settings) if settings.compact => self.tiered_end(partition).max(partition.upkeep.compacted_to),
+            _ => partition.upkeep.compacted_to,
+        }
+    }
+
     /// The parts of `offsets` that no sealed segment of a partition holds.
     pub fn gaps(&self, partition: PartitionId, offsets: Range<Offset>) -> Vec<Range<Offset>> {
         let seals = self.log(partition, LogKind::Messages).filter_map(|segment| segment.seal);

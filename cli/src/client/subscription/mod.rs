@@ -252,7 +252,7 @@ fn count_rows(counts: &Counts) -> [(&'static str, String); 4] {
                 (overflowed, "overflowed"),
                 (dropped, "dropped"),
                 (counts.purged, "purged"),
-                (removed, "removed by retention"),
+                (removed, "removed from their topic"),
             ]),
         ),
     ]

@@ -182,15 +182,13 @@ impl Model {
             |letter: &Message| Some((dead_letter::origin_partition(letter)?, dead_letter::origin_offset(letter)?.0));
         let visible = Vec::from_iter(new.filter_map(|(_, stored)| origin(&stored.message)));
         let senders = self.queues().filter(|(.., queue)| queue.settings.dead_letter_topic == target);
-        let missing = senders.flat_map(|(from, name, queue)| {
+        let (from, name, source) = Vec::from_iter(senders).into_iter().find_map(|(from, name, queue)| {
             let is_missing =
                 |at: &Place| !visible.contains(at) && seen.queue(from, name).is_some_and(|it| it.find(*at).is_none());
-            let sources = Vec::from_iter(queue.places(|job| job.is_leaving()).into_iter().filter(is_missing));
-            let goes_to = |at: Place| partition_for(&queue.jobs[&at].entry.message, topic.settings.partitions);
-            sources.into_iter().map(move |at| (goes_to(at), from.clone(), name.clone(), at))
-        });
-        let fitting = missing.filter(|(to, ..)| to.is_none_or(|to| to == place.0));
-        let (_, from, name, source) = fitting.min_by_key(|(to, ..)| to.is_none())?;
+            let goes_there = |at: &Place| at.0 % topic.settings.partitions == place.0;
+            let source = queue.places(|job| job.is_leaving()).into_iter().filter(goes_there).find(is_missing)?;
+            Some((from.clone(), name.clone(), source))
+        })?;
         let queue = self.queue_mut(&from, &name).ok()?;
         let mut message = queue.jobs[&source].entry.message.clone();
         (message.timestamp, message.deliver_at, message.expires_at) = (Some(now), None, None);

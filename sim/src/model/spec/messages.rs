@@ -13,6 +13,7 @@ use tidelog_proto::{ErrorCode, Message, Offset, Position, StoredMessage, Timesta
 use super::{Answer, Log, Model, Topic, accepted, refuse_if, same};
 
 const ID_WINDOW: Duration = Duration::from_secs(300);
+const PRODUCER_WINDOW: Duration = Duration::from_secs(7 * 86_400);
 
 impl Model {
     pub(crate) fn publish(&mut self, request: &v1::PublishRequest, answer: &Answer<v1::PublishResponse>) -> Result<()> {
@@ -28,12 +29,17 @@ impl Model {
         let producer = request.producer.map(|producer| ((producer.id, routes[0].unwrap_or(0)), producer.sequence));
         if let Some((key, sequence)) = producer {
             let (last, first_offset, count) = topic.producers.get(&key).copied().unwrap_or_default();
-            if count > 0 && sequence == last {
+            let may_be_forgotten = topic.heard_at.get(&key).is_some_and(|at| at.plus(PRODUCER_WINDOW) <= now);
+            let is_unknown = answer.as_ref().is_err_and(|error| error.code == ErrorCode::UnknownProducer);
+            refuse_if(may_be_forgotten && is_unknown, ErrorCode::UnknownProducer)?;
+            let is_stored_again = answer.as_ref().is_ok_and(|it| it.results.iter().all(|result| !result.duplicate));
+            let starts_anew = may_be_forgotten && sequence == 0 && is_stored_again;
+            if count > 0 && sequence == last && !starts_anew {
                 let offsets = accepted(answer)?.results.iter().map(|result| (result.offset(), result.duplicate));
                 let first_time = (first_offset..).take(count as usize).map(|offset| (offset, true));
                 return same("the offsets of a resent batch", Vec::from_iter(offsets), first_time.collect());
             }
-            refuse_if(sequence != last + count, ErrorCode::OutOfOrderSequence)?;
+            refuse_if(sequence != last + count && !starts_anew, ErrorCode::OutOfOrderSequence)?;
         }
 
         // The messages that have no route go together, to a partition of the product's choice.
@@ -64,6 +70,7 @@ impl Model {
             ensure!(has_room, "partition {partition} took more than a length limit allows");
             let first_offset = topic.log(partition)?.end;
             topic.producers.extend(producer.map(|(key, sequence)| (key, (sequence, first_offset, batch.len() as u32))));
+            topic.heard_at.extend(producer.map(|(key, _)| (key, now)));
             for index in batch {
                 let stored = self.store(request, partition, messages[index].clone(), &results[index]);
                 stored.with_context(|| format!("message {index}"))?;

@@ -73,6 +73,8 @@ pub(super) struct Topic {
     ids: BTreeMap<String, (Place, Timestamp)>,
     /// By producer and partition: the sequence, the first offset and the size of its last batch.
     pub(super) producers: BTreeMap<(u64, u32), (u32, u64, u32)>,
+    /// When that batch was stored.
+    heard_at: BTreeMap<(u64, u32), Timestamp>,
 }
 
 /// One partition.

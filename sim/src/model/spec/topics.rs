@@ -27,8 +27,9 @@ impl Model {
     pub(super) fn add_topic(&mut self, name: &str, id: u64, settings: TopicSettings) -> Result<()> {
         ensure!(id > self.last_topic_id, "topic {name} has the id {id}, which is not new");
         self.last_topic_id = id;
-        let (logs, (queues, ids, producers)) = (vec![Log::default(); settings.partitions as usize], Default::default());
-        self.topics.insert(name.to_owned(), Topic { id, settings, logs, queues, ids, producers });
+        let (logs, (queues, ids, producers, heard_at)) =
+            (vec![Log::default(); settings.partitions as usize], Default::default());
+        self.topics.insert(name.to_owned(), Topic { id, settings, logs, queues, ids, producers, heard_at });
         Ok(())
     }
 
