@@ -10,7 +10,7 @@ mod way_back;
 
 use std::sync::Arc;
 
-use tidelog_metadata::{Catalog, Topic};
+use tidelog_metadata::{Catalog, Partition, Topic};
 use tidelog_proto::{Error, FetchLimits, Offset, Position, Result, StoredBatch, TopicId};
 
 pub(crate) use self::eras::past_eras;
@@ -25,10 +25,13 @@ use super::machine::{Kept, Place};
 const MOVE_MESSAGES: usize = 1_000;
 const MOVE_BYTES: usize = 4 << 20;
 
+fn partition_at(catalog: &Catalog, (topic, number): Place) -> Option<&Partition> {
+    catalog.partition(*catalog.topic(topic)?.partitions.get(number as usize)?)
+}
+
 /// What a partition keeps, or `None` if its topic has been deleted.
-pub(super) fn kept(catalog: &Catalog, (topic, number): Place) -> Option<Kept> {
-    let Some(partition) = catalog.topic(topic).and_then(|it| catalog.partition(*it.partitions.get(number as usize)?))
-    else {
+pub(super) fn kept(catalog: &Catalog, place @ (topic, _): Place) -> Option<Kept> {
+    let Some(partition) = partition_at(catalog, place) else {
         // An earlier owner may have known of the partition before this broker does.
         let is_deleted = catalog.topic(topic).is_none() && topic <= catalog.counters().last_topic;
         return (!is_deleted).then(|| Kept { start: 0, holes: Vec::new() });
@@ -44,8 +47,8 @@ impl Live {
 
     /// The same for those that compaction has removed, which only reading them shows.
     pub(super) async fn forget_compacted_letters(&self) -> Result<()> {
-        let latest = |catalog: &Catalog, (topic, number): Place| {
-            let partition = catalog.partition(*catalog.topic(topic)?.partitions.get(number as usize)?)?;
+        let latest = |catalog: &Catalog, place: Place| {
+            let partition = partition_at(catalog, place)?;
             (partition.upkeep.compacted_to > partition.start).then(|| compaction(catalog, partition))
         };
         while let Some((place, compaction, mut gone)) =

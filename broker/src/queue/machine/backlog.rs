@@ -163,6 +163,11 @@ impl Backlog {
         }
     }
 
+    /// Whether a message that has been read may yet be found expired or gone.
+    pub(super) fn must_read_again(&self) -> bool {
+        !self.undated.is_empty() || !self.unchecked.is_empty()
+    }
+
     /// Settles unsettled messages that nobody has acked.
     pub(super) fn settle(&mut self, offsets: &OffsetSet) {
         for given_out in self.stages.iter().chain(&self.condemned).filter(|set| !set.is_disjoint(offsets)) {

@@ -3,7 +3,7 @@
 use tidelog_proto::Timestamp;
 use tidelog_proto::wire::v1;
 
-use super::backlog::{BLOCKED, Backlog, IN_FLIGHT, Stage, WAITING};
+use super::backlog::{BLOCKED, IN_FLIGHT, Stage, WAITING};
 use super::delivering::by_priority;
 use super::index::total;
 use super::{Direction, Facts, Queue};
@@ -43,8 +43,7 @@ impl Queue {
 
     /// Whether all messages before `end` have been placed.
     pub(crate) fn is_sorted_to(&self, end: u64) -> bool {
-        let Backlog { index, undated, unchecked, .. } = &self.backlog;
-        index.unsorted.min().is_none_or(|unsorted| unsorted >= end) && undated.is_empty() && unchecked.is_empty()
+        self.backlog.index.unsorted.min().is_none_or(|unsorted| unsorted >= end) && !self.backlog.must_read_again()
     }
 
     /// Has the messages before `end` lined up by key, and tells whether they have been, as far as there is room.

@@ -58,8 +58,7 @@ impl Queue {
     pub(super) fn shed_excess(&mut self) {
         let (settings, backlog) = (&self.terms.settings, &self.backlog);
         // A message that is about to be found expired or gone must not cost another its place.
-        let is_certain = backlog.undated.is_empty() && backlog.unchecked.is_empty();
-        if settings.max_length > 0 && settings.overflow == Overflow::DropOldest && is_certain {
+        if settings.max_length > 0 && settings.overflow == Overflow::DropOldest && !backlog.must_read_again() {
             let length = backlog.unsettled.len() - total(&backlog.condemned) - backlog.index.unsorted.len();
             if length > settings.max_length {
                 self.overflow(&self.oldest_idle(length - settings.max_length));
