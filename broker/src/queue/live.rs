@@ -37,6 +37,8 @@ pub(super) struct Live {
     pub(super) hub: Arc<Hub>,
     pub(super) key: SubscriptionKey,
     state: Mutex<State>,
+    /// The round that stores it for the first time, unless an earlier owner has.
+    first_round: Option<u64>,
     /// Held from choosing messages to delivering them, so that two workers do not read the same ones.
     pub(super) turn: tokio::sync::Mutex<()>,
     /// Wakes the chores, and those who wait for a read.
@@ -74,7 +76,9 @@ impl Live {
         let restored = host
             .partition
             .with_marks(|end, marks| Queue::restore(&terms, records, Log { start, end: end.0, holes, marks }));
-        let queue = restored.ok_or_else(moved)??.unwrap_or_else(|| Queue::new(terms, catalog.floor(id, key.1)));
+        let restored = restored.ok_or_else(moved)??;
+        let first_round = restored.is_none().then(|| host.rounds.ask(key.1, false));
+        let queue = restored.unwrap_or_else(|| Queue::new(terms, catalog.floor(id, key.1)));
         let state = Mutex::new(State { queue, known: None, format: 0, brokers: Vec::new() });
         let (hub, turn, changed) = (host.core.queues().hub(key.1), Default::default(), Notify::new());
         Ok(Arc::new(Self {
@@ -82,6 +86,7 @@ impl Live {
             hub,
             key,
             state,
+            first_round,
             turn,
             changed,
             ages: Ages::default(),
@@ -102,6 +107,14 @@ impl Live {
     /// Waits until all changes so far are confirmed. With `proves_owner` that takes a write even if there are none.
     pub(super) fn stored(&self, proves_owner: bool) -> impl Future<Output = Result<()>> + use<'_> {
         self.host.rounds.confirmed(self.host.rounds.ask(self.key.1, proves_owner))
+    }
+
+    /// Waits until a successor would find this queue. Only from a stored one can it work out what a seek has skipped.
+    pub(super) async fn stored_once(&self) -> Result<()> {
+        match self.first_round {
+            Some(round) => self.host.rounds.confirmed(round).await,
+            None => Ok(()),
+        }
     }
 
     /// Waits until the queue is as `wanted`, or the deadline has come.

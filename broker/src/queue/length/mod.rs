@@ -12,7 +12,7 @@ use std::time::Duration;
 use futures::future::join_all;
 use tidelog_metadata::Subscription;
 use tidelog_proto::wire::queue::v1 as wire;
-use tidelog_proto::{NodeId, Result};
+use tidelog_proto::{Error, NodeId, Result};
 use tokio::time::{Instant, timeout, timeout_at};
 
 pub(super) use self::room::Room;
@@ -38,6 +38,12 @@ pub(super) struct Measured {
 }
 
 impl Measured {
+    /// For those who can wait until every partition is counted.
+    pub(super) fn complete(self) -> Result<Self> {
+        let silent = || Error::unavailable("a partition's owner does not tell how many messages it has");
+        self.is_complete.then_some(self).ok_or_else(silent)
+    }
+
     /// What is neither taken nor claimed of a subscription's limit.
     pub(super) fn room(&self, subscription: &Subscription) -> u64 {
         subscription.settings.max_length.saturating_sub(self.length + self.claimed)

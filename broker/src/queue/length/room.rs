@@ -26,6 +26,9 @@ const ADMIT_PATIENCE: Duration = Duration::from_secs(6);
 /// After one queue has found no room for its returning letters, the others of the broker take its word for this long.
 const FULL_FOR: Duration = Duration::from_millis(10);
 
+/// An allowance lasts this long if a partition was not counted, whose messages may be taking the very room.
+const PARTIAL_FOR: Duration = Duration::from_millis(100);
+
 /// What one broker has claimed of a subscription's limit.
 #[derive(Default)]
 pub(crate) struct Room {
@@ -44,6 +47,7 @@ struct Allowance {
     count: u64,
     /// Of the subscription. A new limit or a seek ends the allowance.
     revision: u64,
+    until: Option<Instant>,
 }
 
 /// Finds room for a batch in each subscription of its topic that refuses publishes when it is full.
@@ -118,8 +122,11 @@ impl Room {
             return Ok(None);
         }
         let claim = Claim::new(room.min(wanted), &self.under_way);
-        *self.allowance.lock() =
-            Allowance { count: room.saturating_sub(wanted) / measured.owners, revision: subscription.revision };
+        *self.allowance.lock() = Allowance {
+            count: room.saturating_sub(wanted) / measured.owners,
+            revision: subscription.revision,
+            until: (!measured.is_complete).then(|| Instant::now() + PARTIAL_FOR),
+        };
         // Brokers that measure at the same time see the same room. Whichever looks again last sees what they have made of it.
         if measured.owners > 1 && claim.count > 0 {
             let after = measure(core, subscription, Measure::Cautiously).await?;
@@ -132,7 +139,8 @@ impl Room {
 
     fn claim_from_allowance(&self, subscription: &Subscription, wanted: u64) -> Option<Claim> {
         let mut allowance = self.allowance.lock();
-        let is_valid = wanted == 0 || allowance.revision == subscription.revision;
+        let has_lapsed = allowance.until.is_some_and(|until| until <= Instant::now());
+        let is_valid = wanted == 0 || (allowance.revision == subscription.revision && !has_lapsed);
         allowance.count = allowance.count.checked_sub(wanted).filter(|_| is_valid)?;
         Some(Claim::new(wanted, &self.under_way))
     }
@@ -154,10 +162,7 @@ impl Room {
         let before = measure(core, subscription, Measure::Exactly).await?;
         let claim = Claim::new(before.room(subscription).min(wanted), &self.under_way);
         if claim.count > 0 {
-            let after = measure(core, subscription, Measure::Cautiously).await?;
-            if !after.is_complete {
-                return Err(Error::unavailable("a partition's owner does not tell how many messages it has"));
-            }
+            let after = measure(core, subscription, Measure::Cautiously).await?.complete()?;
             if after.length + after.claimed <= most {
                 return Ok(claim);
             }

@@ -63,7 +63,7 @@ impl Live {
         let (catalog, mut most) = (core.metadata()?.catalog(), MOVE_MESSAGES as u64);
         for other in catalog.subscriptions_of(dead.id) {
             if other.settings.limits_publishes() || rings::overflows_back(&catalog, other, &own) {
-                most = most.min(measure(core, other, Measure::Exactly).await?.room(other));
+                most = most.min(measure(core, other, Measure::Exactly).await?.complete()?.room(other));
             }
             if most == 0 {
                 let why = format!("its subscription {:?} is at its `max_length`", other.name);

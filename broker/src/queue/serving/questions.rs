@@ -130,6 +130,7 @@ async fn count(live: &Live, tells_keys_apart: bool) -> Result<wire::Answer> {
         queue.is_sorted_to(end) && !queue.must_search() && (!tells_keys_apart || queue.line_up(end))
     };
     live.until(deadline, is_informed).await?;
+    drop(timeout_at(deadline, live.stored_once()).await);
     live.forget_gone_letters()?;
     let checked = timeout_at(deadline + COUNT_PATIENCE, Box::pin(live.forget_compacted_letters())).await;
     let (mut counts, floor, stuck_reason) = live.look(|queue, _| {

@@ -15,7 +15,7 @@ use futures::future::LocalBoxFuture;
 use tidelog_proto::wire::v1;
 use tidelog_proto::{Offset, Position, Timestamp, duration_to_wire};
 
-use super::{Answer, Sequence};
+use super::{Answer, LOOK_GAP, Sequence};
 use crate::dice::Dice;
 use crate::door::Wire;
 
@@ -145,6 +145,10 @@ impl Sequence {
         });
         let pause = Duration::from_millis(self.maybe(8, &[1_200, 2_500]).unwrap_or(20));
         self.pass(pause).await?;
+        if pause > LOOK_GAP {
+            // What the cluster has done since the last look bears the time from before the move.
+            self.come_to_rest().await?;
+        }
         self.machine.advance_clock(jump);
         self.expect(format!("{pause:?} pass, and the wall clock moves by {jump:?}"), move |model| {
             model.wait(jump);
