@@ -151,6 +151,10 @@ pub(super) struct Queue {
     compaction: Compaction,
     /// For each partition that has its letters, the last one after which they have been looked for.
     letters_checked: BTreeMap<Place, Compaction>,
+    /// Each unsettled message before this offset is meant for it, so one that is missing when read again has been removed.
+    own_before: u64,
+    /// That offset in its last record.
+    stored_own_before: u64,
     /// Whether its next record must hold all of it.
     is_new: bool,
 }
@@ -172,6 +176,8 @@ impl Queue {
             tally,
             compaction,
             letters_checked: BTreeMap::new(),
+            own_before: 0,
+            stored_own_before: 0,
             is_new: true,
         }
     }
@@ -226,6 +232,7 @@ impl Queue {
 
     /// Does what is due, and what follows from all input so far.
     pub(super) fn advance(&mut self, now: Timestamp) {
+        self.own_before = self.own_before.max(self.backlog.index.unsorted.min().unwrap_or(self.backlog.taken_in));
         let [released, mut expired] = self.backlog.index.advance(now);
         self.backlog.touched |= released;
         self.backlog.endings.advance(now);

@@ -172,7 +172,8 @@ impl Queue {
         if offsets.len() > facts.len() {
             let present: OffsetSet = facts.iter().map(|facts| facts.offset).collect();
             let absent = (offsets.iter().copied().collect::<OffsetSet>() - present) & &self.backlog.unsettled;
-            let not_its_own = &absent & &self.backlog.index.unsorted;
+            let mut not_its_own = &absent & &self.backlog.index.unsorted;
+            not_its_own.remove_range(..self.own_before);
             self.backlog.settle(&not_its_own);
             self.remove(absent - not_its_own);
         }

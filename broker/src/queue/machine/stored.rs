@@ -23,7 +23,9 @@ impl Queue {
     /// Whether it has something to store.
     pub(crate) fn has_changes(&self) -> bool {
         let Changes { tried, condemned, settled, .. } = &self.backlog.changes;
+        let may_lose_messages = self.terms.is_compacted && !self.terms.settings.holds_retention;
         self.is_new
+            || (may_lose_messages && self.own_before > self.stored_own_before)
             || self.letters.has_changed
             || [tried, settled].into_iter().chain(condemned).any(|set| !set.is_empty())
     }
@@ -33,6 +35,7 @@ impl Queue {
         let (is_whole, changes) =
             (std::mem::take(&mut self.is_new) || is_whole, std::mem::take(&mut self.backlog.changes));
         let has_letters = std::mem::take(&mut self.letters.has_changed) || is_whole;
+        self.stored_own_before = self.own_before;
         let backlog = &mut self.backlog;
         if is_whole {
             [&mut backlog.index.due, &mut backlog.index.expiries]
@@ -54,6 +57,7 @@ impl Queue {
             subscription: subscription.0,
             generation: self.generation,
             taken_in: backlog.taken_in,
+            own_before: self.own_before,
             tally: Some(self.tally),
             index: is_whole.then(|| index_to_wire(backlog, self.terms.settings.ttl)),
             tried: rows_to_wire(among(tried, &backlog.tried)),
@@ -107,6 +111,7 @@ impl Queue {
         self.backlog.forget(&decode(&record.settled)?);
         self.backlog.endings.note_unacked(&decode(&record.unacked)?);
         self.tally = record.tally.unwrap_or_default();
+        (self.own_before, self.stored_own_before) = (record.own_before, record.own_before);
         record
             .letters
             .into_iter()

@@ -221,6 +221,26 @@ fn what_compaction_takes_from_a_queue_counts_as_removed_and_frees_its_key() {
 }
 
 #[test]
+fn what_compaction_takes_during_a_take_over_counts_as_removed() {
+    let facts = |offset| Facts { offset, ..Facts::default() };
+    let settings = SubscriptionSettings { holds_retention: false, ..SubscriptionSettings::new("t", "s") };
+    // The first message had gone before the subscription came to it.
+    let mut rig = Rig::new(settings.clone(), Capacity::shared_by(1), move |offset| (offset > 0).then(|| facts(offset)));
+    rig.terms.is_compacted = true;
+    rig.alter(settings);
+    for count in [2, 2] {
+        rig.append(count);
+        rig.catch_up();
+        rig.store(false);
+    }
+    rig.log = Box::new(move |offset| (offset % 2 == 1).then(|| facts(offset)));
+    rig.restore();
+    rig.catch_up();
+    let counts = rig.queue.counts();
+    assert_eq!((counts.backlog, counts.removed), (2, 1));
+}
+
+#[test]
 fn a_limit_and_a_time_to_live_that_are_set_together_drop_nothing_for_what_has_expired() {
     let settings = SubscriptionSettings::new("t", "s");
     let mut rig =

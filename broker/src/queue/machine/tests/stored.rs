@@ -70,7 +70,7 @@ fn a_whole_record_of_the_second_format_keeps_opening() {
         (6, vec![1], vec![1])
     );
     assert_eq!((backlog.attempts_of(1), backlog.index.resting.waits_until(1)), (3, Some(Timestamp(8_192))));
-    assert_eq!(members(&backlog.endings.offsets()), [7]);
+    assert_eq!((members(&backlog.endings.offsets()), queue.own_before), (vec![7], 2));
 
     let (from, to) = ((TopicId(2), 0), (TopicId(1), 4));
     let outlet = Outlet { producer: ProducerId(77), epoch: Epoch(9), sequence: Sequence(8), ..Outlet::default() };
