@@ -26,7 +26,7 @@ pub(super) struct Rig {
     pub(super) log: Box<dyn Fn(u64) -> Option<Facts>>,
     /// How many messages have been read.
     pub(super) reads: usize,
-    terms: Terms,
+    pub(super) terms: Terms,
     marks: Marks,
     tokens: u64,
     moved: u64,
