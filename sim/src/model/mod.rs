@@ -117,7 +117,7 @@ impl Sequence {
         loop {
             sleep(pause).await;
             let seen = self.snapshot().await.context("looking at the cluster");
-            let agreed = seen.and_then(|seen| Ok((self.account_for(&seen)?, seen)));
+            let agreed = seen.and_then(|seen| Ok((self.account_for(&seen, pause == LOOK_GAP)?, seen)));
             match agreed {
                 Ok((model, seen)) => {
                     (self.model, self.seen, self.effects) = (model, seen, Vec::new());
@@ -152,19 +152,22 @@ impl Sequence {
     }
 
     /// Retention and compaction go at their own pace, so what they have removed may have gone at any point of the step.
-    fn account_for(&self, seen: &Snapshot) -> Result<Model> {
-        let with_removals_before = |removals_before: usize| {
+    /// If it `is_thorough`, it also tries that some messages have gone before the step and the others after it.
+    fn account_for(&self, seen: &Snapshot, is_thorough: bool) -> Result<Model> {
+        let with_removals_before = |removals_before: usize, early: &Snapshot| {
             let mut model = self.model.clone();
             model.foresee_removals(seen);
             for (number, effect) in self.effects.iter().enumerate() {
-                ensure!(number != removals_before || model.follow_removals(seen), "nothing has been removed");
+                ensure!(number != removals_before || model.follow_removals(early), "nothing has been removed");
                 effect(&mut model)?;
             }
             model.follow(seen)?;
             model.compare(seen).map(|()| model)
         };
-        let mut earlier = (0..self.effects.len()).map(with_removals_before);
-        with_removals_before(self.effects.len())
+        let on_the_way = is_thorough.then(|| self.seen.on_the_way_to(seen)).into_iter().flatten();
+        let in_two_goes = on_the_way.map(|early| with_removals_before(0, &early));
+        let mut earlier = (0..self.effects.len()).map(|number| with_removals_before(number, seen)).chain(in_two_goes);
+        with_removals_before(self.effects.len(), seen)
             .or_else(|objection| earlier.find(Result::is_ok).unwrap_or(Err(objection)))
     }
 

@@ -14,6 +14,8 @@ use crate::door::Door;
 /// More than a sequence publishes.
 const PAGE: u32 = 1_000;
 
+const COMBINATIONS: usize = 500;
+
 #[derive(Clone, Default)]
 pub(super) struct Snapshot {
     /// How long the cluster had run when the last of it was read.
@@ -27,6 +29,7 @@ pub(super) struct Snapshot {
 /// A redriven message: its topic, its place, and the group that it is for, if it is for one.
 pub(super) type Returned = (String, Place, Option<String>);
 
+#[derive(Clone)]
 pub(super) struct SeenTopic {
     pub(super) description: v1::Topic,
     /// What a plain reader gets of each partition, by offset.
@@ -34,6 +37,7 @@ pub(super) struct SeenTopic {
     pub(super) queues: BTreeMap<String, SeenQueue>,
 }
 
+#[derive(Clone)]
 pub(super) struct SeenQueue {
     pub(super) description: v1::Subscription,
     /// In the order of a peek.
@@ -53,6 +57,27 @@ impl Snapshot {
     pub(super) async fn retake(&self, door: &Door, topic: &String) -> Result<Self> {
         let groups = self.groups.values().filter(|group| group.topics.contains(topic)).map(|group| &group.name);
         self.clone().with(door, self, [topic].into_iter(), groups).await
+    }
+
+    /// The `later` snapshot with each combination of the starts that partitions may have had in between, up to a limit.
+    pub(super) fn on_the_way_to(&self, later: &Self) -> Vec<Self> {
+        let mut all = vec![later.clone()];
+        for (name, topic) in &later.topics {
+            let logs = self.topics.get(name).into_iter().flat_map(|earlier| &earlier.logs);
+            for (number, (log, described)) in logs.zip(&topic.description.partitions).enumerate() {
+                let with_start = |seen: &Self, start| {
+                    let mut seen = seen.clone();
+                    seen.topics
+                        .entry(name.clone())
+                        .and_modify(|it| Rc::make_mut(it).description.partitions[number].start = start);
+                    seen
+                };
+                let passed = log.range(..described.start);
+                let more = passed.flat_map(|(offset, _)| all.iter().map(move |seen| with_start(seen, *offset)));
+                all.extend(Vec::from_iter(more.take(COMBINATIONS - all.len())));
+            }
+        }
+        all
     }
 
     /// Any subscription can tell whether a message exists. Without one, only its group can.

@@ -41,11 +41,13 @@ pub(super) async fn clear(live: &Live, clear: wire::Clear, deadline: Instant) ->
         }
         queue.handle_clear(what, within.as_ref(), it.now)
     })?;
+    // Once the change is stored, this answer must go out even if the partition moves: a repeat would count nothing.
+    live.stored(true).await?;
     if what == Clearing::Redrive {
         let is_over = |it: &mut Queue| it.moving(Direction::Back) == 0 || it.hindrance(Direction::Back).is_some();
-        live.until(deadline, is_over).await?;
+        drop(live.until(deadline, is_over).await);
     }
-    live.stored(true).await.map(|()| wire::Answer { affected, ..Default::default() })
+    Ok(wire::Answer { affected, ..Default::default() })
 }
 
 pub(super) async fn spent(live: &Live) -> Result<wire::Answer> {

@@ -166,7 +166,9 @@ impl Model {
     /// The group's dead letters that have not been redriven.
     pub(super) fn group_letters(&self, name: &str) -> Vec<Letters> {
         let mut found = Vec::new();
-        for topic in self.topics_read(name) {
+        let offsets = self.groups.get(name).into_iter().flat_map(|group| group.offsets.keys());
+        // A dead-letter topic can have been read like any other, and then has letters of its own.
+        for topic in BTreeSet::from_iter(offsets.map(|(topic, _)| topic.clone())) {
             let dead = dead_letter::group_topic(&topic, name).unwrap_or_default();
             for (partition, log) in self.topics.get(&dead).iter().flat_map(|dead| dead.numbered_logs()) {
                 let from = self.groups[name].offsets.get(&(dead.clone(), partition)).copied().unwrap_or(0);
