@@ -6,6 +6,18 @@ use std::{env, fs, io};
 
 use prost_build::{Service, ServiceGenerator};
 
+/// The messages that REST shows as they are, and their names in its OpenAPI description.
+const JSON: [(&str, &str); 8] = [
+    ("GetTrafficResponse", "Traffic"),
+    ("GroupMember", "Member"),
+    ("Loss", "Loss"),
+    ("Move", "Move"),
+    ("PartitionOffset", "PartitionOffset"),
+    ("ReopenTopicResponse", "Reopening"),
+    ("Store", "Store"),
+    ("Traffic", "BrokerTraffic"),
+];
+
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=tidelog");
     // Reflection shows clients the client API only.
@@ -15,7 +27,20 @@ fn main() -> Result<(), Box<dyn Error>> {
     let services = || tonic_prost_build::configure().build_transport(false);
     let clients = services().build_server(false).codec_path("crate::codec::ClientCodec").service_generator();
     let servers = services().build_client(false).codec_path("crate::codec::ServerCodec").service_generator();
-    prost_build::Config::new()
+    let mut config = prost_build::Config::new();
+    for (message, name) in JSON {
+        let derive = format!("#[derive(serde::Serialize, utoipa::ToSchema)] #[schema(as = {name})]");
+        config.message_attribute(format!(".tidelog.v1.{message}"), derive);
+    }
+    for message in [".tidelog.v1.Move", ".tidelog.v1.PartitionOffset"] {
+        config.message_attribute(message, "#[derive(serde::Deserialize)]");
+    }
+    for field in ["instance", "label", "coordinator"] {
+        let null_if_empty = r#"#[serde(serialize_with = "crate::json::null_if_empty")] #[schema(nullable)]"#;
+        config.field_attribute(format!(".tidelog.v1.GroupMember.{field}"), null_if_empty);
+    }
+    config
+        .field_attribute(".tidelog.v1.Store.problem", "#[serde(skip)]")
         .bytes(["."])
         .btree_map(["."])
         .service_generator(Box::new(Both([clients, servers])))

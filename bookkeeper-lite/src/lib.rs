@@ -12,6 +12,7 @@ mod recovery;
 mod seal;
 mod store;
 mod tiering;
+pub mod timing;
 mod writer;
 
 pub use crate::client::{Bookies, ReadError, ReadFrom, ReadLimits};

@@ -1,29 +1,16 @@
-//! Tidelog's broker: partitions, groups, subscriptions and the front doors.
+//! Tidelog's broker: an engine behind three doors.
 //!
-//! A broker keeps nothing on disk. The front doors translate requests for the core, which finds each partition's
-//! owner. If that is this broker, the partition's task writes to its bookies; otherwise the core forwards.
+//! The engine, in `engine`, does the work. Each door, in `doors`, translates one protocol for its services. This crate
+//! puts them on their ports, and runs them as one node of a cluster.
 
-mod access;
-mod admin;
-mod config;
-mod core;
-mod doors;
-#[doc(hidden)]
-pub mod fuzzing;
-mod groups;
-mod ledger;
-mod metrics;
-mod offset_set;
-mod partition;
-mod positions;
-mod queue;
-mod returned;
+mod console;
+mod gate;
+mod port;
 mod run;
-mod subscriptions;
-mod traces;
 
-pub use crate::access::AUDIT_LOG;
-pub use crate::config::{Access, BrokerConfig, DEFAULT_REMEMBERED_IDS, DEFAULT_TAIL_CACHE_BYTES};
-pub use crate::doors::kafka::KafkaPort;
-pub use crate::doors::rest::openapi::description as openapi_description;
+pub use tidelog_broker_engine::access::AUDIT_LOG;
+pub use tidelog_broker_engine::{Access, BrokerConfig, DEFAULT_REMEMBERED_IDS, DEFAULT_TAIL_CACHE_BYTES};
+pub use tidelog_broker_kafka::KafkaPort;
+pub use tidelog_broker_rest::description as openapi_description;
+
 pub use crate::run::{BrokerError, run};

@@ -1,23 +1,23 @@
 //! A broker's life: listen, join the cluster, serve, hand over, stop.
 
 use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
 use prometheus_client::registry::Registry;
+use tidelog_broker_doors::Uploads;
+use tidelog_broker_engine::Engine;
 use tidelog_env::Env;
-use tidelog_env::bucket::BucketError;
-use tidelog_env::lifecycle::Lifecycle;
 use tidelog_env::network::Listener;
 use tidelog_env::rpc::{BadAddress, check_address};
-use tidelog_env::server::{Admission, Server};
 use tidelog_metadata::{Catalog, Command, MetadataClient, Node, NodeRole, Registration, Report, StoreLink};
+use tidelog_node::bucket::BucketError;
+use tidelog_node::lifecycle::Lifecycle;
+use tidelog_node::server::{Admission, Server};
 use tidelog_proto::{NodeId, Release};
 use tokio::sync::watch;
 
-use crate::core::Core;
-use crate::doors::Uploads;
-use crate::metrics::{Metrics, Survey};
-use crate::{BrokerConfig, KafkaPort, doors};
+use crate::{BrokerConfig, KafkaPort, port};
 
 /// How long a stopping broker waits for its partitions to move. After that they are taken over as from a dead one.
 const HAND_OVER_PATIENCE: Duration = Duration::from_secs(10);
@@ -50,34 +50,36 @@ pub async fn run(
         .chain(kafka_address)
         .try_for_each(|address| check_address(address))?;
     let mut registry = Registry::default();
-    let core = Core::new(env, config, Metrics::register(&mut registry));
-    let (uploads, survey, surveyed) = (Uploads::default(), Survey::default(), core.clone());
-    registry.register_collector(Box::new(survey.clone()));
-    let refresh = move || survey.clone().refresh(surveyed.clone());
-    let server = Server::for_clients(&lifecycle, core.config().limits, registry, refresh).finishing(core.publishes());
-    let server = doors::add(server, &core, &uploads);
+    let (engine, uploads) = (Engine::new(env, config, &mut registry), Uploads::default());
+    let surveyed = engine.clone();
+    let refresh = move || {
+        let engine = surveyed.clone();
+        async move { engine.refresh_metrics().await }
+    };
+    let server = Server::for_clients(&lifecycle, engine.config.limits, registry, refresh).finishing(&engine.publishes);
+    let server = port::add(server, &engine, &uploads);
     let shared = (uploads, server.admission().clone());
 
     // What `take_part` leaves running is kept until the server has closed, so that calls under way can finish.
     let mut membership = Ok(None);
-    server.serve(listener, async { membership = take_part(&core, kafka, shared, &lifecycle).await }).await;
+    server.serve(listener, async { membership = take_part(&engine, kafka, shared, &lifecycle).await }).await;
     membership.map(drop)
 }
 
 async fn take_part(
-    core: &Core,
+    engine: &Arc<Engine>,
     kafka: Option<KafkaPort>,
     shared: (Uploads, Admission),
     lifecycle: &Lifecycle,
 ) -> Result<Option<impl Sized + use<>>, BrokerError> {
-    let (env, config) = (core.env(), core.config());
+    let (env, config) = (&engine.env, &engine.config);
     let metadata = tokio::select! {
         connected = MetadataClient::connect(env, &config.metadata) => connected?,
         () = lifecycle.stopping() => return Ok(None),
     };
     let id = NodeId(env.random.next_u64());
     let (link, attaching) = StoreLink::start(config.store.clone(), &metadata).await?;
-    let partitions = core.connect(id, &metadata, link.clone());
+    let (services, tasks) = engine.connect(id, &metadata, link.clone());
     let registration = Registration {
         id,
         role: NodeRole::Broker,
@@ -97,7 +99,7 @@ async fn take_part(
     }
     // Not before now: a Kafka client takes the first list of brokers that it gets for the whole cluster.
     let kafka =
-        kafka.map(|port| tidelog_env::spawn(doors::kafka::serve(port, core.clone(), id, metadata.clone(), shared)));
+        kafka.map(|port| tidelog_env::spawn(tidelog_broker_kafka::serve(port, engine.clone(), services, shared)));
     tokio::select! {
         biased;
         () = lifecycle.stopping() => {}
@@ -107,7 +109,7 @@ async fn take_part(
     if tokio::time::timeout(HAND_OVER_PATIENCE, hand_over(&metadata, id)).await.is_err() {
         tracing::warn!("stopping before every partition has been handed over");
     }
-    Ok(Some((partitions, registered, no_report, attaching, kafka)))
+    Ok(Some((tasks, registered, no_report, attaching, kafka)))
 }
 
 /// Has the metadata service name a successor for each of this broker's partitions, and waits until all have moved.

@@ -11,7 +11,7 @@ use clap::Args;
 use rcgen::ExtendedKeyUsagePurpose::{ClientAuth, ServerAuth};
 use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair, KeyUsagePurpose, PublicKeyData};
 use tidelog_env::Env;
-use tidelog_env::tls::NODE_NAME;
+use tidelog_node::tls::NODE_NAME;
 use tidelog_proto::check_name;
 
 use crate::output::print;

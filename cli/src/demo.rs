@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
 use rustix::process::Signal;
-use tidelog_audit::{History, Load, Workload, WriterKind};
+use tidelog_checker::{History, Load, Workload, WriterKind};
 use tidelog_client::{Client, SettingsChange};
 use tidelog_env::Env;
 use tokio::time::{Instant, sleep};

@@ -6,7 +6,7 @@ use anyhow::{Context, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Subcommand};
 use tidelog_env::Env;
-use tidelog_env::lifecycle::Lifecycle;
+use tidelog_node::lifecycle::Lifecycle;
 use tidelog_proto::units::{format_duration, format_size, parse_duration};
 use tidelog_relay::{BodyType, Config, Database, Layout, Mode, Name, Operator, Status};
 

@@ -1,21 +1,16 @@
-//! What a Tidelog node runs on.
+//! What a Tidelog node or client runs on.
 //!
 //! Everything that a seeded simulation must replace sits behind one of the traits gathered in [`Env`]: the network,
 //! the disk, the wall clock, randomness and threads. Monotonic time is `tokio::time`, which a simulation controls
-//! already. The other modules are the plumbing that every role builds on those seams.
+//! already. What only nodes build on those seams is in `tidelog-node`.
 
 pub mod backoff;
-pub mod bucket;
 pub mod clock;
-pub mod coalesce;
-pub mod data_dir;
 pub mod disk;
-pub mod lifecycle;
 pub mod network;
 pub mod random;
 pub mod rpc;
 pub mod scheduler;
-pub mod server;
 pub mod tls;
 
 use std::sync::Arc;

@@ -5,10 +5,10 @@ use std::net::{IpAddr, SocketAddr};
 use std::os::fd::AsRawFd;
 
 use futures::future::BoxFuture;
-use prometheus_client::registry::Registry;
 use rustix::process::{Resource, getrlimit};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::watch;
 
 /// An open connection.
 pub trait Connection: AsyncRead + AsyncWrite + Send + Unpin + 'static {}
@@ -81,8 +81,10 @@ pub trait Listener: Send + Sync + 'static {
     /// The bound address, with the real port if port 0 was asked for.
     fn address(&self) -> SocketAddr;
 
-    /// Adds what the port itself has to show at `/metrics`.
-    fn register_metrics(&self, _: &mut Registry) {}
+    /// With TLS, when the first of the port's certificates expires, in seconds since 1970.
+    fn certificate_expiry(&self) -> Option<watch::Receiver<i64>> {
+        None
+    }
 }
 
 /// Listens and connects.

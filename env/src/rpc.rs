@@ -7,14 +7,19 @@ use tonic::transport::{Channel, Endpoint};
 
 use crate::Env;
 
-// With HTTP/2's default 64 KiB windows and 16 KiB frames, a stream of large batches spends its time on window updates.
-pub(crate) const STREAM_WINDOW_BYTES: u32 = 4 << 20;
-pub(crate) const CONNECTION_WINDOW_BYTES: u32 = 16 << 20;
-pub(crate) const FRAME_BYTES: u32 = 1 << 20;
+/// How much of a stream may be on its way.
+///
+/// With HTTP/2's default 64 KiB windows and 16 KiB frames, a stream of large batches spends its time on window updates.
+pub const STREAM_WINDOW_BYTES: u32 = 4 << 20;
+/// The same for all streams of a connection together.
+pub const CONNECTION_WINDOW_BYTES: u32 = 16 << 20;
+/// The largest HTTP/2 frame.
+pub const FRAME_BYTES: u32 = 1 << 20;
 
-// A peer that vanished without closing its connections is noticed after the sum of these.
-pub(crate) const PING_INTERVAL: Duration = Duration::from_secs(5);
-pub(crate) const PING_TIMEOUT: Duration = Duration::from_secs(10);
+/// A peer that vanished without closing its connections is noticed after the sum of this and [`PING_TIMEOUT`].
+pub const PING_INTERVAL: Duration = Duration::from_secs(5);
+/// A connection whose ping has no answer for this long is closed.
+pub const PING_TIMEOUT: Duration = Duration::from_secs(10);
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 

@@ -324,7 +324,8 @@ fn the_clusters_clock_and_a_bookies_reserve_keep_opening() {
 #[test]
 fn a_request_to_seal_a_queue_log_keeps_opening() {
     let stored = pb::Upkeep::decode(&include_bytes!("../fixtures/upkeep-v2")[..]).unwrap();
-    assert_eq!(Upkeep::from(stored), Upkeep { seal_before: 7, seal_queues_before: 9, ..Upkeep::default() });
+    let upkeep: Upkeep = crate::wire::Wire::from_wire(Some(stored), "upkeep").unwrap();
+    assert_eq!(upkeep, Upkeep { seal_before: 7, seal_queues_before: 9, ..Upkeep::default() });
 }
 
 #[test]

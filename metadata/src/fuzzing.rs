@@ -5,8 +5,8 @@ use std::path::Path;
 use futures::FutureExt;
 use object_store::ObjectStoreExt;
 use prost::Message;
-use tidelog_env::bucket::{Bucket, MemoryBucket};
 use tidelog_env::disk::{BLOCK_BYTES, Disk, MemoryDisk, replace_file};
+use tidelog_node::bucket::{Bucket, MemoryBucket};
 
 use crate::store::{self, frame};
 use crate::wire::pb;

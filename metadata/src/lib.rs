@@ -18,6 +18,7 @@ mod status;
 mod store;
 #[cfg(test)]
 mod testing;
+pub mod timing;
 mod wire;
 
 pub use crate::bucket::{Marker, ObjectName, Snapshot, StoreLink, TakenTurn};

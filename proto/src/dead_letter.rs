@@ -42,9 +42,9 @@ pub fn topic_settings(replicas: u32) -> SettingsChange {
     SettingsChange { replicas: Some(replicas), retention: Some(std::time::Duration::ZERO), ..SettingsChange::default() }
 }
 
-/// Why a message was given up on.
+/// Where a dead letter comes from, and why its message was given up on.
 #[derive(Clone, Copy, Debug)]
-pub struct Obituary<'a> {
+pub struct Provenance<'a> {
     /// The topic that it was read from.
     pub topic: &'a str,
     /// The group or subscription that gave up.
@@ -55,7 +55,7 @@ pub struct Obituary<'a> {
     pub reason: &'a str,
 }
 
-impl Obituary<'_> {
+impl Provenance<'_> {
     /// The dead letter of a message. It has no id, due time or expiry, and gets the time at which it is published.
     pub fn letter(&self, stored: &StoredMessage) -> Message {
         self.letter_with(stored, [])
@@ -182,8 +182,12 @@ mod tests {
     use crate::{Timestamp, limits};
 
     fn letter_of(message: Message, offset: u64) -> Message {
-        let obituary = Obituary { topic: "orders", reader: "billing", attempts: 5, reason: "no such card" };
-        obituary.letter_of(SubscriptionId(3), &StoredMessage { partition: 2, offset: Offset(offset), message }, Some(4))
+        let provenance = Provenance { topic: "orders", reader: "billing", attempts: 5, reason: "no such card" };
+        provenance.letter_of(
+            SubscriptionId(3),
+            &StoredMessage { partition: 2, offset: Offset(offset), message },
+            Some(4),
+        )
     }
 
     #[test]

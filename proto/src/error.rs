@@ -138,6 +138,12 @@ impl Error {
         Self::new(ErrorCode::InvalidArgument, message)
     }
 
+    /// The error for a request of more than `limit_bytes`.
+    pub fn request_too_large(limit_bytes: usize) -> Self {
+        let limit = crate::units::format_size(limit_bytes as u64);
+        Self::too_large(format!("the request is over the limit of {limit}; send less at once"))
+    }
+
     /// An [`ErrorCode::TooLarge`].
     pub fn too_large(message: impl Into<String>) -> Self {
         Self::new(ErrorCode::TooLarge, message)

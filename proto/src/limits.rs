@@ -45,6 +45,9 @@ pub const BATCHES_IN_FLIGHT: usize = 5;
 /// The default size of an answer, which is what gRPC stubs accept by default.
 pub const DEFAULT_ANSWER_BYTES: usize = 4 << 20;
 
+/// A broker answers any call within this, errors included, apart from the wait that the call asks for.
+pub const ANSWER_TIME: Duration = Duration::from_secs(20);
+
 /// How long a fetch may wait for a message.
 pub const WAIT: Duration = Duration::from_secs(300);
 

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use tidelog_env::Env;
 use tidelog_env::backoff::Backoff;
-use tidelog_env::lifecycle::Lifecycle;
 use tidelog_env::network::Listener;
-use tidelog_env::server::Server;
+use tidelog_node::lifecycle::Lifecycle;
+use tidelog_node::server::Server;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 

@@ -11,7 +11,6 @@ mod scrub;
 mod service;
 #[cfg(test)]
 mod tests;
-mod throttle;
 
 use std::convert::Infallible;
 use std::io;
@@ -20,13 +19,13 @@ use std::sync::{Arc, OnceLock};
 
 use prometheus_client::registry::Registry;
 use tidelog_env::Env;
-use tidelog_env::bucket::{BucketConfig, BucketError};
-use tidelog_env::data_dir::{DataDir, DataDirError};
-use tidelog_env::lifecycle::Lifecycle;
 use tidelog_env::network::Listener;
 use tidelog_env::rpc::{self, BadAddress};
-use tidelog_env::server::Server;
 use tidelog_metadata::{MetadataClient, NodeRole, Registration, Report, StoreLink};
+use tidelog_node::bucket::{BucketConfig, BucketError};
+use tidelog_node::data_dir::{DataDir, DataDirError};
+use tidelog_node::lifecycle::Lifecycle;
+use tidelog_node::server::Server;
 use tidelog_proto::NodeId;
 use tidelog_proto::wire::bookie::v1::Target;
 use tokio::sync::{SetOnce, watch};
@@ -37,6 +36,9 @@ use self::service::{Service, Serving};
 pub use crate::store::StoreError;
 use crate::store::{MIN_DISK_BYTES, Store, StoreConfig, StoreMetrics};
 use crate::tiering::worker::Worker;
+
+/// How much idle time counts as paid for background work. It makes up for the time that the work itself takes.
+const BACKGROUND_BURST: std::time::Duration = std::time::Duration::from_millis(100);
 
 /// Large enough that opening one is rare, and small enough that a restart scans it in a moment.
 pub const DEFAULT_EXTENT_BYTES: u64 = 64 << 20;

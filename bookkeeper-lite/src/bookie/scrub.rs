@@ -5,10 +5,11 @@
 use std::time::Duration;
 
 use tidelog_env::disk::BLOCK_BYTES;
+use tidelog_node::rate::RateLimit;
 use tidelog_proto::EntryId;
 use tokio::time::{Instant, sleep};
 
-use super::throttle::Throttle;
+use crate::bookie::BACKGROUND_BURST;
 use crate::store::{Query, Store};
 
 /// A terabyte in three days.
@@ -21,7 +22,7 @@ const SHORTEST_REST: Duration = Duration::from_secs(30);
 const LONGEST_REST: Duration = Duration::from_secs(24 * 3600);
 
 pub(super) async fn run(store: Store) {
-    let (throttle, mut rest) = (Throttle::new(BYTES_PER_SECOND), SHORTEST_REST);
+    let (throttle, mut rest) = (RateLimit::new(BYTES_PER_SECOND, BACKGROUND_BURST), SHORTEST_REST);
     loop {
         sleep(rest).await;
         let started = Instant::now();

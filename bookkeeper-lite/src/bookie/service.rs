@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt};
-use tidelog_env::lifecycle::Lifecycle;
+use tidelog_node::lifecycle::Lifecycle;
 use tidelog_proto::entry::Entry;
 use tidelog_proto::wire::bookie::v1::bookie_server::{Bookie, BookieServer};
 use tidelog_proto::wire::bookie::v1::{self as wire, AppendResult, Target, read_request};

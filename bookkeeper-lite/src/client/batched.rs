@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use tidelog_env::Task;
-use tidelog_env::coalesce::{self, Caller};
+use tidelog_node::coalesce::{self, Caller};
 use tidelog_proto::Error;
 use tonic::Status;
 

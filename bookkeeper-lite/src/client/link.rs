@@ -21,6 +21,7 @@ use tokio::time::{Instant, MissedTickBehavior, timeout};
 use tonic::Status;
 
 use super::Endpoint;
+use crate::timing;
 
 /// How far a bookie may fall behind. It exceeds a broker's publish memory, so that the bookies of the quickest
 /// majority, whose answers free that memory, never reach it.
@@ -31,9 +32,6 @@ const ENTRY_OVERHEAD_BYTES: usize = 256;
 
 /// A request takes all entries that are waiting, until it has this size.
 const REQUEST_BYTES: usize = 512 << 10;
-
-/// A bookie that owes answers and gives none for this long is treated as gone.
-const STALL: Duration = Duration::from_secs(3);
 
 const RECONNECT: Backoff = Backoff::new(Duration::from_millis(10), Duration::from_millis(500));
 
@@ -167,7 +165,7 @@ impl Exchange {
     }
 
     fn is_stalled(&self) -> bool {
-        !self.unanswered.is_empty() && self.heard_at.elapsed() > STALL
+        !self.unanswered.is_empty() && self.heard_at.elapsed() > timing::BOOKIE_STALL
     }
 }
 
@@ -199,12 +197,12 @@ async fn converse(
         let mut responses = client.append(requests(endpoint.target, outgoing)).await?.into_inner();
         responses.message().await?.ok_or_else(closed).map(|_| responses)
     };
-    let mut responses = timeout(STALL, greeting).await.map_err(|_| stalled())??;
+    let mut responses = timeout(timing::BOOKIE_STALL, greeting).await.map_err(|_| stalled())??;
     if pending.is_some() {
         *shared.lock() = pending;
     }
 
-    let mut checks = tokio::time::interval(STALL / 4);
+    let mut checks = tokio::time::interval(timing::BOOKIE_STALL / 4);
     checks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
         tokio::select! {

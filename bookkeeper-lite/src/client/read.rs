@@ -15,12 +15,10 @@ use tokio::time::{Instant, timeout};
 use tonic::Status;
 
 use super::{Bookies, Peer};
+use crate::timing;
 
-/// After this long without an answer the next member is asked too, so a frozen bookie costs a reader this much.
-const HEDGE_AFTER: Duration = Duration::from_millis(200);
 /// For this long afterwards, the slow one is asked after the others.
 const SLOW_FOR: Duration = Duration::from_secs(5);
-const READ_TIMEOUT: Duration = Duration::from_secs(4);
 
 /// The entry that a read starts at.
 #[derive(Clone, Copy, Debug)]
@@ -176,7 +174,7 @@ impl Bookies {
         loop {
             let latest = untried.next();
             asked.extend(latest.map(|bookie| async move { (bookie, self.read_from(bookie, query).await) }));
-            match timeout(HEDGE_AFTER, asked.next()).await {
+            match timeout(timing::HEDGE_AFTER, asked.next()).await {
                 Ok(Some((_, Ok(parts)))) => return Ok(parts),
                 Ok(Some((bookie, Err(miss)))) => misses.push((bookie, miss)),
                 Ok(None) => break,
@@ -198,7 +196,7 @@ impl Bookies {
 
     async fn read_from<T: Part>(&self, bookie: NodeId, query: Query) -> Result<Vec<T>, Miss> {
         let peer = self.peer(bookie).ok_or_else(|| Miss::Unreachable("it has left the cluster".into()))?;
-        let entries = match timeout(READ_TIMEOUT, T::read(&peer, query.to_wire(peer.endpoint.target))).await {
+        let entries = match timeout(timing::READ_TIMEOUT, T::read(&peer, query.to_wire(peer.endpoint.target))).await {
             Ok(Ok(entries)) => entries,
             Ok(Err(status)) if status.code() == tonic::Code::DataLoss => {
                 return Err(Miss::Damaged(status.message().to_owned()));

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use parking_lot::Mutex;
-use tidelog_env::bucket::BucketError;
 use tidelog_metadata::{Catalog, ObjectName, Segment};
+use tidelog_node::bucket::BucketError;
 use tidelog_proto::batch::Batch;
 use tidelog_proto::entry::Entry;
 use tidelog_proto::{Offset, Result};

@@ -98,7 +98,7 @@ impl Index {
     }
 
     pub(super) fn seal(&self) -> Seal {
-        self.0.seal.unwrap_or_default().into()
+        self.0.seal.unwrap_or_default().try_into().expect("a seal has only numbers")
     }
 
     /// The catalog's record of the object.

@@ -19,8 +19,8 @@ mod upload;
 pub(crate) mod worker;
 mod writer;
 
-use tidelog_env::bucket::BucketError;
 use tidelog_metadata::Refusal;
+use tidelog_node::bucket::BucketError;
 
 pub use self::reader::ObjectReader;
 pub use self::restore::{Restored, RestoredPartition, restore};

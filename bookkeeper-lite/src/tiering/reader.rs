@@ -1,11 +1,10 @@
 //! Serves reads of tiered segments, a block at a time, through a cache and with [`ReadAhead`].
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures::TryStreamExt;
-use tidelog_env::bucket::{BucketError, Cache};
 use tidelog_metadata::{Catalog, Segment, StoreLink};
+use tidelog_node::bucket::{BucketError, Cache};
 use tidelog_proto::entry::Entry;
 use tidelog_proto::{Offset, Timestamp};
 use tokio::sync::Semaphore;
@@ -14,10 +13,8 @@ use tokio::time::timeout;
 use super::counting::CountedBlocks;
 use super::parts::{Parts, READ_BYTES, Tiered, weight};
 use super::read_ahead::ReadAhead;
+use crate::timing;
 use crate::{ReadFrom, ReadLimits};
-
-/// A download goes on after this, so the caller's next try may find it done.
-const PATIENCE: Duration = Duration::from_secs(8);
 
 /// Reads tiered segments. Cheap to clone.
 #[derive(Clone)]
@@ -62,7 +59,7 @@ impl ObjectReader {
             self.parts.entries(&tiered, &block, reaches, limits).await
         };
         let slow = |_| BucketError::Unavailable("the object store does not answer in time".to_owned());
-        timeout(PATIENCE, read).await.map_err(slow)?
+        timeout(timing::OBJECT_PATIENCE, read).await.map_err(slow)?
     }
 
     /// Reads a whole tiered segment, only to see whether it can be read.

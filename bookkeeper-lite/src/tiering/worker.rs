@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tidelog_env::Env;
-use tidelog_env::bucket::NoCache;
 use tidelog_metadata::{Catalog, Claim, Command, MetadataClient, Seal, StoreLink, Work};
+use tidelog_node::bucket::NoCache;
 use tidelog_proto::wire::metadata::v1 as pb;
 use tidelog_proto::{NodeId, Offset};
 use tokio::sync::{Semaphore, SemaphorePermit};

@@ -5,8 +5,8 @@ use std::collections::VecDeque;
 use object_store::path::Path;
 use object_store::{MultipartUpload, ObjectStoreExt, PutMode};
 use tidelog_env::Task;
-use tidelog_env::bucket::{Bucket, BucketError};
 use tidelog_metadata::ObjectName;
+use tidelog_node::bucket::{Bucket, BucketError};
 use tidelog_proto::entry::Entry;
 use tidelog_proto::wire::metadata::v1 as pb;
 

@@ -20,6 +20,7 @@ use super::{Event, RollPolicy, Stopped};
 use crate::client::{Ack, Stored};
 use crate::placement::{Need, Placement, PlacementError};
 use crate::seal::seal_through;
+use crate::timing;
 
 /// How often a segment with an ailing member looks for a better ensemble. It bounds the rolls that a flapping
 /// bookie can cause.
@@ -27,10 +28,6 @@ const REVIEW_INTERVAL: Duration = Duration::from_secs(1);
 
 /// The pause after a failure to find an ensemble, or after a segment that confirmed nothing.
 const OPEN_PAUSE: Duration = Duration::from_millis(100);
-
-/// How long a segment that has an ailing member may take to drain once a better one is registered. Its majority may now
-/// rest on a bookie that is frozen or far behind, and resending is quicker than waiting for that one.
-const DRAIN_PATIENCE: Duration = Duration::from_millis(50);
 
 /// A segment that stays empty for this long ends. With nothing open, the next take-over needs no bookie.
 const LONGEST_EMPTY: Duration = Duration::from_secs(2);
@@ -226,7 +223,7 @@ impl Chain {
             let idle = current.is_last || (current.written_bytes == 0 && current.is_due(self.policy, now));
             let done = rolling || (nothing_to_send && (self.closing || idle));
             if rolling && current.healthy(surroundings) < current.quorum.size() {
-                current.abandon_at.get_or_insert(now + DRAIN_PATIENCE);
+                current.abandon_at.get_or_insert(now + timing::DRAIN_PATIENCE);
             }
             let lost = !current.quorum.has_majority() || current.abandon_at.is_some_and(|at| now >= at);
             lost || (done && current.in_flight.is_empty())

@@ -10,7 +10,7 @@ const PAGE_MESSAGES = 25;
 const PAGES_PER_STEP = 40;
 
 /** Where a dead letter came from, and why. */
-export function obituary({ headers }) {
+export function provenance({ headers }) {
   const fields = ["topic", "partition", "offset", "reader", "attempts", "reason"];
   return Object.fromEntries(fields.map((field) => [field, String(headers[`tidelog-dead-${field}`] ?? "unknown")]));
 }
@@ -41,7 +41,7 @@ export class DeadLetters {
   /** The next letters. It may find none among many of other subscriptions, and yet not be done. */
   async step(signal) {
     const { topic, name, dead_letter_topic: source } = this.#subscription;
-    const isOwn = (letter) => obituary(letter).topic === topic && obituary(letter).reader === name;
+    const isOwn = (letter) => provenance(letter).topic === topic && provenance(letter).reader === name;
     for (let pages = 0; pages < PAGES_PER_STEP && !this.isDone; pages++) {
       const [place] = this.#places;
       const { messages, from } = await readPageBefore(source, place, place.end, PAGE_MESSAGES, signal);

@@ -9,10 +9,10 @@ use clap::Subcommand;
 use futures::future::join_all;
 use serde_json::json;
 use tidelog_client::{Client, ClientOptions, Loss};
-use tidelog_cloud::{Stores, canonical_url};
 use tidelog_env::Env;
-use tidelog_env::bucket::Buckets;
-use tidelog_proto::{Offset, json};
+use tidelog_node::bucket::Buckets;
+use tidelog_proto::Offset;
+use tidelog_stores::{Stores, canonical_url};
 
 use super::{Common, topic_name};
 use crate::exit::note;
@@ -148,7 +148,7 @@ async fn reopen(common: &Common, topic: &str, objects: &[String], accept_loss: b
     partitions.dedup();
     let partitions = counted(partitions.len() as u64, "partition");
     let printed = match (common.json, answer.reopened) {
-        (true, _) => print_json(&json::reopening(&answer)),
+        (true, _) => print_json(&answer),
         (false, true) => print(format_args!("reopened {partitions} of topic {topic}")),
         (false, false) if is_sound => print(format_args!("topic {topic} has lost nothing that needs reopening")),
         (false, false) => Ok(()),

@@ -10,8 +10,8 @@ use anyhow::ensure;
 use clap::Args;
 use serde::Serialize;
 use serde_json::json;
-use tidelog_cloud::canonical_url;
 use tidelog_env::Env;
+use tidelog_stores::canonical_url;
 
 use crate::credentials::Credentials;
 use crate::exit::Usage;

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use futures::TryStreamExt;
 use object_store::path::Path;
 use object_store::{ObjectStoreExt, PutMode};
-use tidelog_cloud::Stores;
 use tidelog_env::Env;
-use tidelog_env::bucket::{Bucket, BucketError, Buckets, OpenUpload};
+use tidelog_node::bucket::{Bucket, BucketError, Buckets, OpenUpload};
+use tidelog_stores::Stores;
 use tokio::time::Instant;
 
 use super::Finding;

@@ -11,7 +11,7 @@ use anyhow::{Context, bail};
 use futures::future::{select_all, try_join_all};
 use rustix::process::Signal;
 use tidelog_env::Env;
-use tidelog_env::data_dir::DataDir;
+use tidelog_node::data_dir::DataDir;
 
 use super::child::{Child, Role};
 use super::layout::Layout;

@@ -3,8 +3,8 @@
 use bookkeeper_lite::bookie::BookieConfig;
 use clap::Args;
 use tidelog_broker::BrokerConfig;
-use tidelog_env::data_dir::DataDir;
 use tidelog_metadata::MetadataConfig;
+use tidelog_node::data_dir::DataDir;
 use tidelog_proto::Release;
 
 use super::address::{from_this_machine, listen};

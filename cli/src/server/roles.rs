@@ -8,9 +8,9 @@ use bookkeeper_lite::bookie::{self, BookieConfig, DEFAULT_EXTENT_BYTES, DEFAULT_
 use clap::Args;
 use tidelog_broker::{Access, BrokerConfig, DEFAULT_REMEMBERED_IDS, DEFAULT_TAIL_CACHE_BYTES, KafkaPort};
 use tidelog_env::Env;
-use tidelog_env::bucket::BucketConfig;
 use tidelog_env::network::Listener;
 use tidelog_metadata::MetadataConfig;
+use tidelog_node::bucket::BucketConfig;
 use tidelog_proto::Release;
 use tidelog_proto::units::{format_size, parse_size};
 

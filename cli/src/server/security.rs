@@ -8,7 +8,7 @@ use clap::Args;
 use clap::builder::RangedU64ValueParser;
 use tidelog_broker::Access;
 use tidelog_env::Env;
-use tidelog_env::server::Limits;
+use tidelog_node::server::Limits;
 use tidelog_proto::access::Digest;
 use tidelog_proto::units::{duration_within, format_duration, parse_duration};
 use tokio::sync::watch;
@@ -33,7 +33,9 @@ impl SecurityArgs {
     /// What the node runs on.
     pub(crate) async fn env(&self) -> Result<Env, Usage> {
         match &self.tls_dir {
-            Some(dir) => Env::real().with_node_tls(dir).await.map_err(|error| Usage(format!("--tls-dir: {error}"))),
+            Some(dir) => tidelog_node::tls::with_node_tls(&Env::real(), dir)
+                .await
+                .map_err(|error| Usage(format!("--tls-dir: {error}"))),
             None => Ok(Env::real()),
         }
     }

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use clap::Args;
-use tidelog_cloud::{CacheConfig, DiskCache, HybridCache, Stores, canonical_url, folder_url};
 use tidelog_env::Env;
-use tidelog_env::bucket::{Bucket, BucketConfig, BucketError, Buckets, Cache};
 use tidelog_metadata::Store;
+use tidelog_node::bucket::{Bucket, BucketConfig, BucketError, Buckets, Cache};
 use tidelog_proto::units::parse_size;
+use tidelog_stores::{CacheConfig, DiskCache, HybridCache, Stores, canonical_url, folder_url};
 
 #[derive(Args)]
 pub(crate) struct StoreArg {

@@ -5,7 +5,7 @@
 
 use anyhow::{Context, anyhow};
 use futures::future::BoxFuture;
-use tidelog_env::lifecycle::Lifecycle;
+use tidelog_node::lifecycle::Lifecycle;
 use tokio::task::JoinSet;
 
 use crate::process::{STOP_DEADLINE, Signals};

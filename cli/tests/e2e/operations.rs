@@ -1,7 +1,7 @@
 //! Planned changes to a running cluster: drain, decommission, add and replace.
 
 use serde_json::{Value, json};
-use tidelog_audit::{Load, WriterKind};
+use tidelog_checker::{Load, WriterKind};
 
 use crate::harness::{Cluster, Node, Output, Traffic, run, wait_until};
 

@@ -10,13 +10,13 @@ use std::time::Duration;
 
 use futures::{Stream, StreamExt, TryFutureExt};
 use tidelog_proto::wire::batch::v1::{FetchAheadRequest, FetchRequest};
-use tidelog_proto::{Fetched, Offset, Position};
+use tidelog_proto::{Fetched, Offset, Position, limits};
 use tokio::sync::mpsc;
 use tokio::time::sleep;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 
 use super::chunk::{Chunk, Source};
-use super::reader::{ANSWER_TIME, Readers};
+use super::reader::Readers;
 use super::slots::{Slot, Slots};
 
 const UNDER_WAY: usize = 3;
@@ -75,7 +75,7 @@ impl Backlog {
                     *self = Self::after(&fetched, self.stop);
                     deliver(fetched, self.next, slot);
                 }
-                () = sleep(if asked.is_empty() { IDLE_TIME } else { ANSWER_TIME }) => return,
+                () = sleep(if asked.is_empty() { IDLE_TIME } else { limits::ANSWER_TIME }) => return,
             }
         }
     }

@@ -25,9 +25,6 @@ const LONG_POLLS: usize = 64;
 
 const LONG_POLL_WAIT: Duration = Duration::from_secs(10);
 
-/// How long an answer may take beyond its wait.
-pub(super) const ANSWER_TIME: Duration = Duration::from_secs(20);
-
 /// The pause after a fetch that did not wait and got nothing, as when a group is held up by a growth of the topic.
 const EMPTY_PAUSE: Duration = Duration::from_millis(50);
 
@@ -159,9 +156,9 @@ impl Readers {
 
     async fn fetch_once(&self, partition: u32, position: Position, route: &Route, wait: Duration) -> Result<Fetched> {
         let request = self.request(partition, position, route, wait);
-        let Ok(answer) = timeout(wait + ANSWER_TIME, route.broker.batches().fetch(request)).await else {
+        let Ok(answer) = timeout(wait + limits::ANSWER_TIME, route.broker.batches().fetch(request)).await else {
             route.broker.mark_unreachable();
-            return Err(no_answer(wait + ANSWER_TIME).within(&route.broker.address));
+            return Err(no_answer(wait + limits::ANSWER_TIME).within(&route.broker.address));
         };
         route.broker.answered(answer, Error::from_read)?.try_into().map_err(|error| damaged(partition, &error))
     }

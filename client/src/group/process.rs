@@ -8,7 +8,7 @@ use std::fmt::{self, Display};
 use std::sync::Arc;
 use std::time::Duration;
 
-use tidelog_proto::dead_letter::{self, Obituary};
+use tidelog_proto::dead_letter::{self, Provenance};
 use tidelog_proto::{Error, ErrorCode, Result};
 use tokio::sync::OnceCell;
 use tokio::task::JoinSet;
@@ -127,21 +127,21 @@ impl Member {
             shared.topics.iter().try_for_each(|topic| dead_letter::group_topic(topic, &shared.group).map(drop))?;
         }
         let topics = self.feed.topic_ids.iter().map(|id| (*id, OnceCell::new())).collect();
-        let workshop = Arc::new(Workshop { client, shared, options, handler, topics });
+        let processor = Arc::new(Processor { client, shared, options, handler, topics });
         let (lanes, running, started_at, last_started) = Default::default();
-        let mut foreman =
-            Foreman { member: self, workshop, lanes, running, started_at, last_started, is_stopping: false };
-        let worked = foreman.run(shutdown).await;
-        while let Some(done) = foreman.running.join_next().await {
-            drop(done.map(|done| foreman.handle_done(done)));
+        let mut dispatcher =
+            Dispatcher { member: self, processor, lanes, running, started_at, last_started, is_stopping: false };
+        let worked = dispatcher.run(shutdown).await;
+        while let Some(done) = dispatcher.running.join_next().await {
+            drop(done.map(|done| dispatcher.handle_done(done)));
         }
-        let left = foreman.member.leave().await;
+        let left = dispatcher.member.leave().await;
         worked.and(left.or_else(|error| if error.code == ErrorCode::MemberLost { Ok(()) } else { Err(error.into()) }))
     }
 }
 
 /// What the tasks that run the handler share.
-struct Workshop<Handler> {
+struct Processor<Handler> {
     client: Client,
     shared: Arc<Shared>,
     options: ProcessOptions,
@@ -153,9 +153,9 @@ struct Workshop<Handler> {
 /// A job that has ended, with the serial that it was started under.
 type Done = (u64, Handout, Option<Lane>, Result<(), ProcessError>);
 
-struct Foreman<Handler> {
+struct Dispatcher<Handler> {
     member: Member,
-    workshop: Arc<Workshop<Handler>>,
+    processor: Arc<Processor<Handler>>,
     lanes: Lanes,
     running: JoinSet<Done>,
     started_at: BTreeMap<u64, Instant>,
@@ -164,14 +164,14 @@ struct Foreman<Handler> {
     is_stopping: bool,
 }
 
-impl<Handler, Work, E> Foreman<Handler>
+impl<Handler, Work, E> Dispatcher<Handler>
 where
     Handler: Fn(Received) -> Work + Send + Sync + 'static,
     Work: Future<Output = Result<(), E>> + Send,
     E: Display,
 {
     async fn run(&mut self, shutdown: impl Future<Output = ()>) -> Result<(), ProcessError> {
-        let (shared, concurrency) = (self.member.shared.clone(), self.workshop.options.concurrency);
+        let (shared, concurrency) = (self.member.shared.clone(), self.processor.options.concurrency);
         let (mut shutdown, mut version, mut serial) = (std::pin::pin!(shutdown), 0, 0);
         loop {
             let changed = shared.changed.notified();
@@ -210,7 +210,7 @@ where
                         messages.into_iter().for_each(|received| self.lanes.push(Job::new(handout, received)));
                     }
                     Ok(None) => self.stop(),
-                    Err(error) => match &self.workshop.options.on_missed {
+                    Err(error) => match &self.processor.options.on_missed {
                         Some(tell) if error.code == ErrorCode::MessagesMissed => tell(&error),
                         _ => return Err(error.into()),
                     },
@@ -221,11 +221,11 @@ where
     }
 
     fn start(&mut self, serial: u64, job: Job) {
-        let (workshop, handout, lane) = (self.workshop.clone(), job.handout, job.lane());
+        let (processor, handout, lane) = (self.processor.clone(), job.handout, job.lane());
         let last = self.last_started.entry(handout.grant).or_insert(handout);
         last.first = last.first.max(handout.first);
         self.started_at.insert(serial, Instant::now());
-        self.running.spawn(async move { (serial, handout, lane, workshop.handle(job).await) });
+        self.running.spawn(async move { (serial, handout, lane, processor.handle(job).await) });
     }
 
     fn handle_done(&mut self, (serial, handout, lane, outcome): Done) -> Result<(), ProcessError> {
@@ -264,7 +264,7 @@ where
     }
 }
 
-impl<Handler, Work, E> Workshop<Handler>
+impl<Handler, Work, E> Processor<Handler>
 where
     Handler: Fn(Received) -> Work,
     Work: Future<Output = Result<(), E>>,
@@ -306,7 +306,8 @@ where
         let producer = producer.get_or_try_init(|| self.open_dead_letters(&topic)).await?;
         // A crash before the commit makes the next member fail on it too. The id keeps that to one dead letter.
         let id = format!("dead:{topic_id}:{}:{}", received.partition, received.offset);
-        let letter = Obituary { topic: &topic, reader: &self.shared.group, attempts, reason }.letter(&received.into());
+        let letter =
+            Provenance { topic: &topic, reader: &self.shared.group, attempts, reason }.letter(&received.into());
         producer.send(letter.with_id(id)).await?.await.map(drop)
     }
 

@@ -16,7 +16,7 @@ use tidelog_env::backoff::Backoff;
 use tidelog_proto::batch::Batch;
 use tidelog_proto::units::format_duration;
 use tidelog_proto::wire::batch::v1::{PublishRequest, Target};
-use tidelog_proto::{Acks, Error, ErrorCode, ProducerId, Published, Result};
+use tidelog_proto::{Acks, Error, ErrorCode, ProducerId, Published, Result, limits};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
 
@@ -32,9 +32,6 @@ const OVERDUE: Duration = Duration::from_millis(200);
 
 /// How often links are checked while answers are awaited, and so how often an overdue one causes a lookup.
 const CHECK_INTERVAL: Duration = Duration::from_millis(50);
-
-/// An answer that takes this long is taken for a broken connection.
-const ANSWER_TIME: Duration = Duration::from_secs(20);
 
 /// How often a producer that has heard of a growth looks whether it can route again.
 const GROWTH_INTERVAL: Duration = Duration::from_millis(5);
@@ -282,9 +279,10 @@ impl Driver {
             self.timers.insert((now + CHECK_INTERVAL, Timer::CheckLinks));
         }
         for (broker, waited) in waits {
-            let is_silent = self.links.get(&broker.address).is_some_and(|link| now - link.answered_at >= ANSWER_TIME);
-            if waited >= ANSWER_TIME && is_silent {
-                let error = Error::outcome_unknown(no_answer(ANSWER_TIME).message).within(&broker.address);
+            let is_silent =
+                self.links.get(&broker.address).is_some_and(|link| now - link.answered_at >= limits::ANSWER_TIME);
+            if waited >= limits::ANSWER_TIME && is_silent {
+                let error = Error::outcome_unknown(no_answer(limits::ANSWER_TIME).message).within(&broker.address);
                 self.end_link(&broker.address, &error);
             } else if waited >= OVERDUE {
                 self.routes.refresh_around(&broker);

@@ -13,7 +13,7 @@ use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::Streaming;
 
 use super::Shared;
-use super::desk::Phase;
+use super::holdings::Phase;
 use crate::brokers::{Broker, Brokers, CALL_TIME, RETRIES, after, no_answer, ping};
 use crate::call::present;
 use crate::routes::Routes;
@@ -41,13 +41,13 @@ pub(super) async fn run(shared: Arc<Shared>, brokers: Arc<Brokers>, known: Arc<B
         };
         match ended {
             Err(error) if error.code.is_transient() && Instant::now() < give_up_at => {
-                shared.update(|desk| desk.handle_stream_ended());
+                shared.update(|holdings| holdings.handle_stream_ended());
                 backoff.pause(&brokers.env).await;
             }
             ended => break ended,
         }
     };
-    shared.update(|desk| desk.ending = Some(ending));
+    shared.update(|holdings| holdings.ending = Some(ending));
 }
 
 /// The owner of one of the topic's partitions, if it answers. Any other broker would have to pass every message on.
@@ -60,7 +60,7 @@ async fn an_owner(brokers: &Arc<Brokers>, topic: &str) -> Option<Arc<Broker>> {
 struct Stream<'a> {
     shared: &'a Shared,
     broker: Arc<Broker>,
-    /// It needs no bound, as the desk lets few settlements go unanswered. `None` once the stream is half closed.
+    /// It needs no bound, as the holdings lets few settlements go unanswered. `None` once the stream is half closed.
     requests: Option<mpsc::UnboundedSender<v1::WorkRequest>>,
     events: Streaming<v1::WorkResponse>,
     settings: SubscriptionSettings,
@@ -72,7 +72,7 @@ impl<'a> Stream<'a> {
     async fn open(shared: &'a Shared, brokers: &Brokers, preferred: Option<Arc<Broker>>) -> Result<Self> {
         let broker = if let Some(broker) = preferred { broker } else { brokers.reach().await? };
         let (options, (topic, subscription)) = (&shared.options, shared.names.clone());
-        let messages = if shared.desk.lock().phase > Phase::Working { 0 } else { options.prefetch };
+        let messages = if shared.holdings.lock().phase > Phase::Working { 0 } else { options.prefetch };
         let credit = Some(v1::Credit { messages, bytes: options.prefetch_bytes });
         let open = v1::Open { topic, subscription, credit, temporary: options.temporary.clone().map(Into::into) };
         let (requests, outbox) = mpsc::unbounded_channel();
@@ -83,8 +83,8 @@ impl<'a> Stream<'a> {
             return Err(Error::unavailable("the stream ended before it was open"));
         };
         let settings = SubscriptionSettings::try_from(present(opened.settings)?)?;
-        shared.update(|desk| {
-            (desk.phase, desk.is_at_most_once) = (desk.phase.max(Phase::Working), settings.at_most_once)
+        shared.update(|holdings| {
+            (holdings.phase, holdings.is_at_most_once) = (holdings.phase.max(Phase::Working), settings.at_most_once)
         });
         Ok(Self { shared, broker, requests: Some(requests), events, settings, last_message: None })
     }
@@ -98,11 +98,11 @@ impl<'a> Stream<'a> {
             self.speak();
             tokio::select! {
                 biased;
-                now = extensions.tick() => self.shared.desk.lock().extend(now.checked_sub(self.shared.options.processing_timeout)),
+                now = extensions.tick() => self.shared.holdings.lock().extend(now.checked_sub(self.shared.options.processing_timeout)),
                 () = self.shared.to_send.notified() => {}
                 event = next_event(&self.broker, &mut self.events) => match event? {
-                    Some(Event::Received(it)) => self.shared.tell(|desk| desk.handle_received(it.deliveries, Instant::now()))?,
-                    Some(Event::Settled(it)) => self.shared.tell(|desk| desk.handle_settled(&it.stale)),
+                    Some(Event::Received(it)) => self.shared.tell(|holdings| holdings.handle_received(it.deliveries, Instant::now()))?,
+                    Some(Event::Settled(it)) => self.shared.tell(|holdings| holdings.handle_settled(&it.stale)),
                     Some(Event::Opened(_)) => {}
                     None if self.requests.is_none() => return Ok(()),
                     None => return Err(Error::unavailable("the broker ended the stream")),
@@ -113,22 +113,22 @@ impl<'a> Stream<'a> {
 
     /// Says all that there is to say.
     fn speak(&mut self) {
-        let (Some(requests), mut desk) = (&self.requests, self.shared.desk.lock()) else { return };
+        let (Some(requests), mut holdings) = (&self.requests, self.shared.holdings.lock()) else { return };
         let send = |request| drop(requests.send(v1::WorkRequest { request: Some(request) }));
-        if desk.phase > Phase::Working && self.last_message.is_none() {
+        if holdings.phase > Phase::Working && self.last_message.is_none() {
             send(Request::Credit(v1::Credit::default()));
-            self.last_message = Some(desk.queue_barrier());
+            self.last_message = Some(holdings.queue_barrier());
         }
-        let is_stopped = self.last_message.is_some_and(|goal| desk.has_reached(goal));
-        if is_stopped && desk.phase == Phase::Stopping {
-            desk.phase = Phase::Stopped;
+        let is_stopped = self.last_message.is_some_and(|goal| holdings.has_reached(goal));
+        if is_stopped && holdings.phase == Phase::Stopping {
+            holdings.phase = Phase::Stopped;
             self.shared.changed.notify_waiters();
         }
-        if desk.phase > Phase::Working {
-            desk.put_back_all();
+        if holdings.phase > Phase::Working {
+            holdings.put_back_all();
         }
-        std::iter::from_fn(|| desk.poll_settlement()).for_each(|settlement| send(Request::Settle(settlement)));
-        if is_stopped && desk.phase == Phase::Closing && desk.has_reached(desk.goal()) {
+        std::iter::from_fn(|| holdings.poll_settlement()).for_each(|settlement| send(Request::Settle(settlement)));
+        if is_stopped && holdings.phase == Phase::Closing && holdings.has_reached(holdings.goal()) {
             self.requests = None;
         }
     }

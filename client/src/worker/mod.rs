@@ -1,9 +1,9 @@
 //! Workers of subscriptions.
 //!
-//! The `desk` holds a worker's jobs and what it has decided about them. The application works at it, and the `link`
+//! The `holdings` holds a worker's jobs and what it has decided about them. The application works at it, and the `link`
 //! keeps it in step with a broker, on a thread that the application cannot hold up.
 
-mod desk;
+mod holdings;
 mod link;
 mod options;
 
@@ -19,7 +19,7 @@ use tokio::sync::Notify;
 use tokio::task::JoinSet;
 use tokio::time::timeout_at;
 
-use self::desk::{Desk, Phase};
+use self::holdings::{Holdings, Phase};
 pub use self::options::WorkerOptions;
 use crate::brokers::after;
 use crate::{Queue, handler};
@@ -88,34 +88,34 @@ struct Shared {
     /// Of the topic and the subscription.
     names: (String, String),
     options: WorkerOptions,
-    desk: Mutex<Desk>,
+    holdings: Mutex<Holdings>,
     /// Tells the link that there is something to send.
     to_send: Notify,
-    /// Tells the application that the desk has changed.
+    /// Tells the application that the holdings has changed.
     changed: Notify,
 }
 
 impl Shared {
-    /// Changes the desk, and tells the application.
-    fn tell<T>(&self, change: impl FnOnce(&mut Desk) -> T) -> T {
-        let result = change(&mut self.desk.lock());
+    /// Changes the holdings, and tells the application.
+    fn tell<T>(&self, change: impl FnOnce(&mut Holdings) -> T) -> T {
+        let result = change(&mut self.holdings.lock());
         self.changed.notify_waiters();
         result
     }
 
-    /// Changes the desk, and tells both sides.
-    fn update(&self, change: impl FnOnce(&mut Desk)) {
+    /// Changes the holdings, and tells both sides.
+    fn update(&self, change: impl FnOnce(&mut Holdings)) {
         self.tell(change);
         self.to_send.notify_one();
     }
 
-    /// Tries `attempt` now and whenever the desk has changed, until it succeeds or the link has failed.
-    async fn when<T>(&self, mut attempt: impl FnMut(&mut Desk) -> Option<T>) -> Result<T> {
+    /// Tries `attempt` now and whenever the holdings has changed, until it succeeds or the link has failed.
+    async fn when<T>(&self, mut attempt: impl FnMut(&mut Holdings) -> Option<T>) -> Result<T> {
         loop {
             let changed = self.changed.notified();
             let outcome = {
-                let mut desk = self.desk.lock();
-                attempt(&mut desk).map(Ok).or_else(|| desk.ending.clone()?.err().map(Err))
+                let mut holdings = self.holdings.lock();
+                attempt(&mut holdings).map(Ok).or_else(|| holdings.ending.clone()?.err().map(Err))
             };
             match outcome {
                 Some(outcome) => return outcome,
@@ -125,7 +125,7 @@ impl Shared {
     }
 
     fn advance(&self, phase: Phase) {
-        self.update(|desk| desk.phase = desk.phase.max(phase));
+        self.update(|holdings| holdings.phase = holdings.phase.max(phase));
     }
 }
 
@@ -149,18 +149,18 @@ pub struct Worker {
 impl Worker {
     pub(crate) async fn start(queue: &Queue, options: WorkerOptions) -> Result<Self> {
         options.check()?;
-        let (desk, to_send, changed) = Default::default();
-        let worker = Self { shared: Arc::new(Shared { names: queue.names(), options, desk, to_send, changed }) };
+        let (holdings, to_send, changed) = Default::default();
+        let worker = Self { shared: Arc::new(Shared { names: queue.names(), options, holdings, to_send, changed }) };
         let (shared, known) = (worker.shared.clone(), queue.client.brokers.clone());
         queue.client.brokers.spawn_aside(|brokers| link::run(shared, brokers, known))?;
-        worker.shared.when(|desk| (desk.phase > Phase::Opening).then_some(())).await?;
+        worker.shared.when(|holdings| (holdings.phase > Phase::Opening).then_some(())).await?;
         Ok(worker)
     }
 
     /// Waits for a job. In the modes that pipeline a key, a caller that holds several must keep to their order. Safe to
     /// cancel.
     pub async fn next(&self) -> Result<Job> {
-        self.shared.when(|desk| desk.take(false)).await
+        self.shared.when(|holdings| holdings.take(false)).await
     }
 
     /// Says what has become of a job. That is sent in the background, and [`Worker::flush`] waits for it.
@@ -169,7 +169,7 @@ impl Worker {
     }
 
     fn settle_receipt(&self, receipt: Receipt, outcome: Outcome) {
-        if self.shared.desk.lock().settle(receipt, outcome) {
+        if self.shared.holdings.lock().settle(receipt, outcome) {
             self.shared.to_send.notify_one();
         }
     }
@@ -177,14 +177,14 @@ impl Worker {
     /// Waits until all outcomes so far are on a majority of bookies. Returns how many since the last call may have had
     /// no effect, because the worker had lost their jobs.
     pub async fn flush(&self) -> Result<u64> {
-        let goal = self.shared.desk.lock().goal();
-        self.in_time(|desk| desk.has_reached(goal).then(|| desk.take_stale())).await
+        let goal = self.shared.holdings.lock().goal();
+        self.in_time(|holdings| holdings.has_reached(goal).then(|| holdings.take_stale())).await
     }
 
     /// Gives back the jobs that were not handed out, and flushes. Dropping a worker does the same without waiting.
     pub async fn close(self) -> Result<u64> {
         self.shared.advance(Phase::Closing);
-        self.in_time(|desk| (desk.ending == Some(Ok(()))).then(|| desk.take_stale())).await
+        self.in_time(|holdings| (holdings.ending == Some(Ok(()))).then(|| holdings.take_stale())).await
     }
 
     /// Runs `handler` on up to `concurrency` jobs at once, each as a task, and on one at a time of a key whose order the
@@ -202,10 +202,10 @@ impl Worker {
         let (handler, mut shutdown, mut is_stopping) = (Arc::new(handler), pin!(shutdown), false);
         let mut running = JoinSet::new();
         loop {
-            let next = |desk: &mut Desk| match desk.phase {
+            let next = |holdings: &mut Holdings| match holdings.phase {
                 // Jobs that are settled already would be lost, so they are all worked on.
-                phase if phase == Phase::Working || desk.is_at_most_once && desk.has_waiting_jobs() => {
-                    desk.take(true).map(Some)
+                phase if phase == Phase::Working || holdings.is_at_most_once && holdings.has_waiting_jobs() => {
+                    holdings.take(true).map(Some)
                 }
                 phase => (phase == Phase::Stopped).then_some(None),
             };
@@ -232,7 +232,7 @@ impl Worker {
         self.close().await.map(drop)
     }
 
-    async fn in_time<T>(&self, attempt: impl FnMut(&mut Desk) -> Option<T>) -> Result<T> {
+    async fn in_time<T>(&self, attempt: impl FnMut(&mut Holdings) -> Option<T>) -> Result<T> {
         let late = |_| Error::outcome_unknown("no broker has confirmed the worker's outcomes yet");
         timeout_at(after(self.shared.options.retry_timeout), self.shared.when(attempt)).await.map_err(late)?
     }

@@ -10,11 +10,12 @@ use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use tidelog_env::Env;
-use tidelog_env::bucket::{Bucket, BucketError};
+use tidelog_node::bucket::{Bucket, BucketError};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::{ObjectName, Snapshot, StoreLink};
+use crate::timing;
 use crate::{Catalog, Change, Counters, Store};
 
 /// How old the newest snapshot gets while the catalog changes.
@@ -26,8 +27,6 @@ const SNAPSHOT_GAP: Duration = Duration::from_secs(3);
 
 /// Nor so often that snapshots take more than this much of the network.
 const SNAPSHOT_BYTES_PER_SECOND: f64 = 1e6;
-
-const READER_GRACE: Duration = Duration::from_secs(10);
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(600);
 
@@ -184,7 +183,7 @@ impl Keeper {
         let rest = Duration::from_secs_f64(size_bytes as f64 / SNAPSHOT_BYTES_PER_SECOND);
         (self.snapshot_due, self.rested_at) = (None, Instant::now() + rest.clamp(SNAPSHOT_GAP, SNAPSHOT_INTERVAL));
         if !self.dropped.is_empty() {
-            self.doomed.push_back((Instant::now() + READER_GRACE, std::mem::take(&mut self.dropped)));
+            self.doomed.push_back((Instant::now() + timing::READER_GRACE, std::mem::take(&mut self.dropped)));
         }
         Ok(())
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tidelog_env::Task;
-use tidelog_env::bucket::{Bucket, BucketConfig, BucketError};
+use tidelog_node::bucket::{Bucket, BucketConfig, BucketError};
 use tidelog_proto::{Error, ErrorCode};
 use tokio::sync::{OnceCell, watch};
 use tokio::time::timeout;

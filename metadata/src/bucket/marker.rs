@@ -3,7 +3,7 @@
 use futures::TryStreamExt;
 use object_store::PutMode;
 use object_store::path::Path;
-use tidelog_env::bucket::{Bucket, BucketError};
+use tidelog_node::bucket::{Bucket, BucketError};
 use tidelog_proto::ClusterId;
 
 use super::ObjectName;

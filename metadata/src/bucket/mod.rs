@@ -19,19 +19,18 @@ mod snapshot;
 mod tests;
 mod turns;
 
+use bytes::Bytes;
+use object_store::ObjectStoreExt;
+use object_store::path::Path;
+use prost::Message;
+use tidelog_node::bucket::{Bucket, BucketError};
+
 pub(crate) use self::link::START_PATIENCE;
 pub use self::link::StoreLink;
 pub use self::marker::Marker;
 pub use self::names::ObjectName;
 pub use self::snapshot::Snapshot;
 pub use self::turns::TakenTurn;
-
-use bytes::Bytes;
-use object_store::ObjectStoreExt;
-use object_store::path::Path;
-use prost::Message;
-use tidelog_env::bucket::{Bucket, BucketError};
-
 use crate::store::{Fault, frame};
 
 async fn read(bucket: &dyn Bucket, path: &Path) -> Result<Bytes, BucketError> {

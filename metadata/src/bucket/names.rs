@@ -3,7 +3,7 @@
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use object_store::path::Path;
-use tidelog_env::bucket::{Bucket, BucketError};
+use tidelog_node::bucket::{Bucket, BucketError};
 use tidelog_proto::{ClaimId, LogKind, PartitionId, SegmentId};
 
 use crate::{Catalog, Segment};

@@ -4,7 +4,7 @@ use futures::TryStreamExt;
 use object_store::ObjectStoreExt;
 use object_store::path::Path;
 use tidelog_env::Env;
-use tidelog_env::bucket::{Bucket, BucketError};
+use tidelog_node::bucket::{Bucket, BucketError};
 use tidelog_proto::Timestamp;
 
 use crate::Catalog;

@@ -2,7 +2,7 @@
 
 use object_store::ObjectStoreExt;
 use tidelog_env::Env;
-use tidelog_env::bucket::MemoryBucket;
+use tidelog_node::bucket::MemoryBucket;
 use tidelog_proto::{ClaimId, ClusterId, LogKind, PartitionId, SegmentId, Timestamp};
 
 use super::*;

@@ -13,7 +13,7 @@ use futures::TryStreamExt;
 use object_store::PutMode;
 use object_store::path::Path;
 use tidelog_env::Env;
-use tidelog_env::bucket::{Bucket, BucketError};
+use tidelog_node::bucket::{Bucket, BucketError};
 
 use crate::Turn;
 use crate::store::frame;
@@ -98,7 +98,7 @@ async fn list(bucket: &dyn Bucket) -> Result<Vec<u64>, BucketError> {
 #[cfg(test)]
 mod tests {
     use object_store::ObjectStoreExt;
-    use tidelog_env::bucket::MemoryBucket;
+    use tidelog_node::bucket::MemoryBucket;
 
     use super::*;
 

@@ -10,10 +10,8 @@ use tokio::time::Instant;
 use super::locate::{self, Stub};
 use super::{RETRY, View};
 use crate::Catalog;
+use crate::timing;
 use crate::wire::{pb, within};
-
-/// More than two of the leader's keep-alives.
-const SILENCE: Duration = Duration::from_secs(1);
 
 /// An election is over sooner, and is not worth a line in the log.
 const COMPLAIN_AFTER: Duration = Duration::from_secs(3);
@@ -26,7 +24,7 @@ pub(super) async fn run(view: Arc<View>) {
         let Err(error) = follow(&view, leader).await;
         tracing::debug!(%error, "lost the metadata leader");
         drop(view.leader.send_replace(Err(error.message)));
-        if found_at.elapsed() > SILENCE {
+        if found_at.elapsed() > timing::LEADER_SILENCE {
             backoff.reset();
         }
         backoff.pause(&view.env).await;
@@ -52,11 +50,11 @@ async fn find_leader(view: &View) -> Stub {
 async fn follow(view: &View, mut leader: Stub) -> Result<Infallible, Error> {
     let mut draft = Catalog::clone(&view.catalog.borrow());
     let request = pb::WatchRequest { cluster: view.cluster(), version: draft.version, seen: *view.seen.lock() };
-    let mut pieces = within(SILENCE, leader.watch(request)).await?.into_inner();
+    let mut pieces = within(timing::LEADER_SILENCE, leader.watch(request)).await?.into_inner();
     drop(view.leader.send_replace(Ok(leader)));
     let mut unrelated = false;
     loop {
-        let piece = within(SILENCE, pieces.message()).await?;
+        let piece = within(timing::LEADER_SILENCE, pieces.message()).await?;
         let piece = piece.ok_or_else(|| Error::unavailable("the leader stepped down"))?;
         if piece.went_back {
             return Err(view.supersede(

@@ -17,10 +17,9 @@ use tonic::Streaming;
 use super::locate::{self, Stub};
 use super::{RETRY, View};
 use crate::control::UNHURRIED;
+use crate::timing;
 use crate::wire::{pb, within};
 use crate::{Registration, Report};
-
-const INTERVAL: Duration = Duration::from_millis(100);
 
 /// After this many heartbeats without an answer, the search for another leader starts.
 const SUSPECT_AFTER: u32 = 4;
@@ -136,5 +135,5 @@ impl Heart {
 }
 
 fn interval(unhurried: bool) -> Duration {
-    if unhurried { INTERVAL * UNHURRIED } else { INTERVAL }
+    if unhurried { timing::HEARTBEAT_INTERVAL * UNHURRIED } else { timing::HEARTBEAT_INTERVAL }
 }

@@ -10,7 +10,7 @@ use tidelog_proto::{Error, Release};
 use tonic::transport::Channel;
 
 use super::View;
-use crate::wire::{MESSAGE_BYTES, channel, pb, release_to_wire, within};
+use crate::wire::{MESSAGE_BYTES, Wire, channel, pb, within};
 
 /// A connection to one member.
 pub(super) type Stub = pb::metadata_client::MetadataClient<Channel>;
@@ -61,7 +61,7 @@ async fn ask(view: &View, member: &mut Asked) -> Result<Stub, Error> {
         Some(stub) => stub,
         None => Stub::new(channel(&view.env, &member.address)?).max_decoding_message_size(MESSAGE_BYTES),
     };
-    let (release, seen) = (release_to_wire(Release::current()), *view.seen.lock());
+    let (release, seen) = (Release::current().to_wire(), *view.seen.lock());
     let request = pb::LocateRequest { cluster: view.cluster(), release, seen };
     let pb::LocateResponse { leading, members, superseded, .. } =
         within(ANSWER_TIMEOUT, stub.locate(request)).await?.into_inner();

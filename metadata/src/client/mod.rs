@@ -136,7 +136,8 @@ impl MetadataClient {
     pub async fn status(&self) -> Result<Status, MetadataError> {
         let request = pb::GetStatusRequest { cluster: self.view.cluster() };
         let asked = self.view.insist(STATUS_PATIENCE, |mut leader| async move { leader.get_status(request).await });
-        Ok(asked.await.map_err(changed_nothing)?.into())
+        let status = asked.await.map_err(changed_nothing)?.try_into();
+        status.map_err(|error: Error| MetadataError::Unavailable(error.message))
     }
 
     /// The Raft members' addresses as last known, for when [`Self::status`] fails.

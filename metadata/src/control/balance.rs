@@ -10,13 +10,11 @@ use tidelog_proto::{Epoch, NodeId, PartitionId};
 use tokio::time::Instant;
 
 use super::assignment::{self, Loads, takes_work};
+use crate::timing;
 use crate::{Catalog, Node, NodeRole, Partition};
 
 /// Brokers often come and go in groups, so evening out waits until they have stopped.
 pub(super) const STABLE_AFTER: Duration = Duration::from_secs(1);
-
-/// An owner that has not released a partition after this long loses it anyway.
-pub(super) const RELEASE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Evening out adds moves only up to this many at a time.
 pub(super) const GENTLE_MOVES: usize = 64;
@@ -70,7 +68,7 @@ impl Balancer {
             if successor.is_some() {
                 let key = (partition.id, partition.epoch);
                 let since = asked_before.get(&key).copied().unwrap_or(now);
-                if now >= since + RELEASE_TIMEOUT {
+                if now >= since + timing::RELEASE_TIMEOUT {
                     assignment::hand_over(draft, loads, Partition { successor, ..partition.clone() });
                 } else {
                     self.asked.insert(key, since);

@@ -16,13 +16,13 @@ use crate::{Catalog, Change, Growth, Partition, Topic};
 
 /// The leader's memory of which topics are growing, or have grown lately.
 #[derive(Default)]
-pub(super) struct Gardener {
+pub(super) struct GrowthTracker {
     growing: Option<BTreeSet<TopicId>>,
     /// When each topic that has former numbers of partitions last grew, or when this leader began.
     grown_at: BTreeMap<TopicId, Instant>,
 }
 
-impl Gardener {
+impl GrowthTracker {
     pub(super) fn notice(&mut self, topic: TopicId) {
         self.growing.iter_mut().for_each(|growing| _ = growing.insert(topic));
     }

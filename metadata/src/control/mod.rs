@@ -24,11 +24,11 @@ use tokio::time::Instant;
 
 use self::assignment::Loads;
 use self::balance::Balancer;
-use self::groups::Registrar;
-use self::growth::Gardener;
+use self::groups::GroupManager;
+use self::growth::GrowthTracker;
 pub(crate) use self::liveness::{Health, Liveness, StreamId, UNHURRIED};
 pub(crate) use self::progress::ProgressRecorder;
-use self::storage::{Steward, claims};
+use self::storage::{StorageManager, claims};
 use crate::wire::Verdict;
 use crate::{
     Catalog, Change, Command, GroupCommand, KafkaCommand, Node, Outcome, Partition, Refusal, SubscriptionCommand,
@@ -40,9 +40,9 @@ const SWEEP_INTERVAL: Duration = Duration::from_secs(2);
 /// The leader's memory between rounds. None of it has to survive a change of leader.
 pub(crate) struct Controller {
     balancer: Balancer,
-    steward: Steward,
-    gardener: Gardener,
-    registrar: Registrar,
+    storage: StorageManager,
+    growths: GrowthTracker,
+    groups: GroupManager,
     /// When lost bookies were last looked at, and in which version.
     swept: (Instant, u64),
 }
@@ -60,8 +60,8 @@ pub(crate) struct Round {
 
 impl Controller {
     pub(crate) fn new(now: Instant) -> Self {
-        let (steward, gardener, registrar) = Default::default();
-        Self { balancer: Balancer::new(now), steward, gardener, registrar, swept: (now, 0) }
+        let (storage, growths, groups) = Default::default();
+        Self { balancer: Balancer::new(now), storage, growths, groups, swept: (now, 0) }
     }
 
     /// Turns the current catalog into the next one, and returns a verdict for each command.
@@ -73,12 +73,12 @@ impl Controller {
         }
         let mut loads = Loads::default();
         let verdicts = commands.into_iter().map(|command| self.carry_out(draft, &mut loads, time, command)).collect();
-        self.gardener.run(draft, &mut loads, now);
+        self.growths.run(draft, &mut loads, now);
         self.balancer.run(draft, now, periodic);
-        self.registrar.run(draft, now, periodic);
+        self.groups.run(draft, now, periodic);
         if periodic {
             subscriptions::dismiss_orphans(draft);
-            self.steward.run(draft, time);
+            self.storage.run(draft, time);
         }
         if periodic && now >= self.swept.0 + SWEEP_INTERVAL && draft.version != self.swept.1 {
             self.swept = (now, draft.version);
@@ -96,11 +96,11 @@ impl Controller {
             Command::UpdateTopic { topic, change } => {
                 let before = draft.topic(topic).map_or(0, |topic| topic.partitions.len());
                 topics::update(draft, loads, topic, change)?;
-                self.gardener.notice(topic);
-                self.registrar.handle_growth(draft, topic, before);
+                self.growths.notice(topic);
+                self.groups.handle_growth(draft, topic, before);
             }
             Command::DeleteTopic { topic } => {
-                self.registrar.handle_deletion(draft, topic);
+                self.groups.handle_deletion(draft, topic);
                 subscriptions::delete_all(draft, topic);
                 topics::delete(draft, loads, topic);
             }
@@ -130,11 +130,11 @@ impl Controller {
             }
             Command::EndClaim { claim, result } => {
                 if let Some(failed) = claims::end(draft, claim, result) {
-                    self.steward.handle_failure(&failed, time);
+                    self.storage.handle_failure(&failed, time);
                 }
             }
             Command::Reopen { partition, salvages } => reopen::reopen(draft, partition, &salvages)?,
-            Command::Group(command) => self.registrar.carry_out(draft, command)?,
+            Command::Group(command) => self.groups.carry_out(draft, command)?,
             Command::Kafka(command) => groups::kafka::carry_out(draft, command)?,
             Command::Subscription(command) => return subscriptions::carry_out(draft, command),
             Command::CreateToken { digest, token } => tokens::create(draft, digest, token)?,

@@ -9,10 +9,8 @@ use openraft::{Instant, RaftMetrics};
 use tidelog_proto::{Error, ErrorCode, Result};
 
 use super::{Applied, Incarnation, Log, Peer, Probation, Raft, StoredMembership, Types};
+use crate::timing;
 use crate::{Catalog, Member, MetadataConfig};
-
-/// A member that has not answered for this long is down, and a leader without a majority gives up.
-pub(crate) const SILENT_MEMBER: Duration = Duration::from_millis(700);
 
 const TRANSFER_PATIENCE: Duration = Duration::from_secs(1);
 
@@ -121,5 +119,5 @@ impl Group {
 
 fn answers(state: &RaftMetrics<Types>, member: Incarnation) -> bool {
     let answered = state.heartbeat.as_ref().and_then(|heard| heard.get(&member)?.as_ref());
-    answered.is_some_and(|at| at.elapsed() < SILENT_MEMBER)
+    answered.is_some_and(|at| at.elapsed() < timing::SILENT_MEMBER)
 }

@@ -16,7 +16,7 @@ use std::sync::Arc;
 use openraft::type_config::alias::{EntryOf, LogIdOf, SnapshotMetaOf, SnapshotOf, StoredMembershipOf, VoteOf};
 use openraft::{Config, EntryPayload, SnapshotPolicy};
 
-pub(crate) use self::group::{Group, Identity, SILENT_MEMBER};
+pub(crate) use self::group::{Group, Identity};
 pub(crate) use self::log::Log;
 pub(crate) use self::machine::{Applied, Machine};
 pub(crate) use self::network::{Network, greet};

@@ -17,10 +17,8 @@ use tidelog_env::Env;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{Group, LogId, Vote, greet};
+use crate::timing;
 use crate::wire::raft::{log_id_from_wire, vote_from_wire};
-
-/// Unless every peer has answered, no vote is given for this long, so that brokers and bookies find this member first.
-const HEARING: Duration = Duration::from_secs(2);
 
 /// How long a witness's word counts. Those that still run repeat it, and one that has died must not block elections.
 const MEMORY: Duration = Duration::from_secs(3);
@@ -50,8 +48,12 @@ impl Testimony {
 impl Probation {
     /// A member with an empty log has promised nothing yet.
     pub(crate) fn new(has_log: bool, now: Instant) -> Self {
-        let testimony =
-            Testimony { votes_from: now + HEARING, has_asked_peers: false, entries: BTreeMap::new(), leader: None };
+        let testimony = Testimony {
+            votes_from: now + timing::HEARING,
+            has_asked_peers: false,
+            entries: BTreeMap::new(),
+            leader: None,
+        };
         Self(Mutex::new(has_log.then_some(testimony)))
     }
 
@@ -108,7 +110,7 @@ impl Probation {
 
 /// Asks the other voters what they remember, again and again until the probation is over.
 pub(crate) async fn hear_peers(env: &Env, group: &Group) {
-    let (me, mut complain_at) = (&*group.me, Some(Instant::now() + HEARING + MEMORY));
+    let (me, mut complain_at) = (&*group.me, Some(Instant::now() + timing::HEARING + MEMORY));
     while let Some(furthest) = me.probation.furthest(Instant::now()) {
         if furthest > me.log.last() && complain_at.take_if(|at| *at <= Instant::now()).is_some() {
             tracing::warn!(
@@ -151,7 +153,7 @@ mod tests {
         let probation = Probation::new(true, start);
         assert!(!probation.may_elect(entry(9), start), "witnesses have had no time to speak");
         probation.handle_entry(entry(9).unwrap(), start);
-        assert_eq!([8, 9].map(|last| probation.may_elect(entry(last), start + HEARING)), [false, true]);
+        assert_eq!([8, 9].map(|last| probation.may_elect(entry(last), start + timing::HEARING)), [false, true]);
         assert!(probation.may_elect(entry(8), start + MEMORY));
     }
 

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::path::PathBuf;
 
-use tidelog_env::bucket::{BucketConfig, BucketError};
-use tidelog_env::data_dir::DataDirError;
 use tidelog_env::rpc::{BadAddress, check_address};
+use tidelog_node::bucket::{BucketConfig, BucketError};
+use tidelog_node::data_dir::DataDirError;
 use tidelog_proto::Release;
 
 use crate::store::{HOW_TO_REPLACE, StoreError};

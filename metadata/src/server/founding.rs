@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tidelog_env::bucket::BucketError;
+use tidelog_node::bucket::BucketError;
 use tidelog_proto::{ClusterId, Release};
 
 use super::{Node, releases, tenure};

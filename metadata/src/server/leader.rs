@@ -12,7 +12,7 @@ use std::time::Duration;
 use openraft::ServerState;
 use openraft::async_runtime::WatchReceiver;
 use parking_lot::Mutex;
-use tidelog_env::bucket::BucketError;
+use tidelog_node::bucket::BucketError;
 use tidelog_proto::{ClusterId, Error, NodeId, Result};
 use tokio::sync::{Notify, mpsc, oneshot};
 use tokio::time::{Instant, Interval, MissedTickBehavior};
@@ -23,19 +23,12 @@ use super::tenure::{self, Tenure};
 use super::{Node, founding, releases};
 use crate::bucket::{START_PATIENCE, keeper};
 use crate::control::{self, Controller, Health, Liveness, ProgressRecorder, Round};
-use crate::raft::{Group, Proposal, SILENT_MEMBER};
+use crate::raft::{Group, Proposal};
+use crate::timing;
 use crate::wire::Verdict;
 use crate::{Catalog, Change, Command, Member, Registration};
 
-const TICK: Duration = Duration::from_millis(100);
-
 const MEMBER_CHECK: Duration = Duration::from_secs(2);
-
-/// While a majority has been silent for this long, the silence of nodes is not held against them.
-const OUT_OF_TOUCH: Duration = Duration::from_millis(300);
-
-/// After such a stall, nodes may have closed their streams because they took the leader for dead.
-const LONG_STALL: Duration = Duration::from_secs(2);
 
 /// A proposal takes no more commands once their [`control::weight`] has reached this.
 const PROPOSAL_WEIGHT: usize = 10_000;
@@ -99,7 +92,7 @@ pub(super) async fn lead_when_elected(node: &Node) -> BucketError {
         } else if raft_state.changed().await.is_ok() {
             continue;
         }
-        tokio::time::sleep(TICK / 10).await;
+        tokio::time::sleep(timing::LEADER_TICK / 10).await;
     }
 }
 
@@ -141,7 +134,7 @@ async fn lead(node: &Node) -> Result<BucketError> {
     // Both tick in step, so that an idle leader wakes once for the two.
     let start = Instant::now();
     let ticks = || {
-        let mut ticks = tokio::time::interval_at(start, TICK);
+        let mut ticks = tokio::time::interval_at(start, timing::LEADER_TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
         ticks
     };
@@ -190,10 +183,10 @@ async fn keep_time(node: &Node, leadership: &Leadership, mut ticks: Interval) ->
     loop {
         let before = Instant::now();
         ticks.tick().await;
-        if before.elapsed() > LONG_STALL {
+        if before.elapsed() > timing::LONG_STALL {
             return Err(Error::unavailable("this node was stalled"));
         }
-        if node.group.majority_silent_for() > SILENT_MEMBER {
+        if node.group.majority_silent_for() > timing::SILENT_MEMBER {
             tracing::warn!("a majority of the metadata group does not answer its leader");
             return Err(Error::unavailable("a majority does not answer"));
         }
@@ -202,7 +195,7 @@ async fn keep_time(node: &Node, leadership: &Leadership, mut ticks: Interval) ->
 }
 
 fn look(node: &Node, leadership: &Leadership) -> Vec<(NodeId, Health)> {
-    let in_touch = node.group.majority_silent_for() < OUT_OF_TOUCH;
+    let in_touch = node.group.majority_silent_for() < timing::OUT_OF_TOUCH;
     leadership.liveness.lock().look(&node.group.me.applied.catalog(), Instant::now(), in_touch)
 }
 

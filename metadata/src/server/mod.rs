@@ -17,12 +17,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use openraft::async_runtime::WatchReceiver;
-use tidelog_env::bucket::BucketError;
-use tidelog_env::data_dir::{DataDir, DataDirError, Problem};
-use tidelog_env::lifecycle::Lifecycle;
 use tidelog_env::network::Listener;
-use tidelog_env::server::Server;
 use tidelog_env::{Env, Task};
+use tidelog_node::bucket::BucketError;
+use tidelog_node::data_dir::{DataDir, DataDirError, Problem};
+use tidelog_node::lifecycle::Lifecycle;
+use tidelog_node::server::Server;
 use tokio::sync::{Mutex, watch};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;

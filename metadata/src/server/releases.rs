@@ -9,7 +9,7 @@ use tidelog_proto::{Release, Result};
 use super::Node;
 use super::leader::Leadership;
 use crate::wire::pb::metadata_client::MetadataClient;
-use crate::wire::{channel, pb, release_from_wire, release_to_wire, within};
+use crate::wire::{Wire, channel, pb, within};
 use crate::{Command, Member};
 
 const ASK_PATIENCE: Duration = Duration::from_millis(400);
@@ -69,7 +69,7 @@ async fn release_of(node: &Node, member: &Member) -> Release {
     let Some(channel) = channel(&node.env, &member.address).ok().filter(|_| member.up) else {
         return Release::default();
     };
-    let request = pb::LocateRequest { cluster: node.group.me.cluster(), release: release_to_wire(own), seen: None };
+    let request = pb::LocateRequest { cluster: node.group.me.cluster(), release: own.to_wire(), seen: None };
     let answer = within(ASK_PATIENCE, MetadataClient::new(channel).locate(request)).await;
-    release_from_wire(answer.ok().and_then(|answer| answer.into_inner().release))
+    Release::from_wire(answer.ok().and_then(|answer| answer.into_inner().release), "release").unwrap_or_default()
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures::StreamExt;
 use futures::stream::BoxStream;
-use tidelog_proto::{Error, Result};
+use tidelog_proto::{Error, Release, Result};
 use tokio::time::Instant;
 use tonic::{Request, Response, Streaming};
 
@@ -12,7 +12,7 @@ use super::leader::Leadership;
 use super::{Node, releases, replace, streams};
 use crate::wire::pb::metadata_server::{Metadata, MetadataServer};
 use crate::wire::raft::log_id_from_wire;
-use crate::wire::{MESSAGE_BYTES, pb, release_from_wire, release_to_wire, verdict_to_wire};
+use crate::wire::{MESSAGE_BYTES, Wire, pb, verdict_to_wire};
 use crate::{Command, Status};
 
 pub(super) fn serve(node: Arc<Node>) -> MetadataServer<Node> {
@@ -31,10 +31,10 @@ impl Metadata for Node {
     async fn locate(&self, request: Request<pb::LocateRequest>) -> tonic::Result<Response<pb::LocateResponse>> {
         let (pb::LocateRequest { cluster, release, seen }, me) = (request.into_inner(), &self.group.me);
         me.admit(cluster)?;
-        release_from_wire(release).check_reads(me.applied.catalog().format())?;
+        Release::from_wire(release, "release")?.check_reads(me.applied.catalog().format())?;
         seen.into_iter().for_each(|seen| me.probation.handle_entry(log_id_from_wire(seen), Instant::now()));
         let superseded = self.superseded.borrow().as_ref().map(ToString::to_string).unwrap_or_default();
-        let (leading, release) = (self.leadership.borrow().is_some(), release_to_wire(me.config.release.clone()));
+        let (leading, release) = (self.leadership.borrow().is_some(), me.config.release.clone().to_wire());
         Ok(Response::new(pb::LocateResponse { leading, members: self.group.addresses(), release, superseded }))
     }
 

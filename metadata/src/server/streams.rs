@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::BoxStream;
@@ -14,11 +13,10 @@ use tonic::Streaming;
 use super::leader::Leadership;
 use crate::control::StreamId;
 use crate::raft::Group;
+use crate::timing;
 use crate::wire::raft::log_id_to_wire;
 use crate::wire::{in_pieces, pb, required};
 use crate::{Catalog, Registration};
-
-const KEEP_ALIVE: Duration = Duration::from_millis(400);
 
 /// The differences between the catalog of `version` and later ones. A slow watcher gets fewer and larger ones.
 pub(super) fn watch(
@@ -65,7 +63,7 @@ async fn feed(group: Group, known: Option<Arc<Catalog>>, pieces: mpsc::Sender<pb
             pieces.send(piece).await.ok()?;
         }
         sent = latest;
-        drop(timeout(KEEP_ALIVE, catalogs.changed()).await);
+        drop(timeout(timing::KEEP_ALIVE, catalogs.changed()).await);
     }
 }
 
@@ -78,7 +76,7 @@ struct Listening {
 impl Listening {
     fn hear(&self, beat: tonic::Result<pb::HeartbeatRequest>) -> tonic::Result<pb::HeartbeatResponse> {
         let beat = beat?;
-        let report = beat.report.unwrap_or_default().into();
+        let report = beat.report.unwrap_or_default().try_into()?;
         let urgent = self.leadership.liveness.lock().beat(self.stream, report, beat.unhurried, Instant::now());
         if urgent.ok_or_else(|| Error::unavailable("the node was given up, and has to register again"))? {
             self.leadership.news.notify_one();
@@ -104,7 +102,7 @@ pub(super) fn heartbeats(
     let registration = Registration::try_from(required("registration", first.registration)?)?;
     registration.check()?;
     registration.release.check_reads(format)?;
-    let report = first.report.unwrap_or_default().into();
+    let report = first.report.unwrap_or_default().try_into()?;
     let stream = leadership.liveness.lock().open(registration, report, Instant::now())?;
     leadership.news.notify_one();
     let ended = leadership.ended.clone().cancelled_owned();

@@ -4,7 +4,7 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
-use tidelog_env::bucket::{Bucket, BucketError};
+use tidelog_node::bucket::{Bucket, BucketError};
 use tidelog_proto::{ClaimId, Release};
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep, timeout_at};

@@ -4,15 +4,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use tidelog_proto::{Error, GroupId, MemberId, NodeId, Offset, PartitionId, Result};
+use tidelog_proto::{GroupId, MemberId, NodeId, PartitionId, Result};
 
+use super::mapping::{by_fields, by_functions};
 use super::pb::kafka_command::Command as Kind;
-use super::{pb, required};
+use super::{Wire, pb, required};
 use crate::{KafkaCommand, Note, Roster, Seat};
 
-impl From<&Roster> for pb::Roster {
-    fn from(roster: &Roster) -> Self {
-        let seats = roster.seats.iter().map(|(id, seat)| {
+impl Wire<pb::Roster> for Roster {
+    fn to_wire(self) -> pb::Roster {
+        let seats = self.seats.iter().map(|(id, seat)| {
             let protocols =
                 seat.protocols.iter().cloned().map(|(name, subscription)| pb::Protocol { name, subscription });
             pb::Seat {
@@ -25,22 +26,20 @@ impl From<&Roster> for pb::Roster {
                 assignment: seat.assignment.clone(),
             }
         });
-        Self {
-            token: roster.token,
-            coordinator: roster.coordinator.0,
-            generation: roster.generation,
-            rebalancing: roster.is_rebalancing,
-            protocol_type: roster.protocol_type.clone(),
-            protocol: roster.protocol.clone(),
-            leader: roster.leader.0,
+        pb::Roster {
+            token: self.token,
+            coordinator: self.coordinator.0,
+            generation: self.generation,
+            rebalancing: self.is_rebalancing,
+            protocol_type: self.protocol_type,
+            protocol: self.protocol,
+            leader: self.leader.0,
             seats: seats.collect(),
         }
     }
-}
 
-impl From<pb::Roster> for Roster {
     /// Bytes are copied, or the catalog would keep the buffers alive that they have arrived in.
-    fn from(wire: pb::Roster) -> Self {
+    fn from_wire(wire: pb::Roster, _: &str) -> Result<Self> {
         let seats = wire.seats.into_iter().map(|wire| {
             let protocols = wire.protocols.into_iter().map(|it| (it.name, Bytes::copy_from_slice(&it.subscription)));
             let seat = Seat {
@@ -53,7 +52,7 @@ impl From<pb::Roster> for Roster {
             };
             (MemberId(wire.member), seat)
         });
-        Self {
+        Ok(Self {
             token: wire.token,
             coordinator: NodeId(wire.coordinator),
             generation: wire.generation,
@@ -62,34 +61,25 @@ impl From<pb::Roster> for Roster {
             protocol: wire.protocol,
             leader: MemberId(wire.leader),
             seats: seats.collect(),
-        }
+        })
     }
 }
 
-impl From<Note> for pb::Note {
-    fn from(Note { offset, text }: Note) -> Self {
-        Self { offset: offset.0, text: text.to_string() }
-    }
-}
+by_fields! { Note = Note { offset, text } }
 
-impl From<pb::Note> for Note {
-    fn from(pb::Note { offset, text }: pb::Note) -> Self {
-        Self { offset: Offset(offset), text: text.into() }
-    }
-}
+by_functions! { [Arc<str>] = [String]: |text| text.to_string(), |text, _| Ok(text.into()); }
 
-impl From<KafkaCommand> for pb::KafkaCommand {
-    fn from(command: KafkaCommand) -> Self {
-        let kind = match command {
+impl Wire<pb::KafkaCommand> for KafkaCommand {
+    fn to_wire(self) -> pb::KafkaCommand {
+        let kind = match self {
             KafkaCommand::Record { group, replaces, roster, holdings } => {
-                let holdings = holdings.into_iter().map(|(member, partitions)| pb::Holding {
-                    member: member.0,
-                    partitions: partitions.into_iter().map(|id| id.0).collect(),
-                });
+                let holdings = holdings
+                    .into_iter()
+                    .map(|(member, partitions)| pb::Holding { member: member.0, partitions: partitions.to_wire() });
                 Kind::Record(pb::RecordRoster {
                     group,
                     replaces,
-                    roster: Some((&*roster).into()),
+                    roster: Some(roster.to_wire()),
                     holdings: holdings.collect(),
                 })
             }
@@ -97,33 +87,28 @@ impl From<KafkaCommand> for pb::KafkaCommand {
                 group,
                 member: by.map(|(member, _)| member.0),
                 generation: by.map_or(0, |(_, generation)| generation),
-                notes: notes.into_iter().map(|(partition, note)| (partition.0, note.into())).collect(),
+                notes: notes.to_wire(),
             }),
-            KafkaCommand::DeleteOffsets { group, partitions } => Kind::DeleteOffsets(pb::DeleteOffsets {
-                group: group.0,
-                partitions: partitions.into_iter().map(|id| id.0).collect(),
-            }),
+            KafkaCommand::DeleteOffsets { group, partitions } => {
+                Kind::DeleteOffsets(pb::DeleteOffsets { group: group.0, partitions: partitions.to_wire() })
+            }
         };
-        Self { command: Some(kind) }
+        pb::KafkaCommand { command: Some(kind) }
     }
-}
 
-impl TryFrom<pb::KafkaCommand> for KafkaCommand {
-    type Error = Error;
-
-    fn try_from(wire: pb::KafkaCommand) -> Result<Self> {
+    fn from_wire(wire: pb::KafkaCommand, _: &str) -> Result<Self> {
         let ids = |partitions: Vec<u64>| partitions.into_iter().map(PartitionId).collect();
         Ok(match required("command", wire.command)? {
             Kind::Record(pb::RecordRoster { group, replaces, roster, holdings }) => Self::Record {
                 group,
                 replaces,
-                roster: Arc::new(required("roster", roster)?.into()),
+                roster: Wire::from_wire(required("roster", roster)?, "roster")?,
                 holdings: holdings.into_iter().map(|held| (MemberId(held.member), ids(held.partitions))).collect(),
             },
             Kind::Commit(pb::CommitFromKafka { group, member, generation, notes }) => Self::Commit {
                 group,
                 by: member.map(|member| (MemberId(member), generation)),
-                notes: notes.into_iter().map(|(partition, note)| (PartitionId(partition), note.into())).collect(),
+                notes: Wire::from_wire(notes, "notes")?,
             },
             Kind::DeleteOffsets(pb::DeleteOffsets { group, partitions }) => {
                 Self::DeleteOffsets { group: GroupId(group), partitions: ids(partitions) }

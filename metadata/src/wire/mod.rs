@@ -3,21 +3,19 @@
 mod call;
 mod catalog;
 mod command;
-mod groups;
 mod kafka;
+mod mapping;
 pub(crate) mod raft;
 mod status;
-mod subscriptions;
 mod tiering;
-mod tokens;
 
 pub(crate) use tidelog_proto::wire::metadata::v1 as pb;
-use tidelog_proto::{Error, NodeId, Result, SegmentId};
+use tidelog_proto::{Error, Result};
 
 pub(crate) use self::call::{channel, within};
 pub(crate) use self::catalog::in_pieces;
 pub(crate) use self::command::{Verdict, verdict_from_wire, verdict_to_wire};
-pub(crate) use self::status::{release_from_wire, release_to_wire};
+pub(crate) use self::mapping::Wire;
 
 /// The largest gRPC message between metadata nodes and their clients.
 pub(crate) const MESSAGE_BYTES: usize = 16 << 20;
@@ -27,14 +25,30 @@ pub(crate) fn required<T>(field: &str, value: Option<T>) -> Result<T> {
     value.ok_or_else(|| Error::invalid(format!("`{field}` is missing, or of a kind that this release does not know")))
 }
 
-fn segment_id(wire: Option<tidelog_proto::wire::bookie::v1::Segment>) -> Result<SegmentId> {
-    required("segment", wire)?.try_into()
+/// Gives `From` and `TryFrom` to the types that are sent or stored by themselves.
+macro_rules! conversions {
+    ($($ours:ty = $theirs:ty),*) => {$(
+        impl From<$ours> for $theirs {
+            fn from(it: $ours) -> Self {
+                it.to_wire()
+            }
+        }
+
+        impl TryFrom<$theirs> for $ours {
+            type Error = Error;
+
+            fn try_from(wire: $theirs) -> Result<Self> {
+                Self::from_wire(wire, "")
+            }
+        }
+    )*};
 }
 
-fn ensemble_to_wire(ensemble: Vec<NodeId>) -> Vec<u64> {
-    ensemble.into_iter().map(|bookie| bookie.0).collect()
-}
-
-fn ensemble_from_wire(ensemble: Vec<u64>) -> Vec<NodeId> {
-    ensemble.into_iter().map(NodeId).collect()
+conversions! {
+    crate::Change = pb::Change,
+    crate::Command = pb::Command,
+    crate::Registration = pb::Registration,
+    crate::Report = pb::Report,
+    crate::Seal = pb::Seal,
+    crate::Status = pb::GetStatusResponse
 }

@@ -10,13 +10,13 @@ use std::time::Duration;
 
 use futures::future::BoxFuture;
 use tempfile::TempDir;
-use tidelog_env::lifecycle::Lifecycle;
 use tidelog_env::network::{Arrival, Listener};
 use tidelog_env::{Env, Task};
 use tidelog_metadata::{
     Catalog, Command, MetadataClient, MetadataConfig, MetadataError, NodeRole, Outcome, Registered, Registration,
     Report, RunError,
 };
+use tidelog_node::lifecycle::Lifecycle;
 use tidelog_proto::{NodeId, TopicSettings};
 use tokio::sync::watch;
 

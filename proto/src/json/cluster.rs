@@ -1,20 +1,10 @@
-//! Reads requests about the cluster, and writes its state.
+//! Writes the state of the cluster.
 
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::read::Json;
 use super::write::unless_empty;
 use crate::wire::v1;
-use crate::{Error, Result};
-
-/// The id and the address of the metadata node that takes a member's place.
-pub fn parse_replacement(body: &[u8]) -> Result<(u64, String)> {
-    let incomplete = || Error::invalid(r#"name the new node, as in {"id": 4, "address": "HOST:PORT"}"#);
-    let [id, address] = Json::document(body)?.ok_or_else(incomplete)?.fields(["id", "address"])?;
-    let (id, address) = id.read(Json::count)?.zip(address.read(Json::text)?).ok_or_else(incomplete)?;
-    Ok((id, address.into_owned()))
-}
 
 /// The cluster and its nodes.
 pub fn cluster(cluster: &v1::GetClusterResponse) -> impl Serialize + '_ {
@@ -27,31 +17,9 @@ pub fn cluster(cluster: &v1::GetClusterResponse) -> impl Serialize + '_ {
         missing_copies: cluster.missing_copies,
         unwritable_topics: cluster.unwritable_topics,
         format: cluster.format,
-        store: cluster.store.as_ref().map(|store| {
-            let &v1::Store { ref url, objects, tiered_bytes, lag_segments, lag_bytes, .. } = store;
-            StoreJson { url, objects, tiered_bytes, lag_segments, lag_bytes }
-        }),
+        store: cluster.store.as_ref(),
         nodes: cluster.nodes.iter().map(node).collect(),
     }
-}
-
-/// What brokers have served.
-pub fn traffic(traffic: &v1::GetTrafficResponse) -> impl Serialize + '_ {
-    let brokers = traffic.brokers.iter().map(|broker| {
-        let &v1::Traffic { ref id, ref address, published_messages, published_bytes, read_bytes, ref latency_counts } =
-            broker;
-        BrokerTraffic { id, address, published_messages, published_bytes, read_bytes, latency_counts }
-    });
-    TrafficJson { latency_bounds_seconds: &traffic.latency_bounds_seconds, brokers: brokers.collect() }
-}
-
-/// What a topic has lost, and whether it has been reopened.
-pub fn reopening(answer: &v1::ReopenTopicResponse) -> impl Serialize + '_ {
-    let losses = answer
-        .losses
-        .iter()
-        .map(|loss| serde_json::json!({ "partition": loss.partition, "start": loss.start, "end": loss.end }));
-    serde_json::json!({ "losses": Vec::from_iter(losses), "statement": answer.statement, "reopened": answer.reopened })
 }
 
 #[derive(Serialize, ToSchema)]
@@ -67,18 +35,8 @@ pub(super) struct ClusterJson<'a> {
     unwritable_topics: u32,
     format: u32,
     #[serde(skip_serializing_if = "Option::is_none")]
-    store: Option<StoreJson<'a>>,
+    store: Option<&'a v1::Store>,
     nodes: Vec<NodeJson<'a>>,
-}
-
-#[derive(Serialize, ToSchema)]
-#[schema(as = Store)]
-pub(super) struct StoreJson<'a> {
-    url: &'a str,
-    objects: u64,
-    tiered_bytes: u64,
-    lag_segments: u64,
-    lag_bytes: u64,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -145,23 +103,4 @@ fn node(node: &v1::Node) -> NodeJson<'_> {
             partitions: is_broker.then_some(node.partitions),
         },
     }
-}
-
-#[derive(Serialize, ToSchema)]
-#[schema(as = Traffic)]
-pub(super) struct TrafficJson<'a> {
-    latency_bounds_seconds: &'a [f64],
-    brokers: Vec<BrokerTraffic<'a>>,
-}
-
-/// Totals since the broker started.
-#[derive(Serialize, ToSchema)]
-struct BrokerTraffic<'a> {
-    id: &'a str,
-    address: &'a str,
-    published_messages: u64,
-    published_bytes: u64,
-    read_bytes: u64,
-    /// For each bound, the batches that took up to that long and longer than the bound before; then the slower ones.
-    latency_counts: &'a [u64],
 }

@@ -4,11 +4,10 @@
 //! say that a name returns after another, as in `a, b, a`, so such a message also lists the names in `header_order`.
 
 use bytes::Bytes;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::publish::read_content;
 use super::read::Json;
-use super::values::texts;
 use super::write::{HeaderOrder, MessageJson};
 use crate::{Error, Header, Message, Result, StoredMessage, limits};
 
@@ -31,7 +30,7 @@ pub fn parse_exported(line: &Bytes) -> Result<(Message, Option<u32>)> {
         "deliver_at", "expires_at", "partition", "offset",
     ])?;
     let mut message = read_content(line, [key, key_base64, body, body_base64, headers, id, priority, timestamp])?;
-    header_order.read(|names| reorder(&mut message.headers, &texts(names)?))?;
+    header_order.read(|names| reorder(&mut message.headers, &Vec::deserialize(names)?))?;
     message.deliver_at = deliver_at.read(|time| time.text()?.parse())?.or(message.deliver_at);
     message.expires_at = expires_at.read(|time| time.text()?.parse())?.or(message.expires_at);
     Ok((message, partition.read(Json::count)?))

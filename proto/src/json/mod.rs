@@ -4,10 +4,12 @@
 //! enforced on the way, so the memory that a document costs stays in proportion to its size.
 
 mod cluster;
+mod deserializer;
 mod export;
 mod groups;
 mod publish;
 mod read;
+mod requests;
 pub mod schemas;
 mod subscriptions;
 #[cfg(test)]
@@ -17,19 +19,14 @@ mod topics;
 mod values;
 mod write;
 
-pub use self::cluster::{cluster, parse_replacement, reopening, traffic};
+pub use self::cluster::cluster;
 pub use self::export::{EXPORTED_BYTES, exported, parse_exported};
-pub use self::groups::{
-    group, group_partition, groups, lag_time, moves, parse_commit, parse_group_redrive, parse_group_seek,
-};
+pub use self::groups::{group, group_partition, groups, lag_time, moves};
 pub use self::publish::{PublishBody, parse_publish};
 pub use self::read::unknown_name;
-pub use self::subscriptions::{
-    cleared, delivery, explanation, parse_cancel, parse_filter, parse_purge, parse_receive, parse_settlement,
-    parse_subscription, parse_subscription_redrive, parse_subscription_seek, peeked, seek_preview, subscription,
-    subscriptions,
-};
-pub use self::tokens::{caller, new_token, parse_token, tokens};
-pub use self::topics::{message_count, parse_settings, skew, topic};
-pub use self::values::parse_nothing;
+pub use self::requests::*;
+pub use self::subscriptions::{cleared, delivery, explanation, peeked, seek_preview, subscription, subscriptions};
+pub use self::tokens::{caller, new_token, tokens};
+pub use self::topics::{message_count, skew, topic};
+pub(crate) use self::write::null_if_empty;
 pub use self::write::{error, message};

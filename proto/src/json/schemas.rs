@@ -1,7 +1,7 @@
 //! The schemas of the OpenAPI description.
 //!
-//! Most answers derive theirs from the type that writes them. Requests are read field by field, and messages are
-//! written so; the types here describe those, and a test holds each request's type to its reader.
+//! Requests and most answers derive theirs from the type that reads or writes them. Messages are read and written by
+//! hand, to keep their exact bytes, and the types here describe those.
 
 #![expect(dead_code, reason = "these types only describe")]
 
@@ -12,7 +12,10 @@ use serde_json::Value;
 use utoipa::openapi::Components;
 use utoipa::{OpenApi, ToSchema};
 
+use super::requests::*;
+use super::values::Duration;
 use super::{cluster, groups, subscriptions, tokens, topics, write};
+use crate::wire::v1;
 
 /// Every schema, by the name that routes know it by.
 pub fn all() -> Components {
@@ -55,9 +58,9 @@ pub fn all() -> Components {
         Redriven,
         Purged,
         cluster::ClusterJson,
-        cluster::TrafficJson,
+        v1::GetTrafficResponse,
         NodeId,
-        Reopening,
+        v1::ReopenTopicResponse,
         tokens::NewToken,
         tokens::Tokens,
         tokens::Caller,
@@ -67,153 +70,25 @@ pub fn all() -> Components {
     All::openapi().components.unwrap_or_default()
 }
 
-/// Declares the fields that a request may have.
-macro_rules! requests {
-    ($($(#[$doc:meta])* $name:ident { $($fields:tt)* })*) => {
-        $($(#[$doc])* #[derive(Serialize, ToSchema)] #[serde(deny_unknown_fields)] struct $name { $($fields)* })*
-    };
-}
-
-requests! {
-    /// The settings of a topic.
-    TopicChange {
-        #[schema(minimum = 1, maximum = 10_000)]
-        partitions: Option<u32>,
-        /// 1, 3 or 5.
-        #[schema(minimum = 1, maximum = 5)]
-        replicas: Option<u32>,
-        retention: Option<Duration>,
-        retention_bytes: Option<Size>,
-        compact: Option<bool>,
-        segment_bytes: Option<Size>,
-        segment_age: Option<Duration>,
-        tombstone_grace: Option<Duration>,
-        drop_settled: Option<bool>,
-    }
-    /// A message to publish. It has `body` or `body_base64`.
-    NewMessage {
-        key: Option<String>,
-        key_base64: Option<String>,
-        /// A string is stored as UTF-8, `null` is a tombstone, and anything else is stored as its JSON text.
-        body: Option<Value>,
-        body_base64: Option<String>,
-        headers: Option<BTreeMap<String, HeaderValues>>,
-        /// An id is stored once within five minutes.
-        id: Option<String>,
-        partition: Option<u32>,
-        #[schema(maximum = 9)]
-        priority: Option<u8>,
-        #[schema(format = DateTime)]
-        timestamp: Option<String>,
-        delay: Option<Duration>,
-        ttl: Option<Duration>,
-    }
-    Commit {
-        /// The next offset to read.
-        committed: u64,
-    }
-    /// It has `to` or `moves`.
-    GroupSeek {
-        to: Option<Position>,
-        topic: Option<String>,
-        partitions: Option<Vec<u32>>,
-        dry_run: Option<bool>,
-        /// The answer of a dry run, to do exactly that.
-        moves: Option<Vec<groups::MoveJson<'static>>>,
-    }
-    GroupRedrive {
-        /// The group's `dead_letter_ends`, to redrive only the letters that were counted.
-        until: Option<Vec<groups::EndJson<'static>>>,
-    }
-    /// The settings of a subscription.
-    SubscriptionChange {
-        #[schema(pattern = "^(shared|fifo|key_shared|exclusive)$")]
-        mode: Option<String>,
-        from: Option<Position>,
-        visibility_timeout: Option<Duration>,
-        max_attempts: Option<u32>,
-        backoff: Option<Duration>,
-        #[schema(pattern = "^(dead_letter|block_key|drop)$")]
-        on_exhausted: Option<String>,
-        dead_letter_topic: Option<String>,
-        filter: Option<Filter>,
-        ttl: Option<Duration>,
-        max_length: Option<u64>,
-        #[schema(pattern = "^(drop_oldest|reject)$")]
-        overflow: Option<String>,
-        dead_letter_expired: Option<bool>,
-        dead_letter_overflowed: Option<bool>,
-        at_most_once: Option<bool>,
-        holds_retention: Option<bool>,
-    }
-    Filter { key: Option<Condition>, headers: Option<BTreeMap<String, Condition>>, }
-    Receive {
-        #[schema(minimum = 1, maximum = 10_000)]
-        max: Option<u32>,
-        wait: Option<Duration>,
-    }
-    Ack { receipts: Vec<String>, cumulative: Option<bool>, }
-    Nack { receipts: Vec<String>, delay: Option<Duration>, reason: Option<String>, }
-    Reject { receipts: Vec<String>, reason: Option<String>, }
-    Extend { receipts: Vec<String>, visibility_timeout: Option<Duration>, }
-    Release { receipts: Vec<String>, }
-    Cancel { partition: u32, offsets: Vec<u64>, }
-    SubscriptionSeek { to: Positions, dry_run: Option<bool>, }
-    /// With the `bound` that a dry run has answered with, no more is done than that has counted.
-    SubscriptionRedrive { dry_run: Option<bool>, bound: Option<String>, }
-    /// With the `bound` that a dry run has answered with, no more is done than that has counted.
-    Purge { dead_letters: Option<bool>, dry_run: Option<bool>, bound: Option<String>, }
-    /// The metadata node that takes a member's place.
-    Replacement {
-        id: u64,
-        address: String,
-    }
-    TokenRequest {
-        name: String,
-        grants: Vec<tokens::Grant<'static>>,
-        /// If there are any, it may use only the groups and subscriptions with these names or prefixes.
-        consumers: Option<Vec<String>>,
-        /// A second, at each broker.
-        max_requests: Option<u64>,
-        max_bytes: Option<Size>,
-    }
-}
-
-/// Such as `500ms`, `30s` or `7d`.
-#[derive(Serialize, ToSchema)]
-#[schema(examples("30s"))]
-struct Duration(String);
-
-/// A number of bytes, or a size such as `64MiB`.
-#[derive(Serialize, ToSchema)]
-#[serde(untagged)]
-enum Size {
-    Bytes(u64),
-    Text(String),
-}
-
-/// An offset, `earliest`, `latest` or a time.
-#[derive(Serialize, ToSchema)]
-#[serde(untagged)]
-enum Position {
-    Offset(u64),
-    Text(String),
-}
-
-/// A position for all partitions, or offsets by partition.
-#[derive(Serialize, ToSchema)]
-#[serde(untagged)]
-enum Positions {
-    All(Position),
-    Each(BTreeMap<String, u64>),
-}
-
-#[derive(Serialize, ToSchema)]
-#[serde(untagged)]
-enum Condition {
-    Equals(String),
-    EqualsAny(Vec<String>),
-    Terms { equals: Option<Vec<String>>, prefix: Option<Vec<String>>, not: Option<bool> },
+/// A message to publish. It has `body` or `body_base64`.
+#[derive(ToSchema)]
+#[serde(deny_unknown_fields)]
+struct NewMessage {
+    key: Option<String>,
+    key_base64: Option<String>,
+    /// A string is stored as UTF-8, `null` is a tombstone, and anything else is stored as its JSON text.
+    body: Option<Value>,
+    body_base64: Option<String>,
+    headers: Option<BTreeMap<String, HeaderValues>>,
+    /// An id is stored once within five minutes.
+    id: Option<String>,
+    partition: Option<u32>,
+    #[schema(maximum = 9)]
+    priority: Option<u8>,
+    #[schema(format = DateTime)]
+    timestamp: Option<String>,
+    delay: Option<Duration>,
+    ttl: Option<Duration>,
 }
 
 /// An array repeats the header.
@@ -231,7 +106,7 @@ enum HeaderValue {
     Binary { base64: String },
 }
 
-#[derive(Serialize, ToSchema)]
+#[derive(ToSchema)]
 #[serde(untagged)]
 enum Publish {
     One(Box<NewMessage>),
@@ -274,7 +149,7 @@ answers! {
     }
     Fetched { messages: Vec<Message>, next_offset: u64, end: u64, }
     Groups { groups: Vec<groups::OutlineJson<'static>>, }
-    Moves { moves: Vec<groups::MoveJson<'static>>, }
+    Moves { moves: Vec<v1::Move>, }
     CountedSubscription {
         #[serde(flatten)]
         subscription: subscriptions::SubscriptionJson<'static>,
@@ -304,8 +179,6 @@ answers! {
     Redriven { redriven: u64, bound: Option<String>, }
     Purged { purged: u64, bound: Option<String>, }
     NodeId { id: String, }
-    Loss { partition: u32, start: u64, end: Option<u64>, }
-    Reopening { losses: Vec<Loss>, statement: String, reopened: bool, }
 }
 
 #[cfg(test)]

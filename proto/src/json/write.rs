@@ -21,6 +21,10 @@ pub fn error(error: &Error) -> impl Serialize + '_ {
     ErrorJson { code: error.code.name(), message: &error.message, start, end }
 }
 
+pub(crate) fn null_if_empty<S: Serializer>(text: &str, serializer: S) -> Result<S::Ok, S::Error> {
+    unless_empty(text).serialize(serializer)
+}
+
 pub(super) fn unless_empty(text: &str) -> Option<&str> {
     Some(text).filter(|text| !text.is_empty())
 }

@@ -15,6 +15,7 @@ use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use tidelog_env::Env;
 use tidelog_metadata::{Command, MetadataClient, MetadataError, Report, Segment};
+use tidelog_node::rate::RateLimit;
 use tidelog_proto::entry::Entry;
 use tidelog_proto::wire::bookie::v1::AppendResult;
 use tidelog_proto::{EntryId, NodeId, Release, SegmentId};
@@ -23,7 +24,7 @@ use tokio::time::{Instant, MissedTickBehavior};
 
 use self::duty::{Duty, Local, Vacancy};
 use self::planner::Planner;
-use super::throttle::Throttle;
+use crate::bookie::BACKGROUND_BURST;
 use crate::store::{Query, Source, Store, Unanswered};
 use crate::{Bookies, ReadError, ReadFrom, ReadLimits};
 
@@ -58,7 +59,7 @@ struct Worker {
     store: Store,
     metadata: MetadataClient,
     peers: Bookies,
-    throttle: Throttle,
+    throttle: RateLimit,
 }
 
 impl Repairer {
@@ -72,7 +73,7 @@ impl Repairer {
         report: &watch::Sender<Report>,
     ) -> Self {
         let planner = Planner::new(me, metadata.catalog(), &|segment: &_| inspect(store, segment), Instant::now());
-        let (peers, throttle) = (Bookies::new(env, metadata), Throttle::new(bytes_per_second));
+        let (peers, throttle) = (Bookies::new(env, metadata), RateLimit::new(bytes_per_second, BACKGROUND_BURST));
         report_missing(&planner, store.loss().is_some(), report);
         let worker = Worker { me, store: store.clone(), metadata: metadata.clone(), peers, throttle };
         Self { planner, worker, report: report.clone() }

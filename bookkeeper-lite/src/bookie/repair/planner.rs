@@ -9,19 +9,12 @@ use tidelog_proto::{LogKind, NodeId, SegmentId};
 use tokio::time::Instant;
 
 use super::duty::{self, Duty, Local, Vacancy};
+use crate::timing;
 
 /// A segment is sealed once a majority has it, so the last appends may still be on their way here.
 pub(super) const SEAL_GRACE: Duration = Duration::from_secs(1);
 
-/// For each rank, how long the first choices may finish nothing before this bookie steps in.
-pub(super) const STEP_IN_AFTER: Duration = Duration::from_secs(30);
-
-/// Long enough for readers with an older catalog to finish, and for proposals to die with the connections of the process
-/// that ran here before.
-pub(super) const RELEASE_AFTER: Duration = Duration::from_secs(20);
-
 const FIRST_RETRY: Duration = Duration::from_millis(500);
-const LONGEST_RETRY: Duration = Duration::from_secs(8);
 
 /// Tells what is here of a segment.
 pub(super) trait Inspect: Fn(&Segment) -> Local {}
@@ -112,8 +105,8 @@ impl Planner {
             planned.due = None;
             let duty = planned.duty;
             match duty {
-                Duty::Join { rank, .. } if now < self.last_progress + STEP_IN_AFTER * rank => {
-                    self.schedule(id, self.last_progress + STEP_IN_AFTER * rank);
+                Duty::Join { rank, .. } if now < self.last_progress + timing::STEP_IN_AFTER * rank => {
+                    self.schedule(id, self.last_progress + timing::STEP_IN_AFTER * rank);
                     continue;
                 }
                 Duty::Join { vacancy, .. } => {
@@ -130,7 +123,7 @@ impl Planner {
     /// A job has ended. If its duty still stands, it has failed, and is tried again after a pause.
     pub(super) fn handle_done(&mut self, id: SegmentId, inspect: &impl Inspect, now: Instant) {
         let planned = self.planned.get_mut(&id).expect("a running job stays planned");
-        let pause = FIRST_RETRY.saturating_mul(1 << planned.failures.min(16)).min(LONGEST_RETRY);
+        let pause = FIRST_RETRY.saturating_mul(1 << planned.failures.min(16)).min(timing::LONGEST_RETRY);
         planned.failures += 1;
         self.schedule(id, now + pause);
         self.review(id, inspect, now);
@@ -156,8 +149,8 @@ impl Planner {
         let Some(duty) = duty else { return };
         let delay = match duty {
             Duty::CatchUp { .. } | Duty::Mend => grace,
-            Duty::Join { rank, .. } => STEP_IN_AFTER * rank,
-            Duty::Release => RELEASE_AFTER,
+            Duty::Join { rank, .. } => timing::STEP_IN_AFTER * rank,
+            Duty::Release => timing::RELEASE_AFTER,
         };
         self.planned.insert(id, Planned { duty, due: None, failures: 0 });
         self.schedule(id, now + delay);

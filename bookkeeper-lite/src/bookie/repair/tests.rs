@@ -6,10 +6,11 @@ use std::sync::Arc;
 use tidelog_metadata::{Catalog, Change, Node, Seal};
 use tidelog_proto::Epoch;
 
-use super::planner::{RELEASE_AFTER, SEAL_GRACE, STEP_IN_AFTER};
+use super::planner::SEAL_GRACE;
 use super::*;
 use crate::placement::tests::bookie;
 use crate::store::tests::segment;
+use crate::timing;
 
 const END: EntryId = EntryId(9);
 const CATCH_UP: Option<Duty> = Some(Duty::CatchUp { end: END });
@@ -71,7 +72,7 @@ impl Scene {
 fn a_short_copy_is_missing_from_the_start_until_it_is_pulled() {
     let mut scene = Scene::new(1, Local::Nothing, [Change::Segment(sealed(1, [1, 2, 3]))]);
     assert_eq!(scene.planner.missing_copies(), 1);
-    assert_eq!([scene.job_after(Duration::ZERO), scene.job_after(STEP_IN_AFTER)], [CATCH_UP, None]);
+    assert_eq!([scene.job_after(Duration::ZERO), scene.job_after(timing::STEP_IN_AFTER)], [CATCH_UP, None]);
     scene.finish(Local::Incomplete);
     assert_eq!([scene.job_after(Duration::ZERO), scene.job_after(SEAL_GRACE)], [None, CATCH_UP]);
     assert_eq!(scene.planner.missing_copies(), 1);
@@ -109,9 +110,12 @@ fn the_bookie_in_the_free_zone_replaces_and_the_next_steps_in_only_after_a_stall
     assert_eq!(Scene::new(4, Local::Nothing, changes()).job_after(Duration::ZERO), replace_3(0));
 
     let mut second = Scene::new(5, Local::Nothing, changes());
-    assert_eq!(second.job_after(STEP_IN_AFTER / 2), None);
+    assert_eq!(second.job_after(timing::STEP_IN_AFTER / 2), None);
     second.change(Change::Segment(sealed(2, [1, 2, 4])));
-    assert_eq!([second.job_after(STEP_IN_AFTER / 2), second.job_after(STEP_IN_AFTER / 2)], [None, replace_3(1)]);
+    assert_eq!(
+        [second.job_after(timing::STEP_IN_AFTER / 2), second.job_after(timing::STEP_IN_AFTER / 2)],
+        [None, replace_3(1)]
+    );
 }
 
 #[test]
@@ -135,16 +139,16 @@ fn a_copy_is_kept_for_as_long_as_its_proposal_may_commit() {
     assert_eq!(scene.job_after(Duration::ZERO), replace_3(0));
     scene.finish(Local::Complete);
     scene.change(Change::Node(bookie(3, "c")));
-    assert_eq!(scene.job_after(RELEASE_AFTER * 100), None);
+    assert_eq!(scene.job_after(timing::RELEASE_AFTER * 100), None);
     scene.change(Change::Segment(sealed(1, [1, 2, 5])));
-    assert_eq!([scene.job_after(Duration::ZERO), scene.job_after(RELEASE_AFTER)], [None, Some(Duty::Release)]);
+    assert_eq!([scene.job_after(Duration::ZERO), scene.job_after(timing::RELEASE_AFTER)], [None, Some(Duty::Release)]);
 }
 
 #[test]
 fn a_part_is_kept_across_a_restart_and_dropped_by_a_bookie_that_is_full() {
     let down = Change::Node(Node { up: false, ..bookie(4, "c") });
     let mut scene = Scene::new(4, Local::Incomplete, [Change::Segment(sealed(1, [1, 2, 3])), lose_3(), down]);
-    assert_eq!(scene.job_after(RELEASE_AFTER), None);
+    assert_eq!(scene.job_after(timing::RELEASE_AFTER), None);
     scene.change(Change::Node(Node { writable: false, ..bookie(4, "c") }));
-    assert_eq!(scene.job_after(RELEASE_AFTER), Some(Duty::Release));
+    assert_eq!(scene.job_after(timing::RELEASE_AFTER), Some(Duty::Release));
 }

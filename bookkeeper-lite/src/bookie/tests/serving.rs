@@ -1,5 +1,5 @@
-use tidelog_env::data_dir::Problem;
 use tidelog_env::disk::Failure;
+use tidelog_node::data_dir::Problem;
 use tonic::Code;
 
 use super::*;

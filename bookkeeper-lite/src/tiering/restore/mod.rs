@@ -16,11 +16,11 @@ use std::sync::Arc;
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::ObjectStoreExt;
 use tidelog_env::Env;
-use tidelog_env::bucket::{Bucket, BucketError};
 use tidelog_metadata::{
     Catalog, Change, Counters, Marker, NodeRole, ObjectName, Partition, Seal, Segment, Snapshot, Store, Subscription,
     TakenTurn, Topic, Upkeep,
 };
+use tidelog_node::bucket::{Bucket, BucketError};
 use tidelog_proto::{
     ClaimId, ClusterId, Epoch, LogKind, Offset, PartitionId, Release, Timestamp, TopicId, TopicSettings,
 };

@@ -1,8 +1,8 @@
 //! What a recovery gives out afterwards, and whom it lets go on. The tests on real processes have the messages.
 
 use tidelog_env::Env;
-use tidelog_env::bucket::{Bucket, MemoryBucket};
 use tidelog_metadata::{Catalog, Change, Counters, Snapshot, TakenTurn, Turn};
+use tidelog_node::bucket::{Bucket, MemoryBucket};
 use tidelog_proto::{ClusterId, Timestamp};
 
 use super::restore;

@@ -4,7 +4,7 @@ import { weightOf } from "../../lib/content.js";
 import { h, patch } from "../../lib/dom.js";
 import { count, plural, total } from "../../lib/format.js";
 import { latestOnly } from "../../lib/poll.js";
-import { DeadLetters, obituary } from "../../reading/dead-letters.js";
+import { DeadLetters, provenance } from "../../reading/dead-letters.js";
 import { messageList, MOST_WEIGHT } from "../../ui/message-list.js";
 import { button, card, emptyState, loading, messageLink } from "../../ui/parts.js";
 import { problemSlot } from "../../ui/problem.js";
@@ -14,8 +14,8 @@ const MOST_SHOWN = 500;
 
 export function deadLettersView({ latest, refresh, signal }) {
   const [problem, reads, footer] = [problemSlot(), latestOnly(signal), h("footer.pager")];
-  const column = { title: "Reason", cell: (letter) => obituary(letter).reason };
-  const list = messageList({ column, extra: causeOfDeath, placeOf: obituary });
+  const column = { title: "Reason", cell: (letter) => provenance(letter).reason };
+  const list = messageList({ column, extra: causeOfDeath, placeOf: provenance });
   const reload = button("Refresh", () => problem.attempt(open));
   const giveBack = button("Redrive", () => redrive(latest(), refresh), "primary");
   const purge = button("Purge", () => purgeDeadLetters(latest(), refresh), "danger");
@@ -73,7 +73,7 @@ function noLetters(stuck) {
 }
 
 function causeOfDeath(letter) {
-  const { topic, attempts, reason, ...place } = obituary(letter);
+  const { topic, attempts, reason, ...place } = provenance(letter);
   return [
     h("span", `Given up after ${plural(Number(attempts), "attempt")}. Reason: `, h("strong", reason)),
     messageLink(topic, place, "Show the original"),

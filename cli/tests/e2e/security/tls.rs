@@ -92,7 +92,7 @@ fn every_door_works_over_tls_and_the_broker_that_forwards_checks_the_token() {
 fn no_client_reaches_a_bookie_or_a_metadata_node() {
     let (cluster, runtime) = (secured(1, 1), Runtime::new().unwrap());
     let (sandbox, own) = (&cluster.sandbox, cluster.sandbox.path("certs/n"));
-    let as_node = |dir: &str| runtime.block_on(Env::real().with_node_tls(Path::new(dir))).unwrap();
+    let as_node = |dir: &str| runtime.block_on(tidelog_node::tls::with_node_tls(&Env::real(), Path::new(dir))).unwrap();
     // It believes the cluster's authority, and the cluster does not believe its own.
     let stranger = certs(sandbox, "strangers");
     let authorities = [&stranger, &own].map(|dir| std::fs::read_to_string(format!("{dir}/ca.crt")).unwrap());

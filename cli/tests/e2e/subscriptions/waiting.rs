@@ -47,7 +47,7 @@ fn a_change_of_the_time_to_live_holds_for_messages_that_have_been_tried() {
 
 #[test]
 fn keys_that_wait_for_a_growth_are_not_gathered_again_while_nothing_is_settled() {
-    let log = vec![("TIDELOG_LOG", "tidelog_broker::queue::holdovers=debug".to_owned())];
+    let log = vec![("TIDELOG_LOG", "tidelog_broker_engine::queue::holdovers=debug".to_owned())];
     let cluster = Cluster::plan_dev().with_variables(log).started();
     cluster.create_topic("t", json!({}));
     let queue = Rest::create(&cluster, "s", json!({"mode": "fifo"}));

@@ -25,13 +25,13 @@ const CLUSTER_GROUPS: usize = 100_000;
 
 /// The leader's memory of groups.
 #[derive(Default)]
-pub(super) struct Registrar {
+pub(super) struct GroupManager {
     /// The groups whose partitions are to be assigned anew in this round.
     unsettled: BTreeSet<GroupId>,
     timeouts: Timeouts,
 }
 
-impl Registrar {
+impl GroupManager {
     pub(super) fn carry_out(&mut self, draft: &mut Catalog, command: GroupCommand) -> Result<(), Refusal> {
         // A copy of the catalog costs nothing, and spares each step from undoing the ones before it.
         let undone_if_refused = |draft: &mut Catalog, steps: &dyn Fn(&mut Catalog) -> Result<GroupId, Refusal>| {

@@ -30,7 +30,7 @@ const LONGEST_REWRITE_PAUSE: Duration = Duration::from_secs(3600);
 
 /// The leader's memory of what needs looking at.
 #[derive(Default)]
-pub(super) struct Steward {
+pub(super) struct StorageManager {
     seen: Catalog,
     /// The claims as of the last look. One may come and go without `seen` showing it.
     claims: Vec<Claim>,
@@ -77,7 +77,7 @@ impl Queue {
     }
 }
 
-impl Steward {
+impl StorageManager {
     pub(super) fn run(&mut self, draft: &mut Catalog, now: Timestamp) {
         claims::revoke_stale(draft);
         self.notice_changes(draft);

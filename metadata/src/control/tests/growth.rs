@@ -84,7 +84,7 @@ fn former_numbers_of_partitions_are_kept_for_as_long_as_ids_hold_whatever_the_wa
 #[test]
 fn a_stored_topic_with_former_numbers_of_partitions_keeps_opening() {
     let stored = <pb::Topic as prost::Message>::decode(&include_bytes!("../../../fixtures/topic-grown-v2.bin")[..]);
-    let topic = Topic::try_from(stored.unwrap()).unwrap();
+    let topic = <Topic as crate::wire::Wire<_>>::from_wire(Some(stored.unwrap()), "topic").unwrap();
     assert_eq!((topic.partitions.len(), topic.former_partitions), (5, vec![2, 3]));
 }
 

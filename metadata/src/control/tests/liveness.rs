@@ -2,9 +2,9 @@ use proptest::prelude::*;
 use tidelog_proto::{LogKind, SegmentId};
 
 use super::*;
-use crate::control::liveness::{FIRST_GRACE, SILENCE};
 use crate::control::nodes::{FORGET_BROKER_AFTER, LOSE_BOOKIE_AFTER};
 use crate::testing::seeded;
+use crate::timing;
 
 const BROKER: NodeId = NodeId(1);
 
@@ -40,16 +40,16 @@ impl Watching {
 #[test]
 fn a_new_leader_waits_longer_for_a_node_than_for_a_heartbeat() {
     let mut leader = Watching::new();
-    assert_eq!(leader.time_until_down(), FIRST_GRACE);
+    assert_eq!(leader.time_until_down(), timing::FIRST_GRACE);
     leader.open(BROKER).unwrap();
-    assert_eq!(leader.time_until_down(), SILENCE);
+    assert_eq!(leader.time_until_down(), timing::NODE_SILENCE);
 }
 
 #[test]
 fn an_unhurried_node_is_waited_for_longer_until_it_hurries_again() {
     let mut leader = Watching::new();
     let stream = leader.open(BROKER).unwrap();
-    for (unhurried, patience) in [(true, SILENCE * 10), (false, SILENCE)] {
+    for (unhurried, patience) in [(true, timing::NODE_SILENCE * 10), (false, timing::NODE_SILENCE)] {
         leader.liveness.beat(stream, Report::default(), unhurried, leader.now).unwrap();
         assert_eq!(leader.time_until_down(), patience);
     }
@@ -62,7 +62,7 @@ fn a_node_that_died_while_it_was_being_registered_does_not_stay_up() {
     let stream = leader.open(BROKER).unwrap();
     leader.liveness.close(stream, leader.now);
     assert_eq!(leader.liveness.look(&Catalog::default(), leader.now, true), []);
-    assert!(leader.time_until_down() <= SILENCE + TICK);
+    assert!(leader.time_until_down() <= timing::NODE_SILENCE + TICK);
 }
 
 #[test]
@@ -111,16 +111,16 @@ proptest! {
                 }
                 (Event::Beat, Some(stream)) => {
                     let urgent = leader.liveness.beat(stream, Report::default(), false, leader.now);
-                    prop_assert_eq!(urgent, Some(silent >= SILENCE));
+                    prop_assert_eq!(urgent, Some(silent >= timing::NODE_SILENCE));
                     silent = Duration::ZERO;
                 }
                 (Event::CloseOldest, Some(_)) => leader.liveness.close(streams.remove(0), leader.now),
                 (Event::Beat | Event::CloseOldest, None) => {}
                 (Event::Tick, _) => (gap, silent) = (TICK, silent + TICK),
                 (Event::TickOutOfTouch, _) => (gap, in_touch) = (TICK, false),
-                (Event::Stall, _) => gap = 10 * SILENCE,
+                (Event::Stall, _) => gap = 10 * timing::NODE_SILENCE,
             }
-            prop_assert_eq!(leader.is_down_after(gap, in_touch), streams.is_empty() || silent >= SILENCE);
+            prop_assert_eq!(leader.is_down_after(gap, in_touch), streams.is_empty() || silent >= timing::NODE_SILENCE);
         }
     }
 }

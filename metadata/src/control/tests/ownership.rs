@@ -1,8 +1,9 @@
 use proptest::prelude::*;
 
 use super::*;
-use crate::control::balance::{GENTLE_MOVES, RELEASE_TIMEOUT, STABLE_AFTER};
+use crate::control::balance::{GENTLE_MOVES, STABLE_AFTER};
 use crate::testing::seeded;
+use crate::timing;
 
 impl Leader {
     /// How many of the partitions that match each of the brokers `ids` owns.
@@ -64,7 +65,7 @@ fn a_leaving_broker_is_asked_for_everything_at_once_and_loses_it_if_it_does_not_
     leader.run(create("orders", 400));
     leader.run(Command::SetLeaving { node: NodeId(1), leaving: true });
     assert_eq!(leader.asked().len(), 200);
-    leader.wait(RELEASE_TIMEOUT - TICK);
+    leader.wait(timing::RELEASE_TIMEOUT - TICK);
     assert_eq!(leader.owned(1..=2, |_| true), [200, 200]);
     leader.wait(TICK);
     assert_eq!(leader.owned(1..=2, |_| true), [0, 400]);
@@ -180,7 +181,7 @@ proptest! {
             prop_assert_eq!(counts.iter().sum::<usize>(), leader.catalog.partitions().len());
         }
         let version = leader.catalog.version;
-        leader.wait(RELEASE_TIMEOUT);
+        leader.wait(timing::RELEASE_TIMEOUT);
         prop_assert_eq!(leader.catalog.version, version, "an idle cluster makes no proposals");
     }
 }

@@ -1,0 +1,126 @@
+//! The `Batches` service: the Rust client's path, and the one that brokers forward through. It converts nothing.
+
+use std::sync::Arc;
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use futures::stream::BoxStream;
+use tidelog_broker_engine::access::{Caller, rules};
+use tidelog_broker_engine::services::Services;
+use tidelog_broker_engine::{Engine, Turns};
+use tidelog_proto::batch::Batch;
+use tidelog_proto::wire::batch::v1 as wire;
+use tidelog_proto::wire::batch::v1::fetch_request::From;
+use tidelog_proto::wire::batch::v1::publish_stream_response::Outcome;
+use tidelog_proto::{Acks, Error, FetchLimits, Fetched, Offset, Position, Published, Result, limits};
+use tonic::{Request, Response, Status, Streaming};
+
+use super::pipeline::{self, Admitted, Publisher};
+use super::{Answer, Grpc, caller, fetch_limits};
+
+#[tonic::async_trait]
+impl wire::batches_server::Batches for Grpc {
+    type PublishStreamStream = BoxStream<'static, Result<wire::PublishStreamResponse, Status>>;
+    type FetchAheadStream = BoxStream<'static, Result<wire::FetchAheadResponse, Status>>;
+
+    async fn publish(&self, request: Request<wire::PublishRequest>) -> Answer<wire::PublishResponse> {
+        let (caller, (_, room, request)) = (caller(&request), request.into_parts());
+        let (_, storing) = prepare(self.engine.services()?, &caller, request, None).await?;
+        drop(room);
+        Ok(Response::new(storing.await?.into()))
+    }
+
+    async fn publish_stream(
+        &self,
+        requests: Request<Streaming<wire::PublishStreamRequest>>,
+    ) -> Answer<Self::PublishStreamStream> {
+        let publisher =
+            BatchPublisher { engine: self.engine.clone(), caller: caller(&requests), turns: Turns::default() };
+        Ok(Response::new(pipeline::serve(publisher, requests.into_inner())))
+    }
+
+    async fn fetch(&self, request: Request<wire::FetchRequest>) -> Answer<wire::FetchResponse> {
+        let (services, caller, request) = self.open(request)?;
+        Ok(Response::new(fetch(services, &caller, request).await?.into()))
+    }
+
+    async fn fetch_ahead(
+        &self,
+        requests: Request<Streaming<wire::FetchAheadRequest>>,
+    ) -> Answer<Self::FetchAheadStream> {
+        let (services, caller, requests) = self.open(requests)?;
+        let start = (services.clone(), caller.clone(), requests, None);
+        let answers = futures::stream::try_unfold(start, async |(services, caller, mut requests, reached)| {
+            let Some(request) = requests.message().await? else { return Ok(None) };
+            let request = request.fetch.unwrap_or_default();
+            caller.pace_bytes(0, true).await?;
+
+            let fetched =
+                fetch(&services, &caller, wire::FetchRequest { from: request.from.or(reached), ..request }).await?;
+            let reached = Some(From::Offset(fetched.next_offset().0));
+            Ok(Some((
+                wire::FetchAheadResponse { fetched: Some(fetched.into()) },
+                (services, caller, requests, reached),
+            )))
+        });
+        Ok(Response::new(caller.stream_until_revoked(answers)))
+    }
+
+    async fn get_ends(&self, request: Request<wire::GetEndsRequest>) -> Answer<wire::GetEndsResponse> {
+        let (services, caller, request) = self.open(request)?;
+        Ok(Response::new(services.peers(&caller)?.ends(request).await))
+    }
+}
+
+async fn fetch(services: &Services, caller: &Caller, request: wire::FetchRequest) -> Result<Fetched> {
+    let wire::FetchRequest { target, from, max_bytes, wait, max_messages } = request;
+    let max_messages = max_messages.min(limits::REQUEST_MESSAGES as u32);
+    let limits = fetch_limits(FetchLimits::default(), max_messages, max_bytes, wait)?;
+    let from = match from {
+        None => Position::Earliest,
+        Some(From::Offset(offset)) => Position::Offset(Offset(offset)),
+        Some(From::Time(time)) => Position::Time(time.into()),
+        Some(From::Edge(edge)) => Position::from_edge(edge)?,
+    };
+    let target = target.ok_or_else(|| Error::invalid("`target` is missing; name a topic and a partition"))?;
+    services.reading.fetch(caller, target, from, limits).await
+}
+
+/// Routes a batch and reserves its memory. Returns the number of its messages, and the rest of the work.
+async fn prepare(
+    Services { publishing, .. }: &Services,
+    caller: &Caller,
+    request: wire::PublishRequest,
+    stream: Option<&mut Turns>,
+) -> Result<(usize, BoxFuture<'static, Result<Published>>)> {
+    let target = request.target.unwrap_or_default();
+    caller.precheck(rules::PUBLISH.on(&target.topic))?;
+    let (acks, batch) = (Acks::from_wire(request.acks)?, Batch::parse(request.batch)?);
+    let destination = publishing.destination(caller, target).await?;
+    let memory = publishing.reserve(batch.size_bytes()).await?;
+    Ok((batch.message_count() as usize, publishing.store(destination, batch, acks, memory, stream)))
+}
+
+struct BatchPublisher {
+    engine: Arc<Engine>,
+    caller: Caller,
+    turns: Turns,
+}
+
+impl Publisher for BatchPublisher {
+    type Request = wire::PublishStreamRequest;
+    type Answer = wire::PublishStreamResponse;
+    const IN_ORDER: bool = false;
+
+    async fn admit(&mut self, wire::PublishStreamRequest { tag, publish }: Self::Request) -> Admitted<Self::Answer> {
+        let Self { engine, caller, turns } = self;
+        let prepared =
+            async { prepare(engine.services()?, caller, publish.unwrap_or_default(), Some(turns)).await }.await;
+        let (messages, stored) = prepared.unwrap_or_else(|error| (0, std::future::ready(Err(error)).boxed()));
+        let answer = stored.map(move |stored| {
+            let outcome = stored.map_or_else(|error| Outcome::Error(error.into()), |it| Outcome::Published(it.into()));
+            wire::PublishStreamResponse { tag, outcome: Some(outcome) }
+        });
+        Admitted { messages, answer: answer.boxed() }
+    }
+}

@@ -1,0 +1,54 @@
+//! The `Owners` and `Queues` services, through which brokers reach each other's partitions and queues.
+
+use tidelog_proto::wire::owner::v1 as owner;
+use tidelog_proto::wire::queue::v1 as queue;
+use tonic::{Request, Response};
+
+use super::{Answer, Grpc};
+
+#[tonic::async_trait]
+impl owner::owners_server::Owners for Grpc {
+    async fn ask(&self, request: Request<owner::AskRequest>) -> Answer<owner::AskResponse> {
+        let (services, caller, request) = self.open(request)?;
+        Ok(Response::new(services.peers(&caller)?.ask_partitions(request).await))
+    }
+
+    async fn publish_private(
+        &self,
+        request: Request<owner::PublishPrivateRequest>,
+    ) -> Answer<owner::PublishPrivateResponse> {
+        let (services, caller, request) = self.open(request)?;
+        let published = services.peers(&caller)?.return_to_group(request.publish.unwrap_or_default()).await?;
+        Ok(Response::new(owner::PublishPrivateResponse { published: Some(published.into()) }))
+    }
+}
+
+#[tonic::async_trait]
+impl queue::queues_server::Queues for Grpc {
+    async fn take(&self, request: Request<queue::TakeRequest>) -> Answer<queue::TakeResponse> {
+        let (services, caller, request) = self.open(request)?;
+        Ok(Response::new(services.peers(&caller)?.take(request).await?))
+    }
+
+    async fn ask(&self, request: Request<queue::AskRequest>) -> Answer<queue::AskResponse> {
+        let (services, caller, request) = self.open(request)?;
+        Ok(Response::new(services.peers(&caller)?.ask_queues(request).await?))
+    }
+
+    async fn measure(&self, request: Request<queue::MeasureRequest>) -> Answer<queue::MeasureResponse> {
+        let (services, caller, request) = self.open(request)?;
+        Ok(Response::new(services.peers(&caller)?.measure(request).await?))
+    }
+
+    async fn trim(&self, request: Request<queue::TrimRequest>) -> Answer<queue::TrimResponse> {
+        let (services, caller, request) = self.open(request)?;
+        services.peers(&caller)?.trim(request).await?;
+        Ok(Response::new(queue::TrimResponse {}))
+    }
+
+    async fn r#return(&self, request: Request<queue::ReturnRequest>) -> Answer<queue::ReturnResponse> {
+        let (services, caller, request) = self.open(request)?;
+        let published = services.peers(&caller)?.return_to_queue(request).await?;
+        Ok(Response::new(queue::ReturnResponse { published: Some(published.into()) }))
+    }
+}

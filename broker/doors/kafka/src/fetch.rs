@@ -1,0 +1,231 @@
+//! Fetch: reads many partitions under one size limit, and waits until there is enough.
+//!
+//! A fetch holds memory only from reading to sending. One that has to wait lets go of what it has read.
+
+use std::time::Duration;
+
+use futures::StreamExt;
+use futures::future::join_all;
+use futures::stream::FuturesUnordered;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::fetch_response::{FetchableTopicResponse, PartitionData};
+use kafka_protocol::messages::{FetchRequest, FetchResponse};
+use tidelog_broker_engine::access::Use;
+use tidelog_broker_engine::services::reading::Source;
+use tidelog_proto::{FetchLimits, Fetched, Offset, Position, limits};
+use tokio::time::{Instant, sleep_until, timeout_at};
+
+use super::memory::Share;
+use super::refusal::{self, Refusal, Refused};
+use super::{Door, millis};
+
+/// An answer stays under this whatever the client allows, or holds a single batch.
+const ANSWER_BYTES: usize = limits::DEFAULT_ANSWER_BYTES;
+
+/// A request holds its share of memory for as long as it waits.
+const LONGEST_WAIT: Duration = Duration::from_secs(30);
+
+/// What an answer has for each partition beside its batches, at most: its fields and a marker.
+const PARTITION_BYTES: usize = 128;
+
+const READS_AT_ONCE: usize = 16;
+
+/// After this long, what has been read is sent without the partitions whose turn has not come.
+const READ_TIME: Duration = Duration::from_secs(1);
+
+/// A fetch that waits for `min_bytes` reads all anew each time, and so does that this often at most.
+const LOOKS: u32 = 8;
+
+/// One partition of a request.
+struct Wanted {
+    source: Refused<Source>,
+    offset: Offset,
+    max_bytes: usize,
+}
+
+/// What one pass over a request's partitions has found.
+#[derive(Default)]
+struct Reading {
+    /// In the order of the request.
+    partitions: Vec<Refused<Fetched>>,
+    size_bytes: usize,
+    /// No further batch is to be read.
+    is_full: bool,
+}
+
+pub(super) async fn fetch(door: &Door, request: FetchRequest) -> (FetchResponse, Share) {
+    // No session is ever granted, so clients name all their partitions each time.
+    if request.session_id != 0 {
+        let refused = FetchResponse::default().with_error_code(ResponseError::FetchSessionIdNotFound.code());
+        return (refused, door.pools.batches.take(0).await);
+    }
+    let wait = millis(request.max_wait_ms).min(LONGEST_WAIT);
+    let (deadline, wanted) = (Instant::now() + wait, resolve(door, &request).await);
+    let max_bytes = size(request.max_bytes).min(wanted.iter().map(|wanted| wanted.max_bytes).sum());
+    let mut memory_bytes = max_bytes;
+    loop {
+        let mut share = door.pools.batches.take(memory_bytes).await;
+        let reading = Reading::of(&wanted, max_bytes).await;
+        if !reading.is_enough(&wanted, request.min_bytes) && Instant::now() < deadline {
+            let (ends, has_some) = (reading.ends(), reading.size_bytes > 0);
+            drop((reading, share));
+            if has_some {
+                sleep_until(deadline.min(Instant::now() + wait / LOOKS)).await;
+            }
+            drop(timeout_at(deadline, any_growth(&wanted, ends)).await);
+            continue;
+        }
+        memory_bytes = reading.size_bytes + wanted.len() * PARTITION_BYTES;
+        if share.resize(memory_bytes) {
+            return (respond(door, request, &wanted, reading), share);
+        }
+        memory_bytes = memory_bytes.max(max_bytes);
+    }
+}
+
+fn size(asked_bytes: i32) -> usize {
+    usize::try_from(asked_bytes).unwrap_or(0).clamp(1, ANSWER_BYTES)
+}
+
+async fn resolve(door: &Door, request: &FetchRequest) -> Vec<Wanted> {
+    let topics = request.topics.iter();
+    let asked: Vec<_> =
+        topics.flat_map(|topic| topic.partitions.iter().map(|asked| (topic.topic.as_str(), asked))).collect();
+    let view = door.view_of(Use::Read, asked.iter().map(|(topic, asked)| (*topic, asked.partition)).collect()).await;
+    let mut wanted = Vec::with_capacity(asked.len());
+    for (topic, asked) in asked {
+        let source = match asked.fetch_offset {
+            ..0 => Err(Refusal::new(ResponseError::OffsetOutOfRange, "the offset is negative")),
+            _ => {
+                async { Ok(door.services.reading.source(&door.caller, view.target(topic, asked.partition)?).await?) }
+                    .await
+            }
+        };
+        wanted.push(Wanted {
+            source,
+            offset: Offset(asked.fetch_offset as u64),
+            max_bytes: size(asked.partition_max_bytes),
+        });
+    }
+    wanted
+}
+
+impl Reading {
+    /// Reads in the order of the request, which clients rotate for fairness: as many at once as are sure to fit.
+    async fn of(mut wanted: &[Wanted], max_bytes: usize) -> Self {
+        let (mut reading, send_by) = (Self::default(), Instant::now() + READ_TIME);
+        while !wanted.is_empty() {
+            let (mut reads, mut room_bytes) = (Vec::new(), max_bytes.saturating_sub(reading.size_bytes));
+            while let Some(next) = wanted.first()
+                && reads.len() < READS_AT_ONCE
+                && (reading.is_full || reads.is_empty() || next.max_bytes <= room_bytes)
+            {
+                let allowed_bytes = if reading.is_full { 0 } else { next.max_bytes.min(room_bytes) };
+                reads.push(next.read(allowed_bytes));
+                (wanted, room_bytes) = (&wanted[1..], room_bytes - allowed_bytes);
+            }
+            join_all(reads).await.into_iter().for_each(|fetched| reading.add(fetched, max_bytes));
+            reading.is_full |= reading.size_bytes > 0 && Instant::now() >= send_by;
+        }
+        reading
+    }
+
+    /// The answer's first batch goes whatever its size, or a consumer could never pass it.
+    fn add(&mut self, mut fetched: Refused<Fetched>, max_bytes: usize) {
+        if let Ok(fetched) = &mut fetched {
+            let size_bytes: usize = fetched.batches.iter().map(|stored| stored.batch.size_bytes()).sum();
+            if self.size_bytes == 0 || self.size_bytes + size_bytes <= max_bytes {
+                self.size_bytes += size_bytes;
+            } else if size_bytes > 0 {
+                (fetched.batches, self.is_full) = (Vec::new(), true);
+            }
+        }
+        // A read for the last few bytes would most likely fetch a batch only to find that it does not fit.
+        self.is_full |= self.size_bytes >= max_bytes - max_bytes / 8;
+        self.partitions.push(fetched);
+    }
+
+    /// Waiting is for a consumer that has too little, and has been told all that there is to tell.
+    fn is_enough(&self, wanted: &[Wanted], min_bytes: i32) -> bool {
+        let has_news = |(fetched, wanted): (&Refused<Fetched>, &Wanted)| {
+            fetched
+                .as_ref()
+                .map_or(true, |fetched| fetched.offset > wanted.offset || fetched.next_offset() < fetched.end)
+        };
+        self.size_bytes as i64 >= min_bytes.into() || self.partitions.iter().zip(wanted).any(has_news)
+    }
+
+    fn ends(&self) -> Vec<Offset> {
+        self.partitions.iter().flatten().map(|fetched| fetched.end).collect()
+    }
+}
+
+impl Wanted {
+    /// With no bytes allowed, this only finds the end.
+    async fn read(&self, max_bytes: usize) -> Refused<Fetched> {
+        let source = self.source.as_ref().map_err(Refusal::clone)?;
+        if max_bytes == 0 {
+            let end = source.end().await?;
+            return Ok(Fetched { offset: self.offset, end, ..Fetched::default() });
+        }
+        Ok(source.fetch(Position::Offset(self.offset), FetchLimits { max_bytes, ..FetchLimits::default() }).await?)
+    }
+}
+
+/// Completes once a partition has grown past its end, or cannot be read here any longer.
+async fn any_growth(wanted: &[Wanted], ends: Vec<Offset>) {
+    let limits = FetchLimits { max_messages: 1, max_bytes: 1, wait: LONGEST_WAIT };
+    let mut waits = FuturesUnordered::new();
+    for (source, end) in wanted.iter().flat_map(|wanted| &wanted.source).zip(ends) {
+        waits.push(source.fetch(Position::Offset(end), limits));
+    }
+    if waits.next().await.is_none() {
+        std::future::pending().await
+    }
+}
+
+fn respond(door: &Door, request: FetchRequest, wanted: &[Wanted], reading: Reading) -> FetchResponse {
+    let (catalog, mut read) = (door.services.catalogs.current(), wanted.iter().zip(reading.partitions));
+    let topics = request.topics.into_iter().map(|topic| {
+        let partitions = topic.partitions.iter().zip(&mut read).map(|(asked, (wanted, fetched))| {
+            let record = wanted.source.as_ref().ok().and_then(|source| catalog.partition(source.partition_id()));
+            let end = fetched.as_ref().map_or(-1, |fetched| fetched.end.0 as i64);
+            PartitionData::default()
+                .with_partition_index(asked.partition)
+                .with_error_code(refusal::code(&fetched))
+                .with_log_start_offset(record.map_or(-1, |record| record.start.0 as i64))
+                .with_high_watermark(end)
+                // There are no transactions, so all that is confirmed is stable.
+                .with_last_stable_offset(end)
+                .with_records(Some(fetched.map(|fetched| fetched.to_kafka(wanted.offset).freeze()).unwrap_or_default()))
+        });
+        FetchableTopicResponse::default().with_partitions(partitions.collect()).with_topic(topic.topic)
+    });
+    FetchResponse::default().with_responses(topics.collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use tidelog_proto::batch::{BatchBuilder, Compression};
+    use tidelog_proto::{Message, StoredBatch, Timestamp};
+
+    use super::*;
+
+    /// Which of these batches, each of another partition, an answer of 1,000 bytes keeps.
+    fn kept(bodies: &[usize]) -> Vec<bool> {
+        let mut reading = Reading::default();
+        for body_bytes in bodies {
+            let mut builder = BatchBuilder::default();
+            builder.push(&Message::new(vec![0; *body_bytes]), Timestamp(1));
+            let stored = StoredBatch { first_offset: Offset(0), batch: builder.finish(Compression::None, None) };
+            reading.add(Ok(Fetched { batches: vec![stored], ..Fetched::default() }), 1_000);
+        }
+        reading.partitions.iter().flatten().map(|fetched| !fetched.batches.is_empty()).collect()
+    }
+
+    #[test]
+    fn only_the_first_batch_may_exceed_the_limit() {
+        assert_eq!(kept(&[5_000, 1]), [true, false]);
+        assert_eq!(kept(&[100, 5_000, 100, 700]), [true, false, true, false]);
+    }
+}

@@ -1,0 +1,170 @@
+//! Reads the parts of a REST request strictly, and its body in bounded memory. The content type is never looked at.
+
+use std::num::NonZeroUsize;
+use std::time::Duration;
+
+use axum::body::{BodyDataStream, HttpBody};
+use axum::extract::{self, FromRequest, FromRequestParts, Request};
+use bytes::{Bytes, BytesMut};
+use http::HeaderMap;
+use http::header::{CONTENT_ENCODING, EXPECT};
+use http::request::Parts;
+use serde::de::DeserializeOwned;
+use tidelog_broker_doors::{Pace, Room, Uploads, read_chunk};
+use tidelog_broker_engine::access::Caller;
+use tidelog_proto::units::quoted;
+use tidelog_proto::{Error, Result, json};
+
+use super::{Failure, Rest};
+
+const SMALL_BODY_BYTES: usize = 1 << 20;
+
+/// How long the rest of a refused body is read and thrown away.
+const DISCARD_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// The variable parts of the path.
+pub(super) struct Path<T>(pub(super) T);
+
+impl<T: DeserializeOwned + Send, S: Send + Sync> FromRequestParts<S> for Path<T> {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Failure> {
+        match extract::Path::from_request_parts(parts, state).await {
+            Ok(extract::Path(variables)) => Ok(Self(variables)),
+            Err(_) => Err(Error::invalid(format!("the path {} is not UTF-8 text", quoted(parts.uri.path()))).into()),
+        }
+    }
+}
+
+/// The query's names and values.
+pub(super) struct Query(Vec<(String, String)>);
+
+impl<S: Sync> FromRequestParts<S> for Query {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Failure> {
+        let pairs = extract::Query::try_from_uri(&parts.uri).map_err(|error| Error::invalid(error.body_text()))?;
+        Ok(Self(pairs.0))
+    }
+}
+
+impl Query {
+    /// The parameters of a route that takes only these, in the order of `names`.
+    pub(super) fn parameters<const N: usize>(self, names: [&'static str; N]) -> Result<[Parameter; N]> {
+        let mut parameters = names.map(|name| Parameter { name, value: None });
+        for (name, value) in self.0 {
+            let known = parameters.iter_mut().find(|parameter| parameter.name == name);
+            let parameter = known.ok_or_else(|| json::unknown_name("query parameter", &name, &names))?;
+            if parameter.value.replace(value).is_some() {
+                return Err(Error::invalid(format!("the query parameter `{name}` appears twice")));
+            }
+        }
+        Ok(parameters)
+    }
+
+    /// The name after which a listing starts, and the most that it holds. Without parameters that is all of it.
+    pub(super) fn page(self) -> Result<(String, usize)> {
+        let [after, max] = self.parameters(["after", "max"])?;
+        Ok((after.value.unwrap_or_default(), max.read(number)?.map_or(usize::MAX, NonZeroUsize::get)))
+    }
+}
+
+/// A parameter that a query may have.
+pub(super) struct Parameter {
+    name: &'static str,
+    pub(super) value: Option<String>,
+}
+
+impl Parameter {
+    /// Its value, if it is there. An error names the parameter.
+    pub(super) fn read<T>(self, read: impl FnOnce(&str) -> Result<T>) -> Result<Option<T>> {
+        self.value.as_deref().map(read).transpose().map_err(|error| error.within(format_args!("`{}`", self.name)))
+    }
+}
+
+/// Reads a count or an index.
+pub(super) fn number<T: std::str::FromStr>(text: &str) -> Result<T> {
+    text.parse().map_err(|_| Error::invalid(format!("{} is not a whole number in range", quoted(text))))
+}
+
+/// Reads the partition in a path.
+pub(super) fn partition_number(text: &str) -> Result<u32> {
+    number(text).map_err(|error| error.within("the partition"))
+}
+
+/// Reads `true` or `false`.
+pub(super) fn flag(text: &str) -> Result<bool> {
+    text.parse().map_err(|_| Error::invalid(format!("{} is neither true nor false", quoted(text))))
+}
+
+/// The body of a request that carries no messages and takes no query.
+pub(super) struct SmallBody(pub(super) Bytes);
+
+impl FromRequest<Rest> for SmallBody {
+    type Rejection = Failure;
+
+    async fn from_request(request: Request, rest: &Rest) -> Result<Self, Failure> {
+        let (mut head, body) = request.into_parts();
+        let query = Query::from_request_parts(&mut head, rest).await?;
+        let (body, _room) = read_body(&rest.uploads, Request::from_parts(head, body), SMALL_BODY_BYTES).await?;
+        let [] = query.parameters([])?;
+        Ok(Self(body))
+    }
+}
+
+/// The whole body if it is within `limit_bytes`, and the room that it takes.
+pub(super) async fn read_body(uploads: &Uploads, request: Request, limit_bytes: usize) -> Result<(Bytes, Room)> {
+    let (head, body) = request.into_parts();
+    let announced_bytes = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
+    let mut body = body.into_data_stream();
+    let room = match admit(uploads, &head.headers, announced_bytes, limit_bytes).await {
+        Ok(room) => room,
+        Err(error) => return Err(refuse(&head.headers, body, error)),
+    };
+    let collecting = collect(uploads, &mut body, room, announced_bytes, limit_bytes);
+    let caller = head.extensions.get::<Caller>().expect("every request passes the gate");
+    caller.until_revoked(collecting).await.flatten().map_err(|error| discard(body, error))
+}
+
+async fn admit(uploads: &Uploads, headers: &HeaderMap, announced_bytes: usize, limit_bytes: usize) -> Result<Room> {
+    if headers.get(CONTENT_ENCODING).is_some_and(|encoding| encoding != "identity") {
+        return Err(Error::invalid("a request must not be compressed; send it without Content-Encoding"));
+    }
+    if announced_bytes > limit_bytes {
+        return Err(Error::request_too_large(limit_bytes));
+    }
+    uploads.room(announced_bytes).await
+}
+
+async fn collect(
+    uploads: &Uploads,
+    body: &mut BodyDataStream,
+    mut room: Room,
+    announced_bytes: usize,
+    limit_bytes: usize,
+) -> Result<(Bytes, Room)> {
+    let (mut collected, mut pace) = (BytesMut::with_capacity(announced_bytes), Pace::start());
+    while let Some(chunk) = pace.read(body).await? {
+        let size_bytes = collected.len() + chunk.len();
+        if size_bytes > limit_bytes {
+            return Err(Error::request_too_large(limit_bytes));
+        }
+        uploads.grow(&mut room, size_bytes).await?;
+        collected.extend_from_slice(&chunk);
+    }
+    Ok((collected.freeze(), room))
+}
+
+/// Gives up on a request before any of its body has been read.
+pub(super) fn refuse(headers: &HeaderMap, body: BodyDataStream, error: Error) -> Error {
+    // This client waits to be asked for the body, so none is on its way.
+    if headers.contains_key(EXPECT) { error } else { discard(body, error) }
+}
+
+/// Most clients read no answer before they have sent everything. Closing on them would turn `error` into a broken pipe.
+fn discard(mut body: BodyDataStream, error: Error) -> Error {
+    // The task ends with the connection, since the body does.
+    let discarding = async move { while let Ok(Some(_)) = read_chunk(&mut body).await {} };
+    tokio::spawn(tokio::time::timeout(DISCARD_TIMEOUT, discarding));
+    error
+}

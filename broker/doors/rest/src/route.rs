@@ -1,0 +1,95 @@
+//! One route: its handler, the rule that guards it, and what the OpenAPI description says of it. None can be had
+//! without the others.
+
+use std::collections::BTreeMap;
+
+use axum::extract::Request;
+use axum::handler::Handler;
+use axum::middleware::{Next, from_fn};
+use axum::response::Response;
+use axum::routing::{MethodRouter, on};
+use axum::{Extension, Router};
+use http::Method;
+use tidelog_broker_engine::access::rules::Rule;
+use tidelog_broker_engine::access::{Caller, Use};
+
+use super::request::Path;
+use super::{Rest, refuse};
+
+/// A query parameter's name, its JSON type and its meaning.
+pub(super) type Parameter = (&'static str, &'static str, &'static str);
+
+pub(super) struct Route {
+    pub(super) method: Method,
+    pub(super) path: String,
+    pub(super) rule: Rule,
+    /// In the imperative. Its words are also the operation's id.
+    pub(super) summary: &'static str,
+    pub(super) query: &'static [Parameter],
+    /// The name of the body's schema, and whether a body is required.
+    pub(super) body: Option<(&'static str, bool)>,
+    /// Each status of success, with the name of its schema if it has a body.
+    pub(super) answers: BTreeMap<u16, Option<&'static str>>,
+    handler: MethodRouter<Rest>,
+}
+
+impl Route {
+    /// `request` is a method and a path.
+    pub(super) fn new<T: 'static>(
+        summary: &'static str,
+        request: &str,
+        rule: Rule,
+        handler: impl Handler<T, Rest>,
+    ) -> Self {
+        let (method, path) = request.split_once(' ').expect("a route has a method and a path");
+        let method: Method = method.parse().expect("a route's method is HTTP's");
+        let handler = on(method.clone().try_into().expect("a route's method is HTTP's"), handler);
+        Self { method, path: path.to_owned(), rule, summary, query: &[], body: None, answers: BTreeMap::new(), handler }
+    }
+
+    pub(super) fn query(self, query: &'static [Parameter]) -> Self {
+        Self { query, ..self }
+    }
+
+    pub(super) fn takes(self, schema: &'static str) -> Self {
+        Self { body: Some((schema, true)), ..self }
+    }
+
+    pub(super) fn may_take(self, schema: &'static str) -> Self {
+        Self { body: Some((schema, false)), ..self }
+    }
+
+    pub(super) fn gives<const N: usize>(mut self, statuses: [u16; N], schema: &'static str) -> Self {
+        self.answers.extend(statuses.map(|status| (status, Some(schema))));
+        self
+    }
+
+    pub(super) fn gives_nothing(mut self) -> Self {
+        self.answers.insert(204, None);
+        self
+    }
+
+    pub(super) fn add_to(self, router: Router<Rest>) -> Router<Rest> {
+        let rule = self.rule;
+        let guard = move |Extension(caller), Path(names), request, next| guard(rule, caller, names, request, next);
+        router.route(&self.path, self.handler.route_layer(from_fn(guard)))
+    }
+}
+
+/// Refuses, before its body is read, a request that its service would refuse. The names come from the path.
+async fn guard(rule: Rule, caller: Caller, names: BTreeMap<String, String>, request: Request, next: Next) -> Response {
+    let need = match rule {
+        Rule::Token | Rule::Cluster(_) => rule.on(names.values().next().map_or("", String::as_str)),
+        Rule::Topic(_) => rule.on(&names["topic"]),
+        Rule::Subscription(_) => rule.on_subscription(&names["topic"], &names["subscription"]),
+        Rule::Group(_) => rule.on(&names["group"]),
+    };
+    let allowed = match caller.precheck(need) {
+        Ok(()) if need.purpose() == Some(Use::Publish) => caller.pace_bytes(0, false).await,
+        checked => checked,
+    };
+    match allowed {
+        Ok(()) => next.run(request).await,
+        Err(error) => refuse(request, error),
+    }
+}

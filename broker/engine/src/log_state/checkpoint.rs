@@ -1,0 +1,177 @@
+//! The stored form of a log state: the payload of one entry in the partition's state log, whose checksum covers it.
+//!
+//! ```text
+//! 0  format version  u8  1
+//! 1  tidelog.state.v1.Checkpoint, in protobuf
+//! ```
+
+use bytes::{Buf, BufMut, Bytes};
+use prost::Message;
+use tidelog_proto::limits::ID_WINDOW;
+use tidelog_proto::wire::state::v1 as wire;
+use tidelog_proto::{EntryId, Error, ErrorCode, Offset, ProducerId, Result, Sequence, Timestamp};
+
+use super::ids::{IdHash, PAGE_IDS, Page};
+use super::private::PrivateEntries;
+use super::producers::{Producer, Sent};
+use super::{LogState, Now};
+use crate::offset_set;
+
+const VERSION: u8 = 1;
+const ID_BYTES: usize = 32;
+
+/// A place between two entries of a log.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct LogPosition {
+    /// The segment's number.
+    pub(crate) segment: u64,
+    /// The first entry after the place.
+    pub(crate) entry: EntryId,
+}
+
+impl LogPosition {
+    pub(crate) fn start_of(segment: u64) -> Self {
+        Self { segment, entry: EntryId(0) }
+    }
+}
+
+/// A log state as it was after some entry. Where that entry ends up is known only once it is confirmed.
+pub(crate) struct Snapshot {
+    checkpoint: wire::Checkpoint,
+    /// If it has enough ids to become a page, the offset and the time of the last.
+    pub(crate) page_through: Option<(Offset, Timestamp)>,
+}
+
+impl Snapshot {
+    /// The number of the oldest segment of the state log in which it names a page.
+    pub(crate) fn pages_from(&self) -> Option<u64> {
+        self.checkpoint.id_pages.first().map(|page| page.segment)
+    }
+
+    /// The checkpoint that covers the message log up to `position`.
+    pub(crate) fn encode(self, position: LogPosition) -> Bytes {
+        let checkpoint = wire::Checkpoint { segment: position.segment, entry: position.entry.0, ..self.checkpoint };
+        let mut bytes = vec![VERSION];
+        checkpoint.encode(&mut bytes).expect("a vector grows");
+        bytes.into()
+    }
+}
+
+/// A checkpoint that has been read back.
+pub(crate) struct Checkpoint(wire::Checkpoint);
+
+impl Checkpoint {
+    pub(crate) fn decode(stored: &Bytes) -> Result<Self> {
+        let unreadable = |why: String| Error::new(ErrorCode::DataDamaged, format!("a checkpoint is unreadable: {why}"));
+        match stored.first() {
+            Some(&VERSION) => {}
+            Some(other) => {
+                return Err(unreadable(format!("it has format version {other}, and this release reads {VERSION}")));
+            }
+            None => return Err(unreadable("it is empty".to_owned())),
+        }
+        wire::Checkpoint::decode(stored.slice(1..)).map(Self).map_err(|error| unreadable(error.to_string()))
+    }
+
+    /// The place in the message log from which its log state needs the entries recorded again.
+    pub(crate) fn position(&self) -> LogPosition {
+        LogPosition { segment: self.0.segment, entry: EntryId(self.0.entry) }
+    }
+
+    pub(crate) fn names_pages(&self) -> bool {
+        !self.0.id_pages.is_empty()
+    }
+
+    /// The pages that have ids which still hold, oldest first. They are restored before the checkpoint itself.
+    pub(crate) fn pages(&self, now: Now) -> Vec<Page> {
+        let pages = self.0.id_pages.iter().map(|page| Page {
+            at: LogPosition { segment: page.segment, entry: EntryId(page.entry) },
+            last: (Offset(page.last_offset), now.steady_from_stored(Timestamp(page.last_at))),
+        });
+        pages.skip_while(|page| now.steady.since(page.last.1) > ID_WINDOW).collect()
+    }
+}
+
+impl LogState {
+    pub(crate) fn snapshot(&mut self, now: Now) -> Snapshot {
+        self.producers.forget_expired(now.steady);
+        let producers = self.producers.known.iter().map(|(id, producer)| wire::Producer {
+            id: id.0,
+            epoch: producer.epoch.into(),
+            seen_at: now.stored_from_steady(producer.seen_at).0,
+            batches: producer.batches.iter().map(|sent| (*sent).into()).collect(),
+        });
+        let unpaged = self.ids.unpaged();
+        let mut ids = Vec::with_capacity(unpaged.len() * ID_BYTES);
+        for (id, offset, at) in unpaged {
+            ids.put_slice(&id.0);
+            ids.put_u64_le(offset.0);
+            ids.put_i64_le(now.stored_from_steady(*at).0);
+        }
+        let id_pages = self.ids.pages().iter().map(|Page { at, last }| wire::IdPage {
+            segment: at.segment,
+            entry: at.entry.0,
+            last_offset: last.0.0,
+            last_at: now.stored_from_steady(last.1).0,
+        });
+        let [marked, urgent] = [&self.marks.marked, &self.marks.urgent].map(offset_set::encode);
+        let checkpoint = wire::Checkpoint {
+            producers: producers.collect(),
+            ids: ids.into(),
+            id_pages: id_pages.collect(),
+            marked,
+            urgent,
+            private: Some(self.private.to_wire()),
+            ..Default::default()
+        };
+        let page_through = unpaged.back().filter(|_| unpaged.len() >= PAGE_IDS).map(|(_, offset, at)| (*offset, *at));
+        Snapshot { checkpoint, page_through }
+    }
+
+    /// Takes the ids of `page` from the checkpoint that is stored in its place.
+    pub(crate) fn restore_page(&mut self, page: Page, stored: &Checkpoint, now: Now) {
+        self.restore_ids(stored, now);
+        self.ids.handle_page(page);
+    }
+
+    /// Takes all that the last checkpoint has.
+    pub(crate) fn restore(&mut self, stored: Checkpoint, now: Now) -> Result<()> {
+        self.restore_ids(&stored, now);
+        let wire::Checkpoint { producers, marked, urgent, private, .. } = stored.0;
+        self.marks.marked = offset_set::decode(&marked)?;
+        self.marks.urgent = offset_set::decode(&urgent)?;
+        self.private = PrivateEntries::from_wire(private, &self.marks.marked)?;
+        for stored in producers {
+            let batches = stored.batches.into_iter().map(Sent::from).collect();
+            let seen_at = now.steady_from_stored(Timestamp(stored.seen_at));
+            self.producers
+                .known
+                .insert(ProducerId(stored.id), Producer { epoch: stored.epoch as u16, seen_at, batches });
+        }
+        Ok(())
+    }
+
+    fn restore_ids(&mut self, stored: &Checkpoint, now: Now) {
+        for mut fields in stored.0.ids.chunks_exact(ID_BYTES) {
+            let (id, offset) = (IdHash(fields.get_u128_le().to_le_bytes()), Offset(fields.get_u64_le()));
+            self.ids.record(id, offset, now.steady_from_stored(Timestamp(fields.get_i64_le())));
+        }
+    }
+}
+
+impl From<Sent> for wire::Batch {
+    fn from(Sent { sequence, count, first_offset, next_offset }: Sent) -> Self {
+        Self { sequence: sequence.0, count, first_offset: first_offset.0, next_offset: next_offset.0 }
+    }
+}
+
+impl From<wire::Batch> for Sent {
+    fn from(wire::Batch { sequence, count, first_offset, next_offset }: wire::Batch) -> Self {
+        Self {
+            sequence: Sequence(sequence),
+            count,
+            first_offset: Offset(first_offset),
+            next_offset: Offset(next_offset),
+        }
+    }
+}

@@ -1,0 +1,243 @@
+//! What a partition remembers in order to store each message once: producers' sequences and recent message ids.
+//! Beside those, it has the marks that its queues go by, and the private entries that counts leave out.
+//!
+//! The log state is a function of the message log. The owner [records](LogState::record) each entry as it writes it, and
+//! a new owner records the same entries again on top of the last checkpoint, so the two cannot disagree. It runs ahead
+//! of confirmation, and is never rolled back: an owner that cannot confirm an entry drops its log state and the partition.
+
+mod budget;
+mod checkpoint;
+mod clocks;
+mod ids;
+mod marks;
+mod private;
+mod producers;
+#[cfg(test)]
+mod tests;
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use tidelog_proto::batch::{Batch, ProducerStamp, Summary};
+use tidelog_proto::entry::Contents;
+use tidelog_proto::{Error, ErrorCode, GroupId, Offset, Published, Result, Timestamp};
+
+use self::budget::Shortage;
+pub(crate) use self::budget::{Budget, Share};
+pub(crate) use self::checkpoint::{Checkpoint, LogPosition, Snapshot};
+pub(crate) use self::clocks::{Now, SteadyClock};
+pub(crate) use self::ids::{IdHash, Page};
+use self::ids::{PAGE_IDS, RecentIds};
+pub(crate) use self::marks::Marks;
+use self::private::PrivateEntries;
+pub(crate) use self::private::PrivateView;
+use self::producers::{Producers, Sent};
+use crate::returned;
+
+/// A partition always has room for this many ids, so that a flood into another does not stop it.
+const FEW_IDS: usize = 1_000;
+
+/// With so many ids that no page has, new ones wait for a checkpoint. More would not fit into one.
+const MOST_UNPAGED_IDS: usize = 6 * PAGE_IDS;
+
+/// Ids of a batch that other partitions have stored, each with the number of that partition and its offset there.
+pub(crate) type Elsewhere = HashMap<IdHash, (u32, Offset)>;
+
+/// What the log state needs to know of a valid batch.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Offer {
+    pub(crate) producer: Option<ProducerStamp>,
+    pub(crate) count: u32,
+    pub(crate) max_timestamp: Timestamp,
+    /// By index in the batch, in order.
+    ids: Vec<(u32, IdHash)>,
+    is_urgent: bool,
+    is_timed: bool,
+    /// Only the subscription or group that its messages name may read them.
+    pub(crate) is_private: bool,
+    /// If it is private, the group that it is meant for.
+    pub(crate) group: Option<GroupId>,
+}
+
+impl Offer {
+    pub(crate) fn new(batch: &Batch, summary: &Summary, is_private: bool) -> Self {
+        let hash = |id| if is_private { IdHash::of(id).private() } else { IdHash::of(id) };
+        let ids = summary.ids.iter().map(|(index, id)| (*index, hash(id.as_str()))).collect();
+        let group = summary.ids.first().filter(|_| is_private).and_then(|(_, id)| returned::addressee(id));
+        let Summary { max_timestamp, is_urgent, is_timed, .. } = *summary;
+        let (producer, count) = (batch.producer(), batch.message_count());
+        Self { producer, count, max_timestamp, ids, is_urgent, is_timed, is_private, group }
+    }
+
+    /// The offer that a batch makes which has been validated before.
+    pub(crate) fn of_stored(batch: &Batch, is_private: bool) -> Result<Self> {
+        Ok(Self::new(batch, &batch.summarize()?, is_private))
+    }
+
+    pub(crate) fn has_ids(&self) -> bool {
+        !self.ids.is_empty()
+    }
+
+    pub(crate) fn has_id_on_every_message(&self) -> bool {
+        self.ids.len() == self.count as usize
+    }
+}
+
+/// What to do with a batch.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Verdict {
+    /// Write nothing, and answer this once all that has been written is confirmed.
+    Known(Published),
+    /// Write an entry with the messages that are not duplicates, even if that is none.
+    Fresh(Published),
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct LogState {
+    producers: Producers,
+    ids: RecentIds,
+    pub(crate) marks: Marks,
+    pub(crate) private: PrivateEntries,
+    next_offset: Offset,
+    latest_timestamp: Timestamp,
+}
+
+impl LogState {
+    /// Goes on from the end of a log that has been recorded, or whose records have expired.
+    pub(crate) fn continue_at(&mut self, next_offset: Offset, latest_timestamp: Timestamp) {
+        (self.next_offset, self.latest_timestamp) = (next_offset, latest_timestamp);
+    }
+
+    /// Where a message is whose id holds.
+    pub(crate) fn offset_of(&self, id: IdHash) -> Option<Offset> {
+        self.ids.offset_of(id)
+    }
+
+    /// Decides what a batch is. It changes nothing.
+    pub(crate) fn screen(&self, offer: &Offer, elsewhere: Option<&Elsewhere>) -> Result<Verdict> {
+        if let Some(stamp) = offer.producer
+            && let Some(sent) = self.producers.find(stamp, offer.count)?
+        {
+            return self.placed_before(offer, elsewhere, sent).map(Verdict::Known);
+        }
+        let published = self.place(offer, elsewhere, self.next_offset);
+        let all_known = published.duplicates.len() == offer.count as usize;
+        // A producer's sequence must advance in the log, or the next owner would find a gap in it.
+        Ok(if all_known && offer.producer.is_none() { Verdict::Known(published) } else { Verdict::Fresh(published) })
+    }
+
+    /// The answer that a batch got when it was first sent.
+    fn placed_before(&self, offer: &Offer, elsewhere: Option<&Elsewhere>, sent: Sent) -> Result<Published> {
+        let duplicates = u64::from(offer.count) - (sent.next_offset - sent.first_offset).min(offer.count.into());
+        let published = match duplicates {
+            0 => Published { first_offset: sent.first_offset, ..Published::default() },
+            _ => self.place(offer, elsewhere, sent.first_offset),
+        };
+        if published.duplicates.len() as u64 != duplicates {
+            return Err(Error::outcome_unknown("the batch was stored long ago, and its offsets are forgotten"));
+        }
+        Ok(Published { resent: true, ..published })
+    }
+
+    /// Lays a batch out from `first_offset`. Its duplicates are the ids that were stored before there, or `elsewhere`.
+    fn place(&self, offer: &Offer, elsewhere: Option<&Elsewhere>, first_offset: Offset) -> Published {
+        let (mut published, mut in_batch) = (Published { first_offset, ..Published::default() }, HashMap::new());
+        for &(index, id) in &offer.ids {
+            let here = self.ids.offset_of(id).filter(|at| *at < first_offset).or_else(|| in_batch.get(&id).copied());
+            match (here, elsewhere.and_then(|elsewhere| elsewhere.get(&id))) {
+                (Some(original), _) => published.duplicates.push((index, original)),
+                (None, Some(&(partition, original))) => {
+                    published.duplicates.push((index, original));
+                    published.elsewhere.insert(index, partition);
+                }
+                (None, None) => {
+                    in_batch.insert(id, first_offset + u64::from(index - published.duplicates.len() as u32));
+                }
+            }
+        }
+        published
+    }
+
+    /// Fails unless the log state can remember a fresh batch, which has these `duplicates`, for as long as it must.
+    pub(crate) fn check_room(&self, offer: &Offer, duplicates: usize, shortage: Shortage) -> Result<()> {
+        let new_ids = offer.ids.len() - duplicates;
+        let why = if new_ids > 0 && shortage.no_room_for_ids && self.ids.len() + new_ids > FEW_IDS {
+            "the broker remembers as many message ids as it can, each for five minutes"
+        } else if new_ids > 0 && self.ids.unpaged().len() >= MOST_UNPAGED_IDS {
+            "message ids arrive faster than the partition can store its record of them"
+        } else if offer.producer.is_some_and(|stamp| !self.producers.has_room_for(stamp.id, shortage)) {
+            "the partition has had too many new producers in the last five minutes"
+        } else {
+            return Ok(());
+        };
+        Err(Error::new(ErrorCode::Overloaded, format!("{why}; nothing was stored, so slow down and try again")))
+    }
+
+    /// The header of the entry that stores `kept`, which is `offered` without its duplicates.
+    pub(crate) fn contents(&self, offered: &Offer, kept: &Offer, now: Timestamp) -> Contents {
+        Contents {
+            first_offset: self.next_offset,
+            next_offset: self.next_offset + u64::from(kept.count),
+            latest_timestamp: self.latest_timestamp.max(kept.max_timestamp),
+            appended_at: now,
+            producer: offered.producer.map(|stamp| (stamp, offered.count)),
+            has_ids: !kept.ids.is_empty(),
+            is_urgent: kept.is_urgent,
+            is_timed: kept.is_timed,
+            is_private: offered.is_private,
+            grace_from: None,
+        }
+    }
+
+    /// Notes the log's next entry, which was accepted `at` that steady time. `stored` describes its batch, and matters
+    /// only if that has ids.
+    pub(crate) fn record(&mut self, contents: &Contents, stored: &Offer, at: Timestamp) {
+        self.producers.record(contents, at);
+        self.marks.record(contents);
+        if contents.is_private {
+            self.private.record(contents.first_offset..contents.next_offset, stored.group);
+        }
+        for (index, id) in &stored.ids {
+            self.ids.record(*id, contents.first_offset + u64::from(*index), at);
+        }
+        self.continue_at(contents.next_offset, contents.latest_timestamp);
+    }
+
+    /// Forgets the ids and producers of messages that have been lost, so that none is answered as stored.
+    pub(crate) fn lose(&mut self, hole: &Range<Offset>) {
+        let is_lost = |sent: &Sent| sent.next_offset > hole.start && sent.first_offset < hole.end;
+        self.producers.known.retain(|_, producer| !producer.batches.iter().any(is_lost));
+        self.ids.lose(hole);
+        self.private.remove(hole);
+    }
+
+    /// Forgets what need not be remembered any longer, at the steady time `now`.
+    pub(crate) fn forget(&mut self, now: Timestamp, shortage: Shortage) {
+        self.producers.forget_quietest(now, shortage);
+        self.ids.forget_expired(now);
+    }
+
+    /// Whether time alone may let it [forget](Self::forget) something.
+    pub(crate) fn may_shrink(&self) -> bool {
+        self.ids.len() > 0 || self.producers.known.len() > producers::FEW
+    }
+
+    /// How many ids and producers it remembers.
+    pub(crate) fn size(&self) -> (usize, usize) {
+        (self.ids.len(), self.producers.known.len())
+    }
+
+    /// Whether its next checkpoint would become a page.
+    pub(crate) fn fills_a_page(&self) -> bool {
+        self.ids.unpaged().len() >= PAGE_IDS
+    }
+
+    pub(crate) fn has_pages(&self) -> bool {
+        !self.ids.pages().is_empty()
+    }
+
+    /// A checkpoint that had enough ids has been confirmed.
+    pub(crate) fn handle_page(&mut self, page: Page) {
+        self.ids.handle_page(page);
+    }
+}

@@ -1,0 +1,77 @@
+//! What a partition's queues need of it.
+
+use bookkeeper_lite::{ReadFrom, ReadLimits};
+use tidelog_proto::entry::Contents;
+use tidelog_proto::{Epoch, Offset, PartitionId, Result, StoredBatch, Timestamp};
+
+use super::reader::stored_batch;
+use super::{OwnedPartition, moved};
+use crate::log_state::Marks;
+
+const READ_BYTES: usize = 1 << 20;
+
+/// A batch with what its entry's header says about it.
+pub(crate) struct Logged {
+    pub(crate) stored: StoredBatch,
+    pub(crate) appended_at: Timestamp,
+    pub(crate) is_private: bool,
+    /// Whether reading it again costs nothing.
+    pub(crate) is_cached: bool,
+}
+
+impl OwnedPartition {
+    pub(crate) fn tenure(&self) -> (PartitionId, Epoch) {
+        (self.id, self.epoch)
+    }
+
+    /// Shows the end and the marks up to there, if they are known.
+    pub(crate) fn with_marks<T>(&self, look: impl FnOnce(Offset, &Marks) -> T) -> Option<T> {
+        self.tail.borrow().as_ref().and_then(|tail| Some(look(tail.end, tail.marks.as_ref()?)))
+    }
+
+    /// Waits until the marks are known and the end has reached `end`. Fails once the partition has been given up.
+    pub(crate) async fn reaches(&self, end: Offset) -> Result<()> {
+        let is_there =
+            |tail: &Option<super::Tail>| tail.as_ref().is_some_and(|tail| tail.marks.is_some() && tail.end >= end);
+        self.tail.clone().wait_for(is_there).await.map(drop).map_err(|_| moved())
+    }
+
+    /// Some batches from the one that holds `offset`, enough for `span` offsets if they are small, and the offset up to
+    /// which there are no others. `offset` must be confirmed.
+    pub(crate) async fn read_logged(&self, offset: Offset, span: usize) -> Result<(Vec<Logged>, Offset)> {
+        let catalog = self.context.metadata.catalog();
+        let (record, mut found) = (catalog.partition(self.id).ok_or_else(moved)?, None);
+        if offset < record.start {
+            return Ok((Vec::new(), record.start));
+        }
+        if offset >= catalog.compactable_end(record) {
+            self.context.cache.read((self.id, self.epoch), offset, |stored, appended_at| {
+                found = Some(Logged { stored, appended_at, is_private: false, is_cached: true });
+                false
+            });
+        }
+        if let Some(found) = found {
+            let reached = found.stored.next_offset();
+            return Ok((vec![found], reached));
+        }
+        let limits = ReadLimits { max_bytes: READ_BYTES, max_messages: span };
+        let Some((seal, entries)) =
+            Box::pin(self.read_entries(|seal| seal.next_offset > offset, ReadFrom::Offset(offset), limits)).await?
+        else {
+            let hole = record.upkeep.holes.iter().find(|hole| hole.contains(&offset));
+            return Ok((Vec::new(), hole.ok_or_else(moved)?.end));
+        };
+        let (mut batches, reached) =
+            (Vec::new(), entries.last().map_or(seal.next_offset, |last| last.header.contents.next_offset));
+        for entry in entries {
+            let Contents { appended_at, is_private, .. } = entry.header.contents;
+            batches.extend(stored_batch(entry)?.map(|stored| Logged {
+                stored,
+                appended_at,
+                is_private,
+                is_cached: false,
+            }));
+        }
+        Ok((batches, reached))
+    }
+}

@@ -1,0 +1,235 @@
+//! The partitions that this broker owns.
+//!
+//! Each has one task for one epoch, which takes the partition over, writes to it and gives it up ([`owner`]). Reads
+//! do not pass through that task: they follow the [`Tail`] that it publishes ([`reader`]).
+
+mod admission;
+mod appender;
+mod by_time;
+mod checkpoints;
+mod counting;
+mod for_queues;
+mod inbox;
+mod load;
+mod memory;
+mod owner;
+mod read_ahead;
+mod reader;
+mod set;
+mod tail;
+mod tail_cache;
+mod turn;
+
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use bookkeeper_lite::{Bookies, ObjectReader};
+use tidelog_env::Env;
+use tidelog_metadata::{Catalog, MetadataClient, StoreLink};
+use tidelog_node::bucket::BucketError;
+use tidelog_proto::batch::Batch;
+use tidelog_proto::{Acks, Epoch, Error, ErrorCode, NodeId, Offset, PartitionId, Published, Result, Timestamp};
+use tokio::sync::{Semaphore, mpsc, oneshot, watch};
+use tokio::time::{Instant, timeout};
+
+pub(crate) use self::admission::{Admission, Claim, Grant};
+pub(crate) use self::for_queues::Logged;
+use self::inbox::Request;
+pub(crate) use self::memory::PublishMemory;
+pub use self::memory::Reservation;
+use self::read_ahead::ReadAhead;
+pub(crate) use self::reader::Reader;
+pub(crate) use self::set::Partitions;
+use self::tail::Tail;
+use self::tail_cache::TailCache;
+use self::turn::GoAhead;
+pub(crate) use self::turn::Turn;
+pub use self::turn::Turns;
+use crate::config::BrokerConfig;
+use crate::log_state::{Budget, Elsewhere, LogState, Now, Offer, SteadyClock};
+use crate::metrics::Metrics;
+use crate::timing;
+
+/// How long the owner tries to make sure that it still is one.
+const CHECK_PATIENCE: Duration = Duration::from_secs(1);
+
+/// The memory for reads from bookies that are under way.
+const READ_BYTES: usize = 96 << 20;
+
+/// What all partitions of a broker share.
+pub(crate) struct Context {
+    pub(crate) id: NodeId,
+    pub(crate) metadata: MetadataClient,
+    pub(crate) bookies: Bookies,
+    pub(crate) objects: ObjectReader,
+    pub(crate) env: Env,
+    pub(crate) metrics: Metrics,
+    cache: TailCache,
+    read_ahead: ReadAhead,
+    read_bytes: Semaphore,
+    log_state_budget: Arc<Budget>,
+    steady_clock: SteadyClock,
+}
+
+impl Context {
+    pub(crate) fn new(
+        env: &Env,
+        id: NodeId,
+        metadata: &MetadataClient,
+        link: StoreLink,
+        config: &BrokerConfig,
+        metrics: &Metrics,
+    ) -> Self {
+        Self {
+            id,
+            metadata: metadata.clone(),
+            bookies: Bookies::new(env, metadata),
+            objects: ObjectReader::new(link, config.cache.clone()),
+            env: env.clone(),
+            cache: TailCache::new(config.tail_cache_bytes),
+            read_ahead: ReadAhead::default(),
+            read_bytes: Semaphore::new(READ_BYTES),
+            log_state_budget: Budget::new(config.remembered_ids, metrics.remembered_ids.clone()),
+            steady_clock: SteadyClock::new(env.clock.now()),
+            metrics: metrics.clone(),
+        }
+    }
+
+    fn now(&self) -> Timestamp {
+        self.env.clock.now().into()
+    }
+
+    fn log_state_time(&self) -> Now {
+        self.steady_clock.read(self.now())
+    }
+}
+
+/// A valid batch on its way to being stored. Its memory stays reserved for as long as anyone holds it.
+pub(crate) struct Publish {
+    pub(crate) batch: Batch,
+    pub(crate) offer: Offer,
+    pub(crate) acks: Acks,
+    /// The number of partitions that its keys were routed by, or zero.
+    pub(crate) routed_by: u32,
+    /// Whether it may use the room that full bookies keep for dead letters.
+    pub(crate) has_dead_letters: bool,
+    /// Set before it is screened, if the topic has grown lately.
+    pub(crate) elsewhere: OnceLock<Elsewhere>,
+    /// Given once the batch has its offsets.
+    pub(crate) go_ahead: GoAhead,
+    pub(crate) _reservation: Reservation,
+}
+
+/// Work that the partition's task does on its log state for somebody else.
+type LogStateJob = Box<dyn FnOnce(&mut LogState) + Send>;
+
+/// How many of those wait at most.
+const LOG_STATE_JOBS: usize = 64;
+
+/// A handle on a partition that this broker owns under one epoch.
+pub(crate) struct OwnedPartition {
+    id: PartitionId,
+    epoch: Epoch,
+    context: Arc<Context>,
+    /// Bounded by the memory that each publish has reserved.
+    requests: mpsc::UnboundedSender<Request>,
+    /// `None` during the take-over, and closed once the partition has been given up.
+    tail: watch::Receiver<Option<Tail>>,
+    owned_since: Instant,
+}
+
+impl OwnedPartition {
+    /// Stores a batch, and answers when its acks say so.
+    pub(crate) async fn publish(&self, publish: Arc<Publish>, admission: Admission) -> Result<Published> {
+        self.end().await?;
+        let (answer, answered) = oneshot::channel();
+        self.requests.send(Request { publish, admission, answer }).map_err(|_| moved())?;
+        match timeout(timing::CONFIRM_TIMEOUT, answered).await {
+            // A deposed owner does not know the producer's last batches, and this answer would make it start over.
+            Ok(Ok(Err(error))) if matches!(error.code, ErrorCode::OutOfOrderSequence | ErrorCode::UnknownProducer) => {
+                Box::pin(self.check_still_owner(&error.message)).await.and(Err(error))
+            }
+            Ok(Ok(result)) => result,
+            Ok(Err(_)) => Err(Error::outcome_unknown("the broker lost the partition before a majority had answered")),
+            Err(_) => Err(Error::outcome_unknown("no majority of bookies answered in time")),
+        }
+    }
+
+    /// Comes before a refusal that only the present owner may give, for the reason `why`.
+    async fn check_still_owner(&self, why: &str) -> Result<()> {
+        let unsure = |_| Error::unavailable(format!("{why}, and the metadata service does not answer; try again"));
+        let catalog = timeout(CHECK_PATIENCE, self.context.metadata.sync()).await.map_err(unsure)??;
+        catalog.partition(self.id).filter(|record| record.epoch == self.epoch).map(drop).ok_or_else(moved)
+    }
+
+    /// The offset after the last confirmed message. It waits for the take-over.
+    pub(crate) async fn end(&self) -> Result<Offset> {
+        self.tail.has_changed().map_err(|_| moved())?;
+        if let Some(tail) = &*self.tail.borrow() {
+            return Ok(tail.end);
+        }
+        let taking_over = || {
+            Error::unavailable("the partition is being taken over, and waits for a majority of its bookies; try again")
+        };
+        self.end_once(timing::TAKE_OVER_PATIENCE, |_| true).await?.ok_or_else(taking_over)
+    }
+
+    /// The end, for a caller that needs to know whether it has reached `offset`. A deposed owner's end is too low, and
+    /// to be told that an offset is out of range would make a consumer reset its position.
+    pub(crate) async fn end_for(&self, offset: Offset) -> Result<Offset> {
+        let end = self.end().await?;
+        if offset <= end {
+            return Ok(end);
+        }
+        Box::pin(self.check_still_owner("the offset is past the end that this broker knows")).await?;
+        self.end().await
+    }
+
+    /// What `job` makes of the log state, which is loaded for it if need be. The log state runs ahead of the end.
+    pub(crate) async fn with_log_state<T: Send + 'static>(
+        &self,
+        job: impl FnOnce(&mut LogState) -> T + Send + 'static,
+    ) -> Result<T> {
+        self.end().await?;
+        let jobs = self.tail.borrow().as_ref().map(|tail| tail.log_state_jobs.clone()).ok_or_else(moved)?;
+        let (answer, answered) = oneshot::channel();
+        jobs.send(Box::new(move |log_state| drop(answer.send(job(log_state))))).await.map_err(|_| moved())?;
+        answered.await.map_err(|_| match jobs.is_closed() {
+            true => moved(),
+            false => Error::unavailable("the partition's state cannot be loaded; try again"),
+        })
+    }
+
+    /// The confirmed size of the segments that `catalog` shows open.
+    pub(crate) fn open_bytes(&self, catalog: &Catalog) -> u64 {
+        let tail = self.tail.borrow();
+        let recent = tail.iter().flat_map(|tail| &tail.recent);
+        let open = recent.filter(|(id, _)| catalog.segment(*id).is_some_and(|segment| segment.seal.is_none()));
+        open.map(|(_, confirmed)| confirmed.size_bytes).sum()
+    }
+
+    /// The end as soon as it is `enough`, or `None` if that takes longer than `patience`.
+    async fn end_once(&self, patience: Duration, enough: impl Fn(Offset) -> bool) -> Result<Option<Offset>> {
+        let mut tail = self.tail.clone();
+        match timeout(patience, tail.wait_for(|tail| tail.as_ref().is_some_and(|tail| enough(tail.end)))).await {
+            Ok(tail) => Ok(tail.map_err(|_| moved())?.as_ref().map(|tail| tail.end)),
+            Err(_) => Ok(None),
+        }
+    }
+}
+
+pub(crate) fn moved() -> Error {
+    Error::new(ErrorCode::NotOwner, "the partition is moving to another owner; try again")
+}
+
+pub(crate) fn store_failure(error: BucketError) -> Error {
+    match error {
+        BucketError::Damaged(cause) => Error::new(ErrorCode::DataDamaged, cause),
+        BucketError::NotFound(cause) => {
+            Error::new(ErrorCode::DataDamaged, format!("a tiered segment is missing: {cause}"))
+        }
+        BucketError::Refused(cause) | BucketError::Unavailable(cause) => {
+            Error::unavailable(format!("tiered messages cannot be read: {cause}; try again"))
+        }
+    }
+}

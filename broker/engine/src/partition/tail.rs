@@ -1,0 +1,37 @@
+//! How far a partition is confirmed: what its task tells its readers.
+
+use bookkeeper_lite::seal_through;
+use tidelog_metadata::{Catalog, Seal};
+use tidelog_proto::entry::EntryHeader;
+use tidelog_proto::{Offset, SegmentId};
+use tokio::sync::mpsc;
+
+use super::LogStateJob;
+use crate::log_state::Marks;
+
+#[derive(Clone, Debug)]
+pub(super) struct Tail {
+    /// The offset after the last confirmed message.
+    pub(super) end: Offset,
+    /// The confirmed part of each segment whose seal the catalog may not show yet, oldest first.
+    pub(super) recent: Vec<(SegmentId, Seal)>,
+    /// `None` until the log state has been loaded.
+    pub(super) marks: Option<Marks>,
+    /// The way to the log state, which only the task has.
+    pub(super) log_state_jobs: mpsc::Sender<LogStateJob>,
+}
+
+impl Tail {
+    pub(super) fn handle_confirmed(&mut self, header: &EntryHeader, catalog: impl FnOnce() -> std::sync::Arc<Catalog>) {
+        match self.recent.last_mut() {
+            Some((id, seal)) if *id == header.segment => *seal = seal_through(seal.first_offset, header),
+            _ => {
+                let catalog = catalog();
+                self.recent.retain(|(id, _)| catalog.segment(*id).is_some_and(|segment| segment.seal.is_none()));
+                self.recent.push((header.segment, seal_through(self.end, header)));
+            }
+        }
+        self.marks.iter_mut().for_each(|marks| marks.record(&header.contents));
+        self.end = header.contents.next_offset;
+    }
+}

@@ -1,0 +1,244 @@
+//! The queues of one partition for one epoch: restores them, stores what they change, and gives them up.
+//!
+//! Queues run ahead of the log and are never rolled back. An answer that rests on a change waits for its round, and a
+//! host that cannot confirm a round gives the partition up, so that the next owner starts from what the bookies hold.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bookkeeper_lite::{Event, RollPolicy, Stopped};
+use tidelog_env::Task;
+use tidelog_metadata::{Catalog, Command};
+use tidelog_proto::wire::state::v1::{QueueRecord, QueueRecords};
+use tidelog_proto::{Error, LogKind, Offset, PartitionId, Result, SubscriptionId};
+use tokio::sync::{Notify, watch};
+
+use super::Queues;
+use super::live::{Live, RETRY};
+use super::machine::Place;
+use crate::journal::{self, ChangeLog, Journal, Rounds};
+use crate::partition::{OwnedPartition, moved};
+use crate::routing::Router;
+use crate::timing;
+
+/// Small, because all before the newest checkpoint is dead weight.
+const SEGMENT_BYTES: u64 = 1 << 20;
+
+/// While a segment is open, workers need no metadata.
+const SEGMENT_AGE: Duration = Duration::from_secs(600);
+
+type Running = BTreeMap<SubscriptionId, Arc<Live>>;
+
+pub(super) struct Host {
+    pub(super) router: Router,
+    pub(super) queues: Queues,
+    pub(super) partition: Arc<OwnedPartition>,
+    pub(super) place: Place,
+    pub(super) rounds: Rounds<SubscriptionId>,
+    /// Says that the catalog has something new for this partition.
+    pub(super) news: Notify,
+    state: watch::Sender<State>,
+}
+
+enum State {
+    /// With why the last try failed.
+    Loading(Option<Error>),
+    Serving(Running),
+    Over,
+}
+
+impl Host {
+    pub(super) fn new(queues: &Queues, partition: Arc<OwnedPartition>, place: Place) -> Arc<Self> {
+        let (rounds, news, state) = (Rounds::default(), Notify::new(), watch::Sender::new(State::Loading(None)));
+        Arc::new(Self { router: queues.router.clone(), queues: queues.clone(), partition, place, rounds, news, state })
+    }
+
+    /// A subscription's queue, if it is being served at this moment.
+    pub(super) fn queue_now(&self, id: SubscriptionId) -> Option<Arc<Live>> {
+        if let State::Serving(running) = &*self.state.borrow() { running.get(&id).cloned() } else { None }
+    }
+
+    /// A subscription's queue, once it has been restored or started.
+    pub(super) async fn queue(&self, id: SubscriptionId) -> Result<Arc<Live>> {
+        let outcome = |state: &State| match state {
+            State::Loading(failure) => failure.clone().map(Err),
+            State::Serving(running) => running.get(&id).cloned().map(Ok),
+            State::Over => Some(Err(moved())),
+        };
+        let mut states = self.state.subscribe();
+        states
+            .wait_for(|state| outcome(state).is_some())
+            .await
+            .ok()
+            .and_then(|state| outcome(&state))
+            .unwrap_or_else(|| Err(moved()))
+    }
+
+    pub(super) async fn run(self: Arc<Self>) {
+        /// The queues hold their host, so they must be let go of.
+        struct End<'a>(&'a Host);
+
+        impl Drop for End<'_> {
+            fn drop(&mut self) {
+                self.0.rounds.end();
+                self.0.state.send_replace(State::Over);
+            }
+        }
+
+        let end = End(&self);
+        let (partition, epoch) = self.partition.tenure();
+        let Ok(Some(cause)) = Box::pin(self.serve()).await else { return };
+        drop(end);
+        tracing::warn!(%partition, %cause, "giving the partition up, because its queues cannot be stored");
+        drop(self.router.metadata().propose_until_decided(Command::Release { partition, epoch }).await);
+    }
+
+    /// Returns why the partition must be given up, unless somebody else sees to that.
+    async fn serve(self: &Arc<Self>) -> Result<Option<Stopped>> {
+        self.partition.reaches(Offset(0)).await?;
+        let mut backoff = RETRY;
+        let mut log = loop {
+            match QueueLogWriter::restore(self).await {
+                Ok(log) => break log,
+                Err(error) => {
+                    drop(self.state.send_replace(State::Loading(Some(error.within("cannot load the queues")))))
+                }
+            }
+            backoff.pause(self.router.env()).await;
+        };
+        let mut given_up = std::pin::pin!(self.partition.reaches(Offset(u64::MAX)));
+        loop {
+            tokio::select! {
+                            biased;
+                            event = log.changes.journal.next_event() => match event {
+                                Event::Confirmed(entry) => {
+            log.changes.handle_confirmed(&entry.header).into_iter().for_each(|round| self.rounds.confirm(round));
+                                }
+                                Event::Stopped(Stopped::Closed) => return Ok(None),
+                                Event::Stopped(stopped) => return Ok(Some(stopped)),
+                                Event::Writable | Event::Unwritable(_) | Event::Flushed(_) | Event::Refused => {}
+                            },
+                            () = self.news.notified(), if !log.is_closing => log.follow_catalog(BTreeMap::new())?,
+                            () = self.rounds.asked.notified(), if log.changes.has_room() && !log.is_closing => log.write_round(),
+                            _ = &mut given_up, if !log.is_closing => log.close(),
+                        }
+        }
+    }
+}
+
+/// The writer of a host's queue log.
+struct QueueLogWriter<'a> {
+    host: &'a Arc<Host>,
+    changes: ChangeLog,
+    running: Running,
+    tasks: BTreeMap<SubscriptionId, Task>,
+    /// The newest segment whose seal has had the log trimmed for lack of space.
+    trimmed_for: Option<u64>,
+    is_closing: bool,
+}
+
+impl<'a> QueueLogWriter<'a> {
+    async fn restore(host: &'a Arc<Host>) -> Result<Self> {
+        let (context, (id, epoch)) = (host.router.context(), host.partition.tenure());
+        let (position, QueueRecords { queues: records }) =
+            journal::load(&context.bookies, &context.metadata.catalog(), id, LogKind::Queues).await?;
+        let catalog = context.metadata.catalog();
+        let record = catalog.partition(id).filter(|record| record.epoch == epoch).ok_or_else(moved)?;
+        let policy = roll_policy(&catalog, host)?;
+        let journal =
+            Journal::open(&context.bookies, &context.metadata, record, LogKind::Queues, position.next, policy);
+        let (changes, (running, tasks, trimmed_for, is_closing)) =
+            (ChangeLog::new(journal, position), Default::default());
+        let mut log = Self { host, changes, running, tasks, trimmed_for, is_closing };
+        let mut by_queue = BTreeMap::<_, Vec<_>>::new();
+        records
+            .into_iter()
+            .for_each(|record| by_queue.entry(SubscriptionId(record.subscription)).or_default().push(record));
+        log.follow_catalog(by_queue)?;
+        Ok(log)
+    }
+
+    /// Starts and ends queues, and has the others look at the catalog.
+    fn follow_catalog(&mut self, mut stored: BTreeMap<SubscriptionId, Vec<QueueRecord>>) -> Result<()> {
+        let catalog = self.host.router.catalog();
+        self.keep_to_share(&catalog)?;
+        let mut running = Running::new();
+        for subscription in catalog.subscriptions_of(self.host.place.0) {
+            let id = subscription.key.1;
+            let live = match self.running.remove(&id) {
+                Some(live) => live,
+                None => Live::restore(self.host, &catalog, subscription, stored.remove(&id).unwrap_or_default())?,
+            };
+            live.poke();
+            self.tasks.entry(id).or_insert_with(|| tidelog_env::spawn(live.clone().run()));
+            running.insert(id, live);
+        }
+        for id in std::mem::replace(&mut self.running, running).into_keys() {
+            self.tasks.remove(&id);
+        }
+        // A partition that is being handed over goes in a moment, and a delivery from now on might be confirmed too late.
+        let stays = catalog.partition(self.host.partition.tenure().0).is_some_and(|record| record.successor.is_none());
+        self.host.state.send_replace(if stays {
+            State::Serving(self.running.clone())
+        } else {
+            State::Loading(Some(moved()))
+        });
+        Ok(())
+    }
+
+    /// Where space is short, rolls the log sooner, and has each seal followed by a checkpoint that trims it. Otherwise
+    /// the dead weight of many logs would fill the bookies, and in the end leave no room to settle anything.
+    fn keep_to_share(&mut self, catalog: &Catalog) -> Result<()> {
+        let (partition, policy) = (self.host.partition.tenure().0, roll_policy(catalog, self.host)?);
+        let share_bytes = share_of_space(catalog, partition).max(self.changes.position.trimmed_bytes());
+        self.changes.journal.review(RollPolicy { segment_bytes: policy.segment_bytes.min(share_bytes), ..policy });
+
+        let sealed =
+            || catalog.log(partition, LogKind::Queues).filter_map(|it| Some((it.id.number, it.seal?.size_bytes)));
+        let newest = sealed().next_back().map(|(number, _)| number);
+        if newest > self.trimmed_for && sealed().map(|(_, size_bytes)| size_bytes).sum::<u64>() >= share_bytes {
+            (self.trimmed_for, self.changes.position.wants_checkpoint) = (newest, true);
+            self.host.rounds.asked.notify_one();
+        }
+        Ok(())
+    }
+
+    fn write_round(&mut self) {
+        let round = self.host.rounds.close();
+        self.changes.position.add_read(round.read_bytes);
+        let confirmed = self.changes.write(round.number, round.must_write, |is_whole| {
+            let queues = self.running.iter().filter(|(id, _)| is_whole || round.machines.contains(id));
+            QueueRecords { queues: queues.filter_map(|(_, live)| live.poll_record(is_whole)).collect() }
+        });
+        confirmed.into_iter().for_each(|round| self.host.rounds.confirm(round));
+    }
+
+    /// Writes what is left, and seals the log if there is time, so that the next owner has nothing to recover.
+    fn close(&mut self) {
+        self.host.state.send_replace(State::Over);
+        self.tasks.clear();
+        self.write_round();
+        self.changes.journal.close();
+        self.is_closing = true;
+    }
+}
+
+/// How large a queue log may grow: all of them together take a quarter of what its fullest bookie has left for them.
+fn share_of_space(catalog: &Catalog, partition: PartitionId) -> u64 {
+    let members = catalog.log(partition, LogKind::Queues).flat_map(|segment| &segment.ensemble);
+    let bookies = members.filter_map(|id| catalog.node(*id)).filter(|bookie| bookie.is_serving());
+    let left = bookies.map(|bookie| bookie.reserve_bytes + if bookie.writable { bookie.free_bytes } else { 0 });
+    left.min().map_or(u64::MAX, |left_bytes| left_bytes / 4 / catalog.partitions().len().max(1) as u64)
+}
+
+fn roll_policy(catalog: &Catalog, host: &Host) -> Result<RollPolicy> {
+    let partition = catalog.partition(host.partition.tenure().0).ok_or_else(moved)?;
+    Ok(RollPolicy {
+        replicas: catalog.topic(host.place.0).ok_or_else(moved)?.settings.replicas as usize,
+        segment_bytes: SEGMENT_BYTES,
+        segment_age: SEGMENT_AGE,
+        seal_before: partition.upkeep.seal_queues_before,
+        give_up_after: Some(timing::WRITER_PATIENCE),
+    })
+}

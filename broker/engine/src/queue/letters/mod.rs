@@ -1,0 +1,86 @@
+//! A queue's dead letters in their topic: moving them there and back, finding them after a loss, and clearing them away.
+
+mod eras;
+mod mover;
+mod outward;
+mod rings;
+mod search;
+mod tidying;
+mod way_back;
+
+use std::sync::Arc;
+
+use tidelog_metadata::{Catalog, Partition, Topic};
+use tidelog_proto::{Error, FetchLimits, Offset, Position, Result, StoredBatch, TopicId};
+
+pub(crate) use self::eras::past_eras;
+pub(super) use self::eras::{Progress, Slowest};
+pub(crate) use self::rings::check_no_endless_ring;
+use super::live::{Live, compaction};
+use super::machine::{Kept, Place};
+
+/// One move is one batch, of at most so many messages and about so many bytes.
+const MOVE_MESSAGES: usize = 1_000;
+const MOVE_BYTES: usize = 4 << 20;
+
+fn partition_at(catalog: &Catalog, (topic, number): Place) -> Option<&Partition> {
+    catalog.partition(*catalog.topic(topic)?.partitions.get(number as usize)?)
+}
+
+/// What a partition keeps, or `None` if its topic has been deleted.
+pub(super) fn kept(catalog: &Catalog, place @ (topic, _): Place) -> Option<Kept> {
+    let Some(partition) = partition_at(catalog, place) else {
+        // An earlier owner may have known of the partition before this broker does.
+        let is_deleted = catalog.topic(topic).is_none() && topic <= catalog.counters().last_topic;
+        return (!is_deleted).then(|| Kept { start: 0, holes: Vec::new() });
+    };
+    Some(Kept { start: partition.start.0, holes: super::live::holes(partition) })
+}
+
+impl Live {
+    /// Has the queue forget the letters that have gone from their topics.
+    pub(super) fn forget_gone_letters(&self) -> Result<()> {
+        self.look(|queue, it| queue.handle_kept(|place| kept(it.catalog, place)))
+    }
+
+    /// The same for those that compaction has removed, which only reading them shows.
+    pub(super) async fn forget_compacted_letters(&self) -> Result<()> {
+        let latest = |catalog: &Catalog, place: Place| {
+            let partition = partition_at(catalog, place)?;
+            (partition.upkeep.compacted_to > partition.start).then(|| compaction(catalog, partition))
+        };
+        while let Some((place, compaction, mut gone)) =
+            self.look(|queue, it| queue.unchecked_letters(|place| latest(it.catalog, place)))?
+        {
+            let offsets = Vec::from_iter(&gone);
+            let mut rest = &offsets[..];
+            while !rest.is_empty() {
+                let (count, letters) = self.read_dead(place, rest).await?;
+                letters.iter().for_each(|letter| _ = gone.remove(letter.offset.0));
+                rest = &rest[count..];
+            }
+            self.change(|queue, _| queue.handle_letters_checked(place, compaction, gone))?;
+        }
+        Ok(())
+    }
+
+    /// A topic that an earlier owner may have known of before this broker does. `None` if it has been deleted.
+    async fn topic(&self, id: TopicId) -> Result<Option<Arc<Topic>>> {
+        let metadata = self.host.router.metadata();
+        match metadata.catalog().topic(id) {
+            Some(topic) => Ok(Some(topic.clone())),
+            None => Ok(metadata.sync().await?.topic(id).cloned()),
+        }
+    }
+
+    /// Some batches of a dead-letter topic from `offset` on, and the offset up to which there are no others.
+    async fn fetch_letters(&self, dead: &Arc<Topic>, partition: u32, offset: u64) -> Result<(Vec<StoredBatch>, u64)> {
+        let (queues, from) = (&self.host.queues, Position::Offset(Offset(offset)));
+        let limits = FetchLimits { max_messages: MOVE_MESSAGES, max_bytes: MOVE_BYTES / 4, ..FetchLimits::default() };
+        match queues.router.fetch(&queues.router.route_to(dead, partition).await?, from, limits).await {
+            Ok(fetched) => Ok((fetched.batches.clone(), fetched.next_offset().0)),
+            Err(Error { offsets: Some(kept), .. }) => Ok((Vec::new(), kept.start.0.max(offset))),
+            Err(error) => Err(error),
+        }
+    }
+}

@@ -1,0 +1,57 @@
+//! Finds a queue's dead letters again after a loss of its state, by what they say of their origin.
+
+use std::sync::Arc;
+
+use tidelog_metadata::{Subscription, Topic};
+use tidelog_proto::subscription::default_dead_letter_topic;
+use tidelog_proto::{Offset, Position, Result, dead_letter};
+
+use crate::offset_set::OffsetSet;
+use crate::queue::live::Live;
+
+impl Live {
+    /// Does nothing unless the partition has been reopened or recovered since the last search. It looks in the
+    /// dead-letter topic, in the default one, and in those that the subscription has had before.
+    pub(super) async fn search_after_loss(&self) -> Result<()> {
+        let Some((mut ids, names)) = self.look(|queue, it| {
+            let default = default_dead_letter_topic(&it.topic.name, &it.subscription.name);
+            let Subscription { settings, former_dead_letter_topics: former, .. } = &**it.subscription;
+            let names = [&default, &settings.dead_letter_topic].into_iter().chain(former).cloned();
+            queue.must_search().then(|| (queue.letter_topics(), Vec::from_iter(names)))
+        })?
+        else {
+            return Ok(());
+        };
+        let (catalog, mut found) = (self.host.router.metadata().sync().await?, Vec::new());
+        ids.extend(names.iter().filter_map(|name| Some(catalog.topic_named(name)?.id)));
+        for dead in ids.into_iter().filter_map(|id| catalog.topic(id)) {
+            for number in 0..dead.settings.partitions {
+                found.push(((dead.id, number), self.search(dead, number).await?));
+            }
+        }
+        self.change(|queue, _| queue.handle_searched(found))
+    }
+
+    /// The queue's letters in one partition, after the last one that it knows.
+    async fn search(&self, dead: &Arc<Topic>, number: u32) -> Result<OffsetSet> {
+        let (mut next, topic, subscription) = self.look(|queue, it| {
+            (queue.known_letters_end((dead.id, number)), it.topic.clone(), it.subscription.clone())
+        })?;
+        let (queues, mut found) = (&self.host.queues, OffsetSet::new());
+        let end = queues.router.locate(&queues.router.route_to(dead, number).await?, Position::Latest).await?.0;
+        while next < end {
+            let (batches, reached) = self.fetch_letters(dead, number, next).await?;
+            // Anybody who may publish there can write such headers.
+            for batch in batches.iter().filter(|it| it.batch.producer().is_some_and(|stamp| stamp.id.is_mover())) {
+                for letter in batch.messages(number, Offset(next))? {
+                    let letter = letter?;
+                    let is_own = dead_letter::is_from(&letter.message, &topic.name, (self.key.1, &subscription.name))
+                        && dead_letter::origin_partition(&letter.message) == Some(self.host.place.1);
+                    found.extend(is_own.then_some(letter.offset.0));
+                }
+            }
+            next = if reached > next { reached } else { end };
+        }
+        Ok(found)
+    }
+}

@@ -1,0 +1,114 @@
+//! The way from a dead-letter topic back to the subscription, as entries that no other reader sees.
+
+use std::sync::Arc;
+
+use tidelog_metadata::Topic;
+use tidelog_proto::batch::Batch;
+use tidelog_proto::routing::partition_for;
+use tidelog_proto::wire::batch::v1::Target;
+use tidelog_proto::wire::queue::v1 as wire;
+use tidelog_proto::{Message, Offset, Published, Release, Result, StoredMessage, dead_letter};
+
+use super::MOVE_BYTES;
+use super::mover::Plan;
+use crate::offset_set::OffsetSet;
+use crate::partition::moved;
+use crate::queue::Queues;
+use crate::queue::live::Live;
+use crate::queue::machine::{Place, Transfer};
+
+/// The number of partitions among which a message's key chose the one that it is in, unless its publisher chose another.
+pub(super) fn routed_by(topic: &Topic, message: &Message, partition: u32, offset: Offset) -> Option<u32> {
+    let later = topic.growths.iter().find(|growth| offset < growth.boundary(partition));
+    let count = match later {
+        Some(growth) => growth.ends.len(),
+        None if topic.is_growing() => topic.growing_from.len(),
+        None => topic.partitions.len(),
+    } as u32;
+    (message.key.is_some() && partition_for(message, count) == Some(partition)).then_some(count)
+}
+
+impl Queues {
+    /// Stores returning letters in a partition of this broker.
+    pub(crate) async fn store_returning(&self, request: wire::ReturnRequest) -> Result<Published> {
+        let (route, batch) =
+            (self.router.route(request.target.unwrap_or_default()).await?.private(), Batch::parse(request.batch)?);
+        // They have found their room before they set out.
+        self.router.publish_letters(&route.for_dead_letters(), batch, None).await
+    }
+}
+
+impl Live {
+    /// The move of the next few letters that go to one partition, or `None` if those that were looked at must wait.
+    pub(super) async fn plan_way_back(&self) -> Result<Option<Plan>> {
+        let (queues, subscription) = (&self.host.queues, self.audience()?.subscription);
+        let Some(candidates) = self.next_candidates().await? else { return Ok(None) };
+        let (from, offsets) = (candidates.place, &candidates.offsets);
+        let claim = match subscription.settings.max_length {
+            0 => None,
+            _ => Some(self.hub.room.claim_for_letters(queues, &subscription, offsets.len() as u64).await?),
+        };
+        let (count, letters) = self.read_dead(from, offsets).await?;
+
+        let (topic, may_leave) = self.look(|_, it| (it.topic.clone(), it.catalog.format() >= Release::FORMAT_2))?;
+        let (own, partitions) = (self.host.place.1, topic.settings.partitions);
+        let era = |letter: &Message| {
+            // The first release's letters do not say.
+            let by_origin = || routed_by(&topic, letter, own, dead_letter::origin_offset(letter)?);
+            dead_letter::routed_by(letter).or_else(by_origin).filter(|_| may_leave)
+        };
+        // Where a key's messages go now is where a letter of it must line up.
+        let target_of = |letter: &Message| era(letter).and_then(|_| partition_for(letter, partitions)).unwrap_or(own);
+        let mut due = letters.iter().filter(|letter| era(&letter.message) <= Some(candidates.era)).peekable();
+        let target = due.peek().map_or(own, |first| target_of(&first.message));
+        let most = claim.as_ref().map_or(usize::MAX, |claim| claim.count as usize);
+        let going: Vec<_> = due.filter(|letter| target_of(&letter.message) == target).take(most).collect();
+
+        let read: OffsetSet = offsets[..count].iter().copied().collect();
+        let mut offsets = read - letters.iter().map(|letter| letter.offset.0).collect::<OffsetSet>();
+        offsets.extend(going.iter().map(|letter| letter.offset.0));
+        if offsets.is_empty() {
+            self.progress.pass_over(&candidates, count);
+            return Ok(None);
+        }
+        let routed_by = if going.iter().any(|letter| era(&letter.message).is_some()) { partitions } else { 0 };
+        let messages = going.iter().map(|letter| self.returning(&letter.message)).collect();
+        Ok(Some(Plan { transfer: Transfer { from, to: (topic.id, target), offsets, routed_by }, messages, claim }))
+    }
+
+    /// The letters at the first few of `offsets`, and how many of those they cover. Some may have gone.
+    pub(super) async fn read_dead(&self, from: Place, offsets: &[u64]) -> Result<(usize, Vec<StoredMessage>)> {
+        let Some(dead) = self.topic(from.0).await? else { return Ok((offsets.len(), Vec::new())) };
+        let (batches, mut reached) = self.fetch_letters(&dead, from.1, offsets[0]).await?;
+        let (mut letters, mut size_bytes) = (Vec::new(), 0);
+        for batch in batches {
+            if size_bytes > MOVE_BYTES {
+                reached = batch.first_offset.0;
+                break;
+            }
+            for letter in batch.messages(from.1, Offset(offsets[0]))? {
+                let letter = letter?;
+                if offsets.binary_search(&letter.offset.0).is_ok() {
+                    size_bytes += letter.message.size_bytes();
+                    letters.push(letter);
+                }
+            }
+        }
+        Ok((offsets.partition_point(|offset| *offset < reached).max(1), letters))
+    }
+
+    /// A letter's message as it is stored for this subscription.
+    pub(super) fn returning(&self, letter: &Message) -> Message {
+        dead_letter::addressed(dead_letter::revived(letter), &self.key.1.to_string())
+    }
+
+    pub(super) async fn send_back(&self, topic: &Arc<Topic>, transfer: &Transfer, batch: Batch) -> Result<Published> {
+        let (queues, partition, routed_by) = (&self.host.queues, transfer.to.1, transfer.routed_by);
+        let catalog = queues.router.catalog();
+        let record = topic.partitions.get(partition as usize).and_then(|id| catalog.partition(*id));
+        let owner = record.and_then(|record| catalog.node(record.owner?)).ok_or_else(moved)?;
+        let target =
+            Target { topic: topic.name.clone(), topic_id: topic.id.0, partition, routed_by, ..Default::default() };
+        queues.return_at(owner, wire::ReturnRequest { target: Some(target), batch: batch.into() }).await
+    }
+}

@@ -1,0 +1,175 @@
+//! Calls to the brokers that own a subscription's queues.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::join_all;
+use tidelog_env::backoff::Backoff;
+use tidelog_metadata::{Catalog, Node, Subscription, SubscriptionKey};
+use tidelog_proto::wire::queue::v1 as wire;
+use tidelog_proto::wire::queue::v1::question::Question;
+use tidelog_proto::{Error, ErrorCode, NodeId, Published, Result, TopicId, limits};
+use tokio::time::{Instant, sleep};
+
+use super::Queues;
+use crate::timing;
+
+pub(crate) const RETRY: Backoff = Backoff::new(Duration::from_millis(2), Duration::from_millis(100));
+
+/// A subscription as it is now.
+pub(crate) fn current(catalog: &Catalog, key: SubscriptionKey) -> Result<&Arc<Subscription>> {
+    catalog
+        .subscription(key)
+        .ok_or_else(|| Error::new(ErrorCode::SubscriptionNotFound, "the subscription has been deleted"))
+}
+
+pub(crate) fn target(subscription: &Subscription) -> Option<wire::Target> {
+    let (topic, id) = subscription.key;
+    Some(wire::Target { topic: topic.0, subscription: id.0, revision: subscription.revision })
+}
+
+/// The brokers that own partitions of a topic.
+pub(crate) fn owners(catalog: &Catalog, topic: TopicId) -> BTreeMap<NodeId, &Node> {
+    let ids = catalog.topic(topic).into_iter().flat_map(|topic| &topic.partitions);
+    ids.filter_map(|id| catalog.node(catalog.partition(*id)?.owner?)).map(|owner| (owner.id, owner)).collect()
+}
+
+impl Queues {
+    /// The same question for each partition of the subscription's topic.
+    pub(crate) async fn ask_all(&self, subscription: &Subscription, question: Question) -> Result<Vec<wire::Answer>> {
+        let partitions = self.router.catalog().topic(subscription.key.0).map_or(0, |topic| topic.settings.partitions);
+        Ok(self
+            .ask(subscription, (0..partitions).map(|number| (number, question.clone())))
+            .await?
+            .into_values()
+            .collect())
+    }
+
+    /// Has each partition's queue answer its question, through any change of owner. Questions must be safe to repeat.
+    pub(crate) async fn ask(
+        &self,
+        subscription: &Subscription,
+        questions: impl IntoIterator<Item = (u32, Question)>,
+    ) -> Result<BTreeMap<u32, wire::Answer>> {
+        let (mut open, mut answers): (BTreeMap<_, _>, BTreeMap<_, _>) =
+            (questions.into_iter().collect(), BTreeMap::new());
+        let (deadline, mut backoff) = (Instant::now() + timing::OWNER_PATIENCE, RETRY);
+        while !open.is_empty() {
+            let catalog = self.router.catalog();
+            let (target, topic) = (target(current(&catalog, subscription.key)?), catalog.topic(subscription.key.0));
+            let mut calls = BTreeMap::<NodeId, wire::AskRequest>::new();
+            for (number, question) in &open {
+                let owner = topic.and_then(|topic| catalog.partition(*topic.partitions.get(*number as usize)?)?.owner);
+                let call = owner.map(|owner| {
+                    calls.entry(owner).or_insert_with(|| wire::AskRequest { target, ..Default::default() })
+                });
+                call.into_iter().for_each(|call| {
+                    _ = call.questions.insert(*number, wire::Question { question: Some(question.clone()) })
+                });
+            }
+            let calls =
+                calls.into_iter().filter_map(|(owner, request)| Some(self.ask_at(catalog.node(owner)?, request)));
+            for answer in join_all(calls.collect::<Vec<_>>()).await {
+                match answer {
+                    Ok(answer) => answers.extend(answer.answers),
+                    Err(error) if error.code.is_transient() => {}
+                    Err(error) => return Err(error),
+                }
+            }
+            open.retain(|number, _| !answers.contains_key(number));
+            for (number, question) in &mut open {
+                match question {
+                    _ if Instant::now() >= deadline => {
+                        return Err(unanswered(question).within(format_args!("partition {number}")));
+                    }
+                    Question::Settle(settle) => settle.is_repeat = true,
+                    _ => {}
+                }
+            }
+            if !open.is_empty() {
+                backoff.pause(self.router.env()).await;
+            }
+        }
+        Ok(answers)
+    }
+
+    async fn ask_at(&self, owner: &Node, request: wire::AskRequest) -> Result<wire::AskResponse> {
+        if owner.id == self.router.id() {
+            return self.answer(request).await;
+        }
+        self.remotely(owner, self.router.queues_at(&owner.address)?.ask(request)).await
+    }
+
+    pub(crate) async fn take_at(&self, owner: &Node, request: wire::TakeRequest) -> Result<wire::TakeResponse> {
+        if owner.id == self.router.id() {
+            return self.take(request).await;
+        }
+        self.remotely(owner, self.router.queues_at(&owner.address)?.take(request)).await
+    }
+
+    pub(super) async fn measure_at(
+        &self,
+        owner: &Node,
+        request: wire::MeasureRequest,
+    ) -> Result<wire::MeasureResponse> {
+        if owner.id == self.router.id() {
+            return self.answer_measure(request).await;
+        }
+        self.remotely(owner, self.router.queues_at(&owner.address)?.measure(request)).await
+    }
+
+    pub(super) async fn trim_at(&self, owner: &Node, request: wire::TrimRequest) -> Result<()> {
+        if owner.id == self.router.id() {
+            return self.trim(request).await;
+        }
+        self.remotely(owner, self.router.queues_at(&owner.address)?.trim(request)).await.map(drop)
+    }
+
+    pub(super) async fn return_at(&self, owner: &Node, request: wire::ReturnRequest) -> Result<Published> {
+        if owner.id == self.router.id() {
+            return self.store_returning(request).await;
+        }
+        match self.remotely(owner, self.router.queues_at(&owner.address)?.r#return(request)).await {
+            Ok(answer) => Ok(answer.published.unwrap_or_default().into()),
+            Err(error) if error.code.is_transient() => Err(Error::outcome_unknown(error.message)),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// A broker that is frozen is waited for only until it is taken for dead.
+    async fn remotely<T>(
+        &self,
+        owner: &Node,
+        call: impl Future<Output = tonic::Result<tonic::Response<T>>>,
+    ) -> Result<T> {
+        let mut catalogs = self.router.metadata().watch();
+        let is_down =
+            async { drop(catalogs.wait_for(|catalog| catalog.node(owner.id).is_none_or(|node| !node.up)).await) };
+        tokio::select! {
+            biased;
+            answer = call => answer.map(tonic::Response::into_inner).map_err(|status| Error::from_read(&status)),
+            () = is_down => Err(Error::unavailable("a partition's owner was replaced before it answered; try again")),
+            () = sleep(limits::ANSWER_TIME) => Err(Error::unavailable("a partition's owner did not answer; try again")),
+        }
+    }
+}
+
+fn unanswered(question: &Question) -> Error {
+    match question {
+        Question::Count(_)
+        | Question::Peek(_)
+        | Question::PeekBlocked(_)
+        | Question::Explain(_)
+        | Question::Describe(_)
+        | Question::Spent(_)
+        | Question::AnnounceRedrive(_)
+        | Question::EraDone(_)
+        | Question::CountBefore(_)
+        | Question::PreviewSeek(_)
+        | Question::Oldest(_)
+        | Question::Clear(wire::Clear { dry_run: true, .. })
+        | Question::Holdovers(_) => Error::unavailable("its owner does not answer; try again"),
+        _ => Error::outcome_unknown("its owner has not confirmed the change; repeat it"),
+    }
+}

@@ -1,0 +1,227 @@
+//! Reads chosen messages of a partition for a queue, and works out what they mean to it.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tidelog_metadata::Subscription;
+use tidelog_proto::batch::{Compression, Records};
+use tidelog_proto::{ClaimId, LogKind, Message, Offset, PartitionId, Result, StoredMessage, Timestamp, dead_letter};
+
+use super::host::Host;
+use super::machine::Facts;
+use crate::partition::Logged;
+
+/// The memory for batches that have come from a bookie or the store, or were compressed. A worker that takes one
+/// message at a time would otherwise have the whole batch read for each.
+const RECENT_BYTES: usize = 32 << 20;
+
+/// What a batch costs beside its bytes.
+const OVERHEAD_BYTES: usize = 256;
+
+/// A scan hands its facts over after this much.
+const SCAN_BYTES: usize = 16 << 20;
+
+/// A compressed batch above this size is decompressed off the async threads.
+const INLINE_COMPRESSED_BYTES: usize = 16 << 10;
+
+/// A batch that is ready to be read.
+#[derive(Clone)]
+struct Opened {
+    offsets: std::ops::Range<u64>,
+    records: Records,
+    appended_at: Timestamp,
+    is_private: bool,
+    /// The compaction that had last rewritten it when it was read. A later one may have removed messages.
+    compacted_by: Option<ClaimId>,
+}
+
+/// Opened batches of all of a broker's partitions. The oldest goes first.
+#[derive(Default)]
+pub(super) struct RecentBatches(Mutex<Recent>);
+
+#[derive(Default)]
+struct Recent {
+    batches: BTreeMap<(PartitionId, u64), Opened>,
+    oldest_first: VecDeque<(PartitionId, u64)>,
+    size_bytes: usize,
+}
+
+impl RecentBatches {
+    fn get(&self, partition: PartitionId, offset: u64) -> Option<Opened> {
+        let recent = self.0.lock();
+        let (_, found) = recent.batches.range((partition, 0)..=(partition, offset)).next_back()?;
+        found.offsets.contains(&offset).then(|| found.clone())
+    }
+
+    fn insert(&self, partition: PartitionId, opened: &Opened) {
+        let (mut recent, key) = (self.0.lock(), (partition, opened.offsets.start));
+        recent.size_bytes += opened.records.size_bytes() + OVERHEAD_BYTES;
+        match recent.batches.insert(key, opened.clone()) {
+            Some(replaced) => recent.size_bytes -= replaced.records.size_bytes() + OVERHEAD_BYTES,
+            None => recent.oldest_first.push_back(key),
+        }
+        while recent.size_bytes > RECENT_BYTES
+            && let Some(oldest) = recent.oldest_first.pop_front()
+        {
+            recent.size_bytes -=
+                recent.batches.remove(&oldest).map_or(0, |it| it.records.size_bytes() + OVERHEAD_BYTES);
+        }
+    }
+}
+
+/// Whom messages are read for.
+pub(super) struct Audience {
+    pub(super) subscription: Arc<Subscription>,
+    pub(super) partition: u32,
+}
+
+/// What has been read of the first `count` messages that were asked for.
+#[derive(Default)]
+pub(super) struct Read {
+    pub(super) count: usize,
+    /// Of those that exist and are meant for the audience, in the order in which they were asked for.
+    pub(super) facts: Vec<Facts>,
+    /// The same ones, if they were to be kept.
+    pub(super) messages: Vec<StoredMessage>,
+    /// How many exist and are meant for others.
+    pub(super) others: usize,
+    pub(super) size_bytes: usize,
+}
+
+impl Audience {
+    pub(super) async fn facts(self, host: &Host, offsets: &[u64]) -> Result<Read> {
+        self.read(host, offsets, false, |read, _| read.size_bytes < SCAN_BYTES).await
+    }
+
+    /// Stops before a message that would take them past `max_bytes`, unless it is the first and there `must_be_one`.
+    pub(super) async fn messages(
+        &self,
+        host: &Host,
+        offsets: &[u64],
+        max_bytes: usize,
+        must_be_one: bool,
+    ) -> Result<Read> {
+        let fits =
+            |read: &Read, next: usize| read.size_bytes + next <= max_bytes || (must_be_one && read.facts.is_empty());
+        self.read(host, offsets, true, fits).await
+    }
+
+    /// `offsets` are quickest to read in rising order.
+    async fn read(
+        &self,
+        host: &Host,
+        offsets: &[u64],
+        keep: bool,
+        fits: impl Fn(&Read, usize) -> bool,
+    ) -> Result<Read> {
+        let (mut read, mut current) = (Read::default(), None::<(Opened, u64)>);
+        let mut nothing_at = 0..0;
+        for (place, &offset) in offsets.iter().enumerate() {
+            let is_at_hand =
+                current.as_ref().is_some_and(|(opened, passed)| (*passed..opened.offsets.end).contains(&offset));
+            if !is_at_hand && !nothing_at.contains(&offset) {
+                match self.open(host, offset, &offsets[place..]).await {
+                    Ok(Ok(opened)) => current = Some((opened, offset)),
+                    Ok(Err(next)) => (current, nothing_at) = (None, offset..next),
+                    Err(error) if read.count == 0 => return Err(error),
+                    // The next read starts here, and reports it if it lasts.
+                    Err(_) => break,
+                }
+            }
+            let found = match current.as_mut().filter(|_| !nothing_at.contains(&offset)) {
+                Some((opened, passed)) => {
+                    *passed = offset + 1;
+                    opened.records.take_at(offset - opened.offsets.start)?.map(|message| (message, &*opened))
+                }
+                None => None,
+            };
+            if let Some((mut message, opened)) = found {
+                let (size_bytes, facts) = (wire_bytes(&message), self.judge(offset, &mut message, opened));
+                if (facts.is_some() || !keep) && !fits(&read, size_bytes) {
+                    break;
+                }
+                read.size_bytes += size_bytes;
+                read.others += usize::from(facts.is_none());
+                read.facts.extend(facts);
+                let stored = StoredMessage { partition: self.partition, offset: Offset(offset), message };
+                read.messages.extend((keep && facts.is_some()).then_some(stored));
+            }
+            read.count += 1;
+        }
+        Ok(read)
+    }
+
+    /// The batch that holds `offset`, or else the offset up to which there is none.
+    async fn open(&self, host: &Host, offset: u64, wanted: &[u64]) -> Result<Result<Opened, u64>> {
+        let (recent, id) = (&host.queues.local.batches, host.partition.tenure().0);
+        let catalog = host.router.catalog();
+        let compacted_by = |offset: u64| {
+            catalog.partition(id).filter(|record| offset < catalog.compactable_end(record).0)?;
+            Some(catalog.first_sealed(id, LogKind::Messages, |seal| seal.next_offset.0 > offset)?.object?.claim)
+        };
+        let is_current = |opened: &Opened| {
+            catalog.partition(id).is_some_and(|record| record.keeps(Offset(offset)..Offset(offset + 1)))
+                && opened.compacted_by == compacted_by(offset)
+        };
+        if let Some(opened) = recent.get(id, offset).filter(is_current) {
+            return Ok(Ok(opened));
+        }
+        // Where the wanted messages lie close together, reading on pays: more will be wanted after them.
+        let is_dense = wanted.iter().skip(1).take(8).all(|next| next.abs_diff(offset) < 64);
+        let (batches, reached) = host.partition.read_logged(Offset(offset), if is_dense { 0 } else { 1 }).await?;
+        let (mut first, mut opened_bytes) = (None, 0);
+        for Logged { stored, appended_at, is_private, is_cached } in batches {
+            let (offsets, batch) = (stored.first_offset.0..stored.next_offset().0, stored.batch);
+            let is_compressed = batch.compression()? != Compression::None;
+            let records = match is_compressed && batch.size_bytes() > INLINE_COMPRESSED_BYTES {
+                true => host.router.decompress(move || batch.records()).await?,
+                // It must not keep the rest of what was read alive.
+                false if !is_cached && !is_compressed && batch.size_bytes() < INLINE_COMPRESSED_BYTES => {
+                    batch.detached().records()?
+                }
+                false => batch.records()?,
+            };
+            let opened =
+                Opened { compacted_by: compacted_by(offsets.start), offsets, records, appended_at, is_private };
+            if is_compressed || !is_cached {
+                recent.insert(id, &opened);
+            }
+            opened_bytes += opened.records.size_bytes();
+            first.get_or_insert(opened);
+            if opened_bytes > RECENT_BYTES / 8 {
+                break;
+            }
+        }
+        Ok(match first {
+            Some(first) if first.offsets.contains(&offset) => Ok(first),
+            first => Err(first.map_or(reached.0, |first| first.offsets.start).max(offset + 1)),
+        })
+    }
+
+    /// The message's facts, if it is meant for the subscription.
+    fn judge(&self, offset: u64, message: &mut Message, opened: &Opened) -> Option<Facts> {
+        let Subscription { key: (_, id), settings, .. } = &*self.subscription;
+        if opened.is_private {
+            dead_letter::opened(message, &id.to_string()).then_some(())?;
+        } else if !settings.filter.passes(message) {
+            return None;
+        }
+        let due_at = message.deliver_at.unwrap_or_default().max(opened.appended_at);
+        let by_subscription = (!settings.ttl.is_zero()).then(|| due_at.plus(settings.ttl));
+        let key = match &message.key {
+            _ if !settings.is_keyed() => 0,
+            Some(key) => twox_hash::XxHash3_128::oneshot(key) as u64,
+            None => {
+                twox_hash::XxHash3_128::oneshot_with_seed(u64::from(self.partition) + 1, &offset.to_le_bytes()) as u64
+            }
+        };
+        let expires_at = message.expires_at.into_iter().chain(by_subscription).min();
+        Some(Facts { offset, key, priority: message.priority.unwrap_or(0), due_at: message.deliver_at, expires_at })
+    }
+}
+
+/// No less than a message takes in an answer, with its receipts.
+pub(super) fn wire_bytes(message: &Message) -> usize {
+    message.size_bytes() + message.id.as_ref().map_or(0, String::len) + 12 * message.headers.len() + 192
+}

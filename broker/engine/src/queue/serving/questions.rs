@@ -1,0 +1,204 @@
+//! Answers what is asked of single queues.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::join_all;
+use tidelog_proto::units::duration_within;
+use tidelog_proto::wire::queue::v1::question::Question;
+use tidelog_proto::wire::queue::v1::{self as wire, Clearing};
+use tidelog_proto::wire::v1::{self, Action};
+use tidelog_proto::{Error, Offset, Result, duration_from_wire, duration_to_wire, limits};
+use tokio::time::{Instant, timeout_at};
+
+use super::clearing;
+use crate::offset_set::decode;
+use crate::queue::live::Live;
+use crate::queue::machine::{Direction, Queue, Verdict};
+use crate::queue::{Queues, worker_from_wire};
+use crate::timing;
+
+/// How long counts wait for messages to be read, before they say that they are still scanning.
+const COUNT_PATIENCE: Duration = Duration::from_millis(500);
+
+/// Each partition's part of a peek stays under this, or holds a single message.
+const PEEK_BYTES: usize = 1 << 20;
+
+impl Queues {
+    pub(crate) async fn answer(&self, request: wire::AskRequest) -> Result<wire::AskResponse> {
+        let (subscription, catalog) = self.subscription_of(request.target).await?;
+        let (topic, deadline) = (catalog.topic(subscription.key.0), Instant::now() + timing::QUEUE_PATIENCE);
+        let hosted = request.questions.into_iter().filter_map(|(number, question)| {
+            let host = self.host(&catalog, *topic?.partitions.get(number as usize)?)?;
+            Some((number, host, question.question?))
+        });
+        let id = subscription.key.1;
+        let answers = hosted.map(async |(number, host, question)| {
+            let Ok(live) = timeout_at(deadline, host.queue(id)).await else { return Ok(None) };
+            match async { respond(&*live?, question, deadline).await }.await {
+                Ok(answer) => Ok(Some((number, answer))),
+                Err(error) if error.code.is_transient() => Ok(None),
+                Err(error) => Err(error),
+            }
+        });
+        let answers = join_all(answers.collect::<Vec<_>>()).await;
+        Ok(wire::AskResponse { answers: answers.into_iter().filter_map(Result::transpose).collect::<Result<_>>()? })
+    }
+}
+
+/// What a settlement says, if it is valid.
+pub(crate) fn verdict_of(settlement: &v1::Settlement) -> Result<Verdict> {
+    let duration = |name, range| {
+        settlement.duration.map(|wire| duration_within(name, duration_from_wire(name, wire)?, range)).transpose()
+    };
+    let reason = &settlement.reason[..settlement.reason.floor_char_boundary(limits::REASON_BYTES)];
+    let note = (!reason.is_empty()).then(|| Arc::from(reason));
+    Ok(match settlement.action() {
+        Action::Ack => Verdict::Ack { is_cumulative: settlement.cumulative },
+        _ if settlement.cumulative => return Err(Error::invalid("only an ack can be `cumulative`")),
+        Action::Nack => Verdict::Nack { delay: duration("delay", Duration::ZERO..=limits::DELAY)?, note },
+        Action::Reject => Verdict::Reject { note },
+        Action::Extend => {
+            Verdict::Extend { by: duration("visibility_timeout", Duration::ZERO..=*limits::VISIBILITY_TIMEOUT.end())? }
+        }
+        Action::Release => Verdict::Release,
+        Action::Unspecified => {
+            return Err(Error::invalid("`action` is missing, or of a kind that this release does not know"));
+        }
+    })
+}
+
+async fn respond(live: &Live, question: Question, deadline: Instant) -> Result<wire::Answer> {
+    let (mut answer, whole) =
+        (wire::Answer::default(), |what: Clearing| wire::Clear { what: what.into(), ..Default::default() });
+    match question {
+        Question::Settle(settle) => {
+            live.until(deadline, |queue| queue.knows_pipelines()).await?;
+            answer.stale = self::settle(live, settle)?;
+        }
+        Question::DropWorker(worker) => {
+            live.change(|queue, it| queue.handle_worker_gone(worker_from_wire(worker), it.now))?
+        }
+        Question::Undo(token) => live.change(|queue, it| queue.handle_undo(token, it.now))?,
+        Question::Cancel(wire::Offsets { offsets }) => {
+            answer.affected = live.change(|queue, it| queue.handle_cancel(&offsets.into_iter().collect(), it.now))?;
+        }
+        Question::Shed(wire::Shed { generation, offsets }) => {
+            let offsets = decode(&offsets)?;
+            answer.affected = live.change(|queue, it| queue.handle_shed(generation, &offsets, it.now))?;
+        }
+        Question::Clear(clear) => return clearing::clear(live, clear, deadline).await,
+        Question::Redrive(_) => return clearing::clear(live, whole(Clearing::Redrive), deadline).await,
+        Question::PurgeDeadLetters(_) => {
+            return clearing::clear(live, whole(Clearing::PurgeDeadLetters), deadline).await;
+        }
+        Question::AnnounceRedrive(_) => {
+            live.progress.handle_announcement();
+            return Ok(answer);
+        }
+        Question::EraDone(_) => return Ok(wire::Answer { era: live.era_done()?, ..answer }),
+        Question::Spent(_) => return clearing::spent(live).await,
+        Question::PreviewSeek(offset) => return clearing::preview_seek(live, offset, deadline).await,
+        Question::Oldest(most) => return Ok(wire::Answer { oldest: Some(live.oldest(most).await?), ..answer }),
+        Question::CountBefore(end) => {
+            return Ok(wire::Answer { affected: live.look(|queue, _| queue.live_before(end))?, ..answer });
+        }
+        Question::Count(_) => return count(live, false).await,
+        Question::Describe(_) => return count(live, true).await,
+        Question::Peek(most) => return peek(live, |queue| queue.upcoming(most as usize)).await,
+        Question::PeekBlocked(most) => return peek(live, |queue| queue.blocked().take(most as usize).collect()).await,
+        Question::Explain(offset) => return explain(live, offset, deadline).await,
+        Question::Holdovers(partitions) => return holdovers(live, partitions).await,
+    }
+    // A deposed owner would call receipts stale that its successor has given out, so even "nothing changed" is written.
+    live.stored(true).await.map(|()| answer)
+}
+
+fn settle(live: &Live, settle: wire::Settle) -> Result<Vec<u32>> {
+    let verdict = verdict_of(&settle.settlement.unwrap_or_default())?;
+    let deliveries: Vec<_> = settle.offsets.into_iter().zip(settle.tokens).collect();
+    live.change(|queue, it| {
+        let mut stale = queue.handle_verdict(&verdict, &deliveries, it.now);
+        if matches!(verdict, Verdict::Ack { .. }) && (settle.is_repeat || it.subscription.settings.at_most_once) {
+            stale.retain(|place| !queue.has_acked(deliveries[*place as usize]));
+        }
+        stale
+    })
+}
+
+async fn count(live: &Live, tells_keys_apart: bool) -> Result<wire::Answer> {
+    let (end, deadline) = (live.look(|queue, _| queue.taken_in())?, Instant::now() + COUNT_PATIENCE);
+    let is_informed = |queue: &mut Queue| {
+        queue.is_sorted_to(end) && !queue.must_search() && (!tells_keys_apart || queue.line_up(end))
+    };
+    live.until(deadline, is_informed).await?;
+    drop(timeout_at(deadline, live.stored_once()).await);
+    live.forget_gone_letters()?;
+    let checked = timeout_at(deadline + COUNT_PATIENCE, Box::pin(live.forget_compacted_letters())).await;
+    let (mut counts, floor, stuck_reason) = live.look(|queue, _| {
+        let hindrance = queue.hindrance(Direction::Out).or(queue.hindrance(Direction::Back));
+        (queue.counts(), queue.floor(), hindrance.unwrap_or_default().to_owned())
+    })?;
+    counts.scanning |= !matches!(checked, Ok(Ok(())));
+    if counts.backlog > 0
+        && let Ok(Ok(Some((since, _)))) =
+            timeout_at(deadline + COUNT_PATIENCE, live.host.partition.backlog(floor.offset)).await
+    {
+        counts.oldest_age = Some(duration_to_wire(live.host.router.now().since(since)));
+    }
+    Ok(wire::Answer { counts: Some(counts), stuck_reason, oldest_dead_letter: Some(0), ..wire::Answer::default() })
+}
+
+async fn peek(live: &Live, choose: impl FnOnce(&Queue) -> Vec<u64>) -> Result<wire::Answer> {
+    let (end, deadline) = (live.look(|queue, _| queue.taken_in())?, Instant::now() + COUNT_PATIENCE);
+    live.until(deadline, |queue| queue.is_sorted_to(end) && queue.line_up(end)).await?;
+    let offsets = live.look(|queue, _| choose(queue))?;
+    live.until(deadline, |queue| offsets.iter().max().is_none_or(|last| queue.look_through(*last))).await?;
+    let read = live.audience()?.messages(&live.host, &offsets, PEEK_BYTES, true).await?;
+    let peeked = live.look(|queue, _| {
+        let explained = read.messages.into_iter().zip(read.facts);
+        explained
+            .map(|(stored, facts)| v1::Peeked { message: Some(stored.into()), explanation: Some(queue.explain(facts)) })
+            .collect()
+    })?;
+    Ok(wire::Answer { peeked, ..wire::Answer::default() })
+}
+
+async fn explain(live: &Live, offset: u64, deadline: Instant) -> Result<wire::Answer> {
+    let plain = |state: &str, text: &str| v1::Explanation {
+        state: state.to_owned(),
+        text: text.to_owned(),
+        attempts_unknown: state == "removed",
+        ..Default::default()
+    };
+    let explanation = if Offset(offset) >= live.host.partition.end().await? {
+        plain("unpublished", "the partition has no message at this offset yet")
+    } else {
+        live.until(deadline, |queue| queue.look_through(offset)).await?;
+        let read = live.audience()?.facts(&live.host, &[offset]).await?;
+        match read.facts.first() {
+            Some(facts) => live.look(|queue, _| queue.explain(*facts))?,
+            None if read.others > 0 => {
+                plain("filtered", "it does not pass the filter, or was redriven to another subscription")
+            }
+            None => plain("removed", "retention, compaction or a loss has removed it"),
+        }
+    };
+    Ok(wire::Answer {
+        peeked: vec![v1::Peeked { message: None, explanation: Some(explanation) }],
+        ..wire::Answer::default()
+    })
+}
+
+async fn holdovers(live: &Live, partitions: u32) -> Result<wire::Answer> {
+    let keys = live.change(|queue, it| {
+        match it.topic.growths.iter().find(|growth| growth.ends.len() == partitions as usize) {
+            Some(growth) => queue.holdovers(growth.boundary(live.host.place.1).0),
+            // Either this broker has not heard of the growth's end yet, or nothing from before it is kept.
+            None => (it.topic.partitions.len() > partitions as usize && !it.topic.is_growing()).then(Vec::new),
+        }
+    })?;
+    // A key must not move on for a settlement that a take-over could undo.
+    live.stored(false).await?;
+    Ok(wire::Answer { holdovers: keys.map(|keys| wire::Keys { keys }), ..wire::Answer::default() })
+}

@@ -1,0 +1,203 @@
+//! Finds a partition's owner, and finds it again when it changes under a call.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tidelog_env::backoff::Backoff;
+use tidelog_metadata::Topic;
+use tidelog_proto::wire::batch::v1 as wire;
+use tidelog_proto::{Epoch, Error, ErrorCode, PartitionId, Result, SubscriptionId};
+use tokio::time::Instant;
+
+use super::Router;
+use crate::partition::{OwnedPartition, Reader};
+
+const RETRY: Backoff = Backoff::new(Duration::from_millis(2), Duration::from_millis(100));
+
+/// The partition that a call is for.
+#[derive(Clone, Debug)]
+pub(crate) struct Route {
+    pub(crate) topic: Arc<Topic>,
+    pub(crate) partition: u32,
+    /// The caller does its own routing and retrying: nothing is forwarded or repeated for it.
+    owner_only: bool,
+    /// In a publish, the number of partitions that keys were routed by. Zero if the caller has picked the partition.
+    pub(crate) routed_by: u32,
+    /// In a fetch, the group that reads, or empty.
+    pub(crate) group: String,
+    /// In a fetch from a time, the subscription that it is for.
+    subscription: Option<SubscriptionId>,
+    /// In a publish, whether a message is stored even if its id has been seen.
+    pub(crate) ignore_ids: bool,
+    /// In a fetch from a time, whether timestamps count as they are, even if they lie ahead.
+    pub(crate) trust_timestamps: bool,
+    pub(super) is_private: bool,
+    pub(super) has_dead_letters: bool,
+}
+
+impl Route {
+    /// The same route, for a fetch on behalf of a group.
+    pub(crate) fn for_group(mut self, group: String) -> Self {
+        self.group = group;
+        self
+    }
+
+    /// The same route, for a lookup on behalf of `reader`.
+    pub(crate) fn for_reader(self, Reader { group, subscription, trusts_timestamps }: Reader<'_>) -> Self {
+        Self { group: group.to_owned(), subscription, trust_timestamps: trusts_timestamps, ..self }
+    }
+
+    /// The same route, for dead letters that return to a queue of this broker. Only the queue that they name reads them.
+    /// Their ids do that naming, and are kept apart from users' by not being remembered at all.
+    pub(crate) fn private(self) -> Self {
+        Self { owner_only: true, is_private: true, ignore_ids: true, ..self }
+    }
+
+    /// The same route, for dead letters on their way out or back. Full bookies keep room for those, since the segment
+    /// that a letter comes from can go only after it has moved.
+    pub(crate) fn for_dead_letters(self) -> Self {
+        Self { has_dead_letters: true, ..self }
+    }
+
+    /// The same route, for dead letters that return to a group. Only the group that they name reads them.
+    pub(crate) fn returning(self) -> Self {
+        Self { is_private: true, ..self }
+    }
+
+    pub(super) fn reader(&self) -> Reader<'_> {
+        Reader { group: &self.group, subscription: self.subscription, trusts_timestamps: self.trust_timestamps }
+    }
+
+    pub(crate) fn partition_id(&self) -> PartitionId {
+        self.topic.partitions[self.partition as usize]
+    }
+
+    /// How a forwarded call names the partition. It is never forwarded a second time.
+    pub(super) fn forwarded(&self) -> wire::Target {
+        wire::Target {
+            topic: self.topic.name.clone(),
+            topic_id: self.topic.id.0,
+            partition: self.partition,
+            owner_only: true,
+            routed_by: self.routed_by,
+            group: self.group.clone(),
+            ignore_ids: self.ignore_ids,
+            has_dead_letters: self.has_dead_letters,
+            trust_timestamps: self.trust_timestamps,
+            subscription: self.subscription.unwrap_or_default().0,
+        }
+    }
+
+    fn describe(&self) -> String {
+        format!("partition {} of topic {:?}", self.partition, self.topic.name)
+    }
+}
+
+pub(super) enum Owner {
+    Here(Arc<OwnedPartition>),
+    There { address: String, epoch: Epoch },
+}
+
+impl Router {
+    pub(crate) async fn route(&self, target: wire::Target) -> Result<Route> {
+        let is_meant = |topic: &Topic| [0, topic.id.0].contains(&target.topic_id);
+        let fits = |topic: &Topic| {
+            is_meant(topic) && target.partition.saturating_add(1).max(target.routed_by) <= topic.settings.partitions
+        };
+        let topic = self.topic_that(&target.topic, fits).await?;
+        if !is_meant(&topic) {
+            return Err(Error::new(ErrorCode::TopicNotFound, format!("topic {:?} has been deleted", topic.name)));
+        }
+        if target.partition >= topic.settings.partitions {
+            return Err(Error::partition_not_found(&topic.name, target.partition, topic.settings.partitions));
+        }
+        let wire::Target { partition, owner_only, routed_by, group, ignore_ids, trust_timestamps, .. } = target;
+        if routed_by > topic.settings.partitions {
+            let why = format!("topic {:?} has {} partitions, not {routed_by}", topic.name, topic.settings.partitions);
+            return Err(Error::invalid(why));
+        }
+        Ok(Route {
+            topic,
+            partition,
+            owner_only,
+            routed_by,
+            group,
+            subscription: (target.subscription > 0).then_some(SubscriptionId(target.subscription)),
+            ignore_ids,
+            trust_timestamps,
+            is_private: false,
+            has_dead_letters: false,
+        })
+    }
+
+    pub(crate) async fn route_to(&self, topic: &Arc<Topic>, partition: u32) -> Result<Route> {
+        if partition < topic.settings.partitions {
+            return Ok(Route {
+                topic: topic.clone(),
+                partition,
+                owner_only: false,
+                routed_by: 0,
+                ignore_ids: false,
+                trust_timestamps: false,
+                group: String::new(),
+                subscription: None,
+                is_private: false,
+                has_dead_letters: false,
+            });
+        }
+        // The topic may have grown a moment ago.
+        self.route(wire::Target { topic: topic.name.clone(), topic_id: topic.id.0, partition, ..Default::default() })
+            .await
+    }
+
+    pub(super) fn owner(&self, route: &Route) -> Result<Owner> {
+        let catalog = self.catalog();
+        let record =
+            catalog.partition(route.partition_id()).ok_or_else(|| Error::topic_not_found(&route.topic.name))?;
+        if let Some(owned) = self.owned(record) {
+            return Ok(Owner::Here(owned));
+        }
+        match record.owner.and_then(|owner| catalog.node(owner)) {
+            Some(node) if route.owner_only || node.id == self.id() => {
+                Err(Error::new(ErrorCode::NotOwner, format!("{} is at {}", route.describe(), node.client_address)))
+            }
+            Some(node) => Ok(Owner::There { address: node.address.clone(), epoch: record.epoch }),
+            None => Err(Error::new(ErrorCode::NotOwner, format!("{} has no owner", route.describe()))),
+        }
+    }
+
+    /// Completes once the partition has left `epoch` behind, or has been deleted.
+    pub(super) async fn owner_changed(&self, route: &Route, epoch: Epoch) {
+        let (id, mut catalogs) = (route.partition_id(), self.metadata().watch());
+        drop(catalogs.wait_for(|catalog| catalog.partition(id).is_none_or(|now| now.epoch != epoch)).await);
+    }
+}
+
+/// The attempts of one call.
+pub(super) struct Attempts<'a> {
+    router: &'a Router,
+    route: &'a Route,
+    deadline: Instant,
+    backoff: Backoff,
+}
+
+impl<'a> Attempts<'a> {
+    pub(super) fn until(deadline: Instant, router: &'a Router, route: &'a Route) -> Self {
+        Self { router, route, deadline, backoff: RETRY }
+    }
+
+    /// Pauses before the next attempt, or returns what to tell the caller if there is to be none.
+    pub(super) async fn after(&mut self, error: Error) -> Result<()> {
+        let will_last = error.code == ErrorCode::Overloaded || error.retry_after.is_some();
+        if self.route.owner_only || !error.code.is_transient() || will_last {
+            return Err(error);
+        }
+        if Instant::now() >= self.deadline {
+            // Whoever let this broker route has no use for "look it up again".
+            let code = if error.code == ErrorCode::NotOwner { ErrorCode::Unavailable } else { error.code };
+            return Err(Error::new(code, error.message).within(self.route.describe()));
+        }
+        self.backoff.pause(self.router.env()).await;
+        Ok(())
+    }
+}

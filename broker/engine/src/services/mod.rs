@@ -1,0 +1,89 @@
+//! All that a door can ask of a broker. Each operation admits its caller, validates its request, and finds the owners.
+
+pub mod cluster;
+pub mod groups;
+mod monitoring;
+pub mod peers;
+pub mod publishing;
+pub mod reading;
+pub mod subscriptions;
+pub mod tokens;
+pub mod topics;
+
+use std::sync::Arc;
+
+use tidelog_env::Task;
+use tidelog_proto::{NodeId, Result};
+
+use self::cluster::Cluster;
+use self::groups::{Attendance, Groups};
+use self::monitoring::Sources;
+pub(crate) use self::monitoring::Survey;
+use self::peers::Peers;
+use self::publishing::Publishing;
+use self::reading::Reading;
+use self::subscriptions::Subscriptions;
+use self::tokens::Tokens;
+use self::topics::Topics;
+use crate::access::{Caller, Need};
+use crate::catalogs::Catalogs;
+use crate::config::{Access, BrokerConfig};
+use crate::queue::Queues;
+use crate::routing::Router;
+
+/// The services of one broker.
+#[expect(missing_docs, reason = "their types say it")]
+pub struct Services {
+    pub node: NodeId,
+    pub catalogs: Catalogs,
+    pub topics: Topics,
+    pub publishing: Arc<Publishing>,
+    pub reading: Reading,
+    pub groups: Groups,
+    pub subscriptions: Subscriptions,
+    pub cluster: Cluster,
+    pub tokens: Tokens,
+    peers: Peers,
+}
+
+impl Services {
+    /// Also returns the tasks that keep queues and members in step with the catalog.
+    pub(crate) fn start(router: &Router, config: &BrokerConfig) -> (Self, [Task; 2]) {
+        let (node, metadata) = (router.id(), router.metadata());
+        let (queues, attendance) = (Queues::new(router.clone()), Attendance::default());
+        let tasks = [
+            tidelog_env::spawn(attendance.clone().follow_catalog(node, metadata.clone())),
+            tidelog_env::spawn(queues.clone().follow_catalog()),
+        ];
+        let BrokerConfig { default_replicas, create_topics: creates_on_publish, .. } = *config;
+        let topics = Topics { router: router.clone(), default_replicas, creates_on_publish };
+        let services = Self {
+            node,
+            catalogs: Catalogs(metadata.clone()),
+            topics: topics.clone(),
+            publishing: Arc::new(Publishing {
+                router: router.clone(),
+                queues: queues.clone(),
+                topics,
+                round_robin: 0.into(),
+            }),
+            reading: Reading { router: router.clone() },
+            groups: Groups { router: router.clone(), attendance },
+            subscriptions: Subscriptions { router: router.clone(), queues: queues.clone() },
+            cluster: Cluster { router: router.clone(), client_address: config.advertise_client.clone() },
+            tokens: Tokens { router: router.clone(), are_checked: matches!(config.access, Access::Tokens(_)) },
+            peers: Peers { router: router.clone(), queues },
+        };
+        (services, tasks)
+    }
+
+    /// The service for other brokers, if the caller is one.
+    pub fn peers(&self, caller: &Caller) -> Result<&Peers> {
+        caller.require(Need::Node).map(|()| &self.peers)
+    }
+
+    pub(crate) async fn refresh(&self, survey: &Survey) {
+        let (cluster, groups, subscriptions) = (self.cluster.clone(), self.groups.clone(), self.subscriptions.clone());
+        survey.refresh(Sources { router: cluster.router.clone(), cluster, groups, subscriptions }).await;
+    }
+}

@@ -1,0 +1,60 @@
+//! What brokers ask of each other about the partitions and queues that they own.
+
+use tidelog_proto::batch::Batch;
+use tidelog_proto::wire::batch::v1 as batch;
+use tidelog_proto::wire::owner::v1 as owner;
+use tidelog_proto::wire::queue::v1 as queue;
+use tidelog_proto::{Published, Result};
+
+use crate::queue::Queues;
+use crate::routing::Router;
+
+/// The service for other brokers. It answers only for what this one owns.
+pub struct Peers {
+    pub(super) router: Router,
+    pub(super) queues: Queues,
+}
+
+impl Peers {
+    /// The ends of a topic's partitions, and what lies between a group and those.
+    pub async fn ends(&self, request: batch::GetEndsRequest) -> batch::GetEndsResponse {
+        self.router.survey_owned(&request).await
+    }
+
+    /// Answers questions about partitions.
+    pub async fn ask_partitions(&self, request: owner::AskRequest) -> owner::AskResponse {
+        self.router.answer_as_owner(request).await
+    }
+
+    /// Stores dead letters that return to a group.
+    pub async fn return_to_group(&self, request: batch::PublishRequest) -> Result<Published> {
+        let batch = Batch::parse(request.batch)?;
+        let route = self.router.route(request.target.unwrap_or_default()).await?.returning();
+        self.router.publish_letters(&route, batch, None).await
+    }
+
+    /// Stores dead letters that return to a subscription.
+    pub async fn return_to_queue(&self, request: queue::ReturnRequest) -> Result<Published> {
+        self.queues.store_returning(request).await
+    }
+
+    /// Delivers from a subscription's queues, or tells what they offer.
+    pub async fn take(&self, request: queue::TakeRequest) -> Result<queue::TakeResponse> {
+        self.queues.take(request).await
+    }
+
+    /// Answers questions about a subscription's queues.
+    pub async fn ask_queues(&self, request: queue::AskRequest) -> Result<queue::AskResponse> {
+        self.queues.answer(request).await
+    }
+
+    /// How much of a subscription's length limit is taken here.
+    pub async fn measure(&self, request: queue::MeasureRequest) -> Result<queue::MeasureResponse> {
+        self.queues.answer_measure(request).await
+    }
+
+    /// Drops what is over a subscription's length limit.
+    pub async fn trim(&self, request: queue::TrimRequest) -> Result<()> {
+        self.queues.trim(request).await
+    }
+}

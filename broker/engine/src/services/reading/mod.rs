@@ -1,0 +1,163 @@
+//! Reads one partition: as whole batches, as pages of messages, or only for its offsets.
+
+mod pages;
+
+use std::time::Duration;
+
+use tidelog_env::backoff::Backoff;
+use tidelog_proto::wire::batch::v1::Target;
+use tidelog_proto::wire::v1;
+use tidelog_proto::{FetchLimits, Fetched, Offset, PartitionId, Position, Result, StoredMessage, Timestamp, limits};
+
+pub(super) use self::pages::Pages;
+pub use self::pages::{DEFAULT_MESSAGES, Page};
+use crate::access::{Caller, rules};
+use crate::routing::{Route, Router};
+
+/// How a stream reads: far ahead of small answers, so that no batch is read once for each of them.
+pub(super) const FOLLOWING: FetchLimits =
+    FetchLimits { max_messages: limits::REQUEST_MESSAGES, max_bytes: 1 << 20, wait: Duration::from_secs(30) };
+
+/// How it waits out an outage.
+pub(super) const RETRY: Backoff = Backoff::new(Duration::from_millis(20), Duration::from_secs(1));
+
+/// The service for plain readers.
+pub struct Reading {
+    pub(super) router: Router,
+}
+
+/// Where a [`Cursor`] begins.
+pub enum Start {
+    /// At a position.
+    At(Position),
+    /// So many messages before the end.
+    Last(u64),
+}
+
+impl Reading {
+    /// Whole batches, in one call.
+    pub async fn fetch(&self, caller: &Caller, target: Target, from: Position, limits: FetchLimits) -> Result<Fetched> {
+        caller.admit(rules::READ.on(&target.topic)).await?;
+        caller.until_revoked(async { self.router.fetch(&self.router.route(target).await?, from, limits).await }).await?
+    }
+
+    /// A partition, for a door that fetches from it repeatedly and paces its caller itself.
+    pub async fn source(&self, caller: &Caller, target: Target) -> Result<Source> {
+        caller.require(rules::READ.on(&target.topic))?;
+        Ok(Source { router: self.router.clone(), route: self.router.route(target).await? })
+    }
+
+    /// The same without its messages. A timestamp counts as it is, even if it lies ahead.
+    pub async fn offsets(&self, caller: &Caller, target: Target) -> Result<Offsets> {
+        caller.require(rules::SEE_TOPIC.on(&target.topic))?;
+        let route = self.router.route(Target { trust_timestamps: true, ..target }).await?;
+        Ok(Offsets(Source { router: self.router.clone(), route }))
+    }
+
+    /// Reads the first page's worth of a partition, on behalf of `group` unless that is empty.
+    pub async fn cursor(
+        &self,
+        caller: &Caller,
+        (topic, partition): (&str, u32),
+        group: String,
+        start: Start,
+        limits: FetchLimits,
+    ) -> Result<Cursor> {
+        caller.admit(rules::READ.on(topic)).await?;
+        let router = self.router.clone();
+        let reading = async {
+            let route = router.route_to(&router.topic(topic).await?, partition).await?.for_group(group);
+            let from = match start {
+                Start::At(position) => position,
+                Start::Last(count) => Position::Offset(router.offset_of_last(&route, count).await?),
+            };
+            let pages = Pages::new(partition, router.fetch(&route, from, limits).await?);
+            Ok(Cursor { source: Source { router, route }, limits, pages })
+        };
+        caller.until_revoked(reading).await?
+    }
+}
+
+/// A partition that a caller may read.
+pub struct Source {
+    router: Router,
+    route: Route,
+}
+
+impl Source {
+    /// Its id in the catalog.
+    pub fn partition_id(&self) -> PartitionId {
+        self.route.partition_id()
+    }
+
+    /// Whole confirmed batches, waiting for the first up to `limits.wait`.
+    pub async fn fetch(&self, from: Position, limits: FetchLimits) -> Result<Fetched> {
+        self.router.fetch(&self.route, from, limits).await
+    }
+
+    /// The offset after the last confirmed message.
+    pub async fn end(&self) -> Result<Offset> {
+        Ok(self.fetch(Position::Latest, FetchLimits::default()).await?.end)
+    }
+}
+
+/// A partition whose offsets a caller may look up.
+pub struct Offsets(Source);
+
+impl Offsets {
+    /// The offset after the last confirmed message.
+    pub async fn end(&self) -> Result<Offset> {
+        self.0.end().await
+    }
+
+    /// The offset and timestamp of the first message that is dated `time` or later. It decompresses a batch.
+    pub async fn first_since(&self, time: Timestamp) -> Result<Option<(Offset, Option<Timestamp>)>> {
+        let limits = FetchLimits { max_messages: 1, max_bytes: 1, ..FetchLimits::default() };
+        let mut from = Position::Time(time);
+        loop {
+            let fetched = self.0.fetch(from, limits).await?;
+            from = Position::Offset(fetched.next_offset());
+            let Some(stored) = fetched.batches.into_iter().next() else { return Ok(None) };
+            let first = self.0.router.env().compute(move || stored.messages(0, fetched.offset)?.next().transpose());
+            // Compaction may have left nothing of the batch from there on.
+            if let Some(first) = first.await? {
+                return Ok(Some((first.offset, first.message.timestamp)));
+            }
+        }
+    }
+}
+
+/// Reads one partition, page by page.
+pub struct Cursor {
+    source: Source,
+    limits: FetchLimits,
+    pages: Pages,
+}
+
+impl Cursor {
+    /// The next page of what has been read. `encode` gives a message's form in the answer, and the size of that.
+    pub async fn page<T>(&mut self, encode: impl Fn(&StoredMessage) -> (T, usize)) -> Result<Page<T>> {
+        self.pages.take(self.source.router.env(), self.limits, encode).await
+    }
+
+    /// Returns once there is a message for a page. It outlasts any outage.
+    pub async fn wait_for_more(&mut self) -> Result<()> {
+        let limits = FetchLimits { max_bytes: self.limits.max_bytes.max(FOLLOWING.max_bytes), ..FOLLOWING };
+        let mut backoff = RETRY;
+        while let Some(offset) = self.pages.exhausted_at() {
+            match self.source.fetch(Position::Offset(offset), limits).await {
+                Ok(fetched) => self.pages = Pages::new(self.source.route.partition, fetched),
+                Err(error) if error.code.is_transient() => backoff.pause(self.source.router.env()).await,
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A message in protobuf, and what it adds to the size of an answer.
+pub fn message_to_wire(stored: &StoredMessage) -> (v1::StoredMessage, usize) {
+    let wire = v1::StoredMessage::from(stored.clone());
+    let size_bytes = prost::encoding::message::encoded_len(1, &wire);
+    (wire, size_bytes)
+}

@@ -1,0 +1,144 @@
+//! Redrives, purges and seeks. Each has a dry run, whose answer can hold the real one to what it has shown.
+
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use prost::Message;
+use tidelog_metadata::{Subscription, SubscriptionCommand};
+use tidelog_proto::wire::queue::v1::question::Question;
+use tidelog_proto::wire::queue::v1::{self as wire, Clearing};
+use tidelog_proto::wire::v1;
+use tidelog_proto::{Error, ErrorCode, Offset, Release, Result};
+
+use super::Subscriptions;
+use crate::access::{Caller, rules};
+use crate::partition::Reader;
+use crate::queue::past_eras;
+
+impl Subscriptions {
+    /// Returns dead letters to the subscription, and unblocks its keys.
+    pub async fn redrive(
+        &self,
+        caller: &Caller,
+        request: v1::RedriveSubscriptionRequest,
+    ) -> Result<v1::RedriveSubscriptionResponse> {
+        caller.admit(rules::REDRIVE_SUBSCRIPTION.on_subscription(&request.topic, &request.subscription)).await?;
+        let subscription = self.find_latest(&request.topic, &request.subscription).await?;
+        let (redriven, bound) = self.clear(&subscription, Clearing::Redrive, request.dry_run, &request.bound).await?;
+        Ok(v1::RedriveSubscriptionResponse { redriven, bound })
+    }
+
+    /// Drops the backlog, or the dead letters.
+    pub async fn purge(
+        &self,
+        caller: &Caller,
+        request: v1::PurgeSubscriptionRequest,
+    ) -> Result<v1::PurgeSubscriptionResponse> {
+        caller.admit(rules::PURGE_SUBSCRIPTION.on_subscription(&request.topic, &request.subscription)).await?;
+        let subscription = self.find_latest(&request.topic, &request.subscription).await?;
+        let what = if request.dead_letters { Clearing::PurgeDeadLetters } else { Clearing::PurgeBacklog };
+        let (purged, bound) = self.clear(&subscription, what, request.dry_run, &request.bound).await?;
+        Ok(v1::PurgeSubscriptionResponse { purged, bound })
+    }
+
+    /// Starts the subscription anew at a position, or at offsets.
+    pub async fn seek(
+        &self,
+        caller: &Caller,
+        request: v1::SeekSubscriptionRequest,
+    ) -> Result<v1::SeekSubscriptionResponse> {
+        caller.admit(rules::SEEK_SUBSCRIPTION.on_subscription(&request.topic, &request.subscription)).await?;
+        let subscription = self.find_latest(&request.topic, &request.subscription).await?;
+        let topic = self.router.topic_with(&request.topic, request.offsets.keys().copied()).await?;
+        let starts = match request.to {
+            Some(to) if request.offsets.is_empty() => {
+                let reader = Reader::of_subscription(subscription.key.1);
+                self.router.resolve(&topic, (0..topic.settings.partitions).collect(), to.try_into()?, reader).await?
+            }
+            None if !request.offsets.is_empty() => {
+                let bounds = self.router.bounds(&topic).await;
+                let check = |(number, offset): (u32, u64)| match bounds.check(number, Offset(offset)) {
+                    Ok(offset) => Ok((number, offset)),
+                    Err(error) => Err(error.within(format_args!("partition {number}"))),
+                };
+                request.offsets.into_iter().map(check).collect::<Result<_>>()?
+            }
+            _ => return Err(Error::invalid("say where to go on: either at a position, or at offsets by partition")),
+        };
+        let offsets = starts.iter().map(|(number, offset)| (*number, offset.0)).collect();
+        self.trimmed(&subscription).await;
+        if request.dry_run {
+            self.check_format()?;
+            let questions: Vec<_> = starts.iter().map(|(number, at)| (*number, Question::PreviewSeek(at.0))).collect();
+            let answers = self.queues.ask(&subscription, questions).await?;
+            let skipped = answers.values().map(|it| it.affected).sum();
+            return Ok(v1::SeekSubscriptionResponse {
+                offsets,
+                skipped,
+                repeated: answers.values().map(|it| it.repeated).sum(),
+            });
+        }
+        let starts = starts.into_iter().map(|(number, offset)| (topic.partitions[number as usize], offset)).collect();
+        let command =
+            SubscriptionCommand::Seek { key: subscription.key, token: self.router.env().random.next_u64(), starts };
+        self.router.metadata().propose(command.into()).await?;
+        // Once every owner has answered, none delivers by the old state. One that does not learns of the seek before it serves.
+        drop(self.queues.ask_all(&subscription, Question::Count(wire::Nothing {})).await);
+        Ok(v1::SeekSubscriptionResponse { offsets, ..Default::default() })
+    }
+
+    /// Tells how many messages and letters that was, and after a dry run its bound.
+    async fn clear(
+        &self,
+        subscription: &Subscription,
+        what: Clearing,
+        dry_run: bool,
+        bound: &str,
+    ) -> Result<(u64, String)> {
+        self.check_format()?;
+        let question = |reach| Question::Clear(wire::Clear { what: what.into(), dry_run, reach });
+        let partitions = self.router.catalog().topic(subscription.key.0).map_or(0, |topic| topic.settings.partitions);
+        let questions: Vec<_> = match bound {
+            "" => (0..partitions).map(|number| (number, question(None))).collect(),
+            bound => {
+                let reaches = parse_bound(bound, subscription, what)?.reaches.into_iter();
+                reaches
+                    .filter(|(number, _)| *number < partitions)
+                    .map(|(at, reach)| (at, question(Some(reach))))
+                    .collect()
+            }
+        };
+        self.trimmed(subscription).await;
+        if what == Clearing::Redrive && !dry_run && !past_eras(&self.router.catalog(), subscription).is_empty() {
+            let announcements: Vec<_> =
+                questions.iter().map(|(at, _)| (*at, Question::AnnounceRedrive(wire::Nothing {}))).collect();
+            self.queues.ask(subscription, announcements).await?;
+        }
+        let answers = self.queues.ask(subscription, questions).await?;
+        let count = answers.values().map(|answer| answer.affected).sum();
+        if !dry_run {
+            // The letters are done with either way, and the next redrive or purge tries again.
+            drop(self.queues.tidy(subscription).await);
+            return Ok((count, String::new()));
+        }
+        let reaches = answers.into_iter().filter_map(|(number, answer)| Some((number, answer.reach?))).collect();
+        let bound = wire::Bound { subscription: subscription.key.1.0, what: what.into(), reaches };
+        Ok((count, URL_SAFE_NO_PAD.encode(bound.encode_to_vec())))
+    }
+
+    /// A broker of the first release would leave these questions unanswered.
+    fn check_format(&self) -> Result<()> {
+        let upgrading =
+            || Error::unavailable("some nodes still run the release before; try again when all are upgraded");
+        (self.router.catalog().format() >= Release::FORMAT_2).then_some(()).ok_or_else(upgrading)
+    }
+}
+
+fn parse_bound(text: &str, subscription: &Subscription, what: Clearing) -> Result<wire::Bound> {
+    let bound = URL_SAFE_NO_PAD.decode(text).ok().and_then(|bytes| wire::Bound::decode(&*bytes).ok());
+    let bound = bound.ok_or_else(|| Error::invalid("`bound` is not one that a dry run has answered with"))?;
+    if (bound.subscription, bound.what()) != (subscription.key.1.0, what) {
+        let why = "`bound` is from the dry run of another action, or of another subscription; make a new one";
+        return Err(Error::new(ErrorCode::Conflict, why));
+    }
+    Ok(bound)
+}

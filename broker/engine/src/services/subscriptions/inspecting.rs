@@ -1,0 +1,134 @@
+//! Describes subscriptions and their messages. Nothing here changes one.
+
+use std::cmp::Reverse;
+use std::time::Duration;
+
+use tidelog_metadata::Subscription;
+use tidelog_proto::wire::queue::v1::question::Question;
+use tidelog_proto::wire::queue::v1::{self as wire, Nothing};
+use tidelog_proto::wire::v1;
+use tidelog_proto::{Error, Release, Result, limits};
+
+use super::{Subscriptions, outline};
+use crate::access::{Caller, rules};
+
+const DEFAULT_PEEK: usize = 10;
+const LARGEST_PEEK: usize = 1_000;
+
+const TRIM_PATIENCE: Duration = Duration::from_secs(2);
+
+/// Bounds the memory of a peek.
+const PEEKS_AT_ONCE: usize = 16;
+
+impl Subscriptions {
+    /// Those of a topic's subscriptions that the caller may see, without counts.
+    pub async fn list(&self, caller: &Caller, topic: &str) -> Result<Vec<v1::Subscription>> {
+        caller.admit(rules::SEE_TOPIC.on(topic)).await?;
+        self.router.latest_catalog().await;
+        let (id, catalog) = (self.router.topic(topic).await?.id, self.router.catalog());
+        let seen = catalog
+            .subscriptions_of(id)
+            .filter(|it| caller.may(rules::SEE_SUBSCRIPTION.on_subscription(topic, &it.name)));
+        let mut all: Vec<_> = seen.map(|subscription| outline(topic, subscription)).collect();
+        all.sort_by(|one, other| one.name.cmp(&other.name));
+        Ok(all)
+    }
+
+    /// A subscription with its counts.
+    pub async fn describe(&self, caller: &Caller, topic: &str, name: &str) -> Result<v1::Subscription> {
+        caller.admit(rules::SEE_SUBSCRIPTION.on_subscription(topic, name)).await?;
+        let subscription = self.find_latest(topic, name).await?;
+        self.with_counts(topic, &subscription).await
+    }
+
+    pub(super) async fn with_counts(&self, topic: &str, subscription: &Subscription) -> Result<v1::Subscription> {
+        self.trimmed(subscription).await;
+        let is_known = self.router.catalog().format() >= Release::FORMAT_2;
+        let question = if is_known { Question::Describe(Nothing {}) } else { Question::Count(Nothing {}) };
+        let answers = self.queues.ask_all(subscription, question).await?;
+        let stuck_reason =
+            answers.iter().map(|it| &it.stuck_reason).find(|it| !it.is_empty()).cloned().unwrap_or_default();
+        Ok(v1::Subscription { counts: Some(sum(&answers)), stuck_reason, ..outline(topic, subscription) })
+    }
+
+    /// The counts as far as they are known without reading ahead, so `ready` may include what is `behind`.
+    pub(crate) async fn counts(&self, subscription: &Subscription) -> Result<v1::Counts> {
+        Ok(sum(&self.queues.ask_all(subscription, Question::Count(Nothing {})).await?))
+    }
+
+    /// Waits until what is over the length limit has been dropped, so that it is not shown.
+    pub(super) async fn trimmed(&self, subscription: &Subscription) {
+        self.queues.have_trimmed(&self.router.catalog(), subscription, TRIM_PATIENCE).await;
+    }
+
+    /// The messages that are next, without delivering them.
+    pub async fn peek(&self, caller: &Caller, request: v1::PeekRequest) -> Result<Vec<v1::Peeked>> {
+        caller.admit(rules::RECEIVE.on_subscription(&request.topic, &request.subscription)).await?;
+        let most = match request.max_messages as usize {
+            0 => DEFAULT_PEEK,
+            most @ ..=LARGEST_PEEK => most,
+            most => return Err(Error::invalid(format!("a peek may ask for 1 to {LARGEST_PEEK} messages, not {most}"))),
+        };
+        let subscription = self.find_latest(&request.topic, &request.subscription).await?;
+        self.trimmed(&subscription).await;
+        let (partitions, mut peeked) =
+            (Vec::from_iter(0..self.router.topic(&request.topic).await?.settings.partitions), Vec::new());
+        let question = if request.blocked { Question::PeekBlocked(most as u32) } else { Question::Peek(most as u32) };
+        for some in partitions.chunks(PEEKS_AT_ONCE) {
+            let questions: Vec<_> = some.iter().map(|partition| (*partition, question.clone())).collect();
+            peeked.extend(
+                self.queues.ask(&subscription, questions).await?.into_values().flat_map(|answer| answer.peeked),
+            );
+            peeked.sort_by_key(|v1::Peeked { message, explanation }: &v1::Peeked| {
+                let is_ready = explanation.as_ref().is_some_and(|explanation| explanation.state == "ready");
+                Reverse((is_ready, message.as_ref().filter(|_| is_ready).map_or(0, v1::StoredMessage::priority)))
+            });
+            let sizes = peeked.iter().scan(0, |sum, it| {
+                *sum += prost::encoding::message::encoded_len(1, it);
+                Some(*sum)
+            });
+            let fitting = sizes.take_while(|sum| *sum <= limits::DEFAULT_ANSWER_BYTES).count();
+            peeked.truncate(fitting.clamp(1, most));
+        }
+        Ok(peeked)
+    }
+
+    /// Where one message stands, and why.
+    pub async fn explain(&self, caller: &Caller, request: v1::ExplainRequest) -> Result<v1::Explanation> {
+        caller.admit(rules::SEE_SUBSCRIPTION.on_subscription(&request.topic, &request.subscription)).await?;
+        let v1::ExplainRequest { topic, subscription, partition, offset } = request;
+        let subscription = self.find_latest(&topic, &subscription).await?;
+        self.router.topic_with(&topic, [partition]).await?;
+        self.trimmed(&subscription).await;
+        let answers = self.queues.ask(&subscription, [(partition, Question::Explain(offset))]).await?;
+        Ok(answers
+            .into_values()
+            .flat_map(|answer| answer.peeked)
+            .find_map(|peeked| peeked.explanation)
+            .unwrap_or_default())
+    }
+}
+
+fn sum(answers: &[wire::Answer]) -> v1::Counts {
+    let all = || answers.iter().filter_map(|answer| answer.counts);
+    let sum = |count: fn(v1::Counts) -> u64| all().map(count).sum();
+    v1::Counts {
+        ready: sum(|it| it.ready),
+        in_flight: sum(|it| it.in_flight),
+        delayed: sum(|it| it.delayed),
+        blocked: sum(|it| it.blocked),
+        moving: sum(|it| it.moving),
+        backlog: sum(|it| it.backlog),
+        dead_lettered: sum(|it| it.dead_lettered),
+        oldest_age: all().filter_map(|it| it.oldest_age).max_by_key(|age| (age.seconds, age.nanos)),
+        scanning: all().any(|it| it.scanning),
+        acked: sum(|it| it.acked),
+        expired: sum(|it| it.expired),
+        overflowed: sum(|it| it.overflowed),
+        dropped: sum(|it| it.dropped),
+        removed: sum(|it| it.removed),
+        behind: sum(|it| it.behind),
+        stuck: sum(|it| it.stuck),
+        purged: sum(|it| it.purged),
+    }
+}

@@ -1,0 +1,124 @@
+//! Creating, changing and deleting subscriptions.
+
+use std::sync::Arc;
+
+use tidelog_metadata::{Attachment, Offsets, Outcome, Subscription, SubscriptionCommand, Topic};
+use tidelog_proto::subscription::{OnExhausted, Overflow, SubscriptionChange, SubscriptionSettings};
+use tidelog_proto::wire::v1;
+use tidelog_proto::{Position, Result, check_name};
+
+use super::{Subscriptions, outline};
+use crate::access::{Caller, Need, Use, rules};
+use crate::partition::Reader;
+use crate::queue::{RETRY, check_no_endless_ring, current};
+
+impl Subscriptions {
+    /// Creates a subscription, and tells whether this call did that.
+    pub async fn create(
+        &self,
+        caller: &Caller,
+        (topic, name): (&str, &str),
+        change: SubscriptionChange,
+    ) -> Result<(v1::Subscription, bool)> {
+        caller.admit(rules::CREATE_SUBSCRIPTION.on_subscription(topic, name)).await?;
+        let (subscription, created) = self.create_for(caller, (topic, name), change, None).await?;
+        Ok((outline(topic, &subscription), created))
+    }
+
+    /// With a `worker` it is temporary.
+    pub(super) async fn create_for(
+        &self,
+        caller: &Caller,
+        (topic, name): (&str, &str),
+        change: SubscriptionChange,
+        worker: Option<Attachment>,
+    ) -> Result<(Arc<Subscription>, bool)> {
+        check_name("subscription", name)?;
+        let mut defaults = SubscriptionSettings::new(topic, name);
+        if worker.is_some() {
+            (defaults.from, defaults.on_exhausted) = (Position::Latest, OnExhausted::Drop);
+        }
+        let catalog = self.router.latest_catalog().await;
+        let found = self.router.topic(topic).await?;
+        let names_target = change.dead_letter_topic.is_some();
+        let settings = Box::new(defaults.with(topic, change)?);
+        check_reach(caller, topic, &settings, names_target)?;
+        if catalog.subscription_named(found.id, name).is_none() {
+            check_no_endless_ring(&catalog, topic, &settings)?;
+        }
+        // Any consumer may open a temporary subscription, and its dead-letter topic would be created for it.
+        if worker.is_some() && settings.has_dead_letters() && catalog.topic_named(&settings.dead_letter_topic).is_none()
+        {
+            caller.require(rules::CREATE_TOPIC.on(&settings.dead_letter_topic))?;
+        }
+        let starts = match catalog.subscription_named(found.id, name) {
+            None if settings.from != Position::Earliest => self.everywhere(&found, settings.from).await?,
+            _ => Offsets::new(),
+        };
+        let token = self.router.env().random.next_u64();
+        let command =
+            SubscriptionCommand::Create { topic: found.id, name: name.to_owned(), settings, token, starts, worker };
+        let outcome = self.router.metadata().propose(command.into()).await?;
+        Ok((self.find(topic, name).await?, outcome == Outcome::Done))
+    }
+
+    /// Takes back a creation for `worker` whose outcome is not known.
+    pub(crate) async fn dismiss_by_name(&self, (topic, name): (&str, &str), worker: Attachment) {
+        let (metadata, mut backoff) = (self.router.metadata(), RETRY);
+        while metadata.sync().await.is_err() {
+            backoff.pause(self.router.env()).await;
+        }
+        if let Ok(subscription) = self.find(topic, name).await {
+            drop(
+                metadata
+                    .propose_until_decided(SubscriptionCommand::Dismiss { key: subscription.key, worker }.into())
+                    .await,
+            );
+        }
+    }
+
+    /// Changes its settings.
+    pub async fn update(
+        &self,
+        caller: &Caller,
+        (topic, name): (&str, &str),
+        change: SubscriptionChange,
+    ) -> Result<v1::Subscription> {
+        caller.admit(rules::ALTER_SUBSCRIPTION.on_subscription(topic, name)).await?;
+        let Subscription { key, ref settings, .. } = *self.find_latest(topic, name).await?;
+        let (metadata, wanted) = (self.router.metadata(), settings.changed(topic, change.clone())?);
+        check_reach(caller, topic, &wanted, change.dead_letter_topic.is_some())?;
+        check_no_endless_ring(&metadata.catalog(), topic, &wanted)?;
+        metadata.propose(SubscriptionCommand::Update { key, change: Box::new(change) }.into()).await?;
+        let changed = current(&metadata.catalog(), key)?.clone();
+        // The change has been made, so it must not be answered with an error because some partition cannot be counted.
+        Ok(self.with_counts(topic, &changed).await.unwrap_or_else(|_| outline(topic, &changed)))
+    }
+
+    /// Deletes it. Its dead-letter topic stays.
+    pub async fn delete(&self, caller: &Caller, topic: &str, name: &str) -> Result<()> {
+        caller.admit(rules::DELETE_SUBSCRIPTION.on_subscription(topic, name)).await?;
+        let key = self.find_latest(topic, name).await?.key;
+        self.router.metadata().propose(SubscriptionCommand::Delete { key }.into()).await?;
+        Ok(())
+    }
+
+    async fn everywhere(&self, topic: &Arc<Topic>, at: Position) -> Result<Offsets> {
+        let resolved = self.router.resolve(topic, (0..topic.settings.partitions).collect(), at, Reader::ANYONE).await?;
+        Ok(resolved.into_iter().map(|(number, offset)| (topic.partitions[number as usize], offset)).collect())
+    }
+}
+
+/// A subscription acts for whoever sets it up, so it gets no further than they would. A target is checked as soon as it
+/// is named, since another change may put it to use at any moment.
+fn check_reach(caller: &Caller, topic: &str, settings: &SubscriptionSettings, names_target: bool) -> Result<()> {
+    if names_target || settings.has_dead_letters() {
+        let allowed = caller.require_for("set dead-letter topic", rules::PUBLISH.on(&settings.dead_letter_topic));
+        allowed.map_err(|error| error.within("`dead_letter_topic`"))?;
+    }
+    if settings.overflow == Overflow::Reject {
+        let allowed = caller.require(Need::Topic(Use::Change("refuse publishes"), topic));
+        allowed.map_err(|error| error.within("`overflow`"))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,55 @@
+//! A subscription has a queue at the owner of each partition, and this service makes one of them all.
+
+mod clearing;
+mod inspecting;
+mod managing;
+mod receiving;
+mod settling;
+mod worker;
+
+use std::sync::Arc;
+
+use tidelog_metadata::Subscription;
+use tidelog_proto::wire::v1;
+use tidelog_proto::{Error, Result, check_name};
+
+use crate::queue::Queues;
+use crate::routing::Router;
+
+/// The service for subscriptions. Cheap to clone.
+#[derive(Clone)]
+pub struct Subscriptions {
+    pub(super) router: Router,
+    pub(super) queues: Queues,
+}
+
+impl Subscriptions {
+    /// A subscription by its names. One that this broker does not know is looked up again, in a catalog that is current.
+    async fn find(&self, topic: &str, name: &str) -> Result<Arc<Subscription>> {
+        let (id, metadata) = (self.router.topic(topic).await?.id, self.router.metadata());
+        if let Some(found) = metadata.catalog().subscription_named(id, name) {
+            return Ok(found.clone());
+        }
+        check_name("subscription", name)?;
+        let catalog = metadata.sync().await?;
+        let found = catalog.topic_named(topic).and_then(|topic| catalog.subscription_named(topic.id, name));
+        found.cloned().ok_or_else(|| Error::subscription_not_found(topic, name))
+    }
+
+    /// The same, after catching up with metadata if that answers.
+    async fn find_latest(&self, topic: &str, name: &str) -> Result<Arc<Subscription>> {
+        self.router.latest_catalog().await;
+        self.find(topic, name).await
+    }
+}
+
+/// A subscription without its counts.
+fn outline(topic: &str, subscription: &Subscription) -> v1::Subscription {
+    v1::Subscription {
+        topic: topic.to_owned(),
+        name: subscription.name.clone(),
+        settings: Some(subscription.settings.clone().into()),
+        temporary: subscription.is_temporary,
+        ..Default::default()
+    }
+}

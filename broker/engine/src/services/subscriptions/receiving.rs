@@ -1,0 +1,231 @@
+//! Takes messages from all of a subscription's owners, highest priority first.
+//!
+//! Waiting and taking are apart, so that a caller who gives up waiting loses nothing. Messages that were taken and do
+//! not reach the caller are given back.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use tidelog_metadata::{Attachment, Subscription, SubscriptionKey};
+use tidelog_proto::units::duration_within;
+use tidelog_proto::wire::queue::v1 as wire;
+use tidelog_proto::wire::queue::v1::question::Question;
+use tidelog_proto::wire::v1;
+use tidelog_proto::{Error, ErrorCode, NodeId, Receipt, Result, duration_from_wire, duration_to_wire, limits};
+use tokio::time::{Instant, timeout, timeout_at};
+
+use super::Subscriptions;
+use crate::access::{Caller, rules};
+use crate::queue::{Queues, RETRY, current, owners, target, worker_to_wire};
+use crate::timing;
+
+const DEFAULT_MESSAGES: usize = 10;
+
+/// Once one owner has made an offer, the others get this long to make a better one.
+const OFFER_PATIENCE: Duration = Duration::from_millis(500);
+
+/// Workers wait no longer than this for the length limit to drop what they would otherwise get.
+const TRIM_PATIENCE: Duration = Duration::from_millis(200);
+
+/// Who wants messages, and how many.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Wish {
+    /// `None` for a single request.
+    pub(crate) worker: Option<Attachment>,
+    /// Whether it holds nothing.
+    pub(crate) is_idle: bool,
+    pub(crate) max_messages: usize,
+    pub(crate) max_bytes: usize,
+}
+
+#[derive(Default)]
+pub(crate) struct Pulled {
+    pub(crate) deliveries: Vec<v1::Delivery>,
+    /// The one message must have the worker to itself.
+    pub(crate) is_alone: bool,
+    /// Whether there is more. If nothing was taken all the same, the worker must first hold less.
+    pub(crate) has_more: bool,
+}
+
+impl Subscriptions {
+    /// Delivers what is ready, waiting for the first message as long as the request allows.
+    pub async fn receive(&self, caller: &Caller, request: v1::ReceiveRequest) -> Result<Vec<v1::Delivery>> {
+        caller.admit(rules::RECEIVE.on_subscription(&request.topic, &request.subscription)).await?;
+        caller.until_revoked(self.long_poll(request)).await?
+    }
+
+    async fn long_poll(&self, request: v1::ReceiveRequest) -> Result<Vec<v1::Delivery>> {
+        let wait = request.wait.map_or(Ok(Duration::ZERO), |wait| duration_from_wire("wait", wait))?;
+        let answer_by = Instant::now() + duration_within("wait", wait, Duration::ZERO..=limits::WAIT)?;
+        let max_messages = match request.max_messages as usize {
+            0 => DEFAULT_MESSAGES,
+            most @ ..=limits::DELIVERIES => most,
+            most => {
+                return Err(Error::invalid(format!(
+                    "a receive may ask for 1 to {} messages, not {most}",
+                    limits::DELIVERIES
+                )));
+            }
+        };
+        let subscription = self.find(&request.topic, &request.subscription).await?;
+        if subscription.settings.needs_stream() {
+            let why = format!(
+                "a subscription in {} mode gives its messages to streams: use gRPC's Work",
+                subscription.settings.mode.name()
+            );
+            return Err(Error::new(ErrorCode::Conflict, why));
+        }
+        let (wish, mut backoff) =
+            (Wish { worker: None, is_idle: true, max_messages, max_bytes: limits::DEFAULT_ANSWER_BYTES }, RETRY);
+        loop {
+            match self.pull(subscription.key, wish).await {
+                Ok(pulled) if !pulled.deliveries.is_empty() => return Ok(pulled.deliveries),
+                Ok(_) if Instant::now() >= answer_by => return Ok(Vec::new()),
+                Ok(_) => drop(timeout_at(answer_by, self.wait_for_offer(subscription.key, None)).await),
+                Err(error) if !error.code.is_transient() => return Err(error),
+                Err(error) if Instant::now() >= answer_by + timing::OWNER_PATIENCE => {
+                    return Err(Error::unavailable(error.message));
+                }
+                Err(_) => backoff.pause(self.router.env()).await,
+            }
+        }
+    }
+
+    /// Completes when it is worth pulling. Safe to cancel.
+    pub(crate) async fn wait_for_offer(&self, key: SubscriptionKey, worker: Option<Attachment>) {
+        let offered = async || {
+            let catalog = self.router.catalog();
+            let request = wire::TakeRequest {
+                wait: Some(duration_to_wire(timing::LOOK_AGAIN)),
+                ..asking(current(&catalog, key)?, worker)
+            };
+            let mut answers: FuturesUnordered<_> =
+                owners(&catalog, key.0).into_values().map(|owner| self.queues.take_at(owner, request)).collect();
+            while let Some(answer) = answers.next().await {
+                if answer?.offer.is_some() {
+                    return Ok(true);
+                }
+            }
+            Ok::<_, Error>(false)
+        };
+        let mut backoff = RETRY;
+        loop {
+            let started = Instant::now();
+            match timeout(3 * timing::LOOK_AGAIN, offered()).await {
+                Ok(Ok(true)) => return,
+                Ok(Err(error)) if !error.code.is_transient() => return,
+                _ if started.elapsed() < timing::LOOK_AGAIN / 2 => backoff.pause(self.router.env()).await,
+                _ => backoff.reset(),
+            }
+        }
+    }
+
+    /// Takes what there is. It fails only if it has got nothing, and an owner could not be asked.
+    pub(crate) async fn pull(&self, key: SubscriptionKey, mut wish: Wish) -> Result<Pulled> {
+        let catalog = self.router.catalog();
+        let subscription = current(&catalog, key)?;
+        self.queues.have_trimmed(&catalog, subscription, TRIM_PATIENCE).await;
+        let request = asking(subscription, wish.worker);
+        let owners = owners(&catalog, key.0);
+        let (mut offers, mut failure) = (Vec::new(), None);
+        if owners.len() == 1 {
+            offers.extend(owners.into_values().map(|owner| (0, owner)));
+        } else {
+            let mut answers: FuturesUnordered<_> =
+                owners.into_values().map(async |it| (self.queues.take_at(it, request).await, it)).collect();
+            let mut deadline = Instant::now() + 4 * timing::OWNER_PATIENCE;
+            while let Ok(Some((answer, owner))) = timeout_at(deadline, answers.next()).await {
+                match answer {
+                    Ok(answer) => offers.extend(answer.offer.map(|offer| (offer, owner))),
+                    Err(error) => failure = Some(error),
+                }
+                deadline = if offers.is_empty() { deadline } else { deadline.min(Instant::now() + OFFER_PATIENCE) };
+            }
+            // Owners with equal offers take turns.
+            let first = self.router.env().random.next_u64() as usize % offers.len().max(1);
+            offers.rotate_left(first);
+        }
+
+        // All takes at one owner share a token, since that is what a cumulative ack goes by.
+        let (mut pulled, mut taken) = (Pulled::default(), BTreeMap::<NodeId, Undo>::new());
+        while wish.max_messages > 0 && !pulled.is_alone && !offers.is_empty() {
+            offers.sort_by_key(|(offer, _)| std::cmp::Reverse(*offer));
+            let (offer, owner) = offers.remove(0);
+            let (max_messages, max_bytes, is_idle) = (wish.max_messages as u32, wish.max_bytes as u64, wish.is_idle);
+            let least_priority = offers.first().map_or(0, |(next, _)| *next);
+            let token = taken
+                .entry(owner.id)
+                .or_insert_with(|| Undo::new(&self.queues, subscription, self.router.env().random.next_u64()))
+                .token;
+            match self
+                .queues
+                .take_at(
+                    owner,
+                    wire::TakeRequest { max_messages, max_bytes, is_idle, least_priority, token, ..request },
+                )
+                .await
+            {
+                Ok(answer) => {
+                    let size_bytes: usize =
+                        answer.deliveries.iter().map(|it| prost::encoding::message::encoded_len(1, it)).sum();
+                    wish.max_messages = wish.max_messages.saturating_sub(answer.deliveries.len());
+                    (wish.max_bytes, pulled.is_alone) = (wish.max_bytes.saturating_sub(size_bytes), answer.is_alone);
+                    wish.is_idle &= answer.deliveries.is_empty();
+                    pulled.deliveries.extend(answer.deliveries);
+                    match answer.offer {
+                        Some(next) if next < offer.min(least_priority) => offers.push((next, owner)),
+                        // What it has next does not fit, and nothing of a lower priority may pass it.
+                        Some(next) => {
+                            offers.retain(|(other, _)| *other >= next);
+                            pulled.has_more = true;
+                        }
+                        None => {}
+                    }
+                }
+                Err(error) => {
+                    taken.remove(&owner.id);
+                    pulled.deliveries.retain(|it| it.receipt.parse().is_ok_and(|it: Receipt| it.token != token));
+                    failure = Some(error);
+                }
+            }
+        }
+        taken.values_mut().for_each(|undo| undo.at = None);
+        let topic = catalog.topic(key.0).map_or("", |topic| &topic.name);
+        pulled
+            .deliveries
+            .iter()
+            .for_each(|delivery| _ = crate::traces::note_delivery(topic, &subscription.name, delivery));
+        pulled.has_more |= !offers.is_empty();
+        failure.filter(|_| pulled.deliveries.is_empty() && !pulled.has_more).map_or(Ok(pulled), Err)
+    }
+}
+
+/// A request that takes nothing.
+fn asking(subscription: &Subscription, worker: Option<Attachment>) -> wire::TakeRequest {
+    wire::TakeRequest { target: target(subscription), worker: worker.map(worker_to_wire), ..Default::default() }
+}
+
+/// Gives back what was taken under a token, unless `at` is emptied first. If that fails, the visibility timeout does it.
+struct Undo {
+    token: u64,
+    at: Option<(Queues, Arc<Subscription>)>,
+}
+
+impl Undo {
+    fn new(queues: &Queues, subscription: &Arc<Subscription>, token: u64) -> Self {
+        Self { token, at: Some((queues.clone(), subscription.clone())) }
+    }
+}
+
+impl Drop for Undo {
+    fn drop(&mut self) {
+        let token = self.token;
+        if let Some(((queues, subscription), runtime)) = self.at.take().zip(tokio::runtime::Handle::try_current().ok())
+        {
+            runtime.spawn(async move { drop(queues.ask_all(&subscription, Question::Undo(token)).await) });
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! Describes topics.
+//!
+//! A description first catches up with metadata, so that a change made through one broker shows through every other.
+//! It does not depend on that: while metadata is out of reach, it tells what this broker last knew.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use tidelog_metadata::{Catalog, Seal, Topic};
+use tidelog_proto::wire::batch::v1::GetEndsResponse;
+use tidelog_proto::wire::v1;
+use tidelog_proto::{LogKind, Offset, PartitionId, Result};
+
+use super::{Topics, hot_keys};
+use crate::access::{Caller, rules};
+use crate::partition::Reader;
+
+impl Topics {
+    /// A topic, in as much detail as is asked for.
+    pub async fn describe(&self, caller: &Caller, request: v1::GetTopicRequest) -> Result<v1::Topic> {
+        let v1::GetTopicRequest { name, without_ends, for_publishing, with_hot_keys } = request;
+        for (applies, rule) in
+            [(true, rules::SEE_TOPIC), (for_publishing, rules::PUBLISH), (with_hot_keys, rules::READ)]
+        {
+            if applies {
+                caller.admit(rule.on(&name)).await?;
+            }
+        }
+        let found = if for_publishing { self.find_or_create(&name).await } else { self.router.topic(&name).await }?;
+        // A client that only routes must not wait for metadata.
+        if without_ends && !with_hot_keys {
+            return Ok(describe_topic(&self.router.catalog(), &found, &Default::default()));
+        }
+        let mut described = self.latest(&name).await?;
+        if with_hot_keys {
+            described.hot_keys =
+                hot_keys::find(&self.router, &self.router.topic(&name).await?, &described.partitions).await;
+        }
+        Ok(described)
+    }
+
+    /// Up to `most` topics whose names come after `after`, and whether there are more. No owner is asked.
+    pub async fn list(
+        &self,
+        caller: &Caller,
+        after: String,
+        most: usize,
+        with_partitions: bool,
+    ) -> (Vec<v1::Topic>, bool) {
+        let (catalog, caller) = (self.router.latest_catalog().await, caller.clone());
+        let listing = move || {
+            let mut rest = caller.topics_in(&catalog).skip_while(|topic| topic.name <= after);
+            let describe = |topic: &Arc<Topic>| match with_partitions {
+                true => describe_topic(&catalog, topic, &Default::default()),
+                false => outline_topic(topic),
+            };
+            (rest.by_ref().take(most).map(describe).collect(), rest.next().is_some())
+        };
+        self.router.env().compute(listing).await
+    }
+
+    pub(super) async fn latest(&self, name: &str) -> Result<v1::Topic> {
+        self.router.latest_catalog().await;
+        Ok(self.with_ends(&*self.router.topic(name).await?).await)
+    }
+
+    /// A topic, with the ends and the numbers of messages that its owners tell.
+    pub async fn with_ends(&self, topic: &Topic) -> v1::Topic {
+        let survey = self.router.survey(topic, "", BTreeMap::new()).await;
+        let catalog = self.router.catalog();
+        let mut described = describe_topic(&catalog, topic, &survey);
+        let kept = described.partitions.iter().map(|it| (it.partition, Offset(it.start)..Offset(it.end())));
+        let counts = self.router.count_messages(topic, Reader::ANYONE, &kept.collect::<Vec<_>>()).await;
+        for ((partition, id), count) in described.partitions.iter_mut().zip(&topic.partitions).zip(counts) {
+            partition.messages = partition.end.and(count);
+            let overdue = match topic.settings.age_limit() {
+                Some(limit) => {
+                    let oldest = catalog.log(*id, LogKind::Messages).next().and_then(|segment| segment.seal);
+                    oldest.filter(|seal| seal.appended_at.plus(limit) <= self.router.now())
+                }
+                None if topic.settings.compact => oldest_uncompacted(&catalog, *id),
+                None => None,
+            };
+            let holders = overdue.into_iter().flat_map(|seal| catalog.holding_back(*id, seal.next_offset));
+            partition.held_by = holders.map(|subscription| subscription.name.clone()).collect();
+        }
+        described
+    }
+
+    /// A topic that a request asked to create. If it was `created`, it is empty, and no owner needs to be asked.
+    pub async fn after_create(&self, topic: &Topic, created: bool) -> v1::Topic {
+        if !created {
+            return self.with_ends(topic).await;
+        }
+        let ends = (0..topic.settings.partitions).map(|partition| (partition, 0)).collect();
+        describe_topic(&self.router.catalog(), topic, &GetEndsResponse { ends, ..Default::default() })
+    }
+}
+
+/// The first segment that is tiered and waits to be compacted.
+fn oldest_uncompacted(catalog: &Catalog, id: PartitionId) -> Option<Seal> {
+    let compacted_to = catalog.partition(id)?.upkeep.compacted_to;
+    let oldest = catalog.first_sealed(id, LogKind::Messages, |seal| seal.next_offset > compacted_to)?;
+    oldest.object.and(oldest.seal)
+}
+
+/// A topic and its settings, without its partitions.
+fn outline_topic(topic: &Topic) -> v1::Topic {
+    v1::Topic {
+        name: topic.name.clone(),
+        id: topic.id.0,
+        settings: Some(topic.settings.in_effect().into()),
+        partitions: Vec::new(),
+        hot_keys: Vec::new(),
+    }
+}
+
+/// A topic and its partitions, with as much as their owners have told in a `survey`.
+pub(crate) fn describe_topic(catalog: &Catalog, topic: &Topic, survey: &GetEndsResponse) -> v1::Topic {
+    let partitions = topic.partitions.iter().filter_map(|id| catalog.partition(*id)).map(|partition| {
+        let owner = partition.owner.and_then(|owner| catalog.node(owner));
+        let (mut bookie_bytes, mut tiered_bytes) = (survey.open_bytes.get(&partition.number).copied().unwrap_or(0), 0);
+        for segment in catalog.log(partition.id, LogKind::Messages) {
+            match segment.object {
+                Some(object) => tiered_bytes += object.size_bytes,
+                None => bookie_bytes += segment.seal.map_or(0, |seal| seal.size_bytes),
+            }
+        }
+        v1::Partition {
+            bookie_bytes,
+            tiered_bytes,
+            partition: partition.number,
+            owner: owner.map(|owner| owner.client_address.clone()).unwrap_or_default(),
+            epoch: partition.epoch.0,
+            start: partition.start.0,
+            held_by: Vec::new(),
+            end: survey.ends.get(&partition.number).copied(),
+            messages: (survey.ends.get(&partition.number) == Some(&partition.start.0)).then_some(0),
+            tiered_end: if catalog.store().url.is_empty() {
+                partition.start.0
+            } else {
+                catalog.tiered_end(partition).0
+            },
+        }
+    });
+    v1::Topic { partitions: partitions.collect(), ..outline_topic(topic) }
+}

@@ -1,0 +1,149 @@
+//! Creates, changes, describes and deletes topics.
+
+pub(super) mod describe;
+mod hot_keys;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::join_all;
+use tidelog_metadata::{Catalog, Command, Topic};
+use tidelog_proto::wire::v1;
+use tidelog_proto::{
+    Error, ErrorCode, FetchLimits, LogKind, Offset, PartitionId, Position, Result, SettingsChange, TopicSettings,
+    check_name,
+};
+use tokio::time::timeout;
+
+use crate::access::{Caller, rules};
+use crate::routing::Router;
+
+/// How long a deletion waits for its fences. Bookies that miss them fence the partitions when they hear of it.
+const FENCE_PATIENCE: Duration = Duration::from_secs(1);
+
+/// How long a change of settings waits until new messages are stored as it says. That comes about regardless.
+const CHANGE_PATIENCE: Duration = Duration::from_secs(3);
+
+/// The service for topics. Cheap to clone.
+#[derive(Clone)]
+pub struct Topics {
+    pub(super) router: Router,
+    /// The replicas of a topic that is created without naming a number.
+    pub default_replicas: u32,
+    /// Whether publishing to a missing topic creates it.
+    pub creates_on_publish: bool,
+}
+
+impl Topics {
+    /// Creates a topic, and tells whether this call did that or it was there already.
+    pub async fn create(&self, caller: &Caller, name: &str, change: SettingsChange) -> Result<(Arc<Topic>, bool)> {
+        caller.admit(rules::CREATE_TOPIC.on(name)).await?;
+        check_name("topic", name)?;
+        self.router.create_topic(name, self.defaults().with(change)?).await
+    }
+
+    /// The topic called `name`, created first if it is missing and this broker does that for publishers.
+    pub async fn for_publishing(&self, caller: &Caller, name: &str) -> Result<Arc<Topic>> {
+        caller.require(rules::PUBLISH.on(name))?;
+        self.find_or_create(name).await
+    }
+
+    pub(super) async fn find_or_create(&self, name: &str) -> Result<Arc<Topic>> {
+        match self.router.topic(name).await {
+            Err(error) if error.code == ErrorCode::TopicNotFound && self.creates_on_publish => {
+                match self.router.create_topic(name, self.defaults()).await {
+                    Err(error) if error.code == ErrorCode::TopicExists => self.router.topic(name).await,
+                    created => Ok(created?.0),
+                }
+            }
+            found => found,
+        }
+    }
+
+    /// The settings of a topic that is created without any.
+    pub fn defaults(&self) -> TopicSettings {
+        TopicSettings { replicas: self.default_replicas, ..TopicSettings::default() }
+    }
+
+    /// Changes settings, and waits a while for them to take effect.
+    pub async fn update(&self, caller: &Caller, name: &str, change: SettingsChange) -> Result<Arc<Topic>> {
+        caller.admit(rules::ALTER_TOPIC.on(name)).await?;
+        let topic = self.router.topic_that(name, |_| false).await?.id;
+        self.router.metadata().propose(Command::UpdateTopic { topic, change }).await?;
+        let mut catalogs = self.router.metadata().watch();
+        let is_in_effect = |catalog: &Arc<Catalog>| {
+            catalog.topic(topic).is_none_or(|topic| {
+                !topic.is_growing() && (change.replicas.is_none() || !writes_too_few_copies(catalog, topic))
+            })
+        };
+        drop(timeout(CHANGE_PATIENCE, catalogs.wait_for(is_in_effect)).await);
+        self.router.catalog().topic_named(name).cloned().ok_or_else(|| Error::topic_not_found(name))
+    }
+
+    /// Deletes a topic with its messages and subscriptions.
+    pub async fn delete(&self, caller: &Caller, name: &str) -> Result<()> {
+        caller.admit(rules::DELETE_TOPIC.on(name)).await?;
+        let topic = self.router.topic_that(name, |_| false).await?;
+        let context = self.router.context();
+        let before = context.metadata.catalog();
+        context.metadata.propose(Command::DeleteTopic { topic: topic.id }).await?;
+
+        // Fencing before the proposal would leave a topic that nobody can write, should the proposal fail.
+        let newest = topic.partitions.iter().filter_map(|id| before.log(*id, LogKind::Messages).next_back());
+        let fences = newest.filter(|segment| segment.seal.is_none()).map(|open| context.bookies.fence_deleted(open));
+        drop(timeout(FENCE_PATIENCE, join_all(fences.collect::<Vec<_>>())).await);
+        Ok(())
+    }
+
+    /// Has all that a topic holds sealed, and so tiered. Returns the topic with the ends that tiering will reach.
+    pub async fn offload(&self, caller: &Caller, name: &str) -> Result<v1::Topic> {
+        caller.admit(rules::OFFLOAD_TOPIC.on(name)).await?;
+        let topic = self.latest(name).await?;
+        if self.router.catalog().store().url.is_empty() {
+            return Err(Error::new(
+                ErrorCode::Conflict,
+                "the cluster has no object store; restart a node with --store",
+            ));
+        }
+        self.router.metadata().propose(Command::SealNow { topic: tidelog_proto::TopicId(topic.id) }).await?;
+        Ok(topic)
+    }
+
+    /// Admits a caller once, to delete the oldest messages in any of a topic's partitions.
+    pub async fn truncation(&self, caller: &Caller, name: &str) -> Result<Truncation> {
+        caller.admit(rules::DELETE_RECORDS.on(name)).await?;
+        Ok(Truncation { router: self.router.clone(), topic: name.to_owned() })
+    }
+}
+
+/// The right to delete a topic's oldest messages.
+pub struct Truncation {
+    router: Router,
+    topic: String,
+}
+
+impl Truncation {
+    /// Deletes a partition's messages before an offset, or all of them. Returns its start as it is afterwards.
+    pub async fn delete_before(&self, partition: u32, offset: Option<Offset>) -> Result<Offset> {
+        let Self { router, topic } = self;
+        let route = router.route_to(&router.topic(topic).await?, partition).await?;
+        if route.topic.settings.compact {
+            return Err(Error::new(ErrorCode::Conflict, "a compacted topic keeps each key's last message"));
+        }
+        // Metadata does not know the end. An offset that is confirmed now stays so, whoever owns the partition next.
+        let end = router.fetch(&route, Position::Latest, FetchLimits::default()).await?.end;
+        let (start, partition) = (offset.unwrap_or(end), route.partition_id());
+        let current_start = || router.catalog().partition(partition).map(|record| record.start);
+        if start > end {
+            return Err(Error::offset_out_of_range(start, current_start().unwrap_or_default()..end));
+        }
+        router.metadata().propose(Command::MoveStart { partition, start }).await?;
+        Ok(current_start().unwrap_or(start))
+    }
+}
+
+fn writes_too_few_copies(catalog: &Catalog, topic: &Topic) -> bool {
+    let open =
+        |id: &PartitionId| catalog.log(*id, LogKind::Messages).rev().take_while(|segment| segment.seal.is_none());
+    topic.partitions.iter().flat_map(open).any(|segment| catalog.members_wanted(segment) > 0)
+}

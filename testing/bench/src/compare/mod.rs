@@ -1,0 +1,111 @@
+//! `tidelog-bench compare`: the same workloads on Tidelog and on other brokers, in turns, beside the disk's own speed.
+//!
+//! `bench/compare` installs what this needs. Every figure comes from `tidelog-load`, which is in `testing/bench/load`.
+
+mod chart;
+mod contender;
+mod disk;
+mod figures;
+mod nats;
+mod rabbitmq;
+mod table;
+mod targets;
+mod turn;
+
+use std::collections::BTreeMap;
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::Context;
+use clap::Args;
+use serde::Serialize;
+use tidelog_harness::{Sandbox, run, tidelog, tool};
+use tidelog_proto::units::{format_duration, parse_duration};
+
+use self::contender::{Contender, System};
+use self::figures::Figures;
+use self::turn::Turn;
+use crate::report::Report;
+
+#[derive(Args)]
+pub(crate) struct Compare {
+    /// How long each run for throughput lasts; those for latency take a quarter of it
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration, default_value = "60s")]
+    duration: Duration,
+    /// How many turns each system gets; the medians are reported
+    #[arg(long, value_name = "N", default_value = "3")]
+    rounds: NonZeroUsize,
+    /// One round with runs of 8 s, in which the page cache hides the disk from those that do not flush
+    #[arg(long, conflicts_with_all = ["duration", "rounds"])]
+    quick: bool,
+    /// The folder that gets table.md, chart.svg and figures.json
+    #[arg(long, value_name = "DIR", default_value = "target/comparison")]
+    out: PathBuf,
+}
+
+#[derive(Serialize)]
+pub(crate) struct Results {
+    setting: BTreeMap<&'static str, String>,
+    figures: Figures,
+}
+
+impl Compare {
+    pub(crate) fn run(self, load: &Path) -> anyhow::Result<Results> {
+        let (duration, rounds) =
+            if self.quick { (Duration::from_secs(8), 1) } else { (self.duration, self.rounds.get()) };
+        std::fs::create_dir_all(&self.out).with_context(|| format!("cannot create {}", self.out.display()))?;
+        let mut results = Results { setting: setting()?, figures: Figures::default() };
+        let mut order = System::ALL;
+        for round in 1..=rounds {
+            eprintln!("round {round} of {rounds}");
+            disk::measure(duration, &mut results.figures)?;
+            for system in order {
+                let turn = Turn { contender: Contender::start(system), load, duration, figures: &mut results.figures };
+                turn.take().with_context(|| format!("{system} has failed"))?;
+            }
+            // So that none always follows the same other one, and the disk that it has left behind.
+            order.rotate_left(1);
+            let method = format!("medians of {round}, with runs of {} for throughput", format_duration(duration));
+            results.setting.insert("Method", method);
+            self.write(&results)?;
+        }
+        Ok(results)
+    }
+
+    fn write(&self, results: &Results) -> anyhow::Result<()> {
+        std::fs::write(self.out.join("table.md"), format!("{results}\n"))?;
+        std::fs::write(self.out.join("chart.svg"), chart::draw(&results.figures))?;
+        Ok(std::fs::write(self.out.join("figures.json"), serde_json::to_string_pretty(results)?)?)
+    }
+}
+
+/// Hardware and versions.
+fn setting() -> anyhow::Result<BTreeMap<&'static str, String>> {
+    let said = |command: &mut Command| run(command).success().text().trim().to_owned();
+    let field = |file: &str, name: &str| {
+        let text = std::fs::read_to_string(file)?;
+        let value = text.lines().find_map(|line| Some(line.strip_prefix(name)?.split_once(':')?.1.trim().to_owned()));
+        anyhow::Ok(value.unwrap_or_default())
+    };
+    let (cores, processor) = (std::thread::available_parallelism()?, field("/proc/cpuinfo", "model name")?);
+    let memory_gib = field("/proc/meminfo", "MemTotal")?.trim_end_matches(" kB").parse::<f64>()? / f64::from(1 << 20);
+    let sandbox = Sandbox::new();
+    let file_system =
+        said(Command::new("findmnt").args(["--noheadings", "--output=FSTYPE", "--target", &sandbox.path("")]));
+    let linux = said(Command::new("uname").arg("--kernel-release"));
+    let versions = [
+        said(&mut tidelog(["--version"])),
+        format!("RabbitMQ {}", said(rabbitmq::command(&sandbox, "rabbitmqctl").arg("version"))),
+        said(Command::new(tool("nats-server")).arg("--version")).replace(": v", " "),
+        said(Command::new(tool("fio")).arg("--version")).replace('-', " "),
+    ];
+    Ok(BTreeMap::from([
+        ("Hardware", format!("{cores} cores of {processor}, {memory_gib:.0} GiB, {file_system}, Linux {linux}")),
+        ("Versions", versions.join(", ")),
+    ]))
+}
+
+/// A target that is missed shows in the table. Only a message that is lost fails the run, and does so at once.
+impl Report for Results {}

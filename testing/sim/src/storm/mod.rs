@@ -1,0 +1,124 @@
+//! The random scenario: a workload, a storm of overlapping faults, and then a calm in which the cluster must heal.
+//!
+//! Each seed draws its own cluster, topic, load and subset of the faults, since a fault that is always present hides
+//! what happens without it. Only one bookie ever loses stored data, and only while all copies are complete or were
+//! when it last did. So a good copy always survives, and any loss is a bug.
+
+mod strikes;
+
+use std::cell::Cell;
+use std::rc::Rc;
+use std::time::Duration;
+
+use anyhow::Result;
+use futures::future::OptionFuture;
+use tidelog_checker::{Load, Workload, WriterKind};
+use tidelog_proto::SettingsChange;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep};
+
+use self::strikes::{Kind, Storm};
+use crate::cluster::{Cluster, until};
+use crate::dice::Dice;
+use crate::faults::Fault;
+use crate::group::GroupLoad;
+use crate::kafka::KafkaLoad;
+use crate::node::{Node, Role, Shape};
+use crate::queue::QueueLoad;
+use crate::upkeep::Upkept;
+use crate::{idle, managed};
+
+const STORM: Duration = Duration::from_secs(10);
+
+const KAFKA_PACE: Duration = Duration::from_millis(150);
+
+pub(crate) fn shape(dice: &Dice) -> Shape {
+    Shape {
+        metadata_nodes: dice.pick(&[1, 3, 3, 3, 3, 3, 5]),
+        bookies: dice.pick(&[3, 3, 3, 4, 4, 5]),
+        brokers: dice.pick(&[2, 2, 3]),
+        tail_cache_bytes: dice.pick(&[0, 16 << 10, 1 << 20]),
+        has_store: dice.one_in(2),
+        ..Shape::USUAL
+    }
+}
+
+pub(crate) async fn run(cluster: Rc<Cluster>) -> Result<()> {
+    let dice = &cluster.dice;
+    let replicas = dice.pick(&[1, 3, 3, 3, 3, 3, if cluster.shape.bookies >= 5 { 5 } else { 3 }]);
+    let settings = SettingsChange {
+        partitions: Some(dice.pick(&[1, 1, 2, 3])),
+        replicas: Some(replicas),
+        // The metadata leader's clock may jump by more than any retention.
+        retention: Some(Duration::ZERO),
+        segment_bytes: Some(dice.pick(&[8 << 10, 64 << 10, 256 << 20])),
+        segment_age: Some(Duration::from_secs(dice.pick(&[2, 3600, 3600]))),
+        ..SettingsChange::default()
+    };
+    cluster.create_topic(settings).await?;
+    let optional = [WriterKind::Idempotent, WriterKind::AcksOne, WriterKind::ById, WriterKind::Plain];
+    let load = Load {
+        writers: optional.into_iter().filter(|_| dice.one_in(2)).chain([WriterKind::Idempotent]).collect(),
+        interval: Duration::from_millis(dice.pick(&[20, 60, 60, 200])),
+        burst: dice.pick(&[1, 4]),
+        body_bytes: 12..=dice.pick(&[40, 600, 6000]),
+        ..cluster.load()
+    };
+    let mut kinds: Vec<_> = Kind::ALL.into_iter().filter(|_| dice.one_in(3)).chain([dice.pick(&Kind::ALL)]).collect();
+    if cluster.shape.has_store && dice.one_in(2) {
+        kinds.extend([Kind::StoreTrouble; 3]);
+    }
+    let upkept = Upkept::create(&cluster, replicas).await?;
+    let group = if dice.one_in(2) { Some(GroupLoad::create(&cluster, replicas).await?) } else { None };
+    let queue = if dice.one_in(2) { Some(QueueLoad::create(&cluster, replicas).await?) } else { None };
+    let kafka = OptionFuture::from(dice.one_in(2).then(|| KafkaLoad::create(&cluster, replicas, KAFKA_PACE)))
+        .await
+        .transpose()?;
+    tracing::info!(?settings, ?load, ?kinds);
+    let mut workload = Workload::start(&cluster.env, load).await?;
+
+    let victim = (replicas > 1).then(|| dice.pick(&cluster.all(Role::Bookie)));
+    let storm = Storm::new(cluster.clone(), victim);
+    let (mut faults, calm_at, longest_lull) = (JoinSet::new(), Instant::now() + STORM, dice.pick(&[600, 1500, 3000]));
+    let is_over = Cell::new(false);
+    let rage = async {
+        while Instant::now() < calm_at {
+            sleep(dice.millis(0..=longest_lull)).await;
+            faults.spawn_local(storm.clone().strike(dice.pick(&kinds)));
+            workload.history().violation().map_or(Ok(()), Err)?;
+        }
+        is_over.set(true);
+        faults.join_all().await.into_iter().try_for_each(|outcome| outcome)
+    };
+    let group = async { OptionFuture::from(group.as_ref().map(|group| group.run(&is_over))).await.unwrap_or(Ok(())) };
+    let queue = async { OptionFuture::from(queue.as_ref().map(|queue| queue.run(&is_over))).await.unwrap_or(Ok(())) };
+    let kafka = async { OptionFuture::from(kafka.as_ref().map(|kafka| kafka.run(&is_over))).await.unwrap_or(Ok(())) };
+    let managed = async { if dice.one_in(2) { managed::run(&cluster, replicas, &is_over).await } else { Ok(()) } };
+    futures::try_join!(rage, upkept.run(&is_over), group, queue, kafka, managed)?;
+
+    tracing::info!("calm");
+    let before = workload.history().tally().confirmed;
+    until("messages are confirmed again", async || workload.history().tally().confirmed > before + 10).await?;
+    workload.stop_writers().await?;
+    // A clock that is set back delays whatever waits for a time.
+    cluster.nodes.iter().for_each(|node| node.clock.set_skew(0));
+    upkept.check().await?;
+    cluster.seal_and_heal().await?;
+    cluster.until_idle(if dice.one_in(16) { idle::LONG_REST } else { Duration::from_secs(5) }).await?;
+    if cluster.shape.has_store && dice.one_in(4) {
+        cluster.until_bucket_is_tidy().await?;
+    }
+    let _most_copies = leave_one_copy(&cluster, replicas, storm.rotten());
+    let tally = workload.finish().await?;
+    tracing::info!(?tally);
+    Ok(())
+}
+
+/// Takes so many bookies away that the last read finds a copy that is missing or wrong.
+fn leave_one_copy(cluster: &Cluster, replicas: u32, rotten: Option<Rc<Node>>) -> Fault {
+    let mut bookies = cluster.all(Role::Bookie);
+    // The scrubber takes longer than a run to find all rot, so a bookie that has some is among those that go.
+    let first = rotten.unwrap_or_else(|| cluster.dice.pick(&bookies));
+    bookies.rotate_left(first.number as usize - 1);
+    bookies.iter().take(replicas as usize - 1).map(|bookie| cluster.kill(bookie)).collect()
+}
