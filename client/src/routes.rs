@@ -59,6 +59,8 @@ pub(crate) struct Routes {
     pub(crate) brokers: Arc<Brokers>,
     pub(crate) topic: String,
     pub(crate) topic_id: u64,
+    /// When the routes were opened.
+    pub(crate) was_compacted: bool,
     owners: watch::Receiver<Vec<Owner>>,
     request: Arc<Request>,
     _tasks: [Task; 2],
@@ -90,7 +92,8 @@ impl Routes {
             tidelog_env::spawn(learn_brokers(Client { brokers: brokers.clone() }, owners.clone())),
         ];
         let (brokers, topic) = (brokers.clone(), topic.to_owned());
-        Ok(Arc::new(Self { brokers, topic, topic_id: found.id, owners, request, _tasks }))
+        let was_compacted = found.settings.is_some_and(|settings| settings.compact());
+        Ok(Arc::new(Self { brokers, topic, topic_id: found.id, was_compacted, owners, request, _tasks }))
     }
 
     pub(crate) fn partitions(&self) -> u32 {

@@ -57,7 +57,7 @@ impl FromStr for Timestamp {
     fn from_str(text: &str) -> Result<Self> {
         let time = text.parse::<jiff::Timestamp>().map_err(|_| {
             Error::invalid(format!(
-                "{} is not an RFC 3339 time such as 2026-01-31T12:00:00Z",
+                "{} is not an RFC 3339 time before the year 9999, such as 2026-01-31T12:00:00Z",
                 crate::units::quoted(text)
             ))
         })?;

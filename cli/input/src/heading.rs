@@ -73,8 +73,10 @@ impl Table<'_> {
         // A spreadsheet gives a title as many cells as the table has. A single empty one may be a missing name.
         let is_from_sheet = row.cells.len() > 2 && self.rows[first].cells.len() == row.cells.len();
         let is_prose = self.rows[first].cells.len() == 1 && row.cells[1..].iter().all(|cell| cell.starts_with(' '));
-        self.holds_only_names(header)
-            || ((is_set_apart || is_from_sheet) && !is_prose && self.value_in(header).is_none())
+        if is_prose {
+            return is_set_apart && self.holds_only_names(header);
+        }
+        self.holds_only_names(header) || ((is_set_apart || is_from_sheet) && self.value_in(header).is_none())
     }
 
     fn has_blank_row(&self, start: usize, end: usize) -> bool {

@@ -225,6 +225,7 @@ fn a_first_row_that_could_be_a_title_or_the_header_is_never_guessed_at() {
         "tags\n\nred;green\n\nblue;pink\n",
         "amount\n1,5\n2,5\n",
         "street\nMain St, 5\nHigh St, 7\n",
+        "city\nParis, France\n10, Downing St\n",
         "name,\nLee,5\nKim,7\n",
         ",price\napple,unknown\npear,5\nfig,7\n",
         "a,b\n1,2\n\n3,4,5\n6,7,8\n9,1,2\n",

@@ -13,7 +13,7 @@ use anyhow::{Context, anyhow, ensure};
 use bytes::Bytes;
 use clap::Args;
 use indicatif::ProgressBar;
-use tidelog_client::{Client, Delivery, ErrorCode, Producer};
+use tidelog_client::{Delivery, ErrorCode, Producer};
 use tidelog_env::Env;
 use tidelog_input::{BadLine, Input, InputOptions, Item, Skipped};
 use tidelog_proto::units::parse_duration;
@@ -63,11 +63,10 @@ impl Produce {
         let mut input = Input::new(self.input).map_err(|problem| Usage(problem.to_owned()))?;
         let source = Source::open(self.file.as_deref().filter(|path| *path != Path::new("-")))?;
         let options = self.publishing.options().delivery_timeout(self.timeout);
-        let client = self.common.connect().await?;
-        let producer = client.producer(&self.topic, options).await?;
+        let producer = self.common.connect().await?.producer(&self.topic, options).await?;
 
         let progress = source.progress();
-        let topic = Some((client, self.topic.clone()));
+        let topic = self.topic.clone();
         let mut run = Run { producer, topic, partition: self.partition, outcomes: Outcomes::default(), progress };
         let stopped = run.publish(source, &mut input).await;
         while run.outcomes.settle_oldest().await {}
@@ -157,8 +156,7 @@ impl Source {
 
 struct Run {
     producer: Producer,
-    /// Until a message without a key has made it necessary to ask whether the topic is compacted.
-    topic: Option<(Client, String)>,
+    topic: String,
     partition: Option<u32>,
     outcomes: Outcomes,
     progress: ProgressBar,
@@ -194,12 +192,9 @@ impl Run {
             && let Some(Item { line, message, partition }) = input.next_message()?
         {
             // The broker would refuse the whole batch, with the good lines in it.
-            if let Some((client, name)) = self.topic.take_if(|_| message.key.is_none())
-                && client.topic(&name).await.is_ok_and(|topic| topic.settings.unwrap_or_default().compact())
-            {
-                return Err(
-                    BadLine::new(line, format!("topic {name:?} is compacted, so every message needs a key")).into()
-                );
+            if message.key.is_none() && self.producer.needs_keys() {
+                let why = format!("topic {:?} is compacted, so every message needs a key", self.topic);
+                return Err(BadLine::new(line, why).into());
             }
             let has_id = message.id.is_some();
             let queued = match self.partition.or(partition) {

@@ -124,6 +124,11 @@ impl Producer {
         self.routes.partitions()
     }
 
+    /// Whether the topic was compacted when the producer started. Such a topic refuses a batch with a keyless message.
+    pub fn needs_keys(&self) -> bool {
+        self.routes.was_compacted
+    }
+
     async fn queue(&self, partition: Option<u32>, message: &Message) -> Result<Delivery> {
         message.check()?;
         // A sender that never has to wait would keep the driver off its thread.
