@@ -1,27 +1,67 @@
-//! A dead letter that has returned to its group, as it is stored: in a private entry of the topic that it came from.
+//! A dead letter that has returned to its reader, as it is stored: in a private entry of the topic that it came from.
 //!
-//! Its stored id names the group and the letter's place, as in `g7:12:0:345:`, and its own id rides in a header. So a
-//! redrive that is cut off and repeated stores nothing twice, and the group gets the message as it was first published.
+//! Its stored id names the reader, and its own id rides in a header, so the reader gets the message as it was first
+//! published. For a subscription that is `7:`. For a group it is `g7:12:0:345:`, with the letter's place, so that a redrive
+//! which is cut off and repeated stores nothing twice. A queue needs none of that, since it has a producer sequence.
 
-use tidelog_proto::batch::Batch;
-use tidelog_proto::{GroupId, Message, Result, StoredMessage, TopicId, dead_letter};
+use tidelog_proto::{GroupId, Message, StoredMessage, SubscriptionId, TopicId, dead_letter};
 
-/// The message that returns to `group` for a letter of the topic `dead`.
-pub(crate) fn wrap(group: GroupId, dead: TopicId, letter: &StoredMessage) -> Message {
-    let audience = format!("g{}:{}:{}:{}", group.0, dead.0, letter.partition, letter.offset);
-    dead_letter::addressed(dead_letter::revived(&letter.message), &audience)
+/// The one reader that sees a private entry.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Addressee {
+    Group(GroupId),
+    Subscription(SubscriptionId),
+}
+
+impl Addressee {
+    /// The message that returns for a letter of the topic `dead`.
+    pub(crate) fn wrap(self, dead: TopicId, letter: &StoredMessage) -> Message {
+        let address = match self {
+            Self::Group(group) => format!("g{}:{}:{}:{}", group.0, dead.0, letter.partition, letter.offset),
+            Self::Subscription(subscription) => subscription.to_string(),
+        };
+        dead_letter::addressed(dead_letter::revived(&letter.message), &address)
+    }
+
+    /// Makes a private message what it was when it was first published, and tells whether it is for this reader.
+    pub(crate) fn open(self, message: &mut Message) -> bool {
+        let address = match self {
+            Self::Group(group) => {
+                let stored_id = message.id.as_ref().filter(|id| group_of(id) == Some(group));
+                stored_id.and_then(|id| Some(id.rsplit_once(':')?.0.to_owned()))
+            }
+            Self::Subscription(subscription) => Some(subscription.to_string()),
+        };
+        address.is_some_and(|address| dead_letter::opened(message, &address))
+    }
 }
 
 /// The group that the stored id of a private message names, if it is no subscription's.
-pub(crate) fn addressee(stored_id: &str) -> Option<GroupId> {
+pub(crate) fn group_of(stored_id: &str) -> Option<GroupId> {
     stored_id.strip_prefix('g')?.split_once(':')?.0.parse().ok().map(GroupId)
 }
 
-/// A private entry's batch with its messages as they were first published, if they have returned to `group`.
-pub(crate) fn unwrap(batch: &Batch, group: GroupId) -> Result<Option<Batch>> {
-    batch.edited(|message| {
-        let stored_id = message.id.clone().filter(|id| addressee(id) == Some(group));
-        let audience = stored_id.as_ref().and_then(|id| id.rsplit_once(':'));
-        audience.is_some_and(|(audience, _)| dead_letter::opened(message, audience))
-    })
+#[cfg(test)]
+mod tests {
+    use tidelog_proto::Offset;
+    use tidelog_proto::dead_letter::Provenance;
+
+    use super::*;
+
+    #[test]
+    fn a_returned_letter_opens_as_its_message_for_its_addressee_alone() {
+        let readers = [7, 77].map(|id| [Addressee::Group(GroupId(id)), Addressee::Subscription(SubscriptionId(id))]);
+        let stored = |message| StoredMessage { partition: 1, offset: Offset(5), message };
+        for message in [Message::new("paid").with_key("k"), Message::new("paid").with_id("g7:1:2:3:")] {
+            let provenance = Provenance { topic: "orders", reader: "billing", attempts: 5, reason: "no such card" };
+            let letter = stored(provenance.letter(&stored(message.clone())));
+            for addressee in readers.as_flattened() {
+                for reader in readers.as_flattened() {
+                    let mut returned = addressee.wrap(TopicId(2), &letter);
+                    let opened = reader.open(&mut returned).then_some(returned);
+                    assert_eq!(opened, (reader == addressee).then(|| message.clone()));
+                }
+            }
+        }
+    }
 }

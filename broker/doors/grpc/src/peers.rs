@@ -18,7 +18,7 @@ impl owner::owners_server::Owners for Grpc {
         request: Request<owner::PublishPrivateRequest>,
     ) -> Answer<owner::PublishPrivateResponse> {
         let (services, caller, request) = self.open(request)?;
-        let published = services.peers(&caller)?.return_to_group(request.publish.unwrap_or_default()).await?;
+        let published = services.peers(&caller)?.publish_private(request.publish.unwrap_or_default()).await?;
         Ok(Response::new(owner::PublishPrivateResponse { published: Some(published.into()) }))
     }
 }
@@ -44,11 +44,5 @@ impl queue::queues_server::Queues for Grpc {
         let (services, caller, request) = self.open(request)?;
         services.peers(&caller)?.trim(request).await?;
         Ok(Response::new(queue::TrimResponse {}))
-    }
-
-    async fn r#return(&self, request: Request<queue::ReturnRequest>) -> Answer<queue::ReturnResponse> {
-        let (services, caller, request) = self.open(request)?;
-        let published = services.peers(&caller)?.return_to_queue(request).await?;
-        Ok(Response::new(queue::ReturnResponse { published: Some(published.into()) }))
     }
 }

@@ -63,7 +63,7 @@ impl Offer {
     pub(crate) fn new(batch: &Batch, summary: &Summary, is_private: bool) -> Self {
         let hash = |id| if is_private { IdHash::of(id).private() } else { IdHash::of(id) };
         let ids = summary.ids.iter().map(|(index, id)| (*index, hash(id.as_str()))).collect();
-        let group = summary.ids.first().filter(|_| is_private).and_then(|(_, id)| returned::addressee(id));
+        let group = summary.ids.first().filter(|_| is_private).and_then(|(_, id)| returned::group_of(id));
         let Summary { max_timestamp, is_urgent, is_timed, .. } = *summary;
         let (producer, count) = (batch.producer(), batch.message_count());
         Self { producer, count, max_timestamp, ids, is_urgent, is_timed, is_private, group }

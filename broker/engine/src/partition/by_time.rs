@@ -11,11 +11,12 @@
 use std::time::Duration;
 
 use bookkeeper_lite::{ReadFrom, ReadLimits};
-use tidelog_proto::entry::Entry;
-use tidelog_proto::{GroupId, Offset, Result, SubscriptionId, Timestamp, dead_letter};
+use tidelog_proto::entry::{Contents, Entry};
+use tidelog_proto::{GroupId, Offset, Result, SubscriptionId, Timestamp};
 
-use super::reader::{stored_batch, visible_batch};
+use super::reader::stored_batch;
 use super::{OwnedPartition, Reader, moved};
+use crate::returned::Addressee;
 
 /// How far a producer's clock may be ahead of the broker's for its timestamps to be believed.
 const CLOCK_TOLERANCE: Duration = Duration::from_secs(5);
@@ -100,16 +101,14 @@ impl OwnedPartition {
     }
 
     async fn first_among(&self, entries: Vec<Entry>, sought: Sought) -> Result<Option<Offset>> {
+        let reader = sought.subscription.map(Addressee::Subscription).or(sought.group.map(Addressee::Group));
         let search = move || {
             for entry in entries {
-                let stored_at = entry.header.contents.appended_at;
-                let audience =
-                    sought.subscription.filter(|_| entry.header.contents.is_private).map(|it| it.to_string());
-                let batch = if audience.is_some() { stored_batch(entry) } else { visible_batch(entry, sought.group) };
-                let Some(stored) = batch? else { continue };
+                let Contents { appended_at: stored_at, is_private, .. } = entry.header.contents;
+                let Some(stored) = stored_batch(entry)? else { continue };
                 for message in stored.messages(0, sought.start)? {
                     let mut message = message?;
-                    if audience.as_ref().is_some_and(|it| !dead_letter::opened(&mut message.message, it)) {
+                    if is_private && !reader.is_some_and(|it| it.open(&mut message.message)) {
                         break;
                     }
                     let dated = message.message.timestamp.unwrap_or_default();

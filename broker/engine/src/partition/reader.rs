@@ -312,13 +312,13 @@ pub(super) fn stored_batch(entry: Entry) -> Result<Option<StoredBatch>> {
 }
 
 /// The entry's batch as a reader of `group` sees it, unless it holds none for that reader.
-pub(super) fn visible_batch(entry: Entry, group: Option<GroupId>) -> Result<Option<StoredBatch>> {
+fn visible_batch(entry: Entry, group: Option<GroupId>) -> Result<Option<StoredBatch>> {
     if !entry.header.contents.is_private {
         return stored_batch(entry);
     }
     let Some(group) = group else { return Ok(None) };
     let Some(StoredBatch { first_offset, batch }) = stored_batch(entry)? else { return Ok(None) };
-    Ok(returned::unwrap(&batch, group)?.map(|batch| StoredBatch { first_offset, batch }))
+    Ok(batch.edited(|message| Addressee::Group(group).open(message))?.map(|batch| StoredBatch { first_offset, batch }))
 }
 
 /// A fetch's answer while it is being filled.

@@ -6,7 +6,6 @@
 
 mod holdovers;
 mod host;
-
 mod length;
 mod letters;
 mod live;

@@ -9,7 +9,7 @@ use tidelog_env::backoff::Backoff;
 use tidelog_metadata::{Catalog, Node, Subscription, SubscriptionKey};
 use tidelog_proto::wire::queue::v1 as wire;
 use tidelog_proto::wire::queue::v1::question::Question;
-use tidelog_proto::{Error, ErrorCode, NodeId, Published, Result, TopicId, limits};
+use tidelog_proto::{Error, ErrorCode, NodeId, Result, TopicId, limits};
 use tokio::time::{Instant, sleep};
 
 use super::Queues;
@@ -124,17 +124,6 @@ impl Queues {
             return self.trim(request).await;
         }
         self.remotely(owner, self.router.queues_at(&owner.address)?.trim(request)).await.map(drop)
-    }
-
-    pub(super) async fn return_at(&self, owner: &Node, request: wire::ReturnRequest) -> Result<Published> {
-        if owner.id == self.router.id() {
-            return self.store_returning(request).await;
-        }
-        match self.remotely(owner, self.router.queues_at(&owner.address)?.r#return(request)).await {
-            Ok(answer) => Ok(answer.published.unwrap_or_default().into()),
-            Err(error) if error.code.is_transient() => Err(Error::outcome_unknown(error.message)),
-            Err(error) => Err(error),
-        }
     }
 
     /// A broker that is frozen is waited for only until it is taken for dead.

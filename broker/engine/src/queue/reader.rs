@@ -6,11 +6,12 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tidelog_metadata::Subscription;
 use tidelog_proto::batch::{Compression, Records};
-use tidelog_proto::{ClaimId, LogKind, Message, Offset, PartitionId, Result, StoredMessage, Timestamp, dead_letter};
+use tidelog_proto::{ClaimId, LogKind, Message, Offset, PartitionId, Result, StoredMessage, Timestamp};
 
 use super::host::Host;
 use super::machine::Facts;
 use crate::partition::Logged;
+use crate::returned::Addressee;
 
 /// The memory for batches that have come from a bookie or the store, or were compressed. A worker that takes one
 /// message at a time would otherwise have the whole batch read for each.
@@ -203,7 +204,7 @@ impl Audience {
     fn judge(&self, offset: u64, message: &mut Message, opened: &Opened) -> Option<Facts> {
         let Subscription { key: (_, id), settings, .. } = &*self.subscription;
         if opened.is_private {
-            dead_letter::opened(message, &id.to_string()).then_some(())?;
+            Addressee::Subscription(*id).open(message).then_some(())?;
         } else if !settings.filter.passes(message) {
             return None;
         }

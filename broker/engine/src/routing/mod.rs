@@ -6,6 +6,7 @@ mod fetch;
 mod former_homes;
 mod forward;
 mod group_fetch;
+mod letters;
 mod positions;
 mod publish;
 mod route;
@@ -19,6 +20,7 @@ use tidelog_proto::{NodeId, Result, Timestamp};
 use tokio_util::task::TaskTracker;
 
 use self::forward::Channels;
+pub(crate) use self::letters::{MOVE_BYTES, MOVE_MESSAGES};
 pub(crate) use self::publish::LengthLimits;
 pub(crate) use self::route::Route;
 use crate::catalogs;

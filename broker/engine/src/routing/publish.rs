@@ -25,17 +25,6 @@ pub(crate) trait LengthLimits: Sync {
 }
 
 impl Router {
-    /// Publishes dead letters, on their way out or back.
-    pub(crate) async fn publish_letters(
-        &self,
-        route: &Route,
-        batch: Batch,
-        limits: Option<&dyn LengthLimits>,
-    ) -> Result<Published> {
-        let memory = self.reserve(batch.size_bytes()).await?;
-        self.publish(route, batch, Acks::Majority, memory, Turn::default(), limits).await
-    }
-
     /// Validates a batch and has its partition's owner store it, following a change of owner on the way.
     pub(crate) async fn publish(
         &self,

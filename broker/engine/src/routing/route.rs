@@ -47,21 +47,15 @@ impl Route {
         Self { group: group.to_owned(), subscription, trust_timestamps: trusts_timestamps, ..self }
     }
 
-    /// The same route, for dead letters that return to a queue of this broker. Only the queue that they name reads them.
-    /// Their ids do that naming, and are kept apart from users' by not being remembered at all.
+    /// The same route, for dead letters that return. Only the reader that they name sees them.
     pub(crate) fn private(self) -> Self {
-        Self { owner_only: true, is_private: true, ignore_ids: true, ..self }
+        Self { is_private: true, ..self }
     }
 
     /// The same route, for dead letters on their way out or back. Full bookies keep room for those, since the segment
     /// that a letter comes from can go only after it has moved.
     pub(crate) fn for_dead_letters(self) -> Self {
         Self { has_dead_letters: true, ..self }
-    }
-
-    /// The same route, for dead letters that return to a group. Only the group that they name reads them.
-    pub(crate) fn returning(self) -> Self {
-        Self { is_private: true, ..self }
     }
 
     pub(super) fn reader(&self) -> Reader<'_> {

@@ -26,16 +26,11 @@ impl Peers {
         self.router.answer_as_owner(request).await
     }
 
-    /// Stores dead letters that return to a group.
-    pub async fn return_to_group(&self, request: batch::PublishRequest) -> Result<Published> {
-        let batch = Batch::parse(request.batch)?;
-        let route = self.router.route(request.target.unwrap_or_default()).await?.returning();
-        self.router.publish_letters(&route, batch, None).await
-    }
-
-    /// Stores dead letters that return to a subscription.
-    pub async fn return_to_queue(&self, request: queue::ReturnRequest) -> Result<Published> {
-        self.queues.store_returning(request).await
+    /// Stores dead letters that return to a group or a subscription.
+    pub async fn publish_private(&self, request: batch::PublishRequest) -> Result<Published> {
+        let (batch, target) = (Batch::parse(request.batch)?, request.target.unwrap_or_default());
+        let (has_dead_letters, route) = (target.has_dead_letters, self.router.route(target).await?.private());
+        self.router.publish_letters(&if has_dead_letters { route.for_dead_letters() } else { route }, batch, None).await
     }
 
     /// Delivers from a subscription's queues, or tells what they offer.

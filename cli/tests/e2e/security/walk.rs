@@ -19,7 +19,7 @@ const HARMLESS_ROUTES: [&str; 5] =
 const HARMLESS_RPCS: [&str; 5] = ["ListTopics", "ListGroups", "GetCluster", "GetCaller", "ServerReflectionInfo"];
 
 /// Not even an administrator may call these.
-const NODES_RPCS: [&str; 7] = ["GetEnds", "Take", "Ask", "Measure", "Trim", "Return", "PublishPrivate"];
+const NODES_RPCS: [&str; 6] = ["GetEnds", "Take", "Ask", "Measure", "Trim", "PublishPrivate"];
 
 #[test]
 fn no_route_lets_a_missing_a_wrong_or_another_topics_token_through() {

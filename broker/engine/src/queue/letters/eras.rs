@@ -15,10 +15,10 @@ use tidelog_proto::wire::queue::v1::question::Question;
 use tidelog_proto::{Error, Release, Result};
 use tokio::time::{Instant, sleep};
 
-use super::MOVE_MESSAGES;
 use crate::queue::live::Live;
 use crate::queue::machine::{Direction, Place};
 use crate::queue::shared_run::SharedRun;
+use crate::routing::MOVE_MESSAGES;
 
 /// How long a queue holds the others back for a redrive that has been announced and has not come.
 const ANNOUNCEMENT_LASTS: Duration = Duration::from_secs(10);

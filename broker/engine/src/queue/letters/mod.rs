@@ -11,17 +11,13 @@ mod way_back;
 use std::sync::Arc;
 
 use tidelog_metadata::{Catalog, Partition, Topic};
-use tidelog_proto::{Error, FetchLimits, Offset, Position, Result, StoredBatch, TopicId};
+use tidelog_proto::{Result, TopicId};
 
 pub(crate) use self::eras::past_eras;
 pub(super) use self::eras::{Progress, Slowest};
 pub(crate) use self::rings::check_no_endless_ring;
 use super::live::{Live, compaction};
 use super::machine::{Kept, Place};
-
-/// One move is one batch, of at most so many messages and about so many bytes.
-const MOVE_MESSAGES: usize = 1_000;
-const MOVE_BYTES: usize = 4 << 20;
 
 fn partition_at(catalog: &Catalog, (topic, number): Place) -> Option<&Partition> {
     catalog.partition(*catalog.topic(topic)?.partitions.get(number as usize)?)
@@ -70,17 +66,6 @@ impl Live {
         match metadata.catalog().topic(id) {
             Some(topic) => Ok(Some(topic.clone())),
             None => Ok(metadata.sync().await?.topic(id).cloned()),
-        }
-    }
-
-    /// Some batches of a dead-letter topic from `offset` on, and the offset up to which there are no others.
-    async fn fetch_letters(&self, dead: &Arc<Topic>, partition: u32, offset: u64) -> Result<(Vec<StoredBatch>, u64)> {
-        let (queues, from) = (&self.host.queues, Position::Offset(Offset(offset)));
-        let limits = FetchLimits { max_messages: MOVE_MESSAGES, max_bytes: MOVE_BYTES / 4, ..FetchLimits::default() };
-        match queues.router.fetch(&queues.router.route_to(dead, partition).await?, from, limits).await {
-            Ok(fetched) => Ok((fetched.batches.clone(), fetched.next_offset().0)),
-            Err(Error { offsets: Some(kept), .. }) => Ok((Vec::new(), kept.start.0.max(offset))),
-            Err(error) => Err(error),
         }
     }
 }

@@ -113,7 +113,7 @@ impl Live {
             } else {
                 let (covered, more) = self.read_dead(*from, &offsets[count..]).await?;
                 count += covered;
-                messages.extend(more.iter().map(|letter| self.returning(&letter.message)));
+                messages.extend(more.iter().map(|letter| self.addressee().wrap(from.0, letter)));
             }
         }
         Ok(messages)
@@ -156,7 +156,7 @@ impl Live {
         messages.iter().for_each(|message| builder.push(message, now));
         let batch = builder.finish(Compression::None, Some(stamp));
         if transfer.from != self.host.place {
-            return self.send_back(&target, transfer, batch).await;
+            return queues.router.return_letters((&target, partition), transfer.routed_by, self.addressee(), batch).await;
         }
         let route = queues.router.route_to(&target, partition).await?.for_dead_letters();
         queues.router.publish_letters(&route, batch, Some(&self.host.queues)).await

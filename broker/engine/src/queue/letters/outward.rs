@@ -7,11 +7,12 @@ use tidelog_proto::dead_letter::{self, Provenance};
 use tidelog_proto::{Error, ErrorCode, Message, Result, StoredMessage, TopicSettings};
 
 use super::mover::Plan;
+use super::rings;
 use super::way_back::routed_by;
-use super::{MOVE_BYTES, MOVE_MESSAGES, rings};
 use crate::queue::length::Measure;
 use crate::queue::live::Live;
 use crate::queue::machine::Transfer;
+use crate::routing::{MOVE_BYTES, MOVE_MESSAGES};
 
 impl Live {
     /// The move of the first few condemned messages, if there still are some.

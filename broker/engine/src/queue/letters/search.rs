@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use tidelog_metadata::{Subscription, Topic};
+use tidelog_proto::batch::Batch;
 use tidelog_proto::subscription::default_dead_letter_topic;
-use tidelog_proto::{Offset, Position, Result, dead_letter};
+use tidelog_proto::{Offset, Position, Result, StoredMessage, dead_letter};
 
 use crate::offset_set::OffsetSet;
 use crate::queue::live::Live;
@@ -39,17 +40,15 @@ impl Live {
         })?;
         let (queues, mut found) = (&self.host.queues, OffsetSet::new());
         let end = queues.router.locate(&queues.router.route_to(dead, number).await?, Position::Latest).await?.0;
+        // Anybody who may publish there can write such headers, but not under a mover's producer id.
+        let is_own = |batch: &Batch, StoredMessage { message, .. }: &StoredMessage| {
+            batch.producer().is_some_and(|stamp| stamp.id.is_mover())
+                && dead_letter::is_from(message, &topic.name, (self.key.1, &subscription.name))
+                && dead_letter::origin_partition(message) == Some(self.host.place.1)
+        };
         while next < end {
-            let (batches, reached) = self.fetch_letters(dead, number, next).await?;
-            // Anybody who may publish there can write such headers.
-            for batch in batches.iter().filter(|it| it.batch.producer().is_some_and(|stamp| stamp.id.is_mover())) {
-                for letter in batch.messages(number, Offset(next))? {
-                    let letter = letter?;
-                    let is_own = dead_letter::is_from(&letter.message, &topic.name, (self.key.1, &subscription.name))
-                        && dead_letter::origin_partition(&letter.message) == Some(self.host.place.1);
-                    found.extend(is_own.then_some(letter.offset.0));
-                }
-            }
+            let (letters, Offset(reached)) = queues.router.read_letters((dead, number), Offset(next), is_own).await?;
+            found.extend(letters.iter().map(|letter| letter.offset.0));
             next = if reached > next { reached } else { end };
         }
         Ok(found)

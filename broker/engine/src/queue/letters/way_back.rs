@@ -1,21 +1,14 @@
 //! The way from a dead-letter topic back to the subscription, as entries that no other reader sees.
 
-use std::sync::Arc;
-
 use tidelog_metadata::Topic;
-use tidelog_proto::batch::Batch;
 use tidelog_proto::routing::partition_for;
-use tidelog_proto::wire::batch::v1::Target;
-use tidelog_proto::wire::queue::v1 as wire;
-use tidelog_proto::{Message, Offset, Published, Release, Result, StoredMessage, dead_letter};
+use tidelog_proto::{Message, Offset, Release, Result, StoredMessage, dead_letter};
 
-use super::MOVE_BYTES;
 use super::mover::Plan;
 use crate::offset_set::OffsetSet;
-use crate::partition::moved;
-use crate::queue::Queues;
 use crate::queue::live::Live;
 use crate::queue::machine::{Place, Transfer};
+use crate::returned::Addressee;
 
 /// The number of partitions among which a message's key chose the one that it is in, unless its publisher chose another.
 pub(super) fn routed_by(topic: &Topic, message: &Message, partition: u32, offset: Offset) -> Option<u32> {
@@ -26,16 +19,6 @@ pub(super) fn routed_by(topic: &Topic, message: &Message, partition: u32, offset
         None => topic.partitions.len(),
     } as u32;
     (message.key.is_some() && partition_for(message, count) == Some(partition)).then_some(count)
-}
-
-impl Queues {
-    /// Stores returning letters in a partition of this broker.
-    pub(crate) async fn store_returning(&self, request: wire::ReturnRequest) -> Result<Published> {
-        let (route, batch) =
-            (self.router.route(request.target.unwrap_or_default()).await?.private(), Batch::parse(request.batch)?);
-        // They have found their room before they set out.
-        self.router.publish_letters(&route.for_dead_letters(), batch, None).await
-    }
 }
 
 impl Live {
@@ -72,43 +55,19 @@ impl Live {
             return Ok(None);
         }
         let routed_by = if going.iter().any(|letter| era(&letter.message).is_some()) { partitions } else { 0 };
-        let messages = going.iter().map(|letter| self.returning(&letter.message)).collect();
+        let messages = going.iter().map(|letter| self.addressee().wrap(from.0, letter)).collect();
         Ok(Some(Plan { transfer: Transfer { from, to: (topic.id, target), offsets, routed_by }, messages, claim }))
     }
 
     /// The letters at the first few of `offsets`, and how many of those they cover. Some may have gone.
     pub(super) async fn read_dead(&self, from: Place, offsets: &[u64]) -> Result<(usize, Vec<StoredMessage>)> {
         let Some(dead) = self.topic(from.0).await? else { return Ok((offsets.len(), Vec::new())) };
-        let (batches, mut reached) = self.fetch_letters(&dead, from.1, offsets[0]).await?;
-        let (mut letters, mut size_bytes) = (Vec::new(), 0);
-        for batch in batches {
-            if size_bytes > MOVE_BYTES {
-                reached = batch.first_offset.0;
-                break;
-            }
-            for letter in batch.messages(from.1, Offset(offsets[0]))? {
-                let letter = letter?;
-                if offsets.binary_search(&letter.offset.0).is_ok() {
-                    size_bytes += letter.message.size_bytes();
-                    letters.push(letter);
-                }
-            }
-        }
-        Ok((offsets.partition_point(|offset| *offset < reached).max(1), letters))
+        let is_wanted = |_: &_, letter: &StoredMessage| offsets.binary_search(&letter.offset.0).is_ok();
+        let (letters, reached) = self.host.router.read_letters((&dead, from.1), Offset(offsets[0]), is_wanted).await?;
+        Ok((offsets.partition_point(|offset| *offset < reached.0).max(1), letters))
     }
 
-    /// A letter's message as it is stored for this subscription.
-    pub(super) fn returning(&self, letter: &Message) -> Message {
-        dead_letter::addressed(dead_letter::revived(letter), &self.key.1.to_string())
-    }
-
-    pub(super) async fn send_back(&self, topic: &Arc<Topic>, transfer: &Transfer, batch: Batch) -> Result<Published> {
-        let (queues, partition, routed_by) = (&self.host.queues, transfer.to.1, transfer.routed_by);
-        let catalog = queues.router.catalog();
-        let record = topic.partitions.get(partition as usize).and_then(|id| catalog.partition(*id));
-        let owner = record.and_then(|record| catalog.node(record.owner?)).ok_or_else(moved)?;
-        let target =
-            Target { topic: topic.name.clone(), topic_id: topic.id.0, partition, routed_by, ..Default::default() };
-        queues.return_at(owner, wire::ReturnRequest { target: Some(target), batch: batch.into() }).await
+    pub(super) fn addressee(&self) -> Addressee {
+        Addressee::Subscription(self.key.1)
     }
 }

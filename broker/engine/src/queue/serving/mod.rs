@@ -1,5 +1,6 @@
 //! Answers brokers' calls to a subscription's queues, for the partitions that this broker owns.
 
+mod acquiring;
 mod clearing;
 mod questions;
 mod taking;

@@ -6,13 +6,12 @@ use std::time::Duration;
 use futures::future::join_all;
 use tidelog_metadata::{Catalog, Subscription};
 use tidelog_proto::wire::queue::v1 as wire;
-use tidelog_proto::wire::v1;
-use tidelog_proto::{Offset, Receipt, Result, duration_from_wire, limits};
+use tidelog_proto::{Result, duration_from_wire, limits};
 use tokio::time::{Instant, timeout_at};
 
+use super::acquiring::Acquired;
 use crate::queue::live::Live;
-use crate::queue::machine::{Delivered, Outlook, Queue, Taker};
-use crate::queue::reader::wire_bytes;
+use crate::queue::machine::{Outlook, Queue, Taker};
 use crate::queue::{Queues, worker_from_wire};
 use crate::timing;
 
@@ -150,37 +149,12 @@ impl Takings {
 
     /// Tells whether that has got the queue any further.
     async fn take_from(&mut self, live: &Live, taker: Taker) -> Result<bool> {
-        let _turn = live.turn.lock().await;
-        let (chosen, basis) = live.look(|queue, _| (queue.choose(&taker), queue.basis()))?;
-        let read = live.audience()?.messages(&live.host, &chosen, self.max_bytes, taker.is_idle).await?;
-        let mut facts = read.facts.clone();
-        facts.sort_unstable_by_key(|facts| facts.offset);
-        let (delivered, has_moved_on) = live.change(|queue, it| {
-            let is_same = queue.basis() == basis;
-            let delivered =
-                if is_same { queue.handle_delivery(&taker, &chosen[..read.count], &facts, it.now) } else { Vec::new() };
-            let has_moved_on =
-                !delivered.is_empty() || queue.choose(&Taker { most: 1, ..taker }).first() != chosen.first();
-            (delivered, has_moved_on)
-        })?;
-
-        let mut messages: Vec<_> = read.messages.into_iter().map(|stored| (stored.offset.0, Some(stored))).collect();
-        messages.sort_unstable_by_key(|(offset, _)| *offset);
-        let receipt =
-            |offset, token| Receipt { partition: live.host.place.1, offset: Offset(offset), token }.to_string();
-        for Delivered { offset, attempt, follows, is_alone } in delivered {
-            let found =
-                messages.binary_search_by_key(&offset, |(offset, _)| *offset).ok().and_then(|at| messages[at].1.take());
-            let stored = found.expect("only what has been read is delivered");
-            self.max_bytes = self.max_bytes.saturating_sub(wire_bytes(&stored.message));
-            (self.taker.most, self.taker.is_idle, self.answer.is_alone) = (self.taker.most - 1, false, is_alone);
-            self.answer.deliveries.push(v1::Delivery {
-                message: Some(stored.into()),
-                receipt: receipt(offset, taker.token),
-                attempt,
-                follows: follows.map(|(offset, token)| receipt(offset, token)).unwrap_or_default(),
-            });
-        }
+        let Acquired { deliveries, size_bytes, is_alone, has_moved_on } = live.acquire(taker, self.max_bytes).await?;
+        self.max_bytes = self.max_bytes.saturating_sub(size_bytes);
+        self.taker.most -= deliveries.len();
+        self.taker.is_idle &= deliveries.is_empty();
+        self.answer.is_alone = is_alone;
+        self.answer.deliveries.extend(deliveries);
         Ok(has_moved_on)
     }
 }

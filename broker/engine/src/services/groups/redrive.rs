@@ -4,30 +4,25 @@
 //! its letter's place, so a redrive that is cut off and repeated within the window for ids returns nothing twice.
 
 use std::collections::BTreeMap;
-use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::join_all;
 use tidelog_metadata::{Catalog, Group, Topic};
 use tidelog_proto::batch::{BatchBuilder, Compression};
+use tidelog_proto::dead_letter::{is_of_subscription, origin_partition};
 use tidelog_proto::routing::partition_for;
 use tidelog_proto::wire::v1;
-use tidelog_proto::{
-    Error, ErrorCode, FetchLimits, GroupId, Offset, Position, Release, Result, StoredBatch, StoredMessage, TopicId,
-    dead_letter,
-};
+use tidelog_proto::{Error, ErrorCode, Offset, Position, Release, Result, StoredMessage, TopicId};
 use tokio::time::Instant;
 
 use super::Groups;
 use crate::access::{Caller, Need, Use, rules};
 use crate::group_topics::sources;
-use crate::returned;
+use crate::returned::Addressee;
 
 /// One call stops after this long, well before its caller gives up.
 const WORK_TIME: Duration = Duration::from_secs(3);
-
-const READ: FetchLimits = FetchLimits { max_messages: 1_000, max_bytes: 1 << 20, wait: Duration::ZERO };
 
 impl Groups {
     /// Works on a redrive for a few seconds. The answer tells what is left, for the next call.
@@ -95,16 +90,15 @@ impl Groups {
                 let start = catalog.partition(*id).map(|partition| partition.start).unwrap_or_default();
                 let mut next = catalog.committed(group.id, *id).unwrap_or_default().max(start);
                 while next < until && Instant::now() < stop_at {
-                    let fetched = self.router.fetch(&route, Position::Offset(next), READ).await?;
-                    if fetched.next_offset() == next {
+                    // A subscription may have been given the same dead-letter topic.
+                    let is_due = |_: &_, it: &StoredMessage| it.offset < until && !is_of_subscription(&it.message);
+                    let (letters, reached) = self.router.read_letters((&dead, number), next, is_due).await?;
+                    if reached == next {
                         next = until;
                         break;
                     }
-                    for batch in &fetched.batches {
-                        answer.redriven +=
-                            self.return_batch(group.id, &topic, (&dead, number), batch, next..until).await?;
-                    }
-                    next = fetched.next_offset().min(until);
+                    self.return_letters(Addressee::Group(group.id), &topic, dead.id, &letters).await?;
+                    (answer.redriven, next) = (answer.redriven + letters.len() as u64, reached.min(until));
                     self.set(&group.name, [(*id, next)].into()).await?;
                 }
                 if next < until {
@@ -119,38 +113,9 @@ impl Groups {
         Ok(())
     }
 
-    /// Returns how many of the group's letters in the batch lie within `offsets`.
-    async fn return_batch(
-        &self,
-        group: GroupId,
-        topic: &Arc<Topic>,
-        (dead, partition): (&Topic, u32),
-        batch: &StoredBatch,
-        offsets: Range<Offset>,
-    ) -> Result<u64> {
-        let (mut count, mut letters, mut size_bytes) = (0, Vec::new(), 0);
-        for letter in batch.messages(partition, offsets.start)? {
-            let letter = letter?;
-            if letter.offset >= offsets.end {
-                break;
-            }
-            // A subscription may have been given the same dead-letter topic.
-            if dead_letter::is_of_subscription(&letter.message) {
-                continue;
-            }
-            (count, size_bytes) = (count + 1, size_bytes + letter.message.size_bytes());
-            letters.push(letter);
-            if size_bytes >= READ.max_bytes || letters.len() >= READ.max_messages {
-                self.return_letters(group, topic, dead.id, &letters).await?;
-                (letters, size_bytes) = (Vec::new(), 0);
-            }
-        }
-        self.return_letters(group, topic, dead.id, &letters).await.map(|()| count)
-    }
-
     async fn return_letters(
         &self,
-        group: GroupId,
+        group: Addressee,
         topic: &Arc<Topic>,
         dead: TopicId,
         letters: &[StoredMessage],
@@ -160,19 +125,15 @@ impl Groups {
             let (count, now, mut builders) =
                 (topic.settings.partitions, self.router.now(), BTreeMap::<_, BatchBuilder>::new());
             for letter in letters {
-                let message = returned::wrap(group, dead, letter);
+                let message = group.wrap(dead, letter);
                 // A key finds its present partition. Without one, the message goes back to where it was.
                 let origin =
-                    dead_letter::origin_partition(&letter.message).filter(|at| *at < count && message.key.is_none());
+                    origin_partition(&letter.message).filter(|at| *at < count && message.key.is_none());
                 let partition = origin.or_else(|| partition_for(&message, count)).unwrap_or_default();
                 builders.entry(partition).or_default().push(&message, now);
             }
-            let routed = &topic;
-            let publishes = builders.into_iter().map(|(partition, builder)| async move {
-                let (mut route, batch) =
-                    (self.router.route_to(routed, partition).await?, builder.finish(Compression::None, None));
-                route.routed_by = count;
-                self.router.publish_letters(&route.returning(), batch, None).await
+            let publishes = builders.into_iter().map(|(partition, builder)| {
+                self.router.return_letters((&topic, partition), count, group, builder.finish(Compression::None, None))
             });
             let (stored, failed): (Vec<_>, Vec<_>) =
                 join_all(publishes.collect::<Vec<_>>()).await.into_iter().partition(Result::is_ok);
