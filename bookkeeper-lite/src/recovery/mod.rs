@@ -100,10 +100,12 @@ impl Recovery<'_> {
     /// Fixes the segment's end, gets all entries before it onto a majority, and returns the last one's header.
     async fn settle(&self, segment: &Segment) -> Result<Option<EntryHeader>, RecoveryError> {
         let Plan { end, holders, copies } = self.fence(segment).await?;
+        assert!(holders.len() + copies.len() > segment.ensemble.len() / 2, "what is sealed is on a majority");
         let Some(last) = end.0.checked_sub(1).map(EntryId) else { return Ok(None) };
         let source = Segment { ensemble: holders, ..segment.clone() };
         let header =
             self.bookies.read_headers(&source, ReadFrom::Entry(last), end, ReadLimits::ONE).await?.swap_remove(0);
+        assert_eq!((header.segment, header.entry), (segment.id, last), "a seal is made from the last entry");
         let entry_bytes = seal_through(Offset(0), &header).size_bytes.div_ceil(end.0);
         // Sealing before the copies are flushed would serve entries that one lost disk could take back.
         try_join_all(copies.into_iter().map(|(from, bookie)| self.copy(&source, from..end, entry_bytes, bookie)))

@@ -30,6 +30,7 @@ impl Tally {
     }
 
     pub(super) fn handle_holding(&mut self, bookie: NodeId, end: EntryId) {
+        assert!(self.holdings.iter().all(|(_, other)| *other != bookie), "a bookie counts once toward a majority");
         self.holdings.push((end, bookie));
         self.holdings.sort_unstable();
     }

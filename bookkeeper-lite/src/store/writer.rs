@@ -192,6 +192,8 @@ impl Writer {
                 Waiting::Append { results, answer, .. } => drop(answer.send(results)),
                 Waiting::Fence { fences, answer } => {
                     let state = self.shared.state.lock();
+                    let holds = |fence: &Fence| state.fences.of(fence.partition) >= fence.epoch;
+                    assert!(fences.iter().all(holds), "a fence is on disk before it is answered");
                     let report = |fence: Fence| Fenced {
                         epoch: state.fences.of(fence.partition),
                         holdings: fence.segments.iter().map(|segment| state.holding(*segment)).collect(),
@@ -242,6 +244,7 @@ impl Writer {
             }
             position += record.size_bytes();
         }
+        assert!(position <= header.end(), "the index points only at what has been flushed");
         state.extent_mut(extent).end = header.end();
         self.shared.progressed.notify_one();
         let was_writable = state.space.is_writable();

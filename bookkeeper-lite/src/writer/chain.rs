@@ -173,6 +173,7 @@ impl Chain {
         }
         for _ in 0..current.quorum.confirmed() - current.confirmed.end {
             let entry = current.in_flight.pop_front().expect("only an entry that was sent is stored");
+            assert_eq!(entry.header.entry, current.confirmed.end, "entries are confirmed in order");
             current.confirmed = seal_through(current.confirmed.first_offset, &entry.header);
             self.confirmed_offset = current.confirmed.next_offset;
             self.confirmed_count += 1;
@@ -246,6 +247,8 @@ impl Chain {
         if self.current.is_some() || self.abandoned.is_some() {
             return;
         }
+        let is_opening = |command: &Command| matches!(command, Command::OpenSegment { .. });
+        assert!(!self.commands.iter().any(is_opening), "a new owner would know every segment that has an entry");
         let offset = self.confirmed_offset;
         self.current = Some(Current {
             id: *id,
@@ -269,6 +272,8 @@ impl Chain {
             return;
         };
         for (contents, payload) in self.unsent.drain(..) {
+            let before = current.in_flight.back().map_or(self.confirmed_offset, |it| it.header.contents.next_offset);
+            assert!(current.id.log == LogKind::State || contents.first_offset == before, "offsets have no gaps");
             let place = current.confirmed.end + current.in_flight.len() as u64;
             let entry = Entry::new(current.id, place, current.written_bytes, contents, payload);
             current.written_bytes += entry.size_bytes() as u64;

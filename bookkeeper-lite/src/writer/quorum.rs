@@ -20,6 +20,8 @@ struct Member {
 
 impl Quorum {
     pub(super) fn new(ensemble: &[NodeId]) -> Self {
+        let is_distinct = (0..ensemble.len()).all(|at| !ensemble[..at].contains(&ensemble[at]));
+        assert!(is_distinct && !ensemble.is_empty(), "a majority of an ensemble is so many disks");
         Self {
             members: ensemble
                 .iter()

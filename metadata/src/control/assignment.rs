@@ -59,6 +59,10 @@ impl Loads {
     }
 
     pub(super) fn put(&mut self, draft: &mut Catalog, partition: Partition) {
+        if let Some(before) = draft.partition(partition.id) {
+            let keeps_tenure = (partition.owner, partition.epoch) == (before.owner, before.epoch);
+            assert!(keeps_tenure || partition.epoch > before.epoch, "an epoch has one owner, and epochs only rise");
+        }
         if let Some(counts) = &mut self.0 {
             draft.partition(partition.id).into_iter().for_each(|before| counts.add(before, -1));
             counts.add(&partition, 1);

@@ -128,6 +128,7 @@ impl ChangeLog {
         must_write: bool,
         poll: impl Fn(bool) -> Records,
     ) -> Option<u64> {
+        assert!(self.unconfirmed.iter().flatten().all(|earlier| *earlier < round), "rounds are written in order");
         let (records, is_checkpoint) = self.position.gather(poll);
         if is_checkpoint || must_write || records.encoded_len() > 0 {
             self.checkpoint_at = is_checkpoint.then_some(self.position.next).or(self.checkpoint_at);

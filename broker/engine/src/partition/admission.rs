@@ -24,11 +24,14 @@ impl Admission {
     /// Fails unless there is room for all that would be stored of the batch.
     pub(super) fn check(&self, published: &Published) -> Result<()> {
         for Grant { subscription, meant, claim } in &self.0 {
-            let (wanted, room) = (meant.iter().filter(|index| !published.place(**index).duplicate).count(), claim.count);
+            let (wanted, room) =
+                (meant.iter().filter(|index| !published.place(**index).duplicate).count(), claim.count);
             if wanted as u64 > room {
                 let (name, most) = (&subscription.name, subscription.settings.max_length);
                 let why = match room {
-                    0 => format!("subscription {name:?} has no room for these messages under its `max_length` of {most}"),
+                    0 => {
+                        format!("subscription {name:?} has no room for these messages under its `max_length` of {most}")
+                    }
                     _ => format!(
                         "subscription {name:?} has no room for a batch of {wanted} messages under its `max_length` of \
                          {most}, only for {room}; send fewer at once"

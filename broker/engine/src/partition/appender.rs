@@ -243,6 +243,7 @@ impl<'a> Appender<'a> {
     }
 
     fn write_if_fresh(&mut self, publish: &Publish, admission: &Admission) -> Result<Published> {
+        assert!(!self.is_ahead_of_log, "duplicates are judged by what the log holds");
         let now = self.forget();
         let published = match self.log_state.screen(&publish.offer, publish.elsewhere.get())? {
             Verdict::Known(published) => return Ok(published),
@@ -263,6 +264,8 @@ impl<'a> Appender<'a> {
             (batch, &filtered)
         };
         let contents = self.log_state.contents(&publish.offer, kept, now.wall);
+        assert_eq!(contents.first_offset, published.first_offset, "a batch is stored where its answer says");
+        assert_eq!(kept.count as usize + published.duplicates.len(), publish.offer.count as usize, "none is left out");
         let payload = batch.clone().map_or_else(Bytes::new, Bytes::from);
         self.log_state.record(&contents, kept, now.steady);
         self.share.resize(self.log_state.size());
@@ -306,10 +309,12 @@ impl<'a> Appender<'a> {
         let Tenure { context, record, tail, .. } = &self.tenure;
         let Unconfirmed { batch, waiting, snapshot } = self.unconfirmed.pop_front().expect("it was written");
         self.confirmed_count += 1;
+        let Contents { first_offset, next_offset, appended_at, is_private, .. } = entry.header.contents;
+        let count = batch.as_ref().map_or(0, Batch::message_count);
+        assert_eq!(next_offset - first_offset, u64::from(count), "the entry is the one that these publishes wait for");
         if let Some(batch) = batch {
             context.metrics.confirmed_messages.inc_by(batch.message_count().into());
             context.metrics.confirmed_bytes.inc_by(batch.size_bytes() as u64);
-            let Contents { first_offset, appended_at, is_private, .. } = entry.header.contents;
             if !is_private {
                 context.cache.insert((record.id, record.epoch), StoredBatch { first_offset, batch }, appended_at);
             }

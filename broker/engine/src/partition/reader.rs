@@ -15,7 +15,8 @@ use tidelog_proto::{
 };
 
 use super::{CHECK_PATIENCE, OwnedPartition, READ_BYTES, moved, store_failure};
-use crate::{offset_set, returned};
+use crate::offset_set;
+use crate::returned::Addressee;
 
 /// Once a take-over has lasted this long, tiered messages are served without it. They need no bookie.
 const SLOW_TAKE_OVER: Duration = Duration::from_millis(300);

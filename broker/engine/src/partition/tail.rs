@@ -23,6 +23,7 @@ pub(super) struct Tail {
 
 impl Tail {
     pub(super) fn handle_confirmed(&mut self, header: &EntryHeader, catalog: impl FnOnce() -> std::sync::Arc<Catalog>) {
+        assert_eq!(header.contents.first_offset, self.end, "readers see a log without gaps");
         match self.recent.last_mut() {
             Some((id, seal)) if *id == header.segment => *seal = seal_through(seal.first_offset, header),
             _ => {

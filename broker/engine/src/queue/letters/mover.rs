@@ -156,7 +156,10 @@ impl Live {
         messages.iter().for_each(|message| builder.push(message, now));
         let batch = builder.finish(Compression::None, Some(stamp));
         if transfer.from != self.host.place {
-            return queues.router.return_letters((&target, partition), transfer.routed_by, self.addressee(), batch).await;
+            return queues
+                .router
+                .return_letters((&target, partition), transfer.routed_by, self.addressee(), batch)
+                .await;
         }
         let route = queues.router.route_to(&target, partition).await?.for_dead_letters();
         queues.router.publish_letters(&route, batch, Some(&self.host.queues)).await

@@ -85,6 +85,8 @@ impl Queue {
             .map_while(facts_of)
             .collect();
         let offsets: OffsetSet = chosen.iter().map(|facts| facts.offset).collect();
+        assert_eq!(offsets.len(), chosen.len() as u64, "a delivery has each message once");
+        assert!(offsets.is_disjoint(&self.backlog.stages[IN_FLIGHT]), "a message is with one worker at a time");
         self.backlog.index.withdraw(&offsets);
         let until = now.plus(self.terms.settings.visibility_timeout);
         let stage = Stage::InFlight { token: taker.token, until, worker: taker.worker };

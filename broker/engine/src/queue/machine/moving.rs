@@ -67,6 +67,7 @@ impl Queue {
 
     /// Begins a move, unless a purge or a seek has taken some of its messages since they were chosen.
     pub(crate) fn handle_transfer_begun(&mut self, transfer: Transfer, epoch: Epoch, random: u64) -> bool {
+        assert!(self.poll_transfer().is_none(), "a move in doubt is finished before the next takes its sequence");
         let is_wanted = match self.letters.outlets.get(&transfer.from) {
             _ if transfer.from == self.terms.place => transfer.offsets.iter().all(|it| self.backlog.is_condemned(it)),
             outlet => outlet.is_some_and(|outlet| transfer.offsets.is_subset(&outlet.returning)),
@@ -84,6 +85,7 @@ impl Queue {
             Moved::Earlier | Moved::Gone | Moved::Not => None,
         };
         let Some(Transfer { from, to, offsets, .. }) = self.letters.end(taken) else { return };
+        assert!(u64::from(taken.unwrap_or(0)) <= offsets.len(), "a move stores no more than it was begun with");
         let lost = if matches!(moved, Moved::Earlier) { 0 } else { offsets.len() - u64::from(taken.unwrap_or(0)) };
         match moved {
             // A seek that has passed them meanwhile has left it to the move to account for them.

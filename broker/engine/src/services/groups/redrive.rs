@@ -127,8 +127,7 @@ impl Groups {
             for letter in letters {
                 let message = group.wrap(dead, letter);
                 // A key finds its present partition. Without one, the message goes back to where it was.
-                let origin =
-                    origin_partition(&letter.message).filter(|at| *at < count && message.key.is_none());
+                let origin = origin_partition(&letter.message).filter(|at| *at < count && message.key.is_none());
                 let partition = origin.or_else(|| partition_for(&message, count)).unwrap_or_default();
                 builders.entry(partition).or_default().push(&message, now);
             }
