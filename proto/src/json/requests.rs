@@ -103,12 +103,6 @@ requests! {
         max_requests: Option<u64>,
         max_bytes: Option<Size>,
     }
-    Nothing {}
-}
-
-/// Checks that a body is blank or an empty object.
-pub fn parse_nothing(body: &[u8]) -> Result<()> {
-    parse(body).map(|Nothing {}| ())
 }
 
 /// The settings of a topic that a body names. A blank body names none, and neither does a field that is `null`.

@@ -7,7 +7,6 @@ mod intake;
 mod messages;
 mod peers;
 mod pipeline;
-
 mod subscriptions;
 mod tokens;
 mod topics;
@@ -18,6 +17,10 @@ use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use http::HeaderMap;
 use http::header::CONTENT_TYPE;
+use tidelog_broker_doors::Uploads;
+use tidelog_broker_engine::Engine;
+use tidelog_broker_engine::access::Caller;
+use tidelog_broker_engine::services::Services;
 use tidelog_node::server::Server;
 use tidelog_proto::wire::batch::v1::batches_server::BatchesServer;
 use tidelog_proto::wire::owner::v1::owners_server::OwnersServer;
@@ -32,10 +35,6 @@ use tidelog_proto::wire::v1::topics_server::TopicsServer;
 use tidelog_proto::{Error, ErrorCode, FetchLimits, Result, duration_from_wire, limits};
 
 use self::intake::Intake;
-use tidelog_broker_doors::Uploads;
-use tidelog_broker_engine::Engine;
-use tidelog_broker_engine::access::Caller;
-use tidelog_broker_engine::services::Services;
 
 /// The limit of a request that carries no messages.
 const ADMIN_REQUEST_BYTES: usize = 1 << 20;

@@ -67,6 +67,14 @@ fn answer(status: StatusCode, body: &impl Serialize) -> Response {
     (status, [(CONTENT_TYPE, HeaderValue::from_static("application/json"))], text).into_response()
 }
 
+fn ok(body: &impl Serialize) -> Answer {
+    Ok(answer(StatusCode::OK, body))
+}
+
+fn no_content() -> Answer {
+    Ok(StatusCode::NO_CONTENT.into_response())
+}
+
 /// An error on its way to a REST client.
 pub struct Failure(pub Error);
 

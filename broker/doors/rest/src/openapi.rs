@@ -7,13 +7,11 @@ use serde_json::{Value, json};
 use tidelog_broker_engine::access::rules::Rule;
 use tidelog_proto::{ErrorCode, json, limits};
 
-use super::request::Query;
 use super::route::Route;
-use super::{Answer, answer, routes};
+use super::{Answer, ok, routes};
 
-pub(super) async fn serve(query: Query) -> Answer {
-    let [] = query.parameters([])?;
-    Ok(answer(StatusCode::OK, &description()))
+pub(super) async fn serve() -> Answer {
+    ok(&description())
 }
 
 /// What `GET /v1/openapi.json` answers.

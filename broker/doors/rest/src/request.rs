@@ -1,6 +1,7 @@
 //! Reads the parts of a REST request strictly, and its body in bounded memory. The content type is never looked at.
 
 use std::num::NonZeroUsize;
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::{BodyDataStream, HttpBody};
@@ -12,6 +13,7 @@ use http::request::Parts;
 use serde::de::DeserializeOwned;
 use tidelog_broker_doors::{Pace, Room, Uploads, read_chunk};
 use tidelog_broker_engine::access::Caller;
+use tidelog_broker_engine::services::Services;
 use tidelog_proto::units::quoted;
 use tidelog_proto::{Error, Result, json};
 
@@ -21,6 +23,17 @@ const SMALL_BODY_BYTES: usize = 1 << 20;
 
 /// How long the rest of a refused body is read and thrown away.
 const DISCARD_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// The services, and who calls them.
+pub(super) struct Call(pub(super) Arc<Services>, pub(super) Caller);
+
+impl FromRequestParts<Rest> for Call {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, rest: &Rest) -> Result<Self, Failure> {
+        Ok(Self(rest.services()?.clone(), parts.extensions.get().cloned().expect("every request passes the gate")))
+    }
+}
 
 /// The variable parts of the path.
 pub(super) struct Path<T>(pub(super) T);
@@ -97,18 +110,14 @@ pub(super) fn flag(text: &str) -> Result<bool> {
     text.parse().map_err(|_| Error::invalid(format!("{} is neither true nor false", quoted(text))))
 }
 
-/// The body of a request that carries no messages and takes no query.
+/// The body of a request that carries no messages.
 pub(super) struct SmallBody(pub(super) Bytes);
 
 impl FromRequest<Rest> for SmallBody {
     type Rejection = Failure;
 
     async fn from_request(request: Request, rest: &Rest) -> Result<Self, Failure> {
-        let (mut head, body) = request.into_parts();
-        let query = Query::from_request_parts(&mut head, rest).await?;
-        let (body, _room) = read_body(&rest.uploads, Request::from_parts(head, body), SMALL_BODY_BYTES).await?;
-        let [] = query.parameters([])?;
-        Ok(Self(body))
+        Ok(Self(read_body(&rest.uploads, request, SMALL_BODY_BYTES).await?.0))
     }
 }
 

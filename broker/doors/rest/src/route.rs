@@ -3,17 +3,15 @@
 
 use std::collections::BTreeMap;
 
-use axum::extract::Request;
 use axum::handler::Handler;
 use axum::middleware::{Next, from_fn};
-use axum::response::Response;
 use axum::routing::{MethodRouter, on};
 use axum::{Extension, Router};
 use http::Method;
 use tidelog_broker_engine::access::rules::Rule;
 use tidelog_broker_engine::access::{Caller, Use};
 
-use super::request::Path;
+use super::request::{Path, Query};
 use super::{Rest, refuse};
 
 /// A query parameter's name, its JSON type and its meaning.
@@ -70,26 +68,26 @@ impl Route {
     }
 
     pub(super) fn add_to(self, router: Router<Rest>) -> Router<Rest> {
-        let rule = self.rule;
-        let guard = move |Extension(caller), Path(names), request, next| guard(rule, caller, names, request, next);
+        let (rule, takes_query) = (self.rule, !self.query.is_empty());
+        let guard = move |Extension(caller), Path(names), query: Query, request, next: Next| async move {
+            let no_query = || if takes_query { Ok(()) } else { query.parameters([]).map(drop) };
+            match precheck(rule, caller, names).await.and_then(|()| no_query()) {
+                Ok(()) => next.run(request).await,
+                Err(error) => refuse(request, error),
+            }
+        };
         router.route(&self.path, self.handler.route_layer(from_fn(guard)))
     }
 }
 
 /// Refuses, before its body is read, a request that its service would refuse. The names come from the path.
-async fn guard(rule: Rule, caller: Caller, names: BTreeMap<String, String>, request: Request, next: Next) -> Response {
+async fn precheck(rule: Rule, caller: Caller, names: BTreeMap<String, String>) -> tidelog_proto::Result<()> {
     let need = match rule {
         Rule::Token | Rule::Cluster(_) => rule.on(names.values().next().map_or("", String::as_str)),
         Rule::Topic(_) => rule.on(&names["topic"]),
         Rule::Subscription(_) => rule.on_subscription(&names["topic"], &names["subscription"]),
         Rule::Group(_) => rule.on(&names["group"]),
     };
-    let allowed = match caller.precheck(need) {
-        Ok(()) if need.purpose() == Some(Use::Publish) => caller.pace_bytes(0, false).await,
-        checked => checked,
-    };
-    match allowed {
-        Ok(()) => next.run(request).await,
-        Err(error) => refuse(request, error),
-    }
+    caller.precheck(need)?;
+    if need.purpose() == Some(Use::Publish) { caller.pace_bytes(0, false).await } else { Ok(()) }
 }
