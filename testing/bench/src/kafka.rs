@@ -1,9 +1,10 @@
 //! Compares librdkafka with the native client: kcat and the `tidelog` command publish one file and read it back, in
 //! alternating rounds on one cluster.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::fs::File;
-use std::io::{BufWriter, Write};
+use std::io::{BufRead, BufReader, BufWriter, Write};
 use std::num::{NonZeroU32, NonZeroU64};
 use std::process::Command;
 use std::time::Duration;
@@ -46,6 +47,8 @@ pub(crate) struct Kafka {
 pub(crate) struct Results {
     produce: Comparison,
     consume: Comparison,
+    /// How many different lines of the file each client has read whole, in a run that is not timed.
+    read_back: Vec<u64>,
 }
 
 #[derive(Serialize)]
@@ -77,7 +80,7 @@ impl Kafka {
             command.args(arguments);
             command
         };
-        let mut runs = [(); 4].map(|()| Vec::new());
+        let (mut runs, mut read_back) = ([(); 4].map(|()| Vec::new()), Vec::new());
         for round in 1..=self.rounds.get() {
             eprintln!("round {round}");
             let topic = format!("round-{round}");
@@ -95,18 +98,23 @@ impl Kafka {
                 let ends = described["partitions"].as_array().into_iter().flatten().filter_map(|it| it["end"].as_u64());
                 ensure!(ends.sum::<u64>() == self.messages.get(), "not every message is stored once: {described}");
                 runs[1].push(self.measure(&cluster, &commands[1]));
+                if round == 1 {
+                    read_back.push(distinct_lines(&cluster, &commands[1])?);
+                }
                 cluster.broker().send("DELETE", &path, "").json(204);
             }
         }
         let [native_produce, native_consume, produce, consume] =
             runs.map(|runs| median(runs, |run| run.messages_per_second));
-        Ok(Results { produce: compare(native_produce, produce), consume: compare(native_consume, consume) })
+        ensure!(
+            read_back.iter().all(|lines| *lines == self.messages.get()),
+            "the clients have read {read_back:?} lines"
+        );
+        Ok(Results { produce: compare(native_produce, produce), consume: compare(native_consume, consume), read_back })
     }
 
     fn measure(&self, cluster: &Cluster, command: &Command) -> Run {
-        let mut quiet = Command::new("sh");
-        quiet.args(["-c", r#"exec "$@" >/dev/null"#, "sh"]).arg(command.get_program()).args(command.get_args());
-        quiet.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        let mut quiet = writing_to("/dev/null", command);
         let cluster_cpu_time = || cluster.nodes().map(|node| node.process().cpu_time()).sum::<Duration>();
 
         let (started, client_before, cluster_before) = (Instant::now(), children_cpu_time(), cluster_cpu_time());
@@ -117,6 +125,26 @@ impl Kafka {
             cluster_cpu_seconds: (cluster_cpu_time() - cluster_before).as_secs_f64(),
         }
     }
+}
+
+fn writing_to(path: &str, command: &Command) -> Command {
+    let mut shell = Command::new("sh");
+    shell.args(["-c", r#"exec "$@" >"$0""#, path]).arg(command.get_program()).args(command.get_args());
+    shell.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    shell
+}
+
+fn distinct_lines(cluster: &Cluster, reader: &Command) -> anyhow::Result<u64> {
+    let (output, mut numbers) = (cluster.sandbox.path("output"), BTreeSet::new());
+    run(&mut writing_to(&output, reader)).success();
+    for line in BufReader::new(File::open(&output)?).lines() {
+        let line = line?;
+        ensure!(line.len() == BODY_BYTES, "a message has come back with {} bytes", line.len());
+        numbers.insert(line.parse::<u64>()?);
+    }
+    // Its pages would be flushed during the next run.
+    std::fs::remove_file(output)?;
+    Ok(numbers.len() as u64)
 }
 
 fn compare(native: Run, librdkafka: Run) -> Comparison {

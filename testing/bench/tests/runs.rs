@@ -6,7 +6,7 @@ use std::process::Command;
 use std::sync::{PoisonError, RwLock};
 
 use rustix::process::Signal;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tidelog_harness::{Process, Sandbox, run, wait_until};
 
 /// A rolling restart has the cores to itself: its clients give a call 3 seconds, which a starved cluster overruns.
@@ -42,13 +42,21 @@ fn a_rolling_restart_gives_clients_no_error() {
 }
 
 #[test]
-fn growth_is_measured_for_every_kind_at_each_size() {
+fn growth_has_every_figure_at_each_size_and_counts_each_delivery() {
     let _cores = CORES.read().unwrap_or_else(PoisonError::into_inner);
-    let arguments = ["growth", "--shrink", "100", "--duration", "200ms", "--json"];
+    let arguments = ["growth", "--shrink", "50", "--duration", "200ms", "--json"];
     let results: Value = serde_json::from_str(run(&mut bench(&Sandbox::new(), &arguments)).success().text()).unwrap();
     let sizes = |kind: &Value| kind[1].as_array().unwrap().iter().map(|size| size[0].as_u64().unwrap()).collect();
     let sizes: Vec<Vec<u64>> = results.as_array().unwrap().iter().map(sizes).collect();
-    assert_eq!(sizes, [vec![1, 10, 100], vec![1, 10], vec![1, 1], vec![10, 100], vec![1, 1]]);
+    assert_eq!(sizes, [vec![1, 20, 200], vec![2, 20], vec![1, 2], vec![20, 200], vec![1, 2]]);
+    for (kind, count) in results.as_array().unwrap().iter().zip([4, 5, 4, 2, 5]) {
+        for figures in kind[1].as_array().unwrap().iter().map(|size| size[1].as_array().unwrap()) {
+            // JSON has `null` for what was divided by zero.
+            assert_eq!(figures.iter().filter(|figure| figure[1].is_number()).count(), count, "{kind}");
+        }
+    }
+    let deliveries = [0, 1].map(|size| &results[2][1][size][1][0]);
+    assert_eq!(deliveries, [&json!(["messages", 400.0]), &json!(["messages", 800.0])]);
 }
 
 #[test]
@@ -81,12 +89,16 @@ fn subscriptions_are_drained_and_an_urgent_message_passes_a_backlog() {
 }
 
 #[test]
-fn kcat_and_the_native_client_are_compared_in_one_run() {
+fn kcat_and_the_native_client_each_read_back_the_file_that_they_are_compared_on() {
     let _cores = CORES.read().unwrap_or_else(PoisonError::into_inner);
     let output =
         run(&mut bench(&Sandbox::new(), &["kafka", "--messages", "1000", "--rounds", "1", "--json"])).success();
     let results: Value = serde_json::from_str(output.text()).unwrap();
-    assert!(["produce", "consume"].iter().all(|work| results[work]["ratio"].as_f64() > Some(0.0)), "{results}");
+    assert_eq!(results["read_back"], json!([1000, 1000]));
+    for work in ["produce", "consume"].map(|work| &results[work]) {
+        let [native, librdkafka] = ["native", "librdkafka"].map(|it| work[it]["messages_per_second"].as_f64().unwrap());
+        assert!((work["ratio"].as_f64().unwrap() * native / librdkafka - 1.0).abs() < 1e-9, "{work}");
+    }
 }
 
 #[test]

@@ -6,8 +6,6 @@ mod length;
 mod losses;
 mod waiting;
 
-use std::time::Duration;
-
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
@@ -302,7 +300,10 @@ fn retention_waits_for_what_a_subscription_has_not_settled() {
     publish(&cluster, json!({"body": "a"}));
     let partition = || first_partition(&cluster, "t");
     wait_until("the topic to name who holds it back", || partition()["held_by"] == json!(["holding"]));
-    std::thread::sleep(Duration::from_secs(4));
+    cluster.create_topic("unheld", json!({"retention": "1s", "segment_age": "1s"}));
+    cluster.broker().post("/v1/topics/unheld/messages", json!({"body": "later"})).json(201);
+    wait_until("retention to pass a later message", || first_partition(&cluster, "unheld")["start"] == 1);
+    assert_eq!(partition()["start"], 0);
     holding.settle("ack", [&holding.next()]);
     wait_until("retention", || partition()["start"] == 1);
     careless.wait_for_count("removed", 1);

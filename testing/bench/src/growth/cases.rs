@@ -178,6 +178,7 @@ impl<'a> Meter<'a> {
         let (seconds, busy) = (self.started.elapsed().as_secs_f64(), cpu_time(self.cluster.nodes()) - self.cpu_time);
         let peak_bytes = self.cluster.nodes().map(|node| node.process().peak_memory_bytes()).max();
         vec![
+            ("messages", messages as f64),
             ("msg/s", messages as f64 / seconds),
             ("the cluster's processor time for each, µs", busy.as_secs_f64() * 1e6 / messages as f64),
             ("the largest process at its peak, MiB", mebibytes(peak_bytes.unwrap_or(0))),
