@@ -3,19 +3,9 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use crate::{Error, Result};
+use bytesize::ByteSize;
 
-const SIZE_UNITS: [(&str, u64); 9] = [
-    ("TiB", 1 << 40),
-    ("GiB", 1 << 30),
-    ("MiB", 1 << 20),
-    ("KiB", 1 << 10),
-    ("B", 1),
-    ("TB", 1_000_000_000_000),
-    ("GB", 1_000_000_000),
-    ("MB", 1_000_000),
-    ("kB", 1_000),
-];
+use crate::{Error, Result};
 
 /// Reads a duration such as `500ms`, `30s`, `1h30m` or `7d`.
 pub fn parse_duration(text: &str) -> Result<Duration> {
@@ -59,29 +49,15 @@ pub fn duration_within(name: &str, duration: Duration, range: RangeInclusive<Dur
 
 /// Reads a byte count, or a size such as `64MiB` or `1.5GB`.
 pub fn parse_size(text: &str) -> Result<u64> {
-    let parse = || {
-        let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
-        let unit_bytes = match unit.trim_start() {
-            "" => 1,
-            unit => SIZE_UNITS.iter().find(|(name, _)| name.eq_ignore_ascii_case(unit))?.1,
-        };
-        if let Ok(whole) = number.parse::<u64>() {
-            return whole.checked_mul(unit_bytes);
-        }
-        let bytes = number.parse::<f64>().ok()? * unit_bytes as f64;
-        (unit_bytes > 1 && bytes < u64::MAX as f64).then_some(bytes as u64)
-    };
-    parse().ok_or_else(|| Error::invalid(format!("{} is not a size such as 4096, 64MiB or 10GB", quoted(text))))
+    // `64M` could be decimal or binary, so a unit must end in B. The library saturates where it overflows.
+    let with_unit = || text.parse::<ByteSize>().ok().filter(|size| text.ends_with(['B', 'b']) && size.0 < u64::MAX);
+    let bytes = text.parse().ok().or_else(|| Some(with_unit()?.0));
+    bytes.ok_or_else(|| Error::invalid(format!("{} is not a size such as 4096, 64MiB or 10GB", quoted(text))))
 }
 
 /// Writes a size for people to read, to one decimal.
 pub fn format_size(bytes: u64) -> String {
-    let (unit, unit_bytes) = SIZE_UNITS.into_iter().find(|(_, unit_bytes)| bytes >= *unit_bytes).unwrap_or(("B", 1));
-    if bytes.is_multiple_of(unit_bytes) {
-        format!("{} {unit}", bytes / unit_bytes)
-    } else {
-        format!("{:.1} {unit}", bytes as f64 / unit_bytes as f64)
-    }
+    ByteSize(bytes).to_string().replace(".0 ", " ")
 }
 
 /// A user's text as an error message shows it: quoted, escaped, and cut if it is long.

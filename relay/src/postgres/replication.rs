@@ -1,4 +1,7 @@
 //! A connection in replication mode, which `tokio-postgres` does not offer: logging in, and a stream in both ways.
+//!
+//! The crates for this do not fit. pgwire-replication has no channel binding, so `channel_binding=require` could not be
+//! kept, and pg_walstream needs libpq or a second cryptography library.
 
 use std::io;
 
