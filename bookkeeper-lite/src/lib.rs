@@ -5,7 +5,7 @@
 
 pub mod bookie;
 mod client;
-#[doc(hidden)]
+#[cfg(feature = "fuzzing")]
 pub mod fuzzing;
 mod placement;
 mod recovery;

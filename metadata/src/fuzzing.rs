@@ -5,8 +5,9 @@ use std::path::Path;
 use futures::FutureExt;
 use object_store::ObjectStoreExt;
 use prost::Message;
-use tidelog_env::disk::{BLOCK_BYTES, Disk, MemoryDisk, replace_file};
+use tidelog_env::disk::{BLOCK_BYTES, Disk, replace_file};
 use tidelog_node::bucket::{Bucket, MemoryBucket};
+use tidelog_test_disk::MemoryDisk;
 
 use crate::store::{self, frame};
 use crate::wire::pb;

@@ -10,7 +10,7 @@ mod command;
 mod control;
 #[cfg(test)]
 mod fixtures;
-#[doc(hidden)]
+#[cfg(feature = "fuzzing")]
 pub mod fuzzing;
 mod raft;
 mod server;

@@ -2,7 +2,8 @@
 
 use std::path::Path;
 
-use tidelog_env::disk::{Access, Disk, MemoryDisk};
+use tidelog_env::disk::{Access, Disk};
+use tidelog_test_disk::MemoryDisk;
 
 use super::files::{self, ExtentId};
 use super::flush::{BLOCK, FLUSH_HEADER_BYTES};

@@ -11,6 +11,7 @@ mod extents;
 mod fences;
 mod files;
 mod flush;
+#[cfg(feature = "fuzzing")]
 pub(crate) mod fuzzing;
 mod index;
 mod locate;

@@ -7,6 +7,7 @@
 mod compaction;
 mod counting;
 mod format;
+#[cfg(feature = "fuzzing")]
 pub(crate) mod fuzzing;
 mod parts;
 mod read_ahead;

@@ -4,7 +4,6 @@
 //! [`Disk::flush_dir`]. Until then a crash may keep any subset of the sectors written.
 
 mod aligned;
-mod memory;
 mod os;
 
 use std::any::Any;
@@ -15,7 +14,6 @@ use std::sync::Arc;
 use futures::future::BoxFuture;
 
 pub use self::aligned::{AlignedBuf, BLOCK_BYTES};
-pub use self::memory::{Failure, MemoryDisk};
 pub use self::os::OsDisk;
 use crate::Job;
 

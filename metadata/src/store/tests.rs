@@ -7,8 +7,9 @@ use openraft::storage::{RaftLogStorage, RaftLogStorageExt};
 use openraft::testing::log::{StoreBuilder, Suite};
 use openraft::{EntryPayload, Membership, StorageError};
 use tidelog_env::Task;
-use tidelog_env::disk::{BLOCK_BYTES, Failure, MemoryDisk};
+use tidelog_env::disk::BLOCK_BYTES;
 use tidelog_proto::NodeId;
+use tidelog_test_disk::{Failure, MemoryDisk};
 
 use super::*;
 use crate::raft::{Entry, Log, LogId, Machine, Peer, Proposal, SnapshotMeta, StoredMembership, Types};

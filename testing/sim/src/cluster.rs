@@ -10,10 +10,10 @@ use futures::future::LocalBoxFuture;
 use tidelog_checker::{Load, WriterKind};
 use tidelog_client::Client;
 use tidelog_env::Env;
-use tidelog_env::disk::MemoryDisk;
 use tidelog_env::random::Random;
 use tidelog_metadata::{Catalog, MetadataClient, ObjectName, Partition, Segment};
 use tidelog_proto::{LogKind, NodeId, SettingsChange};
+use tidelog_test_disk::MemoryDisk;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::bucket::SimulatedStore;

@@ -3,7 +3,8 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use tidelog_env::disk::{self, Failure, MemoryDisk};
+use tidelog_env::disk;
+use tidelog_test_disk::{Failure, MemoryDisk};
 
 use crate::bucket::Weather;
 use crate::cluster::{CLIENTS, Cluster};

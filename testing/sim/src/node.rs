@@ -10,12 +10,12 @@ use std::time::Duration;
 use bookkeeper_lite::bookie::{self, BookieConfig};
 use tidelog_broker::{Access, BrokerConfig, KafkaPort};
 use tidelog_env::Env;
-use tidelog_env::disk::MemoryDisk;
 use tidelog_env::random::Random;
 use tidelog_metadata::MetadataConfig;
 use tidelog_node::bucket::BucketConfig;
 use tidelog_node::lifecycle::Lifecycle;
 use tidelog_proto::access::Secret;
+use tidelog_test_disk::MemoryDisk;
 use tokio::sync::{Notify, watch};
 
 use crate::bucket::{self, SimulatedStore, SmallCache};

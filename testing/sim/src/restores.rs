@@ -5,8 +5,9 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::Result;
-use tidelog_env::disk::{self, Disk, MemoryDisk};
+use tidelog_env::disk::{self, Disk};
 use tidelog_metadata::NodeRole;
+use tidelog_test_disk::MemoryDisk;
 use tokio::time::sleep;
 
 use crate::cluster::{Cluster, until};

@@ -8,10 +8,10 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use futures::future::BoxFuture;
 use tidelog_env::clock::Clock;
-use tidelog_env::disk::MemoryDisk;
 use tidelog_env::network::{Arrival, Connection, Listener, Network, Peer, Room};
 use tidelog_env::scheduler::Scheduler;
 use tidelog_env::{Env, Job};
+use tidelog_test_disk::MemoryDisk;
 use turmoil::net::{TcpListener, TcpStream};
 
 use crate::dice::Dice;

@@ -4,12 +4,12 @@ mod healing;
 mod serving;
 
 use tidelog_env::Task;
-use tidelog_env::disk::MemoryDisk;
 use tidelog_metadata::{Command, MetadataConfig, Seal};
 use tidelog_proto::entry::Entry;
 use tidelog_proto::wire::bookie::v1::bookie_client::BookieClient;
 use tidelog_proto::wire::bookie::v1::{self as wire, AppendResult, read_request};
 use tidelog_proto::{EntryId, Epoch, SegmentId, TopicSettings};
+use tidelog_test_disk::MemoryDisk;
 use tonic::Status;
 use tonic::transport::Channel;
 

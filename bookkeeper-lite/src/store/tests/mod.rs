@@ -16,10 +16,10 @@ use parking_lot::Mutex;
 use prometheus_client::registry::Registry;
 use rand::rngs::StdRng;
 use rand::{RngCore, SeedableRng};
-use tidelog_env::disk::MemoryDisk;
 use tidelog_env::random::Random;
 use tidelog_proto::entry::Contents;
 use tidelog_proto::{LogKind, Offset, Timestamp};
+use tidelog_test_disk::MemoryDisk;
 
 use super::*;
 

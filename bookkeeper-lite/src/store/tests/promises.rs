@@ -1,5 +1,6 @@
 use AppendResult::{Fenced, Gap, Stored};
-use tidelog_env::disk::{Failure, OsDisk};
+use tidelog_env::disk::OsDisk;
+use tidelog_test_disk::Failure;
 
 use super::*;
 

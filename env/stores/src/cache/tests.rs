@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::{join_all, ready};
-use tidelog_env::disk::{Failure, MemoryDisk};
+use tidelog_test_disk::{Failure, MemoryDisk};
 use tokio::sync::oneshot;
 
 use super::*;

@@ -15,9 +15,9 @@ use anyhow::Result;
 use futures::future::LocalBoxFuture;
 use tidelog_env::Env;
 use tidelog_env::clock::Clock;
-use tidelog_env::disk::MemoryDisk;
 use tidelog_env::random::Random;
 use tidelog_proto::Timestamp;
+use tidelog_test_disk::MemoryDisk;
 
 use super::network::Loopback;
 use crate::bucket::SimulatedStore;

@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use tidelog_env::disk::MemoryDisk;
 use tidelog_metadata::{Catalog, MetadataClient, Upkeep};
 use tidelog_proto::access::Right;
 use tidelog_proto::wire::v1;
+use tidelog_test_disk::MemoryDisk;
 use tokio::time::sleep;
 
 use crate::cluster::until;

@@ -1,5 +1,6 @@
+use tidelog_env::disk::{AlignedBuf, read_file, replace_file};
+
 use super::*;
-use crate::disk::{AlignedBuf, read_file, replace_file};
 
 fn disk_with_file(seed: u64) -> (MemoryDisk, &'static Path) {
     let disk = MemoryDisk::new(seed);

@@ -20,10 +20,10 @@ use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
+use tidelog_env::Job;
+use tidelog_env::disk::{Access, BLOCK_BYTES, Disk, File};
 
 use self::volume::{Edit, Inode, SECTOR_BYTES, Sector, View, Volume};
-use super::{Access, BLOCK_BYTES, Disk, File};
-use crate::Job;
 
 /// A kind of call that can be made to fail.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
