@@ -7,6 +7,8 @@ mod console;
 mod gate;
 mod port;
 mod run;
+#[cfg(test)]
+mod tests;
 
 pub use tidelog_broker_engine::access::AUDIT_LOG;
 pub use tidelog_broker_engine::{Access, BrokerConfig, DEFAULT_REMEMBERED_IDS, DEFAULT_TAIL_CACHE_BYTES};

@@ -66,7 +66,7 @@ pub async fn run(
     membership.map(drop)
 }
 
-async fn take_part(
+pub(crate) async fn take_part(
     engine: &Arc<Engine>,
     kafka: Option<KafkaPort>,
     shared: (Uploads, Admission),

@@ -27,7 +27,7 @@ impl DiskSnapshot {
 
     /// The disk is a new one, which has no faults.
     fn write_to(self, disk: &MemoryDisk) {
-        use disk::Failure::{Flush, Read, Write};
+        use tidelog_test_disk::Failure::{Flush, Read, Write};
         disk.wipe();
         disk.set_capacity(1 << 40);
         [Read, Write, Flush].into_iter().for_each(|failure| disk.fail_next(failure, 0));

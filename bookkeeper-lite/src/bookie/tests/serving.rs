@@ -1,5 +1,5 @@
-use tidelog_env::disk::Failure;
 use tidelog_node::data_dir::Problem;
+use tidelog_test_disk::Failure;
 use tonic::Code;
 
 use super::*;

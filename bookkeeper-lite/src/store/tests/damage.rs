@@ -1,5 +1,5 @@
 use AppendResult::{Fenced, ReadOnly, Stored};
-use tidelog_env::disk::Failure;
+use tidelog_test_disk::Failure;
 
 use super::*;
 

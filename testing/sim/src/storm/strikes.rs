@@ -5,8 +5,8 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use tidelog_env::disk::Failure;
 use tidelog_metadata::{Command, NodeRole};
+use tidelog_test_disk::Failure;
 use tokio::sync::{Mutex, RwLock};
 use tokio::time::sleep;
 

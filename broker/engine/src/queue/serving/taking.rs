@@ -1,15 +1,17 @@
-//! Delivers from all of a subscription's queues on this broker, highest priority first, or tells what they offer.
+//! Delivers from one of a subscription's queues on this broker, or from all, highest priority first. Or tells what they offer.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::join_all;
-use tidelog_metadata::{Catalog, Subscription};
 use tidelog_proto::wire::queue::v1 as wire;
-use tidelog_proto::{Result, duration_from_wire, limits};
+use tidelog_proto::wire::v1;
+use tidelog_proto::{PartitionId, Result, SubscriptionId, duration_from_wire, limits};
 use tokio::time::{Instant, timeout_at};
 
 use super::acquiring::Acquired;
+use crate::partition::moved;
+use crate::queue::host::Host;
 use crate::queue::live::Live;
 use crate::queue::machine::{Outlook, Queue, Taker};
 use crate::queue::{Queues, worker_from_wire};
@@ -36,7 +38,9 @@ impl Queues {
             let mut called = std::pin::pin!(hub.offers.notified());
             called.as_mut().enable();
             let (subscription, catalog) = self.subscription_of(request.target).await?;
-            let mut queues = self.offering(&catalog, &subscription, &taker).await;
+            let partitions = catalog.topic(subscription.key.0).map_or(&[][..], |topic| &topic.partitions);
+            let hosts = partitions.iter().filter_map(|partition| self.host(&catalog, *partition));
+            let mut queues = offering(hosts.collect(), subscription.key.1, &taker).await;
             let first = hub.next_turn() % queues.len().max(1);
             queues.rotate_left(first);
             let answer = Takings::new(taker, max_bytes as usize).fill(queues).await?;
@@ -49,53 +53,70 @@ impl Queues {
         }
     }
 
-    /// The queues that have something for the taker, with their offers, once they know what has been published so far.
-    async fn offering(&self, catalog: &Catalog, subscription: &Subscription, taker: &Taker) -> Vec<(Arc<Live>, u8)> {
-        let (started, (topic, id)) = (Instant::now(), subscription.key);
-        let partitions = catalog.topic(topic).into_iter().flat_map(|topic| &topic.partitions);
-        let (mut queues, mut loading) = (Vec::new(), Vec::new());
-        for host in partitions.filter_map(|partition| self.host(catalog, *partition)) {
-            match host.queue_now(id) {
-                Some(live) => queues.push(live),
-                None => loading.push(host),
+    /// Delivers from one partition that this broker owns, as soon as that has something, or nothing at `answer_by`.
+    pub(crate) async fn take_in(
+        &self,
+        (partition, id): (PartitionId, SubscriptionId),
+        (most, token): (usize, u64),
+        answer_by: Instant,
+    ) -> Result<Vec<v1::Delivery>> {
+        let taker = Taker { worker: None, is_idle: true, most, least_priority: 0, token };
+        loop {
+            let host = self.host(&self.router.catalog(), partition).ok_or_else(moved)?;
+            let queues = offering(vec![host.clone()], id, &taker).await;
+            let taken = Takings::new(taker, limits::DEFAULT_ANSWER_BYTES).fill(queues).await?.deliveries;
+            if !taken.is_empty() || Instant::now() >= answer_by {
+                return Ok(taken);
             }
+            // The hub wakes one waiter for any partition, so this one waits at its own queue.
+            host.queue_now(id).ok_or_else(moved)?.until(answer_by, |queue| queue.offer(None).is_some()).await?;
         }
-        // A partition that is slow to come back holds the others up only if they have nothing.
-        let offers_of = |queues: &[Arc<Live>]| {
-            let offer = |live: &Arc<Live>| Some((live.clone(), live.look(|queue, _| queue.offer(taker.worker)).ok()??));
-            queues.iter().filter_map(offer).collect::<Vec<_>>()
-        };
-        let patience = |offers: &[_]| if offers.is_empty() { timing::QUEUE_PATIENCE } else { FILL_PATIENCE };
-        if !loading.is_empty() {
-            let deadline = started + patience(&offers_of(&queues));
-            let loaded = join_all(loading.iter().map(|host| timeout_at(deadline, host.queue(id)))).await;
-            queues.extend(loaded.into_iter().flatten().flatten());
-        }
-
-        let outlook = |live: &Arc<Live>| live.look(|queue, _| (queue.taken_in(), queue.outlook(queue.taken_in()))).ok();
-        let unclear =
-            queues.iter().filter_map(|live| Some((live, outlook(live).filter(|it| it.1 != Outlook::Clear)?.0)));
-        let unclear: Vec<_> = unclear.collect();
-        if unclear.is_empty() {
-            return offers_of(&queues);
-        }
-        let has_offers = !offers_of(&queues).is_empty();
-        let informed = unclear.into_iter().map(async |(live, end)| {
-            let is_usable = |queue: &mut Queue| match queue.outlook(end) {
-                Outlook::Clear => true,
-                Outlook::MayAdd => has_offers || queue.offer(taker.worker).is_some(),
-                Outlook::MayOvertake => false,
-            };
-            live.until(started + timing::QUEUE_PATIENCE, is_usable).await.ok()?;
-            let is_enough =
-                |queue: &mut Queue| queue.outlook(end) == Outlook::Clear || queue.choose(taker).len() >= taker.most;
-            live.until(started + FILL_PATIENCE, is_enough).await.ok()?;
-            live.look(|queue, _| queue.outlook(end) == Outlook::MayOvertake).ok()?.then(|| live.clone())
-        });
-        let undecided: Vec<_> = join_all(informed.collect::<Vec<_>>()).await.into_iter().flatten().collect();
-        queues.retain(|live| undecided.iter().all(|other| !Arc::ptr_eq(live, other)));
-        offers_of(&queues)
     }
+}
+
+/// The queues that have something for the taker, with their offers, once they know what has been published so far.
+async fn offering(hosts: Vec<Arc<Host>>, id: SubscriptionId, taker: &Taker) -> Vec<(Arc<Live>, u8)> {
+    let (started, mut queues, mut loading) = (Instant::now(), Vec::new(), Vec::new());
+    for host in hosts {
+        match host.queue_now(id) {
+            Some(live) => queues.push(live),
+            None => loading.push(host),
+        }
+    }
+    // A partition that is slow to come back holds the others up only if they have nothing.
+    let offers_of = |queues: &[Arc<Live>]| {
+        let offer = |live: &Arc<Live>| Some((live.clone(), live.look(|queue, _| queue.offer(taker.worker)).ok()??));
+        queues.iter().filter_map(offer).collect::<Vec<_>>()
+    };
+    let patience = |offers: &[_]| if offers.is_empty() { timing::QUEUE_PATIENCE } else { FILL_PATIENCE };
+    if !loading.is_empty() {
+        let deadline = started + patience(&offers_of(&queues));
+        let loaded = join_all(loading.iter().map(|host| timeout_at(deadline, host.queue(id)))).await;
+        queues.extend(loaded.into_iter().flatten().flatten());
+    }
+
+    let outlook = |live: &Arc<Live>| live.look(|queue, _| (queue.taken_in(), queue.outlook(queue.taken_in()))).ok();
+    let unclear = queues.iter().filter_map(|live| Some((live, outlook(live).filter(|it| it.1 != Outlook::Clear)?.0)));
+    let unclear: Vec<_> = unclear.collect();
+    if unclear.is_empty() {
+        return offers_of(&queues);
+    }
+    let has_offers = !offers_of(&queues).is_empty();
+    let informed = unclear.into_iter().map(async |(live, end)| {
+        let is_usable = |queue: &mut Queue| match queue.outlook(end) {
+            Outlook::Clear => true,
+            Outlook::MayAdd => has_offers || queue.offer(taker.worker).is_some(),
+            Outlook::MayOvertake => false,
+        };
+        live.until(started + timing::QUEUE_PATIENCE, is_usable).await.ok()?;
+        let is_enough =
+            |queue: &mut Queue| queue.outlook(end) == Outlook::Clear || queue.choose(taker).len() >= taker.most;
+        live.until(started + FILL_PATIENCE, is_enough).await.ok()?;
+        live.look(|queue, _| queue.outlook(end) == Outlook::MayOvertake).ok()?.then(|| live.clone())
+    });
+    let undecided: Vec<_> = join_all(informed.collect::<Vec<_>>()).await.into_iter().flatten().collect();
+    queues.retain(|live| undecided.iter().all(|other| !Arc::ptr_eq(live, other)));
+    offers_of(&queues)
 }
 
 /// An answer while it is being filled.

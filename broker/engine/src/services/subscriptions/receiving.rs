@@ -57,7 +57,27 @@ impl Subscriptions {
         caller.until_revoked(self.long_poll(request)).await?
     }
 
-    async fn long_poll(&self, request: v1::ReceiveRequest) -> Result<Vec<v1::Delivery>> {
+    /// The same in one partition, which this broker must own. Its receipts are settled like any others.
+    pub async fn acquire(
+        &self,
+        caller: &Caller,
+        request: v1::ReceiveRequest,
+        partition: u32,
+    ) -> Result<Vec<v1::Delivery>> {
+        caller.admit(rules::RECEIVE.on_subscription(&request.topic, &request.subscription)).await?;
+        let (subscription, most, answer_by) = self.check_receive(&request).await?;
+        let route = self.router.route_to(&self.router.topic(&request.topic).await?, partition).await?;
+        self.queues.have_trimmed(&self.router.catalog(), &subscription, TRIM_PATIENCE).await;
+        let mut undo = Undo::new(&self.queues, &subscription, self.router.env().random.next_u64());
+        let taking = self.queues.take_in((route.partition_id(), subscription.key.1), (most, undo.token), answer_by);
+        let deliveries = caller.until_revoked(taking).await??;
+        undo.at = None;
+        deliveries.iter().for_each(|it| _ = crate::traces::note_delivery(&request.topic, &subscription.name, it));
+        Ok(deliveries)
+    }
+
+    /// The subscription, the most messages, and when to answer without any.
+    async fn check_receive(&self, request: &v1::ReceiveRequest) -> Result<(Arc<Subscription>, usize, Instant)> {
         let wait = request.wait.map_or(Ok(Duration::ZERO), |wait| duration_from_wire("wait", wait))?;
         let answer_by = Instant::now() + duration_within("wait", wait, Duration::ZERO..=limits::WAIT)?;
         let max_messages = match request.max_messages as usize {
@@ -78,6 +98,11 @@ impl Subscriptions {
             );
             return Err(Error::new(ErrorCode::Conflict, why));
         }
+        Ok((subscription, max_messages, answer_by))
+    }
+
+    async fn long_poll(&self, request: v1::ReceiveRequest) -> Result<Vec<v1::Delivery>> {
+        let (subscription, max_messages, answer_by) = self.check_receive(&request).await?;
         let (wish, mut backoff) =
             (Wish { worker: None, is_idle: true, max_messages, max_bytes: limits::DEFAULT_ANSWER_BYTES }, RETRY);
         loop {
