@@ -47,7 +47,7 @@ values! {
     Position(crate::Position) = position; { Offset(u64), Text(String) }
     /// A position for all partitions, or offsets by partition.
     Positions((Option<crate::Position>, BTreeMap<u32, u64>)) = positions; {
-        Offset(u64), Text(String), Each(BTreeMap<String, u64>)
+        All(Position), Each(BTreeMap<String, u64>)
     }
     Condition(subscription::Condition) = condition; {
         Equals(String),
