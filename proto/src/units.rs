@@ -55,9 +55,10 @@ pub fn parse_size(text: &str) -> Result<u64> {
     bytes.ok_or_else(|| Error::invalid(format!("{} is not a size such as 4096, 64MiB or 10GB", quoted(text))))
 }
 
-/// Writes a size for people to read, to one decimal.
+/// Writes a size for people to read, to one decimal unless it is a whole number of its unit.
 pub fn format_size(bytes: u64) -> String {
-    ByteSize(bytes).to_string().replace(".0 ", " ")
+    let is_whole = bytes.trailing_zeros() >= bytes.checked_ilog2().unwrap_or(0) / 10 * 10;
+    format!("{:.*}", usize::from(!is_whole), ByteSize(bytes))
 }
 
 /// A user's text as an error message shows it: quoted, escaped, and cut if it is long.
