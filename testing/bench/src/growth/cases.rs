@@ -31,7 +31,7 @@ pub(super) async fn partitions(count: u32, duration: Duration) -> anyhow::Result
     // This opens every partition's segment.
     let mut sent = publish_while(&producer, |sent| sent < count.into()).await?;
     let meter = Meter::start(&cluster);
-    let timed = publish_while(&producer, |_| meter.started.elapsed() < duration).await?;
+    let timed = publish_while(&producer, |sent| sent == 0 || meter.started.elapsed() < duration).await?;
     let figures = meter.figures(timed);
     sent += timed;
     check_stored(&client, sent).await.map(|()| figures)
@@ -47,11 +47,11 @@ pub(super) async fn connections(count: u32, duration: Duration) -> anyhow::Resul
         producers.push(producer);
     }
     let added_bytes = owner.process().memory_bytes().saturating_sub(memory_before);
-    let (meter, noise) = (Meter::start(&cluster), Noise::new(BODY_BYTES));
+    let (noise, meter) = (Noise::new(BODY_BYTES), Meter::start(&cluster));
     let publish = |producer: Producer| {
         let (mut noise, stop_at, mut sent) = (noise.clone(), meter.started + duration, 0);
         tidelog_env::spawn(async move {
-            while Instant::now() < stop_at {
+            while sent == 0 || Instant::now() < stop_at {
                 producer.send(Message::new(noise.next_body())).await?.await?;
                 sent += 1;
             }
@@ -123,7 +123,7 @@ pub(super) async fn brokers(count: u32, duration: Duration) -> anyhow::Result<Fi
     let producer = client.producer(TOPIC, ProducerOptions::default()).await?;
     publish_while(&producer, |sent| sent == 0).await?;
     let (started, before, mut changes) = (Instant::now(), busy_seconds(), 0);
-    while started.elapsed() < duration {
+    while changes == 0 || started.elapsed() < duration {
         client.commit_offsets("group", TOPIC, [(0, Offset(changes % 2))]).await?;
         changes += 1;
     }
