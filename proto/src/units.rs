@@ -49,8 +49,11 @@ pub fn duration_within(name: &str, duration: Duration, range: RangeInclusive<Dur
 
 /// Reads a byte count, or a size such as `64MiB` or `1.5GB`.
 pub fn parse_size(text: &str) -> Result<u64> {
-    // `64M` could be decimal or binary, so a unit must end in B. The library saturates where it overflows.
-    let with_unit = || text.parse::<ByteSize>().ok().filter(|size| text.ends_with(['B', 'b']) && size.0 < u64::MAX);
+    // `64M` could be decimal or binary, so a unit must end in B. The library saturates where it overflows, and rounds
+    // down to zero, which would mean "no limit".
+    let least = u64::from(text.contains(|c| ('1'..='9').contains(&c)));
+    let is_exact = |size: &ByteSize| text.ends_with(['B', 'b']) && (least..u64::MAX).contains(&size.0);
+    let with_unit = || text.parse().ok().filter(is_exact);
     let bytes = text.parse().ok().or_else(|| Some(with_unit()?.0));
     bytes.ok_or_else(|| Error::invalid(format!("{} is not a size such as 4096, 64MiB or 10GB", quoted(text))))
 }
@@ -96,13 +99,15 @@ mod tests {
 
     #[test]
     fn sizes_take_binary_and_decimal_units() {
-        let good = [("4096", 4096), ("64MiB", 64 << 20), ("1 gb", 1_000_000_000), ("1.5KiB", 1536)];
+        let good = [("4096", 4096), ("0B", 0), ("64MiB", 64 << 20), ("1 gb", 1_000_000_000), ("1.5KiB", 1536)];
         for (text, bytes) in good {
             assert_eq!(parse_size(text).unwrap(), bytes);
         }
-        for bad in ["", "MiB", "-1", "1.5", "64M", "1e9", "99999999999TiB", "99999999999999999999999"] {
+        for bad in
+            ["", "MiB", "-1", "1.5", "0.5B", "0.0001kB", "64M", "1e9", "99999999999TiB", "99999999999999999999999"]
+        {
             assert!(parse_size(bad).is_err(), "{bad}");
         }
-        assert_eq!([0, 1536, 64 << 20].map(format_size), ["0 B", "1.5 KiB", "64 MiB"]);
+        assert_eq!([0, 1536, 64 << 20, (64 << 20) + 1].map(format_size), ["0 B", "1.5 KiB", "64 MiB", "64.0 MiB"]);
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use clap::{Args, Subcommand};
-use tidelog_client::{SettingsChange, Topic, TopicSettings};
+use tidelog_client::{ErrorCode, SettingsChange, Topic, TopicSettings};
 use tidelog_proto::json;
 use tidelog_proto::units::{format_duration, format_size, parse_duration, parse_size, quoted};
 
@@ -140,7 +140,13 @@ impl TopicCommand {
             }
             Action::List => print_list(common, &common.connect().await?.topics().await?),
             Action::Describe(name) => {
-                print_topic(common, &common.connect().await?.topic_with_hot_keys(&name.topic).await?)
+                let client = common.connect().await?;
+                let topic = match client.topic_with_hot_keys(&name.topic).await {
+                    // Keys are part of messages, which not every token that sees the topic may read.
+                    Err(error) if error.code == ErrorCode::PermissionDenied => client.topic(&name.topic).await,
+                    described => described,
+                };
+                print_topic(common, &topic?)
             }
             Action::Alter { name, settings } => update(common, &name.topic, settings.change(None)?).await,
             Action::Grow { name, partitions } => {

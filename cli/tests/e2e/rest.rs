@@ -265,6 +265,24 @@ fn a_bad_path_query_or_method_gets_a_json_error() {
 }
 
 #[test]
+fn a_route_does_nothing_if_it_is_sent_what_it_would_not_heed() {
+    let cluster = Cluster::dev();
+    let broker = cluster.broker();
+    broker.post(PUBLISH, json!({"body": 1})).json(201);
+    broker.put("/v1/topics/orders/partitions/0/offsets/g", json!({"committed": 1})).json(204);
+    let invalid = |reply, cause| assert_refused(reply, 400, "invalid_argument", cause);
+    for (method, path) in
+        [("DELETE", "/v1/topics/orders"), ("DELETE", "/v1/groups/g"), ("POST", "/v1/topics/orders/offload")]
+    {
+        invalid(broker.send(method, path, r#"{"dry_run": true}"#), "unknown field");
+        invalid(broker.send(method, &format!("{path}?dry_run=true"), ""), "unknown query parameter");
+    }
+    invalid(broker.post("/v1/groups/g/seek", json!({"to": 0, "topic": "orders", "partitions": []})), "is empty");
+    assert_eq!(broker.get("/v1/topics/orders/partitions/0/offsets/g").json(200)["committed"], 1);
+    broker.send("DELETE", "/v1/groups/g", "{}").json(204);
+}
+
+#[test]
 fn an_oversized_or_compressed_request_is_refused_however_it_is_sent() {
     let cluster = Cluster::dev();
     let broker = cluster.broker();

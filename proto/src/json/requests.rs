@@ -105,6 +105,14 @@ requests! {
     }
 }
 
+/// Checks that a body is blank or an empty object.
+pub fn parse_nothing(body: &[u8]) -> Result<()> {
+    #[derive(Deserialize)]
+    struct Nothing {}
+
+    parse(body).map(|Nothing {}| ())
+}
+
 /// The settings of a topic that a body names. A blank body names none, and neither does a field that is `null`.
 pub fn parse_settings(body: &[u8]) -> Result<SettingsChange> {
     let it: TopicChange = parse(body)?;
@@ -133,6 +141,9 @@ pub fn parse_group_seek(group: String, body: &[u8]) -> Result<v1::SeekGroupReque
     let (to, moves) = (to.map(|to| to.0.into()), moves.unwrap_or_default());
     if to.is_none() && moves.is_empty() {
         return Err(Error::invalid(r#"say where the group is to go on, as in {"to": "earliest"}"#));
+    }
+    if partitions.as_ref().is_some_and(Vec::is_empty) {
+        return Err(Error::invalid("`partitions` is empty; name some, or leave it out to move all"));
     }
     let (topic, partitions) = (topic.unwrap_or_default(), partitions.unwrap_or_default());
     Ok(v1::SeekGroupRequest { group, to, topic, partitions, dry_run: dry_run == Some(true), moves })

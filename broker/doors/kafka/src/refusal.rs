@@ -43,6 +43,7 @@ impl From<Error> for Refusal {
             ErrorCode::OutOfOrderSequence => ResponseError::OutOfOrderSequenceNumber,
             ErrorCode::UnknownProducer => ResponseError::UnknownProducerId,
             ErrorCode::TooLarge => ResponseError::MessageTooLarge,
+            ErrorCode::SubscriptionFull => ResponseError::PolicyViolation,
             ErrorCode::OffsetOutOfRange => ResponseError::OffsetOutOfRange,
             ErrorCode::DataDamaged => ResponseError::CorruptMessage,
             // Nothing was written; look the leader up, and try again.

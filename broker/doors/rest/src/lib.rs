@@ -43,7 +43,7 @@ type Answer = Result<Response, Failure>;
 
 /// Every route. A request must come with a [`Caller`](tidelog_broker_engine::access::Caller) among its extensions.
 pub fn routes(engine: &Arc<Engine>, uploads: &Uploads) -> Router {
-    let router = routes::all().into_iter().fold(Router::new(), |router, route| route.add_to(router));
+    let router = routes::all().into_iter().fold(Router::new(), |router, route| route.add_to(router, uploads));
     router
         .method_not_allowed_fallback(wrong_method)
         .with_state(Rest { engine: engine.clone(), uploads: uploads.clone() })

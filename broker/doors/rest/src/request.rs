@@ -121,6 +121,13 @@ impl FromRequest<Rest> for SmallBody {
     }
 }
 
+/// The request, unless its body is more than blank or an empty object.
+pub(super) async fn without_fields(uploads: &Uploads, request: Request) -> Result<Request> {
+    let (head, body) = request.into_parts();
+    json::parse_nothing(&read_body(uploads, Request::from_parts(head.clone(), body), SMALL_BODY_BYTES).await?.0)?;
+    Ok(Request::from_parts(head, Default::default()))
+}
+
 /// The whole body if it is within `limit_bytes`, and the room that it takes.
 pub(super) async fn read_body(uploads: &Uploads, request: Request, limit_bytes: usize) -> Result<(Bytes, Room)> {
     let (head, body) = request.into_parts();

@@ -8,11 +8,12 @@ use axum::middleware::{Next, from_fn};
 use axum::routing::{MethodRouter, on};
 use axum::{Extension, Router};
 use http::Method;
+use tidelog_broker_doors::Uploads;
 use tidelog_broker_engine::access::rules::Rule;
 use tidelog_broker_engine::access::{Caller, Use};
 
-use super::request::{Path, Query};
-use super::{Rest, refuse};
+use super::request::{Path, Query, without_fields};
+use super::{Failure, Rest, refuse};
 
 /// A query parameter's name, its JSON type and its meaning.
 pub(super) type Parameter = (&'static str, &'static str, &'static str);
@@ -67,13 +68,19 @@ impl Route {
         self
     }
 
-    pub(super) fn add_to(self, router: Router<Rest>) -> Router<Rest> {
-        let (rule, takes_query) = (self.rule, !self.query.is_empty());
-        let guard = move |Extension(caller), Path(names), query: Query, request, next: Next| async move {
-            let no_query = || if takes_query { Ok(()) } else { query.parameters([]).map(drop) };
-            match precheck(rule, caller, names).await.and_then(|()| no_query()) {
-                Ok(()) => next.run(request).await,
-                Err(error) => refuse(request, error),
+    pub(super) fn add_to(self, router: Router<Rest>, uploads: &Uploads) -> Router<Rest> {
+        let (rule, takes_query, uploads) = (self.rule, !self.query.is_empty(), uploads.clone());
+        // Whoever sends `dry_run` to a route that would not look at it must not have the real thing done.
+        let refuses_fields = self.body.is_none() && self.method != Method::GET;
+        let guard = move |Extension(caller), Path(names), query: Query, request, next: Next| {
+            let uploads = uploads.clone();
+            async move {
+                let no_query = || if takes_query { Ok(()) } else { query.parameters([]).map(drop) };
+                if let Err(error) = precheck(rule, caller, names).await.and_then(|()| no_query()) {
+                    return Ok(refuse(request, error));
+                }
+                let request = if refuses_fields { without_fields(&uploads, request).await? } else { request };
+                Ok::<_, Failure>(next.run(request).await)
             }
         };
         router.route(&self.path, self.handler.route_layer(from_fn(guard)))

@@ -40,6 +40,16 @@ fn each_codec_is_stored_as_it_came_and_read_the_same_by_rest_and_after_compactio
 }
 
 #[test]
+fn a_full_queue_is_a_policy_to_kafka_and_no_unknown_error() {
+    let cluster = Cluster::dev();
+    produce(&cluster, "-t orders", "first\n");
+    let full = json!({"max_length": 1, "overflow": "reject"});
+    cluster.broker().put("/v1/topics/orders/subscriptions/s", full).json(201);
+    let input = cluster.sandbox.write("input", "second\n");
+    run(&mut kcat(&cluster, &format!("-P -t orders -l {input}"))).failure(1, &["Policy violation"]);
+}
+
+#[test]
 fn kcat_reads_what_rest_has_published_and_both_put_a_key_in_one_partition() {
     let cluster = Cluster::start(1, 1, 2);
     cluster.create_topic("orders", json!({"partitions": 12, "replicas": 1}));

@@ -40,6 +40,9 @@ fn each_right_allows_its_own_calls_and_no_others() {
             );
         }
     }
+    for token in &tokens {
+        assert!(run(&mut secured.cli(token, "topic describe orders")).success().text().contains("MESSAGES"));
+    }
     let watcher = secured.token("watcher --monitor *");
     assert_eq!(
         ["GET /metrics", "GET /v1/tokens"].map(|request| secured.send(&watcher, request, "").status),

@@ -117,7 +117,7 @@ fn check_reach(caller: &Caller, topic: &str, settings: &SubscriptionSettings, na
         allowed.map_err(|error| error.within("`dead_letter_topic`"))?;
     }
     if settings.overflow == Overflow::Reject {
-        let allowed = caller.require(Need::Topic(Use::Change("refuse publishes"), topic));
+        let allowed = caller.require_for("refuse publishes", Need::Topic(Use::Change("refuse publishes"), topic));
         allowed.map_err(|error| error.within("`overflow`"))?;
     }
     Ok(())
