@@ -29,6 +29,8 @@ pub(super) async fn clear(live: &Live, clear: wire::Clear, deadline: Instant) ->
     }
     if clear.dry_run {
         let (affected, reach) = live.look(|queue, _| queue.preview(what, within.as_ref()))?;
+        // An owner that has been replaced without knowing it would leave out what its successor has stored.
+        live.stored(true).await?;
         return Ok(wire::Answer {
             affected,
             reach: (affected > 0).then(|| reach_to_wire(reach)),

@@ -21,8 +21,11 @@ impl Subscriptions {
         change: SubscriptionChange,
     ) -> Result<(v1::Subscription, bool)> {
         caller.admit(rules::CREATE_SUBSCRIPTION.on_subscription(topic, name)).await?;
-        let (subscription, created) = self.create_for(caller, (topic, name), change, None).await?;
-        Ok((outline(topic, &subscription), created))
+        let call = Box::pin(async {
+            let (subscription, created) = self.create_for(caller, (topic, name), change, None).await?;
+            Ok((outline(topic, &subscription), created))
+        });
+        self.unless_replaced(topic, None, call).await
     }
 
     /// With a `worker` it is temporary.
@@ -85,22 +88,28 @@ impl Subscriptions {
         change: SubscriptionChange,
     ) -> Result<v1::Subscription> {
         caller.admit(rules::ALTER_SUBSCRIPTION.on_subscription(topic, name)).await?;
-        let Subscription { key, ref settings, .. } = *self.find_latest(topic, name).await?;
-        let (metadata, wanted) = (self.router.metadata(), settings.changed(topic, change.clone())?);
-        check_reach(caller, topic, &wanted, change.dead_letter_topic.is_some())?;
-        check_no_endless_ring(&metadata.catalog(), topic, &wanted)?;
-        metadata.propose(SubscriptionCommand::Update { key, change: Box::new(change) }.into()).await?;
-        let changed = current(&metadata.catalog(), key)?.clone();
-        // The change has been made, so it must not be answered with an error because some partition cannot be counted.
-        Ok(self.with_counts(topic, &changed).await.unwrap_or_else(|_| outline(topic, &changed)))
+        let call = Box::pin(async {
+            let Subscription { key, ref settings, .. } = *self.find_latest(topic, name).await?;
+            let (metadata, wanted) = (self.router.metadata(), settings.changed(topic, change.clone())?);
+            check_reach(caller, topic, &wanted, change.dead_letter_topic.is_some())?;
+            check_no_endless_ring(&metadata.catalog(), topic, &wanted)?;
+            metadata.propose(SubscriptionCommand::Update { key, change: Box::new(change) }.into()).await?;
+            let changed = current(&metadata.catalog(), key)?.clone();
+            // The change has been made, so it must not be answered with an error because some partition cannot be counted.
+            Ok(self.with_counts(topic, &changed).await.unwrap_or_else(|_| outline(topic, &changed)))
+        });
+        self.unless_replaced(topic, Some(name), call).await
     }
 
     /// Deletes it. Its dead-letter topic stays.
     pub async fn delete(&self, caller: &Caller, topic: &str, name: &str) -> Result<()> {
         caller.admit(rules::DELETE_SUBSCRIPTION.on_subscription(topic, name)).await?;
-        let key = self.find_latest(topic, name).await?.key;
-        self.router.metadata().propose(SubscriptionCommand::Delete { key }.into()).await?;
-        Ok(())
+        let call = Box::pin(async {
+            let key = self.find_latest(topic, name).await?.key;
+            self.router.metadata().propose(SubscriptionCommand::Delete { key }.into()).await?;
+            Ok(())
+        });
+        self.unless_replaced(topic, Some(name), call).await
     }
 
     async fn everywhere(&self, topic: &Arc<Topic>, at: Position) -> Result<Offsets> {

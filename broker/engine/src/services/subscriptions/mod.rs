@@ -9,9 +9,10 @@ mod worker;
 
 use std::sync::Arc;
 
-use tidelog_metadata::Subscription;
+use futures::future::BoxFuture;
+use tidelog_metadata::{Catalog, Subscription};
 use tidelog_proto::wire::v1;
-use tidelog_proto::{Error, Result, check_name};
+use tidelog_proto::{Error, ErrorCode, Result, check_name};
 
 use crate::queue::Queues;
 use crate::routing::Router;
@@ -40,6 +41,24 @@ impl Subscriptions {
     async fn find_latest(&self, topic: &str, name: &str) -> Result<Arc<Subscription>> {
         self.router.latest_catalog().await;
         self.find(topic, name).await
+    }
+
+    /// A broker that is behind may take names for those of a topic or subscription that has been deleted, and learn of that
+    /// on the way. If they stand for another by now, the caller is told to try again, and not that there is none.
+    async fn unless_replaced<T>(&self, topic: &str, name: Option<&str>, call: BoxFuture<'_, Result<T>>) -> Result<T> {
+        let resolve = |catalog: &Catalog| {
+            let topic = catalog.topic_named(topic)?.id;
+            name.map_or(Some((topic, None)), |name| Some((topic, Some(catalog.subscription_named(topic, name)?.key))))
+        };
+        let before = resolve(&self.router.catalog());
+        match call.await {
+            Err(error) if matches!(error.code, ErrorCode::TopicNotFound | ErrorCode::SubscriptionNotFound) => {
+                let is_replaced = resolve(&*self.router.latest_catalog().await).is_some_and(|now| Some(now) != before);
+                let replaced = || Error::unavailable("it has been deleted and created again meanwhile; try again");
+                Err(if is_replaced { replaced() } else { error })
+            }
+            outcome => outcome,
+        }
     }
 }
 

@@ -54,7 +54,8 @@ impl Subscriptions {
     /// Delivers what is ready, waiting for the first message as long as the request allows.
     pub async fn receive(&self, caller: &Caller, request: v1::ReceiveRequest) -> Result<Vec<v1::Delivery>> {
         caller.admit(rules::RECEIVE.on_subscription(&request.topic, &request.subscription)).await?;
-        caller.until_revoked(self.long_poll(request)).await?
+        let names = (request.topic.clone(), request.subscription.clone());
+        caller.until_revoked(self.unless_replaced(&names.0, Some(&names.1), Box::pin(self.long_poll(request)))).await?
     }
 
     /// The same in one partition, which this broker must own. Its receipts are settled like any others.
@@ -65,15 +66,19 @@ impl Subscriptions {
         partition: u32,
     ) -> Result<Vec<v1::Delivery>> {
         caller.admit(rules::RECEIVE.on_subscription(&request.topic, &request.subscription)).await?;
-        let (subscription, most, answer_by) = self.check_receive(&request).await?;
-        let route = self.router.route_to(&self.router.topic(&request.topic).await?, partition).await?;
-        self.queues.have_trimmed(&self.router.catalog(), &subscription, TRIM_PATIENCE).await;
-        let mut undo = Undo::new(&self.queues, &subscription, self.router.env().random.next_u64());
-        let taking = self.queues.take_in((route.partition_id(), subscription.key.1), (most, undo.token), answer_by);
-        let deliveries = caller.until_revoked(taking).await??;
-        undo.at = None;
-        deliveries.iter().for_each(|it| _ = crate::traces::note_delivery(&request.topic, &subscription.name, it));
-        Ok(deliveries)
+        let names = (request.topic.clone(), request.subscription.clone());
+        let call = Box::pin(async {
+            let (subscription, most, answer_by) = self.check_receive(&request).await?;
+            let route = self.router.route_to(&self.router.topic(&request.topic).await?, partition).await?;
+            self.queues.have_trimmed(&self.router.catalog(), &subscription, TRIM_PATIENCE).await;
+            let mut undo = Undo::new(&self.queues, &subscription, self.router.env().random.next_u64());
+            let taking = self.queues.take_in((route.partition_id(), subscription.key.1), (most, undo.token), answer_by);
+            let deliveries = caller.until_revoked(taking).await??;
+            undo.at = None;
+            deliveries.iter().for_each(|it| _ = crate::traces::note_delivery(&request.topic, &subscription.name, it));
+            Ok(deliveries)
+        });
+        self.unless_replaced(&names.0, Some(&names.1), call).await
     }
 
     /// The subscription, the most messages, and when to answer without any.

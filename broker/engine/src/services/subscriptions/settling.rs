@@ -53,8 +53,11 @@ impl Subscriptions {
         settlement: v1::Settlement,
     ) -> Result<Vec<String>> {
         caller.admit(rules::SETTLE.on_subscription(topic, name)).await?;
-        let checked = Checked::new(settlement)?;
-        self.settle_checked(&*self.find(topic, name).await?, checked).await
+        let call = Box::pin(async {
+            let checked = Checked::new(settlement)?;
+            self.settle_checked(&*self.find(topic, name).await?, checked).await
+        });
+        self.unless_replaced(topic, Some(name), call).await
     }
 
     pub(super) async fn settle_checked(&self, subscription: &Subscription, checked: Checked) -> Result<Vec<String>> {
@@ -99,14 +102,18 @@ impl Subscriptions {
     /// Drops single messages, and tells how many were still unsettled.
     pub async fn cancel(&self, caller: &Caller, request: v1::CancelRequest) -> Result<u64> {
         caller.admit(rules::CANCEL_MESSAGES.on_subscription(&request.topic, &request.subscription)).await?;
-        let v1::CancelRequest { topic, subscription, partition, offsets } = request;
-        if offsets.len() > limits::DELIVERIES {
-            return Err(Error::too_large(format!("at most {} messages are cancelled at once", limits::DELIVERIES)));
-        }
-        let subscription = self.find(&topic, &subscription).await?;
-        self.router.topic_with(&topic, [partition]).await?;
-        let answers =
-            self.queues.ask(&subscription, [(partition, Question::Cancel(wire::Offsets { offsets }))]).await?;
-        Ok(answers.values().map(|answer| answer.affected).sum())
+        let names = (request.topic.clone(), request.subscription.clone());
+        let call = Box::pin(async {
+            let v1::CancelRequest { topic, subscription, partition, offsets } = request;
+            if offsets.len() > limits::DELIVERIES {
+                return Err(Error::too_large(format!("at most {} messages are cancelled at once", limits::DELIVERIES)));
+            }
+            let subscription = self.find(&topic, &subscription).await?;
+            self.router.topic_with(&topic, [partition]).await?;
+            let answers =
+                self.queues.ask(&subscription, [(partition, Question::Cancel(wire::Offsets { offsets }))]).await?;
+            Ok(answers.values().map(|answer| answer.affected).sum())
+        });
+        self.unless_replaced(&names.0, Some(&names.1), call).await
     }
 }
