@@ -4,12 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tidelog_metadata::{Catalog, Command, Outcome, Topic};
-use tidelog_proto::{Error, Result, TopicSettings, check_name};
+use tidelog_proto::{Error, ErrorCode, Result, TopicSettings, check_name};
 use tokio::time::timeout;
 
 use super::Router;
 
-/// How long a request waits to learn whether a topic that this broker does not know has just been created.
+/// How long a request waits to learn what a name stands for now.
 const LOOKUP_PATIENCE: Duration = Duration::from_secs(2);
 
 impl Router {
@@ -18,18 +18,43 @@ impl Router {
         self.topic_that(name, |_| true).await
     }
 
+    /// The same, in a catalog that is sure to be current. For a call that needs metadata anyway.
+    pub(crate) async fn current_topic(&self, name: &str) -> Result<Arc<Topic>> {
+        self.topic_that(name, |_| false).await
+    }
+
     /// The topic called `name`, looked up a second time, in a catalog that is sure to be current, unless it `fits`.
     pub(crate) async fn topic_that(&self, name: &str, fits: impl Fn(&Topic) -> bool) -> Result<Arc<Topic>> {
         if let Some(topic) = self.catalog().topic_named(name).filter(|topic| fits(topic)) {
             return Ok(topic.clone());
         }
         check_name("topic", name)?;
-        let current = timeout(LOOKUP_PATIENCE, self.metadata().sync()).await.map_err(|_| {
-            Error::unavailable(format!(
-                "cannot look up topic {name:?}: the metadata service does not answer; try again"
-            ))
-        })?;
-        named(&*current?, name)
+        named(&*self.current_catalog().await?, name)
+    }
+
+    /// A catalog with every change that was made before this call.
+    pub(crate) async fn current_catalog(&self) -> Result<Arc<Catalog>> {
+        let silent = |_| Error::unavailable("cannot look up a name: the metadata service does not answer; try again");
+        Ok(timeout(LOOKUP_PATIENCE, self.metadata().sync()).await.map_err(silent)??)
+    }
+
+    /// A broker that is behind may take a name for that of something deleted, and learn of the deletion on the way. If
+    /// the name stands for another by now, the caller is told to try again, and not that there is none.
+    pub(crate) async fn unless_replaced<T>(
+        &self,
+        outcome: Result<T>,
+        is_replaced: impl FnOnce(&Catalog) -> bool,
+    ) -> Result<T> {
+        let is_gone = |error: &Error| matches!(error.code, ErrorCode::TopicNotFound | ErrorCode::SubscriptionNotFound);
+        if outcome.as_ref().is_err_and(is_gone) && is_replaced(&*Box::pin(self.current_catalog()).await?) {
+            return Err(Error::unavailable("it has been deleted and created again meanwhile; try again"));
+        }
+        outcome
+    }
+
+    /// The same for a call that has looked `topic` up by its name.
+    pub(crate) async fn unless_topic_replaced<T>(&self, outcome: Result<T>, topic: &Topic) -> Result<T> {
+        self.unless_replaced(outcome, |now| now.topic_named(&topic.name).is_some_and(|now| now.id != topic.id)).await
     }
 
     /// Creates a topic, and tells whether this call did that or it was there already.

@@ -25,6 +25,8 @@ impl Groups {
         for v1::PartitionOffset { topic, partition, offset } in offsets {
             by_topic.entry(topic).or_default().insert(*partition, Offset(*offset));
         }
+        // A name may have passed to another topic.
+        self.router.current_catalog().await?;
         let mut checked = Offsets::new();
         for (name, wanted) in by_topic {
             let topic = self.router.topic_with(name, wanted.keys().copied()).await?;

@@ -194,7 +194,7 @@ impl Prepared {
                 self.route_again(displaced, &mut outcomes).await;
             }
             drop(ended);
-            unless_all_failed(outcomes)
+            self.publishing.router.unless_topic_replaced(unless_all_failed(outcomes), &self.topic).await
         })
     }
 

@@ -64,9 +64,9 @@ impl Reading {
         limits: FetchLimits,
     ) -> Result<Cursor> {
         caller.admit(rules::READ.on(topic)).await?;
-        let router = self.router.clone();
+        let (router, topic) = (self.router.clone(), self.router.topic(topic).await?);
         let reading = async {
-            let route = router.route_to(&router.topic(topic).await?, partition).await?.for_group(group);
+            let route = router.route_to(&topic, partition).await?.for_group(group);
             let from = match start {
                 Start::At(position) => position,
                 Start::Last(count) => Position::Offset(router.offset_of_last(&route, count).await?),
@@ -74,7 +74,7 @@ impl Reading {
             let pages = Pages::new(partition, router.fetch(&route, from, limits).await?);
             Ok(Cursor { source: Source { router, route }, limits, pages })
         };
-        caller.until_revoked(reading).await?
+        self.router.unless_topic_replaced(caller.until_revoked(reading).await?, &topic).await
     }
 }
 

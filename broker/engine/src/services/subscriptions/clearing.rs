@@ -1,5 +1,7 @@
 //! Redrives, purges and seeks. Each has a dry run, whose answer can hold the real one to what it has shown.
 
+use std::sync::Arc;
+
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use prost::Message;
@@ -9,6 +11,7 @@ use tidelog_proto::wire::queue::v1::{self as wire, Clearing};
 use tidelog_proto::wire::v1;
 use tidelog_proto::{Error, ErrorCode, Offset, Release, Result};
 
+use super::Lookup::Latest;
 use super::Subscriptions;
 use crate::access::{Caller, rules};
 use crate::partition::Reader;
@@ -21,15 +24,11 @@ impl Subscriptions {
         caller: &Caller,
         request: v1::RedriveSubscriptionRequest,
     ) -> Result<v1::RedriveSubscriptionResponse> {
-        caller.admit(rules::REDRIVE_SUBSCRIPTION.on_subscription(&request.topic, &request.subscription)).await?;
-        let names = (request.topic.clone(), request.subscription.clone());
-        let call = Box::pin(async {
-            let subscription = self.find_latest(&request.topic, &request.subscription).await?;
-            let (redriven, bound) =
-                self.clear(&subscription, Clearing::Redrive, request.dry_run, &request.bound).await?;
-            Ok(v1::RedriveSubscriptionResponse { redriven, bound })
-        });
-        self.unless_replaced(&names.0, Some(&names.1), call).await
+        let v1::RedriveSubscriptionRequest { topic, subscription, dry_run, bound } = &request;
+        let redrive = async |it: Arc<_>| self.clear(&it, Clearing::Redrive, *dry_run, bound).await;
+        let (redriven, bound) =
+            self.on((caller, rules::REDRIVE_SUBSCRIPTION), (topic, subscription), Latest, redrive).await?;
+        Ok(v1::RedriveSubscriptionResponse { redriven, bound })
     }
 
     /// Drops the backlog, or the dead letters.
@@ -38,15 +37,12 @@ impl Subscriptions {
         caller: &Caller,
         request: v1::PurgeSubscriptionRequest,
     ) -> Result<v1::PurgeSubscriptionResponse> {
-        caller.admit(rules::PURGE_SUBSCRIPTION.on_subscription(&request.topic, &request.subscription)).await?;
-        let names = (request.topic.clone(), request.subscription.clone());
-        let call = Box::pin(async {
-            let subscription = self.find_latest(&request.topic, &request.subscription).await?;
-            let what = if request.dead_letters { Clearing::PurgeDeadLetters } else { Clearing::PurgeBacklog };
-            let (purged, bound) = self.clear(&subscription, what, request.dry_run, &request.bound).await?;
-            Ok(v1::PurgeSubscriptionResponse { purged, bound })
-        });
-        self.unless_replaced(&names.0, Some(&names.1), call).await
+        let v1::PurgeSubscriptionRequest { topic, subscription, dead_letters, dry_run, bound } = &request;
+        let what = if *dead_letters { Clearing::PurgeDeadLetters } else { Clearing::PurgeBacklog };
+        let purge = async |it: Arc<_>| self.clear(&it, what, *dry_run, bound).await;
+        let (purged, bound) =
+            self.on((caller, rules::PURGE_SUBSCRIPTION), (topic, subscription), Latest, purge).await?;
+        Ok(v1::PurgeSubscriptionResponse { purged, bound })
     }
 
     /// Starts the subscription anew at a position, or at offsets.
@@ -55,54 +51,51 @@ impl Subscriptions {
         caller: &Caller,
         request: v1::SeekSubscriptionRequest,
     ) -> Result<v1::SeekSubscriptionResponse> {
-        caller.admit(rules::SEEK_SUBSCRIPTION.on_subscription(&request.topic, &request.subscription)).await?;
-        let names = (request.topic.clone(), request.subscription.clone());
-        let call = Box::pin(async {
-            let subscription = self.find_latest(&request.topic, &request.subscription).await?;
-            let topic = self.router.topic_with(&request.topic, request.offsets.keys().copied()).await?;
-            let starts = match request.to {
-                Some(to) if request.offsets.is_empty() => {
-                    let reader = Reader::of_subscription(subscription.key.1);
-                    self.router
-                        .resolve(&topic, (0..topic.settings.partitions).collect(), to.try_into()?, reader)
-                        .await?
-                }
-                None if !request.offsets.is_empty() => {
-                    let bounds = self.router.bounds(&topic).await;
-                    let check = |(number, offset): (u32, u64)| match bounds.check(number, Offset(offset)) {
-                        Ok(offset) => Ok((number, offset)),
-                        Err(error) => Err(error.within(format_args!("partition {number}"))),
-                    };
-                    request.offsets.into_iter().map(check).collect::<Result<_>>()?
-                }
-                _ => {
-                    return Err(Error::invalid("say where to go on: either at a position, or at offsets by partition"));
-                }
-            };
-            let offsets = starts.iter().map(|(number, offset)| (*number, offset.0)).collect();
-            self.trimmed(&subscription).await;
-            if request.dry_run {
-                self.check_format()?;
-                let questions: Vec<_> =
-                    starts.iter().map(|(number, at)| (*number, Question::PreviewSeek(at.0))).collect();
-                let answers = self.queues.ask(&subscription, questions).await?;
-                let skipped = answers.values().map(|it| it.affected).sum();
-                return Ok(v1::SeekSubscriptionResponse {
-                    offsets,
-                    skipped,
-                    repeated: answers.values().map(|it| it.repeated).sum(),
-                });
+        let names = (&*request.topic, &*request.subscription);
+        self.on((caller, rules::SEEK_SUBSCRIPTION), names, Latest, |it| self.seek_found(it, &request)).await
+    }
+
+    async fn seek_found(
+        &self,
+        subscription: Arc<Subscription>,
+        request: &v1::SeekSubscriptionRequest,
+    ) -> Result<v1::SeekSubscriptionResponse> {
+        let topic = self.router.topic_with(&request.topic, request.offsets.keys().copied()).await?;
+        let starts = match request.to {
+            Some(to) if request.offsets.is_empty() => {
+                let reader = Reader::of_subscription(subscription.key.1);
+                self.router.resolve(&topic, (0..topic.settings.partitions).collect(), to.try_into()?, reader).await?
             }
-            let starts =
-                starts.into_iter().map(|(number, offset)| (topic.partitions[number as usize], offset)).collect();
-            let command =
-                SubscriptionCommand::Seek { key: subscription.key, token: self.router.env().random.next_u64(), starts };
-            self.router.metadata().propose(command.into()).await?;
-            // Once every owner has answered, none delivers by the old state. One that does not learns of the seek before it serves.
-            drop(self.queues.ask_all(&subscription, Question::Count(wire::Nothing {})).await);
-            Ok(v1::SeekSubscriptionResponse { offsets, ..Default::default() })
-        });
-        self.unless_replaced(&names.0, Some(&names.1), call).await
+            None if !request.offsets.is_empty() => {
+                let bounds = self.router.bounds(&topic).await;
+                let check = |(&number, &offset)| match bounds.check(number, Offset(offset)) {
+                    Ok(offset) => Ok((number, offset)),
+                    Err(error) => Err(error.within(format_args!("partition {number}"))),
+                };
+                request.offsets.iter().map(check).collect::<Result<_>>()?
+            }
+            _ => return Err(Error::invalid("say where to go on: either at a position, or at offsets by partition")),
+        };
+        let offsets = starts.iter().map(|(number, offset)| (*number, offset.0)).collect();
+        self.trimmed(&subscription).await;
+        if request.dry_run {
+            self.check_format()?;
+            let questions: Vec<_> = starts.iter().map(|(number, at)| (*number, Question::PreviewSeek(at.0))).collect();
+            let answers = self.queues.ask(&subscription, questions).await?;
+            let skipped = answers.values().map(|it| it.affected).sum();
+            return Ok(v1::SeekSubscriptionResponse {
+                offsets,
+                skipped,
+                repeated: answers.values().map(|it| it.repeated).sum(),
+            });
+        }
+        let starts = starts.into_iter().map(|(number, offset)| (topic.partitions[number as usize], offset)).collect();
+        let command =
+            SubscriptionCommand::Seek { key: subscription.key, token: self.router.env().random.next_u64(), starts };
+        self.router.metadata().propose(command.into()).await?;
+        // Once every owner has answered, none delivers by the old state. One that does not learns of the seek before it serves.
+        drop(self.queues.ask_all(&subscription, Question::Count(wire::Nothing {})).await);
+        Ok(v1::SeekSubscriptionResponse { offsets, ..Default::default() })
     }
 
     /// Tells how many messages and letters that was, and after a dry run its bound.

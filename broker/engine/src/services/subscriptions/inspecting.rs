@@ -1,18 +1,19 @@
 //! Describes subscriptions and their messages. Nothing here changes one.
 
 use std::cmp::Reverse;
+use std::sync::Arc;
 use std::time::Duration;
 
 use tidelog_metadata::Subscription;
 use tidelog_proto::wire::queue::v1::question::Question;
 use tidelog_proto::wire::queue::v1::{self as wire, Nothing};
 use tidelog_proto::wire::v1;
-use tidelog_proto::{Error, Release, Result, limits};
+use tidelog_proto::{Release, Result, limits};
 
-use super::{Subscriptions, outline};
+use super::Lookup::Latest;
+use super::{Subscriptions, how_many, outline};
 use crate::access::{Caller, rules};
 
-const DEFAULT_PEEK: usize = 10;
 const LARGEST_PEEK: usize = 1_000;
 
 const TRIM_PATIENCE: Duration = Duration::from_secs(2);
@@ -36,12 +37,8 @@ impl Subscriptions {
 
     /// A subscription with its counts.
     pub async fn describe(&self, caller: &Caller, topic: &str, name: &str) -> Result<v1::Subscription> {
-        caller.admit(rules::SEE_SUBSCRIPTION.on_subscription(topic, name)).await?;
-        let call = Box::pin(async {
-            let subscription = self.find_latest(topic, name).await?;
-            self.with_counts(topic, &subscription).await
-        });
-        self.unless_replaced(topic, Some(name), call).await
+        let describe = async |it: Arc<_>| self.with_counts(topic, &it).await;
+        self.on((caller, rules::SEE_SUBSCRIPTION), (topic, name), Latest, describe).await
     }
 
     pub(super) async fn with_counts(&self, topic: &str, subscription: &Subscription) -> Result<v1::Subscription> {
@@ -66,60 +63,45 @@ impl Subscriptions {
 
     /// The messages that are next, without delivering them.
     pub async fn peek(&self, caller: &Caller, request: v1::PeekRequest) -> Result<Vec<v1::Peeked>> {
-        caller.admit(rules::RECEIVE.on_subscription(&request.topic, &request.subscription)).await?;
-        let names = (request.topic.clone(), request.subscription.clone());
-        let call = Box::pin(async {
-            let most = match request.max_messages as usize {
-                0 => DEFAULT_PEEK,
-                most @ ..=LARGEST_PEEK => most,
-                most => {
-                    return Err(Error::invalid(format!("a peek may ask for 1 to {LARGEST_PEEK} messages, not {most}")));
-                }
-            };
-            let subscription = self.find_latest(&request.topic, &request.subscription).await?;
-            self.trimmed(&subscription).await;
-            let (partitions, mut peeked) =
-                (Vec::from_iter(0..self.router.topic(&request.topic).await?.settings.partitions), Vec::new());
-            let question =
-                if request.blocked { Question::PeekBlocked(most as u32) } else { Question::Peek(most as u32) };
-            for some in partitions.chunks(PEEKS_AT_ONCE) {
-                let questions: Vec<_> = some.iter().map(|partition| (*partition, question.clone())).collect();
-                peeked.extend(
-                    self.queues.ask(&subscription, questions).await?.into_values().flat_map(|answer| answer.peeked),
-                );
-                peeked.sort_by_key(|v1::Peeked { message, explanation }: &v1::Peeked| {
-                    let is_ready = explanation.as_ref().is_some_and(|explanation| explanation.state == "ready");
-                    Reverse((is_ready, message.as_ref().filter(|_| is_ready).map_or(0, v1::StoredMessage::priority)))
-                });
-                let sizes = peeked.iter().scan(0, |sum, it| {
-                    *sum += prost::encoding::message::encoded_len(1, it);
-                    Some(*sum)
-                });
-                let fitting = sizes.take_while(|sum| *sum <= limits::DEFAULT_ANSWER_BYTES).count();
-                peeked.truncate(fitting.clamp(1, most));
-            }
-            Ok(peeked)
-        });
-        self.unless_replaced(&names.0, Some(&names.1), call).await
+        let names = (&*request.topic, &*request.subscription);
+        self.on((caller, rules::RECEIVE), names, Latest, |it| self.peek_found(it, &request)).await
+    }
+
+    async fn peek_found(&self, subscription: Arc<Subscription>, request: &v1::PeekRequest) -> Result<Vec<v1::Peeked>> {
+        let most = how_many("a peek", request.max_messages, LARGEST_PEEK)?;
+        self.trimmed(&subscription).await;
+        let (partitions, mut peeked) =
+            (Vec::from_iter(0..self.router.topic(&request.topic).await?.settings.partitions), Vec::new());
+        let question = if request.blocked { Question::PeekBlocked(most as u32) } else { Question::Peek(most as u32) };
+        for some in partitions.chunks(PEEKS_AT_ONCE) {
+            let questions: Vec<_> = some.iter().map(|partition| (*partition, question.clone())).collect();
+            peeked.extend(
+                self.queues.ask(&subscription, questions).await?.into_values().flat_map(|answer| answer.peeked),
+            );
+            peeked.sort_by_key(|v1::Peeked { message, explanation }: &v1::Peeked| {
+                let is_ready = explanation.as_ref().is_some_and(|explanation| explanation.state == "ready");
+                Reverse((is_ready, message.as_ref().filter(|_| is_ready).map_or(0, v1::StoredMessage::priority)))
+            });
+            let sizes = peeked.iter().scan(0, |sum, it| {
+                *sum += prost::encoding::message::encoded_len(1, it);
+                Some(*sum)
+            });
+            let fitting = sizes.take_while(|sum| *sum <= limits::DEFAULT_ANSWER_BYTES).count();
+            peeked.truncate(fitting.clamp(1, most));
+        }
+        Ok(peeked)
     }
 
     /// Where one message stands, and why.
     pub async fn explain(&self, caller: &Caller, request: v1::ExplainRequest) -> Result<v1::Explanation> {
-        caller.admit(rules::SEE_SUBSCRIPTION.on_subscription(&request.topic, &request.subscription)).await?;
-        let names = (request.topic.clone(), request.subscription.clone());
-        let call = Box::pin(async {
-            let v1::ExplainRequest { topic, subscription, partition, offset } = request;
-            let subscription = self.find_latest(&topic, &subscription).await?;
+        let v1::ExplainRequest { topic, subscription, partition, offset } = request;
+        let explain = async |it: Arc<_>| {
             self.router.topic_with(&topic, [partition]).await?;
-            self.trimmed(&subscription).await;
-            let answers = self.queues.ask(&subscription, [(partition, Question::Explain(offset))]).await?;
-            Ok(answers
-                .into_values()
-                .flat_map(|answer| answer.peeked)
-                .find_map(|peeked| peeked.explanation)
-                .unwrap_or_default())
-        });
-        self.unless_replaced(&names.0, Some(&names.1), call).await
+            self.trimmed(&it).await;
+            self.queues.ask(&it, [(partition, Question::Explain(offset))]).await
+        };
+        let answers = self.on((caller, rules::SEE_SUBSCRIPTION), (&topic, &subscription), Latest, explain).await?;
+        Ok(answers.into_values().flat_map(|answer| answer.peeked).find_map(|it| it.explanation).unwrap_or_default())
     }
 }
 

@@ -7,6 +7,7 @@ use tidelog_proto::subscription::{OnExhausted, Overflow, SubscriptionChange, Sub
 use tidelog_proto::wire::v1;
 use tidelog_proto::{Position, Result, check_name};
 
+use super::Lookup::Latest;
 use super::{Subscriptions, outline};
 use crate::access::{Caller, Need, Use, rules};
 use crate::partition::Reader;
@@ -21,11 +22,8 @@ impl Subscriptions {
         change: SubscriptionChange,
     ) -> Result<(v1::Subscription, bool)> {
         caller.admit(rules::CREATE_SUBSCRIPTION.on_subscription(topic, name)).await?;
-        let call = Box::pin(async {
-            let (subscription, created) = self.create_for(caller, (topic, name), change, None).await?;
-            Ok((outline(topic, &subscription), created))
-        });
-        self.unless_replaced(topic, None, call).await
+        let (subscription, created) = self.create_for(caller, (topic, name), change, None).await?;
+        Ok((outline(topic, &subscription), created))
     }
 
     /// With a `worker` it is temporary.
@@ -41,8 +39,7 @@ impl Subscriptions {
         if worker.is_some() {
             (defaults.from, defaults.on_exhausted) = (Position::Latest, OnExhausted::Drop);
         }
-        let catalog = self.router.latest_catalog().await;
-        let found = self.router.topic(topic).await?;
+        let (found, catalog) = (self.router.current_topic(topic).await?, self.router.catalog());
         let names_target = change.dead_letter_topic.is_some();
         let settings = Box::new(defaults.with(topic, change)?);
         check_reach(caller, topic, &settings, names_target)?;
@@ -87,9 +84,8 @@ impl Subscriptions {
         (topic, name): (&str, &str),
         change: SubscriptionChange,
     ) -> Result<v1::Subscription> {
-        caller.admit(rules::ALTER_SUBSCRIPTION.on_subscription(topic, name)).await?;
-        let call = Box::pin(async {
-            let Subscription { key, ref settings, .. } = *self.find_latest(topic, name).await?;
+        let update = async |it: Arc<_>| {
+            let Subscription { key, ref settings, .. } = *it;
             let (metadata, wanted) = (self.router.metadata(), settings.changed(topic, change.clone())?);
             check_reach(caller, topic, &wanted, change.dead_letter_topic.is_some())?;
             check_no_endless_ring(&metadata.catalog(), topic, &wanted)?;
@@ -97,19 +93,16 @@ impl Subscriptions {
             let changed = current(&metadata.catalog(), key)?.clone();
             // The change has been made, so it must not be answered with an error because some partition cannot be counted.
             Ok(self.with_counts(topic, &changed).await.unwrap_or_else(|_| outline(topic, &changed)))
-        });
-        self.unless_replaced(topic, Some(name), call).await
+        };
+        self.on((caller, rules::ALTER_SUBSCRIPTION), (topic, name), Latest, update).await
     }
 
     /// Deletes it. Its dead-letter topic stays.
     pub async fn delete(&self, caller: &Caller, topic: &str, name: &str) -> Result<()> {
-        caller.admit(rules::DELETE_SUBSCRIPTION.on_subscription(topic, name)).await?;
-        let call = Box::pin(async {
-            let key = self.find_latest(topic, name).await?.key;
-            self.router.metadata().propose(SubscriptionCommand::Delete { key }.into()).await?;
-            Ok(())
-        });
-        self.unless_replaced(topic, Some(name), call).await
+        let delete = async |it: Arc<Subscription>| {
+            Ok(self.router.metadata().propose(SubscriptionCommand::Delete { key: it.key }.into()).await?)
+        };
+        self.on((caller, rules::DELETE_SUBSCRIPTION), (topic, name), Latest, delete).await.map(drop)
     }
 
     async fn everywhere(&self, topic: &Arc<Topic>, at: Position) -> Result<Offsets> {

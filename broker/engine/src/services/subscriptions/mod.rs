@@ -9,13 +9,17 @@ mod worker;
 
 use std::sync::Arc;
 
-use futures::future::BoxFuture;
+use futures::FutureExt;
 use tidelog_metadata::{Catalog, Subscription};
 use tidelog_proto::wire::v1;
-use tidelog_proto::{Error, ErrorCode, Result, check_name};
+use tidelog_proto::{Error, Result, check_name};
 
+use crate::access::Caller;
+use crate::access::rules::Rule;
 use crate::queue::Queues;
 use crate::routing::Router;
+
+const DEFAULT_MESSAGES: usize = 10;
 
 /// The service for subscriptions. Cheap to clone.
 #[derive(Clone)]
@@ -37,28 +41,47 @@ impl Subscriptions {
         found.cloned().ok_or_else(|| Error::subscription_not_found(topic, name))
     }
 
-    /// The same, after catching up with metadata if that answers.
-    async fn find_latest(&self, topic: &str, name: &str) -> Result<Arc<Subscription>> {
-        self.router.latest_catalog().await;
-        self.find(topic, name).await
+    /// The way in for a call on one subscription: admits the caller by `rule`, looks the names up, and makes the call.
+    async fn on<T, F: Future<Output = Result<T>> + Send>(
+        &self,
+        (caller, rule): (&Caller, Rule),
+        (topic, name): (&str, &str),
+        lookup: Lookup,
+        call: impl FnOnce(Arc<Subscription>) -> F,
+    ) -> Result<T> {
+        caller.admit(rule.on_subscription(topic, name)).await?;
+        if lookup == Lookup::Latest {
+            self.router.latest_catalog().await;
+        }
+        let found = self.find(topic, name).await?;
+        self.unless_replaced(call(found.clone()).boxed().await, topic, &found).await
     }
 
-    /// A broker that is behind may take names for those of a topic or subscription that has been deleted, and learn of that
-    /// on the way. If they stand for another by now, the caller is told to try again, and not that there is none.
-    async fn unless_replaced<T>(&self, topic: &str, name: Option<&str>, call: BoxFuture<'_, Result<T>>) -> Result<T> {
-        let resolve = |catalog: &Catalog| {
-            let topic = catalog.topic_named(topic)?.id;
-            name.map_or(Some((topic, None)), |name| Some((topic, Some(catalog.subscription_named(topic, name)?.key))))
+    /// See [`Router::unless_replaced`].
+    async fn unless_replaced<T>(&self, outcome: Result<T>, topic: &str, found: &Subscription) -> Result<T> {
+        let is_replaced = |now: &Catalog| {
+            let named = now.topic_named(topic).and_then(|topic| now.subscription_named(topic.id, &found.name));
+            named.is_some_and(|named| named.key != found.key)
         };
-        let before = resolve(&self.router.catalog());
-        match call.await {
-            Err(error) if matches!(error.code, ErrorCode::TopicNotFound | ErrorCode::SubscriptionNotFound) => {
-                let is_replaced = resolve(&*self.router.latest_catalog().await).is_some_and(|now| Some(now) != before);
-                let replaced = || Error::unavailable("it has been deleted and created again meanwhile; try again");
-                Err(if is_replaced { replaced() } else { error })
-            }
-            outcome => outcome,
-        }
+        self.router.unless_replaced(outcome, is_replaced).await
+    }
+}
+
+/// Which catalog a call finds its subscription in.
+#[derive(PartialEq)]
+enum Lookup {
+    /// The one at hand, so that messages never wait for metadata.
+    Known,
+    /// The latest, if metadata answers.
+    Latest,
+}
+
+/// The `max_messages` of a request, in which zero stands for the default.
+fn how_many(request: &str, asked: u32, most: usize) -> Result<usize> {
+    match asked as usize {
+        0 => Ok(DEFAULT_MESSAGES),
+        asked if asked <= most => Ok(asked),
+        _ => Err(Error::invalid(format!("{request} may ask for 1 to {most} messages, not {asked}"))),
     }
 }
 

@@ -17,12 +17,11 @@ use tidelog_proto::wire::v1;
 use tidelog_proto::{Error, ErrorCode, NodeId, Receipt, Result, duration_from_wire, duration_to_wire, limits};
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::Subscriptions;
+use super::Lookup::Known;
+use super::{Subscriptions, how_many};
 use crate::access::{Caller, rules};
 use crate::queue::{Queues, RETRY, current, owners, target, worker_to_wire};
 use crate::timing;
-
-const DEFAULT_MESSAGES: usize = 10;
 
 /// Once one owner has made an offer, the others get this long to make a better one.
 const OFFER_PATIENCE: Duration = Duration::from_millis(500);
@@ -53,9 +52,8 @@ pub(crate) struct Pulled {
 impl Subscriptions {
     /// Delivers what is ready, waiting for the first message as long as the request allows.
     pub async fn receive(&self, caller: &Caller, request: v1::ReceiveRequest) -> Result<Vec<v1::Delivery>> {
-        caller.admit(rules::RECEIVE.on_subscription(&request.topic, &request.subscription)).await?;
-        let names = (request.topic.clone(), request.subscription.clone());
-        caller.until_revoked(self.unless_replaced(&names.0, Some(&names.1), Box::pin(self.long_poll(request)))).await?
+        let poll = async |it: Arc<_>| caller.until_revoked(self.long_poll(&it, &request)).await?;
+        self.on((caller, rules::RECEIVE), (&request.topic, &request.subscription), Known, poll).await
     }
 
     /// The same in one partition, which this broker must own. Its receipts are settled like any others.
@@ -65,10 +63,8 @@ impl Subscriptions {
         request: v1::ReceiveRequest,
         partition: u32,
     ) -> Result<Vec<v1::Delivery>> {
-        caller.admit(rules::RECEIVE.on_subscription(&request.topic, &request.subscription)).await?;
-        let names = (request.topic.clone(), request.subscription.clone());
-        let call = Box::pin(async {
-            let (subscription, most, answer_by) = self.check_receive(&request).await?;
+        let acquire = async |subscription: Arc<_>| {
+            let (most, answer_by) = check_receive(&subscription, &request)?;
             let route = self.router.route_to(&self.router.topic(&request.topic).await?, partition).await?;
             self.queues.have_trimmed(&self.router.catalog(), &subscription, TRIM_PATIENCE).await;
             let mut undo = Undo::new(&self.queues, &subscription, self.router.env().random.next_u64());
@@ -77,37 +73,12 @@ impl Subscriptions {
             undo.at = None;
             deliveries.iter().for_each(|it| _ = crate::traces::note_delivery(&request.topic, &subscription.name, it));
             Ok(deliveries)
-        });
-        self.unless_replaced(&names.0, Some(&names.1), call).await
-    }
-
-    /// The subscription, the most messages, and when to answer without any.
-    async fn check_receive(&self, request: &v1::ReceiveRequest) -> Result<(Arc<Subscription>, usize, Instant)> {
-        let wait = request.wait.map_or(Ok(Duration::ZERO), |wait| duration_from_wire("wait", wait))?;
-        let answer_by = Instant::now() + duration_within("wait", wait, Duration::ZERO..=limits::WAIT)?;
-        let max_messages = match request.max_messages as usize {
-            0 => DEFAULT_MESSAGES,
-            most @ ..=limits::DELIVERIES => most,
-            most => {
-                return Err(Error::invalid(format!(
-                    "a receive may ask for 1 to {} messages, not {most}",
-                    limits::DELIVERIES
-                )));
-            }
         };
-        let subscription = self.find(&request.topic, &request.subscription).await?;
-        if subscription.settings.needs_stream() {
-            let why = format!(
-                "a subscription in {} mode gives its messages to streams: use gRPC's Work",
-                subscription.settings.mode.name()
-            );
-            return Err(Error::new(ErrorCode::Conflict, why));
-        }
-        Ok((subscription, max_messages, answer_by))
+        self.on((caller, rules::RECEIVE), (&request.topic, &request.subscription), Known, acquire).await
     }
 
-    async fn long_poll(&self, request: v1::ReceiveRequest) -> Result<Vec<v1::Delivery>> {
-        let (subscription, max_messages, answer_by) = self.check_receive(&request).await?;
+    async fn long_poll(&self, subscription: &Subscription, request: &v1::ReceiveRequest) -> Result<Vec<v1::Delivery>> {
+        let (max_messages, answer_by) = check_receive(subscription, request)?;
         let (wish, mut backoff) =
             (Wish { worker: None, is_idle: true, max_messages, max_bytes: limits::DEFAULT_ANSWER_BYTES }, RETRY);
         loop {
@@ -231,6 +202,19 @@ impl Subscriptions {
         pulled.has_more |= !offers.is_empty();
         failure.filter(|_| pulled.deliveries.is_empty() && !pulled.has_more).map_or(Ok(pulled), Err)
     }
+}
+
+/// The most messages, and when to answer without any.
+fn check_receive(subscription: &Subscription, request: &v1::ReceiveRequest) -> Result<(usize, Instant)> {
+    let wait = request.wait.map_or(Ok(Duration::ZERO), |wait| duration_from_wire("wait", wait))?;
+    let answer_by = Instant::now() + duration_within("wait", wait, Duration::ZERO..=limits::WAIT)?;
+    let max_messages = how_many("a receive", request.max_messages, limits::DELIVERIES)?;
+    if subscription.settings.needs_stream() {
+        let mode = subscription.settings.mode.name();
+        let why = format!("a subscription in {mode} mode gives its messages to streams: use gRPC's Work");
+        return Err(Error::new(ErrorCode::Conflict, why));
+    }
+    Ok((max_messages, answer_by))
 }
 
 /// A request that takes nothing.

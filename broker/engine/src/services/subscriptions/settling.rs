@@ -1,6 +1,7 @@
 //! Settles messages at their partitions' owners.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use tidelog_metadata::Subscription;
 use tidelog_proto::wire::queue::v1 as wire;
@@ -8,6 +9,7 @@ use tidelog_proto::wire::queue::v1::question::Question;
 use tidelog_proto::wire::v1;
 use tidelog_proto::{Error, Receipt, Result, limits};
 
+use super::Lookup::Known;
 use super::Subscriptions;
 use crate::access::{Caller, rules};
 use crate::queue::{Verdict, verdict_of};
@@ -49,15 +51,11 @@ impl Subscriptions {
     pub async fn settle(
         &self,
         caller: &Caller,
-        (topic, name): (&str, &str),
+        names: (&str, &str),
         settlement: v1::Settlement,
     ) -> Result<Vec<String>> {
-        caller.admit(rules::SETTLE.on_subscription(topic, name)).await?;
-        let call = Box::pin(async {
-            let checked = Checked::new(settlement)?;
-            self.settle_checked(&*self.find(topic, name).await?, checked).await
-        });
-        self.unless_replaced(topic, Some(name), call).await
+        let settle = async |it: Arc<_>| self.settle_checked(&it, Checked::new(settlement)?).await;
+        self.on((caller, rules::SETTLE), names, Known, settle).await
     }
 
     pub(super) async fn settle_checked(&self, subscription: &Subscription, checked: Checked) -> Result<Vec<String>> {
@@ -101,19 +99,15 @@ impl Subscriptions {
 
     /// Drops single messages, and tells how many were still unsettled.
     pub async fn cancel(&self, caller: &Caller, request: v1::CancelRequest) -> Result<u64> {
-        caller.admit(rules::CANCEL_MESSAGES.on_subscription(&request.topic, &request.subscription)).await?;
-        let names = (request.topic.clone(), request.subscription.clone());
-        let call = Box::pin(async {
-            let v1::CancelRequest { topic, subscription, partition, offsets } = request;
+        let v1::CancelRequest { topic, subscription, partition, offsets } = request;
+        let cancel = async |it: Arc<_>| {
             if offsets.len() > limits::DELIVERIES {
                 return Err(Error::too_large(format!("at most {} messages are cancelled at once", limits::DELIVERIES)));
             }
-            let subscription = self.find(&topic, &subscription).await?;
             self.router.topic_with(&topic, [partition]).await?;
-            let answers =
-                self.queues.ask(&subscription, [(partition, Question::Cancel(wire::Offsets { offsets }))]).await?;
-            Ok(answers.values().map(|answer| answer.affected).sum())
-        });
-        self.unless_replaced(&names.0, Some(&names.1), call).await
+            self.queues.ask(&it, [(partition, Question::Cancel(wire::Offsets { offsets }))]).await
+        };
+        let answers = self.on((caller, rules::CANCEL_MESSAGES), (&topic, &subscription), Known, cancel).await?;
+        Ok(answers.values().map(|answer| answer.affected).sum())
     }
 }

@@ -68,7 +68,7 @@ impl Topics {
     /// Changes settings, and waits a while for them to take effect.
     pub async fn update(&self, caller: &Caller, name: &str, change: SettingsChange) -> Result<Arc<Topic>> {
         caller.admit(rules::ALTER_TOPIC.on(name)).await?;
-        let topic = self.router.topic_that(name, |_| false).await?.id;
+        let topic = self.router.current_topic(name).await?.id;
         self.router.metadata().propose(Command::UpdateTopic { topic, change }).await?;
         let mut catalogs = self.router.metadata().watch();
         let is_in_effect = |catalog: &Arc<Catalog>| {
@@ -83,7 +83,7 @@ impl Topics {
     /// Deletes a topic with its messages and subscriptions.
     pub async fn delete(&self, caller: &Caller, name: &str) -> Result<()> {
         caller.admit(rules::DELETE_TOPIC.on(name)).await?;
-        let topic = self.router.topic_that(name, |_| false).await?;
+        let topic = self.router.current_topic(name).await?;
         let context = self.router.context();
         let before = context.metadata.catalog();
         context.metadata.propose(Command::DeleteTopic { topic: topic.id }).await?;

@@ -44,6 +44,8 @@ impl Groups {
 
     async fn join_anew(&self, hello: &v1::Hello, attachment: Attachment) -> Result<Seat> {
         let mut terms = terms(hello)?;
+        // A name may have passed to another topic.
+        self.router.current_catalog().await?;
         let mut topics = Vec::new();
         for name in hello.topics.iter().collect::<BTreeSet<_>>() {
             topics.push(self.router.topic(name).await?);

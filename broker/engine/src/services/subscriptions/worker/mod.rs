@@ -70,9 +70,10 @@ impl Subscriptions {
                     return;
                 }
             };
-            let ending = stream.converse(&open.topic, requests, &events).await;
+            let (ending, subscription) =
+                (stream.converse(&open.topic, requests, &events).await, stream.subscription.clone());
             stream.close().await;
-            if let Err(error) = ending {
+            if let Err(error) = service.unless_replaced(ending, &open.topic, &subscription).await {
                 drop(events.send(Err(error)).await);
             }
         });
