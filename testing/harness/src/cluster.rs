@@ -1,6 +1,7 @@
 //! A cluster: `tidelog dev`, or a process for each node.
 
 use std::fmt::Display;
+use std::path::Path;
 use std::process::Command;
 
 use serde_json::Value;
@@ -73,6 +74,12 @@ impl Cluster {
             variables: Vec::new(),
             sandbox,
         }
+    }
+
+    /// Has every node run another build.
+    pub fn with_binary(mut self, binary: &Path) -> Self {
+        self.nodes_mut().for_each(|node| binary.clone_into(&mut node.binary));
+        self
     }
 
     /// Gives every node `--store url`.

@@ -18,10 +18,13 @@ pub fn tidelog(arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Comman
     with_arguments(Command::new(&setup().binary), arguments)
 }
 
-/// The same, in the network namespace that `namespace` refers to. `nsenter` becomes the binary, so signals reach it.
-pub(crate) fn tidelog_in(namespace: &str, arguments: &[String]) -> Command {
+/// The same for any build, and in the network namespace that `namespace` refers to if there is one.
+pub(crate) fn node_command(binary: &Path, namespace: Option<&str>, arguments: &[String]) -> Command {
+    assert!(binary.is_file(), "{} is not built: run `cargo test --workspace`", binary.display());
+    let Some(namespace) = namespace else { return with_arguments(Command::new(binary), arguments) };
+    // `nsenter` becomes the binary, so signals reach it.
     let mut command = Command::new("nsenter");
-    command.arg(format!("--net={namespace}")).arg(&setup().binary);
+    command.arg(format!("--net={namespace}")).arg(binary);
     with_arguments(command, arguments)
 }
 

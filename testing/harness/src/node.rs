@@ -2,11 +2,12 @@
 
 use std::cell::{RefCell, RefMut};
 use std::fmt::Display;
+use std::path::PathBuf;
 
 use rustix::process::Signal;
 
-use crate::command::tidelog_in;
-use crate::{Output, Process, Reply, Sandbox, Variables, request, setup, tidelog, wait_until};
+use crate::command::node_command;
+use crate::{Output, Process, Reply, Sandbox, Variables, request, setup, wait_until};
 
 /// Dropping it kills its process.
 pub struct Node {
@@ -16,6 +17,7 @@ pub struct Node {
     pub kafka: String,
     /// A broker has none.
     pub data_dir: String,
+    pub(crate) binary: PathBuf,
     arguments: Vec<String>,
     variables: Variables,
     /// The file of its network namespace, if it has one of its own.
@@ -42,7 +44,8 @@ impl Node {
             arguments.extend(["--threads", threads]);
         }
         let arguments = arguments.iter().chain(flags).map(ToString::to_string).collect();
-        Self { address, kafka, data_dir, arguments, variables: Vec::new(), namespace: None, lives: RefCell::default() }
+        let (binary, lives) = (setup().binary.clone(), RefCell::default());
+        Self { address, kafka, data_dir, binary, arguments, variables: Vec::new(), namespace: None, lives }
     }
 
     /// Such as `bookie` or `dev`.
@@ -82,10 +85,7 @@ impl Node {
     #[track_caller]
     pub fn start(&self) {
         assert!(!self.is_running(), "{} is running already", self.address);
-        let mut command = match &self.namespace {
-            Some(namespace) => tidelog_in(namespace, &self.arguments),
-            None => tidelog(&self.arguments),
-        };
+        let mut command = node_command(&self.binary, self.namespace.as_deref(), &self.arguments);
         command.envs(self.variables.clone());
         match &setup().logs {
             Some(logs) => {

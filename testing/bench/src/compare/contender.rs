@@ -1,6 +1,7 @@
 //! A running cluster of any of the systems.
 
 use std::fmt;
+use std::path::Path;
 
 use rustix::process::Signal;
 use serde::Serialize;
@@ -19,17 +20,20 @@ pub(super) enum System {
     JetStream,
     /// Tidelog, with its bookies uploading to MinIO on the same cores and disk.
     Tiering,
+    /// The build of Tidelog that `--against` names.
+    OtherBuild,
 }
 
 impl System {
     pub(super) const ALL: [Self; 5] = [Self::Tidelog, Self::Quorum, Self::Streams, Self::JetStream, Self::Tiering];
     pub(super) const COMPARED: [Self; 4] = [Self::Tidelog, Self::Quorum, Self::Streams, Self::JetStream];
     pub(super) const PEERS: [Self; 3] = [Self::Quorum, Self::Streams, Self::JetStream];
+    pub(super) const BUILDS: [Self; 2] = [Self::Tidelog, Self::OtherBuild];
 
     /// What `tidelog-load` calls it.
     pub(super) fn argument(self) -> &'static str {
         match self {
-            Self::Tidelog | Self::Tiering => "tidelog",
+            Self::Tidelog | Self::Tiering | Self::OtherBuild => "tidelog",
             Self::Quorum => "quorum",
             Self::Streams => "streams",
             Self::JetStream => "jetstream",
@@ -45,6 +49,7 @@ impl fmt::Display for System {
             Self::Streams => "RabbitMQ streams",
             Self::JetStream => "JetStream",
             Self::Tiering => "Tidelog with tiering",
+            Self::OtherBuild => "the other build",
         })
     }
 }
@@ -70,7 +75,7 @@ enum Processes {
 }
 
 impl Contender {
-    pub(super) fn start(system: System) -> Self {
+    pub(super) fn start(system: System, other_build: Option<&Path>) -> Self {
         let peer = |start: fn(&Sandbox) -> _| {
             let sandbox = Sandbox::new();
             let (servers, nodes) = start(&sandbox);
@@ -78,6 +83,9 @@ impl Contender {
         };
         let tidelog = |store: Option<Minio>| {
             let mut cluster = Cluster::plan(COPIES, COPIES, COPIES);
+            if let (System::OtherBuild, Some(binary)) = (system, other_build) {
+                cluster = cluster.with_binary(binary);
+            }
             if let Some(minio) = &store {
                 cluster = cluster.with_variables(minio.variables()).with_store(minio.store().url());
             }
@@ -87,7 +95,7 @@ impl Contender {
             Self { system, servers, processes: Processes::Tidelog { cluster: cluster.into(), _store: store } }
         };
         match system {
-            System::Tidelog => tidelog(None),
+            System::Tidelog | System::OtherBuild => tidelog(None),
             System::Tiering => tidelog(Some(Minio::start_process())),
             System::Quorum => peer(|sandbox| rabbitmq::start(sandbox, rabbitmq::AMQP_PORTS)),
             System::Streams => peer(|sandbox| rabbitmq::start(sandbox, rabbitmq::STREAM_PORTS)),

@@ -2,6 +2,7 @@
 //!
 //! `bench/compare` installs what this needs. Every figure comes from `tidelog-load`, which is in `testing/bench/load`.
 
+mod against;
 mod chart;
 mod contender;
 mod disk;
@@ -18,7 +19,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use clap::Args;
 use serde::Serialize;
 use tidelog_harness::{Sandbox, run, tidelog, tool};
@@ -34,12 +35,15 @@ pub(crate) struct Compare {
     /// How long each run for throughput lasts; those for latency take a quarter of it
     #[arg(long, value_name = "DURATION", value_parser = parse_duration, default_value = "60s")]
     duration: Duration,
-    /// How many turns each system gets; the medians are reported
-    #[arg(long, value_name = "N", default_value = "3")]
-    rounds: NonZeroUsize,
-    /// One round with runs of 8 s, in which the page cache hides the disk from those that do not flush
-    #[arg(long, conflicts_with_all = ["duration", "rounds"])]
+    /// How many turns each system gets; the medians are reported [default: 3, or 1 with --quick]
+    #[arg(long, value_name = "N")]
+    rounds: Option<NonZeroUsize>,
+    /// Runs of 8 s, in which the page cache hides the disk from those that do not flush
+    #[arg(long, conflicts_with = "duration")]
     quick: bool,
+    /// Compare with this other tidelog binary, in the place of the other brokers
+    #[arg(long, value_name = "PATH")]
+    against: Option<PathBuf>,
     /// The folder that gets table.md, chart.svg and figures.json
     #[arg(long, value_name = "DIR", default_value = "target/comparison")]
     out: PathBuf,
@@ -53,16 +57,20 @@ pub(crate) struct Results {
 
 impl Compare {
     pub(crate) fn run(self, load: &Path) -> anyhow::Result<Results> {
-        let (duration, rounds) =
-            if self.quick { (Duration::from_secs(8), 1) } else { (self.duration, self.rounds.get()) };
+        let (duration, rounds) = if self.quick { (Duration::from_secs(8), 1) } else { (self.duration, 3) };
+        let (rounds, against) = (self.rounds.map_or(rounds, NonZeroUsize::get), self.against.as_deref());
+        if let Some(binary) = against {
+            ensure!(binary.is_file(), "--against: there is no binary at {}", binary.display());
+        }
         std::fs::create_dir_all(&self.out).with_context(|| format!("cannot create {}", self.out.display()))?;
         let mut results = Results { setting: setting()?, figures: Figures::default() };
-        let mut order = System::ALL;
+        let mut order = if against.is_some() { System::BUILDS.to_vec() } else { System::ALL.to_vec() };
         for round in 1..=rounds {
             eprintln!("round {round} of {rounds}");
             disk::measure(duration, &mut results.figures)?;
-            for system in order {
-                let turn = Turn { contender: Contender::start(system), load, duration, figures: &mut results.figures };
+            for &system in &order {
+                let contender = Contender::start(system, against);
+                let turn = Turn { contender, load, duration, figures: &mut results.figures };
                 turn.take().with_context(|| format!("{system} has failed"))?;
             }
             // So that none always follows the same other one, and the disk that it has left behind.
@@ -76,7 +84,9 @@ impl Compare {
 
     fn write(&self, results: &Results) -> anyhow::Result<()> {
         std::fs::write(self.out.join("table.md"), format!("{results}\n"))?;
-        std::fs::write(self.out.join("chart.svg"), chart::draw(&results.figures))?;
+        if self.against.is_none() {
+            std::fs::write(self.out.join("chart.svg"), chart::draw(&results.figures))?;
+        }
         Ok(std::fs::write(self.out.join("figures.json"), serde_json::to_string_pretty(results)?)?)
     }
 }

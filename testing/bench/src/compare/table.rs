@@ -2,39 +2,45 @@
 
 use std::fmt;
 
-use super::Results;
 use super::contender::System;
-use super::figures::{DiskMeasure, Measure};
+use super::figures::{DiskMeasure, Figures, Measure};
 use super::targets::target;
+use super::{Results, against};
 use crate::report::rounded;
 
 impl fmt::Display for Results {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let figures = &self.figures;
-        let shown = |system, measure| figures.of(system, measure).map(rounded).unwrap_or_default();
-        writeln!(f, "| | {} | target | |", System::COMPARED.map(|system| system.to_string()).join(" | "))?;
-        writeln!(f, "|---|--:|--:|--:|--:|---|---|")?;
-        for measure in Measure::ALL {
-            let ((name, unit), cells) =
-                (measure.name_and_unit(), System::COMPARED.map(|system| shown(system, measure)));
-            write!(f, "| {name}, {unit} | {} |", cells.join(" | "))?;
-            match target(figures, measure).zip(figures.of(System::Tidelog, measure)) {
-                Some((target, value)) => {
-                    let verdict = if target.is_met_by(measure, value) { "met" } else { "**missed**" };
-                    writeln!(f, " {}: {} | {verdict} |", rounded(target.bound), target.rule)?;
-                }
-                None => writeln!(f, " | |")?,
-            }
+        match figures.of(System::OtherBuild, Measure::Publish) {
+            Some(_) => against::write(figures, f).and_then(|()| writeln!(f))?,
+            None => beside_peers(figures, f)?,
         }
-
-        let [publish, read, time] =
-            [Measure::Publish, Measure::Read, Measure::PublishProcessorTime].map(|it| shown(System::Tiering, it));
-        write!(f, "\n- With tiering to MinIO: {publish} msg/s published, at {time} µs of processor time each,")?;
-        writeln!(f, " and {read} read.")?;
         let [write, read] = [DiskMeasure::WriteBytesPerSecond, DiskMeasure::ReadBytesPerSecond]
             .map(|measure| rounded(figures.of_disk(measure) / 1e6));
         let [p50, p99] = [DiskMeasure::FlushP50Ms, DiskMeasure::FlushP99Ms].map(|it| rounded(figures.of_disk(it)));
         write!(f, "- The disk: writes {write} MB/s, reads {read} MB/s, and flushes 4 KiB in {p50} ms (p99 {p99} ms).")?;
         self.setting.iter().try_for_each(|(what, text)| write!(f, "\n- {what}: {text}."))
     }
+}
+
+fn beside_peers(figures: &Figures, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    let shown = |system, measure| figures.of(system, measure).map(rounded).unwrap_or_default();
+    writeln!(f, "| | {} | target | |", System::COMPARED.map(|system| system.to_string()).join(" | "))?;
+    writeln!(f, "|---|--:|--:|--:|--:|---|---|")?;
+    for measure in Measure::ALL {
+        let ((name, unit), cells) = (measure.name_and_unit(), System::COMPARED.map(|system| shown(system, measure)));
+        write!(f, "| {name}, {unit} | {} |", cells.join(" | "))?;
+        match target(figures, measure).zip(figures.of(System::Tidelog, measure)) {
+            Some((target, value)) => {
+                let verdict = if target.is_met_by(measure, value) { "met" } else { "**missed**" };
+                writeln!(f, " {}: {} | {verdict} |", rounded(target.bound), target.rule)?;
+            }
+            None => writeln!(f, " | |")?,
+        }
+    }
+
+    let [publish, read, time] =
+        [Measure::Publish, Measure::Read, Measure::PublishProcessorTime].map(|it| shown(System::Tiering, it));
+    write!(f, "\n- With tiering to MinIO: {publish} msg/s published, at {time} µs of processor time each,")?;
+    writeln!(f, " and {read} read.")
 }
