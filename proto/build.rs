@@ -7,16 +7,32 @@ use std::{env, fs, io};
 use prost_build::{Service, ServiceGenerator};
 
 /// The messages that REST shows as they are, and their names in its OpenAPI description.
-const JSON: [(&str, &str); 8] = [
+const JSON: [(&str, &str); 10] = [
+    ("Counts", "MessageCounts"),
     ("GetTrafficResponse", "Traffic"),
     ("GroupMember", "Member"),
     ("Loss", "Loss"),
     ("Move", "Move"),
+    ("Partition", "Partition"),
     ("PartitionOffset", "PartitionOffset"),
     ("ReopenTopicResponse", "Reopening"),
     ("Store", "Store"),
     ("Traffic", "BrokerTraffic"),
 ];
+
+/// Their fields that REST shows in another form.
+const JSON_FIELDS: [(&str, &str); 7] = [
+    ("Counts.oldest_age", SECONDS),
+    ("GroupMember.coordinator", NULL_IF_EMPTY),
+    ("GroupMember.instance", NULL_IF_EMPTY),
+    ("GroupMember.label", NULL_IF_EMPTY),
+    ("Partition.held_by", r#"#[serde(skip_serializing_if = "Vec::is_empty")]"#),
+    ("Partition.owner", NULL_IF_EMPTY),
+    ("Store.problem", "#[serde(skip)]"),
+];
+const NULL_IF_EMPTY: &str = r#"#[serde(serialize_with = "crate::json::null_if_empty")] #[schema(nullable)]"#;
+const SECONDS: &str = r#"#[serde(rename = "oldest_age_seconds", serialize_with = "crate::json::seconds")]
+    #[schema(value_type = Option<f64>)]"#;
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=tidelog");
@@ -35,12 +51,10 @@ fn main() -> Result<(), Box<dyn Error>> {
     for message in [".tidelog.v1.Move", ".tidelog.v1.PartitionOffset"] {
         config.message_attribute(message, "#[derive(serde::Deserialize)]");
     }
-    for field in ["instance", "label", "coordinator"] {
-        let null_if_empty = r#"#[serde(serialize_with = "crate::json::null_if_empty")] #[schema(nullable)]"#;
-        config.field_attribute(format!(".tidelog.v1.GroupMember.{field}"), null_if_empty);
+    for (field, attribute) in JSON_FIELDS {
+        config.field_attribute(format!(".tidelog.v1.{field}"), attribute);
     }
     config
-        .field_attribute(".tidelog.v1.Store.problem", "#[serde(skip)]")
         .bytes(["."])
         .btree_map(["."])
         .service_generator(Box::new(Both([clients, servers])))

@@ -1,17 +1,17 @@
 //! `tidelog cluster`.
 
 use anyhow::ensure;
-use clap::{Args, Subcommand};
+use clap::Subcommand;
 use tidelog_client::{Cluster, Node, Role};
 use tidelog_proto::json;
 use tidelog_proto::units::format_size;
 
-use super::Common;
 use super::disaster::Disaster;
 use super::operations::Operation;
+use super::{Actions, Common};
 use crate::output::{cell, counted, print, print_json, text_cell, titled_table};
 
-const EXAMPLES: &str = "\
+pub(super) const EXAMPLES: &str = "\
 Examples:
   tidelog cluster status
   tidelog cluster status --json --server broker-1:7650,broker-2:7650
@@ -20,17 +20,8 @@ Examples:
   tidelog cluster replace-metadata 3 4=metadata-4:7630
   tidelog cluster recover --store s3://logs/production";
 
-#[derive(Args)]
-#[command(after_help = EXAMPLES)]
-pub(crate) struct ClusterCommand {
-    #[command(subcommand)]
-    action: Action,
-    #[command(flatten)]
-    common: Common,
-}
-
 #[derive(Subcommand)]
-enum Action {
+pub(crate) enum Action {
     /// Show the nodes, missing copies, tiering lag and which nodes are safe to restart; exits with 1 when the cluster is degraded
     Status,
     #[command(flatten)]
@@ -39,7 +30,7 @@ enum Action {
     Disaster(Disaster),
 }
 
-impl ClusterCommand {
+impl Actions<Action> {
     pub(super) async fn run(self) -> anyhow::Result<()> {
         match self.action {
             Action::Status => status(&self.common).await,

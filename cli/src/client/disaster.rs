@@ -22,7 +22,7 @@ use crate::output::{cell, counted, print, print_json, progress, titled_table};
 const SIGN_OF_LIFE: Duration = Duration::from_secs(2);
 
 #[derive(Subcommand)]
-pub(super) enum Disaster {
+pub(crate) enum Disaster {
     /// After the loss of every metadata node and bookie, prepare the bucket for a new cluster to start from
     Recover {
         /// The lost cluster's object store

@@ -5,28 +5,19 @@ use serde_json::json;
 use tidelog_client::{Group, GroupPartition, Move, Position, Seek};
 use tidelog_proto::{duration_from_wire, json};
 
-use super::{Common, group_name, topic_name};
+use super::{Actions, group_name, topic_name};
 use crate::exit::note;
 use crate::output::{cell, counted, facts, print, print_json, rough, text_cell, titled_table};
 
-const EXAMPLES: &str = "\
+pub(super) const EXAMPLES: &str = "\
 Examples:
   tidelog group describe billing
   tidelog group seek billing --to 2026-01-31T12:00:00Z --dry-run
   tidelog group seek billing --to 1500 --topic orders --partition 2
   tidelog group redrive billing";
 
-#[derive(Args)]
-#[command(after_help = EXAMPLES)]
-pub(crate) struct GroupCommand {
-    #[command(subcommand)]
-    action: Action,
-    #[command(flatten)]
-    common: Common,
-}
-
 #[derive(Subcommand)]
-enum Action {
+pub(crate) enum Action {
     /// List the groups
     List,
     /// Show a group's members, and its offset and lag in each partition
@@ -55,13 +46,13 @@ enum Action {
 }
 
 #[derive(Args)]
-struct Name {
+pub(crate) struct Name {
     /// The group's name
     #[arg(value_parser = group_name)]
     group: String,
 }
 
-impl GroupCommand {
+impl Actions<Action> {
     pub(super) async fn run(self) -> anyhow::Result<()> {
         let (client, as_json) = (self.common.connect().await?, self.common.json);
         match self.action {

@@ -24,21 +24,26 @@ use crate::server::{DEFAULT_LISTEN, parse_address};
 #[derive(Subcommand)]
 pub(crate) enum ClientCommand {
     /// Create, inspect, change and delete topics
-    Topic(topic::TopicCommand),
+    #[command(after_help = topic::EXAMPLES)]
+    Topic(Actions<topic::Action>),
     /// Publish a file or standard input, one message a line
     Produce(produce::Produce),
     /// Print a topic's messages, one body a line
     Consume(consume::Consume),
     /// Inspect, move, redrive and delete consumer groups
-    Group(group::GroupCommand),
+    #[command(after_help = group::EXAMPLES)]
+    Group(Actions<group::Action>),
     /// Create, inspect, move, redrive and delete subscriptions, which are work queues on a topic
-    Subscription(subscription::SubscriptionCommand),
+    #[command(after_help = subscription::EXAMPLES)]
+    Subscription(Actions<subscription::Action>),
     /// Run a command for each message of a subscription
     Work(work::Work),
     /// Inspect the cluster, and drain, decommission or replace its nodes
-    Cluster(cluster::ClusterCommand),
+    #[command(after_help = cluster::EXAMPLES)]
+    Cluster(Actions<cluster::Action>),
     /// Create, list and revoke the tokens of a secured cluster
-    Token(token::TokenCommand),
+    #[command(after_help = token::EXAMPLES)]
+    Token(Actions<token::Action>),
     /// Measure the throughput and latency of publishing, and the speed of a queue
     Bench(bench::Bench),
 }
@@ -57,6 +62,15 @@ impl ClientCommand {
             Self::Bench(command) => command.run().await,
         }
     }
+}
+
+// A command that has commands of its own.
+#[derive(Args)]
+pub(crate) struct Actions<A: Subcommand> {
+    #[command(subcommand)]
+    action: A,
+    #[command(flatten)]
+    common: Common,
 }
 
 // The flags that every client command has.

@@ -19,7 +19,7 @@ const FIRST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
 #[derive(Subcommand)]
-pub(super) enum Operation {
+pub(crate) enum Operation {
     /// Move a broker's partitions to the other brokers, and wait until it owns none
     Drain {
         /// The broker's id or address
@@ -46,7 +46,7 @@ pub(super) enum Operation {
 }
 
 #[derive(Args)]
-pub(super) struct Manner {
+pub(crate) struct Manner {
     /// Call it off, so that the node is given work again
     #[arg(long)]
     undo: bool,

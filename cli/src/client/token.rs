@@ -5,11 +5,11 @@ use tidelog_client::{Pattern, Right, Timestamp, Token, TokenSettings};
 use tidelog_proto::units::{format_size, parse_size};
 use tidelog_proto::{check_name, json};
 
-use super::Common;
+use super::Actions;
 use crate::exit::note;
 use crate::output::{cell, print, print_json, text_cell, titled_table};
 
-const EXAMPLES: &str = "\
+pub(super) const EXAMPLES: &str = "\
 Examples:
   tidelog token create shop --produce orders --max-bytes 10MiB > shop.token
   tidelog token create billing --consume orders --consumer billing --produce orders.billing.group.dlq
@@ -17,17 +17,8 @@ Examples:
   tidelog token create prometheus --monitor '*'
   tidelog token revoke shop";
 
-#[derive(Args)]
-#[command(after_help = EXAMPLES)]
-pub(crate) struct TokenCommand {
-    #[command(subcommand)]
-    action: Action,
-    #[command(flatten)]
-    common: Common,
-}
-
 #[derive(Subcommand)]
-enum Action {
+pub(crate) enum Action {
     /// Make a token and print its secret, which cannot be had again; a PATTERN is a name, or a prefix followed by *
     #[command(after_help = EXAMPLES)]
     Create {
@@ -58,7 +49,7 @@ enum Action {
 
 #[derive(Args)]
 #[group(required = true, multiple = true)]
-struct Grants {
+pub(crate) struct Grants {
     /// Let it publish to these topics
     #[arg(long, value_name = "PATTERN", value_delimiter = ',')]
     produce: Vec<Pattern>,
@@ -82,7 +73,7 @@ impl Grants {
     }
 }
 
-impl TokenCommand {
+impl Actions<Action> {
     pub(super) async fn run(self) -> anyhow::Result<()> {
         let (client, json) = (self.common.connect().await?, self.common.json);
         match self.action {

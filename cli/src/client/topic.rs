@@ -9,11 +9,11 @@ use tidelog_client::{ErrorCode, SettingsChange, Topic, TopicSettings};
 use tidelog_proto::json;
 use tidelog_proto::units::{format_duration, format_size, parse_duration, parse_size, quoted};
 
-use super::{Common, topic_name};
+use super::{Actions, Common, topic_name};
 use crate::exit::{Usage, note};
 use crate::output::{cell, counted, facts, print, print_json, progress, text_cell, titled_table};
 
-const EXAMPLES: &str = "\
+pub(super) const EXAMPLES: &str = "\
 Examples:
   tidelog topic create orders --partitions 12 --retention 30d
   tidelog topic describe orders
@@ -23,17 +23,8 @@ Examples:
 const OFFLOAD_PATIENCE: Duration = Duration::from_secs(15);
 const OFFLOAD_POLL: Duration = Duration::from_secs(1);
 
-#[derive(Args)]
-#[command(after_help = EXAMPLES)]
-pub(crate) struct TopicCommand {
-    #[command(subcommand)]
-    action: Action,
-    #[command(flatten)]
-    common: Common,
-}
-
 #[derive(Subcommand)]
-enum Action {
+pub(crate) enum Action {
     /// Create a topic; succeeds too if it exists with the same settings
     Create {
         #[command(flatten)]
@@ -70,14 +61,14 @@ enum Action {
 }
 
 #[derive(Args)]
-struct Name {
+pub(crate) struct Name {
     /// The topic's name
     #[arg(value_parser = topic_name)]
     topic: String,
 }
 
 #[derive(Args, Default)]
-struct Settings {
+pub(crate) struct Settings {
     /// How many bookies hold each message: 1, 3 or 5. A new topic has 3, or 1 under `tidelog dev`
     #[arg(long, value_name = "N")]
     replicas: Option<u32>,
@@ -125,7 +116,7 @@ pub(super) fn checked(change: SettingsChange) -> Result<SettingsChange, Usage> {
     TopicSettings::default().with(change).map(|_| change).map_err(|error| Usage(error.message))
 }
 
-impl TopicCommand {
+impl Actions<Action> {
     pub(super) async fn run(self) -> anyhow::Result<()> {
         let common = &self.common;
         match self.action {

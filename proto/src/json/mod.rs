@@ -28,5 +28,5 @@ pub use self::requests::*;
 pub use self::subscriptions::{cleared, delivery, explanation, peeked, seek_preview, subscription, subscriptions};
 pub use self::tokens::{caller, new_token, tokens};
 pub use self::topics::{message_count, skew, topic};
-pub(crate) use self::write::null_if_empty;
 pub use self::write::{error, message};
+pub(crate) use self::write::{null_if_empty, seconds};

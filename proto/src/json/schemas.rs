@@ -154,7 +154,7 @@ answers! {
         #[serde(flatten)]
         subscription: subscriptions::SubscriptionJson<'static>,
         #[serde(flatten)]
-        counts: subscriptions::CountsJson,
+        counts: subscriptions::CountsJson<'static>,
     }
     Subscriptions { subscriptions: Vec<subscriptions::SubscriptionJson<'static>>, }
     Delivery {

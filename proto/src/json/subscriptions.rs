@@ -9,8 +9,8 @@ use utoipa::ToSchema;
 use super::write::unless_empty;
 use crate::subscription::{Condition, Filter, SubscriptionSettings};
 use crate::units::format_duration;
-use crate::wire::v1::{self};
-use crate::{Position, StoredMessage, Timestamp, duration_from_wire};
+use crate::wire::v1;
+use crate::{Position, StoredMessage, Timestamp};
 
 /// How many messages were `done` away with, as in `{"purged": 3}`, and the bound if it was a dry run.
 pub fn cleared(done: &str, count: u64, bound: &str) -> Value {
@@ -30,32 +30,11 @@ pub fn subscriptions(subscriptions: &[v1::Subscription]) -> impl Serialize + '_ 
 /// A subscription, its counts if it has them, and its settings.
 pub fn subscription(subscription: &v1::Subscription) -> impl Serialize + '_ {
     let settings = subscription.settings.clone().and_then(|wire| SubscriptionSettings::try_from(wire).ok());
+    let stuck_reason = unless_empty(&subscription.stuck_reason);
     SubscriptionJson {
         name: &subscription.name,
         topic: &subscription.topic,
-        counts: subscription.counts.map(|counts| CountsJson {
-            backlog: counts.backlog,
-            ready: counts.ready,
-            behind: counts.behind,
-            in_flight: counts.in_flight,
-            delayed: counts.delayed,
-            blocked: counts.blocked,
-            moving: counts.moving,
-            stuck: counts.stuck,
-            stuck_reason: unless_empty(&subscription.stuck_reason).map(str::to_owned),
-            dead_lettered: counts.dead_lettered,
-            oldest_age_seconds: counts
-                .oldest_age
-                .and_then(|age| duration_from_wire("", age).ok())
-                .map(|age| age.as_secs_f64()),
-            scanning: counts.scanning,
-            acked: counts.acked,
-            expired: counts.expired,
-            overflowed: counts.overflowed,
-            dropped: counts.dropped,
-            removed: counts.removed,
-            purged: counts.purged,
-        }),
+        counts: subscription.counts.map(|counts| CountsJson { counts, stuck_reason }),
         settings: settings.map(|settings| SettingsJson {
             mode: settings.mode.name(),
             from: match settings.from {
@@ -145,7 +124,7 @@ pub(super) struct SubscriptionJson<'a> {
     topic: &'a str,
     #[serde(flatten)]
     #[schema(ignore)]
-    counts: Option<CountsJson>,
+    counts: Option<CountsJson<'a>>,
     #[serde(flatten)]
     #[schema(value_type = SettingsJson)]
     settings: Option<SettingsJson>,
@@ -154,25 +133,10 @@ pub(super) struct SubscriptionJson<'a> {
 
 #[derive(Serialize, ToSchema)]
 #[schema(as = Counts)]
-pub(super) struct CountsJson {
-    backlog: u64,
-    ready: u64,
-    behind: u64,
-    in_flight: u64,
-    delayed: u64,
-    blocked: u64,
-    moving: u64,
-    stuck: u64,
-    stuck_reason: Option<String>,
-    dead_lettered: u64,
-    oldest_age_seconds: Option<f64>,
-    scanning: bool,
-    acked: u64,
-    expired: u64,
-    overflowed: u64,
-    dropped: u64,
-    removed: u64,
-    purged: u64,
+pub(super) struct CountsJson<'a> {
+    #[serde(flatten)]
+    counts: v1::Counts,
+    stuck_reason: Option<&'a str>,
 }
 
 #[derive(Serialize, ToSchema)]

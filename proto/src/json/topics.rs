@@ -4,7 +4,7 @@ use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 use utoipa::ToSchema;
 
-use super::write::{bytes_entry, unless_empty};
+use super::write::bytes_entry;
 use crate::units::format_duration;
 use crate::wire::v1;
 use crate::{Result, duration_from_wire};
@@ -13,22 +13,6 @@ use crate::{Result, duration_from_wire};
 pub fn topic(topic: &v1::Topic) -> impl Serialize + '_ {
     let settings = topic.settings.unwrap_or_default();
     let duration = |wire: Option<_>| duration_from_wire("", wire?).ok().map(format_duration);
-    let partitions = topic.partitions.iter().map(|partition| {
-        let &v1::Partition {
-            partition,
-            ref owner,
-            epoch,
-            start,
-            end,
-            tiered_end,
-            ref held_by,
-            bookie_bytes,
-            tiered_bytes,
-            messages,
-        } = partition;
-        let owner = unless_empty(owner);
-        PartitionJson { partition, owner, epoch, start, end, messages, tiered_end, bookie_bytes, tiered_bytes, held_by }
-    });
     TopicJson {
         name: &topic.name,
         id: topic.id,
@@ -43,7 +27,7 @@ pub fn topic(topic: &v1::Topic) -> impl Serialize + '_ {
         drop_settled: settings.drop_settled,
         messages: message_count(topic),
         skew: skew(topic),
-        partitions: partitions.collect(),
+        partitions: &topic.partitions,
         hot_keys: topic.hot_keys.iter().map(HotKeyJson).collect(),
     }
 }
@@ -83,7 +67,7 @@ pub(super) struct TopicJson<'a> {
     messages: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     skew: Option<f64>,
-    partitions: Vec<PartitionJson<'a>>,
+    partitions: &'a [v1::Partition],
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schema(value_type = Vec<super::schemas::HotKey>)]
     hot_keys: Vec<HotKeyJson<'a>>,
@@ -99,20 +83,4 @@ impl Serialize for HotKeyJson<'_> {
         map.serialize_entry("share", &((self.0.share * 1e4).round() / 1e4))?;
         map.end()
     }
-}
-
-#[derive(Serialize, ToSchema)]
-#[schema(as = Partition)]
-pub(super) struct PartitionJson<'a> {
-    partition: u32,
-    owner: Option<&'a str>,
-    epoch: u64,
-    start: u64,
-    end: Option<u64>,
-    messages: Option<u64>,
-    tiered_end: u64,
-    bookie_bytes: u64,
-    tiered_bytes: u64,
-    #[serde(skip_serializing_if = "<[_]>::is_empty")]
-    held_by: &'a [String],
 }

@@ -25,6 +25,10 @@ pub(crate) fn null_if_empty<S: Serializer>(text: &str, serializer: S) -> Result<
     unless_empty(text).serialize(serializer)
 }
 
+pub(crate) fn seconds<S: Serializer>(time: &Option<prost_types::Duration>, serializer: S) -> Result<S::Ok, S::Error> {
+    time.and_then(|time| Some(crate::duration_from_wire("", time).ok()?.as_secs_f64())).serialize(serializer)
+}
+
 pub(super) fn unless_empty(text: &str) -> Option<&str> {
     Some(text).filter(|text| !text.is_empty())
 }

@@ -36,6 +36,22 @@ pub(crate) struct Route {
 }
 
 impl Route {
+    /// A client cannot ask for a route that is private, or one for dead letters.
+    fn new(topic: Arc<Topic>, target: wire::Target) -> Self {
+        Self {
+            topic,
+            partition: target.partition,
+            owner_only: target.owner_only,
+            routed_by: target.routed_by,
+            group: target.group,
+            subscription: (target.subscription > 0).then_some(SubscriptionId(target.subscription)),
+            ignore_ids: target.ignore_ids,
+            trust_timestamps: target.trust_timestamps,
+            is_private: false,
+            has_dead_letters: false,
+        }
+    }
+
     /// The same route, for a fetch on behalf of a group.
     pub(crate) fn for_group(mut self, group: String) -> Self {
         self.group = group;
@@ -105,39 +121,16 @@ impl Router {
         if target.partition >= topic.settings.partitions {
             return Err(Error::partition_not_found(&topic.name, target.partition, topic.settings.partitions));
         }
-        let wire::Target { partition, owner_only, routed_by, group, ignore_ids, trust_timestamps, .. } = target;
-        if routed_by > topic.settings.partitions {
-            let why = format!("topic {:?} has {} partitions, not {routed_by}", topic.name, topic.settings.partitions);
-            return Err(Error::invalid(why));
+        let (routed_by, count) = (target.routed_by, topic.settings.partitions);
+        if routed_by > count {
+            return Err(Error::invalid(format!("topic {:?} has {count} partitions, not {routed_by}", topic.name)));
         }
-        Ok(Route {
-            topic,
-            partition,
-            owner_only,
-            routed_by,
-            group,
-            subscription: (target.subscription > 0).then_some(SubscriptionId(target.subscription)),
-            ignore_ids,
-            trust_timestamps,
-            is_private: false,
-            has_dead_letters: false,
-        })
+        Ok(Route::new(topic, target))
     }
 
     pub(crate) async fn route_to(&self, topic: &Arc<Topic>, partition: u32) -> Result<Route> {
         if partition < topic.settings.partitions {
-            return Ok(Route {
-                topic: topic.clone(),
-                partition,
-                owner_only: false,
-                routed_by: 0,
-                ignore_ids: false,
-                trust_timestamps: false,
-                group: String::new(),
-                subscription: None,
-                is_private: false,
-                has_dead_letters: false,
-            });
+            return Ok(Route::new(topic.clone(), wire::Target { partition, ..Default::default() }));
         }
         // The topic may have grown a moment ago.
         self.route(wire::Target { topic: topic.name.clone(), topic_id: topic.id.0, partition, ..Default::default() })

@@ -13,11 +13,11 @@ use tidelog_proto::units::quoted;
 use tidelog_proto::{check_name, duration_from_wire, json};
 
 use self::settings::{Alterable, Fixed};
-use super::{Common, topic_name};
+use super::{Actions, Common, topic_name};
 use crate::exit::Usage;
 use crate::output::{cell, counted, facts, print, print_json, rough, titled_table};
 
-const EXAMPLES: &str = "\
+pub(super) const EXAMPLES: &str = "\
 Examples:
   tidelog subscription create orders mail --mode fifo --max-attempts 10
   tidelog subscription describe orders mail
@@ -25,17 +25,8 @@ Examples:
   tidelog subscription seek orders mail --to 2026-01-31T12:00:00Z
   tidelog subscription redrive orders mail";
 
-#[derive(Args)]
-#[command(after_help = EXAMPLES)]
-pub(crate) struct SubscriptionCommand {
-    #[command(subcommand)]
-    action: Action,
-    #[command(flatten)]
-    common: Common,
-}
-
 #[derive(Subcommand)]
-enum Action {
+pub(crate) enum Action {
     /// Create a subscription; succeeds too if it exists with the same settings
     Create {
         #[command(flatten)]
@@ -101,7 +92,7 @@ enum Action {
 }
 
 #[derive(Args)]
-pub(super) struct Names {
+pub(crate) struct Names {
     /// The topic's name
     #[arg(value_parser = topic_name)]
     topic: String,
@@ -117,7 +108,7 @@ impl Names {
 }
 
 #[derive(Args)]
-struct Place {
+pub(crate) struct Place {
     #[command(flatten)]
     names: Names,
     /// The message's partition
@@ -128,7 +119,7 @@ struct Place {
     offset: u64,
 }
 
-impl SubscriptionCommand {
+impl Actions<Action> {
     pub(super) async fn run(self) -> anyhow::Result<()> {
         let (common, as_json) = (&self.common, self.common.json);
         let queue = async |names: &Names| anyhow::Ok(names.queue(&common.connect().await?)?);

@@ -12,7 +12,7 @@ use crate::client::topic_name;
 
 // What a subscription keeps for life.
 #[derive(Args, Default)]
-pub(super) struct Fixed {
+pub(crate) struct Fixed {
     /// Which worker gets a message: any; any, one of a key at a time; one for each key; or one for all [default: shared]
     #[arg(long, value_name = "shared|fifo|key_shared|exclusive")]
     mode: Option<Mode>,
@@ -28,7 +28,7 @@ pub(super) struct Fixed {
 }
 
 #[derive(Args)]
-pub(super) struct Alterable {
+pub(crate) struct Alterable {
     /// How long a worker has a message before it is delivered again. A new subscription has 30s
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     visibility_timeout: Option<Duration>,

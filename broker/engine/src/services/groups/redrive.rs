@@ -28,7 +28,9 @@ impl Groups {
     /// Works on a redrive for a few seconds. The answer tells what is left, for the next call.
     pub async fn redrive(&self, caller: &Caller, request: v1::RedriveGroupRequest) -> Result<v1::RedriveGroupResponse> {
         caller.admit(rules::REDRIVE_GROUP.on(&request.group)).await?;
-        self.redrive_step(caller, request).await
+        let mut answer = v1::RedriveGroupResponse::default();
+        self.redrive_some(caller, request, &mut answer).await.map_err(|error| failure(error, &answer))?;
+        Ok(answer)
     }
 
     /// Redrives all letters, or all before the ends `until`, however long that takes. Returns how many that was.
@@ -39,27 +41,13 @@ impl Groups {
         until: Option<Vec<v1::PartitionOffset>>,
     ) -> Result<u64> {
         caller.admit(rules::REDRIVE_GROUP.on(group)).await?;
-        let (mut redriven, mut left) = (0, until);
+        let (mut answer, mut left) = (v1::RedriveGroupResponse::default(), until);
         while left.as_ref().is_none_or(|ends| !ends.is_empty()) {
             let request = v1::RedriveGroupRequest { group: group.to_owned(), until: left.unwrap_or_default() };
-            let step = self.redrive_step(caller, request).await;
-            let step = step.map_err(|error| if redriven > 0 { error.after_change() } else { error })?;
-            (redriven, left) = (redriven + step.redriven, Some(step.until));
+            self.redrive_some(caller, request, &mut answer).await.map_err(|error| failure(error, &answer))?;
+            left = Some(std::mem::take(&mut answer.until));
         }
-        Ok(redriven)
-    }
-
-    async fn redrive_step(
-        &self,
-        caller: &Caller,
-        request: v1::RedriveGroupRequest,
-    ) -> Result<v1::RedriveGroupResponse> {
-        let mut answer = v1::RedriveGroupResponse::default();
-        match self.redrive_some(caller, request, &mut answer).await {
-            Ok(()) => Ok(answer),
-            Err(error) if answer.redriven > 0 => Err(error.after_change()),
-            Err(error) => Err(error),
-        }
+        Ok(answer.redriven)
     }
 
     async fn redrive_some(
@@ -148,6 +136,10 @@ impl Groups {
             }
         }
     }
+}
+
+fn failure(error: Error, so_far: &v1::RedriveGroupResponse) -> Error {
+    if so_far.redriven > 0 { error.after_change() } else { error }
 }
 
 /// Fails if the group would read past what is returned to it.
