@@ -185,7 +185,6 @@ impl Stream {
             None => {
                 // What is on offer may be what this worker has just let time out.
                 self.expire();
-                self.supply = Supply::Offered;
                 return Ok(None);
             }
         };
@@ -282,10 +281,13 @@ impl Supply {
 
     /// What a pull has brought, or `None` at the end of a wait. Safe to cancel.
     async fn next(&mut self) -> Option<Result<Pulled>> {
-        match self {
+        let pulled = match self {
             Self::Offered => std::future::pending().await,
             Self::Waiting(waiting) => waiting.map(|()| None).await,
             Self::Pulling(pulling) => Some(pulling.await.unwrap_or_else(|_| Err(stopping()))),
-        }
+        };
+        // What has completed must not be polled again.
+        *self = Self::Offered;
+        pulled
     }
 }
