@@ -23,6 +23,7 @@ use self::forward::Channels;
 pub(crate) use self::letters::{MOVE_BYTES, MOVE_MESSAGES};
 pub(crate) use self::publish::LengthLimits;
 pub(crate) use self::route::Route;
+pub(crate) use self::topics::deleted;
 use crate::catalogs;
 use crate::partition::{Context, OwnedPartition, Partitions, PublishMemory, Reservation};
 

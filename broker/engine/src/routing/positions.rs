@@ -62,7 +62,7 @@ impl Bounds<'_> {
     fn start(&self, number: u32) -> Result<Offset> {
         let catalog = self.router.catalog();
         let partition = catalog.partition(self.topic.partitions[number as usize]);
-        Ok(partition.ok_or_else(|| Error::topic_not_found(&self.topic.name))?.start)
+        Ok(partition.ok_or_else(|| super::deleted(&self.topic.name))?.start)
     }
 
     /// `offset`, if a reader can go on from there.

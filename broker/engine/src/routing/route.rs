@@ -9,7 +9,7 @@ use tidelog_proto::wire::batch::v1 as wire;
 use tidelog_proto::{Epoch, Error, ErrorCode, PartitionId, Result, SubscriptionId};
 use tokio::time::Instant;
 
-use super::Router;
+use super::{Router, deleted};
 use crate::partition::{OwnedPartition, Reader};
 
 const RETRY: Backoff = Backoff::new(Duration::from_millis(2), Duration::from_millis(100));
@@ -116,7 +116,7 @@ impl Router {
         };
         let topic = self.topic_that(&target.topic, fits).await?;
         if !is_meant(&topic) {
-            return Err(Error::new(ErrorCode::TopicNotFound, format!("topic {:?} has been deleted", topic.name)));
+            return Err(deleted(&topic.name));
         }
         if target.partition >= topic.settings.partitions {
             return Err(Error::partition_not_found(&topic.name, target.partition, topic.settings.partitions));
@@ -139,8 +139,7 @@ impl Router {
 
     pub(super) fn owner(&self, route: &Route) -> Result<Owner> {
         let catalog = self.catalog();
-        let record =
-            catalog.partition(route.partition_id()).ok_or_else(|| Error::topic_not_found(&route.topic.name))?;
+        let record = catalog.partition(route.partition_id()).ok_or_else(|| deleted(&route.topic.name))?;
         if let Some(owned) = self.owned(record) {
             return Ok(Owner::Here(owned));
         }

@@ -45,11 +45,13 @@ impl Router {
         outcome: Result<T>,
         is_replaced: impl FnOnce(&Catalog) -> bool,
     ) -> Result<T> {
-        let is_gone = |error: &Error| matches!(error.code, ErrorCode::TopicNotFound | ErrorCode::SubscriptionNotFound);
-        if outcome.as_ref().is_err_and(is_gone) && is_replaced(&*Box::pin(self.current_catalog()).await?) {
-            return Err(Error::unavailable("it has been deleted and created again meanwhile; try again"));
+        match outcome {
+            Err(gone) if matches!(gone.code, ErrorCode::TopicNotFound | ErrorCode::SubscriptionNotFound) => {
+                let again = Error::unavailable(format!("{}; the name is in use again, so try again", gone.message));
+                Err(if is_replaced(&*Box::pin(self.current_catalog()).await?) { again } else { gone })
+            }
+            outcome => outcome,
         }
-        outcome
     }
 
     /// The same for a call that has looked `topic` up by its name.
@@ -63,6 +65,11 @@ impl Router {
         let outcome = self.metadata().propose(command).await?;
         Ok((named(&self.catalog(), name)?, outcome == Outcome::Done))
     }
+}
+
+/// For a topic that was found, and has gone since.
+pub(crate) fn deleted(topic: &str) -> Error {
+    Error::new(ErrorCode::TopicNotFound, format!("topic {topic:?} has been deleted"))
 }
 
 fn named(catalog: &Catalog, name: &str) -> Result<Arc<Topic>> {

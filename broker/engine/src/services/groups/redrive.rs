@@ -132,7 +132,7 @@ impl Groups {
             let id = topic.id;
             topic = self.router.topic_that(&topic.name, |now| now.settings.partitions > count).await?;
             if topic.id != id {
-                return Err(Error::new(ErrorCode::TopicNotFound, format!("topic {:?} has been deleted", topic.name)));
+                return Err(crate::routing::deleted(&topic.name));
             }
         }
     }

@@ -268,10 +268,7 @@ impl Session {
                 self.hello.topics.iter().find(|name| {
                     catalog.topic_named(name).is_none_or(|topic| !member.terms.topics.contains(&topic.id))
                 });
-            return Err(Error::new(
-                ErrorCode::TopicNotFound,
-                format!("topic {:?} has been deleted", gone.cloned().unwrap_or_default()),
-            ));
+            return Err(crate::routing::deleted(gone.map_or("", String::as_str)));
         }
         self.member = member.clone();
         self.feed.follow(&catalog, member);

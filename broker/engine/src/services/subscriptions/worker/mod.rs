@@ -12,7 +12,7 @@ use std::time::Duration;
 use futures::future::BoxFuture;
 use futures::stream::BoxStream;
 use futures::{FutureExt, TryStreamExt};
-use tidelog_metadata::{Attachment, Subscription, SubscriptionCommand};
+use tidelog_metadata::{Attachment, Subscription, SubscriptionCommand, SubscriptionKey};
 use tidelog_proto::wire::queue::v1::question::Question;
 use tidelog_proto::wire::v1;
 use tidelog_proto::wire::v1::work_request::Request;
@@ -70,14 +70,23 @@ impl Subscriptions {
                     return;
                 }
             };
-            let (ending, subscription) =
-                (stream.converse(&open.topic, requests, &events).await, stream.subscription.clone());
+            let (found, at_opening) = (stream.subscription.clone(), service.clone().exists(stream.subscription.key));
+            let existed = tidelog_env::spawn(at_opening);
+            let mut ending = stream.converse(&open.topic, requests, &events).await;
             stream.close().await;
-            if let Err(error) = service.unless_replaced(ending, &open.topic, &subscription).await {
+            // A deletion ends its workers, whatever takes the name. One that came after it is told to open again.
+            if ending.as_ref().is_err_and(|error| !error.code.is_transient()) && !existed.await.unwrap_or_default() {
+                ending = service.unless_replaced(ending, &open.topic, &found).await;
+            }
+            if let Err(error) = ending {
                 drop(events.send(Err(error)).await);
             }
         });
         Ok(answers)
+    }
+
+    async fn exists(self, key: SubscriptionKey) -> bool {
+        self.router.current_catalog().await.is_ok_and(|now| now.subscription(key).is_some())
     }
 }
 
