@@ -55,6 +55,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         config.field_attribute(format!(".tidelog.v1.{field}"), attribute);
     }
     config
+        .include_file("packages.rs")
         .bytes(["."])
         .btree_map(["."])
         .service_generator(Box::new(Both([clients, servers])))

@@ -22,10 +22,10 @@ use tidelog_broker_engine::Engine;
 use tidelog_broker_engine::access::Caller;
 use tidelog_broker_engine::services::Services;
 use tidelog_node::server::Server;
+use tidelog_proto::wire::DESCRIPTORS;
 use tidelog_proto::wire::batch::v1::batches_server::BatchesServer;
 use tidelog_proto::wire::owner::v1::owners_server::OwnersServer;
 use tidelog_proto::wire::queue::v1::queues_server::QueuesServer;
-use tidelog_proto::wire::v1;
 use tidelog_proto::wire::v1::cluster_server::ClusterServer;
 use tidelog_proto::wire::v1::groups_server::GroupsServer;
 use tidelog_proto::wire::v1::messages_server::MessagesServer;
@@ -67,7 +67,7 @@ pub fn add(server: Server, engine: &Arc<Engine>, uploads: &Uploads) -> Server {
     let grpc = || Grpc { engine: engine.clone() };
     let reflection = || {
         tonic_reflection::server::Builder::configure()
-            .register_encoded_file_descriptor_set(v1::DESCRIPTORS)
+            .register_encoded_file_descriptor_set(DESCRIPTORS)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
     // The intake enforces the limits, with an error that names them.

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use prost::Message;
 use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_field};
 use prost_types::{FieldDescriptorProto, FileDescriptorSet};
-use tidelog_proto::wire::v1;
+use tidelog_proto::wire::DESCRIPTORS;
 
 /// The one operation that only Kafka's door has, and the one that only the command line has.
 pub(super) const DELETE_RECORDS: &str = "Kafka/DeleteRecords";
@@ -79,7 +79,7 @@ pub(crate) struct Api {
 
 impl Api {
     pub(crate) fn read() -> Self {
-        let files = FileDescriptorSet::decode(v1::DESCRIPTORS).expect("the build has made them").file;
+        let files = FileDescriptorSet::decode(DESCRIPTORS).expect("the build has made them").file;
         let (mut methods, mut messages, mut choices) = (BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
         for file in files.into_iter().filter(|file| file.package() == "tidelog.v1") {
             for (service, method) in file.service.iter().flat_map(|it| it.method.iter().map(move |one| (it, one))) {
@@ -156,6 +156,8 @@ fn short(type_name: &str) -> &str {
 
 #[cfg(test)]
 mod tests {
+    use tidelog_proto::wire::v1;
+
     use super::*;
 
     #[test]
