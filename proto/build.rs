@@ -8,7 +8,7 @@ use prost_build::{Service, ServiceGenerator};
 
 /// The messages that REST shows as they are, and their names in its OpenAPI description.
 const JSON: [(&str, &str); 10] = [
-    ("Counts", "MessageCounts"),
+    ("Counts", "Counts"),
     ("GetTrafficResponse", "Traffic"),
     ("GroupMember", "Member"),
     ("Loss", "Loss"),

@@ -1,7 +1,7 @@
 //! The code generated from the `.proto` files, whose comments are its documentation. Each package is a module, and
 //! [`v1`] is the client API.
 
-#![allow(missing_docs, clippy::all, reason = "generated code")]
+#![allow(missing_docs, unreachable_pub, clippy::all, reason = "generated code")]
 
 pub use self::packages::tidelog::*;
 

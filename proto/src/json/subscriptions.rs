@@ -135,6 +135,7 @@ pub(super) struct SubscriptionJson<'a> {
 #[schema(as = Counts)]
 pub(super) struct CountsJson<'a> {
     #[serde(flatten)]
+    #[schema(inline)]
     counts: v1::Counts,
     stuck_reason: Option<&'a str>,
 }
