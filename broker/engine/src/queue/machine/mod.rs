@@ -189,7 +189,10 @@ impl Queue {
             self.follow_log(log);
             self.tally.purged += self.skipped_by_seek(floor.offset.0);
             let (letters, hindrances) = (std::mem::take(&mut self.letters), std::mem::take(&mut self.hindrances));
-            *self = Self { letters, hindrances, tally: self.tally, ..Self::new(self.terms.clone(), floor) };
+            // An ack that is tried again must not take the seek for its own doing.
+            self.backlog.settle(&self.backlog.unsettled.clone());
+            let fresh = Self { letters, hindrances, tally: self.tally, ..Self::new(self.terms.clone(), floor) };
+            self.backlog.endings = std::mem::replace(self, fresh).backlog.endings;
         }
         self.pass_over(floor.offset.0);
         self.follow_log(log);

@@ -112,6 +112,23 @@ fn an_ack_that_is_tried_again_has_not_counted_for_a_message_that_was_removed_mea
 }
 
 #[test]
+fn an_ack_that_is_tried_again_has_not_counted_for_a_message_that_a_seek_has_passed() {
+    let mut rig = rig(Mode::Shared, |facts| facts);
+    rig.append(3);
+    let taken = take(&mut rig, None, 3);
+    rig.queue.handle_verdict(&ACK, &taken[..1], rig.now);
+    rig.queue.handle_verdict(&Verdict::Release, &taken[1..2], rig.now);
+    rig.queue.handle_cancel(&[1].into(), rig.now);
+    rig.handle_floor(Floor { generation: 1, offset: tidelog_proto::Offset(3) });
+
+    let have_counted = |rig: &Rig| Vec::from_iter(taken.iter().map(|it| rig.queue.has_acked(*it)));
+    assert_eq!(have_counted(&rig), [true, false, false]);
+    rig.store(true);
+    rig.take_over();
+    assert_eq!(have_counted(&rig), [true, false, false]);
+}
+
+#[test]
 fn a_message_that_a_seek_passes_while_it_moves_in_vain_is_in_a_total() {
     for (moved, expected) in [(Moved::To(0..1), [1, 0, 0]), (Moved::Gone, [0, 1, 0]), (Moved::Refused, [0, 0, 1])] {
         let mut rig = Rig::new(SubscriptionSettings::new("t", "s"), Capacity::shared_by(1), |offset| {
