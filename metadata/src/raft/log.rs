@@ -115,9 +115,14 @@ async fn write_in_order(
                 file = usable;
                 done.into_iter().for_each(|done| done(Ok(())));
             }
-            (Err(error), Some(done)) => return done(Err(error)),
-            (Err(error), None) => return tracing::error!(%error, "cannot write to the metadata log"),
+            (Err(error), Some(done)) => break done(Err(error)),
+            (Err(error), None) => break tracing::error!(%error, "cannot write to the metadata log"),
         }
+    }
+    // Raft would wait for ever on a write that is dropped. An error stops it, and so ends the process.
+    queue.close();
+    while let Some((_, done)) = queue.recv().await {
+        done(Err(stopped()));
     }
 }
 

@@ -73,6 +73,25 @@ async fn the_store_passes_openrafts_suite() {
     Suite::test_all(OnFreshDisk).await.unwrap();
 }
 
+#[tokio::test]
+async fn a_write_that_waits_behind_a_failed_one_is_told_so() {
+    use openraft::storage::IOFlushed;
+    use openraft::type_config::TypeConfigExt;
+
+    let disk = empty_disk(0);
+    let (_running, mut log, _) = start(&disk);
+    disk.fail_next(tidelog_test_disk::Failure::Write, 1);
+    let mut outcomes = Vec::new();
+    for index in 0..2 {
+        let (flushed, outcome) = Types::oneshot();
+        log.append([proposal(log_id(1, index), Vec::new())], IOFlushed::signal(flushed)).await.unwrap();
+        outcomes.push(outcome);
+    }
+    for outcome in outcomes {
+        outcome.await.expect("it is answered").unwrap_err();
+    }
+}
+
 /// What must be there after a crash.
 #[derive(Clone, Debug, Default, PartialEq)]
 struct Promised {

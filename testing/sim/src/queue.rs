@@ -96,6 +96,7 @@ impl<'a> QueueLoad<'a> {
                     1..=6 => Outcome::nack("not now"),
                     _ => Outcome::Ack,
                 };
+                tracing::debug!(number, ?outcome, "a job is done");
                 let is_ack = outcome == Outcome::Ack;
                 self.history.borrow_mut().acked.extend(is_ack.then_some(number));
                 worker.settle(&job, outcome);
@@ -113,6 +114,7 @@ impl<'a> QueueLoad<'a> {
     /// A worker may get to a job long after it has lost it, unless it was `opened_at` a later time.
     fn check_delivery(&self, job: &Job, opened_at: Instant) -> Result<u64> {
         let (number, attempt, mut history) = (number_of(&job.message)?, job.attempt, self.history.borrow_mut());
+        tracing::debug!(number, attempt, job.partition, ?job.offset, ?opened_at, "a job is handed out");
         ensure!(attempt <= MAX_ATTEMPTS, "job {number} has attempt {attempt}");
         if let Some(&(before, was_ack, known_at)) = history.confirmed.get(&number) {
             let (is_later, has_counted_on) = (known_at < opened_at, attempt > before);
