@@ -47,6 +47,8 @@ pub(crate) struct Pulled {
     pub(crate) is_alone: bool,
     /// Whether there is more. If nothing was taken all the same, the worker must first hold less.
     pub(crate) has_more: bool,
+    /// The tokens of the takes that have failed, and may have been carried out all the same.
+    pub(crate) lost: Vec<u64>,
 }
 
 impl Subscriptions {
@@ -189,6 +191,9 @@ impl Subscriptions {
                 Err(error) => {
                     taken.remove(&owner.id);
                     pulled.deliveries.retain(|it| it.receipt.parse().is_ok_and(|it: Receipt| it.token != token));
+                    // A stream must hear of this even if nothing else was taken.
+                    pulled.has_more |= wish.worker.is_some() && error.code.is_transient();
+                    pulled.lost.push(token);
                     failure = Some(error);
                 }
             }

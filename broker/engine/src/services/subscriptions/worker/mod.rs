@@ -3,6 +3,7 @@
 //! The stream's task outlives the call, because what the worker held must be given back however the call ends.
 
 mod credit;
+mod lost;
 mod settlements;
 
 use std::collections::BTreeSet;
@@ -17,13 +18,14 @@ use tidelog_proto::wire::queue::v1::question::Question;
 use tidelog_proto::wire::v1;
 use tidelog_proto::wire::v1::work_request::Request;
 use tidelog_proto::wire::v1::work_response::Event;
-use tidelog_proto::{Error, Result};
+use tidelog_proto::{Error, Result, limits};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, MissedTickBehavior, sleep, timeout};
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::task::AbortOnDropHandle;
 
 use self::credit::Credit;
+use self::lost::Lost;
 use self::settlements::Settlements;
 use crate::access::{Caller, rules};
 use crate::queue::{Verdict, current, worker_to_wire};
@@ -105,6 +107,7 @@ struct Stream {
     subscription: Arc<Subscription>,
     worker: Attachment,
     credit: Credit,
+    lost: Lost,
     supply: Supply,
     settling: Settlements,
     /// The partitions that it has had messages of.
@@ -124,8 +127,8 @@ impl Stream {
             Some(settings) => service.create_for(&caller, names, settings.try_into()?, Some(worker)).await?.0,
             None => service.find(names.0, names.1).await?,
         };
-        let (settling, partitions) = Default::default();
-        Ok(Self { service, caller, subscription, worker, credit, supply: Supply::Offered, settling, partitions })
+        let (lost, settling, partitions) = Default::default();
+        Ok(Self { service, caller, subscription, worker, credit, lost, supply: Supply::Offered, settling, partitions })
     }
 
     /// Whether the catalog has a list of this subscription's workers.
@@ -187,7 +190,7 @@ impl Stream {
 
     fn handle_pulled(&mut self, pulled: Option<Result<Pulled>>) -> Result<Option<Event>> {
         let (service, key, worker) = (self.service.clone(), self.subscription.key, Some(self.worker));
-        let Pulled { deliveries, is_alone, has_more } = match pulled {
+        let Pulled { mut deliveries, is_alone, has_more, lost } = match pulled {
             Some(Ok(pulled)) => pulled,
             Some(Err(error)) if !error.code.is_transient() => return Err(error),
             Some(Err(_)) => Pulled { has_more: true, ..Pulled::default() },
@@ -197,6 +200,9 @@ impl Stream {
                 return Ok(None);
             }
         };
+        let until = Instant::now() + self.subscription.settings.visibility_timeout;
+        // A take that is not answered may also be carried out late.
+        self.lost.withhold(lost, &mut deliveries, until + limits::ANSWER_TIME);
         self.supply = match (has_more, deliveries.is_empty()) {
             (true, false) => Supply::Offered,
             (true, true) => Supply::Waiting(sleep(PAUSE).boxed()),
@@ -205,11 +211,7 @@ impl Stream {
         if deliveries.is_empty() {
             return Ok(None);
         }
-        self.credit.handle_delivered(
-            &deliveries,
-            is_alone,
-            Instant::now() + self.subscription.settings.visibility_timeout,
-        );
+        self.credit.handle_delivered(&deliveries, is_alone, until);
         self.partitions.extend(deliveries.iter().filter_map(|delivery| Some(delivery.message.as_ref()?.partition)));
         Ok(Some(Event::Received(v1::ReceiveResponse { deliveries })))
     }
@@ -240,6 +242,7 @@ impl Stream {
     }
 
     fn expire(&mut self) {
+        self.lost.expire(Instant::now());
         self.credit.expire(self.subscription.settings.visibility_timeout, Instant::now());
     }
 
