@@ -33,6 +33,15 @@ impl Endings {
         self.periods[0].retried.extend(deliveries);
     }
 
+    /// Without the messages from `offset` on, which a seek has made new.
+    pub(super) fn before(mut self, offset: u64) -> Self {
+        for Period { unacked, retried } in &mut self.periods {
+            unacked.remove_range(offset..);
+            retried.split_off(&offset);
+        }
+        self
+    }
+
     /// Whether an ack of this delivery is what has settled its message, given that something has.
     pub(super) fn was_acked(&self, offset: u64, token: u64) -> bool {
         let fits =

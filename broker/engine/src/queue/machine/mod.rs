@@ -192,7 +192,7 @@ impl Queue {
             // An ack that is tried again must not take the seek for its own doing.
             self.backlog.settle(&self.backlog.unsettled.clone());
             let fresh = Self { letters, hindrances, tally: self.tally, ..Self::new(self.terms.clone(), floor) };
-            self.backlog.endings = std::mem::replace(self, fresh).backlog.endings;
+            self.backlog.endings = std::mem::replace(self, fresh).backlog.endings.before(floor.offset.0);
         }
         self.pass_over(floor.offset.0);
         self.follow_log(log);

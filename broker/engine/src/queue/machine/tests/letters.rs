@@ -129,6 +129,17 @@ fn an_ack_that_is_tried_again_has_not_counted_for_a_message_that_a_seek_has_pass
 }
 
 #[test]
+fn an_ack_that_is_tried_again_has_counted_for_a_message_that_a_seek_had_taken_back() {
+    let mut rig = rig(Mode::Shared, |facts| facts);
+    rig.append(1);
+    take(&mut rig, None, 1);
+    rig.handle_floor(Floor { generation: 1, ..Floor::default() });
+    let anew = take(&mut rig, None, 1);
+    rig.queue.handle_verdict(&ACK, &anew, rig.now);
+    assert!(rig.queue.has_acked(anew[0]));
+}
+
+#[test]
 fn a_message_that_a_seek_passes_while_it_moves_in_vain_is_in_a_total() {
     for (moved, expected) in [(Moved::To(0..1), [1, 0, 0]), (Moved::Gone, [0, 1, 0]), (Moved::Refused, [0, 0, 1])] {
         let mut rig = Rig::new(SubscriptionSettings::new("t", "s"), Capacity::shared_by(1), |offset| {
