@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use futures::future::join_all;
-use tidelog_metadata::{GroupCommand, Offsets, Topic};
+use tidelog_metadata::{Catalog, GroupCommand, Offsets, Topic};
 use tidelog_proto::wire::v1;
 use tidelog_proto::{Error, Offset, Position, Result, check_name, limits};
 
@@ -56,21 +56,24 @@ impl Groups {
     }
 
     /// Where a group starts in those partitions of `topics` in which it has no offset. The leader knows the earliest.
-    pub(crate) async fn starting_offsets(&self, group: &str, topics: &[Arc<Topic>], from: Position) -> Result<Offsets> {
+    pub(crate) async fn starting_offsets(
+        &self,
+        catalog: &Catalog,
+        group: &str,
+        topics: &[Arc<Topic>],
+        from: Position,
+    ) -> Result<Offsets> {
         let mut offsets = Offsets::new();
         if from == Position::Earliest {
             return Ok(offsets);
         }
-        let catalog = self.router.latest_catalog().await;
         let (reader, group) = (Reader::of_group(group), catalog.group_named(group));
         for topic in topics {
             let is_new = |number: &u32| {
                 group.is_none_or(|g| catalog.committed(g.id, topic.partitions[*number as usize]).is_none())
             };
-            let resolved = self
-                .router
-                .resolve(topic, (0..topic.settings.partitions).filter(is_new).collect(), from, reader)
-                .await?;
+            let numbers = (0..topic.settings.partitions).filter(is_new).collect();
+            let resolved = self.router.resolve(topic, numbers, from, reader).await?;
             offsets.extend(resolved.into_iter().map(|(number, offset)| (topic.partitions[number as usize], offset)));
         }
         Ok(offsets)

@@ -45,7 +45,7 @@ impl Groups {
     async fn join_anew(&self, hello: &v1::Hello, attachment: Attachment) -> Result<Seat> {
         let mut terms = terms(hello)?;
         // A name may have passed to another topic.
-        self.router.current_catalog().await?;
+        let catalog = self.router.current_catalog().await?;
         let mut topics = Vec::new();
         for name in hello.topics.iter().collect::<BTreeSet<_>>() {
             topics.push(self.router.topic(name).await?);
@@ -58,8 +58,11 @@ impl Groups {
         }
         terms.topics = topics.iter().map(|topic| topic.id).collect();
         let from = hello.from.unwrap_or_default().try_into()?;
-        let offsets = self.starting_offsets(&hello.group, &topics, from).await?;
-        let replaces = self.predecessor(hello).await?;
+        let offsets = self.starting_offsets(&catalog, &hello.group, &topics, from).await?;
+        // If another gets the instance first, the join fails with `unavailable`. It is for the caller to try again, so that
+        // a stream which it has given up takes nobody's place.
+        let group = catalog.group_named(&hello.group).filter(|_| !hello.instance.is_empty());
+        let replaces = group.and_then(|group| catalog.member_as(group.id, &hello.instance)).map(|former| former.key.1);
 
         let (metadata, member) = (self.router.metadata(), MemberId(self.router.env().random.next_u64().max(1)));
         let mut seat = self.attendance.seat((GroupId(0), member), attachment);
@@ -74,17 +77,6 @@ impl Groups {
         let catalog = metadata.catalog();
         seat.key.0 = catalog.group_named(&hello.group).ok_or_else(Error::member_lost)?.id;
         if is_replaced { Err(lost(&catalog, seat.key.0, &hello.instance)) } else { Ok(seat) }
-    }
-
-    /// The member that has the hello's instance now. If another gets it first, the join fails with `unavailable`: it is for
-    /// the caller to try again, so that a stream which it has given up takes nobody's place.
-    async fn predecessor(&self, hello: &v1::Hello) -> Result<Option<MemberId>> {
-        if hello.instance.is_empty() {
-            return Ok(None);
-        }
-        let catalog = self.router.latest_catalog().await;
-        let former = catalog.group_named(&hello.group).and_then(|group| catalog.member_as(group.id, &hello.instance));
-        Ok(former.map(|former| former.key.1))
     }
 
     async fn come_back(
