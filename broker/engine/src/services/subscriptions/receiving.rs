@@ -49,6 +49,8 @@ pub(crate) struct Pulled {
     pub(crate) has_more: bool,
     /// The tokens of the takes that have failed, and may have been carried out all the same.
     pub(crate) lost: Vec<u64>,
+    /// Why an owner could not be asked, if nothing else was taken.
+    pub(crate) failure: Option<Error>,
 }
 
 impl Subscriptions {
@@ -84,15 +86,14 @@ impl Subscriptions {
         let (wish, mut backoff) =
             (Wish { worker: None, is_idle: true, max_messages, max_bytes: limits::DEFAULT_ANSWER_BYTES }, RETRY);
         loop {
-            match self.pull(subscription.key, wish).await {
-                Ok(pulled) if !pulled.deliveries.is_empty() => return Ok(pulled.deliveries),
-                Ok(_) if Instant::now() >= answer_by => return Ok(Vec::new()),
-                Ok(_) => drop(timeout_at(answer_by, self.wait_for_offer(subscription.key, None)).await),
-                Err(error) if !error.code.is_transient() => return Err(error),
-                Err(error) if Instant::now() >= answer_by + timing::OWNER_PATIENCE => {
+            let Pulled { deliveries, failure, .. } = self.pull(subscription.key, wish).await?;
+            match failure {
+                None if !deliveries.is_empty() || Instant::now() >= answer_by => return Ok(deliveries),
+                None => drop(timeout_at(answer_by, self.wait_for_offer(subscription.key, None)).await),
+                Some(error) if Instant::now() >= answer_by + timing::OWNER_PATIENCE => {
                     return Err(Error::unavailable(error.message));
                 }
-                Err(_) => backoff.pause(self.router.env()).await,
+                Some(_) => backoff.pause(self.router.env()).await,
             }
         }
     }
@@ -126,7 +127,7 @@ impl Subscriptions {
         }
     }
 
-    /// Takes what there is. It fails only if it has got nothing, and an owner could not be asked.
+    /// Takes what there is. It fails only if it has got nothing, and trying again is of no use.
     pub(crate) async fn pull(&self, key: SubscriptionKey, mut wish: Wish) -> Result<Pulled> {
         let catalog = self.router.catalog();
         let subscription = current(&catalog, key)?;
@@ -163,14 +164,8 @@ impl Subscriptions {
                 .entry(owner.id)
                 .or_insert_with(|| Undo::new(&self.queues, subscription, self.router.env().random.next_u64()))
                 .token;
-            match self
-                .queues
-                .take_at(
-                    owner,
-                    wire::TakeRequest { max_messages, max_bytes, is_idle, least_priority, token, ..request },
-                )
-                .await
-            {
+            let take = wire::TakeRequest { max_messages, max_bytes, is_idle, least_priority, token, ..request };
+            match self.queues.take_at(owner, take).await {
                 Ok(answer) => {
                     let size_bytes: usize =
                         answer.deliveries.iter().map(|it| prost::encoding::message::encoded_len(1, it)).sum();
@@ -191,8 +186,6 @@ impl Subscriptions {
                 Err(error) => {
                     taken.remove(&owner.id);
                     pulled.deliveries.retain(|it| it.receipt.parse().is_ok_and(|it: Receipt| it.token != token));
-                    // A stream must hear of this even if nothing else was taken.
-                    pulled.has_more |= wish.worker.is_some() && error.code.is_transient();
                     pulled.lost.push(token);
                     failure = Some(error);
                 }
@@ -200,12 +193,10 @@ impl Subscriptions {
         }
         taken.values_mut().for_each(|undo| undo.at = None);
         let topic = catalog.topic(key.0).map_or("", |topic| &topic.name);
-        pulled
-            .deliveries
-            .iter()
-            .for_each(|delivery| _ = crate::traces::note_delivery(topic, &subscription.name, delivery));
+        pulled.deliveries.iter().for_each(|it| _ = crate::traces::note_delivery(topic, &subscription.name, it));
         pulled.has_more |= !offers.is_empty();
-        failure.filter(|_| pulled.deliveries.is_empty() && !pulled.has_more).map_or(Ok(pulled), Err)
+        pulled.failure = failure.filter(|_| pulled.deliveries.is_empty() && !pulled.has_more);
+        pulled.failure.take_if(|error| !error.code.is_transient()).map_or(Ok(pulled), Err)
     }
 }
 

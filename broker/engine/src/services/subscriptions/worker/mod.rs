@@ -178,11 +178,8 @@ impl Stream {
                 self.supply = Supply::Waiting(sleep(rest).boxed());
                 return;
             }
-            let (service, key, wish) = (
-                self.service.clone(),
-                self.subscription.key,
-                Wish { worker: Some(self.worker), is_idle, max_messages, max_bytes },
-            );
+            let (service, key) = (self.service.clone(), self.subscription.key);
+            let wish = Wish { worker: Some(self.worker), is_idle, max_messages, max_bytes };
             self.supply =
                 Supply::Pulling(AbortOnDropHandle::new(tokio::spawn(async move { service.pull(key, wish).await })));
         }
@@ -190,20 +187,15 @@ impl Stream {
 
     fn handle_pulled(&mut self, pulled: Option<Result<Pulled>>) -> Result<Option<Event>> {
         let (service, key, worker) = (self.service.clone(), self.subscription.key, Some(self.worker));
-        let Pulled { mut deliveries, is_alone, has_more, lost } = match pulled {
-            Some(Ok(pulled)) => pulled,
-            Some(Err(error)) if !error.code.is_transient() => return Err(error),
-            Some(Err(_)) => Pulled { has_more: true, ..Pulled::default() },
-            None => {
-                // What is on offer may be what this worker has just let time out.
-                self.expire();
-                return Ok(None);
-            }
+        let Some(Pulled { mut deliveries, is_alone, has_more, lost, failure }) = pulled.transpose()? else {
+            // What is on offer may be what this worker has just let time out.
+            self.expire();
+            return Ok(None);
         };
         let until = Instant::now() + self.subscription.settings.visibility_timeout;
         // A take that is not answered may also be carried out late.
         self.lost.withhold(lost, &mut deliveries, until + limits::ANSWER_TIME);
-        self.supply = match (has_more, deliveries.is_empty()) {
+        self.supply = match (has_more || failure.is_some(), deliveries.is_empty()) {
             (true, false) => Supply::Offered,
             (true, true) => Supply::Waiting(sleep(PAUSE).boxed()),
             (false, _) => Supply::Waiting(async move { service.wait_for_offer(key, worker).await }.boxed()),
