@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use futures::future::join_all;
+use futures::future::{BoxFuture, join_all};
 use futures::{StreamExt, stream};
 use tidelog_metadata::Topic;
 use tidelog_proto::wire::owner::v1::question::About;
@@ -65,38 +65,47 @@ impl Router {
     }
 
     /// An answer to each question, which has no number if none could be had.
-    pub(super) async fn ask_owners(&self, topic: &Topic, reader: Reader<'_>, asked: Vec<(u32, About)>) -> Vec<Answer> {
-        let questions = asked.into_iter().map(|(partition, about)| Question { partition, about: Some(about) });
-        let mut open: BTreeMap<u32, _> = (0..).zip(questions).collect();
-        let (mut answers, give_up_at) = (vec![Answer::default(); open.len()], Instant::now() + timing::ASK_PATIENCE);
-        while !open.is_empty() {
-            let (catalog, mut by_owner) = (self.catalog(), BTreeMap::<_, BTreeMap<_, _>>::new());
-            for (index, question) in &open {
-                let partition = topic.partitions.get(question.partition as usize).and_then(|id| catalog.partition(*id));
-                if let Some(owner) = partition.and_then(|partition| catalog.node(partition.owner?)) {
-                    by_owner.entry((owner.id, &owner.address)).or_default().insert(*index, question.clone());
+    pub(super) fn ask_owners<'a>(
+        &'a self,
+        topic: &'a Topic,
+        reader: Reader<'a>,
+        asked: Vec<(u32, About)>,
+    ) -> BoxFuture<'a, Vec<Answer>> {
+        Box::pin(async move {
+            let questions = asked.into_iter().map(|(partition, about)| Question { partition, about: Some(about) });
+            let mut open: BTreeMap<u32, _> = (0..).zip(questions).collect();
+            let (mut answers, give_up_at) =
+                (vec![Answer::default(); open.len()], Instant::now() + timing::ASK_PATIENCE);
+            while !open.is_empty() {
+                let (catalog, mut by_owner) = (self.catalog(), BTreeMap::<_, BTreeMap<_, _>>::new());
+                for (index, question) in &open {
+                    let partition =
+                        topic.partitions.get(question.partition as usize).and_then(|id| catalog.partition(*id));
+                    if let Some(owner) = partition.and_then(|partition| catalog.node(partition.owner?)) {
+                        by_owner.entry((owner.id, &owner.address)).or_default().insert(*index, question.clone());
+                    }
                 }
-            }
-            let calls = by_owner.into_iter().map(|((owner, address), questions)| {
-                self.ask_owner(
-                    owner,
-                    address,
-                    AskRequest { topic_id: topic.id.0, group: reader.group.to_owned(), questions },
-                )
-            });
-            for (index, answer) in
-                join_all(calls.collect::<Vec<_>>()).await.into_iter().flatten().flat_map(|it| it.answers)
-            {
-                if open.remove(&index).is_some() {
-                    answers[index as usize] = answer;
+                let calls = by_owner.into_iter().map(|((owner, address), questions)| {
+                    self.ask_owner(
+                        owner,
+                        address,
+                        AskRequest { topic_id: topic.id.0, group: reader.group.to_owned(), questions },
+                    )
+                });
+                for (index, answer) in
+                    join_all(calls.collect::<Vec<_>>()).await.into_iter().flatten().flat_map(|it| it.answers)
+                {
+                    if open.remove(&index).is_some() {
+                        answers[index as usize] = answer;
+                    }
                 }
+                if open.is_empty() || catalog.topic(topic.id).is_none() || Instant::now() >= give_up_at {
+                    break;
+                }
+                sleep(timing::ASK_PAUSE).await;
             }
-            if open.is_empty() || catalog.topic(topic.id).is_none() || Instant::now() >= give_up_at {
-                break;
-            }
-            sleep(timing::ASK_PAUSE).await;
-        }
-        answers
+            answers
+        })
     }
 
     async fn ask_owner(&self, owner: NodeId, address: &str, request: AskRequest) -> Option<AskResponse> {
@@ -107,23 +116,25 @@ impl Router {
     }
 
     /// Answers for those partitions that this broker serves.
-    pub(crate) async fn answer_as_owner(&self, request: AskRequest) -> AskResponse {
-        let (catalog, deadline) = (self.catalog(), Instant::now() + timing::ANSWERING_TIME);
-        let ids = catalog.topic(TopicId(request.topic_id)).map_or(&[][..], |topic| &topic.partitions);
-        let reader = Reader::of_group(&request.group);
-        let mut answering = Vec::new();
-        for (index, Question { partition, about }) in request.questions {
-            let owned = ids.get(partition as usize).and_then(|id| self.owned(catalog.partition(*id)?));
-            answering.extend(owned.zip(about).map(|(owned, about)| async move {
-                match timeout_at(deadline, Box::pin(answer(&owned, reader, about))).await {
-                    Ok(Ok(answer)) => Some((index, answer)),
-                    Ok(Err(error)) if error.code == ErrorCode::NotOwner => None,
-                    Ok(Err(_)) | Err(_) => Some((index, Answer::default())),
-                }
-            }));
-        }
-        let answers: Vec<_> = stream::iter(answering).buffer_unordered(ANSWERS_AT_ONCE).collect().await;
-        AskResponse { answers: answers.into_iter().flatten().collect() }
+    pub(crate) fn answer_as_owner(&self, request: AskRequest) -> BoxFuture<'_, AskResponse> {
+        Box::pin(async move {
+            let (catalog, deadline) = (self.catalog(), Instant::now() + timing::ANSWERING_TIME);
+            let ids = catalog.topic(TopicId(request.topic_id)).map_or(&[][..], |topic| &topic.partitions);
+            let reader = Reader::of_group(&request.group);
+            let mut answering = Vec::new();
+            for (index, Question { partition, about }) in request.questions {
+                let owned = ids.get(partition as usize).and_then(|id| self.owned(catalog.partition(*id)?));
+                answering.extend(owned.zip(about).map(|(owned, about)| async move {
+                    match timeout_at(deadline, Box::pin(answer(&owned, reader, about))).await {
+                        Ok(Ok(answer)) => Some((index, answer)),
+                        Ok(Err(error)) if error.code == ErrorCode::NotOwner => None,
+                        Ok(Err(_)) | Err(_) => Some((index, Answer::default())),
+                    }
+                }));
+            }
+            let answers: Vec<_> = stream::iter(answering).buffer_unordered(ANSWERS_AT_ONCE).collect().await;
+            AskResponse { answers: answers.into_iter().flatten().collect() }
+        })
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use futures::future::BoxFuture;
 use tidelog_proto::{FetchLimits, Fetched, Offset, Position, Result};
 use tokio::time::Instant;
 
@@ -11,22 +12,29 @@ use crate::timing;
 
 impl Router {
     /// Reads whole confirmed batches, waiting for the first up to `limits.wait`, through any change of owner.
-    pub(crate) async fn fetch(&self, route: &Route, mut from: Position, limits: FetchLimits) -> Result<Fetched> {
-        let limits = limits.checked()?;
-        let answer_by = Instant::now() + limits.wait;
-        let mut attempts = Attempts::until(answer_by + timing::OWNER_PATIENCE, self, route);
-        loop {
-            // Only an offset is waited at. "Latest" would mean a later place to the next owner, and skip messages.
-            let at_offset = matches!(from, Position::Offset(_));
-            let wait = if at_offset { answer_by.saturating_duration_since(Instant::now()) } else { Duration::ZERO };
-            match self.fetch_once(route, from, FetchLimits { wait, ..limits }).await {
-                Ok(empty) if empty.batches.is_empty() && !at_offset && !limits.wait.is_zero() => {
-                    from = Position::Offset(empty.offset);
+    pub(crate) fn fetch<'a>(
+        &'a self,
+        route: &'a Route,
+        mut from: Position,
+        limits: FetchLimits,
+    ) -> BoxFuture<'a, Result<Fetched>> {
+        Box::pin(async move {
+            let limits = limits.checked()?;
+            let answer_by = Instant::now() + limits.wait;
+            let mut attempts = Attempts::until(answer_by + timing::OWNER_PATIENCE, self, route);
+            loop {
+                // Only an offset is waited at. "Latest" would mean a later place to the next owner, and skip messages.
+                let at_offset = matches!(from, Position::Offset(_));
+                let wait = if at_offset { answer_by.saturating_duration_since(Instant::now()) } else { Duration::ZERO };
+                match self.fetch_once(route, from, FetchLimits { wait, ..limits }).await {
+                    Ok(empty) if empty.batches.is_empty() && !at_offset && !limits.wait.is_zero() => {
+                        from = Position::Offset(empty.offset);
+                    }
+                    Ok(fetched) => return Ok(fetched),
+                    Err(error) => attempts.after(error).await?,
                 }
-                Ok(fetched) => return Ok(fetched),
-                Err(error) => attempts.after(error).await?,
             }
-        }
+        })
     }
 
     /// The offset that a position stands for, which is no later than the partition's end.

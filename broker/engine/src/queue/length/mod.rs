@@ -8,7 +8,7 @@ mod trimming;
 
 use std::collections::BTreeMap;
 
-use futures::future::join_all;
+use futures::future::{BoxFuture, join_all};
 use tidelog_metadata::Subscription;
 use tidelog_proto::wire::queue::v1 as wire;
 use tidelog_proto::{Error, NodeId, Result};
@@ -83,34 +83,36 @@ impl Queues {
         Ok(measured)
     }
 
-    pub(crate) async fn answer_measure(&self, request: wire::MeasureRequest) -> Result<wire::MeasureResponse> {
-        let (subscription, catalog) = self.subscription_of(request.target).await?;
-        let (started, (topic, id)) = (Instant::now(), subscription.key);
-        // Claims before lengths, so that a message which is stored in between counts twice and is not missed.
-        let room = &self.hub(id).room;
-        // An exact measure leaves out the publishes under way, which may yet be refused.
-        let claimed = if request.exactly {
-            room.withdraw();
-            0
-        } else {
-            room.claimed()
-        };
-        let part = async |number: u32| {
-            let host = self.host(&catalog, *catalog.topic(topic)?.partitions.get(number as usize)?)?;
-            let live = timeout_at(started + timing::QUEUE_PATIENCE, host.queue(id)).await.ok()?.ok()?;
-            let end = request.ends.get(&number).copied().or_else(|| live.look(|queue, _| queue.taken_in()).ok())?;
-            if request.exactly {
-                live.until(started + timing::SORT_PATIENCE, |queue| queue.is_sorted_to(end)).await.ok()?;
+    pub(crate) fn answer_measure(&self, request: wire::MeasureRequest) -> BoxFuture<'_, Result<wire::MeasureResponse>> {
+        Box::pin(async move {
+            let (subscription, catalog) = self.subscription_of(request.target).await?;
+            let (started, (topic, id)) = (Instant::now(), subscription.key);
+            // Claims before lengths, so that a message which is stored in between counts twice and is not missed.
+            let room = &self.hub(id).room;
+            // An exact measure leaves out the publishes under way, which may yet be refused.
+            let claimed = if request.exactly {
+                room.withdraw();
+                0
+            } else {
+                room.claimed()
+            };
+            let part = async |number: u32| {
+                let host = self.host(&catalog, *catalog.topic(topic)?.partitions.get(number as usize)?)?;
+                let live = timeout_at(started + timing::QUEUE_PATIENCE, host.queue(id)).await.ok()?.ok()?;
+                let end = request.ends.get(&number).copied().or_else(|| live.look(|queue, _| queue.taken_in()).ok())?;
+                if request.exactly {
+                    live.until(started + timing::SORT_PATIENCE, |queue| queue.is_sorted_to(end)).await.ok()?;
+                }
+                live.look(|queue, _| (number, end, queue.length_before(end))).ok()
+            };
+            let mut answer = wire::MeasureResponse { claimed, ..Default::default() };
+            let parts: Vec<_> = request.partitions.iter().map(|number| part(*number)).collect();
+            for (number, end, length) in join_all(parts).await.into_iter().flatten() {
+                answer.length += length.certain;
+                answer.claimed += length.possible;
+                answer.ends.insert(number, end);
             }
-            live.look(|queue, _| (number, end, queue.length_before(end))).ok()
-        };
-        let mut answer = wire::MeasureResponse { claimed, ..Default::default() };
-        let parts: Vec<_> = request.partitions.iter().map(|number| part(*number)).collect();
-        for (number, end, length) in join_all(parts).await.into_iter().flatten() {
-            answer.length += length.certain;
-            answer.claimed += length.possible;
-            answer.ends.insert(number, end);
-        }
-        Ok(answer)
+            Ok(answer)
+        })
     }
 }

@@ -8,6 +8,7 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use futures::FutureExt;
+use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use tidelog_metadata::{Catalog, Subscription};
 use tidelog_proto::subscription::Overflow;
@@ -61,17 +62,19 @@ impl Queues {
         self.trim_at(owner, wire::TrimRequest { target: target(subscription) }).await
     }
 
-    pub(crate) async fn trim(&self, request: wire::TrimRequest) -> Result<()> {
-        let hub = self.hub(self.subscription_of(request.target).await?.0.key.1);
-        let work = async {
-            loop {
-                let (subscription, catalog) = self.subscription_of(request.target).await?;
-                if !needs_trimming(&catalog, &subscription) || self.trim_some(&subscription).boxed().await? == 0 {
-                    return Ok(());
+    pub(crate) fn trim(&self, request: wire::TrimRequest) -> BoxFuture<'_, Result<()>> {
+        Box::pin(async move {
+            let hub = self.hub(self.subscription_of(request.target).await?.0.key.1);
+            let work = async {
+                loop {
+                    let (subscription, catalog) = self.subscription_of(request.target).await?;
+                    if !needs_trimming(&catalog, &subscription) || self.trim_some(&subscription).boxed().await? == 0 {
+                        return Ok(());
+                    }
                 }
-            }
-        };
-        hub.trimming.trims.run(work).await
+            };
+            hub.trimming.trims.run(work).await
+        })
     }
 
     /// Tells how many messages it has dropped.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::join_all;
+use futures::future::{BoxFuture, join_all};
 use tidelog_proto::units::duration_within;
 use tidelog_proto::wire::queue::v1::question::Question;
 use tidelog_proto::wire::queue::v1::{self as wire, Clearing};
@@ -25,24 +25,26 @@ const COUNT_PATIENCE: Duration = Duration::from_millis(500);
 const PEEK_BYTES: usize = 1 << 20;
 
 impl Queues {
-    pub(crate) async fn answer(&self, request: wire::AskRequest) -> Result<wire::AskResponse> {
-        let (subscription, catalog) = self.subscription_of(request.target).await?;
-        let (topic, deadline) = (catalog.topic(subscription.key.0), Instant::now() + timing::QUEUE_PATIENCE);
-        let hosted = request.questions.into_iter().filter_map(|(number, question)| {
-            let host = self.host(&catalog, *topic?.partitions.get(number as usize)?)?;
-            Some((number, host, question.question?))
-        });
-        let id = subscription.key.1;
-        let answers = hosted.map(async |(number, host, question)| {
-            let Ok(live) = timeout_at(deadline, host.queue(id)).await else { return Ok(None) };
-            match async { respond(&*live?, question, deadline).await }.await {
-                Ok(answer) => Ok(Some((number, answer))),
-                Err(error) if error.code.is_transient() => Ok(None),
-                Err(error) => Err(error),
-            }
-        });
-        let answers = join_all(answers.collect::<Vec<_>>()).await;
-        Ok(wire::AskResponse { answers: answers.into_iter().filter_map(Result::transpose).collect::<Result<_>>()? })
+    pub(crate) fn answer(&self, request: wire::AskRequest) -> BoxFuture<'_, Result<wire::AskResponse>> {
+        Box::pin(async move {
+            let (subscription, catalog) = self.subscription_of(request.target).await?;
+            let (topic, deadline) = (catalog.topic(subscription.key.0), Instant::now() + timing::QUEUE_PATIENCE);
+            let hosted = request.questions.into_iter().filter_map(|(number, question)| {
+                let host = self.host(&catalog, *topic?.partitions.get(number as usize)?)?;
+                Some((number, host, question.question?))
+            });
+            let id = subscription.key.1;
+            let answers = hosted.map(async |(number, host, question)| {
+                let Ok(live) = timeout_at(deadline, host.queue(id)).await else { return Ok(None) };
+                match async { respond(&*live?, question, deadline).await }.await {
+                    Ok(answer) => Ok(Some((number, answer))),
+                    Err(error) if error.code.is_transient() => Ok(None),
+                    Err(error) => Err(error),
+                }
+            });
+            let answers = join_all(answers.collect::<Vec<_>>()).await;
+            Ok(wire::AskResponse { answers: answers.into_iter().filter_map(Result::transpose).collect::<Result<_>>()? })
+        })
     }
 }
 

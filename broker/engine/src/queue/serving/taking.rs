@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::join_all;
+use futures::future::{BoxFuture, join_all};
 use tidelog_proto::wire::queue::v1 as wire;
 use tidelog_proto::wire::v1;
 use tidelog_proto::{PartitionId, Result, SubscriptionId, duration_from_wire, limits};
@@ -21,36 +21,41 @@ use crate::timing;
 const FILL_PATIENCE: Duration = Duration::from_millis(20);
 
 impl Queues {
-    pub(crate) async fn take(&self, request: wire::TakeRequest) -> Result<wire::TakeResponse> {
-        let wait = request.wait.map_or(Ok(Duration::ZERO), |wait| duration_from_wire("wait", wait))?;
-        let (answer_by, max_bytes) =
-            (Instant::now() + wait.min(timing::OFFER_WAIT), request.max_bytes.min(limits::REQUEST_BYTES as u64));
-        let taker = Taker {
-            worker: request.worker.map(worker_from_wire),
-            is_idle: request.is_idle,
-            most: (request.max_messages as usize).min(limits::DELIVERIES),
-            least_priority: request.least_priority.min(limits::PRIORITY.into()) as u8,
-            token: request.token,
-        };
-        let (subscription, _) = self.subscription_of(request.target).await?;
-        let hub = self.hub(subscription.key.1);
-        loop {
-            let mut called = std::pin::pin!(hub.offers.notified());
-            called.as_mut().enable();
-            let (subscription, catalog) = self.subscription_of(request.target).await?;
-            let partitions = catalog.topic(subscription.key.0).map_or(&[][..], |topic| &topic.partitions);
-            let hosts = partitions.iter().filter_map(|partition| self.host(&catalog, *partition));
-            let mut queues = offering(hosts.collect(), subscription.key.1, &taker).await;
-            let first = hub.next_turn() % queues.len().max(1);
-            queues.rotate_left(first);
-            let answer = Takings::new(taker, max_bytes as usize).fill(queues).await?;
-            if answer.offer.is_some() && !wait.is_zero() {
-                hub.clone().call_again_soon();
+    pub(crate) fn take(&self, request: wire::TakeRequest) -> BoxFuture<'_, Result<wire::TakeResponse>> {
+        Box::pin(async move {
+            let wait = request.wait.map_or(Ok(Duration::ZERO), |wait| duration_from_wire("wait", wait))?;
+            let (answer_by, max_bytes) =
+                (Instant::now() + wait.min(timing::OFFER_WAIT), request.max_bytes.min(limits::REQUEST_BYTES as u64));
+            let taker = Taker {
+                worker: request.worker.map(worker_from_wire),
+                is_idle: request.is_idle,
+                most: (request.max_messages as usize).min(limits::DELIVERIES),
+                least_priority: request.least_priority.min(limits::PRIORITY.into()) as u8,
+                token: request.token,
+            };
+            let (subscription, _) = self.subscription_of(request.target).await?;
+            let hub = self.hub(subscription.key.1);
+            loop {
+                let mut called = std::pin::pin!(hub.offers.notified());
+                called.as_mut().enable();
+                let (subscription, catalog) = self.subscription_of(request.target).await?;
+                let partitions = catalog.topic(subscription.key.0).map_or(&[][..], |topic| &topic.partitions);
+                let hosts = partitions.iter().filter_map(|partition| self.host(&catalog, *partition));
+                let mut queues = offering(hosts.collect(), subscription.key.1, &taker).await;
+                let first = hub.next_turn() % queues.len().max(1);
+                queues.rotate_left(first);
+                let answer = Takings::new(taker, max_bytes as usize).fill(queues).await?;
+                if answer.offer.is_some() && !wait.is_zero() {
+                    hub.clone().call_again_soon();
+                }
+                if answer.offer.is_some()
+                    || !answer.deliveries.is_empty()
+                    || timeout_at(answer_by, called).await.is_err()
+                {
+                    return Ok(answer);
+                }
             }
-            if answer.offer.is_some() || !answer.deliveries.is_empty() || timeout_at(answer_by, called).await.is_err() {
-                return Ok(answer);
-            }
-        }
+        })
     }
 
     /// Delivers from one partition that this broker owns, as soon as that has something, or nothing at `answer_by`.
