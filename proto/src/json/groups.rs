@@ -25,7 +25,7 @@ pub fn group(group: &v1::Group) -> impl Serialize + '_ {
         dead_letters: (!group.dead_letters_unknown).then_some(group.dead_letters),
         dead_letter_ends: &group.dead_letter_ends,
         members: &group.members,
-        partitions: group.partitions.iter().map(progress).collect(),
+        partitions: group.partitions.iter().map(group_partition).collect(),
     }
 }
 
@@ -36,11 +36,7 @@ pub fn lag_time(partitions: &[v1::GroupPartition]) -> Option<Duration> {
 }
 
 /// How far a group has come in one partition.
-pub fn group_partition(partition: &v1::GroupPartition) -> impl Serialize + '_ {
-    progress(partition)
-}
-
-fn progress(partition: &v1::GroupPartition) -> PartitionJson<'_> {
+pub fn group_partition(partition: &v1::GroupPartition) -> PartitionJson<'_> {
     let duration = |wire: Option<_>| duration_from_wire("", wire?).ok();
     PartitionJson {
         topic: &partition.topic,
@@ -96,7 +92,7 @@ pub(super) struct GroupJson<'a> {
 
 #[derive(Serialize, ToSchema)]
 #[schema(as = GroupPartition)]
-pub(super) struct PartitionJson<'a> {
+pub struct PartitionJson<'a> {
     topic: &'a str,
     partition: u32,
     committed: Option<u64>,

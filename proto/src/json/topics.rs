@@ -34,12 +34,8 @@ pub fn topic(topic: &v1::Topic) -> impl Serialize + '_ {
 
 /// How many messages a topic keeps, if it lists its partitions and all have been counted.
 pub fn message_count(topic: &v1::Topic) -> Option<u64> {
-    topic
-        .partitions
-        .iter()
-        .map(|partition| partition.messages)
-        .sum::<Option<_>>()
-        .filter(|_| !topic.partitions.is_empty())
+    let counts = topic.partitions.iter().map(|partition| partition.messages);
+    counts.sum::<Option<_>>().filter(|_| !topic.partitions.is_empty())
 }
 
 /// How many times the mean number of messages the fullest partition keeps, if all have been counted and it keeps any.

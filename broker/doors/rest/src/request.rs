@@ -121,6 +121,25 @@ impl FromRequest<Rest> for SmallBody {
     }
 }
 
+/// A call to one subscription that has a body.
+pub(super) struct Posted {
+    pub(super) services: Arc<Services>,
+    pub(super) caller: Caller,
+    pub(super) topic: String,
+    pub(super) subscription: String,
+    pub(super) body: Bytes,
+}
+
+impl FromRequest<Rest> for Posted {
+    type Rejection = axum::response::Response;
+
+    async fn from_request(request: Request, rest: &Rest) -> Result<Self, Self::Rejection> {
+        let (Call(services, caller), Path((topic, subscription)), SmallBody(body)) =
+            <(Call, Path<_>, SmallBody)>::from_request(request, rest).await?;
+        Ok(Self { services, caller, topic, subscription, body })
+    }
+}
+
 /// The request, unless its body is more than blank or an empty object.
 pub(super) async fn without_fields(uploads: &Uploads, request: Request) -> Result<Request> {
     let (head, body) = request.into_parts();

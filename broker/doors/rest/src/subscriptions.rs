@@ -6,7 +6,7 @@ use serde_json::json;
 use tidelog_proto::wire::v1::{self, Action};
 use tidelog_proto::{StoredMessage, json};
 
-use super::request::{Call, Path, Query, SmallBody, flag, number, partition_number};
+use super::request::{Call, Path, Posted, Query, flag, number, partition_number};
 use super::{Answer, answer, no_content, ok};
 
 /// Topic and subscription.
@@ -25,24 +25,16 @@ pub(super) async fn describe(Call(services, caller): Call, Path((topic, name)): 
     ok(&json::subscription(&services.subscriptions.describe(&caller, &topic, &name).await?))
 }
 
-pub(super) async fn create(
-    Call(services, caller): Call,
-    Path((topic, name)): Names,
-    SmallBody(body): SmallBody,
-) -> Answer {
+pub(super) async fn create(Posted { services, caller, topic, subscription, body }: Posted) -> Answer {
     let change = json::parse_subscription(&body)?;
-    let (subscription, created) = services.subscriptions.create(&caller, (&topic, &name), change).await?;
+    let (subscription, created) = services.subscriptions.create(&caller, (&topic, &subscription), change).await?;
     let status = if created { StatusCode::CREATED } else { StatusCode::OK };
     Ok(answer(status, &json::subscription(&subscription)))
 }
 
-pub(super) async fn update(
-    Call(services, caller): Call,
-    Path((topic, name)): Names,
-    SmallBody(body): SmallBody,
-) -> Answer {
+pub(super) async fn update(Posted { services, caller, topic, subscription, body }: Posted) -> Answer {
     let change = json::parse_subscription(&body)?;
-    ok(&json::subscription(&services.subscriptions.update(&caller, (&topic, &name), change).await?))
+    ok(&json::subscription(&services.subscriptions.update(&caller, (&topic, &subscription), change).await?))
 }
 
 pub(super) async fn delete(Call(services, caller): Call, Path((topic, name)): Names) -> Answer {
@@ -50,11 +42,7 @@ pub(super) async fn delete(Call(services, caller): Call, Path((topic, name)): Na
     no_content()
 }
 
-pub(super) async fn receive(
-    Call(services, caller): Call,
-    Path((topic, subscription)): Names,
-    SmallBody(body): SmallBody,
-) -> Answer {
+pub(super) async fn receive(Posted { services, caller, topic, subscription, body }: Posted) -> Answer {
     let request = v1::ReceiveRequest { topic, subscription, ..json::parse_receive(&body)? };
     let deliveries = services.subscriptions.receive(&caller, request).await?.into_iter();
     let deliveries: Vec<_> =
@@ -65,50 +53,32 @@ pub(super) async fn receive(
 
 /// `ACTION` is the number of an [`Action`].
 pub(super) async fn settle<const ACTION: i32>(
-    Call(services, caller): Call,
-    Path((topic, name)): Names,
-    SmallBody(body): SmallBody,
+    Posted { services, caller, topic, subscription, body }: Posted,
 ) -> Answer {
     let action = Action::try_from(ACTION).expect("the routes name actions that exist");
     let settlement = json::parse_settlement(action, &body)?;
-    let stale = services.subscriptions.settle(&caller, (&topic, &name), settlement).await?;
+    let stale = services.subscriptions.settle(&caller, (&topic, &subscription), settlement).await?;
     if stale.is_empty() { no_content() } else { ok(&json!({ "stale": stale })) }
 }
 
-pub(super) async fn cancel(
-    Call(services, caller): Call,
-    Path((topic, subscription)): Names,
-    SmallBody(body): SmallBody,
-) -> Answer {
+pub(super) async fn cancel(Posted { services, caller, topic, subscription, body }: Posted) -> Answer {
     let request = v1::CancelRequest { topic, subscription, ..json::parse_cancel(&body)? };
     ok(&json!({ "cancelled": services.subscriptions.cancel(&caller, request).await? }))
 }
 
-pub(super) async fn seek(
-    Call(services, caller): Call,
-    Path((topic, subscription)): Names,
-    SmallBody(body): SmallBody,
-) -> Answer {
+pub(super) async fn seek(Posted { services, caller, topic, subscription, body }: Posted) -> Answer {
     let request = v1::SeekSubscriptionRequest { topic, subscription, ..json::parse_subscription_seek(&body)? };
     let (is_dry_run, done) = (request.dry_run, services.subscriptions.seek(&caller, request).await?);
     if is_dry_run { ok(&json::seek_preview(&done)) } else { no_content() }
 }
 
-pub(super) async fn redrive(
-    Call(services, caller): Call,
-    Path((topic, subscription)): Names,
-    SmallBody(body): SmallBody,
-) -> Answer {
+pub(super) async fn redrive(Posted { services, caller, topic, subscription, body }: Posted) -> Answer {
     let request = v1::RedriveSubscriptionRequest { topic, subscription, ..json::parse_subscription_redrive(&body)? };
     let done = services.subscriptions.redrive(&caller, request).await?;
     ok(&json::cleared("redriven", done.redriven, &done.bound))
 }
 
-pub(super) async fn purge(
-    Call(services, caller): Call,
-    Path((topic, subscription)): Names,
-    SmallBody(body): SmallBody,
-) -> Answer {
+pub(super) async fn purge(Posted { services, caller, topic, subscription, body }: Posted) -> Answer {
     let request = v1::PurgeSubscriptionRequest { topic, subscription, ..json::parse_purge(&body)? };
     let done = services.subscriptions.purge(&caller, request).await?;
     ok(&json::cleared("purged", done.purged, &done.bound))

@@ -39,11 +39,8 @@ impl Queues {
     /// The same question for each partition of the subscription's topic.
     pub(crate) async fn ask_all(&self, subscription: &Subscription, question: Question) -> Result<Vec<wire::Answer>> {
         let partitions = self.router.catalog().topic(subscription.key.0).map_or(0, |topic| topic.settings.partitions);
-        Ok(self
-            .ask(subscription, (0..partitions).map(|number| (number, question.clone())))
-            .await?
-            .into_values()
-            .collect())
+        let questions = (0..partitions).map(|number| (number, question.clone()));
+        Ok(self.ask(subscription, questions).await?.into_values().collect())
     }
 
     /// Has each partition's queue answer its question, through any change of owner. Questions must be safe to repeat.
@@ -61,12 +58,9 @@ impl Queues {
             let mut calls = BTreeMap::<NodeId, wire::AskRequest>::new();
             for (number, question) in &open {
                 let owner = topic.and_then(|topic| catalog.partition(*topic.partitions.get(*number as usize)?)?.owner);
-                let call = owner.map(|owner| {
-                    calls.entry(owner).or_insert_with(|| wire::AskRequest { target, ..Default::default() })
-                });
-                call.into_iter().for_each(|call| {
-                    _ = call.questions.insert(*number, wire::Question { question: Some(question.clone()) })
-                });
+                let Some(owner) = owner else { continue };
+                let call = calls.entry(owner).or_insert_with(|| wire::AskRequest { target, ..Default::default() });
+                call.questions.insert(*number, wire::Question { question: Some(question.clone()) });
             }
             let calls =
                 calls.into_iter().filter_map(|(owner, request)| Some(self.ask_at(catalog.node(owner)?, request)));

@@ -79,11 +79,8 @@ impl Queue {
 
         let facts_of =
             |offset| facts.binary_search_by_key(&offset, |facts| facts.offset).ok().map(|found| facts[found]);
-        let chosen: Vec<_> = self
-            .choose(&Taker { most: taker.most.min(facts.len()), ..*taker })
-            .into_iter()
-            .map_while(facts_of)
-            .collect();
+        let due = self.choose(&Taker { most: taker.most.min(facts.len()), ..*taker });
+        let chosen: Vec<_> = due.into_iter().map_while(facts_of).collect();
         let offsets: OffsetSet = chosen.iter().map(|facts| facts.offset).collect();
         assert_eq!(offsets.len(), chosen.len() as u64, "a delivery has each message once");
         assert!(offsets.is_disjoint(&self.backlog.stages[IN_FLIGHT]), "a message is with one worker at a time");

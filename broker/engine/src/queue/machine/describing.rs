@@ -93,11 +93,8 @@ impl Queue {
             ..Default::default()
         };
         let timed = |state, text, until: Timestamp| v1::Explanation { until: Some(until.into()), ..plain(state, text) };
-        let (head, is_gated) = self
-            .keys
-            .as_ref()
-            .map(|keys| (keys.head_before(offset, key), keys.is_gated(key, offset)))
-            .unwrap_or_default();
+        let head = self.keys.as_ref().and_then(|keys| keys.head_before(offset, key));
+        let is_gated = self.keys.as_ref().is_some_and(|keys| keys.is_gated(key, offset));
         let is_unread =
             backlog.index.unsorted.contains(offset) || self.keys.as_ref().is_some_and(|keys| keys.cursor <= offset);
         let resting = backlog.index.resting.waits_until(offset).map(|until| Stage::Waiting { until });
