@@ -5,6 +5,7 @@
 
 mod accounts;
 mod operator;
+mod worker;
 
 use std::cell::{Cell, RefCell};
 use std::time::Duration;
@@ -13,8 +14,8 @@ use anyhow::{Context, Result, ensure};
 use futures::future::try_join;
 use tidelog_client::ConsumerOptions;
 use tidelog_proto::subscription::Mode;
-use tidelog_proto::wire::v1::{self, Action};
-use tidelog_proto::{Error, ErrorCode, SettingsChange, SubscriptionChange, duration_to_wire};
+use tidelog_proto::wire::v1;
+use tidelog_proto::{Error, ErrorCode, SettingsChange, SubscriptionChange};
 use tokio::time::{Instant, sleep};
 
 use self::accounts::Accounts;
@@ -32,10 +33,13 @@ pub(crate) async fn run(cluster: &Cluster, replicas: u32, is_over: &Cell<bool>) 
         let (dead_letters, accounts, is_calm) = (format!("dead-{number}"), RefCell::default(), Cell::new(false));
         let round = Round { cluster, doors: &doors, topic: topic.clone(), dead_letters, accounts, is_calm };
         round.play(replicas).await.with_context(|| format!("round {number} of the managed queue"))?;
+        let bystander = round.open_stream(1).await;
         let deleted = round.door().call("Topics/DeleteTopic", v1::DeleteTopicRequest { name: topic.clone() }).await;
         // A deletion without an answer may still be on its way, and would take the next topic of that name.
         if !deleted.is_ok_and(|v1::DeleteTopicResponse {}| true) {
             topic = format!("managed-{number}");
+        } else if let Ok(bystander) = bystander {
+            bystander.check_end().await?;
         }
         if is_over.get() {
             break;
@@ -132,35 +136,6 @@ impl Round<'_> {
             sleep(self.cluster.dice.millis(20..=200)).await;
         }
         Ok(())
-    }
-
-    /// Returns only with an error.
-    async fn work(&self) -> Result<()> {
-        let dice = &self.cluster.dice;
-        loop {
-            let ((topic, subscription), asked_at) = (self.names(), Instant::now());
-            let (max_messages, wait) = (dice.pick(&[1, 4]), Some(duration_to_wire(Duration::from_millis(500))));
-            let request = v1::ReceiveRequest { topic, subscription, max_messages, wait };
-            let received: v1::ReceiveResponse = self.insist("Subscriptions/Receive", request).await?;
-            for v1::Delivery { message, receipt, .. } in received.deliveries {
-                let number = self.accounts.borrow().check_delivery(&message.unwrap_or_default(), asked_at)?;
-                let fate = dice.pick(&[Action::Ack, Action::Ack, Action::Nack, Action::Reject]);
-                let action = if self.is_calm.get() { Action::Ack } else { fate };
-                let settlement =
-                    v1::Settlement { action: action.into(), receipts: vec![receipt], ..Default::default() };
-                let (topic, subscription) = self.names();
-                let request = v1::SettleRequest { topic, subscription, settlement: Some(settlement) };
-                self.accounts.borrow_mut().being_acked = (action == Action::Ack).then_some(number);
-                // Once only, since the repeat of an ack that has counted is called stale.
-                let settled = self.door().call::<v1::SettleResponse>("Subscriptions/Settle", request).await;
-                if action == Action::Ack {
-                    self.accounts.borrow_mut().note_ack(number, settled.ok().map(|it| it.stale.is_empty()));
-                }
-            }
-            if !self.is_calm.get() {
-                sleep(dice.millis(0..=300)).await;
-            }
-        }
     }
 
     /// Redrives until nothing is left in the queue or among its dead letters.
