@@ -10,7 +10,6 @@ mod network;
 mod probation;
 mod service;
 
-use std::fmt;
 use std::sync::Arc;
 
 use openraft::type_config::alias::{EntryOf, LogIdOf, SnapshotMetaOf, SnapshotOf, StoredMembershipOf, VoteOf};
@@ -57,16 +56,11 @@ pub(crate) struct Peer {
 }
 
 /// Changes that apply only to the catalog of version `base`.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, derive_more::Display)]
+#[display("{} changes to version {base}", changes.len())]
 pub(crate) struct Proposal {
     pub base: u64,
     pub changes: Arc<[Change]>,
-}
-
-impl fmt::Display for Proposal {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} changes to version {}", self.changes.len(), self.base)
-    }
 }
 
 fn changes_in(entry: &Entry) -> usize {

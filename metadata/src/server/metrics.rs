@@ -19,13 +19,8 @@ pub(super) fn registry(node: &Arc<Node>) -> Registry {
     registry
 }
 
-struct Gauges(Arc<Node>);
-
-impl fmt::Debug for Gauges {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Gauges")
-    }
-}
+#[derive(derive_more::Debug)]
+struct Gauges(#[debug(skip)] Arc<Node>);
 
 impl Collector for Gauges {
     fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {

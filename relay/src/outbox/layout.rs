@@ -10,7 +10,8 @@ use crate::postgres::identifier;
 const NAME_BYTES: usize = 63;
 
 /// The name of a schema, table or column, exactly as it is: case counts, and a quote is a character like any other.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, derive_more::Display)]
+#[display("{}", quoted(_0))]
 pub struct Name(pub(super) String);
 
 impl FromStr for Name {
@@ -27,12 +28,6 @@ impl FromStr for Name {
 impl Name {
     pub(super) fn sql(&self) -> String {
         identifier(&self.0)
-    }
-}
-
-impl std::fmt::Display for Name {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&quoted(&self.0))
     }
 }
 

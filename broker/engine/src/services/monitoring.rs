@@ -50,7 +50,8 @@ type Labels = Vec<(&'static str, String)>;
 const RETENTION_LEFT: Gauge = ("group_retention_left_seconds", "Time until retention removes what it has not read.");
 
 /// Cheap to clone.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, derive_more::Debug)]
+#[debug("Survey")]
 pub(crate) struct Survey {
     latest: Arc<Mutex<Arc<Findings>>>,
     running: Arc<tokio::sync::Mutex<Option<Task>>>,
@@ -201,12 +202,6 @@ fn count(count: u64) -> Option<f64> {
 
 fn seconds(wire: Option<prost_types::Duration>) -> Option<f64> {
     Some(duration_from_wire("", wire?).ok()?.as_secs_f64())
-}
-
-impl fmt::Debug for Survey {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Survey")
-    }
 }
 
 impl Collector for Survey {

@@ -8,7 +8,6 @@ mod files;
 #[cfg(test)]
 mod tests;
 
-use std::fmt::{self, Debug};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -73,6 +72,8 @@ pub enum CacheError {
 }
 
 /// Keeps the parts of objects that were read last.
+#[derive(derive_more::Debug)]
+#[debug("HybridCache of {memory_bytes} bytes")]
 pub struct HybridCache {
     memory: foyer::Cache<String, Bytes>,
     /// For values alone.
@@ -154,11 +155,5 @@ impl Cache for HybridCache {
 
     fn memory_bytes(&self) -> usize {
         self.memory_bytes
-    }
-}
-
-impl Debug for HybridCache {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("HybridCache").field("memory_bytes", &self.memory_bytes).finish_non_exhaustive()
     }
 }

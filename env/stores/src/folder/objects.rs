@@ -4,7 +4,6 @@
 //! a write, and wait for ever on a dead network mount, so every call starts with a look at the folder and has a
 //! deadline.
 
-use std::fmt::{self, Display};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -31,7 +30,8 @@ const DEADLINE: Duration = Duration::from_secs(60);
 /// The most that a read holds at a time. A block of an object comes in one piece, and so is never copied.
 const CHUNK_BYTES: u64 = 8 << 20;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, derive_more::Display)]
+#[display("{url}")]
 pub(super) struct Folder {
     url: Arc<str>,
     root: Arc<Path>,
@@ -155,12 +155,6 @@ impl ObjectStore for Folder {
 
     async fn copy_opts(&self, from: &ObjectPath, to: &ObjectPath, options: CopyOptions) -> Result<()> {
         self.in_time(self.reader().await?.with_fsync(true).copy_opts(from, to, options)).await
-    }
-}
-
-impl Display for Folder {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.url)
     }
 }
 

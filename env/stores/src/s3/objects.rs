@@ -1,7 +1,6 @@
 //! object_store's S3 client under a prefix, with one correction. It calls every 404 `NotFound`, and a caller that took
 //! a missing bucket for a missing object would conclude that data is gone.
 
-use std::fmt::{self, Display};
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -18,7 +17,8 @@ use object_store::{
 use super::diagnosis::{Failure, Target};
 use crate::failure::carry;
 
-#[derive(Debug)]
+#[derive(Debug, derive_more::Display)]
+#[display("{}", target.url)]
 pub(super) struct Objects {
     store: PrefixStore<AmazonS3>,
     target: Arc<Target>,
@@ -83,11 +83,5 @@ impl ObjectStore for Objects {
 
     async fn copy_opts(&self, from: &Path, to: &Path, options: CopyOptions) -> Result<()> {
         self.store.copy_opts(from, to, options).await.map_err(self.correction())
-    }
-}
-
-impl Display for Objects {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.target.url)
     }
 }

@@ -3,7 +3,6 @@
 //! Instance metadata is the last link of the credential chain and is asked for nothing else, not even the region, so a
 //! node with keys in its variables or its profile never contacts it.
 
-use std::fmt::{self, Debug};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -47,25 +46,18 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 const SDK_ATTEMPTS: u32 = 6;
 
 /// An S3 server and a key to it.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
 pub struct S3Access {
     /// Such as `http://127.0.0.1:9000`.
     pub endpoint: String,
     /// Such as `us-east-1`.
     pub region: String,
     /// The public half of the key.
+    #[debug(skip)]
     pub access_key_id: String,
     /// The secret half.
+    #[debug(skip)]
     pub secret_access_key: String,
-}
-
-impl Debug for S3Access {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("S3Access")
-            .field("endpoint", &self.endpoint)
-            .field("region", &self.region)
-            .finish_non_exhaustive()
-    }
 }
 
 pub(super) struct Settings {
