@@ -116,7 +116,7 @@ pub(crate) async fn take_part(
 async fn hand_over(metadata: &MetadataClient, id: NodeId) {
     let done = |catalog: &Catalog| {
         let has_heir = catalog.nodes(NodeRole::Broker).filter(|node| node.id != id).any(Node::takes_work);
-        !has_heir || catalog.partitions().all(|partition| partition.owner != Some(id))
+        !has_heir || catalog.share(id).owned == 0
     };
     if !done(&metadata.catalog()) {
         match metadata.propose(Command::SetLeaving { node: id, leaving: true }).await {

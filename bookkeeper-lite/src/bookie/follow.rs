@@ -28,11 +28,14 @@ pub(super) async fn deletions(store: Store, metadata: MetadataClient) {
     loop {
         let catalog = catalogs.borrow_and_update().clone();
         let (mut segments, mut partitions_changed) = (Vec::new(), false);
+        // Partitions that came and went between two catalogs show only in the counter.
+        let mut unseen = catalog.counters().last_partition.0.saturating_sub(seen.counters().last_partition.0);
         for change in catalog.changes_since(&seen) {
             match change {
                 Change::SegmentRemoved(id) => segments.push(id),
                 Change::Segment(segment) if segment.object.is_some() => segments.push(segment.id),
-                Change::PartitionRemoved(_) | Change::Counters(_) => partitions_changed = true,
+                Change::Partition(it) if it.id > seen.counters().last_partition => unseen = unseen.saturating_sub(1),
+                Change::PartitionRemoved(_) => partitions_changed = true,
                 _ => {}
             }
         }
@@ -41,7 +44,7 @@ pub(super) async fn deletions(store: Store, metadata: MetadataClient) {
             segments.extend(store.segments());
         }
         // This fences before it drops. If the disk is too full for it, the next sweep tries again.
-        if partitions_changed {
+        if partitions_changed || unseen > 0 {
             store.delete_partitions(deleted_partitions(&catalog)).await.ok();
         }
         let is_tiered = |id| catalog.segment(id).is_some_and(|segment| segment.object.is_some());

@@ -9,6 +9,7 @@ mod growth;
 mod kafka;
 mod nodes;
 mod records;
+mod shares;
 mod subscriptions;
 #[cfg(test)]
 mod tests;
@@ -17,8 +18,8 @@ mod tiering;
 use std::ops::Range;
 use std::sync::Arc;
 
-use imbl::OrdMap;
 use imbl::ordmap::DiffItem;
+use imbl::{OrdMap, OrdSet};
 use tidelog_proto::access::{Digest, Token};
 use tidelog_proto::{
     ClaimId, GroupId, LogKind, NodeId, Offset, PartitionId, Release, SegmentId, SubscriptionId, TopicId, TopicSettings,
@@ -30,6 +31,8 @@ use self::kafka::KafkaRecords;
 pub use self::kafka::{Note, Roster, Seat};
 pub use self::nodes::{Node, NodeRole, Registration};
 pub use self::records::{Counters, Partition, Seal, Segment, Topic, majority_of};
+pub use self::shares::Share;
+use self::shares::Shares;
 pub use self::subscriptions::{Floor, Subscription, SubscriptionKey};
 pub use self::tiering::{Claim, Object, Store, Turn, Upkeep, Work};
 
@@ -77,6 +80,7 @@ pub struct Catalog {
     topics: OrdMap<TopicId, Arc<Topic>>,
     topic_names: OrdMap<String, TopicId>,
     partitions: OrdMap<PartitionId, Partition>,
+    shares: Shares,
     segments: OrdMap<SegmentId, Segment>,
     store: Store,
     claims: OrdMap<ClaimId, Claim>,
@@ -86,6 +90,9 @@ pub struct Catalog {
     offsets: OrdMap<(GroupId, PartitionId), Offset>,
     kafka: KafkaRecords,
     subscriptions: OrdMap<SubscriptionKey, Arc<Subscription>>,
+    with_workers: OrdSet<SubscriptionKey>,
+    /// A subscription has one in each partition of its topic.
+    queues: usize,
     floors: OrdMap<(PartitionId, SubscriptionId), Floor>,
     tokens: OrdMap<Digest, Arc<Token>>,
 }
@@ -308,10 +315,12 @@ impl Catalog {
             Change::Progress(bookie, 0) => drop(self.progress.remove(&bookie)),
             Change::Progress(bookie, position) => drop(self.progress.insert(bookie, position)),
             Change::Topic(topic) => {
+                self.recount_queues(topic.id, topic.partitions.len());
                 self.topic_names.insert(topic.name.clone(), topic.id);
                 self.topics.insert(topic.id, topic);
             }
             Change::TopicRemoved(id) => {
+                self.recount_queues(id, 0);
                 // A newer topic may have taken the name already.
                 if let Some(topic) = self.topics.remove(&id)
                     && self.topic_names.get(&topic.name) == Some(&id)
@@ -319,8 +328,11 @@ impl Catalog {
                     self.topic_names.remove(&topic.name);
                 }
             }
-            Change::Partition(partition) => drop(self.partitions.insert(partition.id, partition)),
-            Change::PartitionRemoved(id) => drop(self.partitions.remove(&id)),
+            Change::Partition(partition) => {
+                self.shares.replace(self.partitions.get(&partition.id), Some(&partition));
+                self.partitions.insert(partition.id, partition);
+            }
+            Change::PartitionRemoved(id) => self.shares.replace(self.partitions.remove(&id).as_ref(), None),
             Change::Segment(segment) => drop(self.segments.insert(segment.id, segment)),
             Change::SegmentRemoved(id) => drop(self.segments.remove(&id)),
             Change::Store(store) => self.store = store,
@@ -350,8 +362,8 @@ impl Catalog {
             }
             Change::Roster(group, roster) => self.kafka.set_roster(group, roster),
             Change::Note(key, note) => self.kafka.set_note(key, note),
-            Change::Subscription(subscription) => drop(self.subscriptions.insert(subscription.key, subscription)),
-            Change::SubscriptionRemoved(key) => drop(self.subscriptions.remove(&key)),
+            Change::Subscription(subscription) => self.put_subscription(subscription),
+            Change::SubscriptionRemoved(key) => self.remove_subscription(key),
             Change::Floor(key, floor) => drop(self.floors.insert(key, floor)),
             Change::FloorRemoved(key) => drop(self.floors.remove(&key)),
             Change::Token(digest, token) => drop(self.tokens.insert(digest, token)),

@@ -62,6 +62,16 @@ impl Catalog {
         self.subscriptions.values()
     }
 
+    /// The subscriptions that list any worker.
+    pub(crate) fn subscriptions_with_workers(&self) -> impl Iterator<Item = &Arc<Subscription>> {
+        self.with_workers.iter().filter_map(|key| self.subscription(*key))
+    }
+
+    /// How many queues all subscriptions have together.
+    pub(crate) fn queues(&self) -> usize {
+        self.queues
+    }
+
     /// A subscription's floor. In a partition that the topic has gained since, it starts at zero.
     pub fn floor(&self, partition: PartitionId, subscription: SubscriptionId) -> Floor {
         self.floors.get(&(partition, subscription)).copied().unwrap_or_default()
@@ -71,5 +81,34 @@ impl Catalog {
     pub fn holding_back(&self, partition: PartitionId, offset: Offset) -> impl Iterator<Item = &Arc<Subscription>> {
         let all = self.partition(partition).into_iter().flat_map(|partition| self.subscriptions_of(partition.topic));
         all.filter(move |it| it.settings.holds_retention && self.floor(partition, it.key.1).offset < offset)
+    }
+
+    pub(super) fn put_subscription(&mut self, subscription: Arc<Subscription>) {
+        let key = subscription.key;
+        if subscription.workers.is_empty() {
+            self.with_workers.remove(&key)
+        } else {
+            self.with_workers.insert(key)
+        };
+        if self.subscriptions.insert(key, subscription).is_none() {
+            self.queues += self.width(key.0);
+        }
+    }
+
+    pub(super) fn remove_subscription(&mut self, key: SubscriptionKey) {
+        self.with_workers.remove(&key);
+        if self.subscriptions.remove(&key).is_some() {
+            self.queues -= self.width(key.0);
+        }
+    }
+
+    /// Comes before a change that leaves a topic with so many partitions.
+    pub(super) fn recount_queues(&mut self, topic: TopicId, partitions: usize) {
+        let subscriptions = self.subscriptions_of(topic).count();
+        self.queues = self.queues + subscriptions * partitions - subscriptions * self.width(topic);
+    }
+
+    fn width(&self, topic: TopicId) -> usize {
+        self.topic(topic).map_or(0, |topic| topic.partitions.len())
     }
 }

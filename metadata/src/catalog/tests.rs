@@ -1,6 +1,7 @@
 use std::collections::BTreeMap;
 
 use proptest::prelude::*;
+use tidelog_proto::subscription::SubscriptionSettings;
 use tidelog_proto::{Epoch, Offset, TopicSettings};
 
 use super::*;
@@ -30,6 +31,38 @@ fn edit(catalog: &mut Catalog, model: &mut BTreeMap<u64, u64>, (first, count, ep
     }
 }
 
+fn any_counted_change() -> impl Strategy<Value = Change> {
+    let broker = || prop::option::of((0..3u64).prop_map(NodeId));
+    (0..8, 0..2u64, 0..5u64, 0..4u64, broker(), broker()).prop_map(|(kind, topic, id, number, owner, successor)| {
+        let (topic, partition) = (TopicId(topic), PartitionId(id));
+        match kind {
+            0 => {
+                let empty = Topic::new(topic, topic.to_string(), TopicSettings::default());
+                Change::Topic(Arc::new(Topic { partitions: vec![partition; number as usize], ..empty }))
+            }
+            1 => Change::TopicRemoved(topic),
+            2 => Change::Subscription(Arc::new(Subscription {
+                key: (topic, SubscriptionId(id)),
+                name: id.to_string(),
+                settings: SubscriptionSettings::new("orders", "mail"),
+                revision: 0,
+                token: 0,
+                is_temporary: false,
+                workers: Vec::from_iter(owner.map(|broker| Attachment { broker, token: 0 })),
+                former_dead_letter_topics: Vec::new(),
+            })),
+            3 => Change::SubscriptionRemoved((topic, SubscriptionId(id))),
+            4 => Change::PartitionRemoved(partition),
+            _ => Change::Partition(Partition {
+                owner,
+                successor,
+                epoch: Epoch(number),
+                ..Partition::new(partition, topic, 0)
+            }),
+        }
+    })
+}
+
 proptest! {
     #![proptest_config(seeded(200))]
 
@@ -55,6 +88,33 @@ proptest! {
         prop_assert_eq!(&changes, &expected.collect::<Vec<_>>());
         changes.into_iter().for_each(|change| earlier.apply(change));
         prop_assert!(earlier.segments().eq(later.segments()));
+    }
+
+    #[test]
+    fn what_is_counted_on_the_way_is_what_a_pass_over_the_records_finds(
+        changes in prop::collection::vec(any_counted_change(), 0..60),
+    ) {
+        let mut catalog = Catalog::default();
+        changes.into_iter().for_each(|change| catalog.apply(change));
+        for (broker, topic) in (0..3).flat_map(|broker| (0..2).map(move |topic| (NodeId(broker), TopicId(topic)))) {
+            let count = |has: &dyn Fn(&Partition) -> bool| catalog.partitions().filter(|it| has(it)).count() as i64;
+            let owned = count(&|it| it.topic == topic && it.owner == Some(broker));
+            let destined = count(&|it| it.topic == topic && it.successor.or(it.owner) == Some(broker));
+            let share = catalog.share_of_topic(broker, topic);
+            prop_assert_eq!((share.owned, share.destined), (owned, destined));
+            prop_assert_eq!(catalog.share(broker).owned, count(&|it| it.owner == Some(broker)));
+            prop_assert_eq!(catalog.owners(topic).any(|owner| owner == broker), owned > 0);
+            let epochs = catalog.partitions().filter(|it| it.topic == topic).map(|it| it.epoch.0 as i64);
+            prop_assert_eq!(catalog.tenures(topic), epochs.sum::<i64>());
+        }
+        prop_assert!(catalog.partitions_with_successor().eq(catalog.partitions().filter(|it| it.successor.is_some())));
+        prop_assert!(catalog.subscriptions_with_workers().eq(catalog.subscriptions().filter(|it| !it.workers.is_empty())));
+        let topics = catalog.subscriptions().filter_map(|it| catalog.topic(it.key.0));
+        prop_assert_eq!(catalog.queues(), topics.map(|topic| topic.partitions.len()).sum::<usize>());
+
+        let mut copy = Catalog::default();
+        catalog.changes_since(&Catalog::default()).for_each(|change| copy.apply(change));
+        prop_assert_eq!(copy, catalog);
     }
 
     #[test]

@@ -1,7 +1,7 @@
 //! Keeps partitions on brokers that are up, off brokers that are leaving, and evenly spread.
 //!
 //! A partition is taken from a broker that is down. A broker that is up is asked to release it, by naming a successor,
-//! so that its clients see no failed write. Once all is settled a round costs nothing per partition.
+//! so that its clients see no failed write. Partitions are gone through only while some have to move.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -9,7 +9,7 @@ use std::time::Duration;
 use tidelog_proto::{Epoch, NodeId, PartitionId};
 use tokio::time::Instant;
 
-use super::assignment::{self, Loads, takes_work};
+use super::assignment::{self, takes_work};
 use crate::timing;
 use crate::{Catalog, Node, NodeRole, Partition};
 
@@ -28,48 +28,48 @@ pub(super) struct Balancer {
     stable_since: Instant,
     /// When each owner was first seen to have a successor.
     asked: BTreeMap<(PartitionId, Epoch), Instant>,
-    settled: bool,
 }
 
 impl Balancer {
     pub(super) fn new(now: Instant) -> Self {
-        Self { brokers: None, stable_since: now, asked: BTreeMap::new(), settled: false }
-    }
-
-    /// Says that partitions have come, gone or moved.
-    pub(super) fn unsettle(&mut self) {
-        self.settled = false;
+        Self { brokers: None, stable_since: now, asked: BTreeMap::new() }
     }
 
     pub(super) fn run(&mut self, draft: &mut Catalog, now: Instant, periodic: bool) {
         let brokers = Some(draft.nodes(NodeRole::Broker).map(|node| (node.id, node.up, node.leaving)).collect());
-        let mut loads = Loads::default();
         if self.brokers != brokers {
             (self.brokers, self.stable_since) = (brokers, now);
-            assignment::take_over(draft, &mut loads);
-        } else if self.settled || !periodic {
+            assignment::take_over(draft);
+        } else if !periodic {
             return;
         }
-        self.review_successors(draft, &mut loads, now);
-        let is_even = now >= self.stable_since + STABLE_AFTER && even_out(draft, &mut loads, self.asked.len());
-        self.settled = is_even && self.asked.is_empty();
+        self.review_successors(draft, now);
+        if now >= self.stable_since + STABLE_AFTER {
+            even_out(draft, self.asked.len());
+        }
     }
 
-    fn review_successors(&mut self, draft: &mut Catalog, loads: &mut Loads, now: Instant) {
+    fn review_successors(&mut self, draft: &mut Catalog, now: Instant) {
         let (before, asked_before) = (draft.clone(), std::mem::take(&mut self.asked));
-        for partition in before.partitions() {
+        let brokers = || before.nodes(NodeRole::Broker);
+        let is_to_be_emptied = |broker: &Node| !broker.takes_work() && before.share(broker.id).destined > 0;
+        let doubtful: Vec<_> = match brokers().any(is_to_be_emptied) && brokers().any(Node::takes_work) {
+            true => before.partitions().collect(),
+            false => before.partitions_with_successor().collect(),
+        };
+        for partition in doubtful {
             let mut successor = partition.successor.filter(|successor| takes_work(&before, *successor));
             if successor.is_none() && partition.owner.is_some_and(|owner| !takes_work(&before, owner)) {
-                successor = loads.pick(draft, partition.topic, Node::takes_work);
+                successor = assignment::pick(draft, partition.topic, Node::takes_work);
             }
             if successor != partition.successor {
-                loads.put(draft, Partition { successor, ..partition.clone() });
+                assignment::put(draft, Partition { successor, ..partition.clone() });
             }
             if successor.is_some() {
                 let key = (partition.id, partition.epoch);
                 let since = asked_before.get(&key).copied().unwrap_or(now);
                 if now >= since + timing::RELEASE_TIMEOUT {
-                    assignment::hand_over(draft, loads, Partition { successor, ..partition.clone() });
+                    assignment::hand_over(draft, Partition { successor, ..partition.clone() });
                 } else {
                     self.asked.insert(key, since);
                 }
@@ -78,25 +78,23 @@ impl Balancer {
     }
 }
 
-/// Starts moves from the fullest brokers to the emptiest, and returns whether none was needed.
-fn even_out(draft: &mut Catalog, loads: &mut Loads, under_way: usize) -> bool {
-    let before = draft.clone();
-    let brokers = before.nodes(NodeRole::Broker).filter(|broker| broker.takes_work());
-    let mut movable: BTreeMap<_, Vec<_>> = brokers.map(|broker| (broker.id, Vec::new())).collect();
-    for partition in before.partitions().filter(|partition| partition.successor.is_none()) {
-        partition.owner.and_then(|owner| movable.get_mut(&owner)).into_iter().for_each(|owned| owned.push(partition));
+/// Starts moves from the fullest brokers to the emptiest.
+fn even_out(draft: &mut Catalog, under_way: usize) {
+    let (before, mut movable) = (draft.clone(), BTreeMap::<NodeId, Vec<_>>::new());
+    let brokers = || before.nodes(NodeRole::Broker).filter(|broker| broker.takes_work()).map(|broker| broker.id);
+    for _ in under_way..GENTLE_MOVES {
+        let load = |broker: &NodeId| draft.share(*broker).destined;
+        let extremes = brokers().max_by_key(load).zip(brokers().min_by_key(load));
+        let Some((from, to)) = extremes.filter(|(from, to)| load(from) > load(to) + 1) else { return };
+        if movable.is_empty() {
+            for partition in before.partitions().filter(|partition| partition.successor.is_none()) {
+                partition.owner.into_iter().for_each(|owner| movable.entry(owner).or_default().push(partition));
+            }
+        }
+        let owned = movable.entry(from).or_default();
+        let of_topic = |broker, place: usize| draft.share_of_topic(broker, owned[place].topic).destined;
+        let surplus = |place: &usize| of_topic(from, *place) - of_topic(to, *place);
+        let Some(place) = (0..owned.len()).step_by(owned.len() / SAMPLE + 1).max_by_key(surplus) else { return };
+        assignment::put(draft, Partition { successor: Some(to), ..owned.swap_remove(place).clone() });
     }
-    for moves in under_way..GENTLE_MOVES {
-        let counts = loads.counts(draft);
-        let Some(to) = movable.keys().copied().min_by_key(|broker| counts.of(*broker)) else { return true };
-        let fullest = movable.iter_mut().max_by_key(|(broker, _)| counts.of(**broker));
-        let Some((&from, owned)) = fullest.filter(|(from, _)| counts.of(**from) > counts.of(to) + 1) else {
-            return moves == under_way;
-        };
-        let surplus =
-            |place: &usize| counts.of_topic(from, owned[*place].topic) - counts.of_topic(to, owned[*place].topic);
-        let Some(place) = (0..owned.len()).step_by(owned.len() / SAMPLE + 1).max_by_key(surplus) else { break };
-        loads.put(draft, Partition { successor: Some(to), ..owned.swap_remove(place).clone() });
-    }
-    false
 }

@@ -11,7 +11,7 @@ use tidelog_proto::limits::ID_WINDOW;
 use tidelog_proto::{Epoch, LogKind, Release, TopicId};
 use tokio::time::Instant;
 
-use super::assignment::{self, Loads, takes_work};
+use super::assignment::{self, takes_work};
 use crate::{Catalog, Change, Growth, Partition, Topic};
 
 /// The leader's memory of which topics are growing, or have grown lately.
@@ -27,7 +27,7 @@ impl GrowthTracker {
         self.growing.iter_mut().for_each(|growing| _ = growing.insert(topic));
     }
 
-    pub(super) fn run(&mut self, draft: &mut Catalog, loads: &mut Loads, now: Instant) {
+    pub(super) fn run(&mut self, draft: &mut Catalog, now: Instant) {
         let growing = self.growing.get_or_insert_with(|| {
             let grown = draft.topics().filter(|topic| !topic.former_partitions.is_empty());
             self.grown_at = grown.map(|topic| (topic.id, now)).collect();
@@ -36,7 +36,7 @@ impl GrowthTracker {
         growing.retain(|id| match draft.topic(*id).filter(|topic| topic.is_growing()).cloned() {
             Some(topic) => {
                 self.grown_at.insert(*id, now);
-                !advance(draft, loads, &topic)
+                !advance(draft, &topic)
             }
             None => false,
         });
@@ -49,15 +49,15 @@ impl GrowthTracker {
 }
 
 /// Tells whether the growth is complete.
-fn advance(draft: &mut Catalog, loads: &mut Loads, topic: &Topic) -> bool {
+fn advance(draft: &mut Catalog, topic: &Topic) -> bool {
     let old = || topic.partitions.iter().zip(&topic.growing_from);
     for (id, epoch) in old() {
         let unasked = draft.partition(*id).filter(|now| now.epoch == *epoch && now.successor.is_none()).cloned();
         match unasked {
             Some(partition @ Partition { owner: Some(owner), .. }) if takes_work(draft, owner) => {
-                loads.put(draft, Partition { successor: Some(owner), ..partition });
+                assignment::put(draft, Partition { successor: Some(owner), ..partition });
             }
-            Some(partition) => assignment::hand_over(draft, loads, partition),
+            Some(partition) => assignment::hand_over(draft, partition),
             None => {}
         }
     }

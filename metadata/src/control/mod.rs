@@ -22,7 +22,6 @@ use std::time::Duration;
 use tidelog_proto::{Epoch, Error, ErrorCode, NodeId, PartitionId, Timestamp};
 use tokio::time::Instant;
 
-use self::assignment::Loads;
 use self::balance::Balancer;
 use self::groups::GroupManager;
 use self::growth::GrowthTracker;
@@ -68,12 +67,8 @@ impl Controller {
     pub(crate) fn decide(&mut self, draft: &mut Catalog, round: Round) -> Vec<Verdict> {
         let Round { now, time, periodic, health, commands } = round;
         health.into_iter().for_each(|(id, health)| nodes::reconcile(draft, id, health, now));
-        if commands.iter().any(moves_partitions) {
-            self.balancer.unsettle();
-        }
-        let mut loads = Loads::default();
-        let verdicts = commands.into_iter().map(|command| self.carry_out(draft, &mut loads, time, command)).collect();
-        self.growths.run(draft, &mut loads, now);
+        let verdicts = commands.into_iter().map(|command| self.carry_out(draft, time, command)).collect();
+        self.growths.run(draft, now);
         self.balancer.run(draft, now, periodic);
         self.groups.run(draft, now, periodic);
         if periodic {
@@ -88,21 +83,21 @@ impl Controller {
     }
 
     /// Carries a command out, or refuses it and leaves the draft as it was.
-    fn carry_out(&mut self, draft: &mut Catalog, loads: &mut Loads, time: Timestamp, command: Command) -> Verdict {
+    fn carry_out(&mut self, draft: &mut Catalog, time: Timestamp, command: Command) -> Verdict {
         match command {
             Command::CreateTopic { name, settings, token } => {
-                return topics::create(draft, loads, name, settings, token);
+                return topics::create(draft, name, settings, token);
             }
             Command::UpdateTopic { topic, change } => {
                 let before = draft.topic(topic).map_or(0, |topic| topic.partitions.len());
-                topics::update(draft, loads, topic, change)?;
+                topics::update(draft, topic, change)?;
                 self.growths.notice(topic);
                 self.groups.handle_growth(draft, topic, before);
             }
             Command::DeleteTopic { topic } => {
                 self.groups.handle_deletion(draft, topic);
                 subscriptions::delete_all(draft, topic);
-                topics::delete(draft, loads, topic);
+                topics::delete(draft, topic);
             }
             Command::OpenSegment { id, epoch, ensemble } => segments::open(draft, id, epoch, ensemble)?,
             Command::SealSegment { id, epoch, seal } => segments::seal(draft, id, epoch, seal, time)?,
@@ -113,7 +108,7 @@ impl Controller {
             Command::AddMember { segment, members, new } => segments::add_member(draft, segment, members, new)?,
             Command::Release { partition, epoch } => match draft.partition(partition) {
                 Some(current) if current.epoch > epoch => {}
-                _ => assignment::hand_over(draft, loads, owned(draft, partition, epoch)?),
+                _ => assignment::hand_over(draft, owned(draft, partition, epoch)?),
             },
             Command::SetLeaving { node, leaving } => {
                 let node = draft
@@ -164,11 +159,6 @@ pub(crate) fn weight(command: &Command) -> usize {
         Command::Subscription(_) | Command::CreateToken { .. } => 100,
         _ => 1,
     }
-}
-
-fn moves_partitions(command: &Command) -> bool {
-    use Command::{CreateTopic, DeleteTopic, Release, UpdateTopic};
-    matches!(command, CreateTopic { .. } | UpdateTopic { .. } | DeleteTopic { .. } | Release { .. })
 }
 
 /// The partition, if `epoch` is its own.

@@ -95,9 +95,8 @@ pub(super) fn carry_out(draft: &mut Catalog, command: SubscriptionCommand) -> Ve
 /// A stream does not outlive its broker.
 pub(super) fn dismiss_orphans(draft: &mut Catalog) {
     let before = draft.clone();
-    for subscription in
-        before.subscriptions().filter(|it| it.workers.iter().any(|worker| !is_up(&before, worker.broker)))
-    {
+    let listing = before.subscriptions_with_workers();
+    for subscription in listing.filter(|it| it.workers.iter().any(|worker| !is_up(&before, worker.broker))) {
         let mut subscription = Subscription::clone(subscription);
         subscription.workers.retain(|worker| is_up(&before, worker.broker));
         put(draft, subscription);
@@ -118,8 +117,7 @@ pub(super) fn check_growth(catalog: &Catalog, topic: &Topic, added: u32) -> Resu
 }
 
 fn check_room(catalog: &Catalog, added: usize) -> Result<(), Refusal> {
-    let topics = catalog.subscriptions().filter_map(|subscription| catalog.topic(subscription.key.0));
-    if topics.map(|topic| topic.partitions.len()).sum::<usize>() + added <= CLUSTER_QUEUES {
+    if catalog.queues() + added <= CLUSTER_QUEUES {
         return Ok(());
     }
     Err(conflict(format!("the subscriptions of a cluster cover at most {CLUSTER_QUEUES} partitions in all")))

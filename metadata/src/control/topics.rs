@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tidelog_proto::units::{format_duration, format_size};
 use tidelog_proto::{Error, ErrorCode, LogKind, PartitionId, SettingsChange, TopicId, TopicSettings, check_name};
 
-use super::assignment::{self, Loads};
+use super::assignment;
 use super::{conflict, groups, growth, subscriptions, topic_deleted};
 use crate::wire::Verdict;
 use crate::{Catalog, Change, Counters, NodeRole, Outcome, Partition, Refusal, Topic};
@@ -16,13 +16,7 @@ const CLUSTER_PARTITIONS: usize = 1_000_000;
 /// Each growth is remembered, with an offset for every partition, for as long as messages from before it are kept.
 const GROWTHS: usize = 32;
 
-pub(super) fn create(
-    draft: &mut Catalog,
-    loads: &mut Loads,
-    name: String,
-    settings: TopicSettings,
-    token: u64,
-) -> Verdict {
+pub(super) fn create(draft: &mut Catalog, name: String, settings: TopicSettings, token: u64) -> Verdict {
     check_name("topic", &name)?;
     match draft.topic_named(&name) {
         Some(topic) if topic.creation_token == token => return Ok(Outcome::Done),
@@ -34,16 +28,11 @@ pub(super) fn create(
     check_room(draft, settings.partitions)?;
     let id = TopicId(draft.counters().last_topic.0 + 1);
     draft.apply(Change::Counters(Counters { last_topic: id, ..draft.counters() }));
-    put_with_partitions(draft, loads, Topic { creation_token: token, ..Topic::new(id, name, settings) });
+    put_with_partitions(draft, Topic { creation_token: token, ..Topic::new(id, name, settings) });
     Ok(Outcome::Done)
 }
 
-pub(super) fn update(
-    draft: &mut Catalog,
-    loads: &mut Loads,
-    id: TopicId,
-    change: SettingsChange,
-) -> Result<(), Refusal> {
+pub(super) fn update(draft: &mut Catalog, id: TopicId, change: SettingsChange) -> Result<(), Refusal> {
     let topic = draft.topic(id).ok_or_else(topic_deleted)?;
     let settings = topic.settings.changed(change)?;
     if settings.replicas > topic.settings.replicas {
@@ -68,11 +57,11 @@ pub(super) fn update(
         }
         changed.growing_from = topic.partitions.iter().filter_map(|id| Some(draft.partition(*id)?.epoch)).collect();
     }
-    put_with_partitions(draft, loads, changed);
+    put_with_partitions(draft, changed);
     Ok(())
 }
 
-pub(super) fn delete(draft: &mut Catalog, loads: &mut Loads, id: TopicId) {
+pub(super) fn delete(draft: &mut Catalog, id: TopicId) {
     let Some(topic) = draft.topic(id).cloned() else { return };
     let before = draft.clone();
     for &partition in &topic.partitions {
@@ -82,15 +71,14 @@ pub(super) fn delete(draft: &mut Catalog, loads: &mut Loads, id: TopicId) {
         draft.apply(Change::PartitionRemoved(partition));
     }
     draft.apply(Change::TopicRemoved(id));
-    *loads = Loads::default();
 }
 
 /// Stores the topic, with the partitions that its settings call for and that it lacks.
-fn put_with_partitions(draft: &mut Catalog, loads: &mut Loads, mut topic: Topic) {
+fn put_with_partitions(draft: &mut Catalog, mut topic: Topic) {
     for number in topic.partitions.len() as u32..topic.settings.partitions {
         let id = PartitionId(draft.counters().last_partition.0 + 1);
         draft.apply(Change::Counters(Counters { last_partition: id, ..draft.counters() }));
-        assignment::hand_over(draft, loads, Partition::new(id, topic.id, number));
+        assignment::hand_over(draft, Partition::new(id, topic.id, number));
         topic.partitions.push(id);
     }
     draft.apply(Change::Topic(Arc::new(topic)));

@@ -135,13 +135,9 @@ fn add_bookies(cluster: &mut v1::GetClusterResponse, catalog: &Catalog, reports:
 }
 
 fn add_brokers(cluster: &mut v1::GetClusterResponse, catalog: &Catalog, has_leader: bool) {
-    let mut owned = BTreeMap::<NodeId, u32>::new();
-    for owner in catalog.partitions().filter_map(|partition| partition.owner) {
-        *owned.entry(owner).or_default() += 1;
-    }
     let mut unserved = cluster.partitions;
     for broker in catalog.nodes(NodeRole::Broker) {
-        let partitions = owned.get(&broker.id).copied().unwrap_or(0);
+        let partitions = catalog.share(broker.id).owned as u32;
         unserved -= if broker.up { partitions } else { 0 };
         let has_successor = catalog.nodes(NodeRole::Broker).any(|other| other.id != broker.id && other.takes_work());
         let safe_to_restart = partitions == 0 || (has_leader && has_successor);
