@@ -58,7 +58,7 @@ enum Command {
     Failover(failover::Failover),
     /// Measure how quickly a group settles after a join or a leave, and how many commits a second are confirmed
     Groups(groups::Groups),
-    /// Measure partitions, connections, subscriptions, stored bytes and brokers at one size and at ten times that
+    /// Measure loads, and what lies unused beside them, at one size and at ten times that
     Growth(growth::Growth),
     /// Keep up a steady load, and check that memory, open files and disk stay flat
     Endurance(endurance::Endurance),

@@ -48,8 +48,9 @@ fn growth_has_every_figure_at_each_size_and_counts_each_delivery() {
     let results: Value = serde_json::from_str(run(&mut bench(&Sandbox::new(), &arguments)).success().text()).unwrap();
     let sizes = |kind: &Value| kind[1].as_array().unwrap().iter().map(|size| size[0].as_u64().unwrap()).collect();
     let sizes: Vec<Vec<u64>> = results.as_array().unwrap().iter().map(sizes).collect();
-    assert_eq!(sizes, [vec![1, 20, 200], vec![2, 20], vec![1, 2], vec![20, 200], vec![1, 2]]);
-    for (kind, count) in results.as_array().unwrap().iter().zip([4, 5, 4, 2, 5]) {
+    assert_eq!(sizes[..5], [vec![1, 20, 200], vec![2, 20], vec![1, 2], vec![20, 200], vec![1, 2]]);
+    assert_eq!(sizes[5..], [vec![20, 200], vec![1, 20, 200], vec![20, 200], vec![20, 200], vec![200, 2_000]]);
+    for (kind, count) in results.as_array().unwrap().iter().zip([4, 5, 4, 2, 5, 3, 1, 2, 1, 3]) {
         for figures in kind[1].as_array().unwrap().iter().map(|size| size[1].as_array().unwrap()) {
             // JSON has `null` for what was divided by zero.
             assert_eq!(figures.iter().filter(|figure| figure[1].is_number()).count(), count, "{kind}");

@@ -138,7 +138,7 @@ pub(super) async fn brokers(count: u32, duration: Duration) -> anyhow::Result<Fi
     ])
 }
 
-async fn start(brokers: usize, partitions: u32) -> anyhow::Result<(Cluster, Client)> {
+pub(super) async fn start(brokers: usize, partitions: u32) -> anyhow::Result<(Cluster, Client)> {
     let cluster = Cluster::start(3, 3, brokers);
     cluster.create_topic(TOPIC, json!({ "partitions": partitions }));
     let client = Client::connect(cluster.servers()).await?;
@@ -186,6 +186,6 @@ impl<'a> Meter<'a> {
     }
 }
 
-fn cpu_time<'a>(nodes: impl IntoIterator<Item = &'a Node>) -> Duration {
+pub(super) fn cpu_time<'a>(nodes: impl IntoIterator<Item = &'a Node>) -> Duration {
     nodes.into_iter().map(|node| node.process().cpu_time()).sum()
 }

@@ -1,6 +1,7 @@
 //! `tidelog-bench growth`: each kind of load at one size and at ten times that, on a fresh cluster each time.
 
 mod cases;
+mod unused;
 
 use std::fmt;
 use std::num::NonZeroU32;
@@ -39,6 +40,16 @@ enum Kind {
     Megabytes,
     /// 10 and 100 that follow the catalog
     Brokers,
+    /// 1,000 and 10,000 that are created, each with a subscription
+    Topics,
+    /// From a subscription of 1, 1,000 and 10,000 partitions
+    Receives,
+    /// Idle ones, on a subscription of 1,000 and 10,000 partitions
+    Polls,
+    /// Empty ones, on a topic of 1,000 and 10,000 partitions
+    Queues,
+    /// 10,000 and 100,000 partitions, of which one in a hundred is used
+    Idle,
 }
 
 /// Each with its name and unit.
@@ -55,7 +66,9 @@ impl Growth {
                 Kind::Partitions => &[10, 1_000, 10_000],
                 Kind::Connections => &[100, 1_000],
                 Kind::Subscriptions | Kind::Brokers => &[10, 100],
-                Kind::Megabytes => &[1_000, 10_000],
+                Kind::Megabytes | Kind::Topics | Kind::Polls | Kind::Queues => &[1_000, 10_000],
+                Kind::Receives => &[1, 1_000, 10_000],
+                Kind::Idle => &[10_000, 100_000],
             };
             let measure = |size: &u32| {
                 let size = size.div_ceil(self.shrink.get());
@@ -74,6 +87,11 @@ impl Growth {
             Kind::Subscriptions => cases::subscriptions(size, self.duration).await,
             Kind::Megabytes => cases::restart(size).await,
             Kind::Brokers => cases::brokers(size, self.duration).await,
+            Kind::Topics => unused::topics(size).await,
+            Kind::Receives => unused::receives(size).await,
+            Kind::Polls => unused::polls(size, self.duration).await,
+            Kind::Queues => unused::queues(size).await,
+            Kind::Idle => unused::idle(size, self.duration).await,
         }
     }
 }
