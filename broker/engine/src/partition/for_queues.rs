@@ -1,11 +1,13 @@
 //! What a partition's queues need of it.
 
+use std::sync::Weak;
+
 use bookkeeper_lite::{ReadFrom, ReadLimits};
 use tidelog_proto::entry::Contents;
 use tidelog_proto::{Epoch, Offset, PartitionId, Result, StoredBatch, Timestamp};
 
 use super::reader::stored_batch;
-use super::{OwnedPartition, moved};
+use super::{OwnedPartition, Watcher, moved};
 use crate::log_state::Marks;
 
 const READ_BYTES: usize = 1 << 20;
@@ -27,6 +29,14 @@ impl OwnedPartition {
     /// Shows the end and the marks up to there, if they are known.
     pub(crate) fn with_marks<T>(&self, look: impl FnOnce(Offset, &Marks) -> T) -> Option<T> {
         self.tail.borrow().as_ref().and_then(|tail| Some(look(tail.end, tail.marks.as_ref()?)))
+    }
+
+    /// The partition must have been taken over.
+    pub(crate) fn add_watcher(&self, watcher: Weak<dyn Watcher>) {
+        let tail = self.tail.borrow();
+        let mut watchers = tail.as_ref().expect("a queue starts after the take-over").watchers.lock();
+        watchers.retain(|it| it.strong_count() > 0);
+        watchers.push(watcher);
     }
 
     /// Waits until the marks are known and the end has reached `end`. Fails once the partition has been given up.

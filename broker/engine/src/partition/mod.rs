@@ -41,6 +41,7 @@ use self::read_ahead::ReadAhead;
 pub(crate) use self::reader::Reader;
 pub(crate) use self::set::Partitions;
 use self::tail::Tail;
+pub(crate) use self::tail::Watcher;
 use self::tail_cache::TailCache;
 use self::turn::GoAhead;
 pub(crate) use self::turn::Turn;

@@ -168,7 +168,8 @@ impl Tenure<'_> {
         let catalog = self.context.metadata.catalog();
         let end = catalog.sealed_end(catalog.partition(self.record.id).ok_or(Ending::Deposed)?);
         drop(catalog);
-        self.tail.send_replace(Some(Tail { end, recent: Vec::new(), marks: None, log_state_jobs }));
+        let (recent, marks, watchers) = Default::default();
+        self.tail.send_replace(Some(Tail { end, recent, marks, watchers, log_state_jobs }));
 
         let mut cover_from = self.cover_from();
         loop {

@@ -1,6 +1,9 @@
 //! How far a partition is confirmed: what its task tells its readers.
 
+use std::sync::{Arc, Weak};
+
 use bookkeeper_lite::seal_through;
+use parking_lot::Mutex;
 use tidelog_metadata::{Catalog, Seal};
 use tidelog_proto::entry::EntryHeader;
 use tidelog_proto::{Offset, SegmentId};
@@ -9,7 +12,13 @@ use tokio::sync::mpsc;
 use super::LogStateJob;
 use crate::log_state::Marks;
 
-#[derive(Clone, Debug)]
+/// Is told of confirmed messages before their producer is. Whoever can wait for a turn follows the [`Tail`] instead.
+pub(crate) trait Watcher: Send + Sync {
+    /// It must be quick, and must not use the partition.
+    fn handle_messages(&self, end: Offset);
+}
+
+#[derive(Debug)]
 pub(super) struct Tail {
     /// The offset after the last confirmed message.
     pub(super) end: Offset,
@@ -17,12 +26,13 @@ pub(super) struct Tail {
     pub(super) recent: Vec<(SegmentId, Seal)>,
     /// `None` until the log state has been loaded.
     pub(super) marks: Option<Marks>,
+    pub(super) watchers: Mutex<Vec<Weak<dyn Watcher>>>,
     /// The way to the log state, which only the task has.
     pub(super) log_state_jobs: mpsc::Sender<LogStateJob>,
 }
 
 impl Tail {
-    pub(super) fn handle_confirmed(&mut self, header: &EntryHeader, catalog: impl FnOnce() -> std::sync::Arc<Catalog>) {
+    pub(super) fn handle_confirmed(&mut self, header: &EntryHeader, catalog: impl FnOnce() -> Arc<Catalog>) {
         assert_eq!(header.contents.first_offset, self.end, "readers see a log without gaps");
         match self.recent.last_mut() {
             Some((id, seal)) if *id == header.segment => *seal = seal_through(seal.first_offset, header),
@@ -33,6 +43,8 @@ impl Tail {
             }
         }
         self.marks.iter_mut().for_each(|marks| marks.record(&header.contents));
-        self.end = header.contents.next_offset;
+        if std::mem::replace(&mut self.end, header.contents.next_offset) != self.end {
+            self.watchers.get_mut().iter().filter_map(Weak::upgrade).for_each(|it| it.handle_messages(self.end));
+        }
     }
 }

@@ -22,7 +22,7 @@ use super::length::Ages;
 use super::letters::Progress;
 use super::machine::{Capacity, Compaction, Gate, Log, Queue, Terms};
 use super::reader::Audience;
-use crate::partition::moved;
+use crate::partition::{Watcher, moved};
 
 pub(super) const RETRY: Backoff = Backoff::new(Duration::from_millis(20), Duration::from_secs(2));
 
@@ -81,17 +81,10 @@ impl Live {
         let queue = restored.unwrap_or_else(|| Queue::new(terms, catalog.floor(id, key.1)));
         let state = Mutex::new(State { queue, known: None, format: 0, brokers: Vec::new() });
         let (hub, turn, changed) = (host.queues.hub(key.1), Default::default(), Notify::new());
-        Ok(Arc::new(Self {
-            host: host.clone(),
-            hub,
-            key,
-            state,
-            first_round,
-            turn,
-            changed,
-            ages: Ages::default(),
-            progress: Progress::default(),
-        }))
+        let (host, (ages, progress)) = (host.clone(), Default::default());
+        let live = Arc::new(Self { host, hub, key, state, first_round, turn, changed, ages, progress });
+        live.host.partition.add_watcher(Arc::<Self>::downgrade(&live));
+        Ok(live)
     }
 
     /// Lets `look` at the queue. It may change the queue in ways that nobody waits for.
@@ -184,6 +177,7 @@ impl Live {
         let result =
             work(&mut state.queue, &Moment { now, catalog: &catalog, topic: &topic, subscription: &subscription });
 
+        self.hub.agenda.lock().handle_standing(partition.tenure(), subscription.revision, state.queue.standing());
         if state.queue.has_changes() {
             rounds.ask(self.key.1, false);
         }
@@ -277,6 +271,12 @@ impl Live {
             }
             sleep(FLOOR_GAPS.0).await;
         }
+    }
+}
+
+impl Watcher for Live {
+    fn handle_messages(&self, end: Offset) {
+        self.hub.agenda.lock().handle_messages(self.host.partition.tenure(), end.0);
     }
 }
 

@@ -2,8 +2,10 @@
 //!
 //! A partition with subscriptions has a [`host`] for one epoch. It restores the queues from the partition's queue log,
 //! keeps that journal, and runs each queue's chores ([`live`]). The queues themselves are the state machine in
-//! [`machine`]. A broker reaches them through [`owners`], and [`serving`] answers.
+//! [`machine`]. A broker reaches them through [`owners`], and [`serving`] answers. A take looks only at
+//! the queues on the subscription's [`agenda`].
 
+mod agenda;
 mod holdovers;
 mod host;
 mod length;
@@ -16,8 +18,6 @@ mod serving;
 mod shared_run;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -28,6 +28,7 @@ use tidelog_proto::wire::queue::v1::Worker;
 use tidelog_proto::{NodeId, PartitionId, SubscriptionId, TopicId};
 use tokio::sync::Notify;
 
+use self::agenda::Agenda;
 use self::holdovers::Holdovers;
 use self::host::Host;
 use self::length::{Room, Trimming};
@@ -59,8 +60,7 @@ struct Local {
 struct Hub {
     /// Wakes those who wait for messages: one of them if any will do.
     offers: Notify,
-    /// Makes partitions take turns.
-    turn: AtomicUsize,
+    agenda: Mutex<Agenda>,
     holdovers: Holdovers,
     room: Room,
     trimming: Trimming,
@@ -71,10 +71,6 @@ struct Hub {
 impl Hub {
     /// The one who is woken may not come for the messages, so another is woken after this long.
     const SECOND_CALL: Duration = Duration::from_millis(10);
-
-    fn next_turn(&self) -> usize {
-        self.turn.fetch_add(1, Relaxed)
-    }
 
     fn call_again_soon(self: Arc<Self>) {
         tokio::spawn(async move {

@@ -30,9 +30,8 @@ pub(crate) fn target(subscription: &Subscription) -> Option<wire::Target> {
 }
 
 /// The brokers that own partitions of a topic.
-pub(crate) fn owners(catalog: &Catalog, topic: TopicId) -> BTreeMap<NodeId, &Node> {
-    let ids = catalog.topic(topic).into_iter().flat_map(|topic| &topic.partitions);
-    ids.filter_map(|id| catalog.node(catalog.partition(*id)?.owner?)).map(|owner| (owner.id, owner)).collect()
+pub(crate) fn owners(catalog: &Catalog, topic: TopicId) -> Vec<&Node> {
+    catalog.owners(topic).filter_map(|owner| catalog.node(owner)).collect()
 }
 
 impl Queues {

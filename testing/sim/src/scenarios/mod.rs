@@ -16,6 +16,7 @@ mod restores;
 mod take_over;
 mod tiering;
 mod times;
+mod wide;
 
 use std::time::Duration;
 
@@ -118,6 +119,8 @@ scenarios! {
     ids::id_that_is_repeated_across_growths_is_stored_once,
     times::message_dated_2099_spoils_no_lookup_in_any_tier on tiering::TIERED,
     times::messages_that_are_all_dated_ahead_or_back_are_found_by_their_dates,
+    wide::receive_finds_whatever_wakes_an_empty_queue,
+    wide::priorities_hold_and_partitions_take_turns_among_many,
     healthy::nothing_moves_or_repeats_while_every_timer_fires on healthy::SHAPE,
 }
 

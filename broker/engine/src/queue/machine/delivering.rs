@@ -36,7 +36,33 @@ pub(crate) struct Delivered {
     pub(crate) is_alone: bool,
 }
 
+/// What a queue can say of itself without knowing who will ask.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Standing {
+    /// It holds for the messages before this offset.
+    pub(crate) taken_in: u64,
+    /// Nobody is offered a higher priority, and without one nobody is offered anything.
+    pub(crate) best: Option<u8>,
+    /// It holds until then.
+    pub(crate) due: Option<Timestamp>,
+}
+
+impl Standing {
+    pub(crate) const AT_ONCE: Timestamp = Timestamp(i64::MIN);
+}
+
 impl Queue {
+    pub(crate) fn standing(&self) -> Standing {
+        let index = &self.backlog.index;
+        let best = index.ready.iter().rposition(|ready| !ready.is_empty()).map(|priority| priority as u8);
+        Standing {
+            taken_in: self.backlog.taken_in,
+            best: best.or((!index.unsorted.is_empty()).then_some(0)),
+            // Unread messages that may have a priority can change it at any moment.
+            due: if index.urgent.is_empty() { self.poll_deadline() } else { Some(Standing::AT_ONCE) },
+        }
+    }
+
     /// The highest priority that there is for a worker.
     pub(crate) fn offer(&self, worker: Option<Attachment>) -> Option<u8> {
         self.candidates(worker).next().map(|(Reverse(priority), _)| priority)

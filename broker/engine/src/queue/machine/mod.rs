@@ -33,7 +33,7 @@ use tidelog_proto::{ClaimId, Timestamp};
 
 use self::backlog::{Backlog, Reason, Stage, WAITING};
 pub(super) use self::clearing::Reach;
-pub(super) use self::delivering::{Delivered, Taker};
+pub(super) use self::delivering::{Delivered, Standing, Taker};
 pub(super) use self::keys::Gate;
 use self::keys::Keys;
 use self::letters::Letters;

@@ -2,6 +2,7 @@
 
 mod acquiring;
 mod clearing;
+mod offering;
 mod questions;
 mod taking;
 

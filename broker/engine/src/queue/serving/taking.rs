@@ -10,15 +10,12 @@ use tidelog_proto::{PartitionId, Result, SubscriptionId, duration_from_wire, lim
 use tokio::time::{Instant, timeout_at};
 
 use super::acquiring::Acquired;
+use super::offering::{Shortlist, offering};
 use crate::partition::moved;
-use crate::queue::host::Host;
 use crate::queue::live::Live;
-use crate::queue::machine::{Outlook, Queue, Taker};
+use crate::queue::machine::Taker;
 use crate::queue::{Queues, worker_from_wire};
 use crate::timing;
-
-/// How long a call waits for reading that could only bring more than there is.
-const FILL_PATIENCE: Duration = Duration::from_millis(20);
 
 impl Queues {
     pub(crate) fn take(&self, request: wire::TakeRequest) -> BoxFuture<'_, Result<wire::TakeResponse>> {
@@ -34,17 +31,23 @@ impl Queues {
                 token: request.token,
             };
             let (subscription, _) = self.subscription_of(request.target).await?;
-            let hub = self.hub(subscription.key.1);
+            let (hub, give_up_at) = (self.hub(subscription.key.1), Instant::now() + timing::QUEUE_PATIENCE);
             loop {
                 let mut called = std::pin::pin!(hub.offers.notified());
                 called.as_mut().enable();
                 let (subscription, catalog) = self.subscription_of(request.target).await?;
-                let partitions = catalog.topic(subscription.key.0).map_or(&[][..], |topic| &topic.partitions);
-                let hosts = partitions.iter().filter_map(|partition| self.host(&catalog, *partition));
-                let mut queues = offering(hosts.collect(), subscription.key.1, &taker).await;
-                let first = hub.next_turn() % queues.len().max(1);
-                queues.rotate_left(first);
-                let answer = Takings::new(taker, max_bytes as usize).fill(queues).await?;
+                let Shortlist { hosts, left_out } = self.shortlist(&hub, &catalog, &subscription, &taker);
+                let queues = offering(hosts, subscription.key.1, &taker).await;
+                let least_priority = taker.least_priority.max(left_out.unwrap_or(0));
+                let mut answer =
+                    Takings::new(Taker { least_priority, ..taker }, max_bytes as usize).fill(queues).await?;
+                let left_out = left_out.map(u32::from).filter(|left_out| Some(*left_out) > answer.offer);
+                // Other takes have emptied the listed queues first.
+                if left_out.is_some() && answer.deliveries.is_empty() && Instant::now() < give_up_at {
+                    tokio::task::yield_now().await;
+                    continue;
+                }
+                answer.offer = left_out.or(answer.offer);
                 if answer.offer.is_some() && !wait.is_zero() {
                     hub.clone().call_again_soon();
                 }
@@ -79,51 +82,6 @@ impl Queues {
     }
 }
 
-/// The queues that have something for the taker, with their offers, once they know what has been published so far.
-async fn offering(hosts: Vec<Arc<Host>>, id: SubscriptionId, taker: &Taker) -> Vec<(Arc<Live>, u8)> {
-    let (started, mut queues, mut loading) = (Instant::now(), Vec::new(), Vec::new());
-    for host in hosts {
-        match host.queue_now(id) {
-            Some(live) => queues.push(live),
-            None => loading.push(host),
-        }
-    }
-    // A partition that is slow to come back holds the others up only if they have nothing.
-    let offers_of = |queues: &[Arc<Live>]| {
-        let offer = |live: &Arc<Live>| Some((live.clone(), live.look(|queue, _| queue.offer(taker.worker)).ok()??));
-        queues.iter().filter_map(offer).collect::<Vec<_>>()
-    };
-    let patience = |offers: &[_]| if offers.is_empty() { timing::QUEUE_PATIENCE } else { FILL_PATIENCE };
-    if !loading.is_empty() {
-        let deadline = started + patience(&offers_of(&queues));
-        let loaded = join_all(loading.iter().map(|host| timeout_at(deadline, host.queue(id)))).await;
-        queues.extend(loaded.into_iter().flatten().flatten());
-    }
-
-    let outlook = |live: &Arc<Live>| live.look(|queue, _| (queue.taken_in(), queue.outlook(queue.taken_in()))).ok();
-    let unclear = queues.iter().filter_map(|live| Some((live, outlook(live).filter(|it| it.1 != Outlook::Clear)?.0)));
-    let unclear: Vec<_> = unclear.collect();
-    if unclear.is_empty() {
-        return offers_of(&queues);
-    }
-    let has_offers = !offers_of(&queues).is_empty();
-    let informed = unclear.into_iter().map(async |(live, end)| {
-        let is_usable = |queue: &mut Queue| match queue.outlook(end) {
-            Outlook::Clear => true,
-            Outlook::MayAdd => has_offers || queue.offer(taker.worker).is_some(),
-            Outlook::MayOvertake => false,
-        };
-        live.until(started + timing::QUEUE_PATIENCE, is_usable).await.ok()?;
-        let is_enough =
-            |queue: &mut Queue| queue.outlook(end) == Outlook::Clear || queue.choose(taker).len() >= taker.most;
-        live.until(started + FILL_PATIENCE, is_enough).await.ok()?;
-        live.look(|queue, _| queue.outlook(end) == Outlook::MayOvertake).ok()?.then(|| live.clone())
-    });
-    let undecided: Vec<_> = join_all(informed.collect::<Vec<_>>()).await.into_iter().flatten().collect();
-    queues.retain(|live| undecided.iter().all(|other| !Arc::ptr_eq(live, other)));
-    offers_of(&queues)
-}
-
 /// An answer while it is being filled.
 struct Takings {
     /// With what is left of its limit.
@@ -149,6 +107,7 @@ impl Takings {
             let before = self.answer.deliveries.len();
             let progress = self.take_from(&live, Taker { least_priority, ..self.taker }).await;
             if self.answer.deliveries.len() > before {
+                live.hub.agenda.lock().handle_served(live.host.partition.tenure());
                 used.push(live.clone());
             }
             match (progress, live.look(|queue, _| queue.offer(self.taker.worker)).ok().flatten()) {

@@ -107,7 +107,7 @@ impl Subscriptions {
                 ..asking(current(&catalog, key)?, worker)
             };
             let mut answers: FuturesUnordered<_> =
-                owners(&catalog, key.0).into_values().map(|owner| self.queues.take_at(owner, request)).collect();
+                owners(&catalog, key.0).into_iter().map(|owner| self.queues.take_at(owner, request)).collect();
             while let Some(answer) = answers.next().await {
                 if answer?.offer.is_some() {
                     return Ok(true);
@@ -136,10 +136,10 @@ impl Subscriptions {
         let owners = owners(&catalog, key.0);
         let (mut offers, mut failure) = (Vec::new(), None);
         if owners.len() == 1 {
-            offers.extend(owners.into_values().map(|owner| (0, owner)));
+            offers.extend(owners.into_iter().map(|owner| (0, owner)));
         } else {
             let mut answers: FuturesUnordered<_> =
-                owners.into_values().map(async |it| (self.queues.take_at(it, request).await, it)).collect();
+                owners.into_iter().map(async |it| (self.queues.take_at(it, request).await, it)).collect();
             let mut deadline = Instant::now() + 4 * timing::OWNER_PATIENCE;
             while let Ok(Some((answer, owner))) = timeout_at(deadline, answers.next()).await {
                 match answer {

@@ -255,6 +255,8 @@ impl Trial {
         self.rig.catch_up();
         self.rig.store(false);
         self.model.advance();
+        let mut takers = self.rig.workers.iter().copied().map(Some).chain([None]);
+        assert!(takers.all(|worker| self.rig.queue.offer(worker) <= self.rig.queue.standing().best));
         assert_eq!(self.rig.queue.counts(), self.model.counts());
         assert_eq!(self.rig.queue.length_before(self.rig.end).certain, self.model.length());
     }
