@@ -12,7 +12,7 @@ use crate::output::{cell, print, print_json, text_cell, titled_table};
 pub(super) const EXAMPLES: &str = "\
 Examples:
   tidelog token create shop --produce orders --max-bytes 10MiB > shop.token
-  tidelog token create billing --consume orders --consumer billing --produce orders.billing.group.dlq
+  tidelog token create mail --consume orders --consumer mail --produce orders.mail.group.dlq
   tidelog token create team-a --admin 'a.*'
   tidelog token create prometheus --monitor '*'
   tidelog token revoke shop";

@@ -183,6 +183,26 @@ impl Buffer {
         Some(batch)
     }
 
+    /// The tickets for the messages before index `at` of a batch of `count`, and for the others.
+    pub(super) fn split(&mut self, partition: u32, whole: Ticket, at: u32, count: u32) -> [Ticket; 2] {
+        self.unsettled.remove(&whole.serials);
+        let mut successors = Vec::new();
+        let half_bytes = whole.charged_bytes / 2;
+        let parts =
+            [(0..at, half_bytes), (at..count, whole.charged_bytes - half_bytes)].map(|(indexes, charged_bytes)| {
+                let (serials, promise) =
+                    ((whole.serials.0, self.next_serial), Promise::new(partition, self.options.acks));
+                self.unsettled.insert(serials);
+                self.next_serial += 1;
+                successors.extend((0..indexes.end - indexes.start).map(|index| promise.delivery(index)));
+                let pinned =
+                    whole.pinned.iter().filter(|it| indexes.contains(it)).map(|it| it - indexes.start).collect();
+                Ticket { serials, pinned, charged_bytes, promise, deadline: whole.deadline }
+            });
+        whole.promise.pass_on(successors);
+        parts
+    }
+
     pub(super) fn settle(&mut self, partition: u32, ticket: Ticket, outcome: Result<Published>) {
         self.used_bytes -= ticket.charged_bytes;
         self.unsettled.remove(&ticket.serials);

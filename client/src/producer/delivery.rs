@@ -30,7 +30,7 @@ struct Cell {
 #[derive(Debug)]
 enum Fate {
     Known(Result<Published>),
-    /// The topic has grown, and each message has been queued again.
+    /// Each message is in another batch now, because the topic has grown or the batch has been divided.
     Moved(Vec<Delivery>),
 }
 

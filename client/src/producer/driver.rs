@@ -166,7 +166,15 @@ impl Driver {
             }
             Err(_) => {}
         }
-        lane.pipeline.handle_answer(tag, answer);
+        lane.pipeline.handle_answer(tag, answer, |Sealed { batch, ticket }, at| {
+            let part =
+                |keep: &dyn Fn(u32) -> bool| batch.retain(keep).ok().flatten().expect("the producer has built it");
+            let [first, second] = self.shared.buffer.lock().split(partition, ticket, at, batch.message_count());
+            [
+                Sealed { batch: part(&|index| index < at), ticket: first },
+                Sealed { batch: part(&|index| index >= at), ticket: second },
+            ]
+        });
     }
 
     /// Does all that can be done for a partition without waiting.
@@ -322,7 +330,7 @@ impl Driver {
     fn give_up_sendings(&mut self, partition: u32, why: &str) {
         let lane = &mut self.lanes[partition as usize];
         let tags: Vec<_> = lane.pipeline.unanswered().collect();
-        tags.iter().for_each(|tag| lane.pipeline.handle_answer(*tag, Err(Error::outcome_unknown(why))));
+        tags.iter().for_each(|tag| lane.pipeline.give_up(*tag, why));
         let Some(address) = lane.route.as_ref().map(|route| &route.broker.address) else { return };
         if let Some(link) = self.links.get_mut(address).filter(|_| !tags.is_empty()) {
             for tag in &tags {

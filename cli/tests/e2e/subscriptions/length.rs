@@ -119,3 +119,13 @@ fn subscriptions_that_overflow_into_each_other_come_to_rest_and_lose_nothing() {
     let refused = cluster.broker().send("PATCH", &other.path, expiring.to_string()).json(409);
     assert!(refused["error"]["message"].as_str().unwrap().contains("for ever"), "{refused}");
 }
+
+#[test]
+fn a_file_that_is_larger_than_the_limit_fills_the_queue_with_its_first_lines() {
+    let cluster = with_topic(json!({}));
+    let queue = Rest::create(&cluster, "s", json!({"max_length": 100, "overflow": "reject"}));
+    let lines: Vec<_> = (1..=1_000).map(|number| number.to_string()).collect();
+    let produced = run_with_input(&mut cluster.cli(&["produce", "t"]), lines.join("\n").as_bytes());
+    produced.failure(1, &["line 101", "max_length"]);
+    assert_eq!(bodies(&queue.receive(999)), lines[..100]);
+}

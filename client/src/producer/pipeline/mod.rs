@@ -11,6 +11,7 @@
 //! | try again | another probe |
 //! | the sequence is not the expected one | the partition forgot us: batches in doubt fail, the others get new stamps |
 //! | the topic has grown | the owner would have known the batch, so it is not stored whatever happened before; as below |
+//! | a subscription has no room | its halves are tried in turn. Once a single message is refused, the rest of the batch fails |
 //! | refused for good, or out of time | the batch fails, and the others get new stamps unless that could double them |
 //!
 //! Invariants: a batch that may be stored under one stamp is never sent under another, or without one; a batch fails
@@ -36,11 +37,17 @@ struct Slot<T> {
     sent: Option<Tag>,
     /// Whether an earlier sending may have been stored, or may yet be.
     in_doubt: bool,
+    /// Whether it was pushed as one batch with the slot before it.
+    is_later_part: bool,
     last_error: Option<Error>,
     outcome: Option<Result<Published>>,
 }
 
 impl<T> Slot<T> {
+    fn new(batch: T, messages: u32, stamp: Option<ProducerStamp>, is_later_part: bool) -> Self {
+        Self { batch, messages, stamp, sent: None, in_doubt: false, is_later_part, last_error: None, outcome: None }
+    }
+
     fn is_open(&self) -> bool {
         self.outcome.is_none()
     }
@@ -86,9 +93,7 @@ impl<T> Pipeline<T> {
     pub(super) fn push(&mut self, messages: u32, seal: impl FnOnce(Option<ProducerStamp>) -> T) {
         assert!(self.has_room(), "a batch is pushed only when there is room");
         let stamp = take_stamp(&mut self.next_stamp, messages);
-        let batch = seal(stamp);
-        let slot = Slot { batch, messages, stamp, sent: None, in_doubt: false, last_error: None, outcome: None };
-        self.slots.push_back(slot);
+        self.slots.push_back(Slot::new(seal(stamp), messages, stamp, false));
     }
 
     /// The next batch to send, under `tag`, and the stamp that it must carry.
@@ -98,7 +103,8 @@ impl<T> Pipeline<T> {
             Mode::Flowing => limits::BATCHES_IN_FLIGHT,
             Mode::Draining => 0,
         };
-        let slot = self.slots.iter_mut().filter(|slot| slot.is_open()).take(window).find(|slot| slot.sent.is_none())?;
+        let mut window = self.slots.iter_mut().skip_while(|slot| !slot.is_open()).take(window);
+        let slot = window.find(|slot| slot.is_open() && slot.sent.is_none())?;
         slot.sent = Some(tag);
         Some((&mut slot.batch, slot.stamp))
     }
@@ -119,8 +125,8 @@ impl<T> Pipeline<T> {
         self.slots.iter().filter_map(|slot| slot.sent)
     }
 
-    /// Takes the answer to a sending. One that is given up on is answered with `outcome_unknown`.
-    pub(super) fn handle_answer(&mut self, tag: Tag, answer: Result<Published>) {
+    /// Takes the answer to a sending. If a batch is to be divided, `split` does that, with so many messages in the first part.
+    pub(super) fn handle_answer(&mut self, tag: Tag, answer: Result<Published>, split: impl FnOnce(T, u32) -> [T; 2]) {
         let Some(index) = self.slots.iter().position(|slot| slot.sent == Some(tag)) else { return };
         let (slot, was_probe) = (&mut self.slots[index], self.mode == Mode::Probing);
         slot.sent = None;
@@ -135,7 +141,9 @@ impl<T> Pipeline<T> {
                 slot.in_doubt |= error.code == ErrorCode::OutcomeUnknown;
                 slot.last_error = Some(error.clone());
                 self.mode = Mode::Draining;
-                if was_probe && !error.code.is_transient() {
+                if was_probe && error.code == ErrorCode::SubscriptionFull && !slot.in_doubt {
+                    self.handle_lack_of_room(index, &error, split);
+                } else if was_probe && !error.code.is_transient() {
                     self.handle_refusal(index, &error);
                 }
             }
@@ -146,6 +154,11 @@ impl<T> Pipeline<T> {
                 self.fail_what_cannot_be_resent();
             }
         }
+    }
+
+    /// Stops waiting for the answer to a sending.
+    pub(super) fn give_up(&mut self, tag: Tag, why: &str) {
+        self.handle_answer(tag, Err(Error::outcome_unknown(why)), |_, _| unreachable!("a batch in doubt stays whole"));
     }
 
     /// Fails the oldest batch, which is out of time. No answer may be awaited.
@@ -169,6 +182,25 @@ impl<T> Pipeline<T> {
             self.slots[index].in_doubt &= !(error.code == ErrorCode::TopicGrew && self.next_stamp.is_some());
             self.fail_oldest(index, error);
         }
+    }
+
+    /// The sender has not chosen how its messages are batched, so those that fit must not fail with the others.
+    fn handle_lack_of_room(&mut self, index: usize, error: &Error, split: impl FnOnce(T, u32) -> [T; 2]) {
+        // Its sequences stay missing for good, so the partition accepts nothing that follows them.
+        self.slots.iter_mut().for_each(|slot| slot.in_doubt = false);
+        if self.slots[index].messages == 1 {
+            self.slots[index].fail(error);
+            self.slots
+                .range_mut(index + 1..)
+                .take_while(|slot| slot.is_later_part)
+                .filter(|slot| slot.is_open())
+                .for_each(|slot| slot.fail(error));
+        } else if let Some(Slot { batch, messages, is_later_part, .. }) = self.slots.remove(index) {
+            let [first, second] = split(batch, messages / 2);
+            self.slots.insert(index, Slot::new(first, messages / 2, None, is_later_part));
+            self.slots.insert(index + 1, Slot::new(second, messages - messages / 2, None, true));
+        }
+        self.start_over(error);
     }
 
     fn fail_oldest(&mut self, index: usize, cause: &Error) {

@@ -50,7 +50,7 @@ impl Script {
     }
 
     fn answer(&mut self, name: char, answer: Result<Published>) {
-        self.pipeline.handle_answer(self.tags[&name], answer);
+        self.pipeline.handle_answer(self.tags[&name], answer, |name, _| [name, name.to_ascii_uppercase()]);
     }
 
     fn refuse(&mut self, names: &str, code: ErrorCode) {
@@ -114,6 +114,35 @@ fn batches_behind_a_refused_one_are_restamped_even_if_their_answers_were_lost() 
     script.refuse("a", ErrorCode::InvalidArgument);
     assert_eq!(script.outcomes(), "a=invalid_argument");
     assert_eq!(script.sends(), "b@1.0");
+}
+
+#[test]
+fn a_batch_without_room_is_halved_and_only_what_does_not_fit_fails() {
+    for (first_half, outcomes, next) in [
+        (stored(2), "a=2", "A@1.1 b@1.2"),
+        (refused(ErrorCode::SubscriptionFull), "a=subscription_full A=subscription_full", "b@2.0"),
+    ] {
+        let mut script = Script::idempotent("ab");
+        script.refuse("a", ErrorCode::SubscriptionFull);
+        script.refuse("b", ErrorCode::OutcomeUnknown);
+        assert_eq!(script.sends(), "a@0.2");
+        script.refuse("a", ErrorCode::SubscriptionFull);
+        assert_eq!((script.outcomes().as_str(), script.sends().as_str()), ("", "a@1.0"));
+        script.answer('a', first_half);
+        assert_eq!((script.outcomes().as_str(), script.sends().as_str()), (outcomes, next));
+    }
+}
+
+#[test]
+fn halves_are_not_sent_further_ahead_than_a_partition_remembers() {
+    let mut script = Script::idempotent("abcde");
+    script.refuse("abcde", ErrorCode::SubscriptionFull);
+    script.sends();
+    script.refuse("a", ErrorCode::SubscriptionFull);
+    script.pipeline.mode = Mode::Flowing;
+    assert_eq!(script.sends(), "a@1.0 A@1.1 b@1.2 c@1.4 d@1.6");
+    "Abcd".chars().for_each(|name| script.answer(name, stored(9)));
+    assert_eq!(script.sends(), "");
 }
 
 #[test]
@@ -210,7 +239,7 @@ impl World {
             }
             (11..=16, _) if !self.answers.is_empty() => {
                 let (tag, answer) = self.answers.remove(choice % self.answers.len());
-                self.pipeline.handle_answer(tag, answer);
+                self.pipeline.handle_answer(tag, answer, |_, _| unreachable!("it has room for all"));
             }
             (17, Some(index)) => self.answers.push((self.requests.remove(index).0, refused(ErrorCode::NotOwner))),
             (18, Some(index)) => {
@@ -235,7 +264,7 @@ impl World {
     /// Requests that are given up on stay on their way, and may arrive much later.
     fn give_up(&mut self) {
         for tag in self.pipeline.unanswered().collect::<Vec<_>>() {
-            self.pipeline.handle_answer(tag, refused(ErrorCode::OutcomeUnknown));
+            self.pipeline.give_up(tag, "why");
         }
     }
 
