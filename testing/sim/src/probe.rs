@@ -8,7 +8,7 @@ use tidelog_env::rpc;
 use tidelog_proto::wire::v1;
 use tidelog_proto::wire::v1::fetch_request::From;
 use tidelog_proto::wire::v1::messages_client::MessagesClient;
-use tidelog_proto::{Error, ErrorCode};
+use tidelog_proto::{Error, ErrorCode, Message};
 
 use crate::cluster::{Cluster, TOPIC, until};
 use crate::node::{Node, Role};
@@ -64,6 +64,25 @@ impl Cluster {
         };
         // A disk's passing read error looks like damage.
         self.through_any_broker(fetch, |error| error.code.is_transient() || error.code == ErrorCode::DataDamaged).await
+    }
+
+    /// All that a topic holds. It is read again for as long as that fails, since a disk's passing read error looks like damage.
+    pub(crate) async fn read_all(&self, topic: &str) -> Result<Vec<Message>> {
+        let read = async || {
+            let mut consumer = self.client.consumer(topic, ConsumerOptions::default().until_end(true)).await?;
+            let mut messages = Vec::new();
+            while let Some(stored) = consumer.next().await? {
+                messages.push(stored.message);
+            }
+            Ok(messages)
+        };
+        let mut outcome: Result<_, Error> = Ok(Vec::new());
+        let is_read = async || {
+            outcome = read().await;
+            outcome.is_ok()
+        };
+        drop(until("a topic is read", is_read).await);
+        Ok(outcome?)
     }
 
     async fn through_any_broker<T>(

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use futures::future::try_join_all;
 use tidelog_client::subscription::Mode;
-use tidelog_client::{ConsumerOptions, Counts, Job, Message, Outcome, Queue, SubscriptionChange, WorkerOptions};
+use tidelog_client::{Counts, Job, Message, Outcome, Queue, SubscriptionChange, WorkerOptions};
 use tokio::time::{Instant, sleep};
 
 use crate::cluster::{Cluster, until};
@@ -132,10 +132,8 @@ impl<'a> QueueLoad<'a> {
     async fn check_end(&self, published: u64, counts: Counts) -> Result<()> {
         let mut dead = BTreeSet::new();
         if counts.dead_lettered > 0 {
-            let mut letters =
-                self.cluster.client.consumer(DEAD_LETTERS, ConsumerOptions::default().until_end(true)).await?;
-            while let Some(letter) = letters.next().await? {
-                ensure!(dead.insert(number_of(&letter.message)?), "a job is a dead letter twice: {letter:?}");
+            for letter in self.cluster.read_all(DEAD_LETTERS).await? {
+                ensure!(dead.insert(number_of(&letter)?), "a job is a dead letter twice: {letter:?}");
             }
         }
         let history = self.history.borrow();

@@ -12,7 +12,6 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use futures::future::try_join;
-use tidelog_client::ConsumerOptions;
 use tidelog_proto::subscription::Mode;
 use tidelog_proto::wire::v1;
 use tidelog_proto::{Error, ErrorCode, SettingsChange, SubscriptionChange};
@@ -162,16 +161,8 @@ impl Round<'_> {
 
     /// The number of the message in each dead letter that there has ever been.
     async fn letters(&self) -> Result<Vec<u64>> {
-        let options = ConsumerOptions::default().until_end(true);
-        let mut opened = None;
-        until("a consumer opens", async || {
-            opened.insert(self.cluster.client.consumer(&self.dead_letters, options.clone()).await).is_ok()
-        })
-        .await?;
-        let (mut consumer, mut numbers) = (opened.expect("it was tried")?, Vec::new());
-        while let Some(letter) = consumer.next().await? {
-            numbers.push(accounts::number_of(letter.message.body.as_deref())?);
-        }
+        let letters = self.cluster.read_all(&self.dead_letters).await?;
+        let numbers = letters.iter().map(|it| accounts::number_of(it.body.as_deref())).collect::<Result<Vec<_>>>()?;
         ensure!(numbers.iter().all(|number| *number < self.accounts.borrow().sent()), "a letter was never published");
         Ok(numbers)
     }
