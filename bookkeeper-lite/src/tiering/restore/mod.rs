@@ -293,7 +293,10 @@ fn put_partition(
         let overlaps = taken.range(..next_offset).next_back().is_some_and(|(_, end)| *end > first_offset);
         if !overlaps && record.base() <= first_offset && first_offset < next_offset {
             taken.insert(first_offset, next_offset);
-            catalog.apply(Change::Segment(segment));
+            // After a segment that is all deleted, the deleted messages that follow it would pass for lost ones.
+            if next_offset > record.start {
+                catalog.apply(Change::Segment(segment));
+            }
         }
     }
 

@@ -1,11 +1,11 @@
 //! What a recovery gives out afterwards, and whom it lets go on. The tests on real processes have the messages.
 
 use tidelog_env::Env;
-use tidelog_metadata::{Catalog, Change, Counters, Snapshot, TakenTurn, Turn};
+use tidelog_metadata::{Catalog, Change, Counters, Object, Partition, Seal, Segment, Snapshot, TakenTurn, Turn};
 use tidelog_node::bucket::{Bucket, MemoryBucket};
-use tidelog_proto::{ClusterId, Timestamp};
+use tidelog_proto::{ClaimId, ClusterId, Epoch, LogKind, Offset, PartitionId, Timestamp, TopicId};
 
-use super::restore;
+use super::{put_partition, restore};
 
 async fn lost_cluster() -> MemoryBucket {
     let (bucket, mut catalog) = (MemoryBucket::default(), Catalog::default());
@@ -45,4 +45,21 @@ async fn a_recovery_changes_nothing_if_the_store_has_been_used_while_it_was_read
     let refusal = restored.commit(&env, &bucket).await.unwrap_err().to_string();
     assert!(refusal.contains("not lost"), "{refusal}");
     assert_eq!(Snapshot::newest_name(&bucket).await, Ok(Some((0, 0))));
+}
+
+#[test]
+fn messages_that_were_deleted_before_a_recovery_still_count_as_missed() {
+    let mut record = Partition { start: Offset(11), ..Partition::new(PartitionId(1), TopicId(1), 0) };
+    record.upkeep.hidden = 11;
+    let tiered = Segment {
+        id: record.next_segment(LogKind::Messages),
+        epoch: Epoch(1),
+        ensemble: Vec::new(),
+        seal: Some(Seal { next_offset: Offset(5), ..Seal::default() }),
+        sealed_at: None,
+        object: Some(Object { claim: ClaimId(1), size_bytes: 9, index_at: 0, level: 0, oldest_tombstone: None }),
+    };
+    let mut catalog = Catalog::default();
+    let resumes_at = put_partition(&mut catalog, &Catalog::default(), "orders", record, vec![tiered], 1).resumes_at;
+    assert_eq!(catalog.partition(PartitionId(1)).unwrap().count_messages(Offset(7)..resumes_at), 4);
 }
