@@ -41,23 +41,38 @@ fn a_rolling_restart_gives_clients_no_error() {
     assert_eq!((results["restarts"].as_array().unwrap().len(), results["failed"].as_u64()), (9, Some(0)));
 }
 
+/// Runs one kind at a fiftieth of its size, checks that it has so many figures at each of `sizes`, and returns those.
+fn growth(kind: &str, sizes: &[u64], count: usize) -> Value {
+    let _cores = CORES.read().unwrap_or_else(PoisonError::into_inner);
+    let arguments = ["growth", kind, "--shrink", "50", "--duration", "200ms", "--json"];
+    let results: Value = serde_json::from_str(run(&mut bench(&Sandbox::new(), &arguments)).success().text()).unwrap();
+    let measured = results[0][1].as_array().unwrap();
+    assert_eq!(Vec::from_iter(measured.iter().map(|size| size[0].as_u64().unwrap())), sizes);
+    for figures in measured.iter().map(|size| size[1].as_array().unwrap()) {
+        // JSON has `null` for what was divided by zero.
+        assert_eq!(figures.iter().filter(|figure| figure[1].is_number()).count(), count, "{results}");
+    }
+    results[0][1].clone()
+}
+
 #[test]
 fn growth_has_every_figure_at_each_size_and_counts_each_delivery() {
-    let _cores = CORES.read().unwrap_or_else(PoisonError::into_inner);
-    let arguments = ["growth", "--shrink", "50", "--duration", "200ms", "--json"];
-    let results: Value = serde_json::from_str(run(&mut bench(&Sandbox::new(), &arguments)).success().text()).unwrap();
-    let sizes = |kind: &Value| kind[1].as_array().unwrap().iter().map(|size| size[0].as_u64().unwrap()).collect();
-    let sizes: Vec<Vec<u64>> = results.as_array().unwrap().iter().map(sizes).collect();
-    assert_eq!(sizes[..5], [vec![1, 20, 200], vec![2, 20], vec![1, 2], vec![20, 200], vec![1, 2]]);
-    assert_eq!(sizes[5..], [vec![20, 200], vec![1, 20, 200], vec![20, 200], vec![20, 200], vec![200, 2_000]]);
-    for (kind, count) in results.as_array().unwrap().iter().zip([4, 5, 4, 2, 5, 3, 1, 2, 1, 3]) {
-        for figures in kind[1].as_array().unwrap().iter().map(|size| size[1].as_array().unwrap()) {
-            // JSON has `null` for what was divided by zero.
-            assert_eq!(figures.iter().filter(|figure| figure[1].is_number()).count(), count, "{kind}");
-        }
-    }
-    let deliveries = [0, 1].map(|size| &results[2][1][size][1][0]);
+    growth("partitions", &[1, 20, 200], 4);
+    growth("connections", &[2, 20], 5);
+    growth("megabytes", &[20, 200], 2);
+    growth("brokers", &[1, 2], 5);
+    let subscriptions = growth("subscriptions", &[1, 2], 4);
+    let deliveries = [0, 1].map(|size| &subscriptions[size][1][0]);
     assert_eq!(deliveries, [&json!(["messages", 400.0]), &json!(["messages", 800.0])]);
+}
+
+#[test]
+fn growth_has_every_figure_of_what_lies_unused() {
+    growth("topics", &[20, 200], 3);
+    growth("receives", &[1, 20, 200], 1);
+    growth("polls", &[20, 200], 2);
+    growth("queues", &[20, 200], 1);
+    growth("idle", &[200, 2_000], 3);
 }
 
 #[test]

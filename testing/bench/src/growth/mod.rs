@@ -88,7 +88,7 @@ impl Growth {
             Kind::Megabytes => cases::restart(size).await,
             Kind::Brokers => cases::brokers(size, self.duration).await,
             Kind::Topics => unused::topics(size).await,
-            Kind::Receives => unused::receives(size).await,
+            Kind::Receives => unused::receives(size, self.duration).await,
             Kind::Polls => unused::polls(size, self.duration).await,
             Kind::Queues => unused::queues(size).await,
             Kind::Idle => unused::idle(size, self.duration).await,

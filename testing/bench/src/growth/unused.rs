@@ -21,7 +21,7 @@ use crate::rig::TOPIC;
 
 const QUEUE: &str = "jobs";
 const CALLS_AT_ONCE: usize = 32;
-const RECEIVES: u32 = 500;
+const RECEIVES_PER_SECOND: f64 = 50.0;
 const POLLS: usize = 100;
 const EMPTY_SUBSCRIPTIONS: u32 = 13;
 
@@ -49,18 +49,19 @@ pub(super) async fn topics(count: u32) -> anyhow::Result<Figures> {
 }
 
 /// One message at a time, from a backlog that is spread over the partitions.
-pub(super) async fn receives(partitions: u32) -> anyhow::Result<Figures> {
+pub(super) async fn receives(partitions: u32, duration: Duration) -> anyhow::Result<Figures> {
     let (cluster, client) = start(3, partitions).await?;
     let (producer, mut stub) = (client.producer(TOPIC, ProducerOptions::default()).await?, stub(&cluster)?);
     subscribe(&client, QUEUE).await?;
-    let warm_up = RECEIVES / 10;
-    for number in 0..warm_up + RECEIVES {
+    let measured = (RECEIVES_PER_SECOND * duration.as_secs_f64()).max(1.0) as u32;
+    let warm_up = measured / 10;
+    for number in 0..warm_up + measured {
         producer.send_to(number % partitions, Message::new("job")).await?;
     }
     producer.flush().await?;
 
     let mut before = Duration::ZERO;
-    for number in 0..warm_up + RECEIVES {
+    for number in 0..warm_up + measured {
         before = if number == warm_up { cpu_time(cluster.nodes()) } else { before };
         let delivery = stub.receive(receive(Duration::from_secs(10))).await?.into_inner().deliveries.pop();
         let receipts = vec![delivery.context("a message did not come")?.receipt];
@@ -68,7 +69,7 @@ pub(super) async fn receives(partitions: u32) -> anyhow::Result<Figures> {
         let ack = v1::SettleRequest { topic: TOPIC.into(), subscription: QUEUE.into(), settlement };
         ensure!(stub.settle(ack).await?.into_inner().stale.is_empty(), "an ack was stale");
     }
-    let busy = (cpu_time(cluster.nodes()) - before) / RECEIVES;
+    let busy = (cpu_time(cluster.nodes()) - before) / measured;
     Ok(vec![("the cluster's processor time for a receive and ack, ms", busy.as_secs_f64() * 1e3)])
 }
 
