@@ -13,7 +13,7 @@ use tidelog_proto::{
     TopicId, TopicSettings,
 };
 
-use crate::{Attachment, Floor, MemberKey, Note, Object, Roster, Seal, SubscriptionKey, Terms, Turn};
+use crate::{Attachment, Floor, MemberKey, Note, Object, Roster, Seal, Segment, SubscriptionKey, Terms, Turn};
 
 /// A request to change the catalog.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -53,11 +53,13 @@ pub enum Command {
     /// Puts a verified object in the place of the message segments from `first` to `last`, if the claim on them still
     /// holds. It takes the number `last`. This ends the claim, unless that is for a compaction.
     StoreObject { claim: ClaimId, first: u64, last: u64, seal: Seal, object: Object },
+    /// Offers the catalog a manifest's oldest segments, and ends the claim on it. Done if that has ended.
+    Recall { claim: ClaimId, recalled: Recalled },
     /// Ends a claim: a compaction that has come as far as this offset, or any that has failed for this reason.
     EndClaim { claim: ClaimId, result: Result<Offset, String> },
     /// Cuts segments down to what is left of them, if they are as they were found, and starts a new epoch. If one open
-    /// message segment is among them, all must be.
-    Reopen { partition: PartitionId, salvages: Vec<Salvage> },
+    /// message segment is among them, all must be. Those that are in manifests are `recalled` first.
+    Reopen { partition: PartitionId, salvages: Vec<Salvage>, recalled: Vec<Recalled> },
     /// Changes a group.
     Group(GroupCommand),
     /// Changes a group on behalf of Kafka clients.
@@ -172,6 +174,15 @@ pub struct Salvage {
     pub was: Option<Seal>,
     /// The part that can still be read. With no entries, the segment is removed.
     pub seal: Seal,
+}
+
+/// The oldest segments of a manifest.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Recalled {
+    /// The claim that wrote the manifest.
+    pub manifest: ClaimId,
+    /// Oldest first.
+    pub segments: Vec<Segment>,
 }
 
 /// What a command did.

@@ -188,7 +188,14 @@ fn segments() -> Vec<Change> {
         appended_at: Timestamp(TIME.0 + 2),
         size_bytes: 512,
     };
-    let object = Object { claim: ClaimId(6), size_bytes: 700, index_at: 600, level: 1, oldest_tombstone: Some(TIME) };
+    let object = Object {
+        claim: ClaimId(6),
+        size_bytes: 700,
+        index_at: 600,
+        level: 1,
+        oldest_tombstone: Some(TIME),
+        manifest: None,
+    };
     let segment = |log, ensemble, seal, object| {
         let id = SegmentId { partition: PARTITION, log, number: 5 };
         Change::Segment(Segment { id, epoch: Epoch(4), ensemble, seal, sealed_at: None, object })

@@ -21,15 +21,16 @@ mod testing;
 pub mod timing;
 mod wire;
 
-pub use crate::bucket::{Marker, ObjectName, Snapshot, StoreLink, TakenTurn};
+pub use crate::bucket::{Listed, Marker, ObjectKind, ObjectName, ReadManifests, Snapshot, StoreLink, TakenTurn};
 pub use crate::catalog::{
-    Attachment, Catalog, Change, Claim, Counters, Floor, Group, GroupMember, Growth, MemberKey, Node, NodeRole, Note,
-    Object, Partition, Registration, Roster, Seal, Seat, Segment, Share, Store, Subscription, SubscriptionKey, Terms,
-    Topic, Turn, Upkeep, Work, majority_of,
+    Attachment, Catalog, Change, Claim, Counters, Floor, Group, GroupMember, Growth, Manifest, MemberKey, Node,
+    NodeRole, Note, Object, Partition, Registration, Roster, Seal, Seat, Segment, Share, Store, Subscription,
+    SubscriptionKey, Terms, Topic, Turn, Upkeep, Work, majority_of,
 };
 pub use crate::client::{MetadataClient, Registered};
 pub use crate::command::{
-    Command, GroupCommand, KafkaCommand, MetadataError, Offsets, Outcome, Refusal, Salvage, SubscriptionCommand,
+    Command, GroupCommand, KafkaCommand, MetadataError, Offsets, Outcome, Recalled, Refusal, Salvage,
+    SubscriptionCommand,
 };
 pub use crate::server::{MetadataConfig, RunError, run};
 pub use crate::status::{Member, Report, Status};

@@ -110,6 +110,7 @@ impl Index {
             index_at,
             level: self.0.level,
             oldest_tombstone: self.0.oldest_tombstone.map(Timestamp),
+            manifest: None,
         }
     }
 

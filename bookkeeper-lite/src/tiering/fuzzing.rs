@@ -7,10 +7,8 @@ use tidelog_proto::{ClaimId, LogKind, PartitionId, SegmentId};
 use super::format::{self, FOOTER_BYTES, Index};
 
 /// That of the fixture.
-const NAME: ObjectName = ObjectName {
-    segment: SegmentId { partition: PartitionId(3), log: LogKind::Messages, number: 5 },
-    claim: ClaimId(8),
-};
+const NAME: ObjectName =
+    ObjectName::new(SegmentId { partition: PartitionId(3), log: LogKind::Messages, number: 5 }, ClaimId(8));
 
 /// Finds the index by the footer, and reads all that it points to.
 pub(crate) fn read_as_object(object: &[u8]) {

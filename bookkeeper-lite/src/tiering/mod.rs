@@ -4,11 +4,14 @@
 //! claim's name, verify it, and have it recorded. Local copies and replaced objects go only once the catalog shows
 //! that. So a crash at any point leaves at most an object that nothing refers to, which the leader's sweep deletes.
 
+mod checkpoint;
 mod compaction;
 mod counting;
 mod format;
 #[cfg(feature = "fuzzing")]
 pub(crate) mod fuzzing;
+mod indexes;
+mod manifests;
 mod parts;
 mod read_ahead;
 mod reader;

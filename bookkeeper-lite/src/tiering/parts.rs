@@ -31,7 +31,7 @@ const SPARE_BYTES: u64 = 6 * BLOCK_BYTES;
 /// How many blocks a pass over a whole object reads at once.
 const BLOCKS_IN_FLIGHT: usize = 3;
 
-/// A segment that is in the object store.
+/// A segment that is in the object store, and is no manifest.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Tiered {
     pub cluster: ClusterId,
@@ -43,7 +43,7 @@ pub(super) struct Tiered {
 impl Tiered {
     pub(super) fn new(catalog: &Catalog, segment: &Segment) -> Option<Self> {
         let (cluster, name) = (catalog.counters().cluster, ObjectName::of(segment)?);
-        Some(Self { cluster, name, seal: segment.seal?, object: segment.object? })
+        Some(Self { cluster, name, seal: segment.seal?, object: segment.object.filter(|it| it.manifest.is_none())? })
     }
 
     /// What is downloaded and cached for the sake of `bytes`. A small object is one part, which saves a request.
@@ -56,8 +56,8 @@ impl Tiered {
 /// Gets and verifies the parts of objects.
 #[derive(Clone)]
 pub(super) struct Parts {
-    link: StoreLink,
-    cache: Arc<dyn Cache>,
+    pub(super) link: StoreLink,
+    pub(super) cache: Arc<dyn Cache>,
     downloads: Arc<Semaphore>,
 }
 

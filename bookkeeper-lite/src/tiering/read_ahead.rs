@@ -10,7 +10,7 @@ use std::time::Duration;
 use futures::future::{join, join_all};
 use parking_lot::Mutex;
 use tidelog_env::Task;
-use tidelog_metadata::Catalog;
+use tidelog_metadata::{Catalog, ReadManifests};
 use tidelog_proto::{Offset, PartitionId, SegmentId};
 use tokio::time::Instant;
 
@@ -92,23 +92,31 @@ fn first_blocks(blocks: impl Iterator<Item = Block>, count: usize) -> Vec<Block>
 
 /// Gets the blocks `here` into the cache, and the first `count` of the segments that follow.
 async fn fetch(parts: Parts, catalog: Arc<Catalog>, tiered: Tiered, here: Vec<Block>, count: usize) {
-    let next = SegmentId { number: tiered.name.segment.number + 1, ..tiered.name.segment };
-    let later = catalog.log_from(next).map_while(|segment| Tiered::new(&catalog, segment));
-    let shares = later.scan(count, |left, tiered| {
-        let share = (*left).min(tiered.object.size_bytes.div_ceil(BLOCK_BYTES) as usize);
-        *left -= share;
-        (share > 0).then_some((tiered, share))
-    });
-    let shares: Vec<_> = shares.collect();
-    drop(catalog);
-
     let parts = &parts;
-    let beginnings = shares.into_iter().map(|(tiered, share)| async move {
-        if let Ok(index) = parts.index(&tiered).await {
-            fetch_blocks(parts, &tiered, first_blocks(index.blocks(), share)).await;
-        }
-    });
-    join(fetch_blocks(parts, &tiered, here), join_all(beginnings)).await;
+    let beginnings = async {
+        let shares = following(parts, catalog, &tiered, count).await.into_iter().scan(count, |left, tiered| {
+            let share = (*left).min(tiered.object.size_bytes.div_ceil(BLOCK_BYTES) as usize);
+            *left -= share;
+            (share > 0).then_some((tiered, share))
+        });
+        let beginning = |(tiered, share)| async move {
+            if let Ok(index) = parts.index(&tiered).await {
+                fetch_blocks(parts, &tiered, first_blocks(index.blocks(), share)).await;
+            }
+        };
+        join_all(shares.map(beginning)).await
+    };
+    join(fetch_blocks(parts, &tiered, here), beginnings).await;
+}
+
+/// Up to `most` tiered segments after `tiered`, whether the catalog or a manifest has them.
+async fn following(parts: &Parts, catalog: Arc<Catalog>, tiered: &Tiered, most: usize) -> Vec<Tiered> {
+    let (next, mut found) = (SegmentId { number: tiered.name.segment.number + 1, ..tiered.name.segment }, Vec::new());
+    for segment in catalog.log_from(next).take(most) {
+        let Ok(listed) = parts.listed(segment, next.number, most - found.len()).await else { break };
+        found.extend(listed.segments);
+    }
+    found.iter().map_while(|segment| Tiered::new(&catalog, segment)).collect()
 }
 
 /// A failure is left for the reader to meet.

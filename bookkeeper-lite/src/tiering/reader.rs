@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use futures::TryStreamExt;
-use tidelog_metadata::{Catalog, Segment, StoreLink};
+use tidelog_metadata::{Catalog, ReadManifests, Seal, Segment, StoreLink};
 use tidelog_node::bucket::{BucketError, Cache};
 use tidelog_proto::entry::Entry;
 use tidelog_proto::{Offset, Timestamp};
@@ -33,6 +33,21 @@ impl ObjectReader {
         Self { parts: Parts::new(link, cache), reads, counted: Arc::default(), read_ahead }
     }
 
+    /// The first of the segments that `segment` stands for which `reaches` what is sought, and the size of those after it.
+    /// Only a manifest stands for others than itself. All else here takes none.
+    pub async fn locate(
+        &self,
+        segment: &Segment,
+        reaches: &(dyn Fn(&Seal) -> bool + Sync),
+    ) -> Result<(Segment, u64), BucketError> {
+        in_time(self.parts.locate(segment, reaches)).await
+    }
+
+    /// All the segments that `segment` stands for.
+    pub async fn listed(&self, segment: &Segment) -> Result<Vec<Segment>, BucketError> {
+        Ok(self.parts.listed(segment, 0, usize::MAX).await?.segments)
+    }
+
     /// Consecutive entries of one block of a tiered segment. There are none if compaction has left none from there on.
     pub async fn read(
         &self,
@@ -41,7 +56,7 @@ impl ObjectReader {
         from: ReadFrom,
         limits: ReadLimits,
     ) -> Result<Vec<Entry>, BucketError> {
-        let Some(tiered) = Tiered::new(catalog, segment) else { return Ok(Vec::new()) };
+        let tiered = Tiered::new(catalog, segment).expect("it has been located");
         let reaches = move |next_offset: Offset, latest: Timestamp| match from {
             ReadFrom::Offset(offset) => next_offset > offset,
             ReadFrom::Time(time) => latest >= time,
@@ -58,8 +73,7 @@ impl ObjectReader {
             }
             self.parts.entries(&tiered, &block, reaches, limits).await
         };
-        let slow = |_| BucketError::Unavailable("the object store does not answer in time".to_owned());
-        timeout(timing::OBJECT_PATIENCE, read).await.map_err(slow)?
+        in_time(read).await
     }
 
     /// Reads a whole tiered segment, only to see whether it can be read.
@@ -74,4 +88,9 @@ impl ObjectReader {
         let Some(tiered) = Tiered::new(catalog, segment) else { return Ok(None) };
         self.parts.checkpoint(&tiered).await
     }
+}
+
+async fn in_time<T>(read: impl Future<Output = Result<T, BucketError>>) -> Result<T, BucketError> {
+    let slow = |_| BucketError::Unavailable("the object store does not answer in time".to_owned());
+    timeout(timing::OBJECT_PATIENCE, read).await.map_err(slow)?
 }

@@ -27,8 +27,7 @@ pub(super) async fn merge(worker: &Worker, claim: &Claim) -> Result<(), Failure>
 /// The segments that a claim is on.
 pub(super) fn claimed(worker: &Worker, claim: &Claim) -> Vec<Tiered> {
     let catalog = worker.metadata.catalog();
-    let segments = catalog.log_from(claim.segment(*claim.segments.start()));
-    segments.take_while(|s| claim.segments.contains(&s.id.number)).map_while(|s| Tiered::new(&catalog, s)).collect()
+    worker.claimed(claim).iter().map_while(|segment| Tiered::new(&catalog, segment)).collect()
 }
 
 /// Replaces `inputs`, which follow each other without a hole, with one object of what `keep` leaves of each block.
@@ -42,8 +41,7 @@ pub(super) async fn rewrite<F: Future<Output = Result<Kept, Failure>>>(
     let (Some(first), Some(last)) = (inputs.first(), inputs.last()) else { return Err(Failure::Gone) };
     let (id, bucket) = (last.name.segment, worker.link.bucket().await?);
     let _memory = worker.room_for(inputs.iter().map(|input| input.object.size_bytes).sum()).await;
-    let mut writer = ObjectWriter::new(&*bucket, ObjectName { segment: id, claim: claim.id })
-        .counting(worker.counts_messages(claim));
+    let mut writer = ObjectWriter::new(&*bucket, ObjectName::new(id, claim.id)).counting(worker.counts_messages(claim));
     let mut seal = Seal { end: EntryId(0), size_bytes: 0, first_offset: first.seal.first_offset, ..last.seal };
     let mut oldest_tombstone = None;
 
@@ -62,6 +60,6 @@ pub(super) async fn rewrite<F: Future<Output = Result<Kept, Failure>>>(
     }
     let mut index = describe(&worker.metadata.catalog(), claim, first.name.segment.number, id.number, seal)?;
     (index.0.level, index.0.oldest_tombstone) = (level, oldest_tombstone.map(|time: Timestamp| time.0));
-    let index = writer.finish(index, worker.parts.checkpoint(last).await?).await?;
+    let index = writer.finish(index, worker.copy_of(worker.parts.checkpoint(last).await?, seal)).await?;
     worker.record(&index).await
 }

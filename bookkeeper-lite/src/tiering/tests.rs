@@ -19,7 +19,7 @@ use super::format::{self, Index};
 use super::writer::ObjectWriter;
 
 const SEGMENT: SegmentId = SegmentId { partition: PartitionId(3), log: LogKind::Messages, number: 5 };
-const NAME: ObjectName = ObjectName { segment: SEGMENT, claim: ClaimId(8) };
+const NAME: ObjectName = ObjectName::new(SEGMENT, ClaimId(8));
 const FIXTURE: &[u8] = include_bytes!("../../fixtures/object-v1");
 const GRACE: Duration = Duration::from_secs(10);
 

@@ -19,8 +19,7 @@ pub(super) async fn run(worker: &Worker, claim: &Claim) -> Result<(), Failure> {
     let bucket = worker.link.bucket().await?;
     let _memory = worker.room_for(seal.size_bytes).await;
 
-    let mut writer = ObjectWriter::new(&*bucket, ObjectName { segment: id, claim: claim.id })
-        .counting(worker.counts_messages(claim));
+    let mut writer = ObjectWriter::new(&*bucket, ObjectName::new(id, claim.id)).counting(worker.counts_messages(claim));
     let mut written = Seal { first_offset: seal.first_offset, next_offset: seal.first_offset, ..Seal::default() };
     while written.end < seal.end {
         for entry in read(worker, &segment, written.end, seal.end).await? {
@@ -35,7 +34,7 @@ pub(super) async fn run(worker: &Worker, claim: &Claim) -> Result<(), Failure> {
         return Err(Failure::NotAsSealed(id));
     }
     let index = describe(&worker.metadata.catalog(), claim, id.number, id.number, seal)?;
-    let index = writer.finish(index, checkpoint(worker, id.partition).await?).await?;
+    let index = writer.finish(index, worker.copy_of(checkpoint(worker, id.partition).await?, seal)).await?;
     worker.record(&index).await
 }
 

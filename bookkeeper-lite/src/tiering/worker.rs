@@ -5,15 +5,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tidelog_env::Env;
-use tidelog_metadata::{Catalog, Claim, Command, MetadataClient, Seal, StoreLink, Work};
+use tidelog_metadata::{Catalog, Claim, Command, MetadataClient, Seal, Segment, StoreLink, Work};
 use tidelog_node::bucket::NoCache;
+use tidelog_proto::entry::Entry;
 use tidelog_proto::wire::metadata::v1 as pb;
-use tidelog_proto::{NodeId, Offset};
+use tidelog_proto::{NodeId, Offset, Release};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::format::Index;
 use super::parts::Parts;
-use super::{Failure, compaction, rewrite, upload, writer};
+use super::{Failure, checkpoint, compaction, manifests, rewrite, upload, writer};
 use crate::Bookies;
 use crate::store::Store;
 
@@ -73,9 +74,11 @@ impl Worker {
             _ if !is_fresh => Err(Failure::Restarted),
             Work::Upload => upload::run(&self, &claim).await.map(|()| Offset(0)),
             Work::Merge => rewrite::merge(&self, &claim).await.map(|()| Offset(0)),
+            Work::Archive => manifests::archive(&self, &claim).await.map(|()| Offset(0)),
+            Work::Recall => manifests::recall(&self, &claim).await.map(|()| Offset(0)),
             Work::Compact => compaction::run(&self, &claim).await,
         };
-        // An upload and a merge end with their object, and a claim may have been revoked meanwhile.
+        // All but a compaction end with their result, and a claim may have been revoked meanwhile.
         if self.metadata.catalog().claim(claim.id).is_some() {
             let result = done.map_err(|failure| failure.to_string());
             if let Err(cause) = &result {
@@ -95,13 +98,31 @@ impl Worker {
         let catalog = self.metadata.catalog();
         let was_compacted = catalog.partition(claim.partition).is_some_and(|it| it.upkeep.compacted_to.0 > 0);
         let is_compacted = catalog.settings_of(claim.partition).is_some_and(|settings| settings.compact);
-        catalog.format() >= tidelog_proto::Release::FORMAT_2 && (is_compacted || was_compacted)
+        catalog.format() >= Release::FORMAT_2 && (is_compacted || was_compacted)
     }
 
     /// Has a finished object recorded in the place of the segments that it stands for.
     pub(super) async fn record(&self, index: &Index) -> Result<(), Failure> {
         let (object, first, last) = (index.object(), index.0.first_segment, index.0.segment);
-        let command = Command::StoreObject { claim: object.claim, first, last, seal: index.seal(), object };
+        self.propose(Command::StoreObject { claim: object.claim, first, last, seal: index.seal(), object }).await
+    }
+
+    /// The segments that a claim is on.
+    pub(super) fn claimed(&self, claim: &Claim) -> Vec<Segment> {
+        let catalog = self.metadata.catalog();
+        let segments = catalog.log_from(claim.segment(*claim.segments.start()));
+        segments.take_while(|segment| claim.segments.contains(&segment.id.number)).cloned().collect()
+    }
+
+    /// The copy of a checkpoint that goes with a segment of this size.
+    pub(super) fn copy_of(&self, checkpoint: Option<Entry>, seal: Seal) -> Option<Entry> {
+        match self.metadata.catalog().format() >= Release::FORMAT_2 {
+            true => checkpoint.map(|stored| checkpoint::in_proportion(stored, seal.size_bytes)),
+            false => checkpoint,
+        }
+    }
+
+    pub(super) async fn propose(&self, command: Command) -> Result<(), Failure> {
         Ok(self.metadata.propose_until_decided(command).await.map(drop)?)
     }
 }

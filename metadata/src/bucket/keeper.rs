@@ -14,9 +14,10 @@ use tidelog_node::bucket::{Bucket, BucketError};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout_at};
 
+use super::sweep::Sweeper;
 use super::{ObjectName, Snapshot, StoreLink};
 use crate::timing;
-use crate::{Catalog, Change, Counters, Store};
+use crate::{Catalog, Change, Counters, Segment, Store};
 
 /// How old the newest snapshot gets while the catalog changes.
 const SNAPSHOT_INTERVAL: Duration = Duration::from_secs(60);
@@ -28,12 +29,10 @@ const SNAPSHOT_GAP: Duration = Duration::from_secs(3);
 /// Nor so often that snapshots take more than this much of the network.
 const SNAPSHOT_BYTES_PER_SECOND: f64 = 1e6;
 
-const SWEEP_INTERVAL: Duration = Duration::from_secs(600);
+/// Retention drops objects all the time, and their deletion can wait. So it gets a tenth of that.
+const DELETION_PATIENCE: u32 = 10;
 
-/// After a claim has broken: once for what is there, and once for what its holder was still writing.
-const SWEEPS_AFTER_A_BREAK: [Duration; 2] = [Duration::from_secs(2), Duration::from_secs(30)];
-
-/// Bounds the memory of one sweep. The next one goes on from there.
+/// Bounds the memory for what sweeps have found. They go on after the next snapshot.
 const SWEEP_OBJECTS: usize = 100_000;
 
 const DELETIONS_AT_ONCE: usize = 16;
@@ -43,12 +42,9 @@ const RETRY_PAUSE: Duration = Duration::from_secs(3);
 struct Keeper {
     seen: Arc<Catalog>,
     snapshot_due: Option<Instant>,
-    /// The earliest time for another snapshot.
-    rested_at: Instant,
-    /// The next sweep, and the one that must follow it.
-    sweeps_due: (Instant, Option<Instant>),
-    /// A large bucket takes long to list, and is not listed for more than a tenth of the time.
-    sweep_rested_at: Instant,
+    /// The earliest time for another snapshot, and for one that only deletions wait for.
+    rested_at: (Instant, Instant),
+    sweeper: Sweeper,
     /// Dead, and perhaps still in the newest snapshot.
     dropped: BTreeSet<ObjectName>,
     /// In no snapshot that would be used, and to be deleted at this time.
@@ -67,9 +63,8 @@ pub(crate) async fn run<F: Future<Output = Result<(), BucketError>>>(
     let mut keeper = Keeper {
         seen: catalogs.borrow().clone(),
         snapshot_due: Some(now),
-        rested_at: now,
-        sweeps_due: (now, Some(now + SWEEPS_AFTER_A_BREAK[1])),
-        sweep_rested_at: now,
+        rested_at: (now, now),
+        sweeper: Sweeper::new(now),
         dropped: BTreeSet::new(),
         doomed: VecDeque::new(),
     };
@@ -92,7 +87,7 @@ pub(crate) async fn run<F: Future<Output = Result<(), BucketError>>>(
 impl Keeper {
     fn next_due(&self) -> Instant {
         let others = [self.snapshot_due, self.doomed.front().map(|(at, _)| *at)];
-        others.into_iter().flatten().fold(self.sweeps_due.0, Instant::min)
+        others.into_iter().flatten().fold(self.sweeper.next_due(), Instant::min)
     }
 
     fn notice(&mut self, catalog: Arc<Catalog>) {
@@ -124,31 +119,42 @@ impl Keeper {
                     continue;
                 }
                 Change::Segment(segment)
-                    if segment.object != earlier.segment(segment.id).and_then(|old| old.object) =>
+                    if ObjectName::of(&segment) != earlier.segment(segment.id).and_then(ObjectName::of) =>
                 {
-                    recorded_objects += 1;
+                    let is_recalled = ObjectName::of(&segment).is_some_and(|name| name.depends_on(&earlier).is_some());
+                    recorded_objects += u64::from(!is_recalled);
                     earlier.segment(segment.id)
                 }
+                Change::Segment(segment) => earlier.segment(segment.id).filter(|old| old.manifest().is_some()),
                 Change::SegmentRemoved(id) => earlier.segment(id),
                 _ => None,
             };
-            self.dropped.extend(replaced.and_then(ObjectName::of));
+            if let Some(old) = replaced {
+                self.dropped.extend(ObjectName::of(old).filter(|name| name.is_dead(&catalog)));
+                if has_lost_unseen(old, &catalog) {
+                    self.sweeper.suspect(old.id.partition);
+                }
+            }
             wanted_at = if is_pressing { Some(now) } else { wanted_at.or(Some(now + SNAPSHOT_INTERVAL)) };
         }
-        if let Some(at) = if self.dropped.is_empty() { wanted_at } else { Some(now) } {
-            self.want_snapshot(at);
-        }
+        wanted_at.into_iter().for_each(|at| self.want_snapshot(at));
+        self.want_deletions();
         // An object that came and went between two looks shows in neither catalog. A sweep finds it.
         let has_missed_some = recorded_objects != catalog.store().recorded_objects;
         if has_missed_some || catalog.store().broken_claims != earlier.store().broken_claims {
-            let [soon, late] = SWEEPS_AFTER_A_BREAK.map(|pause| now + pause);
-            self.sweeps_due = (self.sweeps_due.0.min(soon.max(self.sweep_rested_at)), Some(late));
+            self.sweeper.suspect_all();
         }
     }
 
     fn want_snapshot(&mut self, at: Instant) {
-        let at = at.max(self.rested_at);
+        let at = at.max(self.rested_at.0);
         self.snapshot_due = Some(self.snapshot_due.map_or(at, |due| due.min(at)));
+    }
+
+    fn want_deletions(&mut self) {
+        if !self.dropped.is_empty() {
+            self.want_snapshot(self.rested_at.1);
+        }
     }
 
     async fn step<F: Future<Output = Result<(), BucketError>>>(
@@ -171,8 +177,14 @@ impl Keeper {
             paths.map(delete).buffer_unordered(DELETIONS_AT_ONCE).try_collect::<()>().await?;
             self.doomed.pop_front();
         }
-        if self.sweeps_due.0 <= Instant::now() {
-            self.sweep(bucket, take_turn).await?;
+        if self.sweeper.is_whole_sweep_due() {
+            self.abort_dead_uploads(bucket, take_turn).await?;
+            self.sweeper.begin_whole_sweep(bucket).await?;
+        }
+        if self.dropped.len() < SWEEP_OBJECTS {
+            let dead = self.sweeper.step(bucket, &self.seen).await?.into_iter();
+            self.dropped.extend(dead.filter(|name| !self.doomed.iter().any(|(_, names)| names.contains(name))));
+            self.want_deletions();
         }
         Ok(())
     }
@@ -181,43 +193,35 @@ impl Keeper {
         let snapshot = Snapshot { catalog: Catalog::clone(&self.seen), taken_at: env.clock.now().into() };
         let size_bytes = snapshot.write(env, bucket).await?;
         let rest = Duration::from_secs_f64(size_bytes as f64 / SNAPSHOT_BYTES_PER_SECOND);
-        (self.snapshot_due, self.rested_at) = (None, Instant::now() + rest.clamp(SNAPSHOT_GAP, SNAPSHOT_INTERVAL));
+        let after = |rest: Duration| Instant::now() + rest.clamp(SNAPSHOT_GAP, SNAPSHOT_INTERVAL);
+        (self.snapshot_due, self.rested_at) = (None, (after(rest), after(rest * DELETION_PATIENCE)));
         if !self.dropped.is_empty() {
             self.doomed.push_back((Instant::now() + timing::READER_GRACE, std::mem::take(&mut self.dropped)));
         }
         Ok(())
     }
 
-    async fn sweep<F: Future<Output = Result<(), BucketError>>>(
-        &mut self,
+    async fn abort_dead_uploads<F: Future<Output = Result<(), BucketError>>>(
+        &self,
         bucket: &dyn Bucket,
         take_turn: impl Fn() -> F,
     ) -> Result<(), BucketError> {
-        let started = Instant::now();
         let mut uploads = bucket.open_uploads().await?;
-        uploads.retain(|upload| ObjectName::parse(&upload.path).is_some_and(|name| name.is_dead(&self.seen)));
+        uploads.retain(|upload| ObjectName::parse(&upload.path).is_some_and(|name| self.seen.has_ended(name.claim)));
         if !uploads.is_empty() {
             take_turn().await?;
         }
         for upload in &uploads {
             bucket.abort(upload).await?;
         }
-        let mut objects = ObjectName::list(bucket);
-        while self.dropped.len() < SWEEP_OBJECTS
-            && let Some((name, _)) = objects.try_next().await?
-        {
-            if name.is_dead(&self.seen) && !self.doomed.iter().any(|(_, names)| names.contains(&name)) {
-                self.dropped.insert(name);
-            }
-        }
-        let now = Instant::now();
-        if !self.dropped.is_empty() {
-            self.want_snapshot(now);
-        }
-        let pause = if self.dropped.len() < SWEEP_OBJECTS { SWEEP_INTERVAL } else { SNAPSHOT_INTERVAL };
-        self.sweep_rested_at = now + 9 * (now - started);
-        let due = self.sweeps_due.1.filter(|late| *late > started).unwrap_or(now + pause);
-        self.sweeps_due = (due.max(self.sweep_rested_at), None);
         Ok(())
     }
+}
+
+/// Whether `old` is a manifest that has left objects behind which no record of the two catalogs names: segments that
+/// have gone since, or its pages.
+fn has_lost_unseen(old: &Segment, catalog: &Catalog) -> bool {
+    let (Some(seal), Some(_)) = (old.seal, old.manifest()) else { return false };
+    let base = catalog.partition(old.id.partition).map(|partition| partition.base());
+    base.is_none_or(|base| base > seal.first_offset) || catalog.manifest_with(old.id).is_none()
 }

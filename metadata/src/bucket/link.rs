@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tidelog_env::Task;
 use tidelog_node::bucket::{Bucket, BucketConfig, BucketError};
-use tidelog_proto::{Error, ErrorCode};
+use tidelog_proto::{ClusterId, Error, ErrorCode};
 use tokio::sync::{OnceCell, watch};
 use tokio::time::timeout;
 
@@ -51,9 +51,14 @@ impl StoreLink {
 
     /// The cluster's store.
     pub async fn bucket(&self) -> Result<Arc<dyn Bucket>, BucketError> {
-        let (bucket, cluster) = (self.unverified().await?, self.catalogs.borrow().counters().cluster);
+        let (bucket, cluster) = (self.unverified().await?, self.cluster());
         self.verified.get_or_try_init(|| Marker::verify(&*bucket, cluster)).await?;
         Ok(bucket)
+    }
+
+    /// The cluster whose store it is.
+    pub fn cluster(&self) -> ClusterId {
+        self.catalogs.borrow().counters().cluster
     }
 
     /// The store that the catalog names, whoever's it is by now.
@@ -130,7 +135,6 @@ impl StoreLink {
     }
 
     async fn claim(&self, url: &str) -> Result<(), BucketError> {
-        let cluster = self.catalogs.borrow().counters().cluster;
-        Marker::claim(&*self.open(url).await?, cluster).await
+        Marker::claim(&*self.open(url).await?, self.cluster()).await
     }
 }

@@ -41,7 +41,7 @@ impl Marker {
     /// Makes the prefix `cluster`'s, unless it is another's. Safe to repeat, and to race.
     pub(super) async fn claim(bucket: &dyn Bucket, cluster: ClusterId) -> Result<(), BucketError> {
         // Segments without a marker are somebody's too, and the sweep would delete them.
-        if Self::read(bucket).await?.is_none() && ObjectName::list(bucket).try_next().await?.is_none() {
+        if Self::read(bucket).await?.is_none() && ObjectName::list(bucket, None).try_next().await?.is_none() {
             match (Self { cluster, recovered: false }).put(bucket, PutMode::Create).await {
                 Ok(()) | Err(object_store::Error::AlreadyExists { .. }) => {}
                 Err(error) => return Err(bucket.explain(error)),

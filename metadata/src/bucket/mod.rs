@@ -4,7 +4,7 @@
 //! cluster                                  the marker: which cluster all this belongs to
 //! snapshots/<recoveries>-<version>         the last few catalogs
 //! turns/<number>                           the last few turns: which history of that cluster may change anything
-//! segments/<partition>/<segment>-<claim>   one tiered segment each
+//! segments/<partition>/<segment>-<claim>   one tiered segment each; with `.manifest` or `.page<depth>`, a list of them
 //! ```
 //!
 //! The marker is written before the catalog names the store, and no node reads, writes or deletes anything else until
@@ -12,9 +12,11 @@
 
 pub(crate) mod keeper;
 mod link;
+mod manifest;
 mod marker;
 mod names;
 mod snapshot;
+mod sweep;
 #[cfg(test)]
 mod tests;
 mod turns;
@@ -27,8 +29,9 @@ use tidelog_node::bucket::{Bucket, BucketError};
 
 pub(crate) use self::link::START_PATIENCE;
 pub use self::link::StoreLink;
+pub use self::manifest::{Listed, ReadManifests};
 pub use self::marker::Marker;
-pub use self::names::ObjectName;
+pub use self::names::{ObjectKind, ObjectName};
 pub use self::snapshot::Snapshot;
 pub use self::turns::TakenTurn;
 use crate::store::{Fault, frame};

@@ -77,6 +77,6 @@ async fn a_prefix_goes_to_the_first_cluster_that_claims_it_and_only_if_it_has_no
     }
     assert!(Marker::claim(&bucket, ClusterId(2)).await.unwrap_err().to_string().contains("another cluster"));
 
-    let unmarked = holding(&[(ObjectName { segment: SEGMENT, claim: ClaimId(1) }.path().as_ref(), b"")]).await;
+    let unmarked = holding(&[(ObjectName::new(SEGMENT, ClaimId(1)).path().as_ref(), b"")]).await;
     assert!(matches!(Marker::claim(&unmarked, ClusterId(1)).await, Err(BucketError::Refused(_))));
 }

@@ -34,7 +34,7 @@ pub use self::records::{Counters, Partition, Seal, Segment, Topic, majority_of};
 pub use self::shares::Share;
 use self::shares::Shares;
 pub use self::subscriptions::{Floor, Subscription, SubscriptionKey};
-pub use self::tiering::{Claim, Object, Store, Turn, Upkeep, Work};
+pub use self::tiering::{Claim, Manifest, Object, Store, Turn, Upkeep, Work};
 
 /// One record that is written or removed.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -188,6 +188,16 @@ impl Catalog {
         self.segments.range(first..=SegmentId { number: u64::MAX, ..first }).map(|(_, segment)| segment)
     }
 
+    /// A partition's manifests, oldest first. None spans a hole, and apart from that there is seldom more than one.
+    pub fn manifests(&self, partition: PartitionId) -> impl Iterator<Item = &Segment> {
+        self.log(partition, LogKind::Messages).filter(|segment| segment.manifest().is_some())
+    }
+
+    /// The manifest whose numbers include that of `id`.
+    pub fn manifest_with(&self, id: SegmentId) -> Option<&Segment> {
+        self.log_from(id).next().filter(|next| next.manifest().is_some_and(|it| it.first_segment <= id.number))
+    }
+
     /// The first sealed segment of a log for which `reaches` holds. It must hold for all later ones too.
     pub fn first_sealed(
         &self,
@@ -268,6 +278,11 @@ impl Catalog {
         self.claims.values()
     }
 
+    /// Whether a claim has certainly ended, as opposed to not been granted yet. Holds however stale this is.
+    pub fn has_ended(&self, id: ClaimId) -> bool {
+        id <= self.store.last_claim && self.claim(id).is_none()
+    }
+
     /// Whether a claim's objects may be written: the leader has made sure, since it granted the claim, that the object
     /// store is this cluster's. Format 1 has no such step.
     pub fn is_cleared(&self, claim: &Claim) -> bool {
@@ -279,7 +294,7 @@ impl Catalog {
         id <= self.counters.last_partition && self.partition(id).is_none()
     }
 
-    /// Whether the segment has certainly been deleted, as opposed to not opened yet. Holds however stale this is.
+    /// Whether the segment has certainly been deleted or archived, as opposed to not opened yet. Holds however stale this is.
     pub fn is_segment_deleted(&self, id: SegmentId) -> bool {
         match self.partition(id.partition) {
             Some(partition) => id < partition.next_segment(id.log) && self.segment(id).is_none(),

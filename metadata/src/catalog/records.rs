@@ -7,7 +7,7 @@ use tidelog_proto::{
     TopicId, TopicSettings,
 };
 
-use super::{Growth, Object, Upkeep};
+use super::{Growth, Manifest, Object, Upkeep};
 
 /// The cluster's id, and the last ids that it has given out.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -131,7 +131,7 @@ impl Partition {
     }
 }
 
-/// A run of entries with one writer and one ensemble.
+/// A run of entries with one writer and one ensemble, or a [`Manifest`] that stands for many such once they are tiered.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Segment {
     /// Its id.
@@ -152,6 +152,38 @@ impl Segment {
     /// The time from which a sealed segment's age counts. Only where the leader noted none does a broker's clock count.
     pub fn ages_from(&self) -> Option<Timestamp> {
         self.sealed_at.or(self.seal.map(|seal| seal.appended_at))
+    }
+
+    /// What it lists, if it is a manifest or a page of one.
+    pub fn manifest(&self) -> Option<Manifest> {
+        self.object?.manifest
+    }
+
+    /// How many objects hold its messages.
+    pub fn objects(&self) -> u64 {
+        self.object.map_or(0, |object| object.manifest.map_or(1, |manifest| manifest.objects))
+    }
+
+    /// Their size.
+    pub fn tiered_bytes(&self) -> u64 {
+        self.object.map_or(0, |object| object.size_bytes)
+    }
+
+    /// Whether both are sealed, and this one begins where `earlier` ends.
+    pub fn follows(&self, earlier: &Self) -> bool {
+        self.seal.zip(earlier.seal).is_some_and(|(own, earlier)| own.first_offset == earlier.next_offset)
+    }
+
+    /// Whether `parts` are tiered, and span just what this manifest or page does.
+    pub fn is_made_of(&self, parts: &[Self]) -> bool {
+        let (Some(first), Some(last), Some(manifest)) = (parts.first(), parts.last(), self.manifest()) else {
+            return false;
+        };
+        let span = |first: &Self, last: &Self| Some(first.seal?.first_offset..last.seal?.next_offset);
+        (SegmentId { number: manifest.first_segment, ..self.id } <= first.id && last.id == self.id)
+            && span(first, last).is_some_and(|offsets| Some(offsets) == span(self, self))
+            && parts.iter().all(|part| part.object.is_some())
+            && parts.windows(2).all(|pair| pair[0].id < pair[1].id && pair[1].follows(&pair[0]))
     }
 }
 

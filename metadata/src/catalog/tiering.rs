@@ -52,6 +52,19 @@ pub struct Object {
     pub level: u32,
     /// When the grace period of its oldest tombstone began. Only compaction starts one.
     pub oldest_tombstone: Option<Timestamp>,
+    /// Present if it holds no messages, and lists the segments that do. `size_bytes` is then that of all their objects.
+    pub manifest: Option<Manifest>,
+}
+
+/// What a manifest, or one of its pages, lists: see `bucket/manifest.rs`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Manifest {
+    /// It has the segments from this number up to its own.
+    pub first_segment: u64,
+    /// How many those are.
+    pub objects: u64,
+    /// Zero for the manifest itself, 1 for a page of segments, 2 for a page of those pages, and so on.
+    pub page_depth: u32,
 }
 
 /// How far tiering, retention and compaction may go, and have gone, in one partition.
@@ -91,6 +104,10 @@ pub enum Work {
     Merge,
     /// Rewrite objects without the messages that a later one of their key has replaced.
     Compact,
+    /// Write a manifest that lists tiered segments, so that the catalog need not.
+    Archive,
+    /// Read a manifest's oldest segments, so that the catalog can have them back.
+    Recall,
 }
 
 /// One bookie's sole right to write objects for some segments. It is good for one attempt.

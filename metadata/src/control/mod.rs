@@ -27,7 +27,7 @@ use self::groups::GroupManager;
 use self::growth::GrowthTracker;
 pub(crate) use self::liveness::{Health, Liveness, StreamId, UNHURRIED};
 pub(crate) use self::progress::ProgressRecorder;
-use self::storage::{StorageManager, claims};
+use self::storage::{StorageManager, claims, manifests};
 use crate::wire::Verdict;
 use crate::{
     Catalog, Change, Command, GroupCommand, KafkaCommand, Node, Outcome, Partition, Refusal, SubscriptionCommand,
@@ -128,7 +128,10 @@ impl Controller {
                     self.storage.handle_failure(&failed, time);
                 }
             }
-            Command::Reopen { partition, salvages } => reopen::reopen(draft, partition, &salvages)?,
+            Command::Recall { claim, recalled } => manifests::recall(draft, claim, recalled, time)?,
+            Command::Reopen { partition, salvages, recalled } => {
+                *draft = reopen::reopened(draft, partition, &salvages, &recalled)?
+            }
             Command::Group(command) => self.groups.carry_out(draft, command)?,
             Command::Kafka(command) => groups::kafka::carry_out(draft, command)?,
             Command::Subscription(command) => return subscriptions::carry_out(draft, command),
@@ -146,6 +149,8 @@ pub(crate) fn weight(command: &Command) -> usize {
     match command {
         Command::CreateTopic { settings, .. } => 1 + settings.partitions as usize,
         Command::UpdateTopic { change, .. } => 1 + change.partitions.unwrap_or(0) as usize,
+        Command::Recall { recalled, .. } => recalled.segments.len(),
+        Command::StoreObject { first, last, .. } => 1 + last.saturating_sub(*first).min(1_000) as usize,
         Command::DeleteTopic { .. } | Command::SealNow { .. } => 1_000,
         Command::Group(GroupCommand::Commit { offsets, .. } | GroupCommand::SetOffsets { offsets, .. }) => {
             offsets.len().max(1)

@@ -3,16 +3,25 @@
 use tidelog_proto::{EntryId, Epoch, LogKind, PartitionId};
 
 use super::conflict;
-use super::storage::claims;
-use crate::{Catalog, Change, Refusal, Salvage, Segment, Upkeep};
+use super::storage::{claims, manifests};
+use crate::{Catalog, Change, Recalled, Refusal, Salvage, Segment, Upkeep};
 
-pub(super) fn reopen(draft: &mut Catalog, id: PartitionId, salvages: &[Salvage]) -> Result<(), Refusal> {
-    let mut partition = draft.partition(id).cloned().ok_or(Refusal::Deposed)?;
+pub(super) fn reopened(
+    catalog: &Catalog,
+    id: PartitionId,
+    salvages: &[Salvage],
+    recalled: &[Recalled],
+) -> Result<Catalog, Refusal> {
+    let mut partition = catalog.partition(id).cloned().ok_or(Refusal::Deposed)?;
     let wanted = |salvage: &Salvage| (salvage.seal.end > EntryId(0)).then_some(Some(salvage.seal));
-    let found = |salvage: &Salvage| draft.segment(salvage.segment).map(|segment| segment.seal);
+    let found = |Salvage { segment, .. }: &Salvage| {
+        catalog.manifest_with(*segment).or(catalog.segment(*segment)).map(|it| it.seal)
+    };
+    let mut draft = catalog.clone();
     if salvages.iter().all(|salvage| found(salvage) == wanted(salvage)) {
-        return Ok(());
+        return Ok(draft);
     }
+    recalled.iter().try_for_each(|recalled| manifests::take_out(&mut draft, id, recalled))?;
     let is_as_it_was = |salvage: &Salvage| {
         let segment = draft.segment(salvage.segment).filter(|segment| segment.id.partition == id);
         segment.is_some_and(|segment| {
@@ -41,6 +50,6 @@ pub(super) fn reopen(draft: &mut Catalog, id: PartitionId, salvages: &[Salvage])
     partition.upkeep.losses += 1;
     partition.epoch = Epoch(partition.epoch.0 + 1);
     draft.apply(Change::Partition(partition));
-    claims::revoke_through(draft, id, u64::MAX);
-    Ok(())
+    claims::revoke_through(&mut draft, id, u64::MAX);
+    Ok(draft)
 }

@@ -8,7 +8,7 @@ use super::pb::end_claim::Result as Ended;
 use super::pb::group_command::Command as GroupKind;
 use super::pb::subscription_command::Command as SubscriptionKind;
 use super::{pb, required};
-use crate::{Command, Floor, GroupCommand, Outcome, Refusal, Salvage, SubscriptionCommand};
+use crate::{Command, Floor, GroupCommand, Outcome, Recalled, Refusal, Salvage, SubscriptionCommand};
 
 /// The leader's answer to one command.
 pub(crate) type Verdict = Result<Outcome, Refusal>;
@@ -31,7 +31,8 @@ by_variants! {
         MoveStart { partition, start } = MoveStart(MoveStart);
         StoreObject { claim, first, last, seal, object } = StoreObject(StoreObject);
         EndClaim { claim, result } = EndClaim(EndClaim);
-        Reopen { partition, salvages } = Reopen(Reopen);
+        Reopen { partition, salvages, recalled } = Reopen(Reopen);
+        Recall { claim, recalled } = Recall(Recall);
         RecordTurn { turn, cleared_claim } = RecordTurn(RecordTurn);
         CreateToken { digest, token } = CreateToken(Token);
     }
@@ -72,7 +73,10 @@ by_variants! {
         [SubscriptionKind::RaiseFloor(pb::Floor { partition, subscription, generation, offset })];
 }
 
-by_fields! { Salvage = Salvage { segment, was, seal } }
+by_fields! {
+    Salvage = Salvage { segment, was, seal }
+    Recalled = Recalled { manifest, segments }
+}
 
 by_cases! {
     Result<Offset, String> = Ended;

@@ -59,6 +59,8 @@ impl Wire<pb::Claim> for Claim {
             Work::Upload => pb::Work::Upload,
             Work::Merge => pb::Work::Merge,
             Work::Compact => pb::Work::Compact,
+            Work::Archive => pb::Work::Archive,
+            Work::Recall => pb::Work::Recall,
         };
         pb::Claim {
             id: self.id.0,
@@ -79,6 +81,8 @@ impl Wire<pb::Claim> for Claim {
                 pb::Work::Upload => Work::Upload,
                 pb::Work::Merge => Work::Merge,
                 pb::Work::Compact => Work::Compact,
+                pb::Work::Archive => Work::Archive,
+                pb::Work::Recall => Work::Recall,
                 pb::Work::Unspecified => required("work", None)?,
             },
             partition: PartitionId(wire.partition),

@@ -16,7 +16,7 @@ use object_store::{
     PutMultipartOptions, PutOptions, PutPayload, PutResult, Result, UploadPart,
 };
 use parking_lot::Mutex;
-use tidelog_metadata::ObjectName;
+use tidelog_metadata::{Listed, Manifest, ObjectName, ReadManifests, Segment};
 use tidelog_node::bucket::{Bucket, BucketError, Buckets, Cache, Download, OpenUpload};
 use tokio::time::sleep;
 
@@ -54,6 +54,12 @@ impl SimulatedStore {
         self.objects.list(None).filter_map(async |found| ObjectName::parse(&found.ok()?.location)).collect().await
     }
 
+    /// The objects that hold or list a segment's messages, whatever the weather.
+    pub(crate) async fn objects_of(&self, segment: &Segment) -> Result<Vec<ObjectName>, BucketError> {
+        let Listed { segments, lists } = self.listed(segment, 0, usize::MAX).await?;
+        Ok(segments.iter().chain(&lists).filter_map(ObjectName::of).collect())
+    }
+
     /// The name and version of every object, whatever the weather.
     pub(crate) async fn versions(&self) -> Vec<String> {
         let version = |found: ObjectMeta| format!("{} {:?}", found.location, found.e_tag);
@@ -79,6 +85,15 @@ impl SimulatedStore {
         let outcome = effect.await;
         sleep(latency).await;
         if is_flaky && self.dice.one_in(5) { failure("the answer was lost") } else { outcome }
+    }
+}
+
+#[async_trait]
+impl ReadManifests for SimulatedStore {
+    async fn records(&self, list: &Segment) -> Result<Vec<Segment>, BucketError> {
+        let path = ObjectName::of(list).expect("a manifest is an object").path();
+        let stored = async { self.objects.get(&path).await?.bytes().await };
+        Manifest::decode(self, list, &stored.await.map_err(|error| self.explain(error))?)
     }
 }
 

@@ -1,6 +1,7 @@
 //! The simulated cluster, as a scenario sees it. It restarts whatever has exited, as a service manager would.
 
 use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,7 +12,7 @@ use tidelog_checker::{Load, WriterKind};
 use tidelog_client::Client;
 use tidelog_env::Env;
 use tidelog_env::random::Random;
-use tidelog_metadata::{Catalog, MetadataClient, ObjectName, Partition, Segment};
+use tidelog_metadata::{Catalog, MetadataClient, ObjectKind, ObjectName, Partition, Segment};
 use tidelog_proto::{LogKind, NodeId, SettingsChange};
 use tidelog_test_disk::MemoryDisk;
 use tokio::time::{Instant, sleep, timeout};
@@ -175,10 +176,18 @@ impl Cluster {
     /// Waits until the bucket holds the catalog's objects and nothing else, and no work on them is left.
     pub(crate) async fn until_bucket_is_tidy(&self) -> Result<()> {
         until("the bucket is tidy", async || {
-            let (catalog, mut stored) = (self.metadata.catalog(), self.store.segments().await);
-            stored.sort();
-            let is_idle = catalog.claims().next().is_none() && !self.store.has_open_uploads();
-            is_idle && catalog.segments().filter_map(ObjectName::of).eq(stored)
+            let (catalog, mut stored) = (self.metadata.catalog(), BTreeSet::from_iter(self.store.segments().await));
+            for segment in catalog.segments() {
+                let Ok(names) = self.store.objects_of(segment).await else { return false };
+                if !names.iter().all(|name| stored.remove(name)) {
+                    return false;
+                }
+            }
+            // A page whose segments have all been recalled waits for the next sweep of the whole bucket.
+            let may_wait = |name: &ObjectName| {
+                matches!(name.kind, ObjectKind::Page(_)) && catalog.manifests(name.segment.partition).next().is_some()
+            };
+            catalog.claims().next().is_none() && !self.store.has_open_uploads() && stored.iter().all(may_wait)
         })
         .await
     }

@@ -1,7 +1,7 @@
 //! Holds the catalog to its rules, through every change that reaches a watcher.
 
 use anyhow::{Result, ensure};
-use tidelog_metadata::{Catalog, Change, MetadataClient, ObjectName, Partition, Segment};
+use tidelog_metadata::{Catalog, Change, MetadataClient, Partition, Segment};
 use tidelog_proto::LogKind;
 
 use crate::bucket::SimulatedStore;
@@ -15,11 +15,13 @@ pub(crate) async fn watch(metadata: &MetadataClient, store: &SimulatedStore) -> 
         ensure!(later.version() >= earlier.version(), "the catalog went back");
         later.changes_since(&earlier).try_for_each(|change| check(&earlier, &later, &change))?;
         let stored = store.segments().await;
-        let missing = later.segments().filter_map(ObjectName::of).find(|name| !stored.contains(name));
-        if let Some(name) = missing
-            && let Ok(latest) = metadata.sync().await
-        {
-            ensure!(name.is_dead(&latest), "the catalog refers to {name:?}, which is not in the bucket");
+        for segment in later.segments().filter(|segment| segment.object.is_some()) {
+            let names = store.objects_of(segment).await;
+            if !names.as_ref().is_ok_and(|names| names.iter().all(|name| stored.contains(name)))
+                && let Ok(latest) = metadata.sync().await
+            {
+                ensure!(latest.segment(segment.id) != Some(segment), "the bucket lacks some of {segment:?}: {names:?}");
+            }
         }
         earlier = later;
     }
@@ -39,7 +41,8 @@ fn check(earlier: &Catalog, later: &Catalog, change: &Change) -> Result<()> {
             if let Some(before) = earlier.segment(now.id) {
                 ensure!(may_become(before, now), "{before:?} became {now:?}");
             }
-            ensure!(!earlier.is_segment_deleted(now.id), "segment {} came back", now.id);
+            let is_recalled = now.object.is_some() && earlier.manifest_with(now.id).is_some();
+            ensure!(is_recalled || !earlier.is_segment_deleted(now.id), "segment {} came back", now.id);
             now.id.partition
         }
         Change::SegmentRemoved(id) => id.partition,

@@ -1,4 +1,5 @@
-//! Two more topics for a storm, one compacted and one cut by retention, each written and read all the way through it.
+//! Two more topics for a storm, one compacted and one cut by retention, each written and read all the way through it. The
+//! second may keep enough segments to have a manifest.
 
 use std::cell::Cell;
 use std::time::Duration;
@@ -10,8 +11,6 @@ use tokio::time::sleep;
 
 use crate::cluster::{Cluster, until};
 use crate::keyed::Keyed;
-
-const WINDOW_BYTES: u64 = 8 << 10;
 
 pub(crate) struct Upkept<'a> {
     cluster: &'a Cluster,
@@ -36,8 +35,10 @@ impl<'a> Upkept<'a> {
             let settings = SettingsChange { compact: Some(true), tombstone_grace, ..common };
             this.table = Some(Keyed::create(cluster, "table", settings).await?);
         }
-        if dice.one_in(3) {
-            let settings = SettingsChange { retention_bytes: Some(WINDOW_BYTES), ..common };
+        if dice.one_in(2) {
+            let (retention_bytes, segment_bytes) =
+                dice.pick(&[(8 << 10, common.segment_bytes), (40 << 10, Some(4 << 10)), (80 << 10, Some(4 << 10))]);
+            let settings = SettingsChange { retention_bytes: Some(retention_bytes), segment_bytes, ..common };
             this.window = Some(Keyed::create(cluster, "window", settings).await?);
         }
         Ok(this)
@@ -81,7 +82,11 @@ impl<'a> Upkept<'a> {
                     return false;
                 };
                 let seals = catalog.log(partition.id, tidelog_proto::LogKind::Messages).filter_map(|s| s.seal);
-                seals.skip(1).map(|seal| seal.size_bytes).sum::<u64>() < WINDOW_BYTES
+                let is_split = catalog
+                    .manifests(partition.id)
+                    .all(|it| it.seal.is_some_and(|it| it.first_offset > partition.start));
+                let limit = catalog.settings_of(partition.id).and_then(|settings| settings.size_limit());
+                is_split && Some(seals.skip(1).map(|seal| seal.size_bytes).sum::<u64>()) < limit
             };
             until("retention has caught up", is_cut).await?;
             ensure!(window.read(0, 100).await?.last().map_or(0, |last| last + 1) == window.end());

@@ -6,6 +6,7 @@
 //! segment numbers, claims and ids all go on after a jump, because the lost cluster may have given out more than the
 //! bucket shows.
 
+mod objects;
 #[cfg(test)]
 mod tests;
 
@@ -13,8 +14,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use futures::{StreamExt, TryStreamExt, stream};
-use object_store::ObjectStoreExt;
+use futures::TryStreamExt;
 use tidelog_env::Env;
 use tidelog_metadata::{
     Catalog, Change, Counters, Marker, NodeRole, ObjectName, Partition, Seal, Segment, Snapshot, Store, Subscription,
@@ -25,7 +25,7 @@ use tidelog_proto::{
     ClaimId, ClusterId, Epoch, LogKind, Offset, PartitionId, Release, Timestamp, TopicId, TopicSettings,
 };
 
-use super::format::{self, FOOTER_BYTES, Index, Unreadable};
+use super::format::Index;
 
 /// How far epochs, segment numbers and claims jump.
 const JUMP: u64 = 1_000_000;
@@ -36,11 +36,6 @@ const ID_JUMP: u64 = 1_000_000_000;
 
 /// Far more than a reopening passes over, since some may have happened after the snapshot.
 const OFFSET_JUMP: u64 = 10 * Upkeep::JUMP;
-
-const READS_AT_ONCE: usize = 32;
-
-/// No index is this large: it would take a million blocks.
-const INDEX_BYTES: u64 = 32 << 20;
 
 /// What a bucket can bring back. Nothing has been changed until [`Restored::commit`].
 #[derive(Debug)]
@@ -100,7 +95,7 @@ pub async fn restore(env: &Env, bucket: &dyn Bucket) -> Result<Restored, BucketE
     let last_turn = TakenTurn::newest(bucket).await?;
     let newest_name = Snapshot::newest_name(bucket).await?;
     let (snapshot, mut problems) = Snapshot::newest(bucket).await?;
-    let listed: BTreeMap<_, _> = ObjectName::list(bucket).try_collect().await?;
+    let listed: BTreeMap<_, _> = ObjectName::list(bucket, None).try_collect().await?;
     if snapshot.is_none() && listed.is_empty() {
         return Err(BucketError::Refused(format!("{} holds no cluster's data; check --store", bucket.url())));
     }
@@ -108,55 +103,13 @@ pub async fn restore(env: &Env, bucket: &dyn Bucket) -> Result<Restored, BucketE
     let recoveries = last_turn.recoveries.max(newest_name.map_or(0, |(recoveries, _)| recoveries)) + 1;
     let mut draft = Draft::new(&old, ClusterId(env.random.next_u64().max(1)), recoveries);
 
-    let is_whole = |segment: &&Segment| {
-        let size_bytes = ObjectName::of(segment).and_then(|name| listed.get(&name).copied());
-        size_bytes.is_some() && size_bytes == segment.object.map(|object| object.size_bytes)
-    };
-    let mut found: Vec<_> = old.segments().filter(is_whole).cloned().collect();
-    let unknown = listed.iter().filter(|(name, _)| {
-        let is_known = old.segment(name.segment).filter(is_whole).and_then(ObjectName::of) == Some(**name);
-        !is_known && !name.is_dead(&old) && !old.is_partition_deleted(name.segment.partition)
-    });
-    let unknown: Vec<_> = unknown.map(|(name, size_bytes)| (*name, *size_bytes)).collect();
-    let read = |(name, size_bytes)| async move { (name, read_index(bucket, name, size_bytes).await) };
-    let mut indexes = stream::iter(unknown).map(read).buffered(READS_AT_ONCE);
-    while let Some((name, index)) = indexes.next().await {
-        match index.and_then(|index| draft.learn(&index).map(|()| index).map_err(|e| bucket.damaged(&name.path(), &e)))
-        {
-            Ok(index) => found.push(Segment {
-                id: name.segment,
-                epoch: Epoch(0),
-                ensemble: Vec::new(),
-                seal: Some(index.seal()),
-                sealed_at: None,
-                object: Some(index.object()),
-            }),
-            Err(BucketError::Damaged(problem)) => problems.push(problem),
-            Err(error) => return Err(error),
-        }
-    }
+    let found = objects::find(bucket, &old, &listed, |index| draft.learn(index), &mut problems).await?;
 
     let last_claim = listed.keys().map(|name| name.claim).fold(old.store().last_claim, ClaimId::max);
     let store = Store { recoveries, last_claim, turn: last_turn.turn.next(env), ..Store::default() };
     let (catalog, partitions) = draft.finish(&old, found, store);
     let lost_brokers = old.nodes(NodeRole::Broker).map(|broker| broker.client_address.clone()).collect();
     Ok(Restored { lost_cluster: old.counters().cluster, lost_brokers, snapshot_at, partitions, problems, catalog })
-}
-
-async fn read_index(bucket: &dyn Bucket, name: ObjectName, size_bytes: u64) -> Result<Index, BucketError> {
-    let path = &name.path();
-    let cut_short = || bucket.damaged(path, &"it is cut short, or its footer is wrong");
-    let last = |bytes: u64| async move {
-        let start = size_bytes.checked_sub(bytes).filter(|_| bytes <= INDEX_BYTES).ok_or_else(cut_short)?;
-        bucket.objects().get_range(path, start..size_bytes).await.map_err(|error| bucket.explain(error))
-    };
-    let index_bytes = format::index_bytes(&last(FOOTER_BYTES).await?).ok_or_else(cut_short)?;
-    let index = Index::decode(&last(index_bytes).await?, name).map_err(|problem| match problem {
-        // Leaving it out would have the new cluster delete it.
-        Unreadable::Version(_) => BucketError::Refused(format!("cannot read {}/{path}: {problem}", bucket.url())),
-        Unreadable::Damaged(_) => bucket.damaged(path, &problem),
-    })?;
-    if index.object().size_bytes == size_bytes { Ok(index) } else { Err(cut_short()) }
 }
 
 /// The new catalog while it is being put together.

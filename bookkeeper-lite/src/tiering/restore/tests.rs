@@ -57,7 +57,7 @@ fn messages_that_were_deleted_before_a_recovery_still_count_as_missed() {
         ensemble: Vec::new(),
         seal: Some(Seal { next_offset: Offset(5), ..Seal::default() }),
         sealed_at: None,
-        object: Some(Object { claim: ClaimId(1), size_bytes: 9, index_at: 0, level: 0, oldest_tombstone: None }),
+        object: Some(Object { claim: ClaimId(1), size_bytes: 9, ..Object::default() }),
     };
     let mut catalog = Catalog::default();
     let resumes_at = put_partition(&mut catalog, &Catalog::default(), "orders", record, vec![tiered], 1).resumes_at;

@@ -78,6 +78,11 @@ impl Checkpoint {
         LogPosition { segment: self.0.segment, entry: EntryId(self.0.entry) }
     }
 
+    /// In the copy that goes with an object: the offset from which on its ids have to be read from the messages.
+    pub(crate) fn ids_left_out_from(&self) -> Option<Offset> {
+        self.0.ids_left_out_from.map(Offset)
+    }
+
     pub(crate) fn names_pages(&self) -> bool {
         !self.0.id_pages.is_empty()
     }

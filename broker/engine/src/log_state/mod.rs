@@ -197,10 +197,15 @@ impl LogState {
         if contents.is_private {
             self.private.record(contents.first_offset..contents.next_offset, stored.group);
         }
+        self.record_ids(contents, stored, at);
+        self.continue_at(contents.next_offset, contents.latest_timestamp);
+    }
+
+    /// Notes only the ids of an entry.
+    pub(crate) fn record_ids(&mut self, contents: &Contents, stored: &Offer, at: Timestamp) {
         for (index, id) in &stored.ids {
             self.ids.record(*id, contents.first_offset + u64::from(*index), at);
         }
-        self.continue_at(contents.next_offset, contents.latest_timestamp);
     }
 
     /// Forgets the ids and producers of messages that have been lost, so that none is answered as stored.

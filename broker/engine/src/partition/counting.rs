@@ -35,7 +35,8 @@ impl OwnedPartition {
             let may_have_gaps = |first: Offset| is_compacted || first < record.upkeep.compacted_to;
             let Some(seal) = segment.seal.filter(|seal| may_have_gaps(seal.first_offset)) else { break };
             let part = offsets.start.max(seal.first_offset).max(record.start)..offsets.end.min(seal.next_offset);
-            if segment.object.is_some() && !part.is_empty() {
+            // A manifest lists nothing that has been compacted.
+            if segment.object.is_some_and(|object| object.manifest.is_none()) && !part.is_empty() {
                 count -= unless_compacted(&part).min(count);
                 let has_own = |offsets: &Range<Offset>| offset_set::count(&private.own, offsets) > 0;
                 counting.push(self.context.objects.count_messages(catalog, segment, part, has_own));

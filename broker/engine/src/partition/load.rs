@@ -1,12 +1,14 @@
 //! Gives a new owner its log state: the last checkpoint, and the entries after it.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use bookkeeper_lite::{ReadFrom, ReadLimits, last_seal};
-use tidelog_metadata::{Catalog, Segment};
+use tidelog_metadata::{Catalog, Seal, Segment};
 use tidelog_proto::batch::Batch;
 use tidelog_proto::entry::{Contents, Entry, EntryHeader};
-use tidelog_proto::{EntryId, Error, ErrorCode, LogKind, PartitionId, Result, SegmentId};
+use tidelog_proto::limits::ID_WINDOW;
+use tidelog_proto::{EntryId, Error, ErrorCode, LogKind, Offset, PartitionId, Result, SegmentId};
 
 use super::checkpoints::Debt;
 use super::{Context, moved, store_failure};
@@ -29,6 +31,10 @@ pub(super) async fn load(context: &Context, partition: PartitionId) -> Result<Lo
     if let Some(stored) = last_checkpoint(context, &catalog, partition).await? {
         let checkpoint = Checkpoint::decode(&stored.payload)?;
         loaded.restore_pages(context, &catalog, partition, &checkpoint).await?;
+        if let Some(first) = checkpoint.ids_left_out_from() {
+            let offsets = first..stored.header.contents.first_offset;
+            unless_damaged(loaded.restore_left_out_ids(context, &catalog, partition, offsets).await)?;
+        }
         (from, loaded.debt.cost.checkpoint_bytes) = (checkpoint.position(), stored.payload.len() as u64);
         loaded.debt.holds_pages = checkpoint.names_pages();
         loaded.log_state.restore(checkpoint, context.log_state_time())?;
@@ -57,7 +63,9 @@ async fn last_checkpoint(context: &Context, catalog: &Catalog, partition: Partit
     let Some(tiered) = catalog.log(partition, LogKind::Messages).rfind(|segment| segment.object.is_some()) else {
         return Ok(None);
     };
-    Ok(unless_damaged(context.objects.checkpoint(catalog, tiered).await.map_err(store_failure))?.flatten())
+    let read =
+        async { context.objects.checkpoint(catalog, &context.objects.locate(tiered, &|_| false).await?.0).await };
+    Ok(unless_damaged(read.await.map_err(store_failure))?.flatten())
 }
 
 fn unless_damaged<T>(read: Result<T>) -> Result<Option<T>> {
@@ -89,6 +97,37 @@ impl Loaded {
             let read = context.bookies.read_entries(segment, ReadFrom::Entry(entry), entry + 1, ReadLimits::ONE).await;
             for stored in unless_damaged(read.map_err(Error::from))?.into_iter().flatten() {
                 self.log_state.restore_page(page, &Checkpoint::decode(&stored.payload)?, context.log_state_time());
+            }
+        }
+        Ok(())
+    }
+
+    /// Reads the ids that the copy of a checkpoint in an object has left out, as far as they still hold.
+    async fn restore_left_out_ids(
+        &mut self,
+        context: &Context,
+        catalog: &Arc<Catalog>,
+        partition: PartitionId,
+        Range { start: mut next, end }: Range<Offset>,
+    ) -> Result<()> {
+        let now = context.log_state_time();
+        let holds = |stored_at| now.steady.since(now.steady_from_stored(stored_at)) <= ID_WINDOW;
+        while next < end {
+            let reaches = move |seal: &Seal| seal.next_offset > next && holds(seal.appended_at);
+            let Some(found) = catalog.first_sealed(partition, LogKind::Messages, reaches) else { break };
+            let (segment, _) = context.objects.locate(found, &reaches).await.map_err(store_failure)?;
+            let seal = segment.seal.unwrap_or_default();
+            let from = ReadFrom::Offset(next.max(seal.first_offset));
+            let entries = match segment.object {
+                Some(_) => context.objects.read(catalog, &segment, from, REPLAY_LIMITS).await.map_err(store_failure)?,
+                None => context.bookies.read_entries(&segment, from, seal.end, REPLAY_LIMITS).await?,
+            };
+            next = entries.last().map_or(seal.next_offset, |last| last.header.contents.next_offset);
+            for Entry { header: EntryHeader { contents, .. }, payload } in entries {
+                if contents.has_ids && contents.first_offset < end {
+                    let stored = Offer::of_stored(&Batch::parse(payload)?, contents.is_private)?;
+                    self.log_state.record_ids(&contents, &stored, now.steady_from_stored(contents.appended_at));
+                }
             }
         }
         Ok(())

@@ -44,7 +44,7 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// The segment that holds what is sought, as one catalog shows it.
+/// The segment that holds what is sought, or the manifest that lists it, as one catalog shows it.
 struct Found {
     catalog: Arc<Catalog>,
     segment: Segment,
@@ -89,8 +89,10 @@ impl OwnedPartition {
         mut offset: Offset,
         reader: Option<Reader<'_>>,
     ) -> Result<Option<(Timestamp, u64)>> {
-        let (Found { catalog, segment, .. }, since) = loop {
-            let Some(found) = self.find(|seal| seal.next_offset > offset) else { return Ok(None) };
+        let (catalog, id, listed_bytes, since) = loop {
+            let reaches = move |seal: &Seal| seal.next_offset > offset;
+            let Some(mut found) = self.find(reaches) else { return Ok(None) };
+            let (id, listed_bytes) = (found.segment.id, self.narrow(&mut found, &reaches).await?);
             let Some(EntryHeader { contents, .. }) = self.header_at(&found, offset).await? else {
                 offset = found.seal.next_offset;
                 continue;
@@ -104,13 +106,13 @@ impl OwnedPartition {
                 None => first,
             };
             if offset == first {
-                break (found, contents.appended_at);
+                break (found.catalog, id, listed_bytes, contents.appended_at);
             }
         };
         let recent = self.tail.borrow().as_ref().map(|tail| tail.recent.clone()).unwrap_or_default();
         let confirmed = |id| recent.iter().find(|(recent, _)| *recent == id).map(|(_, confirmed)| *confirmed);
-        let later = catalog.log_from(segment.id).skip(1).filter_map(|later| later.seal.or_else(|| confirmed(later.id)));
-        Ok(Some((since, later.map(|seal| seal.size_bytes).sum())))
+        let later = catalog.log_from(id).skip(1).filter_map(|later| later.seal.or_else(|| confirmed(later.id)));
+        Ok(Some((since, listed_bytes + later.map(|seal| seal.size_bytes).sum::<u64>())))
     }
 
     /// The header of the segment's first entry that has a message from `offset` on, unless compaction has left none.
@@ -227,23 +229,39 @@ impl OwnedPartition {
     /// Entries of the first segment that `reaches` what is sought, if one does, with that segment's extent.
     pub(super) async fn read_entries(
         &self,
-        reaches: impl Fn(&Seal) -> bool,
+        reaches: impl Fn(&Seal) -> bool + Sync,
         from: ReadFrom,
         limits: ReadLimits,
     ) -> Result<Option<(Seal, Vec<Entry>)>> {
         loop {
-            let Some(found) = self.find(&reaches) else { return Ok(None) };
-            let error = match self.read_found(&found, from, limits).await {
+            let Some(mut found) = self.find(&reaches) else { return Ok(None) };
+            let (id, object) = (found.segment.id, found.segment.object);
+            let read = async {
+                self.narrow(&mut found, &reaches).await?;
+                self.read_found(&found, from, limits).await
+            };
+            let error = match read.await {
                 Ok(entries) => return Ok(Some((found.seal, entries))),
                 Err(error) => error,
             };
             // The segment may have been tiered, rewritten or removed, which others can learn before this broker does.
             drop(tokio::time::timeout(CHECK_PATIENCE, self.context.metadata.sync()).await);
             let now = self.context.metadata.catalog();
-            if now.segment(found.segment.id).is_some_and(|segment| segment.object == found.segment.object) {
+            if now.segment(id).is_some_and(|segment| segment.object == object) {
                 return Err(error);
             }
         }
+    }
+
+    /// Goes from a manifest to its first segment that `reaches` what is sought, and returns the size of its later ones.
+    async fn narrow(&self, found: &mut Found, reaches: &(dyn Fn(&Seal) -> bool + Sync)) -> Result<u64> {
+        if found.segment.manifest().is_none() {
+            return Ok(0);
+        }
+        let (segment, later_bytes) =
+            self.context.objects.locate(&found.segment, reaches).await.map_err(store_failure)?;
+        (found.seal, found.segment) = (segment.seal.expect("what is tiered is sealed"), segment);
+        Ok(later_bytes)
     }
 
     async fn read_found(&self, found: &Found, from: ReadFrom, limits: ReadLimits) -> Result<Vec<Entry>> {

@@ -11,13 +11,32 @@ use crate::control::assignment::is_up;
 use crate::control::conflict;
 use crate::{Catalog, Change, Claim, NodeRole, Object, Refusal, Seal, Segment, Store, Turn, Work};
 
-/// How many uploads a bookie runs at once. Many small segments need this many to hide the store's latency.
-const UPLOADS: usize = 16;
+/// How many uploads a bookie runs at once, and how many claims on manifests. Small objects need this many to hide the
+/// store's latency.
+const MANY: usize = 16;
 
-/// How many merges and compactions a bookie runs at once, and how many uploads just after one has failed.
+/// How many merges and compactions a bookie runs at once, and how many of the others just after one has failed.
 const FEW: usize = 2;
 
 const PROBLEM_CHARS: usize = 500;
+
+/// Kinds of work that have their own limits and pauses, so that none holds another up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Lane {
+    Uploads,
+    Rewrites,
+    Manifests,
+}
+
+impl Lane {
+    pub(super) fn of(work: Work) -> Self {
+        match work {
+            Work::Upload => Self::Uploads,
+            Work::Merge | Work::Compact => Self::Rewrites,
+            Work::Archive | Work::Recall => Self::Manifests,
+        }
+    }
+}
 
 /// Work that is due.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -40,9 +59,9 @@ pub(super) fn grant(draft: &mut Catalog, partition: PartitionId, job: Job, now: 
     let turn = id.0.checked_rem(candidates.len() as u64).unwrap_or(0);
     candidates.rotate_left(turn as usize);
 
-    let is_upload = work == Work::Upload;
-    let limit = if is_upload && !is_wary { UPLOADS } else { FEW };
-    let load = |bookie| draft.claims().filter(|c| c.bookie == bookie && (c.work == Work::Upload) == is_upload).count();
+    let lane = Lane::of(work);
+    let limit = if lane == Lane::Rewrites || is_wary { FEW } else { MANY };
+    let load = |bookie| draft.claims().filter(|claim| claim.bookie == bookie && Lane::of(claim.work) == lane).count();
     let loads = candidates.into_iter().map(|bookie| (load(bookie), bookie));
     let Some((_, bookie)) = loads.filter(|(load, _)| *load < limit).min_by_key(|(load, _)| *load) else { return false };
     draft.apply(Change::Store(Store { last_claim: id, ..draft.store().clone() }));
@@ -93,11 +112,8 @@ pub(in crate::control) fn store_object(
     object: Object,
 ) -> Result<(), Refusal> {
     let (first, last) = numbers.into_inner();
-    let Some(claim) = draft.claim(id).cloned() else {
-        // The claim names the partition, so without it the search is wide. Only a lost answer leads here.
-        let is_this = |segment: &Segment| segment.id.number == last && segment.object == Some(object);
-        return if draft.segments().any(is_this) { Ok(()) } else { Err(conflict(format!("claim {id} has ended"))) };
-    };
+    // Only a repeat can find that its own success has ended the claim, and its sender goes by the catalog.
+    let claim = draft.claim(id).cloned().ok_or_else(|| conflict(format!("claim {id} has ended")))?;
     let replaced: Vec<_> = draft.log_from(claim.segment(first)).take_while(|s| s.id.number <= last).cloned().collect();
     let (Some(oldest), Some(newest)) = (replaced.first(), replaced.last()) else {
         return Err(conflict(format!("segments {first} to {last} are gone")));
@@ -110,9 +126,15 @@ pub(in crate::control) fn store_object(
     }
     let is_same_range = oldest.seal.is_some_and(|old| old.first_offset == seal.first_offset)
         && newest.seal.is_some_and(|old| old.next_offset == seal.next_offset && newest.id.number == last);
+    let (is_manifest, objects) = (object.manifest.is_some(), || replaced.iter().map(|segment| segment.object));
     let fits = match claim.work {
-        Work::Upload => newest.seal == Some(seal),
-        Work::Merge | Work::Compact => replaced.iter().all(|segment| segment.object.is_some()),
+        Work::Upload => !is_manifest && newest.seal == Some(seal),
+        Work::Merge | Work::Compact => !is_manifest && objects().all(|it| it.is_some_and(|it| it.manifest.is_none())),
+        Work::Archive => {
+            let listed: u64 = replaced.iter().map(Segment::objects).sum();
+            objects().all(|it| it.is_some()) && object.manifest.is_some_and(|manifest| manifest.objects == listed)
+        }
+        Work::Recall => false,
     };
     if !(is_same_range && fits && object.claim == id && [first, last].iter().all(|n| claim.segments.contains(n))) {
         return Err(conflict(format!("the object does not match segments {first} to {last} under claim {id}")));

@@ -1,9 +1,10 @@
-//! Decides what becomes of sealed segments: which are uploaded, merged, compacted or removed, and by which bookie.
+//! Decides what becomes of sealed segments: which are uploaded, merged, compacted, archived or removed, and by whom.
 //!
 //! A partition is looked at when its records have changed or a time that it waits for has come, so an idle cluster
 //! costs nothing however many partitions it has. A new leader looks at each once.
 
 pub(super) mod claims;
+pub(super) mod manifests;
 mod retention;
 mod rewrites;
 
@@ -12,7 +13,7 @@ use std::time::Duration;
 
 use tidelog_proto::{LogKind, NodeId, PartitionId, SegmentId, Timestamp, TopicId};
 
-use self::claims::Job;
+use self::claims::{Job, Lane};
 pub(super) use self::retention::move_start;
 use self::rewrites::Due;
 use super::{conflict, topic_deleted};
@@ -38,8 +39,8 @@ pub(super) struct StorageManager {
     /// Partitions with work that no bookie could take.
     waiting: Queue,
     alarms: BTreeSet<(Timestamp, PartitionId)>,
-    /// The partitions whose last upload (`true`), or last rewrite, has failed.
-    pauses: BTreeMap<(PartitionId, bool), Pause>,
+    /// The partitions whose last claim in a lane has failed.
+    pauses: BTreeMap<(PartitionId, Lane), Pause>,
     upload_failed_at: Option<Timestamp>,
     /// The most that each bookie has had free since it last caused seals.
     free_bytes: BTreeMap<NodeId, u64>,
@@ -89,8 +90,8 @@ impl StorageManager {
             self.changed.push(id);
         }
         // A failure is remembered for as long as its retry is under way.
-        self.pauses.retain(|&(id, is_upload), pause| {
-            let is_retry = |claim: &Claim| claim.partition == id && (claim.work == Work::Upload) == is_upload;
+        self.pauses.retain(|&(id, lane), pause| {
+            let is_retry = |claim: &Claim| claim.partition == id && Lane::of(claim.work) == lane;
             let is_waiting = self.changed.queued.contains(&id) || self.waiting.queued.contains(&id);
             let stays = pause.lasts(now) || is_waiting || draft.claims().any(is_retry);
             if !stays {
@@ -110,19 +111,19 @@ impl StorageManager {
     }
 
     pub(super) fn handle_failure(&mut self, claim: &Claim, now: Timestamp) {
-        let is_upload = claim.work == Work::Upload;
-        let (first, longest) = match is_upload {
-            true => (PAUSE_AFTER_UPLOAD, LONGEST_UPLOAD_PAUSE),
-            false => (PAUSE_AFTER_REWRITE, LONGEST_REWRITE_PAUSE),
+        let lane = Lane::of(claim.work);
+        let (first, longest) = match lane {
+            Lane::Uploads | Lane::Manifests => (PAUSE_AFTER_UPLOAD, LONGEST_UPLOAD_PAUSE),
+            Lane::Rewrites => (PAUSE_AFTER_REWRITE, LONGEST_REWRITE_PAUSE),
         };
-        let length = self.pauses.get(&(claim.partition, is_upload)).map_or(first, |last| longest.min(last.length * 2));
-        self.pauses.insert((claim.partition, is_upload), Pause { since: now, length });
+        let length = self.pauses.get(&(claim.partition, lane)).map_or(first, |last| longest.min(last.length * 2));
+        self.pauses.insert((claim.partition, lane), Pause { since: now, length });
         self.alarms.insert((now.plus(length), claim.partition));
-        self.upload_failed_at = is_upload.then_some(now).or(self.upload_failed_at);
+        self.upload_failed_at = (lane != Lane::Rewrites).then_some(now).or(self.upload_failed_at);
     }
 
-    fn is_paused(&self, id: PartitionId, is_upload: bool, now: Timestamp) -> bool {
-        self.pauses.get(&(id, is_upload)).is_some_and(|pause| pause.lasts(now))
+    fn is_paused(&self, id: PartitionId, lane: Lane, now: Timestamp) -> bool {
+        self.pauses.get(&(id, lane)).is_some_and(|pause| pause.lasts(now))
     }
 
     fn notice_changes(&mut self, draft: &mut Catalog) {
@@ -181,7 +182,7 @@ impl StorageManager {
         }
         let is_wary = self.upload_failed_at.is_some_and(|since| Pause { since, length: PAUSE_AFTER_UPLOAD }.lasts(now));
         let held: Vec<_> = before.claims().filter(|claim| claim.partition == id).collect();
-        if !self.is_paused(id, true, now) {
+        if !self.is_paused(id, Lane::Uploads, now) {
             let untiered = before.log(id, LogKind::Messages).filter(|s| s.seal.is_some() && s.object.is_none());
             let covered = untiered.map(|segment| segment.id.number).take_while(|n| *n < partition.upkeep.covered);
             let mut unclaimed = covered.filter(|number| !held.iter().any(|claim| claim.segments.contains(number)));
@@ -189,15 +190,22 @@ impl StorageManager {
                 self.waiting.push(id);
             }
         }
-        if self.is_paused(id, false, now) || held.iter().any(|claim| claim.work != Work::Upload) {
+        if held.iter().any(|claim| claim.work != Work::Upload) {
             return None;
         }
-        match rewrites::due(&before, partition, settings, now) {
-            Due::Now(job) if !claims::grant(draft, id, job.clone(), now, is_wary) => self.waiting.push(id),
-            Due::At(time) => return Some(time),
-            Due::Now(_) | Due::Never => {}
+        let (rewrite, again_at) = match rewrites::due(&before, partition, settings, now) {
+            Due::Now(job) => (Some(job), None),
+            Due::At(time) => (None, Some(time)),
+            Due::Never => (None, None),
+        };
+        let recall = manifests::recall_due(&before, partition, settings);
+        let jobs = [recall, rewrite, manifests::archive_due(&before, partition, settings)];
+        if let Some(job) = jobs.into_iter().flatten().find(|job| !self.is_paused(id, Lane::of(job.work), now))
+            && !claims::grant(draft, id, job, now, is_wary)
+        {
+            self.waiting.push(id);
         }
-        None
+        again_at
     }
 }
 

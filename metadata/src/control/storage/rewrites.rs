@@ -41,7 +41,8 @@ pub(super) fn due(catalog: &Catalog, partition: &Partition, settings: TopicSetti
     let tiered: Vec<_> = catalog.log(partition.id, LogKind::Messages).map_while(Tiered::of).collect();
     // A subscription is owed every value of a key. A floor that rises brings the partition up for another look.
     let is_settled = |segment: &Tiered| catalog.holding_back(partition.id, segment.seal.next_offset).next().is_none();
-    let compactable = if settings.compact { &tiered[..tiered.partition_point(is_settled)] } else { &[] };
+    let is_ready = |segment: &&Tiered| settings.compact && segment.object.manifest.is_none() && is_settled(segment);
+    let compactable = &tiered[..tiered.iter().take_while(is_ready).count()];
     let compact_at = compaction_due(compactable, partition.upkeep.compacted_to, settings);
     let job = |work, run: &[Tiered]| Due::Now(Job { work, segments: run[0].number..=run[run.len() - 1].number });
     if compact_at.is_some_and(|due| due <= now) {
@@ -52,6 +53,19 @@ pub(super) fn due(catalog: &Catalog, partition: &Partition, settings: TopicSetti
         Some(run) => job(Work::Merge, run),
         None => compact_at.map_or(Due::Never, Due::At),
     }
+}
+
+/// How many of the newest `tiered` segments may yet become part of a merge.
+pub(super) fn mergeable(tiered: &[&Segment], settings: TopicSettings) -> usize {
+    let newest_first = || tiered.iter().rev().map_while(|segment| Tiered::of(segment));
+    let (newest, mut total_bytes) = (newest_first().next().map(|it| it.ages_from).unwrap_or_default(), 0);
+    let may_merge = |segment: &Tiered| {
+        total_bytes += segment.seal.size_bytes;
+        segment.object.manifest.is_none()
+            && total_bytes.max(MERGE_WIDTH as u64 * segment.seal.size_bytes) <= settings.roll_bytes()
+            && settings.age_limit().is_none_or(|limit| newest.since(segment.ages_from) <= limit / 8)
+    };
+    newest_first().take_while(may_merge).count()
 }
 
 fn compaction_due(tiered: &[Tiered], compacted_to: Offset, settings: TopicSettings) -> Option<Timestamp> {
@@ -70,7 +84,7 @@ fn is_worth_merging(run: &[Tiered], settings: TopicSettings) -> bool {
     let follows = |pair: &[Tiered]| pair[0].seal.next_offset == pair[1].seal.first_offset;
     // Retention removes whole segments, so a merge may delay it by an eighth at most.
     let time_span = newest.ages_from.since(oldest.ages_from);
-    run.iter().all(|segment| segment.object.level == oldest.object.level)
+    run.iter().all(|segment| segment.object.level == oldest.object.level && segment.object.manifest.is_none())
         && run.windows(2).all(follows)
         && size_bytes(run) <= settings.roll_bytes()
         && settings.age_limit().is_none_or(|limit| time_span <= limit / 8)

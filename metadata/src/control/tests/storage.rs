@@ -116,7 +116,7 @@ fn nothing_is_recorded_under_a_revoked_claim_and_its_object_is_dead() {
     let mut leader = with_store(SettingsChange::default());
     leader.add(1);
     let claim = leader.claims().remove(0);
-    let name = ObjectName { segment: id(0), claim: claim.id };
+    let name = ObjectName::new(id(0), claim.id);
     assert!(!name.is_dead(&leader.catalog));
     leader.lose(claim.bookie);
     leader.wait(TICK);
@@ -365,7 +365,7 @@ fn reopening_leaves_holes_and_passes_over_offsets_that_may_have_been_given_out()
     let (open, was) = (leader.open_next(), leader.catalog.segment(id(0)).unwrap().seal);
     let cut = Salvage { segment: id(0), was, seal: Seal { end: EntryId(4), next_offset: Offset(4), ..was.unwrap() } };
     let seal = Seal { end: EntryId(3), first_offset: Offset(20), next_offset: Offset(23), ..Seal::default() };
-    let reopen = |salvages| Command::Reopen { partition: PARTITION, salvages };
+    let reopen = |salvages| Command::Reopen { partition: PARTITION, salvages, recalled: Vec::new() };
     leader.rejection(reopen(vec![Salvage { was: None, ..cut }]));
     leader.run(reopen(vec![cut, Salvage { segment: open, was: None, seal }]));
 
@@ -380,7 +380,7 @@ fn a_second_loss_keeps_the_first_jump_and_takes_nothing_that_was_deleted_for_los
     let mut leader = with_topic(SettingsChange::default(), None);
     let lose_open_segment = |leader: &mut Leader| {
         let salvages = vec![Salvage { segment: leader.open_next(), was: None, seal: Seal::default() }];
-        leader.run(Command::Reopen { partition: PARTITION, salvages });
+        leader.run(Command::Reopen { partition: PARTITION, salvages, recalled: Vec::new() });
         leader.catalog.sealed_end(leader.record())
     };
     leader.add(2);
@@ -409,7 +409,7 @@ fn tiering_records_and_commands_survive_the_wire() {
         Command::SealNow { topic: TopicId(1) },
         Command::SealSoon { segment: salvages[0].segment },
         Command::SetStore { url: "s3://bucket".into() },
-        Command::Reopen { partition: PARTITION, salvages },
+        Command::Reopen { partition: PARTITION, salvages, recalled: Vec::new() },
     ] {
         assert_eq!(Command::try_from(pb::Command::from(command.clone())).as_ref(), Ok(&command));
         leader.run(command);

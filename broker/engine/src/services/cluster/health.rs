@@ -159,7 +159,8 @@ fn add_store(cluster: &mut v1::GetClusterResponse, catalog: &Catalog) {
     for segment in catalog.segments().filter(|segment| segment.id.log == LogKind::Messages) {
         match (segment.object, segment.seal) {
             (Some(object), _) => {
-                (store.objects, store.tiered_bytes) = (store.objects + 1, store.tiered_bytes + object.size_bytes)
+                (store.objects, store.tiered_bytes) =
+                    (store.objects + segment.objects(), store.tiered_bytes + object.size_bytes)
             }
             (None, Some(seal)) => {
                 (store.lag_segments, store.lag_bytes) = (store.lag_segments + 1, store.lag_bytes + seal.size_bytes)

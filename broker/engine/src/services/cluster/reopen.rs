@@ -1,9 +1,9 @@
 //! Reopens partitions that have lost data for good, once an operator has accepted what is lost.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use futures::{StreamExt, TryStreamExt, stream};
-use tidelog_metadata::{Catalog, Command, ObjectName, Partition, Salvage, Seal, Segment};
+use tidelog_metadata::{Catalog, Command, Object, ObjectName, Partition, Recalled, Salvage, Seal};
 use tidelog_proto::units::quoted;
 use tidelog_proto::wire::v1;
 use tidelog_proto::{EntryId, Error, ErrorCode, LogKind, Result};
@@ -30,19 +30,31 @@ impl Cluster {
                 .map_err(|error| Error::unavailable(format!("{error}; try again")))
         };
         let mut broken: Vec<_> = stream::iter(records).map(examine).buffered(PARTITIONS_AT_ONCE).try_collect().await?;
-        for named in objects.iter().collect::<BTreeSet<_>>() {
-            let holds =
-                |segment: &&Segment| ObjectName::of(segment).is_some_and(|name| named.ends_with(name.path().as_ref()));
-            let found = broken.iter_mut().find_map(|(record, salvages)| {
-                Some((catalog.log(record.id, LogKind::Messages).find(holds)?, salvages))
-            });
+        let mut recalled = BTreeMap::<_, Recalled>::new();
+        for (name, named) in
+            objects.iter().map(|named| (ObjectName::at_end_of(named), named)).collect::<BTreeMap<_, _>>()
+        {
             let unknown = || Error::new(ErrorCode::NotFound, format!("the topic has no object {}", quoted(named)));
-            let (segment, salvages) = found.ok_or_else(unknown)?;
+            let name = name.ok_or_else(unknown)?;
+            let (_, salvages) =
+                broken.iter_mut().find(|(it, _)| it.id == name.segment.partition).ok_or_else(unknown)?;
+            let holder = catalog.log_from(name.segment).next().ok_or_else(unknown)?;
+            let mut segments = reader.listed(holder).await.map_err(store_failure)?;
+            let place = segments.iter().position(|it| ObjectName::of(it) == Some(name)).ok_or_else(unknown)?;
+            let segment = &segments[place];
             match reader.verify(&catalog, segment).await.map_err(store_failure) {
                 Err(error) if error.code == ErrorCode::DataDamaged => {
                     salvages.insert(0, Salvage { segment: segment.id, was: segment.seal, seal: Seal::default() })
                 }
-                verified => verified?,
+                verified => {
+                    verified?;
+                    continue;
+                }
+            }
+            // The objects come in order, so the last one of a manifest decides how much is taken out of it.
+            if let Some(Object { claim, manifest: Some(_), .. }) = holder.object {
+                segments.truncate(place + 1);
+                recalled.insert(holder.id, Recalled { manifest: claim, segments });
             }
         }
         broken.retain(|(_, salvages)| !salvages.is_empty());
@@ -58,8 +70,11 @@ impl Cluster {
             ));
         }
         for (done, (record, salvages)) in broken.into_iter().filter(|_| reopened).enumerate() {
-            let proposed =
-                metadata.propose(Command::Reopen { partition: record.id, salvages }).await.map_err(Error::from);
+            let recalled = recalled.extract_if(.., |id, _| id.partition == record.id).map(|(_, it)| it).collect();
+            let proposed = metadata
+                .propose(Command::Reopen { partition: record.id, salvages, recalled })
+                .await
+                .map_err(Error::from);
             proposed.map_err(|error| if done > 0 { error.after_change() } else { error })?;
             tracing::warn!(topic = name, partition = record.number, "a partition has been reopened after a loss");
         }

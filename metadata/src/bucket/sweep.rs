@@ -1,0 +1,103 @@
+//! Finds the objects that no catalog refers to, by listing the bucket a few partitions at a time.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use futures::TryStreamExt;
+use futures::future::try_join_all;
+use tidelog_node::bucket::{Bucket, BucketError};
+use tidelog_proto::PartitionId;
+use tokio::time::Instant;
+
+use super::{ObjectName, ReadManifests};
+use crate::Catalog;
+
+/// Between two sweeps of the whole bucket: at least the first, and the second for each partition in it.
+const INTERVAL: (Duration, Duration) = (Duration::from_secs(600), Duration::from_secs(1));
+
+/// However many claims break, sweeps are this far apart for each partition.
+const GAP_PER_PARTITION: Duration = Duration::from_millis(100);
+
+/// After a claim has broken: once for what is there, and once for what its holder was still writing.
+const AFTER_A_BREAK: [Duration; 2] = [Duration::from_secs(2), Duration::from_secs(30)];
+
+const PARTITIONS_AT_ONCE: usize = 32;
+
+/// Which partitions are to be swept, and when all of them next.
+pub(super) struct Sweeper {
+    pending: BTreeSet<PartitionId>,
+    due: Instant,
+    /// A sweep that must follow the next one.
+    late: Option<Instant>,
+    rested_at: Instant,
+}
+
+impl Sweeper {
+    pub(super) fn new(now: Instant) -> Self {
+        Self { pending: BTreeSet::new(), due: now, late: Some(now + AFTER_A_BREAK[1]), rested_at: now }
+    }
+
+    pub(super) fn next_due(&self) -> Instant {
+        if self.pending.is_empty() { self.due } else { Instant::now() }
+    }
+
+    pub(super) fn is_whole_sweep_due(&self) -> bool {
+        self.due <= Instant::now()
+    }
+
+    /// Says that a partition has dead objects whose names are not known.
+    pub(super) fn suspect(&mut self, partition: PartitionId) {
+        self.pending.insert(partition);
+    }
+
+    /// Says that any partition may have, now or in a moment.
+    pub(super) fn suspect_all(&mut self) {
+        let [soon, late] = AFTER_A_BREAK.map(|pause| Instant::now() + pause);
+        (self.due, self.late) = (self.due.min(soon.max(self.rested_at)), Some(late));
+    }
+
+    pub(super) async fn begin_whole_sweep(&mut self, bucket: &dyn Bucket) -> Result<(), BucketError> {
+        let (now, partitions) = (Instant::now(), ObjectName::partitions(bucket).await?);
+        let count = partitions.len() as u32;
+        self.pending.extend(partitions);
+        self.rested_at = now + GAP_PER_PARTITION * count;
+        let due = self.late.take().filter(|late| *late > now).unwrap_or(now + INTERVAL.0.max(INTERVAL.1 * count));
+        self.due = due.max(self.rested_at);
+        Ok(())
+    }
+
+    /// The dead objects of the next few partitions.
+    pub(super) async fn step(
+        &mut self,
+        bucket: &dyn Bucket,
+        catalog: &Catalog,
+    ) -> Result<Vec<ObjectName>, BucketError> {
+        let partitions: Vec<_> = self.pending.iter().copied().take(PARTITIONS_AT_ONCE).collect();
+        let dead = try_join_all(partitions.iter().map(|id| dead_objects(bucket, catalog, *id))).await?;
+        partitions.iter().for_each(|id| _ = self.pending.remove(id));
+        Ok(dead.concat())
+    }
+}
+
+pub(super) async fn dead_objects(
+    bucket: &dyn Bucket,
+    catalog: &Catalog,
+    partition: PartitionId,
+) -> Result<Vec<ObjectName>, BucketError> {
+    let mut names: BTreeSet<_> =
+        ObjectName::list(bucket, Some(partition)).map_ok(|(name, _)| name).try_collect().await?;
+    for manifest in catalog.manifests(partition) {
+        match bucket.listed(manifest, 0, usize::MAX).await {
+            Ok(listed) => {
+                let live = listed.segments.iter().chain(&listed.lists).filter_map(ObjectName::of);
+                live.for_each(|name| _ = names.remove(&name));
+            }
+            // Any of them may be needed to make the manifest again.
+            Err(BucketError::Damaged(_) | BucketError::NotFound(_)) => {
+                names.retain(|name| name.depends_on(catalog) != Some(manifest));
+            }
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(names.into_iter().filter(|name| name.is_dead(catalog) || name.depends_on(catalog).is_some()).collect())
+}
