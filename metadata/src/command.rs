@@ -13,7 +13,9 @@ use tidelog_proto::{
     TopicId, TopicSettings,
 };
 
-use crate::{Attachment, Floor, MemberKey, Note, Object, Roster, Seal, Segment, SubscriptionKey, Terms, Turn};
+use crate::{
+    Attachment, Floor, MemberKey, Note, Object, Roster, Seal, Segment, Sleepers, SubscriptionKey, Terms, Turn,
+};
 
 /// A request to change the catalog.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -52,7 +54,7 @@ pub enum Command {
     MoveStart { partition: PartitionId, start: Offset },
     /// Puts a verified object in the place of the message segments from `first` to `last`, if the claim on them still
     /// holds. It takes the number `last`. This ends the claim, unless that is for a compaction.
-    StoreObject { claim: ClaimId, first: u64, last: u64, seal: Seal, object: Object },
+    StoreObject { claim: ClaimId, partition: PartitionId, first: u64, last: u64, seal: Seal, object: Object },
     /// Offers the catalog a manifest's oldest segments, and ends the claim on it. Done if that has ended.
     Recall { claim: ClaimId, recalled: Recalled },
     /// Ends a claim: a compaction that has come as far as this offset, or any that has failed for this reason.
@@ -157,6 +159,8 @@ pub enum SubscriptionCommand {
     Enlist { key: SubscriptionKey, worker: Attachment },
     /// Removes a worker, and with the last one a temporary subscription.
     Dismiss { key: SubscriptionKey, worker: Attachment },
+    /// Notes that a partition's queues have nothing to do, if their log is sealed and has not gone on. From format 2 on.
+    Sleep { partition: PartitionId, epoch: Epoch, next_segment: u64, sleepers: Sleepers },
 }
 
 impl From<SubscriptionCommand> for Command {

@@ -8,6 +8,7 @@ use std::time::Duration;
 use prost::Message;
 use tidelog_proto::access::{Digest, Right, Secret, Token, TokenSettings};
 use tidelog_proto::subscription::{Condition, Filter, Mode, OnExhausted, Overflow};
+use tidelog_proto::wire::state::v1::Tally;
 use tidelog_proto::{
     ClaimId, ClusterId, EntryId, Epoch, GroupId, LogKind, MemberId, NodeId, Offset, PartitionId, Position, Release,
     SegmentId, SubscriptionId, SubscriptionSettings, Timestamp, TopicId, TopicSettings,
@@ -15,8 +16,9 @@ use tidelog_proto::{
 
 use crate::wire::pb;
 use crate::{
-    Attachment, Catalog, Change, Claim, Counters, Floor, Group, GroupMember, Growth, Node, NodeRole, Note, Object,
-    Partition, Registration, Roster, Seal, Seat, Segment, Store, Subscription, Terms, Topic, Turn, Upkeep, Work,
+    Attachment, Catalog, Change, Claim, Counters, Floor, Group, GroupMember, Growth, Manifest, Node, NodeRole, Note,
+    Object, Partition, Registration, Roster, Seal, Seat, Segment, Sleeper, Store, Subscription, Terms, Topic, Turn,
+    Upkeep, Work,
 };
 
 const BOOKIE: NodeId = NodeId(0xb1);
@@ -164,6 +166,7 @@ fn partitions() -> Vec<Change> {
         holes: vec![Offset(9)..Offset(20), Offset(30)..Offset(40)],
         hidden: 1,
         losses: 0,
+        sleepers: None,
     };
     let partition = Partition {
         id: PARTITION,
@@ -316,6 +319,40 @@ fn subscriptions() -> Vec<Change> {
     subscriptions.into_iter().chain([floor]).collect()
 }
 
+/// What format 2 has added to keep the catalog small and quiet: a manifest, its claims, a commit and sleeping queues.
+pub(crate) fn for_size() -> Vec<Change> {
+    let manifest = Some(Manifest { first_segment: 2, objects: 3, page_depth: 0 });
+    let (seal, object) = (Some(Seal::default()), Some(Object { claim: ClaimId(6), manifest, ..Object::default() }));
+    let id = SegmentId { partition: PARTITION, log: LogKind::Messages, number: 5 };
+    let claim = |work| Claim {
+        id: ClaimId(7),
+        bookie: NodeId(1),
+        work,
+        partition: PARTITION,
+        segments: 2..=5,
+        granted_at: TIME,
+    };
+    let tally = Tally { acked: 1, expired: 2, overflowed: 3, dropped: 4, removed: 5, purged: 6 };
+    let mut partition = Partition::new(PARTITION, TOPIC, 0);
+    partition.upkeep.sleepers = Some(Arc::new([(SubscriptionId(4), Sleeper { tally, has_letters: true })].into()));
+    vec![
+        Change::Segment(Segment { id, epoch: Epoch(4), ensemble: Vec::new(), seal, sealed_at: None, object }),
+        Change::Claim(claim(Work::Archive)),
+        Change::Claim(claim(Work::Recall)),
+        Change::Commit((GroupId(1), PARTITION), Some(Offset(0))),
+        Change::Commit((GroupId(1), PARTITION), None),
+        Change::Partition(partition),
+    ]
+}
+
+#[test]
+fn manifests_commits_and_sleeping_queues_keep_opening() {
+    let mut stored = &include_bytes!("../fixtures/changes-manifests-commits-sleep-v2")[..];
+    for expected in for_size() {
+        assert_eq!(Change::try_from(pb::Change::decode_length_delimited(&mut stored).unwrap()), Ok(expected));
+    }
+}
+
 /// Three changes, each after its length, with the fields that format 2 has added for retention and full bookies.
 #[test]
 fn the_clusters_clock_and_a_bookies_reserve_keep_opening() {
@@ -345,8 +382,11 @@ fn a_subscriptions_former_dead_letter_topics_keep_opening() {
 #[test]
 fn every_kind_of_change_is_in_a_fixture() {
     let kind = |wire: pb::Change| wire.change.as_ref().map(std::mem::discriminant);
-    let held: Vec<_> =
-        [records(), removals(), history()].concat().into_iter().filter_map(|change| kind(change.into())).collect();
+    let held: Vec<_> = [records(), removals(), history(), for_size()]
+        .concat()
+        .into_iter()
+        .filter_map(|change| kind(change.into()))
+        .collect();
     let mut kinds = 0;
     for number in 1..1_000 {
         for (wire_type, zero) in [(0, &[0][..]), (1, &[0; 8]), (2, &[0]), (5, &[0; 4])] {

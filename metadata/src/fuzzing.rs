@@ -7,13 +7,14 @@ use object_store::ObjectStoreExt;
 use prost::Message;
 use tidelog_env::disk::{BLOCK_BYTES, Disk, replace_file};
 use tidelog_node::bucket::{Bucket, MemoryBucket};
+use tidelog_proto::{ClaimId, Epoch, LogKind, Offset, PartitionId, SegmentId};
 use tidelog_test_disk::MemoryDisk;
 
 use crate::store::{self, frame};
 use crate::wire::pb;
-use crate::{Command, Marker, ObjectName, Snapshot};
+use crate::{Command, Manifest, Marker, Object, ObjectName, Seal, Segment, Snapshot};
 
-/// The Raft log, vote and snapshot, the bucket's marker and snapshots, the names of objects, and commands.
+/// The Raft log, vote and snapshot, the bucket's marker, snapshots and manifests, the names of objects, and commands.
 pub fn stored(bytes: &[u8]) {
     for content in [bytes.to_vec(), sealed(bytes)] {
         for name in ["log", "vote", "snapshot"] {
@@ -34,6 +35,13 @@ async fn read_from_bucket(content: Vec<u8>) {
         bucket.objects().put(&path.into(), content.clone().into()).await.expect("a bucket in memory does not fail");
     }
     drop((Marker::read(&bucket).await, Snapshot::newest(&bucket).await));
+
+    // The record of the fixture.
+    let id = SegmentId { partition: PartitionId(4), log: LogKind::Messages, number: 130 };
+    let seal = Some(Seal { next_offset: Offset(1_310), ..Seal::default() });
+    let object = Some(Object { claim: ClaimId(3), manifest: Some(Manifest::default()), ..Object::default() });
+    let manifest = Segment { id, epoch: Epoch(2), ensemble: Vec::new(), seal, sealed_at: None, object };
+    drop(Manifest::decode(&bucket, &manifest, &content));
 }
 
 /// The same frames with their checksums made right. In the log, zeros fill each frame's last block.

@@ -13,7 +13,7 @@ use crate::store::Store;
 /// Waits for a metadata leader, however long that takes. Afterwards the store may take appends and fences.
 pub(super) async fn compare(id: NodeId, store: &Store, metadata: &MetadataClient) -> Result<(), BookieError> {
     let catalog = loop {
-        if let Ok(catalog) = metadata.sync().await {
+        if let Ok(catalog) = metadata.sync_progress(id).await {
             break catalog;
         }
     };

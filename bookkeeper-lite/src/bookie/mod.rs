@@ -173,7 +173,7 @@ impl Bookie {
         if let Some(cluster) = dir.cluster() {
             serve(cluster);
         }
-        let metadata = MetadataClient::connect(&self.env, &self.config.metadata).await?;
+        let metadata = MetadataClient::connect_as_bookie(&self.env, &self.config.metadata).await?;
         let cluster = metadata.catalog().counters().cluster.0;
         dir.join(&self.env, cluster).await?;
         let serving = serve(cluster);

@@ -11,6 +11,7 @@ use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, stream};
 use object_store::ObjectStoreExt;
 use tidelog_metadata::{Claim, Command, Manifest, ObjectKind, ObjectName, ReadManifests, Recalled, Segment};
 use tidelog_node::bucket::{Bucket, BucketError};
+use tidelog_proto::SegmentId;
 
 use super::Failure;
 use super::indexes::{READS_AT_ONCE, read_index};
@@ -28,7 +29,8 @@ pub(super) async fn archive(worker: &Worker, claim: &Claim) -> Result<(), Failur
     let first = run.first().ok_or(Failure::Gone)?.id.number;
     let manifest = Manifest::write(&*worker.link.bucket().await?, &worker.parts, &run, claim.id).await?;
     let (seal, object) = manifest.seal.zip(manifest.object).expect("a manifest has both");
-    worker.propose(Command::StoreObject { claim: claim.id, first, last: manifest.id.number, seal, object }).await
+    let SegmentId { partition, number: last, .. } = manifest.id;
+    worker.propose(Command::StoreObject { claim: claim.id, partition, first, last, seal, object }).await
 }
 
 pub(super) async fn recall(worker: &Worker, claim: &Claim) -> Result<(), Failure> {

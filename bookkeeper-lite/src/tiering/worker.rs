@@ -9,7 +9,7 @@ use tidelog_metadata::{Catalog, Claim, Command, MetadataClient, Seal, Segment, S
 use tidelog_node::bucket::NoCache;
 use tidelog_proto::entry::Entry;
 use tidelog_proto::wire::metadata::v1 as pb;
-use tidelog_proto::{NodeId, Offset, Release};
+use tidelog_proto::{NodeId, Offset, PartitionId, Release};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::format::Index;
@@ -104,7 +104,8 @@ impl Worker {
     /// Has a finished object recorded in the place of the segments that it stands for.
     pub(super) async fn record(&self, index: &Index) -> Result<(), Failure> {
         let (object, first, last) = (index.object(), index.0.first_segment, index.0.segment);
-        self.propose(Command::StoreObject { claim: object.claim, first, last, seal: index.seal(), object }).await
+        let (partition, seal) = (PartitionId(index.0.partition), index.seal());
+        self.propose(Command::StoreObject { claim: object.claim, partition, first, last, seal, object }).await
     }
 
     /// The segments that a claim is on.

@@ -127,6 +127,11 @@ impl Chain {
         }
     }
 
+    pub(super) fn is_idle(&self) -> bool {
+        (self.current.is_none() && self.next == Next::None && self.abandoned.is_none() && !self.wanted)
+            && (self.unsent.is_empty() && self.commands.is_empty() && self.events.is_empty())
+    }
+
     pub(super) fn handle_append(&mut self, contents: Contents, payload: Bytes, now: Instant) {
         if self.is_drained() {
             self.full.clear();

@@ -121,6 +121,11 @@ impl LogWriter {
         self.chain.is_writable()
     }
 
+    /// Whether the log is sealed, and nothing is under way. Another writer may then go on under the same epoch.
+    pub fn is_idle(&self) -> bool {
+        self.chain.is_idle()
+    }
+
     /// Asks for a segment without giving an entry. [`Event::Writable`] or [`Event::Unwritable`] follows.
     pub fn open(&mut self) {
         self.chain.handle_wanted();

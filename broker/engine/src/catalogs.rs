@@ -25,6 +25,11 @@ impl Catalogs {
         Ok(self.0.sync().await?)
     }
 
+    /// The same, with a group's latest offsets. In any other they may be old.
+    pub async fn sync_group(&self, name: &str) -> Result<Arc<Catalog>> {
+        Ok(self.0.sync_groups(vec![name.to_owned()]).await?)
+    }
+
     /// Each new one.
     pub fn watch(&self) -> watch::Receiver<Arc<Catalog>> {
         self.0.watch()

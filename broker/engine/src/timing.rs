@@ -58,6 +58,9 @@ pub(crate) const ADMIT_PATIENCE: Duration = Duration::from_secs(6);
 /// How long a queue remembers which messages have ended without an ack.
 pub(crate) const ENDINGS_KEPT_FOR: Duration = Duration::from_secs(15);
 
+/// A partition, or its queues, with nothing to do fall asleep once they have not been used for one to two times this long.
+pub(crate) const IDLE_BEFORE_SLEEP: Duration = Duration::from_secs(5);
+
 /// An owner ends a wait for offers after this long, so that the caller looks at the catalog again.
 pub(crate) const OFFER_WAIT: Duration = Duration::from_secs(5);
 

@@ -1,13 +1,12 @@
-//! Groups: their members, which partitions each holds, and their committed offsets.
+//! Groups: their members, and which partitions each holds.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tidelog_proto::{GroupId, MemberId, NodeId, Offset, PartitionId, TopicId};
+use tidelog_proto::{GroupId, MemberId, NodeId, PartitionId, TopicId};
 
-use super::{Catalog, Change, Topic, difference};
+use super::{Catalog, Change, difference};
 
 /// Consumers that share partitions and commit offsets.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -115,34 +114,7 @@ impl Catalog {
         difference(&earlier.members, &self.members, Change::Member, Change::MemberRemoved)
     }
 
-    /// The next offset that a group is to read in a partition.
-    pub fn committed(&self, group: GroupId, partition: PartitionId) -> Option<Offset> {
-        self.offsets.get(&(group, partition)).copied()
-    }
-
-    /// A group's committed offsets, in order of partition id.
-    pub fn offsets_of(&self, group: GroupId) -> impl Iterator<Item = (PartitionId, Offset)> {
-        self.offsets.range(all_of(group)).map(|((_, partition), offset)| (*partition, *offset))
-    }
-
-    /// The topics in which a group has offsets, in order of name.
-    pub fn topics_of(&self, group: GroupId) -> Vec<&Arc<Topic>> {
-        let ids: BTreeSet<_> = self.offsets_of(group).filter_map(|(id, _)| Some(self.partition(id)?.topic)).collect();
-        let mut topics: Vec<_> = ids.into_iter().filter_map(|id| self.topic(id)).collect();
-        topics.sort_by_key(|topic| &topic.name);
-        topics
-    }
-
     pub(crate) fn group_count(&self) -> usize {
         self.groups.len()
     }
-
-    /// How many committed offsets all groups have together.
-    pub(crate) fn offset_count(&self) -> usize {
-        self.offsets.len()
-    }
-}
-
-fn all_of(group: GroupId) -> RangeInclusive<(GroupId, PartitionId)> {
-    (group, PartitionId(0))..=(group, PartitionId(u64::MAX))
 }

@@ -4,7 +4,7 @@
 //! partitions as well as to new ones, and can move between any two whose numbers are equal modulo the greatest common
 //! divisor of the two counts.
 
-use tidelog_proto::{GroupId, Offset};
+use tidelog_proto::{GroupId, Offset, PartitionId};
 
 use super::{Catalog, Topic};
 
@@ -23,7 +23,24 @@ impl Growth {
     }
 }
 
+impl Topic {
+    /// Whether a growth from so many partitions is complete. It may have been forgotten since.
+    pub fn has_grown_beyond(&self, partitions: u32) -> bool {
+        self.growths.iter().any(|growth| growth.ends.len() == partitions as usize)
+            || (self.partitions.len() > partitions as usize && !self.is_growing())
+    }
+}
+
 impl Catalog {
+    /// Whether [`Catalog::growth_limit`] may differ between this offset of a group and a higher one.
+    pub(crate) fn growth_depends_on(&self, id: PartitionId, offset: Offset) -> bool {
+        let Some((partition, topic)) = self.partition(id).and_then(|it| Some((it, self.topic(it.topic)?))) else {
+            return false;
+        };
+        let is_behind = |growth: &Growth| offset <= growth.boundary(partition.number).max(partition.start);
+        topic.is_growing() || topic.growths.last().is_some_and(is_behind)
+    }
+
     /// The offset before `up_to` at which a group has to stop in a partition, if there is one: beyond it are messages
     /// whose keys may have earlier ones in partitions that the group has not finished. It may be before the partition's
     /// start, and then the group may read nothing there.
@@ -61,7 +78,7 @@ mod tests {
     use std::collections::BTreeMap;
 
     use proptest::prelude::*;
-    use tidelog_proto::{Epoch, PartitionId, TopicId, TopicSettings};
+    use tidelog_proto::{Epoch, TopicId, TopicSettings};
 
     use super::*;
     use crate::testing::seeded;

@@ -1,6 +1,7 @@
 //! What groups have beyond members and offsets when their members are Kafka clients.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -113,6 +114,15 @@ impl KafkaRecords {
     }
 
     /// They must be applied after the changes to offsets, which remove notes.
+    pub(super) fn notes_in(&self, keys: RangeInclusive<(GroupId, PartitionId)>) -> impl Iterator<Item = Change> {
+        self.notes.range(keys).map(|(key, note)| Change::Note(*key, Some(note.clone())))
+    }
+
+    /// Only the leader goes by the size, so that stays as it is.
+    pub(super) fn without_notes(&self) -> Self {
+        Self { notes: OrdMap::new(), ..self.clone() }
+    }
+
     pub(super) fn changes_since<'a>(&'a self, earlier: &'a Self) -> impl Iterator<Item = Change> + 'a {
         let rosters = difference(&earlier.rosters, &self.rosters).map(|(group, roster)| Change::Roster(group, roster));
         rosters.chain(difference(&earlier.notes, &self.notes).map(|(key, note)| Change::Note(key, note)))

@@ -4,10 +4,12 @@
 //! much as it is large. That difference, a list of [`Change`]s, is the one currency of this crate: the Raft log holds
 //! it, a snapshot is the difference from nothing, and a watcher is sent the difference from what it last saw.
 
+mod followed;
 mod groups;
 mod growth;
 mod kafka;
 mod nodes;
+mod offsets;
 mod records;
 mod shares;
 mod subscriptions;
@@ -33,7 +35,7 @@ pub use self::nodes::{Node, NodeRole, Registration};
 pub use self::records::{Counters, Partition, Seal, Segment, Topic, majority_of};
 pub use self::shares::Share;
 use self::shares::Shares;
-pub use self::subscriptions::{Floor, Subscription, SubscriptionKey};
+pub use self::subscriptions::{Floor, Sleeper, Sleepers, Subscription, SubscriptionKey};
 pub use self::tiering::{Claim, Manifest, Object, Store, Turn, Upkeep, Work};
 
 /// One record that is written or removed.
@@ -59,6 +61,7 @@ pub enum Change {
     MemberRemoved(MemberKey),
     Offset((GroupId, PartitionId), Offset),
     OffsetRemoved((GroupId, PartitionId)),
+    Commit((GroupId, PartitionId), Option<Offset>),
     Roster(GroupId, Option<Arc<Roster>>),
     Note((GroupId, PartitionId), Option<Note>),
     Subscription(Arc<Subscription>),
@@ -88,6 +91,7 @@ pub struct Catalog {
     group_names: OrdMap<String, GroupId>,
     members: OrdMap<MemberKey, Arc<GroupMember>>,
     offsets: OrdMap<(GroupId, PartitionId), Offset>,
+    commits: OrdMap<(GroupId, PartitionId), Offset>,
     kafka: KafkaRecords,
     subscriptions: OrdMap<SubscriptionKey, Arc<Subscription>>,
     with_workers: OrdSet<SubscriptionKey>,
@@ -133,7 +137,7 @@ impl Catalog {
         self.nodes.values().filter(move |node| node.role == role)
     }
 
-    /// How far a bookie has said that it has written. One that starts with less has a disk that went back in time.
+    /// How far a bookie has said that it has written, which is not followed. One that starts with less has a disk that went back in time.
     pub fn progress_of(&self, bookie: NodeId) -> u64 {
         self.progress.get(&bookie).copied().unwrap_or_default()
     }
@@ -186,6 +190,16 @@ impl Catalog {
     /// The segments of one log from `first` on.
     pub fn log_from(&self, first: SegmentId) -> impl DoubleEndedIterator<Item = &Segment> {
         self.segments.range(first..=SegmentId { number: u64::MAX, ..first }).map(|(_, segment)| segment)
+    }
+
+    /// Whether a log has an open segment.
+    pub fn is_open(&self, partition: PartitionId, log: LogKind) -> bool {
+        self.log(partition, log).next_back().is_some_and(|newest| newest.seal.is_none())
+    }
+
+    /// Whether any of a partition's logs has.
+    pub fn has_open_segment(&self, partition: PartitionId) -> bool {
+        LogKind::ALL.into_iter().any(|log| self.is_open(partition, log))
     }
 
     /// A partition's manifests, oldest first. None spans a hole, and apart from that there is seldom more than one.
@@ -367,14 +381,16 @@ impl Catalog {
             Change::Member(member) => drop(self.members.insert(member.key, member)),
             Change::MemberRemoved(key) => drop(self.members.remove(&key)),
             Change::Offset(key, offset) => {
-                if self.offsets.insert(key, offset) != Some(offset) {
-                    self.kafka.set_note(key, None);
-                }
+                self.offsets.insert(key, offset);
+                self.drop_outdated_note(key);
             }
             Change::OffsetRemoved(key) => {
                 self.offsets.remove(&key);
+                self.commits.remove(&key);
                 self.kafka.set_note(key, None);
             }
+            Change::Commit(key, Some(offset)) => drop(self.commits.insert(key, offset)),
+            Change::Commit(key, None) => drop(self.commits.remove(&key)),
             Change::Roster(group, roster) => self.kafka.set_roster(group, roster),
             Change::Note(key, note) => self.kafka.set_note(key, note),
             Change::Subscription(subscription) => self.put_subscription(subscription),
@@ -400,6 +416,12 @@ impl Catalog {
             .chain(difference(&earlier.claims, &self.claims, Change::Claim, Change::ClaimRemoved))
             .chain(difference(&earlier.groups, &self.groups, Change::Group, Change::GroupRemoved))
             .chain(self.member_changes_since(earlier))
+            .chain(keyed_difference(
+                &earlier.commits,
+                &self.commits,
+                |key, it| Change::Commit(key, Some(it)),
+                |key| Change::Commit(key, None),
+            ))
             .chain(keyed_difference(&earlier.offsets, &self.offsets, Change::Offset, Change::OffsetRemoved))
             .chain(self.kafka.changes_since(&earlier.kafka))
             .chain(difference(

@@ -14,8 +14,6 @@ pub struct Share {
     pub owned: i64,
     /// How many it will own once every successor has taken over.
     pub destined: i64,
-    /// The sum of the epochs of those that it owns.
-    epochs: i64,
 }
 
 /// `None` has the partitions without an owner. An empty share is not kept.
@@ -28,16 +26,16 @@ pub(super) struct Shares {
 
 impl Shares {
     pub(super) fn replace(&mut self, before: Option<&Partition>, after: Option<&Partition>) {
-        let counted = |it: &Partition| (it.topic, it.owner, it.successor, it.epoch);
+        let counted = |it: &Partition| (it.topic, it.owner, it.successor);
         if before.map(counted) != after.map(counted) {
             before.into_iter().for_each(|partition| self.add(partition, -1));
             after.into_iter().for_each(|partition| self.add(partition, 1));
         }
     }
 
-    fn add(&mut self, &Partition { id, topic, owner, successor, epoch, .. }: &Partition, sign: i64) {
-        let owned = Share { owned: sign, destined: 0, epochs: sign.wrapping_mul(epoch.0 as i64) };
-        for (broker, share) in [(owner, owned), (successor.or(owner), Share { destined: sign, ..Share::default() })] {
+    fn add(&mut self, &Partition { id, topic, owner, successor, .. }: &Partition, sign: i64) {
+        let owned = Share { owned: sign, destined: 0 };
+        for (broker, share) in [(owner, owned), (successor.or(owner), Share { owned: 0, destined: sign })] {
             add(&mut self.of_cluster, broker, share);
             add(&mut self.of_topics, (topic, broker), share);
         }
@@ -53,7 +51,6 @@ fn add<Key: Ord + Copy>(shares: &mut OrdMap<Key, Share>, key: Key, more: Share) 
     let share = shares.entry(key).or_default();
     share.owned += more.owned;
     share.destined += more.destined;
-    share.epochs = share.epochs.wrapping_add(more.epochs);
     if *share == Share::default() {
         shares.remove(&key);
     }
@@ -69,6 +66,11 @@ impl Catalog {
         self.shares.of_cluster.get(&Some(broker)).copied().unwrap_or_default()
     }
 
+    /// The part of each broker that has one, and under `None` the partitions without an owner.
+    pub(crate) fn shares(&self) -> impl Iterator<Item = (Option<NodeId>, Share)> {
+        self.shares.of_cluster.iter().map(|(owner, share)| (*owner, *share))
+    }
+
     /// A broker's part of one topic's partitions.
     pub fn share_of_topic(&self, broker: NodeId, topic: TopicId) -> Share {
         self.shares.of_topics.get(&(topic, Some(broker))).copied().unwrap_or_default()
@@ -78,11 +80,6 @@ impl Catalog {
     pub fn owners(&self, topic: TopicId) -> impl Iterator<Item = NodeId> {
         let shares = self.shares.of_topics.range(all_of(topic));
         shares.filter(|(_, share)| share.owned > 0).filter_map(|((_, broker), _)| *broker)
-    }
-
-    /// A number that changes whenever a topic gains a partition, or one of them gets a new epoch.
-    pub fn tenures(&self, topic: TopicId) -> i64 {
-        self.shares.of_topics.range(all_of(topic)).fold(0, |sum, (_, share)| sum.wrapping_add(share.epochs))
     }
 
     /// The partitions whose owners have been asked to release them, in order of id.

@@ -1,11 +1,13 @@
 //! Subscriptions: their settings and workers, and how far each has come. The state of their messages is on bookies.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use tidelog_proto::subscription::SubscriptionSettings;
-use tidelog_proto::{Offset, PartitionId, SubscriptionId, TopicId};
+use tidelog_proto::wire::state::v1::Tally;
+use tidelog_proto::{LogKind, Offset, PartitionId, SubscriptionId, TopicId};
 
-use super::{Attachment, Catalog};
+use super::{Attachment, Catalog, Partition};
 
 /// Names a subscription in the whole cluster.
 pub type SubscriptionKey = (TopicId, SubscriptionId);
@@ -40,7 +42,32 @@ pub struct Floor {
     pub offset: Offset,
 }
 
+/// All that a queue with nothing to do has to tell.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Sleeper {
+    /// What has become of its messages.
+    pub tally: Tally,
+    /// Whether some of those are still in a dead-letter topic.
+    pub has_letters: bool,
+}
+
+/// The queues of one partition. One that has never counted anything is left out.
+pub type Sleepers = Arc<BTreeMap<SubscriptionId, Sleeper>>;
+
 impl Catalog {
+    /// Whether a partition's owner can leave its queues unloaded: they have settled all, and have nothing else to do.
+    pub fn queues_may_sleep(&self, partition: &Partition) -> bool {
+        let were_idle = partition.upkeep.sleepers.is_some() || partition.next_segment(LogKind::Queues).number == 0;
+        self.subscriptions_of(partition.topic).next().is_none() || (were_idle && self.is_settled(partition))
+    }
+
+    /// Whether a partition's messages are all sealed, and below the floor of every subscription.
+    pub fn is_settled(&self, partition: &Partition) -> bool {
+        let (mut subscriptions, end) = (self.subscriptions_of(partition.topic), self.sealed_end(partition));
+        !self.is_open(partition.id, LogKind::Messages)
+            && subscriptions.all(|subscription| self.floor(partition.id, subscription.key.1).offset >= end)
+    }
+
     /// A subscription, by id.
     pub fn subscription(&self, key: SubscriptionKey) -> Option<&Arc<Subscription>> {
         self.subscriptions.get(&key)
@@ -72,7 +99,7 @@ impl Catalog {
         self.queues
     }
 
-    /// A subscription's floor. In a partition that the topic has gained since, it starts at zero.
+    /// A subscription's floor. One that is still at zero has no record.
     pub fn floor(&self, partition: PartitionId, subscription: SubscriptionId) -> Floor {
         self.floors.get(&(partition, subscription)).copied().unwrap_or_default()
     }

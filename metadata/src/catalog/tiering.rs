@@ -4,6 +4,8 @@ use std::ops::{Range, RangeInclusive};
 
 use tidelog_proto::{ClaimId, EntryId, LogKind, NodeId, Offset, PartitionId, SegmentId, Timestamp};
 
+use super::Sleepers;
+
 /// The cluster's object store.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Store {
@@ -87,6 +89,8 @@ pub struct Upkeep {
     pub hidden: u64,
     /// Rises with every reopening and every recovery: whenever any of the partition's logs may have lost its end.
     pub losses: u64,
+    /// Present while the queue log ends with queues that have nothing to do.
+    pub sleepers: Option<Sleepers>,
 }
 
 impl Upkeep {

@@ -49,7 +49,12 @@ async fn find_leader(view: &View) -> Stub {
 
 async fn follow(view: &View, mut leader: Stub) -> Result<Infallible, Error> {
     let mut draft = Catalog::clone(&view.catalog.borrow());
-    let request = pb::WatchRequest { cluster: view.cluster(), version: draft.version, seen: *view.seen.lock() };
+    let request = pb::WatchRequest {
+        cluster: view.cluster(),
+        version: draft.version,
+        seen: *view.seen.lock(),
+        as_bookie: view.is_bookie,
+    };
     let mut pieces = within(timing::LEADER_SILENCE, leader.watch(request)).await?.into_inner();
     drop(view.leader.send_replace(Ok(leader)));
     let mut unrelated = false;
@@ -72,6 +77,7 @@ async fn follow(view: &View, mut leader: Stub) -> Result<Infallible, Error> {
         for change in piece.changes {
             draft.apply(change.try_into()?);
         }
+        view.witness(piece.committed);
         let Some(version) = piece.version else { continue };
         let published = view.catalog.borrow().clone();
         if version <= published.version {
@@ -81,7 +87,6 @@ async fn follow(view: &View, mut leader: Stub) -> Result<Infallible, Error> {
             draft = view.env.compute(move || sharing_structure(&published, &draft)).await;
         }
         draft.version = version;
-        *view.seen.lock() = piece.committed;
         view.catalog.send_replace(Arc::new(draft.clone()));
     }
 }

@@ -17,9 +17,9 @@ use parking_lot::Mutex;
 use tidelog_env::backoff::Backoff;
 use tidelog_env::rpc::{BadAddress, check_address};
 use tidelog_env::{Env, Task};
-use tidelog_proto::{Error, ErrorCode};
+use tidelog_proto::{Error, ErrorCode, NodeId, Release};
 use tokio::sync::watch;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, timeout, timeout_at};
 
 pub use self::heartbeat::Registered;
 use self::locate::Stub;
@@ -28,6 +28,11 @@ use crate::wire::pb;
 use crate::{Catalog, Command, MetadataError, Outcome, Refusal, Registration, Report, Status};
 
 const STATUS_PATIENCE: Duration = Duration::from_secs(2);
+
+const READ_PATIENCE: Duration = Duration::from_secs(5);
+
+/// More than all the commits and notes that a cluster may hold.
+const READ_BYTES: usize = 512 << 20;
 
 /// Long enough for a new member to be sent a large catalog.
 const REPLACE_PATIENCE: Duration = Duration::from_secs(120);
@@ -48,11 +53,12 @@ struct View {
     env: Env,
     /// The addresses that the client was given. They are tried for as long as it lives.
     seeds: Vec<String>,
+    is_bookie: bool,
     members: watch::Sender<BTreeMap<u64, String>>,
     catalog: watch::Sender<Arc<Catalog>>,
     /// The leader whose catalog is being followed, or why there is none.
     leader: watch::Sender<Result<Stub, String>>,
-    /// An entry of the Raft log that the catalog rests on. It shows a metadata node whether it has gone back in time.
+    /// An entry of the Raft log that the catalog and all answers rest on. It shows a metadata node whether it has gone back in time.
     seen: Mutex<Option<pb::LogId>>,
     superseded: watch::Sender<Option<Error>>,
 }
@@ -60,6 +66,15 @@ struct View {
 impl MetadataClient {
     /// Waits, however long it takes, for a first catalog. Any one member's address is enough to find the others.
     pub async fn connect(env: &Env, addresses: &[String]) -> Result<Self, BadAddress> {
+        Self::start(env, addresses, false).await
+    }
+
+    /// The same, for catalogs without groups, subscriptions and tokens.
+    pub async fn connect_as_bookie(env: &Env, addresses: &[String]) -> Result<Self, BadAddress> {
+        Self::start(env, addresses, true).await
+    }
+
+    async fn start(env: &Env, addresses: &[String], is_bookie: bool) -> Result<Self, BadAddress> {
         if addresses.is_empty() {
             return Err(BadAddress(String::new()));
         }
@@ -67,6 +82,7 @@ impl MetadataClient {
         let view = Arc::new(View {
             env: env.clone(),
             seeds: addresses.to_vec(),
+            is_bookie,
             members: watch::Sender::default(),
             catalog: watch::Sender::default(),
             leader: watch::Sender::new(Err("no member has answered yet".to_owned())),
@@ -132,6 +148,38 @@ impl MetadataClient {
         Ok(self.catalog())
     }
 
+    /// The same, with these groups' latest commits and their notes, which [`Self::catalog`] lacks.
+    pub async fn sync_groups(&self, groups: Vec<String>) -> Result<Arc<Catalog>, MetadataError> {
+        self.read(pb::ReadRequest { groups, ..Default::default() }).await
+    }
+
+    /// The same, with a bookie's progress.
+    pub async fn sync_progress(&self, bookie: NodeId) -> Result<Arc<Catalog>, MetadataError> {
+        self.read(pb::ReadRequest { bookies: vec![bookie.0], ..Default::default() }).await
+    }
+
+    async fn read(&self, request: pb::ReadRequest) -> Result<Arc<Catalog>, MetadataError> {
+        // In the first format all is followed, and the leader may not know this call.
+        if self.catalog().format() < Release::FORMAT_2 {
+            let catalog = self.sync().await?;
+            if catalog.format() < Release::FORMAT_2 {
+                return Ok(catalog);
+            }
+        }
+        let asked = self.view.insist(READ_PATIENCE, |leader| {
+            let request = pb::ReadRequest { cluster: self.view.cluster(), ..request.clone() };
+            async move { leader.max_decoding_message_size(READ_BYTES).read(request).await }
+        });
+        let pb::ReadResponse { version, changes } = asked.await.map_err(changed_nothing)?;
+        let lost = |_| MetadataError::Unavailable("the leader was lost before its catalog arrived".to_owned());
+        timeout(READ_PATIENCE, self.view.catalog_at(version)).await.map_err(lost)?;
+        let mut catalog = Catalog::clone(&self.catalog());
+        for change in changes {
+            catalog.apply(change.try_into().map_err(|error: Error| MetadataError::Unavailable(error.message))?);
+        }
+        Ok(Arc::new(catalog))
+    }
+
     /// The leader's view of the Raft members, and the bookies' latest reports. Gives up after about two seconds.
     pub async fn status(&self) -> Result<Status, MetadataError> {
         let request = pb::GetStatusRequest { cluster: self.view.cluster() };
@@ -179,6 +227,11 @@ impl View {
         let why = Error::new(ErrorCode::Conflict, why.into());
         self.superseded.send_replace(Some(why.clone()));
         why
+    }
+
+    fn witness(&self, committed: Option<pb::LogId>) {
+        let mut seen = self.seen.lock();
+        *seen = [*seen, committed].into_iter().flatten().max_by_key(|entry| entry.index);
     }
 
     async fn catalog_at(&self, version: u64) {

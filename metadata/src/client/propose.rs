@@ -109,6 +109,7 @@ async fn send(view: &View, batch: &[Call], deadline: Instant) -> Result<(Vec<Ver
     let count = commands.len();
     let request = pb::ProposeRequest { cluster: view.cluster(), commands };
     let answer = view.attempt(deadline, |mut leader| async move { leader.propose(request).await }).await?;
+    view.witness(answer.committed);
     if answer.verdicts.len() != count {
         return Err(Error::outcome_unknown(format!("{count} commands got {} verdicts", answer.verdicts.len())));
     }

@@ -33,15 +33,30 @@ pub(super) fn hand_over(draft: &mut Catalog, partition: Partition) {
     put(draft, Partition { owner, successor: None, epoch: Epoch(epoch.0 + 1), ..partition });
 }
 
-/// Finds an owner for every partition whose owner is down, removed or nobody.
-pub(super) fn take_over(draft: &mut Catalog) {
-    let any_up = draft.nodes(NodeRole::Broker).any(|broker| broker.up);
+/// How many partitions need another owner: theirs is down or removed, or they have none while a broker is up.
+pub(super) fn orphans(catalog: &Catalog) -> usize {
+    catalog.shares().filter(|(owner, _)| is_orphaning(catalog, *owner)).map(|(_, share)| share.owned as usize).sum()
+}
+
+/// Finds owners for all such partitions that are in use, and for so many of the `idle` ones.
+pub(super) fn take_over(draft: &mut Catalog, mut idle: usize) {
     let before = draft.clone();
-    for partition in before.partitions() {
-        if partition.owner.map_or(any_up, |owner| !is_up(&before, owner)) {
+    let gone: Vec<_> = before.shares().map(|(owner, _)| owner).filter(|owner| is_orphaning(&before, *owner)).collect();
+    for partition in before.partitions().filter(|partition| gone.contains(&partition.owner)) {
+        let is_in_use = || {
+            partition.successor.is_some()
+                || before.has_open_segment(partition.id)
+                || !before.queues_may_sleep(partition)
+        };
+        if idle > 0 || is_in_use() {
+            idle = idle.saturating_sub(1);
             hand_over(draft, partition.clone());
         }
     }
+}
+
+fn is_orphaning(catalog: &Catalog, owner: Option<NodeId>) -> bool {
+    owner.map_or_else(|| catalog.nodes(NodeRole::Broker).any(|broker| broker.up), |owner| !is_up(catalog, owner))
 }
 
 pub(super) fn takes_work(catalog: &Catalog, broker: NodeId) -> bool {

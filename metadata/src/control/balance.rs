@@ -9,7 +9,7 @@ use std::time::Duration;
 use tidelog_proto::{Epoch, NodeId, PartitionId};
 use tokio::time::Instant;
 
-use super::assignment::{self, takes_work};
+use super::assignment::{self, is_up, takes_work};
 use crate::timing;
 use crate::{Catalog, Node, NodeRole, Partition};
 
@@ -18,6 +18,10 @@ pub(super) const STABLE_AFTER: Duration = Duration::from_secs(1);
 
 /// Evening out adds moves only up to this many at a time.
 pub(super) const GENTLE_MOVES: usize = 64;
+
+/// A dead broker's partitions that are in use move at once. So that they need not wait behind the idle ones, those follow
+/// in rounds of this many, or of a sixteenth of what is left.
+const IDLE_AT_ONCE: usize = 1_000;
 
 /// How many of a broker's partitions are compared to find one whose topic the receiver is short of.
 const SAMPLE: usize = 128;
@@ -39,12 +43,15 @@ impl Balancer {
         let brokers = Some(draft.nodes(NodeRole::Broker).map(|node| (node.id, node.up, node.leaving)).collect());
         if self.brokers != brokers {
             (self.brokers, self.stable_since) = (brokers, now);
-            assignment::take_over(draft);
         } else if !periodic {
             return;
         }
+        let orphans = assignment::orphans(draft);
+        if orphans > 0 {
+            assignment::take_over(draft, IDLE_AT_ONCE.max(orphans / 16));
+        }
         self.review_successors(draft, now);
-        if now >= self.stable_since + STABLE_AFTER {
+        if now >= self.stable_since + STABLE_AFTER && assignment::orphans(draft) == 0 {
             even_out(draft, self.asked.len());
         }
     }
@@ -52,14 +59,17 @@ impl Balancer {
     fn review_successors(&mut self, draft: &mut Catalog, now: Instant) {
         let (before, asked_before) = (draft.clone(), std::mem::take(&mut self.asked));
         let brokers = || before.nodes(NodeRole::Broker);
-        let is_to_be_emptied = |broker: &Node| !broker.takes_work() && before.share(broker.id).destined > 0;
+        let is_to_be_emptied =
+            |broker: &Node| broker.up && !broker.takes_work() && before.share(broker.id).destined > 0;
         let doubtful: Vec<_> = match brokers().any(is_to_be_emptied) && brokers().any(Node::takes_work) {
             true => before.partitions().collect(),
             false => before.partitions_with_successor().collect(),
         };
         for partition in doubtful {
             let mut successor = partition.successor.filter(|successor| takes_work(&before, *successor));
-            if successor.is_none() && partition.owner.is_some_and(|owner| !takes_work(&before, owner)) {
+            if successor.is_none()
+                && partition.owner.is_some_and(|owner| is_up(&before, owner) && !takes_work(&before, owner))
+            {
                 successor = assignment::pick(draft, partition.topic, Node::takes_work);
             }
             if successor != partition.successor {

@@ -120,8 +120,8 @@ impl Controller {
             Command::SealNow { topic } => storage::seal_now(draft, topic)?,
             Command::SealSoon { segment } => storage::seal_soon(draft, segment),
             Command::MoveStart { partition, start } => storage::move_start(draft, partition, start)?,
-            Command::StoreObject { claim, first, last, seal, object } => {
-                claims::store_object(draft, claim, first..=last, seal, object)?
+            Command::StoreObject { claim, partition, first, last, seal, object } => {
+                claims::store_object(draft, claim, partition, first..=last, seal, object)?
             }
             Command::EndClaim { claim, result } => {
                 if let Some(failed) = claims::end(draft, claim, result) {
@@ -160,7 +160,7 @@ pub(crate) fn weight(command: &Command) -> usize {
         Command::Kafka(KafkaCommand::Record { roster, .. }) => 1 + roster.size_bytes() / 100,
         Command::Kafka(KafkaCommand::Commit { notes, .. }) => notes.values().map(|it| 1 + it.text.len() / 100).sum(),
         Command::Kafka(KafkaCommand::DeleteOffsets { partitions, .. }) => partitions.len(),
-        Command::Subscription(SubscriptionCommand::RaiseFloor { .. }) => 1,
+        Command::Subscription(SubscriptionCommand::RaiseFloor { .. } | SubscriptionCommand::Sleep { .. }) => 1,
         Command::Subscription(_) | Command::CreateToken { .. } => 100,
         _ => 1,
     }

@@ -48,6 +48,7 @@ pub(super) fn reopened(
         (partition.upkeep.checkpoint, partition.upkeep.covered) = (None, 0);
     }
     partition.upkeep.losses += 1;
+    partition.upkeep.sleepers = None;
     partition.epoch = Epoch(partition.epoch.0 + 1);
     draft.apply(Change::Partition(partition));
     claims::revoke_through(&mut draft, id, u64::MAX);

@@ -25,6 +25,7 @@ pub(super) fn open(draft: &mut Catalog, id: SegmentId, epoch: Epoch, ensemble: V
     }
     ensemble.iter().try_for_each(|bookie| check_bookie(draft, *bookie))?;
     partition.next_segments[id.log as usize] += 1;
+    partition.upkeep.sleepers.take_if(|_| id.log == LogKind::Queues);
     draft.apply(Change::Partition(partition));
     draft.apply(Change::Segment(Segment { id, epoch, ensemble, seal: None, sealed_at: None, object: None }));
     Ok(())

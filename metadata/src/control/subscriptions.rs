@@ -2,17 +2,17 @@
 
 use std::sync::Arc;
 
-use tidelog_proto::{Error, ErrorCode, Release, SubscriptionId, TopicId, check_name, limits};
+use tidelog_proto::{Error, ErrorCode, LogKind, Release, SubscriptionId, TopicId, check_name, limits};
 
 use super::assignment::is_up;
-use super::{conflict, topic_deleted};
+use super::{conflict, owned, topic_deleted};
 use crate::wire::Verdict;
 use crate::{
     Catalog, Change, Counters, Floor, Offsets, Outcome, Refusal, Subscription, SubscriptionCommand, SubscriptionKey,
     Topic,
 };
 
-/// Every node holds the whole catalog, and each partition's owner a queue for each subscription.
+/// Every broker holds a floor for each queue that has had a message.
 const CLUSTER_QUEUES: usize = 1_000_000;
 
 /// Each key is weighed against every worker.
@@ -88,6 +88,13 @@ pub(super) fn carry_out(draft: &mut Catalog, command: SubscriptionCommand) -> Ve
                 put(draft, subscription);
             }
         }
+        SubscriptionCommand::Sleep { partition: id, epoch, next_segment, sleepers } => {
+            let mut partition = owned(draft, id, epoch)?;
+            if partition.next_segment(LogKind::Queues).number == next_segment && !draft.is_open(id, LogKind::Queues) {
+                partition.upkeep.sleepers = Some(sleepers);
+                draft.apply(Change::Partition(partition));
+            }
+        }
     }
     Ok(Outcome::Done)
 }
@@ -141,7 +148,9 @@ fn create(draft: &mut Catalog, subscription: Subscription, starts: &Offsets) -> 
     for &partition in &topic.partitions {
         let offset =
             starts.get(&partition).copied().or(draft.partition(partition).map(|it| it.start)).unwrap_or_default();
-        draft.apply(Change::Floor((partition, id), Floor { generation: 0, offset }));
+        if offset.0 > 0 {
+            draft.apply(Change::Floor((partition, id), Floor { generation: 0, offset }));
+        }
     }
     draft.apply(Change::Subscription(Arc::new(subscription)));
     Ok(Outcome::Done)

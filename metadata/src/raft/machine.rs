@@ -13,8 +13,8 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
 use super::{LogId, Proposal, Snapshot, SnapshotMeta, StoredMembership, Types};
-use crate::Catalog;
 use crate::store::{self, Files};
+use crate::{Catalog, Change};
 
 // Recent catalogs are kept, within both bounds, so that a watcher which changes servers is sent only a difference.
 const HISTORY_CATALOGS: usize = 256;
@@ -28,7 +28,9 @@ const SNAPSHOT_AFTER_CHANGES: usize = 50_000;
 #[derive(Default)]
 pub(crate) struct Applied {
     latest: watch::Sender<Arc<Catalog>>,
-    /// Earlier catalogs, oldest first, each with the number of changes that ended it.
+    /// The part that brokers and bookies follow. It has the version of the last catalog in which that changed.
+    followed: watch::Sender<Arc<Catalog>>,
+    /// Earlier such parts, oldest first, each with the number of changes that ended it.
     history: Mutex<VecDeque<(Arc<Catalog>, usize)>>,
     /// The last entry. It is set before the catalog that it makes is published.
     last: Mutex<Option<LogId>>,
@@ -44,20 +46,36 @@ impl Applied {
         self.latest.subscribe()
     }
 
+    pub(crate) fn followed(&self) -> Arc<Catalog> {
+        self.followed.borrow().clone()
+    }
+
+    pub(crate) fn follow(&self) -> watch::Receiver<Arc<Catalog>> {
+        self.followed.subscribe()
+    }
+
     /// A committed entry, at or after the one that made any catalog that has been read so far.
     pub(crate) fn last(&self) -> Option<LogId> {
         *self.last.lock()
     }
 
-    /// The catalog of `version`, if it is recent.
-    pub(crate) fn at_version(&self, version: u64) -> Option<Arc<Catalog>> {
-        let (latest, history) = (self.catalog(), self.history.lock());
-        history.iter().map(|(catalog, _)| catalog).chain([&latest]).find(|catalog| catalog.version == version).cloned()
+    /// What was followed as of `version`, if that is recent.
+    pub(crate) fn followed_at(&self, version: u64) -> Option<Arc<Catalog>> {
+        let (history, latest) = (self.history.lock(), self.followed());
+        history.iter().map(|(catalog, _)| catalog).chain([&latest]).rfind(|catalog| catalog.version <= version).cloned()
     }
 
-    fn publish(&self, catalog: Catalog, changes: usize) {
+    /// Whoever reads the new catalog finds what is followed no older.
+    fn publish(&self, catalog: Catalog, changes: &[Change]) {
+        if let followed @ 1.. = changes.iter().filter(|change| change.is_followed(catalog.format())).count() {
+            self.publish_followed(catalog.followed(), followed);
+        }
+        self.latest.send_replace(Arc::new(catalog));
+    }
+
+    fn publish_followed(&self, catalog: Catalog, changes: usize) {
         let mut history = self.history.lock();
-        history.push_back((self.latest.send_replace(Arc::new(catalog)), changes));
+        history.push_back((self.followed.send_replace(Arc::new(catalog)), changes));
         // The catalog just before the latest stays, however large the step.
         while history.len() > HISTORY_CATALOGS
             || (history.len() > 1 && history.iter().map(|(_, changes)| changes).sum::<usize>() > HISTORY_CHANGES)
@@ -68,7 +86,9 @@ impl Applied {
 
     fn restore(&self, catalog: Arc<Catalog>, last: Option<LogId>) {
         *self.last.lock() = last;
-        self.history.lock().clear();
+        let mut history = self.history.lock();
+        history.clear();
+        self.followed.send_replace(Arc::new(catalog.followed()));
         self.latest.send_replace(catalog);
     }
 }
@@ -124,7 +144,7 @@ impl Machine {
         if self.changes_since_snapshot > SNAPSHOT_AFTER_CHANGES + records / 2 {
             self.applied.snapshot_due.notify_one();
         }
-        self.applied.publish(catalog, changes.len());
+        self.applied.publish(catalog, &changes);
         true
     }
 }

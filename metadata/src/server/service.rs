@@ -4,16 +4,16 @@ use std::sync::Arc;
 
 use futures::StreamExt;
 use futures::stream::BoxStream;
-use tidelog_proto::{Error, Release, Result};
+use tidelog_proto::{Error, NodeId, Release, Result};
 use tokio::time::Instant;
 use tonic::{Request, Response, Streaming};
 
 use super::leader::Leadership;
 use super::{Node, releases, replace, streams};
 use crate::wire::pb::metadata_server::{Metadata, MetadataServer};
-use crate::wire::raft::log_id_from_wire;
+use crate::wire::raft::{log_id_from_wire, log_id_to_wire};
 use crate::wire::{MESSAGE_BYTES, Wire, pb, verdict_to_wire};
-use crate::{Command, Status};
+use crate::{Change, Command, Status};
 
 pub(super) fn serve(node: Arc<Node>) -> MetadataServer<Node> {
     MetadataServer::from_arc(node).max_decoding_message_size(MESSAGE_BYTES)
@@ -45,23 +45,36 @@ impl Metadata for Node {
         let mut valid = Vec::new();
         let parse = |command| Command::try_from(command).map(|command| valid.push(command)).err();
         let malformed: Vec<_> = commands.into_iter().map(parse).collect();
-        let (decided, version) = if valid.is_empty() {
-            (Vec::new(), self.group.read().await?.version())
+        let decided = if valid.is_empty() {
+            self.group.read().await.map(|_| Vec::new())?
         } else {
-            leadership.decide(valid).await?
+            leadership.decide(valid).await?.0
         };
         let mut decided = decided.into_iter();
         let verdicts = malformed.into_iter().filter_map(|error| match error {
             Some(error) => Some(Err(error.into())),
             None => decided.next(),
         });
-        Ok(Response::new(pb::ProposeResponse { version, verdicts: verdicts.map(verdict_to_wire).collect() }))
+        let (applied, verdicts) = (&self.group.me.applied, verdicts.map(verdict_to_wire).collect());
+        let (version, committed) = (applied.followed().version(), applied.last().map(log_id_to_wire));
+        Ok(Response::new(pb::ProposeResponse { version, verdicts, committed }))
+    }
+
+    async fn read(&self, request: Request<pb::ReadRequest>) -> tonic::Result<Response<pb::ReadResponse>> {
+        let pb::ReadRequest { cluster, groups, bookies } = request.into_inner();
+        self.leadership_for(cluster)?;
+        let catalog = self.group.read().await?;
+        let commits =
+            groups.iter().filter_map(|name| catalog.group_named(name)).flat_map(|it| catalog.unannounced(it.id));
+        let progress = bookies.into_iter().map(NodeId).map(|id| Change::Progress(id, catalog.progress_of(id)));
+        let changes = commits.chain(progress).map(Into::into).collect();
+        Ok(Response::new(pb::ReadResponse { version: self.group.me.applied.followed().version(), changes }))
     }
 
     type WatchStream = BoxStream<'static, tonic::Result<pb::WatchResponse>>;
 
     async fn watch(&self, request: Request<pb::WatchRequest>) -> tonic::Result<Response<Self::WatchStream>> {
-        let pb::WatchRequest { cluster, version, seen } = request.into_inner();
+        let pb::WatchRequest { cluster, version, seen, as_bookie } = request.into_inner();
         let leadership = self.leadership_for(cluster)?;
         let lacks_it = || seen.is_some_and(|seen| !self.group.me.log.may_have(log_id_from_wire(seen)));
         // A leader that has been replaced unawares lacks it too, and fails this read.
@@ -69,7 +82,7 @@ impl Metadata for Node {
             let last_word = pb::WatchResponse { went_back: true, ..Default::default() };
             return Ok(Response::new(futures::stream::iter([Ok(last_word)]).boxed()));
         }
-        Ok(Response::new(streams::watch(self.group.clone(), &leadership, version)?))
+        Ok(Response::new(streams::watch(self.group.clone(), &leadership, version, as_bookie)?))
     }
 
     type HeartbeatStream = BoxStream<'static, tonic::Result<pb::HeartbeatResponse>>;

@@ -23,13 +23,14 @@ pub(super) fn watch(
     group: Group,
     leadership: &Leadership,
     version: u64,
+    as_bookie: bool,
 ) -> Result<BoxStream<'static, tonic::Result<pb::WatchResponse>>> {
-    if version > group.me.applied.catalog().version() {
+    if version > group.me.applied.catalog().version().max(group.me.applied.followed().version()) {
         return Err(Error::unavailable("its catalog is older than one seen before"));
     }
     let (pieces, mut sending) = mpsc::channel(1);
-    let known = group.me.applied.at_version(version);
-    let feeding = tidelog_env::spawn(feed(group, known, pieces));
+    let known = group.me.applied.followed_at(version);
+    let feeding = tidelog_env::spawn(feed(group, (version, known), as_bookie, pieces));
     let stream = futures::stream::poll_fn(move |context| {
         let _ends_with_the_stream = &feeding;
         sending.poll_recv(context)
@@ -37,10 +38,15 @@ pub(super) fn watch(
     Ok(stream.map(Ok).take_until(leadership.ended.clone().cancelled_owned()).boxed())
 }
 
-async fn feed(group: Group, known: Option<Arc<Catalog>>, pieces: mpsc::Sender<pb::WatchResponse>) -> Option<()> {
+async fn feed(
+    group: Group,
+    (seen, known): (u64, Option<Arc<Catalog>>),
+    as_bookie: bool,
+    pieces: mpsc::Sender<pb::WatchResponse>,
+) -> Option<()> {
     let mut from_nothing = known.is_none();
     let (mut sent, mut sent_members) = (known.unwrap_or_default(), BTreeMap::new());
-    let mut catalogs = group.me.applied.watch();
+    let mut catalogs = group.me.applied.follow();
     loop {
         let mut members = group.addresses();
         if members == sent_members {
@@ -50,14 +56,14 @@ async fn feed(group: Group, known: Option<Arc<Catalog>>, pieces: mpsc::Sender<pb
         }
         let latest = catalogs.borrow_and_update().clone();
         // With no difference this is one empty piece, which is the keep-alive.
-        for (changes, last) in in_pieces(latest.changes_since(&sent)) {
-            let version = (last && latest.version() > sent.version()).then_some(latest.version());
+        for (changes, last) in in_pieces(latest.changes_since(&sent).filter(|it| !as_bookie || it.concerns_bookies())) {
+            let version = (last && latest.version() > sent.version().max(seen)).then_some(latest.version());
             let piece = pb::WatchResponse {
                 from_nothing: std::mem::take(&mut from_nothing),
                 changes,
                 version,
                 members: std::mem::take(&mut members),
-                committed: version.and(group.me.applied.last()).map(log_id_to_wire),
+                committed: group.me.applied.last().filter(|_| last).map(log_id_to_wire),
                 went_back: false,
             };
             pieces.send(piece).await.ok()?;

@@ -1,13 +1,15 @@
 //! The catalog's records.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use prost::Message;
+use tidelog_proto::wire::state::v1::Tally;
 use tidelog_proto::{GroupId, Offset, PartitionId, SubscriptionId};
 
-use super::mapping::{by_cases, by_fields, by_functions, by_variants};
-use super::pb;
+use super::mapping::{by_cases, by_fields, by_functions, by_variants, required_in_fields};
 use super::pb::change::Change as Kind;
+use super::{Wire, pb};
 use crate::*;
 
 const PIECE_BYTES: usize = 256 << 10;
@@ -41,6 +43,8 @@ by_variants! {
     bookie, position: [Change::Progress(bookie, position)] [Kind::Progress(pb::Progress { bookie, position })];
     group, partition, offset:
         [Change::Offset((group, partition), offset)] [Kind::Offset(pb::GroupOffset { group, partition, offset })];
+    group, partition, offset:
+        [Change::Commit((group, partition), offset)] [Kind::Commit(pb::Commit { group, partition, offset })];
     group, roster: [Change::Roster(group, roster)] [Kind::Roster(pb::RosterChange { group, roster })];
     group, partition, note: [Change::Note((group, partition), note)] [Kind::Note(pb::NoteChange { group, partition, note })];
     partition, subscription, generation, offset:
@@ -64,6 +68,7 @@ by_fields! {
     Terms = Terms {
         instance, label, topics, session_timeout as session_timeout_ms, processing_timeout as processing_timeout_ms
     }
+    Sleeper = Sleeper { tally, has_letters }
     Attachment = Attachment { broker, token }
     Subscription = Subscription {
         key, name, settings, revision, token, is_temporary as temporary, workers, former_dead_letter_topics
@@ -85,6 +90,13 @@ by_cases! {
         next_message_segment: messages, next_state_segment: state, next_queue_segment: queues
     }];
 }
+
+by_functions! {
+    [Tally] = [Option<Tally>]: |it| Some(it), |wire, _| Ok(wire.unwrap_or_default());
+    [BTreeMap<SubscriptionId, Sleeper>] = [pb::Sleepers]:
+        |it| pb::Sleepers { queues: it.to_wire() }, |wire, field| Wire::from_wire(wire.queues, field);
+}
+required_in_fields!(BTreeMap<SubscriptionId, Sleeper> = pb::Sleepers);
 
 // The keys of what is removed are sent as a record without its value.
 by_functions! {

@@ -29,7 +29,7 @@ by_variants! {
         SetStore { url } = SetStore(SetStore);
         SealNow { topic } = SealNow(SealNow);
         MoveStart { partition, start } = MoveStart(MoveStart);
-        StoreObject { claim, first, last, seal, object } = StoreObject(StoreObject);
+        StoreObject { claim, partition, first, last, seal, object } = StoreObject(StoreObject);
         EndClaim { claim, result } = EndClaim(EndClaim);
         Reopen { partition, salvages, recalled } = Reopen(Reopen);
         Recall { claim, recalled } = Recall(Recall);
@@ -65,6 +65,7 @@ by_variants! {
         Seek { key, token, starts } = Seek(SeekSubscription);
         Enlist { key, worker } = Enlist(Enlistment);
         Dismiss { key, worker } = Dismiss(Enlistment);
+        Sleep { partition, epoch, next_segment, sleepers } = Sleep(Sleep);
     }
     values {}
     key: [SubscriptionCommand::Delete { key }] [SubscriptionKind::Delete(key)];

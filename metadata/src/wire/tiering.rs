@@ -35,6 +35,7 @@ impl Wire<Option<pb::Upkeep>> for Upkeep {
             holes: self.holes.to_wire(),
             hidden: self.hidden,
             losses: self.losses,
+            sleepers: self.sleepers.map(Wire::to_wire),
         })
     }
 
@@ -49,6 +50,7 @@ impl Wire<Option<pb::Upkeep>> for Upkeep {
             holes: Wire::from_wire(wire.holes, field)?,
             hidden: wire.hidden,
             losses: wire.losses,
+            sleepers: wire.sleepers.map(|it| Wire::from_wire(it, field)).transpose()?,
         })
     }
 }

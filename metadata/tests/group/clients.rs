@@ -153,7 +153,7 @@ async fn a_watch_resumes_with_a_difference_if_the_version_is_recent_and_else_fro
         let mut leader = pb::metadata_client::MetadataClient::new(channel);
         let watch = async || {
             leader
-                .watch(pb::WatchRequest { cluster: 0, version, seen: None })
+                .watch(pb::WatchRequest { cluster: 0, version, seen: None, as_bookie: false })
                 .await
                 .ok()?
                 .into_inner()

@@ -50,10 +50,10 @@ impl Cluster {
     }
 
     /// How far the catalog knows a bookie to have written.
-    pub(crate) fn recorded_progress(&self, bookie: &Node) -> u64 {
+    pub(crate) async fn recorded_progress(&self, bookie: &Node) -> Option<u64> {
         let catalog = self.metadata.catalog();
-        let named = catalog.nodes(NodeRole::Bookie).filter(|node| node.address == bookie.address() && !node.lost);
-        named.map(|node| catalog.progress_of(node.id)).max().unwrap_or_default()
+        let id = catalog.nodes(NodeRole::Bookie).find(|node| node.address == bookie.address() && !node.lost)?.id;
+        Some(self.metadata.sync_progress(id).await.ok()?.progress_of(id))
     }
 }
 
@@ -63,7 +63,7 @@ pub(crate) async fn strike_bookie(cluster: &Cluster, bookie: &Rc<Node>) -> Resul
     let Some(snapshot) = DiskSnapshot::take(bookie).filter(|_| bookie.is_ready()) else { return Ok(()) };
     let Some(newest) = snapshot.newest_extent() else { return Ok(()) };
     sleep(cluster.dice.millis(200..=4000)).await;
-    let recorded = cluster.recorded_progress(bookie);
+    let recorded = cluster.recorded_progress(bookie).await.unwrap_or_default();
     if newest.is_before(recorded) {
         cluster.restore(bookie, snapshot).lasting(cluster.dice.millis(5..=2000)).await;
         until("the restored bookie is ready", async || bookie.is_ready()).await?;

@@ -226,7 +226,9 @@ fn put_subscriptions(catalog: &mut Catalog, old: &Catalog) {
             workers: Vec::new(),
             ..Subscription::clone(subscription)
         })));
-        topic.partitions.iter().for_each(|it| catalog.apply(Change::Floor((*it, id), old.floor(*it, id))));
+        for partition in topic.partitions.iter().filter(|it| old.floor(**it, id) != Default::default()) {
+            catalog.apply(Change::Floor((*partition, id), old.floor(*partition, id)));
+        }
     }
 }
 

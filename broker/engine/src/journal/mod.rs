@@ -71,6 +71,11 @@ impl Journal {
         self.writer.next_event().await
     }
 
+    /// Whether the log is sealed, and metadata has been told of its last checkpoint.
+    pub(crate) fn is_idle(&self) -> bool {
+        self.writer.is_idle() && self.trimming.as_ref().is_none_or(|task| task.is_finished())
+    }
+
     /// Seals the log once all is confirmed, so that the next owner has nothing to recover.
     pub(crate) fn close(&mut self) {
         self.writer.close();

@@ -13,6 +13,8 @@ pub(crate) use self::latency::Latency;
 #[derive(Clone)]
 pub(crate) struct Metrics {
     pub(crate) owned_partitions: Gauge,
+    pub(crate) awake_partitions: Gauge,
+    pub(crate) awake_hosts: Gauge,
     pub(crate) take_overs: Counter,
     pub(crate) confirmed_messages: Counter,
     pub(crate) confirmed_bytes: Counter,
@@ -48,6 +50,8 @@ impl Metrics {
                 Latency::default(),
             ),
             owned_partitions: add(registry, "owned_partitions", "Partitions that this broker owns", Gauge::default()),
+            awake_partitions: add(registry, "awake_partitions", "Those of them that are not asleep", Gauge::default()),
+            awake_hosts: add(registry, "awake_queue_hosts", "Those whose queues are not asleep", Gauge::default()),
             remembered_ids: add(registry, "remembered_ids", "Message ids of the last five minutes", Gauge::default()),
         }
     }

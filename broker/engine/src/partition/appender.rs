@@ -51,6 +51,7 @@ pub(super) struct Appender<'a> {
     log_state: LogState,
     share: Share,
     tidy: Pin<Box<Sleep>>,
+    drowse: Pin<Box<Sleep>>,
     writer: LogWriter,
     checkpoints: Checkpoints,
     unconfirmed: VecDeque<Unconfirmed>,
@@ -81,6 +82,7 @@ impl<'a> Appender<'a> {
             log_state: loaded.log_state,
             share: Share::new(&context.log_state_budget),
             tidy: Box::pin(sleep(Duration::ZERO)),
+            drowse: Box::pin(sleep(timing::IDLE_BEFORE_SLEEP)),
             tenure,
             unconfirmed: VecDeque::new(),
             confirmed_count: 0,
@@ -123,6 +125,7 @@ impl<'a> Appender<'a> {
                     self.handle_tidy();
                     Ok(())
                 }
+                () = &mut self.drowse, if !self.writer.is_writable() => self.handle_drowse(),
             };
             match step {
                 Ok(()) => {}
@@ -143,6 +146,15 @@ impl<'a> Appender<'a> {
             self.tenure.inbox.close();
             self.writer.close();
         }
+    }
+
+    fn handle_drowse(&mut self) -> Result<(), Ending> {
+        self.drowse.as_mut().reset(Instant::now() + timing::IDLE_BEFORE_SLEEP);
+        // Ids are stored with the time of the wall clock, which may jump.
+        let (remembered_ids, _) = self.log_state.size();
+        let is_idle =
+            self.writer.is_idle() && self.checkpoints.is_idle() && !self.is_ahead_of_log && remembered_ids == 0;
+        if is_idle { self.tenure.sleep_if_unused() } else { Ok(()) }
     }
 
     fn handle_need(&mut self, need: Need) {

@@ -120,6 +120,11 @@ impl Checkpoints {
         self.uncovered = uncovered;
     }
 
+    /// Whether no checkpoint is wanted or under way, and none will be until there are more messages.
+    pub(super) fn is_idle(&self) -> bool {
+        !self.under_way && !self.debt.holds_pages && self.uncovered.is_none() && self.journal.is_idle()
+    }
+
     pub(super) fn holds_pages(&self) -> bool {
         self.debt.holds_pages && !self.is_outdated
     }

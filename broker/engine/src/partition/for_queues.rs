@@ -26,6 +26,11 @@ impl OwnedPartition {
         (self.id, self.epoch)
     }
 
+    /// Has the marks loaded, and kept up from then on.
+    pub(crate) fn want_marks(&self) {
+        self.without_queues.cancel();
+    }
+
     /// Shows the end and the marks up to there, if they are known.
     pub(crate) fn with_marks<T>(&self, look: impl FnOnce(Offset, &Marks) -> T) -> Option<T> {
         self.tail.borrow().as_ref().and_then(|tail| Some(look(tail.end, tail.marks.as_ref()?)))

@@ -1,6 +1,7 @@
 //! The partitions that this broker owns.
 //!
-//! Each has one task for one epoch, which takes the partition over, writes to it and gives it up ([`owner`]). Reads
+//! One that is awake has a task, which takes the partition over, writes to it and gives it up ([`owner`]). One whose
+//! logs are sealed, and that nobody uses, is asleep: the broker keeps nothing of it but its records ([`set`]). Reads
 //! do not pass through that task: they follow the [`Tail`] that it publishes ([`reader`]).
 
 mod admission;
@@ -31,6 +32,7 @@ use tidelog_proto::batch::Batch;
 use tidelog_proto::{Acks, Epoch, Error, ErrorCode, NodeId, Offset, PartitionId, Published, Result, Timestamp};
 use tokio::sync::{Semaphore, mpsc, oneshot, watch};
 use tokio::time::{Instant, timeout};
+use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::admission::{Admission, Claim, Grant};
 pub(crate) use self::for_queues::Logged;
@@ -127,7 +129,7 @@ type LogStateJob = Box<dyn FnOnce(&mut LogState) + Send>;
 /// How many of those wait at most.
 const LOG_STATE_JOBS: usize = 64;
 
-/// A handle on a partition that this broker owns under one epoch.
+/// A handle on a partition that this broker owns under one epoch. The partition stays awake while anybody has one.
 pub(crate) struct OwnedPartition {
     id: PartitionId,
     epoch: Epoch,
@@ -137,6 +139,8 @@ pub(crate) struct OwnedPartition {
     /// `None` during the take-over, and closed once the partition has been given up.
     tail: watch::Receiver<Option<Tail>>,
     owned_since: Instant,
+    /// Cancelled once queues need the log state's marks.
+    without_queues: CancellationToken,
 }
 
 impl OwnedPartition {

@@ -12,12 +12,15 @@ use tidelog_metadata::{Catalog, Command, NodeRole, Partition, Topic};
 use tidelog_proto::{Error, ErrorCode, LogKind, TopicSettings};
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep, sleep_until};
+use tokio_util::sync::CancellationToken;
 
 use super::appender::Appender;
 use super::inbox::Inbox;
 use super::load::{self, Loaded};
+use super::set::Bed;
 use super::tail::Tail;
 use super::{Context, LOG_STATE_JOBS, LogStateJob};
+use crate::timing;
 
 /// An owner that cannot get at a partition's bookies for this long lets another broker try.
 pub(super) const GIVE_UP_AFTER: Duration = Duration::from_secs(5);
@@ -42,8 +45,6 @@ pub(super) struct Orders {
     pub(super) segment_bytes: u64,
     pub(super) hand_over: bool,
     pub(super) is_growing: bool,
-    /// Queues need the log state's marks, so it is loaded at once.
-    pub(super) has_subscriptions: bool,
     /// The message segments below this number are to be sealed now.
     pub(super) seal_before: u64,
     /// The newest sealed message segment, if tiering and retention wait for a checkpoint that covers it.
@@ -57,7 +58,6 @@ impl Orders {
             segment_bytes: segment_bytes(catalog, topic.settings),
             hand_over: record.successor.is_some(),
             is_growing: topic.is_growing(),
-            has_subscriptions: catalog.subscriptions_of(topic.id).next().is_some(),
             seal_before: record.upkeep.seal_before,
             uncovered: uncovered(catalog, record),
         }
@@ -90,6 +90,11 @@ fn segment_bytes(catalog: &Catalog, settings: TopicSettings) -> u64 {
     settings.roll_bytes().min(share_bytes.max(LEAST_SEGMENT_BYTES))
 }
 
+/// Whether a partition needs its task even if nobody uses it.
+pub(super) fn has_work(catalog: &Catalog, record: &Partition) -> bool {
+    record.successor.is_some() || catalog.has_open_segment(record.id) || uncovered(catalog, record).is_some()
+}
+
 fn uncovered(catalog: &Catalog, record: &Partition) -> Option<u64> {
     let sealed = catalog.log(record.id, LogKind::Messages).rfind(|segment| segment.seal.is_some());
     sealed.map(|segment| segment.id.number).filter(|number| *number >= record.upkeep.covered)
@@ -102,6 +107,8 @@ pub(super) enum Ending {
     HandedOver,
     /// The partition has a newer epoch, or has been deleted.
     Deposed,
+    /// It has nothing to do. It keeps its owner and its epoch, and the next use starts another task.
+    Asleep,
     /// This owner cannot serve it.
     Failed(String),
 }
@@ -122,18 +129,30 @@ pub(super) async fn run(
     orders: watch::Receiver<Orders>,
     mut inbox: Inbox,
     tail: watch::Sender<Option<Tail>>,
+    without_queues: CancellationToken,
+    bed: Bed,
 ) {
     let (to_log_state, log_state_jobs) = mpsc::channel(LOG_STATE_JOBS);
-    let tenure =
-        Tenure { context: &context, record: &record, orders: orders.clone(), inbox: &mut inbox, log_state_jobs, tail };
+    let tenure = Tenure {
+        context: &context,
+        record: &record,
+        orders: orders.clone(),
+        inbox: &mut inbox,
+        log_state_jobs,
+        tail,
+        without_queues,
+        bed,
+    };
     let ending = tokio::select! {
         biased;
         () = revoked(orders.clone()) => Ending::Deposed,
         Err(ending) = tenure.serve(to_log_state) => ending,
     };
     inbox.close();
-    if let Ending::Failed(cause) = &ending {
-        tracing::warn!(cause, "giving the partition up");
+    match &ending {
+        Ending::Asleep => return,
+        Ending::Failed(cause) => tracing::warn!(cause, "giving the partition up"),
+        Ending::HandedOver | Ending::Deposed => {}
     }
     // Also when a bookie has said "fenced": if the catalog did not agree, the partition would have no owner that serves.
     let release =
@@ -158,6 +177,8 @@ pub(super) struct Tenure<'a> {
     pub(super) inbox: &'a mut Inbox,
     pub(super) log_state_jobs: mpsc::Receiver<LogStateJob>,
     pub(super) tail: watch::Sender<Option<Tail>>,
+    without_queues: CancellationToken,
+    bed: Bed,
 }
 
 impl Tenure<'_> {
@@ -181,10 +202,15 @@ impl Tenure<'_> {
         }
     }
 
+    /// Ends the task if nobody has used the partition since the last call. Its logs must be idle.
+    pub(super) fn sleep_if_unused(&mut self) -> Result<(), Ending> {
+        if self.bed.lie_down(self.record, || self.inbox.peek().is_none()) { Err(Ending::Asleep) } else { Ok(()) }
+    }
+
     async fn take_over(&self) -> Result<(), Ending> {
         let Partition { id, epoch, .. } = *self.record;
         let Context { bookies, env, metadata, metrics, .. } = self.context;
-        if metadata.catalog().log(id, LogKind::Messages).next_back().is_some_and(|last| last.seal.is_none()) {
+        if metadata.catalog().is_open(id, LogKind::Messages) {
             metrics.take_overs.inc();
         }
         let (give_up_at, mut backoff, mut attempt) = (Instant::now() + GIVE_UP_AFTER, RETRY, 0);
@@ -216,19 +242,25 @@ impl Tenure<'_> {
         loop {
             let mut first_job = None;
             let load = async {
-                tokio::select! {
-                    biased;
-                    () = self.inbox.arrival() => {}
-                    Some(job) = self.log_state_jobs.recv() => (first_job, failing_since) = (Some(job), None),
-                    () = async { sleep_until(cover_from).await }, if is_uncovered => failing_since = None,
-                    () = async { drop(orders.wait_for(|orders| orders.has_subscriptions).await); sleep(pause).await } => {}
+                loop {
+                    tokio::select! {
+                        biased;
+                        () = self.inbox.arrival() => {}
+                        Some(job) = self.log_state_jobs.recv() => (first_job, failing_since) = (Some(job), None),
+                        () = async { sleep_until(cover_from).await }, if is_uncovered => failing_since = None,
+                        () = async { self.without_queues.cancelled().await; sleep(pause).await } => {}
+                        () = sleep(timing::IDLE_BEFORE_SLEEP) => {
+                            self.sleep_if_unused()?;
+                            continue;
+                        }
+                    }
+                    return Ok::<_, Ending>(Box::pin(load::load(self.context, self.record.id)).await);
                 }
-                Box::pin(load::load(self.context, self.record.id)).await
             };
             let loaded = tokio::select! {
                 biased;
-                _ = self.orders.wait_for(|orders| orders.hand_over) => return Err(Ending::HandedOver),
-                loaded = load => loaded,
+                _ = orders.wait_for(|orders| orders.hand_over) => return Err(Ending::HandedOver),
+                loaded = load => loaded?,
             };
             match loaded {
                 Ok(mut loaded) => {

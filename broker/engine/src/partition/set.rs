@@ -1,14 +1,18 @@
-//! Keeps the set of owned partitions in step with the catalog.
+//! Keeps the set of partitions that are awake in step with the catalog, and with their use.
+//!
+//! A partition wakes as it is taken over: it finds its logs sealed, and loads its state when that is needed. So it falls
+//! asleep only when its task has nothing under way, and nobody has a handle on it.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 use tidelog_metadata::{Catalog, Change, NodeRole, Partition};
-use tidelog_proto::{PartitionId, TopicId};
+use tidelog_proto::PartitionId;
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 
 use super::inbox::Inbox;
 use super::owner::{self, Orders};
@@ -17,6 +21,7 @@ use super::{Context, OwnedPartition};
 /// The partitions of one broker.
 pub(crate) struct Partitions {
     context: Arc<Context>,
+    bed: Bed,
     /// `None` once the broker has stopped.
     state: Mutex<Option<State>>,
 }
@@ -33,18 +38,47 @@ struct Owned {
     handle: Arc<OwnedPartition>,
     /// Dropping this tells the task that the partition is no longer ours.
     orders: watch::Sender<Orders>,
+    /// Since its task last asked.
+    was_used: bool,
+}
+
+/// A task's way out of the set.
+#[derive(Clone)]
+pub(super) struct Bed(Weak<Partitions>);
+
+impl Bed {
+    /// Takes the partition out, if it has not been used since the last call, has no work, and `is_idle` even then.
+    pub(super) fn lie_down(&self, record: &Partition, is_idle: impl FnOnce() -> bool) -> bool {
+        let Some(set) = self.0.upgrade() else { return false };
+        let mut state = set.state.lock();
+        let Some(state) = state.as_mut() else { return false };
+        state.catch_up(&set);
+        let Some(owned) = state.owned.get_mut(&record.id).filter(|it| it.handle.epoch == record.epoch) else {
+            return false;
+        };
+        let is_used = std::mem::take(&mut owned.was_used) || Arc::strong_count(&owned.handle) > 1;
+        let has_work = state.catalog.partition(record.id).is_none_or(|now| owner::has_work(&state.catalog, now));
+        let sleeps = !is_used && !has_work && is_idle();
+        if sleeps {
+            state.owned.remove(&record.id);
+            state.count(&set.context);
+            while state.tasks.try_join_next().is_some() {}
+        }
+        sleeps
+    }
 }
 
 impl Partitions {
     pub(crate) fn new(context: Context) -> Arc<Self> {
-        Arc::new(Self { context: Arc::new(context), state: Mutex::new(Some(State::default())) })
+        let (context, state) = (Arc::new(context), Mutex::new(Some(State::default())));
+        Arc::new_cyclic(|set| Self { context, bed: Bed(set.clone()), state })
     }
 
     pub(crate) fn context(&self) -> &Context {
         &self.context
     }
 
-    /// The partition, if `record` gives it to this broker and is still true.
+    /// The partition, woken if need be, if `record` gives it to this broker and is still true.
     pub(crate) fn get(&self, record: &Partition) -> Option<Arc<OwnedPartition>> {
         if record.owner != Some(self.context.id) {
             return None;
@@ -53,9 +87,13 @@ impl Partitions {
         let state = state.as_mut()?;
         // The caller may have seen a new catalog before `follow_catalog` has.
         if state.owned.get(&record.id).is_none_or(|owned| owned.handle.epoch < record.epoch) {
-            state.catch_up(&self.context);
+            state.catch_up(self);
+            state.update(self, record.id, true);
+            state.count(&self.context);
         }
-        state.owned.get(&record.id).map(|owned| owned.handle.clone())
+        let owned = state.owned.get_mut(&record.id)?;
+        owned.was_used = true;
+        Some(owned.handle.clone())
     }
 
     /// Starts and ends partitions as the catalog changes. Dropping the future ends them all at once.
@@ -73,27 +111,25 @@ impl Partitions {
         catalogs.mark_changed();
         while catalogs.changed().await.is_ok() {
             if let Some(state) = &mut *self.state.lock() {
-                state.catch_up(&self.context);
+                state.catch_up(&self);
             }
         }
     }
 }
 
 impl State {
-    fn catch_up(&mut self, context: &Arc<Context>) {
-        let catalog = context.metadata.catalog();
+    fn catch_up(&mut self, set: &Partitions) {
+        let catalog = set.context.metadata.catalog();
+        if catalog.version() == self.catalog.version() {
+            return;
+        }
         let earlier = std::mem::replace(&mut self.catalog, catalog.clone());
         let mut bookies_changed = false;
         for change in catalog.changes_since(&earlier) {
             match change {
-                Change::Partition(record) => self.update(context, &record),
-                Change::PartitionRemoved(id) => drop(self.owned.remove(&id)),
-                Change::Segment(segment) if segment.seal.is_some() => {
-                    catalog.partition(segment.id.partition).into_iter().for_each(|record| self.update(context, record));
-                }
-                Change::Topic(topic) => self.update_topic(context, topic.id),
-                Change::Subscription(subscription) => self.update_topic(context, subscription.key.0),
-                Change::SubscriptionRemoved((topic, _)) => self.update_topic(context, topic),
+                Change::Partition(Partition { id, .. }) | Change::PartitionRemoved(id) => self.update(set, id, false),
+                Change::Segment(segment) if segment.seal.is_some() => self.update(set, segment.id.partition, false),
+                Change::Topic(topic) => topic.partitions.iter().for_each(|id| self.update(set, *id, false)),
                 Change::Node(node) if node.role == NodeRole::Bookie => {
                     bookies_changed |=
                         earlier.node(node.id).is_some_and(|before| before.takes_work()) && !node.takes_work();
@@ -105,50 +141,40 @@ impl State {
             self.owned.values().for_each(|owned| owned.orders.send_modify(|_| ()));
         }
         while self.tasks.try_join_next().is_some() {}
-        context.metrics.owned_partitions.set(self.owned.len() as i64);
+        self.count(&set.context);
     }
 
-    fn update_topic(&mut self, context: &Arc<Context>, topic: TopicId) {
-        let catalog = self.catalog.clone();
-        let ids = catalog.topic(topic).into_iter().flat_map(|topic| &topic.partitions);
-        ids.filter_map(|id| catalog.partition(*id)).for_each(|record| self.update(context, record));
+    fn count(&self, Context { id, metrics, .. }: &Context) {
+        metrics.owned_partitions.set(self.catalog.share(*id).owned);
+        metrics.awake_partitions.set(self.owned.len() as i64);
     }
 
-    fn update(&mut self, context: &Arc<Context>, record: &Partition) {
-        let topic = self.catalog.topic(record.topic).filter(|_| record.owner == Some(context.id));
-        let Some(topic) = topic else { return drop(self.owned.remove(&record.id)) };
-        let orders = Orders::new(&self.catalog, record, topic);
-        match self.owned.get(&record.id) {
-            Some(owned) if owned.handle.epoch == record.epoch => {
-                owned.orders.send_if_modified(|current| std::mem::replace(current, orders) != orders);
-            }
-            _ => {
-                let span = tracing::warn_span!(
-                    "partition",
-                    topic = topic.name,
-                    number = record.number,
-                    epoch = record.epoch.0
-                );
-                let owned = self.start(context, record, orders, span);
-                self.owned.insert(record.id, owned);
-            }
-        }
-    }
-
-    fn start(&mut self, context: &Arc<Context>, record: &Partition, orders: Orders, span: tracing::Span) -> Owned {
-        let (requests, inbox) = mpsc::unbounded_channel();
-        let (orders, told) = watch::channel(orders);
-        let (publisher, tail) = watch::channel(None);
-        let task = owner::run(context.clone(), record.clone(), told, Inbox::new(inbox), publisher);
-        self.tasks.spawn(tracing::Instrument::instrument(task, span));
-        let handle = OwnedPartition {
-            id: record.id,
-            epoch: record.epoch,
-            context: context.clone(),
-            requests,
-            tail,
-            owned_since: Instant::now(),
+    /// Gives a partition's task its orders, ends it, or starts one if there is work or the partition `is_wanted`.
+    fn update(&mut self, set: &Partitions, id: PartitionId, is_wanted: bool) {
+        let (catalog, context) = (&self.catalog, &set.context);
+        let record = catalog.partition(id).filter(|record| record.owner == Some(context.id));
+        let Some((record, topic)) = record.and_then(|record| Some((record, catalog.topic(record.topic)?))) else {
+            return drop(self.owned.remove(&id));
         };
-        Owned { handle: Arc::new(handle), orders }
+        if let Some(owned) = self.owned.get(&id).filter(|owned| owned.handle.epoch == record.epoch) {
+            let orders = Orders::new(catalog, record, topic);
+            owned.orders.send_if_modified(|current| std::mem::replace(current, orders) != orders);
+            return;
+        }
+        self.owned.remove(&id);
+        if !is_wanted && !owner::has_work(catalog, record) {
+            return;
+        }
+        let (epoch, without_queues) = (record.epoch, CancellationToken::new());
+        let (requests, inbox) = mpsc::unbounded_channel();
+        let (orders, told) = watch::channel(Orders::new(catalog, record, topic));
+        let (publisher, tail) = watch::channel(None);
+        let (inbox, bed) = (Inbox::new(inbox), set.bed.clone());
+        let task = owner::run(context.clone(), record.clone(), told, inbox, publisher, without_queues.clone(), bed);
+        let span = tracing::warn_span!("partition", topic = topic.name, number = record.number, epoch = epoch.0);
+        self.tasks.spawn(tracing::Instrument::instrument(task, span));
+        let (context, owned_since) = (context.clone(), Instant::now());
+        let handle = Arc::new(OwnedPartition { id, epoch, context, requests, tail, owned_since, without_queues });
+        self.owned.insert(id, Owned { handle, orders, was_used: false });
     }
 }

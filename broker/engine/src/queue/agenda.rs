@@ -7,32 +7,23 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use tidelog_proto::{Epoch, PartitionId, Timestamp};
+use tidelog_proto::{PartitionId, Timestamp};
 
 use super::machine::Standing;
 
-/// A partition under one epoch.
-pub(super) type Tenure = (PartitionId, Epoch);
-
-/// What of a catalog can change queues behind their backs.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Basis {
-    /// The subscription's.
-    pub(super) revision: u64,
-    /// See [`tidelog_metadata::Catalog::tenures`].
-    pub(super) tenures: i64,
-}
+/// A host: its partition, and a number that tells it from the partition's earlier hosts.
+pub(super) type Slot = (PartitionId, u64);
 
 /// A place in the line of queues that have messages ready: by priority, and then by who has waited longest.
-pub(super) type Rank = (Reverse<u8>, u64);
+pub(super) type LinePlace = (Reverse<u8>, u64);
 
 #[derive(Debug, Default)]
 pub(super) struct Agenda {
-    /// With the version of the catalog that it is from.
-    basis: (u64, Basis),
-    entries: BTreeMap<Tenure, Entry>,
-    due: BTreeSet<(Timestamp, Tenure)>,
-    line: BTreeMap<Rank, Tenure>,
+    /// The subscription's.
+    revision: u64,
+    entries: BTreeMap<Slot, Entry>,
+    due: BTreeSet<(Timestamp, Slot)>,
+    line: BTreeMap<LinePlace, Slot>,
     turns: u64,
 }
 
@@ -41,54 +32,53 @@ struct Entry {
     /// The end of the newest message that the partition has told of.
     end: u64,
     due: Option<Timestamp>,
-    rank: Option<Rank>,
+    rank: Option<LinePlace>,
 }
 
 impl Agenda {
-    /// Has all the `owned` partitions looked at, if a newer catalog has another basis.
-    pub(super) fn handle_catalog(&mut self, version: u64, basis: Basis, owned: impl Iterator<Item = Tenure>) {
-        if version > self.basis.0 && std::mem::replace(&mut self.basis, (version, basis)).1 != basis {
-            let former = std::mem::take(&mut self.entries);
-            (self.due, self.line) = Default::default();
-            for tenure in owned {
-                let entry = former.get(&tenure).copied().unwrap_or_default();
-                self.put(tenure, Entry { due: Some(Standing::AT_ONCE), ..entry });
-            }
-        }
+    /// Has queues looked at that are new, or have yet to learn of the subscription's `revision`.
+    pub(super) fn handle_revision(&mut self, revision: u64, slots: impl IntoIterator<Item = Slot>) {
+        self.revision = revision;
+        slots.into_iter().for_each(|slot| self.put(slot, Entry { due: Some(Standing::AT_ONCE), ..self.entry(slot) }));
     }
 
-    pub(super) fn handle_messages(&mut self, tenure: Tenure, end: u64) {
-        self.put(tenure, Entry { end, due: Some(Standing::AT_ONCE), ..self.entry(tenure) });
+    /// Forgets a queue whose host has gone.
+    pub(super) fn handle_gone(&mut self, slot: Slot) {
+        self.put(slot, Entry::default());
+    }
+
+    pub(super) fn handle_messages(&mut self, slot: Slot, end: u64) {
+        self.put(slot, Entry { end, due: Some(Standing::AT_ONCE), ..self.entry(slot) });
     }
 
     /// Takes how a queue stands that knows its subscription's `revision`. Its word counts only if it is not behind.
-    pub(super) fn handle_standing(&mut self, tenure: Tenure, revision: u64, standing: Standing) {
-        let Entry { end, rank, .. } = self.entry(tenure);
-        let is_behind = standing.taken_in < end || revision < self.basis.1.revision;
+    pub(super) fn handle_standing(&mut self, slot: Slot, revision: u64, standing: Standing) {
+        let Entry { end, rank, .. } = self.entry(slot);
+        let is_behind = standing.taken_in < end || revision < self.revision;
         let rank = standing.best.map(|best| (Reverse(best), rank.map_or_else(|| self.next_turn(), |rank| rank.1)));
-        self.put(tenure, Entry { end, due: if is_behind { Some(Standing::AT_ONCE) } else { standing.due }, rank });
+        self.put(slot, Entry { end, due: if is_behind { Some(Standing::AT_ONCE) } else { standing.due }, rank });
     }
 
     /// Sends a queue that has delivered to the back of its priority's line.
-    pub(super) fn handle_served(&mut self, tenure: Tenure) {
-        let entry = self.entry(tenure);
+    pub(super) fn handle_served(&mut self, slot: Slot) {
+        let entry = self.entry(slot);
         let rank = entry.rank.map(|(priority, _)| (priority, self.next_turn()));
-        self.put(tenure, Entry { rank, ..entry });
+        self.put(slot, Entry { rank, ..entry });
     }
 
     /// The queues whose standing may be out of date.
-    pub(super) fn due(&self, now: Timestamp) -> Vec<Tenure> {
-        self.due.iter().take_while(|(at, _)| *at <= now).map(|(_, tenure)| *tenure).collect()
+    pub(super) fn due(&self, now: Timestamp) -> Vec<Slot> {
+        self.due.iter().take_while(|(at, _)| *at <= now).map(|(_, slot)| *slot).collect()
     }
 
     /// The first queue in the line, or the one after a place.
-    pub(super) fn next_in_line(&self, after: Option<Rank>) -> Option<(Rank, Tenure)> {
+    pub(super) fn next_in_line(&self, after: Option<LinePlace>) -> Option<(LinePlace, Slot)> {
         let from = after.map_or((Reverse(u8::MAX), 0), |(priority, turn)| (priority, turn + 1));
-        self.line.range(from..).next().map(|(rank, tenure)| (*rank, *tenure))
+        self.line.range(from..).next().map(|(rank, slot)| (*rank, *slot))
     }
 
-    fn entry(&self, tenure: Tenure) -> Entry {
-        self.entries.get(&tenure).copied().unwrap_or_default()
+    fn entry(&self, slot: Slot) -> Entry {
+        self.entries.get(&slot).copied().unwrap_or_default()
     }
 
     fn next_turn(&mut self) -> u64 {
@@ -96,17 +86,17 @@ impl Agenda {
         self.turns
     }
 
-    fn put(&mut self, tenure: Tenure, entry: Entry) {
+    fn put(&mut self, slot: Slot, entry: Entry) {
         let is_listed = entry.due.is_some() || entry.rank.is_some();
-        let former = if is_listed { self.entries.insert(tenure, entry) } else { self.entries.remove(&tenure) };
+        let former = if is_listed { self.entries.insert(slot, entry) } else { self.entries.remove(&slot) };
         let former = former.unwrap_or_default();
         if former.due != entry.due {
-            former.due.into_iter().for_each(|at| _ = self.due.remove(&(at, tenure)));
-            self.due.extend(entry.due.map(|at| (at, tenure)));
+            former.due.into_iter().for_each(|at| _ = self.due.remove(&(at, slot)));
+            self.due.extend(entry.due.map(|at| (at, slot)));
         }
         if former.rank != entry.rank {
             former.rank.into_iter().for_each(|rank| _ = self.line.remove(&rank));
-            self.line.extend(entry.rank.map(|rank| (rank, tenure)));
+            self.line.extend(entry.rank.map(|rank| (rank, slot)));
         }
     }
 }
@@ -118,8 +108,8 @@ mod tests {
     const NOW: Timestamp = Timestamp(1_000);
     const EMPTY: Standing = Standing { taken_in: 0, best: None, due: None };
 
-    fn tenure(partition: u64) -> Tenure {
-        (PartitionId(partition), Epoch(1))
+    fn slot(partition: u64) -> Slot {
+        (PartitionId(partition), 1)
     }
 
     fn line(agenda: &Agenda) -> Vec<u64> {
@@ -130,42 +120,40 @@ mod tests {
     #[test]
     fn an_empty_queue_is_listed_only_from_a_message_until_it_has_taken_that_in() {
         let mut agenda = Agenda::default();
-        agenda.handle_messages(tenure(1), 5);
-        agenda.handle_standing(tenure(1), 0, Standing { taken_in: 4, ..EMPTY });
-        assert_eq!(agenda.due(NOW), [tenure(1)]);
-        agenda.handle_standing(tenure(1), 0, Standing { taken_in: 5, ..EMPTY });
+        agenda.handle_messages(slot(1), 5);
+        agenda.handle_standing(slot(1), 0, Standing { taken_in: 4, ..EMPTY });
+        assert_eq!(agenda.due(NOW), [slot(1)]);
+        agenda.handle_standing(slot(1), 0, Standing { taken_in: 5, ..EMPTY });
         assert!(agenda.entries.is_empty() && agenda.due.is_empty());
     }
 
     #[test]
     fn a_queue_that_waits_for_a_time_is_due_from_then_on() {
         let mut agenda = Agenda::default();
-        agenda.handle_standing(tenure(1), 0, Standing { due: Some(NOW), ..EMPTY });
-        assert_eq!((agenda.due(Timestamp(NOW.0 - 1)), agenda.due(NOW)), (vec![], vec![tenure(1)]));
+        agenda.handle_standing(slot(1), 0, Standing { due: Some(NOW), ..EMPTY });
+        assert_eq!((agenda.due(Timestamp(NOW.0 - 1)), agenda.due(NOW)), (vec![], vec![slot(1)]));
     }
 
     #[test]
     fn after_a_seek_or_a_take_over_only_a_queue_that_knows_of_it_can_say_that_it_is_empty() {
-        let (mut agenda, sought) = (Agenda::default(), Basis { revision: 2, tenures: 2 });
-        agenda.handle_catalog(7, sought, [tenure(1), tenure(2)].into_iter());
-        agenda.handle_standing(tenure(1), 1, EMPTY);
-        agenda.handle_standing((PartitionId(2), Epoch(0)), 2, EMPTY);
-        assert_eq!(agenda.due(NOW), [tenure(1), tenure(2)]);
+        let mut agenda = Agenda::default();
+        agenda.handle_revision(2, [slot(1), slot(2)]);
+        agenda.handle_standing(slot(1), 1, EMPTY);
+        agenda.handle_standing((PartitionId(2), 0), 2, EMPTY);
+        assert_eq!(agenda.due(NOW), [slot(1), slot(2)]);
 
-        agenda.handle_standing(tenure(1), 2, EMPTY);
-        agenda.handle_catalog(6, Basis::default(), [tenure(3)].into_iter());
-        agenda.handle_catalog(8, sought, [tenure(1), tenure(2)].into_iter());
-        assert_eq!(agenda.due(NOW), [tenure(2)]);
+        agenda.handle_standing(slot(1), 2, EMPTY);
+        assert_eq!(agenda.due(NOW), [slot(2)]);
     }
 
     #[test]
     fn queues_line_up_by_priority_and_take_turns() {
         let mut agenda = Agenda::default();
         for (partition, best) in [(1, 0), (2, 0), (3, 9), (1, 0)] {
-            agenda.handle_standing(tenure(partition), 0, Standing { best: Some(best), ..EMPTY });
+            agenda.handle_standing(slot(partition), 0, Standing { best: Some(best), ..EMPTY });
         }
         assert_eq!(line(&agenda), [3, 1, 2]);
-        [1, 3].into_iter().for_each(|partition| agenda.handle_served(tenure(partition)));
+        [1, 3].into_iter().for_each(|partition| agenda.handle_served(slot(partition)));
         assert_eq!(line(&agenda), [3, 2, 1]);
     }
 }

@@ -1,20 +1,26 @@
-//! The queues of one partition for one epoch: restores them, stores what they change, and gives them up.
+//! The queues of one partition while they are awake: restores them, stores what they change, and gives them up or puts
+//! them to sleep.
 //!
 //! Queues run ahead of the log and are never rolled back. An answer that rests on a change waits for its round, and a
 //! host that cannot confirm a round gives the partition up, so that the next owner starts from what the bookies hold.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bookkeeper_lite::{Event, RollPolicy, Stopped};
 use tidelog_env::Task;
-use tidelog_metadata::{Catalog, Command};
+use tidelog_metadata::{Catalog, Command, Sleeper, Sleepers, SubscriptionCommand};
+use tidelog_proto::entry::EntryHeader;
 use tidelog_proto::wire::state::v1::{QueueRecord, QueueRecords};
-use tidelog_proto::{Error, LogKind, Offset, PartitionId, Result, SubscriptionId};
+use tidelog_proto::{Error, LogKind, Offset, PartitionId, Release, Result, SubscriptionId};
 use tokio::sync::{Notify, watch};
+use tokio::time::{Instant, sleep};
 
 use super::Queues;
+use super::agenda::Slot;
 use super::live::{Live, RETRY};
 use super::machine::Place;
 use crate::journal::{self, ChangeLog, Journal, Rounds};
@@ -35,23 +41,39 @@ pub(super) struct Host {
     pub(super) queues: Queues,
     pub(super) partition: Arc<OwnedPartition>,
     pub(super) place: Place,
+    pub(super) slot: Slot,
     pub(super) rounds: Rounds<SubscriptionId>,
     /// Says that the catalog has something new for this partition.
     pub(super) news: Notify,
     state: watch::Sender<State>,
+    /// Since it last looked whether its queues can sleep.
+    was_used: AtomicBool,
+    waiters: Arc<()>,
 }
 
 enum State {
     /// With why the last try failed.
     Loading(Option<Error>),
     Serving(Running),
+    /// The next host, if there is need for one, has the queues.
+    Asleep,
     Over,
 }
 
 impl Host {
-    pub(super) fn new(queues: &Queues, partition: Arc<OwnedPartition>, place: Place) -> Arc<Self> {
-        let (rounds, news, state) = (Rounds::default(), Notify::new(), watch::Sender::new(State::Loading(None)));
-        Arc::new(Self { router: queues.router.clone(), queues: queues.clone(), partition, place, rounds, news, state })
+    pub(super) fn new(queues: &Queues, partition: Arc<OwnedPartition>, place: Place, slot: Slot) -> Arc<Self> {
+        let (router, queues, state) = (queues.router.clone(), queues.clone(), watch::Sender::new(State::Loading(None)));
+        let (rounds, news, was_used, waiters) = Default::default();
+        Arc::new(Self { router, queues, partition, place, slot, rounds, news, state, was_used, waiters })
+    }
+
+    pub(super) fn note_use(&self) {
+        self.was_used.store(true, Relaxed);
+    }
+
+    /// Keeps the queues from falling asleep until it is dropped.
+    pub(super) fn keep_awake(&self) -> impl Sized + use<> {
+        self.waiters.clone()
     }
 
     /// A subscription's queue, if it is being served at this moment.
@@ -61,18 +83,19 @@ impl Host {
 
     /// A subscription's queue, once it has been restored or started.
     pub(super) async fn queue(&self, id: SubscriptionId) -> Result<Arc<Live>> {
-        let outcome = |state: &State| match state {
-            State::Loading(failure) => failure.clone().map(Err),
-            State::Serving(running) => running.get(&id).cloned().map(Ok),
-            State::Over => Some(Err(moved())),
-        };
         let mut states = self.state.subscribe();
-        states
-            .wait_for(|state| outcome(state).is_some())
-            .await
-            .ok()
-            .and_then(|state| outcome(&state))
-            .unwrap_or_else(|| Err(moved()))
+        loop {
+            let has_slept = match &*states.borrow_and_update() {
+                State::Loading(Some(failure)) => return Err(failure.clone()),
+                State::Serving(running) if running.contains_key(&id) => return Ok(running[&id].clone()),
+                State::Over => return Err(moved()),
+                state => matches!(state, State::Asleep),
+            };
+            match has_slept {
+                true => states = self.queues.host(self.slot.0).ok_or_else(moved)?.state.subscribe(),
+                false => states.changed().await.map_err(|_| moved())?,
+            }
+        }
     }
 
     pub(super) async fn run(self: Arc<Self>) {
@@ -82,7 +105,11 @@ impl Host {
         impl Drop for End<'_> {
             fn drop(&mut self) {
                 self.0.rounds.end();
-                self.0.state.send_replace(State::Over);
+                self.0.state.send_modify(|state| {
+                    if !matches!(state, State::Asleep) {
+                        *state = State::Over;
+                    }
+                });
             }
         }
 
@@ -96,6 +123,7 @@ impl Host {
 
     /// Returns why the partition must be given up, unless somebody else sees to that.
     async fn serve(self: &Arc<Self>) -> Result<Option<Stopped>> {
+        self.partition.want_marks();
         self.partition.reaches(Offset(0)).await?;
         let mut backoff = RETRY;
         let mut log = loop {
@@ -108,22 +136,44 @@ impl Host {
             backoff.pause(self.router.env()).await;
         };
         let mut given_up = std::pin::pin!(self.partition.reaches(Offset(u64::MAX)));
+        let mut drowse = std::pin::pin!(sleep(timing::IDLE_BEFORE_SLEEP));
         loop {
             tokio::select! {
-                            biased;
-                            event = log.changes.journal.next_event() => match event {
-                                Event::Confirmed(entry) => {
-            log.changes.handle_confirmed(&entry.header).into_iter().for_each(|round| self.rounds.confirm(round));
-                                }
-                                Event::Stopped(Stopped::Closed) => return Ok(None),
-                                Event::Stopped(stopped) => return Ok(Some(stopped)),
-                                Event::Writable | Event::Unwritable(_) | Event::Flushed(_) | Event::Refused => {}
-                            },
-                            () = self.news.notified(), if !log.is_closing => log.follow_catalog(BTreeMap::new())?,
-                            () = self.rounds.asked.notified(), if log.changes.has_room() && !log.is_closing => log.write_round(),
-                            _ = &mut given_up, if !log.is_closing => log.close(),
-                        }
+                biased;
+                event = log.changes.journal.next_event() => match event {
+                    Event::Confirmed(entry) => log.handle_confirmed(&entry.header),
+                    Event::Stopped(Stopped::Closed) => break,
+                    Event::Stopped(stopped) => return Ok(Some(stopped)),
+                    Event::Writable | Event::Unwritable(_) | Event::Flushed(_) | Event::Refused => {}
+                },
+                () = self.news.notified(), if !log.is_closing => log.follow_catalog(BTreeMap::new())?,
+                () = self.rounds.asked.notified(), if log.changes.has_room() && !log.is_closing => log.write_round(),
+                _ = &mut given_up, if !log.is_closing => log.close(State::Over),
+                () = &mut drowse, if !log.is_closing => {
+                    drowse.as_mut().reset(Instant::now() + timing::IDLE_BEFORE_SLEEP);
+                    log.sleep_if_idle();
+                }
+            }
         }
+        if let Some(sleepers) = log.sleepers {
+            self.record_sleep(sleepers).await?;
+            self.queues.handle_asleep(self);
+            self.state.send_replace(State::Asleep);
+        }
+        Ok(None)
+    }
+
+    /// Spares whoever owns the partition, now or later, loading its queues.
+    async fn record_sleep(&self, sleepers: Sleepers) -> Result<()> {
+        let (catalog, (partition, epoch)) = (self.router.catalog(), self.partition.tenure());
+        let record = catalog.partition(partition).ok_or_else(moved)?;
+        let next_segment = record.next_segment(LogKind::Queues).number;
+        if record.upkeep.sleepers.as_ref() != Some(&sleepers) {
+            let sleep = SubscriptionCommand::Sleep { partition, epoch, next_segment, sleepers };
+            drop(catalog);
+            self.router.metadata().propose_until_decided(sleep.into()).await.map_err(|_| moved())?;
+        }
+        Ok(())
     }
 }
 
@@ -136,6 +186,8 @@ struct QueueLogWriter<'a> {
     /// The newest segment whose seal has had the log trimmed for lack of space.
     trimmed_for: Option<u64>,
     is_closing: bool,
+    /// Set if it is closing for the queues to sleep.
+    sleepers: Option<Sleepers>,
 }
 
 impl<'a> QueueLogWriter<'a> {
@@ -150,7 +202,7 @@ impl<'a> QueueLogWriter<'a> {
             Journal::open(&context.bookies, &context.metadata, record, LogKind::Queues, position.next, policy);
         let (changes, (running, tasks, trimmed_for, is_closing)) =
             (ChangeLog::new(journal, position), Default::default());
-        let mut log = Self { host, changes, running, tasks, trimmed_for, is_closing };
+        let mut log = Self { host, changes, running, tasks, trimmed_for, is_closing, sleepers: None };
         let mut by_queue = BTreeMap::<_, Vec<_>>::new();
         records
             .into_iter()
@@ -214,9 +266,32 @@ impl<'a> QueueLogWriter<'a> {
         confirmed.into_iter().for_each(|round| self.host.rounds.confirm(round));
     }
 
+    fn handle_confirmed(&mut self, header: &EntryHeader) {
+        self.changes.handle_confirmed(header).into_iter().for_each(|round| self.host.rounds.confirm(round));
+    }
+
+    /// Closes the log if nobody has used the queues since the last call, and none has anything to do.
+    fn sleep_if_idle(&mut self) {
+        let Host { router, slot: (id, _), was_used, waiters, .. } = &**self.host;
+        let catalog = router.catalog();
+        let is_used = was_used.swap(false, Relaxed) || Arc::strong_count(waiters) > 1;
+        let record = catalog.partition(*id).filter(|it| it.successor.is_none() && catalog.is_settled(it));
+        let Some(record) = record.filter(|_| !is_used && catalog.format() >= Release::FORMAT_2) else { return };
+        let sleeper = |(id, live): (&SubscriptionId, &Arc<Live>)| {
+            live.forget_gone_letters().ok()?;
+            Some((*id, live.look(|queue, _| queue.as_sleeper()).ok()??))
+        };
+        let Some(mut sleepers) = self.running.iter().map(sleeper).collect::<Option<BTreeMap<_, _>>>() else { return };
+        sleepers.retain(|_, sleeper| *sleeper != Sleeper::default());
+        // The next host reads nothing but this checkpoint, and finds the same totals there.
+        self.changes.position.wants_checkpoint |= record.upkeep.sleepers.as_deref() != Some(&sleepers);
+        self.sleepers = Some(Arc::new(sleepers));
+        self.close(State::Loading(None));
+    }
+
     /// Writes what is left, and seals the log if there is time, so that the next owner has nothing to recover.
-    fn close(&mut self) {
-        self.host.state.send_replace(State::Over);
+    fn close(&mut self, state: State) {
+        self.host.state.send_replace(state);
         self.tasks.clear();
         self.write_round();
         self.changes.journal.close();

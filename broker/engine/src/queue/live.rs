@@ -80,7 +80,7 @@ impl Live {
         let first_round = restored.is_none().then(|| host.rounds.ask(key.1, false));
         let queue = restored.unwrap_or_else(|| Queue::new(terms, catalog.floor(id, key.1)));
         let state = Mutex::new(State { queue, known: None, format: 0, brokers: Vec::new() });
-        let (hub, turn, changed) = (host.queues.hub(key.1), Default::default(), Notify::new());
+        let (hub, turn, changed) = (host.queues.hub(key), Default::default(), Notify::new());
         let (host, (ages, progress)) = (host.clone(), Default::default());
         let live = Arc::new(Self { host, hub, key, state, first_round, turn, changed, ages, progress });
         live.host.partition.add_watcher(Arc::<Self>::downgrade(&live));
@@ -177,7 +177,7 @@ impl Live {
         let result =
             work(&mut state.queue, &Moment { now, catalog: &catalog, topic: &topic, subscription: &subscription });
 
-        self.hub.agenda.lock().handle_standing(partition.tenure(), subscription.revision, state.queue.standing());
+        self.hub.agenda.lock().handle_standing(self.host.slot, subscription.revision, state.queue.standing());
         if state.queue.has_changes() {
             rounds.ask(self.key.1, false);
         }
@@ -276,7 +276,7 @@ impl Live {
 
 impl Watcher for Live {
     fn handle_messages(&self, end: Offset) {
-        self.hub.agenda.lock().handle_messages(self.host.partition.tenure(), end.0);
+        self.hub.agenda.lock().handle_messages(self.host.slot, end.0);
     }
 }
 

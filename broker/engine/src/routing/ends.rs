@@ -6,7 +6,7 @@ use futures::future::join_all;
 use futures::{StreamExt, stream};
 use tidelog_metadata::Topic;
 use tidelog_proto::wire::batch::v1 as wire;
-use tidelog_proto::{Offset, TopicId};
+use tidelog_proto::{LogKind, Offset, TopicId};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::Router;
@@ -71,7 +71,15 @@ impl Router {
         let group = Reader::of_group(&question.group);
         let ids = catalog.topic(TopicId(question.topic_id)).map_or(&[][..], |topic| &topic.partitions);
         for (number, id) in (0..).zip(ids) {
-            if let Some(owned) = catalog.partition(*id).and_then(|record| self.owned(record))
+            let Some(record) = catalog.partition(*id).filter(|record| record.owner == Some(self.id())) else {
+                continue;
+            };
+            // A sealed log ends where the catalog says, so its partition may stay asleep.
+            let sealed_end = (!catalog.is_open(*id, LogKind::Messages)).then(|| catalog.sealed_end(record).0);
+            if let Some(end) = sealed_end.filter(|end| question.readers.get(&number).is_none_or(|reader| reader >= end))
+            {
+                answer.ends.insert(number, end);
+            } else if let Some(owned) = self.owned(record)
                 && let Ok(Ok(end)) = timeout_at(deadline, owned.end()).await
             {
                 answer.ends.insert(number, end.0);

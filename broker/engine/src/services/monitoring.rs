@@ -101,11 +101,17 @@ impl Findings {
         self.add_cluster(&sources.cluster.describe().await);
         let (catalog, me) = (&sources.router.catalog(), sources.router.id());
 
-        let groups = catalog.groups().filter(|group| reporter(catalog, &group.name) == Some(me));
-        let groups: Vec<_> = groups.map(|group| sources.groups.describe_in(catalog, group, "")).collect();
-        let mut groups = stream::iter(groups).buffer_unordered(AT_ONCE);
-        while let Some(group) = groups.next().await {
-            self.add_group(&group);
+        let names = catalog.groups().map(|group| &group.name).filter(|name| reporter(catalog, name) == Some(me));
+        let names: Vec<_> = names.cloned().collect();
+        if !names.is_empty()
+            && let Ok(catalog) = &sources.router.metadata().sync_groups(names.clone()).await
+        {
+            let groups = names.iter().filter_map(|name| catalog.group_named(name));
+            let groups: Vec<_> = groups.map(|group| sources.groups.describe_in(catalog, group, "")).collect();
+            let mut groups = stream::iter(groups).buffer_unordered(AT_ONCE);
+            while let Some(group) = groups.next().await {
+                self.add_group(&group);
+            }
         }
 
         let named = catalog.subscriptions().filter_map(|it| Some((&catalog.topic(it.key.0)?.name, it)));

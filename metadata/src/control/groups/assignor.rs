@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use tidelog_proto::{GroupId, PartitionId, TopicId};
 
+use super::offsets;
 use crate::{Catalog, Change, GroupMember};
 
 /// A member's place in the list that the plan is for.
@@ -51,6 +52,7 @@ pub(super) fn assign(draft: &mut Catalog, group: GroupId) {
         if share != member.assigned {
             let mut changed = GroupMember { assignment: member.assignment + 1, ..GroupMember::clone(member) };
             changed.revoked.extend(member.assigned.difference(&share).map(|id| (*id, changed.assignment)));
+            share.difference(&member.assigned).for_each(|given| offsets::announce(draft, group, *given));
             changed.assigned = share;
             draft.apply(Change::Member(Arc::new(changed)));
         }

@@ -10,7 +10,7 @@ use tidelog_proto::{Error, ErrorCode, GroupId, MemberId, PartitionId};
 use super::{conflict, find_or_create, members, offsets};
 use crate::{Attachment, Catalog, Change, GroupMember, KafkaCommand, Note, Refusal, Roster, Terms};
 
-/// Every node holds the whole catalog.
+/// Every broker holds the rosters, and every metadata node the notes too.
 const CLUSTER_BYTES: usize = 256 << 20;
 
 pub(in crate::control) fn carry_out(draft: &mut Catalog, command: KafkaCommand) -> Result<(), Refusal> {

@@ -82,6 +82,7 @@ impl GroupManager {
         let Some(topic) = before.topic(id).filter(|topic| topic.partitions.len() > old_partitions) else { return };
         let (old, new) = topic.partitions.split_at(old_partitions);
         for group in offsets::groups_in(&before, old) {
+            old.iter().for_each(|partition| offsets::announce(draft, group, *partition));
             new.iter().for_each(|partition| draft.apply(Change::Offset((group, *partition), Offset(0))));
             self.unsettled.insert(group);
         }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use tidelog_proto::{Error, ErrorCode, GroupId, Offset, PartitionId, TopicId};
+use tidelog_proto::{Error, ErrorCode, GroupId, Offset, PartitionId, Release, TopicId};
 
 use crate::control::{conflict, topic_deleted};
 use crate::{Catalog, Change, MemberKey, Offsets, Refusal, Topic};
@@ -36,7 +36,7 @@ pub(super) fn commit(draft: &mut Catalog, key: MemberKey, offsets: Offsets) -> R
     }
     for (partition, offset) in offsets {
         if draft.committed(key.0, partition) < Some(offset) {
-            draft.apply(Change::Offset((key.0, partition), offset));
+            put(draft, key.0, partition, offset);
         }
     }
     Ok(())
@@ -72,8 +72,32 @@ pub(super) fn add(draft: &mut Catalog, group: GroupId, partition: PartitionId, o
             "a cluster holds at most {CLUSTER_OFFSETS} offsets; delete groups that are unused"
         )));
     }
-    draft.apply(Change::Offset((group, partition), offset));
+    put(draft, group, partition, offset);
     Ok(())
+}
+
+/// Stores an offset, and announces it only if brokers go by it.
+fn put(draft: &mut Catalog, group: GroupId, partition: PartitionId, offset: Offset) {
+    let key = (group, partition);
+    if draft.committed(group, partition) == Some(offset) {
+        return;
+    }
+    if draft.note(group, partition).is_some_and(|note| note.offset != offset) {
+        draft.apply(Change::Note(key, None));
+    }
+    let announced = draft.announced(group, partition).filter(|_| draft.format() >= Release::FORMAT_2);
+    draft.apply(Change::Commit(key, Some(offset)));
+    if announced.is_none_or(|announced| draft.growth_depends_on(partition, announced.min(offset))) {
+        announce(draft, group, partition);
+    }
+}
+
+/// Has every broker told of a group's offset.
+pub(super) fn announce(draft: &mut Catalog, group: GroupId, partition: PartitionId) {
+    if let Some(offset) = draft.committed(group, partition) {
+        draft.apply(Change::Offset((group, partition), offset));
+        draft.apply(Change::Commit((group, partition), None));
+    }
 }
 
 /// Refuses if there is no room for the offsets that a topic's groups get in `added` more partitions.

@@ -5,7 +5,7 @@
 
 use std::ops::RangeInclusive;
 
-use tidelog_proto::{ClaimId, NodeId, Offset, PartitionId, Timestamp};
+use tidelog_proto::{ClaimId, LogKind, NodeId, Offset, PartitionId, Timestamp};
 
 use crate::control::assignment::is_up;
 use crate::control::conflict;
@@ -107,13 +107,16 @@ fn revoke(draft: &mut Catalog, id: ClaimId) {
 pub(in crate::control) fn store_object(
     draft: &mut Catalog,
     id: ClaimId,
+    partition: PartitionId,
     numbers: RangeInclusive<u64>,
     seal: Seal,
     object: Object,
 ) -> Result<(), Refusal> {
     let (first, last) = numbers.into_inner();
-    // Only a repeat can find that its own success has ended the claim, and its sender goes by the catalog.
-    let claim = draft.claim(id).cloned().ok_or_else(|| conflict(format!("claim {id} has ended")))?;
+    let Some(claim) = draft.claim(id).cloned() else {
+        let is_repeat = draft.log(partition, LogKind::Messages).any(|segment| segment.object == Some(object));
+        return if is_repeat { Ok(()) } else { Err(conflict(format!("claim {id} has ended"))) };
+    };
     let replaced: Vec<_> = draft.log_from(claim.segment(first)).take_while(|s| s.id.number <= last).cloned().collect();
     let (Some(oldest), Some(newest)) = (replaced.first(), replaced.last()) else {
         return Err(conflict(format!("segments {first} to {last} are gone")));

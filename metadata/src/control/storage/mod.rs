@@ -139,8 +139,11 @@ impl StorageManager {
                 {
                     self.notice_topic(&later, now.key.0);
                 }
-                // It has no floor in a partition that the topic has gained since, and held that one back all the same.
+                // A floor at zero has no record, and held its partition back all the same.
                 Change::SubscriptionRemoved((topic, _)) => self.notice_topic(&later, topic),
+                Change::Counters(_) if later.format() != earlier.format() => {
+                    later.partitions().for_each(|partition| self.changed.push(partition.id));
+                }
                 Change::Store(store) if store.url != earlier.store().url => {
                     later.partitions().for_each(|partition| self.changed.push(partition.id));
                 }

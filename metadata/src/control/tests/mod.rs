@@ -3,6 +3,7 @@ mod groups;
 mod growth;
 mod kafka;
 mod liveness;
+mod manifests;
 mod ownership;
 mod releases;
 mod storage;

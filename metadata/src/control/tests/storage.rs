@@ -7,12 +7,12 @@ use tidelog_proto::{
 use super::*;
 use crate::{Attachment, Claim, Floor, Object, ObjectName, Salvage, Seal, Segment, Upkeep, Work};
 
-const PARTITION: PartitionId = PartitionId(1);
+pub(super) const PARTITION: PartitionId = PartitionId(1);
 const EPOCH: Epoch = Epoch(1);
-const SEGMENT_BYTES: u64 = 1000;
-const HOUR: Duration = Duration::from_secs(3600);
+pub(super) const SEGMENT_BYTES: u64 = 1000;
+pub(super) const HOUR: Duration = Duration::from_secs(3600);
 
-fn id(number: u64) -> SegmentId {
+pub(super) fn id(number: u64) -> SegmentId {
     SegmentId { partition: PARTITION, log: LogKind::Messages, number }
 }
 
@@ -24,20 +24,20 @@ fn with_topic(change: SettingsChange, store: Option<&str>) -> Leader {
     leader
 }
 
-fn with_store(change: SettingsChange) -> Leader {
+pub(super) fn with_store(change: SettingsChange) -> Leader {
     with_topic(change, Some("s3://bucket"))
 }
 
 impl Leader {
-    fn record(&self) -> &Partition {
+    pub(super) fn record(&self) -> &Partition {
         self.catalog.partition(PARTITION).unwrap()
     }
 
-    fn numbers(&self) -> Vec<u64> {
+    pub(super) fn numbers(&self) -> Vec<u64> {
         self.catalog.log(PARTITION, LogKind::Messages).map(|segment| segment.id.number).collect()
     }
 
-    fn claims(&self) -> Vec<Claim> {
+    pub(super) fn claims(&self) -> Vec<Claim> {
         self.catalog.claims().cloned().collect()
     }
 
@@ -61,17 +61,24 @@ impl Leader {
         self.wait(TICK);
     }
 
-    fn add(&mut self, segments: u64) {
+    pub(super) fn add(&mut self, segments: u64) {
         (0..segments).for_each(|_| self.seal_next());
         self.cover();
     }
 
     /// The command that a claim's holder sends once it has written one object for all its segments.
-    fn stored(&self, claim: &Claim, object: Object) -> Command {
+    pub(super) fn stored(&self, claim: &Claim, object: Object) -> Command {
         let (first, last) = claim.segments.clone().into_inner();
         let [oldest, newest] = [first, last].map(|number| self.catalog.segment(id(number)).unwrap().seal.unwrap());
         let seal = Seal { first_offset: oldest.first_offset, ..newest };
-        Command::StoreObject { claim: claim.id, first, last, seal, object: Object { claim: claim.id, ..object } }
+        Command::StoreObject {
+            claim: claim.id,
+            partition: PARTITION,
+            first,
+            last,
+            seal,
+            object: Object { claim: claim.id, ..object },
+        }
     }
 
     /// Creates a subscription whose floor in the first partition is `offset`.

@@ -7,12 +7,14 @@ mod gaps;
 mod groups;
 mod healing;
 mod healthy;
+mod history;
 mod ids;
 mod keeping;
 mod lagging;
 mod redriving;
 mod resending;
 mod restores;
+mod sleep;
 mod take_over;
 mod tiering;
 mod times;
@@ -83,6 +85,11 @@ scenarios! {
     tiering::retention_frees_a_silent_topic_and_remembers_its_producer on tiering::TIERED,
     tiering::full_bookies_wait_for_the_store_and_drop_nothing on tiering::SMALL_DISKS,
     tiering::partition_is_reopened_from_its_last_copy,
+    history::long_history_is_read_by_offset_and_time_and_expires on tiering::TIERED,
+    history::manifests_outlast_deaths_and_lost_answers_at_every_step on tiering::TIERED,
+    history::manifest_that_is_damaged_or_missing_loses_nothing on tiering::TIERED,
+    history::object_inside_a_manifest_is_given_up_alone on tiering::TIERED,
+    history::archived_history_is_compacted_once_its_topic_is on tiering::TIERED,
     compaction::read_completes_though_its_object_is_replaced on tiering::TIERED,
     compaction::lost_answer_to_a_compaction_settles on tiering::TIERED,
     compaction::paused_reader_sees_the_delete_within_the_grace_period on tiering::TIERED,
@@ -121,6 +128,9 @@ scenarios! {
     times::messages_that_are_all_dated_ahead_or_back_are_found_by_their_dates,
     wide::receive_finds_whatever_wakes_an_empty_queue,
     wide::priorities_hold_and_partitions_take_turns_among_many,
+    sleep::sleeping_queues_keep_their_totals_and_wake_for_a_message,
+    sleep::publishes_and_receives_that_meet_a_partition_falling_asleep_lose_nothing,
+    sleep::commits_go_to_no_broker_and_are_known_at_each,
     healthy::nothing_moves_or_repeats_while_every_timer_fires on healthy::SHAPE,
 }
 

@@ -118,7 +118,7 @@ fn why_fenced(catalog: &Catalog, request: &OffsetCommitRequest) -> ResponseError
 
 pub(crate) async fn fetch(door: &Door, request: OffsetFetchRequest, version: i16) -> OffsetFetchResponse {
     // A partition's new holder must see its last holder's last commit, so a catalog that may be stale will not do.
-    let catalog = promptly(door.services.catalogs.sync()).await.map_err(unless_final);
+    let catalog = promptly(door.services.catalogs.sync_group(&request.group_id)).await.map_err(unless_final);
     let catalog = require(door, Use::See, &request.group_id).and(catalog);
     let group = catalog.as_deref().ok().and_then(|catalog| Some((catalog, catalog.group_named(&request.group_id)?.id)));
     let mut asked = BTreeMap::<TopicName, BTreeSet<i32>>::new();

@@ -16,6 +16,8 @@ use tokio::time::{Instant, timeout, timeout_at};
 
 pub(super) use self::room::Room;
 pub(super) use self::trimming::{Ages, Trimming};
+use crate::queue::hosts::Hosted;
+use crate::queue::machine::Length;
 use crate::queue::{Queues, target};
 use crate::timing;
 
@@ -88,7 +90,7 @@ impl Queues {
             let (subscription, catalog) = self.subscription_of(request.target).await?;
             let (started, (topic, id)) = (Instant::now(), subscription.key);
             // Claims before lengths, so that a message which is stored in between counts twice and is not missed.
-            let room = &self.hub(id).room;
+            let room = &self.hub(subscription.key).room;
             // An exact measure leaves out the publishes under way, which may yet be refused.
             let claimed = if request.exactly {
                 room.withdraw();
@@ -97,7 +99,16 @@ impl Queues {
                 room.claimed()
             };
             let part = async |number: u32| {
-                let host = self.host(&catalog, *catalog.topic(topic)?.partitions.get(number as usize)?)?;
+                let host = match self.hosted(*catalog.topic(topic)?.partitions.get(number as usize)?)? {
+                    Hosted::Awake(host) => host,
+                    Hosted::Asleep(asleep) => {
+                        return Some((
+                            number,
+                            request.ends.get(&number).copied().unwrap_or(asleep.end),
+                            Length::default(),
+                        ));
+                    }
+                };
                 let live = timeout_at(started + timing::QUEUE_PATIENCE, host.queue(id)).await.ok()?.ok()?;
                 let end = request.ends.get(&number).copied().or_else(|| live.look(|queue, _| queue.taken_in()).ok())?;
                 if request.exactly {

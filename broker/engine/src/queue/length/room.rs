@@ -56,7 +56,7 @@ impl LengthLimits for Queues {
         Box::pin(async move {
             let (catalog, mut admission) = (self.router.catalog(), Admission::default());
             for subscription in catalog.subscriptions_of(route.topic.id).filter(|it| it.settings.limits_publishes()) {
-                let (hub, name) = (self.hub(subscription.key.1), &subscription.name);
+                let (hub, name) = (self.hub(subscription.key), &subscription.name);
                 let meant = passing(&self.router, &subscription.settings.filter, batch).await?;
                 let claiming = hub.room.claim(self, subscription, route.partition, meant.len() as u64);
                 let claim = timeout(timing::ADMIT_PATIENCE, claiming).await.ok().transpose()?.flatten();

@@ -64,7 +64,7 @@ impl Queues {
 
     pub(crate) fn trim(&self, request: wire::TrimRequest) -> BoxFuture<'_, Result<()>> {
         Box::pin(async move {
-            let hub = self.hub(self.subscription_of(request.target).await?.0.key.1);
+            let hub = self.hub(self.subscription_of(request.target).await?.0.key);
             let work = async {
                 loop {
                     let (subscription, catalog) = self.subscription_of(request.target).await?;

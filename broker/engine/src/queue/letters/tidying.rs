@@ -19,7 +19,7 @@ use crate::queue::machine::Kept;
 
 impl Queues {
     pub(crate) async fn tidy(&self, subscription: &Subscription) -> Result<()> {
-        self.hub(subscription.key.1).tidying.run(self.tidy_now(subscription).boxed()).await
+        self.hub(subscription.key).tidying.run(self.tidy_now(subscription).boxed()).await
     }
 
     async fn tidy_now(&self, subscription: &Subscription) -> Result<()> {

@@ -26,7 +26,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
-use tidelog_metadata::{Attachment, Floor, Upkeep};
+use tidelog_metadata::{Attachment, Floor, Sleeper, Upkeep};
 use tidelog_proto::subscription::SubscriptionSettings;
 use tidelog_proto::wire::state::v1::Tally;
 use tidelog_proto::{ClaimId, Timestamp};
@@ -36,6 +36,7 @@ pub(super) use self::clearing::Reach;
 pub(super) use self::delivering::{Delivered, Standing, Taker};
 pub(super) use self::keys::Gate;
 use self::keys::Keys;
+pub(super) use self::length::Length;
 use self::letters::Letters;
 pub(super) use self::letters::{Kept, Place, Transfer};
 pub(super) use self::moving::{Direction, Moved};
@@ -274,6 +275,15 @@ impl Queue {
     pub(super) fn floor(&self) -> Floor {
         let offset = tidelog_proto::Offset(self.backlog.unsettled.min().unwrap_or(self.backlog.taken_in));
         Floor { generation: self.generation, offset }
+    }
+
+    /// All that it has to tell, if it has nothing to do until there are more messages.
+    pub(super) fn as_sleeper(&self) -> Option<Sleeper> {
+        let is_moving = self.letters.transfer.is_some() || self.moving(Direction::Back) > 0;
+        let is_idle = self.backlog.unsettled.is_empty() && !is_moving && !self.must_search() && !self.has_changes();
+        let has_letters =
+            self.letters.outlets.values().any(|outlet| !outlet.dead.is_empty() || !outlet.spent.is_empty());
+        is_idle.then_some(Sleeper { tally: self.tally, has_letters })
     }
 
     pub(super) fn taken_in(&self) -> u64 {

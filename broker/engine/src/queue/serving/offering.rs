@@ -5,11 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::join_all;
-use tidelog_metadata::{Catalog, Subscription};
 use tidelog_proto::SubscriptionId;
 use tokio::time::{Instant, timeout_at};
 
-use crate::queue::agenda::{Basis, Tenure};
+use crate::queue::agenda::Slot;
 use crate::queue::host::Host;
 use crate::queue::live::Live;
 use crate::queue::machine::{Outlook, Queue, Taker};
@@ -32,21 +31,14 @@ pub(super) struct Shortlist {
 
 impl Queues {
     /// The head of the agenda's line, and the queues whose place in it is not known.
-    pub(super) fn shortlist(
-        &self,
-        hub: &Hub,
-        catalog: &Catalog,
-        subscription: &Subscription,
-        taker: &Taker,
-    ) -> Shortlist {
-        let (topic, id) = subscription.key;
-        let records =
-            catalog.topic(topic).into_iter().flat_map(|it| &it.partitions).filter_map(|it| catalog.partition(*it));
-        let owned = records.filter(|record| record.owner == Some(self.router.id())).map(|it| (it.id, it.epoch));
-        let basis = Basis { revision: subscription.revision, tenures: catalog.tenures(topic) };
-        hub.agenda.lock().handle_catalog(catalog.version(), basis, owned);
-
-        let host_of = |(partition, _): Tenure| self.host(catalog, partition);
+    pub(super) fn shortlist(&self, hub: &Hub, id: SubscriptionId, taker: &Taker) -> Shortlist {
+        let host_of = |slot: Slot| {
+            let host = self.host_now(slot.0).filter(|host| host.slot == slot);
+            if host.is_none() {
+                hub.agenda.lock().handle_gone(slot);
+            }
+            host
+        };
         let due = hub.agenda.lock().due(self.router.now());
         // A look makes a queue tell how it stands.
         let is_unplaced = |host: &Arc<Host>| {
@@ -64,9 +56,9 @@ impl Queues {
         let (mut after, mut wanted) = (None, taker.most + SPARE_QUEUES);
         let left_out = loop {
             let next = hub.agenda.lock().next_in_line(after);
-            let Some((rank, tenure)) = next.filter(|_| wanted > 0) else { break next.map(|(rank, _)| rank.0.0) };
+            let Some((rank, slot)) = next.filter(|_| wanted > 0) else { break next.map(|(rank, _)| rank.0.0) };
             after = Some(rank);
-            let Some(host) = host_of(tenure) else { continue };
+            let Some(host) = host_of(slot) else { continue };
             let offer = host.queue_now(id).and_then(|live| live.look(|queue, _| queue.offer(taker.worker)).ok()?);
             // An offer that is below its place in the line may be beaten by one further back.
             wanted -= usize::from(add(host) && offer >= Some(rank.0.0));
@@ -74,7 +66,7 @@ impl Queues {
         unplaced.into_iter().for_each(|host| _ = add(host));
         // So takes that are under way at once start in different queues.
         if let Some(first) = hosts.first().filter(|_| taker.most > 0) {
-            hub.agenda.lock().handle_served(first.partition.tenure());
+            hub.agenda.lock().handle_served(first.slot);
         }
         Shortlist { hosts, left_out }
     }

@@ -1,5 +1,6 @@
 //! Answers what is asked of single queues.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,12 +10,14 @@ use tidelog_proto::wire::queue::v1::question::Question;
 use tidelog_proto::wire::queue::v1::{self as wire, Clearing};
 use tidelog_proto::wire::v1::{self, Action};
 use tidelog_proto::{Error, Offset, Result, duration_from_wire, duration_to_wire, limits};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, timeout, timeout_at};
 
 use super::clearing;
 use crate::offset_set::decode;
+use crate::queue::hosts::Hosted;
 use crate::queue::live::Live;
 use crate::queue::machine::{Direction, Queue, Verdict};
+use crate::queue::sleeping::only_looks;
 use crate::queue::{Queues, worker_from_wire};
 use crate::timing;
 
@@ -29,12 +32,30 @@ impl Queues {
         Box::pin(async move {
             let (subscription, catalog) = self.subscription_of(request.target).await?;
             let (topic, deadline) = (catalog.topic(subscription.key.0), Instant::now() + timing::QUEUE_PATIENCE);
-            let hosted = request.questions.into_iter().filter_map(|(number, question)| {
-                let host = self.host(&catalog, *topic?.partitions.get(number as usize)?)?;
-                Some((number, host, question.question?))
+            let asked = request.questions.into_iter().filter_map(|(number, question)| {
+                Some((number, *topic?.partitions.get(number as usize)?, question.question?))
             });
-            let id = subscription.key.1;
-            let answers = hosted.map(async |(number, host, question)| {
+            let (asked, id): (Vec<_>, _) = (asked.collect(), subscription.key.1);
+            // A queue that is awake proves by a write that its partition has not moved. For those that sleep, this does.
+            let is_unproven = |(_, partition, question): &(_, _, Question)| {
+                !only_looks(question)
+                    && matches!(self.hosted(*partition), Some(Hosted::Asleep(it)) if it.answer(id, question).is_some())
+            };
+            let is_proven = asked.iter().any(is_unproven)
+                && matches!(timeout(timing::ENDS_CHECK_PATIENCE, self.router.metadata().sync()).await, Ok(Ok(_)));
+            let (mut answered, mut hosted) = (BTreeMap::new(), Vec::new());
+            for (number, partition, question) in asked {
+                let host = match self.hosted(partition) {
+                    Some(Hosted::Awake(host)) if only_looks(&question) => Some(host),
+                    Some(Hosted::Asleep(asleep)) => {
+                        let answer = asleep.answer(id, &question).filter(|_| is_proven || only_looks(&question));
+                        answer.map_or_else(|| self.host(partition), |answer| answered.insert(number, answer).and(None))
+                    }
+                    _ => self.host(partition),
+                };
+                hosted.extend(host.map(|host| (number, host, question)));
+            }
+            let answers = hosted.into_iter().map(async |(number, host, question)| {
                 let Ok(live) = timeout_at(deadline, host.queue(id)).await else { return Ok(None) };
                 match async { respond(&*live?, question, deadline).await }.await {
                     Ok(answer) => Ok(Some((number, answer))),
@@ -42,8 +63,10 @@ impl Queues {
                     Err(error) => Err(error),
                 }
             });
-            let answers = join_all(answers.collect::<Vec<_>>()).await;
-            Ok(wire::AskResponse { answers: answers.into_iter().filter_map(Result::transpose).collect::<Result<_>>()? })
+            for answer in join_all(answers.collect::<Vec<_>>()).await {
+                answered.extend(answer?);
+            }
+            Ok(wire::AskResponse { answers: answered })
         })
     }
 }
@@ -197,7 +220,7 @@ async fn holdovers(live: &Live, partitions: u32) -> Result<wire::Answer> {
         match it.topic.growths.iter().find(|growth| growth.ends.len() == partitions as usize) {
             Some(growth) => queue.holdovers(growth.boundary(live.host.place.1).0),
             // Either this broker has not heard of the growth's end yet, or nothing from before it is kept.
-            None => (it.topic.partitions.len() > partitions as usize && !it.topic.is_growing()).then(Vec::new),
+            None => it.topic.has_grown_beyond(partitions).then(Vec::new),
         }
     })?;
     // A key must not move on for a settlement that a take-over could undo.

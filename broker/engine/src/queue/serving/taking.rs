@@ -31,12 +31,13 @@ impl Queues {
                 token: request.token,
             };
             let (subscription, _) = self.subscription_of(request.target).await?;
-            let (hub, give_up_at) = (self.hub(subscription.key.1), Instant::now() + timing::QUEUE_PATIENCE);
+            let (hub, give_up_at) = (self.hub(subscription.key), Instant::now() + timing::QUEUE_PATIENCE);
             loop {
                 let mut called = std::pin::pin!(hub.offers.notified());
                 called.as_mut().enable();
-                let (subscription, catalog) = self.subscription_of(request.target).await?;
-                let Shortlist { hosts, left_out } = self.shortlist(&hub, &catalog, &subscription, &taker);
+                let (subscription, _) = self.subscription_of(request.target).await?;
+                let Shortlist { hosts, left_out } =
+                    self.shortlist(&self.hub(subscription.key), subscription.key.1, &taker);
                 let queues = offering(hosts, subscription.key.1, &taker).await;
                 let least_priority = taker.least_priority.max(left_out.unwrap_or(0));
                 let mut answer =
@@ -70,7 +71,8 @@ impl Queues {
     ) -> Result<Vec<v1::Delivery>> {
         let taker = Taker { worker: None, is_idle: true, most, least_priority: 0, token };
         loop {
-            let host = self.host(&self.router.catalog(), partition).ok_or_else(moved)?;
+            let host = self.host(partition).ok_or_else(moved)?;
+            let _awake = host.keep_awake();
             let queues = offering(vec![host.clone()], id, &taker).await;
             let taken = Takings::new(taker, limits::DEFAULT_ANSWER_BYTES).fill(queues).await?.deliveries;
             if !taken.is_empty() || Instant::now() >= answer_by {
@@ -107,7 +109,7 @@ impl Takings {
             let before = self.answer.deliveries.len();
             let progress = self.take_from(&live, Taker { least_priority, ..self.taker }).await;
             if self.answer.deliveries.len() > before {
-                live.hub.agenda.lock().handle_served(live.host.partition.tenure());
+                live.hub.agenda.lock().handle_served(live.host.slot);
                 used.push(live.clone());
             }
             match (progress, live.look(|queue, _| queue.offer(self.taker.worker)).ok().flatten()) {

@@ -12,13 +12,18 @@ mod redrive;
 mod seek;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use tidelog_metadata::{Catalog, Group, GroupCommand};
 use tidelog_proto::{Error, Result, check_name};
+use tokio::time::timeout;
 
 pub(super) use self::attendance::Attendance;
 use crate::access::{Caller, rules};
 use crate::routing::Router;
+
+/// Long enough for metadata to elect a leader.
+const OFFSETS_PATIENCE: Duration = Duration::from_secs(2);
 
 /// The service for groups. Cheap to clone.
 #[derive(Clone)]
@@ -28,11 +33,19 @@ pub struct Groups {
 }
 
 impl Groups {
-    /// The group called `name`, and the catalog that it was found in.
+    /// The group called `name`, and a catalog with its latest offsets.
     async fn named(&self, name: &str) -> Result<(Arc<Group>, Arc<Catalog>)> {
         check_name("group", name)?;
-        let catalog = self.router.latest_catalog().await;
+        let catalog = self.with_offsets_of(name).await?;
         Ok((catalog.group_named(name).cloned().ok_or_else(|| Error::group_not_found(name))?, catalog))
+    }
+
+    async fn with_offsets_of(&self, name: &str) -> Result<Arc<Catalog>> {
+        let silent =
+            |_| Error::unavailable("the metadata service, which has the group's offsets, does not answer; try again");
+        Ok(timeout(OFFSETS_PATIENCE, self.router.metadata().sync_groups(vec![name.to_owned()]))
+            .await
+            .map_err(silent)??)
     }
 
     /// Deletes a group that has no members, with its offsets.

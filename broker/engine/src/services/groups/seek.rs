@@ -28,7 +28,7 @@ impl Groups {
             true => self.by_position(&request).await?,
             false => self.as_shown(&request).await?,
         };
-        let catalog = self.router.catalog();
+        let catalog = self.with_offsets_of(&request.group).await?;
         request.moves.iter().try_for_each(|shown| check_unmoved(&catalog, &request.group, shown))?;
         if !request.dry_run {
             let offsets = targets.iter().flat_map(|(topic, offsets)| {

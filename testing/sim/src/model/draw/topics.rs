@@ -68,7 +68,38 @@ impl Sequence {
 
     /// Half of the time, the next steps run while the topic is being tiered and compacted.
     pub(super) async fn offload_topic(&mut self) -> Result<()> {
+        self.offload(self.any_topic()).await
+    }
+
+    /// Gives a partition so many segments that some of them go into a manifest.
+    pub(super) async fn pile_up(&mut self) -> Result<()> {
         let name = self.any_topic();
+        let settings = Some(v1::TopicSettings { segment_bytes: Some(4 << 10), ..Default::default() });
+        drop(
+            self.call(
+                "Topics/UpdateTopic",
+                v1::UpdateTopicRequest { name: name.clone(), settings },
+                Model::update_topic,
+            )
+            .await,
+        );
+        for _ in 0..self.dice.between(10..=14) {
+            let (key, body) = (Some(KEYS[0].into()), Some(format!("{:-<4200}", self.memory.messages + 1).into()));
+            let messages = vec![v1::Message { key, body, id: None, ..self.any_message(true) }];
+            let request = v1::PublishRequest { topic: name.clone(), messages, ..Default::default() };
+            drop(self.call("Messages/Publish", request, Model::publish).await);
+        }
+        self.offload(name).await
+    }
+
+    /// Seals a topic, and does nothing for so long that its partitions and settled queues fall asleep.
+    pub(super) async fn lull(&mut self) -> Result<()> {
+        self.offload_topic().await?;
+        self.pass(Duration::from_millis(self.dice.between(9_000..=16_000))).await?;
+        self.come_to_rest().await
+    }
+
+    async fn offload(&mut self, name: String) -> Result<()> {
         let request = v1::OffloadTopicRequest { name: name.clone() };
         let offloaded = self.call("Topics/OffloadTopic", request, Model::offload_topic).await;
         let Some(topic) = offloaded.ok().and_then(|it| it.topic).filter(|_| self.dice.one_in(2)) else { return Ok(()) };

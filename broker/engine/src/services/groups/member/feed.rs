@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tidelog_env::Task;
-use tidelog_metadata::{Catalog, GroupMember, Topic};
+use tidelog_metadata::{Catalog, GroupMember, Offsets, Topic};
 use tidelog_proto::wire::v1;
 use tidelog_proto::wire::v1::join_response::Event;
 use tidelog_proto::{ErrorCode, FetchLimits, Offset, PartitionId, Position, Result};
@@ -49,15 +49,15 @@ impl Feed {
         Self { shared: Arc::new(shared), read, readers: None, next_serial: 0 }
     }
 
-    pub(super) fn start(&mut self, catalog: &Catalog, member: &GroupMember) {
+    pub(super) fn start(&mut self, catalog: &Catalog, member: &GroupMember, committed: &Offsets) {
         if self.readers.is_none() {
             self.readers = Some(BTreeMap::new());
-            self.follow(catalog, member);
+            self.follow(catalog, member, committed);
         }
     }
 
     /// Stops reading what the member is no longer assigned, and starts on what is new at the committed offset.
-    pub(super) fn follow(&mut self, catalog: &Catalog, member: &GroupMember) {
+    pub(super) fn follow(&mut self, catalog: &Catalog, member: &GroupMember, committed: &Offsets) {
         let Some(readers) = &mut self.readers else { return };
         readers.retain(|id, _| member.assigned.contains(id));
         for &id in &member.assigned {
@@ -66,7 +66,7 @@ impl Feed {
             self.next_serial += 1;
             let reader =
                 Reader { shared: self.shared.clone(), topic, id, number: partition.number, serial: self.next_serial };
-            let from = catalog.committed(member.key.0, id).unwrap_or(partition.start);
+            let from = position(catalog, member, committed, id).unwrap_or(partition.start);
             readers.insert(id, (self.next_serial, tidelog_env::spawn(reader.run(from))));
         }
     }
@@ -80,6 +80,16 @@ impl Feed {
             }
         }
     }
+}
+
+/// The committed offset of a partition that a member holds. Since that was announced, only the member has raised it.
+pub(super) fn position(
+    catalog: &Catalog,
+    member: &GroupMember,
+    committed: &Offsets,
+    id: PartitionId,
+) -> Option<Offset> {
+    catalog.committed(member.key.0, id).max(committed.get(&id).copied())
 }
 
 struct Reader {

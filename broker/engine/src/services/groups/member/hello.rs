@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use futures::{FutureExt, TryStreamExt};
-use tidelog_metadata::{Attachment, GroupCommand, MetadataError, Terms};
+use tidelog_metadata::{Attachment, GroupCommand, MetadataError, Offsets, Terms};
 use tidelog_proto::units::duration_within;
 use tidelog_proto::wire::v1;
 use tidelog_proto::wire::v1::join_request::Request;
@@ -35,11 +35,11 @@ impl Groups {
         let max_messages = if hello.max_messages == 0 { DEFAULT_MESSAGES } else { hello.max_messages as usize };
         let page = FetchLimits { max_messages, ..FetchLimits::default() }.checked()?;
         let attachment = Attachment { broker: self.router.id(), token: self.router.env().random.next_u64() };
-        let seat = match hello.member_id {
-            0 => self.join_anew(&hello, attachment).await?,
+        let (seat, committed) = match hello.member_id {
+            0 => (self.join_anew(&hello, attachment).await?, Offsets::new()),
             member => self.come_back(caller, &hello, MemberId(member), attachment).await?,
         };
-        Session::new(self, caller, seat, hello, page)
+        Session::new(self, caller, (seat, committed), hello, page)
     }
 
     async fn join_anew(&self, hello: &v1::Hello, attachment: Attachment) -> Result<Seat> {
@@ -79,19 +79,18 @@ impl Groups {
         if is_replaced { Err(lost(&catalog, seat.key.0, &hello.instance)) } else { Ok(seat) }
     }
 
+    /// Also returns what the member has committed through other brokers.
     async fn come_back(
         &self,
         caller: &Caller,
         hello: &v1::Hello,
         member: MemberId,
         attachment: Attachment,
-    ) -> Result<Seat> {
+    ) -> Result<(Seat, Offsets)> {
         let metadata = self.router.metadata();
-        let synced = match timeout(RETURN_PATIENCE, metadata.sync()).await {
-            Ok(synced) => synced.map(drop),
-            Err(_) => Err(MetadataError::Unavailable("it does not answer".to_owned())),
-        };
-        let catalog = metadata.catalog();
+        let synced = timeout(RETURN_PATIENCE, metadata.sync_groups(vec![hello.group.clone()])).await;
+        let synced = synced.unwrap_or_else(|_| Err(MetadataError::Unavailable("it does not answer".to_owned())));
+        let catalog = synced.clone().unwrap_or_else(|_| metadata.catalog());
         let group = catalog.group_named(&hello.group).map(|group| group.id).unwrap_or_default();
         let Some(found) = catalog.member((group, member)) else {
             synced?;
@@ -100,7 +99,8 @@ impl Groups {
         // It reads what it joined with, whatever this hello names.
         let mut topics = found.terms.topics.iter().filter_map(|id| catalog.topic(*id));
         topics.try_for_each(|topic| caller.require(rules::COMMIT_IN_TOPIC.on(&topic.name)))?;
-        Ok(self.attendance.seat((group, member), attachment))
+        let committed = found.assigned.iter().filter_map(|id| Some((*id, catalog.committed(group, *id)?)));
+        Ok((self.attendance.seat((group, member), attachment), committed.collect()))
     }
 }
 

@@ -18,7 +18,7 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
 
 use super::Requests;
-use super::feed::Feed;
+use super::feed::{Feed, position};
 use super::unchecked::{Checked, Unchecked};
 use crate::access::Caller;
 use crate::services::groups::Groups;
@@ -30,6 +30,8 @@ pub(super) struct Session {
     hello: v1::Hello,
     /// The member as the catalog last showed it.
     member: Arc<GroupMember>,
+    /// Its commits since it was given each partition, which the catalog does not show.
+    committed: Offsets,
     heard_at: Instant,
     feed: Feed,
     /// The highest `next_offset` that has been sent of each partition. `None` until the first poll.
@@ -67,7 +69,7 @@ impl Session {
     pub(super) fn new(
         groups: &Groups,
         caller: &Caller,
-        seat: Seat,
+        (seat, committed): (Seat, Offsets),
         hello: v1::Hello,
         page: FetchLimits,
     ) -> Result<Self> {
@@ -81,6 +83,7 @@ impl Session {
             seat,
             hello,
             member,
+            committed,
             heard_at,
             feed,
             delivered: None,
@@ -162,7 +165,7 @@ impl Session {
             Request::Poll(_) => {
                 self.news.is_polled = true;
                 self.delivered.get_or_insert_default();
-                self.feed.start(&self.metadata.catalog(), &self.member);
+                self.feed.start(&self.metadata.catalog(), &self.member, &self.committed);
             }
             Request::Commit(v1::Commit { offsets }) => match self.check_commit(&offsets) {
                 Ok(held) if self.delivered.is_none() => {
@@ -221,7 +224,7 @@ impl Session {
     /// that fetches for itself are [`Unchecked`] at first.
     fn commit_limit(&self, catalog: &Catalog, partition: PartitionId) -> Option<Offset> {
         let delivered = self.delivered.as_ref()?.get(&partition).copied();
-        Some(delivered.max(catalog.committed(self.seat.key.0, partition)).unwrap_or_default())
+        Some(delivered.max(position(catalog, &self.member, &self.committed, partition)).unwrap_or_default())
     }
 
     fn propose_next(&mut self) {
@@ -244,7 +247,10 @@ impl Session {
             (GroupCommand::Leave { .. }, _) => return self.wanted.leave.take(),
             (GroupCommand::Attach { .. }, _) => self.wanted.is_attached = true,
             (GroupCommand::Commit { offsets, .. }, Ok(())) => {
-                offsets.into_iter().for_each(|(id, offset)| raise(&mut self.news.committed, id, offset));
+                for (id, offset) in offsets {
+                    raise(&mut self.committed, id, offset);
+                    raise(&mut self.news.committed, id, offset);
+                }
                 return None;
             }
             (GroupCommand::Commit { offsets, .. }, Err(error)) => {
@@ -271,7 +277,8 @@ impl Session {
             return Err(crate::routing::deleted(gone.map_or("", String::as_str)));
         }
         self.member = member.clone();
-        self.feed.follow(&catalog, member);
+        self.committed.retain(|id, _| member.holds(*id));
+        self.feed.follow(&catalog, member, &self.committed);
         self.news.polled.take_if(|(partition, _)| !member.assigned.contains(partition));
         Ok(())
     }
@@ -300,8 +307,9 @@ impl Session {
     }
 
     fn assignment(&self) -> v1::Assignment {
-        let (catalog, (group, member)) = (self.metadata.catalog(), self.seat.key);
-        let offsets = self.member.assigned.iter().map(|id| (*id, catalog.committed(group, *id).unwrap_or_default()));
+        let (catalog, member) = (self.metadata.catalog(), self.seat.key.1);
+        let offset = |id| position(&catalog, &self.member, &self.committed, id).unwrap_or_default();
+        let offsets = self.member.assigned.iter().map(|id| (*id, offset(*id)));
         v1::Assignment {
             member_id: member.0,
             number: self.member.assignment,

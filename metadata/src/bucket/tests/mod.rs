@@ -1,5 +1,7 @@
 //! The marker and snapshots, as they are stored.
 
+mod manifests;
+
 use object_store::ObjectStoreExt;
 use tidelog_env::Env;
 use tidelog_node::bucket::MemoryBucket;
@@ -8,8 +10,8 @@ use tidelog_proto::{ClaimId, ClusterId, LogKind, PartitionId, SegmentId, Timesta
 use super::*;
 use crate::{Catalog, fixtures};
 
-const MARKER: &[u8] = include_bytes!("../../fixtures/bucket-marker-v1");
-const SNAPSHOT: &[u8] = include_bytes!("../../fixtures/bucket-snapshot-v1");
+const MARKER: &[u8] = include_bytes!("../../../fixtures/bucket-marker-v1");
+const SNAPSHOT: &[u8] = include_bytes!("../../../fixtures/bucket-snapshot-v1");
 const SNAPSHOT_PATH: &str = "snapshots/0002-0000000000000000";
 
 const SEGMENT: SegmentId = SegmentId { partition: PartitionId(4), log: LogKind::Messages, number: 6 };
@@ -48,7 +50,7 @@ async fn the_records_of_a_clusters_history_keep_opening() {
     let mut catalog = Catalog::default();
     fixtures::history().into_iter().for_each(|change| catalog.apply(change));
     let snapshot = Snapshot { catalog, ..snapshot() };
-    let bucket = holding(&[(SNAPSHOT_PATH, include_bytes!("../../fixtures/bucket-snapshot-history-v2"))]).await;
+    let bucket = holding(&[(SNAPSHOT_PATH, include_bytes!("../../../fixtures/bucket-snapshot-history-v2"))]).await;
     assert_eq!(Snapshot::newest(&bucket).await, Ok((Some(snapshot), Vec::new())));
 }
 
