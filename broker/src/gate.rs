@@ -47,10 +47,11 @@ async fn caller(Engine { config, authenticator, .. }: &Engine, head: &Parts) -> 
         return Ok(None);
     }
     let remote = *head.extensions.get::<Remote>().expect("the server tells of every request");
-    let caller = match authenticator.without_token(remote) {
+    let mut caller = match authenticator.without_token(remote) {
         Some(caller) => caller,
         None => authenticator.with_token(remote, bearer(head)).await?,
     };
+    caller.memory = head.extensions.get().cloned().expect("the server gives one to every request");
     caller.pace_request(false).await?;
     if head.uri.path() == "/metrics" {
         caller.require(rules::MONITOR.on(""))?;

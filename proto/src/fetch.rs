@@ -3,7 +3,7 @@
 use std::str::FromStr;
 use std::time::Duration;
 
-use crate::batch::Batch;
+use crate::batch::{Batch, Records};
 use crate::units::{format_duration, format_size, quoted};
 use crate::wire::batch::v1 as batch_v1;
 use crate::wire::v1;
@@ -141,8 +141,17 @@ impl StoredBatch {
         partition: u32,
         from: Offset,
     ) -> Result<impl Iterator<Item = Result<StoredMessage>> + use<>> {
+        self.messages_in(self.batch.records()?, partition, from)
+    }
+
+    /// The same from its `records`, which have been decompressed already.
+    pub fn messages_in(
+        &self,
+        mut records: Records,
+        partition: u32,
+        from: Offset,
+    ) -> Result<impl Iterator<Item = Result<StoredMessage>> + use<>> {
         let first_offset = self.first_offset;
-        let mut records = self.batch.records()?;
         records.skip_to(from.0.saturating_sub(first_offset.0))?;
         Ok(records.map(move |record| {
             record.map(|(delta, message)| StoredMessage { partition, offset: first_offset + u64::from(delta), message })

@@ -109,6 +109,13 @@ impl Keeper {
                 other => matches!(other, Change::Topic(_) | Change::TopicRemoved(_)),
             };
             let replaced = match change {
+                // What was given up may have been in a manifest.
+                Change::Partition(now)
+                    if earlier.partition(now.id).is_some_and(|old| old.upkeep.losses != now.upkeep.losses) =>
+                {
+                    self.sweeper.suspect(now.id);
+                    None
+                }
                 Change::Node(_) | Change::NodeRemoved(_) if !is_pressing => continue,
                 Change::Progress(..) => continue,
                 // A snapshot takes a turn, and that records the time. Neither must call for another snapshot.

@@ -33,6 +33,7 @@ pub(crate) struct Weather {
     pub(crate) flaky: u32,
     /// Every request takes about a second.
     pub(crate) slow: u32,
+    is_spoilt: bool,
 }
 
 /// Clones share it.
@@ -52,6 +53,19 @@ impl SimulatedStore {
     /// The segments' objects, whatever the weather.
     pub(crate) async fn segments(&self) -> Vec<ObjectName> {
         self.objects.list(None).filter_map(async |found| ObjectName::parse(&found.ok()?.location)).collect().await
+    }
+
+    /// Deletes an object, or puts rubbish in its place. From then on, the store does not vouch for what it holds.
+    pub(crate) async fn spoil(&self, name: ObjectName) -> Result<()> {
+        self.weather.lock().is_spoilt = true;
+        match self.dice.one_in(2) {
+            true => self.objects.delete(&name.path()).await,
+            false => self.objects.put(&name.path(), "rubbish".into()).await.map(drop),
+        }
+    }
+
+    pub(crate) fn is_spoilt(&self) -> bool {
+        self.weather.lock().is_spoilt
     }
 
     /// The objects that hold or list a segment's messages, whatever the weather.

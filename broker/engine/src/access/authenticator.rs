@@ -56,7 +56,7 @@ impl Authenticator {
 
     /// The broker itself.
     pub fn itself(&self) -> Caller {
-        Caller { authenticator: self.clone(), pass: None, from: None, may_be_node: true }
+        Caller { authenticator: self.clone(), pass: None, from: None, may_be_node: true, memory: Default::default() }
     }
 
     /// The one at `remote`, if this broker asks no token of it.
@@ -74,7 +74,7 @@ impl Authenticator {
                 self.count_refusal("unauthenticated");
             }
         })?;
-        Ok(Caller { authenticator: self.clone(), pass: Some(pass), from: Some(remote.address), may_be_node: false })
+        Ok(Caller { pass: Some(pass), from: Some(remote.address), may_be_node: false, ..self.itself() })
     }
 
     /// Counts a call that was refused for who made it.

@@ -8,6 +8,7 @@ use futures::stream::BoxStream;
 use futures::{Stream, StreamExt};
 use tidelog_metadata::{Catalog, Topic};
 use tidelog_node::rate::RateLimit;
+use tidelog_node::server::AnswerMemory;
 use tidelog_proto::access::{Pattern, Right, Token, TokenSettings};
 use tidelog_proto::units::quoted;
 use tidelog_proto::{Error, ErrorCode, Result};
@@ -28,6 +29,8 @@ pub struct Caller {
     pub(super) pass: Option<Arc<Pass>>,
     pub(super) from: Option<IpAddr>,
     pub(super) may_be_node: bool,
+    /// For its answers. A door that has pools of its own leaves it without a bound.
+    pub memory: AnswerMemory,
 }
 
 impl Caller {

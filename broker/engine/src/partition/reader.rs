@@ -270,7 +270,10 @@ impl OwnedPartition {
             let read = context.objects.read(catalog, segment, from, limits).await;
             (read.map_err(store_failure)?, &context.metrics.tiered_read_bytes)
         } else {
-            let _memory = context.read_bytes.acquire_many(limits.max_bytes.min(READ_BYTES) as u32).await;
+            // A read gives a whole entry, whatever its limits.
+            let entry_bytes = (seal.size_bytes / seal.end.0.max(1)) as usize;
+            let _memory =
+                context.read_bytes.acquire_many(limits.max_bytes.max(entry_bytes).min(READ_BYTES) as u32).await;
             (self.read_bookies(segment, seal, from, limits).await?, &context.metrics.bookie_read_bytes)
         };
         read_bytes.inc_by(entries.iter().map(Entry::size_bytes).sum::<usize>() as u64);

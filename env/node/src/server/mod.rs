@@ -1,6 +1,7 @@
 //! A role's one port: its own routes, plus `/healthz`, `/readyz`, `/metrics` and the gRPC health service.
 
 mod admission;
+mod pool;
 mod usage;
 
 use std::convert::Infallible;
@@ -36,7 +37,9 @@ use tower::{Service, ServiceExt};
 
 use self::admission::Callers;
 pub use self::admission::{Admission, Limits, Remote};
-use self::usage::{Unsent, Usage};
+use self::pool::Pool;
+use self::usage::Usage;
+pub use self::usage::{AnswerMemory, Held};
 use crate::lifecycle::Lifecycle;
 
 /// How long calls under way may take to finish once the server closes.
@@ -173,7 +176,7 @@ impl Server {
             router.route("/healthz", get(async || "ok\n")).route("/readyz", get(move || ready(readiness(&lifecycle))));
 
         let (closing, mut connections) = (CancellationToken::new(), JoinSet::new());
-        let port = Port { router, admission: admission.clone(), unsent: Unsent::default(), closing: closing.clone() };
+        let port = Port { router, admission: admission.clone(), pool: Arc::default(), closing: closing.clone() };
         let converse = move |connection, remote| port.clone().converse(connection, remote);
         tokio::select! {
             () = close => {}
@@ -198,7 +201,7 @@ impl Server {
 struct Port {
     router: Router,
     admission: Admission,
-    unsent: Unsent,
+    pool: Arc<Pool>,
     closing: CancellationToken,
 }
 
@@ -206,11 +209,12 @@ impl Port {
     // Boxed, because the compiler cannot prove the bare future `Send` for a connection that is a trait object.
     fn converse(self, connection: impl Connection, remote: Remote) -> BoxFuture<'static, ()> {
         Box::pin(async move {
-            let Self { router, admission, unsent, closing } = self;
-            let (usage, builder) = (Usage::new(unsent), http_settings());
+            let Self { router, admission, pool, closing } = self;
+            let (usage, builder) = (Usage::new(pool), http_settings());
             let calls = usage.clone();
             let service = hyper::service::service_fn(move |mut request: Request<Incoming>| {
                 request.extensions_mut().insert(remote);
+                request.extensions_mut().insert(calls.memory());
                 let is_probe = request.uri().path().starts_with("/grpc.health.");
                 let call = if is_probe { calls.begin_probe() } else { Some(calls.begin_call()) };
                 let answering = router.clone().oneshot(request);

@@ -1,7 +1,7 @@
 //! Watches one HTTP connection for two ways of holding a node's resources for nothing: making no calls, and asking
 //! for answers without reading them.
 //!
-//! An answer counts as unsent from when it is made until the connection lets go of its bytes. A consumer may leave
+//! An answer counts as unsent from when its messages are read until the connection lets go of its bytes. A consumer may leave
 //! answers unread while it works, unless that costs others.
 
 use std::pin::Pin;
@@ -18,10 +18,9 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-/// Memory is short once a port's unsent answers take this much.
-const SHORT_BYTES: usize = 256 << 20;
+use super::pool::Pool;
 
-/// While it is, a connection has to take a quarter of its unsent answers in each period.
+/// While memory is short, a connection has to take a quarter of its unsent answers in each period.
 const DRAIN_PERIOD: Duration = Duration::from_secs(2);
 
 /// A connection that has this much unsent is cut at once.
@@ -36,14 +35,11 @@ const FIRST_CALL_TIMEOUT: Duration = Duration::from_secs(30);
 /// How many gRPC health checks one connection may have under way.
 const PROBES: usize = 16;
 
-/// The unsent answers of all connections of a port, in bytes.
-pub(super) type Unsent = Arc<AtomicUsize>;
-
 pub(super) struct Usage {
     calls: Mutex<Calls>,
     unsent_bytes: AtomicUsize,
     sent_bytes: AtomicU64,
-    port: Unsent,
+    pool: Arc<Pool>,
     has_unsent: Notify,
     has_too_much: Notify,
 }
@@ -56,9 +52,9 @@ struct Calls {
 }
 
 impl Usage {
-    pub(super) fn new(port: Unsent) -> Arc<Self> {
+    pub(super) fn new(pool: Arc<Pool>) -> Arc<Self> {
         let (calls, unsent_bytes, sent_bytes, has_unsent, has_too_much) = Default::default();
-        Arc::new(Self { calls, unsent_bytes, sent_bytes, port, has_unsent, has_too_much })
+        Arc::new(Self { calls, unsent_bytes, sent_bytes, pool, has_unsent, has_too_much })
     }
 
     pub(super) fn begin_call(self: &Arc<Self>) -> Call {
@@ -97,7 +93,7 @@ impl Usage {
             let (unsent_bytes, sent_before) = (self.unsent_bytes.load(Relaxed) as u64, self.sent_bytes.load(Relaxed));
             let has_too_much = timeout(DRAIN_PERIOD, self.has_too_much.notified()).await.is_ok();
             let is_slow = self.sent_bytes.load(Relaxed) - sent_before < unsent_bytes / 4;
-            if has_too_much || (is_slow && self.port.load(Relaxed) > SHORT_BYTES) {
+            if has_too_much || (is_slow && self.pool.is_short()) {
                 return;
             }
         }
@@ -107,13 +103,85 @@ impl Usage {
         if bytes.len() <= FREE_BYTES {
             return bytes;
         }
-        self.port.fetch_add(bytes.len(), Relaxed);
-        match self.unsent_bytes.fetch_add(bytes.len(), Relaxed) {
-            0 => self.has_unsent.notify_one(),
-            MOST_BYTES.. => self.has_too_much.notify_one(),
+        self.pool.overdraw(bytes.len());
+        let mut held = self.memory().hold_nothing();
+        held.note_taken(bytes.len());
+        Bytes::from_owner(Counted { bytes, held })
+    }
+
+    pub(super) fn memory(self: &Arc<Self>) -> AnswerMemory {
+        AnswerMemory(Some(self.clone()))
+    }
+}
+
+/// A connection's way to the memory that answers share. Each request has one. The default is without a bound.
+#[derive(Clone, Default)]
+pub struct AnswerMemory(Option<Arc<Usage>>);
+
+impl AnswerMemory {
+    /// A share that is empty so far.
+    pub fn hold_nothing(&self) -> Held {
+        Held { usage: self.0.clone(), size_bytes: 0 }
+    }
+
+    /// Waits until the pool is not used up, for an answer that cannot be made a second time.
+    pub async fn until_free(&self) {
+        if let Some(usage) = self.0.as_ref().filter(|usage| usage.pool.is_short()) {
+            Box::pin(usage.pool.take(0)).await;
+        }
+    }
+}
+
+/// Memory for an answer that is on its way. It counts as its connection's until this is dropped.
+#[derive(Default)]
+pub struct Held {
+    usage: Option<Arc<Usage>>,
+    size_bytes: usize,
+}
+
+impl Held {
+    /// Tells whether there was room at once.
+    pub fn try_resize(&mut self, size_bytes: usize) -> bool {
+        let Some(usage) = &self.usage else { return true };
+        let size_bytes = if size_bytes <= FREE_BYTES { 0 } else { size_bytes };
+        match size_bytes.checked_sub(self.size_bytes) {
+            None | Some(0) => self.give_back(self.size_bytes - size_bytes),
+            Some(more) if usage.pool.try_take(more) => self.note_taken(more),
+            Some(_) => return false,
+        }
+        true
+    }
+
+    /// Gives up what it has, since two that did not could wait for each other, and waits for this much. Safe to cancel.
+    pub async fn wait_for(&mut self, size_bytes: usize) {
+        self.give_back(self.size_bytes);
+        if let Some(usage) = &self.usage {
+            usage.pool.take(size_bytes).await;
+            self.note_taken(size_bytes);
+        }
+    }
+
+    fn note_taken(&mut self, size_bytes: usize) {
+        let Some(usage) = &self.usage else { return };
+        self.size_bytes += size_bytes;
+        match usage.unsent_bytes.fetch_add(size_bytes, Relaxed) {
+            0 => usage.has_unsent.notify_one(),
+            MOST_BYTES.. => usage.has_too_much.notify_one(),
             _ => {}
         }
-        Bytes::from_owner(Counted { bytes, usage: self.clone() })
+    }
+
+    fn give_back(&mut self, size_bytes: usize) {
+        let Some(usage) = self.usage.as_ref().filter(|_| size_bytes > 0) else { return };
+        self.size_bytes -= size_bytes;
+        usage.pool.give_back(size_bytes);
+        usage.unsent_bytes.fetch_sub(size_bytes, Relaxed);
+    }
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        self.give_back(self.size_bytes);
     }
 }
 
@@ -178,7 +246,7 @@ impl HttpBody for Answer {
 
 struct Counted {
     bytes: Bytes,
-    usage: Arc<Usage>,
+    held: Held,
 }
 
 impl AsRef<[u8]> for Counted {
@@ -189,9 +257,7 @@ impl AsRef<[u8]> for Counted {
 
 impl Drop for Counted {
     fn drop(&mut self) {
-        self.usage.port.fetch_sub(self.bytes.len(), Relaxed);
-        self.usage.unsent_bytes.fetch_sub(self.bytes.len(), Relaxed);
-        self.usage.sent_bytes.fetch_add(self.bytes.len() as u64, Relaxed);
+        self.held.usage.iter().for_each(|usage| _ = usage.sent_bytes.fetch_add(self.bytes.len() as u64, Relaxed));
     }
 }
 
@@ -214,17 +280,33 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn unread_answers_cost_a_connection_only_while_memory_is_short() {
         for (mebibytes, cut_after) in [(200, None), (300, Some(DRAIN_PERIOD)), (600, Some(Duration::ZERO))] {
-            let usage = Usage::new(Unsent::default());
+            let usage = Usage::new(Arc::default());
             let answers = unread(&usage, mebibytes);
             assert_eq!(time_until(usage.stalled()).await, cut_after);
             drop(answers);
-            assert_eq!(usage.port.load(Relaxed), 0);
+            assert!(usage.memory().hold_nothing().try_resize(256 << 20), "all has been given back");
         }
     }
 
     #[tokio::test(start_paused = true)]
+    async fn a_read_waits_its_turn_for_memory_and_has_a_connection_cut_that_only_holds_some() {
+        let pool = Arc::<Pool>::default();
+        let [holder, reader] = [pool.clone(), pool].map(Usage::new);
+        let [mut held, mut first, mut second] = [&holder, &reader, &reader].map(|it| it.memory().hold_nothing());
+        assert!(held.try_resize(250 << 20) && !first.try_resize(8 << 20));
+        assert_eq!(time_until(holder.stalled()).await, None);
+
+        let mut waiting = Box::pin(first.wait_for(8 << 20));
+        assert_eq!(time_until(&mut waiting).await, None);
+        assert!(!second.try_resize(1 << 20) && second.try_resize(FREE_BYTES), "only the smallest pass the line");
+        assert_eq!(time_until(holder.stalled()).await, Some(DRAIN_PERIOD));
+        drop(held);
+        assert_eq!(time_until(waiting).await, Some(Duration::ZERO));
+    }
+
+    #[tokio::test(start_paused = true)]
     async fn a_connection_that_reads_is_not_blamed_for_another() {
-        let port = Unsent::default();
+        let port = Arc::<Pool>::default();
         let (_stalled, usage) = (unread(&Usage::new(port.clone()), 300), Usage::new(port));
         let reading = async {
             loop {
@@ -243,7 +325,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_connection_is_idle_only_after_its_last_call_has_ended() {
-        let (usage, limit) = (Usage::new(Unsent::default()), Duration::from_secs(600));
+        let (usage, limit) = (Usage::new(Arc::default()), Duration::from_secs(600));
         assert_eq!(time_until(usage.idle(limit)).await, Some(FIRST_CALL_TIMEOUT));
         let call = usage.begin_call();
         assert_eq!(time_until(usage.idle(limit)).await, None);

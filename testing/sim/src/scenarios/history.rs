@@ -1,16 +1,18 @@
 //! Partitions with more segments than the catalog keeps, whose history is in manifests.
 
+use std::cell::Cell;
+
 use anyhow::{Context, Result, ensure};
 use futures::future::try_join;
-use object_store::ObjectStoreExt;
 use tidelog_metadata::{ObjectKind, ObjectName, Segment, Work};
-use tidelog_node::bucket::Bucket;
+use tidelog_proto::wire::v1;
 use tidelog_proto::wire::v1::fetch_request::From;
 use tidelog_proto::{ErrorCode, LogKind, SettingsChange};
 use tokio::time::sleep;
 
 use super::SECOND;
 use crate::cluster::{Cluster, TOPIC, until};
+use crate::door::Door;
 use crate::keyed::Keyed;
 use crate::node::Role;
 
@@ -44,10 +46,7 @@ fn manifest(cluster: &Cluster) -> Result<Segment> {
 }
 
 async fn spoil(cluster: &Cluster, name: ObjectName) -> Result<()> {
-    match cluster.dice.one_in(2) {
-        true => Bucket::delete(&cluster.store, &name.path()).await?,
-        false => drop(cluster.store.objects().put(&name.path(), "rubbish".into()).await?),
-    }
+    cluster.store.spoil(name).await?;
     // The caches go too.
     cluster.kill_all(Role::Broker).and(cluster.kill_all(Role::Bookie)).lasting(SECOND / 10).await;
     cluster.until_healthy().await
@@ -81,7 +80,7 @@ pub(super) async fn manifests_outlast_deaths_and_lost_answers_at_every_step(clus
     let settings =
         SettingsChange { segment_bytes: Some(4 << 10), retention_bytes: Some(80 << 10), ..SettingsChange::default() };
     let (topic, dice) = (Keyed::create(cluster, TOPIC, settings).await?, &cluster.dice);
-    let (flaky, struck) = (cluster.store_weather(|weather| &mut weather.flaky), std::cell::Cell::new([0; 2]));
+    let struck = Cell::new([0; 2]);
     let strike = async {
         while struck.get().iter().any(|count| *count < 6) {
             let on_manifest = || {
@@ -92,12 +91,15 @@ pub(super) async fn manifests_outlast_deaths_and_lost_answers_at_every_step(clus
             let (claim, mut counts) = (on_manifest().context("it has gone")?, struck.get());
             counts[usize::from(claim.work == Work::Recall)] += 1;
             struck.set(counts);
-            sleep(dice.millis(0..=250)).await;
+            sleep(dice.millis(0..=150)).await;
+            let flaky = cluster.store_weather(|weather| &mut weather.flaky);
+            sleep(dice.millis(0..=100)).await;
             match cluster.node(claim.bookie).filter(|_| dice.one_in(2)) {
                 Some(holder) => cluster.kill(&holder).lasting(SECOND / 10).await,
                 None => cluster.kill_all(Role::Metadata).lasting(SECOND / 10).await,
             }
-            sleep(dice.millis(2_000..=8_000)).await;
+            flaky.lasting(dice.millis(0..=2_000)).await;
+            sleep(dice.millis(1_000..=4_000)).await;
         }
         anyhow::Ok(())
     };
@@ -109,7 +111,6 @@ pub(super) async fn manifests_outlast_deaths_and_lost_answers_at_every_step(clus
         Ok(())
     };
     try_join(strike, write).await?;
-    drop(flaky);
     until_archived(cluster, &topic).await?;
     ensure!(topic.read(0, 50).await?.last() == Some(&(topic.end() - 1)));
     Ok(())
@@ -132,7 +133,12 @@ pub(super) async fn object_inside_a_manifest_is_given_up_alone(cluster: &Cluster
     let named = [name.path().to_string()];
     let stated = cluster.client.reopen_topic(TOPIC, &named, None).await?;
     let lost = stated.losses[0].start..stated.losses[0].end();
-    let failure = cluster.fetch(TOPIC, From::Offset(lost.start), 1).await.err().context("it is served")?;
+    let fetch = v1::FetchRequest { topic: TOPIC.into(), from: Some(From::Offset(lost.start)), ..Default::default() };
+    let failure = Door::of(&cluster.env, &*cluster.owner()?)
+        .call::<v1::FetchResponse>("Messages/Fetch", fetch)
+        .await
+        .err()
+        .context("it is served")?;
     ensure!(
         failure.code == ErrorCode::DataDamaged && lost.end - lost.start <= PER_SEGMENT + 1,
         "{failure}, {stated:?}"

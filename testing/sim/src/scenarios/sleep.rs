@@ -45,7 +45,8 @@ async fn pass(cluster: &Cluster, producer: &Producer, partition: u32, action: v1
 async fn until_all_sleep(cluster: &Cluster) -> Result<()> {
     until("all queues sleep", async || {
         let catalog = cluster.metadata.catalog();
-        catalog.partitions().all(|it| catalog.queues_may_sleep(it) && !catalog.has_open_segment(it.id))
+        let mut own = catalog.partitions().filter(|it| catalog.subscriptions_of(it.topic).next().is_some());
+        own.all(|it| catalog.queues_may_sleep(it) && !catalog.has_open_segment(it.id))
     })
     .await
 }
@@ -111,9 +112,14 @@ pub(super) async fn commits_go_to_no_broker_and_are_known_at_each(cluster: &Clus
         cluster.client.commit_offsets("billing", TOPIC, [(0, Offset(offset))]).await?;
         let described = cluster.all(Role::Broker).into_iter().map(async |broker| {
             let request = v1::GetGroupRequest { name: "billing".into(), ..Default::default() };
-            Door::of(&cluster.env, &broker).call::<v1::Group>("Groups/GetGroup", request).await
+            Door::of(&cluster.env, &broker).call::<v1::GetGroupResponse>("Groups/GetGroup", request).await
         });
-        ensure!(try_join_all(described).await?.iter().all(|group| group.partitions[0].committed == offset));
+        ensure!(
+            try_join_all(described)
+                .await?
+                .iter()
+                .all(|it| it.group.as_ref().is_some_and(|group| group.partitions[0].committed == offset))
+        );
     }
     let after = cluster.metadata.sync().await?;
     let group = after.group_named("billing").context("there is no group")?.id;

@@ -1,10 +1,12 @@
 //! Reads one partition: as whole batches, as pages of messages, or only for its offsets.
 
+pub(super) mod holding;
 mod pages;
 
 use std::time::Duration;
 
 use tidelog_env::backoff::Backoff;
+use tidelog_node::server::AnswerMemory;
 use tidelog_proto::wire::batch::v1::Target;
 use tidelog_proto::wire::v1;
 use tidelog_proto::{FetchLimits, Fetched, Offset, PartitionId, Position, Result, StoredMessage, Timestamp, limits};
@@ -35,10 +37,13 @@ pub enum Start {
 }
 
 impl Reading {
-    /// Whole batches, in one call.
+    /// Whole batches, in one call. The door must encode them before it waits for anything else.
     pub async fn fetch(&self, caller: &Caller, target: Target, from: Position, limits: FetchLimits) -> Result<Fetched> {
         caller.admit(rules::READ.on(&target.topic)).await?;
-        caller.until_revoked(async { self.router.fetch(&self.router.route(target).await?, from, limits).await }).await?
+        let reading = async {
+            holding::fetch(&self.router, &caller.memory, &self.router.route(target).await?, from, limits).await
+        };
+        Ok(caller.until_revoked(reading).await??.0)
     }
 
     /// A partition, for a door that fetches from it repeatedly and paces its caller itself.
@@ -71,8 +76,8 @@ impl Reading {
                 Start::At(position) => position,
                 Start::Last(count) => Position::Offset(router.offset_of_last(&route, count).await?),
             };
-            let pages = Pages::new(partition, router.fetch(&route, from, limits).await?);
-            Ok(Cursor { source: Source { router, route }, limits, pages })
+            let pages = Pages::new(partition, holding::fetch(&router, &caller.memory, &route, from, limits).await?);
+            Ok(Cursor { source: Source { router, route }, memory: caller.memory.clone(), limits, pages })
         };
         self.router.unless_topic_replaced(caller.until_revoked(reading).await?, &topic).await
     }
@@ -130,6 +135,7 @@ impl Offsets {
 /// Reads one partition, page by page.
 pub struct Cursor {
     source: Source,
+    memory: AnswerMemory,
     limits: FetchLimits,
     pages: Pages,
 }
@@ -145,7 +151,8 @@ impl Cursor {
         let limits = FetchLimits { max_bytes: self.limits.max_bytes.max(FOLLOWING.max_bytes), ..FOLLOWING };
         let mut backoff = RETRY;
         while let Some(offset) = self.pages.exhausted_at() {
-            match self.source.fetch(Position::Offset(offset), limits).await {
+            let Source { router, route } = &self.source;
+            match holding::fetch(router, &self.memory, route, Position::Offset(offset), limits).await {
                 Ok(fetched) => self.pages = Pages::new(self.source.route.partition, fetched),
                 Err(error) if error.code.is_transient() => backoff.pause(self.source.router.env()).await,
                 Err(error) => return Err(error),

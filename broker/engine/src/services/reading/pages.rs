@@ -4,8 +4,11 @@ use std::collections::VecDeque;
 use std::iter::Peekable;
 
 use tidelog_env::Env;
+use tidelog_node::server::Held;
 use tidelog_proto::batch::Compression;
 use tidelog_proto::{Error, ErrorCode, FetchLimits, Fetched, Offset, Result, StoredBatch, StoredMessage};
+
+use super::holding;
 
 /// How many messages an answer has at most, unless the request says otherwise.
 pub const DEFAULT_MESSAGES: usize = 100;
@@ -37,12 +40,16 @@ pub(crate) struct Pages {
     /// Where the next read starts.
     read_end: Offset,
     end: Offset,
+    /// The memory for its batches, and for the open one once more if that is compressed.
+    held: Held,
+    read_bytes: usize,
 }
 
 impl Pages {
-    pub(crate) fn new(partition: u32, fetched: Fetched) -> Self {
+    pub(crate) fn new(partition: u32, (fetched, held): (Fetched, Held)) -> Self {
         let (read_end, Fetched { offset, batches, end }) = (fetched.next_offset(), fetched);
-        Self { partition, open: None, unopened: batches.into(), next_offset: offset, read_end, end }
+        let read_bytes = batches.iter().map(|stored| stored.batch.size_bytes()).sum();
+        Self { partition, open: None, unopened: batches.into(), next_offset: offset, read_end, end, held, read_bytes }
     }
 
     /// Where to read on, once every message has been taken.
@@ -79,7 +86,7 @@ impl Pages {
         }
         if self.exhausted_at().is_some() {
             // An idle stream must not keep its last batch in memory.
-            self.open = None;
+            (self.open, self.held) = Default::default();
         }
         Ok(Page { messages, next_offset: self.next_offset, end: self.end })
     }
@@ -87,11 +94,25 @@ impl Pages {
     async fn open_next(&mut self, env: &Env) -> Result<bool> {
         let Some(stored) = self.unopened.pop_front() else { return Ok(false) };
         let (partition, from) = (self.partition, self.next_offset);
-        let is_heavy =
-            stored.batch.size_bytes() > INLINE_COMPRESSED_BYTES && stored.batch.compression() != Ok(Compression::None);
-        let open = move || stored.messages(partition, from);
-        let opened = if is_heavy { env.compute(open).await } else { open() };
-        let messages: Box<dyn Iterator<Item = _> + Send> = Box::new(opened.map_err(|e| damaged(partition, from, &e))?);
+        let is_compressed = stored.batch.compression() != Ok(Compression::None);
+        self.open = None;
+        let records = loop {
+            let batch = stored.batch.clone();
+            let is_heavy = is_compressed && batch.size_bytes() > INLINE_COMPRESSED_BYTES;
+            let records = if is_heavy { env.compute(move || batch.records()).await } else { batch.records() };
+            let records = records.map_err(|error| damaged(partition, from, &error))?;
+            let size_bytes = self.read_bytes + records.size_bytes();
+            if !is_compressed || self.held.try_resize(size_bytes) {
+                break records;
+            }
+            drop(records);
+            if let Err(error) = holding::wait_for(&mut self.held, size_bytes).await {
+                self.unopened.push_front(stored);
+                return Err(error);
+            }
+        };
+        let opened = stored.messages_in(records, partition, from).map_err(|error| damaged(partition, from, &error))?;
+        let messages: Box<dyn Iterator<Item = _> + Send> = Box::new(opened);
         self.open = Some(messages.peekable());
         Ok(true)
     }
@@ -116,7 +137,8 @@ mod tests {
             (0..4).for_each(|_| builder.push(&Message::new(vec![b'x'; 1000]), Timestamp(1)));
             StoredBatch { first_offset: Offset(first), batch: builder.finish(codec, None) }
         });
-        let mut pages = Pages::new(0, Fetched { offset: Offset(2), batches: batches.into(), end: Offset(20) });
+        let mut pages =
+            Pages::new(0, (Fetched { offset: Offset(2), batches: batches.into(), end: Offset(20) }, Held::default()));
         let limits = FetchLimits { max_messages, max_bytes, ..FetchLimits::default() };
         let mut taken = Vec::new();
         while pages.exhausted_at().is_none() {

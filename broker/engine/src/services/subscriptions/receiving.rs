@@ -56,7 +56,7 @@ pub(crate) struct Pulled {
 impl Subscriptions {
     /// Delivers what is ready, waiting for the first message as long as the request allows.
     pub async fn receive(&self, caller: &Caller, request: v1::ReceiveRequest) -> Result<Vec<v1::Delivery>> {
-        let poll = async |it: Arc<_>| caller.until_revoked(self.long_poll(&it, &request)).await?;
+        let poll = async |it: Arc<_>| caller.until_revoked(self.long_poll(caller, &it, &request)).await?;
         self.on((caller, rules::RECEIVE), (&request.topic, &request.subscription), Known, poll).await
     }
 
@@ -81,11 +81,17 @@ impl Subscriptions {
         self.on((caller, rules::RECEIVE), (&request.topic, &request.subscription), Known, acquire).await
     }
 
-    async fn long_poll(&self, subscription: &Subscription, request: &v1::ReceiveRequest) -> Result<Vec<v1::Delivery>> {
+    async fn long_poll(
+        &self,
+        caller: &Caller,
+        subscription: &Subscription,
+        request: &v1::ReceiveRequest,
+    ) -> Result<Vec<v1::Delivery>> {
         let (max_messages, answer_by) = check_receive(subscription, request)?;
         let (wish, mut backoff) =
             (Wish { worker: None, is_idle: true, max_messages, max_bytes: limits::DEFAULT_ANSWER_BYTES }, RETRY);
         loop {
+            caller.memory.until_free().await;
             let Pulled { deliveries, failure, .. } = self.pull(subscription.key, wish).await?;
             match failure {
                 None if !deliveries.is_empty() || Instant::now() >= answer_by => return Ok(deliveries),

@@ -17,7 +17,7 @@ use tokio::sync::{Semaphore, mpsc};
 use crate::access::Caller;
 use crate::partition;
 use crate::routing::Router;
-use crate::services::reading::{FOLLOWING, Pages, RETRY, message_to_wire};
+use crate::services::reading::{FOLLOWING, Pages, RETRY, holding, message_to_wire};
 
 const SLOTS: usize = 8;
 
@@ -112,10 +112,19 @@ impl Reader {
         let (mut backoff, mut slot) = (RETRY, None);
         loop {
             let wait = if slot.is_some() { Duration::ZERO } else { FOLLOWING.wait };
-            let (fetched, held) =
-                (router.fetch(&route, Position::Offset(next), FetchLimits { wait, ..FOLLOWING }).await, slot.take());
+            let (fetched, held) = (
+                holding::fetch(
+                    router,
+                    &caller.memory,
+                    &route,
+                    Position::Offset(next),
+                    FetchLimits { wait, ..FOLLOWING },
+                )
+                .await,
+                slot.take(),
+            );
             match fetched {
-                Ok(fetched) if fetched.next_offset() == next => {}
+                Ok((fetched, _)) if fetched.next_offset() == next => {}
                 Ok(fetched) => {
                     let Some(_slot) = held.or_else(|| slots.try_acquire().ok()) else {
                         drop(fetched);

@@ -180,8 +180,12 @@ impl Stream {
             }
             let (service, key) = (self.service.clone(), self.subscription.key);
             let wish = Wish { worker: Some(self.worker), is_idle, max_messages, max_bytes };
-            self.supply =
-                Supply::Pulling(AbortOnDropHandle::new(tokio::spawn(async move { service.pull(key, wish).await })));
+            let memory = self.caller.memory.clone();
+            let pull = async move {
+                memory.until_free().await;
+                service.pull(key, wish).await
+            };
+            self.supply = Supply::Pulling(AbortOnDropHandle::new(tokio::spawn(pull)));
         }
     }
 
