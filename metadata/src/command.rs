@@ -14,7 +14,7 @@ use tidelog_proto::{
 };
 
 use crate::{
-    Attachment, Floor, MemberKey, Note, Object, Roster, Seal, Segment, Sleepers, SubscriptionKey, Terms, Turn,
+    Attachment, Deferral, Floor, MemberKey, Note, Object, Roster, Seal, Segment, Sleepers, SubscriptionKey, Terms, Turn,
 };
 
 /// A request to change the catalog.
@@ -155,6 +155,8 @@ pub enum SubscriptionCommand {
     Seek { key: SubscriptionKey, token: u64, starts: Offsets },
     /// Raises a floor, if it is still of that generation.
     RaiseFloor { partition: PartitionId, subscription: SubscriptionId, floor: Floor },
+    /// Lets retention pass the messages that hold a floor back, and are delayed for long. Since format 2.
+    Defer { partition: PartitionId, subscription: SubscriptionId, generation: u64, deferral: Deferral },
     /// Adds a worker, as the youngest.
     Enlist { key: SubscriptionKey, worker: Attachment },
     /// Removes a worker, and with the last one a temporary subscription.

@@ -2,6 +2,7 @@
 //!
 //! No value is taken from a default of settings, which a later release may change.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,9 +17,9 @@ use tidelog_proto::{
 
 use crate::wire::pb;
 use crate::{
-    Attachment, Catalog, Change, Claim, Counters, Floor, Group, GroupMember, Growth, Manifest, Node, NodeRole, Note,
-    Object, Partition, Registration, Roster, Seal, Seat, Segment, Sleeper, Store, Subscription, Terms, Topic, Turn,
-    Upkeep, Work,
+    Attachment, Catalog, Change, Claim, Counters, Deferral, Floor, Group, GroupMember, Growth, Manifest, Node,
+    NodeRole, Note, Object, Partition, Registration, Roster, Seal, Seat, Segment, Sleeper, Store, Subscription, Terms,
+    Topic, Turn, Upkeep, Work,
 };
 
 const BOOKIE: NodeId = NodeId(0xb1);
@@ -166,7 +167,7 @@ fn partitions() -> Vec<Change> {
         holes: vec![Offset(9)..Offset(20), Offset(30)..Offset(40)],
         hidden: 1,
         losses: 0,
-        sleepers: None,
+        ..Upkeep::default()
     };
     let partition = Partition {
         id: PARTITION,
@@ -370,6 +371,16 @@ fn a_request_to_seal_a_queue_log_keeps_opening() {
     let stored = pb::Upkeep::decode(&include_bytes!("../fixtures/upkeep-v2")[..]).unwrap();
     let upkeep: Upkeep = crate::wire::Wire::from_wire(Some(stored), "upkeep").unwrap();
     assert_eq!(upkeep, Upkeep { seal_before: 7, seal_queues_before: 9, ..Upkeep::default() });
+}
+
+#[test]
+fn a_deferral_and_what_is_set_aside_for_it_keep_opening() {
+    let stored = pb::Upkeep::decode(&include_bytes!("../fixtures/upkeep-deferral-v2")[..]).unwrap();
+    let upkeep: Upkeep = crate::wire::Wire::from_wire(Some(stored), "upkeep").unwrap();
+    let deferral = Deferral { end: Offset(30), offsets: vec![Range { start: Offset(5), end: Offset(6) }] };
+    assert_eq!(upkeep.deferrals, [(SubscriptionId(14), deferral)].into());
+    let set_aside = upkeep.set_aside.iter().map(|segment| (segment.id.partition, segment.id.number));
+    assert!(set_aside.eq([(PARTITION, 5)]));
 }
 
 #[test]

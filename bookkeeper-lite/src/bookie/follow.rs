@@ -80,7 +80,7 @@ pub(super) async fn reload_after_losses(id: NodeId, store: Store, metadata: Meta
             && let Ok(catalog) = metadata.sync().await
         {
             let epochs = catalog.partitions().map(|partition| (partition.id, partition.epoch)).collect();
-            let own = catalog.segments().filter(|segment| segment.ensemble.contains(&id));
+            let own = catalog.segments_on_bookies().filter(|segment| segment.ensemble.contains(&id));
             let segments = own.map(|segment| segment.id).collect();
             if store.delete_partitions(deleted_partitions(&catalog)).await.is_ok()
                 && store.reload(loss, epochs, segments).await.is_ok()

@@ -4,6 +4,7 @@
 //! claim's name, verify it, and have it recorded. Local copies and replaced objects go only once the catalog shows
 //! that. So a crash at any point leaves at most an object that nothing refers to, which the leader's sweep deletes.
 
+mod aside;
 mod checkpoint;
 mod compaction;
 mod counting;

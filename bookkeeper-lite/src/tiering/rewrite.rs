@@ -1,4 +1,4 @@
-//! Writes one new object in the place of some old ones. Merging and compaction differ only in what they keep.
+//! Writes one new object in the place of some old ones. Merging, compaction and setting aside differ only in what they keep.
 
 use futures::TryStreamExt;
 use tidelog_metadata::{Claim, ObjectName, Seal};
@@ -30,7 +30,7 @@ pub(super) fn claimed(worker: &Worker, claim: &Claim) -> Vec<Tiered> {
     worker.claimed(claim).iter().map_while(|segment| Tiered::new(&catalog, segment)).collect()
 }
 
-/// Replaces `inputs`, which follow each other without a hole, with one object of what `keep` leaves of each block.
+/// Replaces `inputs`, which are in order, with one object of what `keep` leaves of each block.
 pub(super) async fn rewrite<F: Future<Output = Result<Kept, Failure>>>(
     worker: &Worker,
     claim: &Claim,
@@ -60,6 +60,7 @@ pub(super) async fn rewrite<F: Future<Output = Result<Kept, Failure>>>(
     }
     let mut index = describe(&worker.metadata.catalog(), claim, first.name.segment.number, id.number, seal)?;
     (index.0.level, index.0.oldest_tombstone) = (level, oldest_tombstone.map(|time: Timestamp| time.0));
-    let index = writer.finish(index, worker.copy_of(worker.parts.checkpoint(last).await?, seal)).await?;
+    let checkpoint = if index.0.is_set_aside { None } else { worker.parts.checkpoint(last).await? };
+    let index = writer.finish(index, worker.copy_of(checkpoint, seal)).await?;
     worker.record(&index).await
 }

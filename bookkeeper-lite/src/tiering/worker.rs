@@ -14,7 +14,7 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::format::Index;
 use super::parts::Parts;
-use super::{Failure, checkpoint, compaction, manifests, rewrite, upload, writer};
+use super::{Failure, aside, checkpoint, compaction, manifests, rewrite, upload, writer};
 use crate::Bookies;
 use crate::store::Store;
 
@@ -76,6 +76,7 @@ impl Worker {
             Work::Merge => rewrite::merge(&self, &claim).await.map(|()| Offset(0)),
             Work::Archive => manifests::archive(&self, &claim).await.map(|()| Offset(0)),
             Work::Recall => manifests::recall(&self, &claim).await.map(|()| Offset(0)),
+            Work::SetAside => aside::run(&self, &claim).await.map(|()| Offset(0)),
             Work::Compact => compaction::run(&self, &claim).await,
         };
         // All but a compaction end with their result, and a claim may have been revoked meanwhile.
@@ -144,6 +145,7 @@ pub(super) fn describe(catalog: &Catalog, claim: &Claim, first: u64, last: u64, 
         segment: last,
         claim: claim.id.0,
         seal: Some(seal.into()),
+        is_set_aside: claim.work == Work::SetAside,
         ..pb::ObjectIndex::default()
     }))
 }

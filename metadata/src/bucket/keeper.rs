@@ -17,7 +17,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 use super::sweep::Sweeper;
 use super::{ObjectName, Snapshot, StoreLink};
 use crate::timing;
-use crate::{Catalog, Change, Counters, Segment, Store};
+use crate::{Catalog, Change, Counters, Partition, Segment, Store};
 
 /// How old the newest snapshot gets while the catalog changes.
 const SNAPSHOT_INTERVAL: Duration = Duration::from_secs(60);
@@ -108,6 +108,10 @@ impl Keeper {
                 Change::SubscriptionRemoved(key) => earlier.subscription(*key).is_some_and(|was| !was.is_temporary),
                 other => matches!(other, Change::Topic(_) | Change::TopicRemoved(_)),
             };
+            if let Change::Partition(Partition { id, .. }) | Change::PartitionRemoved(id) = change {
+                let set_aside = earlier.partition(id).into_iter().flat_map(|old| &old.upkeep.set_aside);
+                self.dropped.extend(set_aside.filter_map(ObjectName::of).filter(|name| name.is_dead(&catalog)));
+            }
             let replaced = match change {
                 // What was given up may have been in a manifest.
                 Change::Partition(now)

@@ -4,6 +4,7 @@
 //! much as it is large. That difference, a list of [`Change`]s, is the one currency of this crate: the Raft log holds
 //! it, a snapshot is the difference from nothing, and a watcher is sent the difference from what it last saw.
 
+mod deferrals;
 mod followed;
 mod groups;
 mod growth;
@@ -16,6 +17,7 @@ mod subscriptions;
 #[cfg(test)]
 mod tests;
 mod tiering;
+mod tiers;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -27,6 +29,7 @@ use tidelog_proto::{
     ClaimId, GroupId, LogKind, NodeId, Offset, PartitionId, Release, SegmentId, SubscriptionId, TopicId, TopicSettings,
 };
 
+pub use self::deferrals::Deferral;
 pub use self::groups::{Attachment, Group, GroupMember, MemberKey, Terms};
 pub use self::growth::Growth;
 use self::kafka::KafkaRecords;
@@ -37,6 +40,7 @@ pub use self::shares::Share;
 use self::shares::Shares;
 pub use self::subscriptions::{Floor, Sleeper, Sleepers, Subscription, SubscriptionKey};
 pub use self::tiering::{Claim, Manifest, Object, Store, Turn, Upkeep, Work};
+use self::tiers::Tiers;
 
 /// One record that is written or removed.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -85,6 +89,7 @@ pub struct Catalog {
     partitions: OrdMap<PartitionId, Partition>,
     shares: Shares,
     segments: OrdMap<SegmentId, Segment>,
+    tiers: Tiers,
     store: Store,
     claims: OrdMap<ClaimId, Claim>,
     groups: OrdMap<GroupId, Arc<Group>>,
@@ -332,6 +337,17 @@ impl Catalog {
         ]
     }
 
+    fn put_partition(&mut self, id: PartitionId, new: Option<Partition>) {
+        let old = self.partitions.get(&id);
+        self.shares.replace(old, new.as_ref());
+        let [was_aside, is_aside] = [old, new.as_ref()].map(|it| it.into_iter().flat_map(|it| &it.upkeep.set_aside));
+        self.tiers.replace(was_aside, is_aside);
+        match new {
+            Some(new) => self.partitions.insert(id, new),
+            None => self.partitions.remove(&id),
+        };
+    }
+
     /// Writes or removes one record.
     pub fn apply(&mut self, change: Change) {
         match change {
@@ -357,13 +373,13 @@ impl Catalog {
                     self.topic_names.remove(&topic.name);
                 }
             }
-            Change::Partition(partition) => {
-                self.shares.replace(self.partitions.get(&partition.id), Some(&partition));
-                self.partitions.insert(partition.id, partition);
+            Change::Partition(partition) => self.put_partition(partition.id, Some(partition)),
+            Change::PartitionRemoved(id) => self.put_partition(id, None),
+            Change::Segment(segment) => {
+                self.tiers.replace(self.segments.get(&segment.id), [&segment]);
+                self.segments.insert(segment.id, segment);
             }
-            Change::PartitionRemoved(id) => self.shares.replace(self.partitions.remove(&id).as_ref(), None),
-            Change::Segment(segment) => drop(self.segments.insert(segment.id, segment)),
-            Change::SegmentRemoved(id) => drop(self.segments.remove(&id)),
+            Change::SegmentRemoved(id) => self.tiers.replace(&self.segments.remove(&id), None),
             Change::Store(store) => self.store = store,
             Change::Claim(claim) => drop(self.claims.insert(claim.id, claim)),
             Change::ClaimRemoved(id) => drop(self.claims.remove(&id)),

@@ -104,10 +104,14 @@ impl Catalog {
         self.floors.get(&(partition, subscription)).copied().unwrap_or_default()
     }
 
-    /// The subscriptions that keep retention by age, and compaction, from removing the messages of a partition before `offset`.
+    /// The subscriptions that keep retention by age, or else compaction, from removing a partition's messages before `offset`.
     pub fn holding_back(&self, partition: PartitionId, offset: Offset) -> impl Iterator<Item = &Arc<Subscription>> {
         let all = self.partition(partition).into_iter().flat_map(|partition| self.subscriptions_of(partition.topic));
-        all.filter(move |it| it.settings.holds_retention && self.floor(partition, it.key.1).offset < offset)
+        // Compaction sets nothing aside.
+        let is_compacted = self.settings_of(partition).is_some_and(|settings| settings.compact);
+        let reached =
+            move |id| if is_compacted { self.floor(partition, id).offset } else { self.passed(partition, id) };
+        all.filter(move |it| it.settings.holds_retention && reached(it.key.1) < offset)
     }
 
     pub(super) fn put_subscription(&mut self, subscription: Arc<Subscription>) {

@@ -1,10 +1,11 @@
 //! The records of tiering, retention and compaction.
 
+use std::collections::BTreeMap;
 use std::ops::{Range, RangeInclusive};
 
-use tidelog_proto::{ClaimId, EntryId, LogKind, NodeId, Offset, PartitionId, SegmentId, Timestamp};
+use tidelog_proto::{ClaimId, EntryId, LogKind, NodeId, Offset, PartitionId, SegmentId, SubscriptionId, Timestamp};
 
-use super::Sleepers;
+use super::{Deferral, Segment, Sleepers};
 
 /// The cluster's object store.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -91,6 +92,10 @@ pub struct Upkeep {
     pub losses: u64,
     /// Present while the queue log ends with queues that have nothing to do.
     pub sleepers: Option<Sleepers>,
+    /// Of the queues that wait for messages which are delayed for long.
+    pub deferrals: BTreeMap<SubscriptionId, Deferral>,
+    /// The objects that have those of them whose segments have gone, oldest first.
+    pub set_aside: Vec<Segment>,
 }
 
 impl Upkeep {
@@ -112,6 +117,8 @@ pub enum Work {
     Archive,
     /// Read a manifest's oldest segments, so that the catalog can have them back.
     Recall,
+    /// Copy the deferred messages out of the oldest segment, so that it can go.
+    SetAside,
 }
 
 /// One bookie's sole right to write objects for some segments. It is good for one attempt.

@@ -81,7 +81,8 @@ fn advance(draft: &mut Catalog, topic: &Topic) -> bool {
 pub(super) fn forget_overtaken(catalog: &Catalog, topic: &mut Topic) {
     let is_overtaken = |growth: &&Growth| {
         let mut old = topic.partitions.iter().zip(&growth.ends);
-        old.all(|(id, end)| catalog.partition(*id).is_none_or(|partition| !partition.keeps(partition.start..*end)))
+        let has_any = |it: &Partition, end| it.keeps(it.start..end) || it.deferred().any(|range| range.start < end);
+        old.all(|(id, end)| catalog.partition(*id).is_none_or(|partition| !has_any(partition, *end)))
     };
     let overtaken = topic.growths.iter().take_while(is_overtaken).count();
     topic.growths.drain(..overtaken);

@@ -33,7 +33,7 @@ use crate::{
     Catalog, Change, Command, GroupCommand, KafkaCommand, Node, Outcome, Partition, Refusal, SubscriptionCommand,
 };
 
-/// Whether a lost bookie is still needed takes a pass over all segments, so it is asked no more often than this.
+/// Whether a lost bookie is still needed takes a pass over all segments on bookies, so it is asked no more often than this.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(2);
 
 /// The leader's memory between rounds. None of it has to survive a change of leader.
@@ -121,7 +121,7 @@ impl Controller {
             Command::SealSoon { segment } => storage::seal_soon(draft, segment),
             Command::MoveStart { partition, start } => storage::move_start(draft, partition, start)?,
             Command::StoreObject { claim, partition, first, last, seal, object } => {
-                claims::store_object(draft, claim, partition, first..=last, seal, object)?
+                claims::store_object(draft, claim, partition, first..=last, (seal, object), time)?
             }
             Command::EndClaim { claim, result } => {
                 if let Some(failed) = claims::end(draft, claim, result) {
@@ -160,7 +160,11 @@ pub(crate) fn weight(command: &Command) -> usize {
         Command::Kafka(KafkaCommand::Record { roster, .. }) => 1 + roster.size_bytes() / 100,
         Command::Kafka(KafkaCommand::Commit { notes, .. }) => notes.values().map(|it| 1 + it.text.len() / 100).sum(),
         Command::Kafka(KafkaCommand::DeleteOffsets { partitions, .. }) => partitions.len(),
-        Command::Subscription(SubscriptionCommand::RaiseFloor { .. } | SubscriptionCommand::Sleep { .. }) => 1,
+        Command::Subscription(
+            SubscriptionCommand::RaiseFloor { .. }
+            | SubscriptionCommand::Defer { .. }
+            | SubscriptionCommand::Sleep { .. },
+        ) => 1,
         Command::Subscription(_) | Command::CreateToken { .. } => 100,
         _ => 1,
     }

@@ -72,7 +72,7 @@ pub(super) fn raise_format(draft: &mut Catalog, of_members: u32) {
 pub(super) fn remove_unneeded_bookies(draft: &mut Catalog) {
     let before = draft.clone();
     for lost in before.nodes(NodeRole::Bookie).filter(|bookie| bookie.lost) {
-        if !before.segments().any(|segment| segment.ensemble.contains(&lost.id)) {
+        if !before.segments_on_bookies().any(|segment| segment.ensemble.contains(&lost.id)) {
             draft.apply(Change::NodeRemoved(lost.id));
         }
     }

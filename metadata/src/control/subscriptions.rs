@@ -2,9 +2,12 @@
 
 use std::sync::Arc;
 
-use tidelog_proto::{Error, ErrorCode, LogKind, Release, SubscriptionId, TopicId, check_name, limits};
+use tidelog_proto::{
+    Error, ErrorCode, LogKind, Offset, PartitionId, Release, SubscriptionId, TopicId, check_name, limits,
+};
 
 use super::assignment::is_up;
+use super::storage::aside;
 use super::{conflict, owned, topic_deleted};
 use crate::wire::Verdict;
 use crate::{
@@ -52,6 +55,7 @@ pub(super) fn carry_out(draft: &mut Catalog, command: SubscriptionCommand) -> Ve
                 former.truncate(FORMER_DEAD_LETTER_TOPICS);
             }
             put(draft, subscription);
+            aside::revoke(draft, key.0);
         }
         SubscriptionCommand::Delete { key } => delete(draft, key),
         SubscriptionCommand::Seek { key, token, starts } => {
@@ -60,16 +64,23 @@ pub(super) fn carry_out(draft: &mut Catalog, command: SubscriptionCommand) -> Ve
                 for (partition, offset) in starts {
                     let generation = draft.floor(partition, key.1).generation + 1;
                     draft.apply(Change::Floor((partition, key.1), Floor { generation, offset }));
+                    aside::rewind(draft, partition, key.1);
                 }
+                aside::revoke(draft, key.0);
                 put(draft, Subscription { token, ..subscription });
             }
         }
         SubscriptionCommand::RaiseFloor { partition, subscription, floor } => {
-            let known = draft.floor(partition, subscription);
-            let exists =
-                draft.partition(partition).is_some_and(|it| draft.subscription((it.topic, subscription)).is_some());
-            if exists && known.generation == floor.generation && known.offset < floor.offset {
-                draft.apply(Change::Floor((partition, subscription), floor));
+            if is_current(draft, partition, subscription, floor.generation) {
+                if draft.floor(partition, subscription).offset < floor.offset {
+                    draft.apply(Change::Floor((partition, subscription), floor));
+                }
+                aside::overtake(draft, partition, subscription, floor.offset);
+            }
+        }
+        SubscriptionCommand::Defer { partition, subscription, generation, deferral } => {
+            if is_current(draft, partition, subscription, generation) {
+                aside::defer(draft, partition, subscription, deferral);
             }
         }
         SubscriptionCommand::Enlist { key, worker } => {
@@ -97,6 +108,13 @@ pub(super) fn carry_out(draft: &mut Catalog, command: SubscriptionCommand) -> Ve
         }
     }
     Ok(Outcome::Done)
+}
+
+/// Whether a queue exists, and has not been moved since this generation.
+fn is_current(catalog: &Catalog, partition: PartitionId, subscription: SubscriptionId, generation: u64) -> bool {
+    let exists =
+        catalog.partition(partition).is_some_and(|it| catalog.subscription((it.topic, subscription)).is_some());
+    exists && catalog.floor(partition, subscription).generation == generation
 }
 
 /// A stream does not outlive its broker.
@@ -153,12 +171,16 @@ fn create(draft: &mut Catalog, subscription: Subscription, starts: &Offsets) -> 
         }
     }
     draft.apply(Change::Subscription(Arc::new(subscription)));
+    aside::revoke(draft, topic.id);
     Ok(Outcome::Done)
 }
 
 fn delete(draft: &mut Catalog, key: SubscriptionKey) {
     let partitions = topic(draft, key.0).map(|topic| topic.partitions.clone()).unwrap_or_default();
-    partitions.into_iter().for_each(|partition| draft.apply(Change::FloorRemoved((partition, key.1))));
+    for partition in partitions {
+        draft.apply(Change::FloorRemoved((partition, key.1)));
+        aside::overtake(draft, partition, key.1, Offset(u64::MAX));
+    }
     draft.apply(Change::SubscriptionRemoved(key));
 }
 

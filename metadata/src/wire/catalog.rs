@@ -80,6 +80,8 @@ by_cases! {
     SubscriptionKey = pb::SubscriptionKey;
     topic, subscription: [(topic, subscription)] [pb::SubscriptionKey { topic, subscription }];
 }
+by_cases! { Range<Offset> = pb::Deferred; start, end: [Range { start, end }] [pb::Deferred { start, end }]; }
+by_fields! { Deferral = Deferral { end, offsets } }
 by_cases! { Range<Offset> = pb::Hole; start, end: [Range { start, end }] [pb::Hole { start, end }]; }
 by_cases! {
     Partition = pb::Partition;

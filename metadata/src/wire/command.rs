@@ -66,6 +66,7 @@ by_variants! {
         Enlist { key, worker } = Enlist(Enlistment);
         Dismiss { key, worker } = Dismiss(Enlistment);
         Sleep { partition, epoch, next_segment, sleepers } = Sleep(Sleep);
+        Defer { partition, subscription, generation, deferral } = Defer(Defer);
     }
     values {}
     key: [SubscriptionCommand::Delete { key }] [SubscriptionKind::Delete(key)];

@@ -36,6 +36,8 @@ impl Wire<Option<pb::Upkeep>> for Upkeep {
             hidden: self.hidden,
             losses: self.losses,
             sleepers: self.sleepers.map(Wire::to_wire),
+            deferrals: self.deferrals.to_wire(),
+            set_aside: self.set_aside.to_wire(),
         })
     }
 
@@ -51,6 +53,8 @@ impl Wire<Option<pb::Upkeep>> for Upkeep {
             hidden: wire.hidden,
             losses: wire.losses,
             sleepers: wire.sleepers.map(|it| Wire::from_wire(it, field)).transpose()?,
+            deferrals: Wire::from_wire(wire.deferrals, field)?,
+            set_aside: Wire::from_wire(wire.set_aside, field)?,
         })
     }
 }
@@ -63,6 +67,7 @@ impl Wire<pb::Claim> for Claim {
             Work::Compact => pb::Work::Compact,
             Work::Archive => pb::Work::Archive,
             Work::Recall => pb::Work::Recall,
+            Work::SetAside => pb::Work::SetAside,
         };
         pb::Claim {
             id: self.id.0,
@@ -85,6 +90,7 @@ impl Wire<pb::Claim> for Claim {
                 pb::Work::Compact => Work::Compact,
                 pb::Work::Archive => Work::Archive,
                 pb::Work::Recall => Work::Recall,
+                pb::Work::SetAside => Work::SetAside,
                 pb::Work::Unspecified => required("work", None)?,
             },
             partition: PartitionId(wire.partition),

@@ -5,22 +5,17 @@ use std::fmt;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, ensure};
 use clap::Args;
-use futures::channel::mpsc;
-use futures::future::try_join_all;
 use serde::Serialize;
 use serde_json::json;
 use tidelog_client::{Client, GroupOptions, Message, ProducerOptions};
-use tidelog_env::{Env, Task, rpc};
+use tidelog_env::Task;
 use tidelog_proto::units::parse_duration;
-use tidelog_proto::wire::v1;
-use tidelog_proto::wire::v1::groups_client::GroupsClient;
-use tidelog_proto::wire::v1::join_request::Request;
-use tidelog_proto::wire::v1::join_response::Event;
-use tokio::sync::{Barrier, oneshot};
+use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep};
 
+use crate::committers::Committers;
 use crate::report::{Report, milliseconds};
 use crate::rig::Rig;
 
@@ -136,18 +131,8 @@ impl Groups {
     }
 
     async fn commit(&self, servers: &[String]) -> anyhow::Result<u64> {
-        let stubs = servers.iter().map(|server| Ok(GroupsClient::new(rpc::channel(&Env::real(), server)?)));
-        let (stubs, all_set) =
-            (stubs.collect::<anyhow::Result<Vec<_>>>()?, Arc::new(Barrier::new(self.committers as usize)));
-        let committers = stubs.into_iter().cycle().take(self.committers as usize);
-        let committers = committers.map(|stub| tidelog_env::spawn(commit_for(stub, all_set.clone(), self.duration)));
-        let committers = try_join_all(committers.map(async |task| task.await?)).await?;
-        let confirmed: u64 = committers.iter().map(|(commits, _)| commits).sum();
-
-        let group = Client::connect(servers).await?.group("committers").await?;
-        let stored: u64 = group.partitions.iter().map(|partition| partition.committed).sum();
-        ensure!(stored == confirmed, "{confirmed} commits were confirmed, and the offsets add up to {stored}");
-        Ok((confirmed as f64 / self.duration.as_secs_f64()) as u64)
+        let committers = Committers::join(servers, ("committers", "committing"), self.committers).await?;
+        Ok((committers.commit_for(self.duration).await? as f64 / self.duration.as_secs_f64()) as u64)
     }
 }
 
@@ -193,43 +178,6 @@ fn examine(receipts: &BTreeMap<u32, Vec<Receipt>>, since: Instant) -> (Vec<Durat
         }
     }
     (moves, longest)
-}
-
-/// Raises its partition's offset by one with each commit. Returns how often, and the stream, which keeps its place.
-async fn commit_for(
-    mut stub: GroupsClient<tonic::transport::Channel>,
-    all_set: Arc<Barrier>,
-    duration: Duration,
-) -> anyhow::Result<(u64, impl Sized)> {
-    let (requests, queued) = mpsc::unbounded();
-    let send =
-        |request| requests.unbounded_send(v1::JoinRequest { request: Some(request) }).map_err(|e| e.into_send_error());
-    let session_timeout = Some(tidelog_proto::duration_to_wire(Duration::from_secs(60)));
-    let (group, topics) = ("committers".to_owned(), vec!["committing".to_owned()]);
-    send(Request::Hello(v1::Hello { group, topics, session_timeout, ..Default::default() }))?;
-    let mut events = stub.join(queued).await?.into_inner();
-    let mut next_event = async || events.message().await?.and_then(|event| event.event).context("the stream has ended");
-
-    // With as many members as partitions, one that has exactly one keeps it.
-    let mut position = loop {
-        if let Event::Assignment(mut assignment) = next_event().await? {
-            send(Request::Accept(v1::Accept { assignment: assignment.number }))?;
-            if assignment.partitions.len() == 1 {
-                break assignment.partitions.remove(0);
-            }
-        }
-    };
-    all_set.wait().await;
-    let stop_at = Instant::now() + duration;
-    while Instant::now() < stop_at {
-        position.offset += 1;
-        send(Request::Commit(v1::Commit { offsets: vec![position.clone()] }))?;
-        match next_event().await? {
-            Event::Committed(v1::Committed { error: None, .. }) => {}
-            other => bail!("a commit was answered with {other:?}"),
-        }
-    }
-    Ok((position.offset, (requests, events)))
 }
 
 impl Report for Results {

@@ -1,6 +1,7 @@
 //! `tidelog-bench`: the faults, speed and endurance of clusters of real processes.
 
 mod chaos;
+mod committers;
 mod compare;
 mod endurance;
 mod failover;

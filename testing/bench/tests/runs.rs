@@ -72,7 +72,18 @@ fn growth_has_every_figure_of_what_lies_unused() {
     growth("receives", &[1, 20, 200], 1);
     growth("polls", &[20, 200], 2);
     growth("queues", &[20, 200], 1);
-    growth("idle", &[200, 2_000], 3);
+    growth("idle", &[200, 2_000], 4);
+}
+
+#[test]
+fn growth_has_every_figure_of_what_is_kept_and_held() {
+    growth("weeks", &[20, 200], 8);
+    growth("commits", &[1, 1, 2], 6);
+    growth("readers", &[1, 4], 6);
+    for (kind, sizes) in [("ids", [400, 4_000]), ("delayed", [2, 20])] {
+        let measured = growth(kind, &sizes, 1);
+        assert!(measured[1][1][0][1].as_f64().unwrap() < 2_000.0, "{measured}");
+    }
 }
 
 #[test]

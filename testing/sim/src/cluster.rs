@@ -177,7 +177,7 @@ impl Cluster {
     pub(crate) async fn until_bucket_is_tidy(&self) -> Result<()> {
         until("the bucket is tidy", async || {
             let (catalog, mut stored) = (self.metadata.catalog(), BTreeSet::from_iter(self.store.segments().await));
-            for segment in catalog.segments() {
+            for segment in catalog.segments_and_set_aside() {
                 let Ok(names) = self.store.objects_of(segment).await else { return false };
                 if !names.iter().all(|name| stored.remove(name)) {
                     return false;

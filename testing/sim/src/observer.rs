@@ -15,12 +15,15 @@ pub(crate) async fn watch(metadata: &MetadataClient, store: &SimulatedStore) -> 
         ensure!(later.version() >= earlier.version(), "the catalog went back");
         later.changes_since(&earlier).try_for_each(|change| check(&earlier, &later, &change))?;
         let stored = store.segments().await;
-        for segment in later.segments().filter(|segment| segment.object.is_some() && !store.is_spoilt()) {
+        for segment in later.segments_and_set_aside().filter(|segment| segment.object.is_some() && !store.is_spoilt()) {
             let names = store.objects_of(segment).await;
             if !names.as_ref().is_ok_and(|names| names.iter().all(|name| stored.contains(name)))
                 && let Ok(latest) = metadata.sync().await
             {
-                ensure!(latest.segment(segment.id) != Some(segment), "the bucket lacks some of {segment:?}: {names:?}");
+                ensure!(
+                    latest.segments_and_set_aside().all(|it| it != segment),
+                    "the bucket lacks some of {segment:?}: {names:?}"
+                );
             }
         }
         earlier = later;

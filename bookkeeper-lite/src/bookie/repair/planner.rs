@@ -93,7 +93,7 @@ impl Planner {
     }
 
     fn review_all(&mut self, inspect: &impl Inspect, now: Instant) {
-        self.catalog.clone().segments().for_each(|segment| self.review(segment.id, inspect, now));
+        self.catalog.clone().segments_on_bookies().for_each(|segment| self.review(segment.id, inspect, now));
     }
 
     /// The next job that is due. [`Self::handle_done`] must follow, and the segment gets no other job until then.

@@ -243,6 +243,7 @@ fn put_partition(
     objects.sort_by_key(|segment| std::cmp::Reverse(segment.object.map(|object| object.claim)));
     // By first offset, to next offset.
     let mut taken = BTreeMap::new();
+    let mut set_aside: Vec<_> = objects.extract_if(.., |it| record.upkeep.set_aside.contains(it)).collect();
     for segment in objects {
         let Seal { first_offset, next_offset, .. } = segment.seal.unwrap_or_default();
         let overlaps = taken.range(..next_offset).next_back().is_some_and(|(_, end)| *end > first_offset);
@@ -251,6 +252,8 @@ fn put_partition(
             // After a segment that is all deleted, the deleted messages that follow it would pass for lost ones.
             if next_offset > record.start {
                 catalog.apply(Change::Segment(segment));
+            } else if record.defers(&segment) {
+                set_aside.push(segment);
             }
         }
     }
@@ -263,11 +266,24 @@ fn put_partition(
     let is_tiered = |number| catalog.log(id, LogKind::Messages).any(|tiered| tiered.id.number >= number);
     let was_open = old.log(id, LogKind::Messages).any(|open| open.seal.is_none() && !is_tiered(open.id.number));
     let next_segments = record.next_segments.map(|number| number.max(newest) + jumps * JUMP);
-    let lost =
-        without(without(catalog.gaps(id, base..known_end), &record.upkeep.holes), std::slice::from_ref(&(base..start)));
-    let Upkeep { compacted_to, holes, hidden, losses, .. } = catalog.with_holes(record.clone(), resumes_at).upkeep;
+    set_aside.sort_by_key(|segment| segment.id);
+    let mut lost = lost_deferred(catalog, &record, &set_aside);
+    lost.extend(without(catalog.gaps(id, base..known_end), std::slice::from_ref(&(base..start))));
+    let lost = without(lost, &record.upkeep.holes);
+    let Upkeep { compacted_to, holes, hidden, losses, mut deferrals, .. } =
+        catalog.with_holes(record.clone(), resumes_at).upkeep;
     let losses = losses + jumps * JUMP;
-    let upkeep = Upkeep { covered: next_segments[0], compacted_to, holes, hidden, losses, ..Upkeep::default() };
+    deferrals.retain(|id, _| old.subscription((record.topic, *id)).is_some_and(|it| !it.is_temporary));
+    let upkeep = Upkeep {
+        covered: next_segments[0],
+        compacted_to,
+        holes,
+        hidden,
+        losses,
+        deferrals,
+        set_aside,
+        ..Upkeep::default()
+    };
     let (number, epoch) = (record.number, Epoch(record.epoch.0 + jumps * JUMP));
     catalog.apply(Change::Partition(Partition {
         owner: None,
@@ -279,6 +295,15 @@ fn put_partition(
     }));
     let (topic, offsets) = (topic.to_owned(), start..tiered_end);
     RestoredPartition { topic, number, offsets, lost, unknown_from: known_end, was_open, resumes_at }
+}
+
+/// The offsets before a partition's start that queues wait for, and that no object has.
+fn lost_deferred(catalog: &Catalog, record: &Partition, set_aside: &[Segment]) -> Vec<Range<Offset>> {
+    let held = set_aside.iter().chain(catalog.log(record.id, LogKind::Messages)).filter_map(|segment| segment.seal);
+    let held: Vec<_> = held.map(|seal| seal.first_offset..seal.next_offset).collect();
+    let all = || std::iter::once(Offset(0)..record.start).collect();
+    let needless = without(all(), &record.deferred().cloned().collect::<Vec<_>>());
+    without(without(all(), &needless), &held).into_iter().filter(|range| !range.is_empty()).collect()
 }
 
 /// What is left of `gaps` once `holes` are taken out.

@@ -22,11 +22,13 @@ pub(super) async fn find(
     mut learn: impl FnMut(&Index) -> tidelog_proto::Result<()>,
     problems: &mut Vec<String>,
 ) -> Result<Vec<Segment>, BucketError> {
-    let mut found: Vec<_> = old.segments().filter(|it| is_whole(it, sizes)).cloned().collect();
+    let mut found: Vec<_> = old.segments_and_set_aside().filter(|it| is_whole(it, sizes)).cloned().collect();
     let mut manifests = sound_manifests(bucket, old, sizes).await?;
     let is_wanted = |name: &ObjectName| {
-        let is_known =
-            old.segment(name.segment).filter(|it| is_whole(it, sizes)).and_then(ObjectName::of) == Some(*name);
+        let set_aside = old.partition(name.segment.partition).into_iter().flat_map(|it| &it.upkeep.set_aside);
+        let is_known = set_aside
+            .chain(old.segment(name.segment))
+            .any(|it| ObjectName::of(it) == Some(*name) && is_whole(it, sizes));
         let is_gone = name.is_dead(old) || old.is_partition_deleted(name.segment.partition);
         name.kind == ObjectKind::Messages && !is_known && !is_gone
     };
@@ -47,6 +49,7 @@ pub(super) async fn find(
                     problems.push(problem);
                     continue;
                 }
+                Ok(index) if index.0.is_set_aside => continue,
                 index => index?,
             };
             // Some of a manifest's segments have been rewritten since, so the others must be taken one by one.

@@ -3,11 +3,12 @@
 use std::sync::Weak;
 
 use bookkeeper_lite::{ReadFrom, ReadLimits};
-use tidelog_proto::entry::Contents;
+use tidelog_metadata::{Catalog, Seal};
+use tidelog_proto::entry::{Contents, Entry};
 use tidelog_proto::{Epoch, Offset, PartitionId, Result, StoredBatch, Timestamp};
 
 use super::reader::stored_batch;
-use super::{OwnedPartition, Watcher, moved};
+use super::{OwnedPartition, Watcher, moved, store_failure};
 use crate::log_state::Marks;
 
 const READ_BYTES: usize = 1 << 20;
@@ -51,13 +52,22 @@ impl OwnedPartition {
         self.tail.clone().wait_for(is_there).await.map(drop).map_err(|_| moved())
     }
 
+    /// When the first message from `offset` on was stored.
+    pub(crate) async fn stored_at(&self, offset: Offset) -> Result<Option<Timestamp>> {
+        if self.context.metadata.catalog().partition(self.id).is_some_and(|record| offset < record.start) {
+            return Ok(self.read_logged(offset, 1).await?.0.first().map(|batch| batch.appended_at));
+        }
+        Ok(self.backlog_for(offset, None).await?.map(|(since, _)| since))
+    }
+
     /// Some batches from the one that holds `offset`, enough for `span` offsets if they are small, and the offset up to
     /// which there are no others. `offset` must be confirmed.
     pub(crate) async fn read_logged(&self, offset: Offset, span: usize) -> Result<(Vec<Logged>, Offset)> {
         let catalog = self.context.metadata.catalog();
         let (record, mut found) = (catalog.partition(self.id).ok_or_else(moved)?, None);
-        if offset < record.start {
-            return Ok((Vec::new(), record.start));
+        let next_kept = record.next_deferred(offset).map_or(record.start, |next| next.min(record.start));
+        if offset < next_kept {
+            return Ok((Vec::new(), next_kept));
         }
         if offset >= catalog.compactable_end(record) {
             self.context.cache.read((self.id, self.epoch), offset, |stored, appended_at| {
@@ -70,9 +80,7 @@ impl OwnedPartition {
             return Ok((vec![found], reached));
         }
         let limits = ReadLimits { max_bytes: READ_BYTES, max_messages: span };
-        let Some((seal, entries)) =
-            Box::pin(self.read_entries(|seal| seal.next_offset > offset, ReadFrom::Offset(offset), limits)).await?
-        else {
+        let Some((seal, entries)) = Box::pin(self.read_entries_or_set_aside(offset, limits)).await? else {
             let hole = record.upkeep.holes.iter().find(|hole| hole.contains(&offset));
             return Ok((Vec::new(), hole.ok_or_else(moved)?.end));
         };
@@ -88,5 +96,35 @@ impl OwnedPartition {
             }));
         }
         Ok((batches, reached))
+    }
+
+    async fn read_entries_or_set_aside(
+        &self,
+        offset: Offset,
+        limits: ReadLimits,
+    ) -> Result<Option<(Seal, Vec<Entry>)>> {
+        let (from, reaches) = (ReadFrom::Offset(offset), |seal: &Seal| seal.next_offset > offset);
+        let set_aside = |catalog: &Catalog| {
+            catalog
+                .partition(self.id)?
+                .upkeep
+                .set_aside
+                .iter()
+                .find(|it| it.seal.as_ref().is_some_and(reaches))
+                .cloned()
+        };
+        loop {
+            let catalog = self.context.metadata.catalog();
+            if let Some(segment) = set_aside(&catalog) {
+                let entries = self.context.objects.read(&catalog, &segment, from, limits).await;
+                return Ok(segment.seal.zip(Some(entries.map_err(store_failure)?)));
+            }
+            drop(catalog);
+            let read = self.read_entries(reaches, from, limits).await;
+            // Had the message been set aside meanwhile, the read would have passed it over.
+            if set_aside(&self.context.metadata.catalog()).is_none() {
+                return read;
+            }
+        }
     }
 }

@@ -79,11 +79,7 @@ impl OwnedPartition {
     }
 
     /// When the first message from `offset` on was stored, and the size of the segments after the one that it is in.
-    pub(crate) async fn backlog(&self, offset: Offset) -> Result<Option<(Timestamp, u64)>> {
-        self.backlog_for(offset, None).await
-    }
-
-    /// The same, without the private entries that are meant for another than `reader`, if there is one.
+    /// The private entries that are meant for another than `reader`, if there is one, are left out.
     pub(crate) async fn backlog_for(
         &self,
         mut offset: Offset,

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tidelog_env::backoff::Backoff;
-use tidelog_metadata::{Catalog, NodeRole, Partition, Subscription, SubscriptionCommand, SubscriptionKey, Topic};
+use tidelog_metadata::{Catalog, NodeRole, Partition, Subscription, SubscriptionKey, Topic};
 use tidelog_proto::wire::state::v1::QueueRecord;
 use tidelog_proto::{LogKind, NodeId, Offset, Release, Result, Timestamp};
 use tokio::sync::Notify;
@@ -28,9 +28,6 @@ pub(super) const RETRY: Backoff = Backoff::new(Duration::from_millis(20), Durati
 
 /// The wall clock may jump, so no sleep is trusted for longer.
 const LONGEST_SLEEP: Duration = Duration::from_secs(5);
-
-/// A floor is told to metadata this often while retention waits for it, and otherwise that often.
-const FLOOR_GAPS: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(60));
 
 pub(super) struct Live {
     pub(super) host: Arc<Host>,
@@ -73,9 +70,10 @@ impl Live {
         let (key, id) = (subscription.key, host.partition.tenure().0);
         let (topic, record) = catalog.topic(key.0).zip(catalog.partition(id)).ok_or_else(moved)?;
         let (terms, start, holes) = (terms(host, catalog, record, topic, subscription), record.start.0, &holes(record));
-        let restored = host
-            .partition
-            .with_marks(|end, marks| Queue::restore(&terms, records, Log { start, end: end.0, holes, marks }));
+        let deferral = record.upkeep.deferrals.get(&key.1);
+        let restored = host.partition.with_marks(|end, marks| {
+            Queue::restore(&terms, records, Log { start, end: end.0, holes, marks, deferral })
+        });
         let restored = restored.ok_or_else(moved)??;
         let first_round = restored.is_none().then(|| host.rounds.ask(key.1, false));
         let queue = restored.unwrap_or_else(|| Queue::new(terms, catalog.floor(id, key.1)));
@@ -159,7 +157,8 @@ impl Live {
             if !is_known {
                 state.queue.handle_terms(terms(&self.host, &catalog, record, topic, subscription), marks);
             }
-            let log = Log { start: record.start.0, end: end.0, holes: &holes(record), marks };
+            let deferral = record.upkeep.deferrals.get(&self.key.1);
+            let log = Log { start: record.start.0, end: end.0, holes: &holes(record), marks, deferral };
             state.queue.handle_log(log, catalog.floor(record.id, self.key.1));
             if !is_known {
                 // A seek in any partition can bring back messages from before a growth.
@@ -247,29 +246,6 @@ impl Live {
                     backoff.pause(self.host.router.env()).await;
                 }
             }
-        }
-    }
-
-    async fn tell_floor(&self) -> Result<Infallible> {
-        let (metadata, (partition, subscription)) =
-            (self.host.router.metadata(), (self.host.partition.tenure().0, self.key.1));
-        let mut told_at = Instant::now();
-        loop {
-            let has_risen = |queue: &mut Queue, it: &Moment<'_>| {
-                let (floor, known) = (queue.floor(), it.catalog.floor(partition, subscription));
-                let passed =
-                    it.catalog.first_sealed(partition, LogKind::Messages, |seal| seal.next_offset > known.offset);
-                let frees =
-                    passed.and_then(|segment| segment.seal).is_some_and(|seal| seal.next_offset <= floor.offset);
-                (floor.offset > known.offset).then_some((floor, frees || it.topic.settings.drop_settled))
-            };
-            let (floor, is_awaited) = self.chore(has_risen).await?;
-            if is_awaited || told_at.elapsed() >= FLOOR_GAPS.1 {
-                self.stored(false).await?;
-                drop(metadata.propose(SubscriptionCommand::RaiseFloor { partition, subscription, floor }.into()).await);
-                told_at = Instant::now();
-            }
-            sleep(FLOOR_GAPS.0).await;
         }
     }
 }

@@ -6,6 +6,7 @@
 //! the queues on the subscription's [`agenda`].
 
 mod agenda;
+mod floors;
 mod holdovers;
 mod host;
 mod hosts;

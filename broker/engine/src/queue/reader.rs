@@ -162,7 +162,7 @@ impl Audience {
             Some(catalog.first_sealed(id, LogKind::Messages, |seal| seal.next_offset.0 > offset)?.object?.claim)
         };
         let is_current = |opened: &Opened| {
-            catalog.partition(id).is_some_and(|record| record.keeps(Offset(offset)..Offset(offset + 1)))
+            catalog.partition(id).is_some_and(|record| record.keeps_for_queues(Offset(offset)))
                 && opened.compacted_by == compacted_by(offset)
         };
         if let Some(opened) = recent.get(id, offset).filter(is_current) {

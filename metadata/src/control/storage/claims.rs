@@ -7,6 +7,7 @@ use std::ops::RangeInclusive;
 
 use tidelog_proto::{ClaimId, LogKind, NodeId, Offset, PartitionId, Timestamp};
 
+use super::aside;
 use crate::control::assignment::is_up;
 use crate::control::conflict;
 use crate::{Catalog, Change, Claim, NodeRole, Object, Refusal, Seal, Segment, Store, Turn, Work};
@@ -32,7 +33,7 @@ impl Lane {
     pub(super) fn of(work: Work) -> Self {
         match work {
             Work::Upload => Self::Uploads,
-            Work::Merge | Work::Compact => Self::Rewrites,
+            Work::Merge | Work::Compact | Work::SetAside => Self::Rewrites,
             Work::Archive | Work::Recall => Self::Manifests,
         }
     }
@@ -99,7 +100,7 @@ pub(in crate::control) fn revoke_through(draft: &mut Catalog, partition: Partiti
     touched.map(|claim| claim.id).collect::<Vec<_>>().into_iter().for_each(|id| revoke(draft, id));
 }
 
-fn revoke(draft: &mut Catalog, id: ClaimId) {
+pub(super) fn revoke(draft: &mut Catalog, id: ClaimId) {
     draft.apply(Change::ClaimRemoved(id));
     draft.apply(Change::Store(Store { broken_claims: draft.store().broken_claims + 1, ..draft.store().clone() }));
 }
@@ -109,14 +110,19 @@ pub(in crate::control) fn store_object(
     id: ClaimId,
     partition: PartitionId,
     numbers: RangeInclusive<u64>,
-    seal: Seal,
-    object: Object,
+    (seal, object): (Seal, Object),
+    now: Timestamp,
 ) -> Result<(), Refusal> {
     let (first, last) = numbers.into_inner();
     let Some(claim) = draft.claim(id).cloned() else {
-        let is_repeat = draft.log(partition, LogKind::Messages).any(|segment| segment.object == Some(object));
+        let set_aside = draft.partition(partition).into_iter().flat_map(|it| &it.upkeep.set_aside);
+        let is_repeat =
+            draft.log(partition, LogKind::Messages).chain(set_aside).any(|segment| segment.object == Some(object));
         return if is_repeat { Ok(()) } else { Err(conflict(format!("claim {id} has ended"))) };
     };
+    if claim.work == Work::SetAside {
+        return aside::store(draft, &claim, first, (seal, object), now);
+    }
     let replaced: Vec<_> = draft.log_from(claim.segment(first)).take_while(|s| s.id.number <= last).cloned().collect();
     let (Some(oldest), Some(newest)) = (replaced.first(), replaced.last()) else {
         return Err(conflict(format!("segments {first} to {last} are gone")));
@@ -137,7 +143,7 @@ pub(in crate::control) fn store_object(
             let listed: u64 = replaced.iter().map(Segment::objects).sum();
             objects().all(|it| it.is_some()) && object.manifest.is_some_and(|manifest| manifest.objects == listed)
         }
-        Work::Recall => false,
+        Work::Recall | Work::SetAside => false,
     };
     if !(is_same_range && fits && object.claim == id && [first, last].iter().all(|n| claim.segments.contains(n))) {
         return Err(conflict(format!("the object does not match segments {first} to {last} under claim {id}")));

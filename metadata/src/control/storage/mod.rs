@@ -3,6 +3,7 @@
 //! A partition is looked at when its records have changed or a time that it waits for has come, so an idle cluster
 //! costs nothing however many partitions it has. A new leader looks at each once.
 
+pub(super) mod aside;
 pub(super) mod claims;
 pub(super) mod manifests;
 mod retention;
@@ -202,7 +203,8 @@ impl StorageManager {
             Due::Never => (None, None),
         };
         let recall = manifests::recall_due(&before, partition, settings);
-        let jobs = [recall, rewrite, manifests::archive_due(&before, partition, settings)];
+        let jobs =
+            [recall, aside::due(&before, id, now), rewrite, manifests::archive_due(&before, partition, settings)];
         if let Some(job) = jobs.into_iter().flatten().find(|job| !self.is_paused(id, Lane::of(job.work), now))
             && !claims::grant(draft, id, job, now, is_wary)
         {

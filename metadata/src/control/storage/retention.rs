@@ -2,9 +2,9 @@
 
 use tidelog_proto::{LogKind, Offset, PartitionId, Release, Timestamp};
 
-use super::{ask_for_seal, claims};
+use super::{aside, ask_for_seal, claims};
 use crate::control::topic_deleted;
-use crate::{Catalog, Change, Partition, Refusal, Seal, Segment};
+use crate::{Catalog, Change, Partition, Refusal, Segment};
 
 /// Bounds one proposal. The removals bring the partition up for another look.
 const SEGMENTS_AT_ONCE: usize = 1_000;
@@ -15,8 +15,9 @@ pub(super) fn expire(draft: &mut Catalog, id: PartitionId, now: Timestamp) -> Op
     if settings.drop_settled
         && let Some(settled) = settled_by_all(draft, id)
     {
-        move_start(draft, id, settled).ok()?;
+        hide(draft, id, settled).ok()?;
     }
+    aside::forget_settled(draft, id);
     if settings.age_limit().is_some() {
         date_undated(draft, id, now);
     }
@@ -31,19 +32,27 @@ pub(super) fn expire(draft: &mut Catalog, id: PartitionId, now: Timestamp) -> Op
     let covered = sealed().take_while(|(segment, _)| segment.id.number < partition.upkeep.covered);
     for (segment, seal) in covered.take(SEGMENTS_AT_ONCE) {
         kept_bytes = kept_bytes.saturating_sub(seal.size_bytes);
-        let expires_at = settings.age_limit().zip(segment.ages_from()).map(|(limit, since)| since.plus(limit));
-        let is_deleted = seal.first_offset < partition.start && seal.next_offset <= partition.start;
-        let is_surplus = is_deleted || settings.size_limit().is_some_and(|limit| kept_bytes >= limit);
-        if !is_surplus && expires_at.is_none_or(|expiry| now < expiry) {
-            return expires_at;
+        if settings.size_limit().is_some_and(|limit| kept_bytes >= limit) {
+            aside::cut_off(draft, id, seal.next_offset);
+        } else if !has_served(&before, partition, segment, now) || partition.defers(segment) {
+            // A floor that rises brings the partition up for another look, and so does the end of a claim.
+            return expires_at(&before, segment).filter(|expiry| now < *expiry);
         }
-        // A floor that rises brings the partition up for another look.
-        if !is_surplus && before.holding_back(id, seal.next_offset).next().is_some() {
-            return None;
-        }
-        remove_oldest(draft, segment, seal);
+        remove_oldest(draft, segment);
     }
     None
+}
+
+/// Whether a sealed segment has no message left that must be kept, but for deferred ones.
+pub(super) fn has_served(catalog: &Catalog, partition: &Partition, segment: &Segment, now: Timestamp) -> bool {
+    let Some(seal) = segment.seal else { return false };
+    let is_deleted = seal.first_offset < partition.start && seal.next_offset <= partition.start;
+    let has_expired = expires_at(catalog, segment).is_some_and(|expiry| expiry <= now);
+    is_deleted || (has_expired && catalog.holding_back(partition.id, seal.next_offset).next().is_none())
+}
+
+fn expires_at(catalog: &Catalog, segment: &Segment) -> Option<Timestamp> {
+    Some(segment.ages_from()?.plus(catalog.settings_of(segment.id.partition)?.age_limit()?))
 }
 
 /// The offset before which every subscription has settled all. Any consumer may open a temporary subscription, at any
@@ -51,7 +60,7 @@ pub(super) fn expire(draft: &mut Catalog, id: PartitionId, now: Timestamp) -> Op
 fn settled_by_all(catalog: &Catalog, id: PartitionId) -> Option<Offset> {
     let topic = catalog.partition(id)?.topic;
     catalog.subscriptions_of(topic).find(|subscription| !subscription.is_temporary)?;
-    catalog.subscriptions_of(topic).map(|subscription| catalog.floor(id, subscription.key.1).offset).min()
+    catalog.subscriptions_of(topic).map(|subscription| catalog.passed(id, subscription.key.1)).min()
 }
 
 /// A segment that was recovered, or sealed before format 2, has only a broker's time. Where that lies ahead of the
@@ -73,8 +82,8 @@ fn has_deleted_messages_on_a_full_bookie(catalog: &Catalog, id: PartitionId) -> 
         && catalog.partition(id).is_some_and(|partition| partition.start > catalog.sealed_end(partition))
 }
 
-fn remove_oldest(draft: &mut Catalog, segment: &Segment, seal: Seal) {
-    let id = segment.id.partition;
+pub(super) fn remove_oldest(draft: &mut Catalog, segment: &Segment) {
+    let (id, seal) = (segment.id.partition, segment.seal.unwrap_or_default());
     claims::revoke_through(draft, id, segment.id.number);
     draft.apply(Change::SegmentRemoved(segment.id));
     if let Some(partition) = draft.partition(id) {
@@ -83,8 +92,14 @@ fn remove_oldest(draft: &mut Catalog, segment: &Segment, seal: Seal) {
     }
 }
 
-/// Hides the messages before `start` at once. Each segment goes when it has nothing else, and may be removed.
+/// Deletes the messages before `start`, whoever waits for them.
 pub(in crate::control) fn move_start(draft: &mut Catalog, id: PartitionId, start: Offset) -> Result<(), Refusal> {
+    aside::cut_off(draft, id, start);
+    hide(draft, id, start)
+}
+
+/// Hides the messages before `start` at once. Each segment goes when it has nothing else, and may be removed.
+fn hide(draft: &mut Catalog, id: PartitionId, start: Offset) -> Result<(), Refusal> {
     let partition = draft.partition(id).ok_or_else(topic_deleted)?;
     if start > partition.start {
         draft.apply(Change::Partition(starting_at(partition, partition.base(), start)));

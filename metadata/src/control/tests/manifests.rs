@@ -56,7 +56,7 @@ impl Archiving {
             Work::Compact => {
                 Command::EndClaim { claim: claim.id, result: Ok(run[run.len() - 1].seal.unwrap().next_offset) }
             }
-            Work::Upload | Work::Merge => self.leader.stored(claim, Default::default()),
+            Work::Upload | Work::Merge | Work::SetAside => self.leader.stored(claim, Default::default()),
         }
     }
 

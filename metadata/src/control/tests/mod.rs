@@ -1,4 +1,5 @@
 mod commands;
+mod deferrals;
 mod groups;
 mod growth;
 mod kafka;

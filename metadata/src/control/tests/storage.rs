@@ -82,7 +82,7 @@ impl Leader {
     }
 
     /// Creates a subscription whose floor in the first partition is `offset`.
-    fn subscribe(&mut self, offset: u64, is_temporary: bool) -> SubscriptionId {
+    pub(super) fn subscribe(&mut self, offset: u64, is_temporary: bool) -> SubscriptionId {
         let id = SubscriptionId(self.catalog.counters().last_subscription.0 + 1);
         let (name, settings) = (format!("s{id}"), Box::new(SubscriptionSettings::new("orders", "s")));
         let worker = is_temporary.then_some(Attachment { broker: NodeId(1), token: 1 });
@@ -91,13 +91,13 @@ impl Leader {
         id
     }
 
-    fn raise_floor(&mut self, subscription: SubscriptionId, offset: u64) {
+    pub(super) fn raise_floor(&mut self, subscription: SubscriptionId, offset: u64) {
         let floor = Floor { generation: 0, offset: Offset(offset) };
         self.run(SubscriptionCommand::RaiseFloor { partition: PARTITION, subscription, floor }.into());
         self.wait(TICK);
     }
 
-    fn finish_uploads(&mut self) {
+    pub(super) fn finish_uploads(&mut self) {
         for claim in self.claims().iter().filter(|claim| claim.work == Work::Upload) {
             self.run(self.stored(claim, Object::default()));
         }

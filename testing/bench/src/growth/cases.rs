@@ -5,16 +5,17 @@ use std::time::Duration;
 use anyhow::ensure;
 use futures::future::try_join_all;
 use serde_json::json;
-use tidelog_client::{Client, Message, Offset, Outcome, Producer, ProducerOptions, WorkerOptions};
+use tidelog_client::{Client, Message, Outcome, Producer, ProducerOptions, SettingsChange, WorkerOptions};
 use tidelog_harness::{Cluster, Node};
 use tokio::time::{Instant, sleep};
 
 use super::Figures;
+use crate::committers::Committers;
 use crate::noise::Noise;
 use crate::report::{mebibytes, median};
 use crate::rig::TOPIC;
 
-const BODY_BYTES: usize = 1024;
+pub(super) const BODY_BYTES: usize = 1024;
 
 /// At every size. With the default of 32 MiB, 10,000 partitions could hold no more than three messages each.
 const BUFFER_BYTES: usize = 256 << 20;
@@ -108,7 +109,7 @@ pub(super) async fn restart(megabytes: u32) -> anyhow::Result<Figures> {
     Ok(vec![("until it is ready, ms", median(times, |time| *time)), ("its memory then, MiB", mebibytes(memory_bytes))])
 }
 
-/// Every broker sends heartbeats, and gets every change to the catalog. Here a change is a committed offset.
+/// Every broker sends heartbeats, and gets every change to the catalog. Here that is a topic's new setting.
 pub(super) async fn brokers(count: u32, duration: Duration) -> anyhow::Result<Figures> {
     let (cluster, client) = start(count as usize, 1).await?;
     let leader = std::slice::from_ref(cluster.metadata_leader());
@@ -120,11 +121,14 @@ pub(super) async fn brokers(count: u32, duration: Duration) -> anyhow::Result<Fi
     sleep(duration).await;
     let idle = shares_since(started, before);
 
-    let producer = client.producer(TOPIC, ProducerOptions::default()).await?;
-    publish_while(&producer, |sent| sent == 0).await?;
     let (started, before, mut changes) = (Instant::now(), busy_seconds(), 0);
     while changes == 0 || started.elapsed() < duration {
-        client.commit_offsets("group", TOPIC, [(0, Offset(changes % 2))]).await?;
+        client
+            .update_topic(
+                TOPIC,
+                SettingsChange { retention_bytes: Some(1 << (30 + changes % 2)), ..Default::default() },
+            )
+            .await?;
         changes += 1;
     }
     let (busy, per_second) = (shares_since(started, before), changes as f64 / started.elapsed().as_secs_f64());
@@ -138,6 +142,29 @@ pub(super) async fn brokers(count: u32, duration: Duration) -> anyhow::Result<Fi
     ])
 }
 
+/// Each member commits in a partition of its own, one commit at a time.
+pub(super) async fn commits(brokers: u32, members: u32, duration: Duration) -> anyhow::Result<Figures> {
+    let (cluster, _) = start(brokers as usize, members).await?;
+    let (servers, leader) = (cluster.servers(), std::slice::from_ref(cluster.metadata_leader()));
+    let measure = async |group, servers: &[String]| {
+        let committers = Committers::join(servers, (group, TOPIC), members).await?;
+        let busy = || [cpu_time(cluster.nodes()), cpu_time(leader)];
+        let (before, commits) = (busy(), committers.commit_for(duration).await? as f64);
+        let each = |part: usize| (busy()[part] - before[part]).as_secs_f64() * 1e6 / commits;
+        anyhow::Ok([commits / duration.as_secs_f64(), each(0), each(1)])
+    };
+    let (at_three, at_all) =
+        (measure("at-three", &servers[..servers.len().min(3)]).await?, measure("at-all", &servers).await?);
+    Ok(vec![
+        ("commits a second, with the members at three brokers", at_three[0]),
+        ("  the cluster's processor time for each, µs", at_three[1]),
+        ("  the metadata leader's, µs", at_three[2]),
+        ("with the members spread over all brokers", at_all[0]),
+        ("  the cluster's processor time for each, µs", at_all[1]),
+        ("  the metadata leader's, µs", at_all[2]),
+    ])
+}
+
 pub(super) async fn start(brokers: usize, partitions: u32) -> anyhow::Result<(Cluster, Client)> {
     let cluster = Cluster::start(3, 3, brokers);
     cluster.create_topic(TOPIC, json!({ "partitions": partitions }));
@@ -146,7 +173,7 @@ pub(super) async fn start(brokers: usize, partitions: u32) -> anyhow::Result<(Cl
 }
 
 /// Publishes to each partition in turn, and returns how many messages are confirmed.
-async fn publish_while(producer: &Producer, wants_more: impl Fn(u64) -> bool) -> anyhow::Result<u64> {
+pub(super) async fn publish_while(producer: &Producer, wants_more: impl Fn(u64) -> bool) -> anyhow::Result<u64> {
     let (mut noise, mut sent, partitions) = (Noise::new(BODY_BYTES), 0, u64::from(producer.partitions()));
     while wants_more(sent) {
         producer.send_to((sent % partitions) as u32, Message::new(noise.next_body())).await?;

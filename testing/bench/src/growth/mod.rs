@@ -1,6 +1,9 @@
 //! `tidelog-bench growth`: each kind of load at one size and at ten times that, on a fresh cluster each time.
 
 mod cases;
+mod history;
+mod keeping;
+mod readers;
 mod unused;
 
 use std::fmt;
@@ -50,6 +53,16 @@ enum Kind {
     Queues,
     /// 10,000 and 100,000 partitions, of which one in a hundred is used
     Idle,
+    /// A week of hourly segments, and ten weeks, in 1,000 and 10,000 partitions
+    Weeks,
+    /// Of 1,000 members, in a cluster of 3, 10 and 100 brokers
+    Commits,
+    /// 20 and 200 of messages of 8 MiB, at each door
+    Readers,
+    /// 20,000 and 200,000 that a partition remembers when three messages are tiered
+    Ids,
+    /// 100 and 1,000 megabytes after a message that is delayed for a year
+    Delayed,
 }
 
 /// Each with its name and unit.
@@ -64,11 +77,14 @@ impl Growth {
         for &kind in if self.kinds.is_empty() { Kind::value_variants() } else { &self.kinds } {
             let sizes: &[u32] = match kind {
                 Kind::Partitions => &[10, 1_000, 10_000],
-                Kind::Connections => &[100, 1_000],
+                Kind::Connections | Kind::Delayed => &[100, 1_000],
                 Kind::Subscriptions | Kind::Brokers => &[10, 100],
-                Kind::Megabytes | Kind::Topics | Kind::Polls | Kind::Queues => &[1_000, 10_000],
+                Kind::Megabytes | Kind::Topics | Kind::Polls | Kind::Queues | Kind::Weeks => &[1_000, 10_000],
                 Kind::Receives => &[1, 1_000, 10_000],
                 Kind::Idle => &[10_000, 100_000],
+                Kind::Commits => &[3, 10, 100],
+                Kind::Readers => &[20, 200],
+                Kind::Ids => &[20_000, 200_000],
             };
             let measure = |size: &u32| {
                 let size = size.div_ceil(self.shrink.get());
@@ -92,6 +108,11 @@ impl Growth {
             Kind::Polls => unused::polls(size, self.duration).await,
             Kind::Queues => unused::queues(size).await,
             Kind::Idle => unused::idle(size, self.duration).await,
+            Kind::Weeks => history::weeks(size, self.duration).await,
+            Kind::Commits => cases::commits(size, 1_000u32.div_ceil(self.shrink.get()), self.duration).await,
+            Kind::Readers => readers::readers(size, self.duration).await,
+            Kind::Ids => keeping::ids(size).await,
+            Kind::Delayed => keeping::delayed(size).await,
         }
     }
 }

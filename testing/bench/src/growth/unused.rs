@@ -123,11 +123,16 @@ pub(super) async fn idle(partitions: u32, duration: Duration) -> anyhow::Result<
     let share = busiest.div_duration_f64(started.elapsed());
     let largest_bytes = cluster.nodes().map(|node| node.process().memory_bytes()).max().unwrap_or(0);
 
+    let (before, scrapes) = (cpu_time(cluster.nodes()), cluster.brokers.len() as u32);
+    ensure!(cluster.brokers.iter().all(|broker| broker.get("/metrics").status == 200), "a scrape has failed");
+    let scrape = (cpu_time(cluster.nodes()) - before) / scrapes;
+
     cluster.brokers[0].kill();
     let longest = publish_to_all().await?.into_iter().max().unwrap_or_default();
     Ok(vec![
         ("the largest node, MiB", mebibytes(largest_bytes)),
         ("the busiest node while idle, % of a core", 100.0 * share),
+        ("the cluster's processor time for a scrape, ms", milliseconds(scrape)),
         ("until the used ones serve after a broker's death, ms", milliseconds(longest)),
     ])
 }

@@ -6,6 +6,7 @@
 
 mod backlog;
 mod clearing;
+mod deferring;
 mod delivering;
 mod describing;
 mod endings;
@@ -26,7 +27,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
-use tidelog_metadata::{Attachment, Floor, Sleeper, Upkeep};
+use tidelog_metadata::{Attachment, Deferral, Floor, Sleeper, Upkeep};
 use tidelog_proto::subscription::SubscriptionSettings;
 use tidelog_proto::wire::state::v1::Tally;
 use tidelog_proto::{ClaimId, Timestamp};
@@ -123,6 +124,8 @@ pub(super) struct Log<'a> {
     /// Offsets that have been lost or jumped over, in order. Those before the start may be missing.
     pub(super) holes: &'a [Range<u64>],
     pub(super) marks: &'a Marks,
+    /// What it keeps for this queue, wherever its start is.
+    pub(super) deferral: Option<&'a Deferral>,
 }
 
 /// A partition's latest compaction.
@@ -196,6 +199,7 @@ impl Queue {
             self.backlog.endings = std::mem::replace(self, fresh).backlog.endings.before(floor.offset.0);
         }
         self.pass_over(floor.offset.0);
+        log.deferral.into_iter().for_each(|deferral| self.take_in_deferred(deferral));
         self.follow_log(log);
     }
 
@@ -306,9 +310,9 @@ impl Queue {
 
     fn follow_log(&mut self, log: Log<'_>) {
         self.take_in(log);
-        for gone in std::iter::once(&(0..log.start)).chain(log.holes) {
+        for gone in log.passed().chain(log.holes.iter().cloned()) {
             if offset_set::starting_at(&self.backlog.unsettled, gone.start).next().is_some_and(|it| it < gone.end) {
-                self.remove(offset_set::within(&self.backlog.unsettled, gone.clone()));
+                self.remove(offset_set::within(&self.backlog.unsettled, gone));
             }
         }
     }
@@ -320,7 +324,7 @@ impl Queue {
         self.backlog.settle(&removed);
     }
 
-    fn take_in(&mut self, Log { start, end, holes, marks }: Log<'_>) {
+    fn take_in(&mut self, Log { start, end, holes, marks, deferral }: Log<'_>) {
         while self.backlog.taken_in < end {
             let from = self.backlog.taken_in;
             let hole = holes.iter().find(|hole| hole.end > from).cloned().unwrap_or(end..end);
@@ -333,7 +337,11 @@ impl Queue {
                 continue;
             }
             backlog.taken_in = hole.end.min(end);
-            let (all, [marked, urgent]) = (offset_set::of_range(from..to), marks.within(from..to));
+            let (all, [mut marked, urgent]) = (offset_set::of_range(from..to), marks.within(from..to));
+            if deferral.is_some() {
+                // Marks are not kept from before the start.
+                marked.insert_range(from..to.min(start));
+            }
             let SubscriptionSettings { filter, ttl, .. } = &*self.terms.settings;
             let unsorted =
                 if filter.is_empty() && ttl.is_zero() && !self.terms.is_compacted { marked } else { all.clone() };

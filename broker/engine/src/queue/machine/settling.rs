@@ -105,7 +105,7 @@ impl Queue {
         cancelled.len()
     }
 
-    pub(super) fn is_settled(&self, offset: u64) -> bool {
+    pub(crate) fn is_settled(&self, offset: u64) -> bool {
         offset < self.backlog.taken_in && !self.backlog.unsettled.contains(offset)
     }
 

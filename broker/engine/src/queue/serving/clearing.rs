@@ -66,8 +66,9 @@ pub(super) async fn preview_seek(live: &Live, offset: u64, deadline: Instant) ->
     let end = live.look(|queue, _| queue.taken_in())?;
     live.until(deadline, |queue| queue.is_sorted_to(end)).await?;
     let (affected, settled) = live.look(|queue, it| {
-        let holes = it.catalog.partition(live.host.partition.tenure().0).map(crate::queue::live::holes);
-        (queue.skipped_by_seek(offset), queue.settled_from(offset, &holes.unwrap_or_default()))
+        let partition = it.catalog.partition(live.host.partition.tenure().0);
+        let (start, holes) = partition.map(|it| (it.start.0, crate::queue::live::holes(it))).unwrap_or_default();
+        (queue.skipped_by_seek(offset), queue.settled_from(offset.max(start), &holes))
     })?;
     let repeated = timeout_at(deadline, count_meant(live, settled)).await.ok().transpose()?;
     Ok(wire::Answer { affected, repeated, ..Default::default() })

@@ -166,8 +166,8 @@ async fn count(live: &Live, tells_keys_apart: bool) -> Result<wire::Answer> {
     })?;
     counts.scanning |= !matches!(checked, Ok(Ok(())));
     if counts.backlog > 0
-        && let Ok(Ok(Some((since, _)))) =
-            timeout_at(deadline + COUNT_PATIENCE, live.host.partition.backlog(floor.offset)).await
+        && let Ok(Ok(Some(since))) =
+            timeout_at(deadline + COUNT_PATIENCE, live.host.partition.stored_at(floor.offset)).await
     {
         counts.oldest_age = Some(duration_to_wire(live.host.router.now().since(since)));
     }
@@ -201,9 +201,12 @@ async fn explain(live: &Live, offset: u64, deadline: Instant) -> Result<wire::An
     } else {
         live.until(deadline, |queue| queue.look_through(offset)).await?;
         let read = live.audience()?.facts(&live.host, &[offset]).await?;
-        match read.facts.first() {
+        let is_passed = live.look(|queue, it| {
+            queue.is_settled(offset) && it.catalog.partition(live.host.slot.0).is_some_and(|it| offset < it.start.0)
+        })?;
+        match read.facts.first().filter(|_| !is_passed) {
             Some(facts) => live.look(|queue, _| queue.explain(*facts))?,
-            None if read.others > 0 => {
+            None if read.others > 0 && !is_passed => {
                 plain("filtered", "it does not pass the filter, or was redriven to another subscription")
             }
             None => plain("removed", "retention, compaction or a loss has removed it"),

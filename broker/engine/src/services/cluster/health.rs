@@ -65,7 +65,7 @@ fn add_publishing(cluster: &mut v1::GetClusterResponse, catalog: &Catalog) {
         (up < majority_of(segment.ensemble.len())).then_some(partition.topic)
     };
     let not_taken_over: BTreeSet<_> =
-        catalog.segments().filter(|it| it.seal.is_none()).filter_map(awaiting_bookies).collect();
+        catalog.segments_on_bookies().filter(|it| it.seal.is_none()).filter_map(awaiting_bookies).collect();
 
     let mut stopped = BTreeMap::<_, Vec<_>>::new();
     for topic in catalog.topics() {
@@ -155,18 +155,11 @@ fn add_store(cluster: &mut v1::GetClusterResponse, catalog: &Catalog) {
     if url.is_empty() {
         return;
     }
-    let mut store = v1::Store { url: url.clone(), problem: problem.clone(), ..v1::Store::default() };
-    for segment in catalog.segments().filter(|segment| segment.id.log == LogKind::Messages) {
-        match (segment.object, segment.seal) {
-            (Some(object), _) => {
-                (store.objects, store.tiered_bytes) =
-                    (store.objects + segment.objects(), store.tiered_bytes + object.size_bytes)
-            }
-            (None, Some(seal)) => {
-                (store.lag_segments, store.lag_bytes) = (store.lag_segments + 1, store.lag_bytes + seal.size_bytes)
-            }
-            (None, None) => {}
-        }
+    let (objects, tiered_bytes) = catalog.tiered();
+    let mut store =
+        v1::Store { url: url.clone(), problem: problem.clone(), objects, tiered_bytes, ..v1::Store::default() };
+    for seal in catalog.segments_on_bookies().filter(|it| it.id.log == LogKind::Messages).filter_map(|it| it.seal) {
+        (store.lag_segments, store.lag_bytes) = (store.lag_segments + 1, store.lag_bytes + seal.size_bytes)
     }
     cluster.problems.extend((!problem.is_empty()).then(|| format!("tiering fails: {problem}")));
     cluster.store = Some(store);
@@ -191,7 +184,9 @@ impl Copies {
         let lacks = |id: NodeId| reports.get(&id).map_or(0, |report| report.missing_copies);
         let reported = reports.keys().filter(|id| serves(**id)).map(|id| lacks(*id)).sum();
         let mut copies = Self { missing: reported, ..Self::default() };
-        for segment in catalog.segments().filter(|segment| segment.seal.is_none_or(|seal| seal.end > EntryId(0))) {
+        for segment in
+            catalog.segments_on_bookies().filter(|segment| segment.seal.is_none_or(|seal| seal.end > EntryId(0)))
+        {
             let sealed = segment.seal.is_some();
             copies.wanted += catalog.members_wanted(segment) as u64;
             // A report does not say which copies are incomplete, so none of that bookie's is relied on.

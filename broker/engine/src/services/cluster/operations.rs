@@ -122,7 +122,7 @@ fn check_decommission(catalog: &Catalog, bookie: &Node) -> Result<()> {
         return Err(Error::new(ErrorCode::NotEnoughBookies, why));
     }
     if !bookie.up
-        && let Some(segment) = catalog.segments().find(|segment| segment.ensemble == [bookie.id])
+        && let Some(segment) = catalog.segments_on_bookies().find(|segment| segment.ensemble == [bookie.id])
         && let Some(topic) = catalog.partition(segment.id.partition).and_then(|record| catalog.topic(record.topic))
     {
         let why = format!(

@@ -9,7 +9,7 @@ use tidelog_metadata::{Subscription, SubscriptionCommand};
 use tidelog_proto::wire::queue::v1::question::Question;
 use tidelog_proto::wire::queue::v1::{self as wire, Clearing};
 use tidelog_proto::wire::v1;
-use tidelog_proto::{Error, ErrorCode, Offset, Release, Result};
+use tidelog_proto::{Error, ErrorCode, Offset, Position, Release, Result};
 
 use super::Lookup::Latest;
 use super::Subscriptions;
@@ -61,15 +61,29 @@ impl Subscriptions {
         request: &v1::SeekSubscriptionRequest,
     ) -> Result<v1::SeekSubscriptionResponse> {
         let topic = self.router.topic_with(&request.topic, request.offsets.keys().copied()).await?;
-        let starts = match request.to {
+        // The messages that have been set aside for it lie before the start.
+        let before_start = |number: u32| {
+            let (catalog, id) = (self.router.catalog(), topic.partitions[number as usize]);
+            catalog.partition(id).map(|it| it.start_for(subscription.key.1)..it.start).unwrap_or_default()
+        };
+        let starts: Vec<_> = match request.to {
             Some(to) if request.offsets.is_empty() => {
                 let reader = Reader::of_subscription(subscription.key.1);
-                self.router.resolve(&topic, (0..topic.settings.partitions).collect(), to.try_into()?, reader).await?
+                let to = to.try_into()?;
+                let starts = self.router.resolve(&topic, (0..topic.settings.partitions).collect(), to, reader).await?;
+                let reach_back = |(number, offset)| match before_start(number) {
+                    kept if offset <= kept.end && matches!(to, Position::Earliest | Position::Time(_)) => {
+                        (number, kept.start)
+                    }
+                    _ => (number, offset),
+                };
+                starts.into_iter().map(reach_back).collect()
             }
             None if !request.offsets.is_empty() => {
                 let bounds = self.router.bounds(&topic).await;
                 let check = |(&number, &offset)| match bounds.check(number, Offset(offset)) {
                     Ok(offset) => Ok((number, offset)),
+                    Err(_) if before_start(number).contains(&Offset(offset)) => Ok((number, Offset(offset))),
                     Err(error) => Err(error.within(format_args!("partition {number}"))),
                 };
                 request.offsets.iter().map(check).collect::<Result<_>>()?

@@ -120,7 +120,7 @@ pub(crate) fn describe_topic(catalog: &Catalog, topic: &Topic, survey: &GetEndsR
     let partitions = topic.partitions.iter().filter_map(|id| catalog.partition(*id)).map(|partition| {
         let owner = partition.owner.and_then(|owner| catalog.node(owner));
         let (mut bookie_bytes, mut tiered_bytes) = (survey.open_bytes.get(&partition.number).copied().unwrap_or(0), 0);
-        for segment in catalog.log(partition.id, LogKind::Messages) {
+        for segment in catalog.log(partition.id, LogKind::Messages).chain(&partition.upkeep.set_aside) {
             match segment.object {
                 Some(object) => tiered_bytes += object.size_bytes,
                 None => bookie_bytes += segment.seal.map_or(0, |seal| seal.size_bytes),

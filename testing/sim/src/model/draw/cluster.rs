@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use tidelog_metadata::{Catalog, MetadataClient, Upkeep};
+use tidelog_metadata::{Catalog, Deferral, MetadataClient, Upkeep};
 use tidelog_proto::access::Right;
 use tidelog_proto::wire::v1;
 use tidelog_test_disk::MemoryDisk;
@@ -270,8 +270,15 @@ impl Sequence {
         for (topic, name, _) in self.model.queues() {
             let known = catalog.topic_named(topic).with_context(|| format!("topic {topic} has gone"))?;
             let id = catalog.subscription_named(known.id, name).with_context(|| format!("{name} has gone"))?.key.1;
-            let floors = (0..).zip(&known.partitions).map(|(number, it)| (number, catalog.floor(*it, id).offset.0));
+            let floors = (0..).zip(&known.partitions).map(|(number, it)| (number, catalog.passed(*it, id).0));
             aftermath.floors.insert((topic.clone(), name.clone()), floors.collect());
+            let deferred = aftermath.deferred.entry((topic.clone(), name.clone())).or_default();
+            for partition in known.partitions.iter().filter_map(|it| catalog.partition(*it)) {
+                let Some(Deferral { end, offsets }) = partition.upkeep.deferrals.get(&id) else { continue };
+                let floor = catalog.floor(partition.id, id).offset;
+                let offsets = offsets.iter().flat_map(|range| range.start.max(floor).0..range.end.min(*end).0);
+                deferred.extend(offsets.map(|offset| (partition.number, offset)));
+            }
         }
         Ok(aftermath)
     }

@@ -238,7 +238,7 @@ impl Queue {
 }
 
 impl Snapshot {
-    fn queue(&self, topic: &str, name: &str) -> Option<&SeenQueue> {
+    pub(super) fn queue(&self, topic: &str, name: &str) -> Option<&SeenQueue> {
         self.topics.get(topic)?.queues.get(name)
     }
 

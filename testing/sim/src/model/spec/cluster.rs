@@ -19,6 +19,8 @@ pub(crate) struct Aftermath {
     pub(crate) ends: BTreeMap<(String, u32), u64>,
     /// By topic and subscription, the oldest message of each partition that it was last known not to have settled.
     pub(crate) floors: BTreeMap<(String, String), Vec<Place>>,
+    /// The same for the messages before those that it was known to have deferred.
+    pub(crate) deferred: BTreeMap<(String, String), Vec<Place>>,
     /// The metadata nodes' disks were lost too, and the catalog comes from the bucket.
     pub(crate) is_recovery: bool,
 }
@@ -108,7 +110,9 @@ impl Model {
             let lost = Vec::from_iter(log.entries.range(offsets.clone()).map(|(offset, _)| *offset));
             ensure!(lost.iter().all(|offset| *offset >= log.tiered_end), "{topic} has lost {lost:?}, though tiered");
             lost.into_iter().for_each(|offset| self.remove(topic, (*partition, offset)));
-            self.topic_mut(topic)?.logs[*partition as usize].passed.retain(|offset, _| !offsets.contains(offset));
+            let passed =
+                self.topic_mut(topic)?.logs[*partition as usize].passed.extract_if(offsets.clone(), |_, _| true);
+            Vec::from_iter(passed).into_iter().for_each(|(offset, _)| self.remove(topic, (*partition, offset)));
         }
         for ((topic, partition), end) in &aftermath.ends {
             let log = &mut self.topic_mut(topic)?.logs[*partition as usize];
@@ -120,6 +124,14 @@ impl Model {
             let (logs, queue) = (self.topic(topic)?.logs.clone(), self.queue_mut(topic, name)?);
             let unsettled = queue.places(|_| true);
             floors.iter().for_each(|floor| queue.start_at(*floor, &logs[floor.0 as usize]));
+            for place in &aftermath.deferred[&(topic.clone(), name.clone())] {
+                let log = &logs[place.0 as usize];
+                log.entries
+                    .get(&place.1)
+                    .or(log.passed.get(&place.1))
+                    .into_iter()
+                    .for_each(|it| queue.take_in(*place, it));
+            }
             ensure!(
                 unsettled.iter().all(|it| queue.jobs.contains_key(it)),
                 "{name} of {topic} skips some of {unsettled:?}"

@@ -236,7 +236,14 @@ impl Model {
 
     fn move_start(&mut self, topic: &str, partition: u32, start: u64) {
         let log = &mut self.topics.get_mut(topic).expect("the rule has found it").logs[partition as usize];
-        log.pass_to(start).into_iter().for_each(|offset| self.remove(topic, (partition, offset)));
+        let mut gone = BTreeSet::from_iter(log.pass_to(start).into_iter().map(|offset| (partition, offset)));
+        gone.extend(
+            self.topics[topic]
+                .queues
+                .values()
+                .flat_map(|it| it.jobs.range((partition, 0)..(partition, start)).map(|job| job.0)),
+        );
+        gone.into_iter().for_each(|place| self.remove(topic, place));
     }
 }
 
@@ -297,6 +304,10 @@ impl Entry {
     /// A message that is dated in the future must not spoil the lookups of those after it.
     fn time(&self) -> Timestamp {
         self.message.timestamp.map_or(self.stored_at, |dated| dated.min(self.stored_at))
+    }
+
+    fn is_delayed_for_long(&self) -> bool {
+        self.message.deliver_at > Some(self.stored_at.plus(Duration::from_secs(600)))
     }
 
     fn is_letter_of(&self, queue: &Queue) -> bool {

@@ -149,9 +149,16 @@ impl Queue {
 
     /// Forgets all about one partition's messages, and takes those from `offset` on as new.
     pub(super) fn start_at(&mut self, (partition, offset): Place, log: &Log) {
-        self.jobs.retain(|place, _| place.0 != partition);
+        let before = self.jobs.extract_if(.., |place, _| place.0 == partition);
+        let set_aside = Vec::from_iter(before.filter(|(place, _)| (offset..log.start).contains(&place.1)));
+        set_aside.into_iter().for_each(|(place, job)| self.take_in(place, &job.entry));
         self.preview.iter_mut().for_each(|preview| preview.jobs.retain(|place| place.0 != partition));
         log.entries.range(offset..).for_each(|(offset, entry)| self.take_in((partition, *offset), entry));
+    }
+
+    /// The first offset that it can go back to. What has been set aside for it lies before the start.
+    pub(super) fn first_kept(&self, partition: u32, log: &Log) -> u64 {
+        self.jobs.range((partition, 0)..(partition, log.start)).next().map_or(log.start, |(place, _)| place.1)
     }
 
     /// What counts toward `max_length`.

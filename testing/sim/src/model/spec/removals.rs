@@ -12,7 +12,8 @@ impl Model {
     /// Removes those messages that have gone and were allowed to, and tells whether there were any.
     pub(crate) fn follow_removals(&mut self, seen: &Snapshot) -> bool {
         let extents = |model: &Self| {
-            Vec::from_iter(model.topics.values().flat_map(|it| &it.logs).map(|log| (log.start, log.entries.len())))
+            let logs = model.topics.values().flat_map(|it| &it.logs).map(|log| (log.start, log.entries.len()));
+            (Vec::from_iter(logs), model.queues().map(|(.., queue)| queue.jobs.len()).sum::<usize>())
         };
         let before = extents(self);
         self.note_spent_letters();
@@ -31,10 +32,16 @@ impl Model {
                     None => !seen_log.contains_key(offset),
                 });
                 let compacted = missing.filter(|(offset, entry)| topic.may_compact((partition, **offset), entry, seen));
-                for offset in Vec::from_iter(compacted.map(|(offset, _)| *offset)) {
-                    self.remove(name, (partition, offset));
-                }
+                let (compacted, spared) =
+                    (Vec::from_iter(compacted.map(|(offset, _)| *offset)), self.spared(name, (partition, start), seen));
+                compacted.into_iter().for_each(|offset| self.remove(name, (partition, offset)));
+                let before = self.topics[name].queues.clone();
                 self.move_start(name, partition, start);
+                for (of, place) in spared {
+                    let queue = self.queue_mut(name, &of).expect("it has the job");
+                    queue.jobs.insert(place, before[&of].jobs[&place].clone());
+                    queue.totals.removed -= 1;
+                }
             }
         }
         extents(self) != before
@@ -86,13 +93,38 @@ impl Model {
     /// Whether a partition's start may move past a message.
     fn may_cut(&self, name: &str, place: Place, entry: &Entry, seen: &Snapshot) -> bool {
         let topic = &self.topics[name];
-        let later = topic.logs[place.0 as usize].entries.range(place.1 + 1..);
-        let later_bytes: u64 = later.map(|(_, entry)| entry.message.size_bytes() as u64 + OVERHEAD_BYTES).sum();
-        let is_surplus = topic.settings.size_limit().is_some_and(|limit| later_bytes >= limit);
         let is_old = topic.settings.age_limit().is_some_and(|limit| entry.stored_at_uptime + limit <= seen.uptime);
         // A purge and a redrive may clear a subscription's own letters away, once nobody has a use for them.
         let is_spent = topic.queues.is_empty() && topic.logs[place.0 as usize].spent.contains(&place.1);
-        is_surplus || (is_old && !topic.is_held(place)) || topic.drops_as_settled(place) || is_spent
+        let mut waiting = topic.queues.iter().filter(|(_, queue)| queue.jobs.contains_key(&place));
+        let is_released = topic.drops_settled() && waiting.all(|(of, _)| self.is_spared(name, of, place, seen));
+        let mut holding =
+            topic.queues.iter().filter(|(_, it)| it.settings.holds_retention && it.jobs.contains_key(&place));
+        let has_expired = is_old && holding.all(|(of, _)| self.is_spared(name, of, place, seen));
+        topic.is_surplus(place) || has_expired || is_released || is_spent
+    }
+
+    /// The jobs before a partition's new start that stay, each with its subscription's name.
+    fn spared(&self, topic: &str, (partition, start): Place, seen: &Snapshot) -> Vec<(String, Place)> {
+        let queues = self.topics[topic].queues.iter();
+        let passed = queues
+            .flat_map(|(name, it)| it.jobs.range((partition, 0)..(partition, start)).map(move |job| (name, *job.0)));
+        passed
+            .filter(|(name, place)| self.is_spared(topic, name, *place, seen))
+            .map(|(name, place)| (name.clone(), place))
+            .collect()
+    }
+
+    /// A message that is delayed for long is kept for its subscription alone. Only a limit on size takes it from that.
+    fn is_spared(&self, name: &str, of: &str, place: Place, seen: &Snapshot) -> bool {
+        let topic = &self.topics[name];
+        let (queue, log) = (&topic.queues[of], &topic.logs[place.0 as usize]);
+        let is_owed = match place.1 < log.start {
+            true => topic.settings.size_limit().is_none(),
+            false => queue.settings.holds_retention && !topic.is_surplus(place),
+        };
+        let is_seen = seen.queue(name, of).is_some_and(|it| it.find(place).is_some());
+        self.shape.has_store && queue.jobs[&place].entry.is_delayed_for_long() && (is_owed || is_seen)
     }
 }
 
@@ -101,10 +133,19 @@ impl Topic {
         self.queues.values().any(|queue| queue.settings.holds_retention && queue.jobs.contains_key(&place))
     }
 
-    /// A temporary subscription can keep a message, but only a durable one can give it up.
     pub(super) fn drops_as_settled(&self, place: Place) -> bool {
-        let has_durable = self.queues.values().any(|queue| !queue.is_temporary);
-        self.settings.drop_settled && has_durable && self.queues.values().all(|queue| !queue.jobs.contains_key(&place))
+        self.drops_settled() && self.queues.values().all(|queue| !queue.jobs.contains_key(&place))
+    }
+
+    /// A temporary subscription can keep a message, but only a durable one can give it up.
+    fn drops_settled(&self) -> bool {
+        self.settings.drop_settled && self.queues.values().any(|queue| !queue.is_temporary)
+    }
+
+    fn is_surplus(&self, place: Place) -> bool {
+        let later = self.logs[place.0 as usize].entries.range(place.1 + 1..);
+        let later_bytes: u64 = later.map(|(_, entry)| entry.message.size_bytes() as u64 + OVERHEAD_BYTES).sum();
+        self.settings.size_limit().is_some_and(|limit| later_bytes >= limit)
     }
 
     fn may_compact(&self, place: Place, entry: &Entry, seen: &Snapshot) -> bool {

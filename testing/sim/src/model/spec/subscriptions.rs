@@ -195,7 +195,26 @@ impl Model {
         if let Some(to) = request.to.map(Position::try_from).transpose()? {
             wanted.extend((0..topic.settings.partitions).map(|partition| (partition, to)));
         }
-        let resolve = |(partition, to)| Ok((partition, topic.log(partition)?.resolve(to, Some(before.serial))?));
+        let resolve = |(partition, to)| {
+            let (log, reader) = (topic.log(partition)?, Some(before.serial));
+            let first = before.first_kept(partition, log);
+            // A time that leads to the first message may be taken for one that lies before the start.
+            let goes_back =
+                answer.as_ref().is_ok_and(|seen| seen.offsets.get(&partition).is_some_and(|it| *it < log.start));
+            Ok((
+                partition,
+                match to {
+                    Position::Earliest => first,
+                    Position::Offset(Offset(offset)) if (first..log.start).contains(&offset) => offset,
+                    Position::Time(_)
+                        if goes_back && log.is_same_position(log.start, log.resolve(to, reader)?, reader) =>
+                    {
+                        first
+                    }
+                    _ => log.resolve(to, reader)?,
+                },
+            ))
+        };
         let (starts, mut after) = (wanted.into_iter().map(resolve).collect::<Result<Vec<_>>>()?, before.clone());
         let seen = accepted(answer)?;
         same("the partitions", Vec::from_iter(seen.offsets.keys()), starts.iter().map(|start| &start.0).collect())?;

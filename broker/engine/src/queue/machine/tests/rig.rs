@@ -85,7 +85,10 @@ impl Rig {
     }
 
     pub(super) fn handle_floor(&mut self, floor: Floor) {
-        self.queue.handle_log(Log { start: self.start, end: self.end, holes: &self.holes, marks: &self.marks }, floor);
+        self.queue.handle_log(
+            Log { start: self.start, end: self.end, holes: &self.holes, marks: &self.marks, deferral: None },
+            floor,
+        );
     }
 
     pub(super) fn alter(&mut self, settings: SubscriptionSettings) {
@@ -138,7 +141,7 @@ impl Rig {
     }
 
     pub(super) fn restore(&mut self) {
-        let log = Log { start: self.start, end: self.end, holes: &self.holes, marks: &self.marks };
+        let log = Log { start: self.start, end: self.end, holes: &self.holes, marks: &self.marks, deferral: None };
         self.queue = Queue::restore(&self.terms, self.records.clone(), log).unwrap().unwrap();
     }
 
