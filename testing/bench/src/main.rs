@@ -68,7 +68,7 @@ enum Command {
     /// Publish at full speed, and check that no node is taken for dead
     Soak(soak::Soak),
     /// Restart every node in turn under load, and check that no client gets an error
-    RollingRestart,
+    RollingRestart(rolling_restart::RollingRestart),
     /// Tier far more than the bookies hold into MinIO, and measure a cold replay of it
     Tiering(tiering::Tiering),
     /// Measure the outbox relay's rate beside that of PostgreSQL's inserts, and the time from a commit to a consumer
@@ -92,7 +92,7 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
     let binary = binary.canonicalize().ok().filter(|binary| binary.is_file()).context(missing)?;
     let Some(folder) = cli.inside else { return isolate::run_again_inside(&cli.dir) };
     let [example, load] = ["orders", "tidelog-load"].map(|name| binary.with_file_name(name));
-    isolate::settle_in(&folder, binary)?;
+    isolate::settle_in(&folder, binary.clone())?;
 
     match cli.command {
         Command::Chaos(chaos) => publish(&chaos.run(&Rig::start())?, cli.json),
@@ -103,7 +103,7 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
         Command::Endurance(endurance) => publish(&endurance.run()?, cli.json),
         Command::Queues(queues) => publish(&queues.run()?, cli.json),
         Command::Soak(soak) => publish(&soak.run(&Rig::start())?, cli.json),
-        Command::RollingRestart => publish(&rolling_restart::run(&Rig::start())?, cli.json),
+        Command::RollingRestart(restart) => publish(&restart.run(&binary)?, cli.json),
         Command::Tiering(tiering) => publish(&tiering.run()?, cli.json),
         Command::Outbox(outbox) => publish(&outbox.run()?, cli.json),
         Command::OutboxChaos(chaos) => publish(&chaos.run(&example)?, cli.json),

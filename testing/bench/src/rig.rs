@@ -25,9 +25,12 @@ pub(crate) struct Rig {
 
 impl Rig {
     pub(crate) fn start() -> Self {
+        Self::start_with(|cluster| cluster)
+    }
+
+    pub(crate) fn start_with(prepare: impl FnOnce(Cluster) -> Cluster) -> Self {
         let (network, cluster) = Network::plan(NODES_OF_A_ROLE, NODES_OF_A_ROLE, NODES_OF_A_ROLE);
-        cluster.start_all();
-        Self { cluster, network }
+        Self { cluster: prepare(cluster).started(), network }
     }
 
     /// The address of every node, and last that of the clients.

@@ -1,12 +1,14 @@
 //! `tidelog-bench rolling-restart`: SIGTERM and a restart of each node in turn, as in an upgrade.
 
 use std::fmt;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use clap::Args;
 use serde::Serialize;
-use serde_json::json;
+use serde_json::{Value, json};
 use tidelog_checker::{Load, WriterKind};
-use tidelog_harness::{Traffic, wait_until};
+use tidelog_harness::{Sandbox, Store, Traffic, wait_until};
 
 use crate::report::{Report, milliseconds};
 use crate::rig::{Rig, TOPIC, wait_for_every_partition};
@@ -15,6 +17,13 @@ const PARTITIONS: usize = 6;
 
 /// Long, so that a slow answer on a busy machine is not taken for an error.
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
+
+#[derive(Args)]
+pub(crate) struct RollingRestart {
+    /// Start on this earlier build, with a store and small segments, so that each restart is an upgrade
+    #[arg(long, value_name = "PATH")]
+    from: Option<PathBuf>,
+}
 
 #[derive(Serialize)]
 pub(crate) struct Results {
@@ -30,9 +39,22 @@ struct Restart {
     longest_gap_ms: f64,
 }
 
-pub(crate) fn run(rig: &Rig) -> anyhow::Result<Results> {
+impl RollingRestart {
+    pub(crate) fn run(&self, binary: &Path) -> anyhow::Result<Results> {
+        let Some(earlier) = &self.from else { return restart_each(&Rig::start(), json!({}), binary, || ()) };
+        let sandbox = Sandbox::new();
+        let (store, earlier) = (Store::folder(&sandbox), earlier.canonicalize()?);
+        let rig = Rig::start_with(|cluster| cluster.with_binary(&earlier).with_store(store.url()));
+        let is_archived = || store.objects().iter().any(|(path, _)| path.ends_with(".manifest"));
+        restart_each(&rig, json!({"segment_bytes": "16KiB"}), binary, || wait_until("a manifest", is_archived))
+    }
+}
+
+/// The load goes on until `finish` has returned.
+fn restart_each(rig: &Rig, mut settings: Value, binary: &Path, finish: impl FnOnce()) -> anyhow::Result<Results> {
+    settings["partitions"] = PARTITIONS.into();
     let cluster = &rig.cluster;
-    cluster.create_topic(TOPIC, json!({"partitions": PARTITIONS}));
+    cluster.create_topic(TOPIC, settings);
     let writers = vec![WriterKind::Idempotent, WriterKind::Idempotent, WriterKind::ById, WriterKind::Plain];
     let load = Load { writers, burst: 2 * PARTITIONS, call_timeout: CALL_TIMEOUT, ..Traffic::light(cluster, TOPIC) };
     let traffic = Traffic::start(load);
@@ -43,12 +65,14 @@ pub(crate) fn run(rig: &Rig) -> anyhow::Result<Results> {
     for node in cluster.nodes() {
         wait_until(&format!("{node} to be safe to restart"), || cluster.status_of(node)["safe_to_restart"] == true);
         node.stop();
+        node.set_binary(binary);
         node.restart();
         rig.settle()?;
         wait_for_every_partition(traffic.history(), PARTITIONS);
         let longest_gap_ms = milliseconds(traffic.history().take_longest_pause());
         restarts.push(Restart { node: node.to_string(), longest_gap_ms });
     }
+    finish();
     let history = traffic.history().clone();
     let tally = traffic.finish()?;
     Ok(Results { restarts, confirmed: tally.confirmed, failed: tally.failed, first_error: history.first_error() })

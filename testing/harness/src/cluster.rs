@@ -77,8 +77,8 @@ impl Cluster {
     }
 
     /// Has every node run another build.
-    pub fn with_binary(mut self, binary: &Path) -> Self {
-        self.nodes_mut().for_each(|node| binary.clone_into(&mut node.binary));
+    pub fn with_binary(self, binary: &Path) -> Self {
+        self.nodes().for_each(|node| node.set_binary(binary));
         self
     }
 

@@ -2,7 +2,7 @@
 
 use std::cell::{RefCell, RefMut};
 use std::fmt::Display;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use rustix::process::Signal;
 
@@ -17,7 +17,7 @@ pub struct Node {
     pub kafka: String,
     /// A broker has none.
     pub data_dir: String,
-    pub(crate) binary: PathBuf,
+    pub(crate) binary: RefCell<PathBuf>,
     arguments: Vec<String>,
     variables: Variables,
     /// The file of its network namespace, if it has one of its own.
@@ -44,7 +44,7 @@ impl Node {
             arguments.extend(["--threads", threads]);
         }
         let arguments = arguments.iter().chain(flags).map(ToString::to_string).collect();
-        let (binary, lives) = (setup().binary.clone(), RefCell::default());
+        let (binary, lives) = (setup().binary.clone().into(), RefCell::default());
         Self { address, kafka, data_dir, binary, arguments, variables: Vec::new(), namespace: None, lives }
     }
 
@@ -70,6 +70,11 @@ impl Node {
         self.variables.extend_from_slice(variables);
     }
 
+    /// Has it run another build from its next start on.
+    pub fn set_binary(&self, binary: &Path) {
+        self.binary.replace(binary.to_owned());
+    }
+
     /// Its latest process.
     #[track_caller]
     pub fn process(&self) -> RefMut<'_, Process> {
@@ -85,7 +90,7 @@ impl Node {
     #[track_caller]
     pub fn start(&self) {
         assert!(!self.is_running(), "{} is running already", self.address);
-        let mut command = node_command(&self.binary, self.namespace.as_deref(), &self.arguments);
+        let mut command = node_command(&self.binary.borrow(), self.namespace.as_deref(), &self.arguments);
         command.envs(self.variables.clone());
         match &setup().logs {
             Some(logs) => {

@@ -82,7 +82,9 @@ impl OwnedPartition {
         let limits = ReadLimits { max_bytes: READ_BYTES, max_messages: span };
         let Some((seal, entries)) = Box::pin(self.read_entries_or_set_aside(offset, limits)).await? else {
             let hole = record.upkeep.holes.iter().find(|hole| hole.contains(&offset));
-            return Ok((Vec::new(), hole.ok_or_else(moved)?.end));
+            // A deferred message may have been lost before it was set aside.
+            let lost_to = hole.map(|hole| hole.end).or(Some(record.base()).filter(|base| offset < *base));
+            return Ok((Vec::new(), lost_to.ok_or_else(moved)?));
         };
         let (mut batches, reached) =
             (Vec::new(), entries.last().map_or(seal.next_offset, |last| last.header.contents.next_offset));

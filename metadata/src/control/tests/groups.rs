@@ -96,6 +96,21 @@ impl Leader {
 }
 
 #[test]
+fn a_commit_is_sent_to_no_node_until_its_partition_changes_hands() {
+    let mut leader = Leader::with_topic(1);
+    [join(1), join(2), commit(1, 1, 5)].into_iter().for_each(|command| leader.run(command));
+    let before = leader.catalog.clone();
+    leader.run(commit(1, 1, 9));
+    assert_eq!(leader.catalog.followed().changes_since(&before.followed()).count(), 0);
+    assert_eq!(leader.catalog.committed(GROUP, PartitionId(1)), Some(Offset(9)));
+
+    leader.run(leave(1));
+    assert_eq!(leader.assigned(2), [1]);
+    assert_eq!(leader.catalog.followed().committed(GROUP, PartitionId(1)), Some(Offset(9)));
+    assert!(leader.catalog.changes_since(&before).all(|change| !change.concerns_bookies()));
+}
+
+#[test]
 fn a_partition_is_given_up_before_it_is_given_out_and_only_its_holder_commits() {
     let mut leader = Leader::with_topic(2);
     leader.run(join(1));

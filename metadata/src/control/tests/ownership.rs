@@ -46,6 +46,19 @@ fn every_topic_stays_spread_through_a_take_over_and_a_return() {
 }
 
 #[test]
+fn a_dead_brokers_partitions_that_are_in_use_do_not_wait_for_its_idle_ones() {
+    let mut leader = Leader::with_brokers(2);
+    leader.run(create("a", 5_000));
+    let used = leader.catalog.partitions().filter(|it| it.owner == Some(NodeId(2))).last().unwrap().clone();
+    let id = used.next_segment(tidelog_proto::LogKind::Messages);
+    leader.run(Command::OpenSegment { id, epoch: used.epoch, ensemble: BOOKIES.into() });
+    leader.lose(NodeId(2));
+    assert_eq!((leader.owned([1], |it| it.id == used.id), leader.owned([2], |_| true)), (vec![1], vec![1_499]));
+    (0..2).for_each(|_| leader.wait(Duration::ZERO));
+    assert_eq!(leader.owned([1, 2], |_| true), [5_000, 0]);
+}
+
+#[test]
 fn evening_out_waits_for_calm_and_moves_a_few_at_a_time() {
     let mut leader = Leader::with_brokers(1);
     leader.run(create("orders", 1000));

@@ -12,6 +12,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::SECOND;
 use crate::cluster::{Cluster, TOPIC, until};
+use crate::faults::Fault;
 use crate::node::{Role, Shape};
 
 /// Few hosts, because minutes have to pass.
@@ -62,6 +63,23 @@ pub(super) async fn ids_hold_beside_a_thousand_idle_partitions(cluster: &Cluster
     let first = send(cluster, 0..5_000).await?;
     ensure!(repeats(&send(cluster, 0..5_000).await?, first));
     cluster.expect_counts(TOPIC, &[5_000]).await
+}
+
+pub(super) async fn ids_that_objects_leave_out_outlast_the_loss_of_every_bookie(cluster: &Cluster) -> Result<()> {
+    cluster.create_topic(SettingsChange::default()).await?;
+    let (mut first, mut tiered_bytes) = (Vec::new(), Vec::new());
+    for ids in [0..5_000, 5_000..5_003] {
+        first.extend(send(cluster, ids).await?);
+        tiered_bytes.push(cluster.client.offload_topic(TOPIC).await?.partitions[0].tiered_bytes);
+    }
+    ensure!(tiered_bytes[1] - tiered_bytes[0] < 2_000, "{tiered_bytes:?}");
+    let wiped = cluster.all(Role::Bookie).into_iter().map(|bookie| cluster.wipe(&bookie));
+    wiped.chain([cluster.kill_all(Role::Broker)]).collect::<Fault>().lasting(SECOND).await;
+    sleep(3 * SECOND).await;
+    let stated = cluster.client.reopen_topic(TOPIC, &[], None).await?;
+    ensure!(cluster.client.reopen_topic(TOPIC, &[], Some(&stated.statement)).await?.reopened);
+    ensure!(repeats(&send(cluster, 0..5_003).await?, first));
+    Ok(())
 }
 
 pub(super) async fn more_ids_than_a_checkpoint_takes_outlast_take_overs_and_then_expire(

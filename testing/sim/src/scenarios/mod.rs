@@ -123,6 +123,7 @@ scenarios! {
     gaps::dead_letters_in_a_former_topic_are_found_after_a_loss on tiering::TIERED,
     gaps::message_that_a_queue_has_read_is_explained_as_removed_once_it_is,
     ids::ids_hold_beside_a_thousand_idle_partitions on ids::SMALL,
+    ids::ids_that_objects_leave_out_outlast_the_loss_of_every_bookie on tiering::TIERED,
     ids::more_ids_than_a_checkpoint_takes_outlast_take_overs_and_then_expire on ids::SMALL,
     ids::publisher_waits_while_the_memory_for_ids_is_full on ids::FORGETFUL,
     ids::ids_and_producers_outlast_clocks_that_jump_ahead,
