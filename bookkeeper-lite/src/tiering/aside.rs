@@ -25,6 +25,7 @@ pub(super) async fn run(worker: &Worker, claim: &Claim) -> Result<(), Failure> {
     drop(catalog);
     inputs.drain(..inputs.len() - joined(inputs.iter().rev().map(|input| input.object.size_bytes)));
     inputs.push(segment);
+    tracing::debug!(partition = %claim.partition, "deferred messages are being set aside");
     let keep = |entries| {
         let deferred = deferred.clone();
         async move { Ok(worker.env.compute(move || sift(entries, &deferred)).await?) }

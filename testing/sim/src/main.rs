@@ -22,6 +22,7 @@ mod numbered;
 mod observer;
 mod probe;
 mod queue;
+mod reminders;
 mod restores;
 mod scenarios;
 mod seams;

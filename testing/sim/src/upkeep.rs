@@ -1,5 +1,5 @@
-//! Two more topics for a storm, one compacted and one cut by retention, each written and read all the way through it. The
-//! second may keep enough segments to have a manifest.
+//! More topics for a storm: one compacted and one cut by retention, each written and read all the way through it, and one
+//! with [`Reminders`]. The second may keep enough segments to have a manifest.
 
 use std::cell::Cell;
 use std::time::Duration;
@@ -11,11 +11,13 @@ use tokio::time::sleep;
 
 use crate::cluster::{Cluster, until};
 use crate::keyed::Keyed;
+use crate::reminders::Reminders;
 
 pub(crate) struct Upkept<'a> {
     cluster: &'a Cluster,
     table: Option<Keyed<'a>>,
     window: Option<Keyed<'a>>,
+    reminders: Option<Reminders<'a>>,
 }
 
 impl<'a> Upkept<'a> {
@@ -29,7 +31,7 @@ impl<'a> Upkept<'a> {
             segment_bytes: Some(dice.pick(&[4 << 10, 1 << 20])),
             ..SettingsChange::default()
         };
-        let mut this = Self { cluster, table: None, window: None };
+        let mut this = Self { cluster, table: None, window: None, reminders: None };
         if cluster.shape.has_store && !dice.one_in(3) {
             let tombstone_grace = Some(Duration::from_secs(dice.pick(&[0, 3, 3600])));
             let settings = SettingsChange { compact: Some(true), tombstone_grace, ..common };
@@ -40,6 +42,9 @@ impl<'a> Upkept<'a> {
                 dice.pick(&[(8 << 10, common.segment_bytes), (40 << 10, Some(4 << 10)), (80 << 10, Some(4 << 10))]);
             let settings = SettingsChange { retention_bytes: Some(retention_bytes), segment_bytes, ..common };
             this.window = Some(Keyed::create(cluster, "window", settings).await?);
+        }
+        if cluster.shape.has_store && dice.one_in(2) {
+            this.reminders = Some(Reminders::create(cluster, common).await?);
         }
         Ok(this)
     }
@@ -67,7 +72,8 @@ impl<'a> Upkept<'a> {
             Ok(())
         };
         let topics = self.table.iter().map(|topic| (topic, true)).chain(self.window.iter().map(|topic| (topic, false)));
-        try_join_all(topics.map(|(topic, deletes)| try_join(write(topic, deletes), read(topic)))).await.map(drop)
+        let keyed = try_join_all(topics.map(|(topic, deletes)| try_join(write(topic, deletes), read(topic))));
+        try_join(keyed, try_join_all(self.reminders.iter().map(|it| it.run(stop)))).await.map(drop)
     }
 
     /// In the calm, compaction and retention must get done, and have removed only what they may.
@@ -91,6 +97,6 @@ impl<'a> Upkept<'a> {
             until("retention has caught up", is_cut).await?;
             ensure!(window.read(0, 100).await?.last().map_or(0, |last| last + 1) == window.end());
         }
-        Ok(())
+        try_join_all(self.reminders.iter().map(Reminders::check)).await.map(drop)
     }
 }
