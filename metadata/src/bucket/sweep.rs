@@ -3,8 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use futures::TryStreamExt;
-use futures::future::try_join_all;
+use futures::{StreamExt, TryStreamExt, stream};
 use tidelog_node::bucket::{Bucket, BucketError};
 use tidelog_proto::PartitionId;
 use tokio::time::Instant;
@@ -21,7 +20,8 @@ const GAP_PER_PARTITION: Duration = Duration::from_millis(100);
 /// After a claim has broken: once for what is there, and once for what its holder was still writing.
 const AFTER_A_BREAK: [Duration; 2] = [Duration::from_secs(2), Duration::from_secs(30)];
 
-const PARTITIONS_AT_ONCE: usize = 32;
+/// A step lists so many partitions, and holds the names of that many at once.
+const PARTITIONS: (usize, usize) = (16, 4);
 
 /// Which partitions are to be swept, and when all of them next.
 pub(super) struct Sweeper {
@@ -72,10 +72,11 @@ impl Sweeper {
         bucket: &dyn Bucket,
         catalog: &Catalog,
     ) -> Result<Vec<ObjectName>, BucketError> {
-        let partitions: Vec<_> = self.pending.iter().copied().take(PARTITIONS_AT_ONCE).collect();
-        let dead = try_join_all(partitions.iter().map(|id| dead_objects(bucket, catalog, *id))).await?;
+        let partitions: Vec<_> = self.pending.iter().copied().take(PARTITIONS.0).collect();
+        let sweeps = stream::iter(partitions.clone()).map(|id| dead_objects(bucket, catalog, id));
+        let dead = sweeps.buffered(PARTITIONS.1).try_concat().await?;
         partitions.iter().for_each(|id| _ = self.pending.remove(id));
-        Ok(dead.concat())
+        Ok(dead)
     }
 }
 

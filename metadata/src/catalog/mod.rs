@@ -86,9 +86,10 @@ pub struct Catalog {
     progress: OrdMap<NodeId, u64>,
     topics: OrdMap<TopicId, Arc<Topic>>,
     topic_names: OrdMap<String, TopicId>,
-    partitions: OrdMap<PartitionId, Partition>,
+    /// Large records are behind pointers: half of a map's slots are empty, and each change copies some of the others.
+    partitions: OrdMap<PartitionId, Arc<Partition>>,
     shares: Shares,
-    segments: OrdMap<SegmentId, Segment>,
+    segments: OrdMap<SegmentId, Arc<Segment>>,
     tiers: Tiers,
     store: Store,
     claims: OrdMap<ClaimId, Claim>,
@@ -164,7 +165,7 @@ impl Catalog {
 
     /// A partition.
     pub fn partition(&self, id: PartitionId) -> Option<&Partition> {
-        self.partitions.get(&id)
+        self.partitions.get(&id).map(Arc::as_ref)
     }
 
     /// The settings of a partition's topic.
@@ -174,17 +175,17 @@ impl Catalog {
 
     /// All partitions, in order of id.
     pub fn partitions(&self) -> impl ExactSizeIterator<Item = &Partition> {
-        self.partitions.values()
+        self.partitions.values().map(Arc::as_ref)
     }
 
     /// A segment.
     pub fn segment(&self, id: SegmentId) -> Option<&Segment> {
-        self.segments.get(&id)
+        self.segments.get(&id).map(Arc::as_ref)
     }
 
     /// All segments, in order of id.
     pub fn segments(&self) -> impl Iterator<Item = &Segment> {
-        self.segments.values()
+        self.segments.values().map(Arc::as_ref)
     }
 
     /// The segments of one log, oldest first.
@@ -194,7 +195,7 @@ impl Catalog {
 
     /// The segments of one log from `first` on.
     pub fn log_from(&self, first: SegmentId) -> impl DoubleEndedIterator<Item = &Segment> {
-        self.segments.range(first..=SegmentId { number: u64::MAX, ..first }).map(|(_, segment)| segment)
+        self.segments.range(first..=SegmentId { number: u64::MAX, ..first }).map(|(_, segment)| &**segment)
     }
 
     /// Whether a log has an open segment.
@@ -338,12 +339,12 @@ impl Catalog {
     }
 
     fn put_partition(&mut self, id: PartitionId, new: Option<Partition>) {
-        let old = self.partitions.get(&id);
+        let old = self.partitions.get(&id).map(Arc::as_ref);
         self.shares.replace(old, new.as_ref());
         let [was_aside, is_aside] = [old, new.as_ref()].map(|it| it.into_iter().flat_map(|it| &it.upkeep.set_aside));
         self.tiers.replace(was_aside, is_aside);
         match new {
-            Some(new) => self.partitions.insert(id, new),
+            Some(new) => self.partitions.insert(id, Arc::new(new)),
             None => self.partitions.remove(&id),
         };
     }
@@ -376,10 +377,10 @@ impl Catalog {
             Change::Partition(partition) => self.put_partition(partition.id, Some(partition)),
             Change::PartitionRemoved(id) => self.put_partition(id, None),
             Change::Segment(segment) => {
-                self.tiers.replace(self.segments.get(&segment.id), [&segment]);
-                self.segments.insert(segment.id, segment);
+                self.tiers.replace(self.segments.get(&segment.id).map(Arc::as_ref), [&segment]);
+                self.segments.insert(segment.id, Arc::new(segment));
             }
-            Change::SegmentRemoved(id) => self.tiers.replace(&self.segments.remove(&id), None),
+            Change::SegmentRemoved(id) => self.tiers.replace(self.segments.remove(&id).as_deref(), None),
             Change::Store(store) => self.store = store,
             Change::Claim(claim) => drop(self.claims.insert(claim.id, claim)),
             Change::ClaimRemoved(id) => drop(self.claims.remove(&id)),
@@ -426,8 +427,18 @@ impl Catalog {
             .chain(difference(&earlier.nodes, &self.nodes, Change::Node, Change::NodeRemoved))
             .chain(keyed_difference(&earlier.progress, &self.progress, Change::Progress, |id| Change::Progress(id, 0)))
             .chain(difference(&earlier.topics, &self.topics, Change::Topic, Change::TopicRemoved))
-            .chain(difference(&earlier.partitions, &self.partitions, Change::Partition, Change::PartitionRemoved))
-            .chain(difference(&earlier.segments, &self.segments, Change::Segment, Change::SegmentRemoved))
+            .chain(difference(
+                &earlier.partitions,
+                &self.partitions,
+                |it| Change::Partition(Arc::unwrap_or_clone(it)),
+                Change::PartitionRemoved,
+            ))
+            .chain(difference(
+                &earlier.segments,
+                &self.segments,
+                |it| Change::Segment(Arc::unwrap_or_clone(it)),
+                Change::SegmentRemoved,
+            ))
             .chain((self.store != earlier.store).then(|| Change::Store(self.store.clone())))
             .chain(difference(&earlier.claims, &self.claims, Change::Claim, Change::ClaimRemoved))
             .chain(difference(&earlier.groups, &self.groups, Change::Group, Change::GroupRemoved))

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, bail, ensure};
 use futures::channel::mpsc;
 use futures::future::try_join_all;
-use tidelog_client::Client;
+use tidelog_client::{Client, Message, ProducerOptions};
 use tidelog_env::{Env, rpc};
 use tidelog_proto::wire::v1;
 use tidelog_proto::wire::v1::groups_client::GroupsClient;
@@ -14,6 +14,19 @@ use tidelog_proto::wire::v1::join_response::Event;
 use tokio::time::Instant;
 use tonic::Streaming;
 use tonic::transport::Channel;
+
+/// More commits than any run gets to.
+const MOST_PER_SECOND: f64 = 150_000.0;
+
+/// Gives each partition of a topic enough messages for so long, since no commit may pass the end.
+pub(crate) async fn fill(client: &Client, topic: &str, duration: Duration) -> anyhow::Result<()> {
+    let producer = client.producer(topic, ProducerOptions::default()).await?;
+    let each = (MOST_PER_SECOND * duration.as_secs_f64()) as u32 / producer.partitions() + 1;
+    for number in 0..each * producer.partitions() {
+        producer.send_to(number / each, Message::new("")).await?;
+    }
+    Ok(producer.flush().await?)
+}
 
 pub(crate) struct Committers {
     client: Client,

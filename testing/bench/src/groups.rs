@@ -15,7 +15,7 @@ use tidelog_proto::units::parse_duration;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep};
 
-use crate::committers::Committers;
+use crate::committers::{Committers, fill};
 use crate::report::{Report, milliseconds};
 use crate::rig::Rig;
 
@@ -131,6 +131,7 @@ impl Groups {
     }
 
     async fn commit(&self, servers: &[String]) -> anyhow::Result<u64> {
+        fill(&Client::connect(servers).await?, "committing", self.duration).await?;
         let committers = Committers::join(servers, ("committers", "committing"), self.committers).await?;
         Ok((committers.commit_for(self.duration).await? as f64 / self.duration.as_secs_f64()) as u64)
     }

@@ -82,7 +82,7 @@ fn growth_has_every_figure_of_what_is_kept_and_held() {
     growth("readers", &[1, 4], 6);
     for (kind, sizes) in [("ids", [400, 4_000]), ("delayed", [2, 20])] {
         let measured = growth(kind, &sizes, 1);
-        assert!(measured[1][1][0][1].as_f64().unwrap() < 2_000.0, "{measured}");
+        assert!((300.0..2_000.0).contains(&measured[1][1][0][1].as_f64().unwrap()), "{measured}");
     }
 }
 

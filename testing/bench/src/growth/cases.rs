@@ -10,7 +10,7 @@ use tidelog_harness::{Cluster, Node};
 use tokio::time::{Instant, sleep};
 
 use super::Figures;
-use crate::committers::Committers;
+use crate::committers::{Committers, fill};
 use crate::noise::Noise;
 use crate::report::{mebibytes, median};
 use crate::rig::TOPIC;
@@ -144,7 +144,8 @@ pub(super) async fn brokers(count: u32, duration: Duration) -> anyhow::Result<Fi
 
 /// Each member commits in a partition of its own, one commit at a time.
 pub(super) async fn commits(brokers: u32, members: u32, duration: Duration) -> anyhow::Result<Figures> {
-    let (cluster, _) = start(brokers as usize, members).await?;
+    let (cluster, client) = start(brokers as usize, members).await?;
+    fill(&client, TOPIC, duration).await?;
     let (servers, leader) = (cluster.servers(), std::slice::from_ref(cluster.metadata_leader()));
     let measure = async |group, servers: &[String]| {
         let committers = Committers::join(servers, (group, TOPIC), members).await?;

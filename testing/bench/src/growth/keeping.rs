@@ -22,7 +22,8 @@ pub(super) async fn ids(count: u32) -> anyhow::Result<Figures> {
             producer.send(Message::new("x".repeat(100)).with_id(id.to_string())).await?;
         }
         producer.flush().await?;
-        *tiered_bytes = client.offload_topic(TOPIC).await?.partitions[0].tiered_bytes;
+        client.offload_topic(TOPIC).await?;
+        *tiered_bytes = client.topic(TOPIC).await?.partitions[0].tiered_bytes;
     }
     Ok(vec![("an object of three messages of 100 bytes, bytes", (tiered_bytes[1] - tiered_bytes[0]) as f64)])
 }

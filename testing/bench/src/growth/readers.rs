@@ -42,6 +42,7 @@ pub(super) async fn readers(stall: u32, duration: Duration) -> anyhow::Result<Fi
         (Door::Kafka, "Kafka: the same"),
     ];
     for (door, name) in doors {
+        broker.kill();
         broker.restart();
         cluster.wait_healthy();
         try_join_all((0..(3 * stall).div_ceil(4)).map(async |_| {
@@ -50,6 +51,7 @@ pub(super) async fn readers(stall: u32, duration: Duration) -> anyhow::Result<Fi
         }))
         .await?;
         figures.push((name, mebibytes(broker.process().peak_memory_bytes())));
+        broker.kill();
         broker.restart();
         cluster.wait_healthy();
         drop(timeout(duration, futures::future::join_all((0..stall).map(|_| read(door, broker, true)))).await);

@@ -70,9 +70,10 @@ pub(super) async fn ids_that_objects_leave_out_outlast_the_loss_of_every_bookie(
     let (mut first, mut tiered_bytes) = (Vec::new(), Vec::new());
     for ids in [0..5_000, 5_000..5_003] {
         first.extend(send(cluster, ids).await?);
-        tiered_bytes.push(cluster.client.offload_topic(TOPIC).await?.partitions[0].tiered_bytes);
+        cluster.client.offload_topic(TOPIC).await?;
+        tiered_bytes.push(cluster.client.topic(TOPIC).await?.partitions[0].tiered_bytes);
     }
-    ensure!(tiered_bytes[1] - tiered_bytes[0] < 2_000, "{tiered_bytes:?}");
+    ensure!((1..2_000).contains(&(tiered_bytes[1] - tiered_bytes[0])), "{tiered_bytes:?}");
     let wiped = cluster.all(Role::Bookie).into_iter().map(|bookie| cluster.wipe(&bookie));
     wiped.chain([cluster.kill_all(Role::Broker)]).collect::<Fault>().lasting(SECOND).await;
     sleep(3 * SECOND).await;
