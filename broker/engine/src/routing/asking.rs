@@ -5,10 +5,11 @@ use std::ops::Range;
 
 use futures::future::{BoxFuture, join_all};
 use futures::{StreamExt, stream};
+use parking_lot::Mutex;
 use tidelog_metadata::Topic;
 use tidelog_proto::wire::owner::v1::question::About;
 use tidelog_proto::wire::owner::v1::{Answer, AskRequest, AskResponse, Question, Span};
-use tidelog_proto::{Error, ErrorCode, NodeId, Offset, Release, Result, TopicId};
+use tidelog_proto::{Error, ErrorCode, NodeId, Offset, PartitionId, Release, Result, TopicId};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::{Route, Router};
@@ -17,6 +18,27 @@ use crate::partition::{OwnedPartition, Reader};
 use crate::timing;
 
 const ANSWERS_AT_ONCE: usize = 64;
+
+/// The ends that owners have told this broker, so that a reader which is behind commits without asking them.
+#[derive(Default)]
+pub(super) struct HeardEnds(Mutex<BTreeMap<PartitionId, Offset>>);
+
+impl HeardEnds {
+    /// With this many it forgets them all, which also rids it of deleted partitions.
+    const MOST: usize = 100_000;
+
+    fn reaches(&self, partition: PartitionId, offset: Offset) -> bool {
+        self.0.lock().get(&partition).is_some_and(|end| offset <= *end)
+    }
+
+    fn note(&self, ends: impl Iterator<Item = (PartitionId, Offset)>) {
+        let mut heard = self.0.lock();
+        if heard.len() >= Self::MOST {
+            heard.clear();
+        }
+        heard.extend(ends);
+    }
+}
 
 impl Router {
     /// How many messages `reader` finds in each span of offsets, which is given with its partition's number.
@@ -50,7 +72,8 @@ impl Router {
         let (mut limited, open): (BTreeMap<_, _>, BTreeMap<_, _>) =
             offsets.into_iter().partition(|(number, offset)| {
                 let partition = topic.partitions.get(*number as usize).and_then(|id| catalog.partition(*id));
-                partition.is_some_and(|partition| *offset <= catalog.sealed_end(partition))
+                partition
+                    .is_some_and(|it| self.0.heard_ends.reaches(it.id, *offset) || *offset <= catalog.sealed_end(it))
             });
         let ends = if open.is_empty() || catalog.format() >= Release::FORMAT_2 {
             let questions = open.iter().map(|(number, offset)| (*number, About::EndReaches(offset.0))).collect();
@@ -60,6 +83,9 @@ impl Router {
             // Some owner may be of a release that knows only this slower call.
             self.ends(topic).await
         };
+        self.0
+            .heard_ends
+            .note(ends.iter().filter_map(|(number, end)| Some((*topic.partitions.get(*number as usize)?, *end))));
         limited.extend(open.into_iter().filter_map(|(number, offset)| Some((number, offset.min(*ends.get(&number)?)))));
         limited
     }

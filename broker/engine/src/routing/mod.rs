@@ -35,6 +35,7 @@ struct Inner {
     partitions: Arc<Partitions>,
     channels: Channels,
     memory: PublishMemory,
+    heard_ends: asking::HeardEnds,
     /// The publishes under way that a broker answers before it stops. A stream never runs dry, so its own are left out.
     publishes: TaskTracker,
 }
@@ -42,7 +43,13 @@ struct Inner {
 impl Router {
     pub(crate) fn new(partitions: Arc<Partitions>, publishes: TaskTracker) -> Self {
         let channels = Channels::new(&partitions.context().env);
-        Self(Arc::new(Inner { partitions, channels, memory: PublishMemory::default(), publishes }))
+        Self(Arc::new(Inner {
+            partitions,
+            channels,
+            memory: PublishMemory::default(),
+            heard_ends: Default::default(),
+            publishes,
+        }))
     }
 
     pub(crate) fn context(&self) -> &Context {

@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use tidelog_client::{Client, Message, Outcome, ProducerOptions, SettingsChange, WorkerOptions};
 use tidelog_env::Env;
 use tidelog_harness::Cluster;
 use tidelog_proto::limits;
-use tokio::time::{sleep, timeout};
+use tidelog_proto::wire::v1;
+use tokio::time::{Instant, sleep};
 
 use super::Figures;
 use super::cases::{BODY_BYTES, publish_while};
@@ -23,7 +24,7 @@ pub(super) async fn ids(count: u32) -> anyhow::Result<Figures> {
         }
         producer.flush().await?;
         client.offload_topic(TOPIC).await?;
-        *tiered_bytes = client.topic(TOPIC).await?.partitions[0].tiered_bytes;
+        *tiered_bytes = until(&client, |partition| partition.tiered_end == partition.end()).await?.tiered_bytes;
     }
     Ok(vec![("an object of three messages of 100 bytes, bytes", (tiered_bytes[1] - tiered_bytes[0]) as f64)])
 }
@@ -45,19 +46,23 @@ pub(super) async fn delayed(megabytes: u32) -> anyhow::Result<Figures> {
     }
     worker.close().await?;
 
-    let expired = async {
-        loop {
-            let partition = client.topic(TOPIC).await?.partitions.remove(0);
-            if partition.start > others {
-                return anyhow::Ok(partition.tiered_bytes + partition.bookie_bytes);
-            }
-            sleep(Duration::from_millis(100)).await;
-        }
-    };
-    let kept_bytes = timeout(Duration::from_secs(120), expired).await.context("the other messages are kept")??;
+    let kept = until(&client, |partition| partition.start > others).await?;
     let shown = queue.peek(1).await?.pop().and_then(|peeked| peeked.message?.body);
     ensure!(shown.is_some_and(|body| body.len() == BODY_BYTES), "the delayed message has gone");
-    Ok(vec![("what is kept once the others have expired, bytes", kept_bytes as f64)])
+    Ok(vec![("what is kept once the others have expired, bytes", (kept.tiered_bytes + kept.bookie_bytes) as f64)])
+}
+
+/// The topic's partition, once it is as `wanted`.
+async fn until(client: &Client, wanted: impl Fn(&v1::Partition) -> bool) -> anyhow::Result<v1::Partition> {
+    let give_up_at = Instant::now() + Duration::from_secs(120);
+    loop {
+        let partition = client.topic(TOPIC).await?.partitions.remove(0);
+        if wanted(&partition) {
+            return Ok(partition);
+        }
+        ensure!(Instant::now() < give_up_at, "tiering or retention has stopped at {partition:?}");
+        sleep(Duration::from_millis(100)).await;
+    }
 }
 
 async fn start(settings: SettingsChange) -> anyhow::Result<(Cluster, Client)> {

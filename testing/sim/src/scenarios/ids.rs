@@ -71,6 +71,8 @@ pub(super) async fn ids_that_objects_leave_out_outlast_the_loss_of_every_bookie(
     for ids in [0..5_000, 5_000..5_003] {
         first.extend(send(cluster, ids).await?);
         cluster.client.offload_topic(TOPIC).await?;
+        let is_tiered = |it| cluster.metadata.catalog().tiered_end(&it).0 == first.len() as u64;
+        until("all is tiered", async || cluster.partition().is_ok_and(is_tiered)).await?;
         tiered_bytes.push(cluster.client.topic(TOPIC).await?.partitions[0].tiered_bytes);
     }
     ensure!((1..2_000).contains(&(tiered_bytes[1] - tiered_bytes[0])), "{tiered_bytes:?}");
