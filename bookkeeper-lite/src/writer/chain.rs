@@ -353,6 +353,10 @@ impl Chain {
         self.current.as_ref().is_some_and(|current| current.quorum.has_majority()) && self.stopped.is_none()
     }
 
+    pub(super) fn has_open_entries(&self) -> bool {
+        self.current.as_ref().is_some_and(|current| current.written_bytes > 0)
+    }
+
     pub(super) fn poll_send(&mut self) -> Option<(NodeId, Entry)> {
         self.sends.pop_front()
     }

@@ -121,6 +121,11 @@ impl LogWriter {
         self.chain.is_writable()
     }
 
+    /// Whether its segment has any entry. One that has none is soon removed, without an event.
+    pub fn has_open_entries(&self) -> bool {
+        self.chain.has_open_entries()
+    }
+
     /// Whether the log is sealed, and nothing is under way. Another writer may then go on under the same epoch.
     pub fn is_idle(&self) -> bool {
         self.chain.is_idle()

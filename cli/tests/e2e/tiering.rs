@@ -274,3 +274,15 @@ fn retention_works_without_a_store_and_offload_says_why_it_cannot() {
     let gone = cluster.broker().get(&format!("/v1/topics/{TOPIC}/partitions/0/messages?offset=0")).json(416);
     assert_eq!((&gone["error"]["start"], &gone["error"]["end"]), (&json!(1), &json!(1)));
 }
+
+#[test]
+fn a_partition_falls_asleep_once_its_segment_is_sealed_and_wakes_for_a_message() {
+    let cluster = Cluster::dev();
+    cluster.create_topic("orders", json!({"segment_age": "1s"}));
+    let (dev, publish) = (cluster.broker(), r#"{"body": "order"}"#);
+    let awake = || dev.get("/metrics").metric("tidelog_broker_awake_partitions");
+    assert_eq!(dev.post("/v1/topics/orders/messages", publish).json(201)["offset"], 0);
+    assert_eq!(awake(), Some(1.0));
+    wait_until("the partition to sleep", || awake() == Some(0.0));
+    assert_eq!(dev.post("/v1/topics/orders/messages", publish).json(201)["offset"], 1);
+}

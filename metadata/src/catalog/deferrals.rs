@@ -6,7 +6,7 @@
 
 use std::ops::Range;
 
-use tidelog_proto::{Offset, PartitionId, SubscriptionId};
+use tidelog_proto::{Offset, PartitionId, SubscriptionId, Timestamp};
 
 use super::{Catalog, Partition, Segment};
 
@@ -60,6 +60,13 @@ impl Catalog {
     /// All segments, and then all that has been set aside.
     pub fn segments_and_set_aside(&self) -> impl Iterator<Item = &Segment> {
         self.segments().chain(self.partitions().flat_map(|partition| &partition.upkeep.set_aside))
+    }
+
+    /// When the newest of a partition's deferred messages before its start had been stored, if they are all set aside.
+    pub fn deferred_by(&self, partition: PartitionId) -> Option<Timestamp> {
+        let partition = self.partition(partition)?;
+        let is_in_the_log = partition.next_deferred(partition.base()).is_some_and(|next| next < partition.start);
+        Some(partition.upkeep.set_aside.last().filter(|_| !is_in_the_log)?.seal?.appended_at)
     }
 
     /// The offset before which a subscription needs nothing but what it has deferred.

@@ -18,6 +18,12 @@ pub(super) fn reopened(
         catalog.manifest_with(*segment).or(catalog.segment(*segment)).map(|it| it.seal)
     };
     let mut draft = catalog.clone();
+    let is_given_up = |it: &mut Segment| salvages.iter().any(|salvage| salvage.segment == it.id);
+    let set_aside: Vec<_> = partition.upkeep.set_aside.extract_if(.., is_given_up).map(|it| it.id).collect();
+    if !set_aside.is_empty() {
+        draft.apply(Change::Partition(partition.clone()));
+    }
+    let salvages: Vec<_> = salvages.iter().filter(|it| !set_aside.contains(&it.segment)).cloned().collect();
     if salvages.iter().all(|salvage| found(salvage) == wanted(salvage)) {
         return Ok(draft);
     }
@@ -35,7 +41,7 @@ pub(super) fn reopened(
     }
 
     let end = draft.sealed_end(&partition);
-    for salvage in salvages {
+    for salvage in &salvages {
         match draft.segment(salvage.segment).cloned().zip(wanted(salvage)) {
             Some((segment, seal)) => draft.apply(Change::Segment(Segment { seal, ..segment })),
             None => draft.apply(Change::SegmentRemoved(salvage.segment)),

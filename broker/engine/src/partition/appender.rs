@@ -125,7 +125,7 @@ impl<'a> Appender<'a> {
                     self.handle_tidy();
                     Ok(())
                 }
-                () = &mut self.drowse, if !self.writer.is_writable() => self.handle_drowse(),
+                () = &mut self.drowse, if !self.writer.has_open_entries() => self.handle_drowse(),
             };
             match step {
                 Ok(()) => {}

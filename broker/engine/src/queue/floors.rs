@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use tidelog_metadata::{Deferral, SubscriptionCommand};
-use tidelog_proto::{LogKind, Release, Result};
+use tidelog_proto::{LogKind, Offset, Release, Result};
 use tokio::time::{Instant, sleep};
 
 use super::live::{Live, Moment};
@@ -49,8 +49,9 @@ impl Live {
             (it.catalog.passed(partition, subscription), deferral.as_ref().map_or(floor.offset, |it| it.end));
         let next = it.catalog.first_sealed(partition, LogKind::Messages, |seal| seal.next_offset > was_at);
         let frees_segment = next.and_then(|segment| segment.seal).is_some_and(|seal| seal.next_offset <= is_at);
-        let frees_deferred =
-            known.is_some_and(|known| deferral.as_ref().is_none_or(|now| !now.offsets.starts_with(&known.offsets)));
+        let is_still_deferred = |offset| deferral.iter().flat_map(|now| &now.offsets).any(|it| it.contains(&offset));
+        let mut edges = known.iter().flat_map(|known| &known.offsets).flat_map(|it| [it.start, Offset(it.end.0 - 1)]);
+        let frees_deferred = !edges.all(is_still_deferred) || (known.is_some() && deferral.is_none());
 
         let mut commands = Vec::new();
         if floor.offset > known_floor.offset || (known.is_some() && deferral.is_none()) {

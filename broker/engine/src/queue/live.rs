@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use tidelog_env::backoff::Backoff;
 use tidelog_metadata::{Catalog, NodeRole, Partition, Subscription, SubscriptionKey, Topic};
 use tidelog_proto::wire::state::v1::QueueRecord;
-use tidelog_proto::{LogKind, NodeId, Offset, Release, Result, Timestamp};
+use tidelog_proto::{ErrorCode, LogKind, NodeId, Offset, Release, Result, Timestamp};
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout_at};
 
@@ -231,7 +231,7 @@ impl Live {
     }
 
     async fn read_on(&self) -> Result<Infallible> {
-        let mut backoff = RETRY;
+        let (mut backoff, mut has_warned) = (RETRY, false);
         loop {
             let wanted = self.chore(|queue, _| queue.poll_wanted()).await?;
             match Box::pin(self.audience()?.facts(&self.host, &wanted.offsets)).await {
@@ -242,7 +242,12 @@ impl Live {
                     tokio::task::yield_now().await;
                 }
                 Err(error) => {
-                    tracing::debug!(%error, "a queue cannot read its messages");
+                    match error.code == ErrorCode::DataDamaged && !std::mem::replace(&mut has_warned, true) {
+                        true => {
+                            tracing::warn!(%error, subscription = %self.key.1, "a queue waits for damaged messages")
+                        }
+                        false => tracing::debug!(%error, "a queue cannot read its messages"),
+                    }
                     backoff.pause(self.host.router.env()).await;
                 }
             }

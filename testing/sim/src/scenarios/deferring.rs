@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use tidelog_client::{Message, Offset, Position, ProducerOptions, SettingsChange, SubscriptionChange};
+use tidelog_metadata::ObjectName;
 use tidelog_proto::LogKind;
 use tidelog_proto::wire::v1;
 use tokio::time::sleep;
@@ -88,6 +89,8 @@ pub(super) async fn delayed_message_outlasts_retention_a_take_over_and_a_seek_to
     cluster.kill_all(Role::Broker).lasting(SECOND).await;
     cluster.until_healthy().await?;
     expect_delayed(cluster, 1).await?;
+    let now = Position::Time(cluster.env.clock.now().into());
+    ensure!(cluster.client.queue(TOPIC, QUEUE)?.preview_seek(now).await?.skipped == 1);
     cluster.client.queue(TOPIC, QUEUE)?.seek(Position::Earliest).await?;
     expect_delayed(cluster, 1).await?;
     expect_delivery(cluster, 0..1).await
@@ -99,4 +102,21 @@ pub(super) async fn more_delayed_messages_than_a_deferral_lists_are_kept_without
     set_aside(cluster, SettingsChange { drop_settled: Some(true), ..Default::default() }, 50).await?;
     ensure!(cluster.client.queue(TOPIC, QUEUE)?.cancel(0, [Offset(0), Offset(5)]).await? == 2);
     expect_delivery(cluster, 2..50).await
+}
+
+pub(super) async fn damaged_object_with_delayed_messages_is_given_up_and_its_queue_goes_on(
+    cluster: &Cluster,
+) -> Result<()> {
+    set_aside(cluster, SettingsChange { drop_settled: Some(true), ..Default::default() }, 1).await?;
+    let name = ObjectName::of(&cluster.partition()?.upkeep.set_aside[0]).context("it is no object")?;
+    cluster.store.spoil(name).await?;
+    cluster.kill_all(Role::Broker).lasting(SECOND).await;
+    cluster.until_healthy().await?;
+    let named = [name.path().to_string()];
+    let stated = cluster.client.reopen_topic(TOPIC, &named, None).await?;
+    ensure!(cluster.client.reopen_topic(TOPIC, &named, Some(&stated.statement)).await?.reopened, "{stated:?}");
+    cluster.client.producer(TOPIC, ProducerOptions::default()).await?.send(Message::new("next")).await?.await?;
+    sleep(3 * SECOND).await;
+    ensure!(drain(cluster).await? == ["next"]);
+    Ok(())
 }

@@ -87,6 +87,7 @@ scenarios! {
     tiering::full_bookies_wait_for_the_store_and_drop_nothing on tiering::SMALL_DISKS,
     tiering::partition_is_reopened_from_its_last_copy,
     deferring::delayed_message_outlasts_retention_a_take_over_and_a_seek_to_the_start on tiering::TIERED,
+    deferring::damaged_object_with_delayed_messages_is_given_up_and_its_queue_goes_on on tiering::TIERED,
     deferring::more_delayed_messages_than_a_deferral_lists_are_kept_without_the_others on tiering::TIERED,
     history::long_history_is_read_by_offset_and_time_and_expires on tiering::TIERED,
     history::manifests_outlast_deaths_and_lost_answers_at_every_step on tiering::TIERED,

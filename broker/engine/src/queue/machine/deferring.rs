@@ -29,8 +29,11 @@ impl Queue {
         let (unsettled, from) = (&self.backlog.unsettled, known.map_or(0, |known| known.end.0));
         let mut ranges = Vec::<Range<u64>>::new();
         for range in known.into_iter().flat_map(|known| &known.offsets) {
-            let left = offset_set::within(unsettled, range.start.0..range.end.0.min(from).max(range.start.0));
-            ranges.extend(left.min().zip(left.max()).map(|(first, last)| first..last + 1));
+            let [skipped, reached] =
+                [range.start, range.end].map(|it| offset_set::count_before(unsettled, it.0.min(from)));
+            if skipped < reached {
+                ranges.push(unsettled.select(skipped)?..unsettled.select(reached - 1)? + 1);
+            }
         }
         let buckets = distant.into_iter().flat_map(|distant| self.backlog.index.due.buckets.range(distant..));
         let distant = buckets.fold(OffsetSet::new(), |all, (_, bucket)| all | &bucket.offsets);

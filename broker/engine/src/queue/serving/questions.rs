@@ -209,6 +209,7 @@ async fn explain(live: &Live, offset: u64, deadline: Instant) -> Result<wire::An
             None if read.others > 0 && !is_passed => {
                 plain("filtered", "it does not pass the filter, or was redriven to another subscription")
             }
+            None if is_passed => plain("removed", "it is no longer kept, whether or not it was settled first"),
             None => plain("removed", "retention, compaction or a loss has removed it"),
         }
     };

@@ -36,9 +36,10 @@ impl Cluster {
         {
             let unknown = || Error::new(ErrorCode::NotFound, format!("the topic has no object {}", quoted(named)));
             let name = name.ok_or_else(unknown)?;
-            let (_, salvages) =
+            let (record, salvages) =
                 broken.iter_mut().find(|(it, _)| it.id == name.segment.partition).ok_or_else(unknown)?;
-            let holder = catalog.log_from(name.segment).next().ok_or_else(unknown)?;
+            let set_aside = record.upkeep.set_aside.iter().find(|it| it.id == name.segment);
+            let holder = set_aside.or(catalog.log_from(name.segment).next()).ok_or_else(unknown)?;
             let mut segments = reader.listed(holder).await.map_err(store_failure)?;
             let place = segments.iter().position(|it| ObjectName::of(it) == Some(name)).ok_or_else(unknown)?;
             let segment = &segments[place];

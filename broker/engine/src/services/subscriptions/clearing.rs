@@ -71,10 +71,15 @@ impl Subscriptions {
                 let reader = Reader::of_subscription(subscription.key.1);
                 let to = to.try_into()?;
                 let starts = self.router.resolve(&topic, (0..topic.settings.partitions).collect(), to, reader).await?;
-                let reach_back = |(number, offset)| match before_start(number) {
-                    kept if offset <= kept.end && matches!(to, Position::Earliest | Position::Time(_)) => {
-                        (number, kept.start)
+                let goes_back = |number: u32| match to {
+                    Position::Time(time) => {
+                        let stored_by = self.router.catalog().deferred_by(topic.partitions[number as usize]);
+                        time <= stored_by.unwrap_or(self.router.now())
                     }
+                    other => other == Position::Earliest,
+                };
+                let reach_back = |(number, offset)| match before_start(number) {
+                    kept if offset <= kept.end && goes_back(number) => (number, kept.start),
                     _ => (number, offset),
                 };
                 starts.into_iter().map(reach_back).collect()

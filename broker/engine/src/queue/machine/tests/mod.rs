@@ -256,3 +256,25 @@ fn a_limit_and_a_time_to_live_that_are_set_together_drop_nothing_for_what_has_ex
     let counts = rig.queue.counts();
     assert_eq!((counts.backlog, counts.expired, counts.overflowed), (1, 2, 0));
 }
+
+#[test]
+fn a_deferral_covers_every_distant_message_in_few_ranges_and_ends_at_any_other() {
+    let (distant, is_distant) = (Timestamp(9_000_000_000), |offset: u64| offset.isqrt().pow(2) == offset);
+    let mut rig = rig(Mode::Shared, move |it| Facts { due_at: is_distant(it.offset).then_some(distant), ..it });
+    let mut known = None;
+    for round in 1..=50 {
+        (0..100).for_each(|_| rig.append(1));
+        let mut taken = take(&mut rig, None, 200);
+        let (held, _) = taken.pop().unwrap();
+        rig.queue.handle_verdict(&ACK, &taken, rig.now);
+        assert!(rig.queue.may_defer(known.as_ref()));
+        let deferral = rig.queue.deferral(known.as_ref(), Some(distant)).unwrap();
+        let is_covered = |offset| deferral.offsets.iter().any(|range| range.contains(&tidelog_proto::Offset(offset)));
+        assert_eq!(deferral.end.0, held, "in round {round}");
+        assert!((0..held).filter(|offset| is_distant(*offset)).all(is_covered) && deferral.offsets.len() <= 32);
+        rig.queue.handle_undo(taken[0].1, rig.now);
+        known = Some(deferral);
+    }
+    rig.queue.handle_cancel(&offset_set::of_range(0..5_000), rig.now);
+    assert_eq!(rig.queue.deferral(known.as_ref(), Some(distant)), None);
+}
