@@ -7,7 +7,7 @@ import select
 import sys
 
 from common import PATIENCE, chosen, until
-from confluent_kafka import Producer
+from confluent_kafka import Producer, TopicPartition
 from with_confluent import BASE, Member, settle
 
 PARTITIONS = range(6)
@@ -52,6 +52,9 @@ def run():
 
     assert producer.flush(PATIENCE) == 0 and min(confirmed) == sent
     until("the group to read it all", lambda: consume() == sent)
+    # A member that has heard of another's leaving leaves before it commits, and so in vain.
+    partitions = [TopicPartition("orders", partition) for partition in PARTITIONS]
+    until("its commits", lambda: all(it.offset == sent for it in members[0].consumer.committed(partitions)))
     for member in members:
         member.consumer.close()
     print(sent)
