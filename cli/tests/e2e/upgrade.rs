@@ -71,8 +71,8 @@ fn a_history_of_format_1_moves_into_a_manifest() {
     unpack(HISTORY, &cluster.brokers[0].data_dir);
     let cluster = cluster.started();
     await_manifest(&cluster.broker().data_dir);
-    cluster.broker().kill();
-    cluster.broker().restart();
+    cluster.kill_all();
+    cluster.start_all();
     assert_history(&cluster);
 }
 
