@@ -76,7 +76,8 @@ async fn expect_delayed(cluster: &Cluster, delayed: u64) -> Result<()> {
 
 async fn expect_delivery(cluster: &Cluster, numbers: impl Iterator<Item = u64>) -> Result<()> {
     ensure!(drain(cluster).await?.is_empty());
-    sleep(DELAY).await;
+    cluster.all(Role::Broker).iter().for_each(|broker| broker.clock.set_skew(DELAY.as_millis() as i64));
+    sleep(SECOND).await;
     let bodies = drain(cluster).await?;
     ensure!(numbers.map(|number| number.to_string()).eq(bodies.iter().cloned()), "{bodies:?}");
     until("the bucket is empty", async || cluster.store.segments().await.is_empty()).await
