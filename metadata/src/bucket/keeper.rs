@@ -109,7 +109,7 @@ impl Keeper {
                 other => matches!(other, Change::Topic(_) | Change::TopicRemoved(_)),
             };
             if let Change::Partition(Partition { id, .. }) | Change::PartitionRemoved(id) = change {
-                let set_aside = earlier.partition(id).into_iter().flat_map(|old| &old.upkeep.set_aside);
+                let set_aside = earlier.set_aside(id).iter();
                 self.dropped.extend(set_aside.filter_map(ObjectName::of).filter(|name| name.is_dead(&catalog)));
             }
             let replaced = match change {

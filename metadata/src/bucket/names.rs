@@ -93,7 +93,7 @@ impl ObjectName {
 
     /// Whether no catalog from this one on can refer to the object. Holds however stale the catalog is.
     pub fn is_dead(self, catalog: &Catalog) -> bool {
-        let set_aside = catalog.partition(self.segment.partition).into_iter().flat_map(|it| &it.upkeep.set_aside);
+        let set_aside = catalog.set_aside(self.segment.partition).iter();
         let is_recorded = set_aside.chain(catalog.segment(self.segment)).any(|it| Self::of(it) == Some(self));
         catalog.has_ended(self.claim) && !is_recorded && self.depends_on(catalog).is_none()
     }

@@ -57,6 +57,11 @@ impl Partition {
 }
 
 impl Catalog {
+    /// What has been set aside in a partition, oldest first.
+    pub fn set_aside(&self, partition: PartitionId) -> &[Segment] {
+        self.partition(partition).map_or(&[], |partition| &partition.upkeep.set_aside)
+    }
+
     /// All segments, and then all that has been set aside.
     pub fn segments_and_set_aside(&self) -> impl Iterator<Item = &Segment> {
         self.segments().chain(self.partitions().flat_map(|partition| &partition.upkeep.set_aside))

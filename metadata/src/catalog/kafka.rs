@@ -113,7 +113,6 @@ impl KafkaRecords {
         self.size_bytes -= set(&mut self.notes, key, note).as_ref().map_or(0, Note::size_bytes);
     }
 
-    /// They must be applied after the changes to offsets, which remove notes.
     pub(super) fn notes_in(&self, keys: RangeInclusive<(GroupId, PartitionId)>) -> impl Iterator<Item = Change> {
         self.notes.range(keys).map(|(key, note)| Change::Note(*key, Some(note.clone())))
     }
@@ -123,6 +122,7 @@ impl KafkaRecords {
         Self { notes: OrdMap::new(), ..self.clone() }
     }
 
+    /// They must be applied after the changes to offsets, which remove notes.
     pub(super) fn changes_since<'a>(&'a self, earlier: &'a Self) -> impl Iterator<Item = Change> + 'a {
         let rosters = difference(&earlier.rosters, &self.rosters).map(|(group, roster)| Change::Roster(group, roster));
         rosters.chain(difference(&earlier.notes, &self.notes).map(|(key, note)| Change::Note(key, note)))

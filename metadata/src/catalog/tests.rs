@@ -104,7 +104,7 @@ proptest! {
             prop_assert_eq!((share.owned, share.destined), (owned, destined));
             prop_assert_eq!(catalog.share(broker).owned, count(&|it| it.owner == Some(broker)));
             prop_assert_eq!(catalog.owners(topic).any(|owner| owner == broker), owned > 0);
-            }
+        }
         prop_assert!(catalog.partitions_with_successor().eq(catalog.partitions().filter(|it| it.successor.is_some())));
         prop_assert!(catalog.subscriptions_with_workers().eq(catalog.subscriptions().filter(|it| !it.workers.is_empty())));
         let topics = catalog.subscriptions().filter_map(|it| catalog.topic(it.key.0));

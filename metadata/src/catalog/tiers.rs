@@ -31,10 +31,8 @@ impl Tiers {
     }
 
     fn count(&mut self, segment: &Segment, by: fn(u64, u64) -> u64) {
-        if segment.object.is_some() {
-            self.objects = by(self.objects, segment.objects());
-            self.tiered_bytes = by(self.tiered_bytes, segment.tiered_bytes());
-        }
+        self.objects = by(self.objects, segment.objects());
+        self.tiered_bytes = by(self.tiered_bytes, segment.tiered_bytes());
     }
 }
 

@@ -25,7 +25,7 @@ pub(super) async fn find(
     let mut found: Vec<_> = old.segments_and_set_aside().filter(|it| is_whole(it, sizes)).cloned().collect();
     let mut manifests = sound_manifests(bucket, old, sizes).await?;
     let is_wanted = |name: &ObjectName| {
-        let set_aside = old.partition(name.segment.partition).into_iter().flat_map(|it| &it.upkeep.set_aside);
+        let set_aside = old.set_aside(name.segment.partition).iter();
         let is_known = set_aside
             .chain(old.segment(name.segment))
             .any(|it| ObjectName::of(it) == Some(*name) && is_whole(it, sizes));

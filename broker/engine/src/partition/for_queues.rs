@@ -107,13 +107,7 @@ impl OwnedPartition {
     ) -> Result<Option<(Seal, Vec<Entry>)>> {
         let (from, reaches) = (ReadFrom::Offset(offset), |seal: &Seal| seal.next_offset > offset);
         let set_aside = |catalog: &Catalog| {
-            catalog
-                .partition(self.id)?
-                .upkeep
-                .set_aside
-                .iter()
-                .find(|it| it.seal.as_ref().is_some_and(reaches))
-                .cloned()
+            catalog.set_aside(self.id).iter().find(|it| it.seal.as_ref().is_some_and(reaches)).cloned()
         };
         loop {
             let catalog = self.context.metadata.catalog();

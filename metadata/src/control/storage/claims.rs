@@ -115,7 +115,7 @@ pub(in crate::control) fn store_object(
 ) -> Result<(), Refusal> {
     let (first, last) = numbers.into_inner();
     let Some(claim) = draft.claim(id).cloned() else {
-        let set_aside = draft.partition(partition).into_iter().flat_map(|it| &it.upkeep.set_aside);
+        let set_aside = draft.set_aside(partition);
         let is_repeat =
             draft.log(partition, LogKind::Messages).chain(set_aside).any(|segment| segment.object == Some(object));
         return if is_repeat { Ok(()) } else { Err(conflict(format!("claim {id} has ended"))) };

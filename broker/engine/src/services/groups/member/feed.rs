@@ -112,17 +112,9 @@ impl Reader {
         let (mut backoff, mut slot) = (RETRY, None);
         loop {
             let wait = if slot.is_some() { Duration::ZERO } else { FOLLOWING.wait };
-            let (fetched, held) = (
-                holding::fetch(
-                    router,
-                    &caller.memory,
-                    &route,
-                    Position::Offset(next),
-                    FetchLimits { wait, ..FOLLOWING },
-                )
-                .await,
-                slot.take(),
-            );
+            let limits = FetchLimits { wait, ..FOLLOWING };
+            let fetched = holding::fetch(router, &caller.memory, &route, Position::Offset(next), limits).await;
+            let held = slot.take();
             match fetched {
                 Ok((fetched, _)) if fetched.next_offset() == next => {}
                 Ok(fetched) => {
