@@ -1,24 +1,16 @@
-//! The stored form of a log state: the payload of one entry in the partition's state log, whose checksum covers it.
-//!
-//! ```text
-//! 0  format version  u8  1
-//! 1  tidelog.state.v1.Checkpoint, in protobuf
-//! ```
+//! A log state as a [checkpoint](tidelog_proto::checkpoint): the payload of one entry in the partition's state log.
 
-use bytes::{Buf, BufMut, Bytes};
-use prost::Message;
+use bytes::Bytes;
+use tidelog_proto::checkpoint::RecentId;
 use tidelog_proto::limits::ID_WINDOW;
 use tidelog_proto::wire::state::v1 as wire;
-use tidelog_proto::{EntryId, Error, ErrorCode, Offset, ProducerId, Result, Sequence, Timestamp};
+use tidelog_proto::{EntryId, Offset, ProducerId, Result, Sequence, Timestamp};
 
 use super::ids::{IdHash, PAGE_IDS, Page};
 use super::private::PrivateEntries;
 use super::producers::{Producer, Sent};
 use super::{LogState, Now};
 use crate::offset_set;
-
-const VERSION: u8 = 1;
-const ID_BYTES: usize = 32;
 
 /// A place between two entries of a log.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -50,10 +42,7 @@ impl Snapshot {
 
     /// The checkpoint that covers the message log up to `position`.
     pub(crate) fn encode(self, position: LogPosition) -> Bytes {
-        let checkpoint = wire::Checkpoint { segment: position.segment, entry: position.entry.0, ..self.checkpoint };
-        let mut bytes = vec![VERSION];
-        checkpoint.encode(&mut bytes).expect("a vector grows");
-        bytes.into()
+        wire::Checkpoint { segment: position.segment, entry: position.entry.0, ..self.checkpoint }.to_stored()
     }
 }
 
@@ -62,15 +51,7 @@ pub(crate) struct Checkpoint(wire::Checkpoint);
 
 impl Checkpoint {
     pub(crate) fn decode(stored: &Bytes) -> Result<Self> {
-        let unreadable = |why: String| Error::new(ErrorCode::DataDamaged, format!("a checkpoint is unreadable: {why}"));
-        match stored.first() {
-            Some(&VERSION) => {}
-            Some(other) => {
-                return Err(unreadable(format!("it has format version {other}, and this release reads {VERSION}")));
-            }
-            None => return Err(unreadable("it is empty".to_owned())),
-        }
-        wire::Checkpoint::decode(stored.slice(1..)).map(Self).map_err(|error| unreadable(error.to_string()))
+        wire::Checkpoint::from_stored(stored).map(Self)
     }
 
     /// The place in the message log from which its log state needs the entries recorded again.
@@ -107,11 +88,9 @@ impl LogState {
             batches: producer.batches.iter().map(|sent| (*sent).into()).collect(),
         });
         let unpaged = self.ids.unpaged();
-        let mut ids = Vec::with_capacity(unpaged.len() * ID_BYTES);
+        let mut ids = Vec::with_capacity(unpaged.len() * RecentId::BYTES);
         for (id, offset, at) in unpaged {
-            ids.put_slice(&id.0);
-            ids.put_u64_le(offset.0);
-            ids.put_i64_le(now.stored_from_steady(*at).0);
+            RecentId { hash: id.0, offset: *offset, at: now.stored_from_steady(*at) }.put(&mut ids);
         }
         let id_pages = self.ids.pages().iter().map(|Page { at, last }| wire::IdPage {
             segment: at.segment,
@@ -157,9 +136,8 @@ impl LogState {
     }
 
     fn restore_ids(&mut self, stored: &Checkpoint, now: Now) {
-        for mut fields in stored.0.ids.chunks_exact(ID_BYTES) {
-            let (id, offset) = (IdHash(fields.get_u128_le().to_le_bytes()), Offset(fields.get_u64_le()));
-            self.ids.record(id, offset, now.steady_from_stored(Timestamp(fields.get_i64_le())));
+        for RecentId { hash, offset, at } in stored.0.recent_ids() {
+            self.ids.record(IdHash(hash), offset, now.steady_from_stored(at));
         }
     }
 }
