@@ -1,5 +1,7 @@
 //! Keeps queues' deferrals, and sets their messages aside before retention takes the segment: see `catalog/deferrals.rs`.
 
+use std::collections::BTreeMap;
+
 use tidelog_proto::{LogKind, Offset, PartitionId, SubscriptionId, Timestamp, TopicId};
 
 use super::claims::{self, Job};
@@ -19,18 +21,20 @@ pub(in crate::control) fn defer(draft: &mut Catalog, id: PartitionId, subscripti
 
 /// Drops a deferral that has nothing left before `floor`.
 pub(in crate::control) fn overtake(draft: &mut Catalog, id: PartitionId, subscription: SubscriptionId, floor: Offset) {
-    edit(draft, id, |upkeep| upkeep.deferrals.retain(|of, deferral| *of != subscription || deferral.end > floor));
+    edit_deferrals(draft, id, |deferrals| deferrals.retain(|of, deferral| *of != subscription || deferral.end > floor));
 }
 
 /// After a seek, a queue needs all that the log has. What it had deferred stays until it has counted what it skips.
 pub(in crate::control) fn rewind(draft: &mut Catalog, id: PartitionId, subscription: SubscriptionId) {
     let start = draft.partition(id).map(|partition| partition.start).unwrap_or_default();
-    edit(draft, id, |upkeep| _ = upkeep.deferrals.entry(subscription).and_modify(|it| it.end = it.end.min(start)));
+    edit_deferrals(draft, id, |deferrals| {
+        _ = deferrals.entry(subscription).and_modify(|it| it.end = it.end.min(start))
+    });
 }
 
 /// Deletes deferred messages, as a deletion or a limit on size does any other.
 pub(super) fn cut_off(draft: &mut Catalog, id: PartitionId, offset: Offset) {
-    edit(draft, id, |upkeep| upkeep.deferrals.values_mut().for_each(|deferral| deferral.cut_off(offset)));
+    edit_deferrals(draft, id, |deferrals| deferrals.values_mut().for_each(|deferral| deferral.cut_off(offset)));
 }
 
 /// Drops the objects whose messages nobody waits for any more.
@@ -64,13 +68,14 @@ pub(super) fn store(
     now: Timestamp,
 ) -> Result<(), Refusal> {
     let is_still_due = due(draft, claim.partition, now).is_some_and(|job| job.segments == claim.segments);
-    let oldest = draft.segment(claim.segment(*claim.segments.end())).cloned();
+    let oldest = draft.segment(claim.segment(*claim.segments.end())).filter(|_| is_still_due).cloned();
+    let fits = |oldest: &Segment| oldest.seal.is_some_and(|it| it.next_offset == seal.next_offset);
+    if !oldest.as_ref().is_none_or(fits) || object.claim != claim.id {
+        return Err(conflict(format!("the object does not match the segment of claim {}", claim.id)));
+    }
     draft.apply(Change::ClaimRemoved(claim.id));
     // Otherwise the object is left to a sweep.
-    if let Some(oldest) = oldest.filter(|_| is_still_due) {
-        if oldest.seal.map(|it| it.next_offset) != Some(seal.next_offset) || object.claim != claim.id {
-            return Err(conflict(format!("the object does not match the segment of claim {}", claim.id)));
-        }
+    if let Some(oldest) = oldest {
         retention::remove_oldest(draft, &oldest);
         edit(draft, claim.partition, |upkeep| {
             upkeep.set_aside.retain(|earlier| earlier.id.number < first);
@@ -78,6 +83,13 @@ pub(super) fn store(
         });
     }
     Ok(())
+}
+
+/// Costs nothing in a partition that has none.
+fn edit_deferrals(draft: &mut Catalog, id: PartitionId, change: impl FnOnce(&mut BTreeMap<SubscriptionId, Deferral>)) {
+    if draft.partition(id).is_some_and(|partition| !partition.upkeep.deferrals.is_empty()) {
+        edit(draft, id, |upkeep| change(&mut upkeep.deferrals));
+    }
 }
 
 fn edit(draft: &mut Catalog, id: PartitionId, edit: impl FnOnce(&mut Upkeep)) {

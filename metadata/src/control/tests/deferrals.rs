@@ -57,6 +57,18 @@ fn a_segment_goes_once_its_deferred_messages_are_set_aside_and_those_once_they_a
 }
 
 #[test]
+fn an_object_that_does_not_match_is_refused_and_its_claim_stays() {
+    let (mut leader, _) = deferring();
+    let claim = leader.claims().remove(0);
+    let mut short = leader.stored(&claim, Object::default());
+    if let Command::StoreObject { seal, .. } = &mut short {
+        seal.next_offset = Offset(9);
+    }
+    leader.rejection(short);
+    assert_eq!((leader.claims(), leader.numbers()), (vec![claim], vec![0, 1, 2]));
+}
+
+#[test]
 fn a_late_word_neither_gives_a_message_up_nor_brings_a_deleted_one_back() {
     let (mut leader, subscription) = deferring();
     leader.defer(subscription, 10, &[5]);
