@@ -175,6 +175,11 @@ impl Fetched {
     pub fn next_offset(&self) -> Offset {
         self.batches.last().map_or(self.offset, StoredBatch::next_offset)
     }
+
+    /// The size of all the batches.
+    pub fn size_bytes(&self) -> usize {
+        self.batches.iter().map(|stored| stored.batch.size_bytes()).sum()
+    }
 }
 
 impl From<Fetched> for batch_v1::FetchResponse {

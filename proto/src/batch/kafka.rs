@@ -20,7 +20,7 @@ impl Fetched {
     /// the one thing that takes an offset in Kafka and that no client shows: a transaction's marker. An empty batch
     /// would not do, since librdkafka takes that for a sign of a message that is too large.
     pub fn to_kafka(&self, asked: Offset) -> BytesMut {
-        let mut records = BytesMut::with_capacity(self.batches.iter().map(|stored| stored.batch.size_bytes()).sum());
+        let mut records = BytesMut::with_capacity(self.size_bytes());
         self.batches.iter().for_each(|stored| put(&mut records, stored.first_offset, &stored.batch));
         if self.batches.is_empty() && self.offset > asked {
             put(&mut records, Offset(self.offset.0 - 1), &marker());

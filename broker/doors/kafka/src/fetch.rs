@@ -133,7 +133,7 @@ impl Reading {
     /// The answer's first batch goes whatever its size, or a consumer could never pass it.
     fn add(&mut self, mut fetched: Refused<Fetched>, max_bytes: usize) {
         if let Ok(fetched) = &mut fetched {
-            let size_bytes: usize = fetched.batches.iter().map(|stored| stored.batch.size_bytes()).sum();
+            let size_bytes = fetched.size_bytes();
             if self.size_bytes == 0 || self.size_bytes + size_bytes <= max_bytes {
                 self.size_bytes += size_bytes;
             } else if size_bytes > 0 {

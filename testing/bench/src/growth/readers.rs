@@ -54,8 +54,13 @@ pub(super) async fn readers(stall: u32, duration: Duration) -> anyhow::Result<Fi
         broker.kill();
         broker.restart();
         cluster.wait_healthy();
-        drop(timeout(duration, futures::future::join_all((0..stall).map(|_| read(door, broker, true)))).await);
-        figures.push(("  while all ask and then stall, MiB", mebibytes(broker.process().peak_memory_bytes())));
+        let idle_bytes = broker.process().peak_memory_bytes();
+        if let Ok(ended) = timeout(duration, try_join_all((0..stall).map(|_| read(door, broker, true)))).await {
+            ended?;
+        }
+        let peak_bytes = broker.process().peak_memory_bytes();
+        ensure!(peak_bytes >= idle_bytes + BODY_BYTES as u64, "the broker has read nothing for those who stall");
+        figures.push(("  while all ask and then stall, MiB", mebibytes(peak_bytes)));
     }
     Ok(figures)
 }

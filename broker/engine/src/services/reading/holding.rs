@@ -25,7 +25,7 @@ pub(crate) async fn fetch(
     let mut held = memory.hold_nothing();
     loop {
         let fetched = router.fetch(route, from, limits).await?;
-        let size_bytes = fetched.batches.iter().map(|stored| stored.batch.size_bytes()).sum();
+        let size_bytes = fetched.size_bytes();
         if held.try_resize(size_bytes) {
             return Ok((fetched, held));
         }

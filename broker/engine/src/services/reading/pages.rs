@@ -47,8 +47,8 @@ pub(crate) struct Pages {
 
 impl Pages {
     pub(crate) fn new(partition: u32, (fetched, held): (Fetched, Held)) -> Self {
-        let (read_end, Fetched { offset, batches, end }) = (fetched.next_offset(), fetched);
-        let read_bytes = batches.iter().map(|stored| stored.batch.size_bytes()).sum();
+        let (read_end, read_bytes) = (fetched.next_offset(), fetched.size_bytes());
+        let Fetched { offset, batches, end } = fetched;
         Self { partition, open: None, unopened: batches.into(), next_offset: offset, read_end, end, held, read_bytes }
     }
 
