@@ -1,0 +1,1 @@
+"""Real applications of Kafka, each with a `check` that runs it against a cluster."""

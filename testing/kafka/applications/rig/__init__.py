@@ -1,0 +1,1 @@
+"""What the checks share: processes, clusters, Java programs and a client."""
