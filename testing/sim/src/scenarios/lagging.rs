@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use futures::{FutureExt, StreamExt, join, stream};
 use tidelog_proto::wire::v1;
-use tidelog_proto::{ErrorCode, SettingsChange};
+use tidelog_proto::{ErrorCode, Position, SettingsChange};
 use tokio::time::sleep;
 
 use super::SECOND;
@@ -38,6 +38,8 @@ async fn expect_found(cluster: &Cluster, broker: &Node) -> Result<()> {
     };
     let offsets = vec![v1::PartitionOffset { topic: TOPIC.into(), partition: 0, offset: 0 }];
     let commit = v1::CommitOffsetsRequest { group: "billing".into(), offsets };
+    let to = Some(Position::Latest.into());
+    let seek = v1::SeekGroupRequest { group: "billing".into(), topic: TOPIC.into(), to, ..Default::default() };
     let fetch = v1::FetchRequest { topic: TOPIC.into(), ..Default::default() };
     let describe = v1::GetSubscriptionRequest { topic: TOPIC.into(), name: QUEUE.into() };
     let calls = [
@@ -48,6 +50,8 @@ async fn expect_found(cluster: &Cluster, broker: &Node) -> Result<()> {
         ("purge", door.call("Subscriptions/PurgeSubscription", on_queue!(PurgeSubscriptionRequest {})).boxed_local()),
         ("publish", cluster.publish(broker, "second", None).map(|offset| offset.map(drop)).boxed_local()),
         ("fetch", door.call("Messages/Fetch", fetch).boxed_local()),
+        ("offload", door.call("Topics/OffloadTopic", v1::OffloadTopicRequest { name: TOPIC.into() }).boxed_local()),
+        ("seek", door.call("Groups/SeekGroup", seek).boxed_local()),
         ("commit", door.call("Groups/CommitOffsets", commit).boxed_local()),
     ];
     let answers = futures::future::join_all(calls.map(|(what, call)| call.map(move |answer| (what, answer)))).await;

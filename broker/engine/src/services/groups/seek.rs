@@ -59,7 +59,7 @@ impl Groups {
                 .filter(|topic| dead.iter().all(|(_, dead)| dead.id != topic.id));
             read.cloned().collect()
         } else {
-            self.router.latest_catalog().await;
+            self.router.current_catalog().await?;
             vec![self.router.topic_with(&request.topic, request.partitions.iter().copied()).await?]
         };
         let mut targets = Vec::new();
@@ -80,7 +80,7 @@ impl Groups {
             ));
         }
         check_name("group", &request.group)?;
-        self.router.latest_catalog().await;
+        self.router.current_catalog().await?;
         let mut by_topic = BTreeMap::<_, BTreeMap<_, _>>::new();
         for v1::Move { topic, partition, to, .. } in &request.moves {
             if by_topic.entry(topic).or_default().insert(*partition, Offset(*to)).is_some() {

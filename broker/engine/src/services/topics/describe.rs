@@ -59,7 +59,7 @@ impl Topics {
         self.router.env().compute(listing).await
     }
 
-    pub(super) async fn latest(&self, name: &str) -> Result<v1::Topic> {
+    async fn latest(&self, name: &str) -> Result<v1::Topic> {
         self.router.latest_catalog().await;
         Ok(self.with_ends(&*self.router.topic(name).await?).await)
     }

@@ -98,7 +98,7 @@ impl Topics {
     /// Has all that a topic holds sealed, and so tiered. Returns the topic with the ends that tiering will reach.
     pub async fn offload(&self, caller: &Caller, name: &str) -> Result<v1::Topic> {
         caller.admit(rules::OFFLOAD_TOPIC.on(name)).await?;
-        let topic = self.latest(name).await?;
+        let topic = self.with_ends(&*self.router.current_topic(name).await?).await;
         if self.router.catalog().store().url.is_empty() {
             return Err(Error::new(
                 ErrorCode::Conflict,
@@ -126,7 +126,7 @@ impl Truncation {
     /// Deletes a partition's messages before an offset, or all of them. Returns its start as it is afterwards.
     pub async fn delete_before(&self, partition: u32, offset: Option<Offset>) -> Result<Offset> {
         let Self { router, topic } = self;
-        let route = router.route_to(&router.topic(topic).await?, partition).await?;
+        let route = router.route_to(&router.current_topic(topic).await?, partition).await?;
         if route.topic.settings.compact {
             return Err(Error::new(ErrorCode::Conflict, "a compacted topic keeps each key's last message"));
         }
