@@ -54,6 +54,7 @@ async fn start() -> (Arc<Engine>, [Task; 3]) {
         advertise_client: listener.address().to_string(),
         zone: String::new(),
         default_replicas: 1,
+        default_partitions: 1,
         create_topics: false,
         tail_cache_bytes: 0,
         remembered_ids: 0,

@@ -39,6 +39,7 @@ pub(crate) async fn run() -> anyhow::Result<()> {
         data_dir,
         store: None,
         kafka: KafkaArgs::default(),
+        new_topics: Default::default(),
         security: Default::default(),
         admin_token_file: None,
     };

@@ -14,7 +14,8 @@ use tidelog_proto::{
 };
 
 use crate::{
-    Attachment, Deferral, Floor, MemberKey, Note, Object, Roster, Seal, Segment, Sleepers, SubscriptionKey, Terms, Turn,
+    Attachment, Deferral, Floor, KafkaEdit, MemberKey, Note, Object, Roster, Seal, Segment, Sleepers, SubscriptionKey,
+    Terms, Turn,
 };
 
 /// A request to change the catalog.
@@ -22,9 +23,9 @@ use crate::{
 #[expect(missing_docs, reason = "each command describes its fields")]
 pub enum Command {
     /// Creates a topic and gives its partitions owners. `token` is random, and the same in a repeat.
-    CreateTopic { name: String, settings: TopicSettings, token: u64 },
+    CreateTopic { name: String, settings: TopicSettings, token: u64, kafka: KafkaEdit },
     /// Changes a topic's settings, adding partitions if they call for more.
-    UpdateTopic { topic: TopicId, change: SettingsChange },
+    UpdateTopic { topic: TopicId, change: SettingsChange, kafka: KafkaEdit },
     /// Removes a topic with its partitions and segments. Done if it is gone already.
     DeleteTopic { topic: TopicId },
     /// Registers a log's next segment, if `epoch` is the partition's.
@@ -120,8 +121,14 @@ pub enum KafkaCommand {
     /// Puts a roster in the place of the one with the token `replaces`, and makes its seats the group's members, with
     /// `holdings`. One without seats has the token zero, and leaves the group empty. Creates the group if need be.
     Record { group: String, replaces: u64, roster: Arc<Roster>, holdings: BTreeMap<MemberId, BTreeSet<PartitionId>> },
-    /// Sets offsets, if the member is in the roster and its generation is not an earlier one; `by` no member, if none
-    /// holds any of their partitions. Creates the group if need be.
+    /// Adds a member whose partitions the leader assigns, or changes its terms and its coordinator. Only one that
+    /// `is_joining` may be new, and it takes the place of one with its instance that has left.
+    Enrol { group: String, member: MemberId, terms: Terms, attachment: Attachment, is_joining: bool },
+    /// Removes the roster with the token `replaces`. Its members stay, with their partitions and these terms, and from
+    /// then on the leader assigns.
+    Convert { group: GroupId, replaces: u64, terms: BTreeMap<MemberId, Terms> },
+    /// Sets offsets `by` a member in its generation or epoch; by no member, if none holds any of their partitions.
+    /// Creates the group if need be.
     Commit { group: String, by: Option<(MemberId, i32)>, notes: BTreeMap<PartitionId, Note> },
     /// Removes offsets, if no member holds any of their partitions.
     DeleteOffsets { group: GroupId, partitions: BTreeSet<PartitionId> },

@@ -17,9 +17,9 @@ use tidelog_proto::{
 
 use crate::wire::pb;
 use crate::{
-    Attachment, Catalog, Change, Claim, Counters, Deferral, Floor, Group, GroupMember, Growth, Manifest, Node,
-    NodeRole, Note, Object, Partition, Registration, Roster, Seal, Seat, Segment, Sleeper, Store, Subscription, Terms,
-    Topic, Turn, Upkeep, Work,
+    Attachment, Catalog, Change, Claim, Counters, Deferral, Floor, Group, GroupMember, Growth, KafkaTerms, Manifest,
+    Node, NodeRole, Note, Object, Partition, Registration, Roster, Seal, Seat, Segment, Sleeper, Store, Subscription,
+    Terms, Topic, Turn, Upkeep, Work,
 };
 
 const BOOKIE: NodeId = NodeId(0xb1);
@@ -142,6 +142,15 @@ fn topics() -> Vec<Change> {
         segment_age: Duration::from_secs(60),
         tombstone_grace: Duration::from_secs(120),
         drop_settled: true,
+        // The first format has none of these.
+        expire_compacted: false,
+        compaction_delay: Duration::ZERO,
+        compaction_deadline: Duration::ZERO,
+        dirty_percent: 50,
+        append_time: false,
+        max_timestamp_age: Duration::ZERO,
+        max_timestamp_lead: Duration::ZERO,
+        max_message_bytes: 8 << 20,
     };
     let growing = Topic {
         id: TOPIC,
@@ -152,6 +161,7 @@ fn topics() -> Vec<Change> {
         growths: vec![Growth { ends: vec![Offset(6)] }],
         growing_from: vec![Epoch(5), Epoch(2)],
         former_partitions: Vec::new(),
+        kafka_settings: Default::default(),
     };
     let settings = TopicSettings { compact: true, drop_settled: false, ..settings };
     [growing, Topic::new(TopicId(2), "table".into(), settings)].map(|topic| Change::Topic(Arc::new(topic))).into()
@@ -235,6 +245,7 @@ fn groups() -> Vec<Change> {
         topics: [TOPIC, TopicId(2)].into(),
         session_timeout: Duration::from_millis(1_500),
         processing_timeout: Duration::from_secs(60),
+        kafka: None,
     };
     let member = GroupMember {
         key: (GROUP, MemberId(0xe1)),
@@ -255,6 +266,7 @@ fn kafka() -> Vec<Change> {
     let seat = Seat {
         instance: "billing-0".into(),
         client: "rdkafka".into(),
+        host: String::new(),
         session_timeout: Duration::from_secs(45),
         rebalance_timeout: Duration::from_secs(300),
         protocols: vec![("sticky".into(), "first".into()), ("range".into(), "second".into())],
@@ -272,7 +284,7 @@ fn kafka() -> Vec<Change> {
     };
     vec![
         Change::Roster(GROUP, Some(Arc::new(roster))),
-        Change::Note((GROUP, PARTITION), Some(Note { offset: Offset(8), text: "noted".into() })),
+        Change::Note((GROUP, PARTITION), Some(Note { offset: Offset(8), text: "noted".into(), leader_epoch: None })),
     ]
 }
 
@@ -350,6 +362,53 @@ pub(crate) fn for_size() -> Vec<Change> {
 fn manifests_commits_and_sleeping_queues_keep_opening() {
     let mut stored = &include_bytes!("../fixtures/changes-manifests-commits-sleep-v2")[..];
     for expected in for_size() {
+        assert_eq!(Change::try_from(pb::Change::decode_length_delimited(&mut stored).unwrap()), Ok(expected));
+    }
+}
+
+/// What format 2 has added for Kafka 4: more settings, members that the leader assigns to, hosts and leader epochs.
+fn for_kafka_4() -> Vec<Change> {
+    let [Change::Topic(topic), Change::Member(member), Change::Roster(_, Some(roster))] =
+        [topics().remove(1), groups().remove(1), kafka().remove(0)]
+    else {
+        panic!("the changes are of other kinds");
+    };
+    let (mut topic, mut member, mut roster) =
+        (Topic::clone(&topic), GroupMember::clone(&member), Roster::clone(&roster));
+    topic.settings = TopicSettings {
+        expire_compacted: true,
+        compaction_delay: Duration::from_secs(1),
+        compaction_deadline: Duration::from_secs(2),
+        dirty_percent: 3,
+        append_time: true,
+        max_timestamp_age: Duration::from_secs(4),
+        max_timestamp_lead: Duration::from_secs(5),
+        max_message_bytes: 6,
+        ..topic.settings
+    };
+    topic.kafka_settings.insert("flush.ms".into(), "7".into());
+    member.terms.kafka = Some(Arc::new(KafkaTerms {
+        id: "its own".into(),
+        host: "/192.0.2.1".into(),
+        rack: "a".into(),
+        is_classic: true,
+        wants_ranges: Some(false),
+        topic_names: ["orders".into()].into(),
+        pattern: "eu.*".into(),
+    }));
+    roster.seats.values_mut().for_each(|seat| seat.host = "/192.0.2.2".into());
+    vec![
+        Change::Topic(topic.into()),
+        Change::Member(member.into()),
+        Change::Roster(GROUP, Some(roster.into())),
+        Change::Note((GROUP, PARTITION), Some(Note { offset: Offset(8), text: "".into(), leader_epoch: Some(0) })),
+    ]
+}
+
+#[test]
+fn kafka_4s_settings_and_members_keep_opening() {
+    let mut stored = &include_bytes!("../fixtures/changes-kafka-4-v2")[..];
+    for expected in for_kafka_4() {
         assert_eq!(Change::try_from(pb::Change::decode_length_delimited(&mut stored).unwrap()), Ok(expected));
     }
 }

@@ -10,7 +10,7 @@ use sha2::{Digest as _, Sha256};
 use crate::units::quoted;
 use crate::wire::v1;
 pub use crate::wire::v1::Right;
-use crate::{Error, Result, Timestamp, check_name, limits};
+use crate::{Error, Result, Timestamp, check_group_name, check_name, limits};
 
 /// How the secrets that brokers make begin, so that a scanner for leaks can know them.
 const SECRET_PREFIX: &str = "tidelog_";
@@ -99,6 +99,15 @@ impl Pattern {
     /// Only `*` matches this, since no name is empty.
     pub const EVERYTHING: &str = "";
 
+    /// One for groups and subscriptions. A group's name may have characters that a topic's may not.
+    pub fn of_consumers(text: &str) -> Result<Self> {
+        let prefix = text.strip_suffix('*').unwrap_or(text);
+        text.parse().or_else(|error| match check_group_name(prefix) {
+            Ok(()) if !prefix.contains('*') => Ok(Self(text.to_owned())),
+            _ => Err(error),
+        })
+    }
+
     fn matches(&self, name: &str) -> bool {
         self.0.strip_suffix('*').map_or(self.0 == name, |prefix| name.starts_with(prefix))
     }
@@ -166,7 +175,7 @@ impl TryFrom<v1::TokenSettings> for TokenSettings {
             Right::Unspecified => Err(Error::invalid("a grant's `right` is missing, or unknown to this release")),
             right => Ok((right, grant.topics.parse()?)),
         });
-        let consumers = consumers.iter().map(|consumer| consumer.parse()).collect::<Result<_>>()?;
+        let consumers = consumers.iter().map(|consumer| Pattern::of_consumers(consumer)).collect::<Result<_>>()?;
         Ok(Self { grants: grants.collect::<Result<_>>()?, consumers, max_requests, max_bytes })
     }
 }

@@ -5,6 +5,7 @@
 
 use std::str::FromStr;
 
+use crate::names::is_plain;
 use crate::{Header, Message, Offset, Result, SettingsChange, StoredMessage, SubscriptionId, check_name};
 
 const PREFIX: &str = "tidelog-dead-";
@@ -32,14 +33,23 @@ const WITH_ID: &str = "id";
 
 /// Where a group's dead letters from `topic` go.
 pub fn group_topic(topic: &str, group: &str) -> Result<String> {
-    let name = format!("{topic}.{group}.group.dlq");
+    let escaped = |byte: u8| match is_plain(byte) && byte != b'_' {
+        true => char::from(byte).to_string(),
+        false => format!("_{byte:02X}"),
+    };
+    // The ending keeps "a b" apart from "a_20b".
+    let name = match group.bytes().all(is_plain) {
+        true => format!("{topic}.{group}.group.dlq"),
+        false => format!("{topic}.{}.group-hex.dlq", String::from_iter(group.bytes().map(escaped))),
+    };
     check_name("topic", &name).map_err(|error| error.within("the names are too long for a dead-letter topic"))?;
     Ok(name)
 }
 
 /// The settings of a dead-letter topic that nobody has created: it keeps what it gets.
 pub fn topic_settings(replicas: u32) -> SettingsChange {
-    SettingsChange { replicas: Some(replicas), retention: Some(std::time::Duration::ZERO), ..SettingsChange::default() }
+    let (partitions, replicas, retention) = (Some(1), Some(replicas), Some(std::time::Duration::ZERO));
+    SettingsChange { partitions, replicas, retention, ..SettingsChange::default() }
 }
 
 /// Where a dead letter comes from, and why its message was given up on.

@@ -48,6 +48,8 @@ macro_rules! error_codes {
 error_codes! {
     /// The request is malformed. Fix it.
     InvalidArgument = "invalid_argument", 400, InvalidArgument;
+    /// A message's timestamp is further from the present than its topic allows.
+    InvalidTimestamp = "invalid_timestamp", 400, InvalidArgument;
     /// The request has no token, or one that is unknown or revoked.
     Unauthenticated = "unauthenticated", 401, Unauthenticated;
     /// The caller may not do this.

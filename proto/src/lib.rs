@@ -13,6 +13,7 @@ mod ids;
 pub mod json;
 pub mod limits;
 mod message;
+mod names;
 mod publish;
 mod receipt;
 mod release;
@@ -34,10 +35,11 @@ pub use crate::ids::{
     Sequence, SubscriptionId, TopicId,
 };
 pub use crate::message::{Header, Message, StoredMessage};
+pub use crate::names::{check_group_name, check_name};
 pub use crate::publish::{Acks, Placed, Published};
 pub use crate::receipt::Receipt;
 pub use crate::release::Release;
 pub use crate::submission::Submission;
 pub use crate::subscription::{SubscriptionChange, SubscriptionSettings};
 pub use crate::time::{Timestamp, duration_from_wire, duration_to_wire};
-pub use crate::topic::{SettingsChange, TopicSettings, check_name};
+pub use crate::topic::{SettingsChange, TopicSettings};

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use crate::units::quoted;
 use crate::wire::batch::v1 as batch_v1;
 use crate::wire::v1;
-use crate::{Error, Offset, Result};
+use crate::{Error, Offset, Result, Timestamp};
 
 /// When a publish is answered. Whichever is chosen, consumers see only what a majority has flushed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -65,6 +65,8 @@ pub struct Published {
     pub elsewhere: BTreeMap<u32, u32>,
     /// Whether the whole batch had been stored before.
     pub resent: bool,
+    /// The time that the messages have been dated with, if the topic does that and this publish has stored them.
+    pub append_time: Option<Timestamp>,
 }
 
 /// Where one published message is.
@@ -95,13 +97,18 @@ impl Published {
 }
 
 impl From<Published> for batch_v1::PublishResponse {
-    fn from(Published { first_offset, duplicates, elsewhere, resent }: Published) -> Self {
+    fn from(Published { first_offset, duplicates, elsewhere, resent, append_time }: Published) -> Self {
         let duplicates = duplicates.into_iter().map(|(index, offset)| batch_v1::Duplicate {
             index,
             offset: offset.0,
             partition: elsewhere.get(&index).copied(),
         });
-        Self { first_offset: first_offset.0, duplicates: duplicates.collect(), resent }
+        Self {
+            first_offset: first_offset.0,
+            duplicates: duplicates.collect(),
+            resent,
+            append_time: append_time.map(|time| time.0),
+        }
     }
 }
 
@@ -114,6 +121,7 @@ impl From<batch_v1::PublishResponse> for Published {
             duplicates: duplicates.collect(),
             elsewhere,
             resent: wire.resent,
+            append_time: wire.append_time.map(Timestamp),
         }
     }
 }

@@ -6,6 +6,9 @@
 //!
 //! A tombstone's grace period starts with the compaction that removes its key's older values. That time is kept in its
 //! entry's header. Format 1 has no field for it, and keeps it in the place of `appended_at`.
+//!
+//! A growth moves keys to other partitions, and leaves their older values behind, where no tombstone reaches them. So the
+//! tombstone of a key that has moved stays for as long as its topic has messages from before.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -15,7 +18,8 @@ use futures::TryStreamExt;
 use tidelog_metadata::Claim;
 use tidelog_proto::batch::Batch;
 use tidelog_proto::entry::{Contents, Entry};
-use tidelog_proto::{Message, Offset, Release, Result, Timestamp};
+use tidelog_proto::routing::partition_for;
+use tidelog_proto::{Message, Offset, Release, Result, Timestamp, TopicSettings};
 
 use super::Failure;
 use super::parts::Tiered;
@@ -27,15 +31,17 @@ pub(super) const KEYS: usize = 800_000;
 
 pub(super) async fn run(worker: &Worker, claim: &Claim) -> Result<Offset, Failure> {
     let (inputs, catalog) = (rewrite::claimed(worker, claim), worker.metadata.catalog());
-    let settings = catalog.settings_of(claim.partition).ok_or(Failure::Gone)?;
-    let compacted_to = catalog.partition(claim.partition).ok_or(Failure::Gone)?.upkeep.compacted_to;
+    let partition = catalog.partition(claim.partition).ok_or(Failure::Gone)?;
+    let topic = catalog.topic(partition.topic).ok_or(Failure::Gone)?;
+    let (settings, compacted_to) = (topic.settings, partition.upkeep.compacted_to);
     let mut sieve = Sieve::new(compacted_to, claim.granted_at, settings.tombstone_grace, worker.env.random.next_u64());
     sieve.has_format_2 = catalog.format() >= Release::FORMAT_2;
+    (sieve.partition, sieve.earlier_counts) = (partition.number, topic.earlier_counts().collect());
     drop(catalog);
     let sieve = Arc::new(fill(worker, sieve, &inputs).await?);
 
     let inputs: Vec<_> = inputs.into_iter().filter(|input| sieve.may_change(input)).collect();
-    for group in groups(&inputs, settings.roll_bytes()) {
+    for group in groups(&inputs, settings) {
         let level = group.iter().map(|input| input.object.level).max().unwrap_or_default();
         let keep = |entries| {
             let sieve = sieve.clone();
@@ -62,13 +68,17 @@ async fn fill(worker: &Worker, mut sieve: Sieve, inputs: &[Tiered]) -> Result<Si
 }
 
 /// Runs of inputs that follow each other and together have the size of one segment at most.
-fn groups(inputs: &[Tiered], segment_bytes: u64) -> impl Iterator<Item = &[Tiered]> {
+fn groups(inputs: &[Tiered], settings: TopicSettings) -> impl Iterator<Item = &[Tiered]> {
+    // A run expires with its newest part. Were it joined to each new segment in turn, it never would.
+    let era =
+        move |input: &Tiered| Some(input.seal.appended_at.0 / (settings.age_limit()?.as_millis() as i64 / 8).max(1));
     let mut rest = inputs;
     std::iter::from_fn(move || {
         let mut size_bytes = rest.first()?.seal.size_bytes;
         let joined = rest.windows(2).take_while(|pair| {
             size_bytes += pair[1].seal.size_bytes;
-            size_bytes <= segment_bytes && pair[0].seal.next_offset == pair[1].seal.first_offset
+            let follows = pair[0].seal.next_offset == pair[1].seal.first_offset;
+            follows && size_bytes <= settings.roll_bytes() && era(&pair[0]) == era(&pair[1])
         });
         rest.split_off(..=joined.count())
     })
@@ -85,6 +95,9 @@ pub(super) struct Sieve {
     now: Timestamp,
     grace: Duration,
     has_format_2: bool,
+    /// The partition's number, and how many its topic had before each growth.
+    pub partition: u32,
+    pub earlier_counts: Vec<u32>,
 }
 
 impl Sieve {
@@ -97,6 +110,8 @@ impl Sieve {
             now,
             grace,
             has_format_2: true,
+            partition: 0,
+            earlier_counts: Vec::new(),
         }
     }
 
@@ -133,8 +148,9 @@ impl Sieve {
                 // A topic that was not always compacted may have messages without a key. Nothing replaces them.
                 let Some(key) = self.hash_key(message) else { return true };
                 let is_last = self.last_offsets.get(&key).is_none_or(|last| *last <= first_offset + u64::from(delta));
-                let stays = is_last && (message.body.is_some() || is_new || !self.is_over(grace_from));
-                has_tombstone |= stays && message.body.is_none();
+                let is_in_grace = message.body.is_none() && !self.has_moved(message);
+                let stays = is_last && (!is_in_grace || is_new || !self.is_over(grace_from));
+                has_tombstone |= stays && is_in_grace;
                 stays
             })?;
             let Some(batch) = batch else { continue };
@@ -154,6 +170,10 @@ impl Sieve {
     fn may_change(&self, input: &Tiered) -> bool {
         let has_news = self.noted_to > self.compacted_to && input.seal.first_offset < self.noted_to;
         has_news || input.object.oldest_tombstone.is_some_and(|since| self.is_over(since))
+    }
+
+    fn has_moved(&self, message: &Message) -> bool {
+        self.earlier_counts.iter().any(|count| partition_for(message, *count) != Some(self.partition))
     }
 
     fn is_over(&self, grace_from: Timestamp) -> bool {

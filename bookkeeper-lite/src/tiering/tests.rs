@@ -181,6 +181,21 @@ fn a_tombstones_entry_keeps_the_time_at_which_it_was_stored() {
     assert_eq!((contents.appended_at, contents.grace_from), (stored_at, Some(Timestamp(500_000))));
 }
 
+#[test]
+fn the_tombstone_of_a_key_that_a_growth_has_moved_outlasts_its_grace_period() {
+    let tombstones = log(&[(0..12).map(|key| (key, true)).collect()]);
+    let end = tombstones[0].header.contents.next_offset;
+    let kept_in = |partition, earlier_counts| {
+        let mut sieve = Sieve::new(end, Timestamp::MAX, GRACE, 1);
+        (sieve.partition, sieve.earlier_counts) = (partition, earlier_counts);
+        let kept = sieve.sift(tombstones.clone()).unwrap();
+        assert_eq!(kept.oldest_tombstone, None, "it would be due again and again");
+        messages(&kept.entries).len()
+    };
+    assert_eq!([kept_in(1, vec![]), kept_in(0, vec![1]), kept_in(1, vec![1])], [0, 0, 12]);
+    assert_eq!(kept_in(0, vec![2]) + kept_in(1, vec![2]), 12);
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { cases: 200, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 

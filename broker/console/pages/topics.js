@@ -29,8 +29,8 @@ const COLUMNS = [
   { title: "In the bucket", numeric: true, cell: (_, sizes) => bytes(sizes.tieredBytes) },
 ];
 
-export function retentionOf({ retention, compact }) {
-  if (compact) return "each key's last value";
+export function retentionOf({ retention, compact, expire_compacted: expires }) {
+  if (compact) return `each key's last value${expires && retention !== "0s" ? ` for ${retention}` : ""}`;
   return retention === "0s" ? "forever" : retention;
 }
 

@@ -26,6 +26,8 @@ pub struct BrokerConfig {
     pub zone: String,
     /// The replicas of a topic that is created without naming a number.
     pub default_replicas: u32,
+    /// Its partitions.
+    pub default_partitions: u32,
     /// Whether publishing to a missing topic creates it.
     pub create_topics: bool,
     /// The memory for the newest messages of all its partitions, which consumers then read without a bookie.

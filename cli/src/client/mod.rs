@@ -14,7 +14,7 @@ mod work;
 
 use clap::{Args, Subcommand};
 use tidelog_client::{Acks, Client, Compression, ProducerOptions};
-use tidelog_proto::check_name;
+use tidelog_proto::{check_group_name, check_name};
 
 #[cfg(test)]
 pub(crate) use self::work::MESSAGE_VARIABLES;
@@ -115,5 +115,5 @@ fn topic_name(text: &str) -> tidelog_proto::Result<String> {
 }
 
 fn group_name(text: &str) -> tidelog_proto::Result<String> {
-    check_name("group", text).map(|()| text.to_owned())
+    check_group_name(text).map(|()| text.to_owned())
 }

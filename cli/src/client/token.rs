@@ -28,7 +28,7 @@ pub(crate) enum Action {
         #[command(flatten)]
         grants: Grants,
         /// Let it use only these groups and subscriptions
-        #[arg(long, value_name = "PATTERN", value_delimiter = ',')]
+        #[arg(long, value_name = "PATTERN", value_delimiter = ',', value_parser = Pattern::of_consumers)]
         consumer: Vec<Pattern>,
         /// The most requests a second at each broker
         #[arg(long, value_name = "N")]

@@ -93,6 +93,30 @@ pub(crate) struct Settings {
     /// Drop messages as soon as every subscription has settled them, whether or not groups have read them
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     drop_settled: Option<bool>,
+    /// Apply retention under --compact too, so that it takes a key's last value in the end
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    expire_compacted: Option<bool>,
+    /// How long a message is safe from compaction. A new topic has 0s
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    compaction_delay: Option<Duration>,
+    /// How soon a message is compacted however little is new; 0s, as in a new topic, means a day after its seal
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    compaction_deadline: Option<Duration>,
+    /// How much of a large partition must be new for it to be compacted before that. A new topic has 50
+    #[arg(long, value_name = "N")]
+    dirty_percent: Option<u32>,
+    /// Date each message with the time at which it is stored, whatever its producer says
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    append_time: Option<bool>,
+    /// How far a producer's timestamp may lie in the past; 0s, as in a new topic, sets no limit
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    max_timestamp_age: Option<Duration>,
+    /// How far it may lie in the future; 0s, as in a new topic, sets no limit
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    max_timestamp_lead: Option<Duration>,
+    /// The largest message. A new topic has 8MiB, which is the most
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    max_message_bytes: Option<u64>,
 }
 
 impl Settings {
@@ -107,6 +131,14 @@ impl Settings {
             segment_age: self.segment_age,
             tombstone_grace: self.tombstone_grace,
             drop_settled: self.drop_settled,
+            expire_compacted: self.expire_compacted,
+            compaction_delay: self.compaction_delay,
+            compaction_deadline: self.compaction_deadline,
+            dirty_percent: self.dirty_percent,
+            append_time: self.append_time,
+            max_timestamp_age: self.max_timestamp_age,
+            max_timestamp_lead: self.max_timestamp_lead,
+            max_message_bytes: self.max_message_bytes,
         })
     }
 }
@@ -196,13 +228,12 @@ fn settings_of(topic: &Topic) -> anyhow::Result<TopicSettings> {
 }
 
 fn retention(settings: &TopicSettings) -> String {
-    if settings.compact {
-        return format!("compacted, tombstones for {}", format_duration(settings.tombstone_grace));
-    }
+    let compacted =
+        settings.compact.then(|| format!("compacted, tombstones for {}", format_duration(settings.tombstone_grace)));
     let time = if settings.retention.is_zero() { "forever".to_owned() } else { format_duration(settings.retention) };
     let size = (settings.retention_bytes > 0).then(|| format!("up to {}", format_size(settings.retention_bytes)));
     let settled = settings.drop_settled.then(|| "until settled".to_owned());
-    [Some(time), size, settled].into_iter().flatten().collect::<Vec<_>>().join(", ")
+    [settings.expires().then_some(time), size, settled, compacted].into_iter().flatten().collect::<Vec<_>>().join(", ")
 }
 
 fn print_change(common: &Common, topic: &Topic, verb: &str) -> anyhow::Result<()> {

@@ -17,7 +17,7 @@ use super::child::{Child, Role};
 use super::layout::Layout;
 use crate::exit::Usage;
 use crate::process::STOP_DEADLINE;
-use crate::server::{KafkaArgs, SecurityArgs, from_this_machine, listen, listen_as, split_address};
+use crate::server::{KafkaArgs, NewTopicsArgs, SecurityArgs, from_this_machine, listen, listen_as, split_address};
 
 const DEFAULT_NODES: usize = 3;
 
@@ -32,6 +32,7 @@ pub(crate) struct Plan {
     pub(crate) listen: String,
     /// The first broker's Kafka addresses. The others take the ports after it.
     pub(crate) kafka: KafkaArgs,
+    pub(crate) new_topics: NewTopicsArgs,
     pub(crate) data_dir: PathBuf,
     /// The URL of the object store, if there is to be one.
     pub(crate) store: Option<String>,
@@ -163,9 +164,11 @@ impl LocalCluster {
         for (number, address) in (1..).zip(layout.addresses(Role::Bookie)) {
             start(Role::Bookie, number, address, &["--metadata", &seeds, "--zone", &format!("zone-{number}")])?;
         }
+        let for_new_topics = plan.new_topics.flags();
         for (number, address) in (1..).zip(brokers) {
             let advertise = from_this_machine(address).to_string();
             let mut flags = vec!["--metadata", &seeds, "--advertise", &advertise];
+            flags.extend(for_new_topics.iter().map(String::as_str));
             if let Some([listen, advertise]) = self.kafka.get(number - 1) {
                 flags.extend(["--kafka-listen", listen, "--kafka-advertise", advertise]);
             }

@@ -16,7 +16,9 @@ pub(crate) use self::cluster::{LocalCluster, Plan};
 use crate::outlet::STDERR;
 use crate::output::titled_table;
 use crate::process::Signals;
-use crate::server::{DEFAULT_LISTEN, DataDirArg, KafkaArgs, READY, SecurityArgs, StoreArg, announce, parse_address};
+use crate::server::{
+    DEFAULT_LISTEN, DataDirArg, KafkaArgs, NewTopicsArgs, READY, SecurityArgs, StoreArg, announce, parse_address,
+};
 
 const MAX_NODES_OF_A_ROLE: u64 = 32;
 
@@ -46,6 +48,8 @@ pub(crate) struct LocalArgs {
     #[command(flatten)]
     kafka: KafkaArgs,
     #[command(flatten)]
+    new_topics: NewTopicsArgs,
+    #[command(flatten)]
     data_dir: DataDirArg,
     #[command(flatten)]
     store: StoreArg,
@@ -61,8 +65,19 @@ pub(crate) struct LocalArgs {
 
 impl LocalArgs {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
-        let Self { brokers, bookies, metadata_nodes, listen, kafka, data_dir, store, json, security, admin_token_file } =
-            self;
+        let Self {
+            brokers,
+            bookies,
+            metadata_nodes,
+            listen,
+            kafka,
+            new_topics,
+            data_dir,
+            store,
+            json,
+            security,
+            admin_token_file,
+        } = self;
         security.check_tokens(admin_token_file.as_deref())?;
         store.create().await?;
         let mut signals = Signals::catch()?;
@@ -72,6 +87,7 @@ impl LocalArgs {
             brokers,
             listen,
             kafka,
+            new_topics,
             data_dir: data_dir.path,
             store: store.store,
             security,

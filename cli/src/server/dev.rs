@@ -71,7 +71,7 @@ impl DevArgs {
         let bookie = BookieConfig { shared_dir: Some(folder), ..bookie };
         let broker = BrokerConfig {
             default_replicas: 1,
-            create_topics: true,
+            create_topics: self.serving.new_topics.create_topics.unwrap_or(true),
             ..self.serving.config(vec![seed], address.to_string(), bound, store, access).await?
         };
         let roles = vec![

@@ -3,6 +3,7 @@
 mod address;
 mod dev;
 mod kafka;
+mod new_topics;
 mod roles;
 mod security;
 mod store;
@@ -16,6 +17,7 @@ use clap::{Args, Subcommand};
 pub(crate) use self::address::{from_this_machine, listen, listen_as, parse_address, split_address};
 use self::dev::DevArgs;
 pub(crate) use self::kafka::KafkaArgs;
+pub(crate) use self::new_topics::NewTopicsArgs;
 use self::roles::{BookieArgs, BrokerArgs, MetadataArgs};
 pub(crate) use self::security::SecurityArgs;
 pub(crate) use self::store::StoreArg;

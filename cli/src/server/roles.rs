@@ -14,6 +14,7 @@ use tidelog_node::bucket::BucketConfig;
 use tidelog_proto::Release;
 use tidelog_proto::units::{format_size, parse_size};
 
+use super::NewTopicsArgs;
 use super::address::{advertised, listen, parse_address, parse_reachable, with_real_port};
 use super::security::{ClientsArgs, SecurityArgs};
 use super::store::{CacheArgs, StoreArg};
@@ -237,6 +238,8 @@ pub(super) struct ServingArgs {
     #[arg(long, value_name = "N", default_value_t = DEFAULT_REMEMBERED_IDS)]
     max_ids: usize,
     #[command(flatten)]
+    pub(super) new_topics: NewTopicsArgs,
+    #[command(flatten)]
     cache: CacheArgs,
     #[command(flatten)]
     pub(super) kafka: KafkaArgs,
@@ -264,7 +267,8 @@ impl ServingArgs {
             advertise,
             zone: String::new(),
             default_replicas: DEFAULT_REPLICAS,
-            create_topics: false,
+            default_partitions: self.new_topics.default_partitions.unwrap_or(1),
+            create_topics: self.new_topics.create_topics.unwrap_or(false),
             tail_cache_bytes: usize::try_from(self.tail_cache_size).unwrap_or(usize::MAX),
             remembered_ids: self.max_ids,
             store,

@@ -1,7 +1,7 @@
 //! Calls about groups. Any broker answers them, and each is tried for up to 15 seconds.
 
 use tidelog_proto::wire::v1;
-use tidelog_proto::{Offset, Position, Result, check_name};
+use tidelog_proto::{Offset, Position, Result, check_group_name};
 
 use crate::call::{call, present};
 use crate::{Client, Group, Move};
@@ -56,7 +56,7 @@ impl Client {
 
     /// Describes a group's members, offsets and lag.
     pub async fn group(&self, name: &str) -> Result<Group> {
-        check_name("group", name)?;
+        check_group_name(name)?;
         let request = v1::GetGroupRequest { name: name.to_owned(), topic: String::new() };
         present(call!(self, read, groups.get_group(request))?.group)
     }

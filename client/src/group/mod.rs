@@ -17,7 +17,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tidelog_proto::{Error, ErrorCode, Message, Offset, Result, StoredMessage, check_name};
+use tidelog_proto::{Error, ErrorCode, Message, Offset, Result, StoredMessage, check_group_name};
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout, timeout_at};
 
@@ -136,7 +136,7 @@ impl Member {
         mut topics: Vec<String>,
         options: GroupOptions,
     ) -> Result<Self> {
-        check_name("group", group)?;
+        check_group_name(group)?;
         options.check()?;
         topics.sort_unstable();
         topics.dedup();

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tidelog_proto::{GroupId, MemberId, NodeId, PartitionId, TopicId};
 
-use super::{Catalog, Change, difference};
+use super::{Catalog, Change, KafkaTerms, difference};
 
 /// Consumers that share partitions and commit offsets.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -33,6 +33,8 @@ pub struct Terms {
     pub session_timeout: Duration,
     /// How long it may take to give a partition up.
     pub processing_timeout: Duration,
+    /// Present for a Kafka member that is in no roster.
+    pub kafka: Option<Arc<KafkaTerms>>,
 }
 
 /// One stream of a member, or of a subscription's worker.

@@ -24,6 +24,12 @@ impl Growth {
 }
 
 impl Topic {
+    /// The earlier numbers of partitions by which messages that it still has may have been routed.
+    pub fn earlier_counts(&self) -> impl Iterator<Item = u32> {
+        let counts = self.growths.iter().map(|growth| growth.ends.len()).chain([self.growing_from.len()]);
+        counts.filter(|count| *count > 0).map(|count| count as u32)
+    }
+
     /// Whether a growth from so many partitions is complete. It may have been forgotten since.
     pub fn has_grown_beyond(&self, partitions: u32) -> bool {
         self.growths.iter().any(|growth| growth.ends.len() == partitions as usize)

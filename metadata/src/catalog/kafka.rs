@@ -1,6 +1,6 @@
-//! What groups have beyond members and offsets when their members are Kafka clients.
+//! What groups and topics have only for the sake of Kafka clients.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,13 +10,13 @@ use imbl::OrdMap;
 use imbl::ordmap::DiffItem;
 use tidelog_proto::{GroupId, MemberId, NodeId, Offset, PartitionId};
 
-use super::{Catalog, Change};
+use super::{Catalog, Change, GroupMember};
 
 /// What a record takes beside its texts and bytes.
 const RECORD_BYTES: usize = 256;
 
-/// The Kafka members of a group: all that a broker needs to coordinate it, and the fence for its commits. A group has
-/// a roster for as long as it has such members, and has no others then.
+/// The members of a group that assigns its partitions itself, by Kafka's classic protocol: all that a broker needs to
+/// coordinate it, and the fence for its commits. A group that has a roster has no other members.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Roster {
     /// Random, and new each time the roster is recorded. Zero stands for no roster.
@@ -44,6 +44,8 @@ pub struct Seat {
     pub instance: String,
     /// Its client id, for people.
     pub client: String,
+    /// The address that it has joined from, for people.
+    pub host: String,
     /// How long it may be silent.
     pub session_timeout: Duration,
     /// How long it may take to join again.
@@ -54,13 +56,43 @@ pub struct Seat {
     pub assignment: Bytes,
 }
 
-/// The text that a Kafka client has committed with an offset. It goes when that offset changes.
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// What a Kafka member asks for whose partitions the metadata leader assigns, beside what every member does.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct KafkaTerms {
+    /// As the member names itself.
+    pub id: String,
+    /// The address that it has joined from, for people.
+    pub host: String,
+    /// Its rack, or empty.
+    pub rack: String,
+    /// Whether it speaks the classic protocol.
+    pub is_classic: bool,
+    /// Whether it wants partitions shared out in ranges, if it has a wish.
+    pub wants_ranges: Option<bool>,
+    /// The topics that it names. They need not exist.
+    pub topic_names: BTreeSet<String>,
+    /// A regular expression for further topics, or empty.
+    pub pattern: String,
+}
+
+/// A change to a topic's [`kafka_settings`](super::Topic::kafka_settings).
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct KafkaEdit {
+    /// The new values, by name.
+    pub set: BTreeMap<String, String>,
+    /// The names that go back to their default.
+    pub removed: BTreeSet<String>,
+}
+
+/// What a Kafka client has committed with an offset. It goes when that offset changes.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Note {
     /// The offset.
     pub offset: Offset,
     /// Kafka calls it the offset's metadata.
     pub text: Arc<str>,
+    /// That of the last message that the client has read.
+    pub leader_epoch: Option<u32>,
 }
 
 impl Roster {
@@ -91,7 +123,24 @@ impl Note {
     pub const MOST_BYTES: usize = 4096;
 
     fn size_bytes(&self) -> usize {
-        RECORD_BYTES + self.text.len()
+        size_of::<Self>() + if self.text.is_empty() { 0 } else { RECORD_BYTES + self.text.len() }
+    }
+}
+
+impl KafkaEdit {
+    /// Makes it.
+    pub fn apply(self, settings: &mut BTreeMap<String, String>) {
+        settings.retain(|name, _| !self.removed.contains(name));
+        settings.extend(self.set);
+    }
+}
+
+impl GroupMember {
+    /// What its subscription takes, which has no bound but the one that it shares with rosters and notes.
+    fn kafka_bytes(&self) -> usize {
+        let Some(KafkaTerms { topic_names, pattern, .. }) = self.terms.kafka.as_deref() else { return 0 };
+        let names_bytes: usize = topic_names.iter().map(|name| size_of::<String>() + name.len()).sum();
+        names_bytes + pattern.len() + self.terms.topics.len() * size_of::<u64>()
     }
 }
 
@@ -106,6 +155,11 @@ impl KafkaRecords {
     pub(super) fn set_roster(&mut self, group: GroupId, roster: Option<Arc<Roster>>) {
         self.size_bytes += roster.as_deref().map_or(0, Roster::size_bytes);
         self.size_bytes -= set(&mut self.rosters, group, roster).as_deref().map_or(0, Roster::size_bytes);
+    }
+
+    pub(super) fn count_member(&mut self, old: Option<&GroupMember>, new: Option<&GroupMember>) {
+        self.size_bytes += new.map_or(0, GroupMember::kafka_bytes);
+        self.size_bytes -= old.map_or(0, GroupMember::kafka_bytes);
     }
 
     pub(super) fn set_note(&mut self, key: (GroupId, PartitionId), note: Option<Note>) {
@@ -148,7 +202,18 @@ fn difference<'a, K: Ord + Copy, V: Clone + PartialEq>(
 }
 
 impl Catalog {
-    /// A group's roster, if its members are Kafka clients.
+    /// Whether a group's members are Kafka clients. It has one kind at a time.
+    pub fn has_kafka_members(&self, group: GroupId) -> bool {
+        self.roster(group).is_some() || self.members_of(group).next().is_some_and(|it| it.terms.kafka.is_some())
+    }
+
+    /// Whether a group's partitions are shared out in ranges, as most of its members want that have a wish.
+    pub fn assigns_ranges(&self, group: GroupId) -> bool {
+        let wishes = self.members_of(group).filter_map(|member| member.terms.kafka.as_ref()?.wants_ranges);
+        wishes.map(|wants_ranges| if wants_ranges { 1 } else { -1 }).sum::<i32>() > 0
+    }
+
+    /// A group's roster, if its members assign partitions themselves.
     pub fn roster(&self, group: GroupId) -> Option<&Roster> {
         self.kafka.rosters.get(&group).map(Arc::as_ref)
     }
@@ -163,7 +228,7 @@ impl Catalog {
         self.kafka.notes.get(&(group, partition))
     }
 
-    /// About what all rosters and notes take.
+    /// About what all rosters, subscriptions and notes take.
     pub(crate) fn kafka_bytes(&self) -> usize {
         self.kafka.size_bytes
     }

@@ -33,7 +33,7 @@ pub use self::deferrals::Deferral;
 pub use self::groups::{Attachment, Group, GroupMember, MemberKey, Terms};
 pub use self::growth::Growth;
 use self::kafka::KafkaRecords;
-pub use self::kafka::{Note, Roster, Seat};
+pub use self::kafka::{KafkaEdit, KafkaTerms, Note, Roster, Seat};
 pub use self::nodes::{Node, NodeRole, Registration};
 pub use self::records::{Counters, Partition, Seal, Segment, Topic, majority_of};
 pub use self::shares::Share;
@@ -395,8 +395,10 @@ impl Catalog {
                     self.group_names.remove(&group.name);
                 }
             }
-            Change::Member(member) => drop(self.members.insert(member.key, member)),
-            Change::MemberRemoved(key) => drop(self.members.remove(&key)),
+            Change::Member(member) => {
+                self.kafka.count_member(self.members.insert(member.key, member.clone()).as_deref(), Some(&member))
+            }
+            Change::MemberRemoved(key) => self.kafka.count_member(self.members.remove(&key).as_deref(), None),
             Change::Offset(key, offset) => {
                 self.offsets.insert(key, offset);
                 self.drop_outdated_note(key);

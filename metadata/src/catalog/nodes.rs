@@ -3,7 +3,7 @@
 use std::ops::Deref;
 
 use tidelog_env::rpc::check_address;
-use tidelog_proto::{Error, NodeId, Release};
+use tidelog_proto::{Error, ErrorCode, NodeId, Release};
 
 use super::{Catalog, Segment, majority_of};
 
@@ -91,6 +91,18 @@ impl Node {
 }
 
 impl Catalog {
+    /// Fails unless there are bookies for a topic with so many replicas.
+    pub fn check_bookies(&self, replicas: u32) -> Result<(), Error> {
+        let bookies = self.nodes(NodeRole::Bookie).filter(|bookie| !bookie.lost && !bookie.leaving).count();
+        if bookies >= replicas as usize {
+            return Ok(());
+        }
+        let advice = if bookies == 0 { "start a bookie" } else { "start more bookies, or ask for fewer replicas" };
+        let why =
+            format!("`replicas` is {replicas}, which needs as many bookies, and the cluster has {bookies}; {advice}");
+        Err(Error::new(ErrorCode::NotEnoughBookies, why))
+    }
+
     /// Whether enough bookies are up for a write with so many `replicas`, and too few of them have room for it.
     pub fn is_too_full_for(&self, replicas: u32, size_bytes: u64) -> bool {
         let needed = majority_of(replicas as usize);

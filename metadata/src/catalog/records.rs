@@ -1,5 +1,6 @@
 //! The counters, and the records of topics, partitions and segments.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use tidelog_proto::{
@@ -52,13 +53,25 @@ pub struct Topic {
     /// The numbers of partitions that it had before its latest growths, for as long as message ids hold that were
     /// routed by them.
     pub former_partitions: Vec<u32>,
+    /// The settings that Kafka clients have set, by Kafka's names and as they wrote them. They are only read back.
+    pub kafka_settings: BTreeMap<String, String>,
 }
 
 impl Topic {
     /// A topic that has no partitions yet.
     pub fn new(id: TopicId, name: String, settings: TopicSettings) -> Self {
-        let (partitions, growths, growing_from, former_partitions) = Default::default();
-        Self { id, name, settings, partitions, creation_token: 0, growths, growing_from, former_partitions }
+        let (partitions, growths, growing_from, former_partitions, kafka_settings) = Default::default();
+        Self {
+            id,
+            name,
+            settings,
+            partitions,
+            creation_token: 0,
+            growths,
+            growing_from,
+            former_partitions,
+            kafka_settings,
+        }
     }
 
     /// Whether a growth has begun and is not complete.

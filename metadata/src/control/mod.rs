@@ -85,12 +85,12 @@ impl Controller {
     /// Carries a command out, or refuses it and leaves the draft as it was.
     fn carry_out(&mut self, draft: &mut Catalog, time: Timestamp, command: Command) -> Verdict {
         match command {
-            Command::CreateTopic { name, settings, token } => {
-                return topics::create(draft, name, settings, token);
+            Command::CreateTopic { name, settings, token, kafka } => {
+                return topics::create(draft, name, (settings, kafka), token);
             }
-            Command::UpdateTopic { topic, change } => {
+            Command::UpdateTopic { topic, change, kafka } => {
                 let before = draft.topic(topic).map_or(0, |topic| topic.partitions.len());
-                topics::update(draft, topic, change)?;
+                topics::update(draft, topic, change, kafka)?;
                 self.growths.notice(topic);
                 self.groups.handle_growth(draft, topic, before);
             }
@@ -133,7 +133,7 @@ impl Controller {
                 *draft = reopen::reopened(draft, partition, &salvages, &recalled)?
             }
             Command::Group(command) => self.groups.carry_out(draft, command)?,
-            Command::Kafka(command) => groups::kafka::carry_out(draft, command)?,
+            Command::Kafka(command) => self.groups.carry_out_for_kafka(draft, command)?,
             Command::Subscription(command) => return subscriptions::carry_out(draft, command),
             Command::CreateToken { digest, token } => tokens::create(draft, digest, token)?,
             Command::RevokeToken { digest } => tokens::revoke(draft, digest),
@@ -159,6 +159,8 @@ pub(crate) fn weight(command: &Command) -> usize {
         Command::Group(GroupCommand::Delete { .. }) => 1_000,
         Command::Kafka(KafkaCommand::Record { roster, .. }) => 1 + roster.size_bytes() / 100,
         Command::Kafka(KafkaCommand::Commit { notes, .. }) => notes.values().map(|it| 1 + it.text.len() / 100).sum(),
+        Command::Kafka(KafkaCommand::Enrol { terms, .. }) => 1 + terms.topics.len(),
+        Command::Kafka(KafkaCommand::Convert { terms, .. }) => terms.values().map(|it| 1 + it.topics.len()).sum(),
         Command::Kafka(KafkaCommand::DeleteOffsets { partitions, .. }) => partitions.len(),
         Command::Subscription(
             SubscriptionCommand::RaiseFloor { .. }

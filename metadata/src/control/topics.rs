@@ -2,13 +2,12 @@
 
 use std::sync::Arc;
 
-use tidelog_proto::units::{format_duration, format_size};
 use tidelog_proto::{Error, ErrorCode, LogKind, PartitionId, SettingsChange, TopicId, TopicSettings, check_name};
 
 use super::assignment;
 use super::{conflict, groups, growth, subscriptions, topic_deleted};
 use crate::wire::Verdict;
-use crate::{Catalog, Change, Counters, NodeRole, Outcome, Partition, Refusal, Topic};
+use crate::{Catalog, Change, Counters, KafkaEdit, Outcome, Partition, Refusal, Topic};
 
 /// A take-over is one proposal, and every node holds the whole catalog. This bounds both.
 const CLUSTER_PARTITIONS: usize = 1_000_000;
@@ -16,7 +15,12 @@ const CLUSTER_PARTITIONS: usize = 1_000_000;
 /// Each growth is remembered, with an offset for every partition, for as long as messages from before it are kept.
 const GROWTHS: usize = 32;
 
-pub(super) fn create(draft: &mut Catalog, name: String, settings: TopicSettings, token: u64) -> Verdict {
+pub(super) fn create(
+    draft: &mut Catalog,
+    name: String,
+    (settings, kafka): (TopicSettings, KafkaEdit),
+    token: u64,
+) -> Verdict {
     check_name("topic", &name)?;
     match draft.topic_named(&name) {
         Some(topic) if topic.creation_token == token => return Ok(Outcome::Done),
@@ -24,19 +28,27 @@ pub(super) fn create(draft: &mut Catalog, name: String, settings: TopicSettings,
         Some(topic) => return Err(exists(topic, &settings).into()),
         None => {}
     }
-    check_bookies(draft, settings.replicas)?;
+    draft.check_bookies(settings.replicas)?;
     check_room(draft, settings.partitions)?;
     let id = TopicId(draft.counters().last_topic.0 + 1);
     draft.apply(Change::Counters(Counters { last_topic: id, ..draft.counters() }));
-    put_with_partitions(draft, Topic { creation_token: token, ..Topic::new(id, name, settings) });
+    put_with_partitions(
+        draft,
+        Topic { creation_token: token, kafka_settings: kafka.set, ..Topic::new(id, name, settings) },
+    );
     Ok(Outcome::Done)
 }
 
-pub(super) fn update(draft: &mut Catalog, id: TopicId, change: SettingsChange) -> Result<(), Refusal> {
+pub(super) fn update(
+    draft: &mut Catalog,
+    id: TopicId,
+    change: SettingsChange,
+    kafka: KafkaEdit,
+) -> Result<(), Refusal> {
     let topic = draft.topic(id).ok_or_else(topic_deleted)?;
     let settings = topic.settings.changed(change)?;
     if settings.replicas > topic.settings.replicas {
-        check_bookies(draft, settings.replicas)?;
+        draft.check_bookies(settings.replicas)?;
     }
     let added = settings.partitions - topic.settings.partitions;
     check_room(draft, added)?;
@@ -44,11 +56,7 @@ pub(super) fn update(draft: &mut Catalog, id: TopicId, change: SettingsChange) -
     subscriptions::check_growth(draft, topic, added)?;
     let mut changed = Topic { settings, ..Topic::clone(topic) };
     growth::forget_overtaken(draft, &mut changed);
-    if settings.compact && !topic.settings.compact && (changed.is_growing() || !changed.growths.is_empty()) {
-        let why = "a topic that has grown cannot become compacted while it keeps messages from before, because a \
-                   tombstone would miss its key's old partition";
-        return Err(conflict(why.to_owned()));
-    }
+    kafka.apply(&mut changed.kafka_settings);
     if added > 0 && !topic.is_growing() {
         if changed.growths.len() >= GROWTHS {
             return Err(conflict(format!(
@@ -84,16 +92,6 @@ fn put_with_partitions(draft: &mut Catalog, mut topic: Topic) {
     draft.apply(Change::Topic(Arc::new(topic)));
 }
 
-fn check_bookies(catalog: &Catalog, replicas: u32) -> Result<(), Error> {
-    let bookies = catalog.nodes(NodeRole::Bookie).filter(|bookie| !bookie.lost && !bookie.leaving).count();
-    if bookies >= replicas as usize {
-        return Ok(());
-    }
-    let advice = if bookies == 0 { "start a bookie" } else { "start more bookies, or ask for fewer replicas" };
-    let why = format!("`replicas` is {replicas}, which needs as many bookies, and the cluster has {bookies}; {advice}");
-    Err(Error::new(ErrorCode::NotEnoughBookies, why))
-}
-
 fn check_room(catalog: &Catalog, added: u32) -> Result<(), Refusal> {
     let present = catalog.partitions().len();
     if present + added as usize <= CLUSTER_PARTITIONS {
@@ -103,36 +101,12 @@ fn check_room(catalog: &Catalog, added: u32) -> Result<(), Refusal> {
 }
 
 fn exists(topic: &Topic, wanted: &TopicSettings) -> Error {
-    let is_compacted = topic.settings.compact || wanted.compact;
-    let differences: Vec<_> = std::iter::zip(describe(&topic.settings), describe(wanted))
-        .filter(|(has, wanted)| has != wanted && !(is_compacted && has.0.starts_with("retention")))
-        .map(|((name, has), (_, wanted))| format!("`{name}` is {has}, not {wanted}"))
+    let both_expire = topic.settings.expires() && wanted.expires();
+    let differences = topic.settings.differences(wanted).into_iter();
+    let differences: Vec<_> = differences
+        .filter(|(name, ..)| both_expire || !name.starts_with("retention"))
+        .map(|(name, has, wanted)| format!("`{name}` is {has}, not {wanted}"))
         .collect();
     let why = format!("topic {:?} exists with other settings: {}", topic.name, differences.join("; "));
     Error::new(ErrorCode::TopicExists, why)
-}
-
-fn describe(settings: &TopicSettings) -> [(&'static str, String); 9] {
-    let TopicSettings {
-        partitions,
-        replicas,
-        retention,
-        retention_bytes,
-        compact,
-        segment_bytes,
-        segment_age,
-        tombstone_grace,
-        drop_settled,
-    } = *settings;
-    [
-        ("partitions", partitions.to_string()),
-        ("replicas", replicas.to_string()),
-        ("retention", format_duration(retention)),
-        ("retention_bytes", format_size(retention_bytes)),
-        ("compact", compact.to_string()),
-        ("segment_bytes", format_size(segment_bytes)),
-        ("segment_age", format_duration(segment_age)),
-        ("tombstone_grace", format_duration(tombstone_grace)),
-        ("drop_settled", drop_settled.to_string()),
-    ]
 }

@@ -56,7 +56,7 @@ by_variants! {
 by_fields! {
     Counters = Counters { cluster, last_topic, last_partition, last_group, last_subscription, format, revoked_tokens, time }
     Node = Node { registration, up, leaving, lost, writable, free_bytes, reserve_bytes }
-    Topic = Topic { id, name, settings, partitions, creation_token, growths, growing_from, former_partitions }
+    Topic = Topic { id, name, settings, partitions, creation_token, growths, growing_from, former_partitions, kafka_settings }
     Growth = Growth { ends }
     Segment = Segment { id, epoch, ensemble, seal, sealed_at, object }
     Seal = Seal { end, first_offset, next_offset, latest_timestamp, appended_at, size_bytes }
@@ -66,7 +66,8 @@ by_fields! {
     Group = Group { id, name }
     GroupMember = GroupMember { key, terms, attachment, assignment, assigned, revoked }
     Terms = Terms {
-        instance, label, topics, session_timeout as session_timeout_ms, processing_timeout as processing_timeout_ms
+        instance, label, topics, session_timeout as session_timeout_ms, processing_timeout as processing_timeout_ms,
+        kafka
     }
     Sleeper = Sleeper { tally, has_letters }
     Attachment = Attachment { broker, token }

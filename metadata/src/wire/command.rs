@@ -16,8 +16,8 @@ pub(crate) type Verdict = Result<Outcome, Refusal>;
 by_variants! {
     Command = Command.command: Kind;
     messages {
-        CreateTopic { name, settings, token } = CreateTopic(CreateTopic);
-        UpdateTopic { topic, change } = UpdateTopic(UpdateTopic);
+        CreateTopic { name, settings, token, kafka } = CreateTopic(CreateTopic);
+        UpdateTopic { topic, change, kafka } = UpdateTopic(UpdateTopic);
         DeleteTopic { topic } = DeleteTopic(DeleteTopic);
         OpenSegment { id, epoch, ensemble } = OpenSegment(OpenSegment);
         SealSegment { id, epoch, seal } = SealSegment(SealSegment);

@@ -1,5 +1,6 @@
 //! The records and commands of groups with Kafka members.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,7 +10,7 @@ use tidelog_proto::{GroupId, MemberId, NodeId, PartitionId, Result};
 use super::mapping::{by_fields, by_functions};
 use super::pb::kafka_command::Command as Kind;
 use super::{Wire, pb, required};
-use crate::{KafkaCommand, Note, Roster, Seat};
+use crate::{KafkaCommand, KafkaEdit, KafkaTerms, Note, Roster, Seat};
 
 impl Wire<pb::Roster> for Roster {
     fn to_wire(self) -> pb::Roster {
@@ -20,6 +21,7 @@ impl Wire<pb::Roster> for Roster {
                 member: id.0,
                 instance: seat.instance.clone(),
                 client: seat.client.clone(),
+                host: seat.host.clone(),
                 session_timeout_ms: seat.session_timeout.as_millis() as u64,
                 rebalance_timeout_ms: seat.rebalance_timeout.as_millis() as u64,
                 protocols: protocols.collect(),
@@ -45,6 +47,7 @@ impl Wire<pb::Roster> for Roster {
             let seat = Seat {
                 instance: wire.instance,
                 client: wire.client,
+                host: wire.host,
                 session_timeout: Duration::from_millis(wire.session_timeout_ms),
                 rebalance_timeout: Duration::from_millis(wire.rebalance_timeout_ms),
                 protocols: protocols.collect(),
@@ -65,9 +68,19 @@ impl Wire<pb::Roster> for Roster {
     }
 }
 
-by_fields! { Note = Note { offset, text } }
+by_fields! {
+    Note = Note { offset, text, leader_epoch }
+    KafkaTerms = KafkaTerms { id, host, rack, is_classic as classic, wants_ranges, topic_names, pattern }
+}
 
-by_functions! { [Arc<str>] = [String]: |text| text.to_string(), |text, _| Ok(text.into()); }
+by_functions! {
+    [Arc<str>] = [String]: |text| text.to_string(), |text, _| Ok(text.into());
+    [BTreeSet<String>] = [Vec<String>]: |all| Vec::from_iter(all), |all, _| Ok(Self::from_iter(all));
+    [BTreeMap<String, String>] = [BTreeMap<String, String>]: |all| all, |all, _| Ok(all);
+    [KafkaEdit] = [Option<pb::KafkaEdit>]:
+        |KafkaEdit { set, removed }| Some(pb::KafkaEdit { set, removed: removed.to_wire() }),
+        |wire, _| Ok(wire.map(|it| Self { set: it.set, removed: BTreeSet::from_iter(it.removed) }).unwrap_or_default());
+}
 
 impl Wire<pb::KafkaCommand> for KafkaCommand {
     fn to_wire(self) -> pb::KafkaCommand {
@@ -92,6 +105,13 @@ impl Wire<pb::KafkaCommand> for KafkaCommand {
             KafkaCommand::DeleteOffsets { group, partitions } => {
                 Kind::DeleteOffsets(pb::DeleteOffsets { group: group.0, partitions: partitions.to_wire() })
             }
+            KafkaCommand::Enrol { group, member, terms, attachment, is_joining } => {
+                let (member, terms, attachment) = (member.0, terms.to_wire(), attachment.to_wire());
+                Kind::Enrol(pb::EnrolMember { group, member, terms, attachment, is_joining })
+            }
+            KafkaCommand::Convert { group, replaces, terms } => {
+                Kind::Convert(pb::ConvertRoster { group: group.0, replaces, terms: terms.to_wire() })
+            }
         };
         pb::KafkaCommand { command: Some(kind) }
     }
@@ -112,6 +132,16 @@ impl Wire<pb::KafkaCommand> for KafkaCommand {
             },
             Kind::DeleteOffsets(pb::DeleteOffsets { group, partitions }) => {
                 Self::DeleteOffsets { group: GroupId(group), partitions: ids(partitions) }
+            }
+            Kind::Enrol(pb::EnrolMember { group, member, terms, attachment, is_joining }) => Self::Enrol {
+                group,
+                member: MemberId(member),
+                terms: Wire::from_wire(terms, "terms")?,
+                attachment: Wire::from_wire(attachment, "attachment")?,
+                is_joining,
+            },
+            Kind::Convert(pb::ConvertRoster { group, replaces, terms }) => {
+                Self::Convert { group: GroupId(group), replaces, terms: Wire::from_wire(terms, "terms")? }
             }
         })
     }

@@ -159,10 +159,12 @@ impl<K: Wire<u64> + Ord, V: Wire<W>, W> Wire<BTreeMap<u64, W>> for BTreeMap<K, V
     }
 }
 
+by_functions! { [TopicSettings] = [v1::TopicSettings]: |it| it.to_stored(), |wire, _| wire.try_into(); }
+required_in_fields!(TopicSettings = v1::TopicSettings);
+
 by_conversions! {
     SegmentId = bookie::v1::Segment,
     SettingsChange = v1::TopicSettings,
-    TopicSettings = v1::TopicSettings,
     subscription::SubscriptionChange = v1::SubscriptionSettings,
     SubscriptionSettings = v1::SubscriptionSettings,
     Token = v1::Token,

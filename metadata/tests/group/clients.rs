@@ -34,6 +34,7 @@ async fn concurrent_commands_share_proposals_and_each_gets_its_own_verdict() {
             name: "t".into(),
             settings: TopicSettings { replicas: 2, ..Default::default() },
             token: 1,
+            kafka: Default::default(),
         },
         _ => create(&format!("topic-{number}"), 1),
     };

@@ -208,5 +208,5 @@ pub(crate) async fn register(client: &MetadataClient, id: u64, role: NodeRole) -
 
 pub(crate) fn create(name: &str, partitions: u32) -> Command {
     let settings = TopicSettings { partitions, replicas: 1, ..TopicSettings::default() };
-    Command::CreateTopic { name: name.to_owned(), settings, token: 1 }
+    Command::CreateTopic { name: name.to_owned(), settings, token: 1, kafka: Default::default() }
 }

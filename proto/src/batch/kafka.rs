@@ -3,7 +3,7 @@
 use bytes::{BufMut, BytesMut};
 
 use super::{ATTRIBUTES_AT, Batch, BatchBuilder, Compression, LEADER_EPOCH_AT, LENGTH_AT, ProducerStamp, VERSION_AT};
-use crate::{Fetched, Message, Offset, ProducerId, Sequence, Timestamp};
+use crate::{Fetched, Message, Offset, ProducerId, Sequence, StoredBatch, Timestamp};
 
 const TRANSACTIONAL_AND_CONTROL: u16 = 0b11_0000;
 
@@ -14,27 +14,28 @@ const COMMIT_KEY: &[u8] = &[0, 0, 0, 1];
 const COMMIT_BODY: &[u8] = &[0; 6];
 
 impl Fetched {
-    /// What a Kafka consumer that asked for the offset `asked` is sent: the batches, each with its offset.
-    ///
-    /// Such a consumer moves on only over batches. So where a read has passed offsets and found no message, it gets
-    /// the one thing that takes an offset in Kafka and that no client shows: a transaction's marker. An empty batch
-    /// would not do, since librdkafka takes that for a sign of a message that is too large.
-    pub fn to_kafka(&self, asked: Offset) -> BytesMut {
+    /// What a Kafka consumer is sent: the batches, each with its offset and this leader epoch.
+    pub fn to_kafka(&self, leader_epoch: i32) -> BytesMut {
         let mut records = BytesMut::with_capacity(self.size_bytes());
-        self.batches.iter().for_each(|stored| put(&mut records, stored.first_offset, &stored.batch));
-        if self.batches.is_empty() && self.offset > asked {
-            put(&mut records, Offset(self.offset.0 - 1), &marker());
+        for StoredBatch { first_offset, batch } in &self.batches {
+            // The checksum covers neither.
+            records.put_u64(first_offset.0);
+            records.put_slice(&batch.0[LENGTH_AT..LEADER_EPOCH_AT]);
+            records.put_i32(leader_epoch);
+            records.put_slice(batch.at(VERSION_AT));
         }
         records
     }
-}
 
-/// The checksum covers neither the offset nor the leader epoch.
-fn put(records: &mut BytesMut, first_offset: Offset, batch: &Batch) {
-    records.put_u64(first_offset.0);
-    records.put_slice(&batch.0[LENGTH_AT..LEADER_EPOCH_AT]);
-    records.put_i32(-1);
-    records.put_slice(batch.at(VERSION_AT));
+    /// Has a read from `asked` that has passed offsets, and found no message, end in a transaction's marker.
+    ///
+    /// A Kafka consumer moves on only over batches, and a marker is the one that it does not show. An empty batch would
+    /// not do, since librdkafka takes that for a sign of a message that is too large.
+    pub fn mark_gap(&mut self, asked: Offset) {
+        if self.batches.is_empty() && self.offset > asked {
+            self.batches.push(StoredBatch { first_offset: Offset(self.offset.0 - 1), batch: marker() });
+        }
+    }
 }
 
 fn marker() -> Batch {
@@ -50,10 +51,11 @@ mod tests {
     use bytes::Buf;
 
     use super::*;
-    use crate::StoredBatch;
 
     fn sent(offset: u64, batches: Vec<StoredBatch>, asked: u64) -> BytesMut {
-        Fetched { offset: Offset(offset), batches, end: Offset(100) }.to_kafka(Offset(asked))
+        let mut fetched = Fetched { offset: Offset(offset), batches, end: Offset(100) };
+        fetched.mark_gap(Offset(asked));
+        fetched.to_kafka(-1)
     }
 
     #[test]

@@ -28,7 +28,7 @@ mod snappy;
 #[cfg(test)]
 mod tests;
 
-use bytes::{Buf, Bytes};
+use bytes::{Buf, BufMut, Bytes, BytesMut};
 
 pub use self::builder::BatchBuilder;
 pub use self::compression::Compression;
@@ -46,11 +46,15 @@ const CHECKSUM_AT: usize = 17;
 const ATTRIBUTES_AT: usize = 21;
 const LAST_DELTA_AT: usize = 23;
 const BASE_TIMESTAMP_AT: usize = 27;
+const MAX_TIMESTAMP_AT: usize = 35;
 const PRODUCER_AT: usize = 43;
 const COUNT_AT: usize = 57;
 const HEADER_BYTES: usize = 61;
 
 const COMPRESSION_BITS: u16 = 0b111;
+
+/// Every message is dated with the batch's highest timestamp, whatever its record says.
+const APPEND_TIME: u16 = 0b1000;
 
 /// The most that a batch may hold after decompression.
 const RECORDS_BYTES: usize = limits::REQUEST_BYTES;
@@ -74,6 +78,10 @@ pub struct ProducerStamp {
 pub struct Summary {
     /// The highest timestamp among its messages.
     pub max_timestamp: Timestamp,
+    /// The lowest.
+    pub min_timestamp: Timestamp,
+    /// The size of its largest message.
+    pub largest_bytes: usize,
     /// The indexes and ids of the messages that have one.
     pub ids: Vec<(u32, String)>,
     /// The index of the first message without a key.
@@ -145,7 +153,10 @@ impl Batch {
             if header_count > limits::REQUEST_HEADERS {
                 return Err(Error::too_large(format!("a batch may have at most {} headers", limits::REQUEST_HEADERS)));
             }
-            summary.max_timestamp = summary.max_timestamp.max(message.timestamp.unwrap_or_default());
+            let timestamp = message.timestamp.unwrap_or_default();
+            summary.max_timestamp = summary.max_timestamp.max(timestamp);
+            summary.min_timestamp = if index == 0 { timestamp } else { summary.min_timestamp.min(timestamp) };
+            summary.largest_bytes = summary.largest_bytes.max(message.size_bytes());
             summary.first_keyless = summary.first_keyless.or(message.key.is_none().then_some(index));
             summary.is_urgent |= message.priority > Some(0);
             summary.is_timed |= message.deliver_at.is_some() || message.expires_at.is_some();
@@ -164,7 +175,7 @@ impl Batch {
     /// Decompresses the batch and yields each message with its offset relative to the first.
     pub fn records(&self) -> Result<Records> {
         let bytes = self.compression()?.decompress(self.0.slice(HEADER_BYTES..))?;
-        Ok(Records::new(bytes, self.message_count(), self.base_timestamp()))
+        Ok(Records::new(bytes, self.message_count(), self.base_timestamp(), self.append_time()))
     }
 
     /// The number of messages.
@@ -200,6 +211,18 @@ impl Batch {
         builder::stamp(self.0.into(), producer)
     }
 
+    /// The same messages, all dated `now`. The records stay as they are, so nothing is decompressed.
+    #[must_use]
+    pub fn appended_at(self, now: Timestamp) -> Self {
+        let (attributes, producer) = (self.attributes() | APPEND_TIME, self.producer());
+        let mut bytes = BytesMut::from(self.0);
+        (&mut bytes[ATTRIBUTES_AT..]).put_u16(attributes);
+        for position in [BASE_TIMESTAMP_AT, MAX_TIMESTAMP_AT] {
+            (&mut bytes[position..]).put_i64(now.0);
+        }
+        builder::stamp(bytes, producer)
+    }
+
     /// The messages whose index passes `keep`, as a batch without a producer stamp, or `None` if there are none.
     pub fn retain(&self, keep: impl Fn(u32) -> bool) -> Result<Option<Self>> {
         let mut builder = BatchBuilder::default();
@@ -226,7 +249,10 @@ impl Batch {
         Ok(match builder.message_count() {
             0 => None,
             count if count == self.message_count() => Some(self.clone()),
-            _ => Some(builder.finish(self.compression()?, self.producer())),
+            _ => {
+                let kept = builder.finish(self.compression()?, self.producer());
+                Some(self.append_time().into_iter().fold(kept, Self::appended_at))
+            }
         })
     }
 
@@ -247,6 +273,10 @@ impl Batch {
     #[must_use]
     pub fn detached(&self) -> Self {
         Self(Bytes::copy_from_slice(&self.0))
+    }
+
+    fn append_time(&self) -> Option<Timestamp> {
+        (self.attributes() & APPEND_TIME != 0).then(|| Timestamp(self.at(MAX_TIMESTAMP_AT).get_i64()))
     }
 
     fn base_timestamp(&self) -> Timestamp {

@@ -69,11 +69,12 @@ pub struct Records {
     position: usize,
     remaining: u32,
     base_timestamp: Timestamp,
+    append_time: Option<Timestamp>,
 }
 
 impl Records {
-    pub(super) fn new(bytes: Bytes, count: u32, base_timestamp: Timestamp) -> Self {
-        Self { bytes, position: 0, remaining: count, base_timestamp }
+    pub(super) fn new(bytes: Bytes, count: u32, base_timestamp: Timestamp, append_time: Option<Timestamp>) -> Self {
+        Self { bytes, position: 0, remaining: count, base_timestamp, append_time }
     }
 
     /// The size of all its messages, uncompressed.
@@ -114,7 +115,7 @@ impl Records {
         let share = |field: Option<&[u8]>| field.map(|bytes| self.bytes.slice_ref(bytes));
 
         record.split_off_first().ok_or_else(cut_short)?;
-        let timestamp = Some(Timestamp(self.base_timestamp.0.wrapping_add(take_number(record)?)));
+        let timestamp = self.append_time.or(Some(Timestamp(self.base_timestamp.0.wrapping_add(take_number(record)?))));
         let offset_delta = u32::try_from(take_number(record)?).map_err(|_| malformed("an offset delta is negative"))?;
         let (key, body) = (share(take_field(record)?), share(take_field(record)?));
         let mut message = Message { key, body, timestamp, ..Message::default() };

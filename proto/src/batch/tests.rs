@@ -174,3 +174,14 @@ fn compaction_keeps_offsets_and_the_span() {
     assert_eq!((parsed.message_count(), parsed.offset_span()), (2, 4));
     assert_eq!(parsed.compacted(|_, _| false), Ok(None));
 }
+
+#[test]
+fn the_time_of_appending_dates_every_message_and_outlasts_compaction() {
+    let mut builder = BatchBuilder::default();
+    [5, 900, 7].into_iter().for_each(|time| builder.push(&Message::new(vec![0; 99]), Timestamp(time)));
+    let stored = Batch::parse(builder.finish(Compression::Zstd, None).appended_at(Timestamp(40)).into()).unwrap();
+    let times = |batch: &Batch| Vec::from_iter(batch.records().unwrap().map(|it| it.unwrap().1.timestamp.unwrap().0));
+    assert_eq!(times(&stored), [40; 3]);
+    let compacted = stored.compacted(|delta, _| delta > 0).unwrap().unwrap();
+    assert_eq!((times(&compacted), compacted.append_time()), (vec![40; 2], Some(Timestamp(40))));
+}

@@ -33,6 +33,15 @@ requests! {
         segment_age: Option<Duration>,
         tombstone_grace: Option<Duration>,
         drop_settled: Option<bool>,
+        expire_compacted: Option<bool>,
+        compaction_delay: Option<Duration>,
+        compaction_deadline: Option<Duration>,
+        #[schema(maximum = 100)]
+        dirty_percent: Option<u32>,
+        append_time: Option<bool>,
+        max_timestamp_age: Option<Duration>,
+        max_timestamp_lead: Option<Duration>,
+        max_message_bytes: Option<Size>,
     }
     Commit {
         /// The next offset to read.
@@ -126,6 +135,14 @@ pub fn parse_settings(body: &[u8]) -> Result<SettingsChange> {
         segment_age: it.segment_age.map(|it| it.0),
         tombstone_grace: it.tombstone_grace.map(|it| it.0),
         drop_settled: it.drop_settled,
+        expire_compacted: it.expire_compacted,
+        compaction_delay: it.compaction_delay.map(|it| it.0),
+        compaction_deadline: it.compaction_deadline.map(|it| it.0),
+        dirty_percent: it.dirty_percent,
+        append_time: it.append_time,
+        max_timestamp_age: it.max_timestamp_age.map(|it| it.0),
+        max_timestamp_lead: it.max_timestamp_lead.map(|it| it.0),
+        max_message_bytes: it.max_message_bytes.map(|it| it.0),
     })
 }
 

@@ -125,6 +125,8 @@ fn answers_have_the_documented_shape() {
         to_value(topic(&orders)).unwrap(),
         json!({"name": "orders", "id": 1, "partition_count": 1, "replicas": 3, "retention": "7d", "retention_bytes": 0,
             "compact": false, "segment_bytes": 256 << 20, "segment_age": "1h", "tombstone_grace": "1d",
+            "expire_compacted": false, "compaction_delay": "0s", "compaction_deadline": "0s", "dirty_percent": 50,
+            "append_time": false, "max_timestamp_age": "0s", "max_timestamp_lead": "0s", "max_message_bytes": 8 << 20,
             "drop_settled": false, "messages": 3, "skew": 1.0,
             "partitions": [{"partition": 0, "owner": null, "epoch": 0, "start": 0, "end": 4, "messages": 3, "tiered_end": 0,
                 "bookie_bytes": 0, "tiered_bytes": 0}]})

@@ -225,6 +225,7 @@ impl Node {
                     access: Access::Tokens(admin_token),
                     limits: Default::default(),
                     default_replicas,
+                    default_partitions: 1,
                     create_topics,
                     tail_cache_bytes,
                     remembered_ids: self.shape.remembered_ids,

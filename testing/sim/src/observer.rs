@@ -56,7 +56,9 @@ fn check(earlier: &Catalog, later: &Catalog, change: &Change) -> Result<()> {
             return Ok(());
         }
         // No scenario seeks. Kafka's commits may go back, and its members check how far.
-        Change::Offset((group, partition), offset) if earlier.roster(*group).or(later.roster(*group)).is_none() => {
+        Change::Offset((group, partition), offset)
+            if !earlier.has_kafka_members(*group) && !later.has_kafka_members(*group) =>
+        {
             let before = earlier.committed(*group, *partition);
             ensure!(before <= Some(*offset), "a committed offset went from {before:?} to {offset}");
             return Ok(());

@@ -94,7 +94,8 @@ impl Cluster {
     /// Creates partition 1, opens its first segment, and gives each member the number of entries named.
     async fn open(&self, members: &[(&Running, u64)]) {
         let settings = TopicSettings { replicas: 1, ..TopicSettings::default() };
-        self.propose(Command::CreateTopic { name: "orders".into(), settings, token: 1 }).await;
+        self.propose(Command::CreateTopic { name: "orders".into(), settings, token: 1, kafka: Default::default() })
+            .await;
         let ensemble = members.iter().map(|(member, _)| member.id()).collect();
         self.propose(Command::OpenSegment { id: segment(1), epoch: self.epoch(), ensemble }).await;
         for (member, count) in members {

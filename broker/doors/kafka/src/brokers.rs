@@ -2,8 +2,12 @@
 //! group. All of it follows from the catalog, so every broker tells the same.
 
 use kafka_protocol::messages::BrokerId;
+use kafka_protocol::protocol::StrBytes;
 use tidelog_metadata::{Catalog, Node, NodeRole, Partition};
+use tidelog_proto::LogKind;
 use twox_hash::XxHash3_128;
+
+use super::{Door, text};
 
 /// A broker's number, which is a hash of its Kafka address and so outlasts restarts. Should two brokers have the same,
 /// clients see one of them, and that one forwards for the other.
@@ -35,10 +39,79 @@ impl<'a> Broker<'a> {
         (node.up && !node.kafka_address.is_empty()).then(|| Self { id: KafkaId::of(&node.kafka_address), node })
     }
 
-    pub(super) fn host_and_port(&self) -> (&'a str, i32) {
-        let (host, port) = self.node.kafka_address.rsplit_once(':').unwrap_or_default();
-        (host.trim_matches(['[', ']']), port.parse().unwrap_or(0))
+    fn host_and_port(&self) -> (&'a str, &'a str) {
+        self.node.kafka_address.rsplit_once(':').unwrap_or_default()
     }
+
+    pub(super) fn host(&self) -> StrBytes {
+        text(self.host_and_port().0.trim_matches(['[', ']']))
+    }
+
+    pub(super) fn port(&self) -> i32 {
+        self.host_and_port().1.parse().unwrap_or(0)
+    }
+
+    pub(super) fn rack(&self) -> Option<StrBytes> {
+        Some(&self.node.zone).filter(|zone| !zone.is_empty()).map(text)
+    }
+}
+
+/// Fills in the address of a broker, in any of the protocol's many types for that.
+macro_rules! with_address {
+    ($entry:expr, $broker:expr) => {
+        $entry.with_host($broker.host()).with_port($broker.port()).with_rack($broker.rack())
+    };
+}
+
+pub(super) use with_address;
+
+/// Who is said to hold a partition.
+pub(super) struct Placement {
+    pub(super) leader: Option<BrokerId>,
+    pub(super) replicas: Vec<BrokerId>,
+    pub(super) in_sync: Vec<BrokerId>,
+}
+
+/// Copies are on bookies, which clients never see, but tools judge a topic's health by its replicas. So a partition lists as
+/// many brokers as it has copies, and as many in sync as there are bookies up to take them.
+pub(super) struct Placements<'a> {
+    catalog: &'a Catalog,
+    brokers: Vec<BrokerId>,
+    /// They stand in where there are too few brokers.
+    bookies: Vec<BrokerId>,
+    bookies_up: usize,
+}
+
+impl<'a> Placements<'a> {
+    pub(super) fn new(catalog: &'a Catalog) -> Self {
+        let bookies = || catalog.nodes(NodeRole::Bookie);
+        Self {
+            catalog,
+            brokers: all(catalog).iter().map(|broker| broker.id.into()).collect(),
+            bookies: bookies().map(|bookie| KafkaId::of(&bookie.id.to_string()).into()).collect(),
+            bookies_up: bookies().filter(|bookie| bookie.up).count(),
+        }
+    }
+
+    pub(super) fn of(&self, partition: &Partition, copies: u32) -> Placement {
+        let leader = leader(self.catalog, partition).map(|leader| BrokerId::from(leader.id));
+        let (before, from) = self.brokers.split_at(self.brokers.partition_point(|id| Some(*id) < leader));
+        let replicas: Vec<_> = from.iter().chain(before).chain(&self.bookies).take(copies as usize).copied().collect();
+        let open = self.catalog.log(partition.id, LogKind::Messages).next_back().filter(|newest| newest.seal.is_none());
+        let is_up = |bookie: &&_| self.catalog.node(**bookie).is_some_and(|bookie| bookie.up);
+        let taking_copies = open.map_or(self.bookies_up, |open| open.ensemble.iter().filter(is_up).count());
+        Placement { leader, in_sync: replicas.iter().take(taking_copies.max(1)).copied().collect(), replicas }
+    }
+}
+
+/// A partition's first owner has epoch 1, and Kafka's first leader epoch 0.
+pub(super) fn leader_epoch(partition: &Partition) -> i32 {
+    partition.epoch.0.saturating_sub(1).try_into().unwrap_or(i32::MAX)
+}
+
+/// Any broker serves any administrative request.
+pub(super) fn controller(door: &Door, brokers: &[Broker]) -> BrokerId {
+    brokers.first().map_or(door.id, |broker| broker.id).into()
 }
 
 /// In order of id.

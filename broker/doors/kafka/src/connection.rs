@@ -4,27 +4,25 @@
 //! whether or not the client reads, or is still there. Any other request is served alone, once all before it are
 //! answered.
 
+use std::net::IpAddr;
+
 use bytes::Bytes;
-use kafka_protocol::ResponseError;
 use kafka_protocol::messages::ProduceResponse;
-use kafka_protocol::protocol::Encodable;
 use tidelog_env::Task;
 use tidelog_env::network::Connection;
 use tidelog_node::server::Remote;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, BufReader};
 use tokio::sync::{mpsc, oneshot};
 
+use super::answer::{self, Answer, FREE_BYTES};
 use super::frame::{self, Ending};
 use super::memory::Share;
-use super::produce::{self, Publisher};
-use super::request::{Header, Request};
-use super::{Door, configs, fetch, groups, login, metadata, offsets, topics};
+use super::produce::Publisher;
+use super::request::{Decoded, Header, Request};
+use super::{Client, Door, login};
 
 /// Idempotent producers keep five publishes in flight for each partition, and librdkafka sends each by itself.
 const UNANSWERED: usize = 256;
-
-/// A connection serves one request and one answer at a time, and up to this size they are drawn from no pool.
-const FREE_BYTES: usize = 16 << 10;
 
 const READ_BUFFER_BYTES: usize = 4 << 10;
 
@@ -50,7 +48,7 @@ pub(super) async fn converse(mut door: Door, mut stream: Box<dyn Connection>, re
             tracing::info!(why, from = %remote.address, "closing a Kafka connection");
         }
     };
-    door.caller = match Box::pin(login::log_in(&door.engine.authenticator, &mut stream, remote)).await {
+    door.caller = match Box::pin(login::log_in(&door, &mut stream, remote)).await {
         Ok(caller) => caller,
         Err(ending) => return report(Err(ending)),
     };
@@ -64,7 +62,7 @@ pub(super) async fn converse(mut door: Door, mut stream: Box<dyn Connection>, re
     };
     tokio::select! {
         () = reading => {}
-        ending = answer_all(&door, output, &mut unanswered) => report(ending),
+        ending = answer_all(&door, remote.address, output, &mut unanswered) => report(ending),
     }
     while let Some(Admitted { work: Work::Storing(storing), .. }) = unanswered.recv().await {
         drop(storing.await);
@@ -80,13 +78,8 @@ async fn read_all(door: &Door, input: impl AsyncRead + Unpin, admitted: mpsc::Se
             door.caller.pace_bytes(frame_bytes, true).await?;
         }
         let (rest, room) = frame::read_rest(&mut input, frame_bytes, &door.uploads).await?;
-        let checked = header.check(rest)?;
-        let _share = match header.is_produce() {
-            true => door.pools.publishes.take(checked.cost_bytes()).await,
-            false => door.pools.requests.take(checked.cost_bytes().saturating_sub(FREE_BYTES)).await,
-        };
-        let client_id = checked.client_id.clone();
-        match checked.decode()? {
+        let (Decoded { request, client_id, .. }, _share) = decode(door, header, rest).await?;
+        match request {
             Request::Produce(request) => {
                 let storing = publisher.admit(door, request, frame_bytes).await;
                 place.send(Admitted { header, work: Work::Storing(tidelog_env::spawn(storing)), _share });
@@ -109,11 +102,28 @@ async fn read_all(door: &Door, input: impl AsyncRead + Unpin, admitted: mpsc::Se
     Ok(())
 }
 
+/// What a request costs shows only once it is decoded. One that has to wait for memory does that as its frame.
+async fn decode(door: &Door, header: Header, rest: Bytes) -> Result<(Decoded, Share), Ending> {
+    let decoded = header.decode(rest.clone())?;
+    let (pool, cost_bytes) = match header.is_produce() {
+        true => (&door.pools.publishes, decoded.cost_bytes),
+        false => (&door.pools.requests, decoded.cost_bytes.saturating_sub(FREE_BYTES)),
+    };
+    if let Some(share) = pool.try_take(cost_bytes) {
+        return Ok((decoded, share));
+    }
+    drop(decoded);
+    let share = pool.take(cost_bytes).await;
+    Ok((header.decode(rest)?, share))
+}
+
 async fn answer_all(
     door: &Door,
+    address: IpAddr,
     mut output: impl AsyncWrite + Unpin,
     unanswered: &mut mpsc::Receiver<Admitted>,
 ) -> Result<(), Ending> {
+    let mut session = None;
     while let Some(Admitted { header, work, _share: share }) = unanswered.recv().await {
         let (answer, _served) = match work {
             Work::Storing(storing) => match storing.await.map_err(|_| Ending::Left)?? {
@@ -121,10 +131,11 @@ async fn answer_all(
                 None => continue,
             },
             Work::Waiting { request, client_id, mut served } => {
+                let client = Client { id: client_id, address };
                 let answer = tokio::select! {
                     biased;
                     // Boxed, so that a connection is only as large as the request that it is serving.
-                    answer = Box::pin(serve(door, header, &client_id, *request)) => answer?,
+                    answer = Box::pin(answer::serve(door, header, &client, &mut session, *request)) => answer?,
                     () = served.closed(), if header.is_fetch() => return Ok(()),
                 };
                 (answer, Some(served))
@@ -135,63 +146,4 @@ async fn answer_all(
         frame::write(&mut output, &answer.frame, &answer.share).await?;
     }
     Ok(())
-}
-
-async fn serve(door: &Door, header: Header, client_id: &[u8], request: Request) -> Result<Answer, Ending> {
-    macro_rules! answer {
-        ($response:expr) => {
-            Answer::new(door, header, &$response)
-        };
-    }
-    match request {
-        Request::ApiVersions => {
-            let (response, version) = header.api_versions();
-            Answer::new(door, header.in_version(version), &response)
-        }
-        Request::SaslHandshake(_) => answer!(login::handshake(Some(ResponseError::IllegalSaslState))),
-        Request::SaslAuthenticate(_) => answer!(login::refusal(ResponseError::IllegalSaslState, "no login is due")),
-        Request::Metadata(request) => answer!(metadata::describe(door, request, header.version).await),
-        Request::Produce(_) => unreachable!("a publish is admitted as it is read"),
-        Request::InitProducerId(request) => answer!(produce::init_producer(door, &request)),
-        Request::Fetch(request) => {
-            let (response, share) = fetch::fetch(door, request).await;
-            Ok(Answer { frame: frame::encode(header.correlation_id, &response, header.version)?, share })
-        }
-        Request::ListOffsets(request) => answer!(offsets::list(door, request).await),
-        Request::DeleteRecords(request) => answer!(offsets::delete_before(door, request).await),
-        Request::CreateTopics(request) => answer!(topics::create(door, request).await),
-        Request::DeleteTopics(request) => answer!(topics::delete(door, request).await),
-        Request::CreatePartitions(request) => answer!(topics::grow(door, request).await),
-        Request::DescribeConfigs(request) => answer!(configs::describe(door, request).await),
-        Request::AlterConfigs(request) => answer!(configs::replace(door, request).await),
-        Request::IncrementalAlterConfigs(request) => answer!(configs::alter(door, request).await),
-        Request::FindCoordinator(request) => answer!(metadata::find_coordinator(door, &request)),
-        Request::JoinGroup(request) => {
-            answer!(groups::membership::join(door, request, header.version, client_id).await)
-        }
-        Request::SyncGroup(request) => answer!(groups::membership::sync(door, request).await),
-        Request::Heartbeat(request) => answer!(groups::membership::heartbeat(door, request).await),
-        Request::LeaveGroup(request) => answer!(groups::membership::leave(door, request, header.version).await),
-        Request::OffsetCommit(request) => answer!(groups::offsets::commit(door, request).await),
-        Request::OffsetFetch(request) => answer!(groups::offsets::fetch(door, request, header.version).await),
-        Request::OffsetDelete(request) => answer!(groups::offsets::delete(door, request).await),
-        Request::ListGroups(_request) => answer!(groups::admin::list(door).await),
-        Request::DescribeGroups(request) => answer!(groups::admin::describe(door, request).await),
-        Request::DeleteGroups(request) => answer!(groups::admin::delete(door, request).await),
-    }
-}
-
-/// A frame, and the memory that it takes.
-struct Answer {
-    frame: Bytes,
-    share: Share,
-}
-
-impl Answer {
-    /// It cannot wait for memory, since it has been made already.
-    fn new(door: &Door, header: Header, response: &impl Encodable) -> Result<Self, Ending> {
-        let frame = frame::encode(header.correlation_id, response, header.version)?;
-        let share = door.pools.answers.try_take(frame.len().saturating_sub(FREE_BYTES));
-        Ok(Self { frame, share: share.ok_or_else(|| "too many large answers are on their way".to_owned())? })
-    }
 }

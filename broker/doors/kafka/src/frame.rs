@@ -5,7 +5,7 @@ use std::io;
 use std::time::Duration;
 
 use bytes::{BufMut, Bytes, BytesMut};
-use kafka_protocol::protocol::Encodable;
+use kafka_protocol::protocol::{Encodable, HeaderVersion};
 use tidelog_broker_doors::{Pace, Room, Uploads};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::{Instant, timeout};
@@ -77,11 +77,14 @@ pub(super) async fn read_rest(
 }
 
 /// The frame of an answer.
-pub(super) fn encode(correlation_id: i32, response: &impl Encodable, version: i16) -> Result<Bytes, Ending> {
+pub(super) fn encode<R: Encodable + HeaderVersion>(header: Header, response: &R) -> Result<Bytes, Ending> {
+    let (Header { correlation_id, version, .. }, tags_bytes) =
+        (header, usize::from(R::header_version(header.version) > 0));
     let encoded = response.compute_size(version).and_then(|size_bytes| {
-        let mut frame = BytesMut::with_capacity(8 + size_bytes);
-        frame.put_u32(4 + size_bytes as u32);
+        let mut frame = BytesMut::with_capacity(8 + tags_bytes + size_bytes);
+        frame.put_u32((4 + tags_bytes + size_bytes) as u32);
         frame.put_i32(correlation_id);
+        frame.put_bytes(0, tags_bytes);
         response.encode(&mut frame, version).map(|()| frame.freeze())
     });
     Ok(encoded.map_err(|error| format!("an answer cannot be encoded: {error}"))?)
@@ -127,7 +130,7 @@ mod tests {
             (b"GET / HTTP/1.1\r\n", "no Kafka client"),
             (&[0, 0, 0, 7], "no header"),
             (&[0xff, 0xff, 0xff, 0xff, 0, 0, 0, 8, 0, 0, 0, 1], "the limit is"),
-            (&[0, 0, 0, 99, 0, 0, 0, 2, 0, 0, 0, 1], "versions 3..=8, not 2"),
+            (&[0, 0, 0, 99, 0, 0, 0, 2, 0, 0, 0, 1], "versions 3..=13, not 2"),
             (&[0, 0, 0, 99, 0, 0, 0, 8, 0, 0, 0, 1, 0], "stalled"),
         ];
         for (sent, cause) in cases {

@@ -1,37 +1,45 @@
 //! The Kafka door: Kafka's wire protocol, on a port of its own.
 //!
-//! After any [`login`], a [`connection`] reads [`frame`]s, and a frame becomes a [`request`] once its [`layout`] has
-//! been checked. One module answers each kind of request, from a [`view`] of the catalog and through a service or the
+//! After any [`login`], a [`connection`] reads [`frame`]s, and a frame becomes a [`request`] by [`bounded`] decoding.
+//! One module answers each kind of request, from a [`view`] of the catalog and through a service or the
 //! [`groups`]. Whatever a client can make the door hold is drawn from a pool of [`memory`].
 
+mod admin;
+mod answer;
+mod bounded;
 mod brokers;
 mod configs;
 mod connection;
+mod culprits;
 mod fetch;
 mod frame;
 #[doc(hidden)]
 pub mod fuzzing;
 mod groups;
-mod layout;
 mod login;
 mod memory;
 mod metadata;
 mod offsets;
+mod operations;
 mod produce;
 mod refusal;
 mod request;
 mod topics;
 mod view;
 
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use kafka_protocol::protocol::StrBytes;
 use tidelog_env::network::Listener;
 use tidelog_node::server::Admission;
+use tidelog_proto::limits;
 use tokio::task::JoinSet;
 
 use self::brokers::KafkaId;
+use self::groups::assigned::{self, Roll};
 use self::groups::coordinator::{self, Coordinator};
 use self::memory::Pools;
 use tidelog_broker_doors::Uploads;
@@ -57,7 +65,25 @@ struct Door {
     uploads: Uploads,
     pools: Arc<Pools>,
     coordinator: Coordinator,
+    roll: Arc<Roll>,
     admission: Admission,
+}
+
+/// Who has sent a request, for people.
+struct Client {
+    id: Bytes,
+    address: IpAddr,
+}
+
+impl Client {
+    fn label(&self) -> String {
+        String::from_utf8_lossy(&self.id[..self.id.len().min(limits::LABEL_BYTES)]).replace(char::is_control, " ")
+    }
+
+    /// As Kafka writes it.
+    fn host(&self) -> String {
+        format!("/{}", self.address)
+    }
 }
 
 /// Serves a broker that the catalog lists. Dropping the future cuts every connection.
@@ -69,7 +95,9 @@ pub async fn serve(
 ) {
     let (id, caller) = (KafkaId::of(&port.advertise), engine.authenticator.itself());
     let (coordinator, inbox) = Coordinator::new();
-    let door = Door { caller, engine, services, id, uploads, pools: Arc::default(), coordinator, admission };
+    let (pools, roll) = Default::default();
+    let door = Door { caller, engine, services, id, uploads, pools, coordinator, roll, admission };
+    let _expiring = tidelog_env::spawn(assigned::expire_silent(door.clone()));
     let _coordinating = tidelog_env::spawn(coordinator::run(Arc::new(door.clone()), inbox));
     let admission = door.admission.clone();
     let converse = move |stream, remote| connection::converse(door.clone(), stream, remote);

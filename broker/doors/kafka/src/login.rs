@@ -7,16 +7,17 @@ use std::time::Duration;
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{SaslAuthenticateResponse, SaslHandshakeResponse};
-use kafka_protocol::protocol::Encodable;
+use kafka_protocol::protocol::{Encodable, HeaderVersion};
 use tidelog_broker_engine::access::{Authenticator, Caller};
 use tidelog_env::network::Connection;
 use tidelog_node::server::Remote;
 use tidelog_proto::{Error, ErrorCode};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
+use super::admin::cluster;
 use super::frame::{self, Ending};
 use super::request::{Header, PREFIX_BYTES, Request};
-use super::text;
+use super::{Door, text};
 
 const MECHANISM: &str = "PLAIN";
 
@@ -25,32 +26,23 @@ const REQUESTS: usize = 8;
 const FRAME_BYTES: usize = 16 << 10;
 
 /// Who is at the other end of a connection.
-pub(super) async fn log_in(
-    authenticator: &Authenticator,
-    stream: &mut impl Connection,
-    remote: Remote,
-) -> Result<Caller, Ending> {
-    match authenticator.without_token(remote) {
+pub(super) async fn log_in(door: &Door, stream: &mut impl Connection, remote: Remote) -> Result<Caller, Ending> {
+    match door.engine.authenticator.without_token(remote) {
         Some(caller) => Ok(caller),
-        None => {
-            tokio::time::timeout(TIMEOUT, converse(authenticator, stream, remote)).await.map_err(|_| Ending::Left)?
-        }
+        None => tokio::time::timeout(TIMEOUT, converse(door, stream, remote)).await.map_err(|_| Ending::Left)?,
     }
 }
 
-async fn converse(
-    authenticator: &Authenticator,
-    stream: &mut impl Connection,
-    remote: Remote,
-) -> Result<Caller, Ending> {
+async fn converse(door: &Door, stream: &mut impl Connection, remote: Remote) -> Result<Caller, Ending> {
+    let authenticator = &door.engine.authenticator;
     for _ in 0..REQUESTS {
         let mut frame = read(stream).await?;
         let prefix = frame.first_chunk::<PREFIX_BYTES>().ok_or_else(|| "a frame has no header".to_owned())?;
         let header = Header::parse(*prefix, frame.len())?;
-        match header.check(frame.split_off(PREFIX_BYTES))?.decode()? {
-            Request::ApiVersions => {
-                let (response, version) = header.api_versions();
-                answer(stream, header.in_version(version), &response).await?;
+        match header.decode(frame.split_off(PREFIX_BYTES))?.request {
+            Request::ApiVersions(request) => {
+                let (header, response) = cluster::api_versions(door, header, &request);
+                answer(stream, header, &response).await?;
             }
             Request::SaslHandshake(request) if request.mechanism.as_str() != MECHANISM => {
                 answer(stream, header, &handshake(Some(ResponseError::UnsupportedSaslMechanism))).await?;
@@ -107,7 +99,11 @@ async fn read(stream: &mut impl Connection) -> Result<Bytes, Ending> {
     Ok(frame.into())
 }
 
-async fn answer(stream: &mut impl Connection, header: Header, response: &impl Encodable) -> Result<(), Ending> {
-    stream.write_all(&frame::encode(header.correlation_id, response, header.version)?).await?;
+async fn answer(
+    stream: &mut impl Connection,
+    header: Header,
+    response: &(impl Encodable + HeaderVersion),
+) -> Result<(), Ending> {
+    stream.write_all(&frame::encode(header, response)?).await?;
     Ok(stream.flush().await?)
 }

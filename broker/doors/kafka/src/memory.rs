@@ -11,12 +11,14 @@ pub(super) struct Pools {
     pub(super) requests: Pool,
     /// Fetched batches, from before they are read until they are sent.
     pub(super) batches: Pool,
-    /// Batches that are opened to find a time.
+    /// Batches that are opened to find a time, or the messages that they are refused for.
     pub(super) lookups: Pool,
     /// Other answers until they are sent.
     pub(super) answers: Pool,
     /// The members of the groups that this broker coordinates.
     pub(super) groups: Pool,
+    /// Fetch sessions.
+    pub(super) sessions: Pool,
 }
 
 impl Default for Pools {
@@ -28,6 +30,7 @@ impl Default for Pools {
             lookups: Pool::new(256 << 20),
             answers: Pool::new(128 << 20),
             groups: Pool::new(256 << 20),
+            sessions: Pool::new(128 << 20),
         }
     }
 }

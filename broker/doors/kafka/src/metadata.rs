@@ -1,33 +1,43 @@
 //! Tells clients where things are: brokers, the leaders of partitions, and the coordinators of groups.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
+use kafka_protocol::messages::find_coordinator_response::Coordinator;
 use kafka_protocol::messages::metadata_response::{
     MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
 };
 use kafka_protocol::messages::{
-    BrokerId, FindCoordinatorRequest, FindCoordinatorResponse, MetadataRequest, MetadataResponse, TopicName,
+    BrokerId, FindCoordinatorRequest, FindCoordinatorResponse, MetadataRequest, MetadataResponse,
 };
+use kafka_protocol::protocol::StrBytes;
 use tidelog_broker_engine::access::{Use, rules};
-use tidelog_metadata::{Catalog, Partition};
+use tidelog_metadata::{Catalog, Partition, Topic};
+use tidelog_proto::check_name;
 
-use super::brokers::{self, Broker};
+use super::brokers::{self, Broker, Placement, Placements, with_address};
 use super::refusal::{self, Refusal, Refused};
-use super::view::View;
-use super::{Door, groups, text};
+use super::view::{Named, View, topic_id};
+use super::{Door, groups, operations, text};
 
-/// What FindCoordinator asks about, unless it is a transaction.
+/// What FindCoordinator asks about.
 const GROUP: i8 = 0;
+const TRANSACTION: i8 = 1;
+
+pub(super) const NOBODY: BrokerId = BrokerId(-1);
 
 pub(super) async fn describe(door: &Door, request: MetadataRequest, version: i16) -> MetadataResponse {
     // Version 0 has no null, and means all topics by none.
-    let asked = request.topics.filter(|topics| version > 0 || !topics.is_empty());
-    let asked: Option<BTreeSet<_>> = asked.map(|topics| topics.into_iter().filter_map(|topic| topic.name).collect());
+    let asked = request.topics.as_ref().filter(|topics| version > 0 || !topics.is_empty());
+    let asked: Option<BTreeSet<_>> = asked.map(|topics| {
+        topics.iter().map(|it| Named::of(it.name.as_ref().map_or("", |name| name.as_str()), it.topic_id)).collect()
+    });
     let mut view = door.latest_view(Use::See).await;
     if request.allow_auto_topic_creation && door.services.topics.creates_on_publish {
-        for name in asked.iter().flatten() {
-            if view.topic(name).is_err_and(|refusal| refusal.error == ResponseError::UnknownTopicOrPartition)
+        for named in asked.iter().flatten() {
+            if let Named::Name(name) = *named
+                && refusal::is(&find(&view, *named), ResponseError::UnknownTopicOrPartition)
                 && door.caller.may(rules::PUBLISH.on(name))
             {
                 drop(door.services.topics.for_publishing(&door.caller, name).await);
@@ -36,63 +46,99 @@ pub(super) async fn describe(door: &Door, request: MetadataRequest, version: i16
         }
     }
 
-    let names = asked.unwrap_or_else(|| door.caller.topics_in(&view.catalog).map(|topic| text(&topic.name)).collect());
-    let brokers = brokers::all(&view.catalog);
+    let (catalog, placements) = (&*view.catalog, Placements::new(&view.catalog));
+    let asked = asked.unwrap_or_else(|| door.caller.topics_in(catalog).map(|topic| Named::Name(&topic.name)).collect());
+    let topics = asked.into_iter().map(|named| {
+        let described = match (find(&view, named), named) {
+            (Ok(topic), _) => describe_topic(catalog, &placements, topic),
+            (refused, Named::Name(name)) => refused_topic(&refused).with_name(Some(text(name))),
+            // Before version 12, a name must not be null.
+            (refused, Named::Id(id)) => {
+                refused_topic(&refused).with_name((version < 12).then(|| text(""))).with_topic_id(id)
+            }
+        };
+        let name = described.name.as_ref().filter(|_| request.include_topic_authorized_operations);
+        let allowed = name.map_or(operations::NOT_ASKED, |name| operations::on_topic(&door.caller, name));
+        described.with_topic_authorized_operations(allowed)
+    });
+    let brokers = brokers::all(catalog);
+    let listed =
+        brokers.iter().map(|it| with_address!(MetadataResponseBroker::default().with_node_id(it.id.into()), it));
+    let allowed = request.include_cluster_authorized_operations.then(|| operations::on_cluster(&door.caller));
     MetadataResponse::default()
-        .with_cluster_id(Some(text(view.catalog.counters().cluster)))
-        // Any broker serves any administrative request.
-        .with_controller_id(brokers.first().map_or(door.id, |broker| broker.id).into())
-        .with_brokers(brokers.iter().map(describe_broker).collect())
-        .with_topics(names.into_iter().map(|name| describe_topic(&view, name)).collect())
+        .with_cluster_id(Some(text(catalog.counters().cluster)))
+        .with_controller_id(brokers::controller(door, &brokers))
+        .with_brokers(listed.collect())
+        .with_topics(topics.collect())
+        .with_cluster_authorized_operations(allowed.unwrap_or(operations::NOT_ASKED))
 }
 
-fn describe_broker(broker: &Broker) -> MetadataResponseBroker {
-    let (host, port) = broker.host_and_port();
-    let rack = Some(&broker.node.zone).filter(|zone| !zone.is_empty()).map(text);
-    MetadataResponseBroker::default()
-        .with_node_id(broker.id.into())
-        .with_host(text(host))
-        .with_port(port)
-        .with_rack(rack)
+/// Only a description tells a name that no topic can have from one that none has.
+pub(super) fn find<'a>(view: &'a View, named: Named) -> Refused<&'a Arc<Topic>> {
+    let found = view.topic(named);
+    if let (Named::Name(name), Err(refusal)) = (named, &found)
+        && refusal.error != ResponseError::TopicAuthorizationFailed
+    {
+        check_name("topic", name).map_err(|error| Refusal::new(ResponseError::InvalidTopicException, error))?;
+    }
+    found
 }
 
-fn describe_topic(view: &View, name: TopicName) -> MetadataResponseTopic {
-    let topic = view.topic(&name);
-    let ids = topic.iter().flat_map(|topic| topic.partitions.iter().take(topic.settings.partitions as usize));
-    let partitions = ids.filter_map(|id| view.catalog.partition(*id));
+/// A topic's partitions, in order of number.
+pub(super) fn partitions_of<'a>(catalog: &'a Catalog, topic: &'a Topic) -> impl Iterator<Item = &'a Partition> {
+    topic.partitions.iter().take(topic.settings.partitions as usize).filter_map(|id| catalog.partition(*id))
+}
+
+fn refused_topic(refused: &Refused<&Arc<Topic>>) -> MetadataResponseTopic {
+    MetadataResponseTopic::default().with_error_code(refusal::code(refused))
+}
+
+fn describe_topic(catalog: &Catalog, placements: &Placements, topic: &Topic) -> MetadataResponseTopic {
+    let partitions = partitions_of(catalog, topic).map(|partition| {
+        let Placement { leader, replicas, in_sync } = placements.of(partition, topic.settings.replicas);
+        MetadataResponsePartition::default()
+            .with_partition_index(partition.number as i32)
+            .with_error_code(leader.map_or(ResponseError::LeaderNotAvailable.code(), |_| 0))
+            .with_leader_id(leader.unwrap_or(NOBODY))
+            .with_leader_epoch(brokers::leader_epoch(partition))
+            .with_replica_nodes(replicas)
+            .with_isr_nodes(in_sync)
+    });
     MetadataResponseTopic::default()
-        .with_error_code(refusal::code(&topic))
-        .with_partitions(partitions.map(|partition| describe_partition(&view.catalog, partition)).collect())
-        .with_name(Some(name))
+        .with_name(Some(text(&topic.name)))
+        .with_topic_id(topic_id(catalog, topic.id))
+        .with_partitions(partitions.collect())
 }
 
-/// Copies are on bookies, which clients never see, so the leader is listed as the only replica. It has no epoch either:
-/// clients use that to detect a log that was cut back, and a confirmed message is never taken back.
-fn describe_partition(catalog: &Catalog, partition: &Partition) -> MetadataResponsePartition {
-    let described = MetadataResponsePartition::default().with_partition_index(partition.number as i32);
-    match brokers::leader(catalog, partition).map(|leader| BrokerId::from(leader.id)) {
-        Some(leader) => described.with_leader_id(leader).with_replica_nodes(vec![leader]).with_isr_nodes(vec![leader]),
-        None => described.with_leader_id(BrokerId(-1)).with_error_code(ResponseError::LeaderNotAvailable.code()),
-    }
-}
-
-pub(super) fn find_coordinator(door: &Door, request: &FindCoordinatorRequest) -> FindCoordinatorResponse {
+pub(super) fn find_coordinators(door: &Door, request: FindCoordinatorRequest, version: i16) -> FindCoordinatorResponse {
     let catalog = door.services.catalogs.current();
-    let found = coordinator(door, &catalog, request);
-    let response = FindCoordinatorResponse::default()
-        .with_error_code(refusal::code(&found))
-        .with_error_message(refusal::message(&found));
-    let Ok(broker) = found else { return response.with_node_id(BrokerId(-1)).with_port(-1) };
-    let (host, port) = broker.host_and_port();
-    response.with_node_id(broker.id.into()).with_host(text(host)).with_port(port)
+    let look_up = |key: StrBytes| {
+        let found = coordinator(door, &catalog, request.key_type, &key);
+        let answer =
+            Coordinator::default().with_error_code(refusal::code(&found)).with_error_message(refusal::message(&found));
+        match found {
+            Ok(broker) => {
+                answer.with_key(key).with_node_id(broker.id.into()).with_host(broker.host()).with_port(broker.port())
+            }
+            Err(_) => answer.with_key(key).with_node_id(NOBODY).with_port(-1),
+        }
+    };
+    if version >= 4 {
+        return FindCoordinatorResponse::default()
+            .with_coordinators(request.coordinator_keys.into_iter().map(look_up).collect());
+    }
+    let Coordinator { node_id, host, port, error_code, error_message, .. } = look_up(request.key);
+    let response = FindCoordinatorResponse::default().with_error_code(error_code).with_error_message(error_message);
+    response.with_node_id(node_id).with_host(host).with_port(port)
 }
 
-fn coordinator<'a>(door: &Door, catalog: &'a Catalog, request: &FindCoordinatorRequest) -> Refused<Broker<'a>> {
-    if request.key_type != GROUP {
-        return Err(Refusal::no_transactions());
+/// A name that no group can have gets a coordinator too, which refuses it: clients expect that error from there.
+fn coordinator<'a>(door: &Door, catalog: &'a Catalog, kind: i8, name: &str) -> Refused<Broker<'a>> {
+    match kind {
+        GROUP => groups::require(door, Use::See, name)?,
+        TRANSACTION => return Err(Refusal::no_transactions()),
+        _ => return Err(Refusal::new(ResponseError::InvalidRequest, "only groups have coordinators")),
     }
-    groups::require(door, Use::See, &request.key)?;
-    groups::check_group(&request.key)?;
     let nobody = || Refusal::new(ResponseError::CoordinatorNotAvailable, "no broker with a Kafka port is up");
-    brokers::coordinator(catalog, &request.key).ok_or_else(nobody)
+    brokers::coordinator(catalog, name).ok_or_else(nobody)
 }

@@ -20,7 +20,8 @@ use std::ops::Range;
 
 use tidelog_proto::batch::{Batch, ProducerStamp, Summary};
 use tidelog_proto::entry::Contents;
-use tidelog_proto::{Error, ErrorCode, GroupId, Offset, Published, Result, Timestamp};
+use tidelog_proto::wire::owner::v1::ActiveProducer;
+use tidelog_proto::{Error, ErrorCode, GroupId, Offset, Published, Result, Timestamp, TopicSettings};
 
 use self::budget::Shortage;
 pub(crate) use self::budget::{Budget, Share};
@@ -49,6 +50,11 @@ pub(crate) struct Offer {
     pub(crate) producer: Option<ProducerStamp>,
     pub(crate) count: u32,
     pub(crate) max_timestamp: Timestamp,
+    min_timestamp: Timestamp,
+    /// The size of its largest message, or of the whole batch if compression has made that smaller.
+    largest_bytes: usize,
+    /// Its producer has no earlier batch under way, so it cannot overtake one.
+    pub(crate) is_oldest_unanswered: bool,
     /// By index in the batch, in order.
     ids: Vec<(u32, IdHash)>,
     is_urgent: bool,
@@ -64,9 +70,35 @@ impl Offer {
         let hash = |id| if is_private { IdHash::of(id).private() } else { IdHash::of(id) };
         let ids = summary.ids.iter().map(|(index, id)| (*index, hash(id.as_str()))).collect();
         let group = summary.ids.first().filter(|_| is_private).and_then(|(_, id)| returned::group_of(id));
-        let Summary { max_timestamp, is_urgent, is_timed, .. } = *summary;
+        let Summary { max_timestamp, min_timestamp, is_urgent, is_timed, .. } = *summary;
         let (producer, count) = (batch.producer(), batch.message_count());
-        Self { producer, count, max_timestamp, ids, is_urgent, is_timed, is_private, group }
+        let (largest_bytes, is_oldest_unanswered) = (summary.largest_bytes.min(batch.size_bytes()), false);
+        Self {
+            producer,
+            count,
+            max_timestamp,
+            min_timestamp,
+            largest_bytes,
+            is_oldest_unanswered,
+            ids,
+            is_urgent,
+            is_timed,
+            is_private,
+            group,
+        }
+    }
+
+    /// The offer that its batch makes once all its messages are dated `time`.
+    pub(crate) fn dated(&self, time: Timestamp) -> Self {
+        Self { min_timestamp: time, max_timestamp: time, ..self.clone() }
+    }
+
+    /// Fails unless a topic with these settings takes all of its messages.
+    pub(crate) fn check(&self, settings: &TopicSettings, now: Timestamp) -> Result<()> {
+        let checked = settings.check_size(self.largest_bytes);
+        let checked = checked.and_then(|()| settings.check_timestamp(self.min_timestamp, now));
+        let checked = checked.and_then(|()| settings.check_timestamp(self.max_timestamp, now));
+        checked.map_err(|error| error.within("a message of the batch"))
     }
 
     /// The offer that a batch makes which has been validated before.
@@ -113,10 +145,24 @@ impl LogState {
         self.ids.offset_of(id)
     }
 
+    /// The producers that it has heard from last.
+    pub(crate) fn active_producers(&self, most: usize, now: Now) -> Vec<ActiveProducer> {
+        let known = self.producers.known.iter().filter(|(id, _)| !id.is_mover());
+        let mut active = Vec::from_iter(known.filter_map(|(id, producer)| {
+            let last = producer.batches.back()?;
+            let (last_sequence, seen_at) =
+                (last.sequence.after(last.count - 1).0, now.stored_from_steady(producer.seen_at).0);
+            Some(ActiveProducer { id: id.0, epoch: producer.epoch.into(), last_sequence, seen_at })
+        }));
+        active.sort_by_key(|producer| std::cmp::Reverse(producer.seen_at));
+        active.truncate(most);
+        active
+    }
+
     /// Decides what a batch is. It changes nothing.
     pub(crate) fn screen(&self, offer: &Offer, elsewhere: Option<&Elsewhere>) -> Result<Verdict> {
         if let Some(stamp) = offer.producer
-            && let Some(sent) = self.producers.find(stamp, offer.count)?
+            && let Some(sent) = self.producers.find(stamp, offer.count, offer.is_oldest_unanswered)?
         {
             return self.placed_before(offer, elsewhere, sent).map(Verdict::Known);
         }

@@ -51,9 +51,10 @@ pub(super) struct Producers {
 
 impl Producers {
     /// The batch's first sending if it is a resend, `None` if it is the producer's next, and otherwise an error.
-    pub(super) fn find(&self, stamp: ProducerStamp, count: u32) -> Result<Option<Sent>> {
+    pub(super) fn find(&self, stamp: ProducerStamp, count: u32, is_oldest_unanswered: bool) -> Result<Option<Sent>> {
         let ProducerStamp { id, epoch, sequence } = stamp;
         let expected = match self.known.get(&id) {
+            None if is_oldest_unanswered => sequence,
             // Taking any first sequence would let a batch overtake an earlier one that failed.
             None if sequence != Sequence(0) => {
                 let message = format!("producer {id} is not known here, so its sequence must start at 0");

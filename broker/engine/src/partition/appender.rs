@@ -257,12 +257,18 @@ impl<'a> Appender<'a> {
     fn write_if_fresh(&mut self, publish: &Publish, admission: &Admission) -> Result<Published> {
         assert!(!self.is_ahead_of_log, "duplicates are judged by what the log holds");
         let now = self.forget();
-        let published = match self.log_state.screen(&publish.offer, publish.elsewhere.get())? {
+        let mut published = match self.log_state.screen(&publish.offer, publish.elsewhere.get())? {
             Verdict::Known(published) => return Ok(published),
             Verdict::Fresh(published) => published,
         };
         // Only now, so that a batch that was stored before the topic grew is never told to go elsewhere too.
-        self.tenure.orders.borrow().check_routing(publish.routed_by)?;
+        let orders = *self.tenure.orders.borrow();
+        orders.check_routing(publish.routed_by)?;
+        // A dead letter was taken once, and stays as it was.
+        if !publish.has_dead_letters && !publish.offer.is_private {
+            publish.offer.check(&orders.settings, now.wall)?;
+            published.append_time = orders.settings.append_time.then_some(now.wall);
+        }
         self.log_state.check_room(&publish.offer, published.duplicates.len(), self.share.shortage())?;
         admission.check(&published)?;
 
@@ -275,7 +281,9 @@ impl<'a> Appender<'a> {
                 batch.as_ref().map_or(Ok(Offer::default()), |it| Offer::of_stored(it, publish.offer.is_private))?;
             (batch, &filtered)
         };
-        let contents = self.log_state.contents(&publish.offer, kept, now.wall);
+        let dated = published.append_time.map(|time| kept.dated(time));
+        let batch = batch.map(|batch| published.append_time.into_iter().fold(batch, Batch::appended_at));
+        let contents = self.log_state.contents(&publish.offer, dated.as_ref().unwrap_or(kept), now.wall);
         assert_eq!(contents.first_offset, published.first_offset, "a batch is stored where its answer says");
         assert_eq!(kept.count as usize + published.duplicates.len(), publish.offer.count as usize, "none is left out");
         let payload = batch.clone().map_or_else(Bytes::new, Bytes::from);

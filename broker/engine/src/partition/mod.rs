@@ -29,7 +29,10 @@ use tidelog_env::Env;
 use tidelog_metadata::{Catalog, MetadataClient, StoreLink};
 use tidelog_node::bucket::BucketError;
 use tidelog_proto::batch::Batch;
-use tidelog_proto::{Acks, Epoch, Error, ErrorCode, NodeId, Offset, PartitionId, Published, Result, Timestamp};
+use tidelog_proto::wire::owner::v1::ActiveProducer;
+use tidelog_proto::{
+    Acks, Epoch, Error, ErrorCode, NodeId, Offset, PartitionId, Published, Result, SegmentId, Timestamp,
+};
 use tokio::sync::{Semaphore, mpsc, oneshot, watch};
 use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
@@ -188,6 +191,18 @@ impl OwnedPartition {
         }
         Box::pin(self.check_still_owner("the offset is past the end that this broker knows")).await?;
         self.end().await
+    }
+
+    /// The size of the confirmed part of a segment whose seal the catalog does not show yet.
+    pub(crate) fn confirmed_bytes(&self, segment: SegmentId) -> Option<u64> {
+        let tail = self.tail.borrow();
+        tail.as_ref()?.recent.iter().find(|(id, _)| *id == segment).map(|(_, confirmed)| confirmed.size_bytes)
+    }
+
+    /// The idempotent producers that it has heard from last.
+    pub(crate) async fn active_producers(&self, most: usize) -> Result<Vec<ActiveProducer>> {
+        let now = self.context.log_state_time();
+        self.with_log_state(move |log_state| log_state.active_producers(most, now)).await
     }
 
     /// What `job` makes of the log state, which is loaded for it if need be. The log state runs ahead of the end.

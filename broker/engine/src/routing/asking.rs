@@ -8,7 +8,7 @@ use futures::{StreamExt, stream};
 use parking_lot::Mutex;
 use tidelog_metadata::Topic;
 use tidelog_proto::wire::owner::v1::question::About;
-use tidelog_proto::wire::owner::v1::{Answer, AskRequest, AskResponse, Question, Span};
+use tidelog_proto::wire::owner::v1::{ActiveProducer, Answer, AskRequest, AskResponse, Question, Span};
 use tidelog_proto::{Error, ErrorCode, NodeId, Offset, PartitionId, Release, Result, TopicId};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
@@ -63,6 +63,14 @@ impl Router {
         let unknown =
             || Error::unavailable(format!("the messages of partition {partition} cannot be counted; try again"));
         answer.and_then(|answer| answer.number).map(Offset).ok_or_else(unknown)
+    }
+
+    /// The idempotent producers that a partition has heard from last.
+    pub(crate) async fn active_producers(&self, route: &Route, most: u32) -> Result<Vec<ActiveProducer>> {
+        let answer =
+            self.ask_owners(&route.topic, Reader::ANYONE, vec![(route.partition, About::Producers(most))]).await.pop();
+        let silent = || Error::unavailable("the partition's owner does not answer; try again");
+        Ok(answer.filter(|answer| answer.number.is_some()).ok_or_else(silent)?.producers)
     }
 
     /// Each of `offsets`, by partition number, or the partition's end if that is lower. One whose owner does not answer
@@ -165,7 +173,7 @@ impl Router {
 }
 
 async fn answer(partition: &OwnedPartition, reader: Reader<'_>, about: About) -> Result<Answer> {
-    let mut offsets = BTreeMap::new();
+    let (mut offsets, mut producers) = (BTreeMap::new(), Vec::new());
     let number = match about {
         About::EndReaches(offset) => partition.end_for(Offset(offset)).await?.0,
         About::Count(Span { start, end }) => partition.count_messages(Offset(start)..Offset(end), reader).await?,
@@ -180,6 +188,10 @@ async fn answer(partition: &OwnedPartition, reader: Reader<'_>, about: About) ->
             offsets = found.await?;
             offsets.len() as u64
         }
+        About::Producers(most) => {
+            producers = partition.active_producers(most as usize).await?;
+            producers.len() as u64
+        }
     };
-    Ok(Answer { number: Some(number), offsets })
+    Ok(Answer { number: Some(number), offsets, producers })
 }

@@ -128,7 +128,11 @@ impl Router {
                 "message {index}: topic {:?} is compacted, so it needs a key",
                 route.topic.name
             ))),
-            _ => Ok((Offer::new(batch, &summary, route.is_private), summary.traces)),
+            _ => {
+                let mut offer = Offer::new(batch, &summary, route.is_private);
+                offer.is_oldest_unanswered = route.is_oldest_unanswered;
+                Ok((offer, summary.traces))
+            }
         }
     }
 }

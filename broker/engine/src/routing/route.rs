@@ -29,6 +29,8 @@ pub(crate) struct Route {
     subscription: Option<SubscriptionId>,
     /// In a publish, whether a message is stored even if its id has been seen.
     pub(crate) ignore_ids: bool,
+    /// In a publish, whether its producer has no earlier batch under way.
+    pub(crate) is_oldest_unanswered: bool,
     /// In a fetch from a time, whether timestamps count as they are, even if they lie ahead.
     pub(crate) trust_timestamps: bool,
     pub(super) is_private: bool,
@@ -46,6 +48,7 @@ impl Route {
             group: target.group,
             subscription: (target.subscription > 0).then_some(SubscriptionId(target.subscription)),
             ignore_ids: target.ignore_ids,
+            is_oldest_unanswered: target.is_oldest_unanswered,
             trust_timestamps: target.trust_timestamps,
             is_private: false,
             has_dead_letters: false,
@@ -92,6 +95,7 @@ impl Route {
             routed_by: self.routed_by,
             group: self.group.clone(),
             ignore_ids: self.ignore_ids,
+            is_oldest_unanswered: self.is_oldest_unanswered,
             has_dead_letters: self.has_dead_letters,
             trust_timestamps: self.trust_timestamps,
             subscription: self.subscription.unwrap_or_default().0,

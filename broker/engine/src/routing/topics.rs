@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tidelog_metadata::{Catalog, Command, Outcome, Topic};
-use tidelog_proto::{Error, ErrorCode, Result, TopicSettings, check_name};
+use tidelog_metadata::{Catalog, Command, KafkaEdit, Outcome, Topic};
+use tidelog_proto::{Error, ErrorCode, Release, Result, TopicSettings, check_name};
 use tokio::time::timeout;
 
 use super::Router;
@@ -59,9 +59,34 @@ impl Router {
         self.unless_replaced(outcome, |now| now.topic_named(&topic.name).is_some_and(|now| now.id != topic.id)).await
     }
 
+    /// Refuses `what` while some node may be of the first release, which would drop it or fail on it.
+    pub(crate) fn require_format_2(&self, what: &str) -> Result<()> {
+        if self.catalog().format() >= Release::FORMAT_2 {
+            return Ok(());
+        }
+        Err(Error::new(
+            ErrorCode::Conflict,
+            format!("{what} has to wait until every node of the cluster has been upgraded"),
+        ))
+    }
+
     /// Creates a topic, and tells whether this call did that or it was there already.
     pub(crate) async fn create_topic(&self, name: &str, settings: TopicSettings) -> Result<(Arc<Topic>, bool)> {
-        let command = Command::CreateTopic { name: name.to_owned(), settings, token: self.env().random.next_u64() };
+        self.create_topic_with(name, settings, KafkaEdit::default()).await
+    }
+
+    /// The same, with the settings as a Kafka client has written them.
+    pub(crate) async fn create_topic_with(
+        &self,
+        name: &str,
+        settings: TopicSettings,
+        kafka: KafkaEdit,
+    ) -> Result<(Arc<Topic>, bool)> {
+        if !settings.fit_format_1() {
+            self.require_format_2("such a setting")?;
+        }
+        let token = self.env().random.next_u64();
+        let command = Command::CreateTopic { name: name.to_owned(), settings, token, kafka };
         let outcome = self.metadata().propose(command).await?;
         Ok((named(&self.catalog(), name)?, outcome == Outcome::Done))
     }

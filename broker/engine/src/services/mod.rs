@@ -55,8 +55,8 @@ impl Services {
             tidelog_env::spawn(attendance.clone().follow_catalog(node, metadata.clone())),
             tidelog_env::spawn(queues.clone().follow_catalog()),
         ];
-        let BrokerConfig { default_replicas, create_topics: creates_on_publish, .. } = *config;
-        let topics = Topics { router: router.clone(), default_replicas, creates_on_publish };
+        let BrokerConfig { default_replicas, default_partitions, create_topics: creates_on_publish, .. } = *config;
+        let topics = Topics { router: router.clone(), default_replicas, default_partitions, creates_on_publish };
         let services = Self {
             node,
             catalogs: Catalogs(metadata.clone()),

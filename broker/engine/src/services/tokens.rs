@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use tidelog_metadata::Command;
-use tidelog_proto::access::{Secret, Token};
+use tidelog_proto::access::{Pattern, Secret, Token};
 use tidelog_proto::wire::v1;
 use tidelog_proto::{Error, ErrorCode, Result, check_name};
 
@@ -29,6 +29,9 @@ impl Tokens {
                 ErrorCode::Conflict,
                 "this broker checks no tokens; start it with --admin-token-file",
             ));
+        }
+        if token.settings.consumers.iter().any(|pattern| pattern.to_string().parse::<Pattern>().is_err()) {
+            self.router.require_format_2("a pattern with such characters")?;
         }
         let mut random = [0; 32];
         random.chunks_mut(8).for_each(|part| part.copy_from_slice(&self.router.env().random.next_u64().to_le_bytes()));

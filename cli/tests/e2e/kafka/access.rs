@@ -1,5 +1,6 @@
 //! Every request that the door offers, without a login, after a wrong one and with a token for other topics.
 
+use kafka_protocol::messages::metadata_response::MetadataResponseTopic;
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::Request;
 
@@ -17,11 +18,11 @@ fn log_in(secured: &Secured, token: &str) -> (Wire, i16) {
 }
 
 /// Sends a request about `orders` or `billing`, and returns the answer as text unless the connection closes.
-fn ask(wire: &mut Wire, key: ApiKey, version: i16) -> Option<String> {
+fn ask(wire: &mut Wire, key: ApiKey, version: i16, orders: &MetadataResponseTopic) -> Option<String> {
+    let id = orders.topic_id;
     fn call<R: Request<Response: std::fmt::Debug>>(wire: &mut Wire, version: i16, request: R) -> Option<String> {
-        use kafka_protocol::protocol::Decodable;
-        wire.send(version, &request);
-        Some(format!("{:?}", R::Response::decode(&mut wire.next_frame()?.slice(4..), version).unwrap()))
+        let id = wire.send(version, &request);
+        Some(format!("{:?}", wire.try_receive::<R::Response>(id, version)?))
     }
     /// A `$request` with one element in the list that `$with` sets.
     macro_rules! one {
@@ -31,8 +32,16 @@ fn ask(wire: &mut Wire, key: ApiKey, version: i16) -> Option<String> {
     }
     let (orders, billing) = (|| text::<TopicName>("orders"), || text::<GroupId>("billing"));
     match key {
-        ApiKey::Produce => call(wire, version, publishing("orders", one_message("forged"))),
-        ApiKey::Fetch => call(wire, version, fetching("orders", &[0])),
+        ApiKey::Produce => {
+            let mut request = publishing("orders", one_message("forged"));
+            request.topic_data[0].topic_id = id;
+            call(wire, version, request)
+        }
+        ApiKey::Fetch => {
+            let mut request = fetching("orders", &[0]);
+            request.topics[0].topic_id = id;
+            call(wire, version, request)
+        }
         ApiKey::Metadata => {
             let topic = metadata_request::MetadataRequestTopic::default().with_name(Some(orders()));
             call(wire, version, MetadataRequest::default().with_topics(Some(vec![topic])))
@@ -49,7 +58,15 @@ fn ask(wire: &mut Wire, key: ApiKey, version: i16) -> Option<String> {
             let topic = create_topics_request::CreatableTopic::default().with_name(orders());
             call(wire, version, one!(CreateTopicsRequest, with_topics, topic))
         }
-        ApiKey::DeleteTopics => call(wire, version, one!(DeleteTopicsRequest, with_topic_names, orders())),
+        ApiKey::DeleteTopics => call(
+            wire,
+            version,
+            one!(
+                DeleteTopicsRequest,
+                with_topics,
+                delete_topics_request::DeleteTopicState::default().with_topic_id(id)
+            ),
+        ),
         ApiKey::CreatePartitions => {
             let topic = create_partitions_request::CreatePartitionsTopic::default().with_name(orders()).with_count(2);
             call(wire, version, one!(CreatePartitionsRequest, with_topics, topic))
@@ -67,7 +84,9 @@ fn ask(wire: &mut Wire, key: ApiKey, version: i16) -> Option<String> {
             let topic = topic.with_resource_name(text("orders"));
             call(wire, version, one!(IncrementalAlterConfigsRequest, with_resources, topic))
         }
-        ApiKey::FindCoordinator => call(wire, version, FindCoordinatorRequest::default().with_key(text("billing"))),
+        ApiKey::FindCoordinator => {
+            call(wire, version, one!(FindCoordinatorRequest, with_coordinator_keys, text("billing")))
+        }
         ApiKey::JoinGroup => {
             let join = JoinGroupRequest::default().with_session_timeout_ms(6_000).with_protocol_type(text("consumer"));
             call(wire, version, join.with_group_id(billing()))
@@ -82,15 +101,52 @@ fn ask(wire: &mut Wire, key: ApiKey, version: i16) -> Option<String> {
             call(
                 wire,
                 version,
-                one!(OffsetCommitRequest, with_topics, topic.with_name(orders())).with_group_id(text("new")),
+                one!(OffsetCommitRequest, with_topics, topic.with_topic_id(id)).with_group_id(text("new")),
             )
         }
-        ApiKey::OffsetFetch => call(wire, version, OffsetFetchRequest::default().with_group_id(billing())),
+        ApiKey::OffsetFetch => call(
+            wire,
+            version,
+            one!(
+                OffsetFetchRequest,
+                with_groups,
+                offset_fetch_request::OffsetFetchRequestGroup::default().with_group_id(billing())
+            ),
+        ),
         ApiKey::OffsetDelete => call(wire, version, OffsetDeleteRequest::default().with_group_id(billing())),
         ApiKey::DescribeGroups => call(wire, version, one!(DescribeGroupsRequest, with_groups, billing())),
         ApiKey::DeleteGroups => call(wire, version, one!(DeleteGroupsRequest, with_groups_names, billing())),
         ApiKey::ListGroups => call(wire, version, ListGroupsRequest::default()),
         ApiKey::InitProducerId => call(wire, version, InitProducerIdRequest::default().with_transactional_id(None)),
+        ApiKey::OffsetForLeaderEpoch => {
+            let topic =
+                one!(offset_for_leader_epoch_request::OffsetForLeaderTopic, with_partitions, Default::default());
+            call(wire, version, one!(OffsetForLeaderEpochRequest, with_topics, topic.with_topic(orders())))
+        }
+        ApiKey::ConsumerGroupHeartbeat => {
+            call(wire, version, ConsumerGroupHeartbeatRequest::default().with_group_id(billing()))
+        }
+        ApiKey::ConsumerGroupDescribe => {
+            call(wire, version, one!(ConsumerGroupDescribeRequest, with_group_ids, billing()))
+        }
+        ApiKey::DescribeTopicPartitions => {
+            let topic = describe_topic_partitions_request::TopicRequest::default().with_name(orders());
+            call(wire, version, one!(DescribeTopicPartitionsRequest, with_topics, topic))
+        }
+        ApiKey::DescribeProducers => {
+            let topic = one!(describe_producers_request::TopicRequest, with_partition_indexes, 0);
+            call(wire, version, one!(DescribeProducersRequest, with_topics, topic.with_name(orders())))
+        }
+        ApiKey::DescribeCluster => call(wire, version, DescribeClusterRequest::default()),
+        ApiKey::DescribeLogDirs => call(wire, version, DescribeLogDirsRequest::default().with_topics(None)),
+        ApiKey::ListPartitionReassignments => call(wire, version, ListPartitionReassignmentsRequest::default()),
+        ApiKey::DescribeAcls => call(wire, version, DescribeAclsRequest::default()),
+        ApiKey::DescribeClientQuotas => call(wire, version, DescribeClientQuotasRequest::default()),
+        ApiKey::CreateAcls => call(wire, version, one!(CreateAclsRequest, with_creations, Default::default())),
+        ApiKey::DeleteAcls => call(wire, version, one!(DeleteAclsRequest, with_filters, Default::default())),
+        ApiKey::AlterClientQuotas => {
+            call(wire, version, one!(AlterClientQuotasRequest, with_entries, Default::default()))
+        }
         _ => panic!("{key:?} has no request here; add one"),
     }
 }
@@ -104,22 +160,35 @@ fn no_request_lets_a_missing_a_wrong_or_another_topics_token_through() {
         offered.iter().map(|api| (ApiKey::try_from(api.api_key).unwrap(), api.max_version)).collect();
     offered.retain(|(key, _)| ![ApiKey::ApiVersions, ApiKey::SaslHandshake, ApiKey::SaslAuthenticate].contains(key));
     assert!(offered.len() > 20);
-    let is_denied = |answer: &str| ["29", "30"].iter().any(|code| answer.contains(&format!("error_code: {code},")));
+    let topics = log_in(&secured, ADMIN).0.call(13, &MetadataRequest::default().with_topics(None)).topics;
+    let orders = topics.iter().find(|topic| topic.name == Some(text("orders"))).unwrap();
+    let is_denied =
+        |answer: &str| ["29", "30", "31"].iter().any(|code| answer.contains(&format!("error_code: {code},")));
 
     for &(key, version) in &offered {
-        assert_eq!(ask(&mut Wire::to(secured.0.broker()), key, version), None, "{key:?}");
+        assert_eq!(ask(&mut Wire::to(secured.0.broker()), key, version, orders), None, "{key:?}");
         let (mut refused, code) = log_in(&secured, WRONG);
-        assert_eq!((code, ask(&mut refused, key, version)), (58, None), "{key:?}");
-        let answer = ask(&mut log_in(&secured, &other).0, key, version).unwrap();
+        assert_eq!((code, ask(&mut refused, key, version, orders)), (58, None), "{key:?}");
+        let answer = ask(&mut log_in(&secured, &other).0, key, version, orders).unwrap();
         match key {
-            ApiKey::ListGroups | ApiKey::InitProducerId => assert!(!answer.contains("billing")),
+            ApiKey::ListGroups
+            | ApiKey::InitProducerId
+            | ApiKey::DescribeCluster
+            | ApiKey::DescribeLogDirs
+            | ApiKey::ListPartitionReassignments => {
+                assert!(!answer.contains("billing") && !answer.contains("orders"))
+            }
+            // Nobody may.
+            ApiKey::CreateAcls | ApiKey::DeleteAcls | ApiKey::AlterClientQuotas => {
+                assert!(answer.contains("error_code: 44,"))
+            }
             _ => assert!(is_denied(&answer), "{key:?}: {answer}"),
         }
     }
     let listed = log_in(&secured, &other).0.call(8, &MetadataRequest::default().with_topics(None));
     assert_eq!((listed.topics, secured.state()), (Vec::new(), before));
     for (key, version) in offered {
-        assert!(!is_denied(&ask(&mut log_in(&secured, ADMIN).0, key, version).unwrap()), "{key:?}");
+        assert!(!is_denied(&ask(&mut log_in(&secured, ADMIN).0, key, version, orders).unwrap()), "{key:?}");
     }
 }
 
@@ -152,4 +221,26 @@ fn a_member_can_neither_ask_for_nor_assign_another_topic() {
     let assignment = sync_group_request::SyncGroupRequestAssignment::default().with_assignment(assignment);
     let sync = SyncGroupRequest::default().with_group_id(text("own")).with_assignments(vec![assignment]);
     assert_eq!(wire.call(3, &sync).error_code, 30);
+}
+
+#[test]
+fn a_tokens_rights_and_rate_are_shown_as_acls_and_a_quota() {
+    let secured = Secured::with_orders();
+    secured.token("billing --consume eu.* --produce bills --consumer billing:* --max-bytes 1MiB");
+    let mut wire = log_in(&secured, ADMIN).0;
+    let mut found = |name: Option<&str>| {
+        let any = DescribeAclsRequest::default()
+            .with_resource_type_filter(1)
+            .with_pattern_type_filter(2)
+            .with_host_filter(None);
+        let filter = any.with_principal_filter(Some(text("User:billing"))).with_operation(3).with_permission_type(1);
+        let resources = wire.call(3, &filter.with_resource_name_filter(name.map(text))).resources;
+        Vec::from_iter(
+            resources.iter().map(|it| format!("{} {} {}", it.resource_type, it.resource_name, it.pattern_type)),
+        )
+    };
+    assert_eq!(found(None), ["2 eu. 4", "3 billing: 4"]);
+    assert_eq!([found(Some("eu.orders")).len(), found(Some("bills")).len()], [1, 0]);
+    let entries = wire.call(1, &DescribeClientQuotasRequest::default()).entries.unwrap();
+    assert_eq!((entries.len(), entries[0].values[0].value), (1, 1_048_576.0));
 }

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::{ApiVersionsRequest, MetadataRequest};
+use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, MetadataRequest};
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 use tidelog_proto::batch::{Batch, Compression};
@@ -114,9 +114,9 @@ fn consumers_that_never_read_hold_bounded_memory_and_others_are_served() {
     assert!(cluster.broker().process().peak_memory_bytes() < idle_bytes + (400 << 20));
 }
 
-/// Zeros are a sound body for any request: empty texts and lists. Noise in them makes lists with anything inside.
+/// Zeros are a sound body before the flexible versions: empty texts and lists. Noise in them makes lists with anything inside.
 #[test]
-fn every_offered_version_is_answered_and_no_damage_to_a_request_harms_the_broker() {
+fn no_damage_to_a_request_harms_the_broker() {
     let (cluster, mut random) = (Cluster::dev(), StdRng::seed_from_u64(1));
     cluster.create_topic("orders", "{}");
     let mut wire = Wire::to(cluster.broker());
@@ -124,14 +124,18 @@ fn every_offered_version_is_answered_and_no_damage_to_a_request_harms_the_broker
     for api in wire.call(0, &ApiVersionsRequest::default()).api_keys.into_iter().filter(|api| api.api_key != 0) {
         for version in api.min_version..=api.max_version {
             let sample = [&[0, 0, 0, 72][..], &api.api_key.to_be_bytes(), &version.to_be_bytes(), &[0; 68]].concat();
-            wire.send_bytes(&sample);
-            assert!(wire.next_frame().is_some(), "API {} in version {version}", api.api_key);
+            if ApiKey::try_from(api.api_key).unwrap().request_header_version(version) < 2 {
+                wire.send_bytes(&sample);
+                assert!(wire.next_frame().is_some(), "API {} in version {version}", api.api_key);
+            }
             samples.push(sample);
         }
     }
     let keyed = [Message::new("paid ".repeat(30)).with_key("k").with_header("by", "a")];
     for (version, codec) in (3..).zip(Compression::ALL) {
         samples.push(frame(1, version, &publishing("orders", batch(&keyed, codec))));
+        samples.push(frame(1, version + 5, &publishing("orders", batch(&keyed, codec))));
+        samples.push(frame(1, 12, &fetching("orders", &[0, 0]).with_session_epoch(0)));
         samples.push(frame(1, version + 4, &fetching("orders", &[0, 0])));
     }
 

@@ -2,9 +2,12 @@
 
 mod access;
 mod bad_input;
+mod drivers;
 mod groups;
+mod judge;
 mod kcat;
 mod protocol;
+mod settings;
 mod stock_libraries;
 mod wire;
 

@@ -28,6 +28,9 @@ scripts! {
         a_redrive_reaches_no_kafka_consumer_and_is_refused_to_a_kafka_group,
         a_cooperative_member_gives_up_only_what_moves,
         a_static_member_restarts_without_a_rebalance_and_fences_its_last_process,
+        an_eager_group_changes_its_protocol_member_by_member_and_reads_each_message_once,
+        a_cooperative_group_changes_its_protocol_member_by_member_and_reads_each_message_once,
+        a_pattern_finds_later_topics_and_ranges_keep_their_partitions_together,
         a_transactional_producer_is_told_at_once;
     with_aiokafka on Cluster::start(1, 3, 2) =>
         every_codec_is_produced_and_consumed,

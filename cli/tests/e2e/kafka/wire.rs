@@ -4,11 +4,11 @@ use std::io::{ErrorKind, Read, Write};
 use std::net::TcpStream;
 use std::time::Duration;
 
-use bytes::{Buf, Bytes};
+use bytes::Bytes;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
-use kafka_protocol::messages::{FetchRequest, ProduceRequest, ProduceResponse, RequestHeader};
-use kafka_protocol::protocol::{Decodable, Encodable, Request, StrBytes};
+use kafka_protocol::messages::{FetchRequest, ProduceRequest, ProduceResponse, RequestHeader, ResponseHeader};
+use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request, StrBytes};
 use tidelog_proto::batch::{Batch, BatchBuilder, Compression, ProducerStamp};
 use tidelog_proto::{Message, ProducerId, Sequence, Timestamp};
 
@@ -21,7 +21,10 @@ pub(super) struct Wire {
 
 impl Wire {
     pub(super) fn to(broker: &Node) -> Self {
-        let stream = TcpStream::connect(&broker.kafka).unwrap();
+        Self::over(TcpStream::connect(&broker.kafka).unwrap())
+    }
+
+    pub(super) fn over(stream: TcpStream) -> Self {
         stream.set_read_timeout(Some(Duration::from_secs(90))).unwrap();
         stream.set_nodelay(true).unwrap();
         Self { stream, sent: 0 }
@@ -52,12 +55,25 @@ impl Wire {
     }
 
     #[track_caller]
-    pub(super) fn receive<Response: Decodable>(&mut self, correlation_id: i32, version: i16) -> Response {
-        let mut frame = self.next_frame().expect("the broker has closed the connection");
-        assert_eq!(frame.get_i32(), correlation_id);
+    pub(super) fn receive<Response: Decodable + HeaderVersion>(
+        &mut self,
+        correlation_id: i32,
+        version: i16,
+    ) -> Response {
+        self.try_receive(correlation_id, version).expect("the broker has closed the connection")
+    }
+
+    #[track_caller]
+    pub(super) fn try_receive<Response: Decodable + HeaderVersion>(
+        &mut self,
+        correlation_id: i32,
+        version: i16,
+    ) -> Option<Response> {
+        let mut frame = self.next_frame()?;
+        let header = ResponseHeader::decode(&mut frame, Response::header_version(version)).unwrap();
         let response = Response::decode(&mut frame, version).unwrap();
-        assert!(frame.is_empty());
-        response
+        assert_eq!((header.correlation_id, frame.len()), (correlation_id, 0));
+        Some(response)
     }
 
     #[track_caller]

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use tidelog_proto::{GroupId, PartitionId, TopicId};
 
-use super::offsets;
+use super::{offsets, ranges};
 use crate::{Catalog, Change, GroupMember};
 
 /// A member's place in the list that the plan is for.
@@ -24,13 +24,37 @@ struct Plan<'a> {
     shares: BTreeMap<(Slot, TopicId), Vec<PartitionId>>,
 }
 
+/// The partitions that each member is to have in the end.
+pub(super) type Shares = Vec<BTreeSet<PartitionId>>;
+
 pub(super) fn assign(draft: &mut Catalog, group: GroupId) {
     let members: Vec<_> = draft.members_of(group).cloned().collect();
     let revoked: BTreeSet<_> = members.iter().flat_map(|member| member.revoked.keys().copied()).collect();
     let assigned: BTreeSet<_> = members.iter().flat_map(|member| member.assigned.iter().copied()).collect();
+    let shares = match draft.assigns_ranges(group) {
+        true => ranges::shares(draft, &members),
+        false => even_shares(draft, &members, &assigned, &revoked),
+    };
+    for (member, mut share) in members.iter().zip(shares) {
+        share.retain(|id| member.assigned.contains(id) || !(assigned.contains(id) || revoked.contains(id)));
+        if share != member.assigned {
+            let mut changed = GroupMember { assignment: member.assignment + 1, ..GroupMember::clone(member) };
+            changed.revoked.extend(member.assigned.difference(&share).map(|id| (*id, changed.assignment)));
+            share.difference(&member.assigned).for_each(|given| offsets::announce(draft, group, *given));
+            changed.assigned = share;
+            draft.apply(Change::Member(Arc::new(changed)));
+        }
+    }
+}
 
-    let mut plan = Plan::from_holdings(draft, &members);
-    let mut topics: Vec<_> = plan.readers.keys().filter_map(|id| draft.topic(*id).cloned()).collect();
+fn even_shares(
+    catalog: &Catalog,
+    members: &[Arc<GroupMember>],
+    assigned: &BTreeSet<PartitionId>,
+    revoked: &BTreeSet<PartitionId>,
+) -> Shares {
+    let mut plan = Plan::from_holdings(catalog, members);
+    let mut topics: Vec<_> = plan.readers.keys().filter_map(|id| catalog.topic(*id)).collect();
     // A topic with few readers leaves little choice, so it goes first.
     topics.sort_by_key(|topic| plan.readers[&topic.id].len());
     for is_revoked in [false, true] {
@@ -44,19 +68,10 @@ pub(super) fn assign(draft: &mut Catalog, group: GroupId) {
     let mut round = |from_any| topics.iter().filter(|topic| plan.move_one(topic.id, from_any)).count() > 0;
     while round(false) || round(true) {}
 
-    for (slot, member) in members.iter().enumerate() {
-        let share = member.terms.topics.iter().filter_map(|topic| plan.shares.get(&(slot, *topic))).flatten();
-        let may_read =
-            |id: &PartitionId| member.assigned.contains(id) || !(assigned.contains(id) || revoked.contains(id));
-        let share: BTreeSet<_> = share.copied().filter(may_read).collect();
-        if share != member.assigned {
-            let mut changed = GroupMember { assignment: member.assignment + 1, ..GroupMember::clone(member) };
-            changed.revoked.extend(member.assigned.difference(&share).map(|id| (*id, changed.assignment)));
-            share.difference(&member.assigned).for_each(|given| offsets::announce(draft, group, *given));
-            changed.assigned = share;
-            draft.apply(Change::Member(Arc::new(changed)));
-        }
-    }
+    let share = |(slot, member): (Slot, &Arc<GroupMember>)| {
+        member.terms.topics.iter().filter_map(|topic| plan.shares.get(&(slot, *topic))).flatten().copied().collect()
+    };
+    members.iter().enumerate().map(share).collect()
 }
 
 impl<'a> Plan<'a> {

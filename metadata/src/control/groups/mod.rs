@@ -4,21 +4,22 @@
 //! assignment that gives its partition away, and neither a broker's death nor a new leader costs a group a rebalance.
 
 mod assignor;
-pub(super) mod kafka;
+mod kafka;
 mod members;
 mod offsets;
+mod ranges;
 mod timeouts;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use tidelog_proto::{Error, GroupId, Offset, TopicId, check_name};
+use tidelog_proto::{Error, GroupId, Offset, TopicId, check_group_name};
 use tokio::time::Instant;
 
 pub(super) use self::offsets::check_growth;
 use self::timeouts::Timeouts;
 use super::conflict;
-use crate::{Catalog, Change, Counters, Group, GroupCommand, GroupMember, Refusal};
+use crate::{Catalog, Change, Counters, Group, GroupCommand, GroupMember, KafkaCommand, Refusal};
 
 /// Every node holds the whole catalog, so each kind of record has a bound.
 const CLUSTER_GROUPS: usize = 100_000;
@@ -38,12 +39,14 @@ impl GroupManager {
             let mut attempt = draft.clone();
             steps(&mut attempt).inspect(|_| *draft = attempt)
         };
-        let is_kafka = |group| draft.roster(group).is_some();
+        let is_kafka = |group| draft.has_kafka_members(group);
         match command {
             GroupCommand::Join { group, .. } if draft.group_named(&group).is_some_and(|it| is_kafka(it.id)) => {
                 return Err(kafka::mixed(&group));
             }
-            GroupCommand::Attach { key, .. } | GroupCommand::Commit { key, .. } if is_kafka(key.0) => {
+            GroupCommand::Attach { key, .. } | GroupCommand::Commit { key, .. }
+                if draft.roster(key.0).is_some() || draft.member(key).is_some_and(|it| it.terms.kafka.is_some()) =>
+            {
                 return Err(Error::member_lost().into());
             }
             GroupCommand::Join { group, member, replaces, terms, attachment, offsets } => {
@@ -75,6 +78,11 @@ impl GroupManager {
         Ok(())
     }
 
+    pub(super) fn carry_out_for_kafka(&mut self, draft: &mut Catalog, command: KafkaCommand) -> Result<(), Refusal> {
+        self.unsettled.extend(kafka::carry_out(draft, command)?);
+        Ok(())
+    }
+
     /// Starts the groups that read a topic at the beginning of the partitions that it has gained. Wherever a group
     /// started in the others, all that is in these came later.
     pub(super) fn handle_growth(&mut self, draft: &mut Catalog, id: TopicId, old_partitions: usize) {
@@ -86,6 +94,8 @@ impl GroupManager {
             new.iter().for_each(|partition| draft.apply(Change::Offset((group, *partition), Offset(0))));
             self.unsettled.insert(group);
         }
+        // A Kafka member may not have committed anything yet.
+        self.unsettled.extend(before.members().filter(|it| it.terms.topics.contains(&id)).map(|it| it.key.0));
     }
 
     /// Removes a topic that is about to be deleted from all groups.
@@ -110,7 +120,7 @@ impl GroupManager {
     pub(super) fn run(&mut self, draft: &mut Catalog, now: Instant, periodic: bool) {
         if periodic {
             for key in self.timeouts.overdue(draft, now) {
-                // A Kafka member is overdue only if no broker has taken its group over.
+                // A member of a roster is overdue only if no broker has taken its group over.
                 match draft.roster(key.0) {
                     Some(_) => kafka::disband(draft, key.0),
                     None => draft.apply(Change::MemberRemoved(key)),
@@ -127,7 +137,7 @@ fn find_or_create(draft: &mut Catalog, name: &str) -> Result<GroupId, Refusal> {
     if let Some(group) = draft.group_named(name) {
         return Ok(group.id);
     }
-    check_name("group", name)?;
+    check_group_name(name)?;
     if draft.group_count() >= CLUSTER_GROUPS {
         return Err(conflict(format!("a cluster holds at most {CLUSTER_GROUPS} groups; delete those that are unused")));
     }

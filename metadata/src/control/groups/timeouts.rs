@@ -37,7 +37,7 @@ impl Timeouts {
     pub(super) fn overdue(&mut self, catalog: &Catalog, now: Instant) -> Vec<MemberKey> {
         let (earlier, mut overdue) = (std::mem::take(&mut self.0), Vec::new());
         for member in catalog.members() {
-            // A Kafka member has no stream, and counts as present for as long as its group has a coordinator.
+            // A member of a roster has no stream, and counts as present for as long as its group has a coordinator.
             let coordinator = catalog.roster(member.key.0).map(|roster| roster.coordinator);
             let broker = coordinator.or(member.attachment.map(|attachment| attachment.broker));
             let is_absent = !broker.is_some_and(|broker| is_up(catalog, broker));

@@ -4,6 +4,7 @@
 //! whatever the bucket holds under its name, and the catalog does not, may be deleted.
 
 use std::ops::RangeInclusive;
+use std::time::Duration;
 
 use tidelog_proto::{ClaimId, LogKind, NodeId, Offset, PartitionId, Timestamp};
 
@@ -90,7 +91,9 @@ pub(super) fn revoke_stale(draft: &mut Catalog) {
 
 /// Since the claim was granted, the topic may have been altered, or a subscription created or moved back.
 fn may_compact(catalog: &Catalog, claim: &Claim, through: Seal) -> bool {
-    catalog.settings_of(claim.partition).is_some_and(|settings| settings.compact)
+    let newest = catalog.segment(claim.segment(*claim.segments.end())).and_then(Segment::ages_from);
+    let is_ripe = |delay: Duration| delay.is_zero() || newest.is_some_and(|it| it.plus(delay) <= claim.granted_at);
+    catalog.settings_of(claim.partition).is_some_and(|settings| settings.compact && is_ripe(settings.compaction_delay))
         && catalog.holding_back(claim.partition, through.next_offset).next().is_none()
 }
 

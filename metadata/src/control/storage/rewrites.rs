@@ -10,10 +10,10 @@ use crate::{Catalog, NodeRole, Object, Partition, Seal, Segment, Store, Work};
 /// This many small objects of one level make one of the next, so a byte is rewritten a few times at most.
 const MERGE_WIDTH: usize = 8;
 
-/// A compacted part up to this size is rewritten for any new segment. A larger one waits until there is half as much new.
+/// A compacted part up to this size is rewritten for any new segment, unless its topic asks for more patience than most.
 const CHEAP_BYTES: u64 = 16 << 20;
 
-/// However little is new, it is compacted after this long.
+/// However little is new, it is compacted this long after its seal, unless its topic has a deadline.
 const LONGEST_UNCOMPACTED: Duration = Duration::from_secs(24 * 3600);
 
 pub(super) enum Due {
@@ -42,7 +42,10 @@ pub(super) fn due(catalog: &Catalog, partition: &Partition, settings: TopicSetti
     // A subscription is owed every value of a key. A floor that rises brings the partition up for another look.
     let is_settled = |segment: &Tiered| catalog.holding_back(partition.id, segment.seal.next_offset).next().is_none();
     let is_ready = |segment: &&Tiered| settings.compact && segment.object.manifest.is_none() && is_settled(segment);
-    let compactable = &tiered[..tiered.iter().take_while(is_ready).count()];
+    let ready = &tiered[..tiered.iter().take_while(is_ready).count()];
+    let ripe_at = |segment: &Tiered| segment.ages_from.plus(settings.compaction_delay);
+    let is_ripe = |segment: &&Tiered| settings.compaction_delay.is_zero() || ripe_at(segment) <= now;
+    let (compactable, young) = ready.split_at(ready.iter().take_while(is_ripe).count());
     let compact_at = compaction_due(compactable, partition.upkeep.compacted_to, settings);
     let job = |work, run: &[Tiered]| Due::Now(Job { work, segments: run[0].number..=run[run.len() - 1].number });
     if compact_at.is_some_and(|due| due <= now) {
@@ -51,7 +54,7 @@ pub(super) fn due(catalog: &Catalog, partition: &Partition, settings: TopicSetti
     let room_bytes = room_for_a_merge(catalog);
     match tiered.windows(MERGE_WIDTH).find(|run| is_worth_merging(run, settings) && size_bytes(run) <= room_bytes) {
         Some(run) => job(Work::Merge, run),
-        None => compact_at.map_or(Due::Never, Due::At),
+        None => compact_at.into_iter().chain(young.first().map(ripe_at)).min().map_or(Due::Never, Due::At),
     }
 }
 
@@ -71,10 +74,13 @@ pub(super) fn mergeable(tiered: &[&Segment], settings: TopicSettings) -> usize {
 fn compaction_due(tiered: &[Tiered], compacted_to: Offset, settings: TopicSettings) -> Option<Timestamp> {
     let (compacted, new) = tiered.split_at(tiered.partition_point(|segment| segment.seal.next_offset <= compacted_to));
     let [compacted_bytes, new_bytes] = [compacted, new].map(size_bytes);
-    let for_new = new.first().map(|oldest| match compacted_bytes <= CHEAP_BYTES.max(2 * new_bytes) {
-        true => Timestamp(i64::MIN),
-        false => oldest.ages_from.plus(LONGEST_UNCOMPACTED),
-    });
+    let is_cheap = compacted_bytes <= CHEAP_BYTES && settings.dirty_percent <= TopicSettings::default().dirty_percent;
+    let is_dirty = 100 * new_bytes >= u64::from(settings.dirty_percent) * (compacted_bytes + new_bytes);
+    // A segment's first message is as old as the segment was at its seal.
+    let patience = settings.compacts_within().map_or(LONGEST_UNCOMPACTED, |it| it.saturating_sub(settings.roll_age()));
+    let for_new = new
+        .first()
+        .map(|oldest| if is_cheap || is_dirty { Timestamp(i64::MIN) } else { oldest.ages_from.plus(patience) });
     let graces = tiered.iter().filter_map(|segment| segment.object.oldest_tombstone);
     graces.map(|since| since.plus(settings.tombstone_grace)).chain(for_new).min()
 }
@@ -88,6 +94,8 @@ fn is_worth_merging(run: &[Tiered], settings: TopicSettings) -> bool {
         && run.windows(2).all(follows)
         && size_bytes(run) <= settings.roll_bytes()
         && settings.age_limit().is_none_or(|limit| time_span <= limit / 8)
+        // The merged segment is as young as its newest part, and would put the compaction of the others off.
+        && (!settings.compact || settings.compaction_delay.is_zero())
 }
 
 /// A merge stores its messages twice for a while, and the store of `tidelog dev` shares its bookie's disk limit.

@@ -31,7 +31,11 @@ fn seal(log: LogKind, number: u64, first: u64, next: u64) -> Command {
 }
 
 fn update(partitions: Option<u32>, replicas: Option<u32>) -> Command {
-    Command::UpdateTopic { topic: TOPIC, change: SettingsChange { partitions, replicas, ..SettingsChange::default() } }
+    Command::UpdateTopic {
+        topic: TOPIC,
+        change: SettingsChange { partitions, replicas, ..SettingsChange::default() },
+        kafka: Default::default(),
+    }
 }
 
 fn numbers(leader: &Leader, log: LogKind) -> Vec<u64> {
@@ -41,7 +45,8 @@ fn numbers(leader: &Leader, log: LogKind) -> Vec<u64> {
 #[test]
 fn creating_a_topic_again_tells_whether_it_is_the_same() {
     let mut leader = with_topic();
-    let again = |settings| Command::CreateTopic { name: "orders".into(), settings, token: 2 };
+    let again =
+        |settings| Command::CreateTopic { name: "orders".into(), settings, token: 2, kafka: Default::default() };
     assert_eq!(leader.round(false, vec![again(TopicSettings::default())]), [Ok(Outcome::Existed)]);
     let error = leader.rejection(again(TopicSettings { partitions: 4, compact: true, ..TopicSettings::default() }));
     assert_eq!(error.code, ErrorCode::TopicExists);

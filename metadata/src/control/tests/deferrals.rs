@@ -100,7 +100,7 @@ fn a_limit_on_size_takes_deferred_messages_too() {
     let (mut leader, _) = deferring();
     leader.set_aside();
     let change = SettingsChange { retention_bytes: Some(1), ..Default::default() };
-    leader.run(Command::UpdateTopic { topic: TopicId(1), change });
+    leader.run(Command::UpdateTopic { topic: TopicId(1), change, kafka: Default::default() });
     (0..2).for_each(|_| leader.wait(TICK));
     assert_eq!((leader.deferred(), leader.record().upkeep.set_aside.len()), (vec![], 0));
 }

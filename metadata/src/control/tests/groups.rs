@@ -221,7 +221,7 @@ fn a_topic_does_not_grow_past_the_room_for_its_groups_offsets() {
     };
     leader.round(false, (0..2_000).map(start).collect());
     let change = SettingsChange { partitions: Some(1_001), ..SettingsChange::default() };
-    let refusal = leader.rejection(Command::UpdateTopic { topic: TopicId(1), change });
+    let refusal = leader.rejection(Command::UpdateTopic { topic: TopicId(1), change, kafka: Default::default() });
     assert!(refusal.message.contains("2000 groups needs an offset in 1000 more partitions"), "{refusal}");
     assert_eq!((leader.catalog.partitions().len(), leader.groups_and_offsets()), (1, (2_000, 2_000)));
 }
@@ -249,7 +249,7 @@ fn a_group_follows_its_topic_through_growth_and_deletion() {
     let mut leader = Leader::with_topic(1);
     leader.run(join(1));
     let change = SettingsChange { partitions: Some(2), ..SettingsChange::default() };
-    leader.run(Command::UpdateTopic { topic: TopicId(1), change });
+    leader.run(Command::UpdateTopic { topic: TopicId(1), change, kafka: Default::default() });
     assert_eq!((leader.assigned(1), leader.catalog.committed(GROUP, PartitionId(2))), (vec![1, 2], Some(Offset(0))));
     leader.run(Command::DeleteTopic { topic: TopicId(1) });
     assert_eq!((leader.assigned(1), leader.groups_and_offsets()), (vec![], (1, 0)));

@@ -7,7 +7,7 @@ use crate::{Growth, Seal, Topic};
 const TOPIC: TopicId = TopicId(1);
 
 fn update(change: SettingsChange) -> Command {
-    Command::UpdateTopic { topic: TOPIC, change }
+    Command::UpdateTopic { topic: TOPIC, change, kafka: Default::default() }
 }
 
 fn grow(partitions: u32) -> Command {
@@ -45,9 +45,7 @@ fn a_growth_is_complete_only_once_no_old_epoch_can_store_more() {
     leader.run(Command::SealSegment { id, epoch: Epoch(first.epoch.0 + 1), seal });
     assert!(!leader.grown().is_growing());
     assert_eq!(leader.grown().growths, [Growth { ends: vec![Offset(7), Offset(0)] }]);
-
-    let compact = update(SettingsChange { compact: Some(true), ..SettingsChange::default() });
-    assert!(leader.rejection(compact).message.contains("a tombstone would miss"));
+    assert!(leader.grown().earlier_counts().eq([2]));
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tidelog_proto::{GroupId, MemberId, Offset, TopicId};
 
 use super::*;
-use crate::{Attachment, KafkaCommand, Note, Roster, Seat, Terms};
+use crate::{Attachment, KafkaCommand, KafkaTerms, Note, Roster, Seat, Terms};
 
 const GROUP: GroupId = GroupId(1);
 const SESSION: Duration = Duration::from_secs(10);
@@ -22,7 +22,8 @@ fn record(replaces: u64, generation: u64, members: &[(u64, u64)]) -> Command {
 }
 
 fn commit(by: Option<(u64, i32)>, partition: u64, offset: u64, text: &str) -> Command {
-    let notes = [(PartitionId(partition), Note { offset: Offset(offset), text: text.into() })].into();
+    let notes =
+        [(PartitionId(partition), Note { offset: Offset(offset), text: text.into(), leader_epoch: None })].into();
     let by = by.map(|(member, generation)| (MemberId(member), generation));
     Command::Kafka(KafkaCommand::Commit { group: "g".to_owned(), by, notes })
 }
@@ -92,6 +93,7 @@ fn kafka_and_native_members_do_not_mix() {
     leader.run(Command::UpdateTopic {
         topic: TopicId(1),
         change: tidelog_proto::SettingsChange { partitions: Some(6), ..Default::default() },
+        kafka: Default::default(),
     });
     assert_eq!(holdings(&leader), [[1], [2]], "the native assignor leaves the group alone");
 
@@ -148,4 +150,89 @@ fn commands_survive_the_wire() {
     for command in [record(1, 2, &[(1, 1)]), commit(Some((1, 2)), 3, 4, "a"), commit(None, 3, 4, "")] {
         assert_eq!(Command::try_from(pb::Command::from(command.clone())), Ok(command));
     }
+}
+
+fn kafka_terms(instance: &str, topics: &[u64], kafka: KafkaTerms) -> Terms {
+    Terms {
+        instance: instance.to_owned(),
+        topics: topics.iter().copied().map(TopicId).collect(),
+        session_timeout: SESSION,
+        processing_timeout: SESSION,
+        kafka: Some(Arc::new(kafka)),
+        ..Terms::default()
+    }
+}
+
+const COORDINATOR: Attachment = Attachment { broker: NodeId(1), token: 7 };
+
+fn enrol(member: u64, terms: Terms) -> Command {
+    let (group, member) = ("g".to_owned(), MemberId(member));
+    Command::Kafka(KafkaCommand::Enrol { group, member, terms, attachment: COORDINATOR, is_joining: true })
+}
+
+fn accept(member: u64) -> Command {
+    GroupCommand::Accept { key: (GROUP, MemberId(member)), assignment: u64::MAX }.into()
+}
+
+fn epoch(leader: &Leader, member: u64) -> i32 {
+    leader.catalog.member((GROUP, MemberId(member))).unwrap().assignment as i32
+}
+
+#[test]
+fn a_member_of_the_consumer_protocol_commits_where_it_holds_and_never_where_another_does() {
+    let mut leader = Leader::with_brokers(1);
+    leader.run(create("t", 2));
+    leader.run(enrol(1, kafka_terms("", &[1], KafkaTerms::default())));
+    let first = epoch(&leader, 1);
+    assert_eq!(leader.catalog.offsets_of(GROUP).count(), 0, "it chooses where it starts");
+    leader.run(enrol(2, kafka_terms("", &[1], KafkaTerms::default())));
+    leader.run(commit(Some((1, first)), 2, 10, ""));
+    leader.run(accept(1));
+    assert_eq!(holdings(&leader), [[1], [2]]);
+    for fenced in [(1, first), (1, epoch(&leader, 1)), (2, epoch(&leader, 2) + 1), (3, 1)] {
+        assert_eq!(leader.rejection(commit(Some(fenced), 2, 5, "")).code, ErrorCode::MemberLost, "{fenced:?}");
+    }
+    assert_eq!(leader.rejection(native_join()).code, ErrorCode::Conflict);
+}
+
+#[test]
+fn ranges_put_the_same_partition_of_several_topics_on_one_member() {
+    let mut leader = Leader::with_brokers(1);
+    ["t", "u"].into_iter().for_each(|name| leader.run(create(name, 3)));
+    for (member, wants_ranges) in [(1, None), (2, Some(true))] {
+        leader.run(enrol(member, kafka_terms("", &[1, 2], KafkaTerms { wants_ranges, ..KafkaTerms::default() })));
+    }
+    leader.run(accept(1));
+    assert_eq!(holdings(&leader), [vec![1, 2, 4, 5], vec![3, 6]]);
+}
+
+#[test]
+fn an_instance_passes_on_with_its_partitions_only_once_it_has_left() {
+    let mut leader = Leader::with_brokers(1);
+    leader.run(create("t", 2));
+    let as_instance = |member| enrol(member, kafka_terms("first", &[1], KafkaTerms::default()));
+    leader.run(as_instance(1));
+    assert_eq!(leader.rejection(as_instance(2)).code, ErrorCode::Conflict);
+    leader.run(GroupCommand::Detach { key: (GROUP, MemberId(1)), attachment: COORDINATOR }.into());
+    leader.run(as_instance(2));
+    assert_eq!((holdings(&leader), epoch(&leader, 2)), (vec![vec![1, 2]], 1));
+}
+
+#[test]
+fn converted_members_keep_their_partitions_and_their_commits_count() {
+    let mut leader = with_members();
+    leader.run(record(1, 5, &[(1, 1), (2, 2)]));
+    let guest = || kafka_terms("", &[1], KafkaTerms { is_classic: true, ..KafkaTerms::default() });
+    let convert = |replaces| {
+        Command::Kafka(KafkaCommand::Convert {
+            group: GROUP,
+            replaces,
+            terms: [1, 2].map(|id| (MemberId(id), guest())).into(),
+        })
+    };
+    assert_eq!(leader.rejection(convert(1)).code, ErrorCode::Conflict);
+    leader.run(convert(5));
+    assert_eq!((leader.catalog.roster(GROUP), holdings(&leader)), (None, vec![vec![1, 3], vec![2, 4]]));
+    leader.run(commit(Some((2, 5)), 2, 10, ""));
+    assert_eq!(leader.rejection(record(0, 6, &[(1, 1)])).code, ErrorCode::Conflict);
 }

@@ -74,7 +74,7 @@ impl Archiving {
     }
 
     fn alter(&mut self, change: SettingsChange) {
-        self.leader.run(Command::UpdateTopic { topic: TopicId(1), change });
+        self.leader.run(Command::UpdateTopic { topic: TopicId(1), change, kafka: Default::default() });
         self.work();
     }
 }

@@ -45,7 +45,7 @@ fn registration(id: NodeId, role: NodeRole) -> Registration {
 
 fn create(name: &str, partitions: u32) -> Command {
     let settings = TopicSettings { partitions, ..TopicSettings::default() };
-    Command::CreateTopic { name: name.to_owned(), settings, token: 1 }
+    Command::CreateTopic { name: name.to_owned(), settings, token: 1, kafka: Default::default() }
 }
 
 impl Leader {

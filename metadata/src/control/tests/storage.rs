@@ -19,7 +19,7 @@ pub(super) fn id(number: u64) -> SegmentId {
 fn with_topic(change: SettingsChange, store: Option<&str>) -> Leader {
     let mut leader = Leader::with_brokers(1);
     let settings = TopicSettings::default().with(change).unwrap();
-    leader.run(Command::CreateTopic { name: "orders".into(), settings, token: 1 });
+    leader.run(Command::CreateTopic { name: "orders".into(), settings, token: 1, kafka: Default::default() });
     store.into_iter().for_each(|url| leader.run(Command::SetStore { url: url.into() }));
     leader
 }
@@ -218,7 +218,7 @@ fn a_subscription_holds_back_retention_by_age_and_not_by_size() {
     // A floor of another generation is from before or after a seek, and does not count.
     assert_eq!([kept_with(0, 9), kept_with(0, 10), kept_with(1, 40)], [4, 3, 3]);
     let change = SettingsChange { retention_bytes: Some(SEGMENT_BYTES), ..SettingsChange::default() };
-    leader.run(Command::UpdateTopic { topic, change });
+    leader.run(Command::UpdateTopic { topic, change, kafka: Default::default() });
     leader.wait(TICK);
     assert_eq!(leader.numbers(), [3]);
 }
@@ -301,7 +301,7 @@ fn an_ensemble_grows_to_its_topics_replicas_and_a_late_request_adds_nobody() {
     let add = |members, place: usize| Command::AddMember { segment: id(0), members, new: BOOKIES[place] };
     leader.rejection(add(1, 1));
     let change = SettingsChange { replicas: Some(3), ..SettingsChange::default() };
-    leader.run(Command::UpdateTopic { topic: TopicId(1), change });
+    leader.run(Command::UpdateTopic { topic: TopicId(1), change, kafka: Default::default() });
     leader.run(add(1, 1));
     leader.rejection(add(1, 2));
     leader.run(add(2, 2));
@@ -313,7 +313,7 @@ fn retention_by_size_keeps_the_newest_bytes_and_revokes_claims_on_the_rest() {
     let mut leader = with_store(SettingsChange::default());
     leader.add(5);
     let change = SettingsChange { retention_bytes: Some(5 * SEGMENT_BYTES / 2), ..SettingsChange::default() };
-    leader.run(Command::UpdateTopic { topic: TopicId(1), change });
+    leader.run(Command::UpdateTopic { topic: TopicId(1), change, kafka: Default::default() });
     leader.wait(TICK);
     assert_eq!((leader.numbers(), leader.claims().len()), (vec![2, 3, 4], 3));
 }
@@ -442,4 +442,36 @@ fn a_start_inside_an_open_segment_lets_it_be_sealed_and_frees_only_whole_segment
     assert_eq!((state(&leader), leader.catalog.tiered_end(leader.record())), ((vec![2, 3], 20, 25), Offset(40)));
     leader.wait(24 * 8 * HOUR);
     assert_eq!(state(&leader), (vec![], 40, 40));
+}
+
+fn compactions(leader: &Leader) -> Vec<std::ops::RangeInclusive<u64>> {
+    leader.claims().into_iter().filter(|claim| claim.work == Work::Compact).map(|claim| claim.segments).collect()
+}
+
+#[test]
+fn no_segment_is_compacted_before_its_delay_is_over() {
+    let mut leader =
+        with_store(SettingsChange { compact: Some(true), compaction_delay: Some(HOUR), ..Default::default() });
+    for _ in 0..2 {
+        leader.add(1);
+        leader.finish_uploads();
+        assert_eq!(compactions(&leader), []);
+        leader.wait(HOUR * 2 / 3);
+    }
+    assert_eq!(compactions(&leader), [0..=0]);
+}
+
+#[test]
+fn a_partition_with_little_that_is_new_is_compacted_by_its_deadline() {
+    let (dirty_percent, compaction_deadline) = (Some(90), Some(3 * HOUR));
+    let mut leader =
+        with_store(SettingsChange { compact: Some(true), dirty_percent, compaction_deadline, ..Default::default() });
+    leader.add(1);
+    leader.finish_uploads();
+    leader.run(Command::EndClaim { claim: leader.claims()[0].id, result: Ok(Offset(10)) });
+    leader.add(1);
+    leader.finish_uploads();
+    // Its first message may be an hour older than its seal.
+    let due = [HOUR, HOUR].map(|pause| (leader.wait(pause), compactions(&leader)).1);
+    assert_eq!(due, [vec![], vec![0..=1]]);
 }

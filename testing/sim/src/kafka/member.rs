@@ -1,4 +1,5 @@
-//! A member of a classic group: it joins, is assigned, and then fetches, commits and sends heartbeats until told to stop.
+//! A member of a group: it joins, is assigned, and then fetches, commits and sends heartbeats until told to stop. It starts
+//! with the classic protocol, and may change to the [other](super::consumer) as a restarted application would.
 
 use std::convert::Infallible;
 
@@ -12,14 +13,15 @@ use kafka_protocol::messages::offset_commit_request::{OffsetCommitRequestPartiti
 use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestTopic;
 use kafka_protocol::messages::sync_group_request::SyncGroupRequestAssignment;
 use kafka_protocol::messages::{
-    ConsumerProtocolAssignment, FetchRequest, HeartbeatRequest, JoinGroupRequest, OffsetCommitRequest,
-    OffsetFetchRequest, SyncGroupRequest,
+    ConsumerProtocolAssignment, ConsumerProtocolSubscription, FetchRequest, HeartbeatRequest, JoinGroupRequest,
+    LeaveGroupRequest, OffsetCommitRequest, OffsetFetchRequest, SyncGroupRequest,
 };
 use kafka_protocol::protocol::{Decodable, Encodable, StrBytes};
 use tidelog_proto::batch::Batch;
 use tidelog_proto::{Offset, StoredBatch};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
+use super::consumer::Held;
 use super::wire::{Wire, text};
 use super::{GROUP, KafkaLoad, PARTITIONS, RETRY_PAUSE, TOPIC};
 
@@ -44,7 +46,7 @@ impl Progress {
 }
 
 /// Why a generation has ended for a member.
-enum Ending {
+pub(super) enum Ending {
     /// A stock client would find its coordinator and join again.
     Rejoin,
     Violation(anyhow::Error),
@@ -64,55 +66,91 @@ macro_rules! promise {
     };
 }
 
+pub(super) use promise;
+
 pub(super) struct Member<'a> {
-    load: &'a KafkaLoad<'a>,
-    wire: Wire<'a>,
-    coordinator: String,
-    id: StrBytes,
-    generation: i32,
+    pub(super) load: &'a KafkaLoad<'a>,
+    pub(super) wire: Wire<'a>,
+    pub(super) coordinator: String,
+    pub(super) id: StrBytes,
+    /// Or its epoch.
+    pub(super) generation: i32,
+    /// When it changes its protocol, if ever.
+    pub(super) converts_at: Option<Instant>,
 }
 
+/// A partition, the offset to read next, and the address of its leader.
+pub(super) type Position = (i32, u64, String);
+
 impl<'a> Member<'a> {
-    pub(super) fn new(load: &'a KafkaLoad<'a>) -> Self {
-        Self { load, wire: Wire::new(load.cluster), coordinator: String::new(), id: StrBytes::default(), generation: 0 }
+    pub(super) fn new(load: &'a KafkaLoad<'a>, converts_at: Option<Instant>) -> Self {
+        let (wire, (coordinator, id, generation)) = (Wire::new(load.cluster), Default::default());
+        Self { load, wire, coordinator, id, generation, converts_at }
     }
 
     pub(super) async fn run(mut self) -> Result<Infallible> {
+        while !self.is_to_convert() {
+            survive(self.one_generation().await).await?;
+        }
+        let leave =
+            LeaveGroupRequest::default().with_group_id(text(GROUP)).with_member_id(std::mem::take(&mut self.id));
+        drop(self.wire.call(&self.coordinator, 2, &leave).await);
+        let mut held = Held::new(&self.load.cluster.dice);
         loop {
-            match self.one_generation().await {
-                Err(Ending::Rejoin) => sleep(RETRY_PAUSE).await,
-                Err(Ending::Violation(error)) => return Err(error),
-            }
+            survive(self.heartbeats(&mut held).await).await?;
         }
     }
 
-    async fn one_generation(&mut self) -> Result<Infallible, Ending> {
+    fn is_to_convert(&self) -> bool {
+        self.converts_at.is_some_and(|time| time <= Instant::now())
+    }
+
+    /// Where to go on in these partitions.
+    pub(super) async fn positions(
+        &mut self,
+        partitions: impl IntoIterator<Item = i32>,
+    ) -> Result<Vec<Position>, Ending> {
         let mut positions = Vec::new();
-        for partition in self.join().await? {
+        for partition in partitions {
             positions.push((partition, self.committed(partition).await?, self.wire.leader(TOPIC, partition).await?));
         }
-        loop {
-            for (partition, position, leader) in &mut positions {
-                let next = self.fetch(leader, *partition, *position).await?;
-                if next > std::mem::replace(position, next) {
-                    self.commit(*partition, next).await?;
-                }
+        Ok(positions)
+    }
+
+    /// Fetches once from each partition, and commits.
+    pub(super) async fn work(&mut self, positions: &mut [Position]) -> Result<(), Ending> {
+        for (partition, position, leader) in &mut *positions {
+            let next = self.fetch(leader, *partition, *position).await?;
+            if next > std::mem::replace(position, next) {
+                self.commit(*partition, next).await?;
             }
-            if positions.is_empty() {
-                sleep(self.load.pace).await;
-            }
+        }
+        if positions.is_empty() {
+            sleep(self.load.pace).await;
+        }
+        Ok(())
+    }
+
+    async fn one_generation(&mut self) -> Result<Infallible, Ending> {
+        let partitions = self.join().await?;
+        let mut positions = self.positions(partitions).await?;
+        while !self.is_to_convert() {
+            self.work(&mut positions).await?;
             let heartbeat = HeartbeatRequest::default().with_group_id(text(GROUP)).with_member_id(self.id.clone());
             let answer = self.wire.call(&self.coordinator, 2, &heartbeat.with_generation_id(self.generation)).await?;
             self.check(answer.error_code)?;
         }
+        Err(Ending::Rejoin)
     }
 
     /// Goes on only without an error, and takes one that ends a stock client for a violation.
-    fn check(&mut self, code: i16) -> Result<(), Ending> {
+    pub(super) fn check(&mut self, code: i16) -> Result<(), Ending> {
         match ResponseError::try_from_code(code) {
             None => return Ok(()),
-            Some(ResponseError::UnknownMemberId) => self.id = StrBytes::default(),
-            Some(ResponseError::RebalanceInProgress | ResponseError::IllegalGeneration) => {}
+            Some(ResponseError::UnknownMemberId | ResponseError::FencedMemberEpoch) => self.id = StrBytes::default(),
+            Some(
+                ResponseError::RebalanceInProgress | ResponseError::IllegalGeneration | ResponseError::StaleMemberEpoch,
+            ) => {}
             Some(error) => promise!(error.is_retriable(), "a Kafka consumer would give up on {error}"),
         }
         Err(Ending::Rejoin)
@@ -121,13 +159,17 @@ impl<'a> Member<'a> {
     /// Returns the member's partitions.
     async fn join(&mut self) -> Result<Vec<i32>, Ending> {
         self.coordinator = self.wire.coordinator(GROUP).await?;
+        let mut subscription = vec![0, 0];
+        ConsumerProtocolSubscription::default().with_topics(vec![text(TOPIC)]).encode(&mut subscription, 0)?;
+        let protocol =
+            JoinGroupRequestProtocol::default().with_name(text("roundrobin")).with_metadata(subscription.into());
         let join = JoinGroupRequest::default()
             .with_group_id(text(GROUP))
             .with_member_id(self.id.clone())
             .with_session_timeout_ms(SESSION_MILLIS)
             .with_rebalance_timeout_ms(SESSION_MILLIS)
             .with_protocol_type(text("consumer"))
-            .with_protocols(vec![JoinGroupRequestProtocol::default().with_name(text("roundrobin"))]);
+            .with_protocols(vec![protocol]);
         let joined = self.wire.call(&self.coordinator, 3, &join).await?;
         self.check(joined.error_code)?;
         (self.id, self.generation) = (joined.member_id, joined.generation_id);
@@ -178,7 +220,7 @@ impl<'a> Member<'a> {
         let request = FetchRequest::default().with_max_wait_ms(self.load.pace.as_millis() as i32).with_min_bytes(1);
         let answer = self
             .wire
-            .call(leader, 11, &request.with_topics(vec![topic]))
+            .call(leader, 12, &request.with_topics(vec![topic]))
             .await?
             .responses
             .remove(0)
@@ -206,7 +248,7 @@ impl<'a> Member<'a> {
             .with_member_id(self.id.clone())
             .with_generation_id_or_member_epoch(self.generation)
             .with_topics(vec![OffsetCommitRequestTopic::default().with_name(text(TOPIC)).with_partitions(vec![asked])]);
-        let code = self.wire.call(&self.coordinator, 7, &request).await.map(|it| it.topics[0].partitions[0].error_code);
+        let code = self.wire.call(&self.coordinator, 9, &request).await.map(|it| it.topics[0].partitions[0].error_code);
         let progress = &mut self.load.progress.borrow_mut()[partition as usize];
         match code.as_ref().map(|code| ResponseError::try_from_code(*code)) {
             Ok(None) => {
@@ -220,6 +262,16 @@ impl<'a> Member<'a> {
             _ => progress.in_doubt = Some(progress.in_doubt.map_or(offset, |lowest| lowest.min(offset))),
         }
         self.check(code?)
+    }
+}
+
+async fn survive(ended: Result<Infallible, Ending>) -> Result<()> {
+    match ended {
+        Err(Ending::Violation(error)) => Err(error),
+        Err(Ending::Rejoin) => {
+            sleep(RETRY_PAUSE).await;
+            Ok(())
+        }
     }
 }
 

@@ -1,7 +1,8 @@
-//! Kafka's door under load: an idempotent producer, and a classic group of two members.
+//! Kafka's door under load: an idempotent producer, and a group of two members, which may change their protocol.
 //!
 //! Message `n` of each partition has the sequence `n` and the body `n`, and so must have the offset `n`.
 
+mod consumer;
 mod member;
 mod wire;
 
@@ -15,7 +16,7 @@ use kafka_protocol::messages::ProduceRequest;
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use tidelog_proto::batch::{BatchBuilder, Compression, ProducerStamp};
 use tidelog_proto::{Message, ProducerId, Sequence, SettingsChange, Timestamp};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use self::member::{Member, Progress};
 use self::wire::{Wire, text};
@@ -50,9 +51,11 @@ impl<'a> KafkaLoad<'a> {
         self.assignments.get()
     }
 
-    /// Publishes until `is_over`, and ends once the group has committed all of it.
-    pub(crate) async fn run(&self, is_over: &Cell<bool>) -> Result<()> {
-        let members = try_join_all((0..2).map(|_| Member::new(self).run()));
+    /// Publishes until `is_over`, and ends once the group has committed all of it. Each member changes to the consumer
+    /// protocol after the time that is given for it, if any.
+    pub(crate) async fn run(&self, is_over: &Cell<bool>, conversions: [Option<Duration>; 2]) -> Result<()> {
+        let members =
+            try_join_all(conversions.map(|after| Member::new(self, after.map(|it| Instant::now() + it)).run()));
         let traffic = async {
             let published = try_join_all((0..PARTITIONS).map(|partition| self.produce(partition, is_over))).await?;
             let is_done = async || {

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use bytes::{Buf, Bytes};
+use bytes::Bytes;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
-use kafka_protocol::messages::{FindCoordinatorRequest, MetadataRequest, RequestHeader};
-use kafka_protocol::protocol::{Decodable, Encodable, Request, StrBytes};
+use kafka_protocol::messages::{FindCoordinatorRequest, MetadataRequest, RequestHeader, ResponseHeader};
+use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request, StrBytes};
 use tidelog_env::network::Connection;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
@@ -51,7 +51,7 @@ impl<'a> Wire<'a> {
             anyhow::Ok(Bytes::from(answer))
         };
         let mut answer = timeout(CALL_TIMEOUT, call).await??;
-        answer.advance(size_of::<i32>());
+        ResponseHeader::decode(&mut answer, R::Response::header_version(version))?;
         Ok(R::Response::decode(&mut answer, version).expect("a broker's answer is well formed"))
     }
 

@@ -40,13 +40,18 @@ pub(super) async fn nothing_moves_or_repeats_while_every_timer_fires(cluster: &C
             let now = standing(cluster, &catalog).await?;
             ensure!(now == before, "the cluster was {before:#?}, and is {now:#?}");
         }
-        ensure!((assignments, kafka.assignments()) == (2, 2), "Kafka's members were assigned again");
+        ensure!(assignments >= 2 && kafka.assignments() == assignments, "Kafka's members were assigned again");
         ensure!(cluster.partition()?.start.0 > 0, "retention has removed nothing");
         is_over.set(true);
         Ok(())
     };
-    try_join4(watch, kafka.run(&is_over), use_topic(cluster, TOPIC, 5 * SECOND), use_topic(cluster, "idle", LENGTH))
-        .await?;
+    try_join4(
+        watch,
+        kafka.run(&is_over, [None, Some(5 * SECOND)]),
+        use_topic(cluster, TOPIC, 5 * SECOND),
+        use_topic(cluster, "idle", LENGTH),
+    )
+    .await?;
     let problems = cluster.client.cluster().await?.problems;
     ensure!(problems.is_empty(), "{problems:?}");
     Ok(())

@@ -92,7 +92,10 @@ pub(crate) async fn run(cluster: Rc<Cluster>) -> Result<()> {
     };
     let group = async { OptionFuture::from(group.as_ref().map(|group| group.run(&is_over))).await.unwrap_or(Ok(())) };
     let queue = async { OptionFuture::from(queue.as_ref().map(|queue| queue.run(&is_over))).await.unwrap_or(Ok(())) };
-    let kafka = async { OptionFuture::from(kafka.as_ref().map(|kafka| kafka.run(&is_over))).await.unwrap_or(Ok(())) };
+    let conversions = [(); 2].map(|()| dice.one_in(2).then(|| dice.millis(0..=STORM.as_millis() as u64)));
+    let kafka = async {
+        OptionFuture::from(kafka.as_ref().map(|kafka| kafka.run(&is_over, conversions))).await.unwrap_or(Ok(()))
+    };
     let managed = async { if dice.one_in(2) { managed::run(&cluster, replicas, &is_over).await } else { Ok(()) } };
     futures::try_join!(rage, upkept.run(&is_over), group, queue, kafka, managed)?;
 

@@ -17,10 +17,10 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::classic::{Answer, Caller, Classic, Join, Joined, Phase};
-use super::consumer;
+use super::{assigned, consumer};
 use crate::{Door, brokers};
 
-/// The catalog changes with every commit, so it is looked at no more often than this.
+/// The catalog may change thousands of times a second, so it is looked at no more often than this.
 const REVIEW_GAP: Duration = Duration::from_millis(50);
 
 /// After a roster could not be recorded.
@@ -35,6 +35,8 @@ pub(super) enum Ask {
     Heartbeat((Caller, i32), Answer<()>),
     Leave(Caller, Answer<()>),
     Phase(Answer<Phase>),
+    /// A member of the consumer protocol wants in, so the metadata leader is to assign from now on.
+    Convert(Answer<()>),
     /// The catalog may have another coordinator or roster.
     Review,
 }
@@ -120,7 +122,7 @@ type Asks = mpsc::UnboundedReceiver<Ask>;
 async fn serve(door: Arc<Door>, name: String, mut asks: Asks) -> (String, Asks) {
     loop {
         let catalog = door.services.catalogs.current();
-        if !door.coordinates(&catalog, &name) {
+        if !door.coordinates(&catalog, &name) || assigned::is_assigned(&catalog, &name) {
             while asks.try_recv().is_ok() {}
             return (name, asks);
         }
@@ -194,6 +196,13 @@ impl Tenure<'_> {
                 Some(Ask::Heartbeat(from, answer)) => group.handle_heartbeat(from, answer, now),
                 Some(Ask::Leave(caller, answer)) => group.handle_leave(caller, answer, now),
                 Some(Ask::Phase(answer)) => drop(answer.send(Ok(group.phase()))),
+                Some(Ask::Convert(answer)) if group.phase() != Phase::Stable => {
+                    _ = answer.send(Err(ResponseError::CoordinatorLoadInProgress))
+                }
+                Some(Ask::Convert(answer)) => {
+                    let converted = assigned::convert(self.door, self.name, self.token).await;
+                    _ = answer.send(converted.map_err(ResponseError::from));
+                }
                 Some(Ask::Review) => {}
                 None => group.handle_timeout(now),
             }
@@ -208,6 +217,7 @@ impl Tenure<'_> {
     fn is_outdated(&self) -> bool {
         let catalog = self.door.services.catalogs.current();
         !self.door.coordinates(&catalog, self.name)
+            || assigned::is_assigned(&catalog, self.name)
             || roster_in(&catalog, self.name).map_or(0, |roster| roster.token) != self.token
     }
 

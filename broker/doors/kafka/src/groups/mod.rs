@@ -1,12 +1,14 @@
-//! Consumer groups by Kafka's classic protocol.
+//! Consumer groups, by both of Kafka's protocols. One broker coordinates each group.
 //!
-//! One broker coordinates each group ([`coordinator`]). It runs the rounds of joining and syncing in memory
-//! ([`classic`]), and records each result in the catalog, as a roster, before any member hears of it. So its successor
-//! carries on without a rebalance, and a commit needs no coordinator at all: the metadata leader checks it against the
-//! roster ([`offsets`]).
+//! Under the classic protocol its [`coordinator`] runs the rounds of joining and syncing in memory ([`classic`]), and records
+//! each result in the catalog, as a roster, before any member hears of it. Under the consumer protocol the members are
+//! [`assigned`] their partitions by the metadata leader, as native ones are. Either way the coordinator's successor carries on
+//! without a rebalance, and [`commits`] need no coordinator at all: the metadata leader checks them.
 
 pub(super) mod admin;
+pub(super) mod assigned;
 mod classic;
+pub(super) mod commits;
 pub(super) mod consumer;
 pub(super) mod coordinator;
 pub(super) mod membership;
@@ -15,19 +17,21 @@ pub(super) mod offsets;
 use std::time::Duration;
 
 use kafka_protocol::ResponseError;
+use kafka_protocol::protocol::StrBytes;
 use tidelog_broker_engine::access::rules::Rule;
 use tidelog_broker_engine::access::{Need, Use};
-use tidelog_proto::{Error, ErrorCode, MemberId, check_name};
+use tidelog_metadata::Catalog;
+use tidelog_proto::{Error, ErrorCode, MemberId, Release, check_group_name, limits};
+use twox_hash::XxHash3_128;
 
-use super::Door;
 use super::refusal::{Refusal, Refused};
+use super::{Door, text};
 
 /// Long enough for an election.
 const METADATA_PATIENCE: Duration = Duration::from_secs(2);
 
-/// Kafka takes any text for a group's name. Here it is also part of URLs and of topics' names.
-pub(super) fn check_group(name: &str) -> Refused<()> {
-    check_name("group", name).map_err(|error| Refusal::new(ResponseError::InvalidGroupId, error))
+fn check_group(name: &str) -> Refused<()> {
+    check_group_name(name).map_err(|error| Refusal::new(ResponseError::InvalidGroupId, error))
 }
 
 /// Fails unless the caller may use a group so.
@@ -44,9 +48,29 @@ fn forbidden(error: Error) -> Refusal {
     Refusal::new(ResponseError::GroupAuthorizationFailed, error)
 }
 
-/// Clients are given ids as they are shown everywhere else. Any other text becomes one that no member has.
+/// A classic member's id ends in the one that is shown everywhere else. Under the consumer protocol it picks any text.
 fn member_id(text: &str) -> MemberId {
-    MemberId(u64::from_str_radix(text, 16).unwrap_or(0))
+    let given = text.rsplit('-').next().filter(|end| end.len() == 16).and_then(|end| u64::from_str_radix(end, 16).ok());
+    MemberId(
+        given
+            .unwrap_or_else(|| if text.is_empty() { 0 } else { (XxHash3_128::oneshot(text.as_bytes()) as u64).max(1) }),
+    )
+}
+
+/// A classic member's id. Assignors sort members by it, and applications order theirs by their client ids.
+fn classic_id(catalog: &Catalog, client: &str, id: MemberId) -> StrBytes {
+    // A broker of the first release knows only the bare form.
+    if catalog.format() < Release::FORMAT_2 { text(id) } else { text(format_args!("{client}-{id}")) }
+}
+
+/// How long a member may take to give partitions up.
+fn rebalance_timeout(asked: Duration) -> Duration {
+    asked.clamp(*limits::PROCESSING_TIMEOUT.start(), *limits::PROCESSING_TIMEOUT.end())
+}
+
+/// Whether a text from a member may be kept, and shown to people.
+fn is_label(text: &str) -> bool {
+    text.len() <= limits::LABEL_BYTES && !text.contains(char::is_control)
 }
 
 /// A call to metadata, given up before the heartbeats that wait behind it on its connection are missed.

@@ -1,7 +1,7 @@
 //! The requests that the door serves, and the way from a frame to one of them.
 //!
 //! ```text
-//! API key i16   version i16   correlation id i32   client id (a text)   body
+//! API key i16   version i16   correlation id i32   client id (a text)   tagged fields, in flexible versions   body
 //! ```
 
 #[cfg(test)]
@@ -13,11 +13,11 @@ use bytes::{Buf, Bytes};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::api_versions_response::ApiVersion;
 use kafka_protocol::messages::*;
-use kafka_protocol::protocol::Decodable;
+use kafka_protocol::protocol::Message;
+use prost::encoding::decode_varint;
 use tidelog_proto::limits;
 
-use super::layout::Field::{self, Blob, Fixed, List, Since, Text, Until};
-use super::layout::measure;
+use super::bounded;
 
 /// The API key, the version and the correlation id.
 pub(super) const PREFIX_BYTES: usize = 8;
@@ -25,94 +25,98 @@ pub(super) const PREFIX_BYTES: usize = 8;
 /// The largest request that carries no batches.
 const PLAIN_REQUEST_BYTES: usize = 8 << 20;
 
-/// The elements of a request that lists partitions, and of one whose elements each cost much work or a long answer.
-const MANY: usize = 100_000;
-const FEW: usize = 10_000;
+/// How many fields a kind of request may have, and what each may cost while it is served: its share of the decoded form,
+/// of the futures and of the answer.
+#[derive(Clone, Copy)]
+struct Budget {
+    fields: usize,
+    field_bytes: usize,
+}
 
-/// What one element of a list may cost while it is served: its decoded form, its future and its answer.
-const ELEMENT_BYTES: usize = 1 << 10;
+/// For a request that lists partitions or members, of which 100,000 fit.
+const MANY: Budget = Budget { fields: 1_000_000, field_bytes: 200 };
+
+/// For one whose elements each cost much work.
+const FEW: Budget = Budget { fields: 50_000, field_bytes: 512 };
+
+/// For one whose elements each get a long answer.
+const LONG: Budget = Budget { field_bytes: 4 << 10, ..FEW };
 
 /// One kind of request.
 pub(super) struct Api {
     key: ApiKey,
     versions: RangeInclusive<i16>,
-    most_elements: usize,
-    layout: &'static [Field],
-    decode: fn(&mut Bytes, i16) -> Result<Request, String>,
+    budget: Budget,
+    decode: Decoder,
 }
 
+/// From a body, its version and the most fields that it may have, to a request and the fields that it has.
+type Decoder = fn(Bytes, i16, usize) -> Result<(Request, usize), String>;
+
 macro_rules! apis {
-    ($($key:ident($body:ty), $versions:expr, $most:expr, $layout:expr;)*) => {
+    ($($key:ident($body:ty): $budget:expr,)*) => {
         /// A request's body.
         #[derive(Debug)]
         pub(super) enum Request {
-            /// Its body only names the client's software, and is not read.
-            ApiVersions,
             $($key($body),)*
         }
 
-        const APIS: &[Api] = &[
-            Api { key: ApiKey::ApiVersions, versions: 0..=4, most_elements: 0, layout: &[], decode: |_, _| Ok(Request::ApiVersions) },
-            $(Api {
-                key: ApiKey::$key,
-                versions: $versions,
-                most_elements: $most,
-                layout: &$layout,
-                decode: |body, version| <$body>::decode(body, version).map(Request::$key).map_err(|e| e.to_string()),
-            },)*
-        ];
+        const APIS: &[Api] = &[$(Api {
+            key: ApiKey::$key,
+            versions: <$body>::VERSIONS.min..=<$body>::VERSIONS.max,
+            budget: $budget,
+            decode: |body, version, most| {
+                bounded::decode(body, version, most).map(|(body, fields)| (Request::$key(body), fields))
+            },
+        },)*];
     };
 }
 
-// Each range ends before the API's first flexible version. No current client needs a later one.
+// Each is served in every version that Kafka 4.4 serves.
 apis! {
-    SaslHandshake(SaslHandshakeRequest), 0..=1, FEW, [Text];
-    SaslAuthenticate(SaslAuthenticateRequest), 0..=1, FEW, [Blob];
+    ApiVersions(ApiVersionsRequest): FEW,
+    SaslHandshake(SaslHandshakeRequest): FEW,
+    SaslAuthenticate(SaslAuthenticateRequest): FEW,
 
-    Metadata(MetadataRequest), 0..=8, MANY, [List(&[Text]), Since(4, &Fixed(1)), Since(8, &Fixed(2))];
-    Produce(ProduceRequest), 3..=8, MANY, [Text, Fixed(6), List(&[Text, List(&[Fixed(4), Blob])])];
-    InitProducerId(InitProducerIdRequest), 0..=1, FEW, [Text, Fixed(4)];
-    Fetch(FetchRequest), 4..=11, MANY, [
-        Fixed(17),
-        Since(7, &Fixed(8)),
-        List(&[Text, List(&[Fixed(16), Since(5, &Fixed(8)), Since(9, &Fixed(4))])]),
-        Since(7, &List(&[Text, List(&[Fixed(4)])])),
-        Since(11, &Text),
-    ];
-    ListOffsets(ListOffsetsRequest), 1..=5, MANY,
-        [Fixed(4), Since(2, &Fixed(1)), List(&[Text, List(&[Fixed(12), Since(4, &Fixed(4))])])];
+    Metadata(MetadataRequest): MANY,
+    Produce(ProduceRequest): MANY,
+    InitProducerId(InitProducerIdRequest): FEW,
+    Fetch(FetchRequest): MANY,
+    ListOffsets(ListOffsetsRequest): MANY,
+    OffsetForLeaderEpoch(OffsetForLeaderEpochRequest): MANY,
 
-    CreateTopics(CreateTopicsRequest), 2..=4, FEW,
-        [List(&[Text, Fixed(6), List(&[Fixed(4), List(&[Fixed(4)])]), List(&[Text, Text])]), Fixed(5)];
-    DeleteTopics(DeleteTopicsRequest), 1..=3, FEW, [List(&[Text]), Fixed(4)];
-    CreatePartitions(CreatePartitionsRequest), 0..=1, FEW,
-        [List(&[Text, Fixed(4), List(&[List(&[Fixed(4)])])]), Fixed(5)];
-    DescribeConfigs(DescribeConfigsRequest), 1..=3, FEW,
-        [List(&[Fixed(1), Text, List(&[Text])]), Fixed(1), Since(3, &Fixed(1))];
-    AlterConfigs(AlterConfigsRequest), 0..=1, FEW, [List(&[Fixed(1), Text, List(&[Text, Text])]), Fixed(1)];
-    IncrementalAlterConfigs(IncrementalAlterConfigsRequest), 0..=0, FEW,
-        [List(&[Fixed(1), Text, List(&[Text, Fixed(1), Text])]), Fixed(1)];
-    DeleteRecords(DeleteRecordsRequest), 0..=1, MANY, [List(&[Text, List(&[Fixed(12)])]), Fixed(4)];
+    CreateTopics(CreateTopicsRequest): LONG,
+    DeleteTopics(DeleteTopicsRequest): FEW,
+    CreatePartitions(CreatePartitionsRequest): FEW,
+    DescribeConfigs(DescribeConfigsRequest): LONG,
+    AlterConfigs(AlterConfigsRequest): FEW,
+    IncrementalAlterConfigs(IncrementalAlterConfigsRequest): FEW,
+    DeleteRecords(DeleteRecordsRequest): MANY,
 
-    FindCoordinator(FindCoordinatorRequest), 0..=2, FEW, [Text, Since(1, &Fixed(1))];
-    JoinGroup(JoinGroupRequest), 0..=5, FEW,
-        [Text, Fixed(4), Since(1, &Fixed(4)), Text, Since(5, &Text), Text, List(&[Text, Blob])];
-    SyncGroup(SyncGroupRequest), 0..=3, FEW, [Text, Fixed(4), Text, Since(3, &Text), List(&[Text, Blob])];
-    Heartbeat(HeartbeatRequest), 0..=3, FEW, [Text, Fixed(4), Text, Since(3, &Text)];
-    LeaveGroup(LeaveGroupRequest), 0..=3, FEW, [Text, Until(2, &Text), Since(3, &List(&[Text, Text]))];
-    OffsetCommit(OffsetCommitRequest), 2..=7, MANY, [
-        Text,
-        Fixed(4),
-        Text,
-        Since(7, &Text),
-        Until(4, &Fixed(8)),
-        List(&[Text, List(&[Fixed(12), Since(6, &Fixed(4)), Text])]),
-    ];
-    OffsetFetch(OffsetFetchRequest), 1..=5, MANY, [Text, List(&[Text, List(&[Fixed(4)])])];
-    OffsetDelete(OffsetDeleteRequest), 0..=0, MANY, [Text, List(&[Text, List(&[Fixed(4)])])];
-    ListGroups(ListGroupsRequest), 0..=2, FEW, [];
-    DescribeGroups(DescribeGroupsRequest), 0..=4, FEW, [List(&[Text]), Since(3, &Fixed(1))];
-    DeleteGroups(DeleteGroupsRequest), 0..=1, FEW, [List(&[Text])];
+    FindCoordinator(FindCoordinatorRequest): FEW,
+    ConsumerGroupHeartbeat(ConsumerGroupHeartbeatRequest): MANY,
+    JoinGroup(JoinGroupRequest): FEW,
+    SyncGroup(SyncGroupRequest): MANY,
+    Heartbeat(HeartbeatRequest): FEW,
+    LeaveGroup(LeaveGroupRequest): FEW,
+    OffsetCommit(OffsetCommitRequest): MANY,
+    OffsetFetch(OffsetFetchRequest): MANY,
+    OffsetDelete(OffsetDeleteRequest): MANY,
+    ListGroups(ListGroupsRequest): FEW,
+    DescribeGroups(DescribeGroupsRequest): LONG,
+    ConsumerGroupDescribe(ConsumerGroupDescribeRequest): LONG,
+    DeleteGroups(DeleteGroupsRequest): FEW,
+
+    DescribeCluster(DescribeClusterRequest): FEW,
+    DescribeTopicPartitions(DescribeTopicPartitionsRequest): MANY,
+    DescribeLogDirs(DescribeLogDirsRequest): MANY,
+    DescribeProducers(DescribeProducersRequest): LONG,
+    ListPartitionReassignments(ListPartitionReassignmentsRequest): MANY,
+    DescribeAcls(DescribeAclsRequest): FEW,
+    CreateAcls(CreateAclsRequest): FEW,
+    DeleteAcls(DeleteAclsRequest): FEW,
+    DescribeClientQuotas(DescribeClientQuotasRequest): FEW,
+    AlterClientQuotas(AlterClientQuotasRequest): FEW,
 }
 
 /// What is known of a request from its first bytes.
@@ -123,12 +127,12 @@ pub(super) struct Header {
     pub(super) correlation_id: i32,
 }
 
-/// A request whose layout is sound.
-pub(super) struct Checked {
-    header: Header,
+/// A request that has been read whole.
+pub(super) struct Decoded {
+    pub(super) request: Request,
     pub(super) client_id: Bytes,
-    body: Bytes,
-    elements: usize,
+    /// The memory that serving it takes, beside any batches.
+    pub(super) cost_bytes: usize,
 }
 
 impl Header {
@@ -158,22 +162,22 @@ impl Header {
         self.api.key == ApiKey::Fetch
     }
 
-    pub(super) fn in_version(self, version: i16) -> Self {
-        Self { version, ..self }
+    /// Decodes what follows the prefix.
+    pub(super) fn decode(self, mut rest: Bytes) -> Result<Decoded, String> {
+        let (Api { key, budget, .. }, frame_bytes) = (self.api, if self.is_produce() { 0 } else { rest.len() });
+        if !self.api.versions.contains(&self.version) {
+            let request = Request::ApiVersions(ApiVersionsRequest::default());
+            return Ok(Decoded { request, client_id: Bytes::new(), cost_bytes: 0 });
+        }
+        let malformed = |why: String| format!("a {key:?} request is malformed: {why}");
+        let client_id = take_rest_of_header(&mut rest, key.request_header_version(self.version) > 1);
+        let client_id = client_id.ok_or_else(|| malformed("its header is cut short".to_owned()))?;
+        let (request, fields) = (self.api.decode)(rest, self.version, budget.fields).map_err(malformed)?;
+        Ok(Decoded { request, client_id, cost_bytes: frame_bytes + fields * budget.field_bytes })
     }
 
-    /// Checks what follows the prefix.
-    pub(super) fn check(self, mut rest: Bytes) -> Result<Checked, String> {
-        let malformed = |misfit| format!("a {:?} request is malformed: {misfit}", self.api.key);
-        measure(&[Text], 0, &rest, 0).map_err(malformed)?;
-        let length = rest.get_i16().max(0) as usize;
-        let client_id = rest.split_to(length);
-        let elements = measure(self.api.layout, self.version, &rest, self.api.most_elements).map_err(malformed)?;
-        Ok(Checked { header: self, client_id, body: rest, elements })
-    }
-
-    /// The answer to ApiVersions, and the version to send it in.
-    pub(super) fn api_versions(&self) -> (ApiVersionsResponse, i16) {
+    /// The answer to ApiVersions, and the header that it goes under.
+    pub(super) fn api_versions(self) -> (Self, ApiVersionsResponse) {
         let offered = APIS.iter().map(|api| {
             // Older librdkafka compresses nothing for a broker that does not list version 0, and then never sends that.
             let oldest = if api.key == ApiKey::Produce { 0 } else { *api.versions.start() };
@@ -184,22 +188,22 @@ impl Header {
         });
         let response = ApiVersionsResponse::default().with_api_keys(offered.collect());
         if self.api.versions.contains(&self.version) {
-            (response, self.version)
+            (self, response)
         } else {
-            (response.with_error_code(ResponseError::UnsupportedVersion.code()), 0)
+            (Self { version: 0, ..self }, response.with_error_code(ResponseError::UnsupportedVersion.code()))
         }
     }
 }
 
-impl Checked {
-    /// The memory that serving it takes, beside any batches.
-    pub(super) fn cost_bytes(&self) -> usize {
-        self.elements * ELEMENT_BYTES
-            + if self.header.is_produce() { 0 } else { self.client_id.len() + self.body.len() }
+/// Returns the client id, which need not be UTF-8.
+fn take_rest_of_header(rest: &mut Bytes, has_tagged_fields: bool) -> Option<Bytes> {
+    let take = |rest: &mut Bytes, length: usize| (length <= rest.len()).then(|| rest.split_to(length));
+    let length = rest.try_get_i16().ok()?.max(0);
+    let client_id = take(rest, length as usize)?;
+    let count = if has_tagged_fields { decode_varint(rest).ok()? } else { 0 };
+    for _ in 0..count {
+        let (_tag, length) = (decode_varint(rest).ok()?, decode_varint(rest).ok()?);
+        take(rest, length.try_into().ok()?)?;
     }
-
-    pub(super) fn decode(mut self) -> Result<Request, String> {
-        let Header { api, version, .. } = self.header;
-        (api.decode)(&mut self.body, version).map_err(|why| format!("a {:?} request is malformed: {why}", api.key))
-    }
+    Some(client_id)
 }

@@ -1,79 +1,27 @@
-use bytes::BufMut;
+use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
+use kafka_protocol::protocol::Encodable;
 use proptest::prelude::*;
-use proptest::sample::Index;
 use proptest::test_runner::RngSeed;
 
 use super::*;
 
-/// Writes a field as its layout has it, with the lengths and bytes that `dice` gives.
-fn write(field: &Field, version: i16, dice: &mut dyn Iterator<Item = u8>, output: &mut Vec<u8>) {
-    let length = dice.next().unwrap() % 4;
-    let size_bytes = match *field {
-        Fixed(size_bytes) => size_bytes,
-        Text | Blob => {
-            output.put_int(length.into(), if matches!(field, Text) { 2 } else { 4 });
-            length.into()
-        }
-        List(fields) => {
-            output.put_i32(length.into());
-            return (0..length).flat_map(|_| fields).for_each(|field| write(field, version, dice, output));
-        }
-        Since(first, field) if version >= first => return write(field, version, dice, output),
-        Until(last, field) if version <= last => return write(field, version, dice, output),
-        Since(..) | Until(..) => 0,
-    };
-    output.extend(dice.take(size_bytes).map(|byte| byte & 0x7f));
-}
-
-/// A header and a body for every version of every API.
-fn samples(dice: &[u8]) -> impl Iterator<Item = (Header, Vec<u8>)> {
-    let versions = APIS.iter().flat_map(|api| api.versions.clone().map(move |version| (api, version)));
-    versions.map(|(api, version)| {
-        let (mut dice, mut body) = (dice.iter().copied().cycle(), Vec::new());
-        api.layout.iter().for_each(|field| write(field, version, &mut dice, &mut body));
-        (Header { api, version, correlation_id: 0 }, body)
-    })
-}
-
-fn check(header: Header, body: &[u8]) -> Result<Checked, String> {
-    header.check([&[0xff, 0xff], body].concat().into())
-}
-
-fn any_dice() -> impl Strategy<Value = Vec<u8>> {
-    proptest::collection::vec(any::<u8>(), 1..40)
+fn decode(key: ApiKey, version: i16, body: &[u8]) -> Result<Decoded, String> {
+    let header = Header::parse([0, key as u8, 0, version as u8, 0, 0, 0, 0], 0)?;
+    let no_tags = &[0][..usize::from(key.request_header_version(version) > 1)];
+    header.decode([&[0xff, 0xff], no_tags, body].concat().into())
 }
 
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
 
-    /// If they disagreed, the decoder could take unchecked bytes for a count.
+    /// Small numbers make counts and lengths that hold, and the others make some that would take gigabytes.
     #[test]
-    fn the_decoder_reads_exactly_what_the_layout_describes(dice in any_dice()) {
-        for (header, body) in samples(&dice) {
-            prop_assert!(check(header, &body).is_ok());
-            let mut body = Bytes::from(body);
-            let decoded = (header.api.decode)(&mut body, header.version);
-            prop_assert!(decoded.is_ok() && body.is_empty(), "{:?} {}: {decoded:?}", header.api.key, header.version);
-        }
-    }
-
-    #[test]
-    fn a_request_that_is_cut_short_is_refused(dice in any_dice(), kept in any::<Index>()) {
-        for (header, body) in samples(&dice).filter(|(_, body)| !body.is_empty()) {
-            prop_assert!(check(header, &body[..kept.index(body.len())]).is_err());
-        }
-    }
-
-    #[test]
-    fn a_damaged_request_never_has_more_elements_than_bytes(
-        dice in any_dice(),
-        changes in proptest::collection::vec(any::<(Index, u8)>(), 1..4),
+    fn no_request_costs_more_than_its_size_warrants(
+        body in proptest::collection::vec(prop_oneof![8 => Just(0), 4 => 0..4u8, 1 => Just(0x7f), 1 => Just(0xff)], 0..120),
     ) {
-        for (header, mut body) in samples(&dice).filter(|(_, body)| !body.is_empty()) {
-            changes.iter().for_each(|(at, byte)| *at.get_mut(&mut body) = *byte);
-            if let Ok(checked) = check(header, &body) {
-                prop_assert!(checked.elements < body.len());
-                drop(checked.decode());
+        for (api, version) in APIS.iter().flat_map(|api| api.versions.clone().map(move |version| (api, version))) {
+            if let Ok(decoded) = decode(api.key, version, &body) {
+                prop_assert!(decoded.cost_bytes <= (2 * body.len() + 3) * api.budget.field_bytes, "{:?}", api.key);
             }
         }
     }
@@ -81,15 +29,36 @@ proptest! {
 
 #[test]
 fn a_true_count_has_a_limit_too() {
-    let header = Header::parse([0, ApiKey::Metadata as u8, 0, 1, 0, 0, 0, 0], 0).unwrap();
-    let empty_names = |count: usize| [&(count as i32).to_be_bytes()[..], &vec![0; 2 * count]].concat();
-    assert!(check(header, &empty_names(MANY)).unwrap().cost_bytes() > MANY * ELEMENT_BYTES);
-    assert!(check(header, &empty_names(MANY + 1)).err().unwrap().contains("more than 100000 elements"));
+    for version in [1, 13] {
+        let asking_for = |count| {
+            let mut body = Vec::new();
+            let topics = vec![MetadataRequestTopic::default(); count];
+            MetadataRequest::default().with_topics(Some(topics)).encode(&mut body, version).unwrap();
+            decode(ApiKey::Metadata, version, &body)
+        };
+        assert!(asking_for(100_000).unwrap().cost_bytes > 100_000 * size_of::<MetadataRequestTopic>());
+        assert!(asking_for(MANY.fields).err().unwrap().contains("more than 1000000 fields"));
+    }
 }
 
 #[test]
-fn no_version_is_offered_that_has_a_flexible_encoding() {
-    for api in APIS.iter().filter(|api| api.key != ApiKey::ApiVersions) {
-        assert_eq!(api.key.request_header_version(*api.versions.end()), 1, "{:?}", api.key);
+fn tagged_fields_are_passed_over_and_count_against_the_limit() {
+    let heartbeat = |tags: &[u8]| decode(ApiKey::Heartbeat, 4, &[&[1, 0, 0, 0, 0, 1, 0], tags].concat());
+    assert!(heartbeat(&[1, 99, 2, 7, 7]).is_ok());
+    assert!(heartbeat(&[1, 99, 3, 7, 7]).is_err());
+    assert!(heartbeat(&[0xff, 0xff, 0xff, 0xff, 0x0f, 99, 0]).is_err());
+    let many = [&[0xa0, 0x8d, 0x06][..], &[99, 0].repeat(100_000)].concat();
+    assert!(heartbeat(&many).err().unwrap().contains("more than 50000 fields"));
+}
+
+#[test]
+fn a_header_may_have_any_client_id_and_tagged_fields_but_must_not_lie() {
+    let take = |bytes: &'static [u8]| {
+        let mut rest = Bytes::from_static(bytes);
+        take_rest_of_header(&mut rest, true).map(|client_id| (client_id, rest))
+    };
+    assert_eq!(take(b"\0\x01\xff\x01\x09\x02..body"), Some((b"\xff"[..].into(), "body".into())));
+    for lying in [&b"\0\x09id\0"[..], b"\0\0\x01\x09\x7f..", b"\0\0\xff\xff\xff\xff\x0f\x09\0", b"\0\0"] {
+        assert_eq!(take(lying), None);
     }
 }

@@ -1,7 +1,7 @@
 //! Keeps the streams that this broker has in step with the members that the catalog says it has.
 //!
 //! One task looks at each catalog, and wakes only the streams whose member has changed: most changes are commits, and
-//! concern nobody. It also detaches every native member that is said to be here and has no stream, whatever the reason.
+//! concern nobody. It also detaches every member that is said to be here and has no stream, whatever the reason.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -87,7 +87,7 @@ impl Attendance {
 
     /// The stream that the catalog says a member has here, if it does not.
     fn without_stream(&self, catalog: &Catalog, broker: NodeId, key: MemberKey) -> Option<Attachment> {
-        // A Kafka member never has one. Its coordinator hears its heartbeats, and removes it when they stop.
+        // A member of a roster never has one. Its coordinator hears its heartbeats, and removes it when they stop.
         if catalog.roster(key.0).is_some() {
             return None;
         }

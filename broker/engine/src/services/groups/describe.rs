@@ -172,7 +172,7 @@ impl Progress<'_> {
             time_left: backlog.and_then(|backlog| time_left(&topic.settings, backlog, now)).map(duration_to_wire),
             missed: missed.unwrap_or_else(|| partition.count_messages(committed..start)),
             member: self.holders.get(&id).map(ToString::to_string).unwrap_or_default(),
-            waits_for_growth: lag > Some(0) && self.catalog.roster(self.group.id).is_none() && limit().is_some(),
+            waits_for_growth: lag > Some(0) && !self.catalog.has_kafka_members(self.group.id) && limit().is_some(),
             uncommitted: self.catalog.committed(self.group.id, id).is_none(),
         }
     }

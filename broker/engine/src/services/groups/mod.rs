@@ -5,7 +5,7 @@
 
 mod attendance;
 mod describe;
-mod kafka;
+pub mod kafka;
 mod member;
 mod offsets;
 mod redrive;
@@ -15,7 +15,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tidelog_metadata::{Catalog, Group, GroupCommand};
-use tidelog_proto::{Error, Result, check_name};
+use tidelog_proto::{Error, Result, check_group_name};
 use tokio::time::timeout;
 
 pub(super) use self::attendance::Attendance;
@@ -35,7 +35,7 @@ pub struct Groups {
 impl Groups {
     /// The group called `name`, and a catalog with its latest offsets.
     async fn named(&self, name: &str) -> Result<(Arc<Group>, Arc<Catalog>)> {
-        check_name("group", name)?;
+        check_group_name(name)?;
         let catalog = self.with_offsets_of(name).await?;
         Ok((catalog.group_named(name).cloned().ok_or_else(|| Error::group_not_found(name))?, catalog))
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use futures::future::join_all;
 use tidelog_metadata::{Catalog, GroupCommand, Offsets, Topic};
 use tidelog_proto::wire::v1;
-use tidelog_proto::{Error, Offset, Position, Result, check_name, limits};
+use tidelog_proto::{Error, Offset, Position, Result, check_group_name, limits};
 
 use super::Groups;
 use crate::access::{Caller, rules};
@@ -17,7 +17,7 @@ impl Groups {
     pub async fn commit(&self, caller: &Caller, group: &str, offsets: &[v1::PartitionOffset]) -> Result<()> {
         caller.admit(rules::COMMIT.on(group)).await?;
         offsets.iter().try_for_each(|it| caller.require(rules::COMMIT_IN_TOPIC.on(&it.topic)))?;
-        check_name("group", group)?;
+        check_group_name(group)?;
         if offsets.is_empty() {
             return Err(Error::invalid("`offsets` is empty; name at least one partition"));
         }

@@ -144,7 +144,7 @@ fn failure(error: Error, so_far: &v1::RedriveGroupResponse) -> Error {
 
 /// Fails if the group would read past what is returned to it.
 fn check_returnable(catalog: &Catalog, group: &Group) -> Result<()> {
-    let why = if catalog.roster(group.id).is_some() {
+    let why = if catalog.has_kafka_members(group.id) {
         "the group has Kafka members, whose fetches name no group, so nothing can be returned to them alone; \
          read its dead-letter topic, or publish those messages again for all readers"
     } else if catalog.format() < Release::FORMAT_2 {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tidelog_metadata::{Catalog, Offsets, Topic};
 use tidelog_proto::wire::v1;
-use tidelog_proto::{Error, ErrorCode, Offset, Result, check_name};
+use tidelog_proto::{Error, ErrorCode, Offset, Result, check_group_name};
 
 use super::Groups;
 use crate::access::{Caller, Need, Use, rules};
@@ -46,7 +46,7 @@ impl Groups {
     async fn by_position(&self, request: &v1::SeekGroupRequest) -> Result<Vec<Target>> {
         let to =
             request.to.ok_or_else(|| Error::invalid("`to` is missing; say where the group is to go on"))?.try_into()?;
-        check_name("group", &request.group)?;
+        check_group_name(&request.group)?;
         let topics = if request.topic.is_empty() {
             if !request.partitions.is_empty() {
                 return Err(Error::invalid("`partitions` needs a `topic`"));
@@ -79,7 +79,7 @@ impl Groups {
                 "`moves` says where the group is to go on; leave out `to`, `topic` and `partitions`",
             ));
         }
-        check_name("group", &request.group)?;
+        check_group_name(&request.group)?;
         self.router.current_catalog().await?;
         let mut by_topic = BTreeMap::<_, BTreeMap<_, _>>::new();
         for v1::Move { topic, partition, to, .. } in &request.moves {

@@ -230,7 +230,7 @@ struct Batched {
 
 impl Publish {
     fn batch(&self, settings: &TopicSettings, spare: u32, now: Timestamp) -> Result<Batched> {
-        let partitions = self.route(settings, spare)?;
+        let partitions = self.route(settings, spare, now)?;
         let messages = || self.submission.messages().iter().map(|(message, _)| message).zip(&partitions);
         let mut sizes = BTreeMap::<u32, usize>::new();
         for (message, partition) in messages() {
@@ -253,8 +253,14 @@ impl Publish {
         Ok(Batched { partitions, batches: builders.into_iter().map(finish).collect() })
     }
 
-    fn route(&self, settings: &TopicSettings, spare: u32) -> Result<Vec<u32>> {
+    fn route(&self, settings: &TopicSettings, spare: u32, now: Timestamp) -> Result<Vec<u32>> {
         let routed = self.submission.messages().iter().enumerate().map(|(index, (message, asked))| {
+            let at_index = |error: Error| error.within(format_args!("message {index}"));
+            // Only the partition knows whether a producer's batch has been stored before.
+            if self.producer.is_none() {
+                settings.check_size(message.size_bytes()).map_err(at_index)?;
+                settings.check_timestamp(message.timestamp.unwrap_or(now), now).map_err(at_index)?;
+            }
             let error = match asked.or_else(|| partition_for(message, settings.partitions)) {
                 _ if settings.compact && message.key.is_none() => {
                     Error::invalid(format!("topic {:?} is compacted, so every message needs a key", self.topic))
@@ -267,7 +273,7 @@ impl Publish {
                 }
                 partition => return Ok(partition.unwrap_or(spare)),
             };
-            Err(error.within(format_args!("message {index}")))
+            Err(at_index(error))
         });
         routed.collect()
     }

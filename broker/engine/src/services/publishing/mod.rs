@@ -34,6 +34,16 @@ pub struct Publishing {
 /// A partition that a caller may publish to.
 pub struct Destination(Route);
 
+impl Destination {
+    /// Says whether the batch's producer has no earlier one under way. If so, a partition that does not know the producer
+    /// takes any sequence.
+    #[must_use]
+    pub fn of_oldest_unanswered(mut self, is_oldest_unanswered: bool) -> Self {
+        self.0.is_oldest_unanswered = is_oldest_unanswered;
+        self
+    }
+}
+
 impl Publishing {
     /// The partition that a client names, or that another broker forwards to.
     pub async fn destination(&self, caller: &Caller, target: Target) -> Result<Destination> {

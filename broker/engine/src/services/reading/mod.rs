@@ -8,6 +8,7 @@ use std::time::Duration;
 use tidelog_env::backoff::Backoff;
 use tidelog_node::server::AnswerMemory;
 use tidelog_proto::wire::batch::v1::Target;
+use tidelog_proto::wire::owner::v1::ActiveProducer;
 use tidelog_proto::wire::v1;
 use tidelog_proto::{FetchLimits, Fetched, Offset, PartitionId, Position, Result, StoredMessage, Timestamp, limits};
 
@@ -113,6 +114,26 @@ impl Offsets {
     /// The offset after the last confirmed message.
     pub async fn end(&self) -> Result<Offset> {
         self.0.end().await
+    }
+
+    /// The idempotent producers that it has heard from last.
+    pub async fn producers(&self, most: u32) -> Result<Vec<ActiveProducer>> {
+        self.0.router.active_producers(&self.0.route, most).await
+    }
+
+    /// The first message with the highest timestamp. Headers have the highest so far, but its message may be gone, so this
+    /// searches among all times. A lookup beyond the highest reads nothing.
+    pub async fn latest_dated(&self) -> Result<Option<(Offset, Option<Timestamp>)>> {
+        let (mut latest, mut low, mut high) = (None, 0, i64::MAX);
+        while low <= high {
+            let probe = i64::midpoint(low, high);
+            match self.first_since(Timestamp(probe)).await? {
+                Some(found @ (_, Some(Timestamp(i64::MAX)))) => return Ok(Some(found)),
+                Some(found) => (latest, low) = (Some(found), found.1.map_or(probe, |time| time.0.max(probe)) + 1),
+                None => high = probe - 1,
+            }
+        }
+        Ok(latest)
     }
 
     /// The offset and timestamp of the first message that is dated `time` or later. It decompresses a batch.

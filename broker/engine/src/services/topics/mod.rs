@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::join_all;
-use tidelog_metadata::{Catalog, Command, Topic};
+use tidelog_metadata::{Catalog, Command, KafkaEdit, Partition, Segment, Topic};
 use tidelog_proto::wire::v1;
 use tidelog_proto::{
     Error, ErrorCode, FetchLimits, LogKind, Offset, PartitionId, Position, Result, SettingsChange, TopicSettings,
@@ -30,6 +30,8 @@ pub struct Topics {
     pub(super) router: Router,
     /// The replicas of a topic that is created without naming a number.
     pub default_replicas: u32,
+    /// Its partitions.
+    pub default_partitions: u32,
     /// Whether publishing to a missing topic creates it.
     pub creates_on_publish: bool,
 }
@@ -37,9 +39,20 @@ pub struct Topics {
 impl Topics {
     /// Creates a topic, and tells whether this call did that or it was there already.
     pub async fn create(&self, caller: &Caller, name: &str, change: SettingsChange) -> Result<(Arc<Topic>, bool)> {
+        self.create_for_kafka(caller, name, change, KafkaEdit::default()).await
+    }
+
+    /// The same, with the settings as a Kafka client has written them.
+    pub async fn create_for_kafka(
+        &self,
+        caller: &Caller,
+        name: &str,
+        change: SettingsChange,
+        kafka: KafkaEdit,
+    ) -> Result<(Arc<Topic>, bool)> {
         caller.admit(rules::CREATE_TOPIC.on(name)).await?;
         check_name("topic", name)?;
-        self.router.create_topic(name, self.defaults().with(change)?).await
+        self.router.create_topic_with(name, self.defaults().with(change)?, kafka).await
     }
 
     /// The topic called `name`, created first if it is missing and this broker does that for publishers.
@@ -62,14 +75,33 @@ impl Topics {
 
     /// The settings of a topic that is created without any.
     pub fn defaults(&self) -> TopicSettings {
-        TopicSettings { replicas: self.default_replicas, ..TopicSettings::default() }
+        TopicSettings {
+            partitions: self.default_partitions,
+            replicas: self.default_replicas,
+            ..TopicSettings::default()
+        }
     }
 
     /// Changes settings, and waits a while for them to take effect.
     pub async fn update(&self, caller: &Caller, name: &str, change: SettingsChange) -> Result<Arc<Topic>> {
+        self.update_for_kafka(caller, name, change, KafkaEdit::default()).await
+    }
+
+    /// The same, with the settings as a Kafka client has written them.
+    pub async fn update_for_kafka(
+        &self,
+        caller: &Caller,
+        name: &str,
+        change: SettingsChange,
+        kafka: KafkaEdit,
+    ) -> Result<Arc<Topic>> {
         caller.admit(rules::ALTER_TOPIC.on(name)).await?;
-        let topic = self.router.current_topic(name).await?.id;
-        self.router.metadata().propose(Command::UpdateTopic { topic, change }).await?;
+        let Topic { id: topic, settings, .. } = *self.router.current_topic(name).await?;
+        let changed = settings.changed(change)?;
+        if !changed.fit_format_1() {
+            self.router.require_format_2("such a setting")?;
+        }
+        self.router.metadata().propose(Command::UpdateTopic { topic, change, kafka }).await?;
         let mut catalogs = self.router.metadata().watch();
         let is_in_effect = |catalog: &Arc<Catalog>| {
             catalog.topic(topic).is_none_or(|topic| {
@@ -83,7 +115,16 @@ impl Topics {
     /// Deletes a topic with its messages and subscriptions.
     pub async fn delete(&self, caller: &Caller, name: &str) -> Result<()> {
         caller.admit(rules::DELETE_TOPIC.on(name)).await?;
-        let topic = self.router.current_topic(name).await?;
+        self.remove(&*self.router.current_topic(name).await?).await
+    }
+
+    /// The same, and never another that has got its name.
+    pub async fn delete_exactly(&self, caller: &Caller, topic: &Topic) -> Result<()> {
+        caller.admit(rules::DELETE_TOPIC.on(&topic.name)).await?;
+        self.remove(topic).await
+    }
+
+    async fn remove(&self, topic: &Topic) -> Result<()> {
         let context = self.router.context();
         let before = context.metadata.catalog();
         context.metadata.propose(Command::DeleteTopic { topic: topic.id }).await?;
@@ -109,6 +150,15 @@ impl Topics {
         Ok(topic)
     }
 
+    /// The size of one copy of a partition's messages. Only its owner knows that of the open segment.
+    pub fn size_bytes(&self, catalog: &Catalog, partition: &Partition) -> u64 {
+        let size_bytes = |segment: &Segment| match segment.seal {
+            Some(seal) => Some(seal.size_bytes),
+            None => self.router.owned(partition)?.confirmed_bytes(segment.id),
+        };
+        catalog.log(partition.id, LogKind::Messages).filter_map(size_bytes).sum()
+    }
+
     /// Admits a caller once, to delete the oldest messages in any of a topic's partitions.
     pub async fn truncation(&self, caller: &Caller, name: &str) -> Result<Truncation> {
         caller.admit(rules::DELETE_RECORDS.on(name)).await?;
@@ -127,7 +177,7 @@ impl Truncation {
     pub async fn delete_before(&self, partition: u32, offset: Option<Offset>) -> Result<Offset> {
         let Self { router, topic } = self;
         let route = router.route_to(&router.current_topic(topic).await?, partition).await?;
-        if route.topic.settings.compact {
+        if !route.topic.settings.expires() {
             return Err(Error::new(ErrorCode::Conflict, "a compacted topic keeps each key's last message"));
         }
         // Metadata does not know the end. An offset that is confirmed now stays so, whoever owns the partition next.

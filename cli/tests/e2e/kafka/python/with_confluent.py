@@ -108,8 +108,8 @@ def topics_are_administered():
     ], topic
     refused(admin.create_topics([NewTopic("orders", 2, config=config)]), KafkaError.TOPIC_ALREADY_EXISTS)
     refused(admin.create_topics([NewTopic("a/b", 1)]), KafkaError.TOPIC_EXCEPTION, "not a valid topic name")
-    refused(admin.create_topics([NewTopic("other", 1, 2)]), KafkaError.INVALID_REPLICATION_FACTOR, "1, 3 or 5")
-    refused(admin.create_topics([NewTopic("other", 1, config={"flush.ms": "1"})]), KafkaError.INVALID_CONFIG, "flush")
+    refused(admin.create_topics([NewTopic("other", 1, 6)]), KafkaError.INVALID_REPLICATION_FACTOR, "1, 3 or 5")
+    refused(admin.create_topics([NewTopic("other", 1, config={"flush": "1"})]), KafkaError.INVALID_CONFIG, "flush")
 
     done(admin.create_partitions([NewPartitions("orders", 4)]))
     refused(admin.create_partitions([NewPartitions("orders", 3)]), KafkaError.INVALID_PARTITIONS, "only grow")
@@ -159,7 +159,7 @@ def a_group_shares_its_members_and_offsets_with_rest():
     admin, members = AdminClient(BASE), [Member(**{"client.id": name}) for name in "ab"]
     settle(members, [2, 2])
     group = rest("GET", "groups/billing")
-    holders = {member.consumer.memberid(): member.poll() for member in members}
+    holders = {member.consumer.memberid()[2:]: member.poll() for member in members}
     assert sorted(member["label"] for member in group["members"]) == ["a", "b"], group
     assert [it["partition"] in holders[it["member"]] and it["committed"] for it in group["partitions"]] == [None] * 4
     rest("GET", "topics/orders/partitions/0/offsets/billing", status=404)
@@ -167,7 +167,13 @@ def a_group_shares_its_members_and_offsets_with_rest():
 
     described = done(admin.describe_consumer_groups(["billing"]))
     assert (described.state, described.partition_assignor) == (ConsumerGroupState.STABLE, "range")
-    assert {it.member_id: {p.partition for p in it.assignment.topic_partitions} for it in described.members} == holders
+    held = {it.member_id: {p.partition for p in it.assignment.topic_partitions} for it in described.members}
+    # An id begins with the client's, so the range assignor has gone by those.
+    assert {member_id[2:]: partitions for member_id, partitions in held.items()} == holders
+    assert [(member_id[:2], min(partitions) == 0) for member_id, partitions in sorted(held.items())] == [
+        ("a-", True),
+        ("b-", False),
+    ]
     assert [it.group_id for it in admin.list_consumer_groups().result(PATIENCE).valid] == ["billing"]
     refused(admin.delete_consumer_groups(["billing"]), KafkaError.NON_EMPTY_GROUP)
 
@@ -208,7 +214,7 @@ def a_healthy_member_outlasts_its_session_timeout_and_is_assigned_once():
     assert assignments == [2], assignments
     assert sorted(int(message.value()) for message in read) == list(range(sent))
     (shown,) = rest("GET", "groups/billing")["members"]
-    assert shown["id"] == member and shown["coordinator"], shown
+    assert f"rdkafka-{shown['id']}" == member and shown["coordinator"], shown
 
 
 def a_commit_past_the_end_succeeds_and_skips_no_later_message():
@@ -289,6 +295,55 @@ def a_static_member_restarts_without_a_rebalance_and_fences_its_last_process():
     assert "fenced" in error.str(), error
     assert len(other.revoked) == revoked and not other.errors
     assert sorted(member["instance"] for member in rest("GET", "groups/billing")["members"]) == ["a", "b"]
+
+
+def change_protocol_and_back(assignor):
+    create("orders", partitions=4)
+    classic = {"partition.assignment.strategy": assignor, "heartbeat.interval.ms": 200}
+    members, read = [Member(**classic) for _ in range(2)], []
+
+    def read_a_message_of_each_partition():
+        settle(members, [2, 2])
+        publish("orders", [{"value": str(len(read) + it), "partition": it} for it in range(4)])
+        until("the messages", lambda: [it.poll() for it in members] and sum(len(it.read) for it in members) >= 4)
+        for member in members:
+            assert not member.errors, [it.error() for it in member.errors]
+            read.extend(int(message.value()) for message in member.read)
+            member.read.clear()
+
+    for settings in [{"group.protocol": "consumer"}] * 2 + [classic]:
+        read_a_message_of_each_partition()
+        members.pop(0).consumer.close()
+        members.append(Member(**settings))
+    read_a_message_of_each_partition()
+    assert sorted(read) == list(range(16)), read
+
+
+def an_eager_group_changes_its_protocol_member_by_member_and_reads_each_message_once():
+    change_protocol_and_back("range")
+
+
+def a_cooperative_group_changes_its_protocol_member_by_member_and_reads_each_message_once():
+    change_protocol_and_back("cooperative-sticky")
+
+
+def a_pattern_finds_later_topics_and_ranges_keep_their_partitions_together():
+    create("eu.orders", partitions=4)
+    create("us.eu.orders")
+    members = [consumer("billing", **{"group.protocol": "consumer", "group.remote.assignor": "range"}) for _ in "ab"]
+    for member in members:
+        member.subscribe([r"^eu\..*"])
+
+    def shares():
+        assert not any(member.consume(1, 0.05) for member in members)
+        return sorted(sorted((it.topic, it.partition) for it in member.assignment()) for member in members)
+
+    def ranges(*topics):
+        return [[(topic, number) for topic in topics for number in half] for half in [(0, 1), (2, 3)]]
+
+    until("the first topic", lambda: shares() == ranges("eu.orders"))
+    create("eu.payments", partitions=4)
+    until("the later one", lambda: shares() == ranges("eu.orders", "eu.payments"))
 
 
 def a_transactional_producer_is_told_at_once():

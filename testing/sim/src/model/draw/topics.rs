@@ -33,6 +33,14 @@ impl Sequence {
             segment_age: self.maybe_seconds(odds, &[1, 3_600]),
             tombstone_grace: self.maybe_seconds(odds, &[0, 2, 3_600]),
             drop_settled: self.maybe(odds, &[true, false]),
+            expire_compacted: self.maybe(odds, &[true, false]),
+            compaction_delay: self.maybe_seconds(2 * odds, &[0, 2, 3_600]),
+            compaction_deadline: self.maybe_seconds(2 * odds, &[0, 3_600]),
+            dirty_percent: self.maybe(2 * odds, &[0, 50, 100]),
+            append_time: self.maybe(2 * odds, &[true, false]),
+            max_timestamp_age: self.maybe_seconds(2 * odds, &[0, 5]),
+            max_timestamp_lead: self.maybe_seconds(2 * odds, &[0, 5]),
+            max_message_bytes: self.maybe(2 * odds, &[2_000, 8 << 20]),
         }
     }
 

@@ -120,7 +120,8 @@ impl Topic {
         if log.entries.keys().all(|offset| !self.is_held((partition, *offset))) {
             ensure!(self.settings.age_limit().is_none_or(|limit| limit.as_secs() > 5), "retention does not remove it");
             let replaced = log.read(.., None).find(|(offset, entry)| log.is_replaced(*offset, entry));
-            ensure!(!self.settings.compact || replaced.is_none(), "compaction does not remove {replaced:?}");
+            let waits = self.settings.compaction_delay.as_secs() > 5 || self.settings.dirty_percent > 50;
+            ensure!(!self.settings.compact || waits || replaced.is_none(), "compaction does not remove {replaced:?}");
         }
         Ok(())
     }

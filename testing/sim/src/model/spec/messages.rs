@@ -8,20 +8,35 @@ use tidelog_proto::access::Right;
 use tidelog_proto::routing::partition_for;
 use tidelog_proto::wire::v1;
 use tidelog_proto::wire::v1::fetch_request::From;
-use tidelog_proto::{ErrorCode, Message, Offset, Position, StoredMessage, Timestamp};
+use tidelog_proto::{ErrorCode, Message, Offset, Position, StoredMessage, Timestamp, TopicSettings};
 
 use super::{Answer, Log, Model, Topic, accepted, refuse_if, same};
 
 const ID_WINDOW: Duration = Duration::from_secs(300);
 const PRODUCER_WINDOW: Duration = Duration::from_secs(7 * 86_400);
 
+impl Topic {
+    fn check_bounds(&self, messages: &[Message], now: Timestamp) -> Result<()> {
+        let TopicSettings { max_message_bytes, append_time, max_timestamp_age, max_timestamp_lead, .. } = self.settings;
+        refuse_if(messages.iter().any(|it| it.size_bytes() as u64 > max_message_bytes), ErrorCode::TooLarge)?;
+        let exceeds = |by: Duration, most: Duration| !append_time && !most.is_zero() && by > most;
+        let is_off = |time: Timestamp| {
+            exceeds(now.since(time), max_timestamp_age) || exceeds(time.since(now), max_timestamp_lead)
+        };
+        refuse_if(messages.iter().filter_map(|message| message.timestamp).any(is_off), ErrorCode::InvalidTimestamp)
+    }
+}
+
 impl Model {
     pub(crate) fn publish(&mut self, request: &v1::PublishRequest, answer: &Answer<v1::PublishResponse>) -> Result<()> {
         self.require(Right::Produce, &request.topic)?;
         let (now, id_clock, topic) = (self.now, self.id_clock(), self.topic(&request.topic)?);
-        let messages = request.messages.iter().map(|sent| as_stored(sent, now)).collect::<Result<Vec<_>>>()?;
+        let mut messages = request.messages.iter().map(|sent| as_stored(sent, now)).collect::<Result<Vec<_>>>()?;
         let mut routes = Vec::new();
         for (sent, message) in request.messages.iter().zip(&messages) {
+            if request.producer.is_none() {
+                topic.check_bounds(std::slice::from_ref(message), now)?;
+            }
             refuse_if(topic.settings.compact && message.key.is_none(), ErrorCode::InvalidArgument)?;
             sent.partition.map(|partition| topic.log(partition)).transpose()?;
             routes.push(sent.partition.or(partition_for(message, topic.settings.partitions)));
@@ -40,7 +55,9 @@ impl Model {
                 return same("the offsets of a resent batch", Vec::from_iter(offsets), first_time.collect());
             }
             refuse_if(sequence != last + count && !starts_anew, ErrorCode::OutOfOrderSequence)?;
+            topic.check_bounds(&messages, now)?;
         }
+        messages.iter_mut().filter(|_| topic.settings.append_time).for_each(|message| message.timestamp = Some(now));
 
         // The messages that have no route go together, to a partition of the product's choice.
         let batches = |spare| {

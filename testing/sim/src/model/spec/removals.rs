@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use tidelog_proto::routing::partition_for;
+
 use super::{Entry, Log, Model, Place, Topic};
 use crate::model::snapshot::{Returned, Snapshot};
 
@@ -151,8 +153,22 @@ impl Topic {
     fn may_compact(&self, place: Place, entry: &Entry, seen: &Snapshot) -> bool {
         let is_past_grace =
             entry.message.body.is_none() && entry.stored_at_uptime + self.settings.tombstone_grace <= seen.uptime;
-        let may_go = is_past_grace || self.logs[place.0 as usize].is_replaced(place.1, entry);
-        self.settings.compact && entry.message.key.is_some() && may_go && !self.is_held(place)
+        let is_ripe = entry.stored_at_uptime + self.settings.compaction_delay <= seen.uptime;
+        let may_go = (is_past_grace && !self.shadows_a_value(place, entry))
+            || self.logs[place.0 as usize].is_replaced(place.1, entry);
+        self.settings.compact && entry.message.key.is_some() && is_ripe && may_go && !self.is_held(place)
+    }
+
+    /// Whether a growth has left a value of its key behind in another partition, which would come back without it.
+    fn shadows_a_value(&self, (partition, _): Place, tombstone: &Entry) -> bool {
+        let others = self.numbered_logs().filter(|(number, _)| *number != partition);
+        others.flat_map(|(number, log)| log.read(.., None).map(move |(_, entry)| (number, entry))).any(
+            |(number, it)| {
+                let was_routed =
+                    partition_for(&it.message, it.partitions) == Some(number) && it.partitions < tombstone.partitions;
+                was_routed && it.message.key == tombstone.message.key && it.message.body.is_some()
+            },
+        )
     }
 }
 

@@ -43,11 +43,6 @@ impl Model {
         let (before, after) =
             (topic.settings, topic.settings.changed(request.settings.unwrap_or_default().try_into()?)?.in_effect());
         refuse_if(u64::from(after.replicas) > bookies, ErrorCode::NotEnoughBookies)?;
-        // A tombstone would miss the partition that its key had before a growth.
-        if after.compact && !before.compact {
-            let mut entries = topic.logs.iter().flat_map(|log| log.entries.values());
-            refuse_if(entries.any(|entry| entry.partitions < before.partitions), ErrorCode::Conflict)?;
-        }
         let described = accepted(answer)?.topic.as_ref();
         same("the settings", described.and_then(|topic| topic.settings), Some(after.into()))?;
         topic.settings = after;
@@ -128,7 +123,7 @@ impl Model {
     ) -> Result<()> {
         self.require(Right::Admin, topic)?;
         let (settings, log) = (self.topic(topic)?.settings, self.topic(topic)?.log(partition)?);
-        refuse_if(settings.compact, ErrorCode::Conflict)?;
+        refuse_if(!settings.expires(), ErrorCode::Conflict)?;
         refuse_if(before > log.end, ErrorCode::OffsetOutOfRange)?;
         ensure!(*accepted(answer)? >= before.max(log.start), "the partition starts at {answer:?}");
         self.move_start(topic, partition, before);

@@ -59,6 +59,8 @@ pub(super) struct Join {
     pub(super) identity: Identity,
     pub(super) protocol_type: String,
     pub(super) seat: Seat,
+    /// Whether it can be told that it leads, and is not to assign.
+    pub(super) may_skip_assigning: bool,
 }
 
 /// A member's place in a generation.
@@ -68,8 +70,11 @@ pub(super) struct Joined {
     pub(super) generation: i32,
     pub(super) protocol: String,
     pub(super) leader: MemberId,
-    /// Each member's id, instance and subscription. Only the leader is told.
-    pub(super) members: Vec<(MemberId, String, Bytes)>,
+    pub(super) leaders_client: String,
+    /// Only the leader is told.
+    pub(super) members: Vec<(MemberId, Seat)>,
+    /// For a leader: the assignments stand.
+    pub(super) skips_assigning: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -154,8 +159,11 @@ impl Classic {
         self.protocol_type = join.protocol_type;
         self.members.insert(id, Member { seat, expires_at, waiting: None });
         if needs_no_round {
-            // A restarted leader that was told so would work out an assignment that nobody is going to get.
-            let joined = self.joined(id, former_leader);
+            // A restarted leader has to know that it leads, or nobody watches the topics for new partitions. But one that
+            // cannot skip assigning would work out an assignment that nobody is going to get.
+            let skips_assigning = join.may_skip_assigning && predecessor.is_some() && self.leader == id;
+            let joined =
+                Joined { skips_assigning, ..self.joined(id, if skips_assigning { id } else { former_leader }) };
             return self.reply(answer, Ok(joined));
         }
 
@@ -412,10 +420,11 @@ impl Classic {
     }
 
     fn joined(&self, id: MemberId, leader: MemberId) -> Joined {
-        let members = self.members.iter().filter(|_| id == leader).map(|(id, Member { seat, .. })| {
-            (*id, seat.instance.clone(), seat.subscription(&self.protocol).cloned().unwrap_or_default())
-        });
-        Joined { id, generation: self.generation, protocol: self.protocol.clone(), leader, members: members.collect() }
+        let members =
+            self.members.iter().filter(|_| id == leader).map(|(id, member)| (*id, member.seat.clone())).collect();
+        let leaders_client = self.members.get(&leader).map(|leader| leader.seat.client.clone()).unwrap_or_default();
+        let (generation, protocol) = (self.generation, self.protocol.clone());
+        Joined { id, generation, protocol, leader, leaders_client, members, skips_assigning: false }
     }
 
     fn round_deadline(&self, now: Instant) -> Instant {

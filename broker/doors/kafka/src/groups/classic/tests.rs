@@ -64,7 +64,8 @@ impl Driver {
     }
 
     fn join(&mut self, identity: Identity, seat: Seat) -> Pending<Joined> {
-        let join = Join { identity, protocol_type: consumer::PROTOCOL_TYPE.to_owned(), seat };
+        let join =
+            Join { identity, protocol_type: consumer::PROTOCOL_TYPE.to_owned(), seat, may_skip_assigning: false };
         self.ask(|group, answer, now| group.handle_join(join, answer, now))
     }
 

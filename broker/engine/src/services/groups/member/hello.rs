@@ -8,7 +8,9 @@ use tidelog_metadata::{Attachment, GroupCommand, MetadataError, Offsets, Terms};
 use tidelog_proto::units::duration_within;
 use tidelog_proto::wire::v1;
 use tidelog_proto::wire::v1::join_request::Request;
-use tidelog_proto::{Error, FetchLimits, GroupId, MemberId, Result, check_name, duration_from_wire, limits};
+use tidelog_proto::{
+    Error, FetchLimits, GroupId, MemberId, Result, check_group_name, check_name, duration_from_wire, limits,
+};
 use tokio::time::timeout;
 
 use super::Requests;
@@ -31,7 +33,7 @@ impl Groups {
         };
         caller.admit(rules::COMMIT.on(&hello.group)).await?;
         hello.topics.iter().try_for_each(|topic| caller.require(rules::COMMIT_IN_TOPIC.on(topic)))?;
-        check_name("group", &hello.group)?;
+        check_group_name(&hello.group)?;
         let max_messages = if hello.max_messages == 0 { DEFAULT_MESSAGES } else { hello.max_messages as usize };
         let page = FetchLimits { max_messages, ..FetchLimits::default() }.checked()?;
         let attachment = Attachment { broker: self.router.id(), token: self.router.env().random.next_u64() };
@@ -92,7 +94,7 @@ impl Groups {
         let synced = synced.unwrap_or_else(|_| Err(MetadataError::Unavailable("it does not answer".to_owned())));
         let catalog = synced.clone().unwrap_or_else(|_| metadata.catalog());
         let group = catalog.group_named(&hello.group).map(|group| group.id).unwrap_or_default();
-        let Some(found) = catalog.member((group, member)) else {
+        let Some(found) = catalog.member((group, member)).filter(|_| !catalog.has_kafka_members(group)) else {
             synced?;
             return Err(lost(&catalog, group, &hello.instance));
         };
@@ -119,6 +121,7 @@ fn terms(hello: &v1::Hello) -> Result<Terms> {
         duration_within(name, given.map_or(Ok(default), |given| duration_from_wire(name, given))?, range)
     };
     Ok(Terms {
+        kafka: None,
         instance: hello.instance.clone(),
         label: hello.label.clone(),
         topics: BTreeSet::new(),

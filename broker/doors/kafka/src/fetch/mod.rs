@@ -2,21 +2,29 @@
 //!
 //! A fetch holds memory only from reading to sending. One that has to wait lets go of what it has read.
 
+mod session;
+
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use futures::StreamExt;
 use futures::future::join_all;
 use futures::stream::FuturesUnordered;
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::fetch_response::{FetchableTopicResponse, PartitionData};
+use kafka_protocol::messages::fetch_response::{FetchableTopicResponse, LeaderIdAndEpoch, NodeEndpoint, PartitionData};
 use kafka_protocol::messages::{FetchRequest, FetchResponse};
 use tidelog_broker_engine::access::Use;
 use tidelog_broker_engine::services::reading::Source;
+use tidelog_metadata::Catalog;
 use tidelog_proto::{FetchLimits, Fetched, Offset, Position, limits};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
+use self::session::Asked;
+pub(super) use self::session::Session;
+use super::brokers::with_address;
 use super::memory::Share;
-use super::refusal::{self, Refusal, Refused};
+use super::refusal::{Refusal, Refused};
+use super::view::View;
 use super::{Door, millis};
 
 /// An answer stays under this whatever the client allows, or holds a single batch.
@@ -36,11 +44,18 @@ const READ_TIME: Duration = Duration::from_secs(1);
 /// A fetch that waits for `min_bytes` reads all anew each time, and so does that this often at most.
 const LOOKS: u32 = 8;
 
+/// kafka-python 2.0 sends no later version than the one before, and would show a marker as a message. Its position then stays
+/// before offsets without messages until a message follows them.
+const FIRST_WITH_MARKERS: i16 = 5;
+
+const READ_COMMITTED: i8 = 1;
+
 /// One partition of a request.
 struct Wanted {
     source: Refused<Source>,
     offset: Offset,
     max_bytes: usize,
+    leader_epoch: i32,
 }
 
 /// What one pass over a request's partitions has found.
@@ -53,31 +68,51 @@ struct Reading {
     is_full: bool,
 }
 
-pub(super) async fn fetch(door: &Door, request: FetchRequest) -> (FetchResponse, Share) {
-    // No session is ever granted, so clients name all their partitions each time.
-    if request.session_id != 0 {
-        let refused = FetchResponse::default().with_error_code(ResponseError::FetchSessionIdNotFound.code());
-        return (refused, door.pools.batches.take(0).await);
+pub(super) async fn fetch(
+    door: &Door,
+    request: FetchRequest,
+    version: i16,
+    kept: &mut Option<Session>,
+) -> (FetchResponse, Share) {
+    let fresh_id = || (door.engine.env.random.next_u64() >> 33).max(1) as i32;
+    let mut session = match Session::of(&request, kept, &door.pools.sessions, fresh_id) {
+        Ok(session) => session,
+        Err(error) => {
+            return (FetchResponse::default().with_error_code(error.code()), door.pools.batches.take(0).await);
+        }
+    };
+    let (wanted, marks_gaps) = (resolve(door, &session.partitions).await, version >= FIRST_WITH_MARKERS);
+    let (reading, share) = read(door, &request, &wanted, marks_gaps).await;
+    let view = door.view(Use::Read);
+    let answers =
+        wanted.iter().zip(reading.partitions).map(|(it, fetched)| it.answer(&view.catalog, fetched, marks_gaps));
+    let response = respond(&view, &mut session, answers, request.isolation_level == READ_COMMITTED);
+    if session.id != 0 {
+        *kept = Some(session);
     }
+    (response, share)
+}
+
+async fn read(door: &Door, request: &FetchRequest, wanted: &[Wanted], marks_gaps: bool) -> (Reading, Share) {
     let wait = millis(request.max_wait_ms).min(LONGEST_WAIT);
-    let (deadline, wanted) = (Instant::now() + wait, resolve(door, &request).await);
+    let deadline = Instant::now() + wait;
     let max_bytes = size(request.max_bytes).min(wanted.iter().map(|wanted| wanted.max_bytes).sum());
     let mut memory_bytes = max_bytes;
     loop {
         let mut share = door.pools.batches.take(memory_bytes).await;
-        let reading = Reading::of(&wanted, max_bytes).await;
-        if !reading.is_enough(&wanted, request.min_bytes) && Instant::now() < deadline {
+        let reading = Reading::of(wanted, max_bytes).await;
+        if !reading.is_enough(wanted, request.min_bytes, marks_gaps) && Instant::now() < deadline {
             let (ends, has_some) = (reading.ends(), reading.size_bytes > 0);
             drop((reading, share));
             if has_some {
                 sleep_until(deadline.min(Instant::now() + wait / LOOKS)).await;
             }
-            drop(timeout_at(deadline, any_growth(&wanted, ends)).await);
+            drop(timeout_at(deadline, any_growth(wanted, ends)).await);
             continue;
         }
         memory_bytes = reading.size_bytes + wanted.len() * PARTITION_BYTES;
         if share.resize(memory_bytes) {
-            return (respond(door, request, &wanted, reading), share);
+            return (reading, share);
         }
         memory_bytes = memory_bytes.max(max_bytes);
     }
@@ -87,24 +122,22 @@ fn size(asked_bytes: i32) -> usize {
     usize::try_from(asked_bytes).unwrap_or(0).clamp(1, ANSWER_BYTES)
 }
 
-async fn resolve(door: &Door, request: &FetchRequest) -> Vec<Wanted> {
-    let topics = request.topics.iter();
-    let asked: Vec<_> =
-        topics.flat_map(|topic| topic.partitions.iter().map(|asked| (topic.topic.as_str(), asked))).collect();
-    let view = door.view_of(Use::Read, asked.iter().map(|(topic, asked)| (*topic, asked.partition)).collect()).await;
+async fn resolve(door: &Door, asked: &[Asked]) -> Vec<Wanted> {
+    let view = door.view_of(Use::Read, asked.iter().map(|asked| (asked.named(), asked.number)).collect()).await;
     let mut wanted = Vec::with_capacity(asked.len());
-    for (topic, asked) in asked {
-        let source = match asked.fetch_offset {
-            ..0 => Err(Refusal::new(ResponseError::OffsetOutOfRange, "the offset is negative")),
-            _ => {
-                async { Ok(door.services.reading.source(&door.caller, view.target(topic, asked.partition)?).await?) }
-                    .await
-            }
+    for asked in asked {
+        let target = view.target(asked.named(), asked.number, asked.leader_epoch);
+        let leader_epoch = target.as_ref().map_or(-1, |(_, epoch)| *epoch);
+        let source = match target {
+            Ok(_) if asked.offset < 0 => Err(Refusal::new(ResponseError::OffsetOutOfRange, "the offset is negative")),
+            Ok((target, _)) => door.services.reading.source(&door.caller, target).await.map_err(Refusal::from),
+            Err(refusal) => Err(refusal),
         };
         wanted.push(Wanted {
             source,
-            offset: Offset(asked.fetch_offset as u64),
-            max_bytes: size(asked.partition_max_bytes),
+            offset: Offset(asked.offset as u64),
+            max_bytes: size(asked.max_bytes),
+            leader_epoch,
         });
     }
     wanted
@@ -146,11 +179,11 @@ impl Reading {
     }
 
     /// Waiting is for a consumer that has too little, and has been told all that there is to tell.
-    fn is_enough(&self, wanted: &[Wanted], min_bytes: i32) -> bool {
+    fn is_enough(&self, wanted: &[Wanted], min_bytes: i32, marks_gaps: bool) -> bool {
         let has_news = |(fetched, wanted): (&Refused<Fetched>, &Wanted)| {
-            fetched
-                .as_ref()
-                .map_or(true, |fetched| fetched.offset > wanted.offset || fetched.next_offset() < fetched.end)
+            fetched.as_ref().map_or(true, |fetched| {
+                (marks_gaps && fetched.offset > wanted.offset) || fetched.next_offset() < fetched.end
+            })
         };
         self.size_bytes as i64 >= min_bytes.into() || self.partitions.iter().zip(wanted).any(has_news)
     }
@@ -170,6 +203,27 @@ impl Wanted {
         }
         Ok(source.fetch(Position::Offset(self.offset), FetchLimits { max_bytes, ..FetchLimits::default() }).await?)
     }
+
+    fn answer(&self, catalog: &Catalog, fetched: Refused<Fetched>, marks_gaps: bool) -> PartitionData {
+        let mut fetched = match fetched {
+            Ok(fetched) => fetched,
+            Err(refusal) => {
+                return PartitionData::default()
+                    .with_error_code(refusal.in_a_fetch().error.code())
+                    .with_high_watermark(-1);
+            }
+        };
+        if marks_gaps {
+            fetched.mark_gap(self.offset);
+        }
+        let record = self.source.as_ref().ok().and_then(|source| catalog.partition(source.partition_id()));
+        PartitionData::default()
+            .with_log_start_offset(record.map_or(-1, |record| record.start.0 as i64))
+            .with_high_watermark(fetched.end.0 as i64)
+            // There are no transactions, so all that is confirmed is stable.
+            .with_last_stable_offset(fetched.end.0 as i64)
+            .with_records(Some(fetched.to_kafka(self.leader_epoch).freeze()))
+    }
 }
 
 /// Completes once a partition has grown past its end, or cannot be read here any longer.
@@ -184,24 +238,38 @@ async fn any_growth(wanted: &[Wanted], ends: Vec<Offset>) {
     }
 }
 
-fn respond(door: &Door, request: FetchRequest, wanted: &[Wanted], reading: Reading) -> FetchResponse {
-    let (catalog, mut read) = (door.services.catalogs.current(), wanted.iter().zip(reading.partitions));
-    let topics = request.topics.into_iter().map(|topic| {
-        let partitions = topic.partitions.iter().zip(&mut read).map(|(asked, (wanted, fetched))| {
-            let record = wanted.source.as_ref().ok().and_then(|source| catalog.partition(source.partition_id()));
-            let end = fetched.as_ref().map_or(-1, |fetched| fetched.end.0 as i64);
-            PartitionData::default()
-                .with_partition_index(asked.partition)
-                .with_error_code(refusal::code(&fetched))
-                .with_log_start_offset(record.map_or(-1, |record| record.start.0 as i64))
-                .with_high_watermark(end)
-                // There are no transactions, so all that is confirmed is stable.
-                .with_last_stable_offset(end)
-                .with_records(Some(fetched.map(|fetched| fetched.to_kafka(wanted.offset).freeze()).unwrap_or_default()))
-        });
-        FetchableTopicResponse::default().with_partitions(partitions.collect()).with_topic(topic.topic)
-    });
-    FetchResponse::default().with_responses(topics.collect())
+/// A partition that has had its turn is read last next time. Without a session, clients see to that.
+fn respond(
+    view: &View,
+    session: &mut Session,
+    answers: impl Iterator<Item = PartitionData>,
+    reads_committed: bool,
+) -> FetchResponse {
+    let (mut topics, mut endpoints, mut served) = (Vec::<FetchableTopicResponse>::new(), BTreeMap::new(), Vec::new());
+    for (mut asked, mut answer) in std::mem::take(&mut session.partitions).into_iter().zip(answers) {
+        let turn = if session::has_batches(&answer) { &mut served } else { &mut session.partitions };
+        let is_elsewhere = [ResponseError::NotLeaderOrFollower, ResponseError::FencedLeaderEpoch].map(|it| it.code());
+        if is_elsewhere.contains(&answer.error_code)
+            && let Some((leader, epoch)) = view.better_leader(asked.named(), asked.number, asked.leader_epoch)
+        {
+            answer.current_leader =
+                LeaderIdAndEpoch::default().with_leader_id(leader.id.into()).with_leader_epoch(epoch);
+            endpoints.insert(leader.id, with_address!(NodeEndpoint::default().with_node_id(leader.id.into()), leader));
+        }
+        if asked.is_news(&answer) {
+            let (name, id) = asked.topic.clone();
+            let mut topic = topics
+                .pop_if(|last| (&last.topic, last.topic_id) == (&name, id))
+                .unwrap_or_else(|| FetchableTopicResponse::default().with_topic(name).with_topic_id(id));
+            let aborted = (reads_committed && answer.error_code == 0).then(Vec::new);
+            topic.partitions.push(answer.with_partition_index(asked.number).with_aborted_transactions(aborted));
+            topics.push(topic);
+        }
+        turn.push(asked);
+    }
+    session.partitions.append(&mut served);
+    let response = FetchResponse::default().with_session_id(session.id).with_responses(topics);
+    response.with_node_endpoints(endpoints.into_values().collect())
 }
 
 #[cfg(test)]

@@ -1,0 +1,100 @@
+//! A real Kafka as the judge: both get the same seeded requests, valid and not, and their answers are compared field by field.
+//!
+//! A step draws its requests from dice that are alike on both sides, and fills in what each has chosen for itself, such as
+//! topic ids. `JUDGE_SEEDS=0..50` runs more.
+
+mod differences;
+mod fields;
+mod groups;
+mod messages;
+mod side;
+mod topics;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::TcpStream;
+use std::process::Command;
+
+use self::differences::{DIFFERENCES, excuse};
+use self::side::{Side, Step};
+use super::wire::Wire;
+use crate::harness::{Cluster, Process, in_repository, wait_for};
+
+const STEPS: usize = 250;
+
+/// Kafka is not to delete, compact or assign in the background, at times of its own.
+const KAFKA_SETTINGS: [&str; 5] = [
+    "auto.create.topics.enable=true",
+    "log.initial.task.delay.ms=3600000",
+    "log.cleaner.backoff.ms=3600000",
+    "group.consumer.assignment.interval.ms=0",
+    "group.consumer.assignor.offload.enable=false",
+];
+
+/// Each step, and how often it is drawn.
+const DRAWS: [(Step, usize); 17] = [
+    (topics::create, 6),
+    (topics::delete, 1),
+    (topics::grow, 1),
+    (topics::alter, 4),
+    (topics::describe, 3),
+    (topics::describe_settings, 2),
+    (topics::describe_cluster, 1),
+    (messages::produce, 12),
+    (messages::fetch, 5),
+    (messages::fetch_in_a_session, 2),
+    (messages::list_offsets, 5),
+    (messages::delete_records, 1),
+    (messages::describe_partition, 2),
+    (groups::commit_as_nobody, 3),
+    (groups::inspect, 3),
+    (groups::live_by_the_classic_protocol, 1),
+    (groups::live_by_the_consumer_protocol, 1),
+];
+
+fn start_kafka(cluster: &Cluster) -> (Process, Wire) {
+    let (sandbox, [address, controller]) = (&cluster.sandbox, [(); 2].map(|()| cluster.sandbox.address()));
+    let ports = [&address, &controller].map(|address| address.rsplit_once(':').unwrap().1);
+    let mut command = Command::new(in_repository("testing/kafka/broker"));
+    let mut kafka =
+        Process::start(command.arg(sandbox.path("kafka")).arg(sandbox.host()).args(ports).args(KAFKA_SETTINGS));
+    let stream = wait_for("Kafka to listen", || {
+        assert!(kafka.is_running(), "{}", kafka.stderr());
+        TcpStream::connect(&address).ok()
+    });
+    (kafka, Wire::over(stream))
+}
+
+#[test]
+fn tidelog_answers_as_kafka_does_but_for_the_known_differences() {
+    let cluster = Cluster::dev();
+    let (_kafka, wire) = start_kafka(&cluster);
+    let mut sides = [Side::new(wire), Side::new(Wire::to(cluster.broker()))];
+    let seeds = std::env::var("JUDGE_SEEDS").unwrap_or("0..4".to_owned());
+    let [first, end] = <[_; 2]>::from(seeds.split_once("..").unwrap()).map(|seed| seed.parse().unwrap());
+    let steps = Vec::from_iter(DRAWS.iter().flat_map(|(step, odds)| std::iter::repeat_n(*step, *odds)));
+
+    let (mut unknown, mut known) = (BTreeMap::new(), BTreeSet::new());
+    for (seed, number) in (first..end).flat_map(|seed| (0..STEPS).map(move |number| (seed, number))) {
+        let [by_kafka, by_tidelog] = sides.each_mut().map(|side| side.play(seed, number, &steps));
+        for (kafka, tidelog) in by_kafka.iter().zip(&by_tidelog) {
+            for found in fields::compare(&kafka.fields, &tidelog.fields) {
+                match excuse(&found) {
+                    Some(difference) => drop(known.insert(difference.what)),
+                    None => drop(
+                        unknown
+                            .entry(found.kind())
+                            .or_insert(format!("seed {seed}, step {number}: {found:?}\n    {:.900}", kafka.request)),
+                    ),
+                }
+            }
+        }
+    }
+    assert!(
+        unknown.is_empty(),
+        "{} kinds of difference:\n{}",
+        unknown.len(),
+        Vec::from_iter(unknown.into_values()).join("\n")
+    );
+    let outdated = Vec::from_iter(DIFFERENCES.iter().map(|it| it.what).filter(|what| !known.contains(what)));
+    assert!(outdated.is_empty(), "these were not seen: {outdated:?}");
+}
