@@ -214,8 +214,24 @@ impl Batch {
     /// The same messages, all dated `now`. The records stay as they are, so nothing is decompressed.
     #[must_use]
     pub fn appended_at(self, now: Timestamp) -> Self {
-        let (attributes, producer) = (self.attributes() | APPEND_TIME, self.producer());
-        let mut bytes = BytesMut::from(self.0);
+        let attributes = self.attributes() | APPEND_TIME;
+        self.redated(now, attributes)
+    }
+
+    /// Whether none of its messages has a timestamp, which Kafka writes as -1.
+    pub fn is_undated(&self) -> bool {
+        [BASE_TIMESTAMP_AT, MAX_TIMESTAMP_AT].iter().all(|position| self.at(*position).get_i64() == -1)
+    }
+
+    /// An undated batch, as if its producer had dated it `now`.
+    #[must_use]
+    pub fn dated(self, now: Timestamp) -> Self {
+        let attributes = self.attributes();
+        self.redated(now, attributes)
+    }
+
+    fn redated(self, now: Timestamp, attributes: u16) -> Self {
+        let (producer, mut bytes) = (self.producer(), BytesMut::from(self.0));
         (&mut bytes[ATTRIBUTES_AT..]).put_u16(attributes);
         for position in [BASE_TIMESTAMP_AT, MAX_TIMESTAMP_AT] {
             (&mut bytes[position..]).put_i64(now.0);

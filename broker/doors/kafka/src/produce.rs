@@ -137,6 +137,7 @@ impl Publisher {
     ) -> Refused<Offered> {
         let (partition, acks) = (view.partition(topic, number)?, acks.clone()?);
         let batch = Batch::parse(records).map_err(|error| Refusal::new(ResponseError::CorruptMessage, error))?;
+        let batch = if batch.is_undated() { batch.dated(door.engine.env.clock.now().into()) } else { batch };
         let (follows, is_repeated) =
             batch.producer().map_or((false, false), |stamp| self.note(partition.id, stamp, &batch));
         // A producer that reads no answers cannot be sent elsewhere, so its batch is forwarded.

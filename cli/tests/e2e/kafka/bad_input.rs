@@ -12,10 +12,11 @@ use super::messages;
 use super::wire::{Wire, batch, fetching, frame, one_message, outcome, publishing};
 use crate::harness::Cluster;
 
-/// Where a batch has its checksum, its attributes, its last offset delta and its count.
+/// Where a batch has its checksum, its attributes, its last offset delta, its two timestamps and its count.
 const CHECKSUM_AT: usize = 17;
 const ATTRIBUTES_AT: usize = 21;
 const LAST_DELTA_AT: usize = 23;
+const TIMESTAMPS_AT: usize = 27;
 const COUNT_AT: usize = 57;
 
 /// A batch as a faulty producer would make it: wrong, under a checksum that matches.
@@ -98,6 +99,15 @@ fn a_bad_batch_is_refused_by_name_and_nothing_of_it_is_stored() {
     }
     assert!(cluster.broker().process().peak_memory_bytes() < idle_bytes + (256 << 20));
     assert_eq!(wire.publish("orders", sound()), (0, 0));
+}
+
+#[test]
+fn a_batch_without_timestamps_is_dated_on_arrival() {
+    let cluster = Cluster::dev();
+    cluster.create_topic("orders", "{}");
+    let undated = forged(one_message("paid"), &[(TIMESTAMPS_AT, &[0xff; 16])]);
+    assert_eq!(Wire::to(cluster.broker()).publish("orders", undated), (0, 0));
+    assert!(messages(&cluster, "orders", 0)[0]["timestamp"].as_str() > Some("2026"));
 }
 
 #[test]
