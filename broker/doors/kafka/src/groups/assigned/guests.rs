@@ -64,7 +64,7 @@ pub(in crate::groups) async fn convert(door: &Door, name: &str, token: u64) -> R
     for (id, seat) in &roster.seats {
         let unfit = || Refusal::new(ResponseError::GroupIdNotFound, "");
         let (terms, _) = terms(&catalog, *id, &roster.protocol_type, &roster.protocol, seat).ok_or_else(unfit)?;
-        converted.insert(*id, Terms { topics: subscription::topics(&door.caller, &catalog, &terms)?, ..terms });
+        converted.insert(*id, Terms { topics: subscription::topics(door, &catalog, &terms).await?, ..terms });
     }
     let converted = promptly(door.services.groups.convert_roster(group, token, converted)).await;
     converted.map_err(|error| Refusal { error: ResponseError::CoordinatorLoadInProgress, ..unless_final(error) })

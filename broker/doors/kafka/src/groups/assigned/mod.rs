@@ -149,7 +149,7 @@ impl<'a> Visit<'a> {
             if self.state.resolved_through != newest_topic
                 || known.as_ref().is_none_or(|it| it.terms.kafka != terms.kafka)
             {
-                terms.topics = subscription::topics(&self.door.caller, &catalog, &terms)?;
+                terms.topics = subscription::topics(self.door, &catalog, &terms).await?;
             }
             match &known {
                 Some(member) if member.terms == terms && self.state.presence.has(member) => Ok(member.clone()),

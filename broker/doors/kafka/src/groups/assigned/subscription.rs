@@ -1,13 +1,15 @@
 //! The topics that a member's names and pattern stand for.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
 use regex_lite::{Regex, RegexBuilder};
-use tidelog_broker_engine::access::{Caller, rules};
+use tidelog_broker_engine::access::rules;
 use tidelog_metadata::{Catalog, Terms};
 use tidelog_proto::{TopicId, limits};
 
+use crate::Door;
 use crate::refusal::{Refusal, Refused};
 
 /// The most topics that a member may name, and that it may read.
@@ -18,7 +20,7 @@ const PATTERN_BYTES: usize = 4 << 10;
 const COMPILED_BYTES: usize = 128 << 10;
 
 /// A pattern passes over the topics that the caller may not read, as in Kafka. A name does not.
-pub(super) fn topics(caller: &Caller, catalog: &Catalog, terms: &Terms) -> Refused<BTreeSet<TopicId>> {
+pub(super) async fn topics(door: &Door, catalog: &Arc<Catalog>, terms: &Terms) -> Refused<BTreeSet<TopicId>> {
     let Some(kafka) = &terms.kafka else { return Ok(BTreeSet::new()) };
     if kafka.topic_names.len() > TOPICS || kafka.topic_names.iter().any(|name| name.len() > limits::NAME_BYTES) {
         return Err(Refusal::new(
@@ -26,15 +28,20 @@ pub(super) fn topics(caller: &Caller, catalog: &Catalog, terms: &Terms) -> Refus
             format!("a member may name {TOPICS} topics, by valid names"),
         ));
     }
-    kafka.topic_names.iter().try_for_each(|name| caller.require(rules::COMMIT_IN_TOPIC.on(name)))?;
+    kafka.topic_names.iter().try_for_each(|name| door.caller.require(rules::COMMIT_IN_TOPIC.on(name)))?;
     let mut topics: BTreeSet<_> =
         kafka.topic_names.iter().filter_map(|name| Some(catalog.topic_named(name)?.id)).collect();
     if !kafka.pattern.is_empty() {
         let pattern =
             compile(&kafka.pattern).map_err(|why| Refusal::new(ResponseError::InvalidRegularExpression, why))?;
-        let matching = catalog.topics().filter(|topic| pattern.is_match(&topic.name));
-        topics
-            .extend(matching.filter(|topic| caller.may(rules::COMMIT_IN_TOPIC.on(&topic.name))).map(|topic| topic.id));
+        let (catalog, caller) = (catalog.clone(), door.caller.clone());
+        let search = move || {
+            let matching = catalog.topics().filter(|topic| pattern.is_match(&topic.name));
+            Vec::from_iter(
+                matching.filter(|topic| caller.may(rules::COMMIT_IN_TOPIC.on(&topic.name))).map(|topic| topic.id),
+            )
+        };
+        topics.extend(door.engine.env.compute(search).await);
     }
     if topics.len() > TOPICS {
         let why = format!("a member may read {TOPICS} topics, and this one's pattern matches {}", topics.len());
