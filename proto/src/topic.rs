@@ -157,7 +157,8 @@ impl TopicSettings {
         if self.fit_format_1() { self.in_format_1().into() } else { self.into() }
     }
 
-    fn in_format_1(self) -> SettingsChange {
+    /// Those that the first release has.
+    pub fn in_format_1(self) -> SettingsChange {
         let SettingsChange { partitions, replicas, retention, retention_bytes, compact, segment_bytes, .. } =
             self.into();
         let SettingsChange { segment_age, tombstone_grace, drop_settled, .. } = self.into();

@@ -287,7 +287,11 @@ fn print_topic(common: &Common, topic: &Topic) -> anyhow::Result<()> {
             cell(partition.messages),
         ]
     });
-    print(facts(summary))?;
+    // The rarer settings, where they are in use.
+    let usual = TopicSettings::default().with(settings.in_format_1())?;
+    print(facts(
+        summary.into_iter().chain(settings.differences(&usual).into_iter().map(|(name, value, _)| (name, value))),
+    ))?;
     print(format_args!(
         "\n{}",
         titled_table(["PARTITION", "OWNER", "EPOCH", "START", "TIERED TO", "END", "MESSAGES"], partitions)
