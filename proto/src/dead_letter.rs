@@ -188,6 +188,12 @@ fn header<T: FromStr>(letter: &Message, name: &str) -> Option<T> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn each_group_has_a_topic_of_its_own_whatever_its_name() {
+        let topics = ["a_20b", "a b", "a_ b"].map(|group| group_topic("t", group).unwrap());
+        assert_eq!(topics, ["t.a_20b.group.dlq", "t.a_20b.group-hex.dlq", "t.a_5F_20b.group-hex.dlq"]);
+    }
     use crate::batch::{BatchBuilder, Compression};
     use crate::{Timestamp, limits};
 

@@ -62,3 +62,6 @@ export function total(items, pick) {
   const sum = items.reduce((sum, item) => sum + (pick(item) ?? NaN), 0);
   return Number.isNaN(sum) ? null : sum;
 }
+
+/** A text as one word of a shell's command. */
+export const shellWord = (text) => (/^[\w.-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`);

@@ -2,7 +2,7 @@
 
 import { get, path } from "../../lib/api.js";
 import { h, patch } from "../../lib/dom.js";
-import { age, compact, count, plural, secondsIn, UNKNOWN } from "../../lib/format.js";
+import { age, compact, count, plural, secondsIn, shellWord, UNKNOWN } from "../../lib/format.js";
 import { chart } from "../../ui/chart.js";
 import { badge, bar, button, card, emptyState, link, messageLink, muted, pageHeader, stat } from "../../ui/parts.js";
 import { dataTable, numberColumn } from "../../ui/table.js";
@@ -69,7 +69,7 @@ function memberTable(name) {
     empty: () =>
       emptyState("No members", "The group keeps its offsets, and goes on from them when one joins.", {
         symbol: "groups",
-        command: `tidelog consume TOPIC --group ${name}`,
+        command: `tidelog consume TOPIC --group ${shellWord(name)}`,
       }),
   });
 }

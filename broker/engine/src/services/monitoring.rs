@@ -125,7 +125,7 @@ impl Findings {
 
     fn add(&mut self, labels: &[(&'static str, &str)], values: &[(Gauge, Option<f64>)]) {
         for (gauge, value) in values {
-            let labels = labels.iter().map(|(name, value)| (*name, (*value).to_owned())).collect();
+            let labels = labels.iter().map(|(name, value)| (*name, escaped(value))).collect();
             self.gauges.entry(*gauge).or_default().extend(value.map(|value| (labels, value)));
         }
     }
@@ -200,6 +200,11 @@ impl Findings {
 fn reporter(catalog: &Catalog, name: &str) -> Option<NodeId> {
     let brokers = catalog.nodes(NodeRole::Broker).filter(|broker| broker.up).map(|broker| broker.id);
     brokers.max_by_key(|id| XxHash3_128::oneshot_with_seed(id.0, name.as_bytes()))
+}
+
+/// prometheus-client writes a label's value as it is, and a group's name may have quotes.
+fn escaped(value: &str) -> String {
+    value.replace('\\', r"\\").replace('"', r#"\""#)
 }
 
 fn count(count: u64) -> Option<f64> {

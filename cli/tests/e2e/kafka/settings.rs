@@ -6,7 +6,7 @@ use kafka_protocol::messages::{CreateTopicsRequest, MetadataRequest};
 use serde_json::json;
 
 use super::wire::{Wire, in_sequence, one_message, publishing, text};
-use super::{consume, messages, produce};
+use super::{consume, kcat, messages, produce};
 use crate::harness::{Cluster, run, wait_until};
 
 fn create(cluster: &Cluster, replicas: i16, configs: &[(&str, &str)]) {
@@ -93,4 +93,17 @@ fn an_idempotent_producer_goes_on_in_a_topic_that_is_created_again() {
         [1, 2, 1, 2].map(|sequence| wire.publish("orders", in_sequence(sequence))),
         [(6, -1), (6, -1), (0, 0), (0, 1)]
     );
+}
+
+#[test]
+fn a_groups_name_stays_text_at_every_door() {
+    let (cluster, name) = (Cluster::dev(), r#"eu/"a\b", @c: d?"#);
+    create(&cluster, 1, &[]);
+    produce(&cluster, "-t orders", "paid\n");
+    run(kcat(&cluster, "-e -q -X auto.offset.reset=earliest -G").args([name, "orders"])).success();
+    let described = cluster.broker().get("/v1/groups/eu%2F%22a%5Cb%22%2C%20%40c%3A%20d%3F").json(200);
+    assert_eq!((&described["name"], &described["partitions"][0]["committed"]), (&json!(name), &json!(1)));
+    let series = r#"tidelog_group_members{group="eu/\"a\\b\", @c: d?"} "#;
+    wait_until("its gauge", || cluster.broker().get("/metrics").text.contains(series));
+    run(&mut cluster.cli(&["group", "delete", name])).success();
 }

@@ -16,7 +16,7 @@ use crate::model::spec::Membership;
 use crate::model::{Answer, Model, Sequence};
 
 const JOIN: &str = "Groups/Join";
-const NAMES: [&str; 2] = ["g", "x"];
+const NAMES: [&str; 3] = ["g", "x", "eu/g: 1"];
 
 /// A member with unread messages gets some within this time.
 const POLL_PATIENCE: Duration = Duration::from_secs(5);
@@ -34,6 +34,7 @@ impl Sequence {
         let topic = self.any_topic();
         topic
             .strip_suffix(".group.dlq")
+            .or(topic.strip_suffix(".group-hex.dlq"))
             .and_then(|it| it.rsplit_once('.'))
             .map_or(&*topic, |(source, _)| source)
             .to_owned()

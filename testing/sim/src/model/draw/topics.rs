@@ -164,7 +164,7 @@ impl Sequence {
     pub(super) async fn publish(&mut self) -> Result<()> {
         let topic = self.any_topic();
         let settings = self.model.topics.get(&topic).map(|topic| topic.settings).unwrap_or_default();
-        let needs_key = (settings.compact && !self.dice.one_in(20)) || topic.ends_with(".group.dlq");
+        let needs_key = (settings.compact && !self.dice.one_in(20)) || topic.contains(".group");
         let mut messages = Vec::from_iter((0..self.dice.pick(&[1, 1, 2, 3, 6])).map(|_| self.any_message(needs_key)));
         let (partition, mut producer) = (self.any_place(&topic).0, None);
         if !needs_key && self.dice.one_in(6) {
