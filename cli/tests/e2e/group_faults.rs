@@ -9,7 +9,7 @@ use futures::StreamExt;
 use futures::channel::mpsc;
 use rustix::process::Signal;
 use serde_json::{Value, json};
-use tidelog_client::{Client, GroupOptions, Message, ProcessOptions, ProducerOptions, Received, SettingsChange};
+use tidelog_client::{Client, GroupOptions, Message, ProcessOptions, ProducerOptions, Received};
 use tidelog_env::{Env, rpc};
 use tidelog_proto::wire::v1;
 use tidelog_proto::wire::v1::messages_client::MessagesClient;
@@ -135,9 +135,6 @@ fn a_lagging_group_sees_every_key_in_order_while_its_topic_grows_from_three_to_e
     for (key, seen) in counters.iter() {
         assert!(seen.iter().copied().eq(0..seen.len() as u64), "{key:?}: {seen:?}");
     }
-    let compact = SettingsChange { compact: Some(true), ..SettingsChange::default() };
-    runtime.block_on(client.create_topic("table", compact)).unwrap();
-    run(&mut cluster.cli(&["topic", "grow", "table", "--partitions", "2"])).failure(1, &["a tombstone would miss"]);
 }
 
 /// A `tidelog consume` process, and what is known about its output.

@@ -46,7 +46,7 @@ fn rest_commits_and_reads_offsets_unless_a_member_holds_the_partition() {
         (path, json!({}), 400, "invalid_argument"),
         ("/v1/topics/t/partitions/1/offsets/g", json!({"committed": 0}), 404, "partition_not_found"),
         ("/v1/topics/u/partitions/0/offsets/g", json!({"committed": 0}), 404, "topic_not_found"),
-        ("/v1/topics/t/partitions/0/offsets/a%20b", json!({"committed": 0}), 400, "invalid_argument"),
+        ("/v1/topics/t/partitions/0/offsets/a%0Ab", json!({"committed": 0}), 400, "invalid_argument"),
     ];
     for (path, body, status, code) in refusals {
         assert_eq!(broker.put(path, &body).json(status)["error"]["code"], code, "{path} {body}");
