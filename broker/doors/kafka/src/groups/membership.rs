@@ -19,7 +19,9 @@ use tidelog_proto::{MemberId, limits};
 use super::assigned::{self, guests};
 use super::classic::{Caller, Identity, Join};
 use super::coordinator::Ask;
-use super::{check_group, classic_id, consumer, forbidden, is_label, member_id, rebalance_timeout, require};
+use super::{
+    check_group, classic_id, consumer, forbidden, has_native_members, is_label, member_id, rebalance_timeout, require,
+};
 use crate::{Client, Door, millis, text};
 
 /// Clients offer one to four. Electing one costs a pass over all of them for each.
@@ -102,7 +104,7 @@ fn seat(door: &Door, request: &JoinGroupRequest, version: i16, client: &Client) 
     }
     require_topics(door, request.protocols.iter().filter_map(|it| consumer::topics(&it.metadata)).flatten())?;
     let catalog = door.services.catalogs.current();
-    let is_native = |id| !catalog.has_kafka_members(id) && catalog.members_of(id).next().is_some();
+    let is_native = |id| has_native_members(&catalog, id);
     if request.protocol_type.is_empty()
         || catalog.group_named(&request.group_id).is_some_and(|group| is_native(group.id))
     {

@@ -21,7 +21,7 @@ use kafka_protocol::protocol::StrBytes;
 use tidelog_broker_engine::access::rules::Rule;
 use tidelog_broker_engine::access::{Need, Use};
 use tidelog_metadata::Catalog;
-use tidelog_proto::{Error, ErrorCode, MemberId, Release, check_group_name, limits};
+use tidelog_proto::{Error, ErrorCode, GroupId, MemberId, Release, check_group_name, limits};
 use twox_hash::XxHash3_128;
 
 use super::refusal::{Refusal, Refused};
@@ -61,6 +61,11 @@ fn member_id(text: &str) -> MemberId {
 fn classic_id(catalog: &Catalog, client: &str, id: MemberId) -> StrBytes {
     // A broker of the first release knows only the bare form.
     if catalog.format() < Release::FORMAT_2 { text(id) } else { text(format_args!("{client}-{id}")) }
+}
+
+/// Such a group takes no Kafka member, by either protocol.
+fn has_native_members(catalog: &Catalog, group: GroupId) -> bool {
+    !catalog.has_kafka_members(group) && catalog.members_of(group).next().is_some()
 }
 
 /// How long a member may take to give partitions up.

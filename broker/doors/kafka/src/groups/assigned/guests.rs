@@ -14,7 +14,7 @@ use tidelog_metadata::{Catalog, GroupMember, KafkaTerms, Seat, Terms};
 use tidelog_proto::MemberId;
 
 use super::describe::RANGE;
-use super::{Visit, coordinated, find, subscription};
+use super::{Visit, coordinated, find, holder, subscription};
 use crate::Door;
 use crate::groups::classic::{Caller, Identity, Join, Joined};
 use crate::groups::{classic_id, consumer, promptly, unless_final};
@@ -110,8 +110,7 @@ pub(in crate::groups) async fn leave(
     Caller { id, instance }: Caller,
 ) -> Result<(), ResponseError> {
     let catalog = coordinated(door, group)?;
-    let holder = catalog.group_named(group).and_then(|group| catalog.member_as(group.id, &instance));
-    let id = holder.filter(|_| id == MemberId(0)).map_or(id, |holder| holder.key.1);
+    let id = holder(&catalog, group, &instance).filter(|_| id == MemberId(0)).unwrap_or(id);
     let member = find(door, group, (id, &instance), 0).await?;
     Ok(Visit::begin(door, group, id, member.terms.session_timeout).await.leave(&member, false).await?)
 }

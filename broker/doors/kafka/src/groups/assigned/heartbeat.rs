@@ -13,7 +13,9 @@ use tidelog_proto::units::quoted;
 use super::describe::{RANGE, UNIFORM};
 use super::{EAGER_HEARTBEAT_INTERVAL, HEARTBEAT_INTERVAL, SESSION_TIMEOUT, Visit, coordinated, find};
 use crate::groups::coordinator::Ask;
-use crate::groups::{check_group, consumer, is_label, member_id, promptly, rebalance_timeout, require, unless_final};
+use crate::groups::{
+    check_group, consumer, has_native_members, is_label, member_id, promptly, rebalance_timeout, require, unless_final,
+};
 use crate::refusal::{Refusal, Refused};
 use crate::view::{Named, topic_id};
 use crate::{Client, Door, millis, text};
@@ -126,7 +128,7 @@ async fn make_way(door: &Door, name: &str) -> Refused<()> {
             _ => Refusal::new(error, "the group's classic members cannot be taken over just now; try again"),
         });
     }
-    if !catalog.has_kafka_members(group) && catalog.members_of(group).next().is_some() {
+    if has_native_members(&catalog, group) {
         return Err(Refusal::new(
             ResponseError::GroupIdNotFound,
             "the group has native members; stop those, or name another",

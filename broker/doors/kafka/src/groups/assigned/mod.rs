@@ -89,12 +89,16 @@ async fn find(door: &Door, group: &str, (id, instance): (MemberId, &str), epoch:
     if look(&catalog).is_none_or(|member| i64::from(epoch) > member.assignment as i64) {
         catalog = promptly(door.services.catalogs.sync()).await.map_err(unless_final)?;
     }
-    let holder = catalog.group_named(group).and_then(|group| catalog.member_as(group.id, instance));
-    if holder.is_some_and(|holder| holder.key.1 != id) {
+    if holder(&catalog, group, instance).is_some_and(|holder| holder != id) {
         return Err(Refusal::new(ResponseError::FencedInstanceId, "another process has joined with this instance"));
     }
     let unknown = || Refusal::new(ResponseError::UnknownMemberId, "the group has no such member; join again");
     look(&catalog).filter(|member| member.terms.kafka.is_some()).ok_or_else(unknown)
+}
+
+/// The static member that has this instance.
+fn holder(catalog: &Catalog, group: &str, instance: &str) -> Option<MemberId> {
+    Some(catalog.member_as(catalog.group_named(group)?.id, instance)?.key.1)
 }
 
 /// The last catalog seen, if by that this broker is to serve the group.
@@ -170,9 +174,9 @@ impl<'a> Visit<'a> {
         let enrolled = promptly(self.state.presence.enrol(&self.door.caller, self.group, terms, is_joining)).await;
         enrolled.map_err(|error| {
             let catalog = self.door.services.catalogs.current();
-            let holder = catalog.group_named(self.group).and_then(|group| catalog.member_as(group.id, &instance));
+            let holder = holder(&catalog, self.group, &instance);
             match error.code {
-                ErrorCode::Conflict if holder.is_some_and(|it| it.key.1 != self.id) => {
+                ErrorCode::Conflict if holder.is_some_and(|holder| holder != self.id) => {
                     Refusal::new(ResponseError::UnreleasedInstanceId, error)
                 }
                 ErrorCode::Conflict => Refusal::new(ResponseError::GroupMaxSizeReached, error),
