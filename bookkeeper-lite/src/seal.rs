@@ -22,6 +22,7 @@ pub(crate) fn segment_start(log_end: Offset, last: &EntryHeader) -> Offset {
     match last.segment.log {
         LogKind::Queues => Offset(last.contents.first_offset.0.saturating_sub(last.entry.0)),
         LogKind::Messages | LogKind::State => log_end,
+        LogKind::Objects => unreachable!("a carrier is never open"),
     }
 }
 
@@ -36,5 +37,6 @@ pub fn log_end(catalog: &Catalog, partition: &Partition, log: LogKind) -> Offset
         LogKind::Messages => catalog.sealed_end(partition),
         LogKind::State => last_seal(catalog, partition.id, log).map_or(partition.base(), |seal| seal.next_offset),
         LogKind::Queues => last_seal(catalog, partition.id, log).unwrap_or_default().next_offset,
+        LogKind::Objects => unreachable!("no carrier goes on from another"),
     }
 }

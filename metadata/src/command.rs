@@ -54,8 +54,17 @@ pub enum Command {
     /// Deletes a partition's messages before `start`, which must be confirmed. Done if it starts there or later.
     MoveStart { partition: PartitionId, start: Offset },
     /// Puts a verified object in the place of the message segments from `first` to `last`, if the claim on them still
-    /// holds. It takes the number `last`. This ends the claim, unless that is for a compaction.
-    StoreObject { claim: ClaimId, partition: PartitionId, first: u64, last: u64, seal: Seal, object: Object },
+    /// holds. It takes the number `last`. This ends the claim, unless that is for a compaction. An object on bookies
+    /// comes with its `carrier`, which a majority has flushed.
+    StoreObject {
+        claim: ClaimId,
+        partition: PartitionId,
+        first: u64,
+        last: u64,
+        seal: Seal,
+        object: Object,
+        carrier: Option<Segment>,
+    },
     /// Offers the catalog a manifest's oldest segments, and ends the claim on it. Done if that has ended.
     Recall { claim: ClaimId, recalled: Recalled },
     /// Ends a claim: a compaction that has come as far as this offset, or any that has failed for this reason.

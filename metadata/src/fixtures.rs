@@ -209,6 +209,7 @@ fn segments() -> Vec<Change> {
         level: 1,
         oldest_tombstone: Some(TIME),
         manifest: None,
+        carrier: None,
     };
     let segment = |log, ensemble, seal, object| {
         let id = SegmentId { partition: PARTITION, log, number: 5 };
@@ -233,7 +234,15 @@ fn tiering() -> Vec<Change> {
     };
     let claim = |id, work| {
         let id = ClaimId(id);
-        Change::Claim(Claim { id, bookie: BOOKIE, work, partition: PARTITION, segments: 3..=5, granted_at: TIME })
+        Change::Claim(Claim {
+            id,
+            bookie: BOOKIE,
+            work,
+            partition: PARTITION,
+            segments: 3..=5,
+            granted_at: TIME,
+            is_for_bookies: false,
+        })
     };
     vec![Change::Store(store), claim(7, Work::Upload), claim(8, Work::Merge), claim(9, Work::Compact)]
 }
@@ -344,6 +353,7 @@ pub(crate) fn for_size() -> Vec<Change> {
         partition: PARTITION,
         segments: 2..=5,
         granted_at: TIME,
+        is_for_bookies: false,
     };
     let tally = Tally { acked: 1, expired: 2, overflowed: 3, dropped: 4, removed: 5, purged: 6 };
     let mut partition = Partition::new(PARTITION, TOPIC, 0);
@@ -360,10 +370,7 @@ pub(crate) fn for_size() -> Vec<Change> {
 
 #[test]
 fn manifests_commits_and_sleeping_queues_keep_opening() {
-    let mut stored = &include_bytes!("../fixtures/changes-manifests-commits-sleep-v2")[..];
-    for expected in for_size() {
-        assert_eq!(Change::try_from(pb::Change::decode_length_delimited(&mut stored).unwrap()), Ok(expected));
-    }
+    expect_changes(include_bytes!("../fixtures/changes-manifests-commits-sleep-v2"), for_size());
 }
 
 /// What format 2 has added for Kafka 4: more settings, members that the leader assigns to, hosts and leader epochs.
@@ -407,8 +414,33 @@ fn for_kafka_4() -> Vec<Change> {
 
 #[test]
 fn kafka_4s_settings_and_members_keep_opening() {
-    let mut stored = &include_bytes!("../fixtures/changes-kafka-4-v2")[..];
-    for expected in for_kafka_4() {
+    expect_changes(include_bytes!("../fixtures/changes-kafka-4-v2"), for_kafka_4());
+}
+
+/// What format 2 has added for compaction without a store: an object on bookies, its carrier, and their claims.
+fn for_carriers() -> Vec<Change> {
+    let (id, work, partition, segments) = (ClaimId(7), Work::Compact, PARTITION, 2..=5);
+    let claim = Claim { id, bookie: BOOKIE, work, partition, segments, granted_at: TIME, is_for_bookies: true };
+    let carrier = claim.carrier(1);
+    let object = Some(Object { claim: id, size_bytes: 9, carrier: Some(carrier.number), ..Object::default() });
+    let seal = Some(Seal { end: EntryId(1), next_offset: Offset(9), size_bytes: 109, ..Seal::default() });
+    let carrier = Segment { id: carrier, epoch: Epoch(0), ensemble: vec![BOOKIE], seal, sealed_at: None, object: None };
+    vec![
+        Change::Segment(Segment { id: claim.segment(5), ensemble: Vec::new(), object, ..carrier }),
+        Change::Segment(carrier),
+        Change::Claim(Claim { work: Work::Transfer, is_for_bookies: false, ..claim.clone() }),
+        Change::Claim(claim),
+    ]
+}
+
+#[test]
+fn objects_on_bookies_keep_opening() {
+    expect_changes(include_bytes!("../fixtures/changes-carriers-v2"), for_carriers());
+}
+
+/// `stored` has each change after its length.
+fn expect_changes(mut stored: &[u8], expected: Vec<Change>) {
+    for expected in expected {
         assert_eq!(Change::try_from(pb::Change::decode_length_delimited(&mut stored).unwrap()), Ok(expected));
     }
 }

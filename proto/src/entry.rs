@@ -20,7 +20,7 @@
 //! 80  bytes before      u64  the size of the segment's earlier entries
 //! 88  payload length    u32
 //! 92  payload checksum  u32  CRC-32C
-//! 96  grace from        i64  only with its flag, and only in tiered objects
+//! 96  grace from        i64  only with its flag, and only in objects
 //!  …  header checksum   u32  CRC-32C of the header before it
 //! ```
 //!
@@ -60,7 +60,7 @@ pub enum EntryError {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Contents {
     /// The offset of its first message. In a state log, the position in the message log that the entry covers. In a
-    /// queue log, the entry's own number.
+    /// queue log, the entry's own number. In an object log, the position of its bytes in their object.
     pub first_offset: Offset,
     /// The offset after its last message. Equal to `first_offset` if it holds none.
     pub next_offset: Offset,

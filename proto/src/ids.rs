@@ -115,11 +115,16 @@ pub enum LogKind {
     State = 1,
     /// What its subscriptions have delivered and settled.
     Queues = 2,
+    /// The bytes of its objects, where a cluster without a store keeps those on its bookies. Since format 2.
+    Objects = 3,
 }
 
 impl LogKind {
     /// All kinds, in order of number.
-    pub const ALL: [Self; 3] = [Self::Messages, Self::State, Self::Queues];
+    pub const ALL: [Self; 4] = [Self::Messages, Self::State, Self::Queues, Self::Objects];
+
+    /// The kinds that a partition's owner writes. Only their segments are ever open.
+    pub const OWNED: [Self; 3] = [Self::Messages, Self::State, Self::Queues];
 
     /// The kind with this number in stored formats.
     pub fn from_number(number: u32) -> Option<Self> {
@@ -134,7 +139,7 @@ pub struct SegmentId {
     pub partition: PartitionId,
     /// Which of the partition's logs it is part of.
     pub log: LogKind,
-    /// Counts up from 0 within that log and is never reused.
+    /// Rises from 0 within that log and is never reused.
     pub number: u64,
 }
 
@@ -144,6 +149,7 @@ impl fmt::Display for SegmentId {
             LogKind::Messages => "messages",
             LogKind::State => "state",
             LogKind::Queues => "queues",
+            LogKind::Objects => "objects",
         };
         write!(f, "{}/{log}/{}", self.partition, self.number)
     }

@@ -21,7 +21,7 @@ const CATALOG_PAUSE: Duration = Duration::from_millis(50);
 
 const LOSS_CHECK_INTERVAL: Duration = Duration::from_millis(500);
 
-/// Drops what has been deleted or tiered.
+/// Drops what has been deleted or made an object, and the carriers that failed claims have left.
 pub(super) async fn deletions(store: Store, metadata: MetadataClient) {
     let mut catalogs = metadata.watch();
     let (mut seen, mut next_sweep) = (Arc::<Catalog>::default(), Instant::now());
@@ -34,6 +34,10 @@ pub(super) async fn deletions(store: Store, metadata: MetadataClient) {
             match change {
                 Change::SegmentRemoved(id) => segments.push(id),
                 Change::Segment(segment) if segment.object.is_some() => segments.push(segment.id),
+                Change::ClaimRemoved(id) => {
+                    let ended = seen.claim(id).filter(|claim| claim.is_for_bookies);
+                    segments.extend(ended.into_iter().flat_map(|claim| store.segments_within(claim.carriers())));
+                }
                 Change::Partition(it) if it.id > seen.counters().last_partition => unseen = unseen.saturating_sub(1),
                 Change::PartitionRemoved(_) => partitions_changed = true,
                 _ => {}
@@ -47,9 +51,9 @@ pub(super) async fn deletions(store: Store, metadata: MetadataClient) {
         if partitions_changed || unseen > 0 {
             store.delete_partitions(deleted_partitions(&catalog)).await.ok();
         }
-        let is_tiered = |id| catalog.segment(id).is_some_and(|segment| segment.object.is_some());
+        let is_object = |id| catalog.segment(id).is_some_and(|segment| segment.object.is_some());
         segments.retain(|id| {
-            (is_tiered(*id) || catalog.is_segment_deleted(*id)) && !catalog.is_partition_deleted(id.partition)
+            (is_object(*id) || catalog.is_segment_deleted(*id)) && !catalog.is_partition_deleted(id.partition)
         });
         segments.into_iter().for_each(|id| store.drop_segment(id));
         seen = catalog;

@@ -5,7 +5,7 @@
 //! and the old entries would pass for the new ones.
 
 use tidelog_metadata::{Catalog, MetadataClient};
-use tidelog_proto::{NodeId, SegmentId};
+use tidelog_proto::NodeId;
 
 use super::BookieError;
 use crate::store::Store;
@@ -35,8 +35,7 @@ pub(super) async fn compare(id: NodeId, store: &Store, metadata: &MetadataClient
 
 /// Something that the store knows and an up-to-date catalog does not, which cannot be within one history.
 fn unknown_to(catalog: &Catalog, store: &Store) -> Option<String> {
-    let is_unopened = |id: &SegmentId| catalog.segment(*id).is_none() && !catalog.is_segment_deleted(*id);
-    if let Some(segment) = store.segments().into_iter().find(is_unopened) {
+    if let Some(segment) = store.segments().into_iter().find(|id| !catalog.has_begun(*id)) {
         return Some(format!("holds segment {segment}, which the catalog has never opened"));
     }
     let deleted = store.deleted_partitions();

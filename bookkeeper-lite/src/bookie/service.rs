@@ -79,7 +79,7 @@ impl Service {
         let mut results = vec![i32::from(AppendResult::Damaged); request.appends.len()];
         let verify = |(place, append): (usize, wire::Append)| {
             let owner = if append.has_dead_letters { Source::DeadLetters } else { Source::Owner };
-            let source = append.epoch.map(Epoch).map_or(Source::Recovery, owner);
+            let source = append.epoch.map(Epoch).map_or(Source::Copy, owner);
             Some((place, (Entry::try_from(append.entry?).ok()?, source)))
         };
         let (places, entries): (Vec<_>, Vec<_>) = request.appends.into_iter().enumerate().filter_map(verify).unzip();

@@ -40,7 +40,7 @@ const RECONNECT: Backoff = Backoff::new(Duration::from_millis(10), Duration::fro
 pub(crate) enum Origin {
     /// The partition's owner.
     Owner { epoch: Epoch, has_dead_letters: bool },
-    /// A new owner that copies the end of a segment.
+    /// A new owner that copies the end of a segment, or a bookie that writes a carrier. No fence stops either.
     Copy,
 }
 

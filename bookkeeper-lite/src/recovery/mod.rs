@@ -66,7 +66,7 @@ pub async fn recover(
         bookies.metadata().sync().await?;
     }
     let recovery = Recovery { bookies, epoch, patience: PATIENCE * 2u32.pow(attempt.min(7)) };
-    try_join_all(LogKind::ALL.map(|log| recovery.seal_log(partition, log))).await.map(drop)
+    try_join_all(LogKind::OWNED.map(|log| recovery.seal_log(partition, log))).await.map(drop)
 }
 
 struct Recovery<'a> {

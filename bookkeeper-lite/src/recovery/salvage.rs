@@ -19,8 +19,8 @@ pub async fn examine(
     catalog: &Catalog,
     partition: &Partition,
 ) -> Result<Vec<Salvage>, RecoveryError> {
-    let logs = LogKind::ALL.into_iter().flat_map(|log| catalog.log(partition.id, log));
-    let segments: Vec<_> = logs.filter(|segment| segment.object.is_none()).collect();
+    let logs = LogKind::OWNED.into_iter().flat_map(|log| catalog.log(partition.id, log));
+    let (listed, segments): (Vec<_>, Vec<_>) = logs.filter_map(|it| Some((it, catalog.as_on_bookies(it)?))).unzip();
     let holdings = try_join_all(segments.iter().map(|segment| holdings(bookies, segment, partition.epoch))).await?;
     let examined = || segments.iter().zip(&holdings);
 
@@ -32,12 +32,14 @@ pub async fn examine(
     let open_logs: Vec<_> =
         examined().filter(is_broken).filter(|(s, _)| s.seal.is_none()).map(|(s, _)| s.id.log).collect();
     let mut salvages = Vec::new();
-    for found @ (segment, ends) in examined() {
+    for (found @ (segment, ends), listed) in examined().zip(listed) {
         if is_broken(&found) || (segment.seal.is_none() && open_logs.contains(&segment.id.log)) {
             let seal = readable(bookies, segment, ends.iter().max().copied().unwrap_or_default()).await;
             // Each copy may be damaged in another place, and then repair makes them whole.
             if Some(seal) != segment.seal {
-                salvages.push(Salvage { segment: segment.id, was: segment.seal, seal });
+                // An object's index is at its end, so no part of one can be kept.
+                let seal = if listed.object.is_some() { Seal::default() } else { seal };
+                salvages.push(Salvage { segment: listed.id, was: listed.seal, seal });
             }
         }
     }

@@ -56,8 +56,9 @@ impl Batch {
         let claim = match source {
             Source::Owner(_) if segment.log == LogKind::Messages => Claim::Ordinary,
             Source::Repair => Claim::Ordinary,
-            Source::DeadLetters(_) => Claim::DeadLetters,
-            Source::Owner(_) | Source::Recovery => Claim::State,
+            Source::DeadLetters(_) => Claim::Freeing,
+            Source::Copy if segment.log == LogKind::Objects => Claim::Freeing,
+            Source::Owner(_) | Source::Copy => Claim::State,
             Source::Move => Claim::Move,
         };
         let staged_bytes = self.record_bytes + index::slots_bytes(self.records.len(), self.longest_header_bytes);

@@ -108,8 +108,8 @@ pub(crate) enum Source {
     Owner(Epoch),
     /// The same, with dead letters. They have a share of the reserve.
     DeadLetters(Epoch),
-    /// A new owner that copies the end of a segment, and may use the reserve.
-    Recovery,
+    /// A new owner that copies the end of a segment, or a bookie that writes a carrier. Both may use the reserve.
+    Copy,
     /// This bookie, completing its copy of a sealed segment.
     Repair,
     /// This store, emptying an extent.
@@ -258,6 +258,11 @@ impl Store {
     pub(crate) fn segments(&self) -> BTreeSet<SegmentId> {
         let state = self.shared.state.lock();
         state.copies.keys().chain(&state.doubt.segments).copied().collect()
+    }
+
+    /// The segments among `ids` that have entries here.
+    pub(crate) fn segments_within(&self, ids: RangeInclusive<SegmentId>) -> Vec<SegmentId> {
+        self.shared.state.lock().copies.range(ids).map(|(id, _)| *id).collect()
     }
 
     /// Whether a segment has neither damage nor a gap and is not in doubt, or `None` if it is none of [`Self::segments`].

@@ -5,7 +5,7 @@
 //! | free space, in extents | refused |
 //! |---|---|
 //! | under 4, and until it is back at 4.5 | messages and repair: the bookie is read-only |
-//! | under 2 | dead letters, whose move lets the segments that they come from go |
+//! | under 2 | dead letters and carriers, which let the segments that they come from go |
 //! | under 1 | state logs, queue logs and recovery's copies |
 //! | under 0.125 | moves of live entries |
 //! | none | fences |
@@ -16,7 +16,7 @@
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Claim {
     Ordinary,
-    DeadLetters,
+    Freeing,
     State,
     Move,
 }
@@ -61,7 +61,7 @@ impl Space {
 
     /// What is kept for state logs and queue logs alone.
     pub(super) fn reserve_bytes(&self) -> u64 {
-        self.floor(Claim::DeadLetters) - self.floor(Claim::State)
+        self.floor(Claim::Freeing) - self.floor(Claim::State)
     }
 
     /// Whether it is worth moving a good deal to win a little.
@@ -93,7 +93,7 @@ impl Space {
                 let left_bytes = self.usable_bytes().saturating_sub(staged_bytes);
                 self.writable && left_bytes > 0 && size_bytes <= left_bytes + self.extent_bytes
             }
-            Claim::DeadLetters | Claim::State => {
+            Claim::Freeing | Claim::State => {
                 leaves(self.floor(claim).max(self.floor(Claim::Move) + self.pledged_bytes))
             }
             Claim::Move => leaves(0),
@@ -103,7 +103,7 @@ impl Space {
     fn floor(&self, claim: Claim) -> u64 {
         match claim {
             Claim::Ordinary => self.extent_bytes * 4,
-            Claim::DeadLetters => self.extent_bytes * 2,
+            Claim::Freeing => self.extent_bytes * 2,
             Claim::State => self.extent_bytes,
             Claim::Move => self.extent_bytes / 8,
         }

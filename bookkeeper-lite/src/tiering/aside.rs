@@ -30,7 +30,7 @@ pub(super) async fn run(worker: &Worker, claim: &Claim) -> Result<(), Failure> {
         let deferred = deferred.clone();
         async move { Ok(worker.env.compute(move || sift(entries, &deferred)).await?) }
     };
-    rewrite::rewrite(worker, claim, &inputs, 0, keep).await
+    rewrite::rewrite(worker, (claim, 0), &inputs, 0, keep).await
 }
 
 /// How many objects of these sizes, newest first, are to be written again. Each that stays is more than twice as large

@@ -37,17 +37,19 @@ pub(super) async fn run(worker: &Worker, claim: &Claim) -> Result<Offset, Failur
     let mut sieve = Sieve::new(compacted_to, claim.granted_at, settings.tombstone_grace, worker.env.random.next_u64());
     sieve.has_format_2 = catalog.format() >= Release::FORMAT_2;
     (sieve.partition, sieve.earlier_counts) = (partition.number, topic.earlier_counts().collect());
+    // Few partitions are rewritten at once, so they need not share the room as open segments do.
+    let roll_bytes = catalog.roll_bytes(TopicSettings { partitions: 1, ..settings });
     drop(catalog);
     let sieve = Arc::new(fill(worker, sieve, &inputs).await?);
 
     let inputs: Vec<_> = inputs.into_iter().filter(|input| sieve.may_change(input)).collect();
-    for group in groups(&inputs, settings) {
+    for (place, group) in groups(&inputs, settings, roll_bytes).enumerate() {
         let level = group.iter().map(|input| input.object.level).max().unwrap_or_default();
         let keep = |entries| {
             let sieve = sieve.clone();
             async move { Ok(worker.env.compute(move || sieve.sift(entries)).await?) }
         };
-        rewrite::rewrite(worker, claim, group, level, keep).await?;
+        rewrite::rewrite(worker, (claim, place), group, level, keep).await?;
     }
     Ok(sieve.noted_to)
 }
@@ -68,7 +70,7 @@ async fn fill(worker: &Worker, mut sieve: Sieve, inputs: &[Tiered]) -> Result<Si
 }
 
 /// Runs of inputs that follow each other and together have the size of one segment at most.
-fn groups(inputs: &[Tiered], settings: TopicSettings) -> impl Iterator<Item = &[Tiered]> {
+fn groups(inputs: &[Tiered], settings: TopicSettings, roll_bytes: u64) -> impl Iterator<Item = &[Tiered]> {
     // A run expires with its newest part. Were it joined to each new segment in turn, it never would.
     let era =
         move |input: &Tiered| Some(input.seal.appended_at.0 / (settings.age_limit()?.as_millis() as i64 / 8).max(1));
@@ -78,7 +80,7 @@ fn groups(inputs: &[Tiered], settings: TopicSettings) -> impl Iterator<Item = &[
         let joined = rest.windows(2).take_while(|pair| {
             size_bytes += pair[1].seal.size_bytes;
             let follows = pair[0].seal.next_offset == pair[1].seal.first_offset;
-            follows && size_bytes <= settings.roll_bytes() && era(&pair[0]) == era(&pair[1])
+            follows && size_bytes <= roll_bytes && era(&pair[0]) == era(&pair[1])
         });
         rest.split_off(..=joined.count())
     })

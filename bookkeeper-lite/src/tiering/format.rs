@@ -101,7 +101,7 @@ impl Index {
         self.0.seal.unwrap_or_default().try_into().expect("a seal has only numbers")
     }
 
-    /// The catalog's record of the object.
+    /// The catalog's record of the object, if that is in the bucket.
     pub(super) fn object(&self) -> Object {
         let index_at = self.checkpoint().end;
         Object {
@@ -111,6 +111,7 @@ impl Index {
             level: self.0.level,
             oldest_tombstone: self.0.oldest_tombstone.map(Timestamp),
             manifest: None,
+            carrier: None,
         }
     }
 

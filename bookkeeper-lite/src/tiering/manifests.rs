@@ -30,7 +30,7 @@ pub(super) async fn archive(worker: &Worker, claim: &Claim) -> Result<(), Failur
     let manifest = Manifest::write(&*worker.link.bucket().await?, &worker.parts, &run, claim.id).await?;
     let (seal, object) = manifest.seal.zip(manifest.object).expect("a manifest has both");
     let SegmentId { partition, number: last, .. } = manifest.id;
-    worker.propose(Command::StoreObject { claim: claim.id, partition, first, last, seal, object }).await
+    worker.propose(Command::StoreObject { claim: claim.id, partition, first, last, seal, object, carrier: None }).await
 }
 
 pub(super) async fn recall(worker: &Worker, claim: &Claim) -> Result<(), Failure> {

@@ -3,8 +3,11 @@
 //! The metadata leader grants a bookie a claim, and its [`worker`] makes one attempt at it: write an object under the
 //! claim's name, verify it, and have it recorded. Local copies and replaced objects go only once the catalog shows
 //! that. So a crash at any point leaves at most an object that nothing refers to, which the leader's sweep deletes.
+//!
+//! A cluster without a store makes objects only in order to compact them, and keeps each in a [`carrier`] on its bookies.
 
 mod aside;
+mod carrier;
 mod checkpoint;
 mod compaction;
 mod counting;
@@ -13,6 +16,7 @@ mod format;
 pub(crate) mod fuzzing;
 mod indexes;
 mod manifests;
+mod multipart;
 mod parts;
 mod read_ahead;
 mod reader;

@@ -11,11 +11,12 @@ use object_store::ObjectStoreExt;
 use tidelog_metadata::{Catalog, Object, ObjectName, Seal, Segment, StoreLink};
 use tidelog_node::bucket::{BucketError, Cache};
 use tidelog_proto::entry::{Entry, EntryError};
-use tidelog_proto::{ClusterId, Offset, Timestamp};
+use tidelog_proto::{ClusterId, Offset, SegmentId, Timestamp};
 use tokio::sync::Semaphore;
 
+use super::carrier;
 use super::format::{self, BLOCK_BYTES, Block, Index, Unverified};
-use crate::ReadLimits;
+use crate::{Bookies, ReadLimits};
 
 /// How much is being downloaded, and how much is being read from, at most. Together they bound the memory beside the
 /// cache, however many readers there are.
@@ -31,19 +32,21 @@ const SPARE_BYTES: u64 = 6 * BLOCK_BYTES;
 /// How many blocks a pass over a whole object reads at once.
 const BLOCKS_IN_FLIGHT: usize = 3;
 
-/// A segment that is in the object store, and is no manifest.
+/// A segment that is an object, and no manifest.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Tiered {
     pub cluster: ClusterId,
     pub name: ObjectName,
     pub seal: Seal,
     pub object: Object,
+    carrier: Option<SegmentId>,
 }
 
 impl Tiered {
     pub(super) fn new(catalog: &Catalog, segment: &Segment) -> Option<Self> {
         let (cluster, name) = (catalog.counters().cluster, ObjectName::of(segment)?);
-        Some(Self { cluster, name, seal: segment.seal?, object: segment.object.filter(|it| it.manifest.is_none())? })
+        let object = segment.object.filter(|it| it.manifest.is_none())?;
+        Some(Self { cluster, name, seal: segment.seal?, object, carrier: segment.carrier() })
     }
 
     /// What is downloaded and cached for the sake of `bytes`. A small object is one part, which saves a request.
@@ -57,13 +60,14 @@ impl Tiered {
 #[derive(Clone)]
 pub(super) struct Parts {
     pub(super) link: StoreLink,
+    bookies: Bookies,
     pub(super) cache: Arc<dyn Cache>,
     downloads: Arc<Semaphore>,
 }
 
 impl Parts {
-    pub(super) fn new(link: StoreLink, cache: Arc<dyn Cache>) -> Self {
-        Self { link, cache, downloads: Arc::new(Semaphore::new(DOWNLOAD_BYTES as usize)) }
+    pub(super) fn new(link: StoreLink, bookies: Bookies, cache: Arc<dyn Cache>) -> Self {
+        Self { link, bookies, cache, downloads: Arc::new(Semaphore::new(DOWNLOAD_BYTES as usize)) }
     }
 
     pub(super) fn has_room_to_read_ahead(&self) -> bool {
@@ -122,20 +126,24 @@ impl Parts {
     /// Gets `bytes` of an object, unverified.
     pub(super) async fn get(&self, tiered: &Tiered, bytes: &Range<u64>) -> Result<Bytes, BucketError> {
         let (key, part) = tiered.part_with(bytes);
-        let (link, downloads, path, wanted) =
-            (self.link.clone(), self.downloads.clone(), tiered.name.path(), part.clone());
-        let download = async move {
-            let _memory = downloads.acquire_many(weight(&wanted)).await;
-            let bucket = link.bucket().await?;
-            let got = bucket.objects().get_range(&path, wanted.clone()).await.map_err(|error| bucket.explain(error))?;
-            if got.len() as u64 != wanted.end - wanted.start {
-                return Err(bucket.damaged(&path, &"it is cut short"));
-            }
-            Ok(got)
-        };
+        let (this, source, wanted) = (self.clone(), *tiered, part.clone());
+        let download = async move { this.download(source, wanted).await };
         let got = self.cache.get(key, download.boxed()).await?;
         let within = |position: u64| (position.saturating_sub(part.start) as usize).min(got.len());
         Ok(got.slice(within(bytes.start)..within(bytes.end)))
+    }
+
+    async fn download(&self, tiered: Tiered, bytes: Range<u64>) -> Result<Bytes, BucketError> {
+        let _memory = self.downloads.acquire_many(weight(&bytes)).await;
+        if let Some(id) = tiered.carrier {
+            return carrier::read(&self.bookies, id, bytes).await;
+        }
+        let (bucket, path) = (self.link.bucket().await?, tiered.name.path());
+        let got = bucket.objects().get_range(&path, bytes.clone()).await.map_err(|error| bucket.explain(error))?;
+        if got.len() as u64 != bytes.end - bytes.start {
+            return Err(bucket.damaged(&path, &"it is cut short"));
+        }
+        Ok(got)
     }
 
     /// What `parse` makes of `bytes`. The fault may be the cache's or the network's, so it gets a second try.
@@ -153,7 +161,10 @@ impl Parts {
             }
             self.cache.remove(&tiered.part_with(&bytes).0);
         }
-        Err(self.link.bucket().await?.damaged(&tiered.name.path(), &problem))
+        Err(match tiered.carrier {
+            Some(id) => BucketError::Damaged(format!("the object in segment {id} is damaged: {problem}")),
+            None => self.link.bucket().await?.damaged(&tiered.name.path(), &problem),
+        })
     }
 }
 

@@ -14,7 +14,7 @@ use super::counting::CountedBlocks;
 use super::parts::{Parts, READ_BYTES, Tiered, weight};
 use super::read_ahead::ReadAhead;
 use crate::timing;
-use crate::{ReadFrom, ReadLimits};
+use crate::{Bookies, ReadFrom, ReadLimits};
 
 /// Reads tiered segments. Cheap to clone.
 #[derive(Clone)]
@@ -26,11 +26,11 @@ pub struct ObjectReader {
 }
 
 impl ObjectReader {
-    /// A reader of the cluster's store.
-    pub fn new(link: StoreLink, cache: Arc<dyn Cache>) -> Self {
+    /// A reader of the cluster's objects, be they in its store or on its bookies.
+    pub fn new(link: StoreLink, bookies: Bookies, cache: Arc<dyn Cache>) -> Self {
         let read_ahead = Arc::new(ReadAhead::new(cache.memory_bytes()));
         let reads = Arc::new(Semaphore::new(READ_BYTES as usize));
-        Self { parts: Parts::new(link, cache), reads, counted: Arc::default(), read_ahead }
+        Self { parts: Parts::new(link, bookies, cache), reads, counted: Arc::default(), read_ahead }
     }
 
     /// The first of the segments that `segment` stands for which `reaches` what is sought, and the size of those after it.

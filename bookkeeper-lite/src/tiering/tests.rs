@@ -16,7 +16,8 @@ use tidelog_proto::{ClaimId, EntryId, LogKind, Message, Offset, PartitionId, Seg
 
 use super::compaction::Sieve;
 use super::format::{self, Index};
-use super::writer::ObjectWriter;
+use super::multipart::Upload;
+use super::writer::{ObjectWriter, Sink};
 
 const SEGMENT: SegmentId = SegmentId { partition: PartitionId(3), log: LogKind::Messages, number: 5 };
 const NAME: ObjectName = ObjectName::new(SEGMENT, ClaimId(8));
@@ -54,8 +55,8 @@ fn index(entries: u64) -> pb::ObjectIndex {
 }
 
 async fn write(entries: &[Entry], checkpoint: Option<Entry>) -> Bytes {
-    let bucket = MemoryBucket::default();
-    let mut writer = ObjectWriter::new(&bucket, NAME);
+    let bucket = std::sync::Arc::new(MemoryBucket::default());
+    let mut writer = ObjectWriter::start(Sink::Bucket(Upload::new(bucket.clone(), NAME)), false).await.unwrap();
     for entry in entries {
         writer.push(entry).await.unwrap();
     }
@@ -105,12 +106,12 @@ async fn an_index_with_counts_of_messages_keeps_opening() {
         compact(log(&[vec![(1, false), (2, false), (1, false)], vec![(3, false)]]), Offset(0), Timestamp(1), 9);
     let Entry { header, payload } = written.remove(1);
     written.push(Entry::new(SEGMENT, EntryId(1), 0, Contents { is_private: true, ..header.contents }, payload));
-    let bucket = MemoryBucket::default();
-    let mut writer = ObjectWriter::new(&bucket, NAME).counting(true);
+    let bucket = std::sync::Arc::new(MemoryBucket::default());
+    let mut writer = ObjectWriter::start(Sink::Bucket(Upload::new(bucket.clone(), NAME)), true).await.unwrap();
     for entry in &written {
         writer.push(entry).await.unwrap();
     }
-    let index = writer.finish(Index(index(4)), None).await.unwrap();
+    let index = writer.finish(Index(index(4)), None).await.unwrap().index;
     assert_eq!(Vec::from_iter(index.blocks().map(|block| block.messages)), [Some(2)]);
 
     assert_eq!(read(&stored), read(&Bytes::from_static(FIXTURE)));

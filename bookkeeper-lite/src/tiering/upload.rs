@@ -1,12 +1,11 @@
-//! Copies a sealed segment from its bookies to the object store, entry for entry.
+//! Makes an object of a sealed segment, entry for entry.
 
-use tidelog_metadata::{Claim, ObjectName, Seal, Segment};
+use tidelog_metadata::{Claim, Seal, Segment};
 use tidelog_proto::entry::Entry;
 use tidelog_proto::{EntryId, LogKind, PartitionId, SegmentId};
 
 use super::Failure;
 use super::worker::{Worker, describe};
-use super::writer::ObjectWriter;
 use crate::store::Query;
 use crate::{ReadError, ReadFrom, ReadLimits, seal_through};
 
@@ -16,10 +15,9 @@ pub(super) async fn run(worker: &Worker, claim: &Claim) -> Result<(), Failure> {
     let id = claim.segment(*claim.segments.start());
     let segment = worker.metadata.catalog().segment(id).cloned().ok_or(Failure::Gone)?;
     let seal = segment.seal.ok_or(Failure::Gone)?;
-    let bucket = worker.link.bucket().await?;
     let _memory = worker.room_for(seal.size_bytes).await;
 
-    let mut writer = ObjectWriter::new(&*bucket, ObjectName::new(id, claim.id)).counting(worker.counts_messages(claim));
+    let mut writer = worker.start(claim, id, 0).await?;
     let mut written = Seal { first_offset: seal.first_offset, next_offset: seal.first_offset, ..Seal::default() };
     while written.end < seal.end {
         for entry in read(worker, &segment, written.end, seal.end).await? {
@@ -34,8 +32,8 @@ pub(super) async fn run(worker: &Worker, claim: &Claim) -> Result<(), Failure> {
         return Err(Failure::NotAsSealed(id));
     }
     let index = describe(&worker.metadata.catalog(), claim, id.number, id.number, seal)?;
-    let index = writer.finish(index, worker.copy_of(checkpoint(worker, id.partition).await?, seal)).await?;
-    worker.record(&index).await
+    let written = writer.finish(index, worker.copy_of(checkpoint(worker, id.partition).await?, seal)).await?;
+    worker.record(written).await
 }
 
 /// From this bookie's disk if it can, and otherwise from any other member.

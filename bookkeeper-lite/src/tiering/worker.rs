@@ -5,21 +5,24 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tidelog_env::Env;
-use tidelog_metadata::{Catalog, Claim, Command, MetadataClient, Seal, Segment, StoreLink, Work};
+use tidelog_metadata::{Catalog, Claim, Command, MetadataClient, Object, ObjectName, Seal, Segment, StoreLink, Work};
 use tidelog_node::bucket::NoCache;
 use tidelog_proto::entry::Entry;
 use tidelog_proto::wire::metadata::v1 as pb;
-use tidelog_proto::{NodeId, Offset, PartitionId, Release};
+use tidelog_proto::{NodeId, Offset, PartitionId, Release, SegmentId};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
+use super::carrier::CarrierWriter;
 use super::format::Index;
+use super::multipart::Upload;
 use super::parts::Parts;
-use super::{Failure, aside, checkpoint, compaction, manifests, rewrite, upload, writer};
+use super::writer::{ObjectWriter, Sink, Written};
+use super::{Failure, aside, checkpoint, compaction, manifests, multipart, rewrite, upload};
 use crate::Bookies;
 use crate::store::Store;
 
 /// What all of a bookie's objects may take while they are being written.
-const WRITING_BYTES: u64 = 4 * writer::MEMORY_BYTES;
+const WRITING_BYTES: u64 = 4 * multipart::MEMORY_BYTES;
 
 /// The catalog may change thousands of times a second, and nothing here is that urgent.
 const CATALOG_PAUSE: Duration = Duration::from_millis(20);
@@ -36,12 +39,13 @@ pub(crate) struct Worker {
 
 impl Worker {
     pub(crate) fn new(env: &Env, metadata: &MetadataClient, store: &Store, link: StoreLink) -> Self {
+        let bookies = Bookies::new(env, metadata);
         Self {
             env: env.clone(),
             metadata: metadata.clone(),
             store: store.clone(),
-            bookies: Bookies::new(env, metadata),
-            parts: Parts::new(link.clone(), Arc::new(NoCache)),
+            parts: Parts::new(link.clone(), bookies.clone(), Arc::new(NoCache)),
+            bookies,
             link,
             writing_bytes: Semaphore::new(WRITING_BYTES as usize),
         }
@@ -74,6 +78,7 @@ impl Worker {
             _ if !is_fresh => Err(Failure::Restarted),
             Work::Upload => upload::run(&self, &claim).await.map(|()| Offset(0)),
             Work::Merge => rewrite::merge(&self, &claim).await.map(|()| Offset(0)),
+            Work::Transfer => rewrite::transfer(&self, &claim).await.map(|()| Offset(0)),
             Work::Archive => manifests::archive(&self, &claim).await.map(|()| Offset(0)),
             Work::Recall => manifests::recall(&self, &claim).await.map(|()| Offset(0)),
             Work::SetAside => aside::run(&self, &claim).await.map(|()| Offset(0)),
@@ -91,11 +96,22 @@ impl Worker {
 
     /// Waits for the memory to write an object of about this size.
     pub(super) async fn room_for(&self, size_bytes: u64) -> Option<SemaphorePermit<'_>> {
-        self.writing_bytes.acquire_many(size_bytes.min(writer::MEMORY_BYTES) as u32).await.ok()
+        self.writing_bytes.acquire_many(size_bytes.min(multipart::MEMORY_BYTES) as u32).await.ok()
+    }
+
+    /// Starts the object for the segment `id`. It has this `place` among those of its claim.
+    pub(super) async fn start(&self, claim: &Claim, id: SegmentId, place: usize) -> Result<ObjectWriter, Failure> {
+        let sink = if claim.is_for_bookies {
+            let replicas = self.metadata.catalog().settings_of(claim.partition).ok_or(Failure::Gone)?.replicas;
+            Sink::Bookies(CarrierWriter::new(&self.bookies, claim.carrier(place), replicas as usize)?)
+        } else {
+            Sink::Bucket(Upload::new(self.link.bucket().await?, ObjectName::new(id, claim.id)))
+        };
+        Ok(ObjectWriter::start(sink, self.counts_messages(claim)).await?)
     }
 
     /// Whether a claim's objects are to have counts of their messages, because offsets will not tell.
-    pub(super) fn counts_messages(&self, claim: &Claim) -> bool {
+    fn counts_messages(&self, claim: &Claim) -> bool {
         let catalog = self.metadata.catalog();
         let was_compacted = catalog.partition(claim.partition).is_some_and(|it| it.upkeep.compacted_to.0 > 0);
         let is_compacted = catalog.settings_of(claim.partition).is_some_and(|settings| settings.compact);
@@ -103,10 +119,11 @@ impl Worker {
     }
 
     /// Has a finished object recorded in the place of the segments that it stands for.
-    pub(super) async fn record(&self, index: &Index) -> Result<(), Failure> {
-        let (object, first, last) = (index.object(), index.0.first_segment, index.0.segment);
-        let (partition, seal) = (PartitionId(index.0.partition), index.seal());
-        self.propose(Command::StoreObject { claim: object.claim, partition, first, last, seal, object }).await
+    pub(super) async fn record(&self, Written { index, carrier }: Written) -> Result<(), Failure> {
+        let object = Object { carrier: carrier.as_ref().map(|it| it.id.number), ..index.object() };
+        let (partition, first, last) = (PartitionId(index.0.partition), index.0.first_segment, index.0.segment);
+        let (claim, seal) = (object.claim, index.seal());
+        self.propose(Command::StoreObject { claim, partition, first, last, seal, object, carrier }).await
     }
 
     /// The segments that a claim is on.

@@ -22,6 +22,7 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, Sleep};
 
 use self::chain::{Chain, Surroundings};
+pub(crate) use self::quorum::Quorum;
 use crate::client::{Ack, AckSender, Bookies, Origin};
 use crate::placement::{Need, Placement, PlacementError};
 

@@ -5,7 +5,7 @@ use tidelog_proto::{EntryId, NodeId};
 
 /// How far each member of an ensemble has come.
 #[derive(Debug)]
-pub(super) struct Quorum {
+pub(crate) struct Quorum {
     members: Vec<Member>,
 }
 
@@ -19,7 +19,7 @@ struct Member {
 }
 
 impl Quorum {
-    pub(super) fn new(ensemble: &[NodeId]) -> Self {
+    pub(crate) fn new(ensemble: &[NodeId]) -> Self {
         let is_distinct = (0..ensemble.len()).all(|at| !ensemble[..at].contains(&ensemble[at]));
         assert!(is_distinct && !ensemble.is_empty(), "a majority of an ensemble is so many disks");
         Self {
@@ -31,40 +31,40 @@ impl Quorum {
     }
 
     /// `bookie` has flushed `entry`, and so every earlier one. That counts even if it has been left behind since.
-    pub(super) fn handle_stored(&mut self, bookie: NodeId, entry: EntryId) {
+    pub(crate) fn handle_stored(&mut self, bookie: NodeId, entry: EntryId) {
         if let Some(member) = self.member(bookie) {
             member.flushed = member.flushed.max(entry + 1);
         }
     }
 
-    pub(super) fn handle_failed(&mut self, bookie: NodeId) {
+    pub(crate) fn handle_failed(&mut self, bookie: NodeId) {
         if let Some(member) = self.member(bookie) {
             member.left_behind = true;
         }
     }
 
     /// The end of the entries that a majority has flushed.
-    pub(super) fn confirmed(&self) -> EntryId {
+    pub(crate) fn confirmed(&self) -> EntryId {
         let holders = |end: &EntryId| self.members.iter().filter(|member| member.flushed >= *end).count();
         self.ends().filter(|end| holders(end) >= majority_of(self.members.len())).max().unwrap_or_default()
     }
 
     /// The end of the entries that any member has flushed.
-    pub(super) fn flushed_anywhere(&self) -> EntryId {
+    pub(crate) fn flushed_anywhere(&self) -> EntryId {
         self.ends().max().unwrap_or_default()
     }
 
     /// The members that are still sent entries.
-    pub(super) fn followers(&self) -> impl Iterator<Item = NodeId> {
+    pub(crate) fn followers(&self) -> impl Iterator<Item = NodeId> {
         self.members.iter().filter(|member| !member.left_behind).map(|member| member.bookie)
     }
 
-    pub(super) fn size(&self) -> usize {
+    pub(crate) fn size(&self) -> usize {
         self.members.len()
     }
 
     /// Whether another entry could be confirmed.
-    pub(super) fn has_majority(&self) -> bool {
+    pub(crate) fn has_majority(&self) -> bool {
         self.followers().count() >= majority_of(self.members.len())
     }
 

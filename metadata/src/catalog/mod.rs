@@ -4,6 +4,7 @@
 //! much as it is large. That difference, a list of [`Change`]s, is the one currency of this crate: the Raft log holds
 //! it, a snapshot is the difference from nothing, and a watcher is sent the difference from what it last saw.
 
+mod carriers;
 mod deferrals;
 mod followed;
 mod groups;
@@ -205,7 +206,7 @@ impl Catalog {
 
     /// Whether any of a partition's logs has.
     pub fn has_open_segment(&self, partition: PartitionId) -> bool {
-        LogKind::ALL.into_iter().any(|log| self.is_open(partition, log))
+        LogKind::OWNED.into_iter().any(|log| self.is_open(partition, log))
     }
 
     /// A partition's manifests, oldest first. None spans a hole, and apart from that there is seldom more than one.
@@ -246,7 +247,12 @@ impl Catalog {
 
     /// The offset up to which all that a partition keeps is in the object store.
     pub fn tiered_end(&self, partition: &Partition) -> Offset {
-        let end = match self.log(partition.id, LogKind::Messages).find(|segment| segment.object.is_none()) {
+        self.end_of_run(partition, Segment::is_tiered)
+    }
+
+    /// Where the partition's oldest segments end for which `belongs` holds, which it does for no open one.
+    fn end_of_run(&self, partition: &Partition, belongs: fn(&Segment) -> bool) -> Offset {
+        let end = match self.log(partition.id, LogKind::Messages).find(|segment| !belongs(segment)) {
             Some(Segment { seal: Some(seal), .. }) => seal.first_offset,
             _ => self.sealed_end(partition),
         };
@@ -257,7 +263,9 @@ impl Catalog {
     /// replaces objects before it reports how far it has got.
     pub fn compactable_end(&self, partition: &Partition) -> Offset {
         match self.settings_of(partition.id) {
-            Some(settings) if settings.compact => self.tiered_end(partition).max(partition.upkeep.compacted_to),
+            Some(settings) if settings.compact => {
+                self.end_of_run(partition, |it| it.object.is_some()).max(partition.upkeep.compacted_to)
+            }
             _ => partition.upkeep.compacted_to,
         }
     }
@@ -306,7 +314,7 @@ impl Catalog {
     /// Whether a claim's objects may be written: the leader has made sure, since it granted the claim, that the object
     /// store is this cluster's. Format 1 has no such step.
     pub fn is_cleared(&self, claim: &Claim) -> bool {
-        claim.id <= self.store.cleared_claim || self.format() < Release::FORMAT_2
+        claim.is_for_bookies || claim.id <= self.store.cleared_claim || self.format() < Release::FORMAT_2
     }
 
     /// Whether the partition has certainly been deleted, as opposed to not created yet. Holds however stale this is.
@@ -317,9 +325,17 @@ impl Catalog {
     /// Whether the segment has certainly been deleted or archived, as opposed to not opened yet. Holds however stale this is.
     pub fn is_segment_deleted(&self, id: SegmentId) -> bool {
         match self.partition(id.partition) {
-            Some(partition) => id < partition.next_segment(id.log) && self.segment(id).is_none(),
+            Some(_) if self.segment(id).is_some() => false,
+            Some(_) if id.log == LogKind::Objects => self.has_ended(carriers::claim_of(id)),
+            Some(partition) => id < partition.next_segment(id.log),
             None => self.is_partition_deleted(id.partition),
         }
+    }
+
+    /// Whether anybody has been allowed to write the segment, by this catalog or an earlier one.
+    pub fn has_begun(&self, id: SegmentId) -> bool {
+        let is_being_written = id.log == LogKind::Objects && self.claim(carriers::claim_of(id)).is_some();
+        is_being_written || self.segment(id).is_some() || self.is_segment_deleted(id)
     }
 
     /// How many records of each kind there are.

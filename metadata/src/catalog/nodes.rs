@@ -3,11 +3,14 @@
 use std::ops::Deref;
 
 use tidelog_env::rpc::check_address;
-use tidelog_proto::{Error, ErrorCode, NodeId, Release};
+use tidelog_proto::{Error, ErrorCode, NodeId, Release, TopicSettings};
 
 use super::{Catalog, Segment, majority_of};
 
 const TEXT_BYTES: usize = 512;
+
+/// However little room is left, a segment may grow to this size.
+const LEAST_SEGMENT_BYTES: u64 = 32 << 10;
 
 /// What a registered node does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -91,6 +94,18 @@ impl Node {
 }
 
 impl Catalog {
+    /// The size that a topic's segments may reach. Settled messages free their space a segment at a time, and compaction
+    /// on bookies first needs room for a copy of one. There, one segment of every partition takes an eighth of the free space.
+    pub fn roll_bytes(&self, settings: TopicSettings) -> u64 {
+        if !(settings.drop_settled || settings.compact && self.store().url.is_empty()) {
+            return settings.roll_bytes();
+        }
+        let room_bytes =
+            self.nodes(NodeRole::Bookie).map(|bookie| bookie.reserve_bytes.max(bookie.free_bytes / 8)).max();
+        let share_bytes = room_bytes.unwrap_or(0) / u64::from(settings.partitions);
+        settings.roll_bytes().min(share_bytes.max(LEAST_SEGMENT_BYTES))
+    }
+
     /// Fails unless there are bookies for a topic with so many replicas.
     pub fn check_bookies(&self, replicas: u32) -> Result<(), Error> {
         let bookies = self.nodes(NodeRole::Bookie).filter(|bookie| !bookie.lost && !bookie.leaving).count();

@@ -97,8 +97,9 @@ pub struct Partition {
     pub successor: Option<NodeId>,
     /// The first offset that is kept.
     pub start: Offset,
-    /// The number of each log's next segment, by [`LogKind`]. A lower one that is not in the catalog has been deleted.
-    pub next_segments: [u64; LogKind::ALL.len()],
+    /// The number of the next segment of each log that its owner writes, by [`LogKind`].
+    /// A lower one that is not in the catalog has been deleted.
+    pub next_segments: [u64; LogKind::OWNED.len()],
     /// How far tiering, retention and compaction have come.
     pub upkeep: Upkeep,
 }
@@ -138,7 +139,7 @@ impl Partition {
         self.count_messages(offsets.start.max(self.start)..offsets.end) > 0
     }
 
-    /// The id that the next segment of a log must have.
+    /// The id that the next segment must have, in a log that its owner writes.
     pub fn next_segment(&self, log: LogKind) -> SegmentId {
         SegmentId { partition: self.id, log, number: self.next_segments[log as usize] }
     }
@@ -151,13 +152,13 @@ pub struct Segment {
     pub id: SegmentId,
     /// The epoch of its writer.
     pub epoch: Epoch,
-    /// The bookies that hold it. A member is replaced or added only after the seal. None once it is tiered.
+    /// The bookies that hold it. A member is replaced or added only after the seal. None once it is an object.
     pub ensemble: Vec<NodeId>,
     /// `None` while it is open. Within a log, sealed segments come before open ones.
     pub seal: Option<Seal>,
     /// When a segment of messages was sealed, by the [cluster's clock](Counters::time). `None` if no leader noted that.
     pub sealed_at: Option<Timestamp>,
-    /// Where it is once it is tiered.
+    /// Where it is once it has been made an object.
     pub object: Option<Object>,
 }
 
@@ -172,14 +173,14 @@ impl Segment {
         self.object?.manifest
     }
 
-    /// How many objects hold its messages.
+    /// How many objects in the store hold its messages.
     pub fn objects(&self) -> u64 {
-        self.object.map_or(0, |object| object.manifest.map_or(1, |manifest| manifest.objects))
+        self.manifest().map_or(self.is_tiered().into(), |manifest| manifest.objects)
     }
 
     /// Their size.
     pub fn tiered_bytes(&self) -> u64 {
-        self.object.map_or(0, |object| object.size_bytes)
+        self.object.filter(|_| self.is_tiered()).map_or(0, |object| object.size_bytes)
     }
 
     /// Whether both are sealed, and this one begins where `earlier` ends.

@@ -57,6 +57,8 @@ pub struct Object {
     pub oldest_tombstone: Option<Timestamp>,
     /// Present if it holds no messages, and lists the segments that do. `size_bytes` is then that of all their objects.
     pub manifest: Option<Manifest>,
+    /// Present if it is on bookies: the number of the segment that carries it. See `catalog/carriers.rs`.
+    pub carrier: Option<u64>,
 }
 
 /// What a manifest, or one of its pages, lists: see `bucket/manifest.rs`.
@@ -107,7 +109,7 @@ impl Upkeep {
 /// What a claim is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Work {
-    /// Copy one sealed segment from its bookies to the bucket.
+    /// Make an object of one sealed segment.
     Upload,
     /// Make one object of several small ones.
     Merge,
@@ -119,6 +121,8 @@ pub enum Work {
     Recall,
     /// Copy the deferred messages out of the oldest segment, so that it can go.
     SetAside,
+    /// Copy an object from bookies to the bucket, now that the cluster has one.
+    Transfer,
 }
 
 /// One bookie's sole right to write objects for some segments. It is good for one attempt.
@@ -136,6 +140,8 @@ pub struct Claim {
     pub segments: RangeInclusive<u64>,
     /// When it was granted, by the cluster's clock.
     pub granted_at: Timestamp,
+    /// Whether its objects go to bookies, because the cluster had no store then.
+    pub is_for_bookies: bool,
 }
 
 impl Claim {

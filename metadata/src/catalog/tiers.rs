@@ -37,7 +37,7 @@ impl Tiers {
 }
 
 impl Catalog {
-    /// The segments that have not been tiered, in order of id.
+    /// The segments that have an ensemble, in order of id. Carriers are among them, and what those carry is not.
     pub fn segments_on_bookies(&self) -> impl Iterator<Item = &Segment> {
         self.tiers.on_bookies.iter().filter_map(|id| self.segment(*id))
     }

@@ -120,8 +120,8 @@ impl Controller {
             Command::SealNow { topic } => storage::seal_now(draft, topic)?,
             Command::SealSoon { segment } => storage::seal_soon(draft, segment),
             Command::MoveStart { partition, start } => storage::move_start(draft, partition, start)?,
-            Command::StoreObject { claim, partition, first, last, seal, object } => {
-                claims::store_object(draft, claim, partition, first..=last, (seal, object), time)?
+            Command::StoreObject { claim, partition, first, last, seal, object, carrier } => {
+                claims::store_object(draft, claim, partition, first..=last, (seal, object), carrier, time)?
             }
             Command::EndClaim { claim, result } => {
                 if let Some(failed) = claims::end(draft, claim, result) {

@@ -15,15 +15,14 @@ pub(super) fn open(draft: &mut Catalog, id: SegmentId, epoch: Epoch, ensemble: V
     if draft.segment(id).is_some_and(|segment| segment.epoch == epoch && segment.ensemble == ensemble) {
         return Ok(());
     }
+    if !LogKind::OWNED.contains(&id.log) {
+        return Err(Error::invalid(format!("segment {id} is not in a log that an owner writes")).into());
+    }
     let next = partition.next_segment(id.log);
     if id != next {
         return Err(conflict(format!("segment {id} cannot be opened: the log's next segment is {next}")));
     }
-    let repeats = |(place, bookie)| ensemble[..place].contains(bookie);
-    if !(1..=LARGEST_ENSEMBLE).contains(&ensemble.len()) || ensemble.iter().enumerate().any(repeats) {
-        return Err(Error::invalid(format!("an ensemble is 1 to {LARGEST_ENSEMBLE} different bookies")).into());
-    }
-    ensemble.iter().try_for_each(|bookie| check_bookie(draft, *bookie))?;
+    check_ensemble(draft, &ensemble)?;
     partition.next_segments[id.log as usize] += 1;
     partition.upkeep.sleepers.take_if(|_| id.log == LogKind::Queues);
     draft.apply(Change::Partition(partition));
@@ -77,7 +76,9 @@ pub(super) fn record_checkpoint(
 ) -> Result<(), Refusal> {
     let mut partition = owned(draft, keep.partition, epoch)?;
     match keep.log {
-        LogKind::Messages => return Err(Error::invalid(format!("segment {keep} holds no checkpoints")).into()),
+        LogKind::Messages | LogKind::Objects => {
+            return Err(Error::invalid(format!("segment {keep} holds no checkpoints")).into());
+        }
         LogKind::State => {
             partition.upkeep.checkpoint = partition.upkeep.checkpoint.max(Some((keep.number, entry)));
             partition.upkeep.covered = partition.upkeep.covered.max(covered);
@@ -126,6 +127,14 @@ pub(super) fn add_member(draft: &mut Catalog, id: SegmentId, members: usize, new
 fn sealed(catalog: &Catalog, id: SegmentId) -> Result<Segment, Refusal> {
     let found = catalog.segment(id).filter(|segment| segment.seal.is_some()).cloned();
     found.ok_or_else(|| conflict(format!("segment {id} is still open, or does not exist")))
+}
+
+pub(super) fn check_ensemble(catalog: &Catalog, ensemble: &[NodeId]) -> Result<(), Refusal> {
+    let repeats = |(place, bookie)| ensemble[..place].contains(bookie);
+    if !(1..=LARGEST_ENSEMBLE).contains(&ensemble.len()) || ensemble.iter().enumerate().any(repeats) {
+        return Err(Error::invalid(format!("an ensemble is 1 to {LARGEST_ENSEMBLE} different bookies")).into());
+    }
+    ensemble.iter().try_for_each(|bookie| check_bookie(catalog, *bookie))
 }
 
 fn check_bookie(catalog: &Catalog, id: NodeId) -> Result<(), Refusal> {

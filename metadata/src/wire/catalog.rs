@@ -60,7 +60,7 @@ by_fields! {
     Growth = Growth { ends }
     Segment = Segment { id, epoch, ensemble, seal, sealed_at, object }
     Seal = Seal { end, first_offset, next_offset, latest_timestamp, appended_at, size_bytes }
-    Object = Object { claim, size_bytes, index_at, level, oldest_tombstone, manifest }
+    Object = Object { claim, size_bytes, index_at, level, oldest_tombstone, manifest, carrier }
     Manifest = Manifest { first_segment, objects, page_depth }
     Turn = Turn { number, token }
     Group = Group { id, name }

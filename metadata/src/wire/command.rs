@@ -29,7 +29,7 @@ by_variants! {
         SetStore { url } = SetStore(SetStore);
         SealNow { topic } = SealNow(SealNow);
         MoveStart { partition, start } = MoveStart(MoveStart);
-        StoreObject { claim, partition, first, last, seal, object } = StoreObject(StoreObject);
+        StoreObject { claim, partition, first, last, seal, object, carrier } = StoreObject(StoreObject);
         EndClaim { claim, result } = EndClaim(EndClaim);
         Reopen { partition, salvages, recalled } = Reopen(Reopen);
         Recall { claim, recalled } = Recall(Recall);

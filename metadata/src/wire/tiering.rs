@@ -68,6 +68,7 @@ impl Wire<pb::Claim> for Claim {
             Work::Archive => pb::Work::Archive,
             Work::Recall => pb::Work::Recall,
             Work::SetAside => pb::Work::SetAside,
+            Work::Transfer => pb::Work::Transfer,
         };
         pb::Claim {
             id: self.id.0,
@@ -77,6 +78,7 @@ impl Wire<pb::Claim> for Claim {
             first_segment: *self.segments.start(),
             last_segment: *self.segments.end(),
             granted_at: self.granted_at.0,
+            is_for_bookies: self.is_for_bookies,
         }
     }
 
@@ -91,11 +93,13 @@ impl Wire<pb::Claim> for Claim {
                 pb::Work::Archive => Work::Archive,
                 pb::Work::Recall => Work::Recall,
                 pb::Work::SetAside => Work::SetAside,
+                pb::Work::Transfer => Work::Transfer,
                 pb::Work::Unspecified => required("work", None)?,
             },
             partition: PartitionId(wire.partition),
             segments: wire.first_segment..=wire.last_segment,
             granted_at: Timestamp(wire.granted_at),
+            is_for_bookies: wire.is_for_bookies,
         })
     }
 }

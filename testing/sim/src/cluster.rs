@@ -173,6 +173,13 @@ impl Cluster {
         self.until_healthy().await
     }
 
+    /// Gives a store to a cluster that has none, as an operator does.
+    pub(crate) async fn add_store(&self) {
+        let broker = self.dice.pick(&self.all(Role::Broker));
+        broker.names_store.set(true);
+        self.kill(&broker).lasting(Duration::from_millis(10)).await;
+    }
+
     /// Waits until the bucket holds the catalog's objects and nothing else, and no work on them is left.
     pub(crate) async fn until_bucket_is_tidy(&self) -> Result<()> {
         until("the bucket is tidy", async || {

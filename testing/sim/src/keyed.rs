@@ -6,10 +6,10 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
-use tidelog_metadata::Partition;
+use tidelog_metadata::{Partition, Segment};
 use tidelog_proto::wire::v1;
 use tidelog_proto::wire::v1::fetch_request::From;
-use tidelog_proto::{ErrorCode, Offset, SettingsChange, TopicSettings};
+use tidelog_proto::{ErrorCode, LogKind, Offset, SettingsChange, TopicSettings};
 
 use crate::cluster::{Cluster, until};
 
@@ -66,15 +66,28 @@ impl<'a> Keyed<'a> {
         self.cluster.first_partition(self.name)
     }
 
-    /// Has all that is confirmed tiered, and compacted if the topic is.
+    /// Has all that is confirmed tiered, and compacted if the topic is. Without a store, it waits for segments to age.
     pub(crate) async fn settle(&self) -> Result<()> {
         let end = Offset(self.end());
-        until("the topic is sealed", async || self.cluster.client.offload_topic(self.name).await.is_ok()).await?;
+        if self.cluster.shape.has_store {
+            until("the topic is sealed", async || self.cluster.client.offload_topic(self.name).await.is_ok()).await?;
+        }
         let is_settled = |partition: Partition| match self.settings.compact {
             true => partition.upkeep.compacted_to >= end,
             false => self.cluster.metadata.catalog().tiered_end(&partition) >= end,
         };
         until(&format!("{} is tiered", self.name), async || self.partition().is_ok_and(is_settled)).await
+    }
+
+    /// Waits until the bookies carry no object but the topic's present ones, and returns those carriers.
+    pub(crate) async fn carriers(&self) -> Result<Vec<Segment>> {
+        let (id, mut carriers) = (self.partition()?.id, Vec::new());
+        let is_tidy = async || {
+            let catalog = self.cluster.metadata.catalog();
+            carriers = catalog.log(id, LogKind::Objects).cloned().collect();
+            catalog.log(id, LogKind::Messages).filter_map(Segment::carrier).count() == carriers.len()
+        };
+        until("the unused carriers have gone", is_tidy).await.map(|()| carriers)
     }
 
     /// One fetch, checked against what was sent. Returns the offsets of its messages, and where to go on.

@@ -102,6 +102,8 @@ pub(crate) struct Node {
     pub(crate) may_fail: Cell<bool>,
     /// A metadata node that replaces a member, and so founds no group.
     pub(crate) joins: Cell<bool>,
+    /// Whether it names the store at its next start.
+    pub(crate) names_store: Cell<bool>,
     leap: (Cell<Duration>, Notify),
     shape: Shape,
     store: SimulatedStore,
@@ -124,6 +126,7 @@ impl Node {
             kept_down: Cell::new(0),
             may_fail: Cell::new(false),
             joins: Cell::new(false),
+            names_store: Cell::new(shape.has_store),
             leap: Default::default(),
             shape,
             store: store.clone(),
@@ -185,7 +188,7 @@ impl Node {
         let (zone, data_dir) = (format!("zone{}", self.number % 3), PathBuf::from("/data"));
         let listener = env.network.listen(&advertise).await?;
         let lifecycle = self.lifecycle.borrow().clone();
-        let named = self.shape.has_store.then(|| bucket::URL.to_owned());
+        let named = self.names_store.get().then(|| bucket::URL.to_owned());
         let store = BucketConfig { named, fallback: None, stores: Some(Arc::new(self.store.clone())) };
         match self.role {
             Role::Metadata => {

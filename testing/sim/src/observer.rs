@@ -15,7 +15,7 @@ pub(crate) async fn watch(metadata: &MetadataClient, store: &SimulatedStore) -> 
         ensure!(later.version() >= earlier.version(), "the catalog went back");
         later.changes_since(&earlier).try_for_each(|change| check(&earlier, &later, &change))?;
         let stored = store.segments().await;
-        for segment in later.segments_and_set_aside().filter(|segment| segment.object.is_some() && !store.is_spoilt()) {
+        for segment in later.segments_and_set_aside().filter(|segment| segment.is_tiered() && !store.is_spoilt()) {
             let names = store.objects_of(segment).await;
             if !names.as_ref().is_ok_and(|names| names.iter().all(|name| stored.contains(name)))
                 && let Ok(latest) = metadata.sync().await
@@ -68,6 +68,8 @@ fn check(earlier: &Catalog, later: &Catalog, change: &Change) -> Result<()> {
     let Some((before, now)) = earlier.partition(partition).zip(later.partition(partition)) else { return Ok(()) };
     ensure!(later.sealed_end(now) >= earlier.sealed_end(before), "partition {partition} lost its last segment");
     ensure!(is_whole(later, now), "the segments of {now:?} leave a gap, or overlap");
+    let mut carriers = later.log(partition, LogKind::Messages).filter_map(Segment::carrier);
+    ensure!(carriers.all(|id| later.segment(id).is_some()), "an object of {now:?} has lost its carrier");
     Ok(())
 }
 

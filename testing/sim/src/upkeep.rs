@@ -32,7 +32,7 @@ impl<'a> Upkept<'a> {
             ..SettingsChange::default()
         };
         let mut this = Self { cluster, table: None, window: None, reminders: None };
-        if cluster.shape.has_store && !dice.one_in(3) {
+        if !dice.one_in(3) {
             let tombstone_grace = Some(Duration::from_secs(dice.pick(&[0, 3, 3600])));
             let settings = SettingsChange { compact: Some(true), tombstone_grace, ..common };
             this.table = Some(Keyed::create(cluster, "table", settings).await?);
@@ -81,6 +81,7 @@ impl<'a> Upkept<'a> {
         if let Some(table) = &self.table {
             table.settle().await?;
             table.expect_table().await?;
+            table.carriers().await?;
         }
         if let Some(window) = &self.window {
             let is_cut = async || {

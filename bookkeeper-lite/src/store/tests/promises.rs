@@ -23,7 +23,7 @@ async fn fence_survives_restart_and_is_checked_before_a_repeat() {
 
     let store = machine.restart().await;
     assert_eq!(store.offer(entries(segment(1), 1..3), Source::Owner(Epoch(4))).await, [Fenced, Fenced]);
-    assert_eq!(store.offer(entries(segment(1), 2..3), Source::Recovery).await, [Stored]);
+    assert_eq!(store.offer(entries(segment(1), 2..3), Source::Copy).await, [Stored]);
     assert_eq!(store.offer(entries(segment(1), 3..4), Source::Owner(Epoch(5))).await, [Stored]);
     assert_eq!(store.fence_one(segment(1), 3).await, (5, Some(4)));
 }
@@ -121,7 +121,7 @@ async fn a_deleted_partition_stays_fenced_and_its_entries_stay_gone() {
     store.put(entries(segment(1), 0..2)).await;
     store.delete_partitions(vec![PartitionId(1)..=PartitionId(9)]).await.unwrap();
     let store = machine.restart().await;
-    assert_eq!(store.offer(entries(segment(1), 0..1), Source::Recovery).await, [Fenced]);
+    assert_eq!(store.offer(entries(segment(1), 0..1), Source::Copy).await, [Fenced]);
     assert!(store.segments().is_empty());
 }
 

@@ -29,7 +29,7 @@ async fn a_full_store_restarts_serves_reads_and_fences_and_takes_writes_again_un
         assert_eq!(store.read_all(segment(1)).await.len() as u64, count);
         assert_eq!(store.fence_one(segment(1), 2).await, (2, Some(count)));
         assert_eq!(store.offer(entries(segment(2), 0..1), OWNER).await, [ReadOnly]);
-        assert_eq!(store.offer(entries(segment(1), count..count + 1), Source::Recovery).await, [Stored]);
+        assert_eq!(store.offer(entries(segment(1), count..count + 1), Source::Copy).await, [Stored]);
         store.put(entries(SegmentId { log: LogKind::State, ..segment(2) }, 0..1)).await;
 
         store.delete_partitions(vec![PartitionId(1)..=PartitionId(1)]).await.unwrap();

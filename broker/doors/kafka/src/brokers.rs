@@ -76,7 +76,7 @@ pub(super) struct Placement {
 /// many brokers as it has copies, and as many in sync as there are bookies up to take them.
 pub(super) struct Placements<'a> {
     catalog: &'a Catalog,
-    brokers: Vec<BrokerId>,
+    pub(super) brokers: Vec<Broker<'a>>,
     /// They stand in where there are too few brokers.
     bookies: Vec<BrokerId>,
     bookies_up: usize,
@@ -87,7 +87,7 @@ impl<'a> Placements<'a> {
         let bookies = || catalog.nodes(NodeRole::Bookie);
         Self {
             catalog,
-            brokers: all(catalog).iter().map(|broker| broker.id.into()).collect(),
+            brokers: all(catalog),
             bookies: bookies().map(|bookie| KafkaId::of(&bookie.id.to_string()).into()).collect(),
             bookies_up: bookies().filter(|bookie| bookie.up).count(),
         }
@@ -95,8 +95,9 @@ impl<'a> Placements<'a> {
 
     pub(super) fn of(&self, partition: &Partition, copies: u32) -> Placement {
         let leader = leader(self.catalog, partition).map(|leader| BrokerId::from(leader.id));
-        let (before, from) = self.brokers.split_at(self.brokers.partition_point(|id| Some(*id) < leader));
-        let replicas: Vec<_> = from.iter().chain(before).chain(&self.bookies).take(copies as usize).copied().collect();
+        let (before, from) = self.brokers.split_at(self.brokers.partition_point(|it| Some(it.id.into()) < leader));
+        let brokers = from.iter().chain(before).map(|broker| broker.id.into());
+        let replicas: Vec<_> = brokers.chain(self.bookies.iter().copied()).take(copies as usize).collect();
         let open = self.catalog.log(partition.id, LogKind::Messages).next_back().filter(|newest| newest.seal.is_none());
         let is_up = |bookie: &&_| self.catalog.node(**bookie).is_some_and(|bookie| bookie.up);
         let taking_copies = open.map_or(self.bookies_up, |open| open.ensemble.iter().filter(is_up).count());

@@ -61,13 +61,13 @@ pub(super) async fn describe(door: &Door, request: MetadataRequest, version: i16
         let allowed = name.map_or(operations::NOT_ASKED, |name| operations::on_topic(&door.caller, name));
         described.with_topic_authorized_operations(allowed)
     });
-    let brokers = brokers::all(catalog);
+    let brokers = &placements.brokers;
     let listed =
         brokers.iter().map(|it| with_address!(MetadataResponseBroker::default().with_node_id(it.id.into()), it));
     let allowed = request.include_cluster_authorized_operations.then(|| operations::on_cluster(&door.caller));
     MetadataResponse::default()
         .with_cluster_id(Some(text(catalog.counters().cluster)))
-        .with_controller_id(brokers::controller(door, &brokers))
+        .with_controller_id(brokers::controller(door, brokers))
         .with_brokers(listed.collect())
         .with_topics(topics.collect())
         .with_cluster_authorized_operations(allowed.unwrap_or(operations::NOT_ASKED))

@@ -86,11 +86,12 @@ impl Context {
         config: &BrokerConfig,
         metrics: &Metrics,
     ) -> Self {
+        let bookies = Bookies::new(env, metadata);
         Self {
             id,
             metadata: metadata.clone(),
-            bookies: Bookies::new(env, metadata),
-            objects: ObjectReader::new(link, config.cache.clone()),
+            objects: ObjectReader::new(link, bookies.clone(), config.cache.clone()),
+            bookies,
             env: env.clone(),
             cache: TailCache::new(config.tail_cache_bytes),
             read_ahead: ReadAhead::default(),
@@ -249,7 +250,7 @@ pub(crate) fn store_failure(error: BucketError) -> Error {
             Error::new(ErrorCode::DataDamaged, format!("a tiered segment is missing: {cause}"))
         }
         BucketError::Refused(cause) | BucketError::Unavailable(cause) => {
-            Error::unavailable(format!("tiered messages cannot be read: {cause}; try again"))
+            Error::unavailable(format!("tiered or compacted messages cannot be read: {cause}; try again"))
         }
     }
 }

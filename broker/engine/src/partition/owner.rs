@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use bookkeeper_lite::{RecoveryError, Stopped, recover};
 use tidelog_env::backoff::Backoff;
-use tidelog_metadata::{Catalog, Command, NodeRole, Partition, Topic};
+use tidelog_metadata::{Catalog, Command, Partition, Topic};
 use tidelog_proto::{Error, ErrorCode, LogKind, TopicSettings};
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep, sleep_until};
@@ -34,9 +34,6 @@ const LOAD_PAUSE: Duration = Duration::from_millis(200);
 
 const RETRY: Backoff = Backoff::new(Duration::from_millis(10), Duration::from_millis(500));
 
-/// However little room is left, a segment may grow to this size.
-const LEAST_SEGMENT_BYTES: u64 = 32 << 10;
-
 /// What the catalog asks of a partition's task. It is sent again unchanged when a bookie stops taking work.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Orders {
@@ -55,7 +52,7 @@ impl Orders {
     pub(super) fn new(catalog: &Catalog, record: &Partition, topic: &Topic) -> Self {
         Self {
             settings: topic.settings,
-            segment_bytes: segment_bytes(catalog, topic.settings),
+            segment_bytes: catalog.roll_bytes(topic.settings),
             hand_over: record.successor.is_some(),
             is_growing: topic.is_growing(),
             seal_before: record.upkeep.seal_before,
@@ -76,18 +73,6 @@ impl Orders {
         }
         Ok(())
     }
-}
-
-/// Settled messages free their space a segment at a time. So that a full cluster gets room back long before its queues
-/// are empty, one segment of every partition takes an eighth of the free space.
-fn segment_bytes(catalog: &Catalog, settings: TopicSettings) -> u64 {
-    if !settings.drop_settled {
-        return settings.roll_bytes();
-    }
-    let room_bytes =
-        catalog.nodes(NodeRole::Bookie).map(|bookie| bookie.reserve_bytes.max(bookie.free_bytes / 8)).max();
-    let share_bytes = room_bytes.unwrap_or(0) / u64::from(settings.partitions);
-    settings.roll_bytes().min(share_bytes.max(LEAST_SEGMENT_BYTES))
 }
 
 /// Whether a partition needs its task even if nobody uses it.

@@ -263,8 +263,9 @@ impl OwnedPartition {
     async fn read_found(&self, found: &Found, from: ReadFrom, limits: ReadLimits) -> Result<Vec<Entry>> {
         let (Found { catalog, segment, seal }, context) = (found, &self.context);
         let (entries, read_bytes) = if segment.object.is_some() {
-            let read = context.objects.read(catalog, segment, from, limits).await;
-            (read.map_err(store_failure)?, &context.metrics.tiered_read_bytes)
+            let (read, metrics) = (context.objects.read(catalog, segment, from, limits).await, &context.metrics);
+            let read_bytes = if segment.is_tiered() { &metrics.tiered_read_bytes } else { &metrics.bookie_read_bytes };
+            (read.map_err(store_failure)?, read_bytes)
         } else {
             // A read gives a whole entry, whatever its limits.
             let entry_bytes = (seal.size_bytes / seal.end.0.max(1)) as usize;

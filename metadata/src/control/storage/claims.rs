@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use tidelog_proto::{ClaimId, LogKind, NodeId, Offset, PartitionId, Timestamp};
 
-use super::aside;
+use super::{aside, carriers};
 use crate::control::assignment::is_up;
 use crate::control::conflict;
 use crate::{Catalog, Change, Claim, NodeRole, Object, Refusal, Seal, Segment, Store, Turn, Work};
@@ -34,7 +34,7 @@ impl Lane {
     pub(super) fn of(work: Work) -> Self {
         match work {
             Work::Upload => Self::Uploads,
-            Work::Merge | Work::Compact | Work::SetAside => Self::Rewrites,
+            Work::Merge | Work::Compact | Work::SetAside | Work::Transfer => Self::Rewrites,
             Work::Archive | Work::Recall => Self::Manifests,
         }
     }
@@ -51,7 +51,8 @@ pub(super) struct Job {
 pub(super) fn grant(draft: &mut Catalog, partition: PartitionId, job: Job, now: Timestamp, is_wary: bool) -> bool {
     let id = ClaimId(draft.store().last_claim.0 + 1);
     let Job { work, segments } = job;
-    let claim = Claim { id, bookie: NodeId(0), work, partition, segments, granted_at: now };
+    let is_for_bookies = draft.store().url.is_empty();
+    let claim = Claim { id, bookie: NodeId(0), work, partition, segments, granted_at: now, is_for_bookies };
     let mut candidates: Vec<_> = match draft.segment(claim.segment(*claim.segments.start())) {
         Some(segment) if work == Work::Upload => segment.ensemble.clone(),
         _ => draft.nodes(NodeRole::Bookie).filter(|node| !node.leaving).map(|node| node.id).collect(),
@@ -114,6 +115,7 @@ pub(in crate::control) fn store_object(
     partition: PartitionId,
     numbers: RangeInclusive<u64>,
     (seal, object): (Seal, Object),
+    carrier: Option<Segment>,
     now: Timestamp,
 ) -> Result<(), Refusal> {
     let (first, last) = numbers.into_inner();
@@ -141,7 +143,9 @@ pub(in crate::control) fn store_object(
     let (is_manifest, objects) = (object.manifest.is_some(), || replaced.iter().map(|segment| segment.object));
     let fits = match claim.work {
         Work::Upload => !is_manifest && newest.seal == Some(seal),
-        Work::Merge | Work::Compact => !is_manifest && objects().all(|it| it.is_some_and(|it| it.manifest.is_none())),
+        Work::Merge | Work::Compact | Work::Transfer => {
+            !is_manifest && objects().all(|it| it.is_some_and(|it| it.manifest.is_none()))
+        }
         Work::Archive => {
             let listed: u64 = replaced.iter().map(Segment::objects).sum();
             objects().all(|it| it.is_some()) && object.manifest.is_some_and(|manifest| manifest.objects == listed)
@@ -152,6 +156,7 @@ pub(in crate::control) fn store_object(
         return Err(conflict(format!("the object does not match segments {first} to {last} under claim {id}")));
     }
 
+    carriers::record(draft, &claim, object, carrier)?;
     replaced.iter().for_each(|segment| draft.apply(Change::SegmentRemoved(segment.id)));
     let tiered = Segment { ensemble: Vec::new(), seal: Some(seal), object: Some(object), ..newest.clone() };
     draft.apply(Change::Segment(tiered));

@@ -32,7 +32,7 @@ pub(super) fn archive_due(catalog: &Catalog, partition: &Partition, settings: To
     if settings.compact || catalog.format() < Release::FORMAT_2 {
         return None;
     }
-    let tiered: Vec<_> = catalog.log(partition.id, LogKind::Messages).take_while(|it| it.object.is_some()).collect();
+    let tiered: Vec<_> = catalog.log(partition.id, LogKind::Messages).take_while(|it| it.is_tiered()).collect();
     // Counting the messages of a compacted segment takes its object.
     let was_compacted = |it: &Segment| it.seal.is_some_and(|seal| seal.first_offset < partition.upkeep.compacted_to);
     let stays = |(place, it): &(usize, &&Segment)| it.manifest().is_none() && (*place < OLDEST || was_compacted(it));

@@ -4,6 +4,7 @@
 //! costs nothing however many partitions it has. A new leader looks at each once.
 
 pub(super) mod aside;
+mod carriers;
 pub(super) mod claims;
 pub(super) mod manifests;
 mod retention;
@@ -12,7 +13,7 @@ mod rewrites;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
-use tidelog_proto::{LogKind, NodeId, PartitionId, SegmentId, Timestamp, TopicId};
+use tidelog_proto::{LogKind, NodeId, PartitionId, Release, SegmentId, Timestamp, TopicId};
 
 use self::claims::{Job, Lane};
 pub(super) use self::retention::move_start;
@@ -45,6 +46,7 @@ pub(super) struct StorageManager {
     upload_failed_at: Option<Timestamp>,
     /// The most that each bookie has had free since it last caused seals.
     free_bytes: BTreeMap<NodeId, u64>,
+    unused_carriers: carriers::Unused,
 }
 
 #[derive(Clone, Copy)]
@@ -101,7 +103,11 @@ impl StorageManager {
             stays && draft.partition(id).is_some()
         });
         for id in [self.waiting.take(RETRIES_PER_ROUND), self.changed.take(LOOKS_PER_ROUND)].concat() {
-            let due = [retention::expire(draft, id, now), self.grant_work(draft, id, now)];
+            let due = [
+                retention::expire(draft, id, now),
+                self.grant_work(draft, id, now),
+                self.unused_carriers.remove_due(draft, id, now),
+            ];
             self.alarms.extend(due.into_iter().flatten().min().map(|at| (at, id)));
         }
         self.claims = draft.claims().cloned().collect();
@@ -181,7 +187,8 @@ impl StorageManager {
     fn grant_work(&mut self, draft: &mut Catalog, id: PartitionId, now: Timestamp) -> Option<Timestamp> {
         let before = draft.clone();
         let (partition, settings) = (before.partition(id)?, before.settings_of(id)?);
-        if before.store().url.is_empty() {
+        // Without a store, only compaction has a use for objects.
+        if before.store().url.is_empty() && !(settings.compact && before.format() >= Release::FORMAT_2) {
             return None;
         }
         let is_wary = self.upload_failed_at.is_some_and(|since| Pause { since, length: PAUSE_AFTER_UPLOAD }.lasts(now));
@@ -203,8 +210,8 @@ impl StorageManager {
             Due::Never => (None, None),
         };
         let recall = manifests::recall_due(&before, partition, settings);
-        let jobs =
-            [recall, aside::due(&before, id, now), rewrite, manifests::archive_due(&before, partition, settings)];
+        let (aside, transfer) = (aside::due(&before, id, now), carriers::transfer_due(&before, id));
+        let jobs = [recall, aside, transfer, rewrite, manifests::archive_due(&before, partition, settings)];
         if let Some(job) = jobs.into_iter().flatten().find(|job| !self.is_paused(id, Lane::of(job.work), now))
             && !claims::grant(draft, id, job, now, is_wary)
         {
@@ -240,8 +247,8 @@ pub(super) fn seal_soon(draft: &mut Catalog, id: SegmentId) {
     let seal_before = match id.log {
         LogKind::Messages => &mut partition.upkeep.seal_before,
         LogKind::Queues => &mut partition.upkeep.seal_queues_before,
-        // Its segments stay open for seconds only.
-        LogKind::State => return,
+        // Their segments are open for seconds at most.
+        LogKind::State | LogKind::Objects => return,
     };
     *seal_before = (id.number + 1).max(*seal_before);
     draft.apply(Change::Partition(partition));

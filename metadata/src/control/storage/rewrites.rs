@@ -98,9 +98,10 @@ fn is_worth_merging(run: &[Tiered], settings: TopicSettings) -> bool {
         && (!settings.compact || settings.compaction_delay.is_zero())
 }
 
-/// A merge stores its messages twice for a while, and the store of `tidelog dev` shares its bookie's disk limit.
+/// A merge stores its messages twice for a while, which counts where objects take the bookies' space: without a
+/// store, and with that of `tidelog dev`.
 fn room_for_a_merge(catalog: &Catalog) -> u64 {
-    if catalog.store().url != Store::OWN_FOLDER {
+    if !["", Store::OWN_FOLDER].contains(&catalog.store().url.as_str()) {
         return u64::MAX;
     }
     catalog.nodes(NodeRole::Bookie).map(|bookie| bookie.free_bytes / 4).max().unwrap_or(0)

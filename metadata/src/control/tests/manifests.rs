@@ -44,7 +44,7 @@ impl Archiving {
             Work::Archive => {
                 let written = Manifest::write(bucket, &bucket, &run, claim.id).now_or_never().unwrap().unwrap();
                 let (seal, object) = written.seal.zip(written.object).unwrap();
-                Command::StoreObject { claim: claim.id, partition: PARTITION, first, last, seal, object }
+                Command::StoreObject { claim: claim.id, partition: PARTITION, first, last, seal, object, carrier: None }
             }
             Work::Recall => {
                 let segments = self.listed(&run[0]).into_iter().take(16).collect();
@@ -56,7 +56,9 @@ impl Archiving {
             Work::Compact => {
                 Command::EndClaim { claim: claim.id, result: Ok(run[run.len() - 1].seal.unwrap().next_offset) }
             }
-            Work::Upload | Work::Merge | Work::SetAside => self.leader.stored(claim, Default::default()),
+            Work::Upload | Work::Merge | Work::SetAside | Work::Transfer => {
+                self.leader.stored(claim, Default::default())
+            }
         }
     }
 

@@ -1,3 +1,4 @@
+mod carriers;
 mod commands;
 mod deferrals;
 mod groups;

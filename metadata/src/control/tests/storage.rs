@@ -16,7 +16,7 @@ pub(super) fn id(number: u64) -> SegmentId {
     SegmentId { partition: PARTITION, log: LogKind::Messages, number }
 }
 
-fn with_topic(change: SettingsChange, store: Option<&str>) -> Leader {
+pub(super) fn with_topic(change: SettingsChange, store: Option<&str>) -> Leader {
     let mut leader = Leader::with_brokers(1);
     let settings = TopicSettings::default().with(change).unwrap();
     leader.run(Command::CreateTopic { name: "orders".into(), settings, token: 1, kafka: Default::default() });
@@ -78,6 +78,7 @@ impl Leader {
             last,
             seal,
             object: Object { claim: claim.id, ..object },
+            carrier: None,
         }
     }
 

@@ -16,6 +16,7 @@ mod redriving;
 mod resending;
 mod restores;
 mod sleep;
+mod storeless;
 mod take_over;
 mod tiering;
 mod times;
@@ -97,6 +98,10 @@ scenarios! {
     compaction::read_completes_though_its_object_is_replaced on tiering::TIERED,
     compaction::lost_answer_to_a_compaction_settles on tiering::TIERED,
     compaction::paused_reader_sees_the_delete_within_the_grace_period on tiering::TIERED,
+    storeless::table_takes_far_more_than_its_disks_hold on full::SMALL_DISKS,
+    storeless::compacted_messages_outlive_each_of_their_first_bookies on Shape { bookies: 4, ..Shape::USUAL },
+    storeless::compacted_messages_move_to_a_store_that_comes_later,
+    storeless::compacted_messages_that_are_lost_can_be_given_up,
     compaction::reading_ends_though_the_last_message_is_compacted_away on tiering::THREE_TIERS,
     keeping::no_wall_clock_shortens_retention_or_a_tombstones_grace on tiering::TIERED,
     keeping::raising_replicas_copies_all_that_a_topic_holds,

@@ -97,7 +97,15 @@ pub(crate) async fn run(cluster: Rc<Cluster>) -> Result<()> {
         OptionFuture::from(kafka.as_ref().map(|kafka| kafka.run(&is_over, conversions))).await.unwrap_or(Ok(()))
     };
     let managed = async { if dice.one_in(2) { managed::run(&cluster, replicas, &is_over).await } else { Ok(()) } };
-    futures::try_join!(rage, upkept.run(&is_over), group, queue, kafka, managed)?;
+    let gets_store = !cluster.shape.has_store && dice.one_in(5);
+    let store = async {
+        if gets_store {
+            sleep(dice.millis(0..=STORM.as_millis() as u64)).await;
+            cluster.add_store().await;
+        }
+        Ok(())
+    };
+    futures::try_join!(rage, upkept.run(&is_over), group, queue, kafka, managed, store)?;
 
     tracing::info!("calm");
     let before = workload.history().tally().confirmed;
@@ -108,7 +116,7 @@ pub(crate) async fn run(cluster: Rc<Cluster>) -> Result<()> {
     upkept.check().await?;
     cluster.seal_and_heal().await?;
     cluster.until_idle(if dice.one_in(16) { idle::LONG_REST } else { Duration::from_secs(5) }).await?;
-    if cluster.shape.has_store && dice.one_in(4) {
+    if gets_store || (cluster.shape.has_store && dice.one_in(4)) {
         cluster.until_bucket_is_tidy().await?;
     }
     let _most_copies = leave_one_copy(&cluster, replicas, storm.rotten());

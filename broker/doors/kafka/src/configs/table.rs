@@ -20,8 +20,8 @@ pub(super) struct Config {
 }
 
 pub(super) enum Meaning {
-    /// It stands for some of Tidelog's settings. `set` is given a normalized value.
-    Setting { show: fn(&TopicSettings) -> String, set: fn(&mut SettingsChange, &str) },
+    /// It stands for some of Tidelog's settings. `set` is given a normalized value. A number above `most` is read back as that.
+    Setting { show: fn(&TopicSettings) -> String, set: fn(&mut SettingsChange, &str), most: Option<i64> },
     /// A number for which Tidelog has one value. `honour` gives what is read back for another, unless it must be refused.
     Bound { show: fn(&TopicSettings) -> i64, honour: fn(i64, &TopicSettings) -> Option<i64> },
     /// It only tunes Kafka's own files or replicas, and has this default.
@@ -34,7 +34,7 @@ const fn setting(
     show: fn(&TopicSettings) -> String,
     set: fn(&mut SettingsChange, &str),
 ) -> Config {
-    Config { name, kind, meaning: Meaning::Setting { show, set } }
+    Config { name, kind, meaning: Meaning::Setting { show, set, most: None } }
 }
 
 const fn tuning(name: &'static str, kind: Kind, default: &'static str) -> Config {
@@ -112,12 +112,16 @@ pub(super) const CONFIGS: &[Config] = &[
         |it| show_limit(it.max_timestamp_lead, FOREVER),
         |change, value| change.max_timestamp_lead = Some(time_limit(value)),
     ),
-    setting(
-        "max.message.bytes",
-        int(0),
-        |it| it.max_message_bytes.to_string(),
-        |change, value| change.max_message_bytes = Some(number(value).clamp(1, MESSAGE_BYTES) as u64),
-    ),
+    // A client that sizes its messages by this one must learn the limit that holds.
+    Config {
+        name: "max.message.bytes",
+        kind: int(0),
+        meaning: Meaning::Setting {
+            show: |it| it.max_message_bytes.to_string(),
+            set: |change, value| change.max_message_bytes = Some(number(value).clamp(1, MESSAGE_BYTES) as u64),
+            most: Some(MESSAGE_BYTES),
+        },
+    },
     // As in Kafka, no more copies are waited for than there are.
     Config {
         name: "min.insync.replicas",
@@ -203,12 +207,13 @@ impl Config {
     /// Puts a normalized value into a change. Returns what is to be read back, unless it cannot be honoured.
     pub(super) fn apply(&self, value: String, settings: &TopicSettings, change: &mut SettingsChange) -> Option<String> {
         match self.meaning {
-            Meaning::Setting { set, .. } => set(change, &value),
-            Meaning::Bound { honour, .. } => return honour(number(&value), settings).map(|value| value.to_string()),
-            Meaning::Tuning(_) => {}
+            Meaning::Setting { set, most, .. } => {
+                set(change, &value);
+                Some(most.map(|most| number(&value).min(most).to_string()).unwrap_or(value))
+            }
+            Meaning::Bound { honour, .. } => honour(number(&value), settings).map(|value| value.to_string()),
+            Meaning::Tuning(_) => Some(value),
         }
-        // A client that sizes its messages by this one must learn the limit that holds.
-        Some(if self.name == "max.message.bytes" { number(&value).min(MESSAGE_BYTES).to_string() } else { value })
     }
 }
 

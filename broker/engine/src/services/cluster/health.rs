@@ -153,12 +153,14 @@ fn add_brokers(cluster: &mut v1::GetClusterResponse, catalog: &Catalog, has_lead
 fn add_store(cluster: &mut v1::GetClusterResponse, catalog: &Catalog) {
     let Store { url, problem, .. } = catalog.store();
     if url.is_empty() {
+        cluster.problems.extend((!problem.is_empty()).then(|| format!("compaction fails: {problem}")));
         return;
     }
     let (objects, tiered_bytes) = catalog.tiered();
     let mut store =
         v1::Store { url: url.clone(), problem: problem.clone(), objects, tiered_bytes, ..v1::Store::default() };
-    for seal in catalog.segments_on_bookies().filter(|it| it.id.log == LogKind::Messages).filter_map(|it| it.seal) {
+    let has_messages = |segment: &&Segment| matches!(segment.id.log, LogKind::Messages | LogKind::Objects);
+    for seal in catalog.segments_on_bookies().filter(has_messages).filter_map(|it| it.seal) {
         (store.lag_segments, store.lag_bytes) = (store.lag_segments + 1, store.lag_bytes + seal.size_bytes)
     }
     cluster.problems.extend((!problem.is_empty()).then(|| format!("tiering fails: {problem}")));

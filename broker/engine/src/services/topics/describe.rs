@@ -97,7 +97,7 @@ impl Topics {
     }
 }
 
-/// The first segment that is tiered and waits to be compacted.
+/// The first segment that is an object and waits to be compacted.
 fn oldest_uncompacted(catalog: &Catalog, id: PartitionId) -> Option<Seal> {
     let compacted_to = catalog.partition(id)?.upkeep.compacted_to;
     let oldest = catalog.first_sealed(id, LogKind::Messages, |seal| seal.next_offset > compacted_to)?;
@@ -121,10 +121,8 @@ pub(crate) fn describe_topic(catalog: &Catalog, topic: &Topic, survey: &GetEndsR
         let owner = partition.owner.and_then(|owner| catalog.node(owner));
         let (mut bookie_bytes, mut tiered_bytes) = (survey.open_bytes.get(&partition.number).copied().unwrap_or(0), 0);
         for segment in catalog.log(partition.id, LogKind::Messages).chain(&partition.upkeep.set_aside) {
-            match segment.object {
-                Some(object) => tiered_bytes += object.size_bytes,
-                None => bookie_bytes += segment.seal.map_or(0, |seal| seal.size_bytes),
-            }
+            tiered_bytes += segment.tiered_bytes();
+            bookie_bytes += catalog.as_on_bookies(segment).and_then(|it| it.seal).map_or(0, |seal| seal.size_bytes);
         }
         v1::Partition {
             bookie_bytes,
