@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tidelog_env::Task;
 use tidelog_proto::wire::batch::v1::Target;
 use tidelog_proto::wire::v1;
-use tidelog_proto::{Epoch, Error, ErrorCode, Result, check_name};
+use tidelog_proto::{Epoch, Error, ErrorCode, Result, TopicSettings, check_name};
 use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
 
@@ -60,7 +60,7 @@ pub(crate) struct Routes {
     pub(crate) topic: String,
     pub(crate) topic_id: u64,
     /// When the routes were opened.
-    pub(crate) was_compacted: bool,
+    pub(crate) settings: TopicSettings,
     owners: watch::Receiver<Vec<Owner>>,
     request: Arc<Request>,
     _tasks: [Task; 2],
@@ -92,8 +92,8 @@ impl Routes {
             tidelog_env::spawn(learn_brokers(Client { brokers: brokers.clone() }, owners.clone())),
         ];
         let (brokers, topic) = (brokers.clone(), topic.to_owned());
-        let was_compacted = found.settings.is_some_and(|settings| settings.compact());
-        Ok(Arc::new(Self { brokers, topic, topic_id: found.id, was_compacted, owners, request, _tasks }))
+        let settings = found.settings.and_then(|settings| settings.try_into().ok()).unwrap_or_default();
+        Ok(Arc::new(Self { brokers, topic, topic_id: found.id, settings, owners, request, _tasks }))
     }
 
     pub(crate) fn partitions(&self) -> u32 {

@@ -66,8 +66,7 @@ impl Produce {
         let producer = self.common.connect().await?.producer(&self.topic, options).await?;
 
         let progress = source.progress();
-        let topic = self.topic.clone();
-        let mut run = Run { producer, topic, partition: self.partition, outcomes: Outcomes::default(), progress };
+        let mut run = Run { producer, partition: self.partition, outcomes: Outcomes::default(), progress };
         let stopped = run.publish(source, &mut input).await;
         while run.outcomes.settle_oldest().await {}
         let Run { outcomes, progress, .. } = run;
@@ -156,7 +155,6 @@ impl Source {
 
 struct Run {
     producer: Producer,
-    topic: String,
     partition: Option<u32>,
     outcomes: Outcomes,
     progress: ProgressBar,
@@ -192,10 +190,7 @@ impl Run {
             && let Some(Item { line, message, partition }) = input.next_message()?
         {
             // The broker would refuse the whole batch, with the good lines in it.
-            if message.key.is_none() && self.producer.needs_keys() {
-                let why = format!("topic {:?} is compacted, so every message needs a key", self.topic);
-                return Err(BadLine::new(line, why).into());
-            }
+            self.producer.check(&message).map_err(|error| BadLine::new(line, error))?;
             let has_id = message.id.is_some();
             let queued = match self.partition.or(partition) {
                 Some(partition) => self.producer.send_to(partition, message).await,

@@ -145,6 +145,9 @@ fn a_bad_line_stops_the_input_after_all_before_it_is_published() {
     }
     command(&cluster, "topic create table --compact").success();
     produce(&cluster, "table", "keyless\n").failure(1, &["line 1", "needs a key", "Nothing before it"]);
+    cluster.create_topic("short", r#"{"max_message_bytes": 5}"#);
+    produce(&cluster, "short", "a\ntoo long\nb\n").failure(1, &["line 2", "max_message_bytes", "The 1 message before"]);
+    assert_eq!(everything_in(&cluster, "short"), b"a\n");
 }
 
 #[test]

@@ -17,7 +17,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tidelog_env::Task;
 use tidelog_proto::batch::Compression;
-use tidelog_proto::{Acks, Message, Result};
+use tidelog_proto::{Acks, Error, Message, Result};
 use tokio::sync::Notify;
 
 use self::buffer::Buffer;
@@ -124,9 +124,18 @@ impl Producer {
         self.routes.partitions()
     }
 
-    /// Whether the topic was compacted when the producer started. Such a topic refuses a batch with a keyless message.
-    pub fn needs_keys(&self) -> bool {
-        self.routes.was_compacted
+    /// Fails if the topic, with the settings that it had when the producer started, would refuse a message. A broker
+    /// refuses the whole batch of such a message, and so also others that were sent around the same time.
+    pub fn check(&self, message: &Message) -> Result<()> {
+        let Routes { topic, settings, brokers, .. } = &*self.routes;
+        if settings.compact && message.key.is_none() {
+            return Err(Error::invalid(format!("topic {topic:?} is compacted, so every message needs a key")));
+        }
+        message.check()?;
+        settings.check_size(message.size_bytes())?;
+        message
+            .timestamp
+            .map_or(Ok(()), |timestamp| settings.check_timestamp(timestamp, brokers.env.clock.now().into()))
     }
 
     async fn queue(&self, partition: Option<u32>, message: &Message) -> Result<Delivery> {

@@ -78,6 +78,7 @@ fn a_broker_can_be_told_to_create_topics_on_first_use() {
     let asked = vec![MetadataRequestTopic::default().with_name(Some(text("new")))];
     let described = Wire::to(cluster.broker()).call(13, &MetadataRequest::default().with_topics(Some(asked)));
     assert_eq!(described.topics[0].partitions.len(), 4);
+    cluster.broker().post("/v1/topics/other/messages", json!({"body": "a", "partition": 3})).json(201);
 }
 
 #[test]

@@ -59,8 +59,10 @@ pub(super) fn check_free(
 ) -> Result<(), Refusal> {
     for member in catalog.members_of(group) {
         if let Some(id) = member.held().find(&is_meant) {
+            let wait =
+                if member.terms.instance.is_empty() { "" } else { ", and wait for a static one's session to time out" };
             let (partition, member) = (describe(catalog, id)?, member.key.1);
-            return Err(conflict(format!("member {member} holds {partition}; stop the group's members first")));
+            return Err(conflict(format!("member {member} holds {partition}; stop the group's members first{wait}")));
         }
     }
     Ok(())

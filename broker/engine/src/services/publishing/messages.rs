@@ -109,7 +109,7 @@ impl Publishing {
         let topic = match self.find_topic(&publish).await {
             Err(error) if error.code == ErrorCode::TopicNotFound && self.topics.creates_on_publish => {
                 // A rehearsal, so that a request that would be refused leaves no topic behind.
-                self.batch(&publish, TopicSettings::default(), 0).await?;
+                self.batch(&publish, self.topics.defaults(), 0).await?;
                 self.topics.find_or_create(&publish.topic).await?
             }
             found => found?,
