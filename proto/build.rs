@@ -4,7 +4,7 @@ use std::error::Error;
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
-use prost_build::{Service, ServiceGenerator};
+use prost_build::{Method, Service, ServiceGenerator};
 
 /// The messages that REST shows as they are, and their names in its OpenAPI description.
 const JSON: [(&str, &str); 10] = [
@@ -33,6 +33,18 @@ const JSON_FIELDS: [(&str, &str); 7] = [
 const NULL_IF_EMPTY: &str = r#"#[serde(serialize_with = "crate::json::null_if_empty")] #[schema(nullable)]"#;
 const SECONDS: &str = r#"#[serde(rename = "oldest_age_seconds", serialize_with = "crate::json::seconds")]
     #[schema(value_type = Option<f64>)]"#;
+
+/// The methods that carry batches. Each gets a constant in place of a generated server: see `src/bulk`.
+const BULK: [&str; 8] = [
+    "/tidelog.batch.v1.Batches/Fetch",
+    "/tidelog.batch.v1.Batches/FetchAhead",
+    "/tidelog.batch.v1.Batches/Publish",
+    "/tidelog.batch.v1.Batches/PublishStream",
+    "/tidelog.bookie.v1.Bookie/Append",
+    "/tidelog.bookie.v1.Bookie/Read",
+    "/tidelog.queue.v1.Queues/Take",
+    "/tidelog.v1.Subscriptions/Work",
+];
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=tidelog");
@@ -67,8 +79,20 @@ fn main() -> Result<(), Box<dyn Error>> {
 struct Both([Box<dyn ServiceGenerator>; 2]);
 
 impl ServiceGenerator for Both {
-    fn generate(&mut self, service: Service, code: &mut String) {
-        self.0.iter_mut().for_each(|generator| generator.generate(service.clone(), code));
+    fn generate(&mut self, mut service: Service, code: &mut String) {
+        let [clients, servers] = &mut self.0;
+        clients.generate(service.clone(), code);
+        service.methods.retain(|Method { name, proto_name, input_type, output_type, .. }| {
+            let (constant, path) =
+                (name.to_uppercase(), format!("/{}.{}/{proto_name}", service.package, service.proto_name));
+            let is_bulk = BULK.contains(&path.as_str());
+            if is_bulk {
+                let method = format!("crate::bulk::Method<{input_type}, {output_type}>");
+                code.push_str(&format!("pub const {constant}: {method} = crate::bulk::Method::new({path:?});\n"));
+            }
+            !is_bulk
+        });
+        servers.generate(service, code);
     }
 
     fn finalize(&mut self, code: &mut String) {

@@ -59,6 +59,10 @@ impl Broker {
         Ok(Arc::new(Self { address: address.into(), channel, reachable: Arc::new(true.into()), probe: None.into() }))
     }
 
+    pub(crate) fn channel(&self) -> Channel {
+        self.channel.clone()
+    }
+
     pub(crate) fn topics(&self) -> TopicsClient<Channel> {
         TopicsClient::new(self.channel.clone()).max_decoding_message_size(limits::FRAME_BYTES)
     }

@@ -130,7 +130,7 @@ fn for_each(number: u32, mut encoded: &[u8], mut visit: impl FnMut(&[u8]) -> Res
     Ok(())
 }
 
-fn malformed(error: DecodeError) -> Error {
+pub(crate) fn malformed(error: DecodeError) -> Error {
     Error::invalid(format!("the request is malformed ({error}); check it against the .proto files"))
 }
 

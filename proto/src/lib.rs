@@ -3,6 +3,7 @@
 
 pub mod access;
 pub mod batch;
+pub mod bulk;
 pub mod checkpoint;
 mod codec;
 pub mod dead_letter;

@@ -4,6 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use crate::units::quoted;
+use crate::wire::v1;
 use crate::{Error, Offset, Result};
 
 /// What a worker settles a message by. Clients are told no more than that it is text.
@@ -15,6 +16,26 @@ pub struct Receipt {
     pub offset: Offset,
     /// Random, and shared by the messages that were delivered together.
     pub token: u64,
+}
+
+impl Receipt {
+    /// That of the message which has been delivered together with this one, so many offsets later.
+    #[must_use]
+    pub fn after(self, count: u32) -> Self {
+        Self { offset: Offset(self.offset.0.saturating_add(count.into())), ..self }
+    }
+
+    /// This one and those after it, `count` in all.
+    pub fn onward(self, count: u32) -> impl Iterator<Item = Self> {
+        (0..count).map(move |step| self.after(step))
+    }
+}
+
+impl v1::Delivery {
+    /// How many messages it has.
+    pub fn count(&self) -> u32 {
+        self.run.as_ref().map_or(1, |run| run.count)
+    }
 }
 
 impl fmt::Display for Receipt {

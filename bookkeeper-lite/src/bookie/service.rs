@@ -6,13 +6,14 @@ use std::time::Duration;
 use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt};
 use tidelog_node::lifecycle::Lifecycle;
+use tidelog_proto::bulk::{self, Incoming, Senders};
 use tidelog_proto::entry::Entry;
 use tidelog_proto::wire::bookie::v1::bookie_server::{Bookie, BookieServer};
 use tidelog_proto::wire::bookie::v1::{self as wire, AppendResult, Target, read_request};
 use tidelog_proto::{EntryId, Epoch, Offset, PartitionId, SegmentId, Timestamp, limits};
 use tokio::sync::{SetOnce, mpsc};
 use tokio::time::timeout;
-use tonic::{Request, Response, Status, Streaming};
+use tonic::{Request, Response, Status};
 
 use crate::store::{Fence, Fenced, Query, ReadError, Source, Start, Store, Unanswered};
 
@@ -41,8 +42,11 @@ impl Service {
         Self { serving, lifecycle }
     }
 
-    pub(super) fn into_server(self) -> BookieServer<Self> {
-        BookieServer::new(self).max_decoding_message_size(limits::FRAME_BYTES)
+    pub(super) fn into_server(self) -> bulk::Server<BookieServer<Self>, Self> {
+        let generated = BookieServer::new(self.clone()).max_decoding_message_size(limits::FRAME_BYTES);
+        bulk::Server::new(generated, self, Senders::Nodes)
+            .streaming(wire::APPEND, Self::append)
+            .unary(wire::READ, Self::read)
     }
 
     fn store(&self, meant: Option<Target>) -> Result<&Store, Status> {
@@ -70,6 +74,36 @@ impl Service {
         }
     }
 
+    async fn append(
+        self,
+        request: Request<Incoming<wire::AppendRequest>>,
+    ) -> Result<BoxStream<'static, Result<wire::AppendResponse, Status>>, Status> {
+        let mut requests = request.into_inner();
+        let (answers, queue) = mpsc::channel(REQUESTS_IN_FLIGHT);
+        // A task of its own, so that a caller who takes no answers cannot keep its place in the store's queue.
+        let reading = tidelog_env::spawn(async move {
+            let mut requests = std::pin::pin!((&mut requests).take_until(self.lifecycle.stopping()));
+            while let Some(request) = requests.next().await {
+                let answer = async { self.admit(request?).await }.await;
+                let is_last = answer.is_err();
+                if answers.send(answer).await.is_err() || is_last {
+                    return;
+                }
+            }
+        });
+        let responses = futures::stream::unfold((queue, reading), async |(mut queue, reading)| {
+            let answer = queue.recv().await?;
+            Some((async { answer?.await }.await, (queue, reading)))
+        });
+        Ok(responses.boxed())
+    }
+
+    async fn read(self, request: Request<wire::ReadRequest>) -> Result<wire::ReadResponse, Status> {
+        let request = request.into_inner();
+        let entries = self.store(request.target)?.read(query_from_wire(request, false)?).await?;
+        Ok(wire::ReadResponse { entries: entries.into_iter().map(Into::into).collect() })
+    }
+
     /// Verifies a request's entries and queues the sound ones. The returned future is its answer.
     async fn admit(
         &self,
@@ -92,32 +126,6 @@ impl Service {
 
 #[tonic::async_trait]
 impl Bookie for Service {
-    type AppendStream = BoxStream<'static, Result<wire::AppendResponse, Status>>;
-
-    async fn append(
-        &self,
-        request: Request<Streaming<wire::AppendRequest>>,
-    ) -> Result<Response<Self::AppendStream>, Status> {
-        let (service, mut requests) = (self.clone(), request.into_inner());
-        let (answers, queue) = mpsc::channel(REQUESTS_IN_FLIGHT);
-        // A task of its own, so that a caller who takes no answers cannot keep its place in the store's queue.
-        let reading = tidelog_env::spawn(async move {
-            let mut requests = std::pin::pin!((&mut requests).take_until(service.lifecycle.stopping()));
-            while let Some(request) = requests.next().await {
-                let answer = async { service.admit(request?).await }.await;
-                let is_last = answer.is_err();
-                if answers.send(answer).await.is_err() || is_last {
-                    return;
-                }
-            }
-        });
-        let responses = futures::stream::unfold((queue, reading), async |(mut queue, reading)| {
-            let answer = queue.recv().await?;
-            Some((async { answer?.await }.await, (queue, reading)))
-        });
-        Ok(Response::new(responses.boxed()))
-    }
-
     async fn fence(&self, request: Request<wire::FenceRequest>) -> Result<Response<wire::FenceResponse>, Status> {
         let request = request.into_inner();
         let store = self.resumed_store(request.target).await?;
@@ -127,12 +135,6 @@ impl Bookie for Service {
             holdings: holdings.into_iter().map(|entries| wire::Holding { entries }).collect(),
         });
         Ok(Response::new(wire::FenceResponse { results: results.collect() }))
-    }
-
-    async fn read(&self, request: Request<wire::ReadRequest>) -> Result<Response<wire::ReadResponse>, Status> {
-        let request = request.into_inner();
-        let entries = self.store(request.target)?.read(query_from_wire(request, false)?).await?;
-        Ok(Response::new(wire::ReadResponse { entries: entries.into_iter().map(Into::into).collect() }))
     }
 
     async fn read_headers(

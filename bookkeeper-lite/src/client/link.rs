@@ -192,9 +192,9 @@ async fn converse(
     pending: Option<Exchange>,
     outgoing: mpsc::UnboundedReceiver<wire::Append>,
 ) -> Result<Infallible, Status> {
-    let mut client = endpoint.connect(env).ok_or_else(|| Status::unavailable("its address is malformed"))?;
+    let channel = endpoint.connect(env).ok_or_else(|| Status::unavailable("its address is malformed"))?;
     let greeting = async {
-        let mut responses = client.append(requests(endpoint.target, outgoing)).await?.into_inner();
+        let mut responses = wire::APPEND.open(channel, requests(endpoint.target, outgoing)).await?.into_inner();
         responses.message().await?.ok_or_else(closed).map(|_| responses)
     };
     let mut responses = timeout(timing::BOOKIE_STALL, greeting).await.map_err(|_| stalled())??;

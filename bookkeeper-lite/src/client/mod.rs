@@ -103,7 +103,7 @@ impl Bookies {
 
 struct Peer {
     endpoint: Endpoint,
-    client: BookieClient<Channel>,
+    channel: Channel,
     fences: Batched<wire::Fence, wire::FenceResult>,
     header_reads: Batched<wire::ReadRequest, wire::ReadHeadersResult>,
     /// Opened by the first append; a node that only reads never needs it.
@@ -113,8 +113,9 @@ struct Peer {
 }
 
 impl Peer {
-    fn new(client: BookieClient<Channel>, endpoint: Endpoint) -> Self {
-        let (target, fencing, reading) = (Some(endpoint.target), client.clone(), client.clone());
+    fn new(channel: Channel, endpoint: Endpoint) -> Self {
+        let client = BookieClient::new(channel.clone()).max_decoding_message_size(limits::FRAME_BYTES);
+        let (target, fencing, reading) = (Some(endpoint.target), client.clone(), client);
         let fences = Batched::start(FENCES_PER_CALL, move |fences| {
             let mut client = fencing.clone();
             async move { Ok(client.fence(wire::FenceRequest { target, fences }).await?.into_inner().results) }
@@ -123,7 +124,7 @@ impl Peer {
             let mut client = reading.clone();
             async move { Ok(client.read_headers(wire::ReadHeadersRequest { reads }).await?.into_inner().results) }
         });
-        Self { endpoint, client, fences, header_reads, link: OnceLock::new(), slow_at: Mutex::default() }
+        Self { endpoint, channel, fences, header_reads, link: OnceLock::new(), slow_at: Mutex::default() }
     }
 }
 
@@ -136,8 +137,7 @@ struct Endpoint {
 
 impl Endpoint {
     /// A connection of its own, or `None` if the bookie has registered something that is no address.
-    fn connect(&self, env: &Env) -> Option<BookieClient<Channel>> {
-        let channel = rpc::channel(env, &self.address).ok()?;
-        Some(BookieClient::new(channel).max_decoding_message_size(limits::FRAME_BYTES))
+    fn connect(&self, env: &Env) -> Option<Channel> {
+        rpc::channel(env, &self.address).ok()
     }
 }

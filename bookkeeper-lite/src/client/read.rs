@@ -97,7 +97,7 @@ trait Part: Sized {
 
 impl Part for Entry {
     async fn read(peer: &Peer, request: wire::ReadRequest) -> Result<Vec<wire::Entry>, Status> {
-        Ok(peer.client.clone().read(request).await?.into_inner().entries)
+        Ok(wire::READ.call(peer.channel.clone(), request).await?.into_inner().entries)
     }
 
     fn verify(wire: wire::Entry) -> Result<Self, EntryError> {

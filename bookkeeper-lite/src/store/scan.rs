@@ -174,7 +174,7 @@ impl Window {
 
 /// The blocks from the one at `start` up to `end`.
 pub(super) fn read_blocks(file: &dyn File, start: u64, end: u64) -> io::Result<Bytes> {
-    let mut buffer = AlignedBuf::zeroed((end - start) as usize);
+    let mut buffer = AlignedBuf::to_overwrite((end - start) as usize);
     file.read_at(&mut buffer, start)?;
     Ok(Bytes::from_owner(buffer))
 }

@@ -24,9 +24,12 @@ const MAX_BALLAST_BYTES: u64 = 1 << 20;
 /// A move leaves padding and a marker in up to two extents. It must win more than that, or moves would never end.
 const LEAST_GAIN_BYTES: u64 = 5 * BLOCK;
 
-// Zeros are written in pieces that a lone append hardly waits for, at about 40 MB/s.
+// While appends pause, zeros are written in pieces that the next one would hardly wait for, at about 40 MB/s.
 const PIECE_BYTES: u64 = 512 << 10;
 const PIECE_PAUSE: Duration = Duration::from_millis(10);
+
+/// While appends go on, zeros only keep pace with the open extent, and in pieces so large that few appends meet one.
+const BUSY_PIECE_BYTES: u64 = 4 << 20;
 
 /// Above this rate, zeros would take bandwidth that appends need, and would not be ready in time either.
 const QUIET_BYTES_PER_SECOND: f64 = 32e6;
@@ -189,7 +192,14 @@ impl Store {
                 sleep(TICK).await;
                 continue;
             }
-            let (file, piece_bytes) = (file.clone(), PIECE_BYTES.min(size_bytes - position));
+            let room_bytes =
+                self.shared.state.lock().open_extent().map_or(0, |open| open.size_bytes.saturating_sub(open.end));
+            let piece_bytes = match size_bytes - position {
+                missing_bytes if written_bytes == 0 => missing_bytes.min(PIECE_BYTES),
+                missing_bytes if missing_bytes + BUSY_PIECE_BYTES > room_bytes => missing_bytes.min(BUSY_PIECE_BYTES),
+                _ => continue,
+            };
+            let file = file.clone();
             let write = move |_: &_| {
                 file.write_at(&AlignedBuf::zeroed(piece_bytes as usize), position)?;
                 file.flush()

@@ -220,7 +220,7 @@ impl Writer {
         self.serial = self.serial.wrapping_add(1);
         let header = FlushHeader::new(extent, position, record_bytes, self.generation, self.serial);
         let buffer_bytes = self.shared.config.extent_bytes.min(FLUSH_BYTES) as usize;
-        let mut buffer = self.buffer.take().unwrap_or_else(|| AlignedBuf::zeroed(buffer_bytes));
+        let mut buffer = self.buffer.take().unwrap_or_else(|| AlignedBuf::to_overwrite(buffer_bytes));
 
         let started = Instant::now();
         let job = move |_: &_| {

@@ -1,5 +1,7 @@
 //! Sets of offsets, and their stored form.
 
+use std::ops::Range;
+
 use bytes::Bytes;
 use tidelog_proto::{Error, ErrorCode, Offset, Result};
 
@@ -24,10 +26,28 @@ pub(crate) fn decode(bytes: &[u8]) -> Result<OffsetSet> {
     OffsetSet::deserialize_from(bytes).map_err(unreadable)
 }
 
-pub(crate) fn of_range(range: std::ops::Range<u64>) -> OffsetSet {
+pub(crate) fn of_range(range: Range<u64>) -> OffsetSet {
     let mut set = OffsetSet::new();
     set.insert_range(range);
     set
+}
+
+pub(crate) fn of_runs(runs: impl IntoIterator<Item = Range<u64>>) -> OffsetSet {
+    let mut set = OffsetSet::new();
+    for run in runs {
+        _ = if run.end == run.start + 1 { set.insert(run.start).into() } else { set.insert_range(run) };
+    }
+    set
+}
+
+/// The members, as runs of consecutive ones.
+pub(crate) fn runs(set: &OffsetSet) -> impl Iterator<Item = Range<u64>> {
+    set.bitmaps().flat_map(|(high, bitmap)| {
+        let (base, mut members) = (u64::from(high) << u32::BITS, bitmap.iter());
+        let run =
+            move || members.next_range().map(|run| base + u64::from(*run.start())..base + u64::from(*run.end()) + 1);
+        std::iter::from_fn(run)
+    })
 }
 
 /// The members from `first` on, in order.
@@ -45,7 +65,7 @@ pub(crate) fn before(set: &OffsetSet, end: u64) -> OffsetSet {
 }
 
 /// The members within `range`.
-pub(crate) fn within(set: &OffsetSet, range: std::ops::Range<u64>) -> OffsetSet {
+pub(crate) fn within(set: &OffsetSet, range: Range<u64>) -> OffsetSet {
     let mut part = before(set, range.end);
     part.remove_range(..range.start);
     part
@@ -57,7 +77,7 @@ pub(crate) fn count_before(set: &OffsetSet, end: u64) -> u64 {
 }
 
 /// How many of `offsets` are members.
-pub(crate) fn count(set: &OffsetSet, offsets: &std::ops::Range<Offset>) -> u64 {
+pub(crate) fn count(set: &OffsetSet, offsets: &Range<Offset>) -> u64 {
     count_before(set, offsets.end.0).saturating_sub(count_before(set, offsets.start.0))
 }
 

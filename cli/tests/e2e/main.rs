@@ -5,6 +5,7 @@
 mod client;
 mod commands;
 mod console;
+mod damage;
 mod demo;
 mod doctor;
 mod durability;

@@ -117,7 +117,7 @@ fn only_the_message_that_crashes_its_workers_becomes_a_dead_letter() {
         topic: "t".into(),
         subscription: "s".into(),
         credit: Some(v1::Credit { messages: 101, bytes: 0 }),
-        temporary: None,
+        ..Default::default()
     };
     let mut stub = SubscriptionsClient::new(
         runtime.block_on(async { rpc::channel(&Env::real(), &cluster.servers()[0]).unwrap() }),

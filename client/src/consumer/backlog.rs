@@ -9,7 +9,7 @@ use std::pin::pin;
 use std::time::Duration;
 
 use futures::{Stream, StreamExt, TryFutureExt};
-use tidelog_proto::wire::batch::v1::{FetchAheadRequest, FetchRequest};
+use tidelog_proto::wire::batch::v1::{FETCH_AHEAD, FetchAheadRequest, FetchRequest};
 use tidelog_proto::{Fetched, Offset, Position, limits};
 use tokio::sync::mpsc;
 use tokio::time::sleep;
@@ -92,8 +92,9 @@ impl Readers {
             drop(requests.send(FetchAheadRequest { fetch }));
         };
 
-        let mut batches = route.broker.batches();
-        let opened = batches.fetch_ahead(UnboundedReceiverStream::new(queued)).map_ok(tonic::Response::into_inner);
+        let opened = FETCH_AHEAD
+            .open(route.broker.channel(), UnboundedReceiverStream::new(queued))
+            .map_ok(tonic::Response::into_inner);
         let answers = opened.try_flatten_stream().map(|answer| answer.ok()?.fetched?.try_into().ok());
         let deliver = |fetched: Fetched, next, slot| {
             drop(self.sink.send(Ok(Chunk::new(source, fetched.offset..next, fetched.batches, slot))));

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
-use tidelog_proto::wire::batch::v1::{FetchRequest, Target};
+use tidelog_proto::wire::batch::v1::{FETCH, FetchRequest, Target};
 use tidelog_proto::{Error, ErrorCode, Fetched, Offset, Position, Result, duration_to_wire, limits};
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep, timeout};
@@ -156,7 +156,7 @@ impl Readers {
 
     async fn fetch_once(&self, partition: u32, position: Position, route: &Route, wait: Duration) -> Result<Fetched> {
         let request = self.request(partition, position, route, wait);
-        let Ok(answer) = timeout(wait + limits::ANSWER_TIME, route.broker.batches().fetch(request)).await else {
+        let Ok(answer) = timeout(wait + limits::ANSWER_TIME, FETCH.call(route.broker.channel(), request)).await else {
             route.broker.mark_unreachable();
             return Err(no_answer(wait + limits::ANSWER_TIME).within(&route.broker.address));
         };

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use tidelog_env::Task;
 use tidelog_proto::wire::batch::v1::publish_stream_response::Outcome;
-use tidelog_proto::wire::batch::v1::{PublishRequest, PublishStreamRequest};
+use tidelog_proto::wire::batch::v1::{PUBLISH_STREAM, PublishRequest, PublishStreamRequest};
 use tidelog_proto::{Error, ErrorCode, Published, Result};
 use tokio::sync::mpsc;
 use tokio::time::Instant;
@@ -75,7 +75,7 @@ async fn converse(
     requests: mpsc::UnboundedReceiver<PublishStreamRequest>,
     tell: &impl Fn(EventKind),
 ) -> Error {
-    let opened = broker.batches().publish_stream(UnboundedReceiverStream::new(requests)).await;
+    let opened = PUBLISH_STREAM.open(broker.channel(), UnboundedReceiverStream::new(requests)).await;
     let mut answers = match broker.answered(opened, Error::from_write) {
         Ok(answers) => answers,
         Err(error) => return error,

@@ -3,10 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
+use tidelog_proto::batch::Records;
 use tidelog_proto::wire::v1::{self, Action};
-use tidelog_proto::{Error, Receipt, Result, StoredMessage, duration_to_wire, limits};
+use tidelog_proto::{Error, Receipt, Result, StoredMessage, limits};
 use tokio::time::Instant;
 
+use super::settlement::Settlement;
 use super::{Job, Outcome};
 
 /// While so many settlements are unanswered, further ones gather into batches.
@@ -39,7 +41,9 @@ pub(super) struct Holdings {
     /// Those of them that the broker has answered about. Only its next messages can have been taken before.
     outdated: Vec<Receipt>,
     /// The first `sent` of them are on their way.
-    unanswered: VecDeque<v1::Settlement>,
+    unanswered: VecDeque<Settlement>,
+    /// Whether the present stream has brought a run.
+    has_runs: bool,
     sent: usize,
     answered: u64,
     stale: u64,
@@ -47,12 +51,26 @@ pub(super) struct Holdings {
 
 impl Holdings {
     pub(super) fn handle_received(&mut self, deliveries: Vec<v1::Delivery>, now: Instant) -> Result<()> {
-        for v1::Delivery { message, receipt, attempt, follows } in deliveries {
-            let message = message.ok_or_else(|| Error::unavailable("a delivery has no message"))?;
-            let (StoredMessage { partition, offset, message }, receipt) = (message.into(), receipt.parse()?);
-            let follows = (!follows.is_empty()).then(|| follows.parse()).transpose()?;
-            self.held.insert(receipt, now);
-            self.inbox.push_back((Job { partition, offset, message, attempt, receipt }, follows));
+        for v1::Delivery { message, receipt, attempt, follows, run } in deliveries {
+            let (first, follows): (Receipt, _) =
+                (receipt.parse()?, (!follows.is_empty()).then(|| follows.parse()).transpose()?);
+            let mut hold = |receipt: Receipt, StoredMessage { partition, offset, message }| {
+                self.held.insert(receipt, now);
+                self.inbox.push_back((Job { partition, offset, message, attempt, receipt }, follows));
+            };
+            let Some(run) = run else {
+                hold(first, message.ok_or_else(|| Error::unavailable("a delivery has no message"))?.into());
+                continue;
+            };
+            // The stream ends for it, and the broker delivers the messages again.
+            let damaged = |cause| {
+                Error::unavailable(format!("messages of partition {} arrived damaged: {cause}", first.partition))
+            };
+            for (receipt, record) in first.onward(run.count).zip(Records::of_run(run).map_err(damaged)?) {
+                let message = record.map_err(damaged)?.1;
+                hold(receipt, StoredMessage { partition: receipt.partition, offset: receipt.offset, message });
+            }
+            self.has_runs = true;
         }
         if !self.given_back.is_empty() {
             self.put_back_from(self.given_back.clone());
@@ -94,7 +112,7 @@ impl Holdings {
 
     /// Asks for more time for all that came after `since`. The rest is left to its visibility timeout.
     pub(super) fn extend(&mut self, since: Option<Instant>) {
-        if self.is_at_most_once || self.unanswered.iter().any(|it| it.action() == Action::Extend) {
+        if self.is_at_most_once || self.unanswered.iter().any(|it| it.action == Action::Extend) {
             return;
         }
         let (recent, overdue): (Vec<_>, Vec<_>) =
@@ -135,30 +153,21 @@ impl Holdings {
         if gives_back(action) {
             self.given_back.insert(receipt);
         }
-        let (action, duration) = (action.into(), duration.map(duration_to_wire));
         let is_unsent = self.unanswered.len() > self.sent;
-        match self.unanswered.back_mut().filter(|last| is_unsent && last.receipts.len() < limits::DELIVERIES) {
-            Some(last) if (last.action, last.duration, last.reason.as_str()) == (action, duration, reason) => {
-                last.receipts.push(receipt.to_string())
-            }
-            _ => self.unanswered.push_back(v1::Settlement {
-                action,
-                receipts: vec![receipt.to_string()],
-                duration,
-                reason: reason.to_owned(),
-                cumulative: false,
-            }),
+        if !self.unanswered.back().is_some_and(|last| is_unsent && last.takes(action, duration, reason)) {
+            self.unanswered.push_back(Settlement::new(action, duration, reason));
         }
+        self.unanswered.back_mut().expect("there is one that takes it").push(receipt);
     }
 
     /// Queues a settlement of nothing, and returns the goal that its answer reaches.
     pub(super) fn queue_barrier(&mut self) -> u64 {
-        self.unanswered.push_back(v1::Settlement { action: Action::Release.into(), ..Default::default() });
+        self.unanswered.push_back(Settlement::new(Action::Release, None, ""));
         self.goal()
     }
 
     pub(super) fn poll_settlement(&mut self) -> Option<v1::Settlement> {
-        let next = self.unanswered.get(self.sent).filter(|_| self.sent < SETTLEMENTS_IN_FLIGHT)?.clone();
+        let next = self.unanswered.get(self.sent).filter(|_| self.sent < SETTLEMENTS_IN_FLIGHT)?.to_wire(self.has_runs);
         self.sent += 1;
         Some(next)
     }
@@ -166,10 +175,10 @@ impl Holdings {
     pub(super) fn handle_settled(&mut self, stale: &[String]) {
         let Some(settlement) = self.unanswered.pop_front_if(|_| self.sent > 0) else { return };
         (self.sent, self.answered) = (self.sent - 1, self.answered + 1);
-        if gives_back(settlement.action()) {
-            self.outdated.extend(settlement.receipts.iter().filter_map(|receipt| receipt.parse::<Receipt>().ok()));
+        if gives_back(settlement.action) {
+            self.outdated.extend(settlement.receipts());
         }
-        match settlement.action() {
+        match settlement.action {
             _ if self.is_at_most_once => {}
             Action::Release => {}
             Action::Extend => self.put_back_from(stale.iter().filter_map(|receipt| receipt.parse().ok()).collect()),
@@ -179,7 +188,7 @@ impl Holdings {
 
     /// What the stream brought may be on its way to another worker now. What is unanswered is said again on the next.
     pub(super) fn handle_stream_ended(&mut self) {
-        self.sent = 0;
+        (self.sent, self.has_runs) = (0, false);
         self.put_back_all();
     }
 
@@ -203,7 +212,8 @@ fn gives_back(action: Action) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use tidelog_proto::{Message, Offset};
+    use tidelog_proto::batch::{BatchBuilder, Compression};
+    use tidelog_proto::{Message, Offset, Timestamp};
 
     use super::*;
 
@@ -221,6 +231,7 @@ mod tests {
             receipt: receipt(offset),
             attempt: 1,
             follows: follows.map(receipt).unwrap_or_default(),
+            run: None,
         });
         holdings.handle_received(deliveries.collect(), Instant::now()).unwrap();
     }
@@ -229,6 +240,36 @@ mod tests {
         let offsets =
             |it: &v1::Settlement| it.receipts.iter().map(|it| it.parse::<Receipt>().unwrap().offset.0).collect();
         std::iter::from_fn(|| holdings.poll_settlement()).map(|it| (it.action(), offsets(&it))).collect()
+    }
+
+    fn run_at(offset: u64, bodies: [&'static str; 3]) -> v1::Delivery {
+        let mut builder = BatchBuilder::default();
+        bodies.into_iter().for_each(|body| builder.push(&Message::new(body), Timestamp(5)));
+        let records = builder.finish(Compression::None, None).records().unwrap();
+        let receipt = Receipt { partition: 0, offset: Offset(offset), token: 7 }.to_string();
+        v1::Delivery { receipt, attempt: 1, run: Some(records.run(0..records.size_bytes(), 3)), ..Default::default() }
+    }
+
+    #[test]
+    fn a_run_is_settled_as_one_only_with_a_broker_that_knows_runs() {
+        let mut holdings = Holdings::default();
+        holdings.handle_received(vec![run_at(4, ["a", "b", "c"])], Instant::now()).unwrap();
+        let jobs = [(); 3].map(|()| holdings.take(true).unwrap());
+        assert_eq!((jobs[2].offset.0, jobs[2].message.body.as_deref()), (6, Some(&b"c"[..])));
+        jobs.iter().for_each(|job| _ = holdings.settle(job.receipt, Outcome::Ack));
+        let settlement = holdings.poll_settlement().unwrap();
+        assert_eq!((settlement.receipts, settlement.counts), (vec!["0-4-7".to_owned()], vec![3]));
+        holdings.handle_stream_ended();
+        assert_eq!(said(&mut holdings), [(Action::Ack, vec![4, 5, 6])]);
+    }
+
+    #[test]
+    fn a_run_with_a_flipped_byte_gives_no_job() {
+        let (mut holdings, mut delivery) = (Holdings::default(), run_at(4, ["a", "b", "c"]));
+        let records = &mut delivery.run.as_mut().unwrap().records;
+        *records = records.iter().map(|byte| if *byte == b'c' { b'd' } else { *byte }).collect();
+        let error = holdings.handle_received(vec![delivery], Instant::now()).unwrap_err();
+        assert!(error.code.is_transient() && !holdings.has_waiting_jobs(), "{error}");
     }
 
     #[test]

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use tidelog_proto::bulk::Incoming;
 use tidelog_proto::wire::v1;
 use tidelog_proto::wire::v1::work_request::Request;
 use tidelog_proto::wire::v1::work_response::Event;
@@ -10,7 +11,6 @@ use tidelog_proto::{Error, Result, SubscriptionSettings};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, MissedTickBehavior, interval_at, timeout};
 use tokio_stream::wrappers::UnboundedReceiverStream;
-use tonic::Streaming;
 
 use super::Shared;
 use super::holdings::Phase;
@@ -62,7 +62,7 @@ struct Stream<'a> {
     broker: Arc<Broker>,
     /// It needs no bound, as the holdings lets few settlements go unanswered. `None` once the stream is half closed.
     requests: Option<mpsc::UnboundedSender<v1::WorkRequest>>,
-    events: Streaming<v1::WorkResponse>,
+    events: Incoming<v1::WorkResponse>,
     settings: SubscriptionSettings,
     /// Once the credit is withdrawn: the goal after which no message comes.
     last_message: Option<u64>,
@@ -74,10 +74,16 @@ impl<'a> Stream<'a> {
         let (options, (topic, subscription)) = (&shared.options, shared.names.clone());
         let messages = if shared.holdings.lock().phase > Phase::Working { 0 } else { options.prefetch };
         let credit = Some(v1::Credit { messages, bytes: options.prefetch_bytes });
-        let open = v1::Open { topic, subscription, credit, temporary: options.temporary.clone().map(Into::into) };
+        let open = v1::Open {
+            topic,
+            subscription,
+            credit,
+            temporary: options.temporary.clone().map(Into::into),
+            takes_runs: true,
+        };
         let (requests, outbox) = mpsc::unbounded_channel();
         drop(requests.send(v1::WorkRequest { request: Some(Request::Open(open)) }));
-        let answer = broker.subscriptions().work(UnboundedReceiverStream::new(outbox)).await;
+        let answer = v1::WORK.open(broker.channel(), UnboundedReceiverStream::new(outbox)).await;
         let mut events = broker.answered(answer, Error::from_read)?;
         let Some(Event::Opened(opened)) = next_event(&broker, &mut events).await? else {
             return Err(Error::unavailable("the stream ended before it was open"));
@@ -135,7 +141,7 @@ impl<'a> Stream<'a> {
 }
 
 /// The next event of a kind that this release knows, or `None` at the end. Safe to cancel.
-async fn next_event(broker: &Broker, events: &mut Streaming<v1::WorkResponse>) -> Result<Option<Event>> {
+async fn next_event(broker: &Broker, events: &mut Incoming<v1::WorkResponse>) -> Result<Option<Event>> {
     loop {
         match broker.answered(events.message().await.map(tonic::Response::new), Error::from_read)? {
             Some(v1::WorkResponse { event: None }) => {}

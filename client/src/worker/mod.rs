@@ -6,6 +6,7 @@
 mod holdings;
 mod link;
 mod options;
+mod settlement;
 
 use std::fmt::{self, Display};
 use std::num::NonZeroUsize;

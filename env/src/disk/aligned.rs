@@ -16,7 +16,7 @@ const LARGE_BYTES: RangeInclusive<usize> = (768 << 10)..=(4 << 20);
 
 /// The mappings of large buffers that were dropped, for the next ones.
 static SPARES: Mutex<Vec<MmapMut>> = Mutex::new(Vec::new());
-const MAX_SPARES: usize = 4;
+const MAX_SPARES: usize = 8;
 
 /// A buffer whose address and length are multiples of [`BLOCK_BYTES`].
 pub struct AlignedBuf {
@@ -33,6 +33,15 @@ enum Storage {
 impl AlignedBuf {
     /// At least `size_bytes` of zeros.
     pub fn zeroed(size_bytes: usize) -> Self {
+        let mut buffer = Self::to_overwrite(size_bytes);
+        if let Storage::Mapped(_) = buffer.storage {
+            buffer.fill(0);
+        }
+        buffer
+    }
+
+    /// At least `size_bytes`, which may hold what an earlier buffer did.
+    pub fn to_overwrite(size_bytes: usize) -> Self {
         let len = size_bytes.next_multiple_of(BLOCK_BYTES);
         Self::on_huge_pages(len).unwrap_or_else(|| {
             let heap = vec![0; len + BLOCK_BYTES];
@@ -45,14 +54,8 @@ impl AlignedBuf {
             return None;
         }
         let spare = SPARES.lock().pop();
-        let was_used = spare.is_some();
         let mapping = spare.or_else(map_huge_pages)?;
-        let mut buffer =
-            Self { start: first_aligned(&mapping, HUGE_PAGE_BYTES), storage: Storage::Mapped(mapping), len };
-        if was_used {
-            buffer.fill(0);
-        }
-        Some(buffer)
+        Some(Self { start: first_aligned(&mapping, HUGE_PAGE_BYTES), storage: Storage::Mapped(mapping), len })
     }
 }
 

@@ -18,7 +18,7 @@
 //! ```
 //!
 //! Numbers are big-endian. A batch from the outside gets [`Batch::parse`] and then [`Batch::validate`]; one that was
-//! stored needs only the first.
+//! stored needs neither.
 
 mod builder;
 mod compression;
@@ -33,6 +33,7 @@ use bytes::{Buf, BufMut, Bytes, BytesMut};
 pub use self::builder::BatchBuilder;
 pub use self::compression::Compression;
 pub use self::record::Records;
+use crate::entry::Entry;
 use crate::trace::TraceParent;
 use crate::units::format_size;
 use crate::{Error, Message, ProducerId, Result, Sequence, Timestamp, limits};
@@ -101,6 +102,17 @@ pub struct Batch(Bytes);
 impl Batch {
     /// Checks the framing and the checksum of exactly one batch, without looking at its records.
     pub fn parse(bytes: Bytes) -> Result<Self> {
+        let batch = Self::framed(bytes)?;
+        let is_sound = batch.at(CHECKSUM_AT).get_u32() == crc_fast::crc32_iscsi(batch.at(ATTRIBUTES_AT));
+        if is_sound { Ok(batch) } else { Err(malformed("its checksum is wrong")) }
+    }
+
+    /// The batch of an entry, whose own checksum covers all of it and has been verified.
+    pub fn of_entry(entry: Entry) -> Result<Self> {
+        Self::framed(entry.payload)
+    }
+
+    fn framed(bytes: Bytes) -> Result<Self> {
         let batch = Self(bytes);
         let size = batch.0.len();
         let problem = if size < HEADER_BYTES {
@@ -109,8 +121,6 @@ impl Batch {
             format!("it has format version {}, and only version {VERSION} is supported", batch.0[VERSION_AT])
         } else if batch.at(LENGTH_AT).get_u32() as usize != size - LEADER_EPOCH_AT {
             format!("its length field does not match its {size} bytes")
-        } else if batch.at(CHECKSUM_AT).get_u32() != crc_fast::crc32_iscsi(batch.at(ATTRIBUTES_AT)) {
-            "its checksum is wrong".to_owned()
         } else {
             return Ok(batch);
         };

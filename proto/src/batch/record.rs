@@ -6,10 +6,13 @@
 //!
 //! Numbers are zigzag varints. A key, body, name or value is its length and then its bytes; length -1 means null.
 
+use std::ops::Range;
+
 use bytes::{BufMut, Bytes, BytesMut};
 
 use super::malformed;
 use crate::message::{RESERVED, too_many_headers};
+use crate::wire::v1;
 use crate::{Error, Message, Result, Timestamp, dead_letter, limits};
 
 pub(super) fn write(output: &mut BytesMut, message: &Message, offset_delta: u32, timestamp_delta: i64) {
@@ -77,6 +80,26 @@ impl Records {
         Self { bytes, position: 0, remaining: count, base_timestamp, append_time }
     }
 
+    /// The messages of a run that has come from a broker.
+    pub fn of_run(run: v1::Run) -> Result<Self> {
+        if crc_fast::crc32_iscsi(&run.records) != run.checksum {
+            return Err(malformed("its checksum is wrong"));
+        }
+        Ok(Self::new(run.records, run.count, Timestamp(run.base_timestamp), run.append_time.map(Timestamp)))
+    }
+
+    /// The `count` messages that [`Records::take_at`] has found at `bytes`, without a copy.
+    pub fn run(&self, bytes: Range<usize>, count: u32) -> v1::Run {
+        let (records, append_time) = (self.bytes.slice(bytes), self.append_time.map(|time| time.0));
+        v1::Run {
+            count,
+            checksum: crc_fast::crc32_iscsi(&records),
+            records,
+            base_timestamp: self.base_timestamp.0,
+            append_time,
+        }
+    }
+
     /// The size of all its messages, uncompressed.
     pub fn size_bytes(&self) -> usize {
         self.bytes.len()
@@ -99,11 +122,14 @@ impl Records {
     }
 
     /// The message at `offset_delta`, unless compaction has removed it. The ones before it are passed over.
-    pub fn take_at(&mut self, offset_delta: u64) -> Result<Option<Message>> {
+    /// It comes with the place of its bytes.
+    pub fn take_at(&mut self, offset_delta: u64) -> Result<Option<(Message, Range<usize>)>> {
         self.skip_to(offset_delta)?;
         let before = (self.position, self.remaining);
         match self.next().transpose()? {
-            Some((delta, message)) if u64::from(delta) == offset_delta => return Ok(Some(message)),
+            Some((delta, message)) if u64::from(delta) == offset_delta => {
+                return Ok(Some((message, before.0..self.position)));
+            }
             _ => (self.position, self.remaining) = before,
         }
         Ok(None)

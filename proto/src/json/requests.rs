@@ -228,7 +228,14 @@ pub fn parse_settlement(action: Action, body: &[u8]) -> Result<v1::Settlement> {
         }
     }?;
     let (duration, reason) = (duration.map(|it| duration_to_wire(it.0)), reason.unwrap_or_default());
-    Ok(v1::Settlement { action: action.into(), receipts, duration, reason, cumulative: cumulative == Some(true) })
+    Ok(v1::Settlement {
+        action: action.into(),
+        receipts,
+        duration,
+        reason,
+        cumulative: cumulative == Some(true),
+        counts: Vec::new(),
+    })
 }
 
 /// `{"to": ...}`: a position, or an object of offsets by partition. Without the names of topic and subscription.

@@ -4,72 +4,75 @@ use std::sync::Arc;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use futures::stream::BoxStream;
 use tidelog_broker_engine::access::{Caller, rules};
 use tidelog_broker_engine::services::Services;
 use tidelog_broker_engine::{Engine, Turns};
 use tidelog_proto::batch::Batch;
+use tidelog_proto::bulk::{self, Incoming, Senders};
 use tidelog_proto::wire::batch::v1 as wire;
+use tidelog_proto::wire::batch::v1::batches_server::{Batches, BatchesServer};
 use tidelog_proto::wire::batch::v1::fetch_request::From;
 use tidelog_proto::wire::batch::v1::publish_stream_response::Outcome;
 use tidelog_proto::{Acks, Error, FetchLimits, Fetched, Offset, Position, Published, Result, limits};
-use tonic::{Request, Response, Status, Streaming};
+use tonic::{Request, Response, Status};
 
 use super::pipeline::{self, Admitted, Publisher};
-use super::{Answer, Grpc, caller, fetch_limits};
+use super::{Answer, Answers, Grpc, caller, fetch_limits};
+
+pub(super) fn service(grpc: Grpc) -> bulk::Server<BatchesServer<Grpc>, Grpc> {
+    // The intake enforces the limit, with an error that names it.
+    bulk::Server::new(BatchesServer::new(grpc.clone()).max_decoding_message_size(usize::MAX), grpc, Senders::Clients)
+        .unary(wire::PUBLISH, publish)
+        .streaming(wire::PUBLISH_STREAM, publish_stream)
+        .unary(wire::FETCH, fetch_once)
+        .streaming(wire::FETCH_AHEAD, fetch_ahead)
+}
 
 #[tonic::async_trait]
-impl wire::batches_server::Batches for Grpc {
-    type PublishStreamStream = BoxStream<'static, Result<wire::PublishStreamResponse, Status>>;
-    type FetchAheadStream = BoxStream<'static, Result<wire::FetchAheadResponse, Status>>;
-
-    async fn publish(&self, request: Request<wire::PublishRequest>) -> Answer<wire::PublishResponse> {
-        let (caller, (_, room, request)) = (caller(&request), request.into_parts());
-        let (_, storing) = prepare(self.engine.services()?, &caller, request, None).await?;
-        drop(room);
-        Ok(Response::new(storing.await?.into()))
-    }
-
-    async fn publish_stream(
-        &self,
-        requests: Request<Streaming<wire::PublishStreamRequest>>,
-    ) -> Answer<Self::PublishStreamStream> {
-        let publisher =
-            BatchPublisher { engine: self.engine.clone(), caller: caller(&requests), turns: Turns::default() };
-        Ok(Response::new(pipeline::serve(publisher, requests.into_inner())))
-    }
-
-    async fn fetch(&self, request: Request<wire::FetchRequest>) -> Answer<wire::FetchResponse> {
-        let (services, caller, request) = self.open(request)?;
-        Ok(Response::new(fetch(services, &caller, request).await?.into()))
-    }
-
-    async fn fetch_ahead(
-        &self,
-        requests: Request<Streaming<wire::FetchAheadRequest>>,
-    ) -> Answer<Self::FetchAheadStream> {
-        let (services, caller, requests) = self.open(requests)?;
-        let start = (services.clone(), caller.clone(), requests, None);
-        let answers = futures::stream::try_unfold(start, async |(services, caller, mut requests, reached)| {
-            let Some(request) = requests.message().await? else { return Ok(None) };
-            let request = request.fetch.unwrap_or_default();
-            caller.pace_bytes(0, true).await?;
-
-            let fetched =
-                fetch(&services, &caller, wire::FetchRequest { from: request.from.or(reached), ..request }).await?;
-            let reached = Some(From::Offset(fetched.next_offset().0));
-            Ok(Some((
-                wire::FetchAheadResponse { fetched: Some(fetched.into()) },
-                (services, caller, requests, reached),
-            )))
-        });
-        Ok(Response::new(caller.stream_until_revoked(answers)))
-    }
-
+impl Batches for Grpc {
     async fn get_ends(&self, request: Request<wire::GetEndsRequest>) -> Answer<wire::GetEndsResponse> {
         let (services, caller, request) = self.open(request)?;
         Ok(Response::new(services.peers(&caller)?.ends(request).await))
     }
+}
+
+async fn publish(grpc: Grpc, request: Request<wire::PublishRequest>) -> Result<wire::PublishResponse, Status> {
+    let (caller, (_, room, request)) = (caller(&request), request.into_parts());
+    let (_, storing) = prepare(grpc.engine.services()?, &caller, request, None).await?;
+    drop(room);
+    Ok(storing.await?.into())
+}
+
+async fn publish_stream(
+    Grpc { engine }: Grpc,
+    requests: Request<Incoming<wire::PublishStreamRequest>>,
+) -> Answers<wire::PublishStreamResponse> {
+    let publisher = BatchPublisher { engine, caller: caller(&requests), turns: Turns::default() };
+    Ok(pipeline::serve(publisher, requests.into_inner()))
+}
+
+async fn fetch_once(grpc: Grpc, request: Request<wire::FetchRequest>) -> Result<wire::FetchResponse, Status> {
+    let (services, caller, request) = grpc.open(request)?;
+    Ok(fetch(services, &caller, request).await?.into())
+}
+
+async fn fetch_ahead(
+    grpc: Grpc,
+    requests: Request<Incoming<wire::FetchAheadRequest>>,
+) -> Answers<wire::FetchAheadResponse> {
+    let (services, caller, requests) = grpc.open(requests)?;
+    let start = (services.clone(), caller.clone(), requests, None);
+    let answers = futures::stream::try_unfold(start, async |(services, caller, mut requests, reached)| {
+        let Some(request) = requests.message().await? else { return Ok(None) };
+        let request = request.fetch.unwrap_or_default();
+        caller.pace_bytes(0, true).await?;
+
+        let fetched =
+            fetch(&services, &caller, wire::FetchRequest { from: request.from.or(reached), ..request }).await?;
+        let reached = Some(From::Offset(fetched.next_offset().0));
+        Ok(Some((wire::FetchAheadResponse { fetched: Some(fetched.into()) }, (services, caller, requests, reached))))
+    });
+    Ok(caller.stream_until_revoked(answers))
 }
 
 async fn fetch(services: &Services, caller: &Caller, request: wire::FetchRequest) -> Result<Fetched> {

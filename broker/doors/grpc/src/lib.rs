@@ -23,13 +23,10 @@ use tidelog_broker_engine::access::Caller;
 use tidelog_broker_engine::services::Services;
 use tidelog_node::server::Server;
 use tidelog_proto::wire::DESCRIPTORS;
-use tidelog_proto::wire::batch::v1::batches_server::BatchesServer;
 use tidelog_proto::wire::owner::v1::owners_server::OwnersServer;
-use tidelog_proto::wire::queue::v1::queues_server::QueuesServer;
 use tidelog_proto::wire::v1::cluster_server::ClusterServer;
 use tidelog_proto::wire::v1::groups_server::GroupsServer;
 use tidelog_proto::wire::v1::messages_server::MessagesServer;
-use tidelog_proto::wire::v1::subscriptions_server::SubscriptionsServer;
 use tidelog_proto::wire::v1::tokens_server::TokensServer;
 use tidelog_proto::wire::v1::topics_server::TopicsServer;
 use tidelog_proto::{Error, ErrorCode, FetchLimits, Result, duration_from_wire, limits};
@@ -43,6 +40,7 @@ const ADMIN_REQUEST_BYTES: usize = 1 << 20;
 const QUESTIONS_BYTES: usize = 4 << 20;
 
 type Answer<T> = Result<tonic::Response<T>, tonic::Status>;
+type Answers<T> = Result<BoxStream<'static, Result<T, tonic::Status>>, tonic::Status>;
 
 /// Implements every service.
 #[derive(Clone)]
@@ -72,18 +70,17 @@ pub fn add(server: Server, engine: &Arc<Engine>, uploads: &Uploads) -> Server {
     };
     // The intake enforces the limits, with an error that names them.
     let messages = MessagesServer::new(grpc()).max_decoding_message_size(usize::MAX);
-    let batches = BatchesServer::new(grpc()).max_decoding_message_size(usize::MAX);
     let owners = OwnersServer::new(grpc()).max_decoding_message_size(usize::MAX);
     server
         .public_grpc(Intake::new(TopicsServer::new(grpc()), uploads, ADMIN_REQUEST_BYTES))
         .public_grpc(Intake::new(ClusterServer::new(grpc()), uploads, ADMIN_REQUEST_BYTES))
         .public_grpc(Intake::new(TokensServer::new(grpc()), uploads, ADMIN_REQUEST_BYTES))
         .public_grpc(Intake::new(GroupsServer::new(grpc()), uploads, ADMIN_REQUEST_BYTES))
-        .public_grpc(Intake::new(SubscriptionsServer::new(grpc()), uploads, ADMIN_REQUEST_BYTES))
-        .public_grpc(Intake::new(QueuesServer::new(grpc()), uploads, QUESTIONS_BYTES))
+        .public_grpc(Intake::new(subscriptions::service(grpc()), uploads, ADMIN_REQUEST_BYTES))
+        .public_grpc(Intake::new(peers::queues_service(grpc()), uploads, QUESTIONS_BYTES))
         .public_grpc(Intake::new(messages, uploads, limits::REQUEST_BYTES))
         .public_grpc(Intake::new(owners, uploads, limits::FRAME_BYTES))
-        .public_grpc(Intake::new(batches, uploads, limits::FRAME_BYTES))
+        .public_grpc(Intake::new(batches::service(grpc()), uploads, limits::FRAME_BYTES))
         .public_grpc(Intake::new(reflection().build_v1().expect("it is compiled in"), uploads, ADMIN_REQUEST_BYTES))
         .public_grpc(Intake::new(
             reflection().build_v1alpha().expect("it is compiled in"),
@@ -93,7 +90,9 @@ pub fn add(server: Server, engine: &Arc<Engine>, uploads: &Uploads) -> Server {
 }
 
 /// A client's stream, as a service takes it.
-fn incoming<T: Send + 'static>(requests: tonic::Streaming<T>) -> BoxStream<'static, Result<T>> {
+fn incoming<T: 'static>(
+    requests: impl futures::Stream<Item = Result<T, tonic::Status>> + Send + 'static,
+) -> BoxStream<'static, Result<T>> {
     let unreadable = |status: tonic::Status| match status.code() {
         // A request that cannot be decoded would be no better when it is sent again.
         tonic::Code::Internal => Error::new(ErrorCode::Internal, status.message()),

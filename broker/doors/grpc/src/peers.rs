@@ -1,8 +1,10 @@
 //! The `Owners` and `Queues` services, through which brokers reach each other's partitions and queues.
 
+use tidelog_proto::bulk::{self, Senders};
 use tidelog_proto::wire::owner::v1 as owner;
 use tidelog_proto::wire::queue::v1 as queue;
-use tonic::{Request, Response};
+use tidelog_proto::wire::queue::v1::queues_server::{Queues, QueuesServer};
+use tonic::{Request, Response, Status};
 
 use super::{Answer, Grpc};
 
@@ -23,13 +25,17 @@ impl owner::owners_server::Owners for Grpc {
     }
 }
 
-#[tonic::async_trait]
-impl queue::queues_server::Queues for Grpc {
-    async fn take(&self, request: Request<queue::TakeRequest>) -> Answer<queue::TakeResponse> {
-        let (services, caller, request) = self.open(request)?;
-        Ok(Response::new(services.peers(&caller)?.take(request).await?))
-    }
+pub(super) fn queues_service(grpc: Grpc) -> bulk::Server<QueuesServer<Grpc>, Grpc> {
+    bulk::Server::new(QueuesServer::new(grpc.clone()), grpc, Senders::Clients).unary(queue::TAKE, take)
+}
 
+async fn take(grpc: Grpc, request: Request<queue::TakeRequest>) -> Result<queue::TakeResponse, Status> {
+    let (services, caller, request) = grpc.open(request)?;
+    Ok(services.peers(&caller)?.take(request).await?)
+}
+
+#[tonic::async_trait]
+impl Queues for Grpc {
     async fn ask(&self, request: Request<queue::AskRequest>) -> Answer<queue::AskResponse> {
         let (services, caller, request) = self.open(request)?;
         Ok(Response::new(services.peers(&caller)?.ask_queues(request).await?))

@@ -1,21 +1,24 @@
 //! The `Subscriptions` service.
 
-use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
+use tidelog_proto::bulk::{self, Incoming, Senders};
 use tidelog_proto::wire::v1;
-use tonic::{Request, Response, Status, Streaming};
+use tidelog_proto::wire::v1::subscriptions_server::{Subscriptions, SubscriptionsServer};
+use tonic::{Request, Response};
 
-use super::{Answer, Grpc, incoming};
+use super::{Answer, Answers, Grpc, incoming};
+
+pub(super) fn service(grpc: Grpc) -> bulk::Server<SubscriptionsServer<Grpc>, Grpc> {
+    bulk::Server::new(SubscriptionsServer::new(grpc.clone()), grpc, Senders::Clients).streaming(v1::WORK, work)
+}
+
+async fn work(grpc: Grpc, requests: Request<Incoming<v1::WorkRequest>>) -> Answers<v1::WorkResponse> {
+    let (services, caller, requests) = grpc.open(requests)?;
+    Ok(services.subscriptions.work(caller, incoming(requests)).await?.err_into().boxed())
+}
 
 #[tonic::async_trait]
-impl v1::subscriptions_server::Subscriptions for Grpc {
-    type WorkStream = BoxStream<'static, Result<v1::WorkResponse, Status>>;
-
-    async fn work(&self, requests: Request<Streaming<v1::WorkRequest>>) -> Answer<Self::WorkStream> {
-        let (services, caller, requests) = self.open(requests)?;
-        Ok(Response::new(services.subscriptions.work(caller, incoming(requests)).await?.err_into().boxed()))
-    }
-
+impl Subscriptions for Grpc {
     async fn create_subscription(
         &self,
         request: Request<v1::CreateSubscriptionRequest>,

@@ -322,12 +322,12 @@ impl OwnedPartition {
 
 /// The entry's batch, unless it holds none.
 pub(super) fn stored_batch(entry: Entry) -> Result<Option<StoredBatch>> {
-    let Entry { header, payload } = entry;
-    if payload.is_empty() {
+    if entry.payload.is_empty() {
         return Ok(None);
     }
-    let damaged = |error| Error::new(ErrorCode::DataDamaged, format!("segment {}: {error}", header.segment));
-    Ok(Some(StoredBatch { first_offset: header.contents.first_offset, batch: Batch::parse(payload).map_err(damaged)? }))
+    let (segment, first_offset) = (entry.header.segment, entry.header.contents.first_offset);
+    let damaged = |error| Error::new(ErrorCode::DataDamaged, format!("segment {segment}: {error}"));
+    Ok(Some(StoredBatch { first_offset, batch: Batch::of_entry(entry).map_err(damaged)? }))
 }
 
 /// The entry's batch as a reader of `group` sees it, unless it holds none for that reader.

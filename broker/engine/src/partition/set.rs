@@ -106,7 +106,8 @@ impl Partitions {
             }
         }
 
-        let _end_all = EndAll(&self);
+        let (_end_all, context) = (EndAll(&self), self.context.clone());
+        let _shrinking = tidelog_env::spawn(async move { context.cache.shrink().await });
         let mut catalogs = self.context.metadata.watch();
         catalogs.mark_changed();
         while catalogs.changed().await.is_ok() {

@@ -2,12 +2,18 @@
 //!
 //! Only confirmation fills it, so a replay of old data cannot evict the tail. Batches are kept by epoch, so an owner
 //! reads only what it has confirmed itself, and what an earlier one left just ages out.
+//!
+//! Partitions that nobody reads share a small part of it, and what has lain there for a while is dropped.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::convert::Infallible;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tidelog_proto::batch::Batch;
 use tidelog_proto::{Epoch, Offset, PartitionId, StoredBatch, Timestamp};
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep};
 
 /// What a batch costs beside its bytes.
 const OVERHEAD_BYTES: usize = 192;
@@ -15,24 +21,41 @@ const OVERHEAD_BYTES: usize = 192;
 /// A smaller batch is copied, because it would keep the whole buffer that it arrived in alive.
 const COPY_BELOW_BYTES: usize = 16 << 10;
 
+/// The part of the cache for partitions that nobody reads is one in so many.
+const UNREAD_SHARE: usize = 16;
+
+/// A batch is kept for so long at least, unless there is no room, and a read counts for as long.
+const KEPT_FOR: Duration = Duration::from_secs(20);
+
 type Source = (PartitionId, Epoch);
+
+/// Each with the time at which it was accepted.
+type Batches = BTreeMap<(Source, Offset), (Batch, Timestamp)>;
 
 pub(super) struct TailCache {
     capacity_bytes: usize,
     state: Mutex<State>,
+    is_used: Notify,
 }
 
 #[derive(Default)]
 struct State {
-    /// Each with the time at which it was accepted.
-    batches: BTreeMap<(Source, Offset), (Batch, Timestamp)>,
-    oldest_first: VecDeque<(Source, Offset)>,
+    batches: Batches,
+    /// Of the partitions that are being read, and of the others.
+    read: Lane,
+    unread: Lane,
+    read_at: BTreeMap<Source, Instant>,
+}
+
+#[derive(Default)]
+struct Lane {
+    oldest_first: VecDeque<((Source, Offset), Instant)>,
     size_bytes: usize,
 }
 
 impl TailCache {
     pub(super) fn new(capacity_bytes: usize) -> Self {
-        Self { capacity_bytes, state: Mutex::default() }
+        Self { capacity_bytes, state: Mutex::default(), is_used: Notify::new() }
     }
 
     pub(super) fn insert(
@@ -42,16 +65,25 @@ impl TailCache {
         appended_at: Timestamp,
     ) {
         let batch = if batch.size_bytes() < COPY_BELOW_BYTES { batch.detached() } else { batch };
-        let mut state = self.state.lock();
-        state.size_bytes += batch.size_bytes() + OVERHEAD_BYTES;
-        state.oldest_first.push_back((source, first_offset));
-        let replaced = state.batches.insert((source, first_offset), (batch, appended_at));
+        let State { batches, read, unread, read_at } = &mut *self.state.lock();
+        let lane = if read_at.contains_key(&source) { &mut *read } else { &mut *unread };
+        lane.size_bytes += batch.size_bytes() + OVERHEAD_BYTES;
+        lane.oldest_first.push_back(((source, first_offset), Instant::now()));
+        let replaced = batches.insert((source, first_offset), (batch, appended_at));
         assert!(replaced.is_none(), "an owner confirms an offset once");
-        while state.size_bytes > self.capacity_bytes
-            && let Some(oldest) = state.oldest_first.pop_front()
-        {
-            state.size_bytes -=
-                state.batches.remove(&oldest).map_or(0, |(batch, _)| batch.size_bytes() + OVERHEAD_BYTES);
+        unread.evict(batches, |size_bytes, _| size_bytes > self.capacity_bytes / UNREAD_SHARE);
+        read.evict(batches, |size_bytes, _| size_bytes + unread.size_bytes > self.capacity_bytes);
+        self.is_used.notify_one();
+    }
+
+    /// Drops what is old. It has no timer while the cache is empty.
+    pub(super) async fn shrink(&self) -> Infallible {
+        loop {
+            self.is_used.notified().await;
+            sleep(KEPT_FOR).await;
+            let State { batches, read, unread, read_at } = &mut *self.state.lock();
+            [read, unread].into_iter().for_each(|lane| lane.evict(batches, |_, at| at.elapsed() >= KEPT_FOR));
+            read_at.retain(|_, at| at.elapsed() < KEPT_FOR);
         }
     }
 
@@ -62,7 +94,9 @@ impl TailCache {
         mut offset: Offset,
         mut take: impl FnMut(StoredBatch, Timestamp) -> bool,
     ) {
-        let state = self.state.lock();
+        let mut state = self.state.lock();
+        state.read_at.insert(source, Instant::now());
+        self.is_used.notify_one();
         let Some((first, _)) = state.batches.range((source, Offset(0))..=(source, offset)).next_back() else {
             return;
         };
@@ -73,6 +107,15 @@ impl TailCache {
                 return;
             }
             offset = next_offset;
+        }
+    }
+}
+
+impl Lane {
+    /// Drops the oldest batch for as long as it `must_go`, given the lane's size and when the batch came.
+    fn evict(&mut self, batches: &mut Batches, must_go: impl Fn(usize, Instant) -> bool) {
+        while let Some((oldest, _)) = self.oldest_first.pop_front_if(|(_, at)| must_go(self.size_bytes, *at)) {
+            self.size_bytes -= batches.remove(&oldest).map_or(0, |(batch, _)| batch.size_bytes() + OVERHEAD_BYTES);
         }
     }
 }
@@ -102,11 +145,26 @@ mod tests {
     #[test]
     fn a_read_stops_at_a_gap_and_the_oldest_batch_goes_first() {
         let cache = TailCache::new(4 * (two_messages_at(0).batch.size_bytes() + OVERHEAD_BYTES));
+        assert_eq!([read(&cache, 1, 0), read(&cache, 2, 0)], [[0; 0]; 2]);
         for (partition, offset) in [(1, 0), (1, 2), (2, 4), (1, 8)] {
             cache.insert((PartitionId(partition), Epoch(1)), two_messages_at(offset), Timestamp(0));
         }
         assert_eq!([read(&cache, 1, 1), read(&cache, 1, 4), read(&cache, 2, 2)], [vec![0, 2], vec![], vec![]]);
         cache.insert((PartitionId(1), Epoch(1)), two_messages_at(10), Timestamp(0));
         assert_eq!([read(&cache, 1, 1), read(&cache, 1, 9)], [vec![], vec![8, 10]]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_partition_that_nobody_reads_gets_little_and_an_idle_one_nothing() {
+        let cache = TailCache::new(2 * UNREAD_SHARE * (two_messages_at(0).batch.size_bytes() + OVERHEAD_BYTES));
+        read(&cache, 1, 0);
+        for (partition, offset) in [1, 2].into_iter().flat_map(|partition| [0, 2, 4].map(|offset| (partition, offset)))
+        {
+            cache.insert((PartitionId(partition), Epoch(1)), two_messages_at(offset), Timestamp(0));
+        }
+        assert_eq!([read(&cache, 1, 0), read(&cache, 2, 0), read(&cache, 2, 2)], [vec![0, 2, 4], vec![], vec![2, 4]]);
+        tokio::time::timeout(3 * KEPT_FOR, cache.shrink()).await.unwrap_err();
+        let state = cache.state.lock();
+        assert!(state.batches.is_empty() && state.read_at.is_empty());
     }
 }

@@ -98,7 +98,7 @@ impl Queues {
         if owner.id == self.router.id() {
             return self.take(request).await;
         }
-        self.remotely(owner, self.router.queues_at(&owner.address)?.take(request)).await
+        self.remotely(owner, wire::TAKE.call(self.router.channel_to(&owner.address)?, request)).await
     }
 
     pub(super) async fn measure_at(

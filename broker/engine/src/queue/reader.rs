@@ -1,11 +1,14 @@
 //! Reads chosen messages of a partition for a queue, and works out what they mean to it.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tidelog_metadata::Subscription;
 use tidelog_proto::batch::{Compression, Records};
+use tidelog_proto::trace::TraceParent;
+use tidelog_proto::wire::v1;
 use tidelog_proto::{ClaimId, LogKind, Message, Offset, PartitionId, Result, StoredMessage, Timestamp};
 
 use super::host::Host;
@@ -29,7 +32,7 @@ const INLINE_COMPRESSED_BYTES: usize = 16 << 10;
 /// A batch that is ready to be read.
 #[derive(Clone)]
 struct Opened {
-    offsets: std::ops::Range<u64>,
+    offsets: Range<u64>,
     records: Records,
     appended_at: Timestamp,
     is_private: bool,
@@ -85,14 +88,59 @@ pub(super) struct Read {
     pub(super) facts: Vec<Facts>,
     /// The same ones, if they were to be kept.
     pub(super) messages: Vec<StoredMessage>,
+    /// Those of them that are kept as they are stored, and are not among `messages`.
+    pub(super) stretches: Vec<Stretch>,
     /// How many exist and are meant for others.
     pub(super) others: usize,
     pub(super) size_bytes: usize,
 }
 
+/// Messages of one batch, at consecutive offsets.
+pub(super) struct Stretch {
+    pub(super) first_offset: u64,
+    records: Records,
+    /// Where each begins among `records`, and where the last ends.
+    bounds: Vec<usize>,
+}
+
+impl Stretch {
+    pub(super) fn next_offset(&self) -> u64 {
+        self.first_offset + self.bounds.len() as u64 - 1
+    }
+
+    /// Some of its messages.
+    pub(super) fn run(&self, offsets: Range<u64>) -> v1::Run {
+        let bound = |offset: u64| self.bounds[(offset - self.first_offset) as usize];
+        self.records.run(bound(offsets.start)..bound(offsets.end), (offsets.end - offsets.start) as u32)
+    }
+}
+
+impl Read {
+    fn keep_stored(&mut self, offset: u64, bytes: Range<usize>, opened: &Opened) {
+        let goes_on = |last: &&mut Stretch| last.next_offset() == offset && last.bounds.last() == Some(&bytes.start);
+        match self.stretches.last_mut().filter(goes_on) {
+            Some(last) if last.first_offset >= opened.offsets.start => last.bounds.push(bytes.end),
+            _ => self.stretches.push(Stretch {
+                first_offset: offset,
+                records: opened.records.clone(),
+                bounds: vec![bytes.start, bytes.end],
+            }),
+        }
+    }
+}
+
+/// What a read keeps of a message, beside its facts.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Keep {
+    Nothing,
+    Messages,
+    /// Its stored bytes, unless it has to be changed or traced on its way out.
+    Stretches,
+}
+
 impl Audience {
     pub(super) async fn facts(self, host: &Host, offsets: &[u64]) -> Result<Read> {
-        self.read(host, offsets, false, |read, _| read.size_bytes < SCAN_BYTES).await
+        self.read(host, offsets, Keep::Nothing, |read, _| read.size_bytes < SCAN_BYTES).await
     }
 
     /// Stops before a message that would take them past `max_bytes`, unless it is the first and there `must_be_one`.
@@ -102,10 +150,11 @@ impl Audience {
         offsets: &[u64],
         max_bytes: usize,
         must_be_one: bool,
+        keep: Keep,
     ) -> Result<Read> {
         let fits =
             |read: &Read, next: usize| read.size_bytes + next <= max_bytes || (must_be_one && read.facts.is_empty());
-        self.read(host, offsets, true, fits).await
+        self.read(host, offsets, keep, fits).await
     }
 
     /// `offsets` are quickest to read in rising order.
@@ -113,7 +162,7 @@ impl Audience {
         &self,
         host: &Host,
         offsets: &[u64],
-        keep: bool,
+        keep: Keep,
         fits: impl Fn(&Read, usize) -> bool,
     ) -> Result<Read> {
         let (mut read, mut current) = (Read::default(), None::<(Opened, u64)>);
@@ -133,20 +182,30 @@ impl Audience {
             let found = match current.as_mut().filter(|_| !nothing_at.contains(&offset)) {
                 Some((opened, passed)) => {
                     *passed = offset + 1;
-                    opened.records.take_at(offset - opened.offsets.start)?.map(|message| (message, &*opened))
+                    opened.records.take_at(offset - opened.offsets.start)?.map(|found| (found, &*opened))
                 }
                 None => None,
             };
-            if let Some((mut message, opened)) = found {
+            if let Some(((mut message, bytes), opened)) = found {
                 let (size_bytes, facts) = (wire_bytes(&message), self.judge(offset, &mut message, opened));
-                if (facts.is_some() || !keep) && !fits(&read, size_bytes) {
+                if (facts.is_some() || keep == Keep::Nothing) && !fits(&read, size_bytes) {
                     break;
                 }
                 read.size_bytes += size_bytes;
                 read.others += usize::from(facts.is_none());
                 read.facts.extend(facts);
-                let stored = StoredMessage { partition: self.partition, offset: Offset(offset), message };
-                read.messages.extend((keep && facts.is_some()).then_some(stored));
+                match keep {
+                    _ if facts.is_none() => {}
+                    Keep::Nothing => {}
+                    Keep::Stretches
+                        if !opened.is_private && TraceParent::of(&message.headers).is_none_or(|it| !it.is_sampled) =>
+                    {
+                        read.keep_stored(offset, bytes, opened);
+                    }
+                    _ => {
+                        read.messages.push(StoredMessage { partition: self.partition, offset: Offset(offset), message })
+                    }
+                }
             }
             read.count += 1;
         }

@@ -57,19 +57,24 @@ impl Channels {
 }
 
 impl Router {
+    /// The connection to the broker at `address`.
+    pub(crate) fn channel_to(&self, address: &str) -> Result<Channel> {
+        self.0.channels.channel(address)
+    }
+
     /// The queues of the broker at `address`.
     pub(crate) fn queues_at(&self, address: &str) -> Result<QueuesClient<Channel>> {
-        Ok(QueuesClient::new(self.0.channels.channel(address)?).max_decoding_message_size(usize::MAX))
+        Ok(QueuesClient::new(self.channel_to(address)?).max_decoding_message_size(usize::MAX))
     }
 
     /// The partitions of the broker at `address`.
     pub(super) fn owners_at(&self, address: &str) -> Result<OwnersClient<Channel>> {
-        Ok(OwnersClient::new(self.0.channels.channel(address)?).max_decoding_message_size(limits::FRAME_BYTES))
+        Ok(OwnersClient::new(self.channel_to(address)?).max_decoding_message_size(limits::FRAME_BYTES))
     }
 
     /// The broker at `address`, for what it knows of itself.
     pub(crate) fn cluster_at(&self, address: &str) -> Result<ClusterClient<Channel>> {
-        self.0.channels.channel(address).map(ClusterClient::new)
+        self.channel_to(address).map(ClusterClient::new)
     }
 
     /// Publishes through the owner of `epoch`. An owner that is frozen is waited for only until it is replaced.
@@ -89,7 +94,7 @@ impl Router {
                     self.owners_at(address)?.publish_private(PublishPrivateRequest { publish: Some(request) }).await;
                 answer.map(|answer| answer.into_inner().published.unwrap_or_default())
             } else {
-                self.0.channels.client(address)?.publish(request).await.map(tonic::Response::into_inner)
+                wire::PUBLISH.call(self.channel_to(address)?, request).await.map(tonic::Response::into_inner)
             };
             answer.map(Into::into).map_err(|status| Error::from_write(&status))
         };
@@ -119,7 +124,7 @@ impl Router {
         limits: FetchLimits,
     ) -> Result<Fetched> {
         self.context().metrics.forwarded_calls.inc();
-        let mut owner = self.0.channels.client(address)?;
+        let owner = self.channel_to(address)?;
         let request = wire::FetchRequest {
             target: Some(route.forwarded()),
             from: Some(from.into()),
@@ -129,7 +134,7 @@ impl Router {
         };
         tokio::select! {
             biased;
-            answer = owner.fetch(request) => answer.map_err(|status| Error::from_read(&status))?.into_inner().try_into(),
+            answer = wire::FETCH.call(owner, request) => answer.map_err(|status| Error::from_read(&status))?.into_inner().try_into(),
             () = self.owner_changed(route, epoch) => Err(Error::unavailable("the partition is changing owners; try again")),
             () = sleep(limits.wait + limits::ANSWER_TIME) => Err(Error::unavailable("the partition's owner did not answer")),
         }

@@ -103,9 +103,8 @@ impl Usage {
         if bytes.len() <= FREE_BYTES {
             return bytes;
         }
-        self.pool.overdraw(bytes.len());
         let mut held = self.memory().hold_nothing();
-        held.note_taken(bytes.len());
+        held.resize(bytes.len());
         Bytes::from_owner(Counted { bytes, held })
     }
 
@@ -161,6 +160,18 @@ impl Held {
         }
     }
 
+    /// For memory that is taken already, whether there is room or not.
+    fn resize(&mut self, size_bytes: usize) {
+        let Some(usage) = &self.usage else { return };
+        match size_bytes.checked_sub(self.size_bytes) {
+            None | Some(0) => self.give_back(self.size_bytes - size_bytes),
+            Some(more) => {
+                usage.pool.overdraw(more);
+                self.note_taken(more);
+            }
+        }
+    }
+
     fn note_taken(&mut self, size_bytes: usize) {
         let Some(usage) = &self.usage else { return };
         self.size_bytes += size_bytes;
@@ -194,7 +205,7 @@ pub(super) struct Call {
 impl Call {
     /// The body with which the call ends.
     pub(super) fn answer(self, body: Body) -> Answer {
-        let mut answer = Answer { first: None, body, call: self };
+        let mut answer = Answer { first: None, body, rest: self.usage.memory().hold_nothing(), call: self };
         // HTTP/2 asks for no part of a body while the client's window is shut, and the memory is taken all the same.
         if !answer.body.is_end_stream()
             && let Poll::Ready(first) = Pin::new(&mut answer).poll_frame(&mut Context::from_waker(Waker::noop()))
@@ -218,6 +229,8 @@ type Polled = Option<Result<Frame<Bytes>, axum::Error>>;
 pub(super) struct Answer {
     first: Option<Polled>,
     body: Body,
+    /// For what the body has ready, and has not been asked for.
+    rest: Held,
     call: Call,
 }
 
@@ -229,9 +242,10 @@ impl HttpBody for Answer {
         if let Some(first) = self.first.take() {
             return Poll::Ready(first);
         }
-        Pin::new(&mut self.body)
-            .poll_frame(context)
-            .map_ok(|frame| frame.map_data(|bytes| self.call.usage.count(bytes)))
+        let Self { body, rest, call, .. } = &mut *self;
+        let polled = Pin::new(&mut *body).poll_frame(context);
+        rest.resize(body.size_hint().lower() as usize);
+        polled.map_ok(|frame| frame.map_data(|bytes| call.usage.count(bytes)))
     }
 
     fn is_end_stream(&self) -> bool {

@@ -119,7 +119,7 @@ impl Files {
         let reading = async {
             let turn = self.reads.clone().acquire_owned().await.expect("the semaphore is never closed");
             let read = move |disk: &dyn Disk| {
-                let (_turn, mut buffer) = (turn, AlignedBuf::zeroed(size_bytes));
+                let (_turn, mut buffer) = (turn, AlignedBuf::to_overwrite(size_bytes));
                 disk.open(&path, Access::Direct)?.read_at(&mut buffer, 0)?;
                 let value = &buffer[..size_bytes];
                 if checksum(value) == expected {

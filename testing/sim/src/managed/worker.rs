@@ -87,7 +87,8 @@ impl Round<'_> {
 
     pub(super) async fn open_stream(&self, messages: u32) -> Result<Stream, Error> {
         let ((topic, subscription), (requests, sent)) = (self.names(), mpsc::unbounded());
-        let open = v1::Open { topic, subscription, credit: Some(v1::Credit { messages, bytes: 0 }), temporary: None };
+        let open =
+            v1::Open { topic, subscription, credit: Some(v1::Credit { messages, bytes: 0 }), ..Default::default() };
         requests.unbounded_send(v1::WorkRequest { request: Some(Request::Open(open)) }).expect("its receiver is here");
         let mut answers = self.door().stream("Subscriptions/Work", sent).await?;
         next(&mut answers).await.map(|_opened| Stream { requests, answers })

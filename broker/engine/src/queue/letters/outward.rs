@@ -12,6 +12,7 @@ use super::way_back::routed_by;
 use crate::queue::length::Measure;
 use crate::queue::live::Live;
 use crate::queue::machine::Transfer;
+use crate::queue::reader::Keep;
 use crate::routing::{MOVE_BYTES, MOVE_MESSAGES};
 
 impl Live {
@@ -28,7 +29,7 @@ impl Live {
 
     /// The letters for the first few of `offsets`, and how many of those they cover.
     pub(super) async fn read_condemned(&self, offsets: &[u64]) -> Result<(usize, Vec<Message>)> {
-        let read = self.audience()?.messages(&self.host, offsets, MOVE_BYTES, true).await?;
+        let read = self.audience()?.messages(&self.host, offsets, MOVE_BYTES, true, Keep::Messages).await?;
         let letters = self.look(|queue, it| {
             let letter = |stored: &StoredMessage| {
                 let (attempts, reason) = queue.attempts_and_reason(stored.offset.0);

@@ -5,7 +5,7 @@
 //! by [folding](Backlog::fold_waiting) them back into the index, so what is not due takes no place from what is.
 //! Whatever must survive a take-over is noted in [`Changes`]; the rest follows from the log.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::sync::Arc;
 
 use tidelog_metadata::Attachment;
@@ -14,6 +14,7 @@ use tidelog_proto::Timestamp;
 use super::Facts;
 use super::endings::Endings;
 use super::index::Index;
+use super::rows::Rows;
 use crate::offset_set::OffsetSet;
 
 /// A message that has been delivered.
@@ -73,10 +74,9 @@ pub(super) struct Backlog {
     pub(super) taken_in: u64,
     pub(super) unsettled: OffsetSet,
     pub(super) index: Index,
-    pub(super) tried: BTreeMap<u64, Tried>,
+    pub(super) tried: Rows,
     /// Tried messages by stage: in flight, waiting, ready and blocked.
     pub(super) stages: [OffsetSet; 4],
-    deadlines: BTreeSet<(Timestamp, u64)>,
     /// Delivered messages that are to be read again, because the subscription's time to live has changed.
     pub(super) undated: OffsetSet,
     /// Messages that compaction may have removed since they were read. This is not stored.
@@ -95,7 +95,7 @@ pub(super) const RETURNED: usize = 2;
 pub(super) const BLOCKED: usize = 3;
 
 impl Tried {
-    fn deadline(&self) -> Option<Timestamp> {
+    pub(super) fn deadline(&self) -> Option<Timestamp> {
         match self.stage {
             Stage::InFlight { until, .. } => Some(until),
             Stage::Waiting { until } => self.expires_at.into_iter().chain([until]).min(),
@@ -129,23 +129,19 @@ impl Backlog {
     pub(super) fn put(&mut self, offset: u64, tried: Tried) {
         self.remove_row(offset);
         tried.stage_set().into_iter().for_each(|set| _ = self.stages[set].insert(offset));
-        self.deadlines.extend(tried.deadline().map(|deadline| (deadline, offset)));
         if tried.stage == Stage::Ready {
             self.index.ready[usize::from(tried.priority)].insert(offset);
         }
-        self.tried.insert(offset, tried);
+        self.tried.insert(offset..offset + 1, tried);
         self.changes.tried.insert(offset);
         self.touched.insert(offset);
     }
 
     /// The same for messages that go out together, each of which is withdrawn from the index. The sets take them at once.
-    pub(super) fn put_in_flight(&mut self, offsets: &OffsetSet, rows: impl IntoIterator<Item = (u64, Tried)>) {
+    pub(super) fn put_in_flight(&mut self, offsets: &OffsetSet, rows: impl IntoIterator<Item = (Range<u64>, Tried)>) {
         self.remove_rows(&(offsets & &self.stages[RETURNED]));
         self.index.resting.forget(offsets);
-        for (offset, tried) in rows {
-            self.deadlines.extend(tried.deadline().map(|deadline| (deadline, offset)));
-            assert!(self.tried.insert(offset, tried).is_none(), "only a message that is ready goes out");
-        }
+        rows.into_iter().for_each(|(run, tried)| self.tried.insert(run, tried));
         for set in [&mut self.stages[IN_FLIGHT], &mut self.changes.tried, &mut self.touched] {
             *set |= offsets;
         }
@@ -230,7 +226,8 @@ impl Backlog {
     /// Takes their rows from the messages that wait after a nack. Only a whole record can store that.
     pub(super) fn fold_waiting(&mut self, now: Timestamp) {
         let waiting = self.stages[WAITING].clone();
-        for (offset, &Tried { stage, attempts, priority, expires_at, .. }) in among(&waiting, &self.tried) {
+        for offset in &waiting {
+            let Tried { stage, attempts, priority, expires_at, .. } = self.tried[&offset];
             let Stage::Waiting { until } = stage else { unreachable!("the sets follow the rows") };
             self.index.resting.note_attempts(offset, attempts);
             self.index.resting.wait(offset, until, now);
@@ -241,8 +238,10 @@ impl Backlog {
 
     /// The same for those that wait to be moved to the dead-letter topic.
     pub(super) fn fold_condemned(&mut self) {
-        for (offset, tried) in self.tried.extract_if(.., |_, tried| tried.stage == Stage::Condemned) {
-            self.index.resting.note_attempts(offset, tried.attempts);
+        let condemned = self.tried.iter().filter(|(_, tried)| tried.stage == Stage::Condemned);
+        for (run, tried) in condemned.map(|(run, tried)| (run, tried.clone())).collect::<Vec<_>>() {
+            run.clone().for_each(|offset| self.index.resting.note_attempts(offset, tried.attempts));
+            self.tried.remove(run, &tried);
         }
     }
 
@@ -251,53 +250,35 @@ impl Backlog {
         self.condemned.iter().fold(&self.unsettled - &self.stages[IN_FLIGHT], |idle, condemned| idle - condemned)
     }
 
-    /// The rows whose deadline has come.
-    pub(super) fn overdue(&self, now: Timestamp) -> Vec<u64> {
-        self.deadlines.iter().take_while(|(deadline, _)| *deadline <= now).map(|(_, offset)| *offset).collect()
-    }
-
     pub(super) fn next_time(&self) -> Option<Timestamp> {
-        self.deadlines.first().map(|(deadline, _)| *deadline).into_iter().chain(self.index.next_time()).min()
+        self.tried.next_deadline().into_iter().chain(self.index.next_time()).min()
     }
 
     pub(super) fn rows_among(&self, offsets: &OffsetSet) -> Vec<u64> {
-        among(offsets, &self.tried).map(|(offset, _)| offset).collect()
+        self.tried.among(offsets).into_iter().flat_map(|(run, _)| run).collect()
     }
 
     /// The caller withdraws them from the index.
     /// Returns the offset and token of those that were in flight, and not for the first time.
     fn remove_rows(&mut self, offsets: &OffsetSet) -> Vec<(u64, u64)> {
         let mut retried = Vec::new();
-        let few_offsets = offsets.len() <= self.tried.len() as u64;
-        for offset in if few_offsets { offsets.iter().collect() } else { self.rows_among(offsets) } {
-            let Some(tried) = self.tried.remove(&offset) else { continue };
-            tried.deadline().into_iter().for_each(|deadline| _ = self.deadlines.remove(&(deadline, offset)));
+        for (run, tried) in self.tried.among(offsets).into_iter().map(|(run, it)| (run, it.clone())).collect::<Vec<_>>()
+        {
             if let Tried { stage: Stage::InFlight { token, .. }, attempts: 2.., .. } = tried {
-                retried.push((offset, token));
+                retried.extend(run.clone().map(|offset| (offset, token)));
             }
+            self.tried.remove(run, &tried);
         }
         self.stages.iter_mut().for_each(|stage| *stage -= offsets);
         retried
     }
 
     fn remove_row(&mut self, offset: u64) {
-        let Some(tried) = self.tried.remove(&offset) else { return };
+        let Some(tried) = self.tried.get(&offset).cloned() else { return };
+        self.tried.remove(offset..offset + 1, &tried);
         tried.stage_set().into_iter().for_each(|set| _ = self.stages[set].remove(offset));
-        tried.deadline().into_iter().for_each(|deadline| _ = self.deadlines.remove(&(deadline, offset)));
         if tried.stage == Stage::Ready {
             self.index.ready[usize::from(tried.priority)].remove(offset);
         }
-    }
-}
-
-/// The entries of `rows` whose offsets are in `offsets`. It goes through the smaller of the two.
-pub(super) fn among<'a, T>(
-    offsets: &'a OffsetSet,
-    rows: &'a BTreeMap<u64, T>,
-) -> Box<dyn Iterator<Item = (u64, &'a T)> + 'a> {
-    if offsets.len() < rows.len() as u64 {
-        Box::new(offsets.iter().filter_map(|offset| Some((offset, rows.get(&offset)?))))
-    } else {
-        Box::new(rows.iter().filter(|(offset, _)| offsets.contains(**offset)).map(|(offset, row)| (*offset, row)))
     }
 }

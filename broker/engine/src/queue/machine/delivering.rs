@@ -4,6 +4,7 @@
 //! chooses again, so whatever has happened meanwhile counts.
 
 use std::cmp::Reverse;
+use std::ops::Range;
 
 use tidelog_metadata::Attachment;
 use tidelog_proto::Timestamp;
@@ -11,7 +12,7 @@ use tidelog_proto::Timestamp;
 use super::backlog::{IN_FLIGHT, RETURNED, Stage, Tried};
 use super::keys::Rank;
 use super::{Facts, Queue};
-use crate::offset_set::OffsetSet;
+use crate::offset_set;
 
 /// Who asks for messages, and for how many.
 #[derive(Clone, Copy, Debug)]
@@ -103,17 +104,28 @@ impl Queue {
         self.sort(&facts.iter().filter(is_untimely).filter(is_ready).copied().collect::<Vec<_>>(), now);
         self.advance(now);
 
-        let facts_of =
-            |offset| facts.binary_search_by_key(&offset, |facts| facts.offset).ok().map(|found| facts[found]);
+        // Most often the messages go out in the order of their offsets, which saves the search.
+        let facts_of = |(place, offset)| match facts.get(place) {
+            Some(found @ Facts { offset: its, .. }) if *its == offset => Some(found),
+            _ => facts.get(facts.binary_search_by_key(&offset, |facts| facts.offset).ok()?),
+        };
         let due = self.choose(&Taker { most: taker.most.min(facts.len()), ..*taker });
-        let chosen: Vec<_> = due.into_iter().map_while(facts_of).collect();
-        let offsets: OffsetSet = chosen.iter().map(|facts| facts.offset).collect();
+        let chosen: Vec<_> = due.into_iter().enumerate().map_while(facts_of).collect();
+        let runs = chosen.chunk_by(|one, next| one.offset + 1 == next.offset);
+        let offsets = offset_set::of_runs(runs.map(|run| run[0].offset..run[0].offset + run.len() as u64));
         assert_eq!(offsets.len(), chosen.len() as u64, "a delivery has each message once");
         assert!(offsets.is_disjoint(&self.backlog.stages[IN_FLIGHT]), "a message is with one worker at a time");
         self.backlog.index.withdraw(&offsets);
         let until = now.plus(self.terms.settings.visibility_timeout);
         let stage = Stage::InFlight { token: taker.token, until, worker: taker.worker };
-        let (rows, mut delivered): (Vec<_>, Vec<_>) = chosen.iter().map(|facts| self.send(facts, stage, taker)).unzip();
+        let (mut rows, mut delivered) = (Vec::<(Range<u64>, Tried)>::new(), Vec::with_capacity(chosen.len()));
+        for (tried, delivery) in chosen.iter().map(|facts| self.send(facts, stage, taker)) {
+            match rows.last_mut() {
+                Some((run, alike)) if run.end == delivery.offset && *alike == tried => run.end += 1,
+                _ => rows.push((delivery.offset..delivery.offset + 1, tried)),
+            }
+            delivered.push(delivery);
+        }
         self.backlog.put_in_flight(&offsets, rows);
         delivered.iter_mut().zip(&chosen).for_each(|(delivered, facts)| delivered.follows = self.followed_by(facts));
         if self.terms.settings.at_most_once {
@@ -125,14 +137,14 @@ impl Queue {
     }
 
     /// A message's row once it is in flight, and its delivery.
-    fn send(&self, facts: &Facts, stage: Stage, taker: &Taker) -> ((u64, Tried), Delivered) {
+    fn send(&self, facts: &Facts, stage: Stage, taker: &Taker) -> (Tried, Delivered) {
         let Facts { offset, priority, expires_at, .. } = *facts;
         let before = self.backlog.row_of_ready(offset);
         let attempt = before.map_or_else(|| self.backlog.index.resting.attempts_of(offset), |tried| tried.attempts);
         let attempt = attempt.saturating_add(1);
         let (is_suspect, note) = before.map_or((false, None), |tried| (tried.is_suspect, tried.note.clone()));
         let delivered = Delivered { offset, attempt, follows: None, is_alone: self.goes_alone(offset, taker) };
-        ((offset, Tried { stage, attempts: attempt, priority, expires_at, is_suspect, note }), delivered)
+        (Tried { stage, attempts: attempt, priority, expires_at, is_suspect, note }, delivered)
     }
 
     /// The offset and token of the previous message of its key, if that is in flight.

@@ -15,7 +15,7 @@ use std::sync::Arc;
 use tidelog_metadata::Attachment;
 use tidelog_proto::subscription::Mode;
 
-use super::backlog::{Backlog, Tried, among};
+use super::backlog::{Backlog, Tried};
 use super::{Capacity, Facts};
 use crate::offset_set::{self, OffsetSet};
 
@@ -327,5 +327,14 @@ impl Keys {
             (mixed ^ (mixed >> 32)).wrapping_mul(0xd6e8_feb8_6659_fd93)
         };
         if self.mode == Mode::Exclusive { self.workers.first() } else { self.workers.iter().max_by_key(score) }.copied()
+    }
+}
+
+/// The entries of `rows` whose offsets are in `offsets`. It goes through the smaller of the two.
+fn among<'a, T>(offsets: &'a OffsetSet, rows: &'a BTreeMap<u64, T>) -> Box<dyn Iterator<Item = (u64, &'a T)> + 'a> {
+    if offsets.len() < rows.len() as u64 {
+        Box::new(offsets.iter().filter_map(|offset| Some((offset, rows.get(&offset)?))))
+    } else {
+        Box::new(rows.iter().filter(|(offset, _)| offsets.contains(**offset)).map(|(offset, row)| (*offset, row)))
     }
 }

@@ -17,6 +17,7 @@ mod letters;
 mod moving;
 mod reading;
 mod resting;
+mod rows;
 mod settling;
 mod stored;
 #[cfg(test)]
@@ -247,7 +248,7 @@ impl Queue {
         self.lose_postponed(now);
         // Twice, because a message whose visibility timeout ends may have expired meanwhile.
         for _ in 0..2 {
-            for offset in self.backlog.overdue(now) {
+            for offset in self.backlog.tried.overdue(now) {
                 match self.backlog.tried[&offset] {
                     backlog::Tried { stage: Stage::InFlight { .. }, .. } => self.lose(offset, now),
                     backlog::Tried { expires_at: Some(at), .. } if at <= now => _ = expired.insert(offset),

@@ -148,7 +148,7 @@ impl Queue {
                 self.backlog.edit(offset, |tried| tried.expires_at = expires_at);
             }
         }
-        let untried = || facts.iter().filter(|facts| !self.backlog.tried.contains_key(&facts.offset));
+        let untried = || facts.iter().filter(|facts| self.backlog.tried.get(&facts.offset).is_none());
         let (offsets, mut expired): (OffsetSet, _) = (untried().map(|facts| facts.offset).collect(), OffsetSet::new());
         self.backlog.index.withdraw(&offsets);
         for facts in facts.iter().filter(|facts| offsets.contains(facts.offset)) {

@@ -10,7 +10,7 @@ use tidelog_proto::subscription::OnExhausted;
 
 use super::Queue;
 use super::backlog::{IN_FLIGHT, Reason, Stage};
-use crate::offset_set::OffsetSet;
+use crate::offset_set::{self, OffsetSet};
 
 /// A loss is looked at again after this long if it is not known yet whether the message was the first of its key.
 const POSTPONEMENT: Duration = Duration::from_millis(100);
@@ -43,7 +43,12 @@ impl Queue {
     /// Applies a verdict to deliveries, each an offset and a token. Returns the places of those that are stale.
     pub(crate) fn handle_verdict(&mut self, verdict: &Verdict, deliveries: &[(u64, u64)], now: Timestamp) -> Vec<u32> {
         self.advance(now);
-        let (mut stale, mut acked, mut acked_to) = (Vec::new(), OffsetSet::new(), BTreeMap::new());
+        if *verdict == (Verdict::Ack { is_cumulative: false }) {
+            let (acked, stale) = self.still_held(deliveries);
+            self.ack(&acked, now);
+            return stale;
+        }
+        let (mut stale, mut acked_to) = (Vec::new(), BTreeMap::new());
         for (place, &(offset, token)) in (0..).zip(deliveries) {
             let (worker, attempts) = match self.backlog.tried.get(&offset).map(|tried| (tried.stage, tried.attempts)) {
                 Some((Stage::InFlight { token: its, worker, .. }, attempts)) if its == token => (worker, attempts),
@@ -53,8 +58,7 @@ impl Queue {
                 }
             };
             match verdict {
-                Verdict::Ack { is_cumulative: false } => _ = acked.insert(offset),
-                Verdict::Ack { is_cumulative: true } => {
+                Verdict::Ack { .. } => {
                     let last = acked_to.entry(Recipient::of(token, worker)).or_insert(offset);
                     *last = offset.max(*last);
                 }
@@ -77,11 +81,31 @@ impl Queue {
                 Verdict::Release => self.recall([offset]),
             }
         }
-        acked.extend(self.in_flight_up_to(&acked_to));
-        self.tally.acked += acked.len();
-        self.backlog.ack(&acked);
-        self.advance(now);
+        self.ack(&self.in_flight_up_to(&acked_to).into_iter().collect(), now);
         stale
+    }
+
+    fn ack(&mut self, acked: &OffsetSet, now: Timestamp) {
+        self.tally.acked += acked.len();
+        self.backlog.ack(acked);
+        self.advance(now);
+    }
+
+    /// The messages that `deliveries` still hold, and the places of the other deliveries. It goes by runs.
+    fn still_held(&self, deliveries: &[(u64, u64)]) -> (OffsetSet, Vec<u32>) {
+        let (mut held, mut stale, mut place) = (Vec::new(), Vec::new(), 0);
+        for run in deliveries.chunk_by(|one, next| (one.0.checked_add(1), one.1) == (Some(next.0), next.1)) {
+            let ((first, token), first_place) = (run[0], place);
+            let place_of = |offset: u64| first_place + (offset - first) as u32;
+            for (offsets, tried) in self.backlog.tried.within(first..first.saturating_add(run.len() as u64)) {
+                if matches!(tried.stage, Stage::InFlight { token: its, .. } if its == token) {
+                    stale.extend(std::mem::replace(&mut place, place_of(offsets.end))..place_of(offsets.start));
+                    held.push(offsets);
+                }
+            }
+            stale.extend(std::mem::replace(&mut place, first_place + run.len() as u32)..first_place + run.len() as u32);
+        }
+        (offset_set::of_runs(held), stale)
     }
 
     /// A worker's stream has ended.

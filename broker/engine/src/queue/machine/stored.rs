@@ -4,19 +4,20 @@
 //! costs one row. What reading has shown is in whole records only. A successor reads the messages after those again.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::time::Duration;
 
 use tidelog_metadata::Floor;
 use tidelog_proto::wire::state::v1 as wire;
 use tidelog_proto::{Epoch, Offset, ProducerId, Result, Sequence, SubscriptionId, Timestamp, TopicId, limits};
 
-use super::backlog::{Backlog, Changes, IN_FLIGHT, Reason, Stage, Tried, among};
+use super::backlog::{Backlog, Changes, IN_FLIGHT, Reason, Stage, Tried};
 use super::index::{ByPriority, Index};
 use super::letters::{Letters, Outlet};
 use super::resting::Resting;
 use super::timers::{Bucket, Timers};
 use super::{Log, Place, Queue, Terms, Transfer};
-use crate::offset_set::{OffsetSet, decode, encode};
+use crate::offset_set::{OffsetSet, decode, encode, of_range};
 use crate::queue::{worker_from_wire, worker_to_wire};
 
 impl Queue {
@@ -60,7 +61,7 @@ impl Queue {
             own_before: self.own_before,
             tally: Some(self.tally),
             index: is_whole.then(|| index_to_wire(backlog, self.terms.settings.ttl)),
-            tried: rows_to_wire(among(tried, &backlog.tried)),
+            tried: rows_to_wire(backlog.tried.among(tried)),
             condemned: if condemned.iter().all(OffsetSet::is_empty) {
                 Vec::new()
             } else {
@@ -172,12 +173,12 @@ fn index_from_wire(wire: wire::QueueIndex) -> Result<(OffsetSet, Index)> {
 }
 
 /// Rows that follow each other and are alike are stored as one.
-fn rows_to_wire<'a>(rows: impl Iterator<Item = (u64, &'a Tried)>) -> Vec<wire::Tried> {
+fn rows_to_wire(rows: Vec<(Range<u64>, &Tried)>) -> Vec<wire::Tried> {
     let mut runs = Vec::<(OffsetSet, &Tried)>::new();
-    for (offset, tried) in rows {
+    for (run, tried) in rows {
         match runs.last_mut() {
-            Some((offsets, alike)) if *alike == tried => _ = offsets.insert(offset),
-            _ => runs.push(([offset].into(), tried)),
+            Some((offsets, alike)) if *alike == tried => _ = offsets.insert_range(run),
+            _ => runs.push((of_range(run), tried)),
         }
     }
     let row = |(offsets, tried): (OffsetSet, &Tried)| {

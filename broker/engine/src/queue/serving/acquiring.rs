@@ -5,12 +5,14 @@ use tidelog_proto::{Offset, Receipt, Result};
 
 use crate::queue::live::Live;
 use crate::queue::machine::{Delivered, Taker};
-use crate::queue::reader::wire_bytes;
+use crate::queue::reader::{Keep, Read, wire_bytes};
 
 /// What one queue has delivered. It must not leave the broker before [`Live::stored`].
 #[derive(Default)]
 pub(super) struct Acquired {
     pub(super) deliveries: Vec<v1::Delivery>,
+    /// How many messages those have.
+    pub(super) count: usize,
     pub(super) size_bytes: usize,
     /// The one message must have the worker to itself.
     pub(super) is_alone: bool,
@@ -20,10 +22,14 @@ pub(super) struct Acquired {
 
 impl Live {
     /// Chooses messages, reads them, and delivers those that are still due by then.
-    pub(super) async fn acquire(&self, taker: Taker, max_bytes: usize) -> Result<Acquired> {
+    pub(super) async fn acquire(&self, taker: Taker, max_bytes: usize, takes_runs: bool) -> Result<Acquired> {
         let _turn = self.turn.lock().await;
         let (chosen, basis) = self.look(|queue, _| (queue.choose(&taker), queue.basis()))?;
-        let mut read = self.audience()?.messages(&self.host, &chosen, max_bytes, taker.is_idle).await?;
+        let audience = self.audience()?;
+        // A message that follows another of its key has to say so.
+        let keep =
+            if takes_runs && !audience.subscription.settings.is_keyed() { Keep::Stretches } else { Keep::Messages };
+        let mut read = audience.messages(&self.host, &chosen, max_bytes, taker.is_idle, keep).await?;
         read.facts.sort_unstable_by_key(|facts| facts.offset);
         let (delivered, has_moved_on) = self.change(|queue, it| {
             let delivered = match queue.basis() == basis {
@@ -35,24 +41,40 @@ impl Live {
             (delivered, has_moved_on)
         })?;
         assert!(delivered.len() <= taker.most, "a worker gets no more than it has asked for");
+        Ok(Acquired { has_moved_on, ..pack(&delivered, read, self.host.place.1, taker.token) })
+    }
+}
 
-        let mut messages: Vec<_> = read.messages.into_iter().map(|stored| (stored.offset.0, Some(stored))).collect();
-        messages.sort_unstable_by_key(|(offset, _)| *offset);
-        let receipt =
-            |offset, token| Receipt { partition: self.host.place.1, offset: Offset(offset), token }.to_string();
-        let mut acquired = Acquired { has_moved_on, ..Acquired::default() };
-        for Delivered { offset, attempt, follows, is_alone } in delivered {
+fn pack(
+    mut delivered: &[Delivered],
+    Read { messages, mut stretches, .. }: Read,
+    partition: u32,
+    token: u64,
+) -> Acquired {
+    let mut messages: Vec<_> = messages.into_iter().map(|stored| (stored.offset.0, Some(stored))).collect();
+    messages.sort_unstable_by_key(|(offset, _)| *offset);
+    stretches.sort_unstable_by_key(|stretch| stretch.first_offset);
+    let receipt = |(offset, token)| Receipt { partition, offset: Offset(offset), token }.to_string();
+    let is_alone = delivered.last().is_some_and(|last| last.is_alone);
+    let mut acquired = Acquired { count: delivered.len(), is_alone, ..Acquired::default() };
+    while let Some(&Delivered { offset, attempt, follows, .. }) = delivered.first() {
+        let follows = follows.map(receipt).unwrap_or_default();
+        let mut delivery = v1::Delivery { receipt: receipt((offset, token)), attempt, follows, ..Default::default() };
+        let stretch = stretches.get(stretches.partition_point(|stretch| stretch.next_offset() <= offset));
+        if let Some(stretch) = stretch.filter(|stretch| stretch.first_offset <= offset) {
+            let is_alike = |(it, next): &(&Delivered, u64)| (it.offset, it.attempt) == (*next, attempt);
+            let count = delivered.iter().zip(offset..stretch.next_offset()).take_while(is_alike).count();
+            delivery.run = Some(stretch.run(offset..offset + count as u64));
+            acquired.size_bytes += prost::encoding::message::encoded_len(1, &delivery);
+        } else {
             let found =
                 messages.binary_search_by_key(&offset, |(offset, _)| *offset).ok().and_then(|at| messages[at].1.take());
             let stored = found.expect("only what has been read is delivered, and each message once");
-            (acquired.size_bytes, acquired.is_alone) = (acquired.size_bytes + wire_bytes(&stored.message), is_alone);
-            acquired.deliveries.push(v1::Delivery {
-                message: Some(stored.into()),
-                receipt: receipt(offset, taker.token),
-                attempt,
-                follows: follows.map(|(offset, token)| receipt(offset, token)).unwrap_or_default(),
-            });
+            acquired.size_bytes += wire_bytes(&stored.message);
+            delivery.message = Some(stored.into());
         }
-        Ok(acquired)
+        delivered = &delivered[delivery.count() as usize..];
+        acquired.deliveries.push(delivery);
     }
+    acquired
 }

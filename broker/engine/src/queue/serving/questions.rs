@@ -17,6 +17,7 @@ use crate::offset_set::decode;
 use crate::queue::hosts::Hosted;
 use crate::queue::live::Live;
 use crate::queue::machine::{Direction, Queue, Verdict};
+use crate::queue::reader::Keep;
 use crate::queue::sleeping::only_looks;
 use crate::queue::{Queues, worker_from_wire};
 use crate::timing;
@@ -179,7 +180,7 @@ async fn peek(live: &Live, choose: impl FnOnce(&Queue) -> Vec<u64>) -> Result<wi
     live.until(deadline, |queue| queue.is_sorted_to(end) && queue.line_up(end)).await?;
     let offsets = live.look(|queue, _| choose(queue))?;
     live.until(deadline, |queue| offsets.iter().max().is_none_or(|last| queue.look_through(*last))).await?;
-    let read = live.audience()?.messages(&live.host, &offsets, PEEK_BYTES, true).await?;
+    let read = live.audience()?.messages(&live.host, &offsets, PEEK_BYTES, true, Keep::Messages).await?;
     let peeked = live.look(|queue, _| {
         let explained = read.messages.into_iter().zip(read.facts);
         explained

@@ -41,7 +41,9 @@ impl Queues {
                 let queues = offering(hosts, subscription.key.1, &taker).await;
                 let least_priority = taker.least_priority.max(left_out.unwrap_or(0));
                 let mut answer =
-                    Takings::new(Taker { least_priority, ..taker }, max_bytes as usize).fill(queues).await?;
+                    Takings::new(Taker { least_priority, ..taker }, max_bytes as usize, request.takes_runs)
+                        .fill(queues)
+                        .await?;
                 let left_out = left_out.map(u32::from).filter(|left_out| Some(*left_out) > answer.offer);
                 // Other takes have emptied the listed queues first.
                 if left_out.is_some() && answer.deliveries.is_empty() && Instant::now() < give_up_at {
@@ -74,7 +76,7 @@ impl Queues {
             let host = self.host(partition).ok_or_else(moved)?;
             let _awake = host.keep_awake();
             let queues = offering(vec![host.clone()], id, &taker).await;
-            let taken = Takings::new(taker, limits::DEFAULT_ANSWER_BYTES).fill(queues).await?.deliveries;
+            let taken = Takings::new(taker, limits::DEFAULT_ANSWER_BYTES, false).fill(queues).await?.deliveries;
             if !taken.is_empty() || Instant::now() >= answer_by {
                 return Ok(taken);
             }
@@ -89,12 +91,13 @@ struct Takings {
     /// With what is left of its limit.
     taker: Taker,
     max_bytes: usize,
+    takes_runs: bool,
     answer: wire::TakeResponse,
 }
 
 impl Takings {
-    fn new(taker: Taker, max_bytes: usize) -> Self {
-        Self { taker, max_bytes, answer: wire::TakeResponse::default() }
+    fn new(taker: Taker, max_bytes: usize, takes_runs: bool) -> Self {
+        Self { taker, max_bytes, takes_runs, answer: wire::TakeResponse::default() }
     }
 
     async fn fill(mut self, mut queues: Vec<(Arc<Live>, u8)>) -> Result<wire::TakeResponse> {
@@ -136,9 +139,10 @@ impl Takings {
 
     /// Tells whether that has got the queue any further.
     async fn take_from(&mut self, live: &Live, taker: Taker) -> Result<bool> {
-        let Acquired { deliveries, size_bytes, is_alone, has_moved_on } = live.acquire(taker, self.max_bytes).await?;
+        let Acquired { deliveries, count, size_bytes, is_alone, has_moved_on } =
+            live.acquire(taker, self.max_bytes, self.takes_runs).await?;
         self.max_bytes = self.max_bytes.saturating_sub(size_bytes);
-        self.taker.most -= deliveries.len();
+        self.taker.most -= count;
         self.taker.is_idle &= deliveries.is_empty();
         self.answer.is_alone = is_alone;
         self.answer.deliveries.extend(deliveries);

@@ -38,6 +38,7 @@ pub(crate) struct Wish {
     pub(crate) is_idle: bool,
     pub(crate) max_messages: usize,
     pub(crate) max_bytes: usize,
+    pub(crate) takes_runs: bool,
 }
 
 #[derive(Default)]
@@ -88,8 +89,16 @@ impl Subscriptions {
         request: &v1::ReceiveRequest,
     ) -> Result<Vec<v1::Delivery>> {
         let (max_messages, answer_by) = check_receive(subscription, request)?;
-        let (wish, mut backoff) =
-            (Wish { worker: None, is_idle: true, max_messages, max_bytes: limits::DEFAULT_ANSWER_BYTES }, RETRY);
+        let (wish, mut backoff) = (
+            Wish {
+                worker: None,
+                is_idle: true,
+                max_messages,
+                max_bytes: limits::DEFAULT_ANSWER_BYTES,
+                takes_runs: false,
+            },
+            RETRY,
+        );
         loop {
             caller.memory.until_free().await;
             let Pulled { deliveries, failure, .. } = self.pull(subscription.key, wish).await?;
@@ -138,7 +147,7 @@ impl Subscriptions {
         let catalog = self.router.catalog();
         let subscription = current(&catalog, key)?;
         self.queues.have_trimmed(&catalog, subscription, TRIM_PATIENCE).await;
-        let request = asking(subscription, wish.worker);
+        let request = wire::TakeRequest { takes_runs: wish.takes_runs, ..asking(subscription, wish.worker) };
         let owners = owners(&catalog, key.0);
         let (mut offers, mut failure) = (Vec::new(), None);
         if owners.len() == 1 {
@@ -175,7 +184,8 @@ impl Subscriptions {
                 Ok(answer) => {
                     let size_bytes: usize =
                         answer.deliveries.iter().map(|it| prost::encoding::message::encoded_len(1, it)).sum();
-                    wish.max_messages = wish.max_messages.saturating_sub(answer.deliveries.len());
+                    wish.max_messages =
+                        wish.max_messages.saturating_sub(answer.deliveries.iter().map(|it| it.count() as usize).sum());
                     (wish.max_bytes, pulled.is_alone) = (wish.max_bytes.saturating_sub(size_bytes), answer.is_alone);
                     wish.is_idle &= answer.deliveries.is_empty();
                     pulled.deliveries.extend(answer.deliveries);

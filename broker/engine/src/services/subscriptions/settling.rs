@@ -25,7 +25,11 @@ pub(crate) struct Checked {
 
 impl Checked {
     pub(crate) fn new(mut settlement: v1::Settlement) -> Result<Self> {
-        if settlement.receipts.len() > limits::DELIVERIES {
+        let (receipts, counts) = (std::mem::take(&mut settlement.receipts), std::mem::take(&mut settlement.counts));
+        if !counts.is_empty() && (counts.len() != receipts.len() || counts.contains(&0)) {
+            return Err(Error::invalid("`counts` must be empty, or have a number from 1 for each receipt"));
+        }
+        if receipts.len().max(counts.iter().map(|count| *count as usize).sum()) > limits::DELIVERIES {
             return Err(Error::too_large(format!("a settlement may have at most {} receipts", limits::DELIVERIES)));
         }
         let verdict = verdict_of(&settlement)?;
@@ -34,8 +38,9 @@ impl Checked {
         } else {
             settlement.reason.clear();
         }
-        let receipts: Vec<_> =
-            std::mem::take(&mut settlement.receipts).iter().map(|text| text.parse()).collect::<Result<_>>()?;
+        let firsts: Vec<Receipt> = receipts.iter().map(|text| text.parse()).collect::<Result<_>>()?;
+        let runs = firsts.into_iter().zip(counts.into_iter().chain(std::iter::repeat(1)));
+        let receipts: Vec<_> = runs.flat_map(|(first, count)| first.onward(count)).collect();
         Ok(Self { verdict, named: receipts.len(), receipts, settlement })
     }
 

@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use tidelog_proto::duration_to_wire;
+use tidelog_proto::batch::Records;
 use tidelog_proto::subscription::Mode;
 use tidelog_proto::wire::v1::work_request::Request;
 use tidelog_proto::wire::v1::work_response::Event;
 use tidelog_proto::wire::v1::{self, Action};
+use tidelog_proto::{Receipt, StoredMessage, duration_to_wire};
 use tokio::time::timeout;
 
 use super::Conversation;
@@ -65,6 +66,7 @@ impl Sequence {
             },
             reason: self.maybe(2, &["no such card"]).filter(|_| action != Action::Ack).unwrap_or_default().to_owned(),
             cumulative: action == Action::Ack && self.dice.one_in(3),
+            counts: Vec::new(),
         })
     }
 
@@ -79,7 +81,7 @@ impl Sequence {
             return Ok(());
         }
         let credit = Some(v1::Credit { messages: self.dice.pick(&[1, 3, 20]), bytes: self.dice.pick(&[0, 1 << 20]) });
-        let open = v1::Open { topic, subscription, credit, temporary: None };
+        let open = v1::Open { topic, subscription, credit, temporary: None, takes_runs: self.dice.one_in(2) };
         let shift = self.shift(open.clone()).await;
         let deliveries = shift.as_ref().map(|shift| shift.deliveries.clone()).map_err(Clone::clone);
         self.record(WORK, open.clone(), deliveries, Model::work);
@@ -96,18 +98,19 @@ impl Sequence {
             && let Ok(answer) = timeout(QUIET, next(&mut stream.answers)).await
             && let Some(Event::Received(received)) = answer?.and_then(|answer| answer.event)
         {
-            shift.deliveries.extend(received.deliveries);
+            shift.deliveries.extend(one_by_one(received.deliveries)?);
         }
         self.say(WORK, &stream, v1::WorkRequest { request: Some(Request::Credit(v1::Credit::default())) });
         let settlement = self.any_settlement(shift.deliveries.iter().map(|it| it.receipt.clone()).collect());
         if let Some(settlement) = settlement.filter(|_| !self.dice.one_in(6)) {
-            self.say(WORK, &stream, v1::WorkRequest { request: Some(Request::Settle(settlement.clone())) });
+            let said = if self.dice.one_in(2) { in_runs(settlement.clone())? } else { settlement.clone() };
+            self.say(WORK, &stream, v1::WorkRequest { request: Some(Request::Settle(said)) });
             shift.settled = Some((settlement, Vec::new()));
         }
         stream.requests.close_channel();
         while let Some(answer) = next(&mut stream.answers).await? {
             match (answer.event, &mut shift.settled) {
-                (Some(Event::Received(received)), _) => shift.deliveries.extend(received.deliveries),
+                (Some(Event::Received(received)), _) => shift.deliveries.extend(one_by_one(received.deliveries)?),
                 (Some(Event::Settled(settled)), Some((_, stale))) => *stale = settled.stale,
                 (event, _) => panic!("a worker is told {event:?}"),
             }
@@ -126,8 +129,13 @@ impl Sequence {
             let topic = self.any_topic();
             let mode = self.maybe(2, &[Mode::Fifo.into()]);
             let temporary = Some(v1::SubscriptionSettings { mode, ..self.subscription_settings(&topic, 6, 3) });
-            let open =
-                v1::Open { topic, subscription: "passing".into(), credit: Some(v1::Credit::default()), temporary };
+            let open = v1::Open {
+                topic,
+                subscription: "passing".into(),
+                credit: Some(v1::Credit::default()),
+                temporary,
+                takes_runs: false,
+            };
             let opened = self.open(open.clone()).await.map(|stream| self.memory.temporaries.push(stream));
             self.record(WORK, open, opened, Model::open_temporary);
         }
@@ -144,4 +152,31 @@ impl Sequence {
         }
         Ok(())
     }
+}
+
+/// The same deliveries, as a worker gets them that takes no runs.
+fn one_by_one(deliveries: Vec<v1::Delivery>) -> Answer<Vec<v1::Delivery>> {
+    let mut singles = Vec::new();
+    for mut delivery in deliveries {
+        let Some(run) = delivery.run.take() else {
+            singles.push(delivery);
+            continue;
+        };
+        for (receipt, record) in delivery.receipt.parse::<Receipt>()?.onward(run.count).zip(Records::of_run(run)?) {
+            let stored = StoredMessage { partition: receipt.partition, offset: receipt.offset, message: record?.1 };
+            singles.push(v1::Delivery {
+                message: Some(stored.into()),
+                receipt: receipt.to_string(),
+                ..delivery.clone()
+            });
+        }
+    }
+    Ok(singles)
+}
+
+fn in_runs(settlement: v1::Settlement) -> Answer<v1::Settlement> {
+    let receipts: Vec<Receipt> = settlement.receipts.iter().map(|text| text.parse()).collect::<Answer<_>>()?;
+    let runs = receipts.chunk_by(|one, next| one.after(1) == *next);
+    let (receipts, counts) = runs.map(|run| (run[0].to_string(), run.len() as u32)).unzip();
+    Ok(v1::Settlement { receipts, counts, ..settlement })
 }

@@ -45,7 +45,12 @@ fn a_whole_record_of_the_first_format_keeps_opening() {
     ];
     let (expires_at, note) = (Some(Timestamp(10_000)), Some("no".into()));
     let row = Tried { stage: Stage::Ready, attempts: 2, priority: 4, expires_at, is_suspect: true, note };
-    assert_eq!(backlog.tried, (1..).zip(stages.map(|stage| Tried { stage, ..row.clone() })).collect());
+    assert!(
+        backlog
+            .tried
+            .iter()
+            .eq((1..).map(|offset| offset..offset + 1).zip(&stages.map(|stage| Tried { stage, ..row.clone() })))
+    );
 
     let (from, to) = ((TopicId(1), 4), (TopicId(2), 5));
     let outlet = Outlet {

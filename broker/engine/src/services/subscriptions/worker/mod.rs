@@ -18,7 +18,7 @@ use tidelog_proto::wire::queue::v1::question::Question;
 use tidelog_proto::wire::v1;
 use tidelog_proto::wire::v1::work_request::Request;
 use tidelog_proto::wire::v1::work_response::Event;
-use tidelog_proto::{Error, Result, limits};
+use tidelog_proto::{Error, Receipt, Result, limits};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, MissedTickBehavior, sleep, timeout};
 use tokio_stream::wrappers::ReceiverStream;
@@ -107,6 +107,7 @@ struct Stream {
     subscription: Arc<Subscription>,
     worker: Attachment,
     credit: Credit,
+    takes_runs: bool,
     lost: Lost,
     supply: Supply,
     settling: Settlements,
@@ -128,7 +129,18 @@ impl Stream {
             None => service.find(names.0, names.1).await?,
         };
         let (lost, settling, partitions) = Default::default();
-        Ok(Self { service, caller, subscription, worker, credit, lost, supply: Supply::Offered, settling, partitions })
+        Ok(Self {
+            service,
+            caller,
+            subscription,
+            worker,
+            credit,
+            takes_runs: open.takes_runs,
+            lost,
+            supply: Supply::Offered,
+            settling,
+            partitions,
+        })
     }
 
     /// Whether the catalog has a list of this subscription's workers.
@@ -179,7 +191,8 @@ impl Stream {
                 return;
             }
             let (service, key) = (self.service.clone(), self.subscription.key);
-            let wish = Wish { worker: Some(self.worker), is_idle, max_messages, max_bytes };
+            let wish =
+                Wish { worker: Some(self.worker), is_idle, max_messages, max_bytes, takes_runs: self.takes_runs };
             let memory = self.caller.memory.clone();
             let pull = async move {
                 memory.until_free().await;
@@ -207,8 +220,12 @@ impl Stream {
         if deliveries.is_empty() {
             return Ok(None);
         }
-        self.credit.handle_delivered(&deliveries, is_alone, until);
-        self.partitions.extend(deliveries.iter().filter_map(|delivery| Some(delivery.message.as_ref()?.partition)));
+        for delivery in &deliveries {
+            let first: Receipt = delivery.receipt.parse()?;
+            self.credit.handle_delivered(first, delivery.count(), prost::Message::encoded_len(delivery), until);
+            self.partitions.insert(first.partition);
+        }
+        self.credit.handle_answer(is_alone);
         Ok(Some(Event::Received(v1::ReceiveResponse { deliveries })))
     }
 
@@ -256,8 +273,9 @@ impl Stream {
         let Supply::Pulling(pulling) = std::mem::replace(&mut self.supply, Supply::Offered) else { return };
         pulling.abort();
         if let Ok(Ok(Pulled { deliveries, .. })) = pulling.await {
-            let receipts = deliveries.into_iter().map(|delivery| delivery.receipt).collect();
-            let release = v1::Settlement { action: v1::Action::Release.into(), receipts, ..Default::default() };
+            let (counts, receipts) =
+                deliveries.into_iter().map(|delivery| (delivery.count(), delivery.receipt)).unzip();
+            let release = v1::Settlement { action: v1::Action::Release.into(), receipts, counts, ..Default::default() };
             drop(async { self.service.settle_checked(&self.subscription, Checked::new(release)?).await }.await);
         }
     }
