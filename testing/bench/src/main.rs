@@ -53,7 +53,7 @@ struct Cli {
 enum Command {
     /// Kill, freeze, stop, wipe and cut off nodes at random, and check that nothing is lost or repeated
     Chaos(chaos::Chaos),
-    /// Run the same workloads on Tidelog, RabbitMQ and NATS; `bench/compare` installs what this needs
+    /// Run the same workloads on Tidelog, Kafka, Pulsar, RabbitMQ and NATS; `bench/compare` installs what this needs
     Compare(compare::Compare),
     /// Measure the longest gap between confirmations when one node fails
     Failover(failover::Failover),

@@ -6,6 +6,7 @@ mod bodies;
 mod systems;
 mod workloads;
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Parser, Subcommand};
@@ -31,6 +32,15 @@ struct Cli {
     /// The size of each body
     #[arg(long, default_value_t = 1024, value_parser = clap::value_parser!(u32).range(16..=65_536))]
     body_bytes: u32,
+    /// Of the topic; only Tidelog's may have more than one
+    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
+    partitions: u32,
+    /// Use TLS with Tidelog, and believe this authority
+    #[arg(long, requires = "token")]
+    tls_ca: Option<PathBuf>,
+    /// The token to show then
+    #[arg(long)]
+    token: Option<String>,
     /// How long to publish
     #[arg(long, value_parser = parse_duration, default_value = "10s")]
     duration: Duration,
@@ -77,12 +87,18 @@ async fn main() -> anyhow::Result<()> {
 }
 
 async fn run(cli: Cli) -> anyhow::Result<Value> {
-    let system = cli.system.connect(&cli.servers, &cli.name).await?;
+    let system = cli.system.connect(&cli).await?;
     let mut tuning = system.tuning(cli.body_bytes.into());
     tuning.batch = cli.batch.unwrap_or(tuning.batch);
     tuning.window = cli.window.unwrap_or(tuning.window);
     tuning.prefetch = cli.prefetch.unwrap_or(tuning.prefetch);
-    let load = Load { system, tuning, bodies: Bodies::new(cli.body_bytes as usize), duration: cli.duration };
+    let load = Load {
+        system,
+        tuning,
+        bodies: Bodies::new(cli.body_bytes as usize),
+        duration: cli.duration,
+        is_ordered: cli.partitions == 1,
+    };
     Ok(match cli.command {
         Command::Create { purpose } => json!({ "leader": load.system.create(purpose).await? }),
         Command::Delete => json!(load.system.delete().await?),

@@ -32,6 +32,8 @@ pub(crate) struct Load {
     pub(crate) tuning: Tuning,
     pub(crate) bodies: Bodies,
     pub(crate) duration: Duration,
+    /// Whether messages are read in the order in which they were published.
+    pub(crate) is_ordered: bool,
 }
 
 #[derive(Serialize)]
@@ -84,7 +86,7 @@ impl Load {
     pub(crate) async fn read_back(&self, purpose: Purpose, messages: u64) -> anyhow::Result<Throughput> {
         let started = Instant::now();
         let mut reader = self.system.reader(purpose, self.tuning.prefetch).await?;
-        self.read_in_order(&mut *reader, watch::channel(Some(messages)).1, |_| ()).await?;
+        self.read_all(&mut *reader, watch::channel(Some(messages)).1, |_| ()).await?;
         reader.finish().await?;
         Ok(Throughput::since(started, messages))
     }
@@ -93,7 +95,7 @@ impl Load {
     pub(crate) async fn together(&self) -> anyhow::Result<Throughput> {
         let mut reader = self.system.reader(Purpose::Log, self.tuning.prefetch).await?;
         let (load, started, (total, told)) = (self.clone(), Instant::now(), watch::channel(None));
-        let reading = tokio::spawn(async move { load.read_in_order(&mut *reader, told, |_| ()).await });
+        let reading = tokio::spawn(async move { load.read_all(&mut *reader, told, |_| ()).await });
         let Throughput { messages, .. } = self.publish().await?;
         total.send_replace(Some(messages));
         reading.await??;
@@ -122,7 +124,7 @@ impl Load {
         let (load, started, total) = (self.clone(), Instant::now(), watch::channel(Some(due_by(TICK * ticks))).1);
         let reading = tokio::spawn(async move {
             let record = |due| latencies += started.elapsed().saturating_sub(due).as_micros() as u64;
-            load.read_in_order(&mut *reader, total, record).await.map(|()| latencies)
+            load.read_all(&mut *reader, total, record).await.map(|()| latencies)
         });
         let (mut unconfirmed, mut in_flight, mut sent) = (VecDeque::new(), 0, 0);
         for due in (1..=ticks).map(|tick| TICK * tick) {
@@ -195,17 +197,26 @@ impl Load {
     }
 
     /// Reads the messages from 0 up to `total`, which may become known only later, and tells when each was due.
-    async fn read_in_order(
+    async fn read_all(
         &self,
         reader: &mut dyn Reader,
         mut total: watch::Receiver<Option<u64>>,
         mut each: impl FnMut(Duration) + Send,
     ) -> anyhow::Result<()> {
-        let mut next = 0;
+        let (mut next, mut seen) = (0, Vec::<bool>::new());
         while total.borrow_and_update().is_none_or(|total| next < total) {
             let mut check = |body: &[u8]| {
                 let header = self.bodies.check(body)?;
-                ensure!(header.number == next, "message {} came in place of {next}", header.number);
+                if self.is_ordered {
+                    ensure!(header.number == next, "message {} came in place of {next}", header.number);
+                } else {
+                    seen.resize(seen.len().max(header.number as usize + 1), false);
+                    ensure!(
+                        !std::mem::replace(&mut seen[header.number as usize], true),
+                        "message {} came twice",
+                        header.number
+                    );
+                }
                 each(header.due);
                 next += 1;
                 Ok(())

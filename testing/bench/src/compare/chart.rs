@@ -6,7 +6,7 @@ use crate::report::rounded;
 
 const COLUMNS: usize = 2;
 const PANEL_WIDTH: usize = 440;
-const PANEL_HEIGHT: usize = 126;
+const PANEL_HEIGHT: usize = 42 + System::COMPARED.len() * ROW_HEIGHT;
 const ROW_HEIGHT: usize = 21;
 const NAMES_WIDTH: f64 = 132.0;
 const BARS_WIDTH: f64 = 230.0;
@@ -35,7 +35,8 @@ fn panel(figures: &Figures, measure: Measure) -> Vec<String> {
     let scale = BARS_WIDTH / System::COMPARED.into_iter().flat_map(rounds).fold(f64::MIN_POSITIVE, f64::max);
     let measured = System::COMPARED.into_iter().filter_map(|system| Some((system, figures.of(system, measure)?)));
     for (row, (system, median)) in measured.enumerate() {
-        let (top, colour) = (34 + row * ROW_HEIGHT, if system == System::Tidelog { "#0f8b8d" } else { "#b8c2cc" });
+        let (top, colour) =
+            (34 + row * ROW_HEIGHT, if !System::PEERS.contains(&system) { "#0f8b8d" } else { "#b8c2cc" });
         let [from, to] = [f64::min, f64::max].map(|pick| NAMES_WIDTH + scale * rounds(system).fold(median, pick));
         let (middle, baseline) = (top + 8, top + 12);
         lines.extend([

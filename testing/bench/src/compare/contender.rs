@@ -3,41 +3,81 @@
 use std::fmt;
 use std::path::Path;
 
+use clap::ValueEnum;
 use rustix::process::Signal;
 use serde::Serialize;
-use tidelog_harness::{Cluster, Minio, Process, Sandbox};
+use tidelog_harness::{Cluster, Minio, Process, Sandbox, run, wait_until};
 
-use super::{nats, rabbitmq};
+use super::{kafka, nats, pulsar, rabbitmq};
 
 pub(super) const COPIES: usize = 3;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+const TOKEN: &str = "the-token-of-this-comparison-only";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, ValueEnum)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum System {
     Tidelog,
+    /// Tidelog, with Kafka's Java client
+    Java,
+    Kafka,
+    /// Kafka, with a flush for each write
+    KafkaFlushing,
+    Pulsar,
     Quorum,
     Streams,
     JetStream,
-    /// Tidelog, with its bookies uploading to MinIO on the same cores and disk.
+    /// Tidelog, with TLS on every connection
+    Tls,
+    /// Tidelog, with its bookies uploading to MinIO on the same cores and disk
     Tiering,
     /// The build of Tidelog that `--against` names.
+    #[value(skip)]
     OtherBuild,
 }
 
 impl System {
-    pub(super) const ALL: [Self; 5] = [Self::Tidelog, Self::Quorum, Self::Streams, Self::JetStream, Self::Tiering];
-    pub(super) const COMPARED: [Self; 4] = [Self::Tidelog, Self::Quorum, Self::Streams, Self::JetStream];
-    pub(super) const PEERS: [Self; 3] = [Self::Quorum, Self::Streams, Self::JetStream];
+    pub(super) const COMPARED: [Self; 8] = [
+        Self::Tidelog,
+        Self::Java,
+        Self::Kafka,
+        Self::KafkaFlushing,
+        Self::Pulsar,
+        Self::Quorum,
+        Self::Streams,
+        Self::JetStream,
+    ];
+    pub(super) const PEERS: [Self; 6] =
+        [Self::Kafka, Self::KafkaFlushing, Self::Pulsar, Self::Quorum, Self::Streams, Self::JetStream];
     pub(super) const BUILDS: [Self; 2] = [Self::Tidelog, Self::OtherBuild];
 
-    /// What `tidelog-load` calls it.
+    /// What the load generators call it.
     pub(super) fn argument(self) -> &'static str {
         match self {
-            Self::Tidelog | Self::Tiering | Self::OtherBuild => "tidelog",
+            Self::Tidelog | Self::Tls | Self::Tiering | Self::OtherBuild => "tidelog",
+            Self::Java | Self::Kafka | Self::KafkaFlushing => "kafka",
+            Self::Pulsar => "pulsar",
             Self::Quorum => "quorum",
             Self::Streams => "streams",
             Self::JetStream => "jetstream",
         }
+    }
+
+    pub(super) fn has_java_client(self) -> bool {
+        self == Self::Java || self.is_on_jvms()
+    }
+
+    pub(super) fn is_on_jvms(self) -> bool {
+        matches!(self, Self::Kafka | Self::KafkaFlushing | Self::Pulsar)
+    }
+
+    pub(super) fn has_partitions(self) -> bool {
+        !matches!(self, Self::Quorum | Self::Streams | Self::JetStream)
+    }
+
+    /// Whether its client can ack single messages.
+    pub(super) fn has_queues(self) -> bool {
+        !matches!(self, Self::Streams | Self::Java)
     }
 }
 
@@ -45,9 +85,14 @@ impl fmt::Display for System {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Tidelog => "Tidelog",
+            Self::Java => "Tidelog, Java client",
+            Self::Kafka => "Kafka",
+            Self::KafkaFlushing => "Kafka, flushing",
+            Self::Pulsar => "Pulsar",
             Self::Quorum => "quorum queues",
             Self::Streams => "RabbitMQ streams",
             Self::JetStream => "JetStream",
+            Self::Tls => "Tidelog with TLS",
             Self::Tiering => "Tidelog with tiering",
             Self::OtherBuild => "the other build",
         })
@@ -59,6 +104,8 @@ pub(super) struct Contender {
     pub(super) system: System,
     /// Where clients connect.
     pub(super) servers: Vec<String>,
+    /// What else they need to get in.
+    pub(super) flags: Vec<String>,
     processes: Processes,
 }
 
@@ -79,7 +126,7 @@ impl Contender {
         let peer = |start: fn(&Sandbox) -> _| {
             let sandbox = Sandbox::new();
             let (servers, nodes) = start(&sandbox);
-            Self { system, servers, processes: Processes::Peer { nodes, sandbox } }
+            Self { system, servers, flags: Vec::new(), processes: Processes::Peer { nodes, sandbox } }
         };
         let tidelog = |store: Option<Minio>| {
             let mut cluster = Cluster::plan(COPIES, COPIES, COPIES);
@@ -89,13 +136,22 @@ impl Contender {
             if let Some(minio) = &store {
                 cluster = cluster.with_variables(minio.variables()).with_store(minio.store().url());
             }
+            let mut flags = Vec::new();
+            if system == System::Tls {
+                (cluster, flags) = secured(cluster);
+            }
             cluster.start_all();
-            cluster.wait_healthy();
-            let servers = cluster.servers();
-            Self { system, servers, processes: Processes::Tidelog { cluster: cluster.into(), _store: store } }
+            wait_until("the cluster to report no problem", || {
+                run(&mut cluster.cli(&["cluster", "status"])).status.success()
+            });
+            let servers = if system == System::Java { vec![cluster.bootstrap()] } else { cluster.servers() };
+            Self { system, servers, flags, processes: Processes::Tidelog { cluster: cluster.into(), _store: store } }
         };
         match system {
-            System::Tidelog | System::OtherBuild => tidelog(None),
+            System::Tidelog | System::Java | System::Tls | System::OtherBuild => tidelog(None),
+            System::Kafka => peer(|sandbox| kafka::start(sandbox, false)),
+            System::KafkaFlushing => peer(|sandbox| kafka::start(sandbox, true)),
+            System::Pulsar => peer(pulsar::start),
             System::Tiering => tidelog(Some(Minio::start_process())),
             System::Quorum => peer(|sandbox| rabbitmq::start(sandbox, rabbitmq::AMQP_PORTS)),
             System::Streams => peer(|sandbox| rabbitmq::start(sandbox, rabbitmq::STREAM_PORTS)),
@@ -126,4 +182,18 @@ impl Contender {
             Processes::Peer { nodes, .. } => nodes[place].signal(Signal::KILL),
         }
     }
+}
+
+/// The cluster with TLS and tokens, and the flags with which `tidelog-load` gets in.
+fn secured(mut cluster: Cluster) -> (Cluster, Vec<String>) {
+    let sandbox = &cluster.sandbox;
+    run(&mut tidelog_harness::tidelog(["certs", "--dir", &sandbox.path("certs"), &format!("node={}", sandbox.host())]))
+        .success();
+    let (dir, token_file) = (sandbox.path("certs/node"), sandbox.write("admin.token", TOKEN));
+    for role in ["metadata", "bookie", "broker"] {
+        cluster = cluster.with_flag(role, "--tls-dir", &dir);
+    }
+    let variables = vec![("TIDELOG_TLS_CA", format!("{dir}/ca.crt")), ("TIDELOG_TOKEN", TOKEN.to_owned())];
+    let cluster = cluster.with_flag("broker", "--admin-token-file", &token_file).with_variables(variables);
+    (cluster, vec![format!("--tls-ca={dir}/ca.crt"), format!("--token={TOKEN}")])
 }

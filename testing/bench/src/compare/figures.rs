@@ -7,17 +7,21 @@ use serde::Serialize;
 use super::contender::System;
 use crate::report::median;
 
-/// Of one system. Bodies have 1 KiB unless they are small, which is 100 bytes.
+/// Of one system. Bodies have 1 KiB unless they are small, which is 100 bytes. A topic has one partition unless it is wide.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Measure {
     Publish,
+    PublishWide,
     PublishSmall,
     Read,
+    ReadWide,
     Together,
     Drain,
     OneInFlightP50,
     OneInFlightP99,
+    PacedP50,
+    PacedP99,
     HalfRateP99,
     Pause,
     IdleMemory,
@@ -26,14 +30,18 @@ pub(super) enum Measure {
 }
 
 impl Measure {
-    pub(super) const ALL: [Self; 12] = [
+    pub(super) const ALL: [Self; 16] = [
         Self::Publish,
+        Self::PublishWide,
         Self::PublishSmall,
         Self::Read,
+        Self::ReadWide,
         Self::Together,
         Self::Drain,
         Self::OneInFlightP50,
         Self::OneInFlightP99,
+        Self::PacedP50,
+        Self::PacedP99,
         Self::HalfRateP99,
         Self::Pause,
         Self::IdleMemory,
@@ -45,7 +53,11 @@ impl Measure {
         match self {
             Self::Publish => ("publish, 1 KiB", "msg/s"),
             Self::PublishSmall => ("publish, 100 bytes", "msg/s"),
+            Self::PublishWide => ("publish, 12 partitions", "msg/s"),
             Self::Read => ("read a recent backlog", "msg/s"),
+            Self::ReadWide => ("read a backlog, 12 partitions", "msg/s"),
+            Self::PacedP50 => ("publish to consume at 50,000 msg/s, p50", "ms"),
+            Self::PacedP99 => ("publish to consume at 50,000 msg/s, p99", "ms"),
             Self::Together => ("publish and consume together", "msg/s"),
             Self::Drain => ("drain a queue with acks", "msg/s"),
             Self::OneInFlightP50 => ("one in flight, p50", "ms"),
@@ -65,17 +77,19 @@ impl Measure {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum DiskMeasure {
+pub(super) enum MachineMeasure {
     WriteBytesPerSecond,
     ReadBytesPerSecond,
     FlushP50Ms,
     FlushP99Ms,
+    /// The processor time for one body over loopback.
+    HopMicros,
 }
 
 #[derive(Default, Serialize)]
 pub(super) struct Figures {
     systems: BTreeMap<System, BTreeMap<Measure, Vec<f64>>>,
-    disk: BTreeMap<DiskMeasure, Vec<f64>>,
+    machine: BTreeMap<MachineMeasure, Vec<f64>>,
 }
 
 impl Figures {
@@ -83,8 +97,8 @@ impl Figures {
         self.systems.entry(system).or_default().entry(measure).or_default().push(value);
     }
 
-    pub(super) fn add_for_disk(&mut self, measure: DiskMeasure, value: f64) {
-        self.disk.entry(measure).or_default().push(value);
+    pub(super) fn add_for_machine(&mut self, measure: MachineMeasure, value: f64) {
+        self.machine.entry(measure).or_default().push(value);
     }
 
     /// The median, unless the system cannot do that.
@@ -96,7 +110,7 @@ impl Figures {
         self.systems.get(&system)?.get(&measure).map(Vec::as_slice)
     }
 
-    pub(super) fn of_disk(&self, measure: DiskMeasure) -> f64 {
-        median(self.disk[&measure].clone(), |value| *value)
+    pub(super) fn of_machine(&self, measure: MachineMeasure) -> f64 {
+        median(self.machine[&measure].clone(), |value| *value)
     }
 }

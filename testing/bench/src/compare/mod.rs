@@ -1,13 +1,19 @@
 //! `tidelog-bench compare`: the same workloads on Tidelog and on other brokers, in turns, beside the disk's own speed.
 //!
-//! `bench/compare` installs what this needs. Every figure comes from `tidelog-load`, which is in `testing/bench/load`.
+//! `bench/compare` installs what this needs. Every figure comes from `tidelog-load`, which is in `testing/bench/load`,
+//! or from its twin for the Java clients.
 
 mod against;
 mod chart;
 mod contender;
 mod disk;
 mod figures;
+mod generator;
+mod jvm;
+mod kafka;
+mod machine;
 mod nats;
+mod pulsar;
 mod rabbitmq;
 mod table;
 mod targets;
@@ -20,20 +26,21 @@ use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use clap::Args;
+use clap::{Args, ValueEnum};
 use serde::Serialize;
-use tidelog_harness::{Sandbox, run, tidelog, tool};
+use tidelog_harness::{Sandbox, in_repository, run, tidelog, tool};
 use tidelog_proto::units::{format_duration, parse_duration};
 
 use self::contender::{Contender, System};
 use self::figures::Figures;
+use self::generator::Generator;
 use self::turn::Turn;
 use crate::report::Report;
 
 #[derive(Args)]
 pub(crate) struct Compare {
     /// How long each run for throughput lasts; those for latency take a quarter of it
-    #[arg(long, value_name = "DURATION", value_parser = parse_duration, default_value = "60s")]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration, default_value = "20s")]
     duration: Duration,
     /// How many turns each system gets; the medians are reported [default: 3, or 1 with --quick]
     #[arg(long, value_name = "N")]
@@ -41,6 +48,9 @@ pub(crate) struct Compare {
     /// Runs of 8 s, in which the page cache hides the disk from those that do not flush
     #[arg(long, conflicts_with = "duration")]
     quick: bool,
+    /// Only these systems [default: all]
+    #[arg(long, value_delimiter = ',', conflicts_with = "against")]
+    systems: Vec<System>,
     /// Compare with this other tidelog binary, in the place of the other brokers
     #[arg(long, value_name = "PATH")]
     against: Option<PathBuf>,
@@ -64,13 +74,19 @@ impl Compare {
         }
         std::fs::create_dir_all(&self.out).with_context(|| format!("cannot create {}", self.out.display()))?;
         let mut results = Results { setting: setting()?, figures: Figures::default() };
-        let mut order = if against.is_some() { System::BUILDS.to_vec() } else { System::ALL.to_vec() };
+        let mut order = match against {
+            Some(_) => System::BUILDS.to_vec(),
+            None if self.systems.is_empty() => System::value_variants().to_vec(),
+            None => self.systems.clone(),
+        };
         for round in 1..=rounds {
             eprintln!("round {round} of {rounds}");
             disk::measure(duration, &mut results.figures)?;
+            machine::measure_hop(duration / 4, &mut results.figures)?;
             for &system in &order {
                 let contender = Contender::start(system, against);
-                let turn = Turn { contender, load, duration, figures: &mut results.figures };
+                let (generator, figures) = (Generator::start(system, load), Some(&mut results.figures));
+                let turn = Turn { contender, generator, duration, figures, created: 0 };
                 turn.take().with_context(|| format!("{system} has failed"))?;
             }
             // So that none always follows the same other one, and the disk that it has left behind.
@@ -107,6 +123,9 @@ fn setting() -> anyhow::Result<BTreeMap<&'static str, String>> {
     let linux = said(Command::new("uname").arg("--kernel-release"));
     let versions = [
         said(&mut tidelog(["--version"])),
+        format!("Kafka {}", pinned("testing/kafka/pom.xml", "kafka")?),
+        format!("Pulsar {}", pinned("testing/bench/java/pom.xml", "pulsar")?),
+        said(jvm::java().arg("--version")).split(' ').take(2).collect::<Vec<_>>().join(" "),
         format!("RabbitMQ {}", said(rabbitmq::command(&sandbox, "rabbitmqctl").arg("version"))),
         said(Command::new(tool("nats-server")).arg("--version")).replace(": v", " "),
         said(Command::new(tool("fio")).arg("--version")).replace('-', " "),
@@ -115,6 +134,13 @@ fn setting() -> anyhow::Result<BTreeMap<&'static str, String>> {
         ("Hardware", format!("{cores} cores of {processor}, {memory_gib:.0} GiB, {file_system}, Linux {linux}")),
         ("Versions", versions.join(", ")),
     ]))
+}
+
+/// The version of `name` that a POM asks for.
+fn pinned(pom: &str, name: &str) -> anyhow::Result<String> {
+    let text = std::fs::read_to_string(in_repository(pom))?;
+    let version = text.split_once(&format!("<{name}.version>")).and_then(|(_, rest)| rest.split('<').next());
+    Ok(version.with_context(|| format!("{pom} has no version of {name}"))?.to_owned())
 }
 
 /// A target that is missed shows in the table. Only a message that is lost fails the run, and does so at once.

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::contender::System;
-use super::figures::{DiskMeasure, Figures, Measure};
+use super::figures::{Figures, MachineMeasure, Measure};
 use super::targets::target;
 use super::{Results, against};
 use crate::report::rounded;
@@ -15,9 +15,12 @@ impl fmt::Display for Results {
             Some(_) => against::write(figures, f).and_then(|()| writeln!(f))?,
             None => beside_peers(figures, f)?,
         }
-        let [write, read] = [DiskMeasure::WriteBytesPerSecond, DiskMeasure::ReadBytesPerSecond]
-            .map(|measure| rounded(figures.of_disk(measure) / 1e6));
-        let [p50, p99] = [DiskMeasure::FlushP50Ms, DiskMeasure::FlushP99Ms].map(|it| rounded(figures.of_disk(it)));
+        let [write, read] = [MachineMeasure::WriteBytesPerSecond, MachineMeasure::ReadBytesPerSecond]
+            .map(|measure| rounded(figures.of_machine(measure) / 1e6));
+        let [p50, p99] =
+            [MachineMeasure::FlushP50Ms, MachineMeasure::FlushP99Ms].map(|it| rounded(figures.of_machine(it)));
+        let hop = rounded(figures.of_machine(MachineMeasure::HopMicros));
+        writeln!(f, "- One hop over loopback: {hop} µs of processor time for 1 KiB.")?;
         write!(f, "- The disk: writes {write} MB/s, reads {read} MB/s, and flushes 4 KiB in {p50} ms (p99 {p99} ms).")?;
         self.setting.iter().try_for_each(|(what, text)| write!(f, "\n- {what}: {text}."))
     }
@@ -26,7 +29,7 @@ impl fmt::Display for Results {
 fn beside_peers(figures: &Figures, f: &mut fmt::Formatter<'_>) -> fmt::Result {
     let shown = |system, measure| figures.of(system, measure).map(rounded).unwrap_or_default();
     writeln!(f, "| | {} | target | |", System::COMPARED.map(|system| system.to_string()).join(" | "))?;
-    writeln!(f, "|---|--:|--:|--:|--:|---|---|")?;
+    writeln!(f, "|---|{}---|---|", "--:|".repeat(System::COMPARED.len()))?;
     for measure in Measure::ALL {
         let ((name, unit), cells) = (measure.name_and_unit(), System::COMPARED.map(|system| shown(system, measure)));
         write!(f, "| {name}, {unit} | {} |", cells.join(" | "))?;
@@ -39,8 +42,15 @@ fn beside_peers(figures: &Figures, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         }
     }
 
-    let [publish, read, time] =
-        [Measure::Publish, Measure::Read, Measure::PublishProcessorTime].map(|it| shown(System::Tiering, it));
-    write!(f, "\n- With tiering to MinIO: {publish} msg/s published, at {time} µs of processor time each,")?;
-    writeln!(f, " and {read} read.")
+    writeln!(f)?;
+    for (system, name) in [(System::Tiering, "tiering to MinIO"), (System::Tls, "TLS")] {
+        let beside_plain = |measure| {
+            let (rate, plain) = (figures.of(system, measure)?, figures.of(System::Tidelog, measure)?);
+            Some(format!("{} msg/s ({:.0}%)", rounded(rate), 100.0 * rate / plain))
+        };
+        if let Some((publish, read)) = beside_plain(Measure::Publish).zip(beside_plain(Measure::Read)) {
+            writeln!(f, "- With {name}, Tidelog publishes {publish} and reads {read}.")?;
+        }
+    }
+    Ok(())
 }

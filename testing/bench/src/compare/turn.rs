@@ -1,19 +1,33 @@
 //! One system's turn in a round: every workload once, each on a topic, queue or stream of its own.
 
-use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use serde_json::Value;
-use tidelog_harness::{Process, run, wait_until};
+use tidelog_harness::{run, wait_until};
+use tokio::time::Instant;
 
 use super::contender::{Contender, System};
 use super::figures::{Figures, Measure};
+use super::generator::Generator;
+use super::machine::busy_time;
 use crate::report::{mebibytes, rounded};
 
 pub(super) const BODY_BYTES: u32 = 1024;
-pub(super) const SMALL_BODY_BYTES: u32 = 100;
+const SMALL_BODY_BYTES: u32 = 100;
+
+const WIDE_PARTITIONS: u32 = 12;
+
+/// Only a system that publishes a fifth more than this is measured at it.
+const PACED_RATE: f64 = 50_000.0;
+
+/// A system is warm once a run of this length is no more than so much faster than all before it.
+const WARM_UP_RUN: Duration = Duration::from_secs(3);
+const WARM_UP_GAIN: f64 = 1.03;
+
+/// A JVM's rate may rise again after it has stood still, so it is warmed for at least this many runs for throughput.
+const JVM_WARM_UP_RUNS: u32 = 3;
 
 /// For a new cluster to finish starting, before its idle memory is read.
 const REST: Duration = Duration::from_secs(3);
@@ -32,14 +46,18 @@ const QUIET: Duration = Duration::from_millis(1500);
 
 pub(super) struct Turn<'a> {
     pub(super) contender: Contender,
-    pub(super) load: &'a Path,
+    pub(super) generator: Generator,
     pub(super) duration: Duration,
-    pub(super) figures: &'a mut Figures,
+    /// `None` while the system warms up.
+    pub(super) figures: Option<&'a mut Figures>,
+    /// How many topics, queues or streams it has created.
+    pub(super) created: u32,
 }
 
 /// A topic, queue or stream.
 struct Subject {
-    name: &'static str,
+    name: String,
+    partitions: u32,
     /// The one that clients use comes first.
     servers: Vec<String>,
     body_bytes: u32,
@@ -64,19 +82,47 @@ impl Turn<'_> {
         let system = self.contender.system;
         std::thread::sleep(REST);
         self.note(Measure::IdleMemory, mebibytes(self.contender.memory_bytes()));
-        if system == System::Tiering {
-            return self.publish_and_read().map(drop);
+        if system != System::Tiering {
+            self.warm_up()?;
         }
         let peak_rate = self.publish_and_read()?;
-        // Not first: by now every system has warmed up, and has files to use again, as one in service has.
+        if matches!(system, System::Tiering | System::Tls) {
+            return Ok(());
+        }
+        self.others(peak_rate)?;
+        // The Java clients' pause is a matter of their time-outs.
+        if system.has_java_client() { Ok(()) } else { self.pause() }
+    }
+
+    fn others(&mut self, peak_rate: f64) -> anyhow::Result<()> {
         self.one_in_flight()?;
+        if self.contender.system.has_partitions() {
+            self.wide()?;
+        }
         self.publish_small()?;
         self.together()?;
-        self.half_rate(peak_rate)?;
-        if system != System::Streams {
-            self.drain()?;
+        if peak_rate >= 1.2 * PACED_RATE {
+            self.paced(PACED_RATE, &[(Measure::PacedP50, "p50_ms"), (Measure::PacedP99, "p99_ms")])?;
         }
-        self.pause()
+        self.paced(peak_rate / 2.0, &[(Measure::HalfRateP99, "p99_ms")])?;
+        if self.contender.system.has_queues() { self.drain() } else { Ok(()) }
+    }
+
+    /// Publishes and reads until the rate stops rising. Where there is a JVM, every other workload then runs once too.
+    fn warm_up(&mut self) -> anyhow::Result<()> {
+        let (system, started) = (self.contender.system, Instant::now());
+        let (figures, duration) = (self.figures.take(), std::mem::replace(&mut self.duration, WARM_UP_RUN));
+        let least_time = if system.is_on_jvms() { JVM_WARM_UP_RUNS * duration } else { Duration::ZERO };
+        let (mut best_rate, mut rate) = (0.0, self.publish_and_read()?);
+        while rate > WARM_UP_GAIN * best_rate || started.elapsed() < least_time {
+            (best_rate, rate) = (rate.max(best_rate), self.publish_and_read()?);
+        }
+        if system.has_java_client() {
+            self.others(rate)?;
+        }
+        eprintln!("  {system}: warm after {} s", started.elapsed().as_secs());
+        (self.figures, self.duration) = (figures, duration);
+        Ok(())
     }
 
     fn one_in_flight(&mut self) -> anyhow::Result<()> {
@@ -95,12 +141,22 @@ impl Turn<'_> {
         self.note(Measure::Publish, rate);
         self.note(Measure::LoadedMemory, mebibytes(published.peak_memory_bytes));
         self.note(Measure::PublishProcessorTime, published.processor_time.as_secs_f64() * 1e6 / messages);
-        self.note(Measure::Read, self.run(&subject, &["read", &messages.to_string()])?.get("per_second")?);
+        let read = self.run(&subject, &["read", &messages.to_string()])?;
+        self.note(Measure::Read, read.get("per_second")?);
         // A cluster that tiers ends its turn here, with uploads under way.
         if self.contender.system != System::Tiering {
             self.delete(subject)?;
         }
         Ok(rate)
+    }
+
+    fn wide(&mut self) -> anyhow::Result<()> {
+        let subject = self.create_with("wide", "log", self.duration, WIDE_PARTITIONS)?;
+        let published = self.run(&subject, &["publish"])?;
+        self.note(Measure::PublishWide, published.get("per_second")?);
+        let read = self.run(&subject, &["read", &published.get("messages")?.to_string()])?;
+        self.note(Measure::ReadWide, read.get("per_second")?);
+        self.delete(subject)
     }
 
     fn publish_small(&mut self) -> anyhow::Result<()> {
@@ -113,21 +169,25 @@ impl Turn<'_> {
 
     fn together(&mut self) -> anyhow::Result<()> {
         let subject = self.create("together", "log", self.duration)?;
-        self.note(Measure::Together, self.run(&subject, &["together"])?.get("per_second")?);
+        let outcome = self.run(&subject, &["together"])?;
+        self.note(Measure::Together, outcome.get("per_second")?);
         self.delete(subject)
     }
 
-    fn half_rate(&mut self, peak_rate: f64) -> anyhow::Result<()> {
+    fn paced(&mut self, rate: f64, wanted: &[(Measure, &str)]) -> anyhow::Result<()> {
         let subject = self.create("paced", "log", self.duration / 4)?;
-        let outcome = self.run(&subject, &["paced", &format!("{:.0}", peak_rate / 2.0)])?;
-        self.note(Measure::HalfRateP99, outcome.get("p99_ms")?);
+        let outcome = self.run(&subject, &["paced", &format!("{rate:.0}")])?;
+        for (measure, figure) in wanted {
+            self.note(*measure, outcome.get(figure)?);
+        }
         self.delete(subject)
     }
 
     fn drain(&mut self) -> anyhow::Result<()> {
         let subject = self.create("drained", "queue", self.duration / 4)?;
         let messages = self.run(&subject, &["publish"])?.get("messages")?;
-        self.note(Measure::Drain, self.run(&subject, &["drain", &messages.to_string()])?.get("per_second")?);
+        let outcome = self.run(&subject, &["drain", &messages.to_string()])?;
+        self.note(Measure::Drain, outcome.get("per_second")?);
         self.delete(subject)
     }
 
@@ -135,79 +195,85 @@ impl Turn<'_> {
     fn pause(mut self) -> anyhow::Result<()> {
         let mut subject = self.create("paused", "log", PAUSE_RUN)?;
         subject.servers.rotate_left(1);
-        let publishing = self.start(&subject, &["pause"]);
-        std::thread::sleep(PAUSE_RUN / 2);
-        self.contender.kill(subject.servers.last().expect("a cluster has servers"));
-        self.note(Measure::Pause, finish(publishing)?["longest_gap_ms"].as_f64().context("the gap is missing")?);
+        let (arguments, started, mut leader) =
+            (self.arguments(&subject, &["pause"]), Instant::now(), subject.servers.last());
+        let printed = self.generator.run(&arguments, || {
+            leader.take_if(|_| started.elapsed() >= PAUSE_RUN / 2).into_iter().for_each(|it| self.contender.kill(it));
+        })?;
+        self.note(Measure::Pause, printed["longest_gap_ms"].as_f64().context("the gap is missing")?);
         Ok(())
     }
 
-    /// Clients will connect to its leader, which saves the others a hop.
-    fn create(&self, name: &'static str, purpose: &str, duration: Duration) -> anyhow::Result<Subject> {
-        let mut subject = Subject { name, servers: self.contender.servers.clone(), body_bytes: BODY_BYTES, duration };
-        let created = finish(self.start(&subject, &["create", purpose]))?;
-        let leader = subject.servers.iter().position(|server| created["leader"] == *server);
-        subject.servers.rotate_left(leader.with_context(|| format!("the leader is none of the servers: {created}"))?);
+    fn create(&mut self, name: &str, purpose: &str, duration: Duration) -> anyhow::Result<Subject> {
+        self.create_with(name, purpose, duration, 1)
+    }
+
+    /// A client that does not find the leader by itself will connect to it, which saves the others a hop.
+    fn create_with(
+        &mut self,
+        name: &str,
+        purpose: &str,
+        duration: Duration,
+        partitions: u32,
+    ) -> anyhow::Result<Subject> {
+        self.created += 1;
+        let (name, servers) = (format!("{name}-{}", self.created), self.contender.servers.clone());
+        let mut subject = Subject { name, partitions, servers, body_bytes: BODY_BYTES, duration };
+        let created = self.run(&subject, &["create", purpose])?.printed;
+        if !self.contender.system.has_java_client() {
+            let leader = subject.servers.iter().position(|server| created["leader"] == *server);
+            subject
+                .servers
+                .rotate_left(leader.with_context(|| format!("the leader is none of the servers: {created}"))?);
+        }
         // No workload pays for the writes that the one before it has left in the page cache.
         run(&mut Command::new("sync")).success();
         Ok(subject)
     }
 
-    fn delete(&self, subject: Subject) -> anyhow::Result<()> {
-        finish(self.start(&subject, &["delete"]))?;
+    fn delete(&mut self, subject: Subject) -> anyhow::Result<()> {
+        self.run(&subject, &["delete"])?;
         wait_until("deleted messages to leave the disk", || {
             let before = self.contender.disk_bytes();
-            std::thread::sleep(QUIET);
+            std::thread::sleep(if self.figures.is_some() { QUIET } else { Duration::ZERO });
             (before..LEFTOVER_BYTES).contains(&self.contender.disk_bytes())
         });
         Ok(())
     }
 
-    fn run(&self, subject: &Subject, workload: &[&str]) -> anyhow::Result<Outcome> {
-        let (busy_before, mut process) = (busy_time()?, self.start(subject, workload));
-        let mut peak_memory_bytes = 0;
-        while process.is_running() {
-            std::thread::sleep(MEMORY_INTERVAL);
-            if workload == ["publish"] {
-                peak_memory_bytes = peak_memory_bytes.max(self.contender.memory_bytes());
+    fn run(&mut self, subject: &Subject, workload: &[&str]) -> anyhow::Result<Outcome> {
+        let (arguments, busy_before) = (self.arguments(subject, workload), busy_time()?);
+        let has_memory = workload == ["publish"] && !self.contender.system.is_on_jvms();
+        let (mut peak_memory_bytes, mut read_at) = (0, Instant::now());
+        let printed = self.generator.run(&arguments, || {
+            if has_memory && read_at.elapsed() >= MEMORY_INTERVAL {
+                (peak_memory_bytes, read_at) = (peak_memory_bytes.max(self.contender.memory_bytes()), Instant::now());
             }
-        }
-        let printed = finish(process).with_context(|| format!("`{}` on {}", workload.join(" "), subject.name))?;
+        });
+        let printed = printed.with_context(|| format!("`{}` on {}", workload.join(" "), subject.name))?;
         Ok(Outcome { printed, peak_memory_bytes, processor_time: busy_time()? - busy_before })
     }
 
-    fn start(&self, subject: &Subject, workload: &[&str]) -> Process {
-        let mut command = Command::new(self.load);
-        command.args([
-            self.contender.system.argument(),
-            "--name",
-            subject.name,
-            "--servers",
-            &subject.servers.join(","),
-        ]);
-        command.arg(format!("--body-bytes={}", subject.body_bytes));
-        Process::start(command.arg(format!("--duration={}ms", subject.duration.as_millis())).args(workload))
+    fn arguments(&self, subject: &Subject, workload: &[&str]) -> Vec<String> {
+        let Subject { name, partitions, servers, body_bytes, duration } = subject;
+        let mut arguments = vec![
+            self.contender.system.argument().to_owned(),
+            format!("--name={name}"),
+            format!("--partitions={partitions}"),
+            format!("--servers={}", servers.join(",")),
+            format!("--body-bytes={body_bytes}"),
+            format!("--duration={}ms", duration.as_millis()),
+        ];
+        arguments.extend(self.contender.flags.iter().cloned().chain(workload.iter().map(ToString::to_string)));
+        arguments
     }
 
+    /// A JVM's memory is the heap that it has been given, and so says nothing.
     fn note(&mut self, measure: Measure, value: f64) {
         let (system, (name, unit)) = (self.contender.system, measure.name_and_unit());
-        eprintln!("  {system}: {name}: {} {unit}", rounded(value));
-        self.figures.add(system, measure, value);
+        if let Some(figures) = self.figures.as_mut().filter(|_| unit != "MiB" || !system.is_on_jvms()) {
+            eprintln!("  {system}: {name}: {} {unit}", rounded(value));
+            figures.add(system, measure, value);
+        }
     }
-}
-
-fn finish(mut load: Process) -> anyhow::Result<Value> {
-    let output = load.wait();
-    ensure!(output.status.success(), "{}", output.stderr.trim());
-    Ok(serde_json::from_slice(&output.stdout)?)
-}
-
-/// How long the machine's cores have worked, for programs and for the kernel.
-fn busy_time() -> anyhow::Result<Duration> {
-    let stat = std::fs::read_to_string("/proc/stat")?;
-    let ticks = stat.split_whitespace().skip(1).take(7).map(str::parse).collect::<Result<Vec<u64>, _>>()?;
-    let &[user, nice, system, _idle, _waiting, interrupts, soft_interrupts] = &ticks[..] else {
-        anyhow::bail!("/proc/stat is too short")
-    };
-    Ok(Duration::from_millis(10 * (user + nice + system + interrupts + soft_interrupts)))
 }

@@ -8,11 +8,13 @@ mod unconfirmed;
 
 use std::sync::Arc;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use async_trait::async_trait;
 use bytes::Bytes;
 use clap::ValueEnum;
 use futures::future::BoxFuture;
+
+use crate::Cli;
 
 const COPIES: usize = 3;
 
@@ -25,11 +27,12 @@ pub(crate) enum SystemName {
 }
 
 impl SystemName {
-    /// A client for the topic, queue or stream `name`, which need not exist yet.
-    pub(crate) async fn connect(self, servers: &[String], name: &str) -> anyhow::Result<Arc<dyn System>> {
-        let (servers, name) = (servers.to_vec(), name.to_owned());
+    /// A client for the topic, queue or stream that `cli` names, which need not exist yet.
+    pub(crate) async fn connect(self, cli: &Cli) -> anyhow::Result<Arc<dyn System>> {
+        let (servers, name) = (cli.servers.clone(), cli.name.clone());
+        ensure!(cli.partitions == 1 || matches!(self, Self::Tidelog), "this system has no partitions");
         Ok(match self {
-            Self::Tidelog => Arc::new(tidelog::Tidelog::connect(servers, name).await?),
+            Self::Tidelog => Arc::new(tidelog::Tidelog::connect(cli).await?),
             Self::Quorum => Arc::new(quorum::Quorum { server: servers[0].clone(), name }),
             Self::Streams => Arc::new(streams::Streams { servers, name }),
             Self::Jetstream => Arc::new(jetstream::JetStream::connect(servers, name).await?),
@@ -59,7 +62,7 @@ pub(crate) type Confirmation = BoxFuture<'static, anyhow::Result<()>>;
 /// Is shown each body that is read.
 pub(crate) type Visitor<'a> = &'a mut (dyn FnMut(&[u8]) -> anyhow::Result<()> + Send);
 
-/// One topic of one partition, one queue or one stream.
+/// One topic, one queue or one stream.
 #[async_trait]
 pub(crate) trait System: Send + Sync {
     fn tuning(&self, body_bytes: u64) -> Tuning;

@@ -5,22 +5,29 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use futures::FutureExt;
 use tidelog_client::{
-    Client, Consumer, ConsumerOptions, Message, Outcome, Position, Producer, ProducerOptions, SettingsChange,
-    SubscriptionChange, Worker, WorkerOptions,
+    Client, ClientOptions, Consumer, ConsumerOptions, Message, Outcome, Position, Producer, ProducerOptions,
+    SettingsChange, SubscriptionChange, Trust, Worker, WorkerOptions,
 };
 
 use super::{COPIES, Confirmation, Publisher, Purpose, Reader, System, Tuning, Visitor};
+use crate::Cli;
 
 const SUBSCRIPTION: &str = "workers";
 
 pub(super) struct Tidelog {
     client: Client,
     topic: String,
+    partitions: u32,
 }
 
 impl Tidelog {
-    pub(super) async fn connect(servers: Vec<String>, topic: String) -> anyhow::Result<Self> {
-        Ok(Self { client: Client::connect(servers).await?, topic })
+    pub(super) async fn connect(cli: &Cli) -> anyhow::Result<Self> {
+        let options = match cli.tls_ca.as_ref().zip(cli.token.as_ref()) {
+            Some((authority, token)) => ClientOptions::default().tls(Trust::file(authority)?).token(token.parse()?),
+            None => ClientOptions::default(),
+        };
+        let client = Client::connect_with(cli.servers.clone(), options).await?;
+        Ok(Self { client, topic: cli.name.clone(), partitions: cli.partitions })
     }
 }
 
@@ -31,7 +38,8 @@ impl System for Tidelog {
     }
 
     async fn create(&self, purpose: Purpose) -> anyhow::Result<String> {
-        let settings = SettingsChange { partitions: Some(1), replicas: Some(COPIES as u32), ..Default::default() };
+        let settings =
+            SettingsChange { partitions: Some(self.partitions), replicas: Some(COPIES as u32), ..Default::default() };
         self.client.create_topic(&self.topic, settings).await?;
         if purpose == Purpose::Queue {
             let settings = SubscriptionChange { from: Some(Position::Earliest), ..Default::default() };
