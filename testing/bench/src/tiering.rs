@@ -196,7 +196,11 @@ fn download(runtime: &Runtime, store: &Store, access: S3Access, size_bytes: u64)
                 async move { bucket.objects().get_range(&path.into(), range).await.map(|got| got.len()) },
             )
         });
-        let sum = async |sum, got: object_store::Result<usize>| anyhow::Ok(sum + got?);
+        let sum = async |sum, got: object_store::Result<usize>| match got {
+            // A merge has replaced it since it was listed.
+            Err(object_store::Error::NotFound { .. }) => Ok(sum),
+            got => anyhow::Ok(sum + got?),
+        };
         let got = requests.buffer_unordered(REQUESTS_AT_ONCE).err_into().try_fold(0, sum).await?;
         Ok(got as f64 / started.elapsed().as_secs_f64())
     })

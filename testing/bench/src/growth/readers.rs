@@ -1,5 +1,6 @@
 //! What a broker holds for many readers of large messages, at each door. Each reader has a connection of its own.
 
+use std::pin::pin;
 use std::time::Duration;
 
 use anyhow::ensure;
@@ -20,6 +21,8 @@ use crate::report::mebibytes;
 use crate::rig::TOPIC;
 
 const BODY_BYTES: usize = limits::MESSAGE_BYTES - 1_024;
+
+const PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy)]
 enum Door {
@@ -55,8 +58,13 @@ pub(super) async fn readers(stall: u32, duration: Duration) -> anyhow::Result<Fi
         broker.restart();
         cluster.wait_healthy();
         let idle_bytes = broker.process().peak_memory_bytes();
-        if let Ok(ended) = timeout(duration, try_join_all((0..stall).map(|_| read(door, broker, true)))).await {
-            ended?;
+        let mut stalling = pin!(try_join_all((0..stall).map(|_| read(door, broker, true))));
+        // On a busy machine, the first read may take longer than a short run.
+        for _ in 0..PATIENCE.div_duration_f64(duration).ceil() as u32 {
+            let ended = timeout(duration, &mut stalling).await.ok().transpose()?;
+            if ended.is_some() || broker.process().peak_memory_bytes() >= idle_bytes + BODY_BYTES as u64 {
+                break;
+            }
         }
         let peak_bytes = broker.process().peak_memory_bytes();
         ensure!(peak_bytes >= idle_bytes + BODY_BYTES as u64, "the broker has read nothing for those who stall");
