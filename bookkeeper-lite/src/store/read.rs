@@ -7,7 +7,7 @@ use std::io;
 use std::path::Path;
 
 use bytes::Bytes;
-use tidelog_env::disk::{Access, Disk};
+use tidelog_env::disk::{Access, AlignedBuf, Disk, File};
 use tidelog_proto::entry::{Entry, EntryHeader};
 use tidelog_proto::{EntryId, Offset, SegmentId, Timestamp};
 
@@ -97,6 +97,16 @@ struct Span {
     start: u64,
     end: u64,
     slots: Vec<Slot>,
+}
+
+impl Span {
+    fn size_bytes(&self) -> usize {
+        (self.end - self.start).next_multiple_of(BLOCK) as usize
+    }
+
+    fn payload_bytes(&self) -> usize {
+        self.slots.iter().map(|slot| slot.header.payload_bytes()).sum()
+    }
 }
 
 impl Store {
@@ -220,29 +230,46 @@ fn coalesce(slots: Vec<(ExtentId, Slot)>) -> Vec<Span> {
 /// The entries that were read, and the failure of the next one, if any.
 fn read_spans(disk: &dyn Disk, dir: &Path, spans: Vec<Span>) -> (Vec<Entry>, io::Result<()>) {
     let mut entries = Vec::new();
-    let ended = spans.chunk_by(|a, b| a.extent == b.extent).try_for_each(|spans| {
+    let ended = spans.chunk_by(|a, b| a.extent == b.extent).try_for_each(|mut spans| {
         let file = disk.open(&spans[0].extent.path(dir), Access::Direct)?;
-        spans.iter().try_for_each(|span| match read_blocks(&*file, span.start, span.end) {
-            Ok(bytes) => extract(&bytes, span.start, &span.slots, &mut entries),
-            // One by one, so that a bad sector or a cut is blamed on the entry that it hits.
-            Err(_) => span.slots.chunks(1).try_for_each(|slot| {
-                let start = slot[0].position / BLOCK * BLOCK;
-                extract(&read_blocks(&*file, start, end_of(&slot[0]))?, start, slot, &mut entries)
-            }),
-        })
+        while !spans.is_empty() {
+            let ends = spans.iter().scan(0, |end, span| Some(*end + span.size_bytes() as u64).inspect(|it| *end = *it));
+            let together;
+            (together, spans) = spans.split_at(ends.take_while(|end| *end <= MAX_SPAN_BYTES).count().max(1));
+            read_together(&*file, together, &mut entries)?;
+        }
+        Ok(())
     });
     (entries, ended)
 }
 
-/// Takes entries out of `bytes`, which were read from `start`.
-fn extract(bytes: &Bytes, start: u64, slots: &[Slot], entries: &mut Vec<Entry>) -> io::Result<()> {
-    // Sharing the buffer saves a copy, but keeps all of it alive.
-    let is_dense = slots.iter().map(|slot| slot.header.payload_bytes()).sum::<usize>() >= bytes.len() / 4 * 3;
-    for slot in slots {
-        let end = (end_of(slot) - start) as usize;
-        let payload = bytes.slice(end - slot.header.payload_bytes()..end);
-        let payload = if is_dense { payload } else { Bytes::copy_from_slice(&payload) };
-        entries.push(slot.header.clone().with_payload(payload).map_err(io::Error::other)?);
+/// Reads into one buffer, since a large one is reused, and lies on pages that the disk fills faster.
+fn read_together(file: &dyn File, spans: &[Span], entries: &mut Vec<Entry>) -> io::Result<()> {
+    let (mut buffer, mut filled) = (AlignedBuf::to_overwrite(spans.iter().map(Span::size_bytes).sum()), 0);
+    let read = spans.iter().try_for_each(|span| {
+        filled += span.size_bytes();
+        file.read_at(&mut buffer[filled - span.size_bytes()..filled], span.start)
+    });
+    if read.is_err() {
+        // One by one, so that a bad sector or a cut is blamed on the entry that it hits.
+        return spans.iter().flat_map(|span| &span.slots).try_for_each(|slot| {
+            let start = slot.position / BLOCK * BLOCK;
+            extract(&read_blocks(file, start, end_of(slot))?, start, slot, false).map(|entry| entries.push(entry))
+        });
     }
-    Ok(())
+    // Sharing the buffer saves a copy, but keeps all of it alive.
+    let is_shared = spans.iter().map(Span::payload_bytes).sum::<usize>() >= filled / 4 * 3;
+    let mut rest = Bytes::from_owner(buffer);
+    spans.iter().try_for_each(|span| {
+        let bytes = rest.split_to(span.size_bytes());
+        span.slots.iter().try_for_each(|slot| extract(&bytes, span.start, slot, is_shared).map(|it| entries.push(it)))
+    })
+}
+
+/// Takes an entry out of `bytes`, which were read from `start`.
+fn extract(bytes: &Bytes, start: u64, slot: &Slot, is_shared: bool) -> io::Result<Entry> {
+    let end = (end_of(slot) - start) as usize;
+    let payload = bytes.slice(end - slot.header.payload_bytes()..end);
+    let payload = if is_shared { payload } else { Bytes::copy_from_slice(&payload) };
+    slot.header.clone().with_payload(payload).map_err(io::Error::other)
 }

@@ -35,11 +35,16 @@ const BUSY_PIECE_BYTES: u64 = 4 << 20;
 const QUIET_BYTES_PER_SECOND: f64 = 32e6;
 
 impl Store {
-    /// Reclaims dead extents, and empties mostly dead ones.
+    /// Reclaims dead extents and idle buffers, and empties mostly dead extents.
     pub(super) async fn win_space(&self) -> io::Result<()> {
         // Each is tried once, so that one with a damaged entry does not hold up the rest.
         let mut tried = BTreeSet::new();
+        let mut released_at = Instant::now();
         loop {
+            if released_at.elapsed() >= TICK {
+                AlignedBuf::release_unused();
+                released_at = Instant::now();
+            }
             // No move is under way here.
             self.shared.state.lock().space.pledge(0);
             if self.shared.state.lock().extents.values().any(|extent| is_closed(extent) && extent.live_entries == 0) {

@@ -15,8 +15,29 @@ const HUGE_PAGE_BYTES: usize = 2 << 20;
 const LARGE_BYTES: RangeInclusive<usize> = (768 << 10)..=(4 << 20);
 
 /// The mappings of large buffers that were dropped, for the next ones.
-static SPARES: Mutex<Vec<MmapMut>> = Mutex::new(Vec::new());
-const MAX_SPARES: usize = 8;
+static SPARES: Mutex<Spares> = Mutex::new(Spares { mappings: Vec::new(), unused: 0 });
+const MAX_SPARES: usize = 16;
+
+struct Spares {
+    /// The last is taken first.
+    mappings: Vec<MmapMut>,
+    /// How many of them have not been taken since [`AlignedBuf::release_unused`].
+    unused: usize,
+}
+
+impl Spares {
+    fn take(&mut self) -> Option<MmapMut> {
+        let spare = self.mappings.pop();
+        self.unused = self.unused.min(self.mappings.len());
+        spare
+    }
+
+    fn take_unused(&mut self) -> Vec<MmapMut> {
+        let unused = self.mappings.drain(..self.unused).collect();
+        self.unused = self.mappings.len();
+        unused
+    }
+}
 
 /// A buffer whose address and length are multiples of [`BLOCK_BYTES`].
 pub struct AlignedBuf {
@@ -49,11 +70,16 @@ impl AlignedBuf {
         })
     }
 
+    /// Gives back the memory that is kept for large buffers, as far as none has needed it since the last call.
+    pub fn release_unused() {
+        let _unmapped_outside_the_lock = SPARES.lock().take_unused();
+    }
+
     fn on_huge_pages(len: usize) -> Option<Self> {
         if !LARGE_BYTES.contains(&len) {
             return None;
         }
-        let spare = SPARES.lock().pop();
+        let spare = SPARES.lock().take();
         let mapping = spare.or_else(map_huge_pages)?;
         Some(Self { start: first_aligned(&mapping, HUGE_PAGE_BYTES), storage: Storage::Mapped(mapping), len })
     }
@@ -75,7 +101,7 @@ fn first_aligned(bytes: &[u8], alignment: usize) -> usize {
 impl Drop for AlignedBuf {
     fn drop(&mut self) {
         if let Storage::Mapped(mapping) = std::mem::replace(&mut self.storage, Storage::Heap(Vec::new())) {
-            let mut spares = SPARES.lock();
+            let spares = &mut SPARES.lock().mappings;
             if spares.len() < MAX_SPARES {
                 spares.push(mapping);
             }
@@ -114,6 +140,15 @@ impl AsRef<[u8]> for AlignedBuf {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_spares_that_nobody_has_taken_for_a_whole_period_are_released() {
+        let mut spares = Spares { mappings: (0..3).map(|_| map_huge_pages().unwrap()).collect(), unused: 0 };
+        assert_eq!(spares.take_unused().len(), 0);
+        let used = spares.take().unwrap();
+        spares.mappings.push(used);
+        assert_eq!([(); 3].map(|()| spares.take_unused().len()), [2, 1, 0]);
+    }
 
     #[test]
     fn a_buffer_of_any_size_is_aligned_and_holds_nothing_of_an_earlier_one() {

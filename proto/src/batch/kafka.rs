@@ -1,6 +1,6 @@
 //! Stored batches as a Kafka consumer is sent them.
 
-use bytes::{BufMut, BytesMut};
+use bytes::{BufMut, Bytes, BytesMut};
 
 use super::{ATTRIBUTES_AT, Batch, BatchBuilder, Compression, LEADER_EPOCH_AT, LENGTH_AT, ProducerStamp, VERSION_AT};
 use crate::{Fetched, Message, Offset, ProducerId, Sequence, StoredBatch, Timestamp};
@@ -13,20 +13,20 @@ const COMMIT_KEY: &[u8] = &[0, 0, 0, 1];
 /// Its body: version 0, coordinator epoch 0.
 const COMMIT_BODY: &[u8] = &[0; 6];
 
-impl Fetched {
-    /// What a Kafka consumer is sent: the batches, each with its offset and this leader epoch.
-    pub fn to_kafka(&self, leader_epoch: i32) -> BytesMut {
-        let mut records = BytesMut::with_capacity(self.size_bytes());
-        for StoredBatch { first_offset, batch } in &self.batches {
-            // The checksum covers neither.
-            records.put_u64(first_offset.0);
-            records.put_slice(&batch.0[LENGTH_AT..LEADER_EPOCH_AT]);
-            records.put_i32(leader_epoch);
-            records.put_slice(batch.at(VERSION_AT));
-        }
-        records
+impl StoredBatch {
+    /// What a Kafka consumer is sent, in two parts: a start with the batch's offset and this leader epoch, neither of
+    /// which its checksum covers, and the rest as it is stored.
+    pub fn to_kafka(&self, leader_epoch: i32) -> ([u8; VERSION_AT], Bytes) {
+        let mut start = [0; VERSION_AT];
+        let mut unwritten = &mut start[..];
+        unwritten.put_u64(self.first_offset.0);
+        unwritten.put_slice(&self.batch.0[LENGTH_AT..LEADER_EPOCH_AT]);
+        unwritten.put_i32(leader_epoch);
+        (start, self.batch.0.slice(VERSION_AT..))
     }
+}
 
+impl Fetched {
     /// Has a read from `asked` that has passed offsets, and found no message, end in a transaction's marker.
     ///
     /// A Kafka consumer moves on only over batches, and a marker is the one that it does not show. An empty batch would
@@ -55,7 +55,8 @@ mod tests {
     fn sent(offset: u64, batches: Vec<StoredBatch>, asked: u64) -> BytesMut {
         let mut fetched = Fetched { offset: Offset(offset), batches, end: Offset(100) };
         fetched.mark_gap(Offset(asked));
-        fetched.to_kafka(-1)
+        let parts = fetched.batches.iter().map(|stored| stored.to_kafka(-1));
+        parts.flat_map(|(start, rest)| start.into_iter().chain(rest)).collect()
     }
 
     #[test]

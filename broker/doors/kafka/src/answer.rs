@@ -1,12 +1,11 @@
 //! Has each request but a publish served by its module, and makes a frame of the answer.
 
-use bytes::Bytes;
 use kafka_protocol::ResponseError;
 use kafka_protocol::protocol::{Encodable, HeaderVersion};
 
 use super::admin::{acls, cluster, partitions, quotas};
 use super::fetch::Session;
-use super::frame::{self, Ending};
+use super::frame::{self, Ending, Frame};
 use super::groups::{self, assigned, membership};
 use super::memory::Share;
 use super::request::{Header, Request};
@@ -17,7 +16,7 @@ pub(super) const FREE_BYTES: usize = 16 << 10;
 
 /// A frame, and the memory that it takes.
 pub(super) struct Answer {
-    pub(super) frame: Bytes,
+    pub(super) frame: Frame,
     pub(super) share: Share,
 }
 
@@ -30,7 +29,10 @@ impl Answer {
     ) -> Result<Self, Ending> {
         let frame = frame::encode(header, response)?;
         let share = door.pools.answers.try_take(frame.len().saturating_sub(FREE_BYTES));
-        Ok(Self { frame, share: share.ok_or_else(|| "too many large answers are on their way".to_owned())? })
+        Ok(Self {
+            frame: vec![frame].into(),
+            share: share.ok_or_else(|| "too many large answers are on their way".to_owned())?,
+        })
     }
 }
 
@@ -60,7 +62,7 @@ pub(super) async fn serve(
         Request::InitProducerId(request) => answer!(produce::init_producer(door, &request)),
         Request::Fetch(request) => {
             let (response, share) = fetch::fetch(door, request, version, session).await;
-            Ok(Answer { frame: frame::encode(header, &response)?, share })
+            Ok(Answer { frame: response.encode(header)?, share })
         }
         Request::ListOffsets(request) => answer!(offsets::list(door, request, version).await),
         Request::OffsetForLeaderEpoch(request) => answer!(offsets::ends_of_epochs(door, request).await),

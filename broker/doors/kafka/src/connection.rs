@@ -6,7 +6,7 @@
 
 use std::net::IpAddr;
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 use kafka_protocol::messages::ProduceResponse;
 use tidelog_env::Task;
 use tidelog_env::network::Connection;
@@ -142,8 +142,8 @@ async fn answer_all(
             }
         };
         drop(share);
-        door.caller.count_bytes(answer.frame.len());
-        frame::write(&mut output, &answer.frame, &answer.share).await?;
+        door.caller.count_bytes(answer.frame.remaining());
+        frame::write(&mut output, answer.frame, &answer.share).await?;
     }
     Ok(())
 }

@@ -4,7 +4,8 @@
 use std::io;
 use std::time::Duration;
 
-use bytes::{BufMut, Bytes, BytesMut};
+use bytes::{Buf, BufMut, Bytes, BytesMut};
+use bytes_utils::SegmentedBuf;
 use kafka_protocol::protocol::{Encodable, HeaderVersion};
 use tidelog_broker_doors::{Pace, Room, Uploads};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
@@ -19,6 +20,9 @@ const UNREAD_TIMEOUT: Duration = Duration::from_secs(600);
 /// While memory is short, a client has to take this much of its answer in each period.
 const DRAIN_BYTES: usize = 256 << 10;
 const DRAIN_PERIOD: Duration = Duration::from_secs(2);
+
+/// An answer, in the pieces that it is sent from.
+pub(super) type Frame = SegmentedBuf<Bytes>;
 
 /// Why a connection ends.
 #[derive(Debug, PartialEq, Eq)]
@@ -78,22 +82,31 @@ pub(super) async fn read_rest(
 
 /// The frame of an answer.
 pub(super) fn encode<R: Encodable + HeaderVersion>(header: Header, response: &R) -> Result<Bytes, Ending> {
-    let (Header { correlation_id, version, .. }, tags_bytes) =
-        (header, usize::from(R::header_version(header.version) > 0));
-    let encoded = response.compute_size(version).and_then(|size_bytes| {
-        let mut frame = BytesMut::with_capacity(8 + tags_bytes + size_bytes);
-        frame.put_u32((4 + tags_bytes + size_bytes) as u32);
-        frame.put_i32(correlation_id);
-        frame.put_bytes(0, tags_bytes);
-        response.encode(&mut frame, version).map(|()| frame.freeze())
+    let encoded = response.compute_size(header.version).and_then(|size_bytes| {
+        let mut frame = start::<R>(header, size_bytes);
+        frame.reserve(size_bytes);
+        response.encode(&mut frame, header.version).map(|()| frame.freeze())
     });
     Ok(encoded.map_err(|error| format!("an answer cannot be encoded: {error}"))?)
 }
 
+/// What stands before an answer of this size.
+pub(super) fn start<R: HeaderVersion>(header: Header, size_bytes: usize) -> BytesMut {
+    let (mut start, tags_bytes) = (BytesMut::new(), usize::from(R::header_version(header.version) > 0));
+    start.put_u32((4 + tags_bytes + size_bytes) as u32);
+    start.put_i32(header.correlation_id);
+    start.put_bytes(0, tags_bytes);
+    start
+}
+
 /// Sends a frame that `share` pays for. A consumer may leave its answer unread while it works, unless that costs others.
-pub(super) async fn write(output: &mut (impl AsyncWrite + Unpin), frame: &[u8], share: &Share) -> Result<(), Ending> {
-    for mut part in frame.chunks(DRAIN_BYTES) {
-        let since = Instant::now();
+pub(super) async fn write(
+    output: &mut (impl AsyncWrite + Unpin),
+    mut frame: impl Buf,
+    share: &Share,
+) -> Result<(), Ending> {
+    while frame.has_remaining() {
+        let (mut part, since) = ((&mut frame).take(DRAIN_BYTES), Instant::now());
         // TLS keeps what the socket does not take, until it is flushed.
         while timeout(DRAIN_PERIOD, async { output.write_all_buf(&mut part).await.and(output.flush().await) })
             .await
@@ -145,7 +158,7 @@ mod tests {
             let ((_client, server), start) = (tokio::io::duplex(16), Instant::now());
             let mut server = tokio::io::BufWriter::new(server);
             let share = Pools::default().batches.take(held_bytes).await;
-            assert!(write(&mut server, &[0; 64], &share).await.is_err());
+            assert!(write(&mut server, &[0; 64][..], &share).await.is_err());
             assert_eq!(start.elapsed(), patience);
         }
     }

@@ -47,6 +47,8 @@ impl Queues {
             }
         }
 
+        let local = self.local.clone();
+        let _shrinking = tidelog_env::spawn(async move { local.batches.shrink().await });
         let (_end_all, mut catalogs) = (EndAll(&self.local.hosts), self.router.metadata().watch());
         catalogs.mark_changed();
         while catalogs.changed().await.is_ok() {

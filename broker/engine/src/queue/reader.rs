@@ -1,78 +1,25 @@
 //! Reads chosen messages of a partition for a queue, and works out what they mean to it.
 
-use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
 use tidelog_metadata::Subscription;
 use tidelog_proto::batch::{Compression, Records};
 use tidelog_proto::trace::TraceParent;
 use tidelog_proto::wire::v1;
-use tidelog_proto::{ClaimId, LogKind, Message, Offset, PartitionId, Result, StoredMessage, Timestamp};
+use tidelog_proto::{LogKind, Message, Offset, Result, StoredMessage};
 
 use super::host::Host;
 use super::machine::Facts;
+use super::recent::{Opened, RECENT_BYTES};
 use crate::partition::Logged;
 use crate::returned::Addressee;
-
-/// The memory for batches that have come from a bookie or the store, or were compressed. A worker that takes one
-/// message at a time would otherwise have the whole batch read for each.
-const RECENT_BYTES: usize = 32 << 20;
-
-/// What a batch costs beside its bytes.
-const OVERHEAD_BYTES: usize = 256;
 
 /// A scan hands its facts over after this much.
 const SCAN_BYTES: usize = 16 << 20;
 
 /// A compressed batch above this size is decompressed off the async threads.
 const INLINE_COMPRESSED_BYTES: usize = 16 << 10;
-
-/// A batch that is ready to be read.
-#[derive(Clone)]
-struct Opened {
-    offsets: Range<u64>,
-    records: Records,
-    appended_at: Timestamp,
-    is_private: bool,
-    /// The compaction that had last rewritten it when it was read. A later one may have removed messages.
-    compacted_by: Option<ClaimId>,
-}
-
-/// Opened batches of all of a broker's partitions. The oldest goes first.
-#[derive(Default)]
-pub(super) struct RecentBatches(Mutex<Recent>);
-
-#[derive(Default)]
-struct Recent {
-    batches: BTreeMap<(PartitionId, u64), Opened>,
-    oldest_first: VecDeque<(PartitionId, u64)>,
-    size_bytes: usize,
-}
-
-impl RecentBatches {
-    fn get(&self, partition: PartitionId, offset: u64) -> Option<Opened> {
-        let recent = self.0.lock();
-        let (_, found) = recent.batches.range((partition, 0)..=(partition, offset)).next_back()?;
-        found.offsets.contains(&offset).then(|| found.clone())
-    }
-
-    fn insert(&self, partition: PartitionId, opened: &Opened) {
-        let (mut recent, key) = (self.0.lock(), (partition, opened.offsets.start));
-        recent.size_bytes += opened.records.size_bytes() + OVERHEAD_BYTES;
-        match recent.batches.insert(key, opened.clone()) {
-            Some(replaced) => recent.size_bytes -= replaced.records.size_bytes() + OVERHEAD_BYTES,
-            None => recent.oldest_first.push_back(key),
-        }
-        while recent.size_bytes > RECENT_BYTES
-            && let Some(oldest) = recent.oldest_first.pop_front()
-        {
-            recent.size_bytes -=
-                recent.batches.remove(&oldest).map_or(0, |it| it.records.size_bytes() + OVERHEAD_BYTES);
-        }
-    }
-}
 
 /// Whom messages are read for.
 pub(super) struct Audience {

@@ -2,6 +2,7 @@
 //!
 //! A fetch holds memory only from reading to sending. One that has to wait lets go of what it has read.
 
+mod encoding;
 mod session;
 
 use std::collections::BTreeMap;
@@ -19,6 +20,7 @@ use tidelog_metadata::Catalog;
 use tidelog_proto::{FetchLimits, Fetched, Offset, Position, limits};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
+use self::encoding::{Partition, Response, Topic};
 use self::session::Asked;
 pub(super) use self::session::Session;
 use super::brokers::with_address;
@@ -73,12 +75,13 @@ pub(super) async fn fetch(
     request: FetchRequest,
     version: i16,
     kept: &mut Option<Session>,
-) -> (FetchResponse, Share) {
+) -> (Response, Share) {
     let fresh_id = || (door.engine.env.random.next_u64() >> 33).max(1) as i32;
     let mut session = match Session::of(&request, kept, &door.pools.sessions, fresh_id) {
         Ok(session) => session,
         Err(error) => {
-            return (FetchResponse::default().with_error_code(error.code()), door.pools.batches.take(0).await);
+            let fields = FetchResponse::default().with_error_code(error.code());
+            return (Response { fields, topics: Vec::new() }, door.pools.batches.take(0).await);
         }
     };
     let (wanted, marks_gaps) = (resolve(door, &session.partitions).await, version >= FIRST_WITH_MARKERS);
@@ -204,25 +207,24 @@ impl Wanted {
         Ok(source.fetch(Position::Offset(self.offset), FetchLimits { max_bytes, ..FetchLimits::default() }).await?)
     }
 
-    fn answer(&self, catalog: &Catalog, fetched: Refused<Fetched>, marks_gaps: bool) -> PartitionData {
+    fn answer(&self, catalog: &Catalog, fetched: Refused<Fetched>, marks_gaps: bool) -> Partition {
         let mut fetched = match fetched {
             Ok(fetched) => fetched,
             Err(refusal) => {
-                return PartitionData::default()
-                    .with_error_code(refusal.in_a_fetch().error.code())
-                    .with_high_watermark(-1);
+                let fields = PartitionData::default().with_error_code(refusal.in_a_fetch().error.code());
+                return Partition { fields: fields.with_high_watermark(-1), ..Partition::default() };
             }
         };
         if marks_gaps {
             fetched.mark_gap(self.offset);
         }
         let record = self.source.as_ref().ok().and_then(|source| catalog.partition(source.partition_id()));
-        PartitionData::default()
+        let fields = PartitionData::default()
             .with_log_start_offset(record.map_or(-1, |record| record.start.0 as i64))
             .with_high_watermark(fetched.end.0 as i64)
             // There are no transactions, so all that is confirmed is stable.
-            .with_last_stable_offset(fetched.end.0 as i64)
-            .with_records(Some(fetched.to_kafka(self.leader_epoch).freeze()))
+            .with_last_stable_offset(fetched.end.0 as i64);
+        Partition { fields, batches: fetched.batches, leader_epoch: self.leader_epoch }
     }
 }
 
@@ -242,34 +244,38 @@ async fn any_growth(wanted: &[Wanted], ends: Vec<Offset>) {
 fn respond(
     view: &View,
     session: &mut Session,
-    answers: impl Iterator<Item = PartitionData>,
+    answers: impl Iterator<Item = Partition>,
     reads_committed: bool,
-) -> FetchResponse {
-    let (mut topics, mut endpoints, mut served) = (Vec::<FetchableTopicResponse>::new(), BTreeMap::new(), Vec::new());
+) -> Response {
+    let (mut topics, mut endpoints, mut served) = (Vec::<Topic>::new(), BTreeMap::new(), Vec::new());
     for (mut asked, mut answer) in std::mem::take(&mut session.partitions).into_iter().zip(answers) {
-        let turn = if session::has_batches(&answer) { &mut served } else { &mut session.partitions };
+        let turn = if answer.batches.is_empty() { &mut session.partitions } else { &mut served };
         let is_elsewhere = [ResponseError::NotLeaderOrFollower, ResponseError::FencedLeaderEpoch].map(|it| it.code());
-        if is_elsewhere.contains(&answer.error_code)
+        if is_elsewhere.contains(&answer.fields.error_code)
             && let Some((leader, epoch)) = view.better_leader(asked.named(), asked.number, asked.leader_epoch)
         {
-            answer.current_leader =
+            answer.fields.current_leader =
                 LeaderIdAndEpoch::default().with_leader_id(leader.id.into()).with_leader_epoch(epoch);
             endpoints.insert(leader.id, with_address!(NodeEndpoint::default().with_node_id(leader.id.into()), leader));
         }
         if asked.is_news(&answer) {
             let (name, id) = asked.topic.clone();
             let mut topic = topics
-                .pop_if(|last| (&last.topic, last.topic_id) == (&name, id))
-                .unwrap_or_else(|| FetchableTopicResponse::default().with_topic(name).with_topic_id(id));
-            let aborted = (reads_committed && answer.error_code == 0).then(Vec::new);
-            topic.partitions.push(answer.with_partition_index(asked.number).with_aborted_transactions(aborted));
+                .pop_if(|last| (&last.fields.topic, last.fields.topic_id) == (&name, id))
+                .unwrap_or_else(|| Topic {
+                    fields: FetchableTopicResponse::default().with_topic(name).with_topic_id(id),
+                    partitions: Vec::new(),
+                });
+            answer.fields.partition_index = asked.number;
+            answer.fields.aborted_transactions = (reads_committed && answer.fields.error_code == 0).then(Vec::new);
+            topic.partitions.push(answer);
             topics.push(topic);
         }
         turn.push(asked);
     }
     session.partitions.append(&mut served);
-    let response = FetchResponse::default().with_session_id(session.id).with_responses(topics);
-    response.with_node_endpoints(endpoints.into_values().collect())
+    let fields = FetchResponse::default().with_session_id(session.id);
+    Response { fields: fields.with_node_endpoints(endpoints.into_values().collect()), topics }
 }
 
 #[cfg(test)]

@@ -6,10 +6,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::fetch_response::PartitionData;
 use kafka_protocol::messages::{FetchRequest, TopicName};
 use uuid::Uuid;
 
+use super::encoding::Partition;
 use crate::memory::{Pool, Share};
 use crate::text;
 use crate::view::Named;
@@ -38,14 +38,10 @@ impl Asked {
     }
 
     /// Notes an answer, and tells whether the consumer would miss anything without it.
-    pub(super) fn is_news(&mut self, answer: &PartitionData) -> bool {
+    pub(super) fn is_news(&mut self, Partition { fields: answer, batches, .. }: &Partition) -> bool {
         let told = (answer.error_code == 0).then_some((answer.log_start_offset, answer.high_watermark));
-        std::mem::replace(&mut self.told, told) != told || told.is_none() || has_batches(answer)
+        std::mem::replace(&mut self.told, told) != told || told.is_none() || !batches.is_empty()
     }
-}
-
-pub(super) fn has_batches(answer: &PartitionData) -> bool {
-    answer.records.as_ref().is_some_and(|records| !records.is_empty())
 }
 
 /// The partitions that a connection fetches.

@@ -23,7 +23,7 @@ pub(super) struct Acquired {
 impl Live {
     /// Chooses messages, reads them, and delivers those that are still due by then.
     pub(super) async fn acquire(&self, taker: Taker, max_bytes: usize, takes_runs: bool) -> Result<Acquired> {
-        let _turn = self.turn.lock().await;
+        let turn = self.turn.lock().await;
         let (chosen, basis) = self.look(|queue, _| (queue.choose(&taker), queue.basis()))?;
         let audience = self.audience()?;
         // A message that follows another of its key has to say so.
@@ -40,6 +40,8 @@ impl Live {
                 !delivered.is_empty() || queue.choose(&Taker { most: 1, ..taker }).first() != chosen.first();
             (delivered, has_moved_on)
         })?;
+        // Another worker's messages are chosen and read while these are packed.
+        drop(turn);
         assert!(delivered.len() <= taker.most, "a worker gets no more than it has asked for");
         Ok(Acquired { has_moved_on, ..pack(&delivered, read, self.host.place.1, taker.token) })
     }
