@@ -7,6 +7,7 @@ pub mod bulk;
 pub mod checkpoint;
 mod codec;
 pub mod dead_letter;
+mod delivery;
 pub mod entry;
 mod error;
 mod fetch;

@@ -4,7 +4,6 @@ use std::fmt;
 use std::str::FromStr;
 
 use crate::units::quoted;
-use crate::wire::v1;
 use crate::{Error, Offset, Result};
 
 /// What a worker settles a message by. Clients are told no more than that it is text.
@@ -28,13 +27,6 @@ impl Receipt {
     /// This one and those after it, `count` in all.
     pub fn onward(self, count: u32) -> impl Iterator<Item = Self> {
         (0..count).map(move |step| self.after(step))
-    }
-}
-
-impl v1::Delivery {
-    /// How many messages it has.
-    pub fn count(&self) -> u32 {
-        self.run.as_ref().map_or(1, |run| run.count)
     }
 }
 

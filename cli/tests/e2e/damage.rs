@@ -6,6 +6,8 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::SeqCst;
 
+use serde_json::json;
+
 use crate::harness::{Cluster, Node, Output, Process, run, run_with_input};
 use crate::steps::{cli, first_partition};
 
@@ -73,6 +75,7 @@ fn a_flipped_byte_is_found_on_every_hop() {
     let cluster = cluster.started();
     run(&mut cli(&cluster, "topic create orders")).success();
     run(&mut cli(&cluster, "subscription create orders bank")).success();
+    run(&mut cli(&cluster, "subscription create orders ledger --mode fifo")).success();
     // So large that no hop copies it.
     let line = [MARK, &[b'.'; 200_000], b"\n"].concat();
     let produce = || run_with_input(&mut cli(&cluster, "produce orders"), &line);
@@ -84,6 +87,32 @@ fn a_flipped_byte_is_found_on_every_hop() {
     with_flips(&at_bookies.inward, 3, produce).success();
     assert!(with_flips(&at_bookies.outward, 1, consume).success().stdout == line);
     assert!(with_flips(&at_broker.outward, 1, consume).failure(1, &["damaged"]).stdout.is_empty());
-    let work = || Process::start(&mut cli(&cluster, "work orders bank -- head -c 10")).wait_for_stdout(" to");
-    assert_eq!(with_flips(&at_broker.outward, 1, work).as_bytes(), MARK);
+    // The first gets a run, and the second a single message.
+    for subscription in ["bank", "ledger"] {
+        let mut command = cli(&cluster, &format!("work orders {subscription} -- head -c 10"));
+        let work = || Process::start(&mut command).wait_for_stdout(" to");
+        assert_eq!(with_flips(&at_broker.outward, 1, work).as_bytes(), MARK);
+    }
+}
+
+#[test]
+fn a_flipped_byte_is_found_between_two_brokers() {
+    let (mut cluster, between) = (Cluster::plan(1, 3, 2), Flips::default());
+    for broker in &mut cluster.brokers {
+        broker.set_flag("--advertise-client", &broker.address.clone());
+        between.before(broker, "--advertise", &cluster.sandbox.address());
+    }
+    let cluster = cluster.started();
+    run(&mut cli(&cluster, "topic create orders")).success();
+    run(&mut cli(&cluster, "subscription create orders bank")).success();
+    let (forwarder, body) = (cluster.non_owner("orders", 0), str::from_utf8(MARK).unwrap());
+    let publish = || forwarder.post("/v1/topics/orders/messages", json!({"body": body}));
+    let fetch = || forwarder.get("/v1/topics/orders/partitions/0/messages?offset=0");
+    let receive = || forwarder.post("/v1/topics/orders/subscriptions/bank/receive", json!({"wait": "1m"}));
+
+    assert!(with_flips(&between.inward, 1, publish).json(400).to_string().contains("checksum"));
+    assert_eq!(first_partition(&cluster, "orders")["end"], 0);
+    publish().json(201);
+    assert_eq!(with_flips(&between.outward, 1, fetch).json(200)["messages"][0]["body"], body);
+    assert_eq!(with_flips(&between.outward, 1, receive).json(200)["messages"][0]["body"], body);
 }

@@ -51,7 +51,10 @@ pub(super) struct Holdings {
 
 impl Holdings {
     pub(super) fn handle_received(&mut self, deliveries: Vec<v1::Delivery>, now: Instant) -> Result<()> {
-        for v1::Delivery { message, receipt, attempt, follows, run } in deliveries {
+        for delivery in deliveries {
+            // The stream ends for any damage, and the broker delivers the messages again.
+            delivery.verify()?;
+            let v1::Delivery { message, receipt, attempt, follows, run, .. } = delivery;
             let (first, follows): (Receipt, _) =
                 (receipt.parse()?, (!follows.is_empty()).then(|| follows.parse()).transpose()?);
             let mut hold = |receipt: Receipt, StoredMessage { partition, offset, message }| {
@@ -62,7 +65,6 @@ impl Holdings {
                 hold(first, message.ok_or_else(|| Error::unavailable("a delivery has no message"))?.into());
                 continue;
             };
-            // The stream ends for it, and the broker delivers the messages again.
             let damaged = |cause| {
                 Error::unavailable(format!("messages of partition {} arrived damaged: {cause}", first.partition))
             };
@@ -231,7 +233,7 @@ mod tests {
             receipt: receipt(offset),
             attempt: 1,
             follows: follows.map(receipt).unwrap_or_default(),
-            run: None,
+            ..Default::default()
         });
         holdings.handle_received(deliveries.collect(), Instant::now()).unwrap();
     }

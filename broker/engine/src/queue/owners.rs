@@ -9,6 +9,7 @@ use tidelog_env::backoff::Backoff;
 use tidelog_metadata::{Catalog, Node, Subscription, SubscriptionKey};
 use tidelog_proto::wire::queue::v1 as wire;
 use tidelog_proto::wire::queue::v1::question::Question;
+use tidelog_proto::wire::v1;
 use tidelog_proto::{Error, ErrorCode, NodeId, Result, TopicId, limits};
 use tokio::time::{Instant, sleep};
 
@@ -98,7 +99,9 @@ impl Queues {
         if owner.id == self.router.id() {
             return self.take(request).await;
         }
-        self.remotely(owner, wire::TAKE.call(self.router.channel_to(&owner.address)?, request)).await
+        let answer = self.remotely(owner, wire::TAKE.call(self.router.channel_to(&owner.address)?, request)).await?;
+        answer.deliveries.iter().try_for_each(v1::Delivery::verify)?;
+        Ok(answer)
     }
 
     pub(super) async fn measure_at(

@@ -132,9 +132,14 @@ impl Router {
             max_messages: limits.max_messages as u32,
             wait: Some(duration_to_wire(limits.wait)),
         };
+        let answer = async {
+            let answer = wire::FETCH.call(owner, request).await.map_err(|status| Error::from_read(&status))?;
+            let damaged = |cause| Error::unavailable(format!("the owner's answer arrived damaged: {cause}"));
+            Fetched::try_from(answer.into_inner()).map_err(damaged)
+        };
         tokio::select! {
             biased;
-            answer = wire::FETCH.call(owner, request) => answer.map_err(|status| Error::from_read(&status))?.into_inner().try_into(),
+            answer = answer => answer,
             () = self.owner_changed(route, epoch) => Err(Error::unavailable("the partition is changing owners; try again")),
             () = sleep(limits.wait + limits::ANSWER_TIME) => Err(Error::unavailable("the partition's owner did not answer")),
         }

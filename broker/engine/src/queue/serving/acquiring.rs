@@ -73,7 +73,7 @@ fn pack(
                 messages.binary_search_by_key(&offset, |(offset, _)| *offset).ok().and_then(|at| messages[at].1.take());
             let stored = found.expect("only what has been read is delivered, and each message once");
             acquired.size_bytes += wire_bytes(&stored.message);
-            delivery.message = Some(stored.into());
+            delivery.carry(stored);
         }
         delivered = &delivered[delivery.count() as usize..];
         acquired.deliveries.push(delivery);
