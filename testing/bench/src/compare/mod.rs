@@ -91,7 +91,8 @@ impl Compare {
             }
             // So that none always follows the same other one, and the disk that it has left behind.
             order.rotate_left(1);
-            let method = format!("medians of {round}, with runs of {} for throughput", format_duration(duration));
+            let rounds = if round == 1 { "one round".to_owned() } else { format!("medians of {round} rounds") };
+            let method = format!("{rounds}, with runs of {} for throughput", format_duration(duration));
             results.setting.insert("Method", method);
             self.write(&results)?;
         }
