@@ -165,8 +165,13 @@ impl Cluster {
         };
         let all_sealed =
             async || self.metadata.sync().await.is_ok_and(|now| now.segments().all(|s| is_at_rest(&now, s)));
-        // The last word of a client that is leaving may open another.
-        if timeout(Duration::from_secs(20), until("every segment is sealed", all_sealed)).await.is_err() {
+        let stay_sealed = async {
+            until("every segment is sealed", all_sealed).await?;
+            sleep(Duration::from_secs(1)).await;
+            until("every segment is sealed", all_sealed).await
+        };
+        // The last word of a client that is leaving may open another, also just after the last has been sealed.
+        if timeout(Duration::from_secs(20), stay_sealed).await.is_err() {
             self.kill_all(Role::Broker).lasting(Duration::from_millis(10)).await;
         }
         until("every segment is sealed", all_sealed).await?;
