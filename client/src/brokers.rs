@@ -184,7 +184,8 @@ impl Brokers {
                 return error;
             }
             let (servers, tls) = (self.servers.join(", "), if self.options.has_tls() { "with" } else { "without" });
-            let advice = format!("check the address and that one runs, {tls} TLS");
+            let advice =
+                format!("check the address, that one runs, and whether it speaks TLS: this client is {tls} TLS");
             Error::unavailable(format!("no broker answers at {servers} ({error}); {advice}"))
         })
     }

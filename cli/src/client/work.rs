@@ -42,7 +42,8 @@ const EMPTINESS_POLL: Duration = Duration::from_millis(100);
 
 const EXAMPLES: &str = "\
 The command gets the body on standard input, and TIDELOG_MESSAGE_PARTITION, _OFFSET, _ATTEMPT, _KEY and _ID in its
-environment. No shell is involved. Exit status 0 acks the message, 65 rejects it, and any other nacks it.
+environment, but for a key or id that has a NUL byte or more than 32 KiB. No shell is involved.
+Exit status 0 acks the message, 65 rejects it, and any other nacks it.
 A first signal lets the running commands finish, and a second kills them.
 
 Examples:
