@@ -101,3 +101,21 @@ pub(super) async fn deposed_owner_gives_no_bound_that_leaves_a_message_out(clust
     ensure!(matches!(shown, Ok(2) | Err(ErrorCode::Unavailable)), "the dry run was answered with {shown:?}");
     Ok(())
 }
+
+pub(super) async fn deposed_owner_does_not_say_that_a_seek_skips_what_is_settled(cluster: &Cluster) -> Result<()> {
+    cluster.create_topic(SettingsChange::default()).await?;
+    let old = cluster.owner()?;
+    let door = Door::of(&cluster.env, &old);
+    create_queue(&door).await?;
+    cluster.insist("first", 0).await?;
+    let request = on_queue!(SeekSubscriptionRequest { dry_run: true, offsets: [(0, 1)].into() });
+    let preview = || door.call::<v1::SeekSubscriptionResponse>("Subscriptions/SeekSubscription", request.clone());
+    ensure!(preview().await?.skipped == 1);
+
+    let _unaware = cluster.cut_from_metadata(&old, Cut::Hold);
+    let successor = Door::of(&cluster.env, &*successor_of(cluster, &old).await?);
+    successor.call::<()>("Subscriptions/PurgeSubscription", on_queue!(PurgeSubscriptionRequest {})).await?;
+    let shown = preview().await.map(|it| it.skipped).map_err(|error| error.code);
+    ensure!(matches!(shown, Ok(0) | Err(ErrorCode::Unavailable)), "the dry run was answered with {shown:?}");
+    Ok(())
+}

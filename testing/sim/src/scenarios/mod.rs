@@ -63,6 +63,7 @@ scenarios! {
     take_over::publishing_and_fetching_outlast_the_metadata_quorum,
     lagging::name_that_has_passed_on_is_never_said_to_be_gone on Shape { has_store: true, ..Shape::USUAL },
     lagging::deposed_owner_gives_no_bound_that_leaves_a_message_out,
+    lagging::deposed_owner_does_not_say_that_a_seek_skips_what_is_settled,
     resending::publish_without_storage_is_an_error,
     resending::resend_after_two_bookies_return_is_stored_once,
     resending::five_unanswered_batches_get_their_first_offsets,

@@ -70,6 +70,9 @@ pub(super) async fn preview_seek(live: &Live, offset: u64, deadline: Instant) ->
         let (start, holes) = partition.map(|it| (it.start.0, crate::queue::live::holes(it))).unwrap_or_default();
         (queue.skipped_by_seek(offset), queue.settled_from(offset.max(start), &holes))
     })?;
+    // An owner that has been replaced would count what its successor has settled. And a queue that has never been
+    // stored could not tell a successor what the seek has skipped.
+    live.stored(true).await?;
     let repeated = timeout_at(deadline, count_meant(live, settled)).await.ok().transpose()?;
     Ok(wire::Answer { affected, repeated, ..Default::default() })
 }
