@@ -231,11 +231,11 @@ impl Error {
     }
 
     /// The error of a call that writes. If it did not come from a broker, the write may have happened, unless no
-    /// connection was ever made.
+    /// connection was ever made or a node that is stopping has turned the call away.
     pub fn from_write(status: &Status) -> Self {
         Self::sent_by_broker(status).unwrap_or_else(|| {
-            let never_connected = causes(status).any(|cause| cause.is::<tonic::ConnectError>());
-            let code = if never_connected { ErrorCode::Unavailable } else { ErrorCode::OutcomeUnknown };
+            let never_arrived = causes(status).any(|cause| cause.is::<tonic::ConnectError>() || is_turned_away(cause));
+            let code = if never_arrived { ErrorCode::Unavailable } else { ErrorCode::OutcomeUnknown };
             Self::new(code, describe_transport(status))
         })
     }
@@ -254,6 +254,12 @@ impl Error {
 
 fn causes(status: &Status) -> impl Iterator<Item = &(dyn std::error::Error + 'static)> {
     std::iter::successors(std::error::Error::source(status), |cause| cause.source())
+}
+
+/// A graceful GOAWAY names the last stream that the server works on, and fails only later ones (RFC 9113, 6.8).
+fn is_turned_away(cause: &(dyn std::error::Error + 'static)) -> bool {
+    let is_graceful = |it: &h2::Error| it.is_go_away() && it.is_remote() && it.reason() == Some(h2::Reason::NO_ERROR);
+    cause.downcast_ref().is_some_and(is_graceful)
 }
 
 /// The innermost cause says "connection refused" where the status itself says "transport error".
@@ -291,6 +297,8 @@ impl From<v1::Error> for Error {
 
 #[cfg(test)]
 mod tests {
+    use tokio::io::AsyncWriteExt;
+
     use super::*;
 
     #[test]
@@ -306,6 +314,22 @@ mod tests {
         for &code in ErrorCode::ALL {
             let expected = if code.is_transient() { ErrorCode::OutcomeUnknown } else { code };
             assert_eq!(Error::new(code, "why").after_change().code, expected);
+        }
+    }
+
+    #[tokio::test]
+    async fn a_write_is_safe_to_repeat_only_if_a_go_away_has_left_it_out() {
+        for (last_stream, expected) in [(0, ErrorCode::Unavailable), (1, ErrorCode::OutcomeUnknown)] {
+            let (near, mut far) = tokio::io::duplex(4096);
+            let (mut calls, connection) = h2::client::handshake(near).await.unwrap();
+            let (answer, _body) = calls.send_request(http::Request::post("http://b/").body(()).unwrap(), true).unwrap();
+            tokio::spawn(connection);
+            tokio::task::yield_now().await;
+            let (settings, go_away) = ([0, 0, 0, 4, 0, 0, 0, 0, 0], [0, 0, 8, 7, 0, 0, 0, 0, 0]);
+            far.write_all(&[&settings[..], &go_away, &[0, 0, 0, last_stream], &[0; 4]].concat()).await.unwrap();
+            far.shutdown().await.unwrap();
+            let status = Status::from_error(answer.await.unwrap_err().into());
+            assert_eq!(Error::from_write(&status).code, expected, "{status:?}");
         }
     }
 
