@@ -17,6 +17,16 @@ interface Broker {
     /** Reads from the first message on. A worker acks each message. */
     Reader reader(boolean isWorker) throws Exception;
 
+    /** A publisher that sends only within transactions. */
+    default Transactor transactor(boolean isEager) {
+        throw new UnsupportedOperationException("only Kafka's client has transactions here");
+    }
+
+    /** Reads, from the first message on, only what has been committed. */
+    default Reader committedReader() {
+        throw new UnsupportedOperationException("only Kafka's client has transactions here");
+    }
+
     interface Publisher {
         /** Gives {@code confirmed} null once the broker has confirmed the message, or else why not. */
         void send(byte[] body, Consumer<Throwable> confirmed) throws Exception;
@@ -25,6 +35,13 @@ interface Broker {
         default void endBurst() {}
 
         void close() throws Exception;
+    }
+
+    interface Transactor extends Publisher {
+        void begin();
+
+        /** Waits until all that was sent is committed. */
+        void commit();
     }
 
     interface Reader {

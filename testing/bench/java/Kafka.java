@@ -37,26 +37,26 @@ record Kafka(String servers, String topic) implements Broker {
 
     @Override
     public Publisher publisher(boolean isEager) {
-        var settings = settings(Map.of("batch.size", 256 << 10, "linger.ms", isEager ? 0 : 5));
-        var producer = new KafkaProducer<>(settings, new ByteArraySerializer(), new ByteArraySerializer());
-        producer.partitionsFor(topic);
-        return new Publisher() {
-            @Override
-            public void send(byte[] body, Consumer<Throwable> confirmed) {
-                producer.send(new ProducerRecord<>(topic, body), (stored, failure) -> confirmed.accept(failure));
-            }
+        return new Producer(topic, producerSettings(isEager));
+    }
 
-            @Override
-            public void close() {
-                producer.close();
-            }
-        };
+    @Override
+    public Transactor transactor(boolean isEager) {
+        var settings = producerSettings(isEager);
+        settings.put("transactional.id", topic);
+        return new TransactionalProducer(topic, settings);
     }
 
     @Override
     public Reader reader(boolean isWorker) throws Exception {
-        var settings = settings(Map.of("max.poll.records", 10_000, "max.partition.fetch.bytes", 4 << 20));
-        return isWorker ? worker(settings) : consumer(settings);
+        return isWorker ? worker(consumerSettings()) : consumer(consumerSettings());
+    }
+
+    @Override
+    public Reader committedReader() {
+        var settings = consumerSettings();
+        settings.put("isolation.level", "read_committed");
+        return consumer(settings);
     }
 
     private Reader consumer(Map<String, Object> settings) {
@@ -112,11 +112,57 @@ record Kafka(String servers, String topic) implements Broker {
         throw failure;
     }
 
+    private Map<String, Object> producerSettings(boolean isEager) {
+        return settings(Map.of("batch.size", 256 << 10, "linger.ms", isEager ? 0 : 5));
+    }
+
+    private Map<String, Object> consumerSettings() {
+        return settings(Map.of("max.poll.records", 10_000, "max.partition.fetch.bytes", 4 << 20));
+    }
+
     /** The kernel sizes the sockets' buffers. */
     private Map<String, Object> settings(Map<String, Object> own) {
         var all = new HashMap<>(own);
         all.putAll(Map.of("bootstrap.servers", servers, "send.buffer.bytes", -1, "receive.buffer.bytes", -1));
         all.put("enable.metrics.push", false);
         return all;
+    }
+
+    private static class Producer implements Publisher {
+        final KafkaProducer<byte[], byte[]> client;
+        private final String topic;
+
+        Producer(String topic, Map<String, Object> settings) {
+            this.topic = topic;
+            client = new KafkaProducer<>(settings, new ByteArraySerializer(), new ByteArraySerializer());
+            client.partitionsFor(topic);
+        }
+
+        @Override
+        public void send(byte[] body, Consumer<Throwable> confirmed) {
+            client.send(new ProducerRecord<>(topic, body), (stored, failure) -> confirmed.accept(failure));
+        }
+
+        @Override
+        public void close() {
+            client.close();
+        }
+    }
+
+    private static final class TransactionalProducer extends Producer implements Transactor {
+        TransactionalProducer(String topic, Map<String, Object> settings) {
+            super(topic, settings);
+            client.initTransactions();
+        }
+
+        @Override
+        public void begin() {
+            client.beginTransaction();
+        }
+
+        @Override
+        public void commit() {
+            client.commitTransaction();
+        }
     }
 }

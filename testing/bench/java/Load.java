@@ -49,11 +49,14 @@ final class Load {
                 yield "{}";
             }
             case "publish" -> workloads.publish();
-            case "read" -> workloads.readBack(false, Long.parseLong(words.get(2)));
-            case "drain" -> workloads.readBack(true, Long.parseLong(words.get(2)));
+            case "read" -> workloads.readBack(broker.reader(false), Long.parseLong(words.get(2)));
+            case "drain" -> workloads.readBack(broker.reader(true), Long.parseLong(words.get(2)));
             case "together" -> workloads.together();
             case "one-in-flight" -> workloads.oneInFlight();
             case "paced" -> workloads.paced(Long.parseLong(words.get(2)));
+            case "commit-each" -> workloads.commitEach();
+            case "publish-committing" -> workloads.publishCommitting();
+            case "read-committed" -> workloads.readBack(broker.committedReader(), Long.parseLong(words.get(2)));
             default -> throw new IllegalArgumentException("there is no workload " + words.get(1));
         };
     }

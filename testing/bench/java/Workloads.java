@@ -17,6 +17,7 @@ record Workloads(Broker broker, Bodies bodies, Duration duration, int window) {
     private static final Duration PATIENCE = Duration.ofSeconds(60);
 
     private static final long TICK_MICROS = 1_000;
+    private static final long TRANSACTION_MICROS = 100_000;
 
     /** The time includes the wait for the last confirmation. */
     String publish() throws Exception {
@@ -26,8 +27,7 @@ record Workloads(Broker broker, Bodies bodies, Duration duration, int window) {
     }
 
     /** The time counts from the first message, since a Java client takes long to join a group. */
-    String readBack(boolean isWorker, long messages) throws Exception {
-        var reader = broker.reader(isWorker);
+    String readBack(Broker.Reader reader, long messages) throws Exception {
         var started = new AtomicLong();
         read(reader, () -> messages, body -> {
             if (started.get() == 0) {
@@ -61,7 +61,7 @@ record Workloads(Broker broker, Bodies bodies, Duration duration, int window) {
             latencies.add(micros() - sentAt);
         }
         sender.close();
-        readBack(false, sender.sent);
+        readBack(broker.reader(false), sender.sent);
         return latency(latencies);
     }
 
@@ -86,12 +86,46 @@ record Workloads(Broker broker, Bodies bodies, Duration duration, int window) {
         return latency(latencies);
     }
 
-    private long flood(Sender sender, long started) throws Exception {
-        while (sender.sent % 64 != 0 || micros() - started < duration.toNanos() / 1_000) {
+    /** One transaction after another, each of one message. */
+    String commitEach() throws Exception {
+        var transactor = broker.transactor(true);
+        var sender = new Sender(transactor, 1);
+        long started = micros();
+        while (micros() - started < duration.toNanos() / 1_000) {
+            transactor.begin();
             sender.send(bodies.make(sender.sent, 0));
+            transactor.commit();
+        }
+        var figures = throughput(sender.sent, started);
+        sender.close();
+        readBack(broker.committedReader(), sender.sent);
+        return figures;
+    }
+
+    /** Each transaction is filled for 100 ms. Nothing is sent during its commit, whose time counts too. */
+    String publishCommitting() throws Exception {
+        var transactor = broker.transactor(false);
+        var sender = new Sender(transactor, window);
+        long started = micros();
+        while (micros() - started < duration.toNanos() / 1_000) {
+            transactor.begin();
+            sendUntil(sender, micros() + TRANSACTION_MICROS);
+            transactor.commit();
         }
         sender.close();
+        return throughput(sender.sent, started);
+    }
+
+    private long flood(Sender sender, long started) throws Exception {
+        sendUntil(sender, started + duration.toNanos() / 1_000);
+        sender.close();
         return sender.sent;
+    }
+
+    private void sendUntil(Sender sender, long endMicros) throws Exception {
+        while (sender.sent % 64 != 0 || micros() < endMicros) {
+            sender.send(bodies.make(sender.sent, 0));
+        }
     }
 
     /** Reads on another thread, which tells when it has had the last message. */
