@@ -14,13 +14,15 @@ from contextlib import closing
 from functools import partial
 from pathlib import Path
 
-from . import connect, mirror, spring, streams, tools
-from .rig.cluster import Cluster, start_kafka, start_tidelog
+from . import connect, flink, mirror, spring, streams, tools
+from .rig.cluster import Cluster, Kafka, Tidelog
 from .rig.sandbox import REPOSITORY, Sandbox
 
 # Each returns a few words on what it has seen, or raises.
 CHECKS: dict[str, Callable[[Sandbox, Cluster], str]] = {
     "streams": streams.check,
+    "streams-once": streams.check_exactly_once,
+    "flink": flink.check,
     "connect": connect.check,
     "spring": spring.check,
     "tools": tools.check,
@@ -41,10 +43,10 @@ def passes(name: str, start_cluster: Callable[[Sandbox], Cluster]) -> bool:
             seen = CHECKS[name](sandbox, start_cluster(sandbox))
     except Exception as error:  # noqa: BLE001 - whatever stops one application, the others are still to run
         (folder / "failure.log").write_text(traceback.format_exc())
-        print(f"{name:8} FAILED {time.monotonic() - began:4.0f} s  {error}; the logs are in {folder}", flush=True)
+        print(f"{name:12} FAILED {time.monotonic() - began:4.0f} s  {error}; the logs are in {folder}", flush=True)
         return False
     shutil.rmtree(folder, ignore_errors=True)
-    print(f"{name:8} passed {time.monotonic() - began:4.0f} s  {seen}", flush=True)
+    print(f"{name:12} passed {time.monotonic() - began:4.0f} s  {seen}", flush=True)
     return True
 
 
@@ -61,9 +63,9 @@ def main() -> int:
     # As an exception, either signal lets the sandbox end its processes.
     for ending in signal.SIGTERM, signal.SIGHUP:
         signal.signal(ending, signal.default_int_handler)
-    start_cluster: Callable[[Sandbox], Cluster] = start_kafka
+    start_cluster: Callable[[Sandbox], Cluster] = Kafka
     if not arguments.kafka:
-        start_cluster = partial(start_tidelog, (arguments.tidelog or build_tidelog()).resolve())
+        start_cluster = partial(Tidelog, (arguments.tidelog or build_tidelog()).resolve())
     outcomes = [passes(name, start_cluster) for name in arguments.names or CHECKS]
     return 0 if all(outcomes) else 1
 

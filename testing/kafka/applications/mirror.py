@@ -9,7 +9,7 @@ from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource, ResourceType
 
 from .rig.checks import Failure, expect
-from .rig.cluster import Cluster, Record, start_kafka
+from .rig.cluster import Cluster, Kafka, Record
 from .rig.java import java
 from .rig.sandbox import PATIENCE, REPOSITORY, Sandbox
 
@@ -157,7 +157,7 @@ def clear(sandbox: Sandbox, cluster: Cluster) -> None:
 
 
 def check(sandbox: Sandbox, cluster: Cluster) -> str:
-    kafka, application = start_kafka(sandbox), Application(sandbox)
+    kafka, application = Kafka(sandbox), Application(sandbox)
     journey = Journey(sandbox, {"kafka": kafka, "tidelog": cluster}, application)
     for topic, partitions in PARTITIONS.items():
         kafka.create(topic, partitions, journey.settings[topic])

@@ -1,4 +1,4 @@
-"""Kafka Streams loses its process and its state, and must answer from what its changelogs restore."""
+"""Kafka Streams loses its process, and must answer from what its changelogs restore: at least once, and exactly once."""
 
 import shutil
 import signal
@@ -6,6 +6,7 @@ import time
 from collections import Counter
 from functools import partial
 
+from . import tally
 from .rig.checks import expect
 from .rig.cluster import Cluster, Record
 from .rig.java import java
@@ -57,3 +58,8 @@ def check(sandbox: Sandbox, cluster: Cluster) -> str:
     paid = [(order.key, f"{order.value} by card") for order in orders]
     expect("orders joined with payments", Counter(output("paid")), Counter(paid))
     return f"{len(counts)} windows and two joins of {len(orders)} orders are exact after kill -9 and a restore"
+
+
+def check_exactly_once(sandbox: Sandbox, cluster: Cluster) -> str:
+    command = java("streams", "Tally", cluster.bootstrap, sandbox.folder / "state")
+    return tally.check_through_crashes(sandbox, cluster, "streams", command, ["counts"])

@@ -6,10 +6,11 @@ import time
 
 from .rig.checks import Failure, expect
 from .rig.cluster import Cluster, Record
-from .rig.sandbox import Sandbox
+from .rig.sandbox import PATIENCE, Sandbox
 from .rig.shell import Shell
 
 GROUPS = "consumer.group.ConsumerGroupCommand"
+TRANSACTIONS = "TransactionsCommand"
 # Kafka's partitioner puts these keys into the partitions 1, 2, 1, 2 and 1 of three.
 LINES = ["a:ale", "b:bread", "c:cheese", "d:dates", "h:honey"]
 
@@ -90,6 +91,32 @@ class Tour:
         expect("the deletion", starts, ["orders-0 low_watermark: 3"])
         self.prints("GetOffsetShell", f"{first} --time earliest", ["orders:0:3"])
 
+    def transactions(self) -> None:
+        def states() -> list[str]:
+            return self.finds(TRANSACTIONS, "list", r"^till \d+ \d+ (\w+)$")
+
+        def open_from() -> list[str]:
+            return self.finds(TRANSACTIONS, f"describe-producers {partition}", r"^\d+ \d+ -?\d+ \d+ \d+ (\d+)$")
+
+        partition, start = "--topic orders --partition 0", self.cluster.ends("orders")[0]
+        producer = self.cluster.transactional_producer("till")
+        producer.begin_transaction()
+        producer.produce("orders", "never paid", "k", partition=0)
+        expect("publishes without an answer", producer.flush(PATIENCE), 0)
+        expect("the transaction's state", states(), ["Ongoing"])
+        described = r"^\d+ till \d+ \d+ (\w+ \d+) \d+ \d+ (\S+)$"
+        found = self.finds(TRANSACTIONS, "describe --transactional-id till", described)
+        expect("its state, timeout and partitions", found, [("Ongoing 60000", "orders-0")])
+        expect("its first offset", open_from(), [str(start)])
+        # Its coordinator knows it, so it does not hang however old it is.
+        hanging = self.finds(TRANSACTIONS, f"find-hanging {partition} --max-transaction-timeout 0", r"^orders .*")
+        expect("hanging transactions", hanging, [])
+
+        self.prints(TRANSACTIONS, "forceTerminateTransaction --transactionalId till", [])
+        self.sandbox.wait_until("the transaction to end", lambda: not open_from())
+        expect("its state afterwards", states(), ["Empty"])
+        expect("its messages", [record for record in self.cluster.read("orders") if record.value == "never paid"], [])
+
     def log_dirs(self) -> None:
         report = json.loads(self.shell.run("LogDirsCommand", "--describe --topic-list orders")[-1])
         expect("brokers with folders", len(report["brokers"]), len(self.cluster.brokers))
@@ -128,8 +155,8 @@ class Tour:
 
 def check(sandbox: Sandbox, cluster: Cluster) -> str:
     tour, failures = Tour(sandbox, cluster), []
-    steps = [tour.topics, tour.configs, tour.console, tour.groups, tour.offsets, tour.log_dirs]
-    steps += [tour.cluster_id, tour.api_versions, tour.acls, tour.features, tour.delete_topic]
+    steps = [tour.topics, tour.configs, tour.console, tour.groups, tour.offsets, tour.transactions]
+    steps += [tour.log_dirs, tour.cluster_id, tour.api_versions, tour.acls, tour.features, tour.delete_topic]
     for step in steps:
         try:
             step()

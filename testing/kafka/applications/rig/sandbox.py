@@ -7,7 +7,7 @@ import signal
 import socket
 import subprocess
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -40,13 +40,13 @@ class Sandbox:
         path.write_text("".join(f"{key}={value}\n" for key, value in values.items()))
         return path
 
-    def run(self, name: str, command: Command, text: str = "") -> str:
-        """Runs a command that must succeed, with `text` as its input, and returns its output."""
+    def run(self, name: str, command: Command, text: str = "", codes: Container[int] = (0,)) -> str:
+        """Runs a command that must end with one of `codes`, with `text` as its input, and returns its output."""
         with self.log(name).open("a") as log:
             done = subprocess.run(
                 command, input=text, stdout=subprocess.PIPE, stderr=log, text=True, timeout=PATIENCE, check=False
             )
-        if done.returncode:
+        if done.returncode not in codes:
             raise Failure(f"{name} has ended with {done.returncode}")
         return done.stdout
 

@@ -1,10 +1,7 @@
 import java.time.Duration;
 import java.util.Map;
-import org.apache.kafka.common.serialization.Serdes;
-import org.apache.kafka.streams.KafkaStreams;
 import org.apache.kafka.streams.KeyValue;
 import org.apache.kafka.streams.StreamsBuilder;
-import org.apache.kafka.streams.StreamsConfig;
 import org.apache.kafka.streams.Topology;
 import org.apache.kafka.streams.kstream.JoinWindows;
 import org.apache.kafka.streams.kstream.KStream;
@@ -21,24 +18,14 @@ public final class Sales {
     private Sales() {}
 
     public static void main(String[] args) {
-        var streams = new KafkaStreams(topology(), new StreamsConfig(Map.of(
+        Runner.start(topology(), Map.of(
                 "application.id", "sales",
                 "bootstrap.servers", args[0],
                 "state.dir", args[1],
                 "processing.guarantee", "at_least_once",
-                "default.key.serde", Serdes.StringSerde.class,
-                "default.value.serde", Serdes.StringSerde.class,
-                // These three only shorten the run.
+                // These two only shorten the run.
                 "commit.interval.ms", 200,
-                "repartition.purge.interval.ms", 200,
-                "consumer.session.timeout.ms", 6000)));
-        streams.setStateListener((state, before) -> {
-            if (state == KafkaStreams.State.ERROR) {
-                Runtime.getRuntime().halt(1);
-            }
-        });
-        Runtime.getRuntime().addShutdownHook(new Thread(streams::close));
-        streams.start();
+                "repartition.purge.interval.ms", 200));
     }
 
     private static Topology topology() {
