@@ -7,7 +7,8 @@ use std::{env, fs, io};
 use prost_build::{Method, Service, ServiceGenerator};
 
 /// The messages that REST shows as they are, and their names in its OpenAPI description.
-const JSON: [(&str, &str); 10] = [
+const JSON: [(&str, &str); 11] = [
+    ("Holdup", "Holdup"),
     ("Counts", "Counts"),
     ("GetTrafficResponse", "Traffic"),
     ("GroupMember", "Member"),
@@ -21,8 +22,12 @@ const JSON: [(&str, &str); 10] = [
 ];
 
 /// Their fields that REST shows in another form.
-const JSON_FIELDS: [(&str, &str); 7] = [
+const JSON_FIELDS: [(&str, &str); 11] = [
     ("Counts.oldest_age", SECONDS),
+    ("Counts.oldest_age", r#"#[serde(rename = "oldest_age_seconds")]"#),
+    ("Holdup.age", SECONDS),
+    ("Holdup.age", r#"#[serde(rename = "age_seconds")]"#),
+    ("Partition.holdup", r#"#[serde(skip_serializing_if = "Option::is_none")]"#),
     ("GroupMember.coordinator", NULL_IF_EMPTY),
     ("GroupMember.instance", NULL_IF_EMPTY),
     ("GroupMember.label", NULL_IF_EMPTY),
@@ -31,8 +36,7 @@ const JSON_FIELDS: [(&str, &str); 7] = [
     ("Store.problem", "#[serde(skip)]"),
 ];
 const NULL_IF_EMPTY: &str = r#"#[serde(serialize_with = "crate::json::null_if_empty")] #[schema(nullable)]"#;
-const SECONDS: &str = r#"#[serde(rename = "oldest_age_seconds", serialize_with = "crate::json::seconds")]
-    #[schema(value_type = Option<f64>)]"#;
+const SECONDS: &str = r#"#[serde(serialize_with = "crate::json::seconds")] #[schema(value_type = Option<f64>)]"#;
 
 /// The methods that carry batches. Each gets a constant in place of a generated server: see `src/bulk`.
 const BULK: [&str; 8] = [

@@ -13,6 +13,7 @@ pub fn seal_through(first_offset: Offset, last: &EntryHeader) -> Seal {
         latest_timestamp: last.contents.latest_timestamp,
         appended_at: last.contents.appended_at,
         size_bytes: last.bytes_before + (last.encoded().len() + last.payload_bytes()) as u64,
+        has_transactions: last.contents.transactions.is_some(),
     }
 }
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
+use tidelog_proto::duration_from_wire;
 
 use crate::exit::output_error;
 
@@ -50,6 +51,11 @@ pub(crate) fn cell(value: Option<impl Display>) -> String {
 /// A table's cell for a text that is empty when it is absent.
 pub(crate) fn text_cell(text: &str) -> String {
     cell((!text.is_empty()).then_some(text))
+}
+
+/// A table's cell for a time that may be absent.
+pub(crate) fn duration_cell(time: Option<prost_types::Duration>) -> String {
+    cell(time.and_then(|time| duration_from_wire("", time).ok()).map(rough))
 }
 
 /// A time in its largest unit, and the next if that adds much: `350ms`, `12s`, `3m 20s`, `6d 23h`.

@@ -20,6 +20,7 @@ use tidelog_proto::wire::v1::groups_client::GroupsClient;
 use tidelog_proto::wire::v1::subscriptions_client::SubscriptionsClient;
 use tidelog_proto::wire::v1::tokens_client::TokensClient;
 use tidelog_proto::wire::v1::topics_client::TopicsClient;
+use tidelog_proto::wire::v1::transactions_client::TransactionsClient;
 use tidelog_proto::wire::v1::{GetClusterResponse, Role};
 use tidelog_proto::{Error, ErrorCode, Result, limits};
 use tokio::time::{Instant, timeout, timeout_at};
@@ -73,6 +74,10 @@ impl Broker {
 
     pub(crate) fn subscriptions(&self) -> SubscriptionsClient<Channel> {
         SubscriptionsClient::new(self.channel.clone()).max_decoding_message_size(limits::FRAME_BYTES)
+    }
+
+    pub(crate) fn transactions(&self) -> TransactionsClient<Channel> {
+        TransactionsClient::new(self.channel.clone()).max_decoding_message_size(limits::FRAME_BYTES)
     }
 
     pub(crate) fn cluster(&self) -> ClusterClient<Channel> {
@@ -290,7 +295,11 @@ impl Brokers {
         let repeats = |code: ErrorCode| code.is_transient() && (safe_to_repeat || code != ErrorCode::OutcomeUnknown);
         self.retry(CALL_TIME, repeats, attempt).await.map_err(|error| {
             let is_unheard = matches!(error.code, ErrorCode::Unauthenticated | ErrorCode::PermissionDenied);
-            if (error.code.is_transient() || is_unheard) && in_doubt.load(Relaxed) {
+            let is_too_late = matches!(
+                error.code,
+                ErrorCode::ProducerFenced | ErrorCode::TransactionEnded | ErrorCode::TransactionNotFound
+            );
+            if (error.code.is_transient() || is_unheard || is_too_late) && in_doubt.load(Relaxed) {
                 return Error::outcome_unknown(format!("the change may or may not have been made: {error}"));
             }
             error

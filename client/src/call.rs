@@ -1,4 +1,4 @@
-//! How a call is made that any broker answers: one about topics, groups, subscriptions, tokens or nodes.
+//! How a call is made that any broker answers: one about topics, groups, subscriptions, transactions, tokens or nodes.
 
 use std::time::Duration;
 

@@ -2,7 +2,8 @@
 //!
 //! A [`Client`] manages topics, and makes a [`Producer`] or a [`Consumer`] for one. Both talk to each partition's
 //! owner directly, and follow it when another broker takes over. So does a [`Member`] of a group. A
-//! [`Queue`] manages a subscription, and makes a [`Worker`] for it.
+//! [`Queue`] manages a subscription, and makes a [`Worker`] for it. [`Client::transact`] and a [`Transactor`] publish, ack and
+//! commit offsets in one step.
 //!
 //! ```no_run
 //! use tidelog_client::{Client, ConsumerOptions, Message, ProducerOptions, SettingsChange};
@@ -37,6 +38,7 @@ mod producer;
 mod routes;
 mod subscriptions;
 mod tokens;
+mod transaction;
 mod worker;
 
 use std::fmt;
@@ -50,8 +52,8 @@ pub use tidelog_proto::batch::Compression;
 pub use tidelog_proto::subscription;
 pub use tidelog_proto::wire::v1::{
     Counts, CreateTokenResponse as CreatedToken, Explanation, GetClusterResponse as Cluster, Group, GroupMember,
-    GroupPartition, HotKey, Loss, Move, Node, Partition, Peeked, ReopenTopicResponse as Reopening, Role, Store,
-    Subscription, Token, Topic,
+    GroupPartition, Holdup, HotKey, ListTransactionsResponse as Transactions, Loss, Move, Node, Partition, Peeked,
+    ReopenTopicResponse as Reopening, Role, Store, Subscription, Token, Topic, TransactionPart, TransactionStatus,
 };
 pub use tidelog_proto::{
     Acks, Error, ErrorCode, Header, Message, Offset, Position, Result, SettingsChange, StoredMessage,
@@ -65,6 +67,7 @@ pub use crate::group::{GroupOptions, Member, OnExhausted, ProcessError, ProcessO
 pub use crate::options::ClientOptions;
 pub use crate::producer::{Delivered, Delivery, Producer, ProducerOptions};
 pub use crate::subscriptions::{Clearing, Preview, Queue, SeekPreview};
+pub use crate::transaction::{Actions, Transaction, Transactor, TransactorOptions};
 pub use crate::worker::{Job, Outcome, Worker, WorkerOptions};
 
 /// The way into one cluster. Cheap to clone; clones share their connections.

@@ -10,7 +10,7 @@ use tidelog_proto::access::{Digest, Token};
 use tidelog_proto::subscription::{SubscriptionChange, SubscriptionSettings};
 use tidelog_proto::{
     ClaimId, EntryId, Epoch, GroupId, MemberId, NodeId, Offset, PartitionId, SegmentId, SettingsChange, SubscriptionId,
-    TopicId, TopicSettings,
+    TopicId, TopicSettings, TransactionId,
 };
 
 use crate::{
@@ -78,6 +78,8 @@ pub enum Command {
     Kafka(KafkaCommand),
     /// Changes a subscription.
     Subscription(SubscriptionCommand),
+    /// Changes groups on behalf of a transaction. Only from format 2 on.
+    Transaction(TransactionCommand),
     /// Adds a token, unless another has its name.
     CreateToken { digest: Digest, token: Arc<Token> },
     /// Removes a token. Done if it is gone already.
@@ -185,6 +187,26 @@ impl From<SubscriptionCommand> for Command {
     fn from(command: SubscriptionCommand) -> Self {
         Self::Subscription(command)
     }
+}
+
+/// A request on behalf of a transaction that commits offsets.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[expect(missing_docs, reason = "each command describes its fields")]
+pub enum TransactionCommand {
+    /// Adds offsets to those that are pending, if the transaction has not ended and a plain commit `by` the same
+    /// committer would count. Creates the group if need be.
+    Pend { transaction: TransactionId, group: String, by: Committer, notes: BTreeMap<PartitionId, Note> },
+    /// Commits or drops the pending offsets. Done if the transaction has ended already.
+    Conclude { transaction: TransactionId, is_commit: bool },
+}
+
+/// Who commits offsets in a transaction.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Committer {
+    /// `None` for one outside the group.
+    pub member: Option<MemberId>,
+    /// Present for a Kafka client. One of those that names no member passes no fence, as in Kafka.
+    pub generation: Option<i32>,
 }
 
 /// What is left of a segment whose majority is gone for good.

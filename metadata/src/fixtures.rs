@@ -88,6 +88,7 @@ fn token() -> Change {
     let settings = TokenSettings {
         grants: grants.map(|(right, topics)| (right, topics.parse().unwrap())).into(),
         consumers: vec!["billing*".parse().unwrap()],
+        transactional_ids: Vec::new(),
         max_requests: 100,
         max_bytes: 1 << 20,
     };
@@ -201,6 +202,7 @@ fn segments() -> Vec<Change> {
         latest_timestamp: Timestamp(TIME.0 + 1),
         appended_at: Timestamp(TIME.0 + 2),
         size_bytes: 512,
+        has_transactions: false,
     };
     let object = Object {
         claim: ClaimId(6),

@@ -23,14 +23,15 @@ mod wire;
 
 pub use crate::bucket::{Listed, Marker, ObjectKind, ObjectName, ReadManifests, Snapshot, StoreLink, TakenTurn};
 pub use crate::catalog::{
-    Attachment, Catalog, Change, Claim, Counters, Deferral, Floor, Group, GroupMember, Growth, KafkaEdit, KafkaTerms,
-    Manifest, MemberKey, Node, NodeRole, Note, Object, Partition, Registration, Roster, Seal, Seat, Segment, Share,
-    Sleeper, Sleepers, Store, Subscription, SubscriptionKey, Terms, Topic, Turn, Upkeep, Work, majority_of,
+    Attachment, COORDINATORS, Catalog, Change, Claim, Counters, Deferral, Floor, Group, GroupMember, Growth, KafkaEdit,
+    KafkaTerms, Manifest, MemberKey, Node, NodeRole, Note, Object, Partition, Pending, PendingOffsets, Registration,
+    Roster, Seal, Seat, Segment, Share, Sleeper, Sleepers, Store, Subscription, SubscriptionKey, Terms, Topic, Turn,
+    Upkeep, Work, majority_of,
 };
 pub use crate::client::{MetadataClient, Registered};
 pub use crate::command::{
-    Command, GroupCommand, KafkaCommand, MetadataError, Offsets, Outcome, Recalled, Refusal, Salvage,
-    SubscriptionCommand,
+    Command, Committer, GroupCommand, KafkaCommand, MetadataError, Offsets, Outcome, Recalled, Refusal, Salvage,
+    SubscriptionCommand, TransactionCommand,
 };
 pub use crate::server::{MetadataConfig, RunError, run};
 pub use crate::status::{Member, Report, Status};

@@ -99,7 +99,7 @@ impl Pattern {
     /// Only `*` matches this, since no name is empty.
     pub const EVERYTHING: &str = "";
 
-    /// One for groups and subscriptions. A group's name may have characters that a topic's may not.
+    /// One for groups, subscriptions or transactional ids, whose names may have characters that a topic's may not.
     pub fn of_consumers(text: &str) -> Result<Self> {
         let prefix = text.strip_suffix('*').unwrap_or(text);
         text.parse().or_else(|error| match check_group_name(prefix) {
@@ -135,6 +135,7 @@ impl fmt::Display for Pattern {
 pub struct TokenSettings {
     pub grants: Vec<(Right, Pattern)>,
     pub consumers: Vec<Pattern>,
+    pub transactional_ids: Vec<Pattern>,
     pub max_requests: u64,
     pub max_bytes: u64,
 }
@@ -159,15 +160,22 @@ impl TokenSettings {
     pub fn allows_consumer(&self, name: &str) -> bool {
         self.consumers.is_empty() || self.consumers.iter().any(|pattern| pattern.matches(name))
     }
+
+    /// Whether it may use this transactional id, and so fence whoever else does.
+    pub fn allows_transactional_id(&self, name: &str) -> bool {
+        self.allows(Right::Admin, Pattern::EVERYTHING)
+            || self.transactional_ids.iter().any(|pattern| pattern.matches(name))
+    }
 }
 
 impl TryFrom<v1::TokenSettings> for TokenSettings {
     type Error = Error;
 
-    fn try_from(v1::TokenSettings { grants, consumers, max_requests, max_bytes }: v1::TokenSettings) -> Result<Self> {
-        if grants.is_empty() || grants.len().max(consumers.len()) > limits::GRANTS {
+    fn try_from(wire: v1::TokenSettings) -> Result<Self> {
+        let v1::TokenSettings { grants, consumers, transactional_ids, max_requests, max_bytes } = wire;
+        if grants.is_empty() || grants.len().max(consumers.len()).max(transactional_ids.len()) > limits::GRANTS {
             return Err(Error::invalid(format!(
-                "a token has 1 to {0} grants, and at most {0} consumers",
+                "a token has 1 to {0} grants, and at most {0} consumers and {0} transactional ids",
                 limits::GRANTS
             )));
         }
@@ -175,16 +183,18 @@ impl TryFrom<v1::TokenSettings> for TokenSettings {
             Right::Unspecified => Err(Error::invalid("a grant's `right` is missing, or unknown to this release")),
             right => Ok((right, grant.topics.parse()?)),
         });
-        let consumers = consumers.iter().map(|consumer| Pattern::of_consumers(consumer)).collect::<Result<_>>()?;
-        Ok(Self { grants: grants.collect::<Result<_>>()?, consumers, max_requests, max_bytes })
+        let patterns = |texts: Vec<String>| texts.iter().map(|text| Pattern::of_consumers(text)).collect::<Result<_>>();
+        let (consumers, transactional_ids) = (patterns(consumers)?, patterns(transactional_ids)?);
+        Ok(Self { grants: grants.collect::<Result<_>>()?, consumers, transactional_ids, max_requests, max_bytes })
     }
 }
 
 impl From<TokenSettings> for v1::TokenSettings {
-    fn from(TokenSettings { grants, consumers, max_requests, max_bytes }: TokenSettings) -> Self {
+    fn from(TokenSettings { grants, consumers, transactional_ids, max_requests, max_bytes }: TokenSettings) -> Self {
         let grants = grants.into_iter().map(|(right, topics)| v1::Grant { right: right.into(), topics: topics.0 });
-        let consumers = consumers.into_iter().map(|pattern| pattern.0).collect();
-        Self { grants: grants.collect(), consumers, max_requests, max_bytes }
+        let [consumers, transactional_ids] =
+            [consumers, transactional_ids].map(|all| all.into_iter().map(|pattern| pattern.0).collect());
+        Self { grants: grants.collect(), consumers, transactional_ids, max_requests, max_bytes }
     }
 }
 

@@ -17,12 +17,20 @@ use tonic_prost::ProstDecoder;
 
 use crate::submission::check_totals;
 use crate::wire::v1;
-use crate::{Error, Result};
+use crate::{Error, Result, limits};
 
 // Field numbers in `messages.proto`.
 const STREAM_REQUEST_PUBLISH: u32 = 1;
 const REQUEST_MESSAGES: u32 = 2;
 const MESSAGE_HEADERS: u32 = 3;
+
+// And in `transactions.proto`. A publication has its messages where a publish has.
+const STEP_ACTIONS: u32 = 2;
+const TRANSACT_ACTIONS: u32 = 1;
+const ACTIONS_PUBLISH: u32 = 1;
+const ACTIONS_ACK: u32 = 2;
+const ACTIONS_COMMIT: u32 = 3;
+const RECEIPTS_OR_OFFSETS: u32 = 3;
 
 pub(crate) struct WholeEncoder<Sent>(PhantomData<Sent>);
 
@@ -93,6 +101,10 @@ fn decode<Request: Message + Default + 'static>(encoded: bytes::Bytes) -> Result
         counts.add(&encoded)?;
     } else if TypeId::of::<Request>() == TypeId::of::<v1::PublishStreamRequest>() {
         for_each(STREAM_REQUEST_PUBLISH, &encoded, |publish| counts.add(publish))?;
+    } else if TypeId::of::<Request>() == TypeId::of::<v1::StepRequest>() {
+        for_each(STEP_ACTIONS, &encoded, |actions| counts.add_actions(actions))?;
+    } else if TypeId::of::<Request>() == TypeId::of::<v1::TransactRequest>() {
+        for_each(TRANSACT_ACTIONS, &encoded, |actions| counts.add_actions(actions))?;
     }
     Request::decode(encoded).map_err(malformed)
 }
@@ -101,9 +113,28 @@ fn decode<Request: Message + Default + 'static>(encoded: bytes::Bytes) -> Result
 struct Counts {
     messages: usize,
     headers: usize,
+    /// Whatever else a transaction's step lists.
+    others: usize,
 }
 
 impl Counts {
+    fn add_actions(&mut self, actions: &[u8]) -> Result<()> {
+        for_each(ACTIONS_PUBLISH, actions, |publication| self.add_other().and_then(|()| self.add(publication)))?;
+        [ACTIONS_ACK, ACTIONS_COMMIT].into_iter().try_for_each(|field| {
+            for_each(field, actions, |list| {
+                self.add_other().and_then(|()| for_each(RECEIPTS_OR_OFFSETS, list, |_| self.add_other()))
+            })
+        })
+    }
+
+    fn add_other(&mut self) -> Result<()> {
+        self.others += 1;
+        match self.others > limits::STEP_ACTIONS + limits::DELIVERIES + limits::COMMIT_OFFSETS {
+            true => Err(Error::too_large("a step has too many publications, receipts or offsets; split it")),
+            false => Ok(()),
+        }
+    }
+
     fn add(&mut self, publish: &[u8]) -> Result<()> {
         for_each(REQUEST_MESSAGES, publish, |message| {
             self.messages += 1;

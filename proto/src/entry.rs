@@ -3,9 +3,9 @@
 //! ```text
 //!  0  format version    u8   1
 //!  1  log kind          u8
-//!  2  header length     u16  100 or 108; later fields go before the checksum, and readers skip what they do not know
+//!  2  header length     u16  100 to 133; later fields go before the checksum, and readers skip what they do not know
 //!  4  flags             u16  bit 0: the batch has message ids; 1: the producer fields are set; 2: urgent; 3: timed;
-//!                            4: private; 5: the header has `grace from`
+//!                            4: private; 5: the header has `grace from`; 6: it has the fields of transactions
 //!  6  producer epoch    u16
 //!  8  partition         u64
 //! 16  segment number    u64
@@ -16,11 +16,15 @@
 //! 56  appended at       i64
 //! 64  producer id       u64
 //! 72  first sequence    u32
-//! 76  sequence count    u32
+//! 76  sequence count    u32  zero in a marker, and in a transaction's batch that has no sequence
 //! 80  bytes before      u64  the size of the segment's earlier entries
 //! 88  payload length    u32
 //! 92  payload checksum  u32  CRC-32C
 //! 96  grace from        i64  only with its flag, and only in objects
+//!  …  role              u8   these four only with their flag: see `TransactionFields`
+//!  …  transaction       u64
+//!  …  markers before    u64
+//!  …  aborted before    u64
 //!  …  header checksum   u32  CRC-32C of the header before it
 //! ```
 //!
@@ -30,6 +34,7 @@
 use bytes::{Buf, BufMut, Bytes};
 
 use crate::batch::ProducerStamp;
+use crate::transaction::{Role, TransactionFields};
 use crate::wire::bookie::v1 as wire;
 use crate::{EntryId, LogKind, Offset, PartitionId, ProducerId, SegmentId, Sequence, Timestamp};
 
@@ -40,6 +45,9 @@ const IS_URGENT: u16 = 4;
 const IS_TIMED: u16 = 8;
 const IS_PRIVATE: u16 = 16;
 const HAS_GRACE: u16 = 32;
+const HAS_TRANSACTIONS: u16 = 64;
+
+const TRANSACTIONS_BYTES: usize = 25;
 
 /// The size of a header without optional fields.
 pub const HEADER_BYTES: usize = 100;
@@ -81,6 +89,15 @@ pub struct Contents {
     pub is_private: bool,
     /// If compaction has left it a tombstone, when the grace period of that began, by the cluster's clock.
     pub grace_from: Option<Timestamp>,
+    /// Present from the partition's first transaction on.
+    pub transactions: Option<TransactionFields>,
+}
+
+impl Contents {
+    /// What the entry is to transactions.
+    pub fn role(&self) -> Role {
+        self.transactions.map_or(Role::Outside, |fields| fields.role)
+    }
 }
 
 /// A verified entry header.
@@ -117,7 +134,10 @@ impl EntryHeader {
         let (flags, epoch) = (fields.get_u16_le(), fields.get_u16_le());
         let segment = SegmentId { partition: PartitionId(fields.get_u64_le()), log, number: fields.get_u64_le() };
         let entry = EntryId(fields.get_u64_le());
-        let grace_from = covered[HEADER_BYTES - size_of::<u32>()..].first_chunk().filter(|_| flags & HAS_GRACE != 0);
+        let mut optional = &covered[HEADER_BYTES - size_of::<u32>()..];
+        let grace_from = (flags & HAS_GRACE != 0).then(|| optional.try_get_i64_le().ok()).flatten();
+        let transactions =
+            (flags & HAS_TRANSACTIONS != 0).then(|| parse_transactions(optional).ok_or(EntryError::DamagedHeader));
         let contents = Contents {
             first_offset: Offset(fields.get_u64_le()),
             next_offset: Offset(fields.get_u64_le()),
@@ -131,7 +151,8 @@ impl EntryHeader {
             is_urgent: flags & IS_URGENT != 0,
             is_timed: flags & IS_TIMED != 0,
             is_private: flags & IS_PRIVATE != 0,
-            grace_from: grace_from.map(|bytes| Timestamp(i64::from_le_bytes(*bytes))),
+            grace_from: grace_from.map(Timestamp),
+            transactions: transactions.transpose()?,
         };
         let bytes_before = fields.get_u64_le();
         let (payload_bytes, payload_checksum) = (fields.get_u32_le(), fields.get_u32_le());
@@ -166,6 +187,16 @@ impl EntryHeader {
     }
 }
 
+fn parse_transactions(bytes: &[u8]) -> Option<TransactionFields> {
+    let mut fields = bytes.get(..TRANSACTIONS_BYTES)?;
+    Some(TransactionFields {
+        role: *Role::ALL.get(usize::from(fields.get_u8()))?,
+        number: fields.get_u64_le(),
+        markers_before: fields.get_u64_le(),
+        aborted_before: fields.get_u64_le(),
+    })
+}
+
 /// A verified entry. Cheap to clone.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Entry {
@@ -183,7 +214,9 @@ impl Entry {
         let nobody = ProducerStamp { id: ProducerId(0), epoch: 0, sequence: Sequence(0) };
         let (stamp, sequence_count) = contents.producer.unwrap_or((nobody, 0));
 
-        let length = HEADER_BYTES + contents.grace_from.map_or(0, |_| size_of::<i64>());
+        let length = HEADER_BYTES
+            + contents.grace_from.map_or(0, |_| size_of::<i64>())
+            + contents.transactions.map_or(0, |_| TRANSACTIONS_BYTES);
         let mut encoded = Vec::with_capacity(length);
         encoded.put_u8(VERSION);
         encoded.put_u8(segment.log as u8);
@@ -195,6 +228,7 @@ impl Entry {
             (contents.is_timed, IS_TIMED),
             (contents.is_private, IS_PRIVATE),
             (contents.grace_from.is_some(), HAS_GRACE),
+            (contents.transactions.is_some(), HAS_TRANSACTIONS),
         ];
         encoded.put_u16_le(flags.into_iter().map(|(is_set, flag)| u16::from(is_set) * flag).sum());
         encoded.put_u16_le(stamp.epoch);
@@ -210,6 +244,10 @@ impl Entry {
         encoded.put_u32_le(payload_bytes);
         encoded.put_u32_le(payload_checksum);
         contents.grace_from.into_iter().for_each(|time| encoded.put_i64_le(time.0));
+        if let Some(TransactionFields { role, number, markers_before, aborted_before }) = contents.transactions {
+            encoded.put_u8(role as u8);
+            [number, markers_before, aborted_before].into_iter().for_each(|field| encoded.put_u64_le(field));
+        }
         encoded.put_u32_le(crc_fast::crc32_iscsi(&encoded));
 
         let header = EntryHeader {

@@ -80,6 +80,18 @@ error_codes! {
     TopicGrew = "topic_grew", 409, Aborted;
     /// The member is no longer in its group, or does not hold the partition. Stop reading it.
     MemberLost = "member_lost", 409, FailedPrecondition;
+    /// Another producer has taken the transactional id. Stop.
+    ProducerFenced = "producer_fenced", 409, FailedPrecondition;
+    /// The transaction was open for longer than its timeout, and has been aborted. Do its work again in another.
+    TransactionExpired = "transaction_expired", 409, Aborted;
+    /// The transaction has been aborted. Do its work again in another.
+    TransactionAborted = "transaction_aborted", 409, Aborted;
+    /// The request is for a transaction that is over. This does not say how it has ended.
+    TransactionEnded = "transaction_ended", 409, FailedPrecondition;
+    /// The cluster knows no such transaction, or no longer. This does not say how it has ended.
+    TransactionNotFound = "transaction_not_found", 404, NotFound;
+    /// A receipt no longer holds its message, so a transaction cannot ack that.
+    StaleReceipt = "stale_receipt", 409, FailedPrecondition;
     /// A message or a request is over its limit.
     TooLarge = "too_large", 413, InvalidArgument;
     /// The offset is outside [`Error::offsets`].

@@ -1,5 +1,6 @@
 //! Where a fetch starts, how much it may return, and what it answers.
 
+use std::ops::Range;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -166,8 +167,10 @@ pub struct Fetched {
     pub offset: Offset,
     /// The batches.
     pub batches: Vec<StoredBatch>,
-    /// The partition's end when it was read.
+    /// The partition's end when it was read. For a reader of what is committed, open transactions lie beyond it.
     pub end: Offset,
+    /// While transactions are open: from the first offset of the oldest, the *stable offset*, to the end of the log.
+    pub unstable: Option<Range<Offset>>,
 }
 
 impl Fetched {
@@ -183,11 +186,12 @@ impl Fetched {
 }
 
 impl From<Fetched> for batch_v1::FetchResponse {
-    fn from(Fetched { offset, batches, end }: Fetched) -> Self {
+    fn from(Fetched { offset, batches, end, unstable }: Fetched) -> Self {
         let batches = batches
             .into_iter()
             .map(|stored| batch_v1::StoredBatch { first_offset: stored.first_offset.0, batch: stored.batch.into() });
-        Self { offset: offset.0, batches: batches.collect(), end: end.0 }
+        let unstable = unstable.map(|offsets| batch_v1::Unstable { start: offsets.start.0, end: offsets.end.0 });
+        Self { offset: offset.0, batches: batches.collect(), end: end.0, unstable }
     }
 }
 
@@ -198,6 +202,12 @@ impl TryFrom<batch_v1::FetchResponse> for Fetched {
         let batches = wire.batches.into_iter().map(|stored| {
             Ok(StoredBatch { first_offset: Offset(stored.first_offset), batch: Batch::parse(stored.batch)? })
         });
-        Ok(Self { offset: Offset(wire.offset), batches: batches.collect::<Result<_>>()?, end: Offset(wire.end) })
+        let unstable = wire.unstable.map(|offsets| Offset(offsets.start)..Offset(offsets.end));
+        Ok(Self {
+            offset: Offset(wire.offset),
+            batches: batches.collect::<Result<_>>()?,
+            end: Offset(wire.end),
+            unstable,
+        })
     }
 }

@@ -89,6 +89,16 @@ impl ProducerId {
     pub fn is_mover(self) -> bool {
         self.0 >= Self::MOVERS
     }
+
+    /// An id that the coordinator with this number gives out, and by which it is found again.
+    pub fn of_coordinator(coordinator: u8, random: u64) -> Self {
+        Self((1 << 61) | (random >> 11 << 8) | u64::from(coordinator))
+    }
+
+    /// The coordinator of an id that [`ProducerId::of_coordinator`] has made.
+    pub fn coordinator(self) -> u8 {
+        self.0 as u8
+    }
 }
 
 /// How many messages a producer has sent to a partition, modulo 2^31 as in Kafka.

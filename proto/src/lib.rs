@@ -27,6 +27,7 @@ mod tests;
 mod time;
 mod topic;
 pub mod trace;
+pub mod transaction;
 pub mod units;
 pub mod wire;
 
@@ -45,3 +46,4 @@ pub use crate::submission::Submission;
 pub use crate::subscription::{SubscriptionChange, SubscriptionSettings};
 pub use crate::time::{Timestamp, duration_from_wire, duration_to_wire};
 pub use crate::topic::{SettingsChange, TopicSettings};
+pub use crate::transaction::TransactionId;

@@ -95,3 +95,21 @@ pub const TOKENS: usize = 10_000;
 
 /// The most grants of a token, and the most consumers.
 pub const GRANTS: usize = 100;
+
+/// A transactional id.
+pub const TRANSACTIONAL_ID_BYTES: usize = 512;
+
+/// How long a transaction may stay open.
+pub const TRANSACTION_TIMEOUT: RangeInclusive<Duration> = Duration::from_millis(1)..=Duration::from_secs(24 * 3600);
+
+/// The default of that.
+pub const DEFAULT_TRANSACTION_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// The partitions that one transaction publishes to, and those that it acks in, together.
+pub const TRANSACTION_PARTITIONS: usize = 10_000;
+
+/// Transactions that are open in one partition.
+pub const OPEN_TRANSACTIONS: usize = 10_000;
+
+/// The publications, acknowledgements and commits of one step of a transaction, together.
+pub const STEP_ACTIONS: usize = 1_000;

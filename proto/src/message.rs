@@ -163,6 +163,18 @@ impl Message {
     }
 }
 
+/// Its id, its priority and its times travel as reserved headers, which keeps the times as they are.
+impl From<Message> for v1::Message {
+    fn from(message: Message) -> Self {
+        let reserved =
+            message.reserved_headers().into_iter().map(|(name, value)| (name.to_owned(), Some(value.into())));
+        let Message { key, body, headers, timestamp, .. } = message;
+        let headers = headers.into_iter().map(|Header { name, value }| (name, value)).chain(reserved);
+        let headers = headers.map(|(name, value)| v1::Header { name, value }).collect();
+        Self { key, body, headers, timestamp: timestamp.map(Into::into), ..Self::default() }
+    }
+}
+
 impl From<StoredMessage> for v1::StoredMessage {
     fn from(StoredMessage { partition, offset, message }: StoredMessage) -> Self {
         Self {

@@ -40,6 +40,12 @@ impl Submission {
         }
     }
 
+    /// Fails unless several are within the limits of a request together.
+    pub fn check_together<'a>(all: impl Iterator<Item = &'a Self> + Clone) -> Result<()> {
+        let sum = |part: fn(&Self) -> usize| all.clone().map(part).sum();
+        check_totals(sum(|it| it.messages.len()), sum(|it| it.headers), sum(|it| it.size_bytes))
+    }
+
     /// The size of all keys, bodies and headers.
     pub fn size_bytes(&self) -> usize {
         self.size_bytes

@@ -1,4 +1,5 @@
-//! Removes the messages that a later one of their key has replaced, and tombstones whose grace period is over.
+//! Removes the messages that a later one of their key has replaced, tombstones whose grace period is over, aborted
+//! messages and markers.
 //!
 //! One pass notes the last offset of each key in the part that has not been compacted, for as far as a table of
 //! bounded size reaches. A second rewrites all up to there, oldest first, so a crash in between leaves a log with fewer
@@ -86,6 +87,10 @@ fn groups(inputs: &[Tiered], settings: TopicSettings, roll_bytes: u64) -> impl I
     })
 }
 
+fn has_messages(entry: &Entry) -> bool {
+    !entry.payload.is_empty() && !entry.header.contents.role().is_hidden()
+}
+
 /// Decides which messages stay.
 pub(super) struct Sieve {
     /// The table covers the offsets from `compacted_to` up to `noted_to`. Both lie between entries.
@@ -120,7 +125,7 @@ impl Sieve {
     /// Adds the next entries to the table, until it has `capacity` keys.
     pub(super) fn note(&mut self, entries: &[Entry], capacity: usize) -> Result<()> {
         // A dead letter that has returned to one subscription is no new value of its key.
-        let values = entries.iter().filter(|entry| !entry.payload.is_empty() && !entry.header.contents.is_private);
+        let values = entries.iter().filter(|entry| has_messages(entry) && !entry.header.contents.is_private);
         for Entry { header, payload } in values {
             if self.last_offsets.len() >= capacity {
                 break;
@@ -141,6 +146,9 @@ impl Sieve {
             let Contents { first_offset, appended_at, grace_from, .. } = entry.header.contents;
             if first_offset >= self.noted_to {
                 kept.entries.push(entry);
+                continue;
+            }
+            if !has_messages(&entry) {
                 continue;
             }
             let is_new = first_offset >= self.compacted_to;

@@ -73,7 +73,8 @@ impl ObjectReader {
             for entry in self.parts.entries(tiered, block, move |next, _| next > reached, limits).await? {
                 let contents = entry.header.contents;
                 reached = contents.next_offset;
-                if !contents.is_private || has_own(&(contents.first_offset..reached)) {
+                if !contents.role().is_hidden() && (!contents.is_private || has_own(&(contents.first_offset..reached)))
+                {
                     let damaged = |error| BucketError::Damaged(format!("segment {}: {error}", tiered.name.segment));
                     count += messages_at(&entry, &offsets).map_err(damaged)?;
                 }

@@ -17,6 +17,7 @@ pub(crate) mod fuzzing;
 mod indexes;
 mod manifests;
 mod multipart;
+mod outcomes;
 mod parts;
 mod read_ahead;
 mod reader;
@@ -47,6 +48,8 @@ enum Failure {
     Batch(#[from] tidelog_proto::Error),
     #[error("the bookies' entries of segment {0} do not match its seal")]
     NotAsSealed(tidelog_proto::SegmentId),
+    #[error("no readable checkpoint tells how the transactions in segment {0} have ended")]
+    Undecided(tidelog_proto::SegmentId),
     #[error("its segments are gone")]
     Gone,
     #[error("the bookie has restarted")]

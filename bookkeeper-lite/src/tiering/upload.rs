@@ -5,6 +5,7 @@ use tidelog_proto::entry::Entry;
 use tidelog_proto::{EntryId, LogKind, PartitionId, SegmentId};
 
 use super::Failure;
+use super::outcomes::Outcomes;
 use super::worker::{Worker, describe};
 use crate::store::Query;
 use crate::{ReadError, ReadFrom, ReadLimits, seal_through};
@@ -17,6 +18,10 @@ pub(super) async fn run(worker: &Worker, claim: &Claim) -> Result<(), Failure> {
     let seal = segment.seal.ok_or(Failure::Gone)?;
     let _memory = worker.room_for(seal.size_bytes).await;
 
+    let checkpoint = checkpoint(worker, id.partition).await?;
+    let outcomes =
+        || checkpoint.as_ref().and_then(|it| Outcomes::before(seal.next_offset, it)).ok_or(Failure::Undecided(id));
+    let outcomes = seal.has_transactions.then(outcomes).transpose()?;
     let mut writer = worker.start(claim, id, 0).await?;
     let mut written = Seal { first_offset: seal.first_offset, next_offset: seal.first_offset, ..Seal::default() };
     while written.end < seal.end {
@@ -24,6 +29,7 @@ pub(super) async fn run(worker: &Worker, claim: &Claim) -> Result<(), Failure> {
             if (entry.header.entry, entry.header.contents.first_offset) != (written.end, written.next_offset) {
                 return Err(Failure::NotAsSealed(id));
             }
+            let entry = outcomes.iter().fold(entry, |entry, outcomes| outcomes.apply(entry));
             writer.push(&entry).await?;
             written = seal_through(seal.first_offset, &entry.header);
         }
@@ -32,7 +38,7 @@ pub(super) async fn run(worker: &Worker, claim: &Claim) -> Result<(), Failure> {
         return Err(Failure::NotAsSealed(id));
     }
     let index = describe(&worker.metadata.catalog(), claim, id.number, id.number, seal)?;
-    let written = writer.finish(index, worker.copy_of(checkpoint(worker, id.partition).await?, seal)).await?;
+    let written = writer.finish(index, worker.copy_of(checkpoint, seal)).await?;
     worker.record(written).await
 }
 

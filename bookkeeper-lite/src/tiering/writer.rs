@@ -40,7 +40,7 @@ impl ObjectWriter {
         let (entry_bytes, contents) = (entry.size_bytes() as u64, entry.header.contents);
         let growing = self.blocks.pop_if(|block| block.size_bytes + entry_bytes <= BLOCK_BYTES);
         let messages = growing.map_or(self.counts_messages.then_some(0), |block| block.messages);
-        let messages = messages.and_then(|earlier| match contents.is_private {
+        let messages = messages.and_then(|earlier| match contents.is_private || contents.role().is_hidden() {
             true => Some(earlier),
             false => Some(earlier + messages_at(entry, &(contents.first_offset..contents.next_offset)).ok()?),
         });

@@ -42,14 +42,14 @@ impl Engine {
     }
 
     /// Serves the partitions and members that the catalog gives to the broker `id`, for as long as the tasks live.
-    pub fn connect(&self, id: NodeId, metadata: &MetadataClient, link: StoreLink) -> (Arc<Services>, [Task; 4]) {
+    pub fn connect(&self, id: NodeId, metadata: &MetadataClient, link: StoreLink) -> (Arc<Services>, [Task; 5]) {
         let partitions = Partitions::new(Context::new(&self.env, id, metadata, link, &self.config, &self.metrics));
         let owning = tidelog_env::spawn(partitions.clone().follow_catalog());
-        let (services, [members, queues]) =
+        let (services, [members, queues, coordinators]) =
             Services::start(&Router::new(partitions, self.publishes.clone()), &self.config);
         let (services, tokens) = (Arc::new(services), self.authenticator.connect(metadata));
         assert!(self.services.set(services.clone()).is_ok(), "an engine connects once");
-        (services, [owning, members, queues, tokens])
+        (services, [owning, members, queues, coordinators, tokens])
     }
 
     /// Its services, once it is connected.

@@ -1,12 +1,13 @@
 //! All of a broker below its doors. It keeps nothing on disk.
 //!
 //! From the bottom up: a `partition` at its owner, with its `log_state` and `journal`; `routing` to any partition from
-//! any broker; subscriptions' `queue`s; [`access`]; and the [`services`]. A module imports only from those below it, and
+//! any broker; subscriptions' `queue`s; the `coordinator`s of transactions; [`access`]; and the [`services`]. A module imports only from those below it, and
 //! the test in `layers.rs` holds it to that. Doors are crates of their own, and see only what is public here.
 
 pub mod access;
 mod catalogs;
 mod config;
+mod coordinator;
 mod engine;
 #[doc(hidden)]
 pub mod fuzzing;

@@ -79,6 +79,17 @@ const _: () = {
     assert!(LOOK_AGAIN.as_millis() <= OFFER_WAIT.as_millis(), "a wait that is cut short would be taken for a failure");
 };
 
+/// How long a coordinator holds an answer back for a decision to be carried out.
+pub(crate) const FINISH_PATIENCE: Duration = Duration::from_secs(2);
+
+/// The timeout of a transaction that is one request. Readers wait this long if its broker dies.
+pub(crate) const ONE_REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+
+const _: () = {
+    assert!(OWNER_PATIENCE.as_millis() > 2 * FINISH_PATIENCE.as_millis(), "a slow part must leave time to try again");
+    assert!(ONE_REQUEST_TIMEOUT.as_millis() > OWNER_PATIENCE.as_millis(), "it must outlast a take-over");
+};
+
 /// How long a question to an owner may take, and for how long partitions that are changing owners are asked again.
 pub(crate) const ASK_PATIENCE: Duration = Duration::from_secs(2);
 

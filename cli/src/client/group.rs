@@ -3,11 +3,11 @@
 use clap::{Args, Subcommand};
 use serde_json::json;
 use tidelog_client::{Group, GroupPartition, Move, Position, Seek};
-use tidelog_proto::{duration_from_wire, json};
+use tidelog_proto::json;
 
 use super::{Actions, group_name, topic_name};
 use crate::exit::note;
-use crate::output::{cell, counted, facts, print, print_json, rough, text_cell, titled_table};
+use crate::output::{cell, counted, duration_cell, facts, print, print_json, text_cell, titled_table};
 
 pub(super) const EXAMPLES: &str = "\
 Examples:
@@ -122,7 +122,7 @@ fn print_group(group: &Group) -> anyhow::Result<()> {
             titled_table(["MEMBER", "INSTANCE", "LABEL", "COORDINATOR", "PARTITIONS"], members)
         ))?;
     }
-    let time = |wire: Option<_>| cell(wire.and_then(|wire| duration_from_wire("", wire).ok()).map(rough));
+
     let partitions = group.partitions.iter().map(|it| {
         [
             it.topic.clone(),
@@ -130,8 +130,8 @@ fn print_group(group: &Group) -> anyhow::Result<()> {
             cell((!it.uncommitted).then_some(it.committed)),
             cell(it.end),
             cell(it.lag),
-            time(it.lag_time),
-            time(it.time_left),
+            duration_cell(it.lag_time),
+            duration_cell(it.time_left),
             text_cell(&it.member),
             remark(it),
         ]

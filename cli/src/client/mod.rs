@@ -10,6 +10,7 @@ mod produce;
 mod subscription;
 mod token;
 mod topic;
+mod transaction;
 mod work;
 
 use clap::{Args, Subcommand};
@@ -38,6 +39,9 @@ pub(crate) enum ClientCommand {
     Subscription(Actions<subscription::Action>),
     /// Run a command for each message of a subscription
     Work(work::Work),
+    /// List open transactions, and abort one
+    #[command(after_help = transaction::EXAMPLES)]
+    Transaction(Actions<transaction::Action>),
     /// Inspect the cluster, and drain, decommission or replace its nodes
     #[command(after_help = cluster::EXAMPLES)]
     Cluster(Actions<cluster::Action>),
@@ -57,6 +61,7 @@ impl ClientCommand {
             Self::Group(command) => command.run().await,
             Self::Subscription(command) => command.run().await,
             Self::Work(command) => command.run().await,
+            Self::Transaction(command) => command.run().await,
             Self::Cluster(command) => command.run().await,
             Self::Token(command) => command.run().await,
             Self::Bench(command) => command.run().await,

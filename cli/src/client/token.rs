@@ -30,6 +30,9 @@ pub(crate) enum Action {
         /// Let it use only these groups and subscriptions
         #[arg(long, value_name = "PATTERN", value_delimiter = ',', value_parser = Pattern::of_consumers)]
         consumer: Vec<Pattern>,
+        /// Let it use these transactional ids; a transaction without one needs only the rights for what it does
+        #[arg(long, value_name = "PATTERN", value_delimiter = ',', value_parser = Pattern::of_consumers)]
+        transactional_id: Vec<Pattern>,
         /// The most requests a second at each broker
         #[arg(long, value_name = "N")]
         max_requests: Option<u64>,
@@ -77,15 +80,23 @@ impl Actions<Action> {
     pub(super) async fn run(self) -> anyhow::Result<()> {
         let (client, json) = (self.common.connect().await?, self.common.json);
         match self.action {
-            Action::Create { name, grants, consumer: consumers, max_requests, max_bytes } => {
+            Action::Create {
+                name,
+                grants,
+                consumer: consumers,
+                transactional_id: transactional_ids,
+                max_requests,
+                max_bytes,
+            } => {
                 let [max_requests, max_bytes] = [max_requests, max_bytes].map(Option::unwrap_or_default);
-                let settings = TokenSettings { grants: grants.list(), consumers, max_requests, max_bytes };
+                let settings =
+                    TokenSettings { grants: grants.list(), consumers, transactional_ids, max_requests, max_bytes };
                 let created = client.create_token(&name, settings).await?;
                 if json { print_json(&json::new_token(&created)) } else { print(&created.secret) }
             }
             Action::List if json => print_json(&json::tokens(&client.tokens().await?)),
             Action::List => {
-                let titles = ["NAME", "GRANTS", "CONSUMERS", "REQUESTS/S", "BYTES/S", "CREATED"];
+                let titles = ["NAME", "GRANTS", "CONSUMERS", "TRANSACTIONAL IDS", "REQUESTS/S", "BYTES/S", "CREATED"];
                 print(titled_table(titles, client.tokens().await?.into_iter().map(row)))
             }
             Action::Revoke { name } => {
@@ -97,13 +108,14 @@ impl Actions<Action> {
     }
 }
 
-fn row(Token { name, settings, created_at }: Token) -> [String; 6] {
+fn row(Token { name, settings, created_at }: Token) -> [String; 7] {
     let settings = settings.unwrap_or_default();
     let grants: Vec<_> = settings.grants.iter().map(|it| format!("{} {}", it.right().name(), it.topics)).collect();
     [
         name,
         grants.join(", "),
         text_cell(&settings.consumers.join(", ")),
+        text_cell(&settings.transactional_ids.join(", ")),
         cell(Some(settings.max_requests).filter(|most| *most > 0)),
         cell(Some(settings.max_bytes).filter(|most| *most > 0).map(format_size)),
         cell(created_at.map(Timestamp::from)),

@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use clap::{Args, Subcommand};
-use tidelog_client::{ErrorCode, SettingsChange, Topic, TopicSettings};
+use tidelog_client::{ErrorCode, Holdup, SettingsChange, Topic, TopicSettings};
 use tidelog_proto::json;
 use tidelog_proto::units::{format_duration, format_size, parse_duration, parse_size, quoted};
 
 use super::{Actions, Common, topic_name};
 use crate::exit::{Usage, note};
-use crate::output::{cell, counted, facts, print, print_json, progress, text_cell, titled_table};
+use crate::output::{cell, counted, duration_cell, facts, print, print_json, progress, text_cell, titled_table};
 
 pub(super) const EXAMPLES: &str = "\
 Examples:
@@ -296,6 +296,16 @@ fn print_topic(common: &Common, topic: &Topic) -> anyhow::Result<()> {
         "\n{}",
         titled_table(["PARTITION", "OWNER", "EPOCH", "START", "TIERED TO", "END", "MESSAGES"], partitions)
     ))?;
+    let holdups = Vec::from_iter(topic.partitions.iter().filter_map(|it| {
+        let Holdup { transaction, age, waiting } = it.holdup.clone()?;
+        Some([it.partition.to_string(), transaction, duration_cell(age), waiting.to_string()])
+    }));
+    if !holdups.is_empty() {
+        print(format_args!(
+            "\n{}",
+            titled_table(["PARTITION", "HELD BACK BY TRANSACTION", "FOR", "MESSAGES WAITING"], holdups)
+        ))?;
+    }
     if topic.hot_keys.is_empty() {
         return Ok(());
     }

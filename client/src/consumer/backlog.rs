@@ -123,7 +123,7 @@ mod tests {
         let mut builder = BatchBuilder::default();
         builder.push(&Message::new("paid"), Timestamp(1));
         let stored = StoredBatch { first_offset: Offset(offset), batch: builder.finish(Compression::None, None) };
-        Fetched { offset: Offset(offset), batches: vec![stored], end: Offset(END) }
+        Fetched { offset: Offset(offset), batches: vec![stored], end: Offset(END), unstable: None }
     }
 
     /// Reads from offset 1 up to `stop`. Returns how many fetches had been sent at each delivery, and where it ended.

@@ -171,8 +171,8 @@ impl<'a> Stream<'a> {
         }
 
         let mut standing = self.shared.standing.lock();
-        self.is_stalled = !standing.is_leaving()
-            && standing.busy_since().is_some_and(|since| now >= since + options.processing_timeout);
+        let is_overdue = standing.busy_since().is_some_and(|since| now >= since + options.processing_timeout);
+        self.is_stalled = !standing.is_leaving() && (is_overdue || standing.is_in_doubt());
         let are_due = now >= self.next_commit || self.is_stalled;
         if are_due {
             self.next_commit = now + options.commit_interval;

@@ -17,6 +17,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use tidelog_proto::wire::v1;
 use tidelog_proto::{Error, ErrorCode, Message, Offset, Result, StoredMessage, check_group_name};
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout, timeout_at};
@@ -26,8 +27,8 @@ use self::feed::Feed;
 pub use self::options::GroupOptions;
 pub use self::process::{OnExhausted, ProcessError, ProcessOptions};
 use self::standing::{Goal, Handout, Standing};
-use crate::Client;
 use crate::brokers::{CALL_TIME, after};
+use crate::{Actions, Client, Delivered};
 
 const LEAVE_PATIENCE: Duration = Duration::from_secs(5);
 
@@ -125,6 +126,8 @@ pub struct Member {
     feed: Feed,
     /// The messages that the application has.
     in_hand: Option<Handout>,
+    /// The offset after the last of them.
+    in_hand_to: Offset,
     /// Under at-most-once, messages that wait for their commit.
     staged: Option<(Handout, Vec<Received>)>,
 }
@@ -151,7 +154,7 @@ impl Member {
         let feed = Feed::open(client, &shared).await?;
         let (linked, known) = (shared.clone(), client.brokers.clone());
         client.brokers.spawn_aside(move |brokers| link::run(linked, brokers, known))?;
-        let member = Self { client: client.clone(), shared, feed, in_hand: None, staged: None };
+        let member = Self { client: client.clone(), shared, feed, in_hand: None, in_hand_to: Offset(0), staged: None };
         let joined = timeout(CALL_TIME, member.shared.when(|standing| standing.has_joined())).await;
         joined.unwrap_or_else(|_| Err(member.shared.standing.lock().why_out_of_reach()))?;
         Ok(member)
@@ -181,7 +184,8 @@ impl Member {
         let _waiting = Waiting(self.shared.clone());
         self.set_busy(None);
         let Some((handout, messages)) = self.take(most.max(1)).await? else { return Ok(Vec::new()) };
-        self.in_hand = Some(handout);
+        (self.in_hand, self.in_hand_to) =
+            (Some(handout), messages.last().map_or(handout.first, |last| last.offset + 1));
         Ok(messages)
     }
 
@@ -195,6 +199,7 @@ impl Member {
         };
         if let Some(handout) = self.in_hand.filter(is_its) {
             self.shared.update(|standing| standing.put_back(handout, message.offset));
+            self.in_hand_to = self.in_hand_to.min(message.offset);
         }
     }
 
@@ -220,6 +225,37 @@ impl Member {
     pub fn partitions(&self) -> Vec<(Arc<str>, u32)> {
         let standing = self.shared.standing.lock();
         standing.to_read().map(|((topic, partition), ..)| (self.shared.topics[topic].clone(), partition)).collect()
+    }
+
+    /// Does `actions` and commits the last messages, in one transaction. So each message has that effect exactly once.
+    ///
+    /// After an error the messages come again, here or at another member, unless they were committed after all.
+    pub async fn transact(&mut self, actions: Actions) -> Result<Vec<Delivered>> {
+        /// Unless the outcome becomes known, only the group can tell where to go on.
+        struct InDoubt<'a>(Option<&'a Shared>);
+
+        impl Drop for InDoubt<'_> {
+            fn drop(&mut self) {
+                self.0.into_iter().for_each(|shared| shared.update(Standing::start_over));
+            }
+        }
+
+        let misused =
+            || Error::invalid("there are no messages to commit: they are finished, or at-most-once has committed them");
+        let handout = self.in_hand.take_if(|_| !self.shared.options.at_most_once).ok_or_else(misused)?;
+        let Some(member) = self.shared.standing.lock().holder_of(handout) else { return Err(Error::member_lost()) };
+        let ((topic, partition), mut in_doubt) = (handout.place, InDoubt(Some(&self.shared)));
+        let next =
+            v1::PartitionOffset { topic: self.shared.topics[topic].to_string(), partition, offset: self.in_hand_to.0 };
+        let outcome = self.client.transact(actions.add_offset((&self.shared.group, member), next)).await;
+        match &outcome {
+            Err(error) if error.code == ErrorCode::OutcomeUnknown => return outcome,
+            Err(_) => self.shared.update(|standing| standing.put_back(handout, handout.first)),
+            Ok(_) => {}
+        }
+        in_doubt.0 = None;
+        self.shared.finish(handout);
+        outcome
     }
 
     fn finish(&mut self) -> bool {

@@ -66,6 +66,8 @@ pub(super) struct Standing {
     busy_since: Option<Instant>,
     /// It has left because the application took too long, and stays away until that is back.
     is_stalled: bool,
+    /// It does not know whether a transaction has committed its offset. It holds nothing until it has joined anew.
+    is_in_doubt: bool,
     is_leaving: bool,
     last_failure: Option<Error>,
     ending: Option<Result<()>>,
@@ -85,6 +87,7 @@ impl Standing {
             is_hurried: false,
             busy_since: None,
             is_stalled: false,
+            is_in_doubt: false,
             is_leaving: false,
             last_failure: None,
             ending: None,
@@ -99,7 +102,7 @@ impl Standing {
 
     /// A broker that lags may send an assignment that is older than one seen before.
     pub(super) fn handle_assignment(&mut self, member_id: u64, number: u64, listed: &BTreeMap<Place, Offset>) {
-        if number <= self.assignment {
+        if number <= self.assignment || self.is_in_doubt {
             return;
         }
         for (_, holding) in self.holdings.iter_mut().filter(|(place, _)| !listed.contains_key(place)) {
@@ -141,7 +144,7 @@ impl Standing {
 
     pub(super) fn handle_lost(&mut self) {
         self.holdings.clear();
-        (self.member_id, self.assignment) = (0, 0);
+        (self.member_id, self.assignment, self.is_in_doubt) = (0, 0, false);
         (self.losses, self.readers_version) = (self.losses + 1, self.readers_version + 1);
     }
 
@@ -253,6 +256,21 @@ impl Standing {
         holding.unfinished.split_off(&offset);
         (holding.handed, holding.reader) = (offset, (serial, offset));
         (self.last_serial, self.readers_version) = (serial, self.readers_version + 1);
+    }
+
+    /// The member's id, if it still holds the handout's partition.
+    pub(super) fn holder_of(&mut self, handout: Handout) -> Option<u64> {
+        let member_id = self.member_id;
+        self.holding_of(handout).map(|_| member_id)
+    }
+
+    pub(super) fn start_over(&mut self) {
+        self.holdings.clear();
+        (self.is_in_doubt, self.readers_version) = (self.member_id != 0, self.readers_version + 1);
+    }
+
+    pub(super) fn is_in_doubt(&self) -> bool {
+        self.is_in_doubt
     }
 
     pub(super) fn tenure(&mut self, handout: Handout) -> Tenure {

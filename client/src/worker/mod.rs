@@ -23,7 +23,7 @@ use tokio::time::timeout_at;
 use self::holdings::{Holdings, Phase};
 pub use self::options::WorkerOptions;
 use crate::brokers::after;
-use crate::{Queue, handler};
+use crate::{Actions, Client, Queue, handler};
 
 /// One delivery of a message to a worker.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -36,7 +36,7 @@ pub struct Job {
     pub message: Message,
     /// How often it has been delivered, from 1.
     pub attempt: u32,
-    receipt: Receipt,
+    pub(crate) receipt: Receipt,
 }
 
 impl From<Job> for StoredMessage {
@@ -144,6 +144,7 @@ impl Shared {
 /// # }
 /// ```
 pub struct Worker {
+    client: Client,
     shared: Arc<Shared>,
 }
 
@@ -151,7 +152,10 @@ impl Worker {
     pub(crate) async fn start(queue: &Queue, options: WorkerOptions) -> Result<Self> {
         options.check()?;
         let (holdings, to_send, changed) = Default::default();
-        let worker = Self { shared: Arc::new(Shared { names: queue.names(), options, holdings, to_send, changed }) };
+        let worker = Self {
+            client: queue.client.clone(),
+            shared: Arc::new(Shared { names: queue.names(), options, holdings, to_send, changed }),
+        };
         let (shared, known) = (worker.shared.clone(), queue.client.brokers.clone());
         queue.client.brokers.spawn_aside(|brokers| link::run(shared, brokers, known))?;
         worker.shared.when(|holdings| (holdings.phase > Phase::Opening).then_some(())).await?;
@@ -231,6 +235,43 @@ impl Worker {
             self.settle_receipt(receipt, outcome);
         }
         self.close().await.map(drop)
+    }
+
+    /// Like [`Worker::run`], for a handler that returns what is to be published. That and the job's ack are one
+    /// transaction, so each job has its effect exactly once, however often it is worked on. An error settles the job with
+    /// that [`Outcome`], and a transaction that fails is a nack.
+    ///
+    /// ```no_run
+    /// # use tidelog_client::{Actions, Job, Message, Outcome, Worker};
+    /// # async fn example(worker: Worker, told_to_stop: impl Future<Output = ()>) -> tidelog_client::Result<()> {
+    /// let bill = async |job: Job| {
+    ///     let order = job.message.body.ok_or_else(|| Outcome::reject("the order is empty"))?;
+    ///     Ok(Actions::default().publish("invoices", [Message::new(order)]))
+    /// };
+    /// worker.run_in_transactions(8.try_into().unwrap(), bill, told_to_stop).await
+    /// # }
+    /// ```
+    pub async fn run_in_transactions<Work>(
+        self,
+        concurrency: NonZeroUsize,
+        handler: impl Fn(Job) -> Work + Send + Sync + 'static,
+        shutdown: impl Future<Output = ()>,
+    ) -> Result<()>
+    where
+        Work: Future<Output = Result<Actions, Outcome>> + Send + 'static,
+    {
+        let (client, names) = (self.client.clone(), self.shared.names.clone());
+        let transacting = move |job: Job| {
+            let (client, names, receipt, work) = (client.clone(), names.clone(), job.receipt.to_string(), handler(job));
+            async move {
+                match work.await {
+                    // Either outcome frees the job's place in the stream, and neither touches a job that a transaction has acked.
+                    Ok(actions) => client.transact(actions.add_receipt(names, receipt)).await.map(drop).into(),
+                    Err(outcome) => outcome,
+                }
+            }
+        };
+        self.run(concurrency, transacting, shutdown).await
     }
 
     async fn in_time<T>(&self, attempt: impl FnMut(&mut Holdings) -> Option<T>) -> Result<T> {

@@ -122,7 +122,12 @@ impl Note {
     /// The limit of its text, which is Kafka's.
     pub const MOST_BYTES: usize = 4096;
 
-    fn size_bytes(&self) -> usize {
+    /// Whether it has anything beside its offset.
+    pub(crate) fn says_more(&self) -> bool {
+        !self.text.is_empty() || self.leader_epoch.is_some()
+    }
+
+    pub(super) fn size_bytes(&self) -> usize {
         size_of::<Self>() + if self.text.is_empty() { 0 } else { RECORD_BYTES + self.text.len() }
     }
 }
@@ -191,7 +196,7 @@ fn set<K: Ord + Clone, V: Clone>(map: &mut OrdMap<K, V>, key: K, value: Option<V
     }
 }
 
-fn difference<'a, K: Ord + Copy, V: Clone + PartialEq>(
+pub(super) fn difference<'a, K: Ord + Copy, V: Clone + PartialEq>(
     earlier: &'a OrdMap<K, V>,
     later: &'a OrdMap<K, V>,
 ) -> impl Iterator<Item = (K, Option<V>)> + 'a {

@@ -19,6 +19,7 @@ mod subscriptions;
 mod tests;
 mod tiering;
 mod tiers;
+mod transactions;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -27,7 +28,8 @@ use imbl::ordmap::DiffItem;
 use imbl::{OrdMap, OrdSet};
 use tidelog_proto::access::{Digest, Token};
 use tidelog_proto::{
-    ClaimId, GroupId, LogKind, NodeId, Offset, PartitionId, Release, SegmentId, SubscriptionId, TopicId, TopicSettings,
+    ClaimId, GroupId, LogKind, NodeId, Offset, PartitionId, ProducerId, Release, SegmentId, SubscriptionId, TopicId,
+    TopicSettings,
 };
 
 pub use self::deferrals::Deferral;
@@ -42,6 +44,8 @@ use self::shares::Shares;
 pub use self::subscriptions::{Floor, Sleeper, Sleepers, Subscription, SubscriptionKey};
 pub use self::tiering::{Claim, Manifest, Object, Store, Turn, Upkeep, Work};
 use self::tiers::Tiers;
+use self::transactions::TransactionRecords;
+pub use self::transactions::{COORDINATORS, Pending, PendingOffsets};
 
 /// One record that is written or removed.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -75,6 +79,7 @@ pub enum Change {
     FloorRemoved((PartitionId, SubscriptionId)),
     Token(Digest, Arc<Token>),
     TokenRemoved(Digest),
+    Pending(ProducerId, Option<Arc<Pending>>),
 }
 
 /// Topics, nodes, owners, segments, claims, groups, subscriptions and tokens at one moment.
@@ -106,6 +111,7 @@ pub struct Catalog {
     queues: usize,
     floors: OrdMap<(PartitionId, SubscriptionId), Floor>,
     tokens: OrdMap<Digest, Arc<Token>>,
+    transactions: TransactionRecords,
 }
 
 impl Catalog {
@@ -159,7 +165,7 @@ impl Catalog {
         self.topic(*self.topic_names.get(name)?)
     }
 
-    /// All topics, in order of name.
+    /// All topics but that of the coordinators, in order of name.
     pub fn topics(&self) -> impl Iterator<Item = &Arc<Topic>> {
         self.topic_names.values().filter_map(|id| self.topic(*id))
     }
@@ -250,6 +256,11 @@ impl Catalog {
         self.end_of_run(partition, Segment::is_tiered)
     }
 
+    /// The offset up to which all that a partition keeps is in objects, wherever those are.
+    pub fn objects_end(&self, partition: &Partition) -> Offset {
+        self.end_of_run(partition, |segment| segment.object.is_some())
+    }
+
     /// Where the partition's oldest segments end for which `belongs` holds, which it does for no open one.
     fn end_of_run(&self, partition: &Partition, belongs: fn(&Segment) -> bool) -> Offset {
         let end = match self.log(partition.id, LogKind::Messages).find(|segment| !belongs(segment)) {
@@ -263,9 +274,7 @@ impl Catalog {
     /// replaces objects before it reports how far it has got.
     pub fn compactable_end(&self, partition: &Partition) -> Offset {
         match self.settings_of(partition.id) {
-            Some(settings) if settings.compact => {
-                self.end_of_run(partition, |it| it.object.is_some()).max(partition.upkeep.compacted_to)
-            }
+            Some(settings) if settings.compact => self.objects_end(partition).max(partition.upkeep.compacted_to),
             _ => partition.upkeep.compacted_to,
         }
     }
@@ -378,7 +387,10 @@ impl Catalog {
             Change::Progress(bookie, position) => drop(self.progress.insert(bookie, position)),
             Change::Topic(topic) => {
                 self.recount_queues(topic.id, topic.partitions.len());
-                self.topic_names.insert(topic.name.clone(), topic.id);
+                match topic.name == COORDINATORS {
+                    true => self.transactions.coordinators = Some(topic.id),
+                    false => drop(self.topic_names.insert(topic.name.clone(), topic.id)),
+                }
                 self.topics.insert(topic.id, topic);
             }
             Change::TopicRemoved(id) => {
@@ -434,6 +446,7 @@ impl Catalog {
             Change::FloorRemoved(key) => drop(self.floors.remove(&key)),
             Change::Token(digest, token) => drop(self.tokens.insert(digest, token)),
             Change::TokenRemoved(digest) => drop(self.tokens.remove(&digest)),
+            Change::Pending(producer, pending) => self.transactions.set_pending(producer, pending),
         }
     }
 
@@ -477,6 +490,7 @@ impl Catalog {
             ))
             .chain(keyed_difference(&earlier.floors, &self.floors, Change::Floor, Change::FloorRemoved))
             .chain(keyed_difference(&earlier.tokens, &self.tokens, Change::Token, Change::TokenRemoved))
+            .chain(self.transactions.changes_since(&earlier.transactions))
     }
 }
 

@@ -216,6 +216,8 @@ pub struct Seal {
     pub appended_at: Timestamp,
     /// The size of its entries.
     pub size_bytes: u64,
+    /// Whether its partition has had a transaction by then.
+    pub has_transactions: bool,
 }
 
 /// The smallest number of `members` that any two such groups share one of.

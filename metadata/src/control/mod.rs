@@ -31,6 +31,7 @@ use self::storage::{StorageManager, claims, manifests};
 use crate::wire::Verdict;
 use crate::{
     Catalog, Change, Command, GroupCommand, KafkaCommand, Node, Outcome, Partition, Refusal, SubscriptionCommand,
+    TransactionCommand,
 };
 
 /// Whether a lost bookie is still needed takes a pass over all segments on bookies, so it is asked no more often than this.
@@ -78,6 +79,7 @@ impl Controller {
         if periodic && now >= self.swept.0 + SWEEP_INTERVAL && draft.version != self.swept.1 {
             self.swept = (now, draft.version);
             nodes::remove_unneeded_bookies(draft);
+            groups::forget_ended(draft, time);
         }
         verdicts
     }
@@ -134,6 +136,7 @@ impl Controller {
             }
             Command::Group(command) => self.groups.carry_out(draft, command)?,
             Command::Kafka(command) => self.groups.carry_out_for_kafka(draft, command)?,
+            Command::Transaction(command) => self.groups.carry_out_for_transaction(draft, command, time)?,
             Command::Subscription(command) => return subscriptions::carry_out(draft, command),
             Command::CreateToken { digest, token } => tokens::create(draft, digest, token)?,
             Command::RevokeToken { digest } => tokens::revoke(draft, digest),
@@ -158,7 +161,10 @@ pub(crate) fn weight(command: &Command) -> usize {
         Command::Group(GroupCommand::Join { terms, .. }) => 10 * terms.topics.len().max(1),
         Command::Group(GroupCommand::Delete { .. }) => 1_000,
         Command::Kafka(KafkaCommand::Record { roster, .. }) => 1 + roster.size_bytes() / 100,
-        Command::Kafka(KafkaCommand::Commit { notes, .. }) => notes.values().map(|it| 1 + it.text.len() / 100).sum(),
+        Command::Kafka(KafkaCommand::Commit { notes, .. })
+        | Command::Transaction(TransactionCommand::Pend { notes, .. }) => {
+            notes.values().map(|it| 1 + it.text.len() / 100).sum()
+        }
         Command::Kafka(KafkaCommand::Enrol { terms, .. }) => 1 + terms.topics.len(),
         Command::Kafka(KafkaCommand::Convert { terms, .. }) => terms.values().map(|it| 1 + it.topics.len()).sum(),
         Command::Kafka(KafkaCommand::DeleteOffsets { partitions, .. }) => partitions.len(),

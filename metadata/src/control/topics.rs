@@ -7,7 +7,7 @@ use tidelog_proto::{Error, ErrorCode, LogKind, PartitionId, SettingsChange, Topi
 use super::assignment;
 use super::{conflict, groups, growth, subscriptions, topic_deleted};
 use crate::wire::Verdict;
-use crate::{Catalog, Change, Counters, KafkaEdit, Outcome, Partition, Refusal, Topic};
+use crate::{COORDINATORS, Catalog, Change, Counters, KafkaEdit, Outcome, Partition, Refusal, Topic};
 
 /// A take-over is one proposal, and every node holds the whole catalog. This bounds both.
 const CLUSTER_PARTITIONS: usize = 1_000_000;
@@ -21,7 +21,11 @@ pub(super) fn create(
     (settings, kafka): (TopicSettings, KafkaEdit),
     token: u64,
 ) -> Verdict {
-    check_name("topic", &name)?;
+    match name == COORDINATORS {
+        true if draft.coordinators().is_some() => return Ok(Outcome::Existed),
+        true => {}
+        false => check_name("topic", &name)?,
+    }
     match draft.topic_named(&name) {
         Some(topic) if topic.creation_token == token => return Ok(Outcome::Done),
         Some(topic) if topic.settings.in_effect() == settings.in_effect() => return Ok(Outcome::Existed),

@@ -51,6 +51,7 @@ by_variants! {
         [Change::Floor((partition, subscription), Floor { generation, offset })]
         [Kind::Floor(pb::Floor { partition, subscription, generation, offset })];
     digest, token: [Change::Token(digest, token)] [Kind::Token(pb::Token { digest, token })];
+    producer, pending: [Change::Pending(producer, pending)] [Kind::Pending(pb::PendingChange { producer, pending })];
 }
 
 by_fields! {
@@ -59,7 +60,7 @@ by_fields! {
     Topic = Topic { id, name, settings, partitions, creation_token, growths, growing_from, former_partitions, kafka_settings }
     Growth = Growth { ends }
     Segment = Segment { id, epoch, ensemble, seal, sealed_at, object }
-    Seal = Seal { end, first_offset, next_offset, latest_timestamp, appended_at, size_bytes }
+    Seal = Seal { end, first_offset, next_offset, latest_timestamp, appended_at, size_bytes, has_transactions }
     Object = Object { claim, size_bytes, index_at, level, oldest_tombstone, manifest, carrier }
     Manifest = Manifest { first_segment, objects, page_depth }
     Turn = Turn { number, token }

@@ -36,7 +36,7 @@ by_variants! {
         RecordTurn { turn, cleared_claim } = RecordTurn(RecordTurn);
         CreateToken { digest, token } = CreateToken(Token);
     }
-    values { Group, Kafka, Subscription }
+    values { Group, Kafka, Subscription, Transaction }
     segment: [Command::SealSoon { segment }] [Kind::SealSoon(segment)];
     digest: [Command::RevokeToken { digest }] [Kind::RevokeToken(digest)];
     format: [Command::RaiseFormat { format }] [Kind::RaiseFormat(format)];

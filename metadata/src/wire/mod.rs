@@ -8,6 +8,7 @@ mod mapping;
 pub(crate) mod raft;
 mod status;
 mod tiering;
+mod transactions;
 
 pub(crate) use tidelog_proto::wire::metadata::v1 as pb;
 use tidelog_proto::{Error, Result};

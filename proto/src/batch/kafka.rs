@@ -2,16 +2,14 @@
 
 use bytes::{BufMut, Bytes, BytesMut};
 
-use super::{ATTRIBUTES_AT, Batch, BatchBuilder, Compression, LEADER_EPOCH_AT, LENGTH_AT, ProducerStamp, VERSION_AT};
+use super::{
+    ATTRIBUTES_AT, Batch, BatchBuilder, CONTROL, Compression, LEADER_EPOCH_AT, LENGTH_AT, ProducerStamp, TRANSACTIONAL,
+    VERSION_AT,
+};
 use crate::{Fetched, Message, Offset, ProducerId, Sequence, StoredBatch, Timestamp};
 
-const TRANSACTIONAL_AND_CONTROL: u16 = 0b11_0000;
-
-/// A control record's key: version 0, type "commit".
-const COMMIT_KEY: &[u8] = &[0, 0, 0, 1];
-
-/// Its body: version 0, coordinator epoch 0.
-const COMMIT_BODY: &[u8] = &[0; 6];
+/// A control record's body: version 0, coordinator epoch 0.
+const MARKER_BODY: &[u8] = &[0; 6];
 
 impl StoredBatch {
     /// What a Kafka consumer is sent, in two parts: a start with the batch's offset and this leader epoch, neither of
@@ -33,17 +31,22 @@ impl Fetched {
     /// not do, since librdkafka takes that for a sign of a message that is too large.
     pub fn mark_gap(&mut self, asked: Offset) {
         if self.batches.is_empty() && self.offset > asked {
-            self.batches.push(StoredBatch { first_offset: Offset(self.offset.0 - 1), batch: marker() });
+            let batch = Batch::marker((ProducerId(0), 0), true, Timestamp(0));
+            self.batches.push(StoredBatch { first_offset: Offset(self.offset.0 - 1), batch });
         }
     }
 }
 
-fn marker() -> Batch {
-    let mut builder = BatchBuilder::default();
-    builder.push(&Message::new(COMMIT_BODY).with_key(COMMIT_KEY), Timestamp(0));
-    let mut bytes = BytesMut::from(builder.finish(Compression::None, None).0);
-    (&mut bytes[ATTRIBUTES_AT..]).put_u16(TRANSACTIONAL_AND_CONTROL);
-    super::builder::stamp(bytes, Some(ProducerStamp { id: ProducerId(0), epoch: 0, sequence: Sequence(u32::MAX) }))
+impl Batch {
+    /// The control batch that ends a transaction of this producer and epoch.
+    pub fn marker((id, epoch): (ProducerId, u16), is_commit: bool, now: Timestamp) -> Self {
+        // The key is a version and a type.
+        let (key, mut builder) = (vec![0, 0, 0, is_commit.into()], BatchBuilder::default());
+        builder.push(&Message::new(MARKER_BODY).with_key(key), now);
+        let mut bytes = BytesMut::from(builder.finish(Compression::None, None).0);
+        (&mut bytes[ATTRIBUTES_AT..]).put_u16(TRANSACTIONAL | CONTROL);
+        super::builder::stamp(bytes, Some(ProducerStamp { id, epoch, sequence: Sequence(u32::MAX) }))
+    }
 }
 
 #[cfg(test)]
@@ -53,7 +56,7 @@ mod tests {
     use super::*;
 
     fn sent(offset: u64, batches: Vec<StoredBatch>, asked: u64) -> BytesMut {
-        let mut fetched = Fetched { offset: Offset(offset), batches, end: Offset(100) };
+        let mut fetched = Fetched { offset: Offset(offset), batches, end: Offset(100), unstable: None };
         fetched.mark_gap(Offset(asked));
         let parts = fetched.batches.iter().map(|stored| stored.to_kafka(-1));
         parts.flat_map(|(start, rest)| start.into_iter().chain(rest)).collect()
@@ -75,6 +78,6 @@ mod tests {
         let records = sent(100, Vec::new(), 40);
         assert_eq!(records.clone().get_u64(), 99);
         let marker = Batch::parse(records.freeze()).unwrap();
-        assert_eq!((marker.offset_span(), marker.attributes()), (1, TRANSACTIONAL_AND_CONTROL));
+        assert_eq!((marker.offset_span(), marker.attributes()), (1, TRANSACTIONAL | CONTROL));
     }
 }

@@ -57,6 +57,11 @@ const COMPRESSION_BITS: u16 = 0b111;
 /// Every message is dated with the batch's highest timestamp, whatever its record says.
 const APPEND_TIME: u16 = 0b1000;
 
+const TRANSACTIONAL: u16 = 0b1_0000;
+
+/// It is a transaction's marker.
+const CONTROL: u16 = 0b10_0000;
+
 /// The most that a batch may hold after decompression.
 const RECORDS_BYTES: usize = limits::REQUEST_BYTES;
 
@@ -133,8 +138,8 @@ impl Batch {
         if self.0.len() > HEADER_BYTES + RECORDS_BYTES {
             return Err(records_too_large());
         }
-        if self.attributes() & !COMPRESSION_BITS != 0 {
-            return Err(Error::invalid("transactional, control and append-time batches are not supported"));
+        if self.attributes() & !(COMPRESSION_BITS | TRANSACTIONAL) != 0 {
+            return Err(Error::invalid("only a broker may write a control batch, or one with an append time"));
         }
         if count as usize > limits::REQUEST_MESSAGES {
             return Err(Error::too_large(format!("a batch may have at most {} messages", limits::REQUEST_MESSAGES)));
@@ -213,6 +218,16 @@ impl Batch {
         let mut fields = self.at(PRODUCER_AT);
         let id = ProducerId(fields.get_i64().try_into().ok()?);
         Some(ProducerStamp { id, epoch: fields.get_u16(), sequence: Sequence(fields.get_u32()) })
+    }
+
+    /// Whether a Kafka producer has sent it as part of a transaction.
+    pub fn is_transactional(&self) -> bool {
+        self.attributes() & TRANSACTIONAL != 0
+    }
+
+    /// Whether it ends a transaction.
+    pub fn is_marker(&self) -> bool {
+        self.attributes() & CONTROL != 0
     }
 
     /// The same messages under another producer stamp. Copies the batch only if it is shared.

@@ -16,6 +16,7 @@ mod subscriptions;
 mod tests;
 mod tokens;
 mod topics;
+mod transactions;
 mod values;
 mod write;
 
@@ -28,5 +29,6 @@ pub use self::requests::*;
 pub use self::subscriptions::{cleared, delivery, explanation, peeked, seek_preview, subscription, subscriptions};
 pub use self::tokens::{caller, new_token, tokens};
 pub use self::topics::{message_count, skew, topic};
+pub use self::transactions::{parse_actions, transactions};
 pub use self::write::{error, message};
 pub(crate) use self::write::{null_if_empty, seconds};

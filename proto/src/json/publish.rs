@@ -19,6 +19,8 @@ const BASE64: GeneralPurpose = GeneralPurpose::new(
 const FIELDS: [&str; 11] =
     ["key", "key_base64", "body", "body_base64", "headers", "id", "partition", "priority", "timestamp", "delay", "ttl"];
 
+const A_MESSAGE: &str = r#"a message such as {"body": "hello"}"#;
+
 /// What a publish asks for.
 #[derive(Debug)]
 pub struct PublishBody {
@@ -30,21 +32,24 @@ pub struct PublishBody {
 
 /// Reads and checks every message of a request that arrived at `now`. Keys and bodies share its memory where they can.
 pub fn parse_publish(request: &Bytes, now: Timestamp) -> Result<PublishBody> {
-    let wanted = r#"a message such as {"body": "hello"}"#;
     let document =
-        Json::document(request)?.ok_or_else(|| Error::invalid(format!("the request is empty; send {wanted}")))?;
-    let is_array = document.is_array();
-    let mut submission = Submission::default();
+        Json::document(request)?.ok_or_else(|| Error::invalid(format!("the request is empty; send {A_MESSAGE}")))?;
+    Ok(PublishBody { submission: read_messages(request, document, now)?, is_array: document.is_array() })
+}
+
+/// Reads one message, or an array of at least one.
+pub(super) fn read_messages(request: &Bytes, document: Json<'_>, now: Timestamp) -> Result<Submission> {
+    let (is_array, mut submission) = (document.is_array(), Submission::default());
     document.one_or_many(|value| {
         let index = submission.messages().len();
-        let read = if value.is_object() { read_message(request, value, now) } else { Err(value.not(wanted)) };
+        let read = if value.is_object() { read_message(request, value, now) } else { Err(value.not(A_MESSAGE)) };
         read.and_then(|(message, partition)| submission.push(message, partition))
             .map_err(|error| if is_array { error.within(format_args!("message {index}")) } else { error })
     })?;
     if submission.messages().is_empty() {
         return Err(Error::invalid("the array is empty; send at least one message"));
     }
-    Ok(PublishBody { submission, is_array })
+    Ok(submission)
 }
 
 fn read_message(request: &Bytes, object: Json<'_>, now: Timestamp) -> Result<(Message, Option<u32>)> {

@@ -108,6 +108,8 @@ requests! {
         grants: Vec<Grant>,
         /// If there are any, it may use only the groups and subscriptions with these names or prefixes.
         consumers: Option<Vec<String>>,
+        /// The transactional ids that it may use: names or prefixes.
+        transactional_ids: Option<Vec<String>>,
         /// A second, at each broker.
         max_requests: Option<u64>,
         max_bytes: Option<Size>,
@@ -291,7 +293,8 @@ pub fn parse_replacement(body: &[u8]) -> Result<(u64, String)> {
 /// `{"name": "shop", "grants": [{"right": "produce", "topics": "orders"}]}`, with any limits.
 pub fn parse_token(body: &[u8]) -> Result<v1::CreateTokenRequest> {
     let hint = r#"a token has a `name` and `grants`, and a grant has both fields of {"right": "consume", "topics": "orders.*"}"#;
-    let TokenRequest { name, grants, consumers, max_requests, max_bytes } = parse_needing(body, hint)?;
+    let TokenRequest { name, grants, consumers, transactional_ids, max_requests, max_bytes } =
+        parse_needing(body, hint)?;
     let grant = |Grant { right, topics }| {
         let right: v1::Right = right.parse().map_err(|error: Error| error.within("`grants`: `right`"))?;
         Ok(v1::Grant { right: right.into(), topics })
@@ -299,6 +302,7 @@ pub fn parse_token(body: &[u8]) -> Result<v1::CreateTokenRequest> {
     let settings = v1::TokenSettings {
         grants: grants.into_iter().map(grant).collect::<Result<_>>()?,
         consumers: consumers.unwrap_or_default(),
+        transactional_ids: transactional_ids.unwrap_or_default(),
         max_requests: max_requests.unwrap_or_default(),
         max_bytes: max_bytes.map_or(0, |size| size.0),
     };

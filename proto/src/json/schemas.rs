@@ -14,7 +14,7 @@ use utoipa::{OpenApi, ToSchema};
 
 use super::requests::*;
 use super::values::Duration;
-use super::{cluster, groups, subscriptions, tokens, topics, write};
+use super::{cluster, groups, subscriptions, tokens, topics, transactions, write};
 use crate::wire::v1;
 
 /// Every schema, by the name that routes know it by.
@@ -64,6 +64,9 @@ pub fn all() -> Components {
         tokens::NewToken,
         tokens::Tokens,
         tokens::Caller,
+        Actions,
+        Transacted,
+        transactions::Transactions,
     )))]
     struct All;
 
@@ -119,6 +122,38 @@ enum Publish {
 enum Published {
     One(Place),
     Many(Vec<Place>),
+}
+
+/// What a transaction does: all of it, or none.
+#[derive(ToSchema)]
+#[serde(deny_unknown_fields)]
+struct Actions {
+    publish: Option<Vec<Publication>>,
+    ack: Option<Vec<Acknowledgement>>,
+    commit: Option<Vec<OffsetCommit>>,
+}
+
+#[derive(ToSchema)]
+#[serde(deny_unknown_fields)]
+struct Publication {
+    topic: String,
+    messages: Vec<NewMessage>,
+}
+
+#[derive(ToSchema)]
+#[serde(deny_unknown_fields)]
+struct Acknowledgement {
+    topic: String,
+    subscription: String,
+    receipts: Vec<String>,
+}
+
+/// No member of the group may hold these partitions.
+#[derive(ToSchema)]
+#[serde(deny_unknown_fields)]
+struct OffsetCommit {
+    group: String,
+    offsets: Vec<v1::PartitionOffset>,
 }
 
 macro_rules! answers {
@@ -179,6 +214,8 @@ answers! {
     Redriven { redriven: u64, bound: Option<String>, }
     Purged { purged: u64, bound: Option<String>, }
     NodeId { id: String, }
+    /// For each publication, where its messages are.
+    Transacted { published: Vec<Vec<Place>>, }
 }
 
 #[cfg(test)]

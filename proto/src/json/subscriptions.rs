@@ -114,6 +114,7 @@ pub fn explanation(explanation: &v1::Explanation) -> impl Serialize + '_ {
         until: explanation.until.map(|until| Timestamp::from(until).to_string()),
         worker: unless_empty(&explanation.worker),
         behind: explanation.behind,
+        transaction: unless_empty(&explanation.transaction),
     }
 }
 
@@ -173,4 +174,7 @@ pub(super) struct ExplanationJson<'a> {
     worker: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     behind: Option<u64>,
+    /// The open one that it waits for, or that has acked it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    transaction: Option<&'a str>,
 }

@@ -31,6 +31,7 @@ fn token(v1::Token { name, settings, created_at }: &v1::Token) -> Token<'_> {
             .map(|grant| Grant { right: grant.right().name().to_owned(), topics: grant.topics.clone() })
             .collect(),
         consumers: settings.map_or(&[], |settings| &settings.consumers),
+        transactional_ids: settings.map_or(&[], |settings| &settings.transactional_ids),
         max_requests: settings.map_or(0, |settings| settings.max_requests),
         max_bytes: settings.map_or(0, |settings| settings.max_bytes),
         created_at,
@@ -42,6 +43,7 @@ struct Token<'a> {
     name: &'a str,
     grants: Vec<Grant>,
     consumers: &'a [String],
+    transactional_ids: &'a [String],
     max_requests: u64,
     max_bytes: u64,
     created_at: Option<String>,

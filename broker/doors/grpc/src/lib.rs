@@ -10,6 +10,7 @@ mod pipeline;
 mod subscriptions;
 mod tokens;
 mod topics;
+mod transactions;
 
 use std::sync::Arc;
 
@@ -23,12 +24,14 @@ use tidelog_broker_engine::access::Caller;
 use tidelog_broker_engine::services::Services;
 use tidelog_node::server::Server;
 use tidelog_proto::wire::DESCRIPTORS;
+use tidelog_proto::wire::coordinator::v1::coordinators_server::CoordinatorsServer;
 use tidelog_proto::wire::owner::v1::owners_server::OwnersServer;
 use tidelog_proto::wire::v1::cluster_server::ClusterServer;
 use tidelog_proto::wire::v1::groups_server::GroupsServer;
 use tidelog_proto::wire::v1::messages_server::MessagesServer;
 use tidelog_proto::wire::v1::tokens_server::TokensServer;
 use tidelog_proto::wire::v1::topics_server::TopicsServer;
+use tidelog_proto::wire::v1::transactions_server::TransactionsServer;
 use tidelog_proto::{Error, ErrorCode, FetchLimits, Result, duration_from_wire, limits};
 
 use self::intake::Intake;
@@ -70,6 +73,7 @@ pub fn add(server: Server, engine: &Arc<Engine>, uploads: &Uploads) -> Server {
     };
     // The intake enforces the limits, with an error that names them.
     let messages = MessagesServer::new(grpc()).max_decoding_message_size(usize::MAX);
+    let transactions = TransactionsServer::new(grpc()).max_decoding_message_size(usize::MAX);
     let owners = OwnersServer::new(grpc()).max_decoding_message_size(usize::MAX);
     server
         .public_grpc(Intake::new(TopicsServer::new(grpc()), uploads, ADMIN_REQUEST_BYTES))
@@ -79,6 +83,8 @@ pub fn add(server: Server, engine: &Arc<Engine>, uploads: &Uploads) -> Server {
         .public_grpc(Intake::new(subscriptions::service(grpc()), uploads, ADMIN_REQUEST_BYTES))
         .public_grpc(Intake::new(peers::queues_service(grpc()), uploads, QUESTIONS_BYTES))
         .public_grpc(Intake::new(messages, uploads, limits::REQUEST_BYTES))
+        .public_grpc(Intake::new(transactions, uploads, limits::REQUEST_BYTES))
+        .public_grpc(Intake::new(CoordinatorsServer::new(grpc()), uploads, ADMIN_REQUEST_BYTES))
         .public_grpc(Intake::new(owners, uploads, limits::FRAME_BYTES))
         .public_grpc(Intake::new(batches::service(grpc()), uploads, limits::FRAME_BYTES))
         .public_grpc(Intake::new(reflection().build_v1().expect("it is compiled in"), uploads, ADMIN_REQUEST_BYTES))

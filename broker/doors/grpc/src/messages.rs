@@ -106,17 +106,22 @@ async fn prepare(
     caller.precheck(rules::PUBLISH.on(&request.topic))?;
     let (acks, now) = (Acks::from_wire(request.acks)?, engine.env.clock.now().into());
     let producer = request.producer.map(|producer| producer_stamp(producer, acks)).transpose()?;
-    if request.messages.is_empty() {
+    let submission = submission(request.messages, now, inherited)?;
+    engine.services()?.publishing.prepare(caller, Publish { topic: request.topic, submission, acks, producer }).await
+}
+
+pub(super) fn submission(messages: Vec<v1::Message>, now: Timestamp, inherited: &[Header]) -> Result<Submission> {
+    if messages.is_empty() {
         return Err(Error::invalid("`messages` is empty; send at least one message"));
     }
     let mut submission = Submission::default();
-    for (index, wire) in request.messages.into_iter().enumerate() {
+    for (index, wire) in messages.into_iter().enumerate() {
         let partition = wire.partition;
         let pushed = message_from_wire(wire, now).and_then(|message| submission.push(message, partition));
         pushed.map_err(|error| error.within(format_args!("message {index}")))?;
     }
     submission.inherit(inherited);
-    engine.services()?.publishing.prepare(caller, Publish { topic: request.topic, submission, acks, producer }).await
+    Ok(submission)
 }
 
 fn producer_stamp(producer: v1::Producer, acks: Acks) -> Result<(ProducerStamp, u32)> {
@@ -145,7 +150,7 @@ fn message_from_wire(wire: v1::Message, now: Timestamp) -> Result<Message> {
     Ok(message)
 }
 
-fn publish_response(outcomes: Vec<Outcome>) -> v1::PublishResponse {
+pub(super) fn publish_response(outcomes: Vec<Outcome>) -> v1::PublishResponse {
     let results = outcomes.into_iter().map(|outcome| v1::PublishResult {
         partition: outcome.partition,
         offset: outcome.offset().map(|offset| offset.0),

@@ -1,6 +1,7 @@
-//! The `Owners` and `Queues` services, through which brokers reach each other's partitions and queues.
+//! The `Owners`, `Queues` and `Coordinators` services, through which brokers reach what the others own.
 
 use tidelog_proto::bulk::{self, Senders};
+use tidelog_proto::wire::coordinator::v1 as coordinator;
 use tidelog_proto::wire::owner::v1 as owner;
 use tidelog_proto::wire::queue::v1 as queue;
 use tidelog_proto::wire::queue::v1::queues_server::{Queues, QueuesServer};
@@ -22,6 +23,19 @@ impl owner::owners_server::Owners for Grpc {
         let (services, caller, request) = self.open(request)?;
         let published = services.peers(&caller)?.publish_private(request.publish.unwrap_or_default()).await?;
         Ok(Response::new(owner::PublishPrivateResponse { published: Some(published.into()) }))
+    }
+}
+
+#[tonic::async_trait]
+impl coordinator::coordinators_server::Coordinators for Grpc {
+    async fn ask(&self, request: Request<coordinator::AskRequest>) -> Answer<coordinator::AskResponse> {
+        let (services, caller, request) = self.open(request)?;
+        Ok(Response::new(services.peers(&caller)?.ask_coordinator(request).await?))
+    }
+
+    async fn mark(&self, request: Request<coordinator::MarkRequest>) -> Answer<coordinator::MarkResponse> {
+        let (services, caller, request) = self.open(request)?;
+        Ok(Response::new(services.peers(&caller)?.mark(request).await))
     }
 }
 

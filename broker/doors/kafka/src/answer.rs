@@ -9,7 +9,7 @@ use super::frame::{self, Ending, Frame};
 use super::groups::{self, assigned, membership};
 use super::memory::Share;
 use super::request::{Header, Request};
-use super::{Client, Door, configs, fetch, login, metadata, offsets, produce, topics};
+use super::{Client, Door, configs, fetch, login, metadata, offsets, topics, transactions};
 
 /// A connection serves one request and one answer at a time, and up to this size they are drawn from no pool.
 pub(super) const FREE_BYTES: usize = 16 << 10;
@@ -59,7 +59,16 @@ pub(super) async fn serve(
 
         Request::Metadata(request) => answer!(metadata::describe(door, request, version).await),
         Request::Produce(_) => unreachable!("a publish is admitted as it is read"),
-        Request::InitProducerId(request) => answer!(produce::init_producer(door, &request)),
+        Request::InitProducerId(request) => answer!(transactions::init_producer(door, request, version).await),
+        Request::AddPartitionsToTxn(request) => answer!(transactions::add_partitions(door, request, version).await),
+        Request::AddOffsetsToTxn(request) => answer!(transactions::add_offsets(door, request, version).await),
+        Request::TxnOffsetCommit(request) => {
+            answer!(groups::commits::commit_in_transaction(door, request, version).await)
+        }
+        Request::EndTxn(request) => answer!(transactions::end(door, request, version).await),
+        Request::ListTransactions(request) => answer!(transactions::admin::list(door, request).await),
+        Request::DescribeTransactions(request) => answer!(transactions::admin::describe(door, request).await),
+        Request::WriteTxnMarkers(request) => answer!(transactions::admin::write_markers(door, request).await),
         Request::Fetch(request) => {
             let (response, share) = fetch::fetch(door, request, version, session).await;
             Ok(Answer { frame: response.encode(header)?, share })
@@ -75,7 +84,7 @@ pub(super) async fn serve(
         Request::IncrementalAlterConfigs(request) => answer!(configs::alter(door, request).await),
         Request::DeleteRecords(request) => answer!(offsets::delete_before(door, request).await),
 
-        Request::FindCoordinator(request) => answer!(metadata::find_coordinators(door, request, version)),
+        Request::FindCoordinator(request) => answer!(metadata::find_coordinators(door, request, version).await),
         Request::ConsumerGroupHeartbeat(request) => answer!(assigned::heartbeat(door, request, version, client).await),
         Request::JoinGroup(request) => answer!(membership::join(door, request, version, client).await),
         Request::SyncGroup(request) => answer!(membership::sync(door, request).await),

@@ -81,7 +81,7 @@ async fn read_all(door: &Door, input: impl AsyncRead + Unpin, admitted: mpsc::Se
         let (Decoded { request, client_id, .. }, _share) = decode(door, header, rest).await?;
         match request {
             Request::Produce(request) => {
-                let storing = publisher.admit(door, request, frame_bytes).await;
+                let storing = publisher.admit(door, (request, header.version), frame_bytes).await;
                 place.send(Admitted { header, work: Work::Storing(tidelog_env::spawn(storing)), _share });
             }
             request => {

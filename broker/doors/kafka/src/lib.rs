@@ -21,10 +21,12 @@ mod memory;
 mod metadata;
 mod offsets;
 mod operations;
+mod pattern;
 mod produce;
 mod refusal;
 mod request;
 mod topics;
+mod transactions;
 mod view;
 
 use std::net::IpAddr;

@@ -1,4 +1,4 @@
-//! Tells clients where things are: brokers, the leaders of partitions, and the coordinators of groups.
+//! Tells clients where things are: brokers, the leaders of partitions, and the coordinators of groups and transactions.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -13,13 +13,14 @@ use kafka_protocol::messages::{
 };
 use kafka_protocol::protocol::StrBytes;
 use tidelog_broker_engine::access::{Use, rules};
+use tidelog_broker_engine::services::transactions::Transactions;
 use tidelog_metadata::{Catalog, Partition, Topic};
 use tidelog_proto::check_name;
 
 use super::brokers::{self, Broker, Placement, Placements, with_address};
 use super::refusal::{self, Refusal, Refused};
 use super::view::{Named, View, topic_id};
-use super::{Door, groups, operations, text};
+use super::{Door, groups, operations, text, transactions};
 
 /// What FindCoordinator asks about.
 const GROUP: i8 = 0;
@@ -110,7 +111,20 @@ fn describe_topic(catalog: &Catalog, placements: &Placements, topic: &Topic) -> 
         .with_partitions(partitions.collect())
 }
 
-pub(super) fn find_coordinators(door: &Door, request: FindCoordinatorRequest, version: i16) -> FindCoordinatorResponse {
+pub(super) async fn find_coordinators(
+    door: &Door,
+    request: FindCoordinatorRequest,
+    version: i16,
+) -> FindCoordinatorResponse {
+    if request.key_type == TRANSACTION {
+        // A client stays with the broker that it is told, so that should be the right one from the start.
+        drop(
+            door.services
+                .transactions
+                .set_up(&door.caller, request.coordinator_keys.first().unwrap_or(&request.key))
+                .await,
+        );
+    }
     let catalog = door.services.catalogs.current();
     let look_up = |key: StrBytes| {
         let found = coordinator(door, &catalog, request.key_type, &key);
@@ -134,11 +148,13 @@ pub(super) fn find_coordinators(door: &Door, request: FindCoordinatorRequest, ve
 
 /// A name that no group can have gets a coordinator too, which refuses it: clients expect that error from there.
 fn coordinator<'a>(door: &Door, catalog: &'a Catalog, kind: i8, name: &str) -> Refused<Broker<'a>> {
-    match kind {
-        GROUP => groups::require(door, Use::See, name)?,
-        TRANSACTION => return Err(Refusal::no_transactions()),
-        _ => return Err(Refusal::new(ResponseError::InvalidRequest, "only groups have coordinators")),
-    }
+    let partition = match kind {
+        GROUP => groups::require(door, Use::See, name).map(|()| None)?,
+        TRANSACTION => {
+            transactions::require(door, Use::See, name).map(|()| Transactions::coordinator(catalog, name))?
+        }
+        _ => return Err(Refusal::new(ResponseError::InvalidRequest, "only groups and transactions have coordinators")),
+    };
     let nobody = || Refusal::new(ResponseError::CoordinatorNotAvailable, "no broker with a Kafka port is up");
-    brokers::coordinator(catalog, name).ok_or_else(nobody)
+    partition.map_or_else(|| brokers::coordinator(catalog, name), |it| brokers::leader(catalog, it)).ok_or_else(nobody)
 }

@@ -13,11 +13,12 @@ use kafka_protocol::messages::{
 use tidelog_broker_engine::access::Use;
 use tidelog_broker_engine::services::topics::Truncation;
 use tidelog_metadata::Partition;
+use tidelog_proto::wire::batch::v1::Isolation;
 use tidelog_proto::{ErrorCode, Offset, Timestamp, limits};
 
 use super::Door;
 use super::refusal::{self, Refusal, Refused};
-use super::view::{NO_EPOCH, View};
+use super::view::{NO_EPOCH, View, isolation};
 
 /// In the place of a time, or of an offset.
 const LATEST: i64 = -1;
@@ -39,7 +40,7 @@ pub(super) async fn list(door: &Door, request: ListOffsetsRequest, version: i16)
         let (view, name) = (&view, topic.name.as_str());
         let partitions = stream::iter(topic.partitions).map(|asked| async move {
             let answer = ListOffsetsPartitionResponse::default().with_partition_index(asked.partition_index);
-            match look_up(door, view, name, &asked, version).await {
+            match look_up(door, view, name, (&asked, isolation(request.isolation_level)), version).await {
                 Ok((Some((offset, time)), epoch)) => answer
                     .with_offset(offset.0 as i64)
                     .with_timestamp(time.map_or(NONE, |time| time.0))
@@ -62,7 +63,7 @@ async fn look_up(
     door: &Door,
     view: &View<'_>,
     topic: &str,
-    asked: &ListOffsetsPartition,
+    (asked, isolation): (&ListOffsetsPartition, Isolation),
     version: i16,
 ) -> Refused<(Found, i32)> {
     let since_version = match asked.timestamp {
@@ -76,7 +77,7 @@ async fn look_up(
     if version < since_version {
         return Err(Refusal::new(ResponseError::UnsupportedVersion, "this version knows no such position"));
     }
-    let (target, epoch) = view.target(topic, asked.partition_index, asked.current_leader_epoch)?;
+    let (target, epoch) = view.target(topic, asked.partition_index, asked.current_leader_epoch, isolation)?;
     let (offsets, partition) =
         (door.services.reading.offsets(&door.caller, target).await?, view.partition(topic, asked.partition_index)?);
     let tiered_end = || Some(view.catalog.tiered_end(partition)).filter(|end| *end > partition.start);
@@ -111,7 +112,8 @@ pub(super) async fn ends_of_epochs(door: &Door, request: OffsetForLeaderEpochReq
         let (view, name) = (&view, topic.topic.as_str());
         let partitions = stream::iter(topic.partitions).map(|asked| async move {
             let found = async {
-                let (target, epoch) = view.target(name, asked.partition, asked.current_leader_epoch)?;
+                let (target, epoch) =
+                    view.target(name, asked.partition, asked.current_leader_epoch, Isolation::Everything)?;
                 let end = door.services.reading.offsets(&door.caller, target).await?.end().await?;
                 Ok((0..=epoch).contains(&asked.leader_epoch).then_some(end))
             };

@@ -8,9 +8,9 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::produce_response::{
     LeaderIdAndEpoch, NodeEndpoint, PartitionProduceResponse, TopicProduceResponse,
 };
-use kafka_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse, ProduceRequest, ProduceResponse};
+use kafka_protocol::messages::{ProduceRequest, ProduceResponse};
 use tidelog_broker_engine::Turns;
-use tidelog_broker_engine::access::{Need, Use};
+use tidelog_broker_engine::access::Use;
 use tidelog_broker_engine::services::publishing::Destination;
 use tidelog_proto::batch::{Batch, ProducerStamp};
 use tidelog_proto::{Acks, Error, ErrorCode, PartitionId, Published, TopicSettings, limits};
@@ -20,7 +20,10 @@ use super::culprits::Suspect;
 use super::frame::Ending;
 use super::refusal::{self, Refusal, Refused};
 use super::view::{NO_EPOCH, Named, View};
-use super::{Door, text};
+use super::{Door, text, transactions};
+
+/// From this version on, a batch adds its partition to its transaction.
+const FIRST_THAT_ADDS: i16 = 12;
 
 /// What one connection has published.
 #[derive(Default)]
@@ -35,6 +38,13 @@ struct Run {
     first: ProducerStamp,
     /// The stamp of the batch that would follow.
     next: ProducerStamp,
+}
+
+/// What a request says for all its batches.
+struct Terms<'a> {
+    acks: Refused<Acks>,
+    transactional_id: Option<&'a str>,
+    version: i16,
 }
 
 /// A batch that is to be published.
@@ -53,7 +63,7 @@ impl Publisher {
     pub(super) async fn admit(
         &mut self,
         door: &Door,
-        request: ProduceRequest,
+        (request, version): (ProduceRequest, i16),
         frame_bytes: usize,
     ) -> impl Future<Output = Result<Option<ProduceResponse>, Ending>> + use<> {
         let topics = request.topic_data.iter();
@@ -61,12 +71,17 @@ impl Publisher {
             .flat_map(|topic| topic.partition_data.iter().map(|data| (Named::of(&topic.name, topic.topic_id), data)))
             .collect();
         let view = door.view_of(Use::Publish, asked.iter().map(|(topic, data)| (*topic, data.index)).collect()).await;
-        let (acks, mut offers, mut endpoints) = (acks(&request), Vec::new(), BTreeMap::new());
+        let terms = Terms {
+            acks: acks(&request),
+            transactional_id: request.transactional_id.as_ref().map(|it| it.as_str()),
+            version,
+        };
+        let (mut offers, mut endpoints) = (Vec::new(), BTreeMap::new());
         for (topic, data) in asked {
             let start = view.partition(topic, data.index).map_or(-1, |partition| partition.start.0 as i64);
             let mut answer = PartitionProduceResponse::default().with_index(data.index).with_log_start_offset(start);
             let offer =
-                self.offer(door, &view, (topic, data.index), data.records.clone().unwrap_or_default(), &acks).await;
+                self.offer(door, &view, (topic, data.index), data.records.clone().unwrap_or_default(), &terms).await;
             if refusal::is(&offer, ResponseError::NotLeaderOrFollower)
                 && let Some((leader, epoch)) = view.better_leader(topic, data.index, NO_EPOCH)
             {
@@ -87,9 +102,10 @@ impl Publisher {
                 // A batch keeps its whole frame alive, also in the tail cache.
                 let batch = if batch.size_bytes() < frame_bytes - frame_bytes / 8 { batch.detached() } else { batch };
                 suspect = Suspect::of(door, &batch, settings);
+                let is_transactional = batch.is_transactional();
                 let storing =
                     door.services.publishing.store(destination, batch, acks, reservation, Some(&mut self.turns));
-                Ok(async move { storing.await.map_err(|error| explain(error, follows)) })
+                Ok(async move { storing.await.map_err(|error| explain(error, follows, is_transactional)) })
             });
             async move {
                 let stored = async { publishing?.await }.await;
@@ -133,9 +149,9 @@ impl Publisher {
         view: &View<'_>,
         (topic, number): (Named<'_>, i32),
         records: Bytes,
-        acks: &Refused<Acks>,
+        terms: &Terms<'_>,
     ) -> Refused<Offered> {
-        let (partition, acks) = (view.partition(topic, number)?, acks.clone()?);
+        let (partition, acks) = (view.partition(topic, number)?, terms.acks.clone()?);
         let batch = Batch::parse(records).map_err(|error| Refusal::new(ResponseError::CorruptMessage, error))?;
         let batch = if batch.is_undated() { batch.dated(door.engine.env.clock.now().into()) } else { batch };
         let (follows, is_repeated) =
@@ -146,7 +162,22 @@ impl Publisher {
         }
         let (publishing, topic) = (&door.services.publishing, view.topic(topic)?);
         check_size(&batch, topic.settings.max_message_bytes)?;
-        let destination = publishing.destination_ignoring_ids(&door.caller, topic, partition.number).await?;
+        let mut destination = publishing.destination_ignoring_ids(&door.caller, topic, partition.number).await?;
+        if let Some(stamp) = batch.producer().filter(|_| batch.is_transactional()) {
+            let nameless = || {
+                Refusal::new(
+                    ResponseError::TransactionalIdAuthorizationFailed,
+                    "a transactional batch needs a transactional id",
+                )
+            };
+            let transaction = transactions::named(
+                door,
+                terms.transactional_id.ok_or_else(nameless)?,
+                (stamp.id.0 as i64).into(),
+                stamp.epoch as i16,
+            )?;
+            destination = destination.in_transaction(&door.caller, transaction, terms.version < FIRST_THAT_ADDS)?;
+        }
         // Clients send again in order, so no earlier batch waits for its turn.
         Ok(Offered {
             destination: destination.of_oldest_unanswered(is_repeated),
@@ -179,7 +210,6 @@ fn check_size(batch: &Batch, most_bytes: u64) -> Refused<()> {
 
 fn acks(request: &ProduceRequest) -> Refused<Acks> {
     match request.acks {
-        _ if request.transactional_id.is_some() => Err(Refusal::no_transactions()),
         -1 => Ok(Acks::Majority),
         1 => Ok(Acks::One),
         0 => Ok(Acks::None),
@@ -189,7 +219,7 @@ fn acks(request: &ProduceRequest) -> Refused<Acks> {
     }
 }
 
-fn explain(error: Error, follows: bool) -> Refusal {
+fn explain(error: Error, follows: bool, is_transactional: bool) -> Refusal {
     match error.code {
         // The batch before it has failed or was overtaken, as happens when the owner changes, and sending both again
         // mends that. Told the truth, librdkafka would stop for good, or renumber batches that may have been stored.
@@ -202,6 +232,7 @@ fn explain(error: Error, follows: bool) -> Refusal {
             Refusal::new(ResponseError::NotLeaderOrFollower, "the producer is new here; send again")
         }
         ErrorCode::InvalidArgument => Refusal::new(ResponseError::InvalidRecord, error),
+        ErrorCode::Conflict if is_transactional => Refusal::new(ResponseError::InvalidTxnState, error),
         ErrorCode::Conflict => Refusal::new(ResponseError::InvalidProducerEpoch, error),
         _ => error.into(),
     }
@@ -213,16 +244,4 @@ fn complete(answer: PartitionProduceResponse, stored: Refused<Published>) -> Par
         .with_error_message(refusal::message(&stored))
         .with_log_append_time_ms(stored.as_ref().ok().and_then(|it| it.append_time).map_or(-1, |time| time.0))
         .with_base_offset(stored.map_or(-1, |published| published.first_offset.0 as i64))
-}
-
-/// An id is random, as a native producer's is, so it needs no record anywhere.
-pub(super) fn init_producer(door: &Door, request: &InitProducerIdRequest) -> InitProducerIdResponse {
-    let response = InitProducerIdResponse::default();
-    match request.transactional_id {
-        Some(_) => response.with_producer_epoch(-1).with_error_code(Refusal::no_transactions().error.code()),
-        None if door.caller.require(Need::Somewhere(Use::Publish)).is_err() => {
-            response.with_error_code(ResponseError::ClusterAuthorizationFailed.code())
-        }
-        None => response.with_producer_id(((door.engine.env.random.next_u64() >> 1) as i64).into()),
-    }
 }

@@ -36,12 +36,6 @@ impl Refusal {
         };
         Self { error, ..self }
     }
-
-    /// A transactional client tries again after any other error, until its time is up.
-    pub(super) fn no_transactions() -> Self {
-        let message = "Tidelog does not support transactions; remove `transactional.id` (idempotence works without it)";
-        Self::new(ResponseError::TransactionalIdAuthorizationFailed, message)
-    }
 }
 
 impl From<Error> for Refusal {
@@ -54,6 +48,9 @@ impl From<Error> for Refusal {
             ErrorCode::TopicExists => ResponseError::TopicAlreadyExists,
             ErrorCode::NotEnoughBookies => ResponseError::InvalidReplicationFactor,
             ErrorCode::OutOfOrderSequence => ResponseError::OutOfOrderSequenceNumber,
+            ErrorCode::ProducerFenced | ErrorCode::TransactionExpired => ResponseError::InvalidProducerEpoch,
+            ErrorCode::TransactionAborted | ErrorCode::TransactionEnded => ResponseError::InvalidProducerEpoch,
+            ErrorCode::TransactionNotFound => ResponseError::InvalidProducerIdMapping,
             ErrorCode::TooLarge => ResponseError::MessageTooLarge,
             ErrorCode::SubscriptionFull => ResponseError::PolicyViolation,
             ErrorCode::OffsetOutOfRange => ResponseError::OffsetOutOfRange,

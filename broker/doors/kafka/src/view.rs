@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use kafka_protocol::ResponseError;
 use tidelog_broker_engine::access::{Need, Use};
-use tidelog_metadata::{Catalog, Partition, Topic};
-use tidelog_proto::wire::batch::v1::Target;
+use tidelog_metadata::{COORDINATORS, Catalog, Partition, Topic};
+use tidelog_proto::wire::batch::v1::{Isolation, Target};
 use tidelog_proto::{Error, TopicId};
 use uuid::Uuid;
 
@@ -19,6 +19,12 @@ const CATCH_UP_PATIENCE: Duration = Duration::from_millis(300);
 
 /// In the place of the leader epoch that a client knows.
 pub(super) const NO_EPOCH: i32 = -1;
+
+/// What a consumer sees with this `isolation_level`.
+pub(super) fn isolation(level: i8) -> Isolation {
+    const READ_COMMITTED: i8 = 1;
+    if level == READ_COMMITTED { Isolation::CommittedWithMarkers } else { Isolation::Everything }
+}
 
 /// How a request names a topic.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -36,9 +42,9 @@ impl<'a> Named<'a> {
     pub(super) fn find(self, catalog: &Catalog) -> Option<&Arc<Topic>> {
         match self {
             Self::Name(name) => catalog.topic_named(name),
-            Self::Id(id) => {
-                catalog.topic(TopicId(id.as_u64_pair().1)).filter(|topic| topic_id(catalog, topic.id) == id)
-            }
+            Self::Id(id) => catalog
+                .topic(TopicId(id.as_u64_pair().1))
+                .filter(|topic| topic_id(catalog, topic.id) == id && topic.name != COORDINATORS),
         }
     }
 }
@@ -145,6 +151,7 @@ impl View<'_> {
         topic: impl Into<Named<'n>>,
         number: i32,
         known_epoch: i32,
+        isolation: Isolation,
     ) -> Refused<(Target, i32)> {
         let topic = topic.into();
         let (partition, topic) = (self.partition(topic, number)?, self.topic(topic)?);
@@ -158,7 +165,14 @@ impl View<'_> {
         self.check_leader(partition)?;
         let (owner_only, name) = (partition.owner == Some(self.door.services.node), topic.name.clone());
         Ok((
-            Target { topic: name, topic_id: topic.id.0, partition: partition.number, owner_only, ..Target::default() },
+            Target {
+                topic: name,
+                topic_id: topic.id.0,
+                partition: partition.number,
+                owner_only,
+                isolation: isolation.into(),
+                ..Target::default()
+            },
             epoch,
         ))
     }

@@ -10,6 +10,7 @@ mod routes;
 mod subscriptions;
 mod tokens;
 mod topics;
+mod transactions;
 
 use std::sync::Arc;
 

@@ -39,7 +39,8 @@ pub(super) async fn publish(
     Ok(published(&prepared.store(None).await?, acks, is_array))
 }
 
-fn published(outcomes: &[Outcome], acks: Acks, is_array: bool) -> Response {
+/// Where each message is.
+pub(super) fn places(outcomes: &[Outcome]) -> Vec<impl Serialize> {
     #[derive(Serialize)]
     struct Published<E> {
         partition: u32,
@@ -51,18 +52,22 @@ fn published(outcomes: &[Outcome], acks: Acks, is_array: bool) -> Response {
         error: Option<E>,
     }
 
-    let status = match acks {
-        _ if outcomes.iter().any(|outcome| outcome.place.is_err()) => StatusCode::MULTI_STATUS,
-        Acks::None => StatusCode::ACCEPTED,
-        Acks::One | Acks::Majority => StatusCode::CREATED,
-    };
     let results = outcomes.iter().map(|outcome| Published {
         partition: outcome.partition,
         offset: outcome.offset().map(|offset| offset.0),
         duplicate: outcome.is_duplicate(),
         error: outcome.place.as_ref().err().map(json::error),
     });
-    match results.collect::<Vec<_>>().as_slice() {
+    results.collect()
+}
+
+fn published(outcomes: &[Outcome], acks: Acks, is_array: bool) -> Response {
+    let status = match acks {
+        _ if outcomes.iter().any(|outcome| outcome.place.is_err()) => StatusCode::MULTI_STATUS,
+        Acks::None => StatusCode::ACCEPTED,
+        Acks::One | Acks::Majority => StatusCode::CREATED,
+    };
+    match places(outcomes).as_slice() {
         [only] if !is_array => answer(status, only),
         results => answer(status, &results),
     }

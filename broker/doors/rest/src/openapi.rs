@@ -66,6 +66,7 @@ fn operation(route: &Route) -> Value {
 fn needs(rule: Rule) -> String {
     let on = match rule {
         Rule::Token => return "Any token may call this.".to_owned(),
+        Rule::Transaction(_) => return "Needs a token that may use the transactional id.".to_owned(),
         Rule::Topic(_) | Rule::Subscription(_) => "the topic",
         Rule::Group(_) => "each topic of the group",
         Rule::Cluster(_) => "`*`",

@@ -10,7 +10,7 @@ use axum::{Extension, Router};
 use http::Method;
 use tidelog_broker_doors::Uploads;
 use tidelog_broker_engine::access::rules::Rule;
-use tidelog_broker_engine::access::{Caller, Use};
+use tidelog_broker_engine::access::{Caller, Need, Use};
 
 use super::request::{Path, Query, without_fields};
 use super::{Failure, Rest, refuse};
@@ -93,6 +93,8 @@ async fn precheck(rule: Rule, caller: Caller, names: BTreeMap<String, String>) -
         Rule::Token | Rule::Cluster(_) => rule.on(names.values().next().map_or("", String::as_str)),
         Rule::Topic(_) => rule.on(&names["topic"]),
         Rule::Subscription(_) => rule.on_subscription(&names["topic"], &names["subscription"]),
+        // The path has a transaction, and only its coordinator knows the transactional id.
+        Rule::Transaction(_) => Need::Token,
         Rule::Group(_) => rule.on(&names["group"]),
     };
     caller.precheck(need)?;

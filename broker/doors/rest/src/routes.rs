@@ -5,10 +5,13 @@ use tidelog_broker_engine::access::rules::*;
 use tidelog_proto::wire::v1::Action;
 
 use super::route::{Parameter, Route};
-use super::{groups, messages, openapi, operations, subscriptions, tokens, topics};
+use super::{groups, messages, openapi, operations, subscriptions, tokens, topics, transactions};
 
 pub(super) fn all() -> Vec<Route> {
-    [of_topics(), of_groups(), of_subscriptions(), of_cluster(), of_tokens()].into_iter().flatten().collect()
+    [of_topics(), of_groups(), of_subscriptions(), of_transactions(), of_cluster(), of_tokens()]
+        .into_iter()
+        .flatten()
+        .collect()
 }
 
 const PAGING: &[Parameter] = &[
@@ -108,6 +111,19 @@ fn of_subscriptions() -> Vec<Route> {
             .query(&[("max", "integer", "The most messages"), ("blocked", "boolean", "Only those that block a key")])
             .gives([200], "Peeked"),
         Route::new("Explain message", &at("GET", message), SEE_SUBSCRIPTION, explain).gives([200], "Explanation"),
+    ]
+}
+
+#[rustfmt::skip]
+fn of_transactions() -> Vec<Route> {
+    vec![
+        // Its body names what it needs rights on.
+        Route::new("Transact", "POST /v1/transactions", Token, transactions::transact)
+            .takes("Actions").gives([200], "Transacted"),
+        Route::new("List transactions", "GET /v1/transactions", Token, transactions::list)
+            .query(&[("topic", "string", "Only those that publish or ack in this topic")]).gives([200], "Transactions"),
+        Route::new("Abort transaction", "DELETE /v1/transactions/{transaction}", ABORT_TRANSACTION, transactions::abort)
+            .gives_nothing(),
     ]
 }
 

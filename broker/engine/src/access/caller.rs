@@ -10,6 +10,7 @@ use tidelog_metadata::{Catalog, Topic};
 use tidelog_node::rate::RateLimit;
 use tidelog_node::server::AnswerMemory;
 use tidelog_proto::access::{Pattern, Right, Token, TokenSettings};
+use tidelog_proto::transaction::UNNAMED;
 use tidelog_proto::units::quoted;
 use tidelog_proto::{Error, ErrorCode, Result};
 
@@ -86,6 +87,11 @@ impl Caller {
         self.lack(need).is_none()
     }
 
+    /// How the transactional ids begin that are made up for it.
+    pub(crate) fn unnamed_prefix(&self) -> String {
+        format!("{UNNAMED}{}{UNNAMED}", self.token().map_or("", |token| &token.name))
+    }
+
     /// The topics that it may see, in order of name.
     pub fn topics_in<'a>(&self, catalog: &'a Catalog) -> impl Iterator<Item = &'a Arc<Topic>> {
         catalog.topics().filter(|topic| self.may(Need::Topic(Use::See, &topic.name)))
@@ -117,6 +123,14 @@ impl Caller {
                 lacks_anywhere(token, done)
                     .or_else(|| lacks_consumer(token, name))
                     .or_else(|| (!has_all).then(on_topics)?)
+            }
+            Need::Transaction(done, name) => {
+                let is_own = match name.starts_with(UNNAMED) {
+                    true => name.starts_with(&self.unnamed_prefix()) || token.allows(Right::Admin, Pattern::EVERYTHING),
+                    false => token.allows_transactional_id(name),
+                };
+                let is_overseen = done == Use::See && self.may(Need::Cluster(done, ""));
+                (!is_own && !is_overseen).then(|| format!("may not use the transactional id {}", quoted(name)))
             }
             Need::Cluster(done, _) if !token.consumers.is_empty() => {
                 Some(format!("is limited to some consumers, and so {} on the cluster", lacks_right(done.right())))

@@ -57,6 +57,8 @@ pub enum Need<'a> {
     Subscription(Use, &'a str, &'a str),
     /// The right on every topic that the group reads.
     Group(Use, &'a str),
+    /// A transactional id. One that a broker has made up belongs to the token that it was made for.
+    Transaction(Use, &'a str),
     /// The right on `*`, for the node or token of this name, or for the cluster as a whole if it is empty.
     Cluster(Use, &'a str),
     /// Only another broker may call this.
@@ -69,7 +71,7 @@ impl Need<'_> {
         match self {
             Self::Token | Self::Node => None,
             Self::Somewhere(done) | Self::Topic(done, _) | Self::Subscription(done, ..) => Some(done),
-            Self::Group(done, _) | Self::Cluster(done, _) => Some(done),
+            Self::Transaction(done, _) | Self::Group(done, _) | Self::Cluster(done, _) => Some(done),
         }
     }
 
@@ -78,7 +80,9 @@ impl Need<'_> {
         let cut = |name: &str| name[..name.floor_char_boundary(NAME_BYTES)].to_owned();
         match self {
             Self::Token | Self::Somewhere(_) | Self::Node => String::new(),
-            Self::Topic(_, name) | Self::Group(_, name) | Self::Cluster(_, name) => cut(name),
+            Self::Topic(_, name) | Self::Group(_, name) | Self::Transaction(_, name) | Self::Cluster(_, name) => {
+                cut(name)
+            }
             Self::Subscription(_, topic, name) => format!("{}/{}", cut(topic), cut(name)),
         }
     }

@@ -3,7 +3,7 @@
 //! The services enforce these rules. A door may ask beforehand, with [`Caller::precheck`](super::Caller::precheck), so as
 //! not to read or explain a request that would be refused.
 
-use self::Rule::{Cluster, Group, Subscription, Topic};
+use self::Rule::{Cluster, Group, Subscription, Topic, Transaction};
 use super::Use::{Acknowledge, Change, Publish, Read, See};
 use super::{Need, Use};
 
@@ -15,11 +15,12 @@ pub enum Rule {
     Topic(Use),
     Subscription(Use),
     Group(Use),
+    Transaction(Use),
     Cluster(Use),
 }
 
 impl Rule {
-    /// The need for one topic, group, node or token.
+    /// The need for one topic, group, transactional id, node or token.
     pub fn on(self, name: &str) -> Need<'_> {
         self.on_subscription(name, "")
     }
@@ -31,6 +32,7 @@ impl Rule {
             Topic(done) => Need::Topic(done, name),
             Subscription(done) => Need::Subscription(done, name, subscription),
             Group(done) => Need::Group(done, name),
+            Transaction(done) => Need::Transaction(done, name),
             Cluster(done) => Need::Cluster(done, name),
         }
     }
@@ -70,6 +72,10 @@ rules! {
     SEEK_SUBSCRIPTION = Subscription(Change("seek subscription"));
     REDRIVE_SUBSCRIPTION = Subscription(Change("redrive subscription"));
     PURGE_SUBSCRIPTION = Subscription(Change("purge subscription"));
+
+    SEE_TRANSACTION = Transaction(See);
+    TRANSACT = Transaction(Publish);
+    ABORT_TRANSACTION = Transaction(Change("abort transaction"));
 
     MONITOR = Cluster(See);
     DRAIN_BROKER = Cluster(Change("drain broker"));

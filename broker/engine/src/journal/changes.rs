@@ -10,8 +10,9 @@
 //! the first entry of the last checkpoint that is complete with it. So the last seal tells a new owner where to start.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
-use bookkeeper_lite::{Bookies, ReadLimits, last_seal};
+use bookkeeper_lite::{Bookies, ReadLimits, RollPolicy, last_seal};
 use bytes::{Buf, Bytes};
 use prost::Message;
 use tidelog_metadata::Catalog;
@@ -19,6 +20,7 @@ use tidelog_proto::entry::{Contents, Entry, EntryHeader};
 use tidelog_proto::{EntryId, Error, ErrorCode, LogKind, Offset, PartitionId, Result, Timestamp};
 
 use super::{Journal, ReplayCost};
+use crate::timing;
 
 const VERSION: u8 = 1;
 const CHANGES: u8 = 0;
@@ -36,6 +38,12 @@ const DUE_BYTES: u64 = 128 << 10;
 /// What replaying an entry, and reading a message again, cost in bytes that would take as long.
 const ENTRY_COST_BYTES: u64 = 256;
 const READ_BYTES_PER_COST: u64 = 256;
+
+/// Small, because all before the newest checkpoint is dead weight.
+const SEGMENT_BYTES: u64 = 1 << 20;
+
+/// While a segment is open, its machines need no metadata.
+const SEGMENT_AGE: Duration = Duration::from_secs(600);
 
 /// Further changes wait, and share one entry.
 const ENTRIES_IN_FLIGHT: usize = 2;
@@ -114,6 +122,17 @@ pub(crate) struct ChangeLog {
 impl ChangeLog {
     pub(crate) fn new(journal: Journal, position: Position) -> Self {
         Self { journal, position, unconfirmed: VecDeque::new(), checkpoint_at: None, checkpoint: None }
+    }
+
+    /// How such a journal of this partition rolls.
+    pub(crate) fn roll_policy(catalog: &Catalog, partition: PartitionId) -> Option<RollPolicy> {
+        Some(RollPolicy {
+            replicas: catalog.settings_of(partition)?.replicas as usize,
+            segment_bytes: SEGMENT_BYTES,
+            segment_age: SEGMENT_AGE,
+            seal_before: catalog.partition(partition)?.upkeep.seal_queues_before,
+            give_up_after: Some(timing::WRITER_PATIENCE),
+        })
     }
 
     pub(crate) fn has_room(&self) -> bool {

@@ -9,7 +9,7 @@ use tidelog_proto::{EntryId, Offset, ProducerId, Result, Sequence, Timestamp};
 use super::ids::{IdHash, PAGE_IDS, Page};
 use super::private::PrivateEntries;
 use super::producers::{Producer, Sent};
-use super::{LogState, Now};
+use super::{LogState, Now, Transactions};
 use crate::offset_set;
 
 /// A place between two entries of a log.
@@ -32,6 +32,8 @@ pub(crate) struct Snapshot {
     checkpoint: wire::Checkpoint,
     /// If it has enough ids to become a page, the offset and the time of the last.
     pub(crate) page_through: Option<(Offset, Timestamp)>,
+    /// The first offset of its oldest open transaction.
+    pub(crate) unstable_from: Option<Offset>,
 }
 
 impl Snapshot {
@@ -86,6 +88,7 @@ impl LogState {
             epoch: producer.epoch.into(),
             seen_at: now.stored_from_steady(producer.seen_at).0,
             batches: producer.batches.iter().map(|sent| (*sent).into()).collect(),
+            ended: producer.ended,
         });
         let unpaged = self.ids.unpaged();
         let mut ids = Vec::with_capacity(unpaged.len() * RecentId::BYTES);
@@ -106,10 +109,11 @@ impl LogState {
             marked,
             urgent,
             private: Some(self.private.to_wire()),
+            transactions: self.transactions.to_wire(),
             ..Default::default()
         };
         let page_through = unpaged.back().filter(|_| unpaged.len() >= PAGE_IDS).map(|(_, offset, at)| (*offset, *at));
-        Snapshot { checkpoint, page_through }
+        Snapshot { checkpoint, page_through, unstable_from: self.transactions.unstable_from() }
     }
 
     /// Takes the ids of `page` from the checkpoint that is stored in its place.
@@ -121,16 +125,16 @@ impl LogState {
     /// Takes all that the last checkpoint has.
     pub(crate) fn restore(&mut self, stored: Checkpoint, now: Now) -> Result<()> {
         self.restore_ids(&stored, now);
-        let wire::Checkpoint { producers, marked, urgent, private, .. } = stored.0;
+        let wire::Checkpoint { producers, marked, urgent, private, transactions, .. } = stored.0;
+        self.transactions = transactions.map(Transactions::from_wire).transpose()?.unwrap_or_default();
         self.marks.marked = offset_set::decode(&marked)?;
         self.marks.urgent = offset_set::decode(&urgent)?;
         self.private = PrivateEntries::from_wire(private, &self.marks.marked)?;
         for stored in producers {
             let batches = stored.batches.into_iter().map(Sent::from).collect();
             let seen_at = now.steady_from_stored(Timestamp(stored.seen_at));
-            self.producers
-                .known
-                .insert(ProducerId(stored.id), Producer { epoch: stored.epoch as u16, seen_at, batches });
+            let producer = Producer { epoch: stored.epoch as u16, seen_at, batches, ended: stored.ended };
+            self.producers.known.insert(ProducerId(stored.id), producer);
         }
         Ok(())
     }

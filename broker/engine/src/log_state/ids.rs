@@ -82,6 +82,11 @@ impl RecentIds {
         self.tables.iter().map(HashMap::len).sum()
     }
 
+    /// No id before this offset holds. `None` if none does at all.
+    pub(super) fn floor(&self) -> Option<Offset> {
+        (self.count > 0).then_some(self.floor)
+    }
+
     pub(super) fn offset_of(&self, id: IdHash) -> Option<Offset> {
         self.tables.get(id.table())?.get(&id).copied().filter(|offset| *offset >= self.floor)
     }

@@ -1,5 +1,5 @@
 //! What a partition remembers in order to store each message once: producers' sequences and recent message ids.
-//! Beside those, it has the marks that its queues go by, and the private entries that counts leave out.
+//! Beside those, it has the marks that its queues go by, the private entries that counts leave out, and its transactions.
 //!
 //! The log state is a function of the message log. The owner [records](LogState::record) each entry as it writes it, and
 //! a new owner records the same entries again on top of the last checkpoint, so the two cannot disagree. It runs ahead
@@ -14,14 +14,16 @@ mod private;
 mod producers;
 #[cfg(test)]
 mod tests;
+mod transactions;
 
 use std::collections::HashMap;
 use std::ops::Range;
 
 use tidelog_proto::batch::{Batch, ProducerStamp, Summary};
 use tidelog_proto::entry::Contents;
+use tidelog_proto::transaction::{Role, TransactionFields};
 use tidelog_proto::wire::owner::v1::ActiveProducer;
-use tidelog_proto::{Error, ErrorCode, GroupId, Offset, Published, Result, Timestamp, TopicSettings};
+use tidelog_proto::{Error, ErrorCode, GroupId, Offset, Published, Result, Sequence, Timestamp, TopicSettings};
 
 use self::budget::Shortage;
 pub(crate) use self::budget::{Budget, Share};
@@ -33,6 +35,7 @@ pub(crate) use self::marks::Marks;
 use self::private::PrivateEntries;
 pub(crate) use self::private::PrivateView;
 use self::producers::{Producers, Sent};
+pub(crate) use self::transactions::{Census, Open, Step, Transactions};
 use crate::returned;
 
 /// A partition always has room for this many ids, so that a flood into another does not stop it.
@@ -63,6 +66,7 @@ pub(crate) struct Offer {
     pub(crate) is_private: bool,
     /// If it is private, the group that it is meant for.
     pub(crate) group: Option<GroupId>,
+    pub(crate) transaction: Option<Step>,
 }
 
 impl Offer {
@@ -85,7 +89,17 @@ impl Offer {
             is_timed,
             is_private,
             group,
+            transaction: None,
         }
+    }
+
+    /// The offer that a marker makes.
+    pub(crate) fn of_marker(step: Step) -> Self {
+        Self { count: 1, transaction: Some(step), ..Self::default() }
+    }
+
+    pub(crate) fn is_marker(&self) -> bool {
+        self.transaction.is_some_and(|step| step.ends.is_some())
     }
 
     /// The offer that its batch makes once all its messages are dated `time`.
@@ -130,6 +144,7 @@ pub(crate) struct LogState {
     ids: RecentIds,
     pub(crate) marks: Marks,
     pub(crate) private: PrivateEntries,
+    pub(crate) transactions: Transactions,
     next_offset: Offset,
     latest_timestamp: Timestamp,
 }
@@ -140,19 +155,38 @@ impl LogState {
         (self.next_offset, self.latest_timestamp) = (next_offset, latest_timestamp);
     }
 
-    /// Where a message is whose id holds.
+    /// Where a message is whose id holds. That of an aborted message does not.
     pub(crate) fn offset_of(&self, id: IdHash) -> Option<Offset> {
-        self.ids.offset_of(id)
+        self.ids.offset_of(id).filter(|at| !self.transactions.aborted.offsets.contains(at.0))
+    }
+
+    /// Fails if a message at one of these offsets may yet be aborted, other than together with the batch of `step`.
+    pub(crate) fn check_decided(&self, mut originals: impl Iterator<Item = Offset>, step: Option<Step>) -> Result<()> {
+        let is_foreign =
+            |open: &&Open| step.is_none_or(|step| (step.producer, step.epoch) != (open.id.producer, open.epoch));
+        match originals.find_map(|at| self.transactions.open_at(at).filter(is_foreign)) {
+            Some(open) => Err(Error::unavailable(format!(
+                "a message with the same id is part of the open transaction {}; try again",
+                open.id
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    /// The offset before which no id holds.
+    pub(crate) fn ids_from(&self) -> Offset {
+        self.ids.floor().unwrap_or(self.next_offset)
     }
 
     /// The producers that it has heard from last.
     pub(crate) fn active_producers(&self, most: usize, now: Now) -> Vec<ActiveProducer> {
         let known = self.producers.known.iter().filter(|(id, _)| !id.is_mover());
-        let mut active = Vec::from_iter(known.filter_map(|(id, producer)| {
-            let last = producer.batches.back()?;
-            let (last_sequence, seen_at) =
-                (last.sequence.after(last.count - 1).0, now.stored_from_steady(producer.seen_at).0);
-            Some(ActiveProducer { id: id.0, epoch: producer.epoch.into(), last_sequence, seen_at })
+        let mut active = Vec::from_iter(known.map(|(id, producer)| ActiveProducer {
+            id: id.0,
+            epoch: producer.epoch.into(),
+            last_sequence: producer.batches.back().map_or(u32::MAX, |last| last.sequence.after(last.count - 1).0),
+            seen_at: now.stored_from_steady(producer.seen_at).0,
+            open_from: self.transactions.open_of(*id).map(|open| open.first.0),
         }));
         active.sort_by_key(|producer| std::cmp::Reverse(producer.seen_at));
         active.truncate(most);
@@ -161,15 +195,65 @@ impl LogState {
 
     /// Decides what a batch is. It changes nothing.
     pub(crate) fn screen(&self, offer: &Offer, elsewhere: Option<&Elsewhere>) -> Result<Verdict> {
+        if let Some(step) = offer.transaction
+            && self.is_repeated_marker(step)?
+        {
+            return Ok(Verdict::Known(Published::default()));
+        }
         if let Some(stamp) = offer.producer
             && let Some(sent) = self.producers.find(stamp, offer.count, offer.is_oldest_unanswered)?
         {
             return self.placed_before(offer, elsewhere, sent).map(Verdict::Known);
         }
         let published = self.place(offer, elsewhere, self.next_offset);
+        let originals = published.duplicates.iter().filter(|(index, _)| !published.elsewhere.contains_key(index));
+        self.check_decided(originals.map(|(_, original)| *original), offer.transaction)?;
         let all_known = published.duplicates.len() == offer.count as usize;
         // A producer's sequence must advance in the log, or the next owner would find a gap in it.
         Ok(if all_known && offer.producer.is_none() { Verdict::Known(published) } else { Verdict::Fresh(published) })
+    }
+
+    /// Whether a step is a marker that has been stored before. It fails for a batch of an epoch that a marker has ended.
+    fn is_repeated_marker(&self, Step { producer, epoch, ends }: Step) -> Result<bool> {
+        let (known, open) = (self.producers.known.get(&producer), self.transactions.open_of(producer));
+        match ends {
+            Some((number, _)) => {
+                Ok(known.is_some_and(|it| it.ended >= number) && open.is_none_or(|it| it.id.number != number))
+            }
+            None if known.is_some_and(|it| epoch < it.epoch) => Err(not_open()),
+            None => Ok(false),
+        }
+    }
+
+    /// What the header of a fresh batch says of transactions. A transaction's first batch needs the number that its
+    /// coordinator has `joined` the partition under, and a marker since then cancels that.
+    pub(crate) fn transaction_fields(&self, offer: &Offer, joined: Option<u64>) -> Result<Option<TransactionFields>> {
+        let Some(Step { producer, epoch, ends }) = offer.transaction else {
+            return match offer.producer.and_then(|stamp| self.transactions.open_of(stamp.id)) {
+                Some(open) => Err(Error::invalid(format!(
+                    "the batch's producer has the open transaction {}, and the batch is not part of it",
+                    open.id
+                ))),
+                None => Ok(self.transactions.fields(Role::Outside, 0)),
+            };
+        };
+        let ended = self.producers.known.get(&producer).map_or(0, |known| known.ended);
+        let (role, number) = match (ends, self.transactions.open_of(producer), joined) {
+            (Some((number, is_commit)), ..) => (if is_commit { Role::Commit } else { Role::Abort }, number),
+            (_, Some(open), _) if open.epoch == epoch && joined.is_none_or(|it| it == open.id.number) => {
+                (Role::Part, open.id.number)
+            }
+            (_, _, Some(number)) if number <= ended => return Err(not_open()),
+            (_, _, None) => return Err(not_open()),
+            (_, Some(open), Some(_)) => {
+                return Err(Error::unavailable(format!(
+                    "the earlier transaction {} has not ended here yet; try again",
+                    open.id
+                )));
+            }
+            (_, None, Some(number)) => self.transactions.check_room().map(|()| (Role::Part, number))?,
+        };
+        Ok(self.transactions.fields(role, number))
     }
 
     /// The answer that a batch got when it was first sent.
@@ -189,7 +273,7 @@ impl LogState {
     fn place(&self, offer: &Offer, elsewhere: Option<&Elsewhere>, first_offset: Offset) -> Published {
         let (mut published, mut in_batch) = (Published { first_offset, ..Published::default() }, HashMap::new());
         for &(index, id) in &offer.ids {
-            let here = self.ids.offset_of(id).filter(|at| *at < first_offset).or_else(|| in_batch.get(&id).copied());
+            let here = self.offset_of(id).filter(|at| *at < first_offset).or_else(|| in_batch.get(&id).copied());
             match (here, elsewhere.and_then(|elsewhere| elsewhere.get(&id))) {
                 (Some(original), _) => published.duplicates.push((index, original)),
                 (None, Some(&(partition, original))) => {
@@ -211,7 +295,9 @@ impl LogState {
             "the broker remembers as many message ids as it can, each for five minutes"
         } else if new_ids > 0 && self.ids.unpaged().len() >= MOST_UNPAGED_IDS {
             "message ids arrive faster than the partition can store its record of them"
-        } else if offer.producer.is_some_and(|stamp| !self.producers.has_room_for(stamp.id, shortage)) {
+        } else if !offer.is_marker()
+            && stamp_of(offer).is_some_and(|(stamp, _)| !self.producers.has_room_for(stamp.id, shortage))
+        {
             "the partition has had too many new producers in the last five minutes"
         } else {
             return Ok(());
@@ -219,19 +305,21 @@ impl LogState {
         Err(Error::new(ErrorCode::Overloaded, format!("{why}; nothing was stored, so slow down and try again")))
     }
 
-    /// The header of the entry that stores `kept`, which is `offered` without its duplicates.
+    /// The header of the entry that stores `kept`, which is `offered` without its duplicates, but for its
+    /// [`transaction_fields`](Self::transaction_fields).
     pub(crate) fn contents(&self, offered: &Offer, kept: &Offer, now: Timestamp) -> Contents {
         Contents {
             first_offset: self.next_offset,
             next_offset: self.next_offset + u64::from(kept.count),
             latest_timestamp: self.latest_timestamp.max(kept.max_timestamp),
             appended_at: now,
-            producer: offered.producer.map(|stamp| (stamp, offered.count)),
+            producer: stamp_of(offered),
             has_ids: !kept.ids.is_empty(),
             is_urgent: kept.is_urgent,
             is_timed: kept.is_timed,
             is_private: offered.is_private,
             grace_from: None,
+            transactions: None,
         }
     }
 
@@ -240,6 +328,7 @@ impl LogState {
     pub(crate) fn record(&mut self, contents: &Contents, stored: &Offer, at: Timestamp) {
         self.producers.record(contents, at);
         self.marks.record(contents);
+        self.transactions.record(contents);
         if contents.is_private {
             self.private.record(contents.first_offset..contents.next_offset, stored.group);
         }
@@ -260,6 +349,7 @@ impl LogState {
         self.producers.known.retain(|_, producer| !producer.batches.iter().any(is_lost));
         self.ids.lose(hole);
         self.private.remove(hole);
+        self.transactions.lose(hole);
     }
 
     /// Forgets what need not be remembered any longer, at the steady time `now`.
@@ -291,4 +381,15 @@ impl LogState {
     pub(crate) fn handle_page(&mut self, page: Page) {
         self.ids.handle_page(page);
     }
+}
+
+/// The producer for an entry's header, with the number of messages that its sequence advances by.
+fn stamp_of(offer: &Offer) -> Option<(ProducerStamp, u32)> {
+    let without_sequence = |Step { producer: id, epoch, .. }| (ProducerStamp { id, epoch, sequence: Sequence(0) }, 0);
+    offer.producer.map(|stamp| (stamp, offer.count)).or(offer.transaction.map(without_sequence))
+}
+
+/// For a transaction's batch. Unless its coordinator has been asked, the transaction may also be new here.
+fn not_open() -> Error {
+    Error::new(ErrorCode::TransactionEnded, "the messages are for a transaction that is over, and were not stored")
 }

@@ -40,6 +40,8 @@ pub(super) struct Producer {
     pub(super) seen_at: Timestamp,
     /// Oldest first.
     pub(super) batches: VecDeque<Sent>,
+    /// The highest number among its transactions that have a marker here.
+    pub(super) ended: u64,
 }
 
 #[derive(Debug, Default, PartialEq)]
@@ -85,6 +87,13 @@ impl Producers {
         let Some((ProducerStamp { id, epoch, sequence }, count)) = contents.producer else { return };
 
         let producer = self.known.entry(id).or_default();
+        let marker = contents.transactions.filter(|fields| fields.role.is_marker());
+        producer.ended = producer.ended.max(marker.map_or(0, |fields| fields.number));
+        if count == 0 {
+            // Without a sequence, an entry can only raise the epoch.
+            producer.batches.retain(|_| epoch <= producer.epoch);
+            return (producer.epoch, producer.seen_at) = (epoch.max(producer.epoch), at);
+        }
         let continues = producer.batches.back().is_some_and(|last| last.sequence.after(last.count) == sequence);
         if producer.epoch != epoch || !continues {
             producer.batches.clear();

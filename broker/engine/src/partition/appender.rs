@@ -10,10 +10,10 @@ use std::time::Duration;
 
 use bookkeeper_lite::{Event, LogWriter, PlacementError, RollPolicy};
 use bytes::Bytes;
-use tidelog_metadata::Partition;
+
 use tidelog_proto::batch::Batch;
 use tidelog_proto::entry::{Contents, Entry};
-use tidelog_proto::{Acks, Error, LogKind, Offset, Published, Result, StoredBatch};
+use tidelog_proto::{Acks, Error, ErrorCode, LogKind, Offset, Published, Result, StoredBatch};
 use tokio::time::{Instant, Sleep, sleep, sleep_until};
 
 use super::checkpoints::{Checkpoints, Need};
@@ -73,9 +73,11 @@ impl<'a> Appender<'a> {
         let record = record.unwrap_or(tenure.record);
         let orders = *tenure.orders.borrow();
         tenure.orders.mark_changed();
-        tenure
-            .tail
-            .send_modify(|tail| tail.iter_mut().for_each(|tail| tail.marks = Some(loaded.log_state.marks.clone())));
+        tenure.tail.send_modify(|tail| {
+            let (tail, LogState { marks, transactions, .. }) =
+                (tail.as_mut().expect("set after the take-over"), &loaded.log_state);
+            (tail.marks, tail.transactions) = (Some(marks.clone()), transactions.clone());
+        });
         Self {
             writer: LogWriter::new(&context.bookies, record, LogKind::Messages, end, roll_policy(orders)),
             checkpoints: Checkpoints::new(context, record, end, orders.settings, loaded.debt, cover_from),
@@ -180,14 +182,25 @@ impl<'a> Appender<'a> {
         now
     }
 
+    /// Has the log state and the tail forget what they know of messages that retention or tiering has passed.
+    fn forget_passed(&mut self) {
+        let catalog = self.tenure.context.metadata.catalog();
+        let Some(record) = catalog.partition(self.tenure.record.id) else { return };
+        let passed = catalog.objects_end(record).min(self.log_state.ids_from());
+        let LogState { marks, private, transactions, .. } = &mut self.log_state;
+        marks.forget_before(record.start);
+        private.forget_before(record.start);
+        transactions.forget(passed);
+        self.tenure.tail.send_modify(|tail| {
+            let tail = tail.as_mut().expect("set after the take-over");
+            tail.marks = Some(marks.clone());
+            tail.transactions.forget(passed);
+        });
+    }
+
     /// Takes a snapshot as of the newest entry. It is written once that is confirmed.
     fn take_checkpoint(&mut self) {
-        if let Some(Partition { start, .. }) = self.tenure.context.metadata.catalog().partition(self.tenure.record.id) {
-            self.log_state.marks.forget_before(*start);
-            self.log_state.private.forget_before(*start);
-            let marks = self.log_state.marks.clone();
-            self.tenure.tail.send_modify(|tail| tail.iter_mut().for_each(|tail| tail.marks = Some(marks.clone())));
-        }
+        self.forget_passed();
         let now = self.forget();
         let snapshot = self.log_state.snapshot(now);
         match self.unconfirmed.back_mut() {
@@ -201,9 +214,9 @@ impl<'a> Appender<'a> {
             (self.tenure.context.metadata.catalog(), self.tenure.orders.borrow().settings.replicas);
         while let Some(publish) = self.tenure.inbox.peek() {
             let has_room =
-                publish.has_dead_letters || !catalog.is_too_full_for(replicas, publish.batch.size_bytes() as u64);
+                publish.uses_reserve || !catalog.is_too_full_for(replicas, publish.batch.size_bytes() as u64);
             if has_room {
-                self.writer.set_dead_letters(publish.has_dead_letters);
+                self.writer.set_dead_letters(publish.uses_reserve);
             }
             if has_room && !self.writer.is_writable() {
                 self.writer.open();
@@ -236,7 +249,13 @@ impl<'a> Appender<'a> {
     fn accept(&mut self, Request { publish, admission, answer }: Request) {
         let published = match self.write_if_fresh(&publish, &admission) {
             Ok(published) => published,
-            Err(error) => return drop(answer.send(Err(error))),
+            Err(error) => {
+                // What is in the way may have gone since the last checkpoint, and a refusal causes no further one.
+                if error.code == ErrorCode::Overloaded && publish.offer.transaction.is_some() {
+                    self.forget_passed();
+                }
+                return drop(answer.send(Err(error)));
+            }
         };
         publish.go_ahead.give();
 
@@ -261,11 +280,12 @@ impl<'a> Appender<'a> {
             Verdict::Known(published) => return Ok(published),
             Verdict::Fresh(published) => published,
         };
+        let transactions = self.log_state.transaction_fields(&publish.offer, publish.joined.get().copied())?;
         // Only now, so that a batch that was stored before the topic grew is never told to go elsewhere too.
         let orders = *self.tenure.orders.borrow();
         orders.check_routing(publish.routed_by)?;
-        // A dead letter was taken once, and stays as it was.
-        if !publish.has_dead_letters && !publish.offer.is_private {
+        // A dead letter was taken once, and stays as it was. A marker is no message.
+        if !publish.uses_reserve && !publish.offer.is_private {
             publish.offer.check(&orders.settings, now.wall)?;
             published.append_time = orders.settings.append_time.then_some(now.wall);
         }
@@ -283,13 +303,19 @@ impl<'a> Appender<'a> {
         };
         let dated = published.append_time.map(|time| kept.dated(time));
         let batch = batch.map(|batch| published.append_time.into_iter().fold(batch, Batch::appended_at));
-        let contents = self.log_state.contents(&publish.offer, dated.as_ref().unwrap_or(kept), now.wall);
+        let contents = Contents {
+            transactions,
+            ..self.log_state.contents(&publish.offer, dated.as_ref().unwrap_or(kept), now.wall)
+        };
         assert_eq!(contents.first_offset, published.first_offset, "a batch is stored where its answer says");
         assert_eq!(kept.count as usize + published.duplicates.len(), publish.offer.count as usize, "none is left out");
         let payload = batch.clone().map_or_else(Bytes::new, Bytes::from);
         self.log_state.record(&contents, kept, now.steady);
         self.share.resize(self.log_state.size());
         let is_due = self.checkpoints.is_due_after(&contents, payload.len(), self.log_state.fills_a_page());
+        if is_due && transactions.is_some() {
+            self.forget_passed();
+        }
         let snapshot = is_due.then(|| self.log_state.snapshot(now));
         self.writer.append(contents, payload);
         self.unconfirmed.push_back(Unconfirmed { batch, waiting: Vec::with_capacity(1), snapshot });
@@ -333,7 +359,7 @@ impl<'a> Appender<'a> {
         let count = batch.as_ref().map_or(0, Batch::message_count);
         assert_eq!(next_offset - first_offset, u64::from(count), "the entry is the one that these publishes wait for");
         if let Some(batch) = batch {
-            context.metrics.confirmed_messages.inc_by(batch.message_count().into());
+            context.metrics.confirmed_messages.inc_by(if batch.is_marker() { 0 } else { count.into() });
             context.metrics.confirmed_bytes.inc_by(batch.size_bytes() as u64);
             if !is_private {
                 context.cache.insert((record.id, record.epoch), StoredBatch { first_offset, batch }, appended_at);
@@ -346,6 +372,9 @@ impl<'a> Appender<'a> {
         });
         for (answer, published) in waiting.into_iter().filter_map(|waiting| waiting.answer) {
             drop(answer.send(Ok(published)));
+        }
+        if entry.header.contents.role().is_marker() {
+            self.checkpoints.handle_stable(tail.borrow().as_ref().expect("set after the take-over").stable());
         }
         self.checkpoints.handle_confirmed(&entry.header, snapshot);
     }

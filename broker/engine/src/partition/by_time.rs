@@ -6,7 +6,7 @@
 //! was stored counts as being of that time, and the lookup reads on from where the searches have ended.
 //!
 //! Kafka's clients expect timestamps to be taken as they are. Their lookups read on too, where the message that the
-//! searches have led to is gone or private.
+//! searches have led to is gone, private or aborted.
 
 use std::time::Duration;
 
@@ -15,6 +15,7 @@ use tidelog_proto::entry::{Contents, Entry};
 use tidelog_proto::{GroupId, Offset, Result, SubscriptionId, Timestamp};
 
 use super::reader::stored_batch;
+use super::sight::Sight;
 use super::{OwnedPartition, Reader, moved};
 use crate::returned::Addressee;
 
@@ -24,7 +25,8 @@ const CLOCK_TOLERANCE: Duration = Duration::from_secs(5);
 const READ: ReadLimits = ReadLimits::bytes(1 << 20);
 
 #[derive(Clone, Copy)]
-struct Sought {
+struct Sought<'a> {
+    sight: &'a Sight,
     time: Timestamp,
     trusts_timestamps: bool,
     group: Option<GroupId>,
@@ -35,10 +37,10 @@ struct Sought {
 
 impl OwnedPartition {
     /// The first message of `time` or later.
-    pub(super) async fn offset_at(&self, time: Timestamp, reader: Reader<'_>) -> Result<Option<Offset>> {
+    pub(super) async fn offset_at(&self, time: Timestamp, reader: Reader<'_>, sight: &Sight) -> Result<Option<Offset>> {
         let start = self.context.metadata.catalog().partition(self.id).ok_or_else(moved)?.start;
         let Reader { subscription, trusts_timestamps, .. } = reader;
-        let sought = Sought { time, trusts_timestamps, group: self.group_of(reader), subscription, start };
+        let sought = Sought { sight, time, trusts_timestamps, group: self.group_of(reader), subscription, start };
         let found = self.search(sought).await?;
         if found.is_some() || sought.trusts_timestamps || time <= self.context.now().plus(CLOCK_TOLERANCE) {
             return Ok(found);
@@ -55,7 +57,7 @@ impl OwnedPartition {
         }
     }
 
-    async fn search(&self, sought: Sought) -> Result<Option<Offset>> {
+    async fn search(&self, sought: Sought<'_>) -> Result<Option<Offset>> {
         let Sought { time, start, .. } = sought;
         let first = self.read_entries(|seal| seal.latest_timestamp >= time, ReadFrom::Time(time), ReadLimits::ONE);
         let mut read = first.await?.map(|(seal, entries)| with_end(entries, seal.next_offset));
@@ -100,20 +102,22 @@ impl OwnedPartition {
         Ok(read.map(|(seal, entries)| with_end(entries, seal.next_offset)))
     }
 
-    async fn first_among(&self, entries: Vec<Entry>, sought: Sought) -> Result<Option<Offset>> {
+    async fn first_among(&self, mut entries: Vec<Entry>, sought: Sought<'_>) -> Result<Option<Offset>> {
+        let Sought { sight, time, trusts_timestamps, start, .. } = sought;
+        entries.retain(|it| !it.header.contents.role().is_marker() && sight.shows_entry(&it.header.contents));
         let reader = sought.subscription.map(Addressee::Subscription).or(sought.group.map(Addressee::Group));
         let search = move || {
             for entry in entries {
                 let Contents { appended_at: stored_at, is_private, .. } = entry.header.contents;
                 let Some(stored) = stored_batch(entry)? else { continue };
-                for message in stored.messages(0, sought.start)? {
+                for message in stored.messages(0, start)? {
                     let mut message = message?;
                     if is_private && !reader.is_some_and(|it| it.open(&mut message.message)) {
                         break;
                     }
                     let dated = message.message.timestamp.unwrap_or_default();
-                    let is_believed = sought.trusts_timestamps || dated <= stored_at.plus(CLOCK_TOLERANCE);
-                    if sought.time <= if is_believed { dated } else { stored_at } {
+                    let is_believed = trusts_timestamps || dated <= stored_at.plus(CLOCK_TOLERANCE);
+                    if time <= if is_believed { dated } else { stored_at } {
                         return Ok(Some(message.offset));
                     }
                 }

@@ -3,13 +3,15 @@
 //! The message log is the truth. A checkpoint shortens the next take-over, and lets the segments that it covers leave
 //! the bookies. So it is written after the entry that it covers has been confirmed, no publish waits for it, and a
 //! crash in between costs only time.
+//!
+//! A segment with an open transaction is not covered, so all that is tiered or removed lies before the stable offset.
 
 use std::time::Duration;
 
 use bookkeeper_lite::{Event, RollPolicy, Stopped, log_end};
-use tidelog_metadata::Partition;
+use tidelog_metadata::{MetadataClient, Partition};
 use tidelog_proto::entry::{Contents, Entry, EntryHeader};
-use tidelog_proto::{EntryId, LogKind, Offset, Timestamp, TopicSettings};
+use tidelog_proto::{EntryId, LogKind, Offset, PartitionId, Timestamp, TopicSettings};
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::Context;
@@ -73,6 +75,8 @@ pub(super) enum Need {
 }
 
 pub(super) struct Checkpoints {
+    partition: PartitionId,
+    metadata: MetadataClient,
     journal: Journal,
     debt: Debt,
     /// The end of the confirmed entries, with the offset there.
@@ -81,6 +85,8 @@ pub(super) struct Checkpoints {
     under_way: bool,
     /// The last checkpoint that was written covers the segments below this number.
     covered: u64,
+    /// Unless a transaction was open in them: then the number of its first segment, and its first offset.
+    held_back: Option<(u64, Offset)>,
     /// Of that checkpoint: the oldest segment with a page that it names, and its last id if it becomes a page itself.
     pages_from: Option<u64>,
     page_through: Option<(Offset, Timestamp)>,
@@ -107,6 +113,9 @@ impl Checkpoints {
             confirmed: (LogPosition::start_of(record.next_segment(LogKind::Messages).number), end),
             under_way: false,
             covered: 0,
+            held_back: None,
+            partition: record.id,
+            metadata: context.metadata.clone(),
             pages_from: None,
             page_through: None,
             is_outdated: false,
@@ -155,12 +164,28 @@ impl Checkpoints {
         snapshot.into_iter().for_each(|snapshot| self.write(snapshot));
     }
 
+    /// A marker has been confirmed. If the last checkpoint was held back by its transaction, another covers more.
+    pub(super) fn handle_stable(&mut self, stable: Offset) {
+        if let Some((number, _)) = self.held_back.take_if(|(_, first)| *first < stable) {
+            self.covered = self.covered.min(number);
+        }
+    }
+
+    /// The number of the segment that has this offset, or of an earlier one.
+    fn segment_with(&self, offset: Offset) -> u64 {
+        let catalog = self.metadata.catalog();
+        let sealed = catalog.first_sealed(self.partition, LogKind::Messages, |seal| seal.next_offset > offset);
+        let open = || catalog.log(self.partition, LogKind::Messages).rev().take_while(|it| it.seal.is_none()).last();
+        sealed.or_else(open).map_or(0, |segment| segment.id.number)
+    }
+
     /// Writes a snapshot of the log state as of the last confirmed entry.
     pub(super) fn write(&mut self, snapshot: Snapshot) {
         let (position, offset) = self.confirmed;
         // A segment is sealed at its last confirmed entry, so this covers the whole of it.
         let position = position.max(LogPosition::start_of(self.uncovered.map_or(0, |number| number + 1)));
         (self.pages_from, self.page_through, self.is_outdated) = (snapshot.pages_from(), snapshot.page_through, false);
+        self.held_back = snapshot.unstable_from.map(|first| (self.segment_with(first), first));
         let checkpoint = snapshot.encode(position);
         (self.covered, self.debt.cost.checkpoint_bytes) = (position.segment, checkpoint.len() as u64);
         self.rested_at =
@@ -178,7 +203,8 @@ impl Checkpoints {
                 event = self.journal.next_event() => match event {
                     Event::Confirmed(Entry { header, .. }) => {
                         self.under_way = false;
-                        self.journal.trim(&header, self.pages_from, self.covered);
+                        let covered = self.held_back.map_or(self.covered, |(number, _)| number.min(self.covered));
+                        self.journal.trim(&header, self.pages_from, covered);
                         self.debt.holds_pages = self.pages_from.is_some() || self.page_through.is_some();
                         if let Some(last) = self.page_through.take() {
                             let at = LogPosition { segment: header.segment.number, entry: header.entry };

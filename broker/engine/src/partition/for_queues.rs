@@ -5,11 +5,12 @@ use std::sync::Weak;
 use bookkeeper_lite::{ReadFrom, ReadLimits};
 use tidelog_metadata::{Catalog, Seal};
 use tidelog_proto::entry::{Contents, Entry};
+use tidelog_proto::wire::batch::v1::Isolation;
 use tidelog_proto::{Epoch, Offset, PartitionId, Result, StoredBatch, Timestamp};
 
 use super::reader::stored_batch;
 use super::{OwnedPartition, Watcher, moved, store_failure};
-use crate::log_state::Marks;
+use crate::log_state::{Marks, Transactions};
 
 const READ_BYTES: usize = 1 << 20;
 
@@ -32,9 +33,9 @@ impl OwnedPartition {
         self.without_queues.cancel();
     }
 
-    /// Shows the end and the marks up to there, if they are known.
-    pub(crate) fn with_marks<T>(&self, look: impl FnOnce(Offset, &Marks) -> T) -> Option<T> {
-        self.tail.borrow().as_ref().and_then(|tail| Some(look(tail.end, tail.marks.as_ref()?)))
+    /// Shows the stable offset, and the marks and transactions up to there, if they are known.
+    pub(crate) fn with_marks<T>(&self, look: impl FnOnce(Offset, &Marks, &Transactions) -> T) -> Option<T> {
+        self.tail.borrow().as_ref().and_then(|tail| Some(look(tail.stable(), tail.marks.as_ref()?, &tail.transactions)))
     }
 
     /// The partition must have been taken over.
@@ -45,10 +46,10 @@ impl OwnedPartition {
         watchers.push(watcher);
     }
 
-    /// Waits until the marks are known and the end has reached `end`. Fails once the partition has been given up.
+    /// Waits until the marks are known and the stable offset has reached `end`. Fails once the partition has been given up.
     pub(crate) async fn reaches(&self, end: Offset) -> Result<()> {
         let is_there =
-            |tail: &Option<super::Tail>| tail.as_ref().is_some_and(|tail| tail.marks.is_some() && tail.end >= end);
+            |tail: &Option<super::Tail>| tail.as_ref().is_some_and(|tail| tail.marks.is_some() && tail.stable() >= end);
         self.tail.clone().wait_for(is_there).await.map(drop).map_err(|_| moved())
     }
 
@@ -61,7 +62,7 @@ impl OwnedPartition {
     }
 
     /// Some batches from the one that holds `offset`, enough for `span` offsets if they are small, and the offset up to
-    /// which there are no others. `offset` must be confirmed.
+    /// which there are no others. `offset` must be stable. Markers and aborted messages are left out.
     pub(crate) async fn read_logged(&self, offset: Offset, span: usize) -> Result<(Vec<Logged>, Offset)> {
         let catalog = self.context.metadata.catalog();
         let (record, mut found) = (catalog.partition(self.id).ok_or_else(moved)?, None);
@@ -69,7 +70,8 @@ impl OwnedPartition {
         if offset < next_kept {
             return Ok((Vec::new(), next_kept));
         }
-        if offset >= catalog.compactable_end(record) {
+        let sight = self.sight(Isolation::Unspecified).await?;
+        if offset >= catalog.compactable_end(record).max(sight.cached_from()) {
             self.context.cache.read((self.id, self.epoch), offset, |stored, appended_at| {
                 found = Some(Logged { stored, appended_at, is_private: false, is_cached: true });
                 false
@@ -77,7 +79,7 @@ impl OwnedPartition {
         }
         if let Some(found) = found {
             let reached = found.stored.next_offset();
-            return Ok((vec![found], reached));
+            return Ok((Vec::from_iter(sight.shows_cached(&found.stored).then_some(found)), reached));
         }
         let limits = ReadLimits { max_bytes: READ_BYTES, max_messages: span };
         let Some((seal, entries)) = Box::pin(self.read_entries_or_set_aside(offset, limits)).await? else {
@@ -86,9 +88,12 @@ impl OwnedPartition {
             let lost_to = hole.map(|hole| hole.end).or(Some(record.base()).filter(|base| offset < *base));
             return Ok((Vec::new(), lost_to.ok_or_else(moved)?));
         };
-        let (mut batches, reached) =
-            (Vec::new(), entries.last().map_or(seal.next_offset, |last| last.header.contents.next_offset));
-        for entry in entries {
+        let reached = entries.last().map_or(seal.next_offset, |last| last.header.contents.next_offset).min(sight.end);
+        let mut batches = Vec::new();
+        for entry in entries
+            .into_iter()
+            .filter(|it| it.header.contents.first_offset < reached && sight.shows_entry(&it.header.contents))
+        {
             let Contents { appended_at, is_private, .. } = entry.header.contents;
             batches.extend(stored_batch(entry)?.map(|stored| Logged {
                 stored,

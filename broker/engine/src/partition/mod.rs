@@ -10,6 +10,7 @@ mod by_time;
 mod checkpoints;
 mod counting;
 mod for_queues;
+mod for_transactions;
 mod inbox;
 mod load;
 mod memory;
@@ -17,6 +18,7 @@ mod owner;
 mod read_ahead;
 mod reader;
 mod set;
+mod sight;
 mod tail;
 mod tail_cache;
 mod turn;
@@ -106,7 +108,7 @@ impl Context {
         self.env.clock.now().into()
     }
 
-    fn log_state_time(&self) -> Now {
+    pub(crate) fn log_state_time(&self) -> Now {
         self.steady_clock.read(self.now())
     }
 }
@@ -118,13 +120,15 @@ pub(crate) struct Publish {
     pub(crate) acks: Acks,
     /// The number of partitions that its keys were routed by, or zero.
     pub(crate) routed_by: u32,
-    /// Whether it may use the room that full bookies keep for dead letters.
-    pub(crate) has_dead_letters: bool,
+    /// Whether it may use the room that full bookies keep for dead letters and markers.
+    pub(crate) uses_reserve: bool,
     /// Set before it is screened, if the topic has grown lately.
     pub(crate) elsewhere: OnceLock<Elsewhere>,
+    /// The number of its transaction, once the coordinator has said that this partition is part of that.
+    pub(crate) joined: OnceLock<u64>,
     /// Given once the batch has its offsets.
     pub(crate) go_ahead: GoAhead,
-    pub(crate) _reservation: Reservation,
+    pub(crate) _reservation: Option<Reservation>,
 }
 
 /// Work that the partition's task does on its log state for somebody else.
@@ -173,14 +177,24 @@ impl OwnedPartition {
 
     /// The offset after the last confirmed message. It waits for the take-over.
     pub(crate) async fn end(&self) -> Result<Offset> {
+        self.with_tail(|tail| tail.end).await
+    }
+
+    /// Completes once the partition has been given up.
+    pub(crate) async fn given_up(&self) {
+        drop(self.tail.clone().wait_for(|_| false).await);
+    }
+
+    /// What `look` makes of the tail. It waits for the take-over.
+    async fn with_tail<T>(&self, look: impl Fn(&Tail) -> T) -> Result<T> {
         self.tail.has_changed().map_err(|_| moved())?;
         if let Some(tail) = &*self.tail.borrow() {
-            return Ok(tail.end);
+            return Ok(look(tail));
         }
         let taking_over = || {
             Error::unavailable("the partition is being taken over, and waits for a majority of its bookies; try again")
         };
-        self.end_once(timing::TAKE_OVER_PATIENCE, |_| true).await?.ok_or_else(taking_over)
+        self.tail_once(timing::TAKE_OVER_PATIENCE, |tail| Some(look(tail))).await?.ok_or_else(taking_over)
     }
 
     /// The end, for a caller that needs to know whether it has reached `offset`. A deposed owner's end is too low, and
@@ -229,13 +243,17 @@ impl OwnedPartition {
         open.map(|(_, confirmed)| confirmed.size_bytes).sum()
     }
 
-    /// The end as soon as it is `enough`, or `None` if that takes longer than `patience`.
-    async fn end_once(&self, patience: Duration, enough: impl Fn(Offset) -> bool) -> Result<Option<Offset>> {
-        let mut tail = self.tail.clone();
-        match timeout(patience, tail.wait_for(|tail| tail.as_ref().is_some_and(|tail| enough(tail.end)))).await {
-            Ok(tail) => Ok(tail.map_err(|_| moved())?.as_ref().map(|tail| tail.end)),
-            Err(_) => Ok(None),
+    /// What `find` finds in the tail, as soon as it does, or `None` if that takes longer than `patience`.
+    async fn tail_once<T>(&self, patience: Duration, find: impl Fn(&Tail) -> Option<T>) -> Result<Option<T>> {
+        let (mut tail, mut found) = (self.tail.clone(), None);
+        let is_there = |tail: &Option<Tail>| {
+            found = tail.as_ref().and_then(&find);
+            found.is_some()
+        };
+        if let Ok(waited) = timeout(patience, tail.wait_for(is_there)).await {
+            waited.map_err(|_| moved())?;
         }
+        Ok(found)
     }
 }
 

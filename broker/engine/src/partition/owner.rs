@@ -173,14 +173,23 @@ impl Tenure<'_> {
         // Retention may have removed the last segment since the epoch began, and only the newest record tells its end.
         let catalog = self.context.metadata.catalog();
         let end = catalog.sealed_end(catalog.partition(self.record.id).ok_or(Ending::Deposed)?);
+        let has_transactions = catalog.has_transactions(self.record.id);
         drop(catalog);
-        let (recent, marks, watchers) = Default::default();
-        self.tail.send_replace(Some(Tail { end, recent, marks, watchers, log_state_jobs }));
 
-        let mut cover_from = self.cover_from();
+        // Without transactions, reads need no log state. So a partition that nobody writes to is spared loading it, once its
+        // segments are covered.
+        let (mut cover_from, mut at_hand) = (self.cover_from(), None);
+        if has_transactions {
+            at_hand = Some(Box::pin(self.load_when_needed(cover_from, true)).await?);
+        }
+        let transactions = at_hand.as_ref().map(|it| it.log_state.transactions.clone()).unwrap_or_default();
+        let (recent, marks, watchers) = Default::default();
+        self.tail.send_replace(Some(Tail { end, recent, marks, transactions, watchers, log_state_jobs }));
         loop {
-            // Reads need no log state, so a partition that nobody writes to is spared loading it, once its segments are covered.
-            let loaded = self.load_when_needed(cover_from).await?;
+            let loaded = match at_hand.take() {
+                Some(loaded) => loaded,
+                None => self.load_when_needed(cover_from, false).await?,
+            };
             let end = self.tail.borrow().as_ref().map_or(end, |tail| tail.end);
             self = Box::pin(Appender::new(self, end, loaded, cover_from).run()).await?;
             cover_from = Instant::now();
@@ -221,7 +230,7 @@ impl Tenure<'_> {
         Instant::now() + COVER_WITHIN.mul_f64(share)
     }
 
-    async fn load_when_needed(&mut self, mut cover_from: Instant) -> Result<Loaded, Ending> {
+    async fn load_when_needed(&mut self, mut cover_from: Instant, is_needed: bool) -> Result<Loaded, Ending> {
         let (is_uncovered, mut failing_since) = (self.is_uncovered(), None);
         let (mut orders, mut pause) = (self.orders.clone(), Duration::ZERO);
         loop {
@@ -233,6 +242,7 @@ impl Tenure<'_> {
                         () = self.inbox.arrival() => {}
                         Some(job) = self.log_state_jobs.recv() => (first_job, failing_since) = (Some(job), None),
                         () = async { sleep_until(cover_from).await }, if is_uncovered => failing_since = None,
+                        () = async { if !pause.is_zero() { sleep(pause).await } }, if is_needed => {}
                         () = async { self.without_queues.cancelled().await; sleep(pause).await } => {}
                         () = sleep(timing::IDLE_BEFORE_SLEEP) => {
                             self.sleep_if_unused()?;

@@ -1,6 +1,6 @@
 //! A partition's read path: the tail cache first, then a bookie, then the object store. Only confirmed entries are ever
 //! read. A read passes over offsets that compaction or a loss has emptied, and over those of private entries that
-//! are meant for another reader.
+//! are meant for another reader, and over what its [`Sight`] does not show.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,17 +9,22 @@ use bookkeeper_lite::{ReadFrom, ReadLimits};
 use tidelog_metadata::{Catalog, Seal, Segment};
 use tidelog_proto::batch::Batch;
 use tidelog_proto::entry::{Entry, EntryHeader};
+use tidelog_proto::wire::batch::v1::Isolation;
 use tidelog_proto::{
     Error, ErrorCode, FetchLimits, Fetched, GroupId, LogKind, Offset, Position, Result, StoredBatch, SubscriptionId,
     Timestamp,
 };
 
+use super::sight::Sight;
 use super::{CHECK_PATIENCE, OwnedPartition, READ_BYTES, moved, store_failure};
 use crate::offset_set;
 use crate::returned::Addressee;
 
 /// Once a take-over has lasted this long, tiered messages are served without it. They need no bookie.
 const SLOW_TAKE_OVER: Duration = Duration::from_millis(300);
+
+/// A fetch that has passed over this much answers with how far it has come.
+const PASSED_BYTES: usize = 32 << 20;
 
 /// Who reads, as far as that decides what is found.
 #[derive(Clone, Copy, Debug)]
@@ -30,13 +35,14 @@ pub(crate) struct Reader<'a> {
     pub(crate) subscription: Option<SubscriptionId>,
     /// Whether a lookup by time takes a timestamp as it is, even if it lies ahead.
     pub(crate) trusts_timestamps: bool,
+    pub(crate) isolation: Isolation,
 }
 
 impl<'a> Reader<'a> {
     pub(crate) const ANYONE: Self = Self::of_group("");
 
     pub(crate) const fn of_group(group: &'a str) -> Self {
-        Self { group, subscription: None, trusts_timestamps: false }
+        Self { group, subscription: None, trusts_timestamps: false, isolation: Isolation::Unspecified }
     }
 
     pub(crate) const fn of_subscription(id: SubscriptionId) -> Self {
@@ -54,19 +60,20 @@ struct Found {
 
 impl OwnedPartition {
     pub(crate) async fn fetch(&self, from: Position, limits: FetchLimits, reader: Reader<'_>) -> Result<Fetched> {
-        let (offset, mut end) = self.resolve(from, reader).await?;
-        if offset == end && !limits.wait.is_zero() {
-            end = self.end_once(limits.wait, |end| end > offset).await?.unwrap_or(end);
+        let (offset, mut sight) = self.resolve(from, reader).await?;
+        if offset >= sight.end && !limits.wait.is_zero() {
+            sight = self.sight_beyond(offset, reader.isolation, limits.wait).await?.unwrap_or(sight);
         }
-        let mut answer = Answer::new(offset, end, limits);
+        let (end, cached_from) = (sight.end, sight.cached_from());
+        let mut answer = Answer::new(offset, sight, limits);
         // A subscription asks only where to go on, and a read would pass over what has returned to it.
         answer.full = reader.subscription.is_some();
         // The tail cache still has what compaction has removed.
-        let compacted_to = {
+        let cached_from = {
             let catalog = self.context.metadata.catalog();
-            catalog.compactable_end(catalog.partition(self.id).ok_or_else(moved)?)
+            catalog.compactable_end(catalog.partition(self.id).ok_or_else(moved)?).max(cached_from)
         };
-        while !answer.full && answer.reached < end && (answer.reached < compacted_to || !self.read_cache(&mut answer)) {
+        while !answer.full && answer.reached < end && (answer.reached < cached_from || !self.read_cache(&mut answer)) {
             match Box::pin(self.read_segment(&mut answer, reader)).await {
                 Ok(()) => {}
                 Err(error) if answer.fetched.batches.is_empty() => return Err(error),
@@ -93,8 +100,10 @@ impl OwnedPartition {
                 offset = found.seal.next_offset;
                 continue;
             };
-            let first = offset.max(contents.first_offset);
+            let (first, sight) = (offset.max(contents.first_offset), self.sight(Isolation::Unspecified).await?);
             offset = match reader.filter(|_| contents.is_private) {
+                _ if first >= sight.end => return Ok(None),
+                _ if !sight.shows_entry(&contents) => self.first_not_hidden(contents.next_offset).await?,
                 Some(reader) => {
                     let private = self.private_entries(first..self.end().await?, reader).await?;
                     offset_set::first_outside(&private.hidden, first)
@@ -109,6 +118,19 @@ impl OwnedPartition {
         let confirmed = |id| recent.iter().find(|(recent, _)| *recent == id).map(|(_, confirmed)| *confirmed);
         let later = catalog.log_from(id).skip(1).filter_map(|later| later.seal.or_else(|| confirmed(later.id)));
         Ok(Some((since, listed_bytes + later.map(|seal| seal.size_bytes).sum::<u64>())))
+    }
+
+    /// The first offset from `first` on that is not known to be a marker or aborted.
+    async fn first_not_hidden(&self, first: Offset) -> Result<Offset> {
+        self.with_tail(|tail| {
+            let [markers, aborted] = [&tail.transactions.markers, &tail.transactions.aborted].map(|it| &*it.offsets);
+            let step = |offset: &Offset| {
+                Some(offset_set::first_outside(aborted, offset_set::first_outside(markers, *offset)))
+                    .filter(|next| next > offset)
+            };
+            std::iter::successors(Some(first), step).last().unwrap_or(first)
+        })
+        .await
     }
 
     /// The header of the segment's first entry that has a message from `offset` on, unless compaction has left none.
@@ -133,47 +155,56 @@ impl OwnedPartition {
         Ok(None)
     }
 
-    /// The offset that `from` stands for, and an end that is not before it.
-    async fn resolve(&self, from: Position, reader: Reader<'_>) -> Result<(Offset, Offset)> {
+    /// The offset that `from` stands for, and what the reader sees. While a transaction is open, that may end before it.
+    async fn resolve(&self, from: Position, reader: Reader<'_>) -> Result<(Offset, Sight)> {
         if self.tail.borrow().is_none()
             && let Some(resolved) = Box::pin(self.resolve_during_take_over(from, reader)).await
         {
             return Ok(resolved);
         }
-        let mut end = self.end().await?;
+        let mut sight = self.sight(reader.isolation).await?;
         let start = self.context.metadata.catalog().partition(self.id).ok_or_else(moved)?.start;
+        let end = sight.end.max(start);
         let offset = match from {
             Position::Earliest => start,
             Position::Latest => end,
             Position::Offset(offset) => offset,
-            Position::Time(time) => Box::pin(self.offset_at(time, reader)).await?.unwrap_or(end).min(end).max(start),
+            Position::Time(time) => {
+                Box::pin(self.offset_at(time, reader, &sight)).await?.unwrap_or(end).min(end).max(start)
+            }
         };
+
+        let mut log_end = end;
         if offset > end {
-            end = self.end_for(offset).await?;
+            log_end = self.end_for(offset).await?;
+            sight = self.sight(reader.isolation).await?;
         }
-        if (start..=end).contains(&offset) {
-            Ok((offset, end))
+        if (start..=log_end).contains(&offset) {
+            Ok((offset, sight))
         } else {
-            Err(Error::offset_out_of_range(offset, start..end))
+            Err(Error::offset_out_of_range(offset, start..sight.end.max(start)))
         }
     }
 
     /// If the take-over is slow and `from` is tiered: its offset, and the end as far as it is known.
-    async fn resolve_during_take_over(&self, from: Position, reader: Reader<'_>) -> Option<(Offset, Offset)> {
+    async fn resolve_during_take_over(&self, from: Position, reader: Reader<'_>) -> Option<(Offset, Sight)> {
         let patience = SLOW_TAKE_OVER.saturating_sub(self.owned_since.elapsed());
-        if self.end_once(patience, |_| true).await.ok()?.is_some() {
+        if self.tail_once(patience, |_| Some(())).await.ok()?.is_some() {
             return None;
         }
         let catalog = self.context.metadata.catalog();
         let record = catalog.partition(self.id)?;
+        let end =
+            if catalog.has_transactions(self.id) { catalog.objects_end(record) } else { catalog.sealed_end(record) };
+        let sight = Sight::up_to(end, reader.isolation);
         let offset = match from {
             Position::Earliest => record.start,
             Position::Latest => return None,
             Position::Offset(offset) => offset,
-            Position::Time(time) => self.offset_at(time, reader).await.ok()??,
+            Position::Time(time) => self.offset_at(time, reader, &sight).await.ok()??,
         };
         let is_tiered = offset >= record.start && self.find(|seal| seal.next_offset > offset)?.segment.object.is_some();
-        is_tiered.then(|| (offset, catalog.sealed_end(record)))
+        (is_tiered && offset < end).then_some((offset, sight))
     }
 
     /// Tells whether the cache had the answer's next batch. It then had all that follow, or the answer is full.
@@ -181,7 +212,9 @@ impl OwnedPartition {
         let (before, mut found) = (answer.size_bytes, false);
         self.context.cache.read((self.id, self.epoch), answer.reached, |stored, _| {
             found = true;
-            answer.add(stored)
+            let (first, next) = (stored.first_offset, stored.next_offset());
+            let shown = answer.sight.shows_cached(&stored).then_some(stored);
+            answer.offer(first..next, shown, 0)
         });
         self.context.metrics.cache_read_bytes.inc_by((answer.size_bytes - before) as u64);
         found
@@ -211,11 +244,11 @@ impl OwnedPartition {
         };
         let group = self.group_of(reader);
         for entry in entries {
-            let next_offset = entry.header.contents.next_offset;
-            if visible_batch(entry, group)?.is_some_and(|stored| !answer.add(stored)) {
+            let (contents, size_bytes) = (entry.header.contents, entry.size_bytes());
+            let shown = if answer.sight.shows_entry(&contents) { visible_batch(entry, group)? } else { None };
+            if !answer.offer(contents.first_offset..contents.next_offset, shown, size_bytes) {
                 break;
             }
-            answer.pass_to(next_offset);
         }
         // Another read would most likely fetch a batch only to find that it does not fit.
         answer.full |= answer.size_bytes + 2 * last_bytes > answer.limits.max_bytes;
@@ -344,17 +377,36 @@ fn visible_batch(entry: Entry, group: Option<GroupId>) -> Result<Option<StoredBa
 struct Answer {
     fetched: Fetched,
     limits: FetchLimits,
+    sight: Sight,
     /// Where to read on. It is past the last batch if a gap follows that.
     reached: Offset,
     size_bytes: usize,
+    passed_bytes: usize,
     message_count: usize,
     full: bool,
 }
 
 impl Answer {
-    fn new(offset: Offset, end: Offset, limits: FetchLimits) -> Self {
-        let fetched = Fetched { offset, batches: Vec::new(), end };
-        Self { fetched, limits, reached: offset, size_bytes: 0, message_count: 0, full: false }
+    fn new(offset: Offset, sight: Sight, limits: FetchLimits) -> Self {
+        let fetched = Fetched { offset, batches: Vec::new(), end: sight.end, unstable: sight.unstable.clone() };
+        Self { fetched, limits, sight, reached: offset, size_bytes: 0, passed_bytes: 0, message_count: 0, full: false }
+    }
+
+    /// Takes the next entry, with its batch if the reader is `shown` that, and tells whether to go on.
+    fn offer(&mut self, offsets: std::ops::Range<Offset>, shown: Option<StoredBatch>, read_bytes: usize) -> bool {
+        match shown {
+            _ if offsets.start >= self.sight.end => {
+                self.pass_to(self.sight.end);
+                self.full = true;
+            }
+            Some(stored) => return self.add(stored),
+            None => {
+                self.pass_to(offsets.end);
+                self.passed_bytes += read_bytes;
+                self.full = self.passed_bytes >= PASSED_BYTES;
+            }
+        }
+        !self.full
     }
 
     /// Goes on at `offset`: there is no message before it that the answer lacks.

@@ -96,6 +96,11 @@ impl Partitions {
         Some(owned.handle.clone())
     }
 
+    /// Those that are awake. Looking at them does not keep them so.
+    pub(crate) fn awake(&self) -> Vec<Arc<OwnedPartition>> {
+        self.state.lock().iter().flat_map(|state| state.owned.values()).map(|owned| owned.handle.clone()).collect()
+    }
+
     /// Starts and ends partitions as the catalog changes. Dropping the future ends them all at once.
     pub(crate) async fn follow_catalog(self: Arc<Self>) {
         struct EndAll<'a>(&'a Partitions);

@@ -10,9 +10,9 @@ use tidelog_proto::{Offset, SegmentId};
 use tokio::sync::mpsc;
 
 use super::LogStateJob;
-use crate::log_state::Marks;
+use crate::log_state::{Marks, Transactions};
 
-/// Is told of confirmed messages before their producer is. Whoever can wait for a turn follows the [`Tail`] instead.
+/// Is told of stable messages before their producer is. Whoever can wait for a turn follows the [`Tail`] instead.
 pub(crate) trait Watcher: Send + Sync {
     /// It must be quick, and must not use the partition.
     fn handle_messages(&self, end: Offset);
@@ -26,12 +26,19 @@ pub(super) struct Tail {
     pub(super) recent: Vec<(SegmentId, Seal)>,
     /// `None` until the log state has been loaded.
     pub(super) marks: Option<Marks>,
+    /// A partition that has had any is not read before its log state has been loaded.
+    pub(super) transactions: Transactions,
     pub(super) watchers: Mutex<Vec<Weak<dyn Watcher>>>,
     /// The way to the log state, which only the task has.
     pub(super) log_state_jobs: mpsc::Sender<LogStateJob>,
 }
 
 impl Tail {
+    /// The offset before which every transaction has its marker. Readers of what is committed stop there.
+    pub(super) fn stable(&self) -> Offset {
+        self.transactions.unstable_from().unwrap_or(self.end)
+    }
+
     pub(super) fn handle_confirmed(&mut self, header: &EntryHeader, catalog: impl FnOnce() -> Arc<Catalog>) {
         assert_eq!(header.contents.first_offset, self.end, "readers see a log without gaps");
         match self.recent.last_mut() {
@@ -43,8 +50,12 @@ impl Tail {
             }
         }
         self.marks.iter_mut().for_each(|marks| marks.record(&header.contents));
-        if std::mem::replace(&mut self.end, header.contents.next_offset) != self.end {
-            self.watchers.get_mut().iter().filter_map(Weak::upgrade).for_each(|it| it.handle_messages(self.end));
+        let before = self.stable();
+        self.transactions.record(&header.contents);
+        self.end = header.contents.next_offset;
+        let stable = self.stable();
+        if stable != before {
+            self.watchers.get_mut().iter().filter_map(Weak::upgrade).for_each(|it| it.handle_messages(stable));
         }
     }
 }

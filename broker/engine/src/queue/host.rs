@@ -8,7 +8,6 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
 
 use bookkeeper_lite::{Event, RollPolicy, Stopped};
 use tidelog_env::Task;
@@ -27,12 +26,6 @@ use crate::journal::{self, ChangeLog, Journal, Rounds};
 use crate::partition::{OwnedPartition, moved};
 use crate::routing::Router;
 use crate::timing;
-
-/// Small, because all before the newest checkpoint is dead weight.
-const SEGMENT_BYTES: u64 = 1 << 20;
-
-/// While a segment is open, workers need no metadata.
-const SEGMENT_AGE: Duration = Duration::from_secs(600);
 
 type Running = BTreeMap<SubscriptionId, Arc<Live>>;
 
@@ -79,6 +72,15 @@ impl Host {
     /// A subscription's queue, if it is being served at this moment.
     pub(super) fn queue_now(&self, id: SubscriptionId) -> Option<Arc<Live>> {
         if let State::Serving(running) = &*self.state.borrow() { running.get(&id).cloned() } else { None }
+    }
+
+    /// Those that are being served at this moment.
+    pub(super) fn queues_now(&self) -> Vec<Arc<Live>> {
+        if let State::Serving(running) = &*self.state.borrow() {
+            running.values().cloned().collect()
+        } else {
+            Vec::new()
+        }
     }
 
     /// A subscription's queue, once it has been restored or started.
@@ -135,7 +137,7 @@ impl Host {
             }
             backoff.pause(self.router.env()).await;
         };
-        let mut given_up = std::pin::pin!(self.partition.reaches(Offset(u64::MAX)));
+        let mut given_up = std::pin::pin!(self.partition.given_up());
         let mut drowse = std::pin::pin!(sleep(timing::IDLE_BEFORE_SLEEP));
         loop {
             tokio::select! {
@@ -148,7 +150,7 @@ impl Host {
                 },
                 () = self.news.notified(), if !log.is_closing => log.follow_catalog(BTreeMap::new())?,
                 () = self.rounds.asked.notified(), if log.changes.has_room() && !log.is_closing => log.write_round(),
-                _ = &mut given_up, if !log.is_closing => log.close(State::Over),
+                () = &mut given_up, if !log.is_closing => log.close(State::Over),
                 () = &mut drowse, if !log.is_closing => {
                     drowse.as_mut().reset(Instant::now() + timing::IDLE_BEFORE_SLEEP);
                     log.sleep_if_idle();
@@ -308,12 +310,5 @@ fn share_of_space(catalog: &Catalog, partition: PartitionId) -> u64 {
 }
 
 fn roll_policy(catalog: &Catalog, host: &Host) -> Result<RollPolicy> {
-    let partition = catalog.partition(host.partition.tenure().0).ok_or_else(moved)?;
-    Ok(RollPolicy {
-        replicas: catalog.topic(host.place.0).ok_or_else(moved)?.settings.replicas as usize,
-        segment_bytes: SEGMENT_BYTES,
-        segment_age: SEGMENT_AGE,
-        seal_before: partition.upkeep.seal_queues_before,
-        give_up_after: Some(timing::WRITER_PATIENCE),
-    })
+    ChangeLog::roll_policy(catalog, host.partition.tenure().0).ok_or_else(moved)
 }

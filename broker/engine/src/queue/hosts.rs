@@ -9,7 +9,8 @@ use std::sync::Arc;
 use parking_lot::{Mutex, MutexGuard};
 use tidelog_env::Task;
 use tidelog_metadata::{Catalog, Change, NodeRole, SubscriptionKey};
-use tidelog_proto::{PartitionId, SubscriptionId, TopicId};
+use tidelog_proto::wire::state::v1::QueueKey;
+use tidelog_proto::{PartitionId, SubscriptionId, TopicId, TransactionId};
 
 use super::host::Host;
 use super::sleeping::Asleep;
@@ -64,6 +65,16 @@ impl Queues {
     /// The host of a partition, if it has one at this moment.
     pub(super) fn host_now(&self, id: PartitionId) -> Option<Arc<Host>> {
         self.local.hosts.0.lock().hosts.get(&id).map(|(host, _)| host.clone())
+    }
+
+    /// Each open transaction that holds messages in a queue of this broker, with that queue.
+    pub(crate) fn pledges(&self) -> Vec<(TransactionId, QueueKey)> {
+        let hosts = Vec::from_iter(self.local.hosts.0.lock().hosts.values().map(|(host, _)| host.clone()));
+        let pledges = hosts.iter().flat_map(|host| host.queues_now()).flat_map(|live| {
+            let key = QueueKey { topic: live.key.0.0, subscription: live.key.1.0, partition: live.host.place.1 };
+            live.pledgees().into_iter().map(move |transaction| (transaction, key))
+        });
+        pledges.collect()
     }
 
     /// The queues of a partition as they are, if this broker owns it. This neither wakes them nor keeps them awake.

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use tidelog_env::backoff::Backoff;
 use tidelog_metadata::{Catalog, NodeRole, Partition, Subscription, SubscriptionKey, Topic};
 use tidelog_proto::wire::state::v1::QueueRecord;
-use tidelog_proto::{ErrorCode, LogKind, NodeId, Offset, Release, Result, Timestamp};
+use tidelog_proto::{ErrorCode, LogKind, NodeId, Offset, Release, Result, Timestamp, TransactionId};
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout_at};
 
@@ -71,8 +71,8 @@ impl Live {
         let (topic, record) = catalog.topic(key.0).zip(catalog.partition(id)).ok_or_else(moved)?;
         let (terms, start, holes) = (terms(host, catalog, record, topic, subscription), record.start.0, &holes(record));
         let deferral = record.upkeep.deferrals.get(&key.1);
-        let restored = host.partition.with_marks(|end, marks| {
-            Queue::restore(&terms, records, Log { start, end: end.0, holes, marks, deferral })
+        let restored = host.partition.with_marks(|end, marks, transactions| {
+            Queue::restore(&terms, records, Log { start, end: end.0, holes, marks, transactions, deferral })
         });
         let restored = restored.ok_or_else(moved)??;
         let first_round = restored.is_none().then(|| host.rounds.ask(key.1, false));
@@ -140,6 +140,10 @@ impl Live {
         (is_whole || queue.has_changes()).then(|| queue.poll_record(self.key.1, is_whole))
     }
 
+    pub(super) fn pledgees(&self) -> Vec<TransactionId> {
+        self.state.lock().queue.pledgees()
+    }
+
     pub(super) fn audience(&self) -> Result<Audience> {
         self.look(|_, moment| Audience { subscription: moment.subscription.clone(), partition: self.host.place.1 })
     }
@@ -148,7 +152,7 @@ impl Live {
         let (Host { router, partition, rounds, .. }, mut state) = (&*self.host, self.state.lock());
         let (metadata, now, before) =
             (router.metadata(), router.now(), (state.queue.taken_in(), state.queue.poll_deadline()));
-        let caught_up = partition.with_marks(|end, marks| {
+        let caught_up = partition.with_marks(|end, marks, transactions| {
             let catalog = metadata.catalog();
             let (record, topic) = catalog.partition(partition.tenure().0).zip(catalog.topic(self.key.0))?;
             let subscription = catalog.subscription(self.key)?;
@@ -158,7 +162,7 @@ impl Live {
                 state.queue.handle_terms(terms(&self.host, &catalog, record, topic, subscription), marks);
             }
             let deferral = record.upkeep.deferrals.get(&self.key.1);
-            let log = Log { start: record.start.0, end: end.0, holes: &holes(record), marks, deferral };
+            let log = Log { start: record.start.0, end: end.0, holes: &holes(record), marks, transactions, deferral };
             state.queue.handle_log(log, catalog.floor(record.id, self.key.1));
             if !is_known {
                 // A seek in any partition can bring back messages from before a growth.

@@ -10,8 +10,8 @@ use tidelog_metadata::{Catalog, Node, Subscription, SubscriptionKey};
 use tidelog_proto::wire::queue::v1 as wire;
 use tidelog_proto::wire::queue::v1::question::Question;
 use tidelog_proto::wire::v1;
-use tidelog_proto::{Error, ErrorCode, NodeId, Result, TopicId, limits};
-use tokio::time::{Instant, sleep};
+use tidelog_proto::{Error, ErrorCode, NodeId, Result, TopicId};
+use tokio::time::Instant;
 
 use super::Queues;
 use crate::timing;
@@ -92,14 +92,15 @@ impl Queues {
         if owner.id == self.router.id() {
             return self.answer(request).await;
         }
-        self.remotely(owner, self.router.queues_at(&owner.address)?.ask(request)).await
+        self.router.remotely(owner, self.router.queues_at(&owner.address)?.ask(request)).await
     }
 
     pub(crate) async fn take_at(&self, owner: &Node, request: wire::TakeRequest) -> Result<wire::TakeResponse> {
         if owner.id == self.router.id() {
             return self.take(request).await;
         }
-        let answer = self.remotely(owner, wire::TAKE.call(self.router.channel_to(&owner.address)?, request)).await?;
+        let answer =
+            self.router.remotely(owner, wire::TAKE.call(self.router.channel_to(&owner.address)?, request)).await?;
         answer.deliveries.iter().try_for_each(v1::Delivery::verify)?;
         Ok(answer)
     }
@@ -112,31 +113,14 @@ impl Queues {
         if owner.id == self.router.id() {
             return self.answer_measure(request).await;
         }
-        self.remotely(owner, self.router.queues_at(&owner.address)?.measure(request)).await
+        self.router.remotely(owner, self.router.queues_at(&owner.address)?.measure(request)).await
     }
 
     pub(super) async fn trim_at(&self, owner: &Node, request: wire::TrimRequest) -> Result<()> {
         if owner.id == self.router.id() {
             return self.trim(request).await;
         }
-        self.remotely(owner, self.router.queues_at(&owner.address)?.trim(request)).await.map(drop)
-    }
-
-    /// A broker that is frozen is waited for only until it is taken for dead.
-    async fn remotely<T>(
-        &self,
-        owner: &Node,
-        call: impl Future<Output = tonic::Result<tonic::Response<T>>>,
-    ) -> Result<T> {
-        let mut catalogs = self.router.metadata().watch();
-        let is_down =
-            async { drop(catalogs.wait_for(|catalog| catalog.node(owner.id).is_none_or(|node| !node.up)).await) };
-        tokio::select! {
-            biased;
-            answer = call => answer.map(tonic::Response::into_inner).map_err(|status| Error::from_read(&status)),
-            () = is_down => Err(Error::unavailable("a partition's owner was replaced before it answered; try again")),
-            () = sleep(limits::ANSWER_TIME) => Err(Error::unavailable("a partition's owner did not answer; try again")),
-        }
+        self.router.remotely(owner, self.router.queues_at(&owner.address)?.trim(request)).await.map(drop)
     }
 }
 
@@ -154,6 +138,7 @@ fn unanswered(question: &Question) -> Error {
         | Question::PreviewSeek(_)
         | Question::Oldest(_)
         | Question::Clear(wire::Clear { dry_run: true, .. })
+        | Question::Pledge(wire::Pledge { dry_run: true, .. })
         | Question::Holdovers(_) => Error::unavailable("its owner does not answer; try again"),
         _ => Error::outcome_unknown("its owner has not confirmed the change; repeat it"),
     }

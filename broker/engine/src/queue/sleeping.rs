@@ -36,6 +36,7 @@ impl Asleep {
             (self.sleepers.get(&id).copied().unwrap_or_default(), wire::Answer::default());
         match question {
             Question::DropWorker(_) | Question::Undo(_) | Question::Cancel(_) | Question::Shed(_) => Some(nothing),
+            Question::Conclude(_) => Some(nothing),
             Question::Peek(_) | Question::PeekBlocked(_) | Question::Oldest(_) | Question::CountBefore(_) => {
                 Some(nothing)
             }
@@ -47,7 +48,7 @@ impl Asleep {
                 let holdovers = self.topic.has_grown_beyond(*partitions).then(wire::Keys::default);
                 Some(wire::Answer { holdovers, ..nothing })
             }
-            Question::PreviewSeek(_) | Question::Settle(_) | Question::Explain(_) => None,
+            Question::PreviewSeek(_) | Question::Settle(_) | Question::Pledge(_) | Question::Explain(_) => None,
             _ if has_letters => None,
             Question::Clear(_) | Question::Redrive(_) | Question::PurgeDeadLetters(_) => Some(nothing),
             Question::AnnounceRedrive(_) | Question::Spent(_) => Some(nothing),

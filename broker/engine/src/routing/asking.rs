@@ -183,9 +183,10 @@ async fn answer(partition: &OwnedPartition, reader: Reader<'_>, about: About) ->
             let found = partition.with_log_state(move |log_state| {
                 let ids = (0..).zip(ids.as_chunks().0);
                 let found = ids.filter_map(|(place, id)| Some((place, log_state.offset_of(IdHash(*id))?)));
-                found.filter(|(_, offset)| *offset < end).map(|(place, offset)| (place, offset.0)).collect()
+                let found: Vec<_> = found.filter(|(_, offset)| *offset < end).collect();
+                log_state.check_decided(found.iter().map(|(_, offset)| *offset), None).map(|()| found)
             });
-            offsets = found.await?;
+            offsets = found.await??.into_iter().map(|(place, offset)| (place, offset.0)).collect();
             offsets.len() as u64
         }
         About::Producers(most) => {

@@ -16,7 +16,7 @@ use crate::timing;
 const BACKLOGS_AT_ONCE: usize = 64;
 
 impl Router {
-    /// The ends by partition number. One whose owner does not answer in time is left out.
+    /// The ends by partition number, before any open transaction. One whose owner does not answer in time is left out.
     pub(crate) async fn ends(&self, topic: &Topic) -> BTreeMap<u32, Offset> {
         let ends = self.survey(topic, "", BTreeMap::new()).await.ends;
         ends.into_iter().map(|(number, end)| (number, Offset(end))).collect()
@@ -52,6 +52,7 @@ impl Router {
                 found.ends.extend(answer.ends);
                 found.backlogs.extend(answer.backlogs);
                 found.open_bytes.extend(answer.open_bytes);
+                found.holdups.extend(answer.holdups);
             }
             let is_complete = found.ends.len() >= topic.partitions.len();
             if is_complete || catalog.topic(topic.id).is_none() || Instant::now() >= deadline {
@@ -75,14 +76,16 @@ impl Router {
                 continue;
             };
             // A sealed log ends where the catalog says, so its partition may stay asleep.
-            let sealed_end = (!catalog.is_open(*id, LogKind::Messages)).then(|| catalog.sealed_end(record).0);
+            let sealed_end = (!catalog.is_open(*id, LogKind::Messages) && catalog.is_stable(record))
+                .then(|| catalog.sealed_end(record).0);
             if let Some(end) = sealed_end.filter(|end| question.readers.get(&number).is_none_or(|reader| reader >= end))
             {
                 answer.ends.insert(number, end);
             } else if let Some(owned) = self.owned(record)
-                && let Ok(Ok(end)) = timeout_at(deadline, owned.end()).await
+                && let Ok(Ok(end)) = timeout_at(deadline, owned.stable_end()).await
             {
-                answer.ends.insert(number, end.0);
+                answer.ends.insert(number, end.max(record.start).0);
+                answer.holdups.extend(owned.holdup().map(|holdup| (number, holdup)));
                 answer.open_bytes.insert(number, owned.open_bytes(&catalog));
                 let reader = question.readers.get(&number).copied().filter(|reader| *reader < end.0);
                 behind.extend(

@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tidelog_env::{Env, rpc};
-use tidelog_metadata::{Catalog, NodeRole};
+use tidelog_metadata::{Catalog, Node, NodeRole};
 use tidelog_proto::batch::Batch;
 use tidelog_proto::wire::batch::v1 as wire;
 use tidelog_proto::wire::batch::v1::batches_client::BatchesClient;
+use tidelog_proto::wire::coordinator::v1::coordinators_client::CoordinatorsClient;
 use tidelog_proto::wire::owner::v1::PublishPrivateRequest;
 use tidelog_proto::wire::owner::v1::owners_client::OwnersClient;
 use tidelog_proto::wire::queue::v1::queues_client::QueuesClient;
@@ -70,6 +71,28 @@ impl Router {
     /// The partitions of the broker at `address`.
     pub(super) fn owners_at(&self, address: &str) -> Result<OwnersClient<Channel>> {
         Ok(OwnersClient::new(self.channel_to(address)?).max_decoding_message_size(limits::FRAME_BYTES))
+    }
+
+    /// The coordinators of the broker at `address`.
+    pub(crate) fn coordinators_at(&self, address: &str) -> Result<CoordinatorsClient<Channel>> {
+        Ok(CoordinatorsClient::new(self.channel_to(address)?).max_decoding_message_size(limits::FRAME_BYTES))
+    }
+
+    /// Makes a call that is safe to repeat. A broker that is frozen is waited for only until it is taken for dead.
+    pub(crate) async fn remotely<T>(
+        &self,
+        owner: &Node,
+        call: impl Future<Output = tonic::Result<tonic::Response<T>>>,
+    ) -> Result<T> {
+        let mut catalogs = self.metadata().watch();
+        let is_down =
+            async { drop(catalogs.wait_for(|catalog| catalog.node(owner.id).is_none_or(|node| !node.up)).await) };
+        tokio::select! {
+            biased;
+            answer = call => answer.map(tonic::Response::into_inner).map_err(|status| Error::from_read(&status)),
+            () = is_down => Err(Error::unavailable("a partition's owner was replaced before it answered; try again")),
+            () = sleep(limits::ANSWER_TIME) => Err(Error::unavailable("a partition's owner did not answer; try again")),
+        }
     }
 
     /// The broker at `address`, for what it knows of itself.

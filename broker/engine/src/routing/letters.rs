@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use tidelog_metadata::Topic;
 use tidelog_proto::batch::Batch;
+use tidelog_proto::wire::batch::v1::Isolation;
 use tidelog_proto::{Acks, Error, FetchLimits, Offset, Position, Published, Result, StoredMessage};
 
-use super::{LengthLimits, Route, Router};
+use super::{Approvers, LengthLimits, Route, Router};
 use crate::partition::Turn;
 use crate::returned::Addressee;
 
@@ -19,11 +20,12 @@ impl Router {
     pub(crate) async fn read_letters(
         &self,
         (dead, partition): (&Arc<Topic>, u32),
-        offset: Offset,
+        (offset, isolation): (Offset, Isolation),
         wanted: impl Fn(&Batch, &StoredMessage) -> bool,
     ) -> Result<(Vec<StoredMessage>, Offset)> {
         let limits = FetchLimits { max_messages: MOVE_MESSAGES, max_bytes: MOVE_BYTES / 4, ..FetchLimits::default() };
-        let fetched = match self.fetch(&self.route_to(dead, partition).await?, Position::Offset(offset), limits).await {
+        let route = self.route_to(dead, partition).await?.with_isolation(isolation);
+        let fetched = match self.fetch(&route, Position::Offset(offset), limits).await {
             Err(Error { offsets: Some(kept), .. }) => return Ok((Vec::new(), kept.start.max(offset))),
             fetched => fetched?,
         };
@@ -67,6 +69,7 @@ impl Router {
         limits: Option<&dyn LengthLimits>,
     ) -> Result<Published> {
         let memory = self.reserve(batch.size_bytes()).await?;
-        self.publish(route, batch, Acks::Majority, memory, Turn::default(), limits).await
+        self.publish(route, batch, Acks::Majority, memory, Turn::default(), Approvers { limits, coordinators: None })
+            .await
     }
 }

@@ -7,6 +7,7 @@ mod former_homes;
 mod forward;
 mod group_fetch;
 mod letters;
+mod markers;
 mod positions;
 mod publish;
 mod route;
@@ -21,7 +22,7 @@ use tokio_util::task::TaskTracker;
 
 use self::forward::Channels;
 pub(crate) use self::letters::{MOVE_BYTES, MOVE_MESSAGES};
-pub(crate) use self::publish::LengthLimits;
+pub(crate) use self::publish::{Approvers, Joining, LengthLimits};
 pub(crate) use self::route::Route;
 pub(crate) use self::topics::deleted;
 use crate::catalogs;
@@ -85,6 +86,11 @@ impl Router {
     /// The partition, if `record` gives it to this broker.
     pub(crate) fn owned(&self, record: &Partition) -> Option<Arc<OwnedPartition>> {
         self.0.partitions.get(record)
+    }
+
+    /// This broker's partitions that are awake.
+    pub(crate) fn awake(&self) -> Vec<Arc<OwnedPartition>> {
+        self.0.partitions.awake()
     }
 
     /// Runs `work`, which decompresses a batch, off the async threads and beside few enough others.

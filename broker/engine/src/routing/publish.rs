@@ -5,12 +5,13 @@ use std::sync::{Arc, OnceLock};
 use futures::future::BoxFuture;
 use tidelog_proto::batch::{Batch, Compression};
 use tidelog_proto::trace::TraceParent;
-use tidelog_proto::{Acks, Error, ErrorCode, Published, Result};
+use tidelog_proto::wire::v1;
+use tidelog_proto::{Acks, Error, ErrorCode, ProducerId, Published, Result};
 use tokio::time::Instant;
 
 use super::route::{Attempts, Owner};
 use super::{Route, Router};
-use crate::log_state::Offer;
+use crate::log_state::{Offer, Step};
 use crate::partition::{Admission, Publish, Reservation, Turn};
 use crate::timing;
 use crate::traces::Spans;
@@ -24,6 +25,19 @@ pub(crate) trait LengthLimits: Sync {
     fn admit<'a>(&'a self, route: &'a Route, batch: &'a Batch) -> BoxFuture<'a, Result<Admission>>;
 }
 
+/// Makes a partition part of a transaction. Only the coordinators can, and they are a layer above.
+pub(crate) trait Joining: Sync {
+    /// Returns the transaction's number.
+    fn join<'a>(&'a self, route: &'a Route, transaction: &'a v1::Transaction) -> BoxFuture<'a, Result<u64>>;
+}
+
+/// What an owner may have to ask before it stores a batch.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Approvers<'a> {
+    pub(crate) limits: Option<&'a dyn LengthLimits>,
+    pub(crate) coordinators: Option<&'a dyn Joining>,
+}
+
 impl Router {
     /// Validates a batch and has its partition's owner store it, following a change of owner on the way.
     pub(crate) async fn publish(
@@ -33,7 +47,7 @@ impl Router {
         acks: Acks,
         reservation: Reservation,
         mut turn: Turn,
-        limits: Option<&dyn LengthLimits>,
+        approvers: Approvers<'_>,
     ) -> Result<Published> {
         let _under_way = (!turn.is_in_stream()).then(|| self.0.publishes.token());
         let (offer, traces) = self.validate(route, &batch, acks).await?;
@@ -45,10 +59,11 @@ impl Router {
             offer,
             acks,
             routed_by: route.routed_by,
-            has_dead_letters: route.has_dead_letters,
+            uses_reserve: route.has_dead_letters,
+            joined: OnceLock::new(),
             elsewhere: OnceLock::new(),
             go_ahead: turn.go_ahead(),
-            _reservation: reservation,
+            _reservation: Some(reservation),
         });
         turn.wait().await;
 
@@ -56,7 +71,7 @@ impl Router {
         let (mut attempts, mut in_doubt) =
             (Attempts::until(Instant::now() + timing::OWNER_PATIENCE, self, route), false);
         let error = loop {
-            let error = match self.publish_once(route, &publish, limits).await {
+            let error = match self.publish_once(route, &publish, approvers).await {
                 Ok(published) => return spans.end(Ok(published)),
                 Err(error) => error,
             };
@@ -72,12 +87,7 @@ impl Router {
         spans.end(Err(if in_doubt { unknown() } else { error }))
     }
 
-    async fn publish_once(
-        &self,
-        route: &Route,
-        publish: &Arc<Publish>,
-        limits: Option<&dyn LengthLimits>,
-    ) -> Result<Published> {
+    async fn publish_once(&self, route: &Route, publish: &Arc<Publish>, approvers: Approvers<'_>) -> Result<Published> {
         match self.owner(route)? {
             Owner::Here(partition) => {
                 let started = Instant::now();
@@ -92,11 +102,26 @@ impl Router {
                 }
                 let is_limited =
                     || self.catalog().subscriptions_of(route.topic.id).any(|it| it.settings.limits_publishes());
-                let admission = match limits.filter(|_| is_limited()) {
-                    Some(limits) => limits.admit(route, &publish.batch).await?,
-                    None => Admission::default(),
+                let published = loop {
+                    let admission = match approvers.limits.filter(|_| is_limited()) {
+                        Some(limits) => limits.admit(route, &publish.batch).await?,
+                        None => Admission::default(),
+                    };
+                    match (
+                        partition.publish(publish.clone(), admission).await,
+                        &route.transaction,
+                        approvers.coordinators,
+                    ) {
+                        // It is the transaction's first batch here, or a late one. Only the coordinator can tell.
+                        (Err(error), Some(transaction), Some(coordinators))
+                            if error.code == ErrorCode::TransactionEnded && publish.joined.get().is_none() =>
+                        {
+                            let number = coordinators.join(route, transaction).await?;
+                            publish.joined.get_or_init(|| number);
+                        }
+                        (published, ..) => break published?,
+                    }
                 };
-                let published = partition.publish(publish.clone(), admission).await?;
                 if publish.acks == Acks::Majority {
                     self.context().metrics.publish_seconds.observe(started.elapsed());
                 }
@@ -131,8 +156,27 @@ impl Router {
             _ => {
                 let mut offer = Offer::new(batch, &summary, route.is_private);
                 offer.is_oldest_unanswered = route.is_oldest_unanswered;
+                offer.transaction = step_of(route, batch, acks)?;
                 Ok((offer, summary.traces))
             }
         }
+    }
+}
+
+/// What a batch does in a transaction. A Kafka producer's names that itself, and must agree with its route.
+fn step_of(route: &Route, batch: &Batch, acks: Acks) -> Result<Option<Step>> {
+    let step = route.transaction.as_ref().map(|it| Step {
+        producer: ProducerId(it.producer),
+        epoch: it.epoch as u16,
+        ends: None,
+    });
+    let named = batch.producer().map(|stamp| Step { producer: stamp.id, epoch: stamp.epoch, ends: None });
+    match step {
+        None if batch.is_transactional() => Err(Error::invalid("a transactional batch needs a transactional id")),
+        Some(_) if acks != Acks::Majority => Err(Error::invalid("a transaction needs acks=majority")),
+        Some(_) if named != step.filter(|_| batch.is_transactional()) => {
+            Err(Error::invalid("the batch's producer is not that of its transaction"))
+        }
+        step => Ok(step),
     }
 }

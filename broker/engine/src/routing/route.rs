@@ -6,6 +6,7 @@ use std::time::Duration;
 use tidelog_env::backoff::Backoff;
 use tidelog_metadata::Topic;
 use tidelog_proto::wire::batch::v1 as wire;
+use tidelog_proto::wire::v1;
 use tidelog_proto::{Epoch, Error, ErrorCode, PartitionId, Result, SubscriptionId};
 use tokio::time::Instant;
 
@@ -33,6 +34,12 @@ pub(crate) struct Route {
     pub(crate) is_oldest_unanswered: bool,
     /// In a fetch from a time, whether timestamps count as they are, even if they lie ahead.
     pub(crate) trust_timestamps: bool,
+    /// In a publish, the transaction that it is part of.
+    pub(crate) transaction: Option<Box<v1::Transaction>>,
+    /// With that, whether its producer has added the partition to it beforehand.
+    pub(crate) is_added: bool,
+    /// In a fetch.
+    pub(crate) isolation: wire::Isolation,
     pub(super) is_private: bool,
     pub(super) has_dead_letters: bool,
 }
@@ -42,6 +49,9 @@ impl Route {
     fn new(topic: Arc<Topic>, target: wire::Target) -> Self {
         Self {
             topic,
+            isolation: target.isolation(),
+            transaction: target.transaction.map(Box::new),
+            is_added: target.is_added,
             partition: target.partition,
             owner_only: target.owner_only,
             routed_by: target.routed_by,
@@ -62,8 +72,12 @@ impl Route {
     }
 
     /// The same route, for a lookup on behalf of `reader`.
-    pub(crate) fn for_reader(self, Reader { group, subscription, trusts_timestamps }: Reader<'_>) -> Self {
-        Self { group: group.to_owned(), subscription, trust_timestamps: trusts_timestamps, ..self }
+    pub(crate) fn for_reader(self, Reader { group, subscription, trusts_timestamps, isolation }: Reader<'_>) -> Self {
+        Self { group: group.to_owned(), subscription, trust_timestamps: trusts_timestamps, isolation, ..self }
+    }
+
+    pub(crate) fn with_isolation(self, isolation: wire::Isolation) -> Self {
+        Self { isolation, ..self }
     }
 
     /// The same route, for dead letters that return. Only the reader that they name sees them.
@@ -78,7 +92,8 @@ impl Route {
     }
 
     pub(super) fn reader(&self) -> Reader<'_> {
-        Reader { group: &self.group, subscription: self.subscription, trusts_timestamps: self.trust_timestamps }
+        let Self { subscription, trust_timestamps: trusts_timestamps, isolation, .. } = *self;
+        Reader { group: &self.group, subscription, trusts_timestamps, isolation }
     }
 
     pub(crate) fn partition_id(&self) -> PartitionId {
@@ -99,6 +114,9 @@ impl Route {
             has_dead_letters: self.has_dead_letters,
             trust_timestamps: self.trust_timestamps,
             subscription: self.subscription.unwrap_or_default().0,
+            transaction: self.transaction.as_deref().cloned(),
+            is_added: self.is_added,
+            isolation: self.isolation.into(),
         }
     }
 

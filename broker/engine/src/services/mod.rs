@@ -9,6 +9,7 @@ pub mod reading;
 pub mod subscriptions;
 pub mod tokens;
 pub mod topics;
+pub mod transactions;
 
 use std::sync::Arc;
 
@@ -25,9 +26,11 @@ use self::reading::Reading;
 use self::subscriptions::Subscriptions;
 use self::tokens::Tokens;
 use self::topics::Topics;
+use self::transactions::Transactions;
 use crate::access::{Caller, Need};
 use crate::catalogs::Catalogs;
 use crate::config::{Access, BrokerConfig};
+use crate::coordinator::Coordinators;
 use crate::queue::Queues;
 use crate::routing::Router;
 
@@ -41,38 +44,51 @@ pub struct Services {
     pub reading: Reading,
     pub groups: Groups,
     pub subscriptions: Subscriptions,
+    pub transactions: Transactions,
     pub cluster: Cluster,
     pub tokens: Tokens,
     peers: Peers,
 }
 
 impl Services {
-    /// Also returns the tasks that keep queues and members in step with the catalog.
-    pub(crate) fn start(router: &Router, config: &BrokerConfig) -> (Self, [Task; 2]) {
+    /// Also returns the tasks that keep members, queues and coordinators in step with the catalog.
+    pub(crate) fn start(router: &Router, config: &BrokerConfig) -> (Self, [Task; 3]) {
         let (node, metadata) = (router.id(), router.metadata());
         let (queues, attendance) = (Queues::new(router.clone()), Attendance::default());
+        let coordinators = Coordinators::new(router.clone(), queues.clone(), config.default_replicas);
         let tasks = [
             tidelog_env::spawn(attendance.clone().follow_catalog(node, metadata.clone())),
             tidelog_env::spawn(queues.clone().follow_catalog()),
+            tidelog_env::spawn(coordinators.clone().follow_catalog()),
         ];
         let BrokerConfig { default_replicas, default_partitions, create_topics: creates_on_publish, .. } = *config;
         let topics = Topics { router: router.clone(), default_replicas, default_partitions, creates_on_publish };
+        let publishing = Arc::new(Publishing {
+            router: router.clone(),
+            queues: queues.clone(),
+            coordinators: coordinators.clone(),
+            topics: topics.clone(),
+            round_robin: 0.into(),
+        });
+        let subscriptions = Subscriptions { router: router.clone(), queues: queues.clone() };
         let services = Self {
             node,
             catalogs: Catalogs(metadata.clone()),
-            topics: topics.clone(),
-            publishing: Arc::new(Publishing {
+            topics,
+            transactions: Transactions {
                 router: router.clone(),
-                queues: queues.clone(),
-                topics,
-                round_robin: 0.into(),
-            }),
+                coordinators: coordinators.clone(),
+                publishing: publishing.clone(),
+                subscriptions: subscriptions.clone(),
+                spare: Arc::default(),
+            },
+            publishing,
             reading: Reading { router: router.clone() },
             groups: Groups { router: router.clone(), attendance },
-            subscriptions: Subscriptions { router: router.clone(), queues: queues.clone() },
+            subscriptions,
             cluster: Cluster { router: router.clone(), client_address: config.advertise_client.clone() },
             tokens: Tokens { router: router.clone(), are_checked: matches!(config.access, Access::Tokens(_)) },
-            peers: Peers { router: router.clone(), queues },
+            peers: Peers { router: router.clone(), queues, coordinators },
         };
         (services, tasks)
     }
@@ -84,6 +100,7 @@ impl Services {
 
     pub(crate) async fn refresh(&self, survey: &Survey) {
         let (cluster, groups, subscriptions) = (self.cluster.clone(), self.groups.clone(), self.subscriptions.clone());
-        survey.refresh(Sources { router: cluster.router.clone(), cluster, groups, subscriptions }).await;
+        let transactions = self.transactions.clone();
+        survey.refresh(Sources { router: cluster.router.clone(), cluster, groups, subscriptions, transactions }).await;
     }
 }

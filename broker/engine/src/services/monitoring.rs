@@ -1,4 +1,4 @@
-//! The gauges that take asking other nodes: the cluster's health, groups' lag and subscriptions' counts.
+//! The gauges that take asking other nodes: the cluster's health, groups' lag, subscriptions' counts and transactions.
 //!
 //! They are gathered when `/metrics` is read, so a cluster that nobody watches pays nothing. Every broker tells of the
 //! cluster, and each of its share of the groups and subscriptions.
@@ -24,6 +24,7 @@ use twox_hash::XxHash3_128;
 use super::cluster::Cluster;
 use super::groups::Groups;
 use super::subscriptions::Subscriptions;
+use super::transactions::Transactions;
 use crate::routing::Router;
 
 /// Scrapes that come sooner share one survey.
@@ -70,6 +71,7 @@ pub(super) struct Sources {
     pub(super) cluster: Cluster,
     pub(super) groups: Groups,
     pub(super) subscriptions: Subscriptions,
+    pub(super) transactions: Transactions,
 }
 
 impl Survey {
@@ -99,6 +101,7 @@ async fn survey(sources: Sources, latest: Arc<Mutex<Arc<Findings>>>) {
 impl Findings {
     async fn gather(&mut self, sources: &Sources) {
         self.add_cluster(&sources.cluster.describe().await);
+        self.add_transactions(&sources.transactions.ages_here().await);
         let (catalog, me) = (&sources.router.catalog(), sources.router.id());
 
         let names = catalog.groups().map(|group| &group.name).filter(|name| reporter(catalog, name) == Some(me));
@@ -182,6 +185,15 @@ impl Findings {
             (("subscription_oldest_age_seconds", "The age of the oldest."), age),
             (("subscription_dead_letters", "Dead letters that are not redriven."), count(counts.dead_lettered)),
             (("subscription_removed_messages", "Messages that retention took unsettled."), count(counts.removed)),
+        ]);
+    }
+
+    fn add_transactions(&mut self, ages: &[Duration]) {
+        let oldest = ages.iter().max().map_or(0.0, Duration::as_secs_f64);
+        #[rustfmt::skip]
+        self.add(&[], &[
+            (("broker_open_transactions", "Transactions that it coordinates, and that are not over."), count(ages.len() as u64)),
+            (("broker_oldest_transaction_seconds", "The age of the oldest of those."), Some(oldest)),
         ]);
     }
 

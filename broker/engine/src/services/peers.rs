@@ -1,11 +1,13 @@
-//! What brokers ask of each other about the partitions and queues that they own.
+//! What brokers ask of each other about the partitions, queues and coordinators that they own.
 
 use tidelog_proto::batch::Batch;
 use tidelog_proto::wire::batch::v1 as batch;
+use tidelog_proto::wire::coordinator::v1 as coordinator;
 use tidelog_proto::wire::owner::v1 as owner;
 use tidelog_proto::wire::queue::v1 as queue;
 use tidelog_proto::{Published, Result};
 
+use crate::coordinator::Coordinators;
 use crate::queue::Queues;
 use crate::routing::Router;
 
@@ -13,6 +15,7 @@ use crate::routing::Router;
 pub struct Peers {
     pub(super) router: Router,
     pub(super) queues: Queues,
+    pub(super) coordinators: Coordinators,
 }
 
 impl Peers {
@@ -46,6 +49,16 @@ impl Peers {
     /// How much of a subscription's length limit is taken here.
     pub async fn measure(&self, request: queue::MeasureRequest) -> Result<queue::MeasureResponse> {
         self.queues.answer_measure(request).await
+    }
+
+    /// Answers a question for a coordinator.
+    pub async fn ask_coordinator(&self, request: coordinator::AskRequest) -> Result<coordinator::AskResponse> {
+        self.coordinators.answer(request).await
+    }
+
+    /// Stores a transaction's markers.
+    pub async fn mark(&self, request: coordinator::MarkRequest) -> coordinator::MarkResponse {
+        self.router.mark_owned(request).await
     }
 
     /// Drops what is over a subscription's length limit.

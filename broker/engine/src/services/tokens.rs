@@ -33,6 +33,9 @@ impl Tokens {
         if token.settings.consumers.iter().any(|pattern| pattern.to_string().parse::<Pattern>().is_err()) {
             self.router.require_format_2("a pattern with such characters")?;
         }
+        if !token.settings.transactional_ids.is_empty() {
+            self.router.require_format_2("a token with transactional ids")?;
+        }
         let mut random = [0; 32];
         random.chunks_mut(8).for_each(|part| part.copy_from_slice(&self.router.env().random.next_u64().to_le_bytes()));
         let secret = Secret::of_random(random);

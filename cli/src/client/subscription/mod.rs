@@ -10,12 +10,12 @@ use tidelog_client::{
     SubscriptionSettings,
 };
 use tidelog_proto::units::quoted;
-use tidelog_proto::{check_name, duration_from_wire, json};
+use tidelog_proto::{check_name, json};
 
 use self::settings::{Alterable, Fixed};
 use super::{Actions, Common, topic_name};
 use crate::exit::Usage;
-use crate::output::{cell, counted, facts, print, print_json, rough, titled_table};
+use crate::output::{cell, counted, duration_cell, facts, print, print_json, titled_table};
 
 pub(super) const EXAMPLES: &str = "\
 Examples:
@@ -233,7 +233,7 @@ fn count_rows(counts: &Counts) -> [(&'static str, String); 4] {
         if counts.scanning { "; some are not read yet, and may be delayed, behind or filtered out" } else { "" };
     [
         ("backlog", format!("{}: {open}{doubt}", counts.backlog)),
-        ("oldest", cell(counts.oldest_age.and_then(|age| duration_from_wire("", age).ok()).map(rough))),
+        ("oldest", duration_cell(counts.oldest_age)),
         ("dead letters", counts.dead_lettered.to_string()),
         (
             "settled",

@@ -14,7 +14,15 @@ fn segments(numbers: Range<u64>) -> Vec<Segment> {
     let segment = |number| {
         let (first_offset, time) = (Offset(10 * number), Timestamp(number as i64));
         let (next_offset, latest_timestamp, appended_at) = (first_offset + 10, time, time);
-        let seal = Seal { end: EntryId(3), first_offset, next_offset, latest_timestamp, appended_at, size_bytes: 100 };
+        let seal = Seal {
+            end: EntryId(3),
+            first_offset,
+            next_offset,
+            latest_timestamp,
+            appended_at,
+            size_bytes: 100,
+            ..Seal::default()
+        };
         let object = Object { claim: ClaimId(1), size_bytes: 150, index_at: 120, ..Object::default() };
         let (id, ensemble) = (SegmentId { number, ..SEGMENT }, Vec::new());
         Segment { id, epoch: Epoch(2), ensemble, seal: Some(seal), sealed_at: Some(time), object: Some(object) }

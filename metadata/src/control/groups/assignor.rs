@@ -36,7 +36,8 @@ pub(super) fn assign(draft: &mut Catalog, group: GroupId) {
         false => even_shares(draft, &members, &assigned, &revoked),
     };
     for (member, mut share) in members.iter().zip(shares) {
-        share.retain(|id| member.assigned.contains(id) || !(assigned.contains(id) || revoked.contains(id)));
+        let is_taken = |id| assigned.contains(&id) || revoked.contains(&id) || waits_for_offset(draft, member, id);
+        share.retain(|id| member.assigned.contains(id) || !is_taken(*id));
         if share != member.assigned {
             let mut changed = GroupMember { assignment: member.assignment + 1, ..GroupMember::clone(member) };
             changed.revoked.extend(member.assigned.difference(&share).map(|id| (*id, changed.assignment)));
@@ -45,6 +46,11 @@ pub(super) fn assign(draft: &mut Catalog, group: GroupId) {
             draft.apply(Change::Member(Arc::new(changed)));
         }
     }
+}
+
+/// A native member is told where to start, so it gets a partition only once the offset there is decided. A Kafka member asks.
+pub(super) fn waits_for_offset(catalog: &Catalog, member: &GroupMember, partition: PartitionId) -> bool {
+    member.terms.kafka.is_none() && catalog.is_pending(member.key.0, partition)
 }
 
 fn even_shares(

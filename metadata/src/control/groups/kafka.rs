@@ -171,7 +171,7 @@ fn commit(
     for (partition, mut note) in notes {
         // Before that format, every note is sent to every node.
         note.leader_epoch = note.leader_epoch.filter(|_| draft.format() >= Release::FORMAT_2);
-        let (offset, note) = (note.offset, Some(note).filter(|it| !it.text.is_empty() || it.leader_epoch.is_some()));
+        let (offset, note) = (note.offset, Some(note).filter(Note::says_more));
         let is_new = draft.committed(group, partition) != Some(offset) || draft.note(group, partition) != note.as_ref();
         // The topic may just have been deleted, and its offsets with it.
         if is_new && draft.partition(partition).is_some() {
@@ -182,7 +182,12 @@ fn commit(
     Ok(())
 }
 
-fn may_commit(catalog: &Catalog, key: MemberKey, generation: i32, notes: &BTreeMap<PartitionId, Note>) -> bool {
+pub(super) fn may_commit(
+    catalog: &Catalog,
+    key: MemberKey,
+    generation: i32,
+    notes: &BTreeMap<PartitionId, Note>,
+) -> bool {
     // A member of a roster may commit anywhere: one that gives a partition up cooperatively does so after the assignment
     // that takes it away. A later generation is one that has no assignments yet, so the member still holds what it did.
     if let Some(roster) = catalog.roster(key.0) {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use tidelog_proto::{Error, MemberId};
 
+use super::assignor::waits_for_offset;
 use super::conflict;
 use crate::{Attachment, Catalog, Change, GroupMember, MemberKey, Refusal, Terms};
 
@@ -29,7 +30,8 @@ pub(super) fn join(
             return Err(Error::unavailable(format!("instance {instance:?} has just joined on another stream")).into());
         }
         let is_wanted = |id: &_| draft.partition(*id).is_some_and(|found| member.terms.topics.contains(&found.topic));
-        member.assigned = former.assigned.iter().copied().filter(is_wanted).collect();
+        let inherited = former.assigned.iter().copied().filter(is_wanted);
+        member.assigned = inherited.filter(|id| !waits_for_offset(draft, &member, *id)).collect();
         draft.apply(Change::MemberRemoved(former.key));
     } else if draft.members().len() >= GROUP_MEMBERS && draft.members_of(key.0).count() >= GROUP_MEMBERS {
         return Err(conflict(format!("a group has at most {GROUP_MEMBERS} members")));

@@ -9,17 +9,19 @@ mod members;
 mod offsets;
 mod ranges;
 mod timeouts;
+mod transactions;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use tidelog_proto::{Error, GroupId, Offset, TopicId, check_group_name};
+use tidelog_proto::{Error, GroupId, Offset, Timestamp, TopicId, check_group_name};
 use tokio::time::Instant;
 
 pub(super) use self::offsets::check_growth;
 use self::timeouts::Timeouts;
+pub(super) use self::transactions::forget_ended;
 use super::conflict;
-use crate::{Catalog, Change, Counters, Group, GroupCommand, GroupMember, KafkaCommand, Refusal};
+use crate::{Catalog, Change, Counters, Group, GroupCommand, GroupMember, KafkaCommand, Refusal, TransactionCommand};
 
 /// Every node holds the whole catalog, so each kind of record has a bound.
 const CLUSTER_GROUPS: usize = 100_000;
@@ -80,6 +82,24 @@ impl GroupManager {
 
     pub(super) fn carry_out_for_kafka(&mut self, draft: &mut Catalog, command: KafkaCommand) -> Result<(), Refusal> {
         self.unsettled.extend(kafka::carry_out(draft, command)?);
+        Ok(())
+    }
+
+    pub(super) fn carry_out_for_transaction(
+        &mut self,
+        draft: &mut Catalog,
+        command: TransactionCommand,
+        now: Timestamp,
+    ) -> Result<(), Refusal> {
+        match command {
+            TransactionCommand::Pend { transaction, group, by, notes } => {
+                transactions::pend(draft, transaction, (&group, by), notes)?
+            }
+            TransactionCommand::Conclude { transaction, is_commit } => {
+                let groups = transactions::conclude(draft, transaction, is_commit, now);
+                self.unsettled.extend(groups.into_iter().filter(|group| !draft.has_kafka_members(*group)));
+            }
+        }
         Ok(())
     }
 
@@ -151,6 +171,9 @@ fn delete(draft: &mut Catalog, group: GroupId) -> Result<(), Refusal> {
     let before = draft.clone();
     if let members @ 1.. = before.members_of(group).count() {
         return Err(conflict(format!("the group has members ({members}); stop them first")));
+    }
+    if before.has_pending(group) {
+        return Err(transactions::has_pending_offsets());
     }
     before.offsets_of(group).for_each(|(partition, _)| draft.apply(Change::OffsetRemoved((group, partition))));
     draft.apply(Change::GroupRemoved(group));

@@ -28,12 +28,18 @@ pub(super) fn start(
     Ok(())
 }
 
+pub(super) fn check_held<'a>(
+    catalog: &Catalog,
+    key: MemberKey,
+    mut partitions: impl Iterator<Item = &'a PartitionId>,
+) -> Result<(), Refusal> {
+    let member = catalog.member(key).ok_or_else(Error::member_lost)?;
+    let Some(id) = partitions.find(|id| !member.holds(**id)) else { return Ok(()) };
+    Err(Error::new(ErrorCode::MemberLost, format!("the member does not hold {}", describe(catalog, *id)?)).into())
+}
+
 pub(super) fn commit(draft: &mut Catalog, key: MemberKey, offsets: Offsets) -> Result<(), Refusal> {
-    let member = draft.member(key).ok_or_else(Error::member_lost)?;
-    if let Some(id) = offsets.keys().find(|id| !member.holds(**id)) {
-        let why = format!("the member does not hold {}", describe(draft, *id)?);
-        return Err(Error::new(ErrorCode::MemberLost, why).into());
-    }
+    check_held(draft, key, offsets.keys())?;
     for (partition, offset) in offsets {
         if draft.committed(key.0, partition) < Some(offset) {
             put(draft, key.0, partition, offset);
@@ -44,6 +50,9 @@ pub(super) fn commit(draft: &mut Catalog, key: MemberKey, offsets: Offsets) -> R
 
 pub(super) fn set(draft: &mut Catalog, group: GroupId, offsets: &Offsets) -> Result<(), Refusal> {
     check_free(draft, group, |id| offsets.contains_key(id))?;
+    if offsets.keys().any(|id| draft.is_pending(group, *id)) {
+        return Err(super::transactions::has_pending_offsets());
+    }
     for (partition, offset) in offsets {
         draft.partition(*partition).ok_or_else(topic_deleted)?;
         add(draft, group, *partition, *offset)?;
@@ -69,17 +78,20 @@ pub(super) fn check_free(
 }
 
 pub(super) fn add(draft: &mut Catalog, group: GroupId, partition: PartitionId, offset: Offset) -> Result<(), Refusal> {
-    if draft.offset_count() >= CLUSTER_OFFSETS && draft.committed(group, partition).is_none() {
-        return Err(conflict(format!(
-            "a cluster holds at most {CLUSTER_OFFSETS} offsets; delete groups that are unused"
-        )));
-    }
+    check_room(draft, draft.committed(group, partition).is_none().into())?;
     put(draft, group, partition, offset);
     Ok(())
 }
 
+pub(super) fn check_room(catalog: &Catalog, added: usize) -> Result<(), Refusal> {
+    if added <= CLUSTER_OFFSETS.saturating_sub(catalog.offset_count()) {
+        return Ok(());
+    }
+    Err(conflict(format!("a cluster holds at most {CLUSTER_OFFSETS} offsets; delete groups that are unused")))
+}
+
 /// Stores an offset, and announces it only if brokers go by it.
-fn put(draft: &mut Catalog, group: GroupId, partition: PartitionId, offset: Offset) {
+pub(super) fn put(draft: &mut Catalog, group: GroupId, partition: PartitionId, offset: Offset) {
     let key = (group, partition);
     if draft.committed(group, partition) == Some(offset) {
         return;

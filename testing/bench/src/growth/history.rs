@@ -126,6 +126,7 @@ fn segment(partition: PartitionId, number: u64, count: u64, newest_at: Timestamp
         latest_timestamp: at,
         appended_at: at,
         size_bytes: SEGMENT_BYTES,
+        has_transactions: false,
     };
     let claim = ClaimId((partition.0 - 1) * count + number + 1);
     let object = Object { claim, size_bytes: SEGMENT_BYTES + 1_000, index_at: SEGMENT_BYTES, ..Object::default() };

@@ -19,6 +19,7 @@ use crate::{Door, text};
 /// Kinds of resource.
 const TOPIC: i8 = 2;
 const GROUP: i8 = 3;
+const TRANSACTIONAL_ID: i8 = 5;
 
 /// Kinds of pattern. A filter of the first kind finds all that apply to a name.
 const MATCH: i8 = 2;
@@ -59,7 +60,9 @@ impl Resource {
 fn allowed(token: &TokenSettings) -> BTreeSet<(Resource, i8)> {
     let mut groups = Vec::from_iter(token.consumers.iter().map(ToString::to_string));
     groups.extend(token.consumers.is_empty().then(|| EVERY.to_owned()));
-    let mut allowed = BTreeSet::new();
+    let transactional_ids =
+        token.transactional_ids.iter().map(|it| (Resource::new(TRANSACTIONAL_ID, &it.to_string()), WRITE));
+    let mut allowed = BTreeSet::from_iter(transactional_ids);
     for (right, topics) in &token.grants {
         let (on_topics, on_groups): (&[_], &[_]) = match right {
             Right::Produce => (&[WRITE, DESCRIBE_CONFIGS], &[DESCRIBE]),

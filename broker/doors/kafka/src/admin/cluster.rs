@@ -12,8 +12,8 @@ use crate::brokers::{self, with_address};
 use crate::request::Header;
 use crate::{Door, operations, text};
 
-/// At level 1, groups may use the consumer protocol.
-const GROUP_FEATURE: &str = "group.version";
+/// With their levels: groups may use the consumer protocol, and transactions that of KIP-890.
+const FEATURES: [(&str, i16); 2] = [("group.version", 1), ("transaction.version", 2)];
 
 /// The kind of endpoint that brokers are.
 const BROKERS: i8 = 1;
@@ -29,11 +29,17 @@ pub(crate) fn api_versions(door: &Door, header: Header, request: &ApiVersionsReq
         return (header, ApiVersionsResponse::default().with_error_code(ResponseError::RebootstrapRequired.code()));
     }
     let (header, response) = header.api_versions();
-    let supported =
-        SupportedFeatureKey::default().with_name(GROUP_FEATURE.into()).with_min_version(1).with_max_version(1);
-    let finalized = FinalizedFeatureKey::default().with_name(GROUP_FEATURE.into()).with_min_version_level(1);
-    let response = response.with_supported_features(vec![supported]).with_finalized_features_epoch(0);
-    (header, response.with_finalized_features(vec![finalized.with_max_version_level(1)]))
+    let supported = FEATURES.map(|(name, level)| {
+        SupportedFeatureKey::default().with_name(name.into()).with_min_version(level).with_max_version(level)
+    });
+    let finalized = FEATURES.map(|(name, level)| {
+        FinalizedFeatureKey::default()
+            .with_name(name.into())
+            .with_min_version_level(level)
+            .with_max_version_level(level)
+    });
+    let response = response.with_supported_features(supported.into()).with_finalized_features_epoch(0);
+    (header, response.with_finalized_features(finalized.into()))
 }
 
 pub(crate) async fn describe(door: &Door, request: &DescribeClusterRequest) -> DescribeClusterResponse {

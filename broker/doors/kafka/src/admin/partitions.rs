@@ -15,6 +15,7 @@ use kafka_protocol::messages::{
 };
 use tidelog_broker_engine::access::Use;
 use tidelog_metadata::Partition;
+use tidelog_proto::wire::batch::v1::Isolation;
 use tidelog_proto::wire::owner::v1::ActiveProducer;
 
 use crate::brokers::{self, Placement, Placements};
@@ -110,7 +111,7 @@ pub(crate) async fn producers(door: &Door, request: DescribeProducersRequest) ->
         let mut partitions = Vec::new();
         for number in topic.partition_indexes {
             let asking = async {
-                let (target, _) = view.target(topic.name.as_str(), number, NO_EPOCH)?;
+                let (target, _) = view.target(topic.name.as_str(), number, NO_EPOCH, Isolation::Everything)?;
                 Ok(door.services.reading.offsets(&door.caller, target).await?.producers(most as u32).await?)
             };
             let found: Refused<_> = asking.await;
@@ -131,6 +132,7 @@ fn describe_producer(producer: ActiveProducer) -> ProducerState {
         .with_last_sequence(producer.last_sequence as i32)
         .with_last_timestamp(producer.seen_at)
         .with_coordinator_epoch(-1)
+        .with_current_txn_start_offset(producer.open_from.map_or(-1, |offset| offset as i64))
 }
 
 /// No data moves with a partition, so none is ever under way.

@@ -17,6 +17,7 @@ use kafka_protocol::messages::{FetchRequest, FetchResponse};
 use tidelog_broker_engine::access::Use;
 use tidelog_broker_engine::services::reading::Source;
 use tidelog_metadata::Catalog;
+use tidelog_proto::wire::batch::v1::Isolation;
 use tidelog_proto::{FetchLimits, Fetched, Offset, Position, limits};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
@@ -26,7 +27,7 @@ pub(super) use self::session::Session;
 use super::brokers::with_address;
 use super::memory::Share;
 use super::refusal::{Refusal, Refused};
-use super::view::View;
+use super::view::{View, isolation};
 use super::{Door, millis};
 
 /// An answer stays under this whatever the client allows, or holds a single batch.
@@ -46,11 +47,9 @@ const READ_TIME: Duration = Duration::from_secs(1);
 /// A fetch that waits for `min_bytes` reads all anew each time, and so does that this often at most.
 const LOOKS: u32 = 8;
 
-/// kafka-python 2.0 sends no later version than the one before, and would show a marker as a message. Its position then stays
-/// before offsets without messages until a message follows them.
+/// kafka-python 2.0 sends no later version than the one before, and would show a marker as a message. So it reads as a native
+/// client does, and its position stays before offsets without messages until a message follows them.
 const FIRST_WITH_MARKERS: i16 = 5;
-
-const READ_COMMITTED: i8 = 1;
 
 /// One partition of a request.
 struct Wanted {
@@ -84,12 +83,13 @@ pub(super) async fn fetch(
             return (Response { fields, topics: Vec::new() }, door.pools.batches.take(0).await);
         }
     };
-    let (wanted, marks_gaps) = (resolve(door, &session.partitions).await, version >= FIRST_WITH_MARKERS);
+    let (asked, marks_gaps) = (isolation(request.isolation_level), version >= FIRST_WITH_MARKERS);
+    let wanted = resolve(door, &session.partitions, if marks_gaps { asked } else { Isolation::Unspecified }).await;
     let (reading, share) = read(door, &request, &wanted, marks_gaps).await;
     let view = door.view(Use::Read);
     let answers =
         wanted.iter().zip(reading.partitions).map(|(it, fetched)| it.answer(&view.catalog, fetched, marks_gaps));
-    let response = respond(&view, &mut session, answers, request.isolation_level == READ_COMMITTED);
+    let response = respond(&view, &mut session, answers, asked != Isolation::Everything);
     if session.id != 0 {
         *kept = Some(session);
     }
@@ -125,11 +125,11 @@ fn size(asked_bytes: i32) -> usize {
     usize::try_from(asked_bytes).unwrap_or(0).clamp(1, ANSWER_BYTES)
 }
 
-async fn resolve(door: &Door, asked: &[Asked]) -> Vec<Wanted> {
+async fn resolve(door: &Door, asked: &[Asked], isolation: Isolation) -> Vec<Wanted> {
     let view = door.view_of(Use::Read, asked.iter().map(|asked| (asked.named(), asked.number)).collect()).await;
     let mut wanted = Vec::with_capacity(asked.len());
     for asked in asked {
-        let target = view.target(asked.named(), asked.number, asked.leader_epoch);
+        let target = view.target(asked.named(), asked.number, asked.leader_epoch, isolation);
         let leader_epoch = target.as_ref().map_or(-1, |(_, epoch)| *epoch);
         let source = match target {
             Ok(_) if asked.offset < 0 => Err(Refusal::new(ResponseError::OffsetOutOfRange, "the offset is negative")),
@@ -201,8 +201,7 @@ impl Wanted {
     async fn read(&self, max_bytes: usize) -> Refused<Fetched> {
         let source = self.source.as_ref().map_err(Refusal::clone)?;
         if max_bytes == 0 {
-            let end = source.end().await?;
-            return Ok(Fetched { offset: self.offset, end, ..Fetched::default() });
+            return Ok(Fetched { offset: self.offset, ..source.ends().await? });
         }
         Ok(source.fetch(Position::Offset(self.offset), FetchLimits { max_bytes, ..FetchLimits::default() }).await?)
     }
@@ -219,11 +218,11 @@ impl Wanted {
             fetched.mark_gap(self.offset);
         }
         let record = self.source.as_ref().ok().and_then(|source| catalog.partition(source.partition_id()));
+        let unstable = fetched.unstable.unwrap_or(fetched.end..fetched.end);
         let fields = PartitionData::default()
             .with_log_start_offset(record.map_or(-1, |record| record.start.0 as i64))
-            .with_high_watermark(fetched.end.0 as i64)
-            // There are no transactions, so all that is confirmed is stable.
-            .with_last_stable_offset(fetched.end.0 as i64);
+            .with_high_watermark(unstable.end.0 as i64)
+            .with_last_stable_offset(unstable.start.0 as i64);
         Partition { fields, batches: fetched.batches, leader_epoch: self.leader_epoch }
     }
 }
@@ -267,6 +266,7 @@ fn respond(
                     partitions: Vec::new(),
                 });
             answer.fields.partition_index = asked.number;
+            // The owner has left their messages out.
             answer.fields.aborted_transactions = (reads_committed && answer.fields.error_code == 0).then(Vec::new);
             topic.partitions.push(answer);
             topics.push(topic);

@@ -1,38 +1,90 @@
-//! OffsetCommit. Any broker serves it: it is the metadata leader that fences a commit, by member and generation.
+//! OffsetCommit and TxnOffsetCommit. Any broker serves them: it is the metadata leader that fences a commit, by member and generation.
 
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::offset_commit_request::OffsetCommitRequestPartition;
-use kafka_protocol::messages::offset_commit_response::{OffsetCommitResponsePartition, OffsetCommitResponseTopic};
-use kafka_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse};
-use tidelog_broker_engine::access::Use;
-use tidelog_metadata::{Catalog, Note, Offsets};
-use tidelog_proto::{ErrorCode, Offset, PartitionId};
 
-use super::{check_group, member_id, promptly, require, unless_final};
+use kafka_protocol::messages::offset_commit_response::{OffsetCommitResponsePartition, OffsetCommitResponseTopic};
+use kafka_protocol::messages::txn_offset_commit_response::{
+    TxnOffsetCommitResponsePartition, TxnOffsetCommitResponseTopic,
+};
+use kafka_protocol::messages::{
+    OffsetCommitRequest, OffsetCommitResponse, TxnOffsetCommitRequest, TxnOffsetCommitResponse,
+};
+use tidelog_broker_engine::access::Use;
+use tidelog_metadata::{Catalog, Committer, Note, Offsets};
+use tidelog_proto::{ErrorCode, MemberId, Offset, PartitionId};
+
+use super::{check_group, member_id, promptly, require, unless_final, unless_undecided};
 use crate::refusal::{self, Refusal, Refused};
 use crate::view::{Named, View};
-use crate::{Door, brokers};
+use crate::{Door, brokers, transactions};
 
 /// The notes of one commit together. With its offsets, that must fit one request to metadata.
 const COMMIT_NOTES_BYTES: usize = 1 << 20;
 
+/// From this version on, a commit adds itself to its transaction.
+const FIRST_THAT_ADDS: i16 = 5;
+
+/// And from this one on, its sender knows that a member's epoch may be stale.
+const FIRST_WITH_EPOCHS: i16 = 6;
+
+/// One offset of either request.
+struct Asked<'a> {
+    topic: Named<'a>,
+    number: i32,
+    offset: i64,
+    leader_epoch: i32,
+    text: Option<&'a str>,
+}
+
+/// Who sends either.
+struct Sender<'a> {
+    group: &'a str,
+    member: &'a str,
+    instance: Option<&'a str>,
+    generation: i32,
+}
+
+macro_rules! asked {
+    ($topic:expr, $partition:expr) => {
+        Asked {
+            topic: $topic,
+            number: $partition.partition_index,
+            offset: $partition.committed_offset,
+            leader_epoch: $partition.committed_leader_epoch,
+            text: $partition.committed_metadata.as_deref(),
+        }
+    };
+}
+
+impl Sender<'_> {
+    /// A consumer that picks its own partitions, or an administrator, commits as no member.
+    fn as_member(&self) -> Option<(MemberId, i32)> {
+        (self.generation >= 0).then(|| (member_id(self.member), self.generation))
+    }
+}
+
 pub(crate) async fn commit(door: &Door, request: OffsetCommitRequest) -> OffsetCommitResponse {
-    let asked: Vec<_> = request
+    let asked = request
         .topics
         .iter()
-        .flat_map(|topic| topic.partitions.iter().map(|asked| (Named::of(&topic.name, topic.topic_id), asked)))
-        .collect();
-    let view = door
-        .view_of(Use::Acknowledge, asked.iter().map(|(topic, asked)| (*topic, asked.partition_index)).collect())
-        .await;
-    let notes: Vec<_> = asked.into_iter().map(|(topic, asked)| note(&view, topic, asked)).collect();
-    let notes = limit_to_ends(door, notes).await;
-    let committed = propose_commit(door, &request, notes.iter().flatten().cloned().collect()).await;
+        .flat_map(|topic| topic.partitions.iter().map(|it| asked!(Named::of(&topic.name, topic.topic_id), it)));
+    let (instance, generation) = (request.group_instance_id.as_deref(), request.generation_id_or_member_epoch);
+    let sender = Sender { group: &request.group_id, member: &request.member_id, instance, generation };
+    let notes = notes(door, asked.collect()).await;
+    let committed = async {
+        let Some(notes) = admit(door, &sender, &notes)? else { return Ok(()) };
+        let committing = door.services.groups.commit_notes(&door.caller, sender.group, sender.as_member(), notes);
+        promptly(committing).await.map_err(|error| match error.code {
+            ErrorCode::MemberLost => Refusal::new(why_fenced(&door.services.catalogs.current(), &sender), error),
+            ErrorCode::Conflict => Refusal::new(ResponseError::InvalidCommitOffsetSize, error),
+            _ => unless_final(error),
+        })
+    };
 
-    let mut codes = notes.iter().map(|note| if note.is_ok() { refusal::code(&committed) } else { refusal::code(note) });
+    let mut codes = codes(&notes, committed.await);
     let topics = request.topics.into_iter().map(|topic| {
         let partitions = topic.partitions.iter().zip(&mut codes).map(|(asked, code)| {
             OffsetCommitResponsePartition::default().with_partition_index(asked.partition_index).with_error_code(code)
@@ -45,15 +97,75 @@ pub(crate) async fn commit(door: &Door, request: OffsetCommitRequest) -> OffsetC
     OffsetCommitResponse::default().with_topics(topics.collect())
 }
 
-fn note(view: &View, topic: Named, asked: &OffsetCommitRequestPartition) -> Refused<(PartitionId, Note)> {
-    let partition = view.partition(topic, asked.partition_index).map_err(|refusal| match refusal.error {
-        ResponseError::LeaderNotAvailable => Refusal { error: ResponseError::CoordinatorLoadInProgress, ..refusal },
-        _ => refusal,
-    })?;
-    let text = asked.committed_metadata.as_deref().unwrap_or_default();
+pub(crate) async fn commit_in_transaction(
+    door: &Door,
+    request: TxnOffsetCommitRequest,
+    version: i16,
+) -> TxnOffsetCommitResponse {
+    let asked = request
+        .topics
+        .iter()
+        .flat_map(|topic| topic.partitions.iter().map(|it| asked!(Named::of(&topic.name, topic.topic_id), it)));
+    let (instance, generation) = (request.group_instance_id.as_deref(), request.generation_id_or_member_epoch);
+    let sender = Sender { group: &request.group_id, member: &request.member_id, instance, generation };
+    let notes = notes(door, asked.collect()).await;
+    let committed = async {
+        let transaction =
+            transactions::named(door, &request.transactional_id, request.producer_id, request.producer_epoch)?;
+        let Some(notes) = admit(door, &sender, &notes)? else { return Ok(()) };
+        let by = Committer { member: sender.as_member().map(|(member, _)| member), generation: Some(generation) };
+        let committing = door.services.transactions.commit_notes(
+            &door.caller,
+            (&transaction, version < FIRST_THAT_ADDS),
+            (sender.group, by),
+            notes,
+        );
+        committing.await.map_err(|error| match error.code {
+            // A producer knows fewer of the fence's refusals than a consumer does.
+            ErrorCode::MemberLost => match why_fenced(&door.services.catalogs.current(), &sender) {
+                ResponseError::StaleMemberEpoch if version >= FIRST_WITH_EPOCHS => {
+                    Refusal::new(ResponseError::StaleMemberEpoch, error)
+                }
+                ResponseError::StaleMemberEpoch | ResponseError::RebalanceInProgress => {
+                    Refusal::new(ResponseError::IllegalGeneration, error)
+                }
+                why => Refusal::new(why, error),
+            },
+            _ => transactions::explain(error, false),
+        })
+    };
+
+    let mut codes = codes(&notes, committed.await);
+    let topics = request.topics.into_iter().map(|topic| {
+        let partitions = topic.partitions.iter().zip(&mut codes).map(|(asked, code)| {
+            TxnOffsetCommitResponsePartition::default()
+                .with_partition_index(asked.partition_index)
+                .with_error_code(code)
+        });
+        TxnOffsetCommitResponseTopic::default()
+            .with_partitions(partitions.collect())
+            .with_name(topic.name)
+            .with_topic_id(topic.topic_id)
+    });
+    TxnOffsetCommitResponse::default().with_topics(topics.collect())
+}
+
+async fn notes(door: &Door, asked: Vec<Asked<'_>>) -> Vec<Refused<(PartitionId, Note)>> {
+    let view = door.view_of(Use::Acknowledge, asked.iter().map(|asked| (asked.topic, asked.number)).collect()).await;
+    limit_to_ends(door, asked.iter().map(|asked| note(&view, asked)).collect()).await
+}
+
+/// Each offset's own error, or else that of the commit.
+fn codes<T>(notes: &[Refused<T>], committed: Refused<()>) -> impl Iterator<Item = i16> {
+    notes.iter().map(move |note| if note.is_ok() { refusal::code(&committed) } else { refusal::code(note) })
+}
+
+fn note(view: &View, asked: &Asked) -> Refused<(PartitionId, Note)> {
+    let partition = view.partition(asked.topic, asked.number).map_err(unless_undecided)?;
+    let text = asked.text.unwrap_or_default();
     // A consumer that is told of an epoch waits for metadata that has it.
-    let leader_epoch = asked.committed_leader_epoch.min(brokers::leader_epoch(partition)).try_into().ok();
-    match u64::try_from(asked.committed_offset) {
+    let leader_epoch = asked.leader_epoch.min(brokers::leader_epoch(partition)).try_into().ok();
+    match u64::try_from(asked.offset) {
         Err(_) => Err(Refusal::new(ResponseError::OffsetOutOfRange, "the offset is negative")),
         Ok(_) if text.len() > Note::MOST_BYTES => Err(Refusal::new(ResponseError::OffsetMetadataTooLarge, "")),
         Ok(offset) => Ok((partition.id, Note { offset: Offset(offset), text: text.into(), leader_epoch })),
@@ -75,36 +187,28 @@ async fn limit_to_ends(door: &Door, notes: Vec<Refused<(PartitionId, Note)>>) ->
     notes.into_iter().map(|note| note.and_then(limit)).collect()
 }
 
-async fn propose_commit(door: &Door, request: &OffsetCommitRequest, notes: BTreeMap<PartitionId, Note>) -> Refused<()> {
-    require(door, Use::Acknowledge, &request.group_id)?;
-    check_group(&request.group_id)?;
+/// The notes that are to be committed, if there are any.
+fn admit(
+    door: &Door,
+    sender: &Sender,
+    notes: &[Refused<(PartitionId, Note)>],
+) -> Refused<Option<BTreeMap<PartitionId, Note>>> {
+    require(door, Use::Acknowledge, sender.group)?;
+    check_group(sender.group)?;
+    let notes = BTreeMap::from_iter(notes.iter().flatten().cloned());
     if notes.values().map(|note| note.text.len()).sum::<usize>() > COMMIT_NOTES_BYTES {
         return Err(Refusal::new(ResponseError::InvalidCommitOffsetSize, "the commit has too much metadata"));
     }
-    if notes.is_empty() {
-        return Ok(());
-    }
-    // A consumer that picks its own partitions, or an administrator, commits as no member.
-    let generation = request.generation_id_or_member_epoch;
-    let by = (generation >= 0).then(|| (member_id(&request.member_id), generation));
-    let committing = door.services.groups.commit_notes(&door.caller, &request.group_id, by, notes);
-    promptly(committing).await.map_err(|error| match error {
-        error if error.code == ErrorCode::MemberLost => {
-            Refusal::new(why_fenced(&door.services.catalogs.current(), request), error)
-        }
-        error if error.code == ErrorCode::Conflict => Refusal::new(ResponseError::InvalidCommitOffsetSize, error),
-        error => unless_final(error),
-    })
+    Ok(Some(notes).filter(|notes| !notes.is_empty()))
 }
 
 /// Kafka's name for a refusal by the fence. It tells a client whether it has lost its partitions, or must stop.
-fn why_fenced(catalog: &Catalog, request: &OffsetCommitRequest) -> ResponseError {
-    let Some(group) = catalog.group_named(&request.group_id).map(|group| group.id) else {
+fn why_fenced(catalog: &Catalog, sender: &Sender) -> ResponseError {
+    let Some(group) = catalog.group_named(sender.group).map(|group| group.id) else {
         return ResponseError::UnknownMemberId;
     };
-    let member = catalog.member((group, member_id(&request.member_id)));
-    if member.is_none() && catalog.member_as(group, request.group_instance_id.as_deref().unwrap_or_default()).is_some()
-    {
+    let member = catalog.member((group, member_id(sender.member)));
+    if member.is_none() && catalog.member_as(group, sender.instance.unwrap_or_default()).is_some() {
         return ResponseError::FencedInstanceId;
     }
     let Some(roster) = catalog.roster(group) else {
@@ -114,7 +218,7 @@ fn why_fenced(catalog: &Catalog, request: &OffsetCommitRequest) -> ResponseError
             None => ResponseError::UnknownMemberId,
         };
     };
-    match request.generation_id_or_member_epoch.cmp(&roster.generation) {
+    match sender.generation.cmp(&roster.generation) {
         Ordering::Greater => ResponseError::RebalanceInProgress,
         _ if member.is_some() => ResponseError::IllegalGeneration,
         _ => ResponseError::UnknownMemberId,

@@ -57,7 +57,7 @@ pub(super) fn ids_of(catalog: &Catalog, topic: Named, numbers: &[i32]) -> Vec<Pa
 }
 
 /// The numbers of some partitions, by topic.
-pub(super) fn by_topic(
+pub(crate) fn by_topic(
     catalog: &Catalog,
     partitions: impl Iterator<Item = PartitionId>,
 ) -> impl Iterator<Item = (&Topic, Vec<i32>)> {

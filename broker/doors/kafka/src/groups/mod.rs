@@ -84,6 +84,14 @@ async fn promptly<T>(call: impl Future<Output = Result<T, Error>>) -> Result<T, 
     tokio::time::timeout(METADATA_PATIENCE, call).await.map_err(late)?
 }
 
+/// A coordinator's client knows no error for a partition that metadata cannot tell about now.
+pub(super) fn unless_undecided(refusal: Refusal) -> Refusal {
+    match refusal.error {
+        ResponseError::LeaderNotAvailable => Refusal { error: ResponseError::CoordinatorLoadInProgress, ..refusal },
+        _ => refusal,
+    }
+}
+
 /// When metadata has not answered, a client is to try again, and to stay with its coordinator meanwhile.
 fn unless_final(error: Error) -> Refusal {
     match error {

@@ -24,7 +24,9 @@ pub(crate) async fn fetch(door: &Door, request: OffsetFetchRequest, version: i16
     if version >= 8 {
         let mut groups = Vec::new();
         for (name, topics) in BTreeMap::from_iter(request.groups.into_iter().map(|it| (it.group_id, it.topics))) {
-            let found = with_offsets_of(door, &name).await.map(|catalog| offsets(&catalog, &name, topics));
+            let found = with_offsets_of(door, &name)
+                .await
+                .map(|catalog| offsets(&catalog, &name, topics, request.require_stable));
             let group = OffsetFetchResponseGroup::default().with_error_code(refusal::code(&found));
             groups.push(group.with_group_id(name).with_topics(found.unwrap_or_default()));
         }
@@ -43,7 +45,7 @@ pub(crate) async fn fetch(door: &Door, request: OffsetFetchRequest, version: i16
     let catalog = with_offsets_of(door, &request.group_id).await;
     let code = refusal::code(&catalog);
     let found = if code == 0 || version < 2 {
-        offsets(&catalog.unwrap_or_default(), &request.group_id, asked)
+        offsets(&catalog.unwrap_or_default(), &request.group_id, asked, request.require_stable)
     } else {
         Vec::new()
     };
@@ -51,7 +53,7 @@ pub(crate) async fn fetch(door: &Door, request: OffsetFetchRequest, version: i16
         let partitions = topic.partitions.into_iter().map(|it| {
             OffsetFetchResponsePartition::default()
                 .with_partition_index(it.partition_index)
-                .with_error_code(code)
+                .with_error_code(if code == 0 { it.error_code } else { code })
                 .with_committed_offset(it.committed_offset)
                 .with_committed_leader_epoch(it.committed_leader_epoch)
                 .with_metadata(it.metadata)
@@ -67,11 +69,12 @@ async fn with_offsets_of(door: &Door, group: &str) -> Refused<Arc<Catalog>> {
     require(door, Use::See, group).and(catalog)
 }
 
-/// Those that are `asked` for, or all.
+/// Those that are `asked` for, or all. One who wants them `stable` is told to ask again for those that are pending.
 fn offsets(
     catalog: &Catalog,
     group: &str,
     asked: Option<Vec<OffsetFetchRequestTopics>>,
+    stable: bool,
 ) -> Vec<OffsetFetchResponseTopics> {
     let group = catalog.group_named(group).map(|group| group.id).unwrap_or_default();
     let mut wanted = BTreeMap::<_, BTreeSet<i32>>::new();
@@ -88,21 +91,26 @@ fn offsets(
     }
     let topics = wanted.into_iter().map(|((name, id), numbers)| {
         let partitions =
-            numbers.into_iter().map(|number| offset(catalog, group, Named::of(&name, id), number)).collect();
+            numbers.into_iter().map(|number| offset(catalog, group, Named::of(&name, id), number, stable)).collect();
         OffsetFetchResponseTopics::default().with_partitions(partitions).with_name(name).with_topic_id(id)
     });
     topics.collect()
 }
 
-fn offset(catalog: &Catalog, group: GroupId, named: Named, number: i32) -> OffsetFetchResponsePartitions {
+fn offset(catalog: &Catalog, group: GroupId, named: Named, number: i32, stable: bool) -> OffsetFetchResponsePartitions {
     let topic = named.find(catalog);
     let partition = topic.and_then(|topic| topic.partitions.get(number as usize).copied());
+    let is_unstable = stable && partition.is_some_and(|id| catalog.is_pending(group, id));
+    let partition = partition.filter(|_| !is_unstable);
     let (offset, note) =
         (partition.and_then(|id| catalog.committed(group, id)), partition.and_then(|id| catalog.note(group, id)));
-    let is_unknown_id = topic.is_none() && matches!(named, Named::Id(_));
+    let error = match named {
+        Named::Id(_) if topic.is_none() => Some(ResponseError::UnknownTopicId),
+        _ => is_unstable.then_some(ResponseError::UnstableOffsetCommit),
+    };
     OffsetFetchResponsePartitions::default()
         .with_partition_index(number)
-        .with_error_code(if is_unknown_id { ResponseError::UnknownTopicId.code() } else { 0 })
+        .with_error_code(error.map_or(0, |error| error.code()))
         .with_committed_offset(offset.map_or(-1, |offset| offset.0 as i64))
         .with_committed_leader_epoch(note.and_then(|note| note.leader_epoch).map_or(NO_EPOCH, |epoch| epoch as i32))
         .with_metadata(Some(text(note.map_or("", |note| &note.text))))

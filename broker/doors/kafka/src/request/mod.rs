@@ -54,7 +54,7 @@ pub(super) struct Api {
 type Decoder = fn(Bytes, i16, usize) -> Result<(Request, usize), String>;
 
 macro_rules! apis {
-    ($($key:ident($body:ty): $budget:expr,)*) => {
+    ($($key:ident($body:ty) $(up to $newest:literal)?: $budget:expr,)*) => {
         /// A request's body.
         #[derive(Debug)]
         pub(super) enum Request {
@@ -63,7 +63,7 @@ macro_rules! apis {
 
         const APIS: &[Api] = &[$(Api {
             key: ApiKey::$key,
-            versions: <$body>::VERSIONS.min..=<$body>::VERSIONS.max,
+            versions: <$body>::VERSIONS.min..=[$($newest,)? <$body>::VERSIONS.max][0],
             budget: $budget,
             decode: |body, version, most| {
                 bounded::decode(body, version, most).map(|(body, fields)| (Request::$key(body), fields))
@@ -72,7 +72,7 @@ macro_rules! apis {
     };
 }
 
-// Each is served in every version that Kafka 4.4 serves.
+// Each is served in every version that kafka-protocol has, but for those that only Kafka's own brokers send.
 apis! {
     ApiVersions(ApiVersionsRequest): FEW,
     SaslHandshake(SaslHandshakeRequest): FEW,
@@ -81,6 +81,13 @@ apis! {
     Metadata(MetadataRequest): MANY,
     Produce(ProduceRequest): MANY,
     InitProducerId(InitProducerIdRequest): FEW,
+    AddPartitionsToTxn(AddPartitionsToTxnRequest) up to 3: MANY,
+    AddOffsetsToTxn(AddOffsetsToTxnRequest): FEW,
+    TxnOffsetCommit(TxnOffsetCommitRequest): MANY,
+    EndTxn(EndTxnRequest): FEW,
+    ListTransactions(ListTransactionsRequest): FEW,
+    DescribeTransactions(DescribeTransactionsRequest): LONG,
+    WriteTxnMarkers(WriteTxnMarkersRequest): FEW,
     Fetch(FetchRequest): MANY,
     ListOffsets(ListOffsetsRequest): MANY,
     OffsetForLeaderEpoch(OffsetForLeaderEpochRequest): MANY,

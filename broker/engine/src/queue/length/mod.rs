@@ -110,11 +110,15 @@ impl Queues {
                     }
                 };
                 let live = timeout_at(started + timing::QUEUE_PATIENCE, host.queue(id)).await.ok()?.ok()?;
+                // Messages behind an open transaction take room too. Asked first, so that none is missed as that ends.
+                let counts_waiting = subscription.settings.limits_publishes() && request.ends.is_empty();
+                let waiting = host.partition.holdup().filter(|_| counts_waiting).map_or(0, |holdup| holdup.waiting);
                 let end = request.ends.get(&number).copied().or_else(|| live.look(|queue, _| queue.taken_in()).ok())?;
                 if request.exactly {
                     live.until(started + timing::SORT_PATIENCE, |queue| queue.is_sorted_to(end)).await.ok()?;
                 }
-                live.look(|queue, _| (number, end, queue.length_before(end))).ok()
+                let length = live.look(|queue, _| queue.length_before(end)).ok()?;
+                Some((number, end, Length { certain: length.certain + waiting, ..length }))
             };
             let mut answer = wire::MeasureResponse { claimed, ..Default::default() };
             let parts: Vec<_> = request.partitions.iter().map(|number| part(*number)).collect();

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use tidelog_metadata::{Subscription, Topic};
 use tidelog_proto::batch::Batch;
 use tidelog_proto::subscription::default_dead_letter_topic;
+use tidelog_proto::wire::batch::v1::Isolation;
 use tidelog_proto::{Offset, Position, Result, StoredMessage, dead_letter};
 
 use crate::offset_set::OffsetSet;
@@ -39,7 +40,8 @@ impl Live {
             (queue.known_letters_end((dead.id, number)), it.topic.clone(), it.subscription.clone())
         })?;
         let (queues, mut found) = (&self.host.queues, OffsetSet::new());
-        let end = queues.router.locate(&queues.router.route_to(dead, number).await?, Position::Latest).await?.0;
+        let route = queues.router.route_to(dead, number).await?.with_isolation(Isolation::Everything);
+        let end = queues.router.locate(&route, Position::Latest).await?.0;
         // Anybody who may publish there can write such headers, but not under a mover's producer id.
         let is_own = |batch: &Batch, StoredMessage { message, .. }: &StoredMessage| {
             batch.producer().is_some_and(|stamp| stamp.id.is_mover())
@@ -47,7 +49,8 @@ impl Live {
                 && dead_letter::origin_partition(message) == Some(self.host.place.1)
         };
         while next < end {
-            let (letters, Offset(reached)) = queues.router.read_letters((dead, number), Offset(next), is_own).await?;
+            let (letters, Offset(reached)) =
+                queues.router.read_letters((dead, number), (Offset(next), route.isolation), is_own).await?;
             found.extend(letters.iter().map(|letter| letter.offset.0));
             next = if reached > next { reached } else { end };
         }

@@ -2,6 +2,7 @@
 
 use tidelog_metadata::Topic;
 use tidelog_proto::routing::partition_for;
+use tidelog_proto::wire::batch::v1::Isolation;
 use tidelog_proto::{Message, Offset, Release, Result, StoredMessage, dead_letter};
 
 use super::mover::Plan;
@@ -63,7 +64,9 @@ impl Live {
     pub(super) async fn read_dead(&self, from: Place, offsets: &[u64]) -> Result<(usize, Vec<StoredMessage>)> {
         let Some(dead) = self.topic(from.0).await? else { return Ok((offsets.len(), Vec::new())) };
         let is_wanted = |_: &_, letter: &StoredMessage| offsets.binary_search(&letter.offset.0).is_ok();
-        let (letters, reached) = self.host.router.read_letters((&dead, from.1), Offset(offsets[0]), is_wanted).await?;
+        // A letter that lies behind somebody's open transaction has not gone.
+        let first = (Offset(offsets[0]), Isolation::Everything);
+        let (letters, reached) = self.host.router.read_letters((&dead, from.1), first, is_wanted).await?;
         Ok((offsets.partition_point(|offset| *offset < reached.0).max(1), letters))
     }
 

@@ -5,11 +5,12 @@
 //! by [folding](Backlog::fold_waiting) them back into the index, so what is not due takes no place from what is.
 //! Whatever must survive a take-over is noted in [`Changes`]; the rest follows from the log.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
 use tidelog_metadata::Attachment;
-use tidelog_proto::Timestamp;
+use tidelog_proto::{Timestamp, TransactionId};
 
 use super::Facts;
 use super::endings::Endings;
@@ -28,6 +29,8 @@ pub(super) struct Tried {
     pub(super) is_suspect: bool,
     /// What the last nack or reject said.
     pub(super) note: Option<Arc<str>>,
+    /// The open transaction that has acked it: see [`pledges`](super::pledges).
+    pub(super) acked_in: Option<TransactionId>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,6 +69,8 @@ pub(super) struct Changes {
     pub(super) settled: OffsetSet,
     /// Those of them that may have been delivered, and were not acked.
     pub(super) unacked: OffsetSet,
+    /// Markers and aborted messages, which a successor may have to read. They are worth no write of their own.
+    pub(super) passed: OffsetSet,
 }
 
 #[derive(Debug, Default)]
@@ -83,6 +88,8 @@ pub(super) struct Backlog {
     pub(super) unchecked: OffsetSet,
     /// To be moved to the dead-letter topic.
     pub(super) condemned: ByReason,
+    /// What each open transaction has acked, and perhaps more.
+    pub(super) pledged: BTreeMap<TransactionId, OffsetSet>,
     pub(super) endings: Endings,
     pub(super) changes: Changes,
     /// What has changed its standing since the keys last looked.
@@ -97,7 +104,7 @@ pub(super) const BLOCKED: usize = 3;
 impl Tried {
     pub(super) fn deadline(&self) -> Option<Timestamp> {
         match self.stage {
-            Stage::InFlight { until, .. } => Some(until),
+            Stage::InFlight { until, .. } => self.acked_in.is_none().then_some(until),
             Stage::Waiting { until } => self.expires_at.into_iter().chain([until]).min(),
             Stage::Ready => self.expires_at,
             Stage::Blocked | Stage::Condemned => None,
@@ -132,6 +139,10 @@ impl Backlog {
         if tried.stage == Stage::Ready {
             self.index.ready[usize::from(tried.priority)].insert(offset);
         }
+        tried
+            .acked_in
+            .into_iter()
+            .for_each(|transaction| _ = self.pledged.entry(transaction).or_default().insert(offset));
         self.tried.insert(offset..offset + 1, tried);
         self.changes.tried.insert(offset);
         self.touched.insert(offset);
@@ -157,6 +168,10 @@ impl Backlog {
             edit(&mut tried);
             self.put(offset, tried);
         }
+    }
+
+    pub(super) fn is_pledged(&self, offset: u64) -> bool {
+        !self.pledged.is_empty() && self.tried.get(&offset).is_some_and(|tried| tried.acked_in.is_some())
     }
 
     /// Whether a message that has been read may yet be found expired or gone.

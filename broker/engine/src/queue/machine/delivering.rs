@@ -144,7 +144,7 @@ impl Queue {
         let attempt = attempt.saturating_add(1);
         let (is_suspect, note) = before.map_or((false, None), |tried| (tried.is_suspect, tried.note.clone()));
         let delivered = Delivered { offset, attempt, follows: None, is_alone: self.goes_alone(offset, taker) };
-        (Tried { stage, attempts: attempt, priority, expires_at, is_suspect, note }, delivered)
+        (Tried { stage, attempts: attempt, priority, expires_at, is_suspect, note, acked_in: None }, delivered)
     }
 
     /// The offset and token of the previous message of its key, if that is in flight.

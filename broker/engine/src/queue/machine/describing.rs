@@ -108,6 +108,10 @@ impl Queue {
                 let hindrance = hindrance.map(|why| format!(", and waits: {why}")).unwrap_or_default();
                 plain("moving", format!("it is on its way to the dead-letter topic ({reason}){hindrance}"))
             }
+            _ if let Some(id) = tried.and_then(|tried| tried.acked_in) => v1::Explanation {
+                transaction: id.to_string(),
+                ..plain("in_flight", format!("transaction {id} has acked it, as attempt {attempts}, and is open"))
+            },
             (Some(Stage::InFlight { until, worker, .. }), ..) => {
                 let worker = worker.map(|worker| format!("{:016x}", worker.token)).unwrap_or_default();
                 let holder = if worker.is_empty() { "a single request".to_owned() } else { format!("worker {worker}") };

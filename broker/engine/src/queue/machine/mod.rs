@@ -15,6 +15,7 @@ mod keys;
 mod length;
 mod letters;
 mod moving;
+mod pledges;
 mod reading;
 mod resting;
 mod rows;
@@ -44,7 +45,7 @@ pub(super) use self::letters::{Kept, Place, Transfer};
 pub(super) use self::moving::{Direction, Moved};
 pub(super) use self::reading::Outlook;
 pub(crate) use self::settling::Verdict;
-use crate::log_state::Marks;
+use crate::log_state::{Marks, Transactions};
 use crate::offset_set::{self, OffsetSet};
 
 /// What a queue needs to know of a message that is meant for it.
@@ -121,10 +122,12 @@ pub(super) struct Terms {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Log<'a> {
     pub(super) start: u64,
+    /// The stable offset.
     pub(super) end: u64,
     /// Offsets that have been lost or jumped over, in order. Those before the start may be missing.
     pub(super) holes: &'a [Range<u64>],
     pub(super) marks: &'a Marks,
+    pub(super) transactions: &'a Transactions,
     /// What it keeps for this queue, wherever its start is.
     pub(super) deferral: Option<&'a Deferral>,
 }
@@ -325,7 +328,7 @@ impl Queue {
         self.backlog.settle(&removed);
     }
 
-    fn take_in(&mut self, Log { start, end, holes, marks, deferral }: Log<'_>) {
+    fn take_in(&mut self, Log { start, end, holes, marks, transactions, deferral }: Log<'_>) {
         while self.backlog.taken_in < end {
             let from = self.backlog.taken_in;
             let hole = holes.iter().find(|hole| hole.end > from).cloned().unwrap_or(end..end);
@@ -338,10 +341,16 @@ impl Queue {
                 continue;
             }
             backlog.taken_in = hole.end.min(end);
-            let (all, [mut marked, urgent]) = (offset_set::of_range(from..to), marks.within(from..to));
+            let (mut all, [mut marked, mut urgent]) = (offset_set::of_range(from..to), marks.within(from..to));
             if deferral.is_some() {
                 // Marks are not kept from before the start.
                 marked.insert_range(from..to.min(start));
+            }
+            if transactions.is_used() {
+                let (hidden, forgotten) = (transactions.hidden_among(&all), transactions.forgotten());
+                marked.insert_range(from.max(forgotten.start.0)..to.min(forgotten.end.0));
+                [&mut all, &mut marked, &mut urgent].into_iter().for_each(|set| *set -= &hidden);
+                backlog.changes.passed |= hidden;
             }
             let SubscriptionSettings { filter, ttl, .. } = &*self.terms.settings;
             let unsorted =

@@ -50,8 +50,8 @@ impl Queue {
         }
         let (mut stale, mut acked_to) = (Vec::new(), BTreeMap::new());
         for (place, &(offset, token)) in (0..).zip(deliveries) {
-            let (worker, attempts) = match self.backlog.tried.get(&offset).map(|tried| (tried.stage, tried.attempts)) {
-                Some((Stage::InFlight { token: its, worker, .. }, attempts)) if its == token => (worker, attempts),
+            let worker = match self.backlog.tried.get(&offset).map(|tried| (tried.stage, tried.acked_in)) {
+                Some((Stage::InFlight { token: its, worker, .. }, None)) if its == token => worker,
                 _ => {
                     stale.push(place);
                     continue;
@@ -62,14 +62,7 @@ impl Queue {
                     let last = acked_to.entry(Recipient::of(token, worker)).or_insert(offset);
                     *last = offset.max(*last);
                 }
-                Verdict::Nack { delay, note } => {
-                    self.backlog.edit(offset, |tried| (tried.is_suspect, tried.note) = (false, note.clone()));
-                    let delay = delay.unwrap_or_else(|| self.terms.settings.backoff_after(attempts));
-                    self.fail(
-                        offset,
-                        if delay.is_zero() { Stage::Ready } else { Stage::Waiting { until: now.plus(delay) } },
-                    );
-                }
+                Verdict::Nack { delay, note } => self.nack(offset, *delay, note.clone(), now),
                 Verdict::Reject { note } => {
                     self.backlog.edit(offset, |tried| tried.note = note.clone());
                     self.exhaust(offset, Reason::Rejected);
@@ -85,6 +78,12 @@ impl Queue {
         stale
     }
 
+    pub(super) fn nack(&mut self, offset: u64, delay: Option<Duration>, note: Option<Arc<str>>, now: Timestamp) {
+        self.backlog.edit(offset, |tried| (tried.is_suspect, tried.note) = (false, note));
+        let delay = delay.unwrap_or_else(|| self.terms.settings.backoff_after(self.backlog.attempts_of(offset)));
+        self.fail(offset, if delay.is_zero() { Stage::Ready } else { Stage::Waiting { until: now.plus(delay) } });
+    }
+
     fn ack(&mut self, acked: &OffsetSet, now: Timestamp) {
         self.tally.acked += acked.len();
         self.backlog.ack(acked);
@@ -98,7 +97,8 @@ impl Queue {
             let ((first, token), first_place) = (run[0], place);
             let place_of = |offset: u64| first_place + (offset - first) as u32;
             for (offsets, tried) in self.backlog.tried.within(first..first.saturating_add(run.len() as u64)) {
-                if matches!(tried.stage, Stage::InFlight { token: its, .. } if its == token) {
+                if matches!(tried.stage, Stage::InFlight { token: its, .. } if its == token) && tried.acked_in.is_none()
+                {
                     stale.extend(std::mem::replace(&mut place, place_of(offsets.end))..place_of(offsets.start));
                     held.push(offsets);
                 }
@@ -155,6 +155,9 @@ impl Queue {
 
     /// A delivery has ended without a word.
     pub(super) fn lose(&mut self, offset: u64, now: Timestamp) {
+        if self.backlog.is_pledged(offset) {
+            return;
+        }
         if !self.knows_key_of(offset) {
             self.postponed.insert(offset);
             return self.backlog.edit(offset, |tried| {
@@ -185,8 +188,9 @@ impl Queue {
     /// Takes deliveries back, and their attempts with them.
     pub(super) fn recall(&mut self, offsets: impl IntoIterator<Item = u64>) {
         for offset in offsets {
-            self.backlog
-                .edit(offset, |tried| (tried.stage, tried.attempts) = (Stage::Ready, tried.attempts.saturating_sub(1)));
+            if !self.backlog.is_pledged(offset) {
+                self.backlog.edit(offset, |it| (it.stage, it.attempts) = (Stage::Ready, it.attempts.saturating_sub(1)));
+            }
         }
     }
 
@@ -214,6 +218,7 @@ impl Queue {
     fn in_flight_up_to(&self, lasts: &BTreeMap<Recipient, u64>) -> Vec<u64> {
         let Some(highest) = lasts.values().max() else { return Vec::new() };
         let is_covered = |offset: &u64| match self.backlog.tried[offset].stage {
+            _ if self.backlog.is_pledged(*offset) => false,
             Stage::InFlight { token, worker, .. } => lasts.get(&Recipient::of(token, worker)) >= Some(offset),
             _ => false,
         };

@@ -33,8 +33,9 @@ impl Queue {
 
     /// What has changed since the last record, or all there is.
     pub(crate) fn poll_record(&mut self, subscription: SubscriptionId, is_whole: bool) -> wire::QueueRecord {
-        let (is_whole, changes) =
+        let (is_whole, mut changes) =
             (std::mem::take(&mut self.is_new) || is_whole, std::mem::take(&mut self.backlog.changes));
+        changes.settled |= std::mem::take(&mut changes.passed);
         let has_letters = std::mem::take(&mut self.letters.has_changed) || is_whole;
         self.stored_own_before = self.own_before;
         let backlog = &mut self.backlog;
@@ -200,6 +201,7 @@ fn rows_to_wire(rows: Vec<(Range<u64>, &Tried)>) -> Vec<wire::Tried> {
             expires_at: tried.expires_at.map(|at| at.0),
             is_suspect: tried.is_suspect,
             note: tried.note.as_deref().unwrap_or_default().to_owned(),
+            acked_in: tried.acked_in.map(Into::into),
         }
     };
     runs.into_iter().map(row).collect()
@@ -221,6 +223,7 @@ fn row_from_wire(row: wire::Tried) -> Tried {
         expires_at: row.expires_at.map(Timestamp),
         is_suspect: row.is_suspect,
         note: (!row.note.is_empty()).then(|| row.note.into()),
+        acked_in: row.acked_in.map(Into::into),
     }
 }
 

@@ -102,6 +102,18 @@ async fn respond(live: &Live, question: Question, deadline: Instant) -> Result<w
             live.until(deadline, |queue| queue.knows_pipelines()).await?;
             answer.stale = self::settle(live, settle)?;
         }
+        Question::Pledge(wire::Pledge { transaction, offsets, tokens, dry_run }) => {
+            let (id, deliveries) =
+                (transaction.unwrap_or_default().into(), Vec::from_iter(offsets.into_iter().zip(tokens)));
+            answer.stale = live.change(|queue, it| match dry_run {
+                true => queue.stale_for(id, &deliveries),
+                false => queue.handle_pledge(id, &deliveries, it.now),
+            })?;
+        }
+        Question::Conclude(conclude) => {
+            let id = conclude.transaction.unwrap_or_default().into();
+            live.change(|queue, it| queue.handle_conclusion(id, conclude.outcome(), it.now))?;
+        }
         Question::DropWorker(worker) => {
             live.change(|queue, it| queue.handle_worker_gone(worker_from_wire(worker), it.now))?
         }
@@ -197,7 +209,10 @@ async fn explain(live: &Live, offset: u64, deadline: Instant) -> Result<wire::An
         attempts_unknown: state == "removed",
         ..Default::default()
     };
-    let explanation = if Offset(offset) >= live.host.partition.end().await? {
+    let (partition, end) = (&live.host.partition, live.host.partition.end().await?);
+    let explanation = if let Some(hidden) = partition.explain_hidden(Offset(offset)).await? {
+        hidden
+    } else if Offset(offset) >= end {
         plain("unpublished", "the partition has no message at this offset yet")
     } else {
         live.until(deadline, |queue| queue.look_through(offset)).await?;
@@ -211,6 +226,9 @@ async fn explain(live: &Live, offset: u64, deadline: Instant) -> Result<wire::An
                 plain("filtered", "it does not pass the filter, or was redriven to another subscription")
             }
             None if is_passed => plain("removed", "it is no longer kept, whether or not it was settled first"),
+            None if partition.with_marks(|_, _, it| it.forgotten().contains(&Offset(offset))) == Some(true) => {
+                plain("removed", "it is a transaction's marker, was aborted, or has been removed")
+            }
             None => plain("removed", "retention, compaction or a loss has removed it"),
         }
     };

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use tidelog_metadata::{Catalog, Member, Node, NodeRole, Report, Segment, Status, Store, majority_of};
+use tidelog_metadata::{COORDINATORS, Catalog, Member, Node, NodeRole, Report, Segment, Status, Store, majority_of};
 use tidelog_proto::wire::v1;
 use tidelog_proto::{EntryId, LogKind, NodeId};
 
@@ -15,7 +15,7 @@ pub(super) fn describe(
     let mut cluster = v1::GetClusterResponse {
         id: catalog.counters().cluster.to_string(),
         topics: catalog.topics().count() as u32,
-        partitions: catalog.partitions().len() as u32,
+        partitions: catalog.topics().map(|topic| topic.partitions.len() as u32).sum(),
         format: catalog.format(),
         ..v1::GetClusterResponse::default()
     };
@@ -67,6 +67,11 @@ fn add_publishing(cluster: &mut v1::GetClusterResponse, catalog: &Catalog) {
     let not_taken_over: BTreeSet<_> =
         catalog.segments_on_bookies().filter(|it| it.seal.is_none()).filter_map(awaiting_bookies).collect();
 
+    if catalog.coordinators().is_some_and(|topic| not_taken_over.contains(&topic.id)) {
+        cluster.problems.push(format!(
+            "some transactions have stopped: a partition of {COORDINATORS:?} waits for bookies that are down"
+        ));
+    }
     let mut stopped = BTreeMap::<_, Vec<_>>::new();
     for topic in catalog.topics() {
         let replicas = topic.settings.replicas as usize;
@@ -137,10 +142,11 @@ fn add_bookies(cluster: &mut v1::GetClusterResponse, catalog: &Catalog, reports:
 fn add_brokers(cluster: &mut v1::GetClusterResponse, catalog: &Catalog, has_leader: bool) {
     let mut unserved = cluster.partitions;
     for broker in catalog.nodes(NodeRole::Broker) {
-        let partitions = catalog.share(broker.id).owned as u32;
+        let coordinators = catalog.coordinators().map_or(0, |topic| catalog.share_of_topic(broker.id, topic.id).owned);
+        let partitions = (catalog.share(broker.id).owned - coordinators) as u32;
         unserved -= if broker.up { partitions } else { 0 };
         let has_successor = catalog.nodes(NodeRole::Broker).any(|other| other.id != broker.id && other.takes_work());
-        let safe_to_restart = partitions == 0 || (has_leader && has_successor);
+        let safe_to_restart = (partitions == 0 && coordinators == 0) || (has_leader && has_successor);
         cluster.nodes.push(v1::Node { partitions, safe_to_restart, ..registered_node(broker, v1::Role::Broker) });
     }
     match unserved {

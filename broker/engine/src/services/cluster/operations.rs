@@ -111,7 +111,7 @@ fn check_drain(catalog: &Catalog, broker: &Node) -> Result<()> {
 
 fn check_decommission(catalog: &Catalog, bookie: &Node) -> Result<()> {
     let (remaining, address) = (others_that_take_work(catalog, bookie), &bookie.address);
-    if let Some(topic) = catalog.topics().max_by_key(|topic| topic.settings.replicas)
+    if let Some(topic) = catalog.topics().chain(catalog.coordinators()).max_by_key(|topic| topic.settings.replicas)
         && topic.settings.replicas as usize > remaining
     {
         let (name, replicas) = (&topic.name, topic.settings.replicas);

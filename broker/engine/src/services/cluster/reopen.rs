@@ -21,7 +21,10 @@ impl Cluster {
         let v1::ReopenTopicRequest { topic: name, accept, objects } = request;
         let Context { metadata, bookies, objects: reader, .. } = self.router.context();
         let catalog = metadata.sync().await?;
-        let topic = self.router.topic(&name).await?;
+        let topic = match catalog.coordinators().filter(|coordinators| coordinators.name == name) {
+            Some(coordinators) => coordinators.clone(),
+            None => self.router.topic(&name).await?,
+        };
         let records: Vec<_> = topic.partitions.iter().filter_map(|id| catalog.partition(*id)).cloned().collect();
         let examine = |record: Partition| async {
             let salvages = bookkeeper_lite::examine(bookies, &catalog, &record).await;

@@ -80,7 +80,8 @@ impl Groups {
                 while next < until && Instant::now() < stop_at {
                     // A subscription may have been given the same dead-letter topic.
                     let is_due = |_: &_, it: &StoredMessage| it.offset < until && !is_of_subscription(&it.message);
-                    let (letters, reached) = self.router.read_letters((&dead, number), next, is_due).await?;
+                    let (letters, reached) =
+                        self.router.read_letters((&dead, number), (next, route.isolation), is_due).await?;
                     if reached == next {
                         next = until;
                         break;

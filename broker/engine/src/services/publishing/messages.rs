@@ -12,8 +12,10 @@ use futures::future::{BoxFuture, join_all};
 use tidelog_metadata::Topic;
 use tidelog_proto::batch::{Batch, BatchBuilder, Compression, ProducerStamp};
 use tidelog_proto::routing::partition_for;
+use tidelog_proto::wire::v1;
 use tidelog_proto::{
-    Acks, Error, ErrorCode, Offset, Placed, Published, Result, Submission, Timestamp, TopicId, TopicSettings, limits,
+    Acks, Error, ErrorCode, Offset, PartitionId, Placed, Published, Result, Submission, Timestamp, TopicId,
+    TopicSettings, limits,
 };
 use tokio::sync::oneshot;
 
@@ -69,6 +71,7 @@ pub struct Prepared {
     /// Whether each message went by its key or id. Empty if the request cannot be routed again.
     is_routed: Vec<bool>,
     batches: Vec<(u32, Route, Batch, Reservation)>,
+    transaction: Option<Box<v1::Transaction>>,
 }
 
 /// Keeps the requests of one stream in order: within each partition, and for each key while the topic grows.
@@ -139,7 +142,15 @@ impl Publishing {
             route.routed_by = routed_by;
             batches.push((partition, route, batch, share));
         }
-        Ok(Prepared { publishing: self.clone(), topic, acks, partitions: batched.partitions, is_routed, batches })
+        Ok(Prepared {
+            publishing: self.clone(),
+            topic,
+            acks,
+            partitions: batched.partitions,
+            is_routed,
+            batches,
+            transaction: None,
+        })
     }
 
     async fn find_topic(&self, publish: &Publish) -> Result<Arc<Topic>> {
@@ -171,10 +182,21 @@ impl Publishing {
 }
 
 impl Prepared {
+    /// The partitions that its batches go to.
+    pub(crate) fn partition_ids(&self) -> impl Iterator<Item = PartitionId> {
+        self.batches.iter().map(|(_, route, ..)| route.partition_id())
+    }
+
+    /// The same messages, as part of a transaction.
+    pub(crate) fn within(self, transaction: Option<Box<v1::Transaction>>) -> Self {
+        Self { transaction, ..self }
+    }
+
     /// Stores the batches, in the place in its stream that it takes now. Fails only if storing fails for all of them.
     pub fn store(mut self, mut line: Option<&mut Line>) -> BoxFuture<'static, Result<Vec<Outcome>>> {
         let storing =
-            join_all(std::mem::take(&mut self.batches).into_iter().map(|(partition, route, batch, memory)| {
+            join_all(std::mem::take(&mut self.batches).into_iter().map(|(partition, mut route, batch, memory)| {
+                route.transaction = self.transaction.clone();
                 let turn = line.as_mut().map_or_else(Turn::default, |line| line.turns.next_in(route.partition_id()));
                 let (publishing, acks) = (self.publishing.clone(), self.acks);
                 async move {
@@ -213,7 +235,7 @@ impl Prepared {
             let (topic, count) = (self.topic.name.clone(), self.topic.settings.partitions);
             self.publishing.router.topic_that(&topic, |now| now.settings.partitions > count).await?;
             let publish = Publish { topic, submission, acks: self.acks, producer: None };
-            self.publishing.prepare_admitted(publish).await?.store(None).await
+            self.publishing.prepare_admitted(publish).await?.within(self.transaction.clone()).store(None).await
         };
         match stored.await {
             Ok(again) => indexes().zip(again).for_each(|(index, outcome)| outcomes[index] = outcome),

@@ -10,14 +10,16 @@ use tidelog_env::Env;
 use tidelog_metadata::Topic;
 use tidelog_proto::batch::Batch;
 use tidelog_proto::wire::batch::v1::Target;
+use tidelog_proto::wire::v1;
 use tidelog_proto::{Acks, Published, Result};
 
 pub use self::messages::{Line, Outcome, Prepared, Publish};
 use super::topics::Topics;
 use crate::access::{Caller, Need, rules};
+use crate::coordinator::Coordinators;
 use crate::partition::{Reservation, Turn, Turns};
 use crate::queue::Queues;
-use crate::routing::{Route, Router};
+use crate::routing::{Approvers, Route, Router};
 
 /// Work on more bytes than this would hold up the other calls of an async thread for over a millisecond.
 const INLINE_BYTES: usize = 256 << 10;
@@ -26,6 +28,7 @@ const INLINE_BYTES: usize = 256 << 10;
 pub struct Publishing {
     pub(super) router: Router,
     pub(super) queues: Queues,
+    pub(super) coordinators: Coordinators,
     pub(super) topics: Topics,
     /// Picks the partition for messages that do not call for one.
     pub(super) round_robin: AtomicU32,
@@ -42,12 +45,20 @@ impl Destination {
         self.0.is_oldest_unanswered = is_oldest_unanswered;
         self
     }
+
+    /// The same partition, for a batch of a transaction. Unless it `is_added` to that already, the batch adds it.
+    pub fn in_transaction(mut self, caller: &Caller, transaction: v1::Transaction, is_added: bool) -> Result<Self> {
+        caller.require(rules::TRANSACT.on(&transaction.name))?;
+        (self.0.transaction, self.0.is_added) = (Some(Box::new(transaction)), is_added);
+        Ok(self)
+    }
 }
 
 impl Publishing {
     /// The partition that a client names, or that another broker forwards to.
     pub async fn destination(&self, caller: &Caller, target: Target) -> Result<Destination> {
         caller.require(rules::PUBLISH.on(&target.topic))?;
+        target.transaction.iter().try_for_each(|it| caller.require(rules::TRANSACT.on(&it.name)))?;
         let has_dead_letters = target.has_dead_letters && caller.may(Need::Node);
         let route = self.router.route(target).await?;
         Ok(Destination(if has_dead_letters { route.for_dead_letters() } else { route }))
@@ -93,7 +104,8 @@ impl Publishing {
         memory: Reservation,
         turn: Turn,
     ) -> impl Future<Output = Result<Published>> {
-        self.router.publish(route, batch, acks, memory, turn, Some(&self.queues))
+        let approvers = Approvers { limits: Some(&self.queues), coordinators: Some(&self.coordinators) };
+        self.router.publish(route, batch, acks, memory, turn, approvers)
     }
 }
 

@@ -101,9 +101,9 @@ impl Source {
         self.router.fetch(&self.route, from, limits).await
     }
 
-    /// The offset after the last confirmed message.
-    pub async fn end(&self) -> Result<Offset> {
-        Ok(self.fetch(Position::Latest, FetchLimits::default()).await?.end)
+    /// What a fetch from the end would answer, without any message that is confirmed meanwhile.
+    pub async fn ends(&self) -> Result<Fetched> {
+        Ok(Fetched { batches: Vec::new(), ..self.fetch(Position::Latest, FetchLimits::default()).await? })
     }
 }
 
@@ -111,9 +111,9 @@ impl Source {
 pub struct Offsets(Source);
 
 impl Offsets {
-    /// The offset after the last confirmed message.
+    /// The offset after the last confirmed message that its target's isolation shows.
     pub async fn end(&self) -> Result<Offset> {
-        self.0.end().await
+        Ok(self.0.ends().await?.end)
     }
 
     /// The idempotent producers that it has heard from last.
@@ -144,6 +144,9 @@ impl Offsets {
             let fetched = self.0.fetch(from, limits).await?;
             from = Position::Offset(fetched.next_offset());
             let Some(stored) = fetched.batches.into_iter().next() else { return Ok(None) };
+            if stored.batch.is_marker() {
+                continue;
+            }
             let first = self.0.router.env().compute(move || stored.messages(0, fetched.offset)?.next().transpose());
             // Compaction may have left nothing of the batch from there on.
             if let Some(first) = first.await? {

@@ -48,7 +48,7 @@ pub(crate) struct Pages {
 impl Pages {
     pub(crate) fn new(partition: u32, (fetched, held): (Fetched, Held)) -> Self {
         let (read_end, read_bytes) = (fetched.next_offset(), fetched.size_bytes());
-        let Fetched { offset, batches, end } = fetched;
+        let Fetched { offset, batches, end, .. } = fetched;
         Self { partition, open: None, unopened: batches.into(), next_offset: offset, read_end, end, held, read_bytes }
     }
 
@@ -137,8 +137,10 @@ mod tests {
             (0..4).for_each(|_| builder.push(&Message::new(vec![b'x'; 1000]), Timestamp(1)));
             StoredBatch { first_offset: Offset(first), batch: builder.finish(codec, None) }
         });
-        let mut pages =
-            Pages::new(0, (Fetched { offset: Offset(2), batches: batches.into(), end: Offset(20) }, Held::default()));
+        let mut pages = Pages::new(
+            0,
+            (Fetched { offset: Offset(2), batches: batches.into(), end: Offset(20), unstable: None }, Held::default()),
+        );
         let limits = FetchLimits { max_messages, max_bytes, ..FetchLimits::default() };
         let mut taken = Vec::new();
         while pages.exhausted_at().is_none() {

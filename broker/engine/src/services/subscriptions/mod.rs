@@ -30,7 +30,7 @@ pub struct Subscriptions {
 
 impl Subscriptions {
     /// A subscription by its names. One that this broker does not know is looked up again, in a catalog that is current.
-    async fn find(&self, topic: &str, name: &str) -> Result<Arc<Subscription>> {
+    pub(super) async fn find(&self, topic: &str, name: &str) -> Result<Arc<Subscription>> {
         let (id, metadata) = (self.router.topic(topic).await?.id, self.router.metadata());
         if let Some(found) = metadata.catalog().subscription_named(id, name) {
             return Ok(found.clone());

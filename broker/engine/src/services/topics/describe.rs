@@ -132,6 +132,7 @@ pub(crate) fn describe_topic(catalog: &Catalog, topic: &Topic, survey: &GetEndsR
             epoch: partition.epoch.0,
             start: partition.start.0,
             held_by: Vec::new(),
+            holdup: survey.holdups.get(&partition.number).cloned(),
             end: survey.ends.get(&partition.number).copied(),
             messages: (survey.ends.get(&partition.number) == Some(&partition.start.0)).then_some(0),
             tiered_end: if catalog.store().url.is_empty() {

@@ -33,6 +33,7 @@ impl Sequence {
             // Well above what a sequence asks for, since the model knows no rates.
             max_requests: self.dice.pick(&[0, 10_000]),
             max_bytes: self.dice.pick(&[0, 1 << 30]),
+            transactional_ids: Vec::new(),
         });
         let request = v1::CreateTokenRequest { name: self.dice.pick(&TOKENS).to_owned(), settings };
         let created = self.call("Tokens/CreateToken", request, Model::create_token).await;

@@ -86,7 +86,14 @@ impl Rig {
 
     pub(super) fn handle_floor(&mut self, floor: Floor) {
         self.queue.handle_log(
-            Log { start: self.start, end: self.end, holes: &self.holes, marks: &self.marks, deferral: None },
+            Log {
+                start: self.start,
+                end: self.end,
+                holes: &self.holes,
+                marks: &self.marks,
+                transactions: &Default::default(),
+                deferral: None,
+            },
             floor,
         );
     }
@@ -141,7 +148,14 @@ impl Rig {
     }
 
     pub(super) fn restore(&mut self) {
-        let log = Log { start: self.start, end: self.end, holes: &self.holes, marks: &self.marks, deferral: None };
+        let log = Log {
+            start: self.start,
+            end: self.end,
+            holes: &self.holes,
+            marks: &self.marks,
+            transactions: &Default::default(),
+            deferral: None,
+        };
         self.queue = Queue::restore(&self.terms, self.records.clone(), log).unwrap().unwrap();
     }
 
