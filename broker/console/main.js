@@ -13,6 +13,7 @@ import { subscriptionPage } from "./pages/subscription/page.js";
 import { subscriptionsPage } from "./pages/subscriptions.js";
 import { topicPage } from "./pages/topic/page.js";
 import { topicsPage } from "./pages/topics.js";
+import { transactionsPage } from "./pages/transactions.js";
 import { closeDialogs, guardDialogs } from "./ui/dialog.js";
 import { emptyState, link } from "./ui/parts.js";
 import { shell } from "./ui/shell.js";
@@ -27,6 +28,7 @@ const PAGES = [
   { section: "groups", names: 0, create: groupsPage },
   { section: "subscriptions", names: 2, create: subscriptionPage },
   { section: "subscriptions", names: 0, create: subscriptionsPage },
+  { section: "transactions", names: 0, create: transactionsPage },
 ];
 
 const app = document.getElementById("app");

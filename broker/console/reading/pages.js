@@ -16,11 +16,18 @@ export async function readPage(topic, partition, query, signal) {
   }
 }
 
+/** As `readPage`, but it goes on while a fetch stops short of the end with nothing, as amid aborted messages. */
+export async function readPageAfter(topic, partition, place, max, signal) {
+  const page = await readPage(topic, partition, { ...place, max }, signal);
+  const isShort = page.messages.length === 0 && page.next_offset < page.end && page.next_offset !== place.offset;
+  return isShort ? readPageAfter(topic, partition, { offset: page.next_offset }, max, signal) : page;
+}
+
 /**
  * Up to `max` messages that come right before the offset `before`, and the offset `from` which the page covers.
  *
  * A fetch only reads forwards, so this looks for a window that one fetch covers: a narrower one where messages are
- * large, and a wider one where compaction or a recovery has left a gap.
+ * large, and a wider one where compaction, transactions or a recovery have left a gap.
  */
 export async function readPageBefore(topic, { partition, start }, before, max, signal) {
   const read = (offset, max) => readPage(topic, partition, { offset, max }, signal);

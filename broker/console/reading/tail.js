@@ -6,7 +6,7 @@
 import { get, path } from "../lib/api.js";
 import { total } from "../lib/format.js";
 import { forEachLimited, poll } from "../lib/poll.js";
-import { gapsIn, readPage } from "./pages.js";
+import { gapsIn, readPage, readPageAfter } from "./pages.js";
 
 const LONG_POLLS = 2;
 /** Also how long a tab keeps its connections once it is hidden. */
@@ -35,11 +35,13 @@ export function tail({ topic, partitions, deliver, report, signal }) {
     return { messages: page.messages.filter(({ offset }) => offset >= next), skipped };
   }
 
-  /** Offsets count messages only in a partition without gaps. */
+  /** Offsets count messages only in a partition without gaps. In another, all of them may be one gap. */
   async function countBetween(partition, from, to) {
     if (to <= from) return 0;
     const { partitions } = await get(path`/topics/${topic}`, { signal });
-    return gapsIn(partitions[partition]) === 0 ? to - from : null;
+    if (gapsIn(partitions[partition]) === 0) return to - from;
+    const { messages } = await readPageAfter(topic, partition, { offset: from }, 1, signal);
+    return messages[0]?.offset < to ? null : 0;
   }
 
   function deliverInOrder(pages) {

@@ -8,7 +8,7 @@ import { icon } from "./icons.js";
 import { button } from "./parts.js";
 import { themePicker } from "./theme.js";
 
-const SECTIONS = ["cluster", "topics", "groups", "subscriptions"];
+const SECTIONS = ["cluster", "topics", "groups", "subscriptions", "transactions"];
 
 export const logo = () => h("img", { src: "icon.svg", alt: "", width: 28, height: 28 });
 

@@ -8,9 +8,21 @@ import { remember } from "../../lib/router.js";
 import { field, form, numberIn, numberInput, offsetIn, submitButton } from "../../ui/form.js";
 import { badge, emptyState, facts, link, messageLink } from "../../ui/parts.js";
 import { problemSlot } from "../../ui/problem.js";
+import { transactionLink } from "../transactions.js";
 import { routeOf } from "./table.js";
 
-const TONES = { ready: "good", in_flight: "info", delayed: "warn", behind: "warn", blocked: "bad", removed: "bad" };
+const TONES = {
+  ready: "good",
+  in_flight: "info",
+  delayed: "warn",
+  behind: "warn",
+  waits_for_transaction: "warn",
+  blocked: "bad",
+  removed: "bad",
+};
+
+/** In these states no reader is given a message at the offset, so there is none to link to or to count attempts of. */
+const UNREADABLE = ["waits_for_transaction", "aborted", "marker"];
 
 export const stateBadge = ({ state }) => badge(words(state), TONES[state]);
 
@@ -34,12 +46,15 @@ export function explainView({ latest, query, signal }) {
     const stands = await get(route, { signal: reads.next() });
     remember(address, place);
     const head = "behind" in stands && link(address, `offset ${stands.behind}`, { ...place, offset: stands.behind });
+    const where = `partition ${place.partition}, offset ${place.offset}`;
+    const isReadable = !UNREADABLE.includes(stands.state);
     const details = facts([
-      ["Message", messageLink(topic, place, `partition ${place.partition}, offset ${place.offset}`)],
-      stands.attempts !== null && ["Attempts", count(stands.attempts)],
+      isReadable ? ["Message", messageLink(topic, place, where)] : ["Place", where],
+      isReadable && stands.attempts !== null && ["Attempts", count(stands.attempts)],
       stands.until && ["Until", dateTime(stands.until)],
       stands.worker && ["Worker", h("code", stands.worker)],
       head && ["Waits for", head],
+      stands.transaction && ["Transaction", transactionLink(stands.transaction)],
     ]);
     const verdict = h("p.row.verdict", stateBadge(stands), h("span", `${capitalized(stands.explanation)}.`));
     patch(answer, h("div.padded.stack", verdict, details));

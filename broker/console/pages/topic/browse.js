@@ -5,11 +5,12 @@ import { h, patch } from "../../lib/dom.js";
 import { count } from "../../lib/format.js";
 import { latestOnly } from "../../lib/poll.js";
 import { remember } from "../../lib/router.js";
-import { readPage, readPageBefore } from "../../reading/pages.js";
+import { readPage, readPageAfter, readPageBefore } from "../../reading/pages.js";
 import { field, form, partitionSelect, positionFields, submitButton } from "../../ui/form.js";
 import { messageList } from "../../ui/message-list.js";
 import { emptyState, loading, pagerButton } from "../../ui/parts.js";
 import { problemSlot } from "../../ui/problem.js";
+import { waitingIn } from "./holdups.js";
 
 const PAGE_MESSAGES = 25;
 
@@ -23,13 +24,14 @@ export function browseView({ latest, query, signal }) {
 
   async function after(partition, place) {
     const start = typeof place === "string" && place !== "earliest" ? { time: place } : { offset: place };
-    const { messages, next_offset, end } = await readPage(
-      name,
-      partition,
-      { ...start, max: PAGE_MESSAGES },
-      reads.next(),
-    );
-    show({ partition, messages, from: messages[0]?.offset ?? next_offset, to: next_offset, end });
+    const { messages, next_offset, end } = await readPageAfter(name, partition, start, PAGE_MESSAGES, reads.next());
+    return { partition, messages, from: messages[0]?.offset ?? next_offset, to: next_offset, end };
+  }
+
+  /** If only offsets without messages follow, such as a transaction's marker, the page stays and covers them too. */
+  async function newer(shown) {
+    const next = await after(shown.partition, shown.to);
+    show(next.messages.length > 0 ? next : { ...shown, to: next.to, end: next.end });
   }
 
   /** Without `offset`, the newest messages. */
@@ -45,7 +47,7 @@ export function browseView({ latest, query, signal }) {
   function show(newPage) {
     page = newPage;
     remember(["topics", name, "browse"], { partition: page.partition, from: page.from });
-    list.show(page.messages, nothingHere(page));
+    list.show(page.messages, nothingHere(page, latest()));
     update(latest());
   }
 
@@ -54,21 +56,26 @@ export function browseView({ latest, query, signal }) {
     const { partition, from, to, messages } = page;
     const { start, end: polledEnd } = topic.partitions[partition] ?? {};
     const end = Math.max(page.end, polledEnd ?? 0);
-    const showNewer = () => problem.attempt(() => after(partition, to));
-    const isFirstToArrive = page.messages.length === 0 && to === page.end && end > to;
+    const showNewer = () => problem.attempt(() => newer(page));
+    const isFirstToArrive = page.messages.length === 0 && to >= page.end && end > to;
     page.end = end;
     if (isFirstToArrive) showNewer();
     patch(
       pager,
-      h("span", messages.length > 0 && `Offsets ${offsetsOf(messages)}. `, `The partition ends at ${count(end)}.`),
+      h(
+        "span",
+        messages.length > 0 && `Offsets ${offsetsOf(messages)}. `,
+        `The partition ends at ${count(end)}.`,
+        waitingIn([topic.partitions[partition]]),
+      ),
       pagerButton("Older", from > start, () => problem.attempt(() => before(partition, from))),
       pagerButton("Newer", to < end, showNewer),
     );
   }
 
-  function browse() {
+  async function browse() {
     const [partition, place] = [Number(picker.value), position.read()];
-    return place === "latest" ? before(partition) : after(partition, place);
+    return place === "latest" ? before(partition) : show(await after(partition, place));
   }
 
   /** An address may name an `offset`, whose message is then opened, or where a page is to start `from`. */
@@ -90,7 +97,11 @@ export function browseView({ latest, query, signal }) {
 
 const offsetsOf = (messages) => `${count(messages[0].offset)} to ${count(messages.at(-1).offset)}`;
 
-function nothingHere({ partition, end }) {
+function nothingHere({ partition, to, end }, topic) {
+  const { holdup, end: stable } = topic.partitions[partition] ?? {};
+  if (holdup && to >= stable) {
+    return emptyState("Held back", `Messages from offset ${count(stable)} on wait for a transaction to end.`);
+  }
   return end === 0
     ? emptyState("No messages yet", `Nothing has been published to partition ${partition}.`)
     : emptyState("No messages here", `Partition ${partition} keeps no messages at this place.`);

@@ -11,10 +11,11 @@ import { badge, bar, button, card, emptyState, link, loading, muted, stat } from
 import { problemSlot } from "../../ui/problem.js";
 import { dataTable, numberColumn } from "../../ui/table.js";
 import { sizesOf } from "../topics.js";
+import { holdupBadge, holdupNotice } from "./holdups.js";
 
 export function overviewView({ latest, signal }) {
   const { name } = latest();
-  const stats = h("dl.stats");
+  const [stats, holdups] = [h("dl.stats"), h("div")];
   let [fullest, previous] = [0, null];
 
   const table = dataTable({
@@ -22,9 +23,10 @@ export function overviewView({ latest, signal }) {
       {
         title: "Partition",
         sortBy: (it) => it.partition,
-        cell: ({ partition, held_by }) => [
+        cell: ({ partition, held_by, holdup }) => [
           link(["topics", name, "browse"], partition, { partition }),
           held_by && h("span.badge.warn", { title: `Retention waits for ${held_by.join(", ")}` }, "held"),
+          holdup && holdupBadge(holdup),
         ],
       },
       { title: "Owner", cell: ({ owner }) => (owner ? h("code", owner) : badge("no owner", "bad")) },
@@ -44,25 +46,32 @@ export function overviewView({ latest, signal }) {
 
   function update(topic) {
     const now = {
+      start: total(topic.partitions, (it) => it.start),
       end: total(topic.partitions, (it) => it.end),
       gaps: total(topic.partitions, gapsIn),
       time: performance.now(),
     };
-    patch(stats, statsOf(topic, previous && rateBetween(previous, now)));
+    patch(stats, statsOf(topic, previous && rateBetween(previous, now, topic)));
+    patch(holdups, holdupNotice(topic.partitions));
+    holdups.hidden = !holdups.hasChildNodes();
     [fullest, previous] = [Math.max(...topic.partitions.map((it) => it.messages)), now];
     table.show(topic.partitions);
   }
 
   const partitions = card({ title: "Partitions", actions: table.filterBox }, table.element);
-  return { element: h("div.stack", stats, h("div.split", partitions, hotKeys(name, signal))), update };
+  return { element: h("div.stack", holdups, stats, h("div.split", partitions, hotKeys(name, signal))), update };
 }
 
-/** Messages a second. The ends tell that only while offsets have not jumped, as they do in a recovery. */
-function rateBetween(before, after) {
-  const isComparable = [before.gaps, after.gaps].every(Number.isFinite) && after.gaps <= before.gaps;
-  return isComparable && after.end >= before.end
-    ? ((after.end - before.end) * 1000) / (after.time - before.time)
-    : null;
+/**
+ * Messages a second. New gaps, from transactions or a recovery, are taken off the offsets that were added. That is
+ * right only while nothing else changes the gaps, as retention and compaction do.
+ */
+function rateBetween(before, after, topic) {
+  if (![before.gaps, after.gaps].every(Number.isFinite)) return null;
+  const newGaps = Math.max(after.gaps - before.gaps, 0);
+  const added = after.end - before.end - newGaps;
+  const isComparable = newGaps === 0 || (after.start === before.start && !topic.compact);
+  return isComparable && added >= 0 ? (added * 1000) / (after.time - before.time) : null;
 }
 
 function statsOf(topic, rate) {

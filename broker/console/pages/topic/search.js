@@ -11,6 +11,7 @@ import { field, form, input, partitionSelect, select, submitButton } from "../..
 import { messageList, MOST_WEIGHT } from "../../ui/message-list.js";
 import { button, emptyState, messageLink } from "../../ui/parts.js";
 import { problemSlot } from "../../ui/problem.js";
+import { waitingIn } from "./holdups.js";
 
 const MATCHES_PER_PAGE = 100;
 
@@ -27,7 +28,7 @@ export function searchView({ latest, signal }) {
   const picker = partitionSelect(partitions, { withAll: true });
   const list = messageList({ extra: (message) => messageLink(name, message, "Show it in its partition") });
   const [status, problem, runs] = [h("div.status"), problemSlot(), latestOnly(signal)];
-  let [search, found, silent, running] = [null, [], 0, null];
+  let [search, found, silent, waiting, running] = [null, [], 0, false, null];
 
   const isFull = () => found.length >= MATCHES_PER_PAGE || total(found, weightOf) > MOST_WEIGHT;
 
@@ -35,7 +36,7 @@ export function searchView({ latest, signal }) {
     const topic = await get(path`/topics/${name}`, { signal: runs.next() });
     const chosen = picker.value ? [topic.partitions[picker.value]] : topic.partitions;
     search = new Search(name, chosen, Number(depth.value), matcher(text.value, within.value));
-    [found, silent] = [[], chosen.filter(({ end }) => end === null).length];
+    [found, silent, waiting] = [[], chosen.filter(({ end }) => end === null).length, waitingIn(chosen)];
     await run();
   }
 
@@ -63,6 +64,7 @@ export function searchView({ latest, signal }) {
         "span",
         `${state}: ${count(found.length)} found, ${plural(search.scanned, "message")} read.`,
         silent > 0 && ` Left out ${plural(silent, "partition")} whose owner did not answer.`,
+        waiting,
       ),
       !search.isDone && (running ? button("Stop", runs.stop) : resume()),
     );

@@ -12,6 +12,7 @@ import { field, form, input, partitionSelect } from "../../ui/form.js";
 import { messageList, MOST_WEIGHT } from "../../ui/message-list.js";
 import { badge, button, emptyState, loading } from "../../ui/parts.js";
 import { problemSlot } from "../../ui/problem.js";
+import { waitingIn } from "./holdups.js";
 
 const MOST_SHOWN = 100;
 
@@ -19,6 +20,7 @@ export function tailView({ latest, signal }) {
   const { name, partitions } = latest();
   const [text, picker] = [input({ type: "search" }), partitionSelect(partitions, { withAll: true })];
   const [list, status, problem, runs] = [messageList(), h("div.status"), problemSlot(), latestOnly(signal)];
+  const heldBack = h("div.status.muted", { hidden: true });
   let [shown, seen, skipped, isLive] = [[], 0, 0, false];
 
   async function start() {
@@ -73,6 +75,11 @@ export function tailView({ latest, signal }) {
     list.show(shown, isLive ? waiting : emptyState("Paused", "Resume to see what is published from then on."));
   }
 
+  function update(topic) {
+    patch(heldBack, waitingIn(picker.value ? [topic.partitions[picker.value]] : topic.partitions));
+    heldBack.hidden = !heldBack.hasChildNodes();
+  }
+
   function restart() {
     problem.report(null);
     start().catch((error) => {
@@ -85,5 +92,5 @@ export function tailView({ latest, signal }) {
   list.show([], loading());
   restart();
   const toolbar = form("toolbar", clear, field("Only new messages that hold", text), field("Partitions", picker));
-  return { element: h("section.card", toolbar, problem.element, status, list.element) };
+  return { element: h("section.card", toolbar, problem.element, status, list.element, heldBack), update };
 }

@@ -248,6 +248,7 @@ def fits_a_narrow_dark_window(console, broker):
         "subscriptions": "tbody",
         "subscriptions/jobs/ledger": ".facts",
         "subscriptions/jobs/ledger/next": "details",
+        "transactions": ".empty",
     }
     for number, (route, selector) in enumerate(last_to_appear.items()):
         console.visit(route)

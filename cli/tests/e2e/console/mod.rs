@@ -37,6 +37,11 @@ fn a_groups_seek_does_what_its_preview_has_said() {
     browse("groups", Secured::start().address());
 }
 
+#[test]
+fn an_open_transaction_is_shown_and_aborted_and_its_gaps_mislead_no_page() {
+    browse("transactions", Secured::start().address());
+}
+
 /// Makes the topic `orders` with 1,200 messages, of which the group `billing` has read all but ten.
 fn take_orders(cluster: &Cluster) {
     cluster.create_topic("orders", "{}");
