@@ -112,6 +112,21 @@ tests:
           - exp_labels: {severity: warning, job: tidelog, topic: t, subscription: s}
             exp_annotations: {summary: "Subscription s of t cannot move dead letters: 4"}
 
+  - name: one old transaction fires, also when its coordinator moves, and a row of short ones does not
+    interval: 1m
+    input_series:
+      - {series: 'tidelog_broker_oldest_transaction_seconds{job="tidelog",instance="a"}', values: 0+60x10 0+0x20}
+      - {series: 'tidelog_broker_oldest_transaction_seconds{job="tidelog",instance="b"}', values: 0+0x10 660+60x9 0+0x10}
+      - {series: 'tidelog_broker_oldest_transaction_seconds{job="tidelog-busy"}', values: 0+60x9 0+60x9 0+60x9}
+    alert_rule_test:
+      - {eval_time: 14m, alertname: TidelogTransactionOpenTooLong}
+      - eval_time: 17m
+        alertname: TidelogTransactionOpenTooLong
+        exp_alerts:
+          - exp_labels: {severity: warning, job: tidelog}
+            exp_annotations: {summary: "A transaction in tidelog has held readers back for 17m 0s"}
+      - {eval_time: 25m, alertname: TidelogTransactionOpenTooLong}
+
   - name: missing copies fire once for a cluster, and not while repair makes them in time
     interval: 1m
     input_series:

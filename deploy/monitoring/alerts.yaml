@@ -75,6 +75,13 @@ groups:
         annotations:
           summary: "Subscription {{ $labels.subscription }} of {{ $labels.topic }} cannot move dead letters: {{ $value }}"
 
+      # A transaction's age survives the move of its coordinator. The default timeout ends one long before this.
+      - alert: TidelogTransactionOpenTooLong
+        expr: max by (job) (max_over_time(tidelog_broker_oldest_transaction_seconds[2m])) > 15 * 60
+        labels: {severity: warning}
+        annotations:
+          summary: "A transaction in {{ $labels.job }} has held readers back for {{ $value | humanizeDuration }}"
+
   - name: tidelog-storage
     rules:
       # Repair starts by itself 10 minutes after a bookie went down.
