@@ -109,8 +109,10 @@ class Tour:
         expect("its state, timeout and partitions", found, [("Ongoing 60000", "orders-0")])
         expect("its first offset", open_from(), [str(start)])
         # Its coordinator knows it, so it does not hang however old it is.
-        hanging = self.finds(TRANSACTIONS, f"find-hanging {partition} --max-transaction-timeout 0", r"^orders .*")
-        expect("hanging transactions", hanging, [])
+        brokers = self.cluster.admin.list_topics(timeout=PATIENCE).brokers
+        for scope in partition, *(f"--broker-id {broker}" for broker in brokers):
+            hanging = self.finds(TRANSACTIONS, f"find-hanging {scope} --max-transaction-timeout 0", r"^orders .*")
+            expect("hanging transactions", hanging, [])
 
         self.prints(TRANSACTIONS, "forceTerminateTransaction --transactionalId till", [])
         self.sandbox.wait_until("the transaction to end", lambda: not open_from())
