@@ -36,9 +36,12 @@ impl Catalog {
     }
 
     /// What a broker needs, on top of what it follows, to know a group's offsets and their notes.
+    ///
+    /// It has what is pending too. The broker may have followed a transaction's end by the time this arrives, and would
+    /// take the offset from before that for a stable one.
     pub(crate) fn unannounced(&self, group: GroupId) -> impl Iterator<Item = Change> {
         let commits = self.commits.range(all_of(group)).map(|(key, offset)| Change::Commit(*key, Some(*offset)));
-        commits.chain(self.kafka.notes_in(all_of(group)))
+        commits.chain(self.kafka.notes_in(all_of(group))).chain(self.transactions.pending_in(group))
     }
 
     /// How many committed offsets all groups have together.

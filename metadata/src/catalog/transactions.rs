@@ -1,6 +1,6 @@
 //! The little that the catalog has of transactions: their coordinators' partitions, and the offsets that they commit.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use imbl::{OrdMap, OrdSet};
@@ -61,6 +61,13 @@ impl TransactionRecords {
             self.size_bytes += new.size_bytes();
             self.pending.insert(producer, new);
         }
+    }
+
+    /// The records of the open transactions that commit offsets of a group.
+    pub(super) fn pending_in(&self, group: GroupId) -> impl Iterator<Item = Change> {
+        let all = (group, PartitionId(0), ProducerId(0))..=(group, PartitionId(u64::MAX), ProducerId(u64::MAX));
+        let producers: BTreeSet<_> = self.by_group.range(all).map(|(.., producer)| *producer).collect();
+        producers.into_iter().map(|producer| Change::Pending(producer, self.pending.get(&producer).cloned()))
     }
 
     pub(super) fn changes_since<'a>(&'a self, earlier: &'a Self) -> impl Iterator<Item = Change> + 'a {
