@@ -11,15 +11,15 @@ use tidelog_proto::access::{Digest, Right, Secret, Token, TokenSettings};
 use tidelog_proto::subscription::{Condition, Filter, Mode, OnExhausted, Overflow};
 use tidelog_proto::wire::state::v1::Tally;
 use tidelog_proto::{
-    ClaimId, ClusterId, EntryId, Epoch, GroupId, LogKind, MemberId, NodeId, Offset, PartitionId, Position, Release,
-    SegmentId, SubscriptionId, SubscriptionSettings, Timestamp, TopicId, TopicSettings,
+    ClaimId, ClusterId, EntryId, Epoch, GroupId, LogKind, MemberId, NodeId, Offset, PartitionId, Position, ProducerId,
+    Release, SegmentId, SubscriptionId, SubscriptionSettings, Timestamp, TopicId, TopicSettings,
 };
 
 use crate::wire::pb;
 use crate::{
     Attachment, Catalog, Change, Claim, Counters, Deferral, Floor, Group, GroupMember, Growth, KafkaTerms, Manifest,
-    Node, NodeRole, Note, Object, Partition, Registration, Roster, Seal, Seat, Segment, Sleeper, Store, Subscription,
-    Terms, Topic, Turn, Upkeep, Work,
+    Node, NodeRole, Note, Object, Partition, Pending, PendingOffsets, Registration, Roster, Seal, Seat, Segment,
+    Sleeper, Store, Subscription, Terms, Topic, Turn, Upkeep, Work,
 };
 
 const BOOKIE: NodeId = NodeId(0xb1);
@@ -438,6 +438,27 @@ fn for_carriers() -> Vec<Change> {
 #[test]
 fn objects_on_bookies_keep_opening() {
     expect_changes(include_bytes!("../fixtures/changes-carriers-v2"), for_carriers());
+}
+
+/// What format 2 has added for transactions: pending offsets, a mark on seals, and a token's transactional ids.
+fn for_transactions() -> Vec<Change> {
+    let (Change::Token(digest, token), Change::Segment(mut segment)) = (token(), for_carriers().remove(1)) else {
+        panic!("the changes are of other kinds");
+    };
+    let mut token = Token::clone(&token);
+    token.settings.transactional_ids = vec!["checkout*".parse().unwrap()];
+    segment.seal = segment.seal.map(|seal| Seal { has_transactions: true, ..seal });
+    let notes = [(PARTITION, Note { offset: Offset(5), text: "noted".into(), leader_epoch: Some(6) })].into();
+    let open =
+        Pending { number: 8, groups: [(GROUP, PendingOffsets { notes, only_raises: true })].into(), ended_at: None };
+    let ended = Pending { number: 9, ended_at: Some(TIME), ..Pending::default() };
+    let pending = [Some(open), Some(ended), None].map(|it| Change::Pending(ProducerId(7), it.map(Arc::new)));
+    [Change::Token(digest, Arc::new(token)), Change::Segment(segment)].into_iter().chain(pending).collect()
+}
+
+#[test]
+fn the_records_of_transactions_keep_opening() {
+    expect_changes(include_bytes!("../fixtures/changes-transactions-v2"), for_transactions());
 }
 
 /// `stored` has each change after its length.

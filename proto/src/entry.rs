@@ -327,6 +327,16 @@ mod tests {
     }
 
     #[test]
+    fn the_fields_of_transactions_keep_opening_and_are_what_we_write() {
+        let (stored, Entry { header, payload }) = (include_bytes!("../fixtures/entry-transaction-v2.bin"), sample());
+        let fields = TransactionFields { role: Role::Aborted, number: 11, markers_before: 12, aborted_before: 13 };
+        let contents = Contents { transactions: Some(fields), ..header.contents };
+        let entry = Entry::new(header.segment, header.entry, header.bytes_before, contents, payload);
+        assert_eq!([&entry.header.encoded[..], &entry.payload[..]].concat(), stored);
+        assert_eq!(parse(stored), Ok(entry));
+    }
+
+    #[test]
     fn every_flipped_bit_is_noticed() {
         for bit in 0..VERSION_1.len() * 8 {
             let mut stored = VERSION_1.to_vec();

@@ -3,15 +3,19 @@
 use bytes::Bytes;
 use prost::Message;
 use tidelog_proto::Timestamp;
-use tidelog_proto::wire::state::v1::{QueueRecord, QueueRecords};
+use tidelog_proto::wire::state::v1::{CoordinatorRecords, QueueRecord, QueueRecords};
 
+use crate::coordinator::restore_for_fuzzing;
 use crate::log_state::{Checkpoint, LogState, Now};
 
-/// Checkpoints, the queue log and sets of offsets. Each is the payload of an entry, whose checksum is not its own.
+/// Checkpoints, the journals and sets of offsets. Each is the payload of an entry, whose checksum is not its own.
 pub fn stored(bytes: &[u8]) {
     let bytes = Bytes::copy_from_slice(bytes);
+    let now = Now { wall: Timestamp(0), steady: Timestamp(0) };
+    if let Ok(records) = CoordinatorRecords::decode(bytes.clone()) {
+        restore_for_fuzzing(records, now);
+    }
     if let Ok(checkpoint) = Checkpoint::decode(&bytes) {
-        let now = Now { wall: Timestamp(0), steady: Timestamp(0) };
         drop(checkpoint.pages(now));
         drop(LogState::default().restore(checkpoint, now));
     }

@@ -34,8 +34,8 @@ pub(crate) enum Disaster {
     },
     /// State what a topic has lost with bookies that are gone for good, and reopen its partitions without it
     Reopen {
-        /// The topic's name
-        #[arg(value_parser = topic_name)]
+        /// The topic's name, or `$transactions` for the coordinators
+        #[arg(value_parser = reopenable_name)]
         topic: String,
         /// An object that an error has named as damaged or missing; all its messages are lost if it still is
         #[arg(long, value_name = "PATH")]
@@ -163,4 +163,8 @@ fn describe(&Loss { start, end, .. }: &Loss) -> String {
         Some(end) if end > start => format!("offsets {start} to {} are lost", end - 1),
         Some(_) => "no message is lost, but one that is sent again may be stored twice".to_owned(),
     }
+}
+
+fn reopenable_name(text: &str) -> tidelog_proto::Result<String> {
+    if text == tidelog_metadata::COORDINATORS { Ok(text.to_owned()) } else { topic_name(text) }
 }

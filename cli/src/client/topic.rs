@@ -269,7 +269,7 @@ fn print_topic(common: &Common, topic: &Topic) -> anyhow::Result<()> {
         ("partitions", settings.partitions.to_string()),
         ("replicas", settings.replicas.to_string()),
         ("retention", retention(&settings)),
-        ("held back by", text_cell(&Vec::from_iter(holders).join(", "))),
+        ("retention waits for", text_cell(&Vec::from_iter(holders).join(", "))),
         ("segments", segments),
         ("messages", cell(json::message_count(topic))),
         ("skew", cell(json::skew(topic).map(|skew| format!("the fullest partition has {skew:.2} times the mean")))),

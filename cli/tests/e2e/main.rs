@@ -34,6 +34,7 @@ mod startup;
 mod steps;
 mod subscriptions;
 mod tiering;
+mod transactions;
 mod upgrade;
 
 use tidelog_harness as harness;

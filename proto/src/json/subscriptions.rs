@@ -164,6 +164,8 @@ pub(super) struct SettingsJson {
 #[derive(Serialize, ToSchema)]
 #[schema(as = Explanation)]
 pub(super) struct ExplanationJson<'a> {
+    /// One of `ready`, `delayed`, `in_flight`, `behind`, `waits_for_growth`, `blocked`, `moving`, `scanning`, `filtered`,
+    /// `settled`, `removed`, `unpublished`, `waits_for_transaction`, `aborted` and `marker`.
     state: &'a str,
     explanation: &'a str,
     /// Null once the message has left the queue.

@@ -48,8 +48,13 @@ fn read_offset(object: Json<'_>) -> Result<v1::PartitionOffset> {
     })
 }
 
-fn each<'a>(field: Field<'a>, visit: impl FnMut(Json<'a>) -> Result<()>) -> Result<()> {
-    field.read(|all| all.one_or_many(visit)).map(drop)
+fn each<'a>(field: Field<'a>, mut visit: impl FnMut(Json<'a>) -> Result<()>) -> Result<()> {
+    let mut count = 0;
+    let numbered = |item| {
+        count += 1;
+        visit(item).map_err(|error| error.within(format_args!("item {}", count - 1)))
+    };
+    field.read(|all| all.one_or_many(numbered)).map(drop)
 }
 
 fn list<'a, T>(field: Field<'a>, most: usize, read: impl Fn(Json<'a>) -> Result<T>) -> Result<Vec<T>> {

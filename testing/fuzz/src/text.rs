@@ -6,7 +6,8 @@ use tidelog_proto::trace::TraceParent;
 use tidelog_proto::units::{format_duration, format_size, parse_duration, parse_size, quoted};
 use tidelog_proto::wire::v1::Action;
 use tidelog_proto::{
-    Message, Offset, Position, Receipt, StoredMessage, SubscriptionSettings, Timestamp, TopicSettings, json,
+    Message, Offset, Position, Receipt, StoredMessage, SubscriptionSettings, Timestamp, TopicSettings, TransactionId,
+    json,
 };
 
 const NOW: Timestamp = Timestamp(1_800_000_000_000);
@@ -33,6 +34,7 @@ fn documents(body: &Bytes) {
     if let Ok(change) = json::parse_subscription(body) {
         _ = SubscriptionSettings::new("t", "s").with("t", change).map(|settings| settings.backoff_after(u32::MAX));
     }
+    _ = json::parse_actions(body, NOW);
     for action in [Action::Ack, Action::Nack, Action::Reject, Action::Extend, Action::Release] {
         _ = json::parse_settlement(action, body);
     }
@@ -59,5 +61,6 @@ fn values(text: &str) {
         assert_eq!(receipt.to_string().parse::<Receipt>().ok(), Some(receipt));
     }
     _ = (parse_size(text).map(format_size), text.parse::<Timestamp>().map(|time| time.to_string()), quoted(text));
+    _ = text.parse::<TransactionId>();
     _ = (text.parse::<Position>(), text.parse::<Secret>(), text.parse::<Pattern>(), json::parse_filter(text));
 }

@@ -25,6 +25,9 @@ use super::{Door, text, transactions};
 /// From this version on, a batch adds its partition to its transaction.
 const FIRST_THAT_ADDS: i16 = 12;
 
+/// From this one on, a client can be told to abort its transaction and go on.
+const FIRST_THAT_MAY_ABORT: i16 = 11;
+
 /// What one connection has published.
 #[derive(Default)]
 pub(super) struct Publisher {
@@ -102,10 +105,14 @@ impl Publisher {
                 // A batch keeps its whole frame alive, also in the tail cache.
                 let batch = if batch.size_bytes() < frame_bytes - frame_bytes / 8 { batch.detached() } else { batch };
                 suspect = Suspect::of(door, &batch, settings);
-                let is_transactional = batch.is_transactional();
+                let conflict = match batch.is_transactional() {
+                    true if terms.version >= FIRST_THAT_MAY_ABORT => ResponseError::TransactionAbortable,
+                    true => ResponseError::InvalidTxnState,
+                    false => ResponseError::InvalidProducerEpoch,
+                };
                 let storing =
                     door.services.publishing.store(destination, batch, acks, reservation, Some(&mut self.turns));
-                Ok(async move { storing.await.map_err(|error| explain(error, follows, is_transactional)) })
+                Ok(async move { storing.await.map_err(|error| explain(error, follows, conflict)) })
             });
             async move {
                 let stored = async { publishing?.await }.await;
@@ -219,7 +226,7 @@ fn acks(request: &ProduceRequest) -> Refused<Acks> {
     }
 }
 
-fn explain(error: Error, follows: bool, is_transactional: bool) -> Refusal {
+fn explain(error: Error, follows: bool, conflict: ResponseError) -> Refusal {
     match error.code {
         // The batch before it has failed or was overtaken, as happens when the owner changes, and sending both again
         // mends that. Told the truth, librdkafka would stop for good, or renumber batches that may have been stored.
@@ -232,8 +239,7 @@ fn explain(error: Error, follows: bool, is_transactional: bool) -> Refusal {
             Refusal::new(ResponseError::NotLeaderOrFollower, "the producer is new here; send again")
         }
         ErrorCode::InvalidArgument => Refusal::new(ResponseError::InvalidRecord, error),
-        ErrorCode::Conflict if is_transactional => Refusal::new(ResponseError::InvalidTxnState, error),
-        ErrorCode::Conflict => Refusal::new(ResponseError::InvalidProducerEpoch, error),
+        ErrorCode::Conflict => Refusal::new(conflict, error),
         _ => error.into(),
     }
 }

@@ -28,7 +28,7 @@ use tokio::time::{Instant, sleep};
 use twox_hash::XxHash3_128;
 
 use self::host::Host;
-pub(crate) use self::machine::id_of;
+pub(crate) use self::machine::{id_of, restore_for_fuzzing};
 use crate::partition::moved;
 use crate::queue::{Queues, RETRY};
 use crate::routing::{Joining, Route, Router};

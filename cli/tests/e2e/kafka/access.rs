@@ -147,6 +147,32 @@ fn ask(wire: &mut Wire, key: ApiKey, version: i16, orders: &MetadataResponseTopi
         ApiKey::AlterClientQuotas => {
             call(wire, version, one!(AlterClientQuotasRequest, with_entries, Default::default()))
         }
+        ApiKey::AddPartitionsToTxn => {
+            let topic = one!(add_partitions_to_txn_request::AddPartitionsToTxnTopic, with_partitions, 0);
+            let request = one!(AddPartitionsToTxnRequest, with_v3_and_below_topics, topic.with_name(orders()));
+            call(wire, version, request.with_v3_and_below_transactional_id(text("billing")))
+        }
+        ApiKey::AddOffsetsToTxn => call(
+            wire,
+            version,
+            AddOffsetsToTxnRequest::default().with_transactional_id(text("billing")).with_group_id(billing()),
+        ),
+        ApiKey::TxnOffsetCommit => {
+            let topic =
+                one!(txn_offset_commit_request::TxnOffsetCommitRequestTopic, with_partitions, Default::default());
+            let request = one!(TxnOffsetCommitRequest, with_topics, topic.with_name(orders()));
+            call(wire, version, request.with_transactional_id(text("billing")).with_group_id(billing()))
+        }
+        ApiKey::EndTxn => call(wire, version, EndTxnRequest::default().with_transactional_id(text("billing"))),
+        ApiKey::ListTransactions => call(wire, version, ListTransactionsRequest::default()),
+        ApiKey::DescribeTransactions => {
+            call(wire, version, one!(DescribeTransactionsRequest, with_transactional_ids, text("billing")))
+        }
+        ApiKey::WriteTxnMarkers => {
+            let topic = one!(write_txn_markers_request::WritableTxnMarkerTopic, with_partition_indexes, 0);
+            let marker = one!(write_txn_markers_request::WritableTxnMarker, with_topics, topic.with_name(orders()));
+            call(wire, version, one!(WriteTxnMarkersRequest, with_markers, marker))
+        }
         _ => panic!("{key:?} has no request here; add one"),
     }
 }
@@ -163,7 +189,7 @@ fn no_request_lets_a_missing_a_wrong_or_another_topics_token_through() {
     let topics = log_in(&secured, ADMIN).0.call(13, &MetadataRequest::default().with_topics(None)).topics;
     let orders = topics.iter().find(|topic| topic.name == Some(text("orders"))).unwrap();
     let is_denied =
-        |answer: &str| ["29", "30", "31"].iter().any(|code| answer.contains(&format!("error_code: {code},")));
+        |answer: &str| ["29", "30", "31", "53"].iter().any(|code| answer.contains(&format!("error_code: {code},")));
 
     for &(key, version) in &offered {
         assert_eq!(ask(&mut Wire::to(secured.0.broker()), key, version, orders), None, "{key:?}");
@@ -172,6 +198,7 @@ fn no_request_lets_a_missing_a_wrong_or_another_topics_token_through() {
         let answer = ask(&mut log_in(&secured, &other).0, key, version, orders).unwrap();
         match key {
             ApiKey::ListGroups
+            | ApiKey::ListTransactions
             | ApiKey::InitProducerId
             | ApiKey::DescribeCluster
             | ApiKey::DescribeLogDirs

@@ -31,10 +31,10 @@ scripts! {
         an_eager_group_changes_its_protocol_member_by_member_and_reads_each_message_once,
         a_cooperative_group_changes_its_protocol_member_by_member_and_reads_each_message_once,
         a_pattern_finds_later_topics_and_ranges_keep_their_partitions_together,
-        a_transactional_producer_is_told_at_once;
+        a_transaction_hides_its_messages_and_offsets_until_it_commits_and_fences_its_predecessor;
     with_aiokafka on Cluster::start(1, 3, 2) =>
         every_codec_is_produced_and_consumed,
         a_group_shares_partitions_and_is_administered,
         topics_are_administered,
-        a_transactional_producer_is_told_at_once;
+        only_what_is_committed_is_read;
 }

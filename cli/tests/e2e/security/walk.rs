@@ -14,12 +14,19 @@ use super::{ADMIN, Secured, WRONG};
 use crate::harness::in_repository;
 
 /// Any token may call these, and learns nothing of another's topics.
-const HARMLESS_ROUTES: [&str; 5] =
-    ["GET /v1/topics", "GET /v1/groups", "GET /v1/cluster", "GET /v1/caller", "GET /v1/openapi.json"];
-const HARMLESS_RPCS: [&str; 5] = ["ListTopics", "ListGroups", "GetCluster", "GetCaller", "ServerReflectionInfo"];
+const HARMLESS_ROUTES: [&str; 6] = [
+    "GET /v1/transactions",
+    "GET /v1/topics",
+    "GET /v1/groups",
+    "GET /v1/cluster",
+    "GET /v1/caller",
+    "GET /v1/openapi.json",
+];
+const HARMLESS_RPCS: [&str; 6] =
+    ["ListTransactions", "ListTopics", "ListGroups", "GetCluster", "GetCaller", "ServerReflectionInfo"];
 
 /// Not even an administrator may call these.
-const NODES_RPCS: [&str; 6] = ["GetEnds", "Take", "Ask", "Measure", "Trim", "PublishPrivate"];
+const NODES_RPCS: [&str; 7] = ["Mark", "GetEnds", "Take", "Ask", "Measure", "Trim", "PublishPrivate"];
 
 #[test]
 fn no_route_lets_a_missing_a_wrong_or_another_topics_token_through() {
@@ -31,6 +38,7 @@ fn no_route_lets_a_missing_a_wrong_or_another_topics_token_through() {
             "{topic}" => "orders",
             "{group}" => "billing",
             "{subscription}" => "mail",
+            "{transaction}" => "7-1",
             _ if part.starts_with('{') => "0",
             _ => part,
         });
@@ -46,7 +54,7 @@ fn no_route_lets_a_missing_a_wrong_or_another_topics_token_through() {
         }
     }
     for route in &routes {
-        let reply = secured.send(&other, route, "");
+        let reply = secured.send(&other, route, body(route));
         if HARMLESS_ROUTES.contains(&route.as_str()) {
             assert!(
                 reply.status == 200 && !reply.text.contains(r#""orders""#) && !reply.text.contains("billing"),
@@ -58,17 +66,26 @@ fn no_route_lets_a_missing_a_wrong_or_another_topics_token_through() {
     }
     assert_eq!(secured.state(), before);
     for route in &routes {
-        assert!(![401, 403].contains(&secured.send(ADMIN, route, "").status), "{route}");
+        assert!(![401, 403].contains(&secured.send(ADMIN, route, body(route)).status), "{route}");
     }
     for open in ["GET /healthz", "GET /readyz", "GET /console/"] {
         assert_eq!(secured.send("", open, "").status, 200, "{open}");
     }
 }
 
+/// Only a transaction names its topics in its body.
+fn body(route: &str) -> &'static str {
+    match route {
+        "POST /v1/transactions" => r#"{"publish": {"topic": "orders", "messages": {"body": "forged"}}}"#,
+        _ => "",
+    }
+}
+
 #[test]
 fn no_rpc_lets_a_missing_a_wrong_or_another_topics_token_through() {
     let (secured, runtime) = (Secured::with_orders(), tokio::runtime::Runtime::new().unwrap());
-    let (other, mut paths) = (secured.token("other --admin other*"), rpcs(&["v1", "batch/v1", "owner/v1", "queue/v1"]));
+    let (other, mut paths) =
+        (secured.token("other --admin other*"), rpcs(&["v1", "batch/v1", "owner/v1", "queue/v1", "coordinator/v1"]));
     paths.extend(["v1", "v1alpha"].map(|it| format!("/grpc.reflection.{it}.ServerReflection/ServerReflectionInfo")));
     assert!(paths.len() > 45, "{paths:?}");
     let call =
@@ -137,11 +154,19 @@ fn request(path: &str) -> Vec<u8> {
         ("Batches", "Fetch") => batch::FetchRequest { target, ..Default::default() }.encode_to_vec(),
         ("Batches", "FetchAhead") => nested(1, batch::FetchRequest { target, ..Default::default() }.encode_to_vec()),
         ("Batches", "GetEnds") => batch::GetEndsRequest { topic_id: 1, ..Default::default() }.encode_to_vec(),
-        ("Owners", _) => Vec::new(),
+        ("Owners" | "Coordinators", _) => Vec::new(),
         ("Groups", "Join") => nested(1, [text(1, "another"), text(2, "orders")].concat()),
         ("Groups", _) => text(1, "billing"),
         ("Subscriptions", "Work") => nested(1, mail),
         ("Subscriptions", _) => mail,
+        ("Transactions", "ListTransactions") => Vec::new(),
+        ("Transactions", "Begin") => text(1, "billing"),
+        ("Transactions", "ForceAbort") => text(1, "7-1"),
+        ("Transactions", "Transact") => {
+            let publish = vec![v1::Publication { topic: publish.topic, messages: publish.messages }];
+            nested(1, v1::Actions { publish, ..Default::default() }.encode_to_vec())
+        }
+        ("Transactions", _) => nested(1, text(1, "billing")),
         ("ServerReflection", _) => text(7, "*"),
         _ => panic!("{path} has no request here; add one"),
     }

@@ -7,7 +7,7 @@ use super::*;
 use crate::testing::seeded;
 use crate::{Attachment, GroupMember, MemberKey, Terms};
 
-const GROUP: GroupId = GroupId(1);
+pub(super) const GROUP: GroupId = GroupId(1);
 const SESSION: Duration = Duration::from_secs(10);
 const PROCESSING: Duration = Duration::from_secs(60);
 
@@ -40,11 +40,11 @@ fn join_in_place_of(
     GroupCommand::Join { group, member: MemberId(member), replaces, terms, attachment, offsets: BTreeMap::new() }.into()
 }
 
-fn join(member: u64) -> Command {
+pub(super) fn join(member: u64) -> Command {
     join_as(member, "", [1])
 }
 
-fn leave(member: u64) -> Command {
+pub(super) fn leave(member: u64) -> Command {
     GroupCommand::Leave { key: key(member), attachment: stream(member) }.into()
 }
 
@@ -52,7 +52,7 @@ fn commit(member: u64, partition: u64, offset: u64) -> Command {
     GroupCommand::Commit { key: key(member), offsets: [(PartitionId(partition), Offset(offset))].into() }.into()
 }
 
-fn set_offset(partition: u64, offset: u64) -> Command {
+pub(super) fn set_offset(partition: u64, offset: u64) -> Command {
     GroupCommand::SetOffsets { group: "g".to_owned(), offsets: [(PartitionId(partition), Offset(offset))].into() }
         .into()
 }
@@ -62,7 +62,7 @@ fn accept(member: &GroupMember) -> Command {
 }
 
 impl Leader {
-    fn with_topic(partitions: u32) -> Self {
+    pub(super) fn with_topic(partitions: u32) -> Self {
         let mut leader = Self::with_brokers(2);
         leader.run(create("t", partitions));
         leader
@@ -72,7 +72,7 @@ impl Leader {
         self.catalog.member(key(member)).unwrap()
     }
 
-    fn assigned(&self, member: u64) -> Vec<u64> {
+    pub(super) fn assigned(&self, member: u64) -> Vec<u64> {
         self.member(member).assigned.iter().map(|id| id.0).collect()
     }
 

@@ -10,6 +10,7 @@ mod ownership;
 mod releases;
 mod storage;
 mod tokens;
+mod transactions;
 
 use std::collections::BTreeMap;
 

@@ -15,13 +15,13 @@ use kafka_protocol::messages::{
 };
 use tidelog_broker_engine::access::Use;
 use tidelog_metadata::Partition;
-use tidelog_proto::wire::batch::v1::Isolation;
+use tidelog_proto::wire::batch::v1::Target;
 use tidelog_proto::wire::owner::v1::ActiveProducer;
 
 use crate::brokers::{self, Placement, Placements};
 use crate::metadata::{self, NOBODY, partitions_of};
 use crate::refusal::{self, Refused};
-use crate::view::{NO_EPOCH, Named, topic_id};
+use crate::view::{Named, topic_id};
 use crate::{Door, operations, text};
 
 /// The most partitions in one page, as in Kafka.
@@ -111,7 +111,9 @@ pub(crate) async fn producers(door: &Door, request: DescribeProducersRequest) ->
         let mut partitions = Vec::new();
         for number in topic.partition_indexes {
             let asking = async {
-                let (target, _) = view.target(topic.name.as_str(), number, NO_EPOCH, Isolation::Everything)?;
+                // Kafka's tools also ask those that they take for followers, so it need not be the leader.
+                let partition = view.partition(topic.name.as_str(), number)?.number;
+                let target = Target { topic: topic.name.to_string(), partition, ..Target::default() };
                 Ok(door.services.reading.offsets(&door.caller, target).await?.producers(most as u32).await?)
             };
             let found: Refused<_> = asking.await;

@@ -61,6 +61,10 @@ pub(crate) fn id_of(transaction: &Transaction) -> TransactionId {
     TransactionId { producer: ProducerId(transaction.by.unwrap_or_default().producer), number: transaction.number }
 }
 
+pub(crate) fn restore_for_fuzzing(records: CoordinatorRecords, now: Now) {
+    Coordinator::restore(0, records, 0, Moment { now, random: 0 });
+}
+
 fn size_of(parts: Option<&Parts>) -> usize {
     parts.map_or(0, |parts| parts.partitions.len() + parts.queues.len())
 }
@@ -202,19 +206,22 @@ impl Coordinator {
     }
 
     fn end(&mut self, end: End, moment: Moment) -> Result<Option<Holder>> {
-        let (outcome, End { name, holder, keeps_epoch, .. }) = (end.outcome(), end);
+        let (outcome, End { name, holder, keeps_epoch, refuses_empty_commit, .. }) = (end.outcome(), end);
         if outcome == Outcome::Unspecified {
             return Err(Error::invalid("the outcome is of a kind that this release does not know"));
         }
         let record = self.ids.get(&name).ok_or_else(|| refusals::unknown(&name))?;
-        if holder != record.holder || (keeps_epoch && record.open.is_none()) {
+        let needs_open = keeps_epoch || (refuses_empty_commit && outcome == Outcome::Committed);
+        if holder != record.holder || (needs_open && record.open.is_none()) {
             // It is a repeat, or comes too late. Only the client that has not been fenced may go on.
             refusals::check_repeat(record, holder, outcome == Outcome::Committed)?;
             return Ok(record.holder.filter(|_| [record.holder, record.previous].contains(&holder)));
         }
         Ok(self.edit(&name, |this, record| {
             if record.open.is_none() {
-                record.last = Some(Transaction { by: holder, outcome: outcome.into(), ..Transaction::default() });
+                let began_at = moment.now.wall.0;
+                record.last =
+                    Some(Transaction { by: holder, began_at, outcome: outcome.into(), ..Transaction::default() });
             }
             match keeps_epoch {
                 true => this.decide(record, outcome, true),
@@ -284,7 +291,7 @@ impl Coordinator {
     fn decide(&mut self, record: &mut TransactionalId, outcome: Outcome, keeps_epoch: bool) {
         let Some(open) = record.open.take() else { return };
         self.deadlines.remove(&(self.live[&id_of(&open)].1, id_of(&open)));
-        let marker_epoch = open.by.unwrap_or_default().epoch + u32::from(!keeps_epoch);
+        let marker_epoch = open.by.unwrap_or_default().epoch.saturating_add((!keeps_epoch).into());
         let decided = Transaction { outcome: outcome.into(), marker_epoch, ..open };
         record.last = Some(Transaction { parts: None, ..decided });
         record.ending.push(decided);

@@ -168,6 +168,7 @@ impl Transactions {
             outcome,
             keeps_epoch: protocol == Protocol::KafkaFirst,
             waits: protocol == Protocol::Native,
+            refuses_empty_commit: protocol != Protocol::Native,
         };
         let answer = self.coordinators.ask(coordinator_of(&transaction.name), Question::End(end)).await?;
         Ok(answer.holder.map(|holder| held_by(transaction.name.clone(), holder)))

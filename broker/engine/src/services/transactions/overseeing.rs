@@ -74,7 +74,9 @@ impl Transactions {
         found.ok_or_else(|| {
             Error::new(ErrorCode::TransactionNotFound, format!("transaction {id} is over, or has never been"))
         })?;
-        self.coordinators.ask(coordinator, Question::Force(id.into())).await.map(drop)
+        self.coordinators.ask(coordinator, Question::Force(id.into())).await?;
+        tracing::info!(transaction = %id, "aborted a transaction for an operator");
+        Ok(())
     }
 
     /// All that is known of a transactional id.

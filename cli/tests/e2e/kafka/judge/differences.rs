@@ -30,8 +30,11 @@ pub(super) const DIFFERENCES: &[Difference] = &[
     },
     Difference {
         what: "requests and features that are not listed above",
-        why: "they are for transactions, share groups, or Kafka's own replication",
+        why: "they are for share groups, or between Kafka's own brokers",
         fields: &[
+            ("api_keys[24].max_version", "5", "3"),
+            ("[transaction.version].min_version", "0", "2"),
+            ("supported_features[transaction.version]", ABSENT, "present"),
             (".api_keys", "present", ABSENT),
             ("_features", "present", ABSENT),
             (".finalized_features_epoch", ANY, "0"),
@@ -92,6 +95,14 @@ pub(super) const DIFFERENCES: &[Difference] = &[
         ],
     },
     Difference {
+        what: "a group with neither members nor offsets does not exist",
+        why: "Kafka keeps such a group until its next sweep",
+        fields: &[
+            ("DeleteGroupsResponse.results.error_code", "0", "69"),
+            ("DescribeGroupsResponse.groups.error_code", "0", "69"),
+        ],
+    },
+    Difference {
         what: "DescribeGroups describes a group of the consumer protocol too",
         why: "older tools then show it",
         fields: &[
@@ -105,6 +116,11 @@ pub(super) const DIFFERENCES: &[Difference] = &[
         what: "a generation from the future is told of a rebalance",
         why: "an earlier coordinator may have begun it",
         fields: &[("HeartbeatResponse.error_code", "22", "27")],
+    },
+    Difference {
+        what: "InitProducerId over an open transaction raises the epoch by one, not two",
+        why: "the abort and the new epoch are one decision",
+        fields: &[("InitProducerIdResponse.producer_epoch", "2", "1")],
     },
     Difference {
         what: "a request with two faults may be refused for the other one",

@@ -12,7 +12,7 @@ use crate::kafka::wire::{outcome, publishing};
 const HOUR: i64 = 3_600_000;
 
 /// Some hours ago, and the same for both sides.
-fn lately() -> i64 {
+pub(super) fn lately() -> i64 {
     static LATELY: std::sync::OnceLock<i64> = std::sync::OnceLock::new();
     *LATELY.get_or_init(|| Timestamp::from(Env::real().clock.now()).0 - 5 * HOUR)
 }
@@ -160,6 +160,10 @@ pub(super) fn list_offsets(side: &mut Side) {
         ListOffsetsRequest::default().with_replica_id(BrokerId(-1)).with_topics(vec![topic]).with_timeout_ms(30_000);
     let mut response = side.aside(version, &request);
     let found = &mut response.topics[0].partitions[0];
+    // Only Tidelog has a bucket, and it tiers at times of its own.
+    if (-6..=-4).contains(&request.topics[0].partitions[0].timestamp) {
+        (found.offset, found.leader_epoch) = (0, 0);
+    }
     // Which of two messages has the later time of appending depends on the machine.
     if found.timestamp > lately() + 4 * HOUR {
         (found.timestamp, found.offset) = (0, 0);

@@ -9,6 +9,7 @@ mod groups;
 mod messages;
 mod side;
 mod topics;
+mod transactions;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::TcpStream;
@@ -31,7 +32,7 @@ const KAFKA_SETTINGS: [&str; 5] = [
 ];
 
 /// Each step, and how often it is drawn.
-const DRAWS: [(Step, usize); 17] = [
+const DRAWS: [(Step, usize); 18] = [
     (topics::create, 6),
     (topics::delete, 1),
     (topics::grow, 1),
@@ -49,6 +50,7 @@ const DRAWS: [(Step, usize); 17] = [
     (groups::inspect, 3),
     (groups::live_by_the_classic_protocol, 1),
     (groups::live_by_the_consumer_protocol, 1),
+    (transactions::live, 2),
 ];
 
 fn start_kafka(cluster: &Cluster) -> (Process, Wire) {
@@ -76,15 +78,20 @@ fn tidelog_answers_as_kafka_does_but_for_the_known_differences() {
     let (mut unknown, mut known) = (BTreeMap::new(), BTreeSet::new());
     for (seed, number) in (first..end).flat_map(|seed| (0..STEPS).map(move |number| (seed, number))) {
         let [by_kafka, by_tidelog] = sides.each_mut().map(|side| side.play(seed, number, &steps));
+        let mut has_diverged = false;
         for (kafka, tidelog) in by_kafka.iter().zip(&by_tidelog) {
+            // What follows a difference within a step says nothing more.
+            if has_diverged {
+                break;
+            }
             for found in fields::compare(&kafka.fields, &tidelog.fields) {
                 match excuse(&found) {
                     Some(difference) => drop(known.insert(difference.what)),
-                    None => drop(
-                        unknown
-                            .entry(found.kind())
-                            .or_insert(format!("seed {seed}, step {number}: {found:?}\n    {:.900}", kafka.request)),
-                    ),
+                    None => {
+                        let report = format!("seed {seed}, step {number}: {found:?}\n    {:.900}", kafka.request);
+                        unknown.entry(found.kind()).or_insert(report);
+                        has_diverged = true;
+                    }
                 }
             }
         }

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 
-from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition, errors
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient, NewPartitions, NewTopic, RecordsToDelete
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from common import KAFKA, PATIENCE, chosen, create, rest
@@ -97,14 +97,17 @@ async def topics_are_administered():
         rest("GET", "topics/orders", status=404)
 
 
-async def a_transactional_producer_is_told_at_once():
-    producer = AIOKafkaProducer(bootstrap_servers=KAFKA, transactional_id="payments")
-    try:
-        await producer.start()
-    except errors.TransactionalIdAuthorizationFailed:
-        await producer.client.close()
-    else:
-        raise AssertionError("transactions began")
+async def only_what_is_committed_is_read():
+    create("orders")
+    async with AIOKafkaProducer(bootstrap_servers=KAFKA, transactional_id="payments") as producer:
+        for body, end in [(b"aborted", producer.abort_transaction), (b"committed", producer.commit_transaction)]:
+            await producer.begin_transaction()
+            await producer.send_and_wait("orders", body)
+            await end()
+    settings = {"auto_offset_reset": "earliest", "isolation_level": "read_committed"}
+    async with AIOKafkaConsumer("orders", bootstrap_servers=KAFKA, **settings) as reader:
+        first = await reader.getone()
+        assert (first.offset, first.value) == (2, b"committed"), first
 
 
 if __name__ == "__main__":

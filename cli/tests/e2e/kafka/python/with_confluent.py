@@ -346,13 +346,40 @@ def a_pattern_finds_later_topics_and_ranges_keep_their_partitions_together():
     until("the later one", lambda: shares() == ranges("eu.orders", "eu.payments"))
 
 
-def a_transactional_producer_is_told_at_once():
+def a_transaction_hides_its_messages_and_offsets_until_it_commits_and_fences_its_predecessor():
+    create("orders")
+    create("bills")
+    publish("orders", [{"value": b"order"}])
+    reader = consumer("billing", **{"enable.auto.commit": False})
+    reader.subscribe(["orders"])
+    take(reader, 1)
+
+    def bill(value):
+        producer = Producer({**BASE, "transactional.id": "billing"})
+        producer.init_transactions(PATIENCE)
+        producer.begin_transaction()
+        producer.produce("bills", value)
+        offsets = reader.position(reader.assignment())
+        producer.send_offsets_to_transaction(offsets, reader.consumer_group_metadata(), PATIENCE)
+        assert producer.flush(PATIENCE) == 0
+        return producer
+
+    zombie, successor = bill(b"fenced"), bill(b"billed")
     try:
-        Producer({**BASE, "transactional.id": "payments"}).init_transactions(PATIENCE)
+        zombie.commit_transaction(PATIENCE)
     except KafkaException as failure:
-        assert failure.args[0].fatal() and "does not support transactions" in failure.args[0].str(), failure
+        assert failure.args[0].code() == KafkaError._FENCED, failure
     else:
-        raise AssertionError("transactions began")
+        raise AssertionError("a fenced producer has committed")
+    assert rest("GET", "topics/bills/partitions/0/messages?offset=0")["messages"] == []
+    everything, committed = consumer("all", **{"isolation.level": "read_uncommitted"}), consumer("committed")
+    everything.subscribe(["bills"])
+    committed.subscribe(["bills"])
+    assert [message.value() for message in take(everything, 2)] == [b"fenced", b"billed"]
+
+    successor.commit_transaction(PATIENCE)
+    assert take(committed, 1)[0].value() == b"billed"
+    assert reader.committed([TopicPartition("orders", 0)], PATIENCE)[0].offset == 1
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 mod letters;
 mod model;
 mod not_due;
+mod pledges;
 mod property;
 mod rig;
 mod stored;

@@ -1,3 +1,5 @@
+mod transactions;
+
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -176,7 +178,7 @@ fn of_format_2() -> LogState {
 
 #[test]
 fn a_checkpoint_with_pages_and_private_entries_keeps_opening() {
-    let stored = Bytes::from_static(include_bytes!("../../../fixtures/checkpoint-v1-pages.bin"));
+    let stored = Bytes::from_static(include_bytes!("../../../../fixtures/checkpoint-v1-pages.bin"));
     for stored in [stored, of_format_2().snapshot(CLOCKS).encode(LogPosition::default())] {
         let pages = Checkpoint::decode(&stored).unwrap().pages(CLOCKS);
         assert_eq!(pages, [Page { at: LogPosition { segment: 4, entry: EntryId(1) }, last: (Offset(1), NOW) }]);
@@ -189,7 +191,7 @@ fn a_checkpoint_with_pages_and_private_entries_keeps_opening() {
 
 #[test]
 fn the_marked_stretches_of_a_first_checkpoint_are_read_before_they_are_counted() {
-    let mut log_state = restored(&Bytes::from_static(include_bytes!("../../../fixtures/checkpoint-v1.bin")), CLOCKS);
+    let mut log_state = restored(&Bytes::from_static(include_bytes!("../../../../fixtures/checkpoint-v1.bin")), CLOCKS);
     let all = Offset(0)..Offset(1024);
     assert_eq!(log_state.private.view(&all, None).err(), Some(Offset(256)..Offset(512)));
     log_state.private.handle_survey(Offset(256)..Offset(600), vec![Offset(300)..Offset(302)]);
@@ -201,7 +203,7 @@ fn the_marked_stretches_of_a_first_checkpoint_are_read_before_they_are_counted()
 
 #[test]
 fn version_1_keeps_opening_and_an_unknown_one_is_refused_by_name() {
-    let stored = Bytes::from_static(include_bytes!("../../../fixtures/checkpoint-v1.bin"));
+    let stored = Bytes::from_static(include_bytes!("../../../../fixtures/checkpoint-v1.bin"));
     let mut log_state = restored(&stored, CLOCKS);
     log_state.continue_at(Offset(1024), NOW);
     assert_eq!(Checkpoint::decode(&stored).unwrap().position(), LogPosition { segment: 3, entry: EntryId(9) });
