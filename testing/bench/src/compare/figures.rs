@@ -27,9 +27,12 @@ pub(super) enum Measure {
     IdleMemory,
     LoadedMemory,
     PublishProcessorTime,
+    CommitEach,
+    PublishCommitting,
 }
 
 impl Measure {
+    /// But for those of transactions, which have a table of their own.
     pub(super) const ALL: [Self; 16] = [
         Self::Publish,
         Self::PublishWide,
@@ -67,6 +70,8 @@ impl Measure {
             Self::IdleMemory => ("memory, idle", "MiB"),
             Self::LoadedMemory => ("memory, publishing", "MiB"),
             Self::PublishProcessorTime => ("processor time for a publish", "µs"),
+            Self::CommitEach => ("one message in each transaction", "msg/s"),
+            Self::PublishCommitting => ("a commit every 100 ms", "msg/s"),
         }
     }
 

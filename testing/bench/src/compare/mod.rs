@@ -17,6 +17,7 @@ mod pulsar;
 mod rabbitmq;
 mod table;
 mod targets;
+mod transactions;
 mod turn;
 
 use std::collections::BTreeMap;
@@ -54,6 +55,9 @@ pub(crate) struct Compare {
     /// Compare with this other tidelog binary, in the place of the other brokers
     #[arg(long, value_name = "PATH")]
     against: Option<PathBuf>,
+    /// Compare only transactions, with Kafka's Java client on Tidelog and on Kafka
+    #[arg(long, conflicts_with_all = ["systems", "against"])]
+    transactions: bool,
     /// The folder that gets table.md, chart.svg and figures.json
     #[arg(long, value_name = "DIR", default_value = "target/comparison")]
     out: PathBuf,
@@ -76,6 +80,7 @@ impl Compare {
         let mut results = Results { setting: setting()?, figures: Figures::default() };
         let mut order = match against {
             Some(_) => System::BUILDS.to_vec(),
+            None if self.transactions => transactions::SYSTEMS.to_vec(),
             None if self.systems.is_empty() => System::value_variants().to_vec(),
             None => self.systems.clone(),
         };
@@ -87,7 +92,8 @@ impl Compare {
                 let contender = Contender::start(system, against);
                 let (generator, figures) = (Generator::start(system, load), Some(&mut results.figures));
                 let turn = Turn { contender, generator, duration, figures, created: 0 };
-                turn.take().with_context(|| format!("{system} has failed"))?;
+                let taken = if self.transactions { turn.take_with_transactions() } else { turn.take() };
+                taken.with_context(|| format!("{system} has failed"))?;
             }
             // So that none always follows the same other one, and the disk that it has left behind.
             order.rotate_left(1);
@@ -101,7 +107,7 @@ impl Compare {
 
     fn write(&self, results: &Results) -> anyhow::Result<()> {
         std::fs::write(self.out.join("table.md"), format!("{results}\n"))?;
-        if self.against.is_none() {
+        if self.against.is_none() && !self.transactions {
             std::fs::write(self.out.join("chart.svg"), chart::draw(&results.figures))?;
         }
         Ok(std::fs::write(self.out.join("figures.json"), serde_json::to_string_pretty(results)?)?)

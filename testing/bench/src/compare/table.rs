@@ -5,7 +5,7 @@ use std::fmt;
 use super::contender::System;
 use super::figures::{Figures, MachineMeasure, Measure};
 use super::targets::target;
-use super::{Results, against};
+use super::{Results, against, transactions};
 use crate::report::rounded;
 
 impl fmt::Display for Results {
@@ -13,6 +13,7 @@ impl fmt::Display for Results {
         let figures = &self.figures;
         match figures.of(System::OtherBuild, Measure::Publish) {
             Some(_) => against::write(figures, f).and_then(|()| writeln!(f))?,
+            None if figures.of(System::Kafka, Measure::CommitEach).is_some() => transactions::write(figures, f)?,
             None => beside_peers(figures, f)?,
         }
         let [write, read] = [MachineMeasure::WriteBytesPerSecond, MachineMeasure::ReadBytesPerSecond]

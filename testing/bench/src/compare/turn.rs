@@ -94,6 +94,27 @@ impl Turn<'_> {
         if system.has_java_client() { Ok(()) } else { self.pause() }
     }
 
+    /// Only the workloads with transactions, after the same for warming up.
+    pub(super) fn take_with_transactions(mut self) -> anyhow::Result<()> {
+        let figures = self.figures.take();
+        (1..JVM_WARM_UP_RUNS).try_for_each(|_| self.transact())?;
+        self.figures = figures;
+        self.transact()
+    }
+
+    fn transact(&mut self) -> anyhow::Result<()> {
+        let subject = self.create("each", "log", self.duration / 2)?;
+        let outcome = self.run(&subject, &["commit-each"])?;
+        self.note(Measure::CommitEach, outcome.get("per_second")?);
+        self.delete(subject)?;
+
+        let subject = self.create("committing", "log", self.duration)?;
+        let published = self.run(&subject, &["publish-committing"])?;
+        self.note(Measure::PublishCommitting, published.get("per_second")?);
+        self.run(&subject, &["read-committed", &published.get("messages")?.to_string()])?;
+        self.delete(subject)
+    }
+
     fn others(&mut self, peak_rate: f64) -> anyhow::Result<()> {
         self.one_in_flight()?;
         if self.contender.system.has_partitions() {
