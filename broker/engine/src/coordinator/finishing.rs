@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use futures::future::join_all;
 use tidelog_metadata::{Command, TransactionCommand};
-use tidelog_proto::wire::queue::v1::Conclude;
 use tidelog_proto::wire::queue::v1::question::Question;
+use tidelog_proto::wire::queue::v1::{Conclude, Conclusion};
 use tidelog_proto::wire::state::v1::{Outcome, QueueKey, Transaction};
 use tidelog_proto::{SubscriptionId, TopicId, TransactionId};
 
@@ -45,7 +45,12 @@ impl Coordinators {
     /// `queues` are of one subscription.
     async fn conclude_acks(&self, id: TransactionId, outcome: Outcome, queues: &[QueueKey]) {
         let (key, mut backoff) = ((TopicId(queues[0].topic), SubscriptionId(queues[0].subscription)), RETRY);
-        let conclude = Question::Conclude(Conclude { transaction: Some(id.into()), outcome: outcome.into() });
+        let conclusion = match outcome {
+            Outcome::Committed => Conclusion::Committed,
+            Outcome::Withdrawn => Conclusion::Withdrawn,
+            _ => Conclusion::Aborted,
+        };
+        let conclude = Question::Conclude(Conclude { transaction: Some(id.into()), conclusion: conclusion.into() });
         loop {
             let catalog = self.router.catalog();
             let questions = Vec::from_iter(queues.iter().map(|queue| (queue.partition, conclude.clone())));

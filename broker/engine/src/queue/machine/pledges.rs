@@ -3,7 +3,7 @@
 //! Such a message stays in flight, and nothing but the transaction's end takes it from there: neither its visibility
 //! timeout, nor the loss of its worker, nor its own receipt.
 
-use tidelog_proto::wire::state::v1::Outcome;
+use tidelog_proto::wire::queue::v1::Conclusion;
 use tidelog_proto::{Timestamp, TransactionId};
 
 use super::Queue;
@@ -39,10 +39,10 @@ impl Queue {
     }
 
     /// Settles what a transaction has acked, or takes its abort for a nack.
-    pub(crate) fn handle_conclusion(&mut self, transaction: TransactionId, outcome: Outcome, now: Timestamp) {
+    pub(crate) fn handle_conclusion(&mut self, transaction: TransactionId, conclusion: Conclusion, now: Timestamp) {
         let pledged = self.pledged_to(transaction);
         self.backlog.pledged.remove(&transaction);
-        if outcome == Outcome::Committed {
+        if conclusion == Conclusion::Committed {
             // A plain ack that is tried again has not been what settled them.
             self.tally.acked += pledged.len();
             self.backlog.settle(&pledged);
@@ -50,7 +50,7 @@ impl Queue {
         }
         for offset in &pledged {
             self.backlog.edit(offset, |tried| tried.acked_in = None);
-            if outcome != Outcome::Withdrawn {
+            if conclusion != Conclusion::Withdrawn {
                 self.nack(offset, None, Some("its transaction was aborted".into()), now);
             }
         }

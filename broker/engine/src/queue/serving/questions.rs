@@ -112,7 +112,7 @@ async fn respond(live: &Live, question: Question, deadline: Instant) -> Result<w
         }
         Question::Conclude(conclude) => {
             let id = conclude.transaction.unwrap_or_default().into();
-            live.change(|queue, it| queue.handle_conclusion(id, conclude.outcome(), it.now))?;
+            live.change(|queue, it| queue.handle_conclusion(id, conclude.conclusion(), it.now))?;
         }
         Question::DropWorker(worker) => {
             live.change(|queue, it| queue.handle_worker_gone(worker_from_wire(worker), it.now))?

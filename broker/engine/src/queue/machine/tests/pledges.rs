@@ -1,6 +1,6 @@
 //! Acks in transactions.
 
-use tidelog_proto::wire::state::v1::Outcome;
+use tidelog_proto::wire::queue::v1::Conclusion;
 use tidelog_proto::{ProducerId, TransactionId};
 
 use super::*;
@@ -36,16 +36,16 @@ fn a_pledged_message_outlasts_its_timeout_its_receipt_and_its_owner_until_the_co
     rig.take_over();
     assert_eq!((much_later(&mut rig), rig.queue.pledgees()), (vec![(1, 2)], vec![FIRST]));
 
-    (0..2).for_each(|_| rig.queue.handle_conclusion(FIRST, Outcome::Committed, rig.now));
+    (0..2).for_each(|_| rig.queue.handle_conclusion(FIRST, Conclusion::Committed, rig.now));
     assert_eq!((much_later(&mut rig), rig.queue.tally.acked), (vec![(1, 3)], 1));
 }
 
 #[test]
 fn an_abort_counts_as_an_attempt_and_a_withdrawal_leaves_the_receipt_good() {
     let (mut rig, taken) = with_a_pledge();
-    rig.queue.handle_conclusion(FIRST, Outcome::Withdrawn, rig.now);
+    rig.queue.handle_conclusion(FIRST, Conclusion::Withdrawn, rig.now);
     assert!(rig.queue.handle_pledge(SECOND, &taken[..1], rig.now).is_empty());
-    rig.queue.handle_conclusion(SECOND, Outcome::Aborted, rig.now);
+    rig.queue.handle_conclusion(SECOND, Conclusion::Aborted, rig.now);
     assert_eq!(rig.queue.stale_for(SECOND, &taken), [0]);
     assert_eq!(much_later(&mut rig), [(0, 2), (1, 2)]);
 }
