@@ -6,12 +6,16 @@
 //! - every confirmed message is read, at its confirmed offset, and in the order in which its writer sent it;
 //! - no message is stored twice, none appears that nobody sent, and none whose error said that it was not stored;
 //! - offsets have no gaps, and nothing that was ever read changes or disappears.
+//!
+//! A [`TransactionHistory`] does the same for transactions, whose workload is the simulation's.
 
 mod history;
 mod tag;
+mod transactions;
 mod workload;
 mod writers;
 
 pub use crate::history::{History, Place, Tally, Violation};
 pub use crate::tag::Tag;
+pub use crate::transactions::{Anomaly, FinalLog, Input, Log, Outcomes, TransactionHistory};
 pub use crate::workload::{AuditError, Load, Workload, WriterKind};

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use futures::future::LocalBoxFuture;
-use tidelog_checker::{Load, WriterKind};
+use tidelog_checker::{Load, Log, WriterKind};
 use tidelog_client::Client;
 use tidelog_env::Env;
 use tidelog_env::random::Random;
@@ -176,6 +176,20 @@ impl Cluster {
         }
         until("every segment is sealed", all_sealed).await?;
         self.until_healthy().await
+    }
+
+    /// Has a partition tiered up to `end`, and compacted if its topic is. Without a store, it waits for segments to age.
+    pub(crate) async fn settle(&self, log: Log, end: u64) -> Result<()> {
+        if self.shape.has_store {
+            until("the topic is sealed", async || self.client.offload_topic(log.topic).await.is_ok()).await?;
+        }
+        let reached = || {
+            let catalog = self.metadata.catalog();
+            let partition = catalog.partition(catalog.topic_named(log.topic)?.partitions[log.partition as usize])?;
+            let is_compacted = catalog.settings_of(partition.id)?.compact;
+            Some(if is_compacted { partition.upkeep.compacted_to } else { catalog.tiered_end(partition) }.0)
+        };
+        until(&format!("{log} is tiered up to {end}"), async || reached() >= Some(end)).await
     }
 
     /// Gives a store to a cluster that has none, as an operator does.

@@ -6,10 +6,11 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
+use tidelog_checker::Log;
 use tidelog_metadata::{Partition, Segment};
 use tidelog_proto::wire::v1;
 use tidelog_proto::wire::v1::fetch_request::From;
-use tidelog_proto::{ErrorCode, LogKind, Offset, SettingsChange, TopicSettings};
+use tidelog_proto::{ErrorCode, LogKind, SettingsChange, TopicSettings};
 
 use crate::cluster::{Cluster, until};
 
@@ -68,15 +69,7 @@ impl<'a> Keyed<'a> {
 
     /// Has all that is confirmed tiered, and compacted if the topic is. Without a store, it waits for segments to age.
     pub(crate) async fn settle(&self) -> Result<()> {
-        let end = Offset(self.end());
-        if self.cluster.shape.has_store {
-            until("the topic is sealed", async || self.cluster.client.offload_topic(self.name).await.is_ok()).await?;
-        }
-        let is_settled = |partition: Partition| match self.settings.compact {
-            true => partition.upkeep.compacted_to >= end,
-            false => self.cluster.metadata.catalog().tiered_end(&partition) >= end,
-        };
-        until(&format!("{} is tiered", self.name), async || self.partition().is_ok_and(is_settled)).await
+        self.cluster.settle(Log { topic: self.name, partition: 0 }, self.end()).await
     }
 
     /// Waits until the bookies carry no object but the topic's present ones, and returns those carriers.

@@ -28,6 +28,7 @@ mod scenarios;
 mod seams;
 mod storm;
 mod trace;
+mod transactions;
 mod upkeep;
 mod world;
 

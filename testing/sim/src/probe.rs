@@ -55,8 +55,23 @@ impl Cluster {
 
     /// Fetches from a topic's first partition through any broker that is ready, again and again until it is answered.
     pub(crate) async fn fetch(&self, topic: &str, from: From, max_messages: u32) -> Result<v1::FetchResponse, Error> {
-        let request =
-            v1::FetchRequest { topic: topic.to_owned(), from: Some(from), max_messages, ..Default::default() };
+        self.fetch_in((topic, 0), from, max_messages).await
+    }
+
+    /// The same for any partition.
+    pub(crate) async fn fetch_in(
+        &self,
+        (topic, partition): (&str, u32),
+        from: From,
+        max_messages: u32,
+    ) -> Result<v1::FetchResponse, Error> {
+        let request = v1::FetchRequest {
+            topic: topic.to_owned(),
+            partition,
+            from: Some(from),
+            max_messages,
+            ..Default::default()
+        };
         let fetch = async |broker: &Node| {
             let answer = tokio::time::timeout(CALL_TIMEOUT, self.stub(broker).fetch(request.clone())).await;
             let answer = answer.map_err(|_| Error::unavailable("no answer"))?;

@@ -4,7 +4,7 @@
 use std::convert::Infallible;
 
 use anyhow::{Result, anyhow};
-use bytes::{Buf, BufMut, Bytes, BytesMut};
+use bytes::{BufMut, Bytes, BytesMut};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::consumer_protocol_assignment::TopicPartition;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
@@ -17,11 +17,10 @@ use kafka_protocol::messages::{
     LeaveGroupRequest, OffsetCommitRequest, OffsetFetchRequest, SyncGroupRequest,
 };
 use kafka_protocol::protocol::{Decodable, Encodable, StrBytes};
-use tidelog_proto::batch::Batch;
-use tidelog_proto::{Offset, StoredBatch};
 use tokio::time::{Instant, sleep};
 
 use super::consumer::Held;
+use super::reader::take_batch;
 use super::wire::{Wire, text};
 use super::{GROUP, KafkaLoad, PARTITIONS, RETRY_PAUSE, TOPIC};
 
@@ -277,10 +276,8 @@ async fn survive(ended: Result<Infallible, Ending>) -> Result<()> {
 
 /// The offsets and bodies of the first batch in `records`.
 fn take_bodies(records: &mut Bytes) -> Result<Vec<(u64, Bytes)>> {
-    let mut header = records.clone();
-    let (first_offset, length) = (Offset(header.try_get_u64()?), header.try_get_u32()? as usize);
-    let batch = Batch::parse(records.split_to(records.len() - header.len() + length))?;
-    let messages = StoredBatch { first_offset, batch }.messages(0, first_offset)?;
+    let stored = take_batch(records)?;
+    let messages = stored.messages(0, stored.first_offset)?;
     Ok(messages
         .map(|stored| stored.map(|it| (it.offset.0, it.message.body.unwrap_or_default())))
         .collect::<Result<_, _>>()?)

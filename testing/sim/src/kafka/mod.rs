@@ -4,6 +4,8 @@
 
 mod consumer;
 mod member;
+mod reader;
+mod transactor;
 mod wire;
 
 use std::cell::{Cell, RefCell};
@@ -19,6 +21,8 @@ use tidelog_proto::{Message, ProducerId, Sequence, SettingsChange, Timestamp};
 use tokio::time::{Instant, sleep};
 
 use self::member::{Member, Progress};
+pub(crate) use self::reader::{KafkaReader, Page};
+pub(crate) use self::transactor::{Failure, KafkaTransactor, Protocol};
 use self::wire::{Wire, text};
 use crate::cluster::{Cluster, until};
 

@@ -71,7 +71,17 @@ impl<'a> Wire<'a> {
 
     /// The address of a group's coordinator.
     pub(super) async fn coordinator(&mut self, group: &str) -> Result<String> {
-        let found = self.call(&self.any_broker(), 2, &FindCoordinatorRequest::default().with_key(text(group))).await?;
+        self.find(FindCoordinatorRequest::default().with_key(text(group))).await
+    }
+
+    /// The same for a transactional id.
+    pub(super) async fn transaction_coordinator(&mut self, name: &str) -> Result<String> {
+        const TRANSACTION: i8 = 1;
+        self.find(FindCoordinatorRequest::default().with_key(text(name)).with_key_type(TRANSACTION)).await
+    }
+
+    async fn find(&mut self, request: FindCoordinatorRequest) -> Result<String> {
+        let found = self.call(&self.any_broker(), 2, &request).await?;
         ensure!(found.error_code == 0, "there is no coordinator");
         Ok(format!("{}:{}", found.host, found.port))
     }

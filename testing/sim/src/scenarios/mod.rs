@@ -20,10 +20,12 @@ mod storeless;
 mod take_over;
 mod tiering;
 mod times;
+mod transactions;
 mod wide;
 
 use std::time::Duration;
 
+use self::transactions::{ending, offsets, reading};
 use crate::cluster::Script;
 use crate::dice::Dice;
 use crate::node::Shape;
@@ -43,6 +45,11 @@ macro_rules! scenarios {
     ($($module:ident::$script:ident $(on $shape:expr)?,)*) => {
         pub(crate) const ALL: &[Scenario] = &[
             Scenario { name: STORM, shape: storm::shape, run: |cluster| Box::pin(storm::run(cluster)) },
+            Scenario {
+                name: "storm_of_transactions",
+                shape: storm::shape,
+                run: |cluster| Box::pin(storm::run_on_transactions(cluster)),
+            },
             $(Scenario {
                 name: stringify!($script),
                 shape: |_| [$($shape,)? Shape::USUAL][0],
@@ -137,6 +144,18 @@ scenarios! {
     ids::id_that_is_repeated_across_growths_is_stored_once,
     times::message_dated_2099_spoils_no_lookup_in_any_tier on tiering::TIERED,
     times::messages_that_are_all_dated_ahead_or_back_are_found_by_their_dates,
+    ending::late_end_of_a_transaction_does_not_end_the_next,
+    ending::produce_after_the_abort_is_refused_and_holds_nobody_up,
+    ending::commit_outlasts_its_lost_answer_and_its_coordinator,
+    ending::topic_that_is_created_again_has_nothing_of_an_open_transaction,
+    ending::producer_whose_epoch_runs_out_goes_on_under_a_new_id on ids::SMALL,
+    offsets::successor_repeats_the_work_of_an_application_that_died_once,
+    offsets::stable_offset_of_a_group_is_never_older_than_a_confirmed_commit,
+    offsets::member_waits_for_the_outcome_of_a_pending_offset,
+    reading::marker_wakes_a_reader_at_the_stable_offset,
+    reading::aborted_transaction_across_tiers_is_skipped_from_any_offset on tiering::THREE_TIERS,
+    reading::aborted_messages_stay_hidden_once_their_owner_has_forgotten_them on reading::CACHED,
+    reading::compaction_keeps_the_committed_value_under_an_aborted_one on tiering::TIERED,
     wide::receive_finds_whatever_wakes_an_empty_queue,
     wide::priorities_hold_and_partitions_take_turns_among_many,
     sleep::sleeping_queues_keep_their_totals_and_wake_for_a_message,

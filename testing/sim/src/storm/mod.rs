@@ -25,6 +25,7 @@ use crate::group::GroupLoad;
 use crate::kafka::KafkaLoad;
 use crate::node::{Node, Role, Shape};
 use crate::queue::QueueLoad;
+use crate::transactions::TransactionLoad;
 use crate::upkeep::Upkept;
 use crate::{idle, managed};
 
@@ -64,32 +65,21 @@ pub(crate) async fn run(cluster: Rc<Cluster>) -> Result<()> {
         body_bytes: 12..=dice.pick(&[40, 600, 6000]),
         ..cluster.load()
     };
-    let mut kinds: Vec<_> = Kind::ALL.into_iter().filter(|_| dice.one_in(3)).chain([dice.pick(&Kind::ALL)]).collect();
-    if cluster.shape.has_store && dice.one_in(2) {
-        kinds.extend([Kind::StoreTrouble; 3]);
-    }
+    let kinds = draw_kinds(&cluster);
     let upkept = Upkept::create(&cluster, replicas).await?;
     let group = if dice.one_in(2) { Some(GroupLoad::create(&cluster, replicas).await?) } else { None };
     let queue = if dice.one_in(2) { Some(QueueLoad::create(&cluster, replicas).await?) } else { None };
     let kafka = OptionFuture::from(dice.one_in(2).then(|| KafkaLoad::create(&cluster, replicas, KAFKA_PACE)))
         .await
         .transpose()?;
+    let transactions = if dice.one_in(2) { Some(TransactionLoad::create(&cluster, replicas).await?) } else { None };
     tracing::info!(?settings, ?load, ?kinds);
     let mut workload = Workload::start(&cluster.env, load).await?;
 
     let victim = (replicas > 1).then(|| dice.pick(&cluster.all(Role::Bookie)));
     let storm = Storm::new(cluster.clone(), victim);
-    let (mut faults, calm_at, longest_lull) = (JoinSet::new(), Instant::now() + STORM, dice.pick(&[600, 1500, 3000]));
     let is_over = Cell::new(false);
-    let rage = async {
-        while Instant::now() < calm_at {
-            sleep(dice.millis(0..=longest_lull)).await;
-            faults.spawn_local(storm.clone().strike(dice.pick(&kinds)));
-            workload.history().violation().map_or(Ok(()), Err)?;
-        }
-        is_over.set(true);
-        faults.join_all().await.into_iter().try_for_each(|outcome| outcome)
-    };
+    let rage = rage(&cluster, (&storm, &kinds), &is_over, || Ok(workload.history().violation().map_or(Ok(()), Err)?));
     let group = async { OptionFuture::from(group.as_ref().map(|group| group.run(&is_over))).await.unwrap_or(Ok(())) };
     let queue = async { OptionFuture::from(queue.as_ref().map(|queue| queue.run(&is_over))).await.unwrap_or(Ok(())) };
     let conversions = [(); 2].map(|()| dice.one_in(2).then(|| dice.millis(0..=STORM.as_millis() as u64)));
@@ -97,6 +87,8 @@ pub(crate) async fn run(cluster: Rc<Cluster>) -> Result<()> {
         OptionFuture::from(kafka.as_ref().map(|kafka| kafka.run(&is_over, conversions))).await.unwrap_or(Ok(()))
     };
     let managed = async { if dice.one_in(2) { managed::run(&cluster, replicas, &is_over).await } else { Ok(()) } };
+    let transacting =
+        async { OptionFuture::from(transactions.as_ref().map(|it| it.run(&is_over))).await.unwrap_or(Ok(())) };
     let gets_store = !cluster.shape.has_store && dice.one_in(5);
     let store = async {
         if gets_store {
@@ -105,7 +97,7 @@ pub(crate) async fn run(cluster: Rc<Cluster>) -> Result<()> {
         }
         Ok(())
     };
-    futures::try_join!(rage, upkept.run(&is_over), group, queue, kafka, managed, store)?;
+    futures::try_join!(rage, upkept.run(&is_over), group, queue, kafka, transacting, managed, store)?;
 
     tracing::info!("calm");
     let before = workload.history().tally().confirmed;
@@ -115,6 +107,7 @@ pub(crate) async fn run(cluster: Rc<Cluster>) -> Result<()> {
     cluster.nodes.iter().for_each(|node| node.clock.set_skew(0));
     upkept.check().await?;
     cluster.seal_and_heal().await?;
+    OptionFuture::from(transactions.as_ref().map(TransactionLoad::check)).await.transpose()?;
     cluster.until_idle(if dice.one_in(16) { idle::LONG_REST } else { Duration::from_secs(5) }).await?;
     if gets_store || (cluster.shape.has_store && dice.one_in(4)) {
         cluster.until_bucket_is_tidy().await?;
@@ -123,6 +116,50 @@ pub(crate) async fn run(cluster: Rc<Cluster>) -> Result<()> {
     let tally = workload.finish().await?;
     tracing::info!(?tally);
     Ok(())
+}
+
+/// A storm with transactions as its only load, and more faults that move partitions and coordinators.
+pub(crate) async fn run_on_transactions(cluster: Rc<Cluster>) -> Result<()> {
+    let dice = &cluster.dice;
+    // Some faults aim at this topic's owner.
+    cluster.create_topic(SettingsChange::default()).await?;
+    let (load, mut kinds) = (TransactionLoad::create(&cluster, 3).await?, draw_kinds(&cluster));
+    kinds.extend([Kind::KillOwner, Kind::KillOwner, Kind::Freeze, Kind::CutLinks, Kind::Zombie]);
+    tracing::info!(?kinds);
+    let (storm, is_over) = (Storm::new(cluster.clone(), Some(dice.pick(&cluster.all(Role::Bookie)))), Cell::new(false));
+    futures::try_join!(rage(&cluster, (&storm, &kinds), &is_over, || Ok(())), load.run(&is_over))?;
+
+    tracing::info!("calm");
+    cluster.nodes.iter().for_each(|node| node.clock.set_skew(0));
+    cluster.kill_all(Role::Broker).lasting(Duration::from_millis(10)).await;
+    load.check().await
+}
+
+fn draw_kinds(cluster: &Cluster) -> Vec<Kind> {
+    let dice = &cluster.dice;
+    let mut kinds: Vec<_> = Kind::ALL.into_iter().filter(|_| dice.one_in(3)).chain([dice.pick(&Kind::ALL)]).collect();
+    if cluster.shape.has_store && dice.one_in(2) {
+        kinds.extend([Kind::StoreTrouble; 3]);
+    }
+    kinds
+}
+
+/// Strikes for the length of a storm, or until `check` fails. Then it sets `is_over`, and waits for the faults to end.
+async fn rage(
+    cluster: &Cluster,
+    (storm, kinds): (&Rc<Storm>, &[Kind]),
+    is_over: &Cell<bool>,
+    check: impl Fn() -> Result<()>,
+) -> Result<()> {
+    let dice = &cluster.dice;
+    let (mut faults, calm_at, longest_lull) = (JoinSet::new(), Instant::now() + STORM, dice.pick(&[600, 1500, 3000]));
+    while Instant::now() < calm_at {
+        sleep(dice.millis(0..=longest_lull)).await;
+        faults.spawn_local(storm.clone().strike(dice.pick(kinds)));
+        check()?;
+    }
+    is_over.set(true);
+    faults.join_all().await.into_iter().try_for_each(|outcome| outcome)
 }
 
 /// Takes so many bookies away that the last read finds a copy that is missing or wrong.
