@@ -6,8 +6,10 @@ use bytes::{Bytes, BytesMut};
 use futures::Stream;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::delete_records_request::{DeleteRecordsPartition, DeleteRecordsTopic};
-use kafka_protocol::messages::{DeleteRecordsRequest, RequestHeader, SaslAuthenticateRequest, SaslHandshakeRequest};
-use kafka_protocol::protocol::{Decodable, Encodable, Request, StrBytes};
+use kafka_protocol::messages::{
+    DeleteRecordsRequest, RequestHeader, ResponseHeader, SaslAuthenticateRequest, SaslHandshakeRequest,
+};
+use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request, StrBytes};
 use tidelog_env::network::Connection;
 use tidelog_env::{Env, rpc};
 use tidelog_proto::{Error, ErrorCode, Result};
@@ -74,28 +76,32 @@ impl Door {
         within_time(open).await
     }
 
+    /// One request of Kafka's protocol, on a connection of its own.
+    pub(crate) async fn call_kafka<R: Request>(&self, version: i16, request: R) -> Result<R::Response> {
+        let converse = async {
+            let mut connection = self.env.network.connect(&self.kafka_address).await?;
+            exchange(&mut connection, 1, SaslHandshakeRequest::default().with_mechanism("PLAIN".into())).await?;
+            let login = SaslAuthenticateRequest::default().with_auth_bytes(format!("\0\0{}", self.secret).into());
+            Ok(match ResponseError::try_from_code(exchange(&mut connection, 1, login).await?.error_code) {
+                None => Ok(exchange(&mut connection, version, request).await?),
+                Some(ResponseError::SaslAuthenticationFailed) => Err(Error::new(ErrorCode::Unauthenticated, "")),
+                Some(other) => Err(Error::outcome_unknown(other.to_string())),
+            })
+        };
+        let broken = |error: anyhow::Error| Error::outcome_unknown(error.to_string());
+        within_time(async { converse.await.map_err(broken)? }).await
+    }
+
     /// Kafka's DeleteRecords, which the other doors lack. Returns the partition's start as it is afterwards.
     pub(crate) async fn delete_records(&self, topic: &str, partition: u32, before: u64) -> Result<u64> {
         let asked = DeleteRecordsPartition::default().with_partition_index(partition as i32).with_offset(before as i64);
         let topic = DeleteRecordsTopic::default().with_name(StrBytes::from_string(topic.to_owned()).into());
         let request = DeleteRecordsRequest::default().with_topics(vec![topic.with_partitions(vec![asked])]);
-        let converse = async {
-            let mut connection = self.env.network.connect(&self.kafka_address).await?;
-            exchange(&mut connection, SaslHandshakeRequest::default().with_mechanism("PLAIN".into())).await?;
-            let login = SaslAuthenticateRequest::default().with_auth_bytes(format!("\0\0{}", self.secret).into());
-            match exchange(&mut connection, login).await?.error_code {
-                0 => exchange(&mut connection, request).await.map(|answer| {
-                    let outcome = &answer.topics[0].partitions[0];
-                    (outcome.error_code, outcome.low_watermark)
-                }),
-                refusal => Ok((refusal, 0)),
-            }
-        };
-        let broken = |error: anyhow::Error| Error::outcome_unknown(error.to_string());
-        let (error_code, start) = within_time(async { converse.await.map_err(broken) }).await?;
+        let answer = self.call_kafka(1, request).await?;
+        let outcome = &answer.topics[0].partitions[0];
+        let (error_code, start) = (outcome.error_code, outcome.low_watermark);
         let Some(error) = ResponseError::try_from_code(error_code) else { return Ok(start as u64) };
         let code = match error {
-            ResponseError::SaslAuthenticationFailed => ErrorCode::Unauthenticated,
             ResponseError::TopicAuthorizationFailed => ErrorCode::PermissionDenied,
             ResponseError::UnknownTopicOrPartition => ErrorCode::TopicNotFound,
             ResponseError::PolicyViolation => ErrorCode::Conflict,
@@ -119,17 +125,19 @@ async fn within_time<T>(call: impl Future<Output = Result<T>>) -> Result<T> {
     tokio::time::timeout(CALL_TIMEOUT, call).await.unwrap_or_else(|_| Err(Error::outcome_unknown("no answer")))
 }
 
-/// One request of Kafka's protocol in version 1, and its answer.
-async fn exchange<R: Request>(connection: &mut Box<dyn Connection>, request: R) -> anyhow::Result<R::Response> {
-    const VERSION: i16 = 1;
-    const CORRELATION_ID_BYTES: usize = 4;
-
+async fn exchange<R: Request>(
+    connection: &mut Box<dyn Connection>,
+    version: i16,
+    request: R,
+) -> anyhow::Result<R::Response> {
     let mut frame = BytesMut::new();
-    let header = RequestHeader::default().with_request_api_key(R::KEY).with_request_api_version(VERSION);
-    header.encode(&mut frame, R::header_version(VERSION))?;
-    request.encode(&mut frame, VERSION)?;
+    let header = RequestHeader::default().with_request_api_key(R::KEY).with_request_api_version(version);
+    header.encode(&mut frame, R::header_version(version))?;
+    request.encode(&mut frame, version)?;
     connection.write_all(&[&(frame.len() as u32).to_be_bytes(), &frame[..]].concat()).await?;
     let mut answer = vec![0; connection.read_u32().await? as usize];
     connection.read_exact(&mut answer).await?;
-    R::Response::decode(&mut Bytes::from(answer).split_off(CORRELATION_ID_BYTES), VERSION)
+    let mut answer = Bytes::from(answer);
+    ResponseHeader::decode(&mut answer, R::Response::header_version(version))?;
+    R::Response::decode(&mut answer, version)
 }

@@ -218,7 +218,7 @@ impl Node {
             }
             Role::Broker => {
                 let advertise_client = advertise.clone();
-                let (default_replicas, create_topics) = (3, false);
+                let (default_replicas, create_topics) = (self.shape.bookies.min(3) as u32, false);
                 let (_token_file, admin_token) = watch::channel(Some(ADMIN_SECRET.parse::<Secret>()?.digest()));
                 let config = BrokerConfig {
                     metadata,

@@ -13,6 +13,15 @@ use tidelog_proto::wire::DESCRIPTORS;
 pub(super) const DELETE_RECORDS: &str = "Kafka/DeleteRecords";
 pub(super) const RECOVER: &str = "Bucket/Recover";
 
+/// What the transactions of Kafka's clients are made of.
+pub(super) const INIT_PRODUCER: &str = "Kafka/InitProducerId";
+pub(super) const ADD_PARTITIONS: &str = "Kafka/AddPartitionsToTxn";
+pub(super) const ADD_OFFSETS: &str = "Kafka/AddOffsetsToTxn";
+pub(super) const PRODUCE: &str = "Kafka/Produce";
+pub(super) const OFFSET_COMMIT: &str = "Kafka/TxnOffsetCommit";
+pub(super) const END: &str = "Kafka/EndTxn";
+pub(super) const FETCH: &str = "Kafka/Fetch";
+
 /// The fields that are left out, each with the reason.
 const LEFT_OUT: &[(&str, &str)] = &[
     ("ListTopicsRequest.page_token", "a page holds thousands"),
@@ -53,6 +62,9 @@ const ROUTES: &[(&str, &[&str])] = &[
     ("Subscriptions/PurgeSubscription", &["purge_subscription"]),
     ("Subscriptions/Peek", &["peek"]),
     ("Subscriptions/Explain", &["explain_message"]),
+    ("Transactions/Transact", &["transact"]),
+    ("Transactions/ListTransactions", &["list_transactions"]),
+    ("Transactions/ForceAbort", &["abort_transaction"]),
     ("Cluster/GetCluster", &["describe_cluster"]),
     ("Cluster/GetTraffic", &["get_traffic"]),
     ("Cluster/DrainBroker", &["drain_broker", "undo_drain"]),
@@ -97,6 +109,9 @@ impl Api {
     /// All that a campaign must draw and that is not among `drawn`.
     pub(crate) fn undrawn(&self, drawn: &BTreeSet<String>) -> Vec<String> {
         let mut wanted = BTreeSet::from([DELETE_RECORDS, RECOVER].map(str::to_owned));
+        wanted.extend(
+            [INIT_PRODUCER, ADD_PARTITIONS, ADD_OFFSETS, PRODUCE, OFFSET_COMMIT, END, FETCH].map(str::to_owned),
+        );
         for (method, request) in &self.methods {
             wanted.insert(method.clone());
             self.list(method, request, &mut wanted);

@@ -32,7 +32,7 @@ pub(crate) const NAME: &str = "model";
 /// Starts the line on which a sequence tells its campaign what it has drawn.
 pub(crate) const DRAWN: &str = "drawn: ";
 
-const STEPS: usize = 120;
+const STEPS: usize = 150;
 
 /// How long the cluster may take to come to rest where the model says.
 const PATIENCE: Duration = Duration::from_secs(12);
@@ -101,7 +101,6 @@ impl Sequence {
         self.until_store_is_recorded().await?;
         let operations = draw::operations(&self.dice);
         for _ in 0..STEPS {
-            self.model.uptime = turmoil::elapsed();
             self.step(&operations).await?;
             if !self.effects.is_empty() {
                 self.come_to_rest().await?;

@@ -22,6 +22,7 @@ pub(super) struct Snapshot {
     pub(super) uptime: Duration,
     pub(super) topics: BTreeMap<String, Rc<SeenTopic>>,
     pub(super) groups: BTreeMap<String, v1::Group>,
+    pub(super) transactions: v1::ListTransactionsResponse,
     /// The redriven messages that were looked for in vain, by topic. No plain reader would miss them.
     pub(super) gone: BTreeSet<(String, Place)>,
 }
@@ -112,6 +113,7 @@ impl Snapshot {
         topics: impl Iterator<Item = &String>,
         groups: impl Iterator<Item = &String>,
     ) -> Result<Self> {
+        self.transactions = door.call("Transactions/ListTransactions", v1::ListTransactionsRequest::default()).await?;
         for name in topics {
             let earlier = earlier.topics.get(name).map(Rc::as_ref);
             self.topics.insert(name.clone(), SeenTopic::take(door, name, earlier).await?.into());

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use tidelog_metadata::{Catalog, Deferral, MetadataClient, Upkeep};
+use tidelog_metadata::{COORDINATORS, Catalog, Deferral, MetadataClient, Upkeep};
 use tidelog_proto::access::Right;
 use tidelog_proto::wire::v1;
 use tidelog_test_disk::MemoryDisk;
@@ -33,7 +33,7 @@ impl Sequence {
             // Well above what a sequence asks for, since the model knows no rates.
             max_requests: self.dice.pick(&[0, 10_000]),
             max_bytes: self.dice.pick(&[0, 1 << 30]),
-            transactional_ids: Vec::new(),
+            transactional_ids: self.some_of(["t-*", "u"].map(str::to_owned)),
         });
         let request = v1::CreateTokenRequest { name: self.dice.pick(&TOKENS).to_owned(), settings };
         let created = self.call("Tokens/CreateToken", request, Model::create_token).await;
@@ -185,20 +185,22 @@ impl Sequence {
     /// Every bookie comes back empty, and every topic is reopened.
     pub(super) async fn lose_bookies(&mut self) -> Result<()> {
         self.close_temporaries().await?;
+        self.end_transactions(|_, _| true).await?;
         self.story.push("       every bookie loses its disk".into());
         self.machine.crash().await;
         self.machine.all(Role::Bookie).iter().for_each(|bookie| bookie.disk.wipe());
         self.machine.start().await?;
         self.until_all_are_served().await?;
         let (mut aftermath, method) = (self.aftermath(&*self.catalog().await?)?, "Cluster/ReopenTopic");
-        for topic in self.model.topics.keys() {
+        let coordinators = self.catalog().await?.coordinators().map(|topic| topic.name.clone());
+        for topic in self.model.topics.keys().chain(&coordinators) {
             let mut request = v1::ReopenTopicRequest { topic: topic.clone(), ..Default::default() };
             let stated: v1::ReopenTopicResponse = self.machine.door().call(method, request.clone()).await?;
             request.accept = stated.statement;
             self.api.note(method, &request, &mut self.drawn);
             let accepted: v1::ReopenTopicResponse = self.machine.door().call(method, request).await?;
             ensure!(accepted.losses == stated.losses, "{accepted:?} is not what was stated");
-            for v1::Loss { partition, start, end, .. } in stated.losses {
+            for v1::Loss { partition, start, end, .. } in stated.losses.into_iter().filter(|_| topic != COORDINATORS) {
                 aftermath.lost.push(((topic.clone(), partition), start..end.unwrap_or(u64::MAX)));
                 aftermath.ends.extend(end.is_none().then(|| ((topic.clone(), partition), start + Upkeep::JUMP)));
             }
@@ -212,6 +214,7 @@ impl Sequence {
             return Ok(());
         }
         self.close_temporaries().await?;
+        self.end_transactions(|_, _| true).await?;
         // What has changed in the last minute comes back only with a snapshot, also what the cluster has done unasked.
         loop {
             self.bring_snapshot_about().await?;

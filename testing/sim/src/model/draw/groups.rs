@@ -11,6 +11,7 @@ use tidelog_proto::{Error, dead_letter};
 use tokio::time::timeout;
 
 use super::Conversation;
+use super::transactions::spans_growth;
 use crate::door::next;
 use crate::model::spec::Membership;
 use crate::model::{Answer, Model, Sequence};
@@ -30,7 +31,7 @@ impl Sequence {
     }
 
     /// Any but a group's own dead-letter topic.
-    fn topic_for_group(&self) -> String {
+    pub(super) fn topic_for_group(&self) -> String {
         let topic = self.any_topic();
         topic
             .strip_suffix(".group.dlq")
@@ -53,24 +54,30 @@ impl Sequence {
             max_messages: self.dice.pick(&[0, 1, 3]),
             label: self.maybe(3, &["a host"]).unwrap_or_default().to_owned(),
         };
+        // A transaction that ends while the member waits must not change where that starts, or what there is to read.
+        let (group, topic) = (&hello.group, &hello.topics[0]);
+        let may_wait = hello.from.is_none() && self.caller.is_none() && !self.gets_letters(topic);
+        self.end_transactions(|model, open| {
+            let is_in_the_way = !may_wait || open.topics().any(|it| it == topic);
+            (open.offsets.contains_key(group) && is_in_the_way) || spans_growth(model, open)
+        })
+        .await?;
         let membership = self.be_member(hello.clone()).await;
         self.record(JOIN, hello, membership, Model::join);
         Ok(())
     }
 
-    /// Joins, reads and commits a few pages or all that there is, and leaves.
+    /// Joins, reads and commits a few pages or all that there is, and leaves. It may commit in transactions.
     async fn be_member(&mut self, hello: v1::Hello) -> Answer<Membership> {
         let logs = self.model.topics.get(&hello.topics[0]).map(|topic| topic.logs.clone()).unwrap_or_default();
+        let group = hello.group.clone();
         let mut member = self.converse(JOIN, v1::JoinRequest { request: Some(Request::Hello(hello)) }).await?;
-        let Event::Assignment(assignment) = hear(&mut member).await? else {
-            panic!("a stream begins with an assignment")
-        };
-        self.tell(&member, Request::Accept(v1::Accept { assignment: assignment.number }));
+        let assignment = self.until_all_are_assigned(&mut member, &group, logs.len()).await?;
         self.tell(&member, Request::Heartbeat(v1::Heartbeat { number: 1, cut_off: false }));
         let mut positions = BTreeMap::from_iter(assignment.partitions.iter().map(|it| (it.partition, it.offset)));
         let mut membership = Membership { assigned: assignment.partitions, ..Membership::default() };
         if let Some(at) = self.maybe(4, &membership.assigned) {
-            let past_the_end = v1::PartitionOffset { offset: logs[at.partition as usize].end + 1, ..at };
+            let past_the_end = v1::PartitionOffset { offset: logs[at.partition as usize].next_offset() + 1, ..at };
             membership.overshoot = Some(self.commit(&mut member, past_the_end).await?.unwrap_or_default().code);
         }
         for _ in 0..self.dice.pick(&[0, 1, 3, 100]) {
@@ -89,11 +96,40 @@ impl Sequence {
             let reached = page.next_offset.clone().unwrap_or_default();
             positions.insert(reached.partition, reached.offset);
             membership.pages.push(page);
+            if !self.model.producers.is_empty() && self.dice.one_in(3) {
+                let commit =
+                    v1::OffsetCommit { group: group.clone(), member_id: assignment.member_id, offsets: vec![reached] };
+                let request =
+                    v1::TransactRequest { actions: Some(v1::Actions { commit: vec![commit], ..Default::default() }) };
+                let _: v1::TransactResponse = self.door().call("Transactions/Transact", request).await?;
+                continue;
+            }
             self.commit(&mut member, reached).await?.map_or(Ok(()), |error| Err(Error::from(error)))?;
         }
         self.tell(&member, Request::Leave(v1::Leave {}));
         while next(&mut member.answers).await?.is_some() {}
         Ok(membership)
+    }
+
+    /// Ends the transactions that commit offsets of the group, once the member has been given what it need not wait for.
+    async fn until_all_are_assigned(
+        &mut self,
+        member: &mut Member,
+        group: &str,
+        count: usize,
+    ) -> Answer<v1::Assignment> {
+        let pending = self.model.transactions.iter().filter(|(_, open)| open.offsets.contains_key(group));
+        let mut pending = Vec::from_iter(pending.map(|(name, _)| self.model.producers[name].current.clone()));
+        loop {
+            let Event::Assignment(assignment) = hear(member).await? else { panic!("a member waits for an assignment") };
+            self.tell(member, Request::Accept(v1::Accept { assignment: assignment.number }));
+            for transaction in pending.drain(..) {
+                self.end(transaction).await;
+            }
+            if assignment.partitions.len() >= count {
+                return Ok(assignment);
+            }
+        }
     }
 
     fn tell(&mut self, member: &Member, request: Request) {
@@ -157,7 +193,9 @@ impl Sequence {
         let (name, settings) = (dead_letter::group_topic(&topic, group)?, Some(dead_letter::topic_settings(1).into()));
         let request = v1::CreateTopicRequest { name: name.clone(), settings };
         drop(self.call("Topics/CreateTopic", request, Model::create_topic).await);
-        let request = v1::PublishRequest { topic: name, messages: vec![self.any_message(true)], ..Default::default() };
+        let mut messages = vec![self.any_message(true)];
+        self.drop_undecided_ids(&name, &mut messages, None);
+        let request = v1::PublishRequest { topic: name, messages, ..Default::default() };
         drop(self.call("Messages/Publish", request, Model::publish).await);
         self.come_to_rest().await
     }

@@ -3,10 +3,13 @@
 
 mod cluster;
 mod groups;
+mod kafka;
 mod subscriptions;
 mod topics;
+mod transactions;
 mod workers;
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -44,8 +47,16 @@ pub(super) fn operations(dice: &Dice) -> Vec<Operation> {
         3 create_token, 2 revoke_token, 6 look,
         3 restart, 1 drain, 1 decommission, 12 replace_metadata_node, 1 lose_bookies, 1 lose_everything,
     ];
+    #[rustfmt::skip]
+    let transactional = weighted![
+        3 begin, 30 step_in_transaction, 14 end_transaction, 8 transact, 2 force_abort, 2 list_transactions,
+        24 transact_through_kafka, 5 fetch_committed,
+    ];
+    // A log that has never had a transaction is read and counted in other ways.
+    let has_transactions = !dice.one_in(4);
+    let all = all.into_iter().chain(transactional.into_iter().filter(|_| has_transactions));
     let times = |weight| if weight >= ESSENTIAL { weight } else { weight * dice.pick(&[0, 1, 1, 2]) };
-    all.into_iter().flat_map(|(weight, operation)| std::iter::repeat_n(operation, times(weight))).collect()
+    all.flat_map(|(weight, operation)| std::iter::repeat_n(operation, times(weight))).collect()
 }
 
 /// What the clients keep between steps, and the model has no use for.
@@ -60,6 +71,8 @@ pub(super) struct Memory {
     messages: u64,
     /// A producer starts anew after a disaster.
     disasters: u64,
+    /// The next of each of Kafka's producers, by its id and epoch, a topic's id and a partition.
+    sequences: BTreeMap<(u64, u32, u64, u32), i32>,
 }
 
 /// A call with a stream in each direction.
@@ -70,6 +83,8 @@ struct Conversation<Request, Response> {
 
 impl Sequence {
     pub(super) async fn step(&mut self, operations: &[Operation]) -> Result<()> {
+        self.tend_transactions().await?;
+        self.model.uptime = turmoil::elapsed();
         let has_token = !self.memory.secrets.is_empty() && self.dice.one_in(7);
         self.caller = has_token.then(|| self.dice.pick(&self.memory.secrets));
         if self.model.topics.is_empty() {

@@ -64,6 +64,7 @@ impl Sequence {
         if self.model.queues().count() < MOST {
             let topic = self.any_topic();
             let (name, settings) = (self.dice.pick(&NAMES).to_owned(), Some(self.subscription_settings(&topic, 3, 4)));
+            self.make_way_for(&settings).await?;
             let request = v1::CreateSubscriptionRequest { topic, name, settings };
             drop(self.call("Subscriptions/CreateSubscription", request, Model::create_subscription).await);
         }
@@ -73,6 +74,9 @@ impl Sequence {
     pub(super) async fn update_subscription(&mut self) -> Result<()> {
         let Some((topic, name)) = self.any_queue(|_| true) else { return Ok(()) };
         let settings = Some(self.subscription_settings(&topic, 5, self.dice.pick(&[3, 100, 100, 100])));
+        if settings.as_ref().is_some_and(|it| it.dead_letter_topic.is_some()) {
+            self.make_way_for(&settings).await?;
+        }
         let request = v1::UpdateSubscriptionRequest { topic, name, settings };
         drop(self.call("Subscriptions/UpdateSubscription", request, Model::update_subscription).await);
         Ok(())
@@ -127,6 +131,8 @@ impl Sequence {
         bound: String,
     ) -> Result<()> {
         if act == Act::Redrive {
+            // Nothing shows a letter that returns behind an open transaction.
+            self.end_transactions(|_, open| !dry_run && open.topics().any(|it| *it == topic)).await?;
             let request = v1::RedriveSubscriptionRequest { topic, subscription, dry_run, bound };
             drop(self.call("Subscriptions/RedriveSubscription", request, Model::redrive).await);
         } else {
@@ -149,6 +155,7 @@ impl Sequence {
     pub(super) async fn explain(&mut self) -> Result<()> {
         let Some((topic, subscription)) = self.any_queue(|_| true) else { return Ok(()) };
         let (partition, offset) = self.any_place(&topic);
+        let offset = offset + self.maybe(4, &[1, 2, 3]).unwrap_or(0);
         let request = v1::ExplainRequest { topic, subscription, partition, offset };
         drop(self.call("Subscriptions/Explain", request, Model::explain).await);
         Ok(())

@@ -16,7 +16,7 @@ use crate::model::{LOOK_GAP, Model, PATIENCE, Sequence};
 /// The third is there for subscriptions to share, and the last is one's own dead-letter topic.
 pub(super) const NAMES: [&str; 4] = ["a", "b", "dead", "a.x.dlq"];
 
-const KEYS: [&str; 5] = ["eu-1", "eu-2", "us-1", "us-2", "us-3"];
+pub(super) const KEYS: [&str; 5] = ["eu-1", "eu-2", "us-1", "us-2", "us-3"];
 
 const YEAR_2099: Timestamp = Timestamp(4_070_908_800_000);
 
@@ -166,6 +166,7 @@ impl Sequence {
         let settings = self.model.topics.get(&topic).map(|topic| topic.settings).unwrap_or_default();
         let needs_key = (settings.compact && !self.dice.one_in(20)) || topic.contains(".group");
         let mut messages = Vec::from_iter((0..self.dice.pick(&[1, 1, 2, 3, 6])).map(|_| self.any_message(needs_key)));
+        self.drop_undecided_ids(&topic, &mut messages, None);
         let (partition, mut producer) = (self.any_place(&topic).0, None);
         if !needs_key && self.dice.one_in(6) {
             messages.iter_mut().for_each(|it| (it.key, it.id, it.partition) = (None, None, Some(partition)));

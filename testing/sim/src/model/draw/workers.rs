@@ -129,6 +129,7 @@ impl Sequence {
             let topic = self.any_topic();
             let mode = self.maybe(2, &[Mode::Fifo.into()]);
             let temporary = Some(v1::SubscriptionSettings { mode, ..self.subscription_settings(&topic, 6, 3) });
+            self.make_way_for(&temporary).await?;
             let open = v1::Open {
                 topic,
                 subscription: "passing".into(),

@@ -11,6 +11,7 @@ use crate::model::snapshot::{SeenQueue, Snapshot};
 
 impl Model {
     pub(crate) fn follow(&mut self, seen: &Snapshot) -> Result<()> {
+        self.follow_transactions(seen);
         self.follow_new_topics(seen)?;
         self.queues_mut().for_each(|queue| queue.claimed = 0);
         while self.follow_overflow(seen)
@@ -106,8 +107,8 @@ impl Model {
             let (Ok(partition), Ok(offset)) = (header("partition").parse(), header("offset").parse()) else {
                 bail!("{target} has {letter:?} at {place:?}, which nobody has published");
             };
-            let has_room =
-                !self.topics[&target].settings.compact && self.topics[&target].has_room([letter].into_iter(), now);
+            let has_room = !self.topics[&target].settings.compact
+                && self.topics[&target].has_room([letter].into_iter(), now, false);
             let Ok(queue) = self.queue_mut(&topic, &name) else { continue };
             let leaving = queue.jobs.get(&(partition, offset)).filter(|_| has_room);
             let Some((job, Stage::Leaving { reason })) = leaving.map(|job| (job, &job.stage)) else { continue };

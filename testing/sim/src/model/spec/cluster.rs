@@ -78,7 +78,7 @@ impl Model {
     ) -> Result<()> {
         self.require_for_cluster(Right::Admin)?;
         let needs_all = self.topics.values().any(|topic| u64::from(topic.settings.replicas) == self.shape.bookies);
-        refuse_if(!request.undo && needs_all, ErrorCode::NotEnoughBookies)?;
+        refuse_if(!request.undo && (needs_all || self.has_coordinators), ErrorCode::NotEnoughBookies)?;
         accepted(answer).map(drop)
     }
 
@@ -110,6 +110,7 @@ impl Model {
             let lost = Vec::from_iter(log.entries.range(offsets.clone()).map(|(offset, _)| *offset));
             ensure!(lost.iter().all(|offset| *offset >= log.tiered_end), "{topic} has lost {lost:?}, though tiered");
             lost.into_iter().for_each(|offset| self.remove(topic, (*partition, offset)));
+            self.topic_mut(topic)?.logs[*partition as usize].hidden.retain(|offset, _| !offsets.contains(offset));
             let passed =
                 self.topic_mut(topic)?.logs[*partition as usize].passed.extract_if(offsets.clone(), |_, _| true);
             Vec::from_iter(passed).into_iter().for_each(|(offset, _)| self.remove(topic, (*partition, offset)));
@@ -149,6 +150,8 @@ impl Model {
             topic.ids.values_mut().for_each(|(_, until)| *until = Timestamp(0));
         }
         self.tokens.retain(|_, _| !aftermath.is_recovery);
+        self.producers.clear();
+        self.has_coordinators &= !aftermath.is_recovery;
         self.traffic = None;
         self.keep_time();
         Ok(())

@@ -7,14 +7,21 @@ use anyhow::{Context, Result, ensure};
 use tidelog_proto::wire::v1;
 use tidelog_proto::{Timestamp, duration_to_wire};
 
-use super::{Fate, Log, Model, Place, Queue, Topic, same};
+use super::{Fate, Log, Model, Place, Queue, Stage, Topic, same};
 use crate::model::snapshot::{SeenQueue, SeenTopic, Snapshot};
 
 impl Model {
     pub(crate) fn compare(&mut self, seen: &Snapshot) -> Result<()> {
         same("the topics", Vec::from_iter(seen.topics.keys()), self.topics.keys().collect())?;
+        self.check_transactions("", &seen.transactions)?;
         for (name, topic) in &mut self.topics {
             topic.compare(&seen.topics[name], self.now).with_context(|| format!("topic {name}"))?;
+        }
+        for (name, topic) in &self.topics {
+            for (log, described) in topic.logs.iter().zip(&seen.topics[name].description.partitions) {
+                self.check_holdup(log, described.holdup.as_ref())
+                    .with_context(|| format!("{described:?} of {name}"))?;
+            }
         }
         for (topic, name, queue) in self.queues() {
             let leaving = queue.places(|job| job.is_leaving());
@@ -32,8 +39,8 @@ impl Model {
     /// Fails unless tiering, retention and compaction have caught up with a topic that has been offloaded.
     pub(crate) fn check_upkeep(&self, name: &str, ends: &[u64]) -> Result<()> {
         let topic = self.topic(name)?;
-        // What has arrived since is in a segment of its own, which stays open.
-        let mut offloaded = topic.numbered_logs().zip(ends).filter(|((_, log), end)| log.end == **end);
+        // What has arrived since is in a segment of its own, which stays open. An open transaction keeps its segment too.
+        let mut offloaded = topic.numbered_logs().zip(ends).filter(|((_, log), end)| log.next_offset() == **end);
         offloaded.try_for_each(|((it, log), _)| {
             topic.check_upkeep(it, log).with_context(|| format!("partition {it} of {name}"))
         })
@@ -171,6 +178,8 @@ impl Queue {
         let seen_state = if seen.state == "waits_for_growth" { "behind" } else { &seen.state };
         let due = (state, until, self.jobs[&place].attempts);
         same(&format!("the state of {place:?}"), (seen_state, seen.until.map(Timestamp::from), seen.attempts), due)?;
+        let is_acked = matches!(self.jobs[&place].stage, Stage::Acked { .. });
+        same("whether it names a transaction", !seen.transaction.is_empty(), is_acked)?;
         let is_ahead = |offset| self.ahead_of(place).any(|(ahead, _)| *ahead == (place.0, offset));
         ensure!(seen.behind.is_none_or(is_ahead), "{place:?} does not wait for {:?}", seen.behind);
         Ok(())

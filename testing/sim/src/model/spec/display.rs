@@ -11,6 +11,10 @@ impl Display for Model {
             for (partition, log) in topic.numbered_logs() {
                 write!(f, "  partition {partition}, {}..{}, tiered to {}:", log.start, log.end, log.tiered_end)?;
                 log.entries.iter().try_for_each(|(offset, entry)| write!(f, " {offset}={entry}"))?;
+                log.waiting
+                    .iter()
+                    .try_for_each(|(offset, it)| write!(f, " {offset}={} in {:?}", it.entry, it.part_of))?;
+                log.hidden.iter().try_for_each(|(offset, it)| write!(f, " {offset} {}", it.state))?;
                 writeln!(f)?;
             }
             for (name, Queue { serial, settings, jobs, letters, .. }) in &topic.queues {
@@ -20,6 +24,7 @@ impl Display for Model {
                 writeln!(f, "; letters {letters:?}")?;
             }
         }
+        self.transactions.iter().try_for_each(|(name, open)| writeln!(f, "transaction {name}: {open:?}"))?;
         self.groups.iter().try_for_each(|(name, it)| writeln!(f, "group {name} #{}: {:?}", it.serial, it.offsets))
     }
 }

@@ -38,7 +38,7 @@ impl Model {
         Ok(self.groups.get(name).ok_or_else(|| Error::group_not_found(name))?)
     }
 
-    fn group_or_new(&mut self, name: &str) -> &mut Group {
+    pub(super) fn group_or_new(&mut self, name: &str) -> &mut Group {
         let serial = self.next_serial();
         self.groups.entry(name.to_owned()).or_insert(Group { serial, offsets: BTreeMap::new() })
     }
@@ -104,6 +104,7 @@ impl Model {
         for v1::PartitionOffset { topic, partition, offset } in &request.offsets {
             self.require(Right::Consume, topic)?;
             refuse_if(*offset > self.topic(topic)?.log(*partition)?.end, ErrorCode::OffsetOutOfRange)?;
+            self.check_not_pending(&request.group, &(topic.clone(), *partition))?;
             self.group_or_new(&request.group).offsets.insert((topic.clone(), *partition), *offset);
         }
         accepted(answer).map(drop)
@@ -128,6 +129,7 @@ impl Model {
                 moves.insert((name.clone(), *partition), topic.log(*partition)?.resolve(to, reader)?);
             }
         }
+        moves.keys().filter(|_| !request.dry_run).try_for_each(|key| self.check_not_pending(&request.group, key))?;
         same("how many partitions move", accepted(answer)?.moves.len(), moves.len())?;
         for seen in &accepted(answer)?.moves {
             let (key, log) = ((seen.topic.clone(), seen.partition), self.topic(&seen.topic)?.log(seen.partition)?);
@@ -157,6 +159,7 @@ impl Model {
         self.require_for_group(Right::Admin, &request.group)?;
         for v1::Move { topic, partition, from, to, .. } in &request.moves {
             self.require(Right::Admin, topic)?;
+            self.check_not_pending(&request.group, &(topic.clone(), *partition))?;
             let was = self.group_or_new(&request.group).offsets.insert((topic.clone(), *partition), *to);
             refuse_if(was != *from && was != Some(*to), ErrorCode::Conflict)?;
         }
@@ -218,6 +221,10 @@ impl Model {
         answer: &Answer<v1::DeleteGroupResponse>,
     ) -> Result<()> {
         self.require_for_group(Right::Admin, &request.name)?;
+        refuse_if(
+            self.transactions.values().any(|open| open.offsets.contains_key(&request.name)),
+            ErrorCode::Conflict,
+        )?;
         self.groups.remove(&request.name).ok_or_else(|| Error::group_not_found(&request.name))?;
         accepted(answer).map(drop)
     }

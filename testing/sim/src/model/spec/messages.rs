@@ -10,7 +10,7 @@ use tidelog_proto::wire::v1;
 use tidelog_proto::wire::v1::fetch_request::From;
 use tidelog_proto::{ErrorCode, Message, Offset, Position, StoredMessage, Timestamp, TopicSettings};
 
-use super::{Answer, Log, Model, Topic, accepted, refuse_if, same};
+use super::{Answer, Log, Model, Queue, Topic, accepted, refuse_if, same};
 
 const ID_WINDOW: Duration = Duration::from_secs(300);
 const PRODUCER_WINDOW: Duration = Duration::from_secs(7 * 86_400);
@@ -28,10 +28,11 @@ impl Topic {
 }
 
 impl Model {
-    pub(crate) fn publish(&mut self, request: &v1::PublishRequest, answer: &Answer<v1::PublishResponse>) -> Result<()> {
+    /// The messages as readers must get them, and the partition of each that calls for one.
+    pub(super) fn vet_messages(&self, request: &v1::PublishRequest) -> Result<(Vec<Message>, Vec<Option<u32>>)> {
         self.require(Right::Produce, &request.topic)?;
-        let (now, id_clock, topic) = (self.now, self.id_clock(), self.topic(&request.topic)?);
-        let mut messages = request.messages.iter().map(|sent| as_stored(sent, now)).collect::<Result<Vec<_>>>()?;
+        let (now, topic) = (self.now, self.topic(&request.topic)?);
+        let messages = request.messages.iter().map(|sent| as_stored(sent, now)).collect::<Result<Vec<_>>>()?;
         let mut routes = Vec::new();
         for (sent, message) in request.messages.iter().zip(&messages) {
             if request.producer.is_none() {
@@ -41,6 +42,12 @@ impl Model {
             sent.partition.map(|partition| topic.log(partition)).transpose()?;
             routes.push(sent.partition.or(partition_for(message, topic.settings.partitions)));
         }
+        Ok((messages, routes))
+    }
+
+    pub(crate) fn publish(&mut self, request: &v1::PublishRequest, answer: &Answer<v1::PublishResponse>) -> Result<()> {
+        let (mut messages, routes) = self.vet_messages(request)?;
+        let (now, id_clock, topic) = (self.now, self.id_clock(), self.topic(&request.topic)?);
         let producer = request.producer.map(|producer| ((producer.id, routes[0].unwrap_or(0)), producer.sequence));
         if let Some((key, sequence)) = producer {
             let (last, first_offset, count) = topic.producers.get(&key).copied().unwrap_or_default();
@@ -68,9 +75,10 @@ impl Model {
                 .for_each(|(index, to)| batches.entry(to.unwrap_or(spare)).or_default().push(index));
             batches
         };
-        let fits =
-            |topic: &Topic, batch: &[usize]| topic.has_room(batch.iter().map(|index| &messages[*index]), id_clock);
-        let is_full = |spare| batches(spare).values().all(|batch| !fits(topic, batch));
+        let fits = |topic: &Topic, batch: &[usize], is_cautious| {
+            topic.has_room(batch.iter().map(|index| &messages[*index]), id_clock, is_cautious)
+        };
+        let is_full = |spare| batches(spare).values().all(|batch| !fits(topic, batch, true));
         refuse_if(answer.is_err() && (0..topic.settings.partitions).any(is_full), ErrorCode::SubscriptionFull)?;
         let results = &accepted(answer)?.results;
         same("the number of results", results.len(), messages.len())?;
@@ -83,9 +91,9 @@ impl Model {
         for (partition, batch) in stored {
             let topic = self.topic_mut(&request.topic)?;
             let fresh = Vec::from_iter(batch.iter().filter(|index| !results[**index].duplicate).copied());
-            let has_room = fits(at_first.as_ref().unwrap_or(topic), &fresh);
+            let has_room = fits(at_first.as_ref().unwrap_or(topic), &fresh, false);
             ensure!(has_room, "partition {partition} took more than a length limit allows");
-            let first_offset = topic.log(partition)?.end;
+            let first_offset = topic.log(partition)?.next_offset();
             topic.producers.extend(producer.map(|(key, sequence)| (key, (sequence, first_offset, batch.len() as u32))));
             topic.heard_at.extend(producer.map(|(key, _)| (key, now)));
             for index in batch {
@@ -96,7 +104,10 @@ impl Model {
         for (partition, batch) in refused {
             let codes = batch.iter().map(|index| results[*index].error.as_ref().map(|error| error.code.as_str()));
             same("the errors of a batch", BTreeSet::from_iter(codes), [Some("subscription_full")].into())?;
-            ensure!(!fits(self.topic(&request.topic)?, &batch), "partition {partition} refused a batch that fits");
+            ensure!(
+                !fits(self.topic(&request.topic)?, &batch, true),
+                "partition {partition} refused a batch that fits"
+            );
         }
         Ok(())
     }
@@ -117,7 +128,7 @@ impl Model {
         let (now, topic) = (self.id_clock(), self.topic_mut(&request.topic)?);
         let earlier = message.id.as_ref().and_then(|id| topic.ids.get(id));
         let first = earlier.filter(|(_, until)| now < *until || result.duplicate).map(|(place, _)| *place);
-        let place = first.unwrap_or((partition, topic.log(partition)?.end));
+        let place = first.unwrap_or((partition, topic.log(partition)?.next_offset()));
         let offset = (request.acks() != v1::Acks::None).then_some(place.1);
         same("its place", (result.partition, result.offset, result.duplicate), (place.0, offset, first.is_some()))?;
         if first.is_none() {
@@ -142,6 +153,12 @@ impl Model {
             }
             None => Position::Earliest,
         };
+        if let Position::Offset(Offset(offset)) = position
+            && (log.end + 1..=log.next_offset()).contains(&offset)
+        {
+            let nothing_yet = v1::FetchResponse { messages: Vec::new(), next_offset: offset, end: log.end };
+            return same("the page behind an open transaction", accepted(answer)?, &nothing_yet);
+        }
         let from = log.resolve(position, reader)?;
         let v1::FetchResponse { messages, next_offset, end } = accepted(answer)?;
         same("the end", *end, log.end)?;
@@ -152,14 +169,33 @@ impl Model {
 }
 
 impl Topic {
-    /// Whether no subscription with `overflow: reject` would get past its limit by this batch.
-    pub(super) fn has_room<'a>(&self, batch: impl Iterator<Item = &'a Message>, now: Timestamp) -> bool {
+    /// Whether no subscription with `overflow: reject` would get past its limit by this batch and what waits for a
+    /// transaction. If it `is_cautious`, it counts the latter whatever a filter will make of it.
+    pub(super) fn has_room<'a>(
+        &self,
+        batch: impl Iterator<Item = &'a Message>,
+        now: Timestamp,
+        is_cautious: bool,
+    ) -> bool {
         let mut ids = BTreeSet::new();
         let is_known = |id: &String| self.ids.get(id).is_some_and(|(_, until)| now < *until);
         let fresh: Vec<_> =
             batch.filter(|it| it.id.as_ref().is_none_or(|id| !is_known(id) && ids.insert(id))).collect();
         let mut limiting = self.queues.values().filter(|queue| queue.settings.limits_publishes());
-        limiting.all(|queue| fresh.iter().filter(|message| queue.passes_filter(message)).count() as u64 <= queue.room())
+        limiting.all(|queue| {
+            fresh.iter().filter(|it| queue.passes_filter(it)).count() as u64 <= self.room_in(queue, is_cautious)
+        })
+    }
+
+    /// How many more messages every subscription is sure to take.
+    pub(crate) fn room(&self) -> u64 {
+        let limiting = self.queues.values().filter(|queue| queue.settings.limits_publishes());
+        limiting.map(|queue| self.room_in(queue, true)).min().unwrap_or(u64::MAX)
+    }
+
+    fn room_in(&self, queue: &Queue, is_cautious: bool) -> u64 {
+        let waiting = self.logs.iter().flat_map(|log| log.waiting.values());
+        queue.room().saturating_sub(waiting.filter(|it| is_cautious || queue.is_meant(&it.entry)).count() as u64)
     }
 }
 

@@ -13,12 +13,15 @@ mod cluster;
 mod comparison;
 mod display;
 mod groups;
+mod kafka;
 mod messages;
 mod queue;
 mod removals;
+mod steps;
 mod subscriptions;
 mod tokens;
 mod topics;
+mod transactions;
 mod workers;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -33,8 +36,11 @@ use tidelog_proto::{Error, ErrorCode, Message, Offset, Position, Timestamp, Topi
 
 pub(super) use self::cluster::Aftermath;
 pub(super) use self::groups::Membership;
+pub(super) use self::kafka::{CommittedPage, Part, meanings};
 use self::queue::Fate;
 pub(super) use self::queue::{Act, Queue, Stage};
+use self::steps::{Hidden, Waiting};
+pub(super) use self::transactions::{Open, Producer};
 pub(super) use self::workers::Shift;
 use crate::node::Shape;
 
@@ -54,6 +60,13 @@ pub(super) struct Model {
     pub(super) groups: BTreeMap<String, Group>,
     /// By secret.
     pub(super) tokens: BTreeMap<String, v1::Token>,
+    /// Both by transactional id.
+    pub(super) producers: BTreeMap<String, Producer>,
+    pub(super) transactions: BTreeMap<String, Open>,
+    /// Whether a transaction has ever been asked for.
+    pub(super) has_coordinators: bool,
+    /// The transactional id that the present publish is under.
+    publisher: Option<String>,
     /// The secret that the present call shows. `None` is the administrator's.
     pub(super) caller: Option<String>,
     /// Tells apart what has had the same name, and the answers to receives.
@@ -65,7 +78,7 @@ pub(super) struct Model {
 
 #[derive(Clone)]
 pub(super) struct Topic {
-    id: u64,
+    pub(super) id: u64,
     pub(super) settings: TopicSettings,
     pub(super) logs: Vec<Log>,
     pub(super) queues: BTreeMap<String, Queue>,
@@ -83,9 +96,15 @@ pub(super) struct Log {
     pub(super) start: u64,
     /// Where retention takes the start at some point of the present step.
     coming_start: u64,
+    /// Readers stop here, at the first message of an open transaction if there is one.
     pub(super) end: u64,
+    /// How many offsets have been given out from there on.
+    unstable: u64,
+    waiting: BTreeMap<u64, Waiting>,
+    /// Markers and aborted messages.
+    hidden: BTreeMap<u64, Hidden>,
     tiered_end: u64,
-    /// How many messages it has ever had.
+    /// How many messages and markers it has ever had.
     appended: u64,
     entries: BTreeMap<u64, Rc<Entry>>,
     /// What was there when the start moved past it.
@@ -128,7 +147,7 @@ pub(super) struct Group {
 
 impl Model {
     pub(super) fn new(shape: Shape, now: Timestamp) -> Self {
-        let (topics, groups, tokens) = Default::default();
+        let (topics, groups, tokens, producers, transactions) = Default::default();
         let uptime = Duration::ZERO;
         Self {
             shape,
@@ -137,6 +156,10 @@ impl Model {
             topics,
             groups,
             tokens,
+            producers,
+            transactions,
+            has_coordinators: false,
+            publisher: None,
             caller: None,
             last_serial: 0,
             last_topic_id: 0,
@@ -161,6 +184,7 @@ impl Model {
             (Err(Ok(due)), _) => bail!("it must be refused with {}, and got {answer:?}", due.code.name()),
             (Err(Err(objection)), _) => return Err(objection),
         }
+        self.drop_deleted_parts();
         self.keep_time();
         Ok(())
     }
@@ -211,12 +235,10 @@ impl Model {
         let (stored_at_uptime, partitions) = (self.uptime, topic.settings.partitions);
         let entry = Rc::new(Entry { message, stored_at, stored_at_uptime, partitions, audience, letter });
         let log = &mut topic.logs[partition as usize];
-        for queue in topic.queues.values_mut() {
-            queue.take_in((partition, log.end), &entry);
-            queue.keep_time(stored_at);
-        }
-        log.entries.insert(log.end, entry);
-        (log.end, log.appended) = (log.end + 1, log.appended + 1);
+        let offset = log.take_offset();
+        log.waiting.insert(offset, Waiting { entry, part_of: self.publisher.clone() });
+        topic.release(partition);
+        topic.queues.values_mut().for_each(|queue| queue.keep_time(stored_at));
         self.traffic = self.traffic.map(|messages| messages + 1);
     }
 

@@ -51,6 +51,11 @@ pub(crate) enum Stage {
         holder: u64,
         until: Timestamp,
     },
+    /// The open transaction with the name `by` has acked it, and holds it until its end.
+    Acked {
+        receipt: String,
+        by: String,
+    },
     Blocked,
     /// It is to become a dead letter.
     Leaving {
@@ -87,7 +92,7 @@ impl Job {
     }
 
     pub(super) fn is_in_flight(&self) -> bool {
-        matches!(self.stage, Stage::InFlight { .. })
+        matches!(self.stage, Stage::InFlight { .. } | Stage::Acked { .. })
     }
 
     pub(super) fn is_leaving(&self) -> bool {
@@ -159,6 +164,10 @@ impl Queue {
     /// The first offset that it can go back to. What has been set aside for it lies before the start.
     pub(super) fn first_kept(&self, partition: u32, log: &Log) -> u64 {
         self.jobs.range((partition, 0)..(partition, log.start)).next().map_or(log.start, |(place, _)| place.1)
+    }
+
+    pub(crate) fn awaits_letters(&self) -> bool {
+        self.letters.values().any(|fate| *fate == Fate::Returning)
     }
 
     /// What counts toward `max_length`.
@@ -247,6 +256,7 @@ impl Queue {
             Stage::Idle { .. } if self.ahead_of(place).next().is_some() => ("behind", None),
             Stage::Idle { .. } => ("ready", None),
             Stage::InFlight { until, .. } => ("in_flight", Some(until)),
+            Stage::Acked { .. } => ("in_flight", None),
             Stage::Blocked => ("blocked", None),
             Stage::Leaving { .. } => ("moving", None),
         }

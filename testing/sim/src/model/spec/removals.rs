@@ -145,8 +145,11 @@ impl Topic {
     }
 
     fn is_surplus(&self, place: Place) -> bool {
-        let later = self.logs[place.0 as usize].entries.range(place.1 + 1..);
-        let later_bytes: u64 = later.map(|(_, entry)| entry.message.size_bytes() as u64 + OVERHEAD_BYTES).sum();
+        let Log { entries, waiting, hidden, .. } = &self.logs[place.0 as usize];
+        let later = entries.range(place.1 + 1..).map(|(_, entry)| entry).chain(waiting.values().map(|it| &it.entry));
+        let hidden = hidden.range(place.1 + 1..).map(|(_, it)| it.size_bytes);
+        let sizes = later.map(|entry| entry.message.size_bytes()).chain(hidden);
+        let later_bytes: u64 = sizes.map(|size| size as u64 + OVERHEAD_BYTES).sum();
         self.settings.size_limit().is_some_and(|limit| later_bytes >= limit)
     }
 

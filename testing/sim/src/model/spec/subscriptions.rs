@@ -45,6 +45,7 @@ impl Model {
     /// The streams of all temporary subscriptions have ended.
     pub(crate) fn close_temporaries(&mut self) {
         self.topics.values_mut().for_each(|topic| topic.queues.retain(|_, queue| !queue.is_temporary));
+        self.drop_deleted_parts();
     }
 
     fn add_queue(&mut self, topic: &str, name: &str, settings: SubscriptionSettings, is_temporary: bool) -> Result<()> {
@@ -155,7 +156,15 @@ impl Model {
         self.require_for_queue(Right::Monitor, topic, subscription)?;
         let (queue, log) = (self.queue(topic, subscription)?, self.topic(topic)?.log(*partition)?);
         let seen = accepted(answer)?.explanation.clone().unwrap_or_default();
+        if let Some(waiting) = log.waiting.get(offset) {
+            let name = waiting.part_of.as_ref().or(log.waiting[&log.end].part_of.as_ref());
+            let due = ("waits_for_transaction", name.map(|name| &self.transactions[name].id));
+            return same("the state", (&*seen.state, Some(&seen.transaction)), due);
+        }
+        // Which kind of offset it was need not be known once it has left the bookies.
+        let is_forgotten = seen.state == "removed" && *offset < log.start.max(log.tiered_end);
         let state = match log.entries.get(offset) {
+            _ if let Some(hidden) = log.hidden.get(offset).filter(|_| !is_forgotten) => hidden.state,
             _ if queue.jobs.contains_key(&(*partition, *offset)) => {
                 return queue.check_explanation((*partition, *offset), &seen, self.now);
             }

@@ -51,6 +51,16 @@ impl Model {
         self.require(right, EVERYTHING).and(self.require_that(|it| it.consumers.is_empty()))
     }
 
+    /// A name that a broker has made up belongs to the token that it was made for.
+    pub(super) fn require_transactional_id(&self, name: &str) -> Result<()> {
+        let caller = self.caller.as_ref().map(|secret| &self.tokens[secret].name);
+        let is_own = |settings: &v1::TokenSettings| match self.producers.get(name).filter(|_| name.starts_with('~')) {
+            Some(producer) => producer.owner.as_ref() == caller,
+            None => settings.transactional_ids.iter().any(|pattern| matches(pattern, name)),
+        };
+        self.require(Right::Admin, EVERYTHING).or_else(|_| self.require_that(is_own))
+    }
+
     pub(crate) fn create_token(
         &mut self,
         request: &v1::CreateTokenRequest,

@@ -47,7 +47,7 @@ impl Model {
         same("the settings", described.and_then(|topic| topic.settings), Some(after.into()))?;
         topic.settings = after;
         if after.partitions > before.partitions {
-            topic.logs.iter_mut().for_each(|log| _ = log.growths.insert(after.partitions, log.end));
+            topic.logs.iter_mut().for_each(|log| _ = log.growths.insert(after.partitions, log.next_offset()));
         }
         topic.logs.resize(after.partitions as usize, Log::default());
         for group in self.groups.values_mut().filter(|it| it.offsets.keys().any(|(topic, _)| *topic == request.name)) {

@@ -139,11 +139,7 @@ impl Queue {
                     held.into_iter().filter(|it| ((place.0, 0)..=place).contains(it)).for_each(|it| self.ack(it));
                 }
                 Action::Ack | Action::Unspecified => self.ack(place),
-                Action::Nack => {
-                    let backoff = self.settings.backoff_after(self.jobs[&place].attempts);
-                    self.job(place).note = settlement.reason.clone();
-                    self.fail(place, now.plus(duration.unwrap_or(backoff)));
-                }
+                Action::Nack => self.nack(place, duration, &settlement.reason, now),
                 Action::Reject => {
                     self.job(place).note = settlement.reason.clone();
                     self.exhaust(place, "rejected");
@@ -166,7 +162,13 @@ impl Queue {
         Ok(())
     }
 
-    fn ack(&mut self, place: Place) {
+    pub(super) fn nack(&mut self, place: Place, delay: Option<Duration>, note: &str, now: Timestamp) {
+        let backoff = self.settings.backoff_after(self.jobs[&place].attempts);
+        self.job(place).note = note.to_owned();
+        self.fail(place, now.plus(delay.unwrap_or(backoff)));
+    }
+
+    pub(super) fn ack(&mut self, place: Place) {
         self.jobs.remove(&place);
         self.totals.acked += 1;
     }
