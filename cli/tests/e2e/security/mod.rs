@@ -4,6 +4,7 @@ mod exposure;
 mod limits;
 mod rights;
 mod tls;
+mod transactions;
 mod walk;
 
 use std::fmt::Display;
