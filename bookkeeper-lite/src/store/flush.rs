@@ -40,6 +40,7 @@ pub(super) const FENCE_KIND: u8 = 2;
 pub(super) const BLOCK: u64 = BLOCK_BYTES as u64;
 
 /// One item of the append stream.
+#[expect(clippy::large_enum_variant, reason = "nearly all are entries, and a box would cost each an allocation")]
 pub(super) enum Record {
     Entry(Entry),
     Fence(PartitionId, Epoch),

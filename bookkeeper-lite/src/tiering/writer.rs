@@ -11,6 +11,7 @@ use super::format::{self, BLOCK_BYTES, Index};
 use super::multipart::Upload;
 
 /// Where an object's bytes go.
+#[expect(clippy::large_enum_variant, reason = "there is one for each object")]
 pub(super) enum Sink {
     Bucket(Upload),
     Bookies(CarrierWriter),
