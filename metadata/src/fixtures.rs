@@ -507,7 +507,7 @@ fn a_subscriptions_former_dead_letter_topics_keep_opening() {
 #[test]
 fn every_kind_of_change_is_in_a_fixture() {
     let kind = |wire: pb::Change| wire.change.as_ref().map(std::mem::discriminant);
-    let held: Vec<_> = [records(), removals(), history(), for_size()]
+    let held: Vec<_> = [records(), removals(), history(), for_size(), for_transactions()]
         .concat()
         .into_iter()
         .filter_map(|change| kind(change.into()))

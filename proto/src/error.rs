@@ -269,9 +269,10 @@ fn causes(status: &Status) -> impl Iterator<Item = &(dyn std::error::Error + 'st
 }
 
 /// A graceful GOAWAY names the last stream that the server works on, and fails only later ones (RFC 9113, 6.8).
+/// A call that hyper cancels was still waiting for the connection when that closed, and its body has not been sent.
 fn is_turned_away(cause: &(dyn std::error::Error + 'static)) -> bool {
     let is_graceful = |it: &h2::Error| it.is_go_away() && it.is_remote() && it.reason() == Some(h2::Reason::NO_ERROR);
-    cause.downcast_ref().is_some_and(is_graceful)
+    cause.downcast_ref().is_some_and(is_graceful) || cause.downcast_ref().is_some_and(hyper::Error::is_canceled)
 }
 
 /// The innermost cause says "connection refused" where the status itself says "transport error".
@@ -343,6 +344,19 @@ mod tests {
             let status = Status::from_error(answer.await.unwrap_err().into());
             assert_eq!(Error::from_write(&status).code, expected, "{status:?}");
         }
+    }
+
+    #[tokio::test]
+    async fn a_write_that_a_closed_connection_has_never_taken_is_safe_to_repeat() {
+        use hyper_util::rt::{TokioExecutor, TokioIo};
+
+        let (near, _far) = tokio::io::duplex(4096);
+        let (mut calls, connection) =
+            hyper::client::conn::http2::handshake(TokioExecutor::new(), TokioIo::new(near)).await.unwrap();
+        let answer = calls.send_request(http::Request::post("http://b/").body(String::new()).unwrap());
+        drop(connection);
+        let status = Status::from_error(answer.await.unwrap_err().into());
+        assert_eq!(Error::from_write(&status), Error::unavailable("the connection failed: connection closed"));
     }
 
     #[test]

@@ -227,7 +227,12 @@ mod tests {
     fn each_request_is_described_with_the_fields_that_its_reader_takes() {
         let body = br#"{"no such field at all": 1}"#;
         let settlement = |action| parse_settlement(action, body).err();
+        let actions = |request: &'static str| parse_actions(&request.into(), crate::Timestamp(0)).err();
         let refusals = [
+            ("Actions", actions(r#"{"no such field at all": 1}"#)),
+            ("Publication", actions(r#"{"publish": [{"no such field at all": 1}]}"#)),
+            ("Acknowledgement", actions(r#"{"ack": [{"no such field at all": 1}]}"#)),
+            ("OffsetCommit", actions(r#"{"commit": [{"no such field at all": 1}]}"#)),
             ("TopicChange", parse_settings(body).err()),
             ("NewMessage", parse_publish(&body[..].into(), crate::Timestamp(0)).err()),
             ("Commit", parse_commit(body).err()),
