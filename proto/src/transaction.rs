@@ -4,8 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use crate::units::quoted;
-use crate::wire::queue::v1 as queue;
-use crate::wire::state::v1 as wire;
+use crate::wire::transaction::v1 as wire;
 use crate::wire::v1;
 use crate::{Error, ProducerId, Result, Submission, limits};
 
@@ -44,18 +43,6 @@ impl FromStr for TransactionId {
 impl From<TransactionId> for wire::TransactionId {
     fn from(TransactionId { producer, number }: TransactionId) -> Self {
         Self { producer: producer.0, number }
-    }
-}
-
-impl From<TransactionId> for queue::TransactionId {
-    fn from(TransactionId { producer, number }: TransactionId) -> Self {
-        Self { producer: producer.0, number }
-    }
-}
-
-impl From<queue::TransactionId> for TransactionId {
-    fn from(queue::TransactionId { producer, number }: queue::TransactionId) -> Self {
-        Self { producer: ProducerId(producer), number }
     }
 }
 

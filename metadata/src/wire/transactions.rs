@@ -1,7 +1,7 @@
 //! The records and commands of transactions.
 
 use tidelog_proto::TransactionId;
-use tidelog_proto::wire::state::v1 as state;
+use tidelog_proto::wire::transaction::v1 as transaction;
 
 use super::mapping::{by_fields, by_functions, by_variants, required_in_fields};
 use super::pb;
@@ -23,5 +23,5 @@ by_fields! {
     Committer = Committer { member, generation }
 }
 
-by_functions! { [TransactionId] = [state::TransactionId]: |it| it.into(), |wire, _| Ok(wire.into()); }
-required_in_fields!(TransactionId = state::TransactionId);
+by_functions! { [TransactionId] = [transaction::TransactionId]: |it| it.into(), |wire, _| Ok(wire.into()); }
+required_in_fields!(TransactionId = transaction::TransactionId);

@@ -13,8 +13,8 @@ use futures::stream::FuturesUnordered;
 use parking_lot::Mutex;
 use tidelog_env::Task;
 use tidelog_metadata::Command;
-use tidelog_proto::wire::coordinator::v1::AskResponse;
 use tidelog_proto::wire::coordinator::v1::ask_request::Question;
+use tidelog_proto::wire::coordinator::v1::{AskResponse, Protocol};
 use tidelog_proto::wire::state::v1::CoordinatorRecords;
 use tidelog_proto::{Epoch, Error, LogKind, Result};
 use tokio::sync::{Notify, watch};
@@ -79,7 +79,7 @@ impl Serving {
         let (waits_for, must_finish) = match &question {
             Question::Take(take) => (Some(take.name.clone()), true),
             Question::Join(join) => (Some(join.name.clone()), true),
-            Question::End(end) => (end.waits.then(|| end.name.clone()), false),
+            Question::End(end) => ((end.protocol() == Protocol::Native).then(|| end.name.clone()), false),
             _ => (None, false),
         };
         let (only_looks, is_join) =

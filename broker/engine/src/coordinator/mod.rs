@@ -23,12 +23,12 @@ use tidelog_proto::wire::coordinator::v1::ask_request::Question;
 use tidelog_proto::wire::coordinator::v1::{AskRequest, AskResponse, Join};
 use tidelog_proto::wire::state::v1::{Holder, Parts};
 use tidelog_proto::wire::v1;
-use tidelog_proto::{Error, ErrorCode, LogKind, Result, TopicSettings};
+use tidelog_proto::{Error, ErrorCode, LogKind, Result, TopicSettings, TransactionId};
 use tokio::time::{Instant, sleep};
 use twox_hash::XxHash3_128;
 
 use self::host::Host;
-pub(crate) use self::machine::{id_of, restore_for_fuzzing};
+pub(crate) use self::machine::{id_of, not_live, restore_for_fuzzing};
 use crate::partition::moved;
 use crate::queue::{Queues, RETRY};
 use crate::routing::{Joining, Route, Router};
@@ -54,6 +54,11 @@ pub(crate) struct Coordinators {
 /// The coordinator of a transactional id.
 pub(crate) fn coordinator_of(name: &str) -> u8 {
     (XxHash3_128::oneshot(name.as_bytes()) % u128::from(COUNT)) as u8
+}
+
+/// The coordinator that has given a transaction its id. An id that a client has made up also leads to one.
+pub(crate) fn coordinator_for(id: TransactionId) -> u8 {
+    id.producer.coordinator() % COUNT
 }
 
 /// A coordinator's partition, once there are any.

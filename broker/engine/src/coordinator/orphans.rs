@@ -14,7 +14,7 @@ use tidelog_proto::wire::coordinator::v1::ask_request::Question;
 use tidelog_proto::wire::state::v1::{Holder, Outcome, Parts, Transaction};
 use tokio::time::{sleep, timeout};
 
-use super::{COUNT, Coordinators, partition_of};
+use super::{Coordinators, coordinator_for, partition_of};
 use crate::timing;
 
 /// A coordinator is asked about a transaction that two looks in a row have found open.
@@ -53,18 +53,14 @@ impl Coordinators {
         }
         self.queues.pledges().into_iter().for_each(|(id, queue)| parts_of(&mut all, id, 0).queues.push(queue));
         let is_here = |id: &TransactionId| {
-            partition_of(&catalog, id.producer.coordinator()).is_some_and(|it| it.owner == Some(self.router.id()))
+            partition_of(&catalog, coordinator_for(*id)).is_some_and(|it| it.owner == Some(self.router.id()))
         };
         catalog.pending_transactions().filter(is_here).for_each(|id| parts_of(&mut all, id, 0).has_offsets = true);
         all
     }
 
     async fn abort_if_orphaned(&self, id: TransactionId, aborted: &Transaction) {
-        if self
-            .ask(id.producer.coordinator() % COUNT, Question::Find(id.into()))
-            .await
-            .is_ok_and(|it| it.ids.is_empty())
-        {
+        if self.ask(coordinator_for(id), Question::Find(id.into())).await.is_ok_and(|it| it.ids.is_empty()) {
             tracing::info!(transaction = %id, "aborting what is left of a transaction that no coordinator has");
             drop(timeout(timing::OWNER_PATIENCE, self.carry_out(aborted)).await);
         }

@@ -47,16 +47,21 @@ struct Sender<'a> {
     generation: i32,
 }
 
-macro_rules! asked {
-    ($topic:expr, $partition:expr) => {
-        Asked {
-            topic: $topic,
-            number: $partition.partition_index,
-            offset: $partition.committed_offset,
-            leader_epoch: $partition.committed_leader_epoch,
-            text: $partition.committed_metadata.as_deref(),
-        }
-    };
+/// The sender and the offsets of either request, whose fields have the same names.
+macro_rules! parts_of {
+    ($request:ident) => {{
+        let (instance, generation) = ($request.group_instance_id.as_deref(), $request.generation_id_or_member_epoch);
+        let asked = $request.topics.iter().flat_map(|topic| {
+            topic.partitions.iter().map(|partition| Asked {
+                topic: Named::of(&topic.name, topic.topic_id),
+                number: partition.partition_index,
+                offset: partition.committed_offset,
+                leader_epoch: partition.committed_leader_epoch,
+                text: partition.committed_metadata.as_deref(),
+            })
+        });
+        (Sender { group: &$request.group_id, member: &$request.member_id, instance, generation }, asked.collect())
+    }};
 }
 
 impl Sender<'_> {
@@ -67,13 +72,8 @@ impl Sender<'_> {
 }
 
 pub(crate) async fn commit(door: &Door, request: OffsetCommitRequest) -> OffsetCommitResponse {
-    let asked = request
-        .topics
-        .iter()
-        .flat_map(|topic| topic.partitions.iter().map(|it| asked!(Named::of(&topic.name, topic.topic_id), it)));
-    let (instance, generation) = (request.group_instance_id.as_deref(), request.generation_id_or_member_epoch);
-    let sender = Sender { group: &request.group_id, member: &request.member_id, instance, generation };
-    let notes = notes(door, asked.collect()).await;
+    let (sender, asked) = parts_of!(request);
+    let notes = notes(door, asked).await;
     let committed = async {
         let Some(notes) = admit(door, &sender, &notes)? else { return Ok(()) };
         let committing = door.services.groups.commit_notes(&door.caller, sender.group, sender.as_member(), notes);
@@ -102,18 +102,14 @@ pub(crate) async fn commit_in_transaction(
     request: TxnOffsetCommitRequest,
     version: i16,
 ) -> TxnOffsetCommitResponse {
-    let asked = request
-        .topics
-        .iter()
-        .flat_map(|topic| topic.partitions.iter().map(|it| asked!(Named::of(&topic.name, topic.topic_id), it)));
-    let (instance, generation) = (request.group_instance_id.as_deref(), request.generation_id_or_member_epoch);
-    let sender = Sender { group: &request.group_id, member: &request.member_id, instance, generation };
-    let notes = notes(door, asked.collect()).await;
+    let (sender, asked) = parts_of!(request);
+    let notes = notes(door, asked).await;
     let committed = async {
         let transaction =
             transactions::named(door, &request.transactional_id, request.producer_id, request.producer_epoch)?;
         let Some(notes) = admit(door, &sender, &notes)? else { return Ok(()) };
-        let by = Committer { member: sender.as_member().map(|(member, _)| member), generation: Some(generation) };
+        let by =
+            Committer { member: sender.as_member().map(|(member, _)| member), generation: Some(sender.generation) };
         let committing = door.services.transactions.commit_notes(
             &door.caller,
             (&transaction, version < FIRST_THAT_ADDS),

@@ -12,10 +12,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use tidelog_proto::wire::coordinator::v1::ask_request::Question;
-use tidelog_proto::wire::coordinator::v1::{AskResponse, End, Join, Take};
+use tidelog_proto::wire::coordinator::v1::{AskResponse, End, Join, Protocol, Take};
 use tidelog_proto::wire::state::v1::{CoordinatorRecords, Holder, Outcome, Parts, Transaction, TransactionalId};
 use tidelog_proto::{Error, ErrorCode, ProducerId, Result, Timestamp, TransactionId, limits};
 
+pub(crate) use self::refusals::not_live;
 use crate::log_state::Now;
 
 /// The highest epoch that a client is given. Kafka's are 16 bits with a sign, and a marker takes one more.
@@ -206,12 +207,13 @@ impl Coordinator {
     }
 
     fn end(&mut self, end: End, moment: Moment) -> Result<Option<Holder>> {
-        let (outcome, End { name, holder, keeps_epoch, refuses_empty_commit, .. }) = (end.outcome(), end);
-        if outcome == Outcome::Unspecified {
-            return Err(Error::invalid("the outcome is of a kind that this release does not know"));
+        let (outcome, protocol, End { name, holder, .. }) = (end.outcome(), end.protocol(), end);
+        if outcome == Outcome::Unspecified || protocol == Protocol::Unspecified {
+            return Err(Error::invalid("the end is of a kind that this release does not know"));
         }
         let record = self.ids.get(&name).ok_or_else(|| refusals::unknown(&name))?;
-        let needs_open = keeps_epoch || (refuses_empty_commit && outcome == Outcome::Committed);
+        let keeps_epoch = protocol == Protocol::KafkaFirst;
+        let needs_open = keeps_epoch || (protocol == Protocol::KafkaSecond && outcome == Outcome::Committed);
         if holder != record.holder || (needs_open && record.open.is_none()) {
             // It is a repeat, or comes too late. Only the client that has not been fenced may go on.
             refusals::check_repeat(record, holder, outcome == Outcome::Committed)?;
@@ -232,7 +234,7 @@ impl Coordinator {
     }
 
     fn force(&mut self, id: TransactionId, moment: Moment) -> Result<()> {
-        let record = self.find(id).ok_or_else(|| refusals::not_live(id))?;
+        let record = self.find(id).ok_or_else(|| not_live(id))?;
         let is_meant = |it: &&Transaction| id_of(it).producer == id.producer && [0, it.number].contains(&id.number);
         if record.open.as_ref().filter(is_meant).is_some() {
             let name = record.name.clone();

@@ -62,7 +62,7 @@ pub(super) fn unknown(name: &str) -> Error {
     )
 }
 
-pub(super) fn not_live(id: TransactionId) -> Error {
+pub(crate) fn not_live(id: TransactionId) -> Error {
     Error::new(ErrorCode::TransactionNotFound, format!("transaction {id} is over, or has never been"))
 }
 

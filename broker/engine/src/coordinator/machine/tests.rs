@@ -28,7 +28,7 @@ impl Coordinator {
     }
 
     fn conclude(&mut self, holder: Option<Holder>, outcome: Outcome) -> Result<Option<Holder>> {
-        self.end(End { name: NAME.into(), holder, outcome: outcome.into(), ..End::default() }, at(1))
+        self.end(End { name: NAME.into(), holder, outcome: outcome.into(), protocol: Protocol::Native.into() }, at(1))
     }
 
     fn outcomes(&self) -> Vec<Outcome> {

@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use tidelog_metadata::{Catalog, Command, Committer, Note, Partition, Topic, TransactionCommand};
 use tidelog_proto::transaction::check_transactional_id;
 use tidelog_proto::units::duration_within;
+pub use tidelog_proto::wire::coordinator::v1::Protocol;
 use tidelog_proto::wire::coordinator::v1::ask_request::Question;
 use tidelog_proto::wire::coordinator::v1::{End, Take};
 use tidelog_proto::wire::state::v1::{Holder, Outcome, Parts};
@@ -32,17 +33,6 @@ pub struct Transactions {
     pub(super) subscriptions: Subscriptions,
     /// For the transactions that are one request. Each is a producer to its partitions, so they are used again.
     pub(super) spare: Arc<Mutex<Vec<v1::Transaction>>>,
-}
-
-/// How a client ends its transactions.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Protocol {
-    /// Kafka's first, in which the next transaction has the same epoch.
-    KafkaFirst,
-    /// That of KIP-890, in which it has the next.
-    KafkaSecond,
-    /// The same, and the answer waits until readers see the outcome, unless a part is slow.
-    Native,
 }
 
 impl Transactions {
@@ -162,14 +152,7 @@ impl Transactions {
         protocol: Protocol,
     ) -> Result<Option<v1::Transaction>> {
         let (name, holder, outcome) = (transaction.name.clone(), holder_of(transaction), outcome.into());
-        let end = End {
-            name,
-            holder,
-            outcome,
-            keeps_epoch: protocol == Protocol::KafkaFirst,
-            waits: protocol == Protocol::Native,
-            refuses_empty_commit: protocol != Protocol::Native,
-        };
+        let end = End { name, holder, outcome, protocol: protocol.into() };
         let answer = self.coordinators.ask(coordinator_of(&transaction.name), Question::End(end)).await?;
         Ok(answer.holder.map(|holder| held_by(transaction.name.clone(), holder)))
     }

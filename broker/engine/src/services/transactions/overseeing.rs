@@ -8,13 +8,11 @@ use tidelog_proto::wire::coordinator::v1::List;
 use tidelog_proto::wire::coordinator::v1::ask_request::Question;
 use tidelog_proto::wire::state::v1::{Outcome, Transaction, TransactionalId};
 use tidelog_proto::wire::v1;
-use tidelog_proto::{
-    Error, ErrorCode, PartitionId, Result, SubscriptionId, Timestamp, TopicId, TransactionId, duration_to_wire,
-};
+use tidelog_proto::{PartitionId, Result, SubscriptionId, Timestamp, TopicId, TransactionId, duration_to_wire};
 
 use super::Transactions;
 use crate::access::{Caller, rules};
-use crate::coordinator::{COUNT, coordinator_of, has_journal, id_of, partition_of};
+use crate::coordinator::{COUNT, coordinator_for, coordinator_of, has_journal, id_of, not_live, partition_of};
 
 /// The most transactions in a list, and the most parts of each.
 const LISTED: usize = 1_000;
@@ -64,16 +62,14 @@ impl Transactions {
 
     /// Aborts a transaction. The number zero stands for whichever its producer has open.
     pub async fn force_abort(&self, caller: &Caller, id: TransactionId) -> Result<()> {
-        let coordinator = id.producer.coordinator() % COUNT;
+        let coordinator = coordinator_for(id);
         let found = match self.router.latest_catalog().await.coordinators() {
             Some(_) => self.coordinators.ask(coordinator, Question::Find(id.into())).await?.ids.pop(),
             None => None,
         };
         // Only one who may abort any transaction learns that there is none.
         caller.admit(rules::ABORT_TRANSACTION.on(found.as_ref().map_or("", |record| &record.name))).await?;
-        found.ok_or_else(|| {
-            Error::new(ErrorCode::TransactionNotFound, format!("transaction {id} is over, or has never been"))
-        })?;
+        found.ok_or_else(|| not_live(id))?;
         self.coordinators.ask(coordinator, Question::Force(id.into())).await?;
         tracing::info!(transaction = %id, "aborted a transaction for an operator");
         Ok(())
