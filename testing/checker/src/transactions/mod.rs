@@ -180,8 +180,7 @@ impl TransactionHistory {
 
     /// A reader or a worker was given a message.
     pub fn read(&mut self, log: Log, offset: u64, body: &[u8]) -> Result<Tag, Anomaly> {
-        let sent = |tag: &Tag| Some(self.transactions.get(tag.writer as usize)?.writes.get(tag.number as usize)?.log);
-        let tag = Tag::of(body).filter(|tag| sent(tag) == Some(log)).ok_or(Anomaly::Invented { log, offset })?;
+        let tag = self.recognise(log, offset, body)?;
         match (self.transactions[tag.writer as usize].state, self.write_of(tag).is_refused) {
             (State::Aborted, _) | (_, true) => return Err(Anomaly::AbortedRead(tag)),
             (State::Open, _) => return Err(Anomaly::IntermediateRead(tag)),
@@ -193,10 +192,26 @@ impl TransactionHistory {
     /// A reader was given these messages, each with its offset, as all that there are among the `covered` offsets.
     pub fn page(&mut self, log: Log, covered: Range<u64>, messages: &[(u64, Bytes)]) -> Result<(), Anomaly> {
         messages.iter().try_for_each(|(offset, body)| self.read(log, *offset, body).map(drop))?;
+        self.uncommitted_page(log, covered, messages)
+    }
+
+    /// The same for a reader that is also given the messages of open and aborted transactions.
+    pub fn uncommitted_page(
+        &mut self,
+        log: Log,
+        covered: Range<u64>,
+        messages: &[(u64, Bytes)],
+    ) -> Result<(), Anomaly> {
+        messages.iter().try_for_each(|(offset, body)| self.recognise(log, *offset, body).map(drop))?;
         if !covered.is_empty() {
             self.pages.push(Page { log, covered, shown: messages.iter().map(|(offset, _)| *offset).collect() });
         }
         Ok(())
+    }
+
+    fn recognise(&self, log: Log, offset: u64, body: &[u8]) -> Result<Tag, Anomaly> {
+        let sent = |tag: &Tag| Some(self.transactions.get(tag.writer as usize)?.writes.get(tag.number as usize)?.log);
+        Tag::of(body).filter(|tag| sent(tag) == Some(log)).ok_or(Anomaly::Invented { log, offset })
     }
 
     fn write_of(&mut self, tag: Tag) -> &mut Write {

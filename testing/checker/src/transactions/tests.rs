@@ -22,7 +22,7 @@ fn in_doubt() -> (TransactionHistory, Sent, Sent) {
 
 fn holding(log: Log, messages: &[(u64, &Sent)]) -> FinalLog {
     let messages = messages.iter().map(|(offset, (_, body))| (*offset, body.clone())).collect();
-    FinalLog { log, messages, held_up_at: None }
+    FinalLog { log, start: 0, messages, held_up_at: None }
 }
 
 fn both(left: &Sent, right: &Sent) -> [FinalLog; 2] {
@@ -128,4 +128,31 @@ fn an_input_that_is_consumed_never_or_twice_is_found() {
 fn a_stable_offset_that_sticks_is_found() {
     let stuck = FinalLog { held_up_at: Some(4), ..holding(LEFT, &[]) };
     assert_eq!(open().0.verdict(&[stuck]), Err(Anomaly::Stuck { log: LEFT, offset: 4 }));
+}
+
+#[test]
+fn only_what_lies_before_the_start_may_be_gone() {
+    for (start, is_excused) in [(3, false), (4, true)] {
+        let mut history = TransactionHistory::default();
+        let number = history.begin();
+        let (tag, _) = history.write(number, LEFT, None);
+        history.stored(tag, 3).unwrap();
+        history.committed(number).unwrap();
+        let verdict = history.verdict(&[FinalLog { start, ..holding(LEFT, &[]) }]);
+        assert_eq!(verdict.err(), (!is_excused).then_some(Anomaly::Lost(tag)));
+    }
+}
+
+#[test]
+fn reader_of_everything_may_see_an_open_message_and_must_not_miss_it() {
+    for is_shown in [true, false] {
+        let mut history = TransactionHistory::default();
+        let number = history.begin();
+        let (tag, body) = history.write(number, LEFT, None);
+        let messages = vec![(0, body)];
+        history.uncommitted_page(LEFT, 0..1, &messages[..is_shown.into()]).unwrap();
+        history.committed(number).unwrap();
+        let verdict = history.verdict(&[FinalLog { messages, ..holding(LEFT, &[]) }]);
+        assert_eq!(verdict.err(), (!is_shown).then_some(Anomaly::Skipped(tag)));
+    }
 }

@@ -12,6 +12,8 @@ use crate::Tag;
 pub struct FinalLog {
     /// Which one.
     pub log: Log,
+    /// Retention has removed what came before this offset.
+    pub start: u64,
     /// All that a reader finds, by offset.
     pub messages: Vec<(u64, Bytes)>,
     /// Its stable offset, if that is before its end.
@@ -33,7 +35,7 @@ impl TransactionHistory {
     /// Fails unless each transaction is there whole or not at all, as its client was told, and every input was consumed once.
     pub fn verdict(&mut self, logs: &[FinalLog]) -> Result<Outcomes, Anomaly> {
         let (mut present, mut newest) = (BTreeSet::new(), BTreeMap::new());
-        for &FinalLog { log, ref messages, held_up_at } in logs {
+        for &FinalLog { log, ref messages, held_up_at, .. } in logs {
             held_up_at.map_or(Ok(()), |offset| Err(Anomaly::Stuck { log, offset }))?;
             for (offset, body) in messages {
                 let tag = self.read(log, *offset, body)?;
@@ -45,6 +47,9 @@ impl TransactionHistory {
             write.key.and_then(|key| newest.get(&(write.log, key))).is_some_and(|last| Some(*last) > write.offset)
         };
 
+        let has_expired =
+            |write: &Write| logs.iter().any(|it| it.log == write.log && write.offset.unwrap_or_default() < it.start);
+
         let mut outcomes = Outcomes::default();
         for (number, transaction) in (0..).zip(&self.transactions) {
             outcomes.in_doubt += u64::from(transaction.state == State::InDoubt);
@@ -54,7 +59,9 @@ impl TransactionHistory {
             }
             outcomes.committed += 1;
             let writes = || transaction.tagged_writes(number);
-            for (tag, write) in writes().filter(|(_, write)| !write.is_refused && !is_replaced(write)) {
+            for (tag, write) in
+                writes().filter(|(_, write)| !write.is_refused && !is_replaced(write) && !has_expired(write))
+            {
                 if !present.contains(&tag) {
                     let seen = writes().map(|(tag, _)| tag).find(|tag| present.contains(tag));
                     return Err(seen.map_or(Anomaly::Lost(tag), |seen| Anomaly::Torn { seen, missing: tag }));

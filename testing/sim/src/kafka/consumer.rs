@@ -38,21 +38,23 @@ impl Held {
 
 impl Member<'_> {
     pub(super) async fn heartbeats(&mut self, held: &mut Held) -> Result<Infallible, Ending> {
-        if self.id.is_empty() {
-            (self.id, self.generation, held.topics) = (text(&held.id), 0, Vec::new());
+        if self.seat.id.is_empty() {
+            (self.seat.id, self.seat.generation, held.topics) = (text(&held.id), 0, Vec::new());
         }
-        self.coordinator = self.wire.coordinator(GROUP).await?;
-        let bare = ConsumerGroupHeartbeatRequest::default().with_group_id(text(GROUP)).with_member_id(self.id.clone());
+        self.seat.coordinator = self.wire.coordinator(GROUP).await?;
+        let bare =
+            ConsumerGroupHeartbeatRequest::default().with_group_id(text(GROUP)).with_member_id(self.seat.id.clone());
         let mut request = (bare.clone().with_rebalance_timeout_ms(REBALANCE_MILLIS))
             .with_subscribed_topic_regex(Some(text(&format!("{TOPIC}|no-such-topic"))))
             .with_server_assignor(Some(text(held.assignor)))
             .with_topic_partitions(Some(held.topics.clone()));
         let mut positions = None;
         loop {
-            let answer = self.wire.call(&self.coordinator, 1, &request.with_member_epoch(self.generation)).await?;
-            self.check(answer.error_code)?;
-            promise!(answer.member_epoch >= self.generation.max(1), "a Kafka member's epoch has gone back");
-            (self.generation, request) = (answer.member_epoch, bare.clone());
+            let answer =
+                self.wire.call(&self.seat.coordinator, 1, &request.with_member_epoch(self.seat.generation)).await?;
+            self.seat.check(answer.error_code)?;
+            promise!(answer.member_epoch >= self.seat.generation.max(1), "a Kafka member's epoch has gone back");
+            (self.seat.generation, request) = (answer.member_epoch, bare.clone());
             if let Some(assignment) = answer.assignment {
                 let topics = assignment.topic_partitions.into_iter();
                 held.topics =

@@ -4,27 +4,23 @@
 use std::convert::Infallible;
 
 use anyhow::{Result, anyhow};
-use bytes::{BufMut, Bytes, BytesMut};
+use bytes::Bytes;
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::consumer_protocol_assignment::TopicPartition;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
-use kafka_protocol::messages::join_group_request::JoinGroupRequestProtocol;
 use kafka_protocol::messages::offset_commit_request::{OffsetCommitRequestPartition, OffsetCommitRequestTopic};
 use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestTopic;
-use kafka_protocol::messages::sync_group_request::SyncGroupRequestAssignment;
 use kafka_protocol::messages::{
-    ConsumerProtocolAssignment, ConsumerProtocolSubscription, FetchRequest, HeartbeatRequest, JoinGroupRequest,
-    LeaveGroupRequest, OffsetCommitRequest, OffsetFetchRequest, SyncGroupRequest,
+    FetchRequest, HeartbeatRequest, LeaveGroupRequest, OffsetCommitRequest, OffsetFetchRequest,
 };
-use kafka_protocol::protocol::{Decodable, Encodable, StrBytes};
 use tokio::time::{Instant, sleep};
 
 use super::consumer::Held;
 use super::reader::take_batch;
+use super::seat::{Seat, Terms};
 use super::wire::{Wire, text};
 use super::{GROUP, KafkaLoad, PARTITIONS, RETRY_PAUSE, TOPIC};
 
-const SESSION_MILLIS: i32 = 6_000;
+const TERMS: Terms = Terms { group: GROUP, topic: TOPIC, partitions: PARTITIONS as i32, rebalance_millis: 6_000 };
 
 /// What the members know of one partition.
 #[derive(Default)]
@@ -70,10 +66,7 @@ pub(super) use promise;
 pub(super) struct Member<'a> {
     pub(super) load: &'a KafkaLoad<'a>,
     pub(super) wire: Wire<'a>,
-    pub(super) coordinator: String,
-    pub(super) id: StrBytes,
-    /// Or its epoch.
-    pub(super) generation: i32,
+    pub(super) seat: Seat,
     /// When it changes its protocol, if ever.
     pub(super) converts_at: Option<Instant>,
 }
@@ -83,8 +76,7 @@ pub(super) type Position = (i32, u64, String);
 
 impl<'a> Member<'a> {
     pub(super) fn new(load: &'a KafkaLoad<'a>, converts_at: Option<Instant>) -> Self {
-        let (wire, (coordinator, id, generation)) = (Wire::new(load.cluster), Default::default());
-        Self { load, wire, coordinator, id, generation, converts_at }
+        Self { load, wire: Wire::new(load.cluster), seat: Seat::default(), converts_at }
     }
 
     pub(super) async fn run(mut self) -> Result<Infallible> {
@@ -92,8 +84,8 @@ impl<'a> Member<'a> {
             survive(self.one_generation().await).await?;
         }
         let leave =
-            LeaveGroupRequest::default().with_group_id(text(GROUP)).with_member_id(std::mem::take(&mut self.id));
-        drop(self.wire.call(&self.coordinator, 2, &leave).await);
+            LeaveGroupRequest::default().with_group_id(text(GROUP)).with_member_id(std::mem::take(&mut self.seat.id));
+        drop(self.wire.call(&self.seat.coordinator, 2, &leave).await);
         let mut held = Held::new(&self.load.cluster.dice);
         loop {
             survive(self.heartbeats(&mut held).await).await?;
@@ -131,70 +123,17 @@ impl<'a> Member<'a> {
     }
 
     async fn one_generation(&mut self) -> Result<Infallible, Ending> {
-        let partitions = self.join().await?;
+        let partitions = self.seat.join(&mut self.wire, TERMS).await?;
+        self.load.assignments.update(|count| count + 1);
         let mut positions = self.positions(partitions).await?;
         while !self.is_to_convert() {
             self.work(&mut positions).await?;
-            let heartbeat = HeartbeatRequest::default().with_group_id(text(GROUP)).with_member_id(self.id.clone());
-            let answer = self.wire.call(&self.coordinator, 2, &heartbeat.with_generation_id(self.generation)).await?;
-            self.check(answer.error_code)?;
+            let heartbeat = HeartbeatRequest::default().with_group_id(text(GROUP)).with_member_id(self.seat.id.clone());
+            let answer =
+                self.wire.call(&self.seat.coordinator, 2, &heartbeat.with_generation_id(self.seat.generation)).await?;
+            self.seat.check(answer.error_code)?;
         }
         Err(Ending::Rejoin)
-    }
-
-    /// Goes on only without an error, and takes one that ends a stock client for a violation.
-    pub(super) fn check(&mut self, code: i16) -> Result<(), Ending> {
-        match ResponseError::try_from_code(code) {
-            None => return Ok(()),
-            Some(ResponseError::UnknownMemberId | ResponseError::FencedMemberEpoch) => self.id = StrBytes::default(),
-            Some(
-                ResponseError::RebalanceInProgress | ResponseError::IllegalGeneration | ResponseError::StaleMemberEpoch,
-            ) => {}
-            Some(error) => promise!(error.is_retriable(), "a Kafka consumer would give up on {error}"),
-        }
-        Err(Ending::Rejoin)
-    }
-
-    /// Returns the member's partitions.
-    async fn join(&mut self) -> Result<Vec<i32>, Ending> {
-        self.coordinator = self.wire.coordinator(GROUP).await?;
-        let mut subscription = vec![0, 0];
-        ConsumerProtocolSubscription::default().with_topics(vec![text(TOPIC)]).encode(&mut subscription, 0)?;
-        let protocol =
-            JoinGroupRequestProtocol::default().with_name(text("roundrobin")).with_metadata(subscription.into());
-        let join = JoinGroupRequest::default()
-            .with_group_id(text(GROUP))
-            .with_member_id(self.id.clone())
-            .with_session_timeout_ms(SESSION_MILLIS)
-            .with_rebalance_timeout_ms(SESSION_MILLIS)
-            .with_protocol_type(text("consumer"))
-            .with_protocols(vec![protocol]);
-        let joined = self.wire.call(&self.coordinator, 3, &join).await?;
-        self.check(joined.error_code)?;
-        (self.id, self.generation) = (joined.member_id, joined.generation_id);
-
-        // Only the leader is told of the members.
-        let assignments = (0..).zip(&joined.members).map(|(place, member)| {
-            let share = (place..PARTITIONS as i32).step_by(joined.members.len()).collect();
-            let topics = vec![TopicPartition::default().with_topic(text(TOPIC)).with_partitions(share)];
-            let mut bytes = BytesMut::new();
-            bytes.put_i16(0);
-            ConsumerProtocolAssignment::default().with_assigned_partitions(topics).encode(&mut bytes, 0)?;
-            Ok(SyncGroupRequestAssignment::default()
-                .with_member_id(member.member_id.clone())
-                .with_assignment(bytes.freeze()))
-        });
-        let sync = SyncGroupRequest::default()
-            .with_group_id(text(GROUP))
-            .with_member_id(self.id.clone())
-            .with_generation_id(self.generation)
-            .with_assignments(assignments.collect::<Result<_>>()?);
-        let synced = self.wire.call(&self.coordinator, 2, &sync).await?;
-        self.check(synced.error_code)?;
-        promise!(!synced.assignment.is_empty(), "a Kafka member has got no assignment");
-        self.load.assignments.update(|count| count + 1);
-        let assigned = ConsumerProtocolAssignment::decode(&mut synced.assignment.slice(size_of::<i16>()..), 0)?;
-        Ok(assigned.assigned_partitions.into_iter().flat_map(|topic| topic.partitions).collect())
     }
 
     async fn committed(&mut self, partition: i32) -> Result<u64, Ending> {
@@ -202,8 +141,8 @@ impl<'a> Member<'a> {
         let topics =
             vec![OffsetFetchRequestTopic::default().with_name(text(TOPIC)).with_partition_indexes(vec![partition])];
         let request = OffsetFetchRequest::default().with_group_id(text(GROUP)).with_topics(Some(topics));
-        let answer = self.wire.call(&self.coordinator, 5, &request).await?;
-        self.check(answer.error_code)?;
+        let answer = self.wire.call(&self.seat.coordinator, 5, &request).await?;
+        self.seat.check(answer.error_code)?;
         let offset = answer.topics[0].partitions[0].committed_offset.max(0) as u64;
         let progress = &self.load.progress.borrow()[partition as usize];
         promise!(offset <= progress.handled, "Kafka's offset {offset} skips messages from {}", progress.handled);
@@ -225,7 +164,7 @@ impl<'a> Member<'a> {
             .remove(0)
             .partitions
             .remove(0);
-        self.check(answer.error_code)?;
+        self.seat.check(answer.error_code)?;
         let mut records = answer.records.unwrap_or_default();
         while !records.is_empty() {
             let bodies = take_bodies(&mut records).map_err(Ending::Violation)?;
@@ -244,10 +183,11 @@ impl<'a> Member<'a> {
             .with_committed_offset(offset as i64);
         let request = OffsetCommitRequest::default()
             .with_group_id(text(GROUP))
-            .with_member_id(self.id.clone())
-            .with_generation_id_or_member_epoch(self.generation)
+            .with_member_id(self.seat.id.clone())
+            .with_generation_id_or_member_epoch(self.seat.generation)
             .with_topics(vec![OffsetCommitRequestTopic::default().with_name(text(TOPIC)).with_partitions(vec![asked])]);
-        let code = self.wire.call(&self.coordinator, 9, &request).await.map(|it| it.topics[0].partitions[0].error_code);
+        let code =
+            self.wire.call(&self.seat.coordinator, 9, &request).await.map(|it| it.topics[0].partitions[0].error_code);
         let progress = &mut self.load.progress.borrow_mut()[partition as usize];
         match code.as_ref().map(|code| ResponseError::try_from_code(*code)) {
             Ok(None) => {
@@ -260,7 +200,7 @@ impl<'a> Member<'a> {
             Ok(Some(error)) if !error.is_retriable() => {}
             _ => progress.in_doubt = Some(progress.in_doubt.map_or(offset, |lowest| lowest.min(offset))),
         }
-        self.check(code?)
+        self.seat.check(code?)
     }
 }
 

@@ -5,6 +5,7 @@
 mod consumer;
 mod member;
 mod reader;
+mod seat;
 mod transactor;
 mod wire;
 

@@ -1,4 +1,4 @@
-//! A consumer outside any group, with `isolation.level=read_committed`.
+//! A consumer outside any group.
 
 use std::time::Duration;
 
@@ -14,8 +14,6 @@ use tidelog_proto::{Offset, StoredBatch};
 use super::wire::{Wire, text};
 use crate::cluster::Cluster;
 
-const READ_COMMITTED: i8 = 1;
-
 /// One answer to a fetch.
 #[derive(Debug, Default)]
 pub(crate) struct Page {
@@ -26,11 +24,19 @@ pub(crate) struct Page {
     pub(crate) next: u64,
 }
 
-pub(crate) struct KafkaReader<'a>(Wire<'a>);
+pub(crate) struct KafkaReader<'a> {
+    wire: Wire<'a>,
+    reads_committed: bool,
+}
 
 impl<'a> KafkaReader<'a> {
+    /// With `isolation.level=read_committed`.
     pub(crate) fn new(cluster: &'a Cluster) -> Self {
-        Self(Wire::new(cluster))
+        Self { wire: Wire::new(cluster), reads_committed: true }
+    }
+
+    pub(crate) fn uncommitted(cluster: &'a Cluster) -> Self {
+        Self { reads_committed: false, ..Self::new(cluster) }
     }
 
     /// Returns `None` where a stock client would try again.
@@ -38,12 +44,12 @@ impl<'a> KafkaReader<'a> {
         let asked = FetchPartition::default().with_partition(log.partition as i32).with_fetch_offset(from as i64);
         let asked = vec![asked.with_partition_max_bytes(1 << 20)];
         let request = FetchRequest::default()
-            .with_isolation_level(READ_COMMITTED)
+            .with_isolation_level(self.reads_committed.into())
             .with_max_wait_ms(wait.as_millis() as i32)
             .with_min_bytes(1)
             .with_topics(vec![FetchTopic::default().with_topic(text(log.topic)).with_partitions(asked)]);
-        let Ok(leader) = self.0.leader(log.topic, log.partition as i32).await else { return Ok(None) };
-        let Ok(mut answer) = self.0.call(&leader, 12, &request).await else { return Ok(None) };
+        let Ok(leader) = self.wire.leader(log.topic, log.partition as i32).await else { return Ok(None) };
+        let Ok(mut answer) = self.wire.call(&leader, 12, &request).await else { return Ok(None) };
         let answer = answer.responses.remove(0).partitions.remove(0);
         if let Some(error) = ResponseError::try_from_code(answer.error_code) {
             ensure!(error.is_retriable(), "a Kafka consumer at offset {from} of {log} would give up on {error}");
@@ -51,10 +57,11 @@ impl<'a> KafkaReader<'a> {
         }
 
         let (mut page, mut records) = (Page { next: from, ..Page::default() }, answer.records.unwrap_or_default());
+        let end = if self.reads_committed { answer.last_stable_offset } else { answer.high_watermark };
         while !records.is_empty() {
             let stored = take_batch(&mut records)?;
             page.next = stored.next_offset().0;
-            ensure!(page.next as i64 <= answer.last_stable_offset, "a batch of {log} lies past the stable offset");
+            ensure!(page.next as i64 <= end, "a batch of {log} lies past the end that its reader is told");
             if stored.batch.is_marker() {
                 page.markers += 1;
                 continue;

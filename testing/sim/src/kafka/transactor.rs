@@ -22,6 +22,8 @@ use tidelog_proto::Timestamp;
 use tokio::time::{Instant, sleep};
 
 use super::RETRY_PAUSE;
+use super::member::Ending;
+use super::seat::{Seat, Terms};
 use super::wire::{Wire, text};
 use crate::cluster::Cluster;
 
@@ -47,6 +49,11 @@ pub(crate) enum Failure {
 impl Failure {
     pub(crate) fn is_fencing(self) -> bool {
         matches!(self, Self::Refused(ResponseError::ProducerFenced | ResponseError::InvalidProducerEpoch))
+    }
+
+    /// The group has gone on without the member.
+    pub(crate) fn is_deposing(self) -> bool {
+        matches!(self, Self::Refused(ResponseError::IllegalGeneration | ResponseError::UnknownMemberId))
     }
 }
 
@@ -79,13 +86,26 @@ pub(crate) struct KafkaTransactor<'a> {
     added: Vec<Log>,
     /// A request of this epoch may still be under way.
     has_stragglers: bool,
+    /// That of its consumer, if that is a member of a group.
+    seat: Option<Seat>,
 }
 
 impl<'a> KafkaTransactor<'a> {
     pub(crate) fn new(cluster: &'a Cluster, name: &str, protocol: Protocol) -> Self {
         let name = name.to_owned();
-        let (wire, (addresses, sequences, added)) = (Wire::new(cluster), Default::default());
-        Self { cluster, wire, addresses, name, protocol, holder: (-1, -1), sequences, added, has_stragglers: false }
+        let (wire, (addresses, sequences, added, seat)) = (Wire::new(cluster), Default::default());
+        Self {
+            cluster,
+            wire,
+            addresses,
+            name,
+            protocol,
+            holder: (-1, -1),
+            sequences,
+            added,
+            has_stragglers: false,
+            seat,
+        }
     }
 
     /// The same producer at this moment. What it sends later is what a request that was held up would be.
@@ -137,7 +157,17 @@ impl<'a> KafkaTransactor<'a> {
         Ok(answer.responses[0].partition_responses[0].base_offset as u64)
     }
 
-    /// Commits an offset of a group that has no members.
+    /// Takes part in a round of a group that reads one partition. Returns whether it is given that.
+    pub(crate) async fn join(&mut self, group: &'static str, log: Log) -> anyhow::Result<bool> {
+        let terms = Terms { group, topic: log.topic, partitions: 1, rebalance_millis: 1_000 };
+        match self.seat.get_or_insert_default().join(&mut self.wire, terms).await {
+            Ok(partitions) => Ok(!partitions.is_empty()),
+            Err(Ending::Rejoin) => Ok(false),
+            Err(Ending::Violation(error)) => Err(error),
+        }
+    }
+
+    /// Commits an offset, as a member if it has joined.
     pub(crate) async fn commit_offset(&mut self, group: &'static str, log: Log, next: u64) -> Result<(), Failure> {
         let (producer, epoch) = self.holder;
         if self.protocol == Protocol::First {
@@ -157,6 +187,8 @@ impl<'a> KafkaTransactor<'a> {
             .with_producer_id(producer.into())
             .with_producer_epoch(epoch)
             .with_group_id(text(group))
+            .with_member_id(self.seat.as_ref().map(|seat| seat.id.clone()).unwrap_or_default())
+            .with_generation_id_or_member_epoch(self.seat.as_ref().map_or(-1, |seat| seat.generation))
             .with_topics(vec![topic]);
         let version = self.version(3, 5);
         self.ask(Addressee::Group(group), version, &request, |it| it.topics[0].partitions[0].error_code).await.map(drop)

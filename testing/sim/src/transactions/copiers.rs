@@ -9,10 +9,11 @@ use tidelog_client::{
     GroupOptions, Job, Message, Outcome, ProducerOptions, Queue, SettingsChange, SubscriptionChange, WorkerOptions,
 };
 
-use super::writers::survive;
+use tokio::time::sleep;
+
 use super::{TransactionLoad, publishing, tolerate};
 use crate::cluster::until;
-use crate::kafka::Protocol;
+use crate::kafka::{Failure, Protocol};
 
 /// For each copier. That is about as many as it takes during a storm.
 const INPUTS: u64 = 24;
@@ -27,18 +28,25 @@ pub(super) enum Copier {
     Workers,
     /// A Kafka producer that commits a group's offset.
     Kafka,
+    /// Two of those, each with a transactional id of its own, whose consumers are members of one group.
+    KafkaMembers,
 }
 
 impl Copier {
-    pub(super) const ALL: [Self; 3] = [Self::Members, Self::Workers, Self::Kafka];
+    pub(super) const ALL: [Self; 4] = [Self::Members, Self::Workers, Self::Kafka, Self::KafkaMembers];
 
     /// That of its inputs, and the name of its group.
-    fn topic(self) -> &'static str {
+    pub(super) fn topic(self) -> &'static str {
         match self {
             Self::Members => "deposits",
             Self::Workers => "invoices",
             Self::Kafka => "refunds",
+            Self::KafkaMembers => "fees",
         }
+    }
+
+    pub(super) fn is_native(self) -> bool {
+        matches!(self, Self::Members | Self::Workers)
     }
 }
 
@@ -46,7 +54,7 @@ impl TransactionLoad<'_> {
     /// Publishes the copier's inputs.
     pub(super) async fn prepare(&self, copier: Copier) -> Result<()> {
         let (client, topic) = (&self.cluster.client, copier.topic());
-        let partitions = Some(if matches!(copier, Copier::Kafka) { 1 } else { 2 });
+        let partitions = Some(if copier.is_native() { 2 } else { 1 });
         client.create_topic(topic, SettingsChange { partitions, ..self.settings }).await?;
         if matches!(copier, Copier::Workers) {
             self.subscribe(topic).await?;
@@ -67,7 +75,12 @@ impl TransactionLoad<'_> {
             match copier {
                 Copier::Members => try_join(self.members(topic), self.members(topic)).await.map(drop),
                 Copier::Workers => try_join(self.workers(topic, "one"), self.workers(topic, "two")).await.map(drop),
-                Copier::Kafka => self.kafka_copiers(topic).await,
+                Copier::Kafka => self.kafka_copiers(topic, None).await,
+                Copier::KafkaMembers => {
+                    try_join(self.kafka_copiers(topic, Some("left")), self.kafka_copiers(topic, Some("right")))
+                        .await
+                        .map(drop)
+                }
             }
         };
         let is_done = async || match copier {
@@ -170,14 +183,17 @@ impl TransactionLoad<'_> {
     }
 
     /// Input `n` has the offset `n`, so there is no need to fetch it.
-    async fn kafka_copiers(&self, topic: &'static str) -> Result<()> {
-        let log = Log { topic, partition: 0 };
+    async fn kafka_copiers(&self, topic: &'static str, member: Option<&str>) -> Result<()> {
+        let (log, name) = (Log { topic, partition: 0 }, member.unwrap_or(topic));
         loop {
             let protocol = self.cluster.dice.pick(&[Protocol::First, Protocol::Second]);
             let life = async {
-                let mut producer = self.kafka_transactor(topic, protocol).await?;
+                let mut producer = self.kafka_transactor(name, protocol).await?;
                 while !producer.needs_new_epoch() {
                     self.pause().await;
+                    if member.is_some() && !producer.join(topic, log).await? {
+                        continue;
+                    }
                     let from = producer.stable_offset(topic, log).await?;
                     let inputs = from..INPUTS.min(from + self.cluster.dice.between(1..=3));
                     if inputs.is_empty() {
@@ -187,14 +203,21 @@ impl TransactionLoad<'_> {
                     tracing::info!(transaction, topic, ?inputs, "inputs are taken");
                     inputs.for_each(|number| self.history.borrow_mut().consume(transaction, Input { topic, number }));
                     self.produce(&mut producer, transaction).await?;
+                    if member.is_some() && self.dies() {
+                        // It only seems to have died, for long enough that its group goes on without it.
+                        sleep(self.cluster.dice.millis(1_000..=2_500)).await;
+                    }
                     producer.commit_offset(topic, log, next).await?;
                     if !self.end_through_kafka(&mut producer, transaction).await? {
                         break;
                     }
                 }
-                Ok(())
+                anyhow::Ok(())
             };
-            survive(life.await)?;
+            match life.await {
+                Err(error) if member.is_some() && error.downcast_ref().copied().is_some_and(Failure::is_deposing) => {}
+                life => self.survive(name, life)?,
+            }
         }
     }
 }

@@ -1,9 +1,10 @@
-//! Transactions for a storm, through both doors, on two plain topics and a compacted one.
+//! Transactions for a storm, through both doors, on two plain topics, a compacted one and one that retention cuts.
 //!
-//! [`writers`] only publish. [`copiers`] also consume inputs, each of which must count once. [`readers`] follow both.
-//! Every client tells one history what it has asked and what it was told.
+//! [`writers`] only publish. [`copiers`] also consume inputs, each of which must count once. [`readers`] follow both,
+//! and an [`operator`] meddles. Every client tells one history what it has asked and what it was told.
 
 mod copiers;
+mod operator;
 mod readers;
 mod writers;
 
@@ -26,8 +27,10 @@ const LEDGER: [Log; 2] = [Log { topic: "ledger", partition: 0 }, Log { topic: "l
 const AUDIT: Log = Log { topic: "audit", partition: 0 };
 const BALANCES: Log = Log { topic: "balances", partition: 0 };
 
-/// Only the last is compacted.
-const LOGS: [Log; 4] = [LEDGER[0], LEDGER[1], AUDIT, BALANCES];
+const RECENT: Log = Log { topic: "recent", partition: 0 };
+
+/// The first three keep everything.
+const LOGS: [Log; 5] = [LEDGER[0], LEDGER[1], AUDIT, BALANCES, RECENT];
 
 const TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -39,6 +42,8 @@ pub(crate) struct TransactionLoad<'a> {
     copiers: Vec<copiers::Copier>,
     /// The offsets that the subscription on [`AUDIT`] has delivered.
     delivered: RefCell<BTreeSet<u64>>,
+    /// The transactional ids under which the operator has tried to abort.
+    forced: RefCell<BTreeSet<String>>,
     /// Once set, writers stop, and copiers hurry and commit.
     is_calm: Cell<bool>,
 }
@@ -78,10 +83,12 @@ impl<'a> TransactionLoad<'a> {
         client.create_topic(LEDGER[0].topic, SettingsChange { partitions: Some(2), ..settings }).await?;
         client.create_topic(AUDIT.topic, settings).await?;
         client.create_topic(BALANCES.topic, compacted).await?;
+        let cut = SettingsChange { retention_bytes: Some(2 << 10), segment_age: compacted.segment_age, ..settings };
+        client.create_topic(RECENT.topic, cut).await?;
 
         let copiers = copiers::Copier::ALL.into_iter().filter(|_| dice.one_in(2)).collect();
-        let (history, delivered, is_calm) = Default::default();
-        let load = Self { cluster, settings, history, copiers, delivered, is_calm };
+        let (history, delivered, forced, is_calm) = Default::default();
+        let load = Self { cluster, settings, history, copiers, delivered, forced, is_calm };
         load.subscribe(AUDIT.topic).await?;
         try_join_all(load.copiers.iter().map(|copier| load.prepare(*copier))).await?;
         Ok(load)
@@ -93,6 +100,7 @@ impl<'a> TransactionLoad<'a> {
             self.write_in_steps().boxed_local(),
             self.write_in_one_call().boxed_local(),
             self.write_outside().boxed_local(),
+            self.meddle().boxed_local(),
             self.write_through_kafka("first", Protocol::First).boxed_local(),
             self.write_through_kafka("second", Protocol::Second).boxed_local(),
         ];

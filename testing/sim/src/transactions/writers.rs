@@ -1,11 +1,14 @@
 //! Clients that publish in transactions, and end those in every way.
 
 use anyhow::{Result, ensure};
+use kafka_protocol::ResponseError;
 use tidelog_client::{Transaction, Transactor, TransactorOptions};
 use tidelog_proto::wire::v1;
 
 use super::{AUDIT, Ending, TIMEOUT, TransactionLoad, publishing, tolerate};
 use crate::kafka::{Failure, KafkaTransactor, Protocol};
+
+const ABORTED: Failure = Failure::Refused(ResponseError::InvalidTxnState);
 
 impl TransactionLoad<'_> {
     pub(super) async fn write_in_steps(&self) -> Result<()> {
@@ -95,7 +98,7 @@ impl TransactionLoad<'_> {
                 }
                 Ok(())
             };
-            survive(life.await)?;
+            self.survive(name, life.await)?;
         }
         Ok(())
     }
@@ -155,17 +158,23 @@ impl TransactionLoad<'_> {
             Ending::Commit => {}
         }
         self.history.borrow_mut().committing(number);
-        producer.end(true).await?;
+        let answer = producer.end(true).await;
+        if answer == Err(ABORTED) {
+            self.history.borrow_mut().aborted(number)?;
+        }
+        answer?;
         self.history.borrow_mut().committed(number)?;
         Ok(true)
     }
-}
 
-/// A Kafka producer starts anew when it is fenced or gets no answer. Any other refusal would end an application.
-pub(super) fn survive(life: Result<()>) -> Result<()> {
-    let Err(error) = life else { return Ok(()) };
-    let failure: Failure = error.downcast()?;
-    tracing::info!(?failure, "a Kafka producer has ended");
-    ensure!(failure == Failure::Unanswered || failure.is_fencing(), failure);
-    Ok(())
+    /// A Kafka producer starts anew when it is fenced, gets no answer, or an operator has aborted its transaction. Any
+    /// other refusal would end an application.
+    pub(super) fn survive(&self, name: &str, life: Result<()>) -> Result<()> {
+        let Err(error) = life else { return Ok(()) };
+        let failure: Failure = error.downcast()?;
+        tracing::info!(?failure, "a Kafka producer has ended");
+        let is_forced = failure == ABORTED && self.forced.borrow().contains(name);
+        ensure!(failure == Failure::Unanswered || failure.is_fencing() || is_forced, failure);
+        Ok(())
+    }
 }
