@@ -18,7 +18,7 @@ use tidelog_proto::wire::coordinator::v1::{AskResponse, Protocol};
 use tidelog_proto::wire::state::v1::CoordinatorRecords;
 use tidelog_proto::{Epoch, Error, LogKind, Result};
 use tokio::sync::{Notify, watch};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::Coordinators;
 use super::machine::{Coordinator, Moment};
@@ -209,6 +209,10 @@ async fn restore(router: &Router, number: u8, partition: &OwnedPartition) -> Res
     Ok((machine, ChangeLog::new(journal, position)))
 }
 
+/// That a decision has been carried out is stored with the next write, or after this long. A successor that had to do it
+/// again would write a second marker to any partition that has forgotten the producer meanwhile.
+const QUIET: Duration = Duration::from_millis(500);
+
 /// Returns why the partition must be given up, unless somebody else sees to that.
 async fn serve(
     coordinators: &Coordinators,
@@ -219,6 +223,7 @@ async fn serve(
 ) -> Option<Stopped> {
     let (mut finishers, mut given_up, mut publisher) =
         (FuturesUnordered::new(), std::pin::pin!(partition.given_up()), Some(publisher));
+    let mut quiet_at = None;
     loop {
         let (is_open, wait) = {
             let mut state = serving.state.lock();
@@ -236,7 +241,11 @@ async fn serve(
                 Event::Stopped(stopped) => return Some(stopped),
                 Event::Writable | Event::Unwritable(_) | Event::Flushed(_) | Event::Refused => {}
             },
-            Some(_) = finishers.next() => {}
+            Some(_) = finishers.next() => quiet_at = Some(Instant::now() + QUIET),
+            Some(()) = async { sleep_until(quiet_at?).await; Some(()) } => {
+                quiet_at = None;
+                serving.rounds.ask((), false);
+            }
             () = serving.rounds.asked.notified(), if changes.has_room() && is_open => serving.write_round(&mut changes),
             () = serving.news.notified(), if is_open => {
                 let policy = ChangeLog::roll_policy(&serving.router.catalog(), partition.tenure().0);

@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
+use tidelog_metadata::Partition;
 use tidelog_proto::batch::Batch;
 use tidelog_proto::wire::v1;
 use tidelog_proto::{Acks, Offset, Result, TransactionId, duration_to_wire};
@@ -59,6 +60,10 @@ impl OwnedPartition {
     /// Where an offset stands, if transactions keep it from readers.
     pub(crate) async fn explain_hidden(&self, offset: Offset) -> Result<Option<v1::Explanation>> {
         let plain = |state: &str, text: String| v1::Explanation { state: state.to_owned(), text, ..Default::default() };
+        let is_lost = |record: &Partition| record.upkeep.holes.iter().any(|hole| hole.contains(&offset));
+        if self.context.metadata.catalog().partition(self.id).is_some_and(is_lost) {
+            return Ok(None);
+        }
         self.with_tail(|Tail { end, transactions, .. }| {
             if transactions.markers.offsets.contains(offset.0) {
                 return Some(plain("marker", "it is no message: it marks the end of a transaction".to_owned()));

@@ -159,7 +159,9 @@ impl Sequence {
             true => self.dice.pick(&[30_000, 299_000, 600_000, 30 * 86_400_000]),
             false => self.dice.pick(&[20, 20, 100, 500, 1_000, 1_000, 2_000, 5_000]),
         });
-        let pause = Duration::from_millis(self.maybe(8, &[1_200, 2_500]).unwrap_or(20));
+        // No partition forgets a producer before its coordinator has stored that it has written the marker.
+        let least = if jump > Duration::from_hours(24) { 1_200 } else { 20 };
+        let pause = Duration::from_millis(self.maybe(8, &[1_200, 2_500]).unwrap_or(least));
         self.pass(pause).await?;
         if pause > LOOK_GAP {
             // What the cluster has done since the last look bears the time from before the move.

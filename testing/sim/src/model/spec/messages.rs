@@ -156,7 +156,7 @@ impl Model {
         if let Position::Offset(Offset(offset)) = position
             && (log.end + 1..=log.next_offset()).contains(&offset)
         {
-            let nothing_yet = v1::FetchResponse { messages: Vec::new(), next_offset: offset, end: log.end };
+            let nothing_yet = v1::FetchResponse { messages: Vec::new(), next_offset: offset, end: offset };
             return same("the page behind an open transaction", accepted(answer)?, &nothing_yet);
         }
         let from = log.resolve(position, reader)?;
