@@ -1,4 +1,5 @@
-//! Every gRPC and REST request passes here first. It goes on with a [`Caller`] among its extensions, or not at all.
+//! Every request to the main port passes here first. It goes on with a [`Caller`] among its extensions, or not at all.
+//! One for the SQS API goes to that door, since its signature can be checked only once its body has been read.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -11,10 +12,12 @@ use http::header::{AUTHORIZATION, HOST, ORIGIN};
 use http::request::Parts;
 use http::uri::Authority;
 use http_body_util::BodyExt;
+use tidelog_broker_doors::Uploads;
 use tidelog_broker_engine::Engine;
 use tidelog_broker_engine::access::{Caller, rules};
 use tidelog_broker_grpc as grpc;
 use tidelog_broker_rest as rest;
+use tidelog_broker_sqs as sqs;
 use tidelog_node::server::Remote;
 use tidelog_proto::access::Secret;
 use tidelog_proto::units::quoted;
@@ -22,8 +25,18 @@ use tidelog_proto::{Error, ErrorCode, Result};
 
 use crate::{Access, BrokerConfig, console};
 
-pub(super) async fn pass(State(engine): State<Arc<Engine>>, request: Request, next: Next) -> Response {
+pub(super) async fn pass(
+    State((engine, uploads)): State<(Arc<Engine>, Uploads)>,
+    request: Request,
+    next: Next,
+) -> Response {
     let (mut head, body) = request.into_parts();
+    if sqs::is_call(&head) {
+        return match check_origin(&engine, &head, false) {
+            Ok(()) => Box::pin(sqs::serve(&engine, &uploads, head, body)).await,
+            Err(error) => sqs::refuse(&engine, &head, body, error),
+        };
+    }
     let caller = match caller(&engine, &head).await {
         Ok(Some(caller)) => caller,
         Ok(None) => return next.run(Request::from_parts(head, body)).await,
@@ -40,9 +53,9 @@ pub(super) async fn pass(State(engine): State<Arc<Engine>>, request: Request, ne
 }
 
 /// `None` for the console's own files, which hold no data.
-async fn caller(Engine { config, authenticator, .. }: &Engine, head: &Parts) -> Result<Option<Caller>> {
+async fn caller(engine @ Engine { authenticator, .. }: &Engine, head: &Parts) -> Result<Option<Caller>> {
     let is_console = console::serves(head.uri.path());
-    check_origin(config, head, is_console).inspect_err(|_| authenticator.count_refusal("foreign"))?;
+    check_origin(engine, head, is_console)?;
     if is_console {
         return Ok(None);
     }
@@ -68,7 +81,7 @@ fn bearer(head: &Parts) -> Result<Secret> {
 }
 
 /// A browser lends its place in the network to any page that it shows. No page has a token, so only open brokers care.
-fn check_origin(config: &BrokerConfig, head: &Parts, is_console: bool) -> Result<()> {
+fn check_origin(Engine { config, authenticator, .. }: &Engine, head: &Parts, is_console: bool) -> Result<()> {
     let header = |name: &str| head.headers.get(name).map(|value| value.to_str().unwrap_or("?"));
     let called = head.uri.authority().map(Authority::as_str).or_else(|| header(HOST.as_str()));
     let is_own = |origin: &str| origin.split_once("://").map(|(_, authority)| authority) == called;
@@ -84,6 +97,7 @@ fn check_origin(config: &BrokerConfig, head: &Parts, is_console: bool) -> Result
         }
         _ => return Ok(()),
     };
+    authenticator.count_refusal("foreign");
     Err(Error::new(ErrorCode::PermissionDenied, format!("this broker checks no tokens, and {why}")))
 }
 

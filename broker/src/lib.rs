@@ -1,4 +1,4 @@
-//! Tidelog's broker: an engine behind three doors.
+//! Tidelog's broker: an engine behind four doors.
 //!
 //! The engine, in `engine`, does the work. Each door, in `doors`, translates one protocol for its services. This crate
 //! puts them on their ports, and runs them as one node of a cluster.
@@ -11,7 +11,7 @@ mod run;
 mod tests;
 
 pub use tidelog_broker_engine::access::AUDIT_LOG;
-pub use tidelog_broker_engine::{Access, BrokerConfig, DEFAULT_REMEMBERED_IDS, DEFAULT_TAIL_CACHE_BYTES};
+pub use tidelog_broker_engine::{Access, BrokerConfig, DEFAULT_REMEMBERED_IDS, DEFAULT_TAIL_CACHE_BYTES, SigningKey};
 pub use tidelog_broker_kafka::KafkaPort;
 pub use tidelog_broker_rest::description as openapi_description;
 

@@ -1,4 +1,4 @@
-//! A broker's main port, which gRPC, REST and the console share behind one [`gate`].
+//! A broker's main port, which gRPC, REST, the SQS API and the console share behind one [`gate`].
 
 use std::sync::Arc;
 
@@ -14,10 +14,10 @@ use tidelog_proto::{Error, ErrorCode};
 
 use crate::{console, gate};
 
-/// Adds gRPC, REST and the console to a broker's port.
+/// Adds them to a broker's port.
 pub(crate) fn add(server: Server, engine: &Arc<Engine>, uploads: &Uploads) -> Server {
     let routes = rest::routes(engine, uploads).merge(console::routes()).fallback(unknown_route);
-    let gate = axum::middleware::from_fn_with_state(engine.clone(), gate::pass);
+    let gate = axum::middleware::from_fn_with_state((engine.clone(), uploads.clone()), gate::pass);
     grpc::add(server, engine, uploads).http(routes).gate(|all| all.layer(gate))
 }
 

@@ -49,6 +49,7 @@ async fn start() -> (Arc<Engine>, [Task; 3]) {
 
     let listener = env.network.listen("127.0.0.1:0").await.unwrap();
     let config = BrokerConfig {
+        signing_key: None,
         metadata: vec![address],
         advertise: listener.address().to_string(),
         advertise_client: listener.address().to_string(),

@@ -42,6 +42,7 @@ pub(crate) async fn run() -> anyhow::Result<()> {
         new_topics: Default::default(),
         security: Default::default(),
         admin_token_file: None,
+        signing_key_file: None,
     };
     let mut cluster = LocalCluster::start(&plan).await?;
     let shown = tokio::select! {

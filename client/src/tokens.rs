@@ -28,6 +28,11 @@ impl Client {
         }
     }
 
+    /// What this client's own token signs with at the SQS API. That takes no right.
+    pub async fn access_key(&self) -> Result<v1::GetAccessKeyResponse> {
+        call!(self, read, tokens.get_access_key(v1::GetAccessKeyRequest {}))
+    }
+
     /// Removes a token, and ends the streams that use it.
     pub async fn revoke_token(&self, name: &str) -> Result<()> {
         let request = v1::RevokeTokenRequest { name: name.to_owned() };

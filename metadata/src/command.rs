@@ -14,8 +14,8 @@ use tidelog_proto::{
 };
 
 use crate::{
-    Attachment, Deferral, Floor, KafkaEdit, MemberKey, Note, Object, Roster, Seal, Segment, Sleepers, SubscriptionKey,
-    Terms, Turn,
+    Attachment, Deferral, Floor, KafkaEdit, MemberKey, Note, Object, Roster, Seal, Segment, Sleepers, SqsRecord,
+    SubscriptionKey, Terms, Turn,
 };
 
 /// A request to change the catalog.
@@ -164,7 +164,10 @@ pub enum SubscriptionCommand {
         token: u64,
         starts: Offsets,
         worker: Option<Attachment>,
+        sqs: Option<Arc<SqsRecord>>,
     },
+    /// Changes settings and writes the record for SQS, if that still has the token `replaces`.
+    Revise { key: SubscriptionKey, change: Box<SubscriptionChange>, replaces: u64, sqs: Arc<SqsRecord> },
     /// Changes settings.
     Update { key: SubscriptionKey, change: Box<SubscriptionChange> },
     /// Removes a subscription. Done if it is gone already.

@@ -327,6 +327,7 @@ fn subscriptions() -> Vec<Change> {
             dead_letter_overflowed: id == 2,
             at_most_once: id == 3,
             holds_retention: id == 4,
+            fair: false,
         };
         Change::Subscription(Arc::new(Subscription {
             key: (TOPIC, SubscriptionId(id)),
@@ -337,6 +338,7 @@ fn subscriptions() -> Vec<Change> {
             is_temporary: id == 4,
             workers: vec![STREAM],
             former_dead_letter_topics: Vec::new(),
+            sqs: None,
         }))
     });
     let floor = Change::Floor((PARTITION, SubscriptionId(4)), Floor { generation: 3, offset: Offset(7) });

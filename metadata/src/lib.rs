@@ -24,9 +24,9 @@ mod wire;
 pub use crate::bucket::{Listed, Marker, ObjectKind, ObjectName, ReadManifests, Snapshot, StoreLink, TakenTurn};
 pub use crate::catalog::{
     Attachment, COORDINATORS, Catalog, Change, Claim, Counters, Deferral, Floor, Group, GroupMember, Growth, KafkaEdit,
-    KafkaTerms, Manifest, MemberKey, Node, NodeRole, Note, Object, Partition, Pending, PendingOffsets, Registration,
-    Roster, Seal, Seat, Segment, Share, Sleeper, Sleepers, Store, Subscription, SubscriptionKey, Terms, Topic, Turn,
-    Upkeep, Work, majority_of,
+    KafkaTerms, Manifest, MemberKey, MoveState, MoveTarget, MoveTask, Node, NodeRole, Note, Object, Partition, Pending,
+    PendingOffsets, Registration, Roster, Seal, Seat, Segment, Share, Sleeper, Sleepers, SqsRecord, Store,
+    Subscription, SubscriptionKey, Terms, Topic, Turn, Upkeep, Work, majority_of,
 };
 pub use crate::client::{MetadataClient, Registered};
 pub use crate::command::{

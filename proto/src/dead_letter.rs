@@ -144,6 +144,35 @@ pub fn opened(message: &mut Message, audience: &str) -> bool {
     true
 }
 
+/// Where a subscription's dead letter says that it comes from.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[expect(missing_docs, reason = "named as the headers are")]
+pub struct Origin {
+    pub topic: String,
+    pub subscription: SubscriptionId,
+    pub partition: u32,
+    pub offset: Offset,
+    pub attempts: u32,
+}
+
+impl Origin {
+    /// `None` for any other message.
+    pub fn of(letter: &Message) -> Option<Self> {
+        Some(Self {
+            subscription: SubscriptionId(header(letter, SUBSCRIPTION)?),
+            topic: header(letter, TOPIC)?,
+            partition: origin_partition(letter)?,
+            offset: origin_offset(letter)?,
+            attempts: header(letter, ATTEMPTS)?,
+        })
+    }
+}
+
+/// Whether a header is one of those that a message gains as a dead letter.
+pub fn is_own_header(name: &str) -> bool {
+    NAMES.contains(&name) || restored_name(name).is_some()
+}
+
 /// The partition that a dead letter was read from, if it says.
 pub fn origin_partition(letter: &Message) -> Option<u32> {
     header(letter, PARTITION)

@@ -34,6 +34,7 @@ pub struct SubscriptionSettings {
     pub dead_letter_overflowed: bool,
     pub at_most_once: bool,
     pub holds_retention: bool,
+    pub fair: bool,
 }
 
 /// The settings that a request names. The others keep their default or current value.
@@ -54,6 +55,7 @@ pub struct SubscriptionChange {
     pub dead_letter_overflowed: Option<bool>,
     pub at_most_once: Option<bool>,
     pub holds_retention: Option<bool>,
+    pub fair: Option<bool>,
 }
 
 // Protobuf's generator leaves this out for messages with maps, and nothing in a filter is a float.
@@ -83,6 +85,7 @@ impl SubscriptionSettings {
             dead_letter_overflowed: false,
             at_most_once: false,
             holds_retention: true,
+            fair: false,
         }
     }
 
@@ -112,6 +115,7 @@ impl SubscriptionSettings {
             ("from", changed.from == self.from),
             ("filter", changed.filter == self.filter),
             ("at_most_once", changed.at_most_once == self.at_most_once),
+            ("fair", changed.fair == self.fair),
         ];
         match fixed.into_iter().find(|(_, is_same)| !is_same) {
             Some(("from", _)) => Err(Error::new(ErrorCode::Conflict, "`from` cannot be changed; seek instead")),
@@ -125,6 +129,11 @@ impl SubscriptionSettings {
     /// Whether the order of each key's messages is kept.
     pub fn is_keyed(&self) -> bool {
         self.mode != Mode::Shared
+    }
+
+    /// Whether it has to tell its messages' keys apart.
+    pub fn looks_at_keys(&self) -> bool {
+        self.is_keyed() || self.fair
     }
 
     /// Whether each key has one worker, so that the workers must be known.
@@ -166,6 +175,7 @@ impl SubscriptionSettings {
             dead_letter_overflowed: change.dead_letter_overflowed.unwrap_or(self.dead_letter_overflowed),
             at_most_once: change.at_most_once.unwrap_or(self.at_most_once),
             holds_retention: change.holds_retention.unwrap_or(self.holds_retention),
+            fair: change.fair.unwrap_or(self.fair),
         }
     }
 }
@@ -243,6 +253,7 @@ impl From<SubscriptionChange> for v1::SubscriptionSettings {
             dead_letter_overflowed: change.dead_letter_overflowed,
             at_most_once: change.at_most_once,
             holds_retention: change.holds_retention,
+            fair: change.fair,
         }
     }
 }
@@ -273,6 +284,7 @@ impl TryFrom<v1::SubscriptionSettings> for SubscriptionChange {
             dead_letter_overflowed: wire.dead_letter_overflowed,
             at_most_once: wire.at_most_once,
             holds_retention: wire.holds_retention,
+            fair: wire.fair,
         })
     }
 }
@@ -295,6 +307,7 @@ impl From<SubscriptionSettings> for v1::SubscriptionSettings {
             dead_letter_overflowed: Some(settings.dead_letter_overflowed),
             at_most_once: Some(settings.at_most_once),
             holds_retention: Some(settings.holds_retention),
+            fair: settings.fair.then_some(true),
         })
     }
 }

@@ -7,6 +7,8 @@ use tidelog_node::server::Limits;
 use tidelog_proto::access::Digest;
 use tokio::sync::watch;
 
+use crate::signing::SigningKey;
+
 /// The default of [`BrokerConfig::tail_cache_bytes`].
 pub const DEFAULT_TAIL_CACHE_BYTES: usize = 64 << 20;
 
@@ -40,6 +42,8 @@ pub struct BrokerConfig {
     pub cache: Arc<dyn Cache>,
     /// Whom it serves.
     pub access: Access,
+    /// Without one, no token can sign a request.
+    pub signing_key: Option<SigningKey>,
     /// What they may hold of it.
     pub limits: Limits,
 }

@@ -36,20 +36,20 @@ impl Engine {
     pub fn new(env: Env, config: BrokerConfig, registry: &mut Registry) -> Arc<Self> {
         let (metrics, survey) = (Metrics::register(registry), Survey::default());
         registry.register_collector(Box::new(survey.clone()));
-        let authenticator = Authenticator::new(config.access.clone(), metrics.clone());
+        let authenticator = Authenticator::new(&config, metrics.clone());
         let (publishes, services) = Default::default();
         Arc::new(Self { env, config, authenticator, publishes, metrics, survey, services })
     }
 
     /// Serves the partitions and members that the catalog gives to the broker `id`, for as long as the tasks live.
-    pub fn connect(&self, id: NodeId, metadata: &MetadataClient, link: StoreLink) -> (Arc<Services>, [Task; 5]) {
+    pub fn connect(&self, id: NodeId, metadata: &MetadataClient, link: StoreLink) -> (Arc<Services>, [Task; 6]) {
         let partitions = Partitions::new(Context::new(&self.env, id, metadata, link, &self.config, &self.metrics));
         let owning = tidelog_env::spawn(partitions.clone().follow_catalog());
-        let (services, [members, queues, coordinators]) =
+        let (services, [members, queues, coordinators, moves]) =
             Services::start(&Router::new(partitions, self.publishes.clone()), &self.config);
         let (services, tokens) = (Arc::new(services), self.authenticator.connect(metadata));
         assert!(self.services.set(services.clone()).is_ok(), "an engine connects once");
-        (services, [owning, members, queues, coordinators, tokens])
+        (services, [owning, members, queues, coordinators, moves, tokens])
     }
 
     /// Its services, once it is connected.

@@ -5,6 +5,7 @@ use std::path::Path;
 /// From the bottom up. Each may import from those before it, so there can be no circle.
 const LAYERS: &[&str] = &[
     "catalogs",
+    "signing",
     "config",
     "group_topics",
     "metrics",
@@ -24,6 +25,7 @@ const LAYERS: &[&str] = &[
     "services::reading",
     "services::groups",
     "services::subscriptions",
+    "services::sqs",
     "services::transactions",
     "services::cluster",
     "services::tokens",

@@ -23,6 +23,7 @@ mod queue;
 mod returned;
 mod routing;
 pub mod services;
+mod signing;
 mod timing;
 mod traces;
 
@@ -30,3 +31,4 @@ pub use crate::catalogs::Catalogs;
 pub use crate::config::{Access, BrokerConfig, DEFAULT_REMEMBERED_IDS, DEFAULT_TAIL_CACHE_BYTES};
 pub use crate::engine::Engine;
 pub use crate::partition::{Reservation, Turns};
+pub use crate::signing::SigningKey;

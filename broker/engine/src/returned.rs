@@ -36,6 +36,11 @@ impl Addressee {
     }
 }
 
+/// A message of the topic `from` as a new one for a subscription. Its stored id has its place, as a group's letter does.
+pub(crate) fn forwarded(to: SubscriptionId, from: TopicId, stored: &StoredMessage) -> Message {
+    dead_letter::revived(&stored.message).with_id(format!("{to}:{from}:{}:{}", stored.partition, stored.offset))
+}
+
 /// The group that the stored id of a private message names, if it is no subscription's.
 pub(crate) fn group_of(stored_id: &str) -> Option<GroupId> {
     stored_id.strip_prefix('g')?.split_once(':')?.0.parse().ok().map(GroupId)

@@ -15,6 +15,7 @@ Examples:
   tidelog token create mail --consume orders --consumer mail --produce orders.mail.group.dlq
   tidelog token create team-a --admin 'a.*'
   tidelog token create prometheus --monitor '*'
+  tidelog token access-key --token-file shop.token > shop.env
   tidelog token revoke shop";
 
 #[derive(Subcommand)]
@@ -42,6 +43,8 @@ pub(crate) enum Action {
     },
     /// List the tokens and what they allow
     List,
+    /// Print the credentials with which AWS's SDKs use the SQS API as the token that you call with
+    AccessKey,
     /// Remove a token, and end the streams that use it
     Revoke {
         /// The token's name
@@ -99,6 +102,13 @@ impl Actions<Action> {
                 let titles = ["NAME", "GRANTS", "CONSUMERS", "TRANSACTIONAL IDS", "REQUESTS/S", "BYTES/S", "CREATED"];
                 print(titled_table(titles, client.tokens().await?.into_iter().map(row)))
             }
+            Action::AccessKey => match client.access_key().await? {
+                key if json => print_json(&json::access_key(&key)),
+                key => print(format!(
+                    "AWS_ACCESS_KEY_ID={}\nAWS_SECRET_ACCESS_KEY={}",
+                    key.access_key_id, key.secret_access_key
+                )),
+            },
             Action::Revoke { name } => {
                 client.revoke_token(&name).await?;
                 note(format_args!("Token {name} is revoked."));

@@ -39,6 +39,7 @@ pub(crate) struct Plan {
     /// All nodes share one certificate.
     pub(crate) security: SecurityArgs,
     pub(crate) admin_token_file: Option<PathBuf>,
+    pub(crate) signing_key_file: Option<PathBuf>,
 }
 
 impl Plan {
@@ -76,14 +77,14 @@ impl Plan {
     }
 
     /// What every node of a role is given. Values are joined to their flags, since one may start with a dash.
-    fn shared_flags(&self, role: Role) -> impl Iterator<Item = OsString> {
+    fn shared_flags<'a>(&'a self, role: Role) -> impl Iterator<Item = OsString> {
+        let for_brokers =
+            |path: &'a Option<PathBuf>| path.as_deref().filter(|_| role == Role::Broker).map(Path::as_os_str);
         let flags = [
             ("--store=", self.store.as_deref().map(OsStr::new)),
             ("--tls-dir=", self.security.tls_dir.as_deref().map(Path::as_os_str)),
-            (
-                "--admin-token-file=",
-                self.admin_token_file.as_deref().filter(|_| role == Role::Broker).map(Path::as_os_str),
-            ),
+            ("--admin-token-file=", for_brokers(&self.admin_token_file)),
+            ("--signing-key-file=", for_brokers(&self.signing_key_file)),
             ("--insecure", self.security.insecure.then_some(OsStr::new(""))),
         ];
         flags.into_iter().filter_map(|(flag, value)| Some([OsStr::new(flag), value?].join(OsStr::new(""))))

@@ -61,6 +61,9 @@ pub(crate) struct LocalArgs {
     /// Give the token in this file every right; needs --tls-dir
     #[arg(long, value_name = "FILE")]
     admin_token_file: Option<PathBuf>,
+    /// Give each token an access key for the SQS API, by the secret in this file
+    #[arg(long, value_name = "FILE")]
+    signing_key_file: Option<PathBuf>,
 }
 
 impl LocalArgs {
@@ -77,6 +80,7 @@ impl LocalArgs {
             json,
             security,
             admin_token_file,
+            signing_key_file,
         } = self;
         security.check_tokens(admin_token_file.as_deref())?;
         store.create().await?;
@@ -92,6 +96,7 @@ impl LocalArgs {
             store: store.store,
             security,
             admin_token_file,
+            signing_key_file,
         };
         let mut cluster = LocalCluster::start(&plan).await?;
         let served = tokio::select! {

@@ -274,6 +274,7 @@ impl ServingArgs {
             store,
             cache: self.cache.open().await?,
             access,
+            signing_key: self.clients.signing_key()?,
             limits: self.clients.limits(),
         })
     }

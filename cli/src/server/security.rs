@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use clap::Args;
 use clap::builder::RangedU64ValueParser;
-use tidelog_broker::Access;
+use tidelog_broker::{Access, SigningKey};
 use tidelog_env::Env;
 use tidelog_node::server::Limits;
 use tidelog_proto::access::Digest;
@@ -70,6 +70,9 @@ pub(super) struct ClientsArgs {
     /// Need a token of every client, and give the one in this file every right; it is read again when it changes
     #[arg(long, value_name = "FILE")]
     pub(super) admin_token_file: Option<PathBuf>,
+    /// Give each token an access key for the SQS API, by the secret in this file; all brokers need the same
+    #[arg(long, value_name = "FILE")]
+    signing_key_file: Option<PathBuf>,
     /// The most connections of clients
     #[arg(long, value_name = "N", value_parser = count(), default_value_t = Limits::default().connections)]
     max_connections: usize,
@@ -86,6 +89,11 @@ impl ClientsArgs {
     pub(super) fn limits(&self) -> Limits {
         let &Self { max_connections, max_connections_per_address, idle_timeout, .. } = self;
         Limits { connections: max_connections, connections_per_address: max_connections_per_address, idle_timeout }
+    }
+
+    pub(super) fn signing_key(&self) -> Result<Option<SigningKey>, Usage> {
+        let secret = self.signing_key_file.as_deref().map(read_token).transpose();
+        Ok(secret.map_err(|problem| Usage(format!("--signing-key-file {problem}")))?.as_ref().map(SigningKey::new))
     }
 
     pub(super) fn access(&self, security: &SecurityArgs) -> Result<Access, Usage> {

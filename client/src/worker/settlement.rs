@@ -44,6 +44,6 @@ impl Settlement {
             false => (self.receipts().map(|receipt| receipt.to_string()).collect(), Vec::new()),
         };
         let (action, duration) = (self.action.into(), self.duration.map(duration_to_wire));
-        v1::Settlement { action, receipts, counts, duration, reason: self.reason.clone(), cumulative: false }
+        v1::Settlement { action, receipts, counts, duration, reason: self.reason.clone(), ..Default::default() }
     }
 }

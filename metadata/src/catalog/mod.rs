@@ -14,6 +14,7 @@ mod nodes;
 mod offsets;
 mod records;
 mod shares;
+mod sqs;
 mod subscriptions;
 #[cfg(test)]
 mod tests;
@@ -41,6 +42,7 @@ pub use self::nodes::{Node, NodeRole, Registration};
 pub use self::records::{Counters, Partition, Seal, Segment, Topic, majority_of};
 pub use self::shares::Share;
 use self::shares::Shares;
+pub use self::sqs::{MoveState, MoveTarget, MoveTask, SqsRecord};
 pub use self::subscriptions::{Floor, Sleeper, Sleepers, Subscription, SubscriptionKey};
 pub use self::tiering::{Claim, Manifest, Object, Store, Turn, Upkeep, Work};
 use self::tiers::Tiers;
@@ -107,6 +109,7 @@ pub struct Catalog {
     kafka: KafkaRecords,
     subscriptions: OrdMap<SubscriptionKey, Arc<Subscription>>,
     with_workers: OrdSet<SubscriptionKey>,
+    with_moves: OrdSet<SubscriptionKey>,
     /// A subscription has one in each partition of its topic.
     queues: usize,
     floors: OrdMap<(PartitionId, SubscriptionId), Floor>,

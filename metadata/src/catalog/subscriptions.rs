@@ -7,7 +7,7 @@ use tidelog_proto::subscription::SubscriptionSettings;
 use tidelog_proto::wire::state::v1::Tally;
 use tidelog_proto::{LogKind, Offset, PartitionId, SubscriptionId, TopicId};
 
-use super::{Attachment, Catalog, Partition};
+use super::{Attachment, Catalog, Partition, SqsRecord};
 
 /// Names a subscription in the whole cluster.
 pub type SubscriptionKey = (TopicId, SubscriptionId);
@@ -31,6 +31,16 @@ pub struct Subscription {
     pub workers: Vec<Attachment>,
     /// The last few that it has had, where its letters are looked for after a loss.
     pub former_dead_letter_topics: Vec<String>,
+    /// `None` unless a client of SQS has created or changed it.
+    pub sqs: Option<Arc<SqsRecord>>,
+}
+
+impl Subscription {
+    /// One that has never been changed, and has no workers.
+    pub fn new(key: SubscriptionKey, name: String, settings: SubscriptionSettings) -> Self {
+        let (revision, token, is_temporary, workers, former_dead_letter_topics, sqs) = Default::default();
+        Self { key, name, settings, revision, token, is_temporary, workers, former_dead_letter_topics, sqs }
+    }
 }
 
 /// How far a subscription has come in a partition. Retention goes by it, and so does a queue that has no other state.
@@ -116,11 +126,17 @@ impl Catalog {
 
     pub(super) fn put_subscription(&mut self, subscription: Arc<Subscription>) {
         let key = subscription.key;
-        if subscription.workers.is_empty() {
-            self.with_workers.remove(&key)
-        } else {
-            self.with_workers.insert(key)
-        };
+        let indexes = [
+            (&mut self.with_workers, !subscription.workers.is_empty()),
+            (&mut self.with_moves, subscription.running_move().is_some()),
+        ];
+        for (index, belongs) in indexes {
+            if belongs {
+                index.insert(key)
+            } else {
+                index.remove(&key)
+            };
+        }
         if self.subscriptions.insert(key, subscription).is_none() {
             self.queues += self.width(key.0);
         }
@@ -128,6 +144,7 @@ impl Catalog {
 
     pub(super) fn remove_subscription(&mut self, key: SubscriptionKey) {
         self.with_workers.remove(&key);
+        self.with_moves.remove(&key);
         if self.subscriptions.remove(&key).is_some() {
             self.queues -= self.width(key.0);
         }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use tidelog_proto::subscription::SubscriptionChange;
 use tidelog_proto::{
     Error, ErrorCode, LogKind, Offset, PartitionId, Release, SubscriptionId, TopicId, check_name, limits,
 };
@@ -25,37 +26,20 @@ const FORMER_DEAD_LETTER_TOPICS: usize = 16;
 
 pub(super) fn carry_out(draft: &mut Catalog, command: SubscriptionCommand) -> Verdict {
     match command {
-        SubscriptionCommand::Create { topic, name, settings, token, starts, worker } => {
+        SubscriptionCommand::Create { topic, name, settings, token, starts, worker, sqs } => {
             let key = (topic, SubscriptionId(draft.counters().last_subscription.0 + 1));
             let (is_temporary, workers) = (worker.is_some(), worker.into_iter().collect());
-            let (settings, former_dead_letter_topics) = (*settings, Vec::new());
-            return create(
-                draft,
-                Subscription {
-                    key,
-                    name,
-                    settings,
-                    revision: 0,
-                    token,
-                    is_temporary,
-                    workers,
-                    former_dead_letter_topics,
-                },
-                &starts,
-            );
+            let new = Subscription { token, is_temporary, workers, sqs, ..Subscription::new(key, name, *settings) };
+            return create(draft, new, &starts);
         }
-        SubscriptionCommand::Update { key, change } => {
-            let mut subscription = find(draft, key)?;
-            let settings = subscription.settings.changed(&topic(draft, key.0)?.name, *change)?;
-            let before = std::mem::replace(&mut subscription.settings, settings).dead_letter_topic;
-            if before != subscription.settings.dead_letter_topic && draft.format() >= Release::FORMAT_2 {
-                let former = &mut subscription.former_dead_letter_topics;
-                former.retain(|name| *name != before && draft.topic_named(name).is_some());
-                former.insert(0, before);
-                former.truncate(FORMER_DEAD_LETTER_TOPICS);
+        SubscriptionCommand::Update { key, change } => update(draft, find(draft, key)?, *change)?,
+        SubscriptionCommand::Revise { key, change, replaces, sqs } => {
+            let subscription = find(draft, key)?;
+            match subscription.sqs.as_ref().map_or(0, |present| present.token) {
+                token if token == sqs.token => {}
+                token if token == replaces => update(draft, Subscription { sqs: Some(sqs), ..subscription }, *change)?,
+                _ => return Err(conflict("the queue has been changed meanwhile".to_owned())),
             }
-            put(draft, subscription);
-            aside::revoke(draft, key.0);
         }
         SubscriptionCommand::Delete { key } => delete(draft, key),
         SubscriptionCommand::Seek { key, token, starts } => {
@@ -173,6 +157,21 @@ fn create(draft: &mut Catalog, subscription: Subscription, starts: &Offsets) -> 
     draft.apply(Change::Subscription(Arc::new(subscription)));
     aside::revoke(draft, topic.id);
     Ok(Outcome::Done)
+}
+
+fn update(draft: &mut Catalog, mut subscription: Subscription, change: SubscriptionChange) -> Result<(), Refusal> {
+    let topic = topic(draft, subscription.key.0)?;
+    let settings = subscription.settings.changed(&topic.name, change)?;
+    let before = std::mem::replace(&mut subscription.settings, settings).dead_letter_topic;
+    if before != subscription.settings.dead_letter_topic && draft.format() >= Release::FORMAT_2 {
+        let former = &mut subscription.former_dead_letter_topics;
+        former.retain(|name| *name != before && draft.topic_named(name).is_some());
+        former.insert(0, before);
+        former.truncate(FORMER_DEAD_LETTER_TOPICS);
+    }
+    put(draft, subscription);
+    aside::revoke(draft, topic.id);
+    Ok(())
 }
 
 fn delete(draft: &mut Catalog, key: SubscriptionKey) {

@@ -73,7 +73,7 @@ by_fields! {
     Sleeper = Sleeper { tally, has_letters }
     Attachment = Attachment { broker, token }
     Subscription = Subscription {
-        key, name, settings, revision, token, is_temporary as temporary, workers, former_dead_letter_topics
+        key, name, settings, revision, token, is_temporary as temporary, workers, former_dead_letter_topics, sqs
     }
 }
 

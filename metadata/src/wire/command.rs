@@ -60,7 +60,8 @@ by_variants! {
 by_variants! {
     SubscriptionCommand = SubscriptionCommand.command: SubscriptionKind;
     messages {
-        Create { topic, name, settings, token, starts, worker } = Create(CreateSubscription);
+        Create { topic, name, settings, token, starts, worker, sqs } = Create(CreateSubscription);
+        Revise { key, change, replaces, sqs } = Revise(ReviseSubscription);
         Update { key, change } = Update(UpdateSubscription);
         Seek { key, token, starts } = Seek(SeekSubscription);
         Enlist { key, worker } = Enlist(Enlistment);

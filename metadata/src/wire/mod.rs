@@ -6,6 +6,7 @@ mod command;
 mod kafka;
 mod mapping;
 pub(crate) mod raft;
+mod sqs;
 mod status;
 mod tiering;
 mod transactions;

@@ -27,7 +27,7 @@ pub use self::publish::{PublishBody, parse_publish};
 pub use self::read::unknown_name;
 pub use self::requests::*;
 pub use self::subscriptions::{cleared, delivery, explanation, peeked, seek_preview, subscription, subscriptions};
-pub use self::tokens::{caller, new_token, tokens};
+pub use self::tokens::{access_key, caller, new_token, tokens};
 pub use self::topics::{message_count, skew, topic};
 pub use self::transactions::{parse_actions, transactions};
 pub use self::write::{error, message};

@@ -80,17 +80,24 @@ requests! {
         dead_letter_overflowed: Option<bool>,
         at_most_once: Option<bool>,
         holds_retention: Option<bool>,
+        fair: Option<bool>,
     }
     Filter { key: Option<Condition>, headers: Option<BTreeMap<String, Condition>>, }
     Receive {
         #[schema(minimum = 1, maximum = 10_000)]
         max: Option<u32>,
         wait: Option<Duration>,
+        /// For these messages, in place of the subscription's.
+        visibility_timeout: Option<Duration>,
+        /// In `fifo` mode, lets the answer have several messages of a key.
+        several_per_key: Option<bool>,
+        /// A receive with the same id gets the messages that are still in flight from this one.
+        id: Option<String>,
     }
-    Ack { receipts: Vec<String>, cumulative: Option<bool>, }
+    Ack { receipts: Vec<String>, cumulative: Option<bool>, even_if_late: Option<bool>, }
     Nack { receipts: Vec<String>, delay: Option<Duration>, reason: Option<String>, }
     Reject { receipts: Vec<String>, reason: Option<String>, }
-    Extend { receipts: Vec<String>, visibility_timeout: Option<Duration>, }
+    Extend { receipts: Vec<String>, visibility_timeout: Option<Duration>, even_if_late: Option<bool>, }
     Release { receipts: Vec<String>, }
     Cancel { partition: u32, offsets: Vec<u64>, }
     SubscriptionSeek { to: Positions, dry_run: Option<bool>, }
@@ -191,6 +198,7 @@ pub fn parse_subscription(body: &[u8]) -> Result<subscription::SubscriptionChang
         dead_letter_overflowed: it.dead_letter_overflowed,
         at_most_once: it.at_most_once,
         holds_retention: it.holds_retention,
+        fair: it.fair,
         filter: it.filter.map(Filter::into_domain),
     })
 }
@@ -209,35 +217,46 @@ impl Filter {
 
 /// `{"max": 10, "wait": "5s"}`, without the names of topic and subscription.
 pub fn parse_receive(body: &[u8]) -> Result<v1::ReceiveRequest> {
-    let Receive { max, wait } = parse(body)?;
+    let Receive { max, wait, visibility_timeout, several_per_key, id } = parse(body)?;
     if max == Some(0) {
         return Err(Error::invalid(format!("`max` must be 1 to {}", limits::DELIVERIES)));
     }
-    let (max_messages, wait) = (max.unwrap_or_default(), wait.map(|wait| duration_to_wire(wait.0)));
-    Ok(v1::ReceiveRequest { max_messages, wait, ..Default::default() })
+    Ok(v1::ReceiveRequest {
+        max_messages: max.unwrap_or_default(),
+        wait: wait.map(|it| duration_to_wire(it.0)),
+        visibility_timeout: visibility_timeout.map(|it| duration_to_wire(it.0)),
+        several_per_key: several_per_key == Some(true),
+        id: id.unwrap_or_default(),
+        ..Default::default()
+    })
 }
 
 /// `{"receipts": [...]}`, and what else `action` takes.
 pub fn parse_settlement(action: Action, body: &[u8]) -> Result<v1::Settlement> {
     let hint = r#"name the deliveries, as in {"receipts": ["..."]}"#;
-    let (receipts, duration, reason, cumulative) = match action {
-        Action::Ack => parse_needing(body, hint).map(|it: Ack| (it.receipts, None, None, it.cumulative)),
-        Action::Nack => parse_needing(body, hint).map(|it: Nack| (it.receipts, it.delay, it.reason, None)),
-        Action::Reject => parse_needing(body, hint).map(|it: Reject| (it.receipts, None, it.reason, None)),
-        Action::Extend => parse_needing(body, hint).map(|it: Extend| (it.receipts, it.visibility_timeout, None, None)),
-        Action::Release | Action::Unspecified => {
-            parse_needing(body, hint).map(|it: Release| (it.receipts, None, None, None))
-        }
-    }?;
-    let (duration, reason) = (duration.map(|it| duration_to_wire(it.0)), reason.unwrap_or_default());
-    Ok(v1::Settlement {
+    let of = |receipts, duration: Option<Duration>, reason: Option<String>| v1::Settlement {
         action: action.into(),
         receipts,
-        duration,
-        reason,
-        cumulative: cumulative == Some(true),
-        counts: Vec::new(),
-    })
+        duration: duration.map(|it| duration_to_wire(it.0)),
+        reason: reason.unwrap_or_default(),
+        ..Default::default()
+    };
+    match action {
+        Action::Ack => parse_needing(body, hint).map(|it: Ack| v1::Settlement {
+            cumulative: it.cumulative == Some(true),
+            even_if_late: it.even_if_late == Some(true),
+            ..of(it.receipts, None, None)
+        }),
+        Action::Nack => parse_needing(body, hint).map(|it: Nack| of(it.receipts, it.delay, it.reason)),
+        Action::Reject => parse_needing(body, hint).map(|it: Reject| of(it.receipts, None, it.reason)),
+        Action::Extend => parse_needing(body, hint).map(|it: Extend| v1::Settlement {
+            even_if_late: it.even_if_late == Some(true),
+            ..of(it.receipts, it.visibility_timeout, None)
+        }),
+        Action::Release | Action::Unspecified => {
+            parse_needing(body, hint).map(|it: Release| of(it.receipts, None, None))
+        }
+    }
 }
 
 /// `{"to": ...}`: a position, or an object of offsets by partition. Without the names of topic and subscription.

@@ -64,6 +64,7 @@ pub fn all() -> Components {
         tokens::NewToken,
         tokens::Tokens,
         tokens::Caller,
+        tokens::AccessKey,
         Actions,
         Transacted,
         transactions::Transactions,
@@ -195,6 +196,7 @@ answers! {
     Delivery {
         receipt: String,
         attempt: u32,
+        first_delivered_at: Option<String>,
         #[serde(flatten)]
         message: Message,
     }

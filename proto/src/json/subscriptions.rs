@@ -56,6 +56,7 @@ pub fn subscription(subscription: &v1::Subscription) -> impl Serialize + '_ {
             dead_letter_overflowed: settings.dead_letter_overflowed,
             at_most_once: settings.at_most_once,
             holds_retention: settings.holds_retention,
+            fair: settings.fair,
         }),
         temporary: subscription.temporary,
     }
@@ -81,16 +82,19 @@ fn filter_value(filter: &Filter) -> Value {
     ])
 }
 
-/// A message with its receipt and attempt.
-pub fn delivery<'a>(message: &'a StoredMessage, receipt: &'a str, attempt: u32) -> impl Serialize + 'a {
+/// A message with its receipt and attempt, which the rest of its `delivery` has.
+pub fn delivery<'a>(message: &'a StoredMessage, delivery: &'a v1::Delivery) -> impl Serialize + 'a {
     #[derive(Serialize)]
     struct DeliveryJson<'a, M> {
         receipt: &'a str,
         attempt: u32,
+        first_delivered_at: Option<String>,
         #[serde(flatten)]
         message: M,
     }
-    DeliveryJson { receipt, attempt, message: super::message(message) }
+    let first_delivered_at = delivery.first_delivered_at.map(|at| Timestamp::from(at).to_string());
+    let (receipt, attempt) = (&delivery.receipt, delivery.attempt);
+    DeliveryJson { receipt, attempt, first_delivered_at, message: super::message(message) }
 }
 
 /// A message with where it stands.
@@ -159,6 +163,7 @@ pub(super) struct SettingsJson {
     dead_letter_overflowed: bool,
     at_most_once: bool,
     holds_retention: bool,
+    fair: bool,
 }
 
 #[derive(Serialize, ToSchema)]

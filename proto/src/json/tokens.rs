@@ -22,6 +22,11 @@ pub fn caller(own: Option<&v1::Token>) -> impl Serialize + '_ {
     Caller { secured: own.is_some(), token, grants: grants.unwrap_or_default() }
 }
 
+/// What a caller signs its requests to the SQS API with.
+pub fn access_key(key: &v1::GetAccessKeyResponse) -> impl Serialize + '_ {
+    AccessKey { access_key_id: &key.access_key_id, secret_access_key: &key.secret_access_key }
+}
+
 fn token(v1::Token { name, settings, created_at }: &v1::Token) -> Token<'_> {
     let (settings, created_at) = (settings.as_ref(), created_at.map(|time| Timestamp::from(time).to_string()));
     let grants = settings.into_iter().flat_map(|settings| &settings.grants);
@@ -79,4 +84,10 @@ pub(super) struct Caller<'a> {
     /// The token's name.
     token: Option<&'a str>,
     grants: Vec<Grant>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub(super) struct AccessKey<'a> {
+    access_key_id: &'a str,
+    secret_access_key: &'a str,
 }

@@ -226,6 +226,7 @@ impl Node {
                     advertise_client,
                     zone,
                     access: Access::Tokens(admin_token),
+                    signing_key: None,
                     limits: Default::default(),
                     default_replicas,
                     default_partitions: 1,

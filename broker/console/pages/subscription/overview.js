@@ -41,6 +41,7 @@ function settingsOf(it) {
     ["Started from", it.from],
     ["Filter", it.filter ? h("code.verbatim", JSON.stringify(it.filter)) : "none"],
     ["Visibility timeout", it.visibility_timeout],
+    it.fair && ["Fair", "keys take turns"],
     ["Attempts", it.max_attempts || "no limit"],
     ["Backoff", it.backoff],
     ["After the last attempt", words(it.on_exhausted)],

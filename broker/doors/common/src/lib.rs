@@ -1,11 +1,13 @@
 //! What the broker's doors share in reading requests.
 
+mod body;
 mod uploads;
 
 use http::HeaderMap;
 use tidelog_proto::Header;
 use tidelog_proto::trace::{TRACEPARENT, TRACESTATE, TraceParent};
 
+pub use self::body::{leave_unread, read_body};
 pub use self::uploads::{Pace, Room, Uploads, read_chunk};
 
 /// What the messages of an HTTP request inherit from it, unless they name a span of their own.

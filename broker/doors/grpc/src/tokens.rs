@@ -31,6 +31,10 @@ impl v1::tokens_server::Tokens for Grpc {
         Ok(Response::new(v1::RevokeTokenResponse {}))
     }
 
+    async fn get_access_key(&self, request: Request<v1::GetAccessKeyRequest>) -> Answer<v1::GetAccessKeyResponse> {
+        Ok(Response::new(super::caller(&request).access_key()?))
+    }
+
     async fn get_caller(&self, request: Request<v1::GetCallerRequest>) -> Answer<v1::GetCallerResponse> {
         Ok(Response::new(v1::GetCallerResponse { token: super::caller(&request).token().cloned().map(Into::into) }))
     }

@@ -53,7 +53,8 @@ pub fn routes(engine: &Arc<Engine>, uploads: &Uploads) -> Router {
 /// Answers a request whose body has not been read.
 pub fn refuse(request: Request, error: Error) -> Response {
     let (head, body) = request.into_parts();
-    Failure(request::refuse(&head.headers, body.into_data_stream(), error)).into_response()
+    tidelog_broker_doors::leave_unread(&head.headers, body);
+    Failure(error).into_response()
 }
 
 async fn wrong_method(method: Method) -> Failure {

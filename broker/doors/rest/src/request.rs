@@ -1,17 +1,14 @@
 //! Reads the parts of a REST request strictly, and its body in bounded memory. The content type is never looked at.
 
+use std::convert::Infallible;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
-use std::time::Duration;
 
-use axum::body::{BodyDataStream, HttpBody};
 use axum::extract::{self, FromRequest, FromRequestParts, Request};
-use bytes::{Bytes, BytesMut};
-use http::HeaderMap;
-use http::header::{CONTENT_ENCODING, EXPECT};
+use bytes::Bytes;
 use http::request::Parts;
 use serde::de::DeserializeOwned;
-use tidelog_broker_doors::{Pace, Room, Uploads, read_chunk};
+use tidelog_broker_doors::{Room, Uploads};
 use tidelog_broker_engine::access::Caller;
 use tidelog_broker_engine::services::Services;
 use tidelog_proto::units::quoted;
@@ -20,9 +17,6 @@ use tidelog_proto::{Error, Result, json};
 use super::{Failure, Rest};
 
 const SMALL_BODY_BYTES: usize = 1 << 20;
-
-/// How long the rest of a refused body is read and thrown away.
-const DISCARD_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The services, and who calls them.
 pub(super) struct Call(pub(super) Arc<Services>, pub(super) Caller);
@@ -150,56 +144,10 @@ pub(super) async fn without_fields(uploads: &Uploads, request: Request) -> Resul
 /// The whole body if it is within `limit_bytes`, and the room that it takes.
 pub(super) async fn read_body(uploads: &Uploads, request: Request, limit_bytes: usize) -> Result<(Bytes, Room)> {
     let (head, body) = request.into_parts();
-    let announced_bytes = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
-    let mut body = body.into_data_stream();
-    let room = match admit(uploads, &head.headers, announced_bytes, limit_bytes).await {
-        Ok(room) => room,
-        Err(error) => return Err(refuse(&head.headers, body, error)),
-    };
-    let collecting = collect(uploads, &mut body, room, announced_bytes, limit_bytes);
     let caller = head.extensions.get::<Caller>().expect("every request passes the gate");
-    caller.until_revoked(collecting).await.flatten().map_err(|error| discard(body, error))
-}
-
-async fn admit(uploads: &Uploads, headers: &HeaderMap, announced_bytes: usize, limit_bytes: usize) -> Result<Room> {
-    if headers.get(CONTENT_ENCODING).is_some_and(|encoding| encoding != "identity") {
-        return Err(Error::invalid("a request must not be compressed; send it without Content-Encoding"));
-    }
-    if announced_bytes > limit_bytes {
-        return Err(Error::request_too_large(limit_bytes));
-    }
-    uploads.room(announced_bytes).await
-}
-
-async fn collect(
-    uploads: &Uploads,
-    body: &mut BodyDataStream,
-    mut room: Room,
-    announced_bytes: usize,
-    limit_bytes: usize,
-) -> Result<(Bytes, Room)> {
-    let (mut collected, mut pace) = (BytesMut::with_capacity(announced_bytes), Pace::start());
-    while let Some(chunk) = pace.read(body).await? {
-        let size_bytes = collected.len() + chunk.len();
-        if size_bytes > limit_bytes {
-            return Err(Error::request_too_large(limit_bytes));
-        }
-        uploads.grow(&mut room, size_bytes).await?;
-        collected.extend_from_slice(&chunk);
-    }
-    Ok((collected.freeze(), room))
-}
-
-/// Gives up on a request before any of its body has been read.
-pub(super) fn refuse(headers: &HeaderMap, body: BodyDataStream, error: Error) -> Error {
-    // This client waits to be asked for the body, so none is on its way.
-    if headers.contains_key(EXPECT) { error } else { discard(body, error) }
-}
-
-/// Most clients read no answer before they have sent everything. Closing on them would turn `error` into a broken pipe.
-fn discard(mut body: BodyDataStream, error: Error) -> Error {
-    // The task ends with the connection, since the body does.
-    let discarding = async move { while let Ok(Some(_)) = read_chunk(&mut body).await {} };
-    tokio::spawn(tokio::time::timeout(DISCARD_TIMEOUT, discarding));
-    error
+    let revoked = async {
+        let Err(error) = caller.until_revoked(std::future::pending::<Infallible>()).await;
+        error
+    };
+    tidelog_broker_doors::read_body(uploads, (&head.headers, body), limit_bytes, revoked).await
 }

@@ -162,5 +162,6 @@ fn of_tokens() -> Vec<Route> {
         Route::new("Revoke token", "DELETE /v1/tokens/{token}", REVOKE_TOKEN, tokens::revoke)
             .gives_nothing(),
         Route::new("Describe caller", "GET /v1/caller", Token, tokens::caller).gives([200], "Caller"),
+        Route::new("Get access key", "GET /v1/caller/access-key", Token, tokens::access_key).gives([200], "AccessKey"),
     ]
 }

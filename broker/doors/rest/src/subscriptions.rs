@@ -46,8 +46,8 @@ pub(super) async fn receive(Posted { services, caller, topic, subscription, body
     let request = v1::ReceiveRequest { topic, subscription, ..json::parse_receive(&body)? };
     let deliveries = services.subscriptions.receive(&caller, request).await?.into_iter();
     let deliveries: Vec<_> =
-        deliveries.map(|it| (StoredMessage::from(it.message.unwrap_or_default()), it.receipt, it.attempt)).collect();
-    let messages = deliveries.iter().map(|(message, receipt, attempt)| json::delivery(message, receipt, *attempt));
+        deliveries.map(|mut it| (StoredMessage::from(it.message.take().unwrap_or_default()), it)).collect();
+    let messages = deliveries.iter().map(|(message, delivery)| json::delivery(message, delivery));
     ok(&Messages { messages: messages.collect() })
 }
 

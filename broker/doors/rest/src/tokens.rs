@@ -31,3 +31,8 @@ pub(super) async fn revoke(Call(services, caller): Call, Path(name): Path<String
 pub(super) async fn caller(caller: Extension<Caller>) -> Answer {
     ok(&json::caller(caller.token().cloned().map(Into::into).as_ref()))
 }
+
+pub(super) async fn access_key(caller: Extension<Caller>) -> Answer {
+    Ok(([(CACHE_CONTROL, "no-store")], answer(StatusCode::OK, &json::access_key(&caller.access_key()?)))
+        .into_response())
+}

@@ -17,8 +17,9 @@ use tokio_util::sync::CancellationToken;
 
 use super::Caller;
 use crate::catalogs;
-use crate::config::Access;
+use crate::config::{Access, BrokerConfig};
 use crate::metrics::Metrics;
+use crate::signing::{self, SigningKey};
 
 /// What logs call the token of `--admin-token-file`. No token of the cluster can have this name.
 const FILE_TOKEN: &str = "(file)";
@@ -32,9 +33,27 @@ const BURST: Duration = Duration::from_secs(1);
 /// Shared by all calls with one token.
 pub(super) struct Pass {
     pub(super) token: Arc<Token>,
+    pub(super) digest: Digest,
     pub(super) revoked: CancellationToken,
     pub(super) requests: Option<RateLimit>,
     pub(super) bytes: Option<RateLimit>,
+}
+
+/// Somebody who has named an access key, and has yet to prove that they have its secret.
+pub struct Signer {
+    caller: Caller,
+    secret: String,
+}
+
+impl Signer {
+    /// The caller, if their request `is_signed_by` the secret.
+    pub fn verify(self, is_signed_by: impl FnOnce(&str) -> bool) -> Option<Caller> {
+        let is_signed = is_signed_by(&self.secret);
+        if !is_signed {
+            self.caller.authenticator.count_refusal("unauthenticated");
+        }
+        is_signed.then_some(self.caller)
+    }
 }
 
 /// Makes [`Caller`]s. Cheap to clone.
@@ -43,6 +62,7 @@ pub struct Authenticator(Arc<Inner>);
 
 struct Inner {
     access: Access,
+    signing_key: Option<SigningKey>,
     metrics: Metrics,
     /// Until it is set, only the admin token of the file is known.
     metadata: OnceLock<MetadataClient>,
@@ -50,8 +70,9 @@ struct Inner {
 }
 
 impl Authenticator {
-    pub(crate) fn new(access: Access, metrics: Metrics) -> Self {
-        Self(Arc::new(Inner { access, metrics, metadata: OnceLock::new(), passes: Mutex::default() }))
+    pub(crate) fn new(config: &BrokerConfig, metrics: Metrics) -> Self {
+        let (access, signing_key) = (config.access.clone(), config.signing_key.clone());
+        Self(Arc::new(Inner { access, signing_key, metrics, metadata: OnceLock::new(), passes: Mutex::default() }))
     }
 
     /// The broker itself.
@@ -68,13 +89,22 @@ impl Authenticator {
 
     /// The one at `remote` who shows `secret`.
     pub async fn with_token(&self, remote: Remote, secret: Result<Secret>) -> Result<Caller> {
-        let secret = secret.map_err(|error| Error::new(ErrorCode::Unauthenticated, error.message));
-        let pass = async { self.find(&secret?).await }.await.inspect_err(|error| {
-            if error.code == ErrorCode::Unauthenticated {
-                self.count_refusal("unauthenticated");
-            }
-        })?;
-        Ok(Caller { pass: Some(pass), from: Some(remote.address), may_be_node: false, ..self.itself() })
+        let secret = secret.map_err(|error| self.stranger(error.message))?;
+        self.with_digest(remote, secret.digest(), secret.looks_issued()).await
+    }
+
+    /// The one at `remote` who says that they have this access key.
+    pub async fn with_access_key(&self, remote: Remote, key_id: &str) -> Result<Signer> {
+        let key = self.signing_key().map_err(|error| self.stranger(error.message))?;
+        let digest = signing::token_of(key_id);
+        let digest =
+            digest.ok_or_else(|| self.stranger("this is no access key; `tidelog token access-key` prints one"))?;
+        Ok(Signer { caller: self.with_digest(remote, digest, true).await?, secret: key.secret_of(digest) })
+    }
+
+    pub(super) fn signing_key(&self) -> Result<&SigningKey> {
+        let why = "this broker has no access keys; start it with --signing-key-file";
+        self.0.signing_key.as_ref().ok_or_else(|| Error::new(ErrorCode::Conflict, why))
     }
 
     /// Counts a call that was refused for who made it.
@@ -86,15 +116,21 @@ impl Authenticator {
         self.0.metadata.get().ok_or_else(catalogs::not_connected)
     }
 
-    async fn find(&self, secret: &Secret) -> Result<Arc<Pass>> {
-        let digest = secret.digest();
+    async fn with_digest(&self, remote: Remote, digest: Digest, may_be_new: bool) -> Result<Caller> {
         let mut found = self.known(digest);
-        if found.is_none() && secret.looks_issued() {
+        if found.is_none() && may_be_new {
             let unsure = || Error::unavailable("cannot look the token up: the metadata service does not answer");
             timeout(LOOKUP_PATIENCE, self.metadata()?.sync()).await.map_err(|_| unsure())?.map_err(|_| unsure())?;
             found = self.known(digest);
         }
-        found.ok_or_else(|| Error::new(ErrorCode::Unauthenticated, "the token is unknown, or has been revoked"))
+        let pass = found.ok_or_else(|| self.stranger("the token is unknown, or has been revoked"))?;
+        Ok(Caller { pass: Some(pass), from: Some(remote.address), may_be_node: false, ..self.itself() })
+    }
+
+    /// Counts the refusal of one who has no good token.
+    fn stranger(&self, why: impl Into<String>) -> Error {
+        self.count_refusal("unauthenticated");
+        Error::new(ErrorCode::Unauthenticated, why)
     }
 
     fn known(&self, digest: Digest) -> Option<Arc<Pass>> {
@@ -104,7 +140,7 @@ impl Authenticator {
         let pass = passes.entry(digest).or_insert_with(|| {
             let [requests, bytes] = [token.settings.max_requests, token.settings.max_bytes]
                 .map(|rate| (rate > 0).then(|| RateLimit::new(rate, BURST)));
-            Arc::new(Pass { token, revoked: CancellationToken::new(), requests, bytes })
+            Arc::new(Pass { token, digest, revoked: CancellationToken::new(), requests, bytes })
         });
         Some(pass.clone())
     }

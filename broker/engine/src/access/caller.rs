@@ -12,12 +12,13 @@ use tidelog_node::server::AnswerMemory;
 use tidelog_proto::access::{Pattern, Right, Token, TokenSettings};
 use tidelog_proto::transaction::UNNAMED;
 use tidelog_proto::units::quoted;
+use tidelog_proto::wire::v1;
 use tidelog_proto::{Error, ErrorCode, Result};
 
 use super::authenticator::{Authenticator, Pass};
 use super::{AUDIT_LOG, Need, Use};
-use crate::catalogs;
 use crate::group_topics::topics_read;
+use crate::{catalogs, signing};
 
 /// How long a call is held back for its token's rate before it is refused. A stream is held back without end.
 const RATE_PATIENCE: Duration = Duration::from_secs(1);
@@ -38,6 +39,14 @@ impl Caller {
     /// `None` for a node, and for anyone at an open broker.
     pub fn token(&self) -> Option<&Token> {
         Some(&self.pass.as_ref()?.token)
+    }
+
+    /// What its token signs requests with.
+    pub fn access_key(&self) -> Result<v1::GetAccessKeyResponse> {
+        let open = || Error::new(ErrorCode::Conflict, "this broker checks no tokens, and takes any credentials");
+        let digest = self.pass.as_ref().ok_or_else(open)?.digest;
+        let secret_access_key = self.authenticator.signing_key()?.secret_of(digest);
+        Ok(v1::GetAccessKeyResponse { access_key_id: signing::key_id_of(digest), secret_access_key })
     }
 
     /// Fails unless the caller has what a call needs, logs the call if it administers, and paces it if it reads.

@@ -11,7 +11,7 @@ pub mod rules;
 use tidelog_proto::access::Right;
 use tidelog_proto::limits::NAME_BYTES;
 
-pub use self::authenticator::Authenticator;
+pub use self::authenticator::{Authenticator, Signer};
 pub use self::caller::Caller;
 
 /// The target under which administrative calls are logged.

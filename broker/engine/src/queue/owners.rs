@@ -137,6 +137,7 @@ fn unanswered(question: &Question) -> Error {
         | Question::CountBefore(_)
         | Question::PreviewSeek(_)
         | Question::Oldest(_)
+        | Question::Repeat(_)
         | Question::Clear(wire::Clear { dry_run: true, .. })
         | Question::Pledge(wire::Pledge { dry_run: true, .. })
         | Question::Holdovers(_) => Error::unavailable("its owner does not answer; try again"),

@@ -217,7 +217,8 @@ impl Audience {
         let due_at = message.deliver_at.unwrap_or_default().max(opened.appended_at);
         let by_subscription = (!settings.ttl.is_zero()).then(|| due_at.plus(settings.ttl));
         let key = match &message.key {
-            _ if !settings.is_keyed() => 0,
+            _ if !settings.looks_at_keys() => 0,
+            None if !settings.is_keyed() => 0,
             Some(key) => twox_hash::XxHash3_128::oneshot(key) as u64,
             None => {
                 twox_hash::XxHash3_128::oneshot_with_seed(u64::from(self.partition) + 1, &offset.to_le_bytes()) as u64

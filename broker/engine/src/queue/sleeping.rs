@@ -36,7 +36,7 @@ impl Asleep {
             (self.sleepers.get(&id).copied().unwrap_or_default(), wire::Answer::default());
         match question {
             Question::DropWorker(_) | Question::Undo(_) | Question::Cancel(_) | Question::Shed(_) => Some(nothing),
-            Question::Conclude(_) => Some(nothing),
+            Question::Conclude(_) | Question::Repeat(_) => Some(nothing),
             Question::Peek(_) | Question::PeekBlocked(_) | Question::Oldest(_) | Question::CountBefore(_) => {
                 Some(nothing)
             }
@@ -74,5 +74,7 @@ pub(super) fn only_looks(question: &Question) -> bool {
             | Question::CountBefore(_)
             | Question::EraDone(_)
             | Question::Holdovers(_)
+// Where it finds something, it is a change, and is answered once that is stored.
+| Question::Repeat(_)
     )
 }

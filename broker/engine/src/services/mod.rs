@@ -6,6 +6,7 @@ mod monitoring;
 pub mod peers;
 pub mod publishing;
 pub mod reading;
+pub mod sqs;
 pub mod subscriptions;
 pub mod tokens;
 pub mod topics;
@@ -23,6 +24,7 @@ pub(crate) use self::monitoring::Survey;
 use self::peers::Peers;
 use self::publishing::Publishing;
 use self::reading::Reading;
+use self::sqs::Sqs;
 use self::subscriptions::Subscriptions;
 use self::tokens::Tokens;
 use self::topics::Topics;
@@ -44,6 +46,7 @@ pub struct Services {
     pub reading: Reading,
     pub groups: Groups,
     pub subscriptions: Subscriptions,
+    pub sqs: Sqs,
     pub transactions: Transactions,
     pub cluster: Cluster,
     pub tokens: Tokens,
@@ -51,16 +54,12 @@ pub struct Services {
 }
 
 impl Services {
-    /// Also returns the tasks that keep members, queues and coordinators in step with the catalog.
-    pub(crate) fn start(router: &Router, config: &BrokerConfig) -> (Self, [Task; 3]) {
+    /// Also returns the tasks that keep members, queues, coordinators and moves in step with the catalog.
+    pub(crate) fn start(router: &Router, config: &BrokerConfig) -> (Self, [Task; 4]) {
         let (node, metadata) = (router.id(), router.metadata());
         let (queues, attendance) = (Queues::new(router.clone()), Attendance::default());
         let coordinators = Coordinators::new(router.clone(), queues.clone(), config.default_replicas);
-        let tasks = [
-            tidelog_env::spawn(attendance.clone().follow_catalog(node, metadata.clone())),
-            tidelog_env::spawn(queues.clone().follow_catalog()),
-            tidelog_env::spawn(coordinators.clone().follow_catalog()),
-        ];
+
         let BrokerConfig { default_replicas, default_partitions, create_topics: creates_on_publish, .. } = *config;
         let topics = Topics { router: router.clone(), default_replicas, default_partitions, creates_on_publish };
         let publishing = Arc::new(Publishing {
@@ -71,9 +70,17 @@ impl Services {
             round_robin: 0.into(),
         });
         let subscriptions = Subscriptions { router: router.clone(), queues: queues.clone() };
+        let sqs = Sqs { router: router.clone(), topics: topics.clone(), subscriptions: subscriptions.clone() };
+        let tasks = [
+            tidelog_env::spawn(attendance.clone().follow_catalog(node, metadata.clone())),
+            tidelog_env::spawn(queues.clone().follow_catalog()),
+            tidelog_env::spawn(coordinators.clone().follow_catalog()),
+            tidelog_env::spawn(sqs.clone().run_moves()),
+        ];
         let services = Self {
             node,
             catalogs: Catalogs(metadata.clone()),
+            sqs,
             topics,
             transactions: Transactions {
                 router: router.clone(),

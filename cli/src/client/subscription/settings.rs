@@ -25,6 +25,9 @@ pub(crate) struct Fixed {
     /// Settle each message as it is delivered, so that a crash loses it in place of repeating it
     #[arg(long)]
     at_most_once: bool,
+    /// Have keys take turns, so that one with a long backlog delays no other
+    #[arg(long)]
+    fair: bool,
 }
 
 #[derive(Args)]
@@ -71,6 +74,7 @@ impl Alterable {
             from: fixed.from,
             filter: fixed.filter,
             at_most_once: fixed.at_most_once.then_some(true),
+            fair: fixed.fair.then_some(true),
             visibility_timeout: self.visibility_timeout,
             max_attempts: self.max_attempts,
             backoff: self.backoff,
@@ -98,6 +102,7 @@ pub(super) fn rows(settings: &SubscriptionSettings, filter: &serde_json::Value) 
         format!("{}, then {}{}", settings.max_length, settings.overflow.name(), fate(settings.dead_letter_overflowed));
     let rows = [
         (true, "mode", settings.mode.name().to_owned()),
+        (settings.fair, "fair", "keys take turns".to_owned()),
         (!settings.filter.is_empty(), "filter", filter.to_string()),
         (true, "visibility timeout", format_duration(settings.visibility_timeout)),
         (true, "attempts", attempts),

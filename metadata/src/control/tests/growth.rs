@@ -93,7 +93,9 @@ fn a_topic_does_not_grow_past_the_room_for_its_subscriptions_queues() {
     for token in 0..500 {
         let (name, settings) = (format!("s{token}"), Box::new(SubscriptionSettings::new("t", "s")));
         let starts = BTreeMap::new();
-        leader.run(SubscriptionCommand::Create { topic: TOPIC, name, settings, token, starts, worker: None }.into());
+        leader.run(
+            SubscriptionCommand::Create { topic: TOPIC, name, settings, token, starts, worker: None, sqs: None }.into(),
+        );
     }
     assert!(leader.rejection(grow(2_001)).message.contains("at most 1000000 partitions in all"));
     leader.run(grow(2_000));

@@ -88,7 +88,10 @@ impl Leader {
         let (name, settings) = (format!("s{id}"), Box::new(SubscriptionSettings::new("orders", "s")));
         let worker = is_temporary.then_some(Attachment { broker: NodeId(1), token: 1 });
         let starts = [(PARTITION, Offset(offset))].into();
-        self.run(SubscriptionCommand::Create { topic: TopicId(1), name, settings, token: id.0, starts, worker }.into());
+        self.run(
+            SubscriptionCommand::Create { topic: TopicId(1), name, settings, token: id.0, starts, worker, sqs: None }
+                .into(),
+        );
         id
     }
 
@@ -208,7 +211,10 @@ fn a_subscription_holds_back_retention_by_age_and_not_by_size() {
     let mut leader = with_topic(SettingsChange { retention: Some(HOUR), ..SettingsChange::default() }, None);
     let (topic, partition, subscription) = (TopicId(1), leader.record().id, SubscriptionId(1));
     let (name, settings) = ("s".to_owned(), Box::new(SubscriptionSettings::new("t", "s")));
-    leader.run(SubscriptionCommand::Create { topic, name, settings, token: 1, starts: [].into(), worker: None }.into());
+    leader.run(
+        SubscriptionCommand::Create { topic, name, settings, token: 1, starts: [].into(), worker: None, sqs: None }
+            .into(),
+    );
     leader.add(4);
     let mut kept_with = |generation, offset| {
         let floor = Floor { generation, offset: Offset(offset) };

@@ -171,5 +171,5 @@ fn stub(cluster: &Cluster) -> anyhow::Result<SubscriptionsClient<Channel>> {
 
 fn receive(wait: Duration) -> v1::ReceiveRequest {
     let wait = Some(duration_to_wire(wait));
-    v1::ReceiveRequest { topic: TOPIC.into(), subscription: QUEUE.into(), max_messages: 1, wait }
+    v1::ReceiveRequest { topic: TOPIC.into(), subscription: QUEUE.into(), max_messages: 1, wait, ..Default::default() }
 }

@@ -42,7 +42,13 @@ impl Round<'_> {
 
     async fn work_by_calls(&self, max_messages: u32) -> Result<()> {
         let ((topic, subscription), asked_at) = (self.names(), Instant::now());
-        let request = v1::ReceiveRequest { topic, subscription, max_messages, wait: Some(duration_to_wire(WAIT)) };
+        let request = v1::ReceiveRequest {
+            topic,
+            subscription,
+            max_messages,
+            wait: Some(duration_to_wire(WAIT)),
+            ..Default::default()
+        };
         let received: v1::ReceiveResponse = self.insist("Subscriptions/Receive", request).await?;
         for delivery in received.deliveries {
             let settle = async |settlement| {

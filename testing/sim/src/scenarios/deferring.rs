@@ -26,7 +26,7 @@ async fn drain(cluster: &Cluster) -> Result<Vec<String>> {
             topic: topic.clone(),
             subscription: subscription.clone(),
             max_messages: 100,
-            wait: None,
+            ..Default::default()
         };
         let v1::ReceiveResponse { deliveries } = door.call("Subscriptions/Receive", receive).await?;
         if deliveries.is_empty() {

@@ -31,8 +31,12 @@ fn door(cluster: &Cluster) -> Door {
 async fn pass(cluster: &Cluster, producer: &Producer, partition: u32, action: v1::Action) -> Result<()> {
     producer.send_to(partition, Message::new("")).await?.await?;
     let (topic, subscription) = (TOPIC.to_owned(), QUEUE.to_owned());
-    let receive =
-        v1::ReceiveRequest { topic: topic.clone(), subscription: subscription.clone(), max_messages: 1, wait: None };
+    let receive = v1::ReceiveRequest {
+        topic: topic.clone(),
+        subscription: subscription.clone(),
+        max_messages: 1,
+        ..Default::default()
+    };
     let mut received: v1::ReceiveResponse = door(cluster).call("Subscriptions/Receive", receive).await?;
     let receipts = vec![received.deliveries.pop().context("the message did not come")?.receipt];
     let settlement = Some(v1::Settlement { action: action.into(), receipts, ..Default::default() });

@@ -26,7 +26,8 @@ async fn create(cluster: &Cluster) -> Result<Producer> {
 
 /// Receives through any broker, without waiting.
 async fn receive(cluster: &Cluster, max_messages: u32) -> Result<Vec<v1::StoredMessage>> {
-    let request = v1::ReceiveRequest { topic: TOPIC.into(), subscription: QUEUE.into(), max_messages, wait: None };
+    let request =
+        v1::ReceiveRequest { topic: TOPIC.into(), subscription: QUEUE.into(), max_messages, ..Default::default() };
     let broker = cluster.dice.pick(&cluster.all(Role::Broker));
     let door = Door::of(&cluster.env, &broker);
     let received: v1::ReceiveResponse = door.call("Subscriptions/Receive", request).await?;

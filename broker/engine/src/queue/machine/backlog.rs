@@ -23,6 +23,8 @@ use crate::offset_set::OffsetSet;
 pub(super) struct Tried {
     pub(super) stage: Stage,
     pub(super) attempts: u32,
+    /// `None` if the first release has stored the row.
+    pub(super) first_delivered_at: Option<Timestamp>,
     pub(super) priority: u8,
     pub(super) expires_at: Option<Timestamp>,
     /// Its last attempt was lost with a stream, so another message may be to blame.

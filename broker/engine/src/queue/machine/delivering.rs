@@ -5,6 +5,7 @@
 
 use std::cmp::Reverse;
 use std::ops::Range;
+use std::time::Duration;
 
 use tidelog_metadata::Attachment;
 use tidelog_proto::Timestamp;
@@ -15,7 +16,7 @@ use super::{Facts, Queue};
 use crate::offset_set;
 
 /// Who asks for messages, and for how many.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Taker {
     /// `None` for a single request.
     pub(crate) worker: Option<Attachment>,
@@ -24,6 +25,10 @@ pub(crate) struct Taker {
     pub(crate) most: usize,
     pub(crate) least_priority: u8,
     pub(crate) token: u64,
+    /// In place of the subscription's.
+    pub(crate) visibility_timeout: Option<Duration>,
+    /// In fifo mode, whether it takes several messages of a key at once.
+    pub(crate) several_per_key: bool,
 }
 
 /// A message that has been given out.
@@ -31,6 +36,7 @@ pub(crate) struct Taker {
 pub(crate) struct Delivered {
     pub(crate) offset: u64,
     pub(crate) attempt: u32,
+    pub(crate) first_delivered_at: Option<Timestamp>,
     /// The offset and token of its key's previous message, if the worker holds that.
     pub(crate) follows: Option<(u64, u64)>,
     /// The worker must get nothing else until this is settled.
@@ -66,7 +72,7 @@ impl Queue {
 
     /// The highest priority that there is for a worker.
     pub(crate) fn offer(&self, worker: Option<Attachment>) -> Option<u8> {
-        self.candidates(worker).next().map(|(Reverse(priority), _)| priority)
+        self.candidates(worker, false).next().map(|(Reverse(priority), _)| priority)
     }
 
     /// Whether there is anything for anybody.
@@ -77,8 +83,9 @@ impl Queue {
     /// The offsets to deliver, in order.
     pub(crate) fn choose(&self, taker: &Taker) -> Vec<u64> {
         let mut chosen = Vec::new();
-        let wanted =
-            self.candidates(taker.worker).take_while(|(Reverse(priority), _)| *priority >= taker.least_priority);
+        let wanted = self
+            .candidates(taker.worker, taker.several_per_key)
+            .take_while(|(Reverse(priority), _)| *priority >= taker.least_priority);
         for (_, offset) in wanted.take(taker.most) {
             if self.goes_alone(offset, taker) {
                 chosen.extend((chosen.is_empty() && taker.is_idle).then_some(offset));
@@ -116,10 +123,9 @@ impl Queue {
         assert_eq!(offsets.len(), chosen.len() as u64, "a delivery has each message once");
         assert!(offsets.is_disjoint(&self.backlog.stages[IN_FLIGHT]), "a message is with one worker at a time");
         self.backlog.index.withdraw(&offsets);
-        let until = now.plus(self.terms.settings.visibility_timeout);
-        let stage = Stage::InFlight { token: taker.token, until, worker: taker.worker };
+        let stage = self.held_by(taker, now);
         let (mut rows, mut delivered) = (Vec::<(Range<u64>, Tried)>::new(), Vec::with_capacity(chosen.len()));
-        for (tried, delivery) in chosen.iter().map(|facts| self.send(facts, stage, taker)) {
+        for (tried, delivery) in chosen.iter().map(|facts| self.send(facts, stage, taker, now)) {
             match rows.last_mut() {
                 Some((run, alike)) if run.end == delivery.offset && *alike == tried => run.end += 1,
                 _ => rows.push((delivery.offset..delivery.offset + 1, tried)),
@@ -128,6 +134,11 @@ impl Queue {
         }
         self.backlog.put_in_flight(&offsets, rows);
         delivered.iter_mut().zip(&chosen).for_each(|(delivered, facts)| delivered.follows = self.followed_by(facts));
+        match &mut self.keys {
+            Some(keys) => chosen.iter().for_each(|facts| keys.handle_served(facts.key)),
+            None if self.tenants.is_empty() => {}
+            None => chosen.iter().for_each(|facts| self.tenants.handle_served(facts)),
+        }
         if self.terms.settings.at_most_once {
             self.tally.acked += offsets.len();
             self.backlog.ack(&offsets);
@@ -136,20 +147,59 @@ impl Queue {
         delivered
     }
 
+    /// Delivers again those of the messages at `offsets` that are in flight under the taker's token, as the same attempts.
+    pub(crate) fn handle_repeat(&mut self, taker: &Taker, offsets: &[u64], now: Timestamp) -> Vec<Delivered> {
+        self.advance(now);
+        let (stage, held) = (self.held_by(taker, now), self.held_under(taker.token));
+        let repeat = |offset| {
+            self.backlog.edit(offset, |tried| tried.stage = stage);
+            let Tried { attempts: attempt, first_delivered_at, .. } = self.backlog.tried[&offset];
+            Delivered { offset, attempt, first_delivered_at, follows: None, is_alone: false }
+        };
+        offsets.iter().copied().filter(|offset| held.binary_search(offset).is_ok()).map(repeat).collect()
+    }
+
+    /// The messages that are in flight under a token, and that no transaction has acked, in order.
+    pub(crate) fn held_under(&self, token: u64) -> Vec<u64> {
+        let is_held = |tried: &Tried| matches!(tried.stage, Stage::InFlight { token: its, .. } if its == token);
+        let held = self.backlog.tried.iter().filter(|(_, tried)| is_held(tried) && tried.acked_in.is_none());
+        held.flat_map(|(offsets, _)| offsets).collect()
+    }
+
+    fn held_by(&self, taker: &Taker, now: Timestamp) -> Stage {
+        let until = now.plus(taker.visibility_timeout.unwrap_or(self.terms.settings.visibility_timeout));
+        Stage::InFlight { token: taker.token, until, worker: taker.worker }
+    }
+
     /// A message's row once it is in flight, and its delivery.
-    fn send(&self, facts: &Facts, stage: Stage, taker: &Taker) -> (Tried, Delivered) {
+    fn send(&self, facts: &Facts, stage: Stage, taker: &Taker, now: Timestamp) -> (Tried, Delivered) {
         let Facts { offset, priority, expires_at, .. } = *facts;
         let before = self.backlog.row_of_ready(offset);
         let attempt = before.map_or_else(|| self.backlog.index.resting.attempts_of(offset), |tried| tried.attempts);
         let attempt = attempt.saturating_add(1);
         let (is_suspect, note) = before.map_or((false, None), |tried| (tried.is_suspect, tried.note.clone()));
-        let delivered = Delivered { offset, attempt, follows: None, is_alone: self.goes_alone(offset, taker) };
-        (Tried { stage, attempts: attempt, priority, expires_at, is_suspect, note, acked_in: None }, delivered)
+        let first_delivered_at = before.filter(|_| attempt > 1).and_then(|it| it.first_delivered_at).or(Some(now));
+        let delivered =
+            Delivered { offset, attempt, first_delivered_at, follows: None, is_alone: self.goes_alone(offset, taker) };
+        (
+            Tried {
+                stage,
+                attempts: attempt,
+                first_delivered_at,
+                priority,
+                expires_at,
+                is_suspect,
+                note,
+                acked_in: None,
+            },
+            delivered,
+        )
     }
 
     /// The offset and token of the previous message of its key, if that is in flight.
     fn followed_by(&self, Facts { offset, key, .. }: &Facts) -> Option<(u64, u64)> {
-        let keys = self.keys.as_ref().filter(|_| !self.terms.settings.at_most_once)?;
+        let keys =
+            self.keys.as_ref().filter(|_| self.terms.settings.needs_stream() && !self.terms.settings.at_most_once)?;
         let previous = keys.predecessor(*offset, *key, &self.backlog)?;
         match self.backlog.tried.get(&previous)?.stage {
             Stage::InFlight { token, .. } => Some((previous, token)),
@@ -165,16 +215,20 @@ impl Queue {
     }
 
     /// What may go to a worker, in order.
-    fn candidates(&self, worker: Option<Attachment>) -> Box<dyn Iterator<Item = Rank> + '_> {
+    fn candidates(&self, worker: Option<Attachment>, several_per_key: bool) -> Box<dyn Iterator<Item = Rank> + '_> {
         // Rows that wait behind a stuck key must not keep other keys out. The bound on lines holds for them.
         let backlog = &self.backlog;
         let returned = if self.keys.is_some() { 0 } else { backlog.stages[RETURNED].len() };
         let mut room = self.terms.capacity.tried.saturating_sub((backlog.stages[IN_FLIGHT].len() + returned) as usize);
         // Beyond the bound on rows, only messages that have one go out.
         let all: Box<dyn Iterator<Item = Rank>> = match &self.keys {
-            Some(keys) => Box::new(keys.candidates(worker, backlog)),
+            Some(keys) => Box::new(keys.candidates(worker, several_per_key, backlog)),
             None if room == 0 => {
                 Box::new(by_priority(backlog.index.ready.iter().map(|it| it & &backlog.stages[RETURNED])))
+            }
+            None if !self.tenants.is_empty() => {
+                let urgent = by_priority(backlog.index.ready.iter()).take_while(|(Reverse(it), _)| *it > 0);
+                Box::new(urgent.chain(self.tenants.candidates(&backlog.index.ready[0]).map(|at| (Reverse(0), at))))
             }
             None => {
                 let sorted_to = backlog.index.unsorted.min().unwrap_or(u64::MAX);

@@ -13,7 +13,7 @@ use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
 use tidelog_metadata::Attachment;
-use tidelog_proto::subscription::Mode;
+use tidelog_proto::subscription::{Mode, SubscriptionSettings};
 
 use super::backlog::{Backlog, Tried};
 use super::{Capacity, Facts};
@@ -21,6 +21,9 @@ use crate::offset_set::{self, OffsetSet};
 
 /// Orders messages as they are delivered.
 pub(super) type Rank = (Reverse<u8>, u64);
+
+/// Orders the next messages of different keys: by priority, then by the place of their line, and then by offset.
+type Offer = (Reverse<u8>, u64, u64);
 
 /// Who gets a key's messages. In fifo mode that is `None`: anyone.
 type Target = Option<Attachment>;
@@ -41,7 +44,15 @@ struct Line {
     known: VecDeque<u64>,
     /// Its further messages are parked within these offsets.
     parked: Option<RangeInclusive<u64>>,
-    offered: Option<(Target, Rank)>,
+    offered: Option<(Target, Offer)>,
+    /// In a fair queue, where the cursor was when it last had its turn. The messages before that go first.
+    served_at: u64,
+}
+
+impl Line {
+    fn place(&self, (priority, offset): Rank) -> Offer {
+        (priority, offset.max(self.served_at), offset)
+    }
 }
 
 #[derive(Debug)]
@@ -53,6 +64,7 @@ struct Dormant {
 #[derive(Debug)]
 pub(super) struct Keys {
     mode: Mode,
+    is_fair: bool,
     capacity: Capacity,
     /// All unsettled messages before it are known or parked.
     pub(super) cursor: u64,
@@ -62,15 +74,18 @@ pub(super) struct Keys {
     parked: OffsetSet,
     /// The keys whose lines run short, by where their parked messages begin.
     hungry: BTreeSet<(u64, u64)>,
-    offers: BTreeMap<Target, BTreeSet<Rank>>,
+    offers: BTreeMap<Target, BTreeSet<Offer>>,
     workers: Vec<Attachment>,
     pub(super) gates: Vec<Gate>,
 }
 
 impl Keys {
-    pub(super) fn new(mode: Mode, capacity: Capacity) -> Self {
+    pub(super) fn new(
+        &SubscriptionSettings { mode, fair: is_fair, .. }: &SubscriptionSettings,
+        capacity: Capacity,
+    ) -> Self {
         let (lines, dormant, key_of, parked, hungry, offers, workers, gates) = Default::default();
-        Self { mode, capacity, cursor: 0, lines, dormant, key_of, parked, hungry, offers, workers, gates }
+        Self { mode, is_fair, capacity, cursor: 0, lines, dormant, key_of, parked, hungry, offers, workers, gates }
     }
 
     /// Takes the facts of all unsettled messages from the cursor up to `end`.
@@ -143,25 +158,38 @@ impl Keys {
         self.review(self.lines.keys().copied().collect(), backlog)
     }
 
-    /// What `worker` may be given, in order. A message counts as given for those after it.
-    pub(super) fn candidates<'a>(&'a self, worker: Target, backlog: &'a Backlog) -> impl Iterator<Item = Rank> + 'a {
-        let target = worker.filter(|_| self.mode != Mode::Fifo);
-        let mut heads = self.offers.get(&target).into_iter().flatten().copied().peekable();
-        let mut followers = BinaryHeap::<Reverse<Rank>>::new();
+    /// What `worker` may be given, in order. A message counts as given for those after it. In fifo mode those follow it
+    /// at once if there may be `several_per_key`, and otherwise not at all.
+    pub(super) fn candidates<'a>(
+        &'a self,
+        worker: Target,
+        several_per_key: bool,
+        backlog: &'a Backlog,
+    ) -> impl Iterator<Item = Rank> + 'a {
+        let is_fifo = self.mode == Mode::Fifo;
+        let mut heads = self.offers.get(&worker.filter(|_| !is_fifo)).into_iter().flatten().copied().peekable();
+        let mut followers = BinaryHeap::<Reverse<Offer>>::new();
         std::iter::from_fn(move || {
             let follower = followers.peek().map(|follower| follower.0);
-            let next = heads
-                .next_if(|head| follower.is_none_or(|follower| *head < follower))
+            let (priority, _, offset) = heads
+                .next_if(|head| follower.is_none_or(|follower| !is_fifo && *head < follower))
                 .or_else(|| Some(followers.pop()?.0))?;
-            if self.mode != Mode::Fifo {
-                let key = self.key_of[&next.1];
-                let known = &self.lines[&key].known;
-                let mut later = known.range(known.partition_point(|offset| *offset <= next.1)..);
-                let follower = later.find(|offset| backlog.is_live(**offset));
-                followers.extend(follower.and_then(|offset| self.rank(key, *offset, backlog)).map(Reverse));
+            if !is_fifo || several_per_key {
+                let key = self.key_of[&offset];
+                let line = &self.lines[&key];
+                let mut later = line.known.range(line.known.partition_point(|other| *other <= offset)..);
+                let follower = later.find(|it| backlog.is_live(**it)).and_then(|it| self.rank(key, *it, backlog));
+                followers.extend(follower.map(|rank| Reverse(line.place(rank))));
             }
-            Some(next)
+            Some((priority, offset))
         })
+    }
+
+    /// A message of this key has been delivered. The caller has it reviewed.
+    pub(super) fn handle_served(&mut self, key: u64) {
+        if self.is_fair {
+            self.lines.entry(key).and_modify(|line| line.served_at = self.cursor);
+        }
     }
 
     /// The unsettled message of the same key just before this one, as far as it is known.
@@ -254,7 +282,8 @@ impl Keys {
                 self.offers.entry(target).or_default().remove(&rank);
             }
             let recalled_before = recalls.len();
-            line.offered = self.offer(key, &line, backlog, &mut recalls);
+            line.offered =
+                self.offer(key, &line, backlog, &mut recalls).map(|(target, rank)| (target, line.place(rank)));
             if recalls.len() == recalled_before && self.may_sleep(&line, backlog) {
                 self.put_to_sleep(key, line, backlog);
                 continue;
@@ -296,7 +325,7 @@ impl Keys {
     fn wake(&mut self, key: u64) {
         if let Some(Dormant { head, parked }) = self.dormant.remove(&key) {
             let parked = (!parked.is_empty()).then(|| parked.start..=parked.end - 1);
-            self.lines.insert(key, Line { known: [head].into(), parked, offered: None });
+            self.lines.insert(key, Line { known: [head].into(), parked, ..Line::default() });
         }
     }
 

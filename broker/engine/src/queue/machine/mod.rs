@@ -21,6 +21,7 @@ mod resting;
 mod rows;
 mod settling;
 mod stored;
+mod tenants;
 #[cfg(test)]
 mod tests;
 mod timers;
@@ -45,6 +46,7 @@ pub(super) use self::letters::{Kept, Place, Transfer};
 pub(super) use self::moving::{Direction, Moved};
 pub(super) use self::reading::Outlook;
 pub(crate) use self::settling::Verdict;
+use self::tenants::Tenants;
 use crate::log_state::{Marks, Transactions};
 use crate::offset_set::{self, OffsetSet};
 
@@ -52,7 +54,7 @@ use crate::offset_set::{self, OffsetSet};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Facts {
     pub(super) offset: u64,
-    /// A hash of its key. A message without one has a key of its own.
+    /// A hash of its key. In the modes that keep order, a message without one has a key of its own.
     pub(super) key: u64,
     pub(super) priority: u8,
     pub(super) due_at: Option<Timestamp>,
@@ -147,6 +149,8 @@ pub(super) struct Queue {
     backlog: Backlog,
     /// In the modes that keep order.
     keys: Option<Keys>,
+    /// Empty unless it is fair, and keeps no order.
+    tenants: Tenants,
     /// Keys are admitted only once somebody has asked, and at least this far.
     admit_to: Option<u64>,
     /// Deliveries that were lost before their keys were known.
@@ -169,7 +173,7 @@ pub(super) struct Queue {
 
 impl Queue {
     pub(super) fn new(terms: Terms, floor: Floor) -> Self {
-        let keys = terms.settings.is_keyed().then(|| Keys::new(terms.settings.mode, terms.capacity));
+        let keys = terms.settings.is_keyed().then(|| Keys::new(&terms.settings, terms.capacity));
         let backlog = Backlog::starting_at(floor.offset.0);
         let (generation, (letters, hindrances, tally, compaction)) = (floor.generation, Default::default());
         Self {
@@ -177,6 +181,7 @@ impl Queue {
             generation,
             backlog,
             keys,
+            tenants: Tenants::default(),
             admit_to: None,
             postponed: OffsetSet::new(),
             letters,
@@ -265,6 +270,9 @@ impl Queue {
         self.fold_rows(now);
         loop {
             let touched = std::mem::take(&mut self.backlog.touched);
+            if !self.tenants.is_empty() {
+                self.tenants.follow(&touched, &self.backlog.index.ready[0]);
+            }
             match &mut self.keys {
                 Some(keys) if !touched.is_empty() => {
                     let recalls = keys.follow(&touched, &self.backlog);
@@ -306,6 +314,10 @@ impl Queue {
         self.backlog.unsettled.max().is_some_and(|newest| newest >= offset)
     }
 
+    fn has_tenants(&self) -> bool {
+        self.terms.settings.fair && self.keys.is_none()
+    }
+
     fn rearrange(&mut self, workers: Option<&[Attachment]>, gates: Vec<Gate>, now: Timestamp) {
         let recalls = self.keys.as_mut().map(|keys| keys.rearrange(workers, gates, &self.backlog));
         self.recall(recalls.unwrap_or_default());
@@ -329,6 +341,7 @@ impl Queue {
     }
 
     fn take_in(&mut self, Log { start, end, holes, marks, transactions, deferral }: Log<'_>) {
+        let has_tenants = self.has_tenants();
         while self.backlog.taken_in < end {
             let from = self.backlog.taken_in;
             let hole = holes.iter().find(|hole| hole.end > from).cloned().unwrap_or(end..end);
@@ -353,8 +366,8 @@ impl Queue {
                 backlog.changes.passed |= hidden;
             }
             let SubscriptionSettings { filter, ttl, .. } = &*self.terms.settings;
-            let unsorted =
-                if filter.is_empty() && ttl.is_zero() && !self.terms.is_compacted { marked } else { all.clone() };
+            let reads_all = !filter.is_empty() || !ttl.is_zero() || self.terms.is_compacted || has_tenants;
+            let unsorted = if reads_all { all.clone() } else { marked };
             backlog.index.ready[0] |= &all - &unsorted;
             backlog.index.unsorted |= unsorted;
             backlog.index.urgent |= urgent;

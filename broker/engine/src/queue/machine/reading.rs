@@ -157,6 +157,10 @@ impl Queue {
                 _ => self.backlog.index.place(*facts, now),
             }
         }
+        if self.has_tenants() {
+            let is_ready = |it: &&Facts| offsets.contains(it.offset) && self.backlog.index.ready[0].contains(it.offset);
+            facts.iter().filter(is_ready).for_each(|facts| self.tenants.line_up(facts));
+        }
         let index = &mut self.backlog.index;
         [&mut index.due, &mut index.expiries]
             .into_iter()

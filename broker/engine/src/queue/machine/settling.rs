@@ -78,6 +78,21 @@ impl Queue {
         stale
     }
 
+    /// Makes deliveries good again whose messages have timed out since, or have gone to another worker.
+    pub(crate) fn reclaim(&mut self, deliveries: &mut [(u64, u64)], now: Timestamp) {
+        self.advance(now);
+        let until = now.plus(self.terms.settings.visibility_timeout);
+        for (offset, token) in deliveries {
+            match self.backlog.tried.get(offset).map(|tried| tried.stage) {
+                Some(Stage::InFlight { token: present, .. }) => *token = present,
+                Some(Stage::Ready | Stage::Waiting { .. }) => {
+                    self.backlog.edit(*offset, |it| it.stage = Stage::InFlight { token: *token, until, worker: None });
+                }
+                Some(Stage::Blocked | Stage::Condemned) | None => {}
+            }
+        }
+    }
+
     pub(super) fn nack(&mut self, offset: u64, delay: Option<Duration>, note: Option<Arc<str>>, now: Timestamp) {
         self.backlog.edit(offset, |tried| (tried.is_suspect, tried.note) = (false, note));
         let delay = delay.unwrap_or_else(|| self.terms.settings.backoff_after(self.backlog.attempts_of(offset)));
@@ -166,8 +181,9 @@ impl Queue {
                 }
             });
         }
-        // A message that waited behind another of its key has not had its turn.
-        let was_waiting = self.keys.as_ref().is_some_and(|keys| keys.is_behind(offset));
+        // A message that waited in a stream behind another of its key has not had its turn.
+        let pipelined = self.keys.as_ref().filter(|_| self.terms.settings.needs_stream());
+        let was_waiting = pipelined.is_some_and(|keys| keys.is_behind(offset));
         if was_waiting {
             return self.recall([offset]);
         }

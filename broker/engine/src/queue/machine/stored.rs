@@ -194,6 +194,7 @@ fn rows_to_wire(rows: Vec<(Range<u64>, &Tried)>) -> Vec<wire::Tried> {
             offsets: encode(&offsets),
             stage: stage.into(),
             attempts: tried.attempts,
+            first_delivered_at: tried.first_delivered_at.map(|at| at.0),
             priority: tried.priority.into(),
             until,
             token,
@@ -219,6 +220,7 @@ fn row_from_wire(row: wire::Tried) -> Tried {
     Tried {
         stage,
         attempts: row.attempts,
+        first_delivered_at: row.first_delivered_at.map(Timestamp),
         priority: row.priority.min(limits::PRIORITY.into()) as u8,
         expires_at: row.expires_at.map(Timestamp),
         is_suspect: row.is_suspect,

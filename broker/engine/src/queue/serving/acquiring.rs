@@ -1,7 +1,7 @@
 //! Acquires messages in one partition. Whatever a worker gets, it gets here.
 
 use tidelog_proto::wire::v1;
-use tidelog_proto::{Offset, Receipt, Result};
+use tidelog_proto::{Offset, Receipt, Result, limits};
 
 use crate::queue::live::Live;
 use crate::queue::machine::{Delivered, Taker};
@@ -45,6 +45,19 @@ impl Live {
         assert!(delivered.len() <= taker.most, "a worker gets no more than it has asked for");
         Ok(Acquired { has_moved_on, ..pack(&delivered, read, self.host.place.1, taker.token) })
     }
+
+    /// The deliveries that are in flight under the taker's token, in order of offset.
+    pub(super) async fn repeat(&self, taker: Taker) -> Result<Vec<v1::Delivery>> {
+        let held = self.look(|queue, _| queue.held_under(taker.token))?;
+        if held.is_empty() {
+            return Ok(Vec::new());
+        }
+        let read =
+            self.audience()?.messages(&self.host, &held, limits::DEFAULT_ANSWER_BYTES, true, Keep::Messages).await?;
+        let offsets = Vec::from_iter(read.facts.iter().map(|facts| facts.offset));
+        let delivered = self.change(|queue, it| queue.handle_repeat(&taker, &offsets, it.now))?;
+        Ok(pack(&delivered, read, self.host.place.1, taker.token).deliveries)
+    }
 }
 
 fn pack(
@@ -59,7 +72,7 @@ fn pack(
     let receipt = |(offset, token)| Receipt { partition, offset: Offset(offset), token }.to_string();
     let is_alone = delivered.last().is_some_and(|last| last.is_alone);
     let mut acquired = Acquired { count: delivered.len(), is_alone, ..Acquired::default() };
-    while let Some(&Delivered { offset, attempt, follows, .. }) = delivered.first() {
+    while let Some(&Delivered { offset, attempt, first_delivered_at, follows, .. }) = delivered.first() {
         let follows = follows.map(receipt).unwrap_or_default();
         let mut delivery = v1::Delivery { receipt: receipt((offset, token)), attempt, follows, ..Default::default() };
         let stretch = stretches.get(stretches.partition_point(|stretch| stretch.next_offset() <= offset));
@@ -73,6 +86,7 @@ fn pack(
                 messages.binary_search_by_key(&offset, |(offset, _)| *offset).ok().and_then(|at| messages[at].1.take());
             let stored = found.expect("only what has been read is delivered, and each message once");
             acquired.size_bytes += wire_bytes(&stored.message);
+            delivery.first_delivered_at = first_delivered_at.map(Into::into);
             delivery.carry(stored);
         }
         delivered = &delivered[delivery.count() as usize..];

@@ -7,10 +7,11 @@ mod questions;
 mod taking;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use tidelog_metadata::{Catalog, Subscription};
 use tidelog_proto::wire::queue::v1 as wire;
-use tidelog_proto::{Error, Result, SubscriptionId, TopicId};
+use tidelog_proto::{Error, Result, SubscriptionId, TopicId, limits};
 use tokio::time::timeout;
 
 pub(crate) use self::questions::verdict_of;
@@ -37,4 +38,10 @@ impl Queues {
             .clone();
         Ok((current(&catalog, key)?.clone(), catalog))
     }
+}
+
+/// Zero stands for the subscription's.
+fn visibility_from_wire(millis: u64) -> Option<Duration> {
+    let (least, most) = limits::VISIBILITY_TIMEOUT.into_inner();
+    (millis > 0).then(|| Duration::from_millis(millis).clamp(least, most))
 }

@@ -12,11 +12,11 @@ use tidelog_proto::wire::v1::{self, Action};
 use tidelog_proto::{Error, Offset, Result, duration_from_wire, duration_to_wire, limits};
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::clearing;
+use super::{clearing, visibility_from_wire};
 use crate::offset_set::decode;
 use crate::queue::hosts::Hosted;
 use crate::queue::live::Live;
-use crate::queue::machine::{Direction, Queue, Verdict};
+use crate::queue::machine::{Direction, Queue, Taker, Verdict};
 use crate::queue::reader::Keep;
 use crate::queue::sleeping::only_looks;
 use crate::queue::{Queues, worker_from_wire};
@@ -79,6 +79,11 @@ pub(crate) fn verdict_of(settlement: &v1::Settlement) -> Result<Verdict> {
     };
     let reason = &settlement.reason[..settlement.reason.floor_char_boundary(limits::REASON_BYTES)];
     let note = (!reason.is_empty()).then(|| Arc::from(reason));
+    if settlement.even_if_late
+        && (settlement.cumulative || !matches!(settlement.action(), Action::Ack | Action::Extend))
+    {
+        return Err(Error::invalid("only a plain ack or an extension can count `even_if_late`"));
+    }
     Ok(match settlement.action() {
         Action::Ack => Verdict::Ack { is_cumulative: settlement.cumulative },
         _ if settlement.cumulative => return Err(Error::invalid("only an ack can be `cumulative`")),
@@ -113,6 +118,14 @@ async fn respond(live: &Live, question: Question, deadline: Instant) -> Result<w
         Question::Conclude(conclude) => {
             let id = conclude.transaction.unwrap_or_default().into();
             live.change(|queue, it| queue.handle_conclusion(id, conclude.conclusion(), it.now))?;
+        }
+        Question::Repeat(wire::Repeat { token, visibility_timeout_ms }) => {
+            let taker =
+                Taker { token, visibility_timeout: visibility_from_wire(visibility_timeout_ms), ..Taker::default() };
+            answer.repeated_deliveries = live.repeat(taker).await?;
+            if answer.repeated_deliveries.is_empty() {
+                return Ok(answer);
+            }
         }
         Question::DropWorker(worker) => {
             live.change(|queue, it| queue.handle_worker_gone(worker_from_wire(worker), it.now))?
@@ -153,9 +166,13 @@ async fn respond(live: &Live, question: Question, deadline: Instant) -> Result<w
 }
 
 fn settle(live: &Live, settle: wire::Settle) -> Result<Vec<u32>> {
-    let verdict = verdict_of(&settle.settlement.unwrap_or_default())?;
-    let deliveries: Vec<_> = settle.offsets.into_iter().zip(settle.tokens).collect();
+    let settlement = settle.settlement.unwrap_or_default();
+    let verdict = verdict_of(&settlement)?;
+    let mut deliveries: Vec<_> = settle.offsets.into_iter().zip(settle.tokens).collect();
     live.change(|queue, it| {
+        if settlement.even_if_late {
+            queue.reclaim(&mut deliveries, it.now);
+        }
         let mut stale = queue.handle_verdict(&verdict, &deliveries, it.now);
         if matches!(verdict, Verdict::Ack { .. }) && (settle.is_repeat || it.subscription.settings.at_most_once) {
             stale.retain(|place| !queue.has_acked(deliveries[*place as usize]));

@@ -11,6 +11,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::acquiring::Acquired;
 use super::offering::{Shortlist, offering};
+use super::visibility_from_wire;
 use crate::partition::moved;
 use crate::queue::live::Live;
 use crate::queue::machine::Taker;
@@ -29,6 +30,8 @@ impl Queues {
                 most: (request.max_messages as usize).min(limits::DELIVERIES),
                 least_priority: request.least_priority.min(limits::PRIORITY.into()) as u8,
                 token: request.token,
+                visibility_timeout: visibility_from_wire(request.visibility_timeout_ms),
+                several_per_key: request.several_per_key,
             };
             let (subscription, _) = self.subscription_of(request.target).await?;
             let (hub, give_up_at) = (self.hub(subscription.key), Instant::now() + timing::QUEUE_PATIENCE);
@@ -71,7 +74,7 @@ impl Queues {
         (most, token): (usize, u64),
         answer_by: Instant,
     ) -> Result<Vec<v1::Delivery>> {
-        let taker = Taker { worker: None, is_idle: true, most, least_priority: 0, token };
+        let taker = Taker { is_idle: true, most, token, ..Taker::default() };
         loop {
             let host = self.host(partition).ok_or_else(moved)?;
             let _awake = host.keep_awake();

@@ -118,7 +118,7 @@ impl Subscriptions {
     }
 
     /// Tells how many messages and letters that was, and after a dry run its bound.
-    async fn clear(
+    pub(crate) async fn clear(
         &self,
         subscription: &Subscription,
         what: Clearing,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tidelog_metadata::{Attachment, Offsets, Outcome, Subscription, SubscriptionCommand, Topic};
+use tidelog_metadata::{Attachment, Offsets, Outcome, SqsRecord, Subscription, SubscriptionCommand, Topic};
 use tidelog_proto::subscription::{OnExhausted, Overflow, SubscriptionChange, SubscriptionSettings};
 use tidelog_proto::wire::v1;
 use tidelog_proto::{Position, Result, check_name};
@@ -22,17 +22,17 @@ impl Subscriptions {
         change: SubscriptionChange,
     ) -> Result<(v1::Subscription, bool)> {
         caller.admit(rules::CREATE_SUBSCRIPTION.on_subscription(topic, name)).await?;
-        let (subscription, created) = self.create_for(caller, (topic, name), change, None).await?;
+        let (subscription, created) = self.create_for(caller, (topic, name), change, (None, None)).await?;
         Ok((outline(topic, &subscription), created))
     }
 
     /// With a `worker` it is temporary.
-    pub(super) async fn create_for(
+    pub(crate) async fn create_for(
         &self,
         caller: &Caller,
         (topic, name): (&str, &str),
         change: SubscriptionChange,
-        worker: Option<Attachment>,
+        (worker, sqs): (Option<Attachment>, Option<Arc<SqsRecord>>),
     ) -> Result<(Arc<Subscription>, bool)> {
         check_name("subscription", name)?;
         let mut defaults = SubscriptionSettings::new(topic, name);
@@ -43,6 +43,9 @@ impl Subscriptions {
         let names_target = change.dead_letter_topic.is_some();
         let settings = Box::new(defaults.with(topic, change)?);
         check_reach(caller, topic, &settings, names_target)?;
+        if settings.fair {
+            self.router.require_format_2("a fair subscription")?;
+        }
         if catalog.subscription_named(found.id, name).is_none() {
             check_no_endless_ring(&catalog, topic, &settings)?;
         }
@@ -56,8 +59,15 @@ impl Subscriptions {
             _ => Offsets::new(),
         };
         let token = self.router.env().random.next_u64();
-        let command =
-            SubscriptionCommand::Create { topic: found.id, name: name.to_owned(), settings, token, starts, worker };
+        let command = SubscriptionCommand::Create {
+            topic: found.id,
+            name: name.to_owned(),
+            settings,
+            token,
+            starts,
+            worker,
+            sqs,
+        };
         let outcome = self.router.metadata().propose(command.into()).await?;
         Ok((self.find(topic, name).await?, outcome == Outcome::Done))
     }
@@ -84,17 +94,39 @@ impl Subscriptions {
         (topic, name): (&str, &str),
         change: SubscriptionChange,
     ) -> Result<v1::Subscription> {
-        let update = async |it: Arc<_>| {
-            let Subscription { key, ref settings, .. } = *it;
-            let (metadata, wanted) = (self.router.metadata(), settings.changed(topic, change.clone())?);
-            check_reach(caller, topic, &wanted, change.dead_letter_topic.is_some())?;
-            check_no_endless_ring(&metadata.catalog(), topic, &wanted)?;
+        let update = async |it: Arc<Subscription>| {
+            let (metadata, key) = (self.router.metadata(), it.key);
+            self.check_change(caller, topic, &it, &change)?;
             metadata.propose(SubscriptionCommand::Update { key, change: Box::new(change) }.into()).await?;
             let changed = current(&metadata.catalog(), key)?.clone();
             // The change has been made, so it must not be answered with an error because some partition cannot be counted.
             Ok(self.with_counts(topic, &changed).await.unwrap_or_else(|_| outline(topic, &changed)))
         };
         self.on((caller, rules::ALTER_SUBSCRIPTION), (topic, name), Latest, update).await
+    }
+
+    /// Refuses the settings that a creation would, while the topic need not exist yet.
+    pub(crate) fn check_new(
+        &self,
+        caller: &Caller,
+        (topic, name): (&str, &str),
+        change: &SubscriptionChange,
+    ) -> Result<()> {
+        let wanted = SubscriptionSettings::new(topic, name).with(topic, change.clone())?;
+        check_reach(caller, topic, &wanted, change.dead_letter_topic.is_some())
+    }
+
+    /// Fails unless a change is valid, and gets the subscription no further than its caller would.
+    pub(crate) fn check_change(
+        &self,
+        caller: &Caller,
+        topic: &str,
+        subscription: &Subscription,
+        change: &SubscriptionChange,
+    ) -> Result<()> {
+        let wanted = subscription.settings.changed(topic, change.clone())?;
+        check_reach(caller, topic, &wanted, change.dead_letter_topic.is_some())?;
+        check_no_endless_ring(&self.router.catalog(), topic, &wanted)
     }
 
     /// Deletes it. Its dead-letter topic stays.

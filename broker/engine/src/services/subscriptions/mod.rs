@@ -14,6 +14,8 @@ use tidelog_metadata::{Catalog, Subscription};
 use tidelog_proto::wire::v1;
 use tidelog_proto::{Error, Result, check_name};
 
+pub(super) use self::receiving::Wish;
+pub(super) use self::settling::Checked;
 use crate::access::Caller;
 use crate::access::rules::Rule;
 use crate::queue::Queues;

@@ -17,7 +17,10 @@ use tidelog_proto::wire::v1;
 use tidelog_proto::{Error, ErrorCode, NodeId, Receipt, Result, duration_from_wire, duration_to_wire, limits};
 use tokio::time::{Instant, timeout, timeout_at};
 
+use twox_hash::XxHash3_128;
+
 use super::Lookup::Known;
+use super::settling::Checked;
 use super::{Subscriptions, how_many};
 use crate::access::{Caller, rules};
 use crate::queue::{Queues, RETRY, current, owners, target, worker_to_wire};
@@ -30,7 +33,7 @@ const OFFER_PATIENCE: Duration = Duration::from_millis(500);
 const TRIM_PATIENCE: Duration = Duration::from_millis(200);
 
 /// Who wants messages, and how many.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Wish {
     /// `None` for a single request.
     pub(crate) worker: Option<Attachment>,
@@ -39,6 +42,18 @@ pub(crate) struct Wish {
     pub(crate) max_messages: usize,
     pub(crate) max_bytes: usize,
     pub(crate) takes_runs: bool,
+    /// In place of the subscription's.
+    pub(crate) visibility_timeout: Option<Duration>,
+    pub(crate) several_per_key: bool,
+    /// For a request that may be repeated: its takes have this token, and are never given back.
+    pub(crate) token: Option<u64>,
+}
+
+impl Wish {
+    /// A message that came again at once could be in one answer twice, so it is taken for a little longer.
+    fn visibility_timeout_ms(&self) -> u64 {
+        self.visibility_timeout.map_or(0, |it| it.max(*limits::VISIBILITY_TIMEOUT.start()).as_millis() as u64)
+    }
 }
 
 #[derive(Default)]
@@ -69,7 +84,7 @@ impl Subscriptions {
         partition: u32,
     ) -> Result<Vec<v1::Delivery>> {
         let acquire = async |subscription: Arc<_>| {
-            let (most, answer_by) = check_receive(&subscription, &request)?;
+            let (Wish { max_messages: most, .. }, answer_by) = self.check_receive(&subscription, &request)?;
             let route = self.router.route_to(&self.router.topic(&request.topic).await?, partition).await?;
             self.queues.have_trimmed(&self.router.catalog(), &subscription, TRIM_PATIENCE).await;
             let mut undo = Undo::new(&self.queues, &subscription, self.router.env().random.next_u64());
@@ -82,26 +97,40 @@ impl Subscriptions {
         self.on((caller, rules::RECEIVE), (&request.topic, &request.subscription), Known, acquire).await
     }
 
-    async fn long_poll(
+    pub(crate) async fn long_poll(
         &self,
         caller: &Caller,
         subscription: &Subscription,
         request: &v1::ReceiveRequest,
     ) -> Result<Vec<v1::Delivery>> {
-        let (max_messages, answer_by) = check_receive(subscription, request)?;
-        let (wish, mut backoff) = (
-            Wish {
-                worker: None,
-                is_idle: true,
-                max_messages,
-                max_bytes: limits::DEFAULT_ANSWER_BYTES,
-                takes_runs: false,
-            },
-            RETRY,
-        );
+        let (wish, answer_by) = self.check_receive(subscription, request)?;
+        let deliveries = self.poll_until(answer_by, caller, subscription, wish).await?;
+        if let Some(brief) = wish.visibility_timeout.filter(|it| !limits::VISIBILITY_TIMEOUT.contains(it)) {
+            let receipts = deliveries.iter().map(|it| it.receipt.clone()).collect();
+            let (action, duration) = (v1::Action::Extend.into(), Some(duration_to_wire(brief)));
+            let shortening = Checked::new(v1::Settlement { action, receipts, duration, ..Default::default() })?;
+            // If that fails, they come again a moment later.
+            drop(self.settle_checked(subscription, shortening).await);
+        }
+        Ok(deliveries)
+    }
+
+    async fn poll_until(
+        &self,
+        answer_by: Instant,
+        caller: &Caller,
+        subscription: &Subscription,
+        wish: Wish,
+    ) -> Result<Vec<v1::Delivery>> {
+        let (mut backoff, mut may_have_taken) = (RETRY, true);
         loop {
             caller.memory.until_free().await;
-            let Pulled { deliveries, failure, .. } = self.pull(subscription.key, wish).await?;
+            let repeated = if may_have_taken { self.repeat(subscription, wish).await? } else { Vec::new() };
+            if !repeated.is_empty() {
+                return Ok(repeated);
+            }
+            let Pulled { deliveries, failure, lost, .. } = self.pull(subscription.key, wish).await?;
+            may_have_taken = !lost.is_empty();
             match failure {
                 None if !deliveries.is_empty() || Instant::now() >= answer_by => return Ok(deliveries),
                 None => drop(timeout_at(answer_by, self.wait_for_offer(subscription.key, None)).await),
@@ -111,6 +140,49 @@ impl Subscriptions {
                 Some(_) => backoff.pause(self.router.env()).await,
             }
         }
+    }
+
+    /// What an earlier try of a request with an id has taken, as far as it is still in flight.
+    async fn repeat(&self, subscription: &Subscription, wish: Wish) -> Result<Vec<v1::Delivery>> {
+        let Some(token) = wish.token else { return Ok(Vec::new()) };
+        let question = Question::Repeat(wire::Repeat { token, visibility_timeout_ms: wish.visibility_timeout_ms() });
+        let answers = self.queues.ask_all(subscription, question).await?;
+        let all = Vec::from_iter(answers.into_iter().flat_map(|it| it.repeated_deliveries).take(wish.max_messages));
+        all.iter().try_for_each(v1::Delivery::verify).map(|()| all)
+    }
+
+    /// What a request asks for, and when to answer without any messages.
+    fn check_receive(&self, subscription: &Subscription, request: &v1::ReceiveRequest) -> Result<(Wish, Instant)> {
+        let duration = |name, wire: Option<_>, most| {
+            wire.map(|wire| duration_within(name, duration_from_wire(name, wire)?, Duration::ZERO..=most)).transpose()
+        };
+        let answer_by = Instant::now() + duration("wait", request.wait, limits::WAIT)?.unwrap_or_default();
+        let (id, seed) = (request.id.as_bytes(), subscription.key.1.0);
+        let wish = Wish {
+            is_idle: true,
+            max_messages: how_many("a receive", request.max_messages, limits::DELIVERIES)?,
+            max_bytes: limits::DEFAULT_ANSWER_BYTES,
+            visibility_timeout: duration(
+                "visibility_timeout",
+                request.visibility_timeout,
+                *limits::VISIBILITY_TIMEOUT.end(),
+            )?,
+            several_per_key: request.several_per_key,
+            token: (!id.is_empty()).then(|| XxHash3_128::oneshot_with_seed(seed, id) as u64),
+            ..Wish::default()
+        };
+        if id.len() > limits::ID_BYTES {
+            return Err(Error::invalid(format!("`id` must have at most {} bytes", limits::ID_BYTES)));
+        }
+        if wish.visibility_timeout.is_some() || wish.token.is_some() {
+            self.router.require_format_2("a receive with a timeout or an id of its own")?;
+        }
+        if subscription.settings.needs_stream() {
+            let mode = subscription.settings.mode.name();
+            let why = format!("a subscription in {mode} mode gives its messages to streams: use gRPC's Work");
+            return Err(Error::new(ErrorCode::Conflict, why));
+        }
+        Ok((wish, answer_by))
     }
 
     /// Completes when it is worth pulling. Safe to cancel.
@@ -147,7 +219,12 @@ impl Subscriptions {
         let catalog = self.router.catalog();
         let subscription = current(&catalog, key)?;
         self.queues.have_trimmed(&catalog, subscription, TRIM_PATIENCE).await;
-        let request = wire::TakeRequest { takes_runs: wish.takes_runs, ..asking(subscription, wish.worker) };
+        let request = wire::TakeRequest {
+            takes_runs: wish.takes_runs,
+            visibility_timeout_ms: wish.visibility_timeout_ms(),
+            several_per_key: wish.several_per_key,
+            ..asking(subscription, wish.worker)
+        };
         let owners = owners(&catalog, key.0);
         let (mut offers, mut failure) = (Vec::new(), None);
         if owners.len() == 1 {
@@ -175,10 +252,8 @@ impl Subscriptions {
             let (offer, owner) = offers.remove(0);
             let (max_messages, max_bytes, is_idle) = (wish.max_messages as u32, wish.max_bytes as u64, wish.is_idle);
             let least_priority = offers.first().map_or(0, |(next, _)| *next);
-            let token = taken
-                .entry(owner.id)
-                .or_insert_with(|| Undo::new(&self.queues, subscription, self.router.env().random.next_u64()))
-                .token;
+            let undo = || Undo::new(&self.queues, subscription, self.router.env().random.next_u64());
+            let token = wish.token.unwrap_or_else(|| taken.entry(owner.id).or_insert_with(undo).token);
             let take = wire::TakeRequest { max_messages, max_bytes, is_idle, least_priority, token, ..request };
             match self.queues.take_at(owner, take).await {
                 Ok(answer) => {
@@ -200,8 +275,9 @@ impl Subscriptions {
                     }
                 }
                 Err(error) => {
-                    taken.remove(&owner.id);
-                    pulled.deliveries.retain(|it| it.receipt.parse().is_ok_and(|it: Receipt| it.token != token));
+                    if taken.remove(&owner.id).is_some() {
+                        pulled.deliveries.retain(|it| it.receipt.parse().is_ok_and(|it: Receipt| it.token != token));
+                    }
                     pulled.lost.push(token);
                     failure = Some(error);
                 }
@@ -214,19 +290,6 @@ impl Subscriptions {
         pulled.failure = failure.filter(|_| pulled.deliveries.is_empty() && !pulled.has_more);
         pulled.failure.take_if(|error| !error.code.is_transient()).map_or(Ok(pulled), Err)
     }
-}
-
-/// The most messages, and when to answer without any.
-fn check_receive(subscription: &Subscription, request: &v1::ReceiveRequest) -> Result<(usize, Instant)> {
-    let wait = request.wait.map_or(Ok(Duration::ZERO), |wait| duration_from_wire("wait", wait))?;
-    let answer_by = Instant::now() + duration_within("wait", wait, Duration::ZERO..=limits::WAIT)?;
-    let max_messages = how_many("a receive", request.max_messages, limits::DELIVERIES)?;
-    if subscription.settings.needs_stream() {
-        let mode = subscription.settings.mode.name();
-        let why = format!("a subscription in {mode} mode gives its messages to streams: use gRPC's Work");
-        return Err(Error::new(ErrorCode::Conflict, why));
-    }
-    Ok((max_messages, answer_by))
 }
 
 /// A request that takes nothing.

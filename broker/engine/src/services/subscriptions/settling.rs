@@ -20,6 +20,8 @@ pub(crate) struct Checked {
     pub(crate) receipts: Vec<Receipt>,
     /// How many of them the worker has named.
     named: usize,
+    /// Whether the worker may have sent it before, so that an ack which has counted then is not stale.
+    pub(crate) is_repeat: bool,
     settlement: v1::Settlement,
 }
 
@@ -41,7 +43,7 @@ impl Checked {
         let firsts: Vec<Receipt> = receipts.iter().map(|text| text.parse()).collect::<Result<_>>()?;
         let runs = firsts.into_iter().zip(counts.into_iter().chain(std::iter::repeat(1)));
         let receipts: Vec<_> = runs.flat_map(|(first, count)| first.onward(count)).collect();
-        Ok(Self { verdict, named: receipts.len(), receipts, settlement })
+        Ok(Self { verdict, named: receipts.len(), receipts, settlement, is_repeat: false })
     }
 
     /// Turns a cumulative ack into a plain one, of its own receipts and the `covered` ones.
@@ -63,8 +65,14 @@ impl Subscriptions {
         self.on((caller, rules::SETTLE), names, Known, settle).await
     }
 
-    pub(super) async fn settle_checked(&self, subscription: &Subscription, checked: Checked) -> Result<Vec<String>> {
-        let Checked { receipts, named, settlement, .. } = checked;
+    pub(crate) async fn settle_checked(&self, subscription: &Subscription, checked: Checked) -> Result<Vec<String>> {
+        let Checked { receipts, named, settlement, is_repeat, .. } = checked;
+        if settlement.even_if_late {
+            self.router.require_format_2("`even_if_late`")?;
+            if subscription.settings.is_keyed() {
+                return Err(Error::invalid("`even_if_late` would break the order of keys, and is for shared mode"));
+            }
+        }
         let count = |catalog: &tidelog_metadata::Catalog| {
             catalog.topic(subscription.key.0).map_or(0, |topic| topic.settings.partitions)
         };
@@ -86,12 +94,7 @@ impl Subscriptions {
                 places.iter().map(|place| (receipts[*place].offset.0, receipts[*place].token)).unzip();
             (
                 *partition,
-                Question::Settle(wire::Settle {
-                    settlement: Some(settlement.clone()),
-                    offsets,
-                    tokens,
-                    is_repeat: false,
-                }),
+                Question::Settle(wire::Settle { settlement: Some(settlement.clone()), offsets, tokens, is_repeat }),
             )
         });
         for (partition, answer) in self.queues.ask(subscription, questions.collect::<Vec<_>>()).await? {

@@ -26,7 +26,13 @@ impl Sequence {
         let has_work = |queue: &Queue| !queue.settings.needs_stream() && !queue.jobs.is_empty();
         let Some((topic, subscription)) = self.any_queue(has_work) else { return Ok(()) };
         let wait = self.maybe(3, &[duration_to_wire(Duration::from_millis(5))]);
-        let request = v1::ReceiveRequest { topic, subscription, max_messages: self.dice.pick(&[1, 2, 4, 20]), wait };
+        let request = v1::ReceiveRequest {
+            topic,
+            subscription,
+            max_messages: self.dice.pick(&[1, 2, 4, 20]),
+            wait,
+            ..Default::default()
+        };
         let received = self.call("Subscriptions/Receive", request, Model::receive).await;
         self.memory.receipts.extend(received.into_iter().flat_map(|it| it.deliveries).map(|it| it.receipt));
         Ok(())
@@ -67,6 +73,7 @@ impl Sequence {
             reason: self.maybe(2, &["no such card"]).filter(|_| action != Action::Ack).unwrap_or_default().to_owned(),
             cumulative: action == Action::Ack && self.dice.one_in(3),
             counts: Vec::new(),
+            even_if_late: false,
         })
     }
 

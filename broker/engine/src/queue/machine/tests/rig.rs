@@ -105,7 +105,7 @@ impl Rig {
 
     pub(super) fn taker(&mut self, worker: Option<Attachment>, most: usize) -> Taker {
         self.tokens += 1;
-        Taker { worker, is_idle: true, most, least_priority: 0, token: self.tokens }
+        Taker { worker, is_idle: true, most, token: self.tokens, ..Taker::default() }
     }
 
     pub(super) fn take(&mut self, taker: &Taker) -> Vec<Delivered> {

@@ -44,8 +44,16 @@ fn a_whole_record_of_the_first_format_keeps_opening() {
         Stage::Condemned,
     ];
     let (expires_at, note) = (Some(Timestamp(10_000)), Some("no".into()));
-    let row =
-        Tried { stage: Stage::Ready, attempts: 2, priority: 4, expires_at, is_suspect: true, note, acked_in: None };
+    let row = Tried {
+        stage: Stage::Ready,
+        attempts: 2,
+        priority: 4,
+        first_delivered_at: None,
+        expires_at,
+        is_suspect: true,
+        note,
+        acked_in: None,
+    };
     assert!(
         backlog
             .tried

@@ -125,7 +125,7 @@ impl Stream {
     ) -> Result<Self> {
         let names = (open.topic.as_str(), open.subscription.as_str());
         let subscription = match open.temporary.clone() {
-            Some(settings) => service.create_for(&caller, names, settings.try_into()?, Some(worker)).await?.0,
+            Some(settings) => service.create_for(&caller, names, settings.try_into()?, (Some(worker), None)).await?.0,
             None => service.find(names.0, names.1).await?,
         };
         let (lost, settling, partitions) = Default::default();
@@ -191,8 +191,14 @@ impl Stream {
                 return;
             }
             let (service, key) = (self.service.clone(), self.subscription.key);
-            let wish =
-                Wish { worker: Some(self.worker), is_idle, max_messages, max_bytes, takes_runs: self.takes_runs };
+            let wish = Wish {
+                worker: Some(self.worker),
+                is_idle,
+                max_messages,
+                max_bytes,
+                takes_runs: self.takes_runs,
+                ..Wish::default()
+            };
             let memory = self.caller.memory.clone();
             let pull = async move {
                 memory.until_free().await;
