@@ -81,6 +81,11 @@ impl OwnedPartition {
                 Err(_) => break,
             }
         }
+        if answer.reached > end.max(offset) {
+            // A later owner's compaction has taken the read past what this one knows of, so all before there is decided.
+            let unstable = answer.fetched.unstable.take().map(|it| answer.reached..it.end);
+            answer.fetched.unstable = unstable.filter(|it| !it.is_empty());
+        }
         answer.fetched.end = end.max(answer.reached);
         Ok(answer.fetched)
     }

@@ -162,7 +162,12 @@ impl Coordinator {
             return Ok(holder);
         };
         match holder {
-            Some(_) if holder == known.previous => return Ok(known.holder),
+            Some(_) if holder == known.previous => {
+                return Ok(self.edit(&name, |_, record| {
+                    record.used_at = moment.now.wall.0;
+                    record.holder
+                }));
+            }
             Some(_) if holder != known.holder => return Err(refusals::fenced(&name)),
             _ => {}
         }
@@ -217,7 +222,8 @@ impl Coordinator {
         if holder != record.holder || (needs_open && record.open.is_none()) {
             // It is a repeat, or comes too late. Only the client that has not been fenced may go on.
             refusals::check_repeat(record, holder, outcome == Outcome::Committed)?;
-            return Ok(record.holder.filter(|_| [record.holder, record.previous].contains(&holder)));
+            let next = record.holder.filter(|_| [record.holder, record.previous].contains(&holder));
+            return Ok(next.inspect(|_| self.edit(&name, |_, record| record.used_at = moment.now.wall.0)));
         }
         Ok(self.edit(&name, |this, record| {
             if record.open.is_none() {

@@ -40,6 +40,18 @@ impl Coordinator {
     }
 }
 
+#[test]
+fn a_client_that_comes_back_to_an_expired_transaction_has_used_its_id() {
+    let (mut coordinator, holder) = with_an_open_transaction();
+    coordinator.handle_time(at(TIMEOUT_MS as i64));
+    coordinator.handle_finished(NAME);
+    let much_later = at(2 * IDLE.0.as_millis() as i64);
+    let abort = End { name: NAME.into(), holder, outcome: Outcome::Aborted.into(), protocol: Protocol::Native.into() };
+    let next = coordinator.end(abort, much_later).unwrap();
+    coordinator.make_room(much_later.now.wall).unwrap();
+    assert_eq!(coordinator.publish(next, [4]), Ok(2));
+}
+
 fn with_an_open_transaction() -> (Coordinator, Option<Holder>) {
     let mut coordinator = Coordinator::default();
     let holder = coordinator.new_client(NAME).unwrap();
