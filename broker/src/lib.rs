@@ -15,4 +15,6 @@ pub use tidelog_broker_engine::{Access, BrokerConfig, DEFAULT_REMEMBERED_IDS, DE
 pub use tidelog_broker_kafka::KafkaPort;
 pub use tidelog_broker_rest::description as openapi_description;
 
+pub use tidelog_broker_sqs::ACTIONS as SQS_ACTIONS;
+
 pub use crate::run::{BrokerError, run};

@@ -463,6 +463,26 @@ fn the_records_of_transactions_keep_opening() {
     expect_changes(include_bytes!("../fixtures/changes-transactions-v2"), for_transactions());
 }
 
+#[test]
+fn a_fair_subscription_and_its_record_for_sqs_keep_opening() {
+    let target = Some(crate::MoveTarget { name: "orders".into(), key: (TopicId(8), SubscriptionId(9)) });
+    let (started_at, state) = (Timestamp(4), crate::MoveState::Running);
+    let sqs = crate::SqsRecord {
+        token: 7,
+        owns_topic: true,
+        created_at: Timestamp(1),
+        modified_at: Timestamp(2),
+        purged_at: Timestamp(3),
+        attributes: [("DelaySeconds".into(), "5".into())].into(),
+        tags: [("team".into(), "shop".into())].into(),
+        moves: vec![crate::MoveTask { id: 6, started_at, target, per_second: 10, to_move: 30, moved: 20, state }],
+    };
+    let settings = SubscriptionSettings { fair: true, ..SubscriptionSettings::new("dead", "sqs") };
+    let plain = Subscription::new((TopicId(1), SubscriptionId(2)), "sqs".into(), settings);
+    let change = Change::Subscription(Arc::new(Subscription { sqs: Some(Arc::new(sqs)), ..plain }));
+    expect_changes(include_bytes!("../fixtures/changes-sqs-v2"), vec![change]);
+}
+
 /// `stored` has each change after its length.
 fn expect_changes(mut stored: &[u8], expected: Vec<Change>) {
     for expected in expected {

@@ -30,6 +30,7 @@ mod rest;
 mod round_trip;
 mod security;
 mod space;
+mod sqs;
 mod startup;
 mod steps;
 mod subscriptions;

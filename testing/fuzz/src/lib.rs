@@ -12,6 +12,7 @@ mod text;
 pub use bookkeeper_lite::fuzzing::stored as bookie;
 pub use tidelog_broker_engine::fuzzing::stored as broker;
 pub use tidelog_broker_kafka::fuzzing::kafka;
+pub use tidelog_broker_sqs::fuzzing::parse as sqs;
 pub use tidelog_metadata::fuzzing::stored as metadata;
 pub use tidelog_relay::fuzzing::postgres as relay;
 
@@ -41,7 +42,7 @@ mod tests {
     #[test]
     fn no_seed_panics_whole_or_cut_short() {
         type Target = fn(&[u8]);
-        let targets: [(&str, Target); 8] = [
+        let targets: [(&str, Target); 9] = [
             ("batch", super::batch),
             ("bookie", super::bookie),
             ("broker", super::broker),
@@ -49,6 +50,7 @@ mod tests {
             ("kafka", super::kafka),
             ("metadata", super::metadata),
             ("relay", super::relay),
+            ("sqs", super::sqs),
             ("text", super::text),
         ];
         let root = Path::new(env!("CARGO_MANIFEST_DIR"));

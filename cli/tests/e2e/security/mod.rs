@@ -3,6 +3,7 @@
 mod exposure;
 mod limits;
 mod rights;
+mod signatures;
 mod tls;
 mod transactions;
 mod walk;
@@ -28,7 +29,13 @@ impl Secured {
     pub(crate) fn start() -> Self {
         let cluster = Cluster::plan_dev();
         let file = cluster.sandbox.write("admin.token", format!("{ADMIN}\n"));
-        Self(cluster.with_flag("dev", "--admin-token-file", &file).started())
+        let key = cluster.sandbox.write("signing.key", "the-signing-key-of-this-test\n");
+        Self(
+            cluster
+                .with_flag("dev", "--admin-token-file", &file)
+                .with_flag("dev", "--signing-key-file", &key)
+                .started(),
+        )
     }
 
     /// With the topic `orders`, which has a message, the group `billing` and the subscription `mail`.

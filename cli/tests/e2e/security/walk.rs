@@ -1,6 +1,6 @@
 //! Every REST route and every RPC, with no token, a wrong one and one for other topics. Both lists come from the
 //! product, so whatever is added to it is walked too, and fails here unless it refuses or is listed as harmless.
-//! `kafka::access` does the same for the third door.
+//! `kafka::access` and `signatures` do the same for the other doors.
 
 use bytes::{Buf, BufMut, Bytes};
 use prost::Message;
@@ -14,7 +14,8 @@ use super::{ADMIN, Secured, WRONG};
 use crate::harness::in_repository;
 
 /// Any token may call these, and learns nothing of another's topics.
-const HARMLESS_ROUTES: [&str; 6] = [
+const HARMLESS_ROUTES: [&str; 7] = [
+    "GET /v1/caller/access-key",
     "GET /v1/transactions",
     "GET /v1/topics",
     "GET /v1/groups",
@@ -22,8 +23,8 @@ const HARMLESS_ROUTES: [&str; 6] = [
     "GET /v1/caller",
     "GET /v1/openapi.json",
 ];
-const HARMLESS_RPCS: [&str; 6] =
-    ["ListTransactions", "ListTopics", "ListGroups", "GetCluster", "GetCaller", "ServerReflectionInfo"];
+const HARMLESS_RPCS: [&str; 7] =
+    ["GetAccessKey", "ListTransactions", "ListTopics", "ListGroups", "GetCluster", "GetCaller", "ServerReflectionInfo"];
 
 /// Not even an administrator may call these.
 const NODES_RPCS: [&str; 7] = ["Mark", "GetEnds", "Take", "Ask", "Measure", "Trim", "PublishPrivate"];

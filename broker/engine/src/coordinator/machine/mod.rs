@@ -163,10 +163,7 @@ impl Coordinator {
         };
         match holder {
             Some(_) if holder == known.previous => {
-                return Ok(self.edit(&name, |_, record| {
-                    record.used_at = moment.now.wall.0;
-                    record.holder
-                }));
+                return Ok(known.holder.inspect(|_| self.note_use(&name, moment.now)));
             }
             Some(_) if holder != known.holder => return Err(refusals::fenced(&name)),
             _ => {}
@@ -223,7 +220,7 @@ impl Coordinator {
             // It is a repeat, or comes too late. Only the client that has not been fenced may go on.
             refusals::check_repeat(record, holder, outcome == Outcome::Committed)?;
             let next = record.holder.filter(|_| [record.holder, record.previous].contains(&holder));
-            return Ok(next.inspect(|_| self.edit(&name, |_, record| record.used_at = moment.now.wall.0)));
+            return Ok(next.inspect(|_| self.note_use(&name, moment.now)));
         }
         Ok(self.edit(&name, |this, record| {
             if record.open.is_none() {
@@ -279,6 +276,13 @@ impl Coordinator {
         self.changed.insert(name.clone());
         self.ids.insert(name, record);
         result
+    }
+
+    /// An id must not be forgotten just after its client has been told to go on with it.
+    fn note_use(&mut self, name: &str, now: Now) {
+        if self.ids[name].open.is_none() {
+            self.edit(name, |_, record| record.used_at = now.wall.0);
+        }
     }
 
     /// Indexes a transaction that is new here.

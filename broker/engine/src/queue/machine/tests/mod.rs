@@ -3,10 +3,12 @@
 mod letters;
 mod model;
 mod not_due;
+mod own_terms;
 mod pledges;
 mod property;
 mod rig;
 mod stored;
+mod turns;
 
 use std::time::Duration;
 

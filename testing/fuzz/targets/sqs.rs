@@ -1,0 +1,5 @@
+//! See [`tidelog_fuzz::sqs`].
+
+#![cfg_attr(fuzzing, no_main)]
+
+tidelog_fuzz::target!(sqs);
