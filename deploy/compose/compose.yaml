@@ -53,6 +53,7 @@ x-broker: &broker
     TIDELOG_LISTEN: 0.0.0.0:7650
     TIDELOG_KAFKA_LISTEN: 0.0.0.0:9092
     TIDELOG_ADMIN_TOKEN_FILE: /etc/tidelog/admin/token
+    TIDELOG_SIGNING_KEY_FILE: /etc/tidelog/admin/signing-key
     # For client commands under `docker compose exec`.
     TIDELOG_TLS_CA: /etc/tidelog/tls/ca.crt
     TIDELOG_TOKEN_FILE: /etc/tidelog/admin/token

@@ -9,5 +9,7 @@ metadata:
   annotations: {helm.sh/resource-policy: keep}
 type: Opaque
 data:
-  token: {{ lookup "v1" "Secret" .Release.Namespace $name | dig "data" "token" (randAlphaNum 48 | b64enc) | quote }}
+  {{- range list "token" "signing-key" }}
+  {{ . }}: {{ lookup "v1" "Secret" $.Release.Namespace $name | dig "data" . (randAlphaNum 48 | b64enc) | quote }}
+  {{- end }}
 {{- end }}

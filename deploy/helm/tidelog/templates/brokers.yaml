@@ -8,6 +8,9 @@
 {{- end -}}
 {{- if not .Values.insecure -}}
 {{- $_ := set $settings "admin-token-file" "/etc/tidelog/admin/token" -}}
+{{- if not .Values.adminToken.existingSecret -}}
+{{- $_ := merge $settings (dict "signing-key-file" "/etc/tidelog/admin/signing-key") -}}
+{{- end -}}
 {{- /* For client commands under `kubectl exec`. */ -}}
 {{- $_ := merge $settings (dict "server" "localhost:7650" "tls-ca" "/etc/tidelog/tls/ca.crt") -}}
 {{- $_ := set $settings "token-file" "/etc/tidelog/admin/token" -}}
