@@ -3,7 +3,7 @@
 use futures::FutureExt;
 use serde_json::Value;
 
-use crate::fault::{Code, Faulty, shown};
+use crate::fault::{Fault, Faulty};
 use crate::protocol::Parameters;
 use crate::{Call, attributes, moves, permissions, queues, receiving, sending, settling, tags};
 
@@ -16,7 +16,7 @@ macro_rules! actions {
         pub(crate) async fn perform(call: &Call<'_>, action: &str, parameters: Parameters<'_>) -> Faulty<Value> {
             match action {
                 $(stringify!($name) => $perform(call, parameters.read()?).boxed().await,)*
-                _ => Err(Code::InvalidAction.saying(format!("The action {} is not valid for this endpoint.", shown(action)))),
+                _ => Err(Fault::invalid_action(action)),
             }
         }
     };

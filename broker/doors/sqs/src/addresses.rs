@@ -9,9 +9,12 @@ use tidelog_node::server::Remote;
 use crate::signature::Authorization;
 
 /// A cluster is one account.
-pub(crate) const ACCOUNT: &str = "000000000000";
+const ACCOUNT: &str = "000000000000";
 
 const DEFAULT_REGION: &str = "us-east-1";
+
+/// Answers repeat a caller's host and ARNs, up to a thousand times.
+const ADDRESS_BYTES: usize = 1 << 10;
 
 /// Where a caller stands.
 pub(crate) struct Addresses<'a> {
@@ -25,7 +28,7 @@ impl<'a> Addresses<'a> {
         let is_proxied_tls = head.headers.get("x-forwarded-proto").is_some_and(|scheme| scheme == "https");
         Self {
             scheme: if remote.peer != Peer::Unverified || is_proxied_tls { "https" } else { "http" },
-            host: host(head).unwrap_or("localhost"),
+            host: host(head).filter(|host| host.len() <= ADDRESS_BYTES).unwrap_or("localhost"),
             region: Authorization::of(head).map_or(DEFAULT_REGION, |it| it.region),
         }
     }
@@ -56,7 +59,19 @@ pub(crate) fn name_in_path(path: &str) -> Option<&str> {
 
 pub(crate) fn name_in_arn(arn: &str) -> Option<&str> {
     match Vec::from_iter(arn.splitn(6, ':'))[..] {
-        ["arn", _, "sqs", _, _, name] => Some(name),
+        ["arn", _, "sqs", _, _, name] if arn.len() <= ADDRESS_BYTES => Some(name),
         _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_arn_names_a_queue_in_any_region_and_account_unless_it_is_absurdly_long() {
+        assert_eq!(name_in_arn("arn:aws-cn:sqs:cn-north-1:123456789012:jobs.fifo"), Some("jobs.fifo"));
+        let long = format!("arn:aws:sqs:{}:1:jobs", "x".repeat(ADDRESS_BYTES));
+        assert_eq!(["jobs", "arn:aws:sns:us-east-1:1:jobs", &long].map(name_in_arn), [None; 3]);
     }
 }

@@ -36,6 +36,7 @@ macro_rules! codes {
 }
 
 codes! {
+    UnknownOperationException: 404,
     InvalidAction: 400,
     SerializationException as "MalformedInput": 400,
     MissingRequiredParameterException as "MissingParameter": 400,
@@ -86,6 +87,10 @@ pub(crate) struct Fault {
 impl Fault {
     pub(crate) fn missing(parameter: &str) -> Self {
         Code::MissingRequiredParameterException.saying(format!("The request must contain the parameter {parameter}."))
+    }
+
+    pub(crate) fn invalid_action(action: &str) -> Self {
+        Code::InvalidAction.saying(format!("The action {} is not valid for this endpoint.", shown(action)))
     }
 
     pub(crate) fn invalid(message: impl Into<String>) -> Self {

@@ -16,7 +16,8 @@ pub fn parse(input: &[u8]) {
         || [Some(Parameters::Json(input)), form::read([input]).ok().map(Parameters::Form)].into_iter().flatten();
     in_both().for_each(|it| drop(it.read::<receiving::Receive>()));
     in_both().for_each(|it| drop(it.read::<settling::HeldBatch>()));
-    for entry in in_both().filter_map(|it| it.read::<SendBatch>().ok()).flat_map(|batch| batch.entries.0) {
+    let batches = in_both().filter_map(|it| it.read::<SendBatch>().ok()?.entries.checked("", |it| it.id.take()).ok());
+    for entry in batches.flat_map(|(entries, _)| entries) {
         drop(
             Attributes::sent(entry.message_attributes).map(|attributes| (attributes.digest(), attributes.into_value())),
         );

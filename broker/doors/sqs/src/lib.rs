@@ -10,6 +10,7 @@ mod batch;
 mod fault;
 #[doc(hidden)]
 pub mod fuzzing;
+mod identifiers;
 mod message;
 mod moves;
 mod permissions;
@@ -37,12 +38,12 @@ use tidelog_proto::{Error, Timestamp};
 pub use self::actions::NAMES as ACTIONS;
 use self::addresses::Addresses;
 use self::fault::{Fault, Faulty};
+use self::protocol::Reply;
 pub use self::protocol::is_call;
-use self::protocol::{Protocol, Reply};
 use self::signature::Claim;
 
-/// Room for the largest batch, with each of its characters escaped.
-const REQUEST_BYTES: usize = 4 << 20;
+/// Room for the largest batch, with each of its characters escaped. Some SDKs write six bytes of JSON for a `"` or a `<`.
+const REQUEST_BYTES: usize = 7 * attributes::MESSAGE_BYTES as usize;
 
 /// What an action needs beside its parameters.
 struct Call<'a> {
@@ -94,9 +95,9 @@ async fn carry_out(engine: &Engine, uploads: &Uploads, head: &Parts, body: Body,
     caller.memory = head.extensions.get().cloned().expect("the server gives one to every request");
     caller.pace_request(false).await?;
 
-    let (action, parameters) = Protocol::of(head).read(head, &body)?;
+    let (action, parameters) = protocol::read(head, &body)?;
     let call = Call { services: engine.services()?, caller, head, addresses: Addresses::of(head, remote), now };
-    let response = reply.result(&action, actions::perform(&call, &action, parameters).await?);
+    let response = reply.result(&action, &actions::perform(&call, &action, parameters).await?);
     call.caller.count_bytes(response.body().size_hint().lower() as usize);
     Ok(response)
 }

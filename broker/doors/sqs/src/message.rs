@@ -37,6 +37,13 @@ parameters! {
     Typed { data_type: String, string_value: Option<String>, binary_value: Option<Blob> }
 }
 
+impl Typed {
+    pub(crate) fn size_bytes(&self) -> usize {
+        let (text, binary) = (self.string_value.as_ref(), self.binary_value.as_ref());
+        self.data_type.len() + text.map_or(0, String::len) + binary.map_or(0, |it| it.0.len())
+    }
+}
+
 /// A message's attributes: by name, each one's type and value.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Attributes(pub(crate) BTreeMap<String, (String, Bytes)>);
@@ -77,11 +84,6 @@ impl Attributes {
             message.add_header(TYPES, Some(Value::from(types).to_string().into()))?;
         }
         Ok(())
-    }
-
-    /// What counts toward a message's size.
-    pub(crate) fn size_bytes(&self) -> usize {
-        self.0.iter().map(|(name, (kind, value))| name.len() + kind.len() + value.len()).sum()
     }
 
     /// Null if there are none. Each name, type and value goes in after its length, in order of name.
@@ -128,6 +130,7 @@ fn check(name: &str, Typed { data_type: kind, string_value, binary_value }: Type
             "has an invalid name: use up to 256 letters, digits, hyphens, underscores and single periods between them, \
              and do not begin with 'AWS.' or 'Amazon.'",
         ),
+        _ if dead_letter::is_own_header(name) => wrong("has a name that is reserved for dead letters"),
         _ if !is_type(&kind) => wrong("has an invalid type: it must be String, Number or Binary, and may add '.LABEL'"),
         None => wrong(&format!("must contain a non-empty value of type '{base}'")),
         Some(value) if base != BINARY && text(&value).is_none() => wrong("contains an invalid character"),
@@ -198,6 +201,12 @@ mod tests {
         attributes.clone().store_in(&mut message).unwrap();
         assert_eq!(Attributes::of(&message), attributes);
         assert_eq!(attributes.into_value(), sent);
+    }
+
+    #[test]
+    fn a_sender_cannot_pass_a_message_off_as_a_dead_letter() {
+        let sent = json!({"tidelog-dead-topic": {"DataType": "String", "StringValue": "other"}});
+        assert!(Attributes::sent(serde_json::from_value(sent).unwrap()).unwrap_err().message.contains("reserved"));
     }
 
     #[test]

@@ -2,11 +2,13 @@
 
 use serde_json::{Value, json};
 
-use crate::Call;
 use crate::attributes::{Edit, POLICY};
-use crate::batch::is_identifier;
-use crate::fault::{Fault, Faulty, required};
+use crate::fault::{Code, Fault, Faulty, required};
 use crate::protocol::{List, parameters};
+use crate::{Call, identifiers};
+
+/// The most that one statement may have.
+const ACTIONS: usize = 7;
 
 parameters! {
     Permission {
@@ -23,12 +25,15 @@ pub(crate) async fn add(
     Permission { queue_url, label, accounts, actions }: Permission,
 ) -> Faulty<Value> {
     let label = required("Label", label)?;
-    if !is_identifier(&label) {
+    if !identifiers::is_plain(&label) {
         return Err(Fault::invalid_value(
             "Label",
             label,
             "Use up to 80 alphanumeric characters, hyphens and underscores",
         ));
+    }
+    if actions.0.len() > ACTIONS {
+        return Err(Code::OverLimit.saying(format!("A statement can have at most {ACTIONS} actions.")));
     }
     let principals = one_or_more("AWSAccountIds", accounts, |account| format!("arn:aws:iam::{account}:root"))?;
     let actions = one_or_more("Actions", actions, |action| format!("SQS:{action}"))?;
@@ -84,7 +89,7 @@ async fn edit(
         let has_any = !statements.is_empty();
         policy["Statement"] = statements.into();
         let text = if has_any { policy.to_string() } else { String::new() };
-        Edit::of(call, queue, &mut record.attributes).apply([(&POLICY.to_owned(), &text)])
+        Edit::of(call, queue, &mut record.attributes).apply(&[(POLICY.to_owned(), text)].into())
     });
     revising.await.map(|()| Value::Null)
 }

@@ -1,6 +1,5 @@
 //! Creating, finding, listing, purging and deleting queues.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use base64::Engine;
@@ -10,10 +9,9 @@ use tidelog_broker_engine::services::sqs::{FIFO, Queue};
 use tidelog_metadata::SqsRecord;
 
 use crate::attributes::{self, Edit, FIFO_QUEUE};
-use crate::batch::is_identifier;
 use crate::fault::{Code, Fault, Faulty, required};
 use crate::protocol::{Map, Number, object, parameters};
-use crate::{Call, tags};
+use crate::{Call, identifiers, tags};
 
 const NAME_BYTES: usize = 80;
 const LISTED: u32 = 1_000;
@@ -34,11 +32,10 @@ parameters! {
 
 pub(crate) async fn create(
     call: &Call<'_>,
-    Create { queue_name, attributes: Map(mut asked), tags }: Create,
+    Create { queue_name, attributes: Map(asked), tags }: Create,
 ) -> Faulty<Value> {
     let (name, sqs) = (required("QueueName", queue_name)?, &call.services.sqs);
     let is_fifo = asked.get(FIFO_QUEUE).is_some_and(|it| it.eq_ignore_ascii_case("true"));
-    asked.retain(|name, value| name != FIFO_QUEUE || !value.eq_ignore_ascii_case("false"));
     let existing = Queue::named(&*sqs.catch_up().await, &name).filter(|queue| queue.is_seen_by(&call.caller));
     let queue = match existing.filter(|queue| queue.is_fifo() == is_fifo) {
         Some(queue) => queue,
@@ -50,13 +47,13 @@ pub(crate) async fn create(
             sqs.create(&call.caller, &name, attributes::new_settings(is_fifo, change), record).await?
         }
     };
-    check_same(call, &queue, &asked)?;
+    attributes::check_same(call, &queue, &asked)?;
     Ok(object([("QueueUrl", call.addresses.url(&name).into())]))
 }
 
 fn check_name(name: &str, is_fifo: bool) -> Faulty<()> {
     let stem = if is_fifo { name.strip_suffix(FIFO) } else { Some(name) };
-    match stem.is_some_and(is_identifier) && name.len() <= NAME_BYTES {
+    match stem.is_some_and(identifiers::is_plain) && name.len() <= NAME_BYTES {
         true => Ok(()),
         false if is_fifo => Err(Fault::invalid(
             "The name of a FIFO queue can only include alphanumeric characters, hyphens, or underscores, must end with \
@@ -66,19 +63,6 @@ fn check_name(name: &str, is_fifo: bool) -> Faulty<()> {
             Err(Fault::invalid("Can only include alphanumeric characters, hyphens, or underscores. 1 to 80 in length"))
         }
     }
-}
-
-/// Fails if setting any of these attributes would change the queue.
-fn check_same(call: &Call<'_>, queue: &Queue, asked: &BTreeMap<String, String>) -> Faulty<()> {
-    for attribute @ (name, _) in asked {
-        let (mut recorded, settings) = (queue.record.attributes.clone(), &queue.subscription.settings);
-        let change = Edit::of(call, queue, &mut recorded).apply([attribute])?;
-        if recorded != queue.record.attributes || settings.changed(&queue.topic.name, change)? != *settings {
-            let why = format!("A queue already exists with the same name and a different value for attribute {name}");
-            return Err(Code::QueueNameExists.saying(why));
-        }
-    }
-    Ok(())
 }
 
 pub(crate) async fn url(call: &Call<'_>, Named { queue_name }: Named) -> Faulty<Value> {

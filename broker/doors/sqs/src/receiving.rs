@@ -9,11 +9,13 @@ use tidelog_proto::dead_letter::{self, Origin};
 use tidelog_proto::wire::v1;
 use tidelog_proto::{StoredMessage, Timestamp, duration_to_wire};
 
-use crate::addresses::ACCOUNT;
 use crate::fault::Faulty;
 use crate::message::{self, Attributes};
 use crate::protocol::{List, Number, object, parameters};
-use crate::{Call, attributes, settling};
+use crate::{Call, attributes, identifiers, settling};
+
+/// The sender of a message that has come without a token, or through another door.
+const UNKNOWN_SENDER: &str = "unknown";
 
 parameters! {
     Receive {
@@ -34,12 +36,13 @@ pub(crate) async fn receive(call: &Call<'_>, mut asked: Receive) -> Faulty<Value
     let seconds = |count: u32| duration_to_wire(Duration::from_secs(count.into()));
     let wait = within(asked.wait_time_seconds, "WaitTimeSeconds", attributes::WAIT)?;
     let visibility = within(asked.visibility_timeout, "VisibilityTimeout", attributes::VISIBILITY)?;
+    let attempt_id = asked.receive_request_attempt_id.take().filter(|id| queue.is_fifo() && !id.is_empty());
     let request = v1::ReceiveRequest {
         max_messages: within(asked.max_number_of_messages, "MaxNumberOfMessages", 1..=10)?.unwrap_or(1),
         wait: Some(seconds(wait.unwrap_or_else(|| attributes::wait(&queue)))),
         visibility_timeout: visibility.or(attributes::is_visible_at_once(&queue).then_some(0)).map(seconds),
         several_per_key: true,
-        id: asked.receive_request_attempt_id.take().filter(|_| queue.is_fifo()).unwrap_or_default(),
+        id: identifiers::punctuated("ReceiveRequestAttemptId", attempt_id)?.unwrap_or_default(),
         ..Default::default()
     };
     let deliveries = call.services.sqs.receive(&call.caller, &queue, &request).await?;
@@ -99,7 +102,7 @@ impl Showing<'_> {
         let deduplication_id = message::header(message, message::DEDUPLICATION_ID).or(message.id.as_deref());
         let if_fifo = |value: Value| if self.queue.is_fifo() { value } else { Value::Null };
         let all = [
-            ("SenderId", message::header(message, message::SENDER).unwrap_or(ACCOUNT).into()),
+            ("SenderId", message::header(message, message::SENDER).unwrap_or(UNKNOWN_SENDER).into()),
             ("SentTimestamp", millis(message.timestamp)),
             ("ApproximateReceiveCount", attempts.to_string().into()),
             ("ApproximateFirstReceiveTimestamp", millis(delivery.first_delivered_at.map(Into::into))),

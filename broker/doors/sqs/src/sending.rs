@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use bytes::Bytes;
+use http::HeaderMap;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 use tidelog_broker_doors::trace_headers;
@@ -10,12 +12,19 @@ use tidelog_broker_engine::services::sqs::Queue;
 use tidelog_proto::{Acks, Message, Submission};
 
 use crate::attributes::{self, MESSAGE_BYTES};
+use crate::batch::Entries;
 use crate::fault::{Code, Fault, Faulty, required};
 use crate::message::{self, Attributes, Typed};
-use crate::protocol::{List, Map, Number, object, parameters};
-use crate::{Call, batch};
+use crate::protocol::{Map, Number, object, parameters};
+use crate::{Call, batch, identifiers};
 
 const TRACE_ATTRIBUTE: &str = "AWSTraceHeader";
+
+/// Where a caller that X-Ray traces puts the same, for all messages of a request.
+const TRACE_HEADER: &str = "x-amzn-trace-id";
+
+/// A trace does not count toward a message's size, so it has a limit of its own.
+const TRACE_BYTES: usize = 1 << 10;
 
 parameters! {
     /// A request for one message, or an entry of a batch.
@@ -29,45 +38,44 @@ parameters! {
         message_group_id: Option<String>,
         message_deduplication_id: Option<String>,
     }
-    SendBatch { queue_url: Option<String>, entries: List<Sent> }
+    SendBatch { queue_url: Option<String>, entries: Entries<Sent> }
+}
+
+impl Sent {
+    /// What counts toward the limits of a message and of a batch.
+    fn size_bytes(&self) -> usize {
+        let attributes = self.message_attributes.0.iter().map(|(name, typed)| name.len() + typed.size_bytes());
+        self.message_body.as_ref().map_or(0, String::len) + attributes.sum::<usize>()
+    }
 }
 
 /// A message that is valid, and what its sender is told of it beside its place.
 struct Outgoing {
     message: Message,
     digests: Value,
-    size_bytes: usize,
 }
 
 pub(crate) async fn send(call: &Call<'_>, sent: Sent) -> Faulty<Value> {
     let queue = call.queue(sent.queue_url.as_deref()).await?;
     check_for_queue(&queue, &sent)?;
-    let outgoing = within_limit(&queue, prepare(call, &queue, sent)?, "are invalid")?;
-    publish(call, &queue, vec![outgoing]).await?.remove(0)
+    check_size(&queue, &sent, "are invalid")?;
+    publish(call, &queue, vec![prepare(call, &queue, sent)]).await?.remove(0)
 }
 
-pub(crate) async fn send_batch(
-    call: &Call<'_>,
-    SendBatch { queue_url, entries: List(mut entries) }: SendBatch,
-) -> Faulty<Value> {
+pub(crate) async fn send_batch(call: &Call<'_>, SendBatch { queue_url, entries }: SendBatch) -> Faulty<Value> {
     let queue = call.queue(queue_url.as_deref()).await?;
-    let ids = batch::ids("SendMessageBatch", entries.iter_mut().map(|entry| entry.id.take()))?;
+    let (entries, ids) = entries.checked("SendMessageBatch", |entry| entry.id.take())?;
     let checked = entries.iter().try_for_each(|entry| check_for_queue(&queue, entry));
     checked.map_err(|fault| Fault::invalid(fault.message))?;
-    let prepared = Vec::from_iter(entries.into_iter().map(|entry| prepare(call, &queue, entry)));
-    let size_bytes: usize = prepared.iter().flatten().map(|outgoing| outgoing.size_bytes).sum();
+    let size_bytes: usize = entries.iter().map(Sent::size_bytes).sum();
     if size_bytes > MESSAGE_BYTES as usize {
         let why =
             format!("Batch requests cannot be longer than {MESSAGE_BYTES} bytes. You have sent {size_bytes} bytes.");
         return Err(Code::BatchRequestTooLong.saying(why));
     }
-
-    let mut good = Vec::new();
-    let verdicts = prepared.into_iter().map(|it| Ok(good.push(within_limit(&queue, it?, "cannot be validated")?)));
-    let verdicts: Vec<Faulty<()>> = verdicts.collect();
-    let mut stored = publish(call, &queue, good).await?.into_iter();
-    let outcomes = verdicts.into_iter().map(|it| it.and_then(|()| stored.next().expect("each message has an outcome")));
-    Ok(batch::result(ids, outcomes.collect()))
+    let outgoing =
+        |entry| check_size(&queue, &entry, "cannot be validated").and_then(|()| prepare(call, &queue, entry));
+    batch::result(ids, publish(call, &queue, entries.into_iter().map(outgoing).collect()).await?)
 }
 
 /// What a message must have, and must not, in its kind of queue.
@@ -85,9 +93,9 @@ fn check_for_queue(queue: &Queue, sent: &Sent) -> Faulty<()> {
     }
 }
 
-fn within_limit(queue: &Queue, outgoing: Outgoing, verdict: &str) -> Faulty<Outgoing> {
+fn check_size(queue: &Queue, sent: &Sent, verdict: &str) -> Faulty<()> {
     match attributes::message_bytes(queue) {
-        most if outgoing.size_bytes <= most as usize => Ok(outgoing),
+        most if sent.size_bytes() <= most as usize => Ok(()),
         most => Err(Fault::invalid(format!(
             "One or more parameters {verdict}. Reason: Message must be shorter than {most} bytes."
         ))),
@@ -101,20 +109,13 @@ fn prepare(call: &Call<'_>, queue: &Queue, sent: Sent) -> Faulty<Outgoing> {
                    #xFFFD | #x10000 to #x10FFFF";
         return Err(Code::InvalidMessageContents.saying(why));
     }
-    let group = sent.message_group_id.map(|id| identifier("MessageGroupId", id)).transpose()?;
-    let given_id = sent.message_deduplication_id.map(|id| identifier("MessageDeduplicationId", id)).transpose()?;
+    let group = identifiers::punctuated("MessageGroupId", sent.message_group_id)?;
+    let given_id = identifiers::punctuated("MessageDeduplicationId", sent.message_deduplication_id)?;
     let delay = sent.delay_seconds.filter(|_| !queue.is_fifo()).map(|it| it.within("DelaySeconds", attributes::DELAY));
     let delay = delay.transpose()?.unwrap_or_else(|| attributes::delay(queue));
     let (own, system) = (Attributes::sent(sent.message_attributes)?, Attributes::sent(sent.message_system_attributes)?);
-    if let Some(name) = system.0.keys().find(|name| *name != TRACE_ATTRIBUTE) {
-        return Err(Fault::invalid_value(
-            "MessageSystemAttributes",
-            name,
-            format!("Only {TRACE_ATTRIBUTE} can be sent"),
-        ));
-    }
+    let trace = trace_of(&system, &call.head.headers)?;
 
-    let size_bytes = body.len() + own.size_bytes();
     let digests = object([
         ("MD5OfMessageBody", message::digest_of(body.as_bytes())),
         ("MD5OfMessageAttributes", own.digest()),
@@ -129,19 +130,21 @@ fn prepare(call: &Call<'_>, queue: &Queue, sent: Sent) -> Faulty<Outgoing> {
     }
     message.key = group.map(Into::into);
     message.schedule(call.now, (delay > 0).then(|| Duration::from_secs(delay.into())), None)?;
-    let trace = system.0.into_values().map(|(_, value)| (message::TRACE, value));
+    let trace = trace.into_iter().map(|value| (message::TRACE, value));
     let sender = call.caller.token().map(|token| (message::SENDER, token.name.clone().into()));
     let message = trace.chain(sender).fold(message, |message, (name, value)| message.with_header(name, value));
-    message.check()?;
-    Ok(Outgoing { message, digests, size_bytes })
+    Ok(Outgoing { message, digests })
 }
 
-fn identifier(parameter: &str, id: String) -> Faulty<String> {
-    if (1..=128).contains(&id.len()) && id.bytes().all(|byte| byte.is_ascii_graphic()) {
-        return Ok(id);
+/// A message's own trace, which is the only system attribute that can be sent, or else that of its request.
+fn trace_of(Attributes(system): &Attributes, request: &HeaderMap) -> Faulty<Option<Bytes>> {
+    let is_trace = |value: &[u8]| value.len() <= TRACE_BYTES && message::text(value).is_some_and(|it| !it.is_empty());
+    if let Some((name, _)) = system.iter().find(|(name, (_, value))| *name != TRACE_ATTRIBUTE || !is_trace(value)) {
+        let reason = format!("Only {TRACE_ATTRIBUTE} can be sent, with a text of at most {TRACE_BYTES} bytes");
+        return Err(Fault::invalid_value("MessageSystemAttributes", name, reason));
     }
-    let reason = format!("{parameter} can only include alphanumeric and punctuation characters. 1 to 128 in length");
-    Err(Fault::invalid_value(parameter, id, reason))
+    let inherited = request.get(TRACE_HEADER).map(|value| value.as_bytes()).filter(|value| is_trace(value));
+    Ok(system.get(TRACE_ATTRIBUTE).map(|(_, value)| value.clone()).or_else(|| inherited.map(Bytes::copy_from_slice)))
 }
 
 /// The id that the partition stores once. A purge makes every id new, and a narrower scope makes it its group's own.
@@ -152,20 +155,19 @@ fn stored_id(queue: &Queue, group: &str, id: &str) -> String {
     }
 }
 
-async fn publish(call: &Call<'_>, queue: &Queue, outgoing: Vec<Outgoing>) -> Faulty<Vec<Faulty<Value>>> {
-    let (mut submission, mut results) = (Submission::default(), Vec::new());
-    for Outgoing { message, digests, .. } in outgoing {
-        submission.push(message, None)?;
-        results.push(digests);
-    }
-    if results.is_empty() {
-        return Ok(Vec::new());
+/// Stores the messages that are valid. Returns an outcome for each of all.
+async fn publish(call: &Call<'_>, queue: &Queue, outgoing: Vec<Faulty<Outgoing>>) -> Faulty<Vec<Faulty<Value>>> {
+    let mut submission = Submission::default();
+    let mut submit = |Outgoing { message, digests }| Ok(submission.push(message, None).map(|()| digests)?);
+    let results: Vec<Faulty<Value>> = outgoing.into_iter().map(|it| it.and_then(&mut submit)).collect();
+    if results.iter().all(Result::is_err) {
+        return Ok(results);
     }
     submission.inherit(&trace_headers(&call.head.headers));
     call.caller.pace_bytes(submission.size_bytes(), false).await?;
     let publish = Publish { topic: queue.topic.name.clone(), submission, acks: Acks::Majority, producer: None };
     let outcomes = call.services.publishing.prepare(&call.caller, publish).await?.store(None).await?;
-    let placed = |(mut result, Outcome { partition, place }): (Value, Outcome)| {
+    let placed = |mut result: Value, Outcome { partition, place }| {
         let offset = place?.expect("a confirmed message has a place").offset;
         result["MessageId"] = message::id(&queue.topic, queue.subscription.key.1, partition, offset);
         if queue.is_fifo() {
@@ -173,5 +175,40 @@ async fn publish(call: &Call<'_>, queue: &Queue, outgoing: Vec<Outgoing>) -> Fau
         }
         Ok(result)
     };
-    Ok(results.into_iter().zip(outcomes).map(placed).collect())
+    let mut outcomes = outcomes.into_iter();
+    let mut outcome = || outcomes.next().expect("each message has an outcome");
+    Ok(results.into_iter().map(|result| placed(result?, outcome())).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_message_has_its_own_trace_or_else_that_of_its_request() {
+        let trace = |name: Option<&str>, own: &str, of_request: &str| {
+            let system = name.map(|name| (name.to_owned(), ("String".to_owned(), own.to_owned().into())));
+            let request = HeaderMap::from_iter([(TRACE_HEADER.parse().unwrap(), of_request.parse().unwrap())]);
+            trace_of(&Attributes(system.into_iter().collect()), &request).map_err(|fault| fault.code)
+        };
+        let (long, refused) = ("x".repeat(TRACE_BYTES + 1), Err(Code::InvalidParameterValueException));
+        assert_eq!(trace(Some(TRACE_ATTRIBUTE), "Root=1", "Root=2"), Ok(Some("Root=1".into())));
+        assert_eq!(trace(None, "", "Root=2"), Ok(Some("Root=2".into())));
+        assert_eq!(trace(None, "", &long), Ok(None));
+        assert_eq!(trace(Some(TRACE_ATTRIBUTE), &long, ""), refused);
+        assert_eq!(trace(Some("SenderId"), "me", ""), refused);
+    }
+
+    #[test]
+    fn a_size_counts_the_body_and_the_names_types_and_decoded_values_of_attributes() {
+        let sent = json!({
+            "MessageBody": "é",
+            "MessageGroupId": "group",
+            "MessageAttributes": {"a": {"DataType": "Binary", "BinaryValue": "R0lG"}},
+            "MessageSystemAttributes": {TRACE_ATTRIBUTE: {"DataType": "String", "StringValue": "Root=1"}},
+        });
+        assert_eq!(serde_json::from_value::<Sent>(sent).unwrap().size_bytes(), 2 + 1 + 6 + 3);
+    }
 }

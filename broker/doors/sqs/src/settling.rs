@@ -9,14 +9,15 @@ use tidelog_broker_engine::services::sqs::Queue;
 use tidelog_proto::wire::v1::{self, Action};
 use tidelog_proto::{Receipt, duration_to_wire};
 
+use crate::batch::Entries;
 use crate::fault::{Code, Fault, Faulty, required, shown};
-use crate::protocol::{List, Number, object, parameters};
+use crate::protocol::{Number, object, parameters};
 use crate::{Call, attributes, batch};
 
 parameters! {
     /// A request for one message, or an entry of a batch.
     Held { queue_url: Option<String>, id: Option<String>, receipt_handle: Option<String>, visibility_timeout: Option<Number> }
-    HeldBatch { queue_url: Option<String>, entries: List<Held> }
+    HeldBatch { queue_url: Option<String>, entries: Entries<Held> }
 }
 
 /// A late receipt counts by its offset alone, so a handle also says which queue it is from: not another of that name.
@@ -54,9 +55,9 @@ async fn settle_one(call: &Call<'_>, action: Action, held: Held) -> Faulty<Value
 }
 
 async fn settle_batch(call: &Call<'_>, (name, action): (&str, Action), held: HeldBatch) -> Faulty<Value> {
-    let (queue, List(mut entries)) = (call.queue(held.queue_url.as_deref()).await?, held.entries);
-    let ids = batch::ids(name, entries.iter_mut().map(|entry| entry.id.take()))?;
-    Ok(batch::result(ids, settle(call, &queue, action, entries).await?))
+    let queue = call.queue(held.queue_url.as_deref()).await?;
+    let (entries, ids) = held.entries.checked(name, |entry| entry.id.take())?;
+    batch::result(ids, settle(call, &queue, action, entries).await?)
 }
 
 /// An outcome for each entry. Those with the same timeout are one settlement.

@@ -28,6 +28,20 @@ pub(crate) fn new_settings(is_fifo: bool, change: SubscriptionChange) -> Subscri
     }
 }
 
+/// Fails if setting any of these attributes would change the queue.
+pub(crate) fn check_same(call: &Call<'_>, queue: &Queue, asked: &BTreeMap<String, String>) -> Faulty<()> {
+    let settings = &queue.subscription.settings;
+    for (name, value) in asked {
+        let (mut recorded, mut change) = (queue.record.attributes.clone(), SubscriptionChange::default());
+        Edit::of(call, queue, &mut recorded).set(name, value, &mut change)?;
+        if recorded != queue.record.attributes || settings.changed(&queue.topic.name, change)? != *settings {
+            let why = format!("A queue already exists with the same name and a different value for attribute {name}");
+            return Err(Code::QueueNameExists.saying(why));
+        }
+    }
+    Ok(())
+}
+
 /// A queue that is being changed, or is about to be created.
 pub(crate) struct Edit<'a> {
     pub(crate) call: &'a Call<'a>,
@@ -42,13 +56,10 @@ impl<'a> Edit<'a> {
     }
 
     /// Puts into the record what belongs there, and returns the rest.
-    pub(crate) fn apply<'b>(
-        mut self,
-        asked: impl IntoIterator<Item = (&'b String, &'b String)>,
-    ) -> Faulty<SubscriptionChange> {
-        let (asked, mut change) =
-            (BTreeMap::from_iter(asked.into_iter().map(|(name, value)| (&**name, &**value))), Default::default());
+    pub(crate) fn apply(mut self, asked: &BTreeMap<String, String>) -> Faulty<SubscriptionChange> {
+        let mut change = SubscriptionChange::default();
         asked.iter().try_for_each(|(name, value)| self.set(name, value, &mut change))?;
+        check_throughput(self.recorded)?;
         let names_key = asked.get(KMS_KEY).is_some_and(|key| !key.is_empty());
         match (names_key, asked.get(MANAGED_SSE).is_some_and(|it| it.eq_ignore_ascii_case("true"))) {
             (true, true) => {
@@ -65,9 +76,7 @@ impl<'a> Edit<'a> {
     }
 
     fn set(&mut self, name: &str, value: &str, change: &mut SubscriptionChange) -> Faulty<()> {
-        let wrong = |reason: &str| {
-            Code::InvalidAttributeValue.saying(format!("Invalid value for the parameter {name}. Reason: {reason}."))
-        };
+        let wrong = |reason: &str| wrong_value(name, reason);
         let number = |range: RangeInclusive<u32>| {
             let reason = || wrong(&format!("Must be between {} and {}", range.start(), range.end()));
             value.parse().ok().filter(|number| range.contains(number)).ok_or_else(reason)
@@ -97,7 +106,7 @@ impl<'a> Edit<'a> {
             KMS_REUSE => number(60..=86_400)?.to_string(),
             BY_CONTENT | MANAGED_SSE => one_of(["true", "false"])?,
             SCOPE => one_of(["queue", BY_GROUP])?,
-            THROUGHPUT => one_of(["perQueue", "perMessageGroupId"])?,
+            THROUGHPUT => one_of(["perQueue", PER_GROUP])?,
             KMS_KEY if value.len() > KEY_BYTES => return Err(wrong("It is too long")),
             POLICY | REDRIVE_ALLOW_POLICY if value.len() > POLICY_BYTES => return Err(wrong("It is too long")),
             POLICY if !value.is_empty() && !serde_json::from_str(value).is_ok_and(|it: Value| it.is_object()) => {
@@ -119,5 +128,30 @@ impl<'a> Edit<'a> {
         } else {
             self.recorded.insert(name.to_owned(), value);
         }
+    }
+}
+
+fn wrong_value(name: &str, reason: &str) -> Fault {
+    Code::InvalidAttributeValue.saying(format!("Invalid value for the parameter {name}. Reason: {reason}."))
+}
+
+fn check_throughput(recorded: &BTreeMap<String, String>) -> Faulty<()> {
+    let has = |name, value| recorded.get(name).is_some_and(|it| it == value);
+    if has(THROUGHPUT, PER_GROUP) && !has(SCOPE, BY_GROUP) {
+        return Err(wrong_value(THROUGHPUT, &format!("It can be {PER_GROUP} only if {SCOPE} is {BY_GROUP}")));
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_limit_for_each_group_needs_deduplication_in_each_group() {
+        let mut recorded = BTreeMap::from([(THROUGHPUT.to_owned(), PER_GROUP.to_owned())]);
+        assert_eq!(check_throughput(&recorded).unwrap_err().code, Code::InvalidAttributeValue);
+        recorded.insert(SCOPE.to_owned(), BY_GROUP.to_owned());
+        assert_eq!(check_throughput(&recorded), Ok(()));
     }
 }

@@ -11,7 +11,7 @@ use serde_json::Value;
 use tidelog_broker_engine::services::sqs::Queue;
 use tidelog_proto::limits;
 
-pub(crate) use self::editing::{Edit, new_settings};
+pub(crate) use self::editing::{Edit, check_same, new_settings};
 use crate::Call;
 use crate::fault::{Code, Fault, Faulty, shown};
 use crate::protocol::{List, Map, object, parameters};
@@ -40,6 +40,7 @@ const KMS_KEY: &str = "KmsMasterKeyId";
 const KMS_REUSE: &str = "KmsDataKeyReusePeriodSeconds";
 
 const BY_GROUP: &str = "messageGroup";
+const PER_GROUP: &str = "perMessageGroupId";
 
 /// Those in the record. One whose value is empty is not shown.
 const DEFAULTS: [(&str, &str); 11] = [

@@ -12,8 +12,6 @@ use crate::addresses::name_in_arn;
 use crate::fault::{Fault, Faulty};
 use crate::protocol::{List, Number};
 
-const ARN_BYTES: usize = 1 << 10;
-
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 struct Policy {
@@ -65,7 +63,7 @@ pub(super) fn set_policy(edit: &Edit<'_>, text: &str, change: &mut SubscriptionC
         serde_json::from_str(text).map_err(|_| wrong("It must have a deadLetterTargetArn and a maxReceiveCount"));
     let Policy { dead_letter_target_arn: arn, max_receive_count } = policy?;
     let catalog = edit.call.services.catalogs.current();
-    let dead = name_in_arn(&arn).filter(|_| arn.len() <= ARN_BYTES).and_then(|name| Queue::named(&catalog, name));
+    let dead = name_in_arn(&arn).and_then(|name| Queue::named(&catalog, name));
     let dead =
         dead.filter(|it| it.is_seen_by(&edit.call.caller)).ok_or_else(|| wrong("Dead letter target does not exist"))?;
     if dead.is_fifo() != edit.is_fifo {

@@ -74,7 +74,11 @@ fn reshape(node: Value) -> Faulty<Value> {
             Ok(((*plural).to_owned(), elements(value)?.into_iter().map(entry).collect::<Faulty<_>>()?))
         }
     };
-    members.into_iter().map(member).collect()
+    // An empty list has no numbered names. SDKs send it as one name without a value, in the singular or the plural.
+    let is_empty = |(name, value): &(String, Value)| {
+        value == "" && COLLECTIONS.iter().any(|(singular, plural, _)| name == singular || name == plural)
+    };
+    members.into_iter().filter(|it| !is_empty(it)).map(member).collect()
 }
 
 /// In order of their numbers. A single element needs none.
@@ -85,7 +89,6 @@ fn elements(node: Value) -> Faulty<Vec<Value>> {
             numbered.sort_by_key(|(number, _)| number.parse::<u32>().ok());
             numbered.into_iter().map(|(_, element)| reshape(element)).collect()
         }
-        Value::String(text) if text.is_empty() => Ok(Vec::new()),
         single => Ok(vec![reshape(single)?]),
     }
 }
@@ -101,13 +104,19 @@ mod tests {
         let entry = "SendMessageBatchRequestEntry";
         let body = format!(
             "{entry}.10.Id=b&{entry}.2.Id=a&{entry}.2.MessageAttribute.1.Name=x.y\
-             &{entry}.2.MessageAttribute.1.Value.StringValue=1+%2B+1&AttributeName=All&Tag.Key=k&TagKey="
+             &{entry}.2.MessageAttribute.1.Value.StringValue=1+%2B+1&AttributeName=All&Tag.Key=k"
         );
         let entries = json!([{"Id": "a", "MessageAttributes": {"x.y": {"StringValue": "1 + 1"}}}, {"Id": "b"}]);
         assert_eq!(
             read([b"Action=X", body.as_bytes()]).unwrap(),
-            json!({"Action": "X", "Entries": entries, "AttributeNames": ["All"], "Tags": {"k": ""}, "TagKeys": []})
+            json!({"Action": "X", "Entries": entries, "AttributeNames": ["All"], "Tags": {"k": ""}})
         );
+    }
+
+    #[test]
+    fn an_empty_list_is_absent_and_hides_no_other() {
+        let form = b"Entries=&TagKey=&MessageAttributeNames=&AttributeNames=&AttributeName.1=All&MessageBody=";
+        assert_eq!(read([form]).unwrap(), json!({"AttributeNames": ["All"], "MessageBody": ""}));
     }
 
     #[test]
