@@ -85,9 +85,9 @@ fn a_batch_reports_each_entry_and_bad_input_stores_nothing() {
     let refused = [
         ("SendMessageBatch", json!({"Entries": []}), old("EmptyBatchRequest")),
         ("SendMessageBatch", json!({"Entries": [entry("a", "1"), entry("a", "2")]}), old("BatchEntryIdsNotDistinct")),
-        ("SendMessageBatch", json!({"Entries": vec![json!({}); 100_000]}), "MalformedInput".into()),
+        ("SendMessageBatch", json!({"Entries": vec![json!({}); 100_000]}), old("TooManyEntriesInBatchRequest")),
         ("SendMessage", json!({"MessageBody": deep}), "MalformedInput".into()),
-        ("SendMessage", json!({"MessageBody": "x".repeat(5 << 20)}), "InvalidParameterValue".into()),
+        ("SendMessage", json!({"MessageBody": "x".repeat(8 << 20)}), "InvalidParameterValue".into()),
         ("SendMessage", json!({"MessageBody": "a", "DelaySeconds": 901}), "InvalidParameterValue".into()),
         ("SendMessage", json!({}), "MissingParameter".into()),
         (
