@@ -7,6 +7,7 @@ use std::sync::Mutex;
 use serde_json::json;
 
 use crate::harness::{Cluster, Output, Process, in_repository, run, tool, wait_until};
+use crate::steps::first_partition;
 
 /// Where Debian keeps the source of Go libraries.
 const GO_LIBRARIES: &str = "/usr/share/gocode";
@@ -130,4 +131,30 @@ fn the_python_example_publishes_and_fetches_with_generated_stubs() {
     let expected =
         (0..).zip(["placed", "paid", "shipped"]).map(|(at, body)| format!("partition 0 offset {at}: order-7 {body}\n"));
     assert_eq!(output.success().text(), expected.collect::<String>());
+}
+
+#[test]
+fn a_kafka_group_a_share_group_and_an_sqs_queue_read_one_stored_copy() {
+    let cluster = Cluster::start(1, 1, 1);
+    let mut example = Command::new(tool("python"));
+    example.arg(in_repository("examples/python/one_copy.py")).env("AWS_EC2_METADATA_DISABLED", "true");
+    example.args(["--server", &cluster.broker().address, "--bootstrap", &cluster.bootstrap()]);
+    let output = run(&mut example).success();
+
+    let stored = first_partition(&cluster, "one-copy")["bookie_bytes"].as_u64().unwrap();
+    assert!((1_000_000..1_100_000).contains(&stored), "{stored}");
+    let size = format!("the topic holds {stored} bytes\n");
+    let readers = ["the Kafka group billing", "the share group mail", "the SQS queue one-copy"];
+    let read = readers.map(|reader| format!("{reader} has read all 1000 orders\n")).concat();
+    assert_eq!(output.text(), format!("sent 1000 orders with 1000000 bytes\n{size}{read}{size}"));
+    for subscription in ["mail", "sqs"] {
+        let counts = cluster.broker().get(&format!("/v1/topics/one-copy/subscriptions/{subscription}")).json(200);
+        assert_eq!((&counts["acked"], &counts["backlog"]), (&json!(1000), &json!(0)), "{subscription}");
+    }
+
+    // Each order is once in the files of all nodes, with the state of the groups and queues.
+    let mut grep = Command::new("grep");
+    grep.env("LC_ALL", "C").args(["--recursive", "--text", "--only-matching", "--no-filename", "order [0-9]\\{4\\} "]);
+    let found = run(grep.arg(cluster.sandbox.path(""))).success();
+    assert_eq!(found.text(), (0..1000).map(|number| format!("order {number:04} \n")).collect::<String>());
 }

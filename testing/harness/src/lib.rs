@@ -7,6 +7,7 @@
 #![expect(clippy::unwrap_used, reason = "a test fails by panicking, and so do its helpers")]
 
 mod background;
+mod balancer;
 mod cluster;
 mod command;
 mod http;
@@ -24,6 +25,7 @@ use std::path::PathBuf;
 use std::sync::OnceLock;
 use std::time::Duration;
 
+pub use crate::balancer::Balancer;
 pub use crate::cluster::Cluster;
 pub use crate::command::{Output, Process, children_cpu_time, run, run_with_input, tidelog};
 pub use crate::http::{Reply, request, request_with};

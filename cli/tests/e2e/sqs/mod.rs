@@ -2,6 +2,7 @@
 
 mod dead_letters;
 mod queues;
+mod stock;
 mod with_other_doors;
 
 use serde_json::{Value, json};
