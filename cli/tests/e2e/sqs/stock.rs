@@ -9,7 +9,7 @@ use std::process::{ChildStdin, Command};
 use serde_json::{Value, json};
 
 use crate::harness::{Balancer, Cluster, Process, in_repository, run, wait_until};
-use crate::security::{ADMIN, Secured};
+use crate::security::Secured;
 use crate::steps::retried;
 
 /// A driver has the name of its queue, without `.fifo`.
@@ -22,6 +22,12 @@ fn client(name: &str, address: &str) -> Command {
     let mut command = Command::new(in_repository("testing/sqs/client"));
     command.args([name, &format!("http://{address}")]);
     command
+}
+
+/// The id and the body in each line that begins with `word`.
+fn messages<'a>(output: &'a str, word: &'a str) -> impl DoubleEndedIterator<Item = (&'a str, u32)> {
+    let lines = output.split_inclusive('\n').filter_map(move |line| line.strip_suffix('\n')?.strip_prefix(word));
+    lines.map(|line| line.trim().split_once(' ').unwrap()).map(|(id, body)| (id, body.parse().unwrap()))
 }
 
 struct Driver {
@@ -37,17 +43,13 @@ impl Driver {
         Self { queue, input: process.stdin(), process }
     }
 
-    /// The id and the body in each line that begins with `word`.
-    fn messages(&mut self, word: &str) -> Vec<(String, u32)> {
+    fn output(&mut self) -> String {
         assert!(self.process.is_running(), "{} has ended", self.queue);
-        let output = self.process.stdout();
-        let lines = output.split_inclusive('\n').filter_map(|line| line.strip_suffix('\n')?.strip_prefix(word));
-        let fields = lines.map(|line| line.trim().split_once(' ').unwrap());
-        fields.map(|(id, body)| (id.to_owned(), body.parse().unwrap())).collect()
+        self.process.stdout()
     }
 
-    fn highest(&mut self, word: &str) -> u32 {
-        self.messages(word).into_iter().map(|(_, body)| body).max().unwrap_or(0)
+    fn latest(&mut self, word: &str) -> u32 {
+        messages(&self.output(), word).next_back().map_or(0, |(_, body)| body)
     }
 
     fn stop_sending(&mut self) {
@@ -56,25 +58,11 @@ impl Driver {
     }
 
     fn wait_until_all_is_done(&mut self) {
-        let confirmed = BTreeSet::from_iter(self.messages("confirmed"));
         wait_until(&format!("{} to do all that was confirmed", self.queue), || {
-            confirmed.is_subset(&BTreeSet::from_iter(self.messages("done")))
+            let output = self.output();
+            let done = BTreeSet::from_iter(messages(&output, "done"));
+            messages(&output, "confirmed").all(|message| done.contains(&message))
         });
-    }
-
-    /// Sending a batch again has stored nothing twice, and no message was done before an earlier one of its group.
-    fn check_order(&mut self) {
-        let (mut ids, mut next) = (BTreeMap::new(), Vec::from_iter(0..GROUPS));
-        for (id, body) in self.messages("done") {
-            match ids.insert(body, id.clone()) {
-                Some(earlier) => assert_eq!(earlier, id, "{} has {body} twice", self.queue),
-                None => {
-                    let expected = &mut next[(body % GROUPS) as usize];
-                    assert_eq!(body, *expected, "{} is out of order", self.queue);
-                    *expected += GROUPS;
-                }
-            }
-        }
     }
 
     /// Ends it, and returns all that it has printed.
@@ -87,14 +75,29 @@ impl Driver {
 
 /// Waits until each driver has done a message that was sent after this call.
 fn work_on(drivers: &mut [Driver]) {
-    let before = Vec::from_iter(drivers.iter_mut().map(|driver| driver.highest("confirmed")));
+    let before = Vec::from_iter(drivers.iter_mut().map(|driver| driver.latest("confirmed")));
     for (driver, before) in drivers.iter_mut().zip(before) {
-        wait_until(&format!("{} to work on", driver.queue), || driver.highest("done") > before + 5);
+        wait_until(&format!("{} to work on", driver.queue), || driver.latest("done") > before + 5);
     }
 }
 
 fn backlog(cluster: &Cluster, queue: &str) -> Value {
     retried(|| cluster.broker().get(&format!("/v1/topics/{queue}/subscriptions/sqs"))).json(200)["backlog"].take()
+}
+
+/// Sending a batch again has stored nothing twice, and no message was done before an earlier one of its group.
+fn check_order(queue: &str, output: &str) {
+    let (mut ids, mut next) = (BTreeMap::new(), Vec::from_iter(0..GROUPS));
+    for (id, body) in messages(output, "done") {
+        match ids.insert(body, id) {
+            Some(earlier) => assert_eq!(earlier, id, "{queue} has {body} twice"),
+            None => {
+                let expected = &mut next[(body % GROUPS) as usize];
+                assert_eq!(body, *expected, "{queue} is out of order");
+                *expected += GROUPS;
+            }
+        }
+    }
 }
 
 fn check_that_nothing_deleted_comes_again(queue: &str, output: &str) {
@@ -138,13 +141,13 @@ fn every_library_does_all_its_work_while_each_broker_is_killed() {
     drivers.iter_mut().for_each(Driver::stop_sending);
     for mut driver in drivers {
         let queue = driver.queue;
-        driver.wait_until_all_is_done();
         wait_until(&format!("{queue} to be empty"), || backlog(&cluster, queue) == 0);
-        assert!(!driver.messages("skipped").is_empty(), "{queue} has never had to take a message again");
-        if queue.ends_with(".fifo") {
-            driver.check_order();
-        }
+        driver.wait_until_all_is_done();
         let output = driver.end();
+        assert!(output.contains("skipped "), "{queue} has never had to take a message again");
+        if queue.ends_with(".fifo") {
+            check_order(queue, &output);
+        }
         check_that_nothing_deleted_comes_again(queue, &output);
         if queue.starts_with("java") {
             check_attributes(&output);
@@ -182,11 +185,7 @@ fn the_command_line_deletes_with_a_receipt_from_a_killed_owner() {
 
 #[test]
 fn every_library_signs_with_a_tokens_access_key_and_is_refused_with_a_wrong_secret() {
-    let cluster = Cluster::plan_dev();
-    let admin = cluster.sandbox.write("admin.token", ADMIN);
-    let signing = cluster.sandbox.write("signing.key", "the-signing-key-of-this-test-and-no-other");
-    let cluster = cluster.with_flag("dev", "--admin-token-file", &admin);
-    let secured = Secured(cluster.with_flag("dev", "--signing-key-file", &signing).started());
+    let secured = Secured::start();
     let printed = run(&mut secured.cli(&secured.token("shop --admin *"), "token access-key --json")).success();
     let key: Value = serde_json::from_str(printed.text()).unwrap();
     let start = |queue, secret| {

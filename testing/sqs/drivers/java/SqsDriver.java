@@ -114,14 +114,14 @@ final class SqsDriver {
         }
     }
 
-    private static boolean hasNew(List<Message> messages, int ending) {
-        return messages.stream().anyMatch(it -> Integer.parseInt(it.body()) % 100 == ending
+    private static boolean hasNew(List<Message> messages, int rest) {
+        return messages.stream().anyMatch(it -> Integer.parseInt(it.body()) % 250 == rest
                 && it.attributes().get(MessageSystemAttributeName.APPROXIMATE_RECEIVE_COUNT).equals("1"));
     }
 
     private void handle(List<Message> messages) {
         boolean givesBack = hasNew(messages, 13);
-        boolean skips = givesBack || hasNew(messages, 63);
+        boolean skips = givesBack || hasNew(messages, 33);
         for (var message : messages) {
             message.messageAttributes().forEach((name, value) -> {
                 var bytes = value.binaryValue() == null ? SdkBytes.fromUtf8String(value.stringValue()) : value.binaryValue();

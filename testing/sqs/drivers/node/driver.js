@@ -44,12 +44,12 @@ async function send(QueueUrl, batch) {
 // The library deletes the messages that this returns, and gives all back if it throws.
 async function handleMessageBatch(messages) {
   const fresh = messages.filter((message) => message.Attributes.ApproximateReceiveCount === "1");
-  const has = (ending) => fresh.some((message) => message.Body % 100 === ending);
+  const has = (rest) => fresh.some((message) => message.Body % 250 === rest);
   // Long enough for the library to extend the visibility.
-  if (has(38)) await sleep(1500);
-  for (const message of messages) say(has(13) || has(63) ? "skipped" : "done", message.MessageId, message.Body);
+  if (has(53)) await sleep(1500);
+  for (const message of messages) say(has(13) || has(33) ? "skipped" : "done", message.MessageId, message.Body);
   if (has(13)) throw new GiveBack();
-  return has(63) ? [] : messages;
+  return has(33) ? [] : messages;
 }
 
 async function main() {

@@ -46,13 +46,13 @@ def send(batch: int) -> None:
 
 
 def handle(messages: list[dict[str, Any]]) -> None:
-    new = {int(it["Body"]) % 100 for it in messages if it["Attributes"]["ApproximateReceiveCount"] == "1"}
+    new = {int(it["Body"]) % 250 for it in messages if it["Attributes"]["ApproximateReceiveCount"] == "1"}
     entries = [{"Id": it["MessageId"], "ReceiptHandle": it["ReceiptHandle"]} for it in messages]
     for message in messages:
-        say("skipped" if new & {13, 63} else "done", message["MessageId"], message["Body"])
+        say("skipped" if new & {13, 33} else "done", message["MessageId"], message["Body"])
     if 13 in new:
         call(sqs.change_message_visibility_batch, Entries=[it | {"VisibilityTimeout": 0} for it in entries])
-    elif 63 not in new:
+    elif 33 not in new:
         for deleted in call(sqs.delete_message_batch, Entries=entries).get("Successful", []):
             say("deleted", deleted["Id"])
 
