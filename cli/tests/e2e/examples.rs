@@ -135,7 +135,7 @@ fn the_python_example_publishes_and_fetches_with_generated_stubs() {
 
 #[test]
 fn a_kafka_group_a_share_group_and_an_sqs_queue_read_one_stored_copy() {
-    let cluster = Cluster::start(1, 1, 1);
+    let cluster = Cluster::dev();
     let mut example = Command::new(tool("python"));
     example.arg(in_repository("examples/python/one_copy.py")).env("AWS_EC2_METADATA_DISABLED", "true");
     example.args(["--server", &cluster.broker().address, "--bootstrap", &cluster.bootstrap()]);
@@ -152,7 +152,7 @@ fn a_kafka_group_a_share_group_and_an_sqs_queue_read_one_stored_copy() {
         assert_eq!((&counts["acked"], &counts["backlog"]), (&json!(1000), &json!(0)), "{subscription}");
     }
 
-    // Each order is once in the files of all nodes, with the state of the groups and queues.
+    // Each order is only once in the data directory, which has the files of the bookie, the metadata and the store.
     let mut grep = Command::new("grep");
     grep.env("LC_ALL", "C").args(["--recursive", "--text", "--only-matching", "--no-filename", "order [0-9]\\{4\\} "]);
     let found = run(grep.arg(cluster.sandbox.path(""))).success();
