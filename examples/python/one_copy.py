@@ -69,10 +69,12 @@ def read_as_group(bootstrap: str, topic: str, group: str, orders: list[str]) -> 
 
 
 def read_as_share_group(bootstrap: str, topic: str, group: str, orders: list[str]) -> None:
-    """Each poll acknowledges the messages of the one before, and closing does so for the last."""
+    """Each poll acknowledges the messages of the one before, and the commit does so for the last."""
     with closing(ShareConsumer({"bootstrap.servers": bootstrap, "group.id": group})) as consumer:
         consumer.subscribe([topic])
         read_all(f"the share group {group}", orders, lambda: [body(it) for it in consumer.poll(1)])
+        for error in filter(None, consumer.commit_sync().values()):
+            raise error
 
 
 def receive_and_delete(sqs: Any, url: str) -> list[str]:

@@ -6,7 +6,7 @@ use std::sync::Mutex;
 
 use serde_json::json;
 
-use crate::harness::{Cluster, Output, Process, in_repository, run, tool, wait_until};
+use crate::harness::{Cluster, Node, Output, Process, in_repository, run, tool, wait_until};
 use crate::steps::first_partition;
 
 /// Where Debian keeps the source of Go libraries.
@@ -135,7 +135,8 @@ fn the_python_example_publishes_and_fetches_with_generated_stubs() {
 
 #[test]
 fn a_kafka_group_a_share_group_and_an_sqs_queue_read_one_stored_copy() {
-    let cluster = Cluster::dev();
+    // Without a store, so that no segment is on its way there while the copies are counted.
+    let cluster = Cluster::start(1, 3, 1);
     let mut example = Command::new(tool("python"));
     example.arg(in_repository("examples/python/one_copy.py")).env("AWS_EC2_METADATA_DISABLED", "true");
     example.args(["--server", &cluster.broker().address, "--bootstrap", &cluster.bootstrap()]);
@@ -152,9 +153,13 @@ fn a_kafka_group_a_share_group_and_an_sqs_queue_read_one_stored_copy() {
         assert_eq!((&counts["acked"], &counts["backlog"]), (&json!(1000), &json!(0)), "{subscription}");
     }
 
-    // Each order is only once in the data directory, which has the files of the bookie, the metadata and the store.
-    let mut grep = Command::new("grep");
-    grep.env("LC_ALL", "C").args(["--recursive", "--text", "--only-matching", "--no-filename", "order [0-9]\\{4\\} "]);
-    let found = run(grep.arg(cluster.sandbox.path(""))).success();
-    assert_eq!(found.text(), (0..1000).map(|number| format!("order {number:04} \n")).collect::<String>());
+    // Each replica has each order once, beside the state of the queues, and metadata has none.
+    let orders_at = |node: &Node| {
+        let mut grep = Command::new("grep");
+        grep.env("LC_ALL", "C").args(["--recursive", "--text", "--only-matching", "--no-filename"]);
+        run(grep.args([r"order [0-9]\{4\} ", &node.data_dir])).text().to_owned()
+    };
+    let orders = String::from_iter((0..1000).map(|number| format!("order {number:04} \n")));
+    cluster.bookies.iter().for_each(|bookie| assert_eq!(orders_at(bookie), orders, "{bookie}"));
+    assert_eq!(orders_at(&cluster.metadata[0]), "");
 }
