@@ -27,6 +27,11 @@ interface Broker {
         throw new UnsupportedOperationException("only Kafka's client has transactions here");
     }
 
+    /** A worker in a group that starts at the first message. Closing it fails unless the broker has confirmed each of its acks. */
+    default Reader member(String group) throws Exception {
+        throw new UnsupportedOperationException("only Kafka's client has share groups");
+    }
+
     interface Publisher {
         /** Gives {@code confirmed} null once the broker has confirmed the message, or else why not. */
         void send(byte[] body, Consumer<Throwable> confirmed) throws Exception;

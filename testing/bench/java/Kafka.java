@@ -21,6 +21,9 @@ import org.apache.kafka.common.serialization.ByteArraySerializer;
 record Kafka(String servers, String topic) implements Broker {
     private static final Duration POLL = Duration.ofMillis(100);
 
+    /** The members that find the backlog gone hold up the end of a run by about this much. */
+    private static final Duration MEMBER_WAIT = Duration.ofMillis(50);
+
     @Override
     public void create(int partitions) throws Exception {
         try (var admin = Admin.create(settings(Map.of()))) {
@@ -49,7 +52,7 @@ record Kafka(String servers, String topic) implements Broker {
 
     @Override
     public Reader reader(boolean isWorker) throws Exception {
-        return isWorker ? worker(consumerSettings()) : consumer(consumerSettings());
+        return isWorker ? new Worker(shareConsumer(WORKERS + "-" + topic, consumerSettings()), POLL) : consumer(consumerSettings());
     }
 
     @Override
@@ -57,6 +60,13 @@ record Kafka(String servers, String topic) implements Broker {
         var settings = consumerSettings();
         settings.put("isolation.level", "read_committed");
         return consumer(settings);
+    }
+
+    @Override
+    public Reader member(String group) throws Exception {
+        var settings = consumerSettings();
+        settings.put("fetch.max.wait.ms", (int) MEMBER_WAIT.toMillis());
+        return new Member(shareConsumer(group, settings));
     }
 
     private Reader consumer(Map<String, Object> settings) {
@@ -80,9 +90,7 @@ record Kafka(String servers, String topic) implements Broker {
         };
     }
 
-    /** Each poll acks all that the one before has brought. */
-    private Reader worker(Map<String, Object> settings) throws Exception {
-        var group = WORKERS + "-" + topic;
+    private KafkaShareConsumer<byte[], byte[]> shareConsumer(String group, Map<String, Object> settings) throws Exception {
         try (var admin = Admin.create(settings(Map.of()))) {
             var earliest = new AlterConfigOp(new ConfigEntry("share.auto.offset.reset", "earliest"), AlterConfigOp.OpType.SET);
             admin.incrementalAlterConfigs(Map.of(new ConfigResource(ConfigResource.Type.GROUP, group), List.of(earliest))).all().get();
@@ -90,22 +98,7 @@ record Kafka(String servers, String topic) implements Broker {
         settings.put("group.id", group);
         var consumer = new KafkaShareConsumer<>(settings, new ByteArrayDeserializer(), new ByteArrayDeserializer());
         consumer.subscribe(List.of(topic));
-        return new Reader() {
-            @Override
-            public void readSome(Consumer<byte[]> visit) {
-                consumer.poll(POLL).forEach(message -> visit.accept(message.value()));
-            }
-
-            @Override
-            public void finish() {
-                consumer.commitSync().values().forEach(failure -> failure.ifPresent(Kafka::fail));
-            }
-
-            @Override
-            public void close() {
-                consumer.close();
-            }
-        };
+        return consumer;
     }
 
     private static void fail(KafkaException failure) {
@@ -126,6 +119,60 @@ record Kafka(String servers, String topic) implements Broker {
         all.putAll(Map.of("bootstrap.servers", servers, "send.buffer.bytes", -1, "receive.buffer.bytes", -1));
         all.put("enable.metrics.push", false);
         return all;
+    }
+
+    /** Each poll acks all that the one before has brought. */
+    private static class Worker implements Reader {
+        long received;
+        private final KafkaShareConsumer<byte[], byte[]> client;
+        private final Duration wait;
+
+        Worker(KafkaShareConsumer<byte[], byte[]> client, Duration wait) {
+            this.client = client;
+            this.wait = wait;
+        }
+
+        @Override
+        public void readSome(Consumer<byte[]> visit) {
+            var messages = client.poll(wait);
+            received += messages.count();
+            messages.forEach(message -> visit.accept(message.value()));
+        }
+
+        @Override
+        public void finish() {
+            client.commitSync().values().forEach(failure -> failure.ifPresent(Kafka::fail));
+        }
+
+        @Override
+        public void close() {
+            client.close();
+        }
+    }
+
+    /** The client tells of confirmed acks on the thread that calls it. */
+    private static final class Member extends Worker {
+        private long confirmed;
+        private Exception failure;
+
+        Member(KafkaShareConsumer<byte[], byte[]> client) {
+            super(client, MEMBER_WAIT);
+            client.setAcknowledgementCommitCallback((offsets, why) -> {
+                if (why == null) {
+                    offsets.values().forEach(ofPartition -> confirmed += ofPartition.size());
+                } else {
+                    failure = why;
+                }
+            });
+        }
+
+        @Override
+        public void close() {
+            super.close();
+            if (failure != null || confirmed != received) {
+                throw new IllegalStateException(confirmed + " acks were confirmed, of " + received, failure);
+            }
+        }
     }
 
     private static class Producer implements Publisher {

@@ -49,8 +49,10 @@ final class Load {
                 yield "{}";
             }
             case "publish" -> workloads.publish();
+            case "fill" -> workloads.fill(Long.parseLong(words.get(2)));
             case "read" -> workloads.readBack(broker.reader(false), Long.parseLong(words.get(2)));
             case "drain" -> workloads.readBack(broker.reader(true), Long.parseLong(words.get(2)));
+            case "drain-shared" -> workloads.drainShared(Long.parseLong(words.get(2)), words.get(3), Integer.parseInt(words.get(4)));
             case "together" -> workloads.together();
             case "one-in-flight" -> workloads.oneInFlight();
             case "paced" -> workloads.paced(Long.parseLong(words.get(2)));

@@ -1,6 +1,9 @@
 import java.time.Duration;
+import java.util.ArrayList;
 import java.util.BitSet;
 import java.util.Locale;
+import java.util.concurrent.ExecutorCompletionService;
+import java.util.concurrent.Executors;
 import java.util.concurrent.FutureTask;
 import java.util.concurrent.Semaphore;
 import java.util.concurrent.TimeUnit;
@@ -26,6 +29,17 @@ record Workloads(Broker broker, Bodies bodies, Duration duration, int window) {
         return throughput(flood(sender, started), started);
     }
 
+    /** Publishes a backlog of an exact length. */
+    String fill(long messages) throws Exception {
+        var sender = new Sender(broker.publisher(false), window);
+        long started = micros();
+        while (sender.sent < messages) {
+            sender.send(bodies.make(sender.sent, 0));
+        }
+        sender.close();
+        return throughput(messages, started);
+    }
+
     /** The time counts from the first message, since a Java client takes long to join a group. */
     String readBack(Broker.Reader reader, long messages) throws Exception {
         var started = new AtomicLong();
@@ -38,6 +52,34 @@ record Workloads(Broker broker, Bodies bodies, Duration duration, int window) {
         var figures = throughput(messages, started.get());
         reader.close();
         return figures;
+    }
+
+    /** Each member has a thread. The time counts from the first message that any of them has, until the last ack is confirmed. */
+    String drainShared(long messages, String group, int memberCount) throws Exception {
+        var members = new ArrayList<Broker.Reader>();
+        while (members.size() < memberCount) {
+            members.add(broker.member(group));
+        }
+        var progress = new Progress(messages);
+        var threads = Executors.newFixedThreadPool(memberCount);
+        var shares = new ExecutorCompletionService<BitSet>(threads);
+        members.forEach(member -> shares.submit(() -> takeShare(member, progress)));
+        threads.shutdown();
+        var seen = new BitSet();
+        var byMember = new ArrayList<Integer>();
+        while (byMember.size() < memberCount) {
+            var share = shares.take().get();
+            seen.or(share);
+            byMember.add(share.cardinality());
+        }
+        double perSecond = messages * 1e6 / (micros() - progress.started.get());
+        for (var member : members) {
+            member.close();
+        }
+        if (seen.nextClearBit(0) != messages || progress.received.get() != messages) {
+            throw new IllegalStateException(progress.received + " deliveries had " + seen.cardinality() + " of " + messages + " messages");
+        }
+        return String.format(Locale.ROOT, "{\"messages\":%d,\"per_second\":%f,\"by_member\":%s}", messages, perSecond, byMember);
     }
 
     String together() throws Exception {
@@ -128,6 +170,25 @@ record Workloads(Broker broker, Bodies bodies, Duration duration, int window) {
         }
     }
 
+    /** Works until the group has had all messages, and returns the numbers of those that came to this member. */
+    private BitSet takeShare(Broker.Reader member, Progress progress) throws Exception {
+        var seen = new BitSet();
+        long[] count = {0};
+        Consumer<byte[]> visit = body -> {
+            if (count[0]++ == 0) {
+                progress.started.compareAndSet(0, micros());
+            }
+            seen.set(Math.toIntExact(bodies.check(body)));
+        };
+        while (progress.received.get() < progress.total) {
+            count[0] = 0;
+            member.readSome(visit);
+            progress.add(count[0]);
+        }
+        member.finish();
+        return seen;
+    }
+
     /** Reads on another thread, which tells when it has had the last message. */
     private FutureTask<Long> follow(LongSupplier total, Consumer<byte[]> each) throws Exception {
         var reader = broker.reader(false);
@@ -184,6 +245,27 @@ record Workloads(Broker broker, Bodies bodies, Duration duration, int window) {
 
     private static long micros() {
         return System.nanoTime() / 1_000;
+    }
+
+    /** How far the members of a group have come together. */
+    private static final class Progress {
+        final long total;
+        final AtomicLong received = new AtomicLong();
+        final AtomicLong started = new AtomicLong();
+        private volatile long heardAt = micros();
+
+        Progress(long total) {
+            this.total = total;
+        }
+
+        void add(long messages) throws TimeoutException {
+            if (messages > 0) {
+                received.addAndGet(messages);
+                heardAt = micros();
+            } else if (micros() - heardAt > PATIENCE.toNanos() / 1_000) {
+                throw new TimeoutException("only " + received + " of " + total + " confirmed messages were delivered");
+            }
+        }
     }
 
     /** Keeps at most {@code window} messages unconfirmed. */

@@ -8,7 +8,7 @@ use rustix::process::Signal;
 use serde::Serialize;
 use tidelog_harness::{Cluster, Minio, Process, Sandbox, run, wait_until};
 
-use super::{kafka, nats, pulsar, rabbitmq};
+use super::{elasticmq, kafka, nats, pulsar, rabbitmq};
 
 pub(super) const COPIES: usize = 3;
 
@@ -34,6 +34,11 @@ pub(super) enum System {
     /// The build of Tidelog that `--against` names.
     #[value(skip)]
     OtherBuild,
+    /// `tidelog dev`: one process, and one copy that is flushed.
+    #[value(skip)]
+    Dev,
+    #[value(skip)]
+    ElasticMq,
 }
 
 impl System {
@@ -54,21 +59,22 @@ impl System {
     /// What the load generators call it.
     pub(super) fn argument(self) -> &'static str {
         match self {
-            Self::Tidelog | Self::Tls | Self::Tiering | Self::OtherBuild => "tidelog",
+            Self::Tidelog | Self::Tls | Self::Tiering | Self::OtherBuild | Self::Dev => "tidelog",
             Self::Java | Self::Kafka | Self::KafkaFlushing => "kafka",
             Self::Pulsar => "pulsar",
             Self::Quorum => "quorum",
             Self::Streams => "streams",
             Self::JetStream => "jetstream",
+            Self::ElasticMq => unreachable!("no load generator calls the SQS API"),
         }
     }
 
     pub(super) fn has_java_client(self) -> bool {
-        self == Self::Java || self.is_on_jvms()
+        matches!(self, Self::Java | Self::Kafka | Self::KafkaFlushing | Self::Pulsar)
     }
 
     pub(super) fn is_on_jvms(self) -> bool {
-        matches!(self, Self::Kafka | Self::KafkaFlushing | Self::Pulsar)
+        matches!(self, Self::Kafka | Self::KafkaFlushing | Self::Pulsar | Self::ElasticMq)
     }
 
     pub(super) fn has_partitions(self) -> bool {
@@ -95,6 +101,8 @@ impl fmt::Display for System {
             Self::Tls => "Tidelog with TLS",
             Self::Tiering => "Tidelog with tiering",
             Self::OtherBuild => "the other build",
+            Self::Dev => "tidelog dev",
+            Self::ElasticMq => "ElasticMQ",
         })
     }
 }
@@ -129,7 +137,8 @@ impl Contender {
             Self { system, servers, flags: Vec::new(), processes: Processes::Peer { nodes, sandbox } }
         };
         let tidelog = |store: Option<Minio>| {
-            let mut cluster = Cluster::plan(COPIES, COPIES, COPIES);
+            let mut cluster =
+                if system == System::Dev { Cluster::plan_dev() } else { Cluster::plan(COPIES, COPIES, COPIES) };
             if let (System::OtherBuild, Some(binary)) = (system, other_build) {
                 cluster = cluster.with_binary(binary);
             }
@@ -148,7 +157,7 @@ impl Contender {
             Self { system, servers, flags, processes: Processes::Tidelog { cluster: cluster.into(), _store: store } }
         };
         match system {
-            System::Tidelog | System::Java | System::Tls | System::OtherBuild => tidelog(None),
+            System::Tidelog | System::Java | System::Tls | System::OtherBuild | System::Dev => tidelog(None),
             System::Kafka => peer(|sandbox| kafka::start(sandbox, false)),
             System::KafkaFlushing => peer(|sandbox| kafka::start(sandbox, true)),
             System::Pulsar => peer(pulsar::start),
@@ -156,6 +165,15 @@ impl Contender {
             System::Quorum => peer(|sandbox| rabbitmq::start(sandbox, rabbitmq::AMQP_PORTS)),
             System::Streams => peer(|sandbox| rabbitmq::start(sandbox, rabbitmq::STREAM_PORTS)),
             System::JetStream => peer(nats::start),
+            System::ElasticMq => peer(elasticmq::start),
+        }
+    }
+
+    /// The server that has an SQS queue, which has one partition.
+    pub(super) fn owner(&self, queue: &str) -> &str {
+        match &self.processes {
+            Processes::Tidelog { cluster, .. } => &cluster.owner(queue, 0).address,
+            Processes::Peer { .. } => &self.servers[0],
         }
     }
 

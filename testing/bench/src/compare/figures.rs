@@ -29,10 +29,13 @@ pub(super) enum Measure {
     PublishProcessorTime,
     CommitEach,
     PublishCommitting,
+    DrainShared,
+    SqsBatches,
+    SqsClientTime,
 }
 
 impl Measure {
-    /// But for those of transactions, which have a table of their own.
+    /// But for those of `--transactions` and `--queues`, which have tables of their own.
     pub(super) const ALL: [Self; 16] = [
         Self::Publish,
         Self::PublishWide,
@@ -72,6 +75,9 @@ impl Measure {
             Self::PublishProcessorTime => ("processor time for a publish", "µs"),
             Self::CommitEach => ("one message in each transaction", "msg/s"),
             Self::PublishCommitting => ("a commit every 100 ms", "msg/s"),
+            Self::DrainShared => ("drain a share group", "msg/s"),
+            Self::SqsBatches => ("SQS in batches of ten", "msg/s"),
+            Self::SqsClientTime => ("the callers' part of the processor time", "%"),
         }
     }
 

@@ -1,9 +1,10 @@
-//! The JVMs of Kafka, Pulsar and their clients.
+//! The JVMs of Kafka, Pulsar, ElasticMQ and their clients.
 
 use std::process::Command;
 
 use tidelog_harness::in_repository;
 
+pub(super) const ELASTICMQ_JARS: &str = ".tools/kafka/elasticmq/*";
 pub(super) const KAFKA_JARS: &str = ".tools/kafka/lib/*";
 pub(super) const PULSAR_JARS: &str = ".tools/kafka/pulsar/*";
 

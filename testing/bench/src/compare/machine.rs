@@ -12,6 +12,9 @@ use super::turn::BODY_BYTES;
 /// As much as a full batch of the load generator.
 const WRITE_BYTES: usize = 256 << 10;
 
+/// The unit of the times in `/proc`.
+const TICK_MILLIS: u64 = 10;
+
 /// How long the machine's cores have worked, for programs and for the kernel.
 pub(super) fn busy_time() -> anyhow::Result<Duration> {
     let stat = std::fs::read_to_string("/proc/stat")?;
@@ -19,7 +22,15 @@ pub(super) fn busy_time() -> anyhow::Result<Duration> {
     let &[user, nice, system, _idle, _waiting, interrupts, soft_interrupts] = &ticks[..] else {
         anyhow::bail!("/proc/stat is too short")
     };
-    Ok(Duration::from_millis(10 * (user + nice + system + interrupts + soft_interrupts)))
+    Ok(Duration::from_millis(TICK_MILLIS * (user + nice + system + interrupts + soft_interrupts)))
+}
+
+/// The part of that which this process has taken.
+pub(super) fn own_time() -> anyhow::Result<Duration> {
+    let stat = std::fs::read_to_string("/proc/self/stat")?;
+    let after_name = stat.rsplit(')').next().unwrap_or_default();
+    let ticks = after_name.split_whitespace().skip(11).take(2).map(str::parse::<u64>).sum::<Result<u64, _>>()?;
+    Ok(Duration::from_millis(TICK_MILLIS * ticks))
 }
 
 /// Notes the processor time that one body takes from one thread to another, over TCP and with nothing else to do.

@@ -1,12 +1,13 @@
 //! `tidelog-bench compare`: the same workloads on Tidelog and on other brokers, in turns, beside the disk's own speed.
 //!
 //! `bench/compare` installs what this needs. Every figure comes from `tidelog-load`, which is in `testing/bench/load`,
-//! or from its twin for the Java clients.
+//! or from its twin for the Java clients, but for those of the SQS API.
 
 mod against;
 mod chart;
 mod contender;
 mod disk;
+mod elasticmq;
 mod figures;
 mod generator;
 mod jvm;
@@ -14,7 +15,9 @@ mod kafka;
 mod machine;
 mod nats;
 mod pulsar;
+mod queues;
 mod rabbitmq;
+mod sqs;
 mod table;
 mod targets;
 mod transactions;
@@ -35,6 +38,7 @@ use tidelog_proto::units::{format_duration, parse_duration};
 use self::contender::{Contender, System};
 use self::figures::Figures;
 use self::generator::Generator;
+use self::queues::Protocols;
 use self::turn::Turn;
 use crate::report::Report;
 
@@ -58,6 +62,10 @@ pub(crate) struct Compare {
     /// Compare only transactions, with Kafka's Java client on Tidelog and on Kafka
     #[arg(long, conflicts_with_all = ["systems", "against"])]
     transactions: bool,
+    /// Compare only share groups with Kafka's, and the SQS API with ElasticMQ's, or one of the two
+    #[arg(long, value_name = "WHICH", num_args = 0..=1, default_missing_value = "both")]
+    #[arg(conflicts_with_all = ["systems", "against", "transactions"])]
+    queues: Option<Protocols>,
     /// The folder that gets table.md, chart.svg and figures.json
     #[arg(long, value_name = "DIR", default_value = "target/comparison")]
     out: PathBuf,
@@ -77,9 +85,10 @@ impl Compare {
             ensure!(binary.is_file(), "--against: there is no binary at {}", binary.display());
         }
         std::fs::create_dir_all(&self.out).with_context(|| format!("cannot create {}", self.out.display()))?;
-        let mut results = Results { setting: setting()?, figures: Figures::default() };
-        let mut order = match against {
-            Some(_) => System::BUILDS.to_vec(),
+        let mut results = Results { setting: setting(self.queues.is_some())?, figures: Figures::default() };
+        let mut order = match self.queues {
+            Some(protocols) => protocols.systems(),
+            None if against.is_some() => System::BUILDS.to_vec(),
             None if self.transactions => transactions::SYSTEMS.to_vec(),
             None if self.systems.is_empty() => System::value_variants().to_vec(),
             None => self.systems.clone(),
@@ -92,7 +101,11 @@ impl Compare {
                 let contender = Contender::start(system, against);
                 let (generator, figures) = (Generator::start(system, load), Some(&mut results.figures));
                 let turn = Turn { contender, generator, duration, figures, created: 0 };
-                let taken = if self.transactions { turn.take_with_transactions() } else { turn.take() };
+                let taken = match self.queues {
+                    Some(_) => turn.take_with_queues(),
+                    None if self.transactions => turn.take_with_transactions(),
+                    None => turn.take(),
+                };
                 taken.with_context(|| format!("{system} has failed"))?;
             }
             // So that none always follows the same other one, and the disk that it has left behind.
@@ -107,7 +120,7 @@ impl Compare {
 
     fn write(&self, results: &Results) -> anyhow::Result<()> {
         std::fs::write(self.out.join("table.md"), format!("{results}\n"))?;
-        if self.against.is_none() && !self.transactions {
+        if self.against.is_none() && !self.transactions && self.queues.is_none() {
             std::fs::write(self.out.join("chart.svg"), chart::draw(&results.figures))?;
         }
         Ok(std::fs::write(self.out.join("figures.json"), serde_json::to_string_pretty(results)?)?)
@@ -115,7 +128,7 @@ impl Compare {
 }
 
 /// Hardware and versions.
-fn setting() -> anyhow::Result<BTreeMap<&'static str, String>> {
+fn setting(is_for_queues: bool) -> anyhow::Result<BTreeMap<&'static str, String>> {
     let said = |command: &mut Command| run(command).success().text().trim().to_owned();
     let field = |file: &str, name: &str| {
         let text = std::fs::read_to_string(file)?;
@@ -128,13 +141,19 @@ fn setting() -> anyhow::Result<BTreeMap<&'static str, String>> {
     let file_system =
         said(Command::new("findmnt").args(["--noheadings", "--output=FSTYPE", "--target", &sandbox.path("")]));
     let linux = said(Command::new("uname").arg("--kernel-release"));
+    let other_peers = if is_for_queues {
+        format!("ElasticMQ {}", pinned("testing/bench/elasticmq/pom.xml", "elasticmq")?)
+    } else {
+        let pulsar = pinned("testing/bench/java/pom.xml", "pulsar")?;
+        let rabbitmq = said(rabbitmq::command(&sandbox, "rabbitmqctl").arg("version"));
+        let nats = said(Command::new(tool("nats-server")).arg("--version")).replace(": v", " ");
+        format!("Pulsar {pulsar}, RabbitMQ {rabbitmq}, {nats}")
+    };
     let versions = [
         said(&mut tidelog(["--version"])),
         format!("Kafka {}", pinned("testing/kafka/pom.xml", "kafka")?),
-        format!("Pulsar {}", pinned("testing/bench/java/pom.xml", "pulsar")?),
+        other_peers,
         said(jvm::java().arg("--version")).split(' ').take(2).collect::<Vec<_>>().join(" "),
-        format!("RabbitMQ {}", said(rabbitmq::command(&sandbox, "rabbitmqctl").arg("version"))),
-        said(Command::new(tool("nats-server")).arg("--version")).replace(": v", " "),
         said(Command::new(tool("fio")).arg("--version")).replace('-', " "),
     ];
     Ok(BTreeMap::from([

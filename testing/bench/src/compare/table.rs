@@ -5,7 +5,7 @@ use std::fmt;
 use super::contender::System;
 use super::figures::{Figures, MachineMeasure, Measure};
 use super::targets::target;
-use super::{Results, against, transactions};
+use super::{Results, against, queues, transactions};
 use crate::report::rounded;
 
 impl fmt::Display for Results {
@@ -14,6 +14,7 @@ impl fmt::Display for Results {
         match figures.of(System::OtherBuild, Measure::Publish) {
             Some(_) => against::write(figures, f).and_then(|()| writeln!(f))?,
             None if figures.of(System::Kafka, Measure::CommitEach).is_some() => transactions::write(figures, f)?,
+            None if queues::are_in(figures) => queues::write(figures, f)?,
             None => beside_peers(figures, f)?,
         }
         let [write, read] = [MachineMeasure::WriteBytesPerSecond, MachineMeasure::ReadBytesPerSecond]
@@ -27,6 +28,15 @@ impl fmt::Display for Results {
     }
 }
 
+/// The last three cells of a row whose target is a ratio.
+pub(super) fn ratio_cells(ratio: f64, target: f64) -> String {
+    format!("{ratio:.2} | {target} | {}", verdict(ratio >= target))
+}
+
+fn verdict(is_met: bool) -> &'static str {
+    if is_met { "met" } else { "**missed**" }
+}
+
 fn beside_peers(figures: &Figures, f: &mut fmt::Formatter<'_>) -> fmt::Result {
     let shown = |system, measure| figures.of(system, measure).map(rounded).unwrap_or_default();
     writeln!(f, "| | {} | target | |", System::COMPARED.map(|system| system.to_string()).join(" | "))?;
@@ -36,7 +46,7 @@ fn beside_peers(figures: &Figures, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "| {name}, {unit} | {} |", cells.join(" | "))?;
         match target(figures, measure).zip(figures.of(System::Tidelog, measure)) {
             Some((target, value)) => {
-                let verdict = if target.is_met_by(measure, value) { "met" } else { "**missed**" };
+                let verdict = verdict(target.is_met_by(measure, value));
                 writeln!(f, " {}: {} | {verdict} |", rounded(target.bound), target.rule)?;
             }
             None => writeln!(f, " | |")?,

@@ -38,7 +38,11 @@ pub(super) fn target(figures: &Figures, measure: Measure) -> Option<Target> {
         Measure::PublishProcessorTime => {
             (2.5 * (1 + COPIES) as f64 * figures.of_machine(MachineMeasure::HopMicros), "2.5 times its four hops")
         }
-        Measure::CommitEach | Measure::PublishCommitting => return None,
+        Measure::CommitEach
+        | Measure::PublishCommitting
+        | Measure::DrainShared
+        | Measure::SqsBatches
+        | Measure::SqsClientTime => return None,
     };
     Some(Target { bound, rule })
 }

@@ -4,6 +4,7 @@ use std::fmt;
 
 use super::contender::System;
 use super::figures::{Figures, Measure};
+use super::table::ratio_cells;
 use crate::report::rounded;
 
 pub(super) const SYSTEMS: [System; 2] = [System::Java, System::Kafka];
@@ -15,9 +16,8 @@ pub(super) fn write(figures: &Figures, f: &mut fmt::Formatter<'_>) -> fmt::Resul
     writeln!(f, "| | Tidelog | Kafka | ratio | target | |\n|---|--:|--:|--:|--:|---|")?;
     for (measure, target) in TARGETS {
         let [Some(own), Some(kafkas)] = SYSTEMS.map(|system| figures.of(system, measure)) else { continue };
-        let ((name, unit), ratio) = (measure.name_and_unit(), own / kafkas);
-        let verdict = if ratio >= target { "met" } else { "**missed**" };
-        writeln!(f, "| {name}, {unit} | {} | {} | {ratio:.2} | {target} | {verdict} |", rounded(own), rounded(kafkas))?;
+        let ((name, unit), ratio) = (measure.name_and_unit(), ratio_cells(own / kafkas, target));
+        writeln!(f, "| {name}, {unit} | {} | {} | {ratio} |", rounded(own), rounded(kafkas))?;
     }
     writeln!(f)
 }

@@ -12,6 +12,7 @@ use super::contender::{Contender, System};
 use super::figures::{Figures, Measure};
 use super::generator::Generator;
 use super::machine::busy_time;
+use super::sqs;
 use crate::report::{mebibytes, rounded};
 
 pub(super) const BODY_BYTES: u32 = 1024;
@@ -21,6 +22,11 @@ const WIDE_PARTITIONS: u32 = 12;
 
 /// Only a system that publishes a fifth more than this is measured at it.
 const PACED_RATE: f64 = 50_000.0;
+
+const SHARE_GROUP_MEMBERS: u32 = 4;
+
+/// A share group's backlog has this many messages for each second of a run, on every system.
+const BACKLOG_PER_SECOND: f64 = 100_000.0;
 
 /// A system is warm once a run of this length is no more than so much faster than all before it.
 const WARM_UP_RUN: Duration = Duration::from_secs(3);
@@ -102,6 +108,40 @@ impl Turn<'_> {
         self.transact()
     }
 
+    /// Only a share group for Kafka's client, and only the SQS API for the others.
+    pub(super) fn take_with_queues(mut self) -> anyhow::Result<()> {
+        if !self.contender.system.has_java_client() {
+            self.repeat_until_warm(Self::call_sqs)?;
+            return self.call_sqs().map(drop);
+        }
+        let subject = self.create("shared", "log", self.duration)?;
+        let messages = format!("{:.0}", (BACKLOG_PER_SECOND * self.duration.as_secs_f64()).max(1.0));
+        self.run(&subject, &["fill", &messages])?;
+        run(&mut Command::new("sync")).success();
+        self.repeat_until_warm(|turn| turn.drain_shared(&subject, &messages))?;
+        self.drain_shared(&subject, &messages).map(drop)
+    }
+
+    /// A new group takes the whole backlog. Returns its rate.
+    fn drain_shared(&mut self, subject: &Subject, messages: &str) -> anyhow::Result<f64> {
+        self.created += 1;
+        let (group, members) = (format!("group-{}", self.created), SHARE_GROUP_MEMBERS.to_string());
+        let outcome = self.run(subject, &["drain-shared", messages, &group, &members])?;
+        eprintln!("  {}: the members of {group} took {}", self.contender.system, outcome.printed["by_member"]);
+        let rate = outcome.get("per_second")?;
+        self.note(Measure::DrainShared, rate);
+        Ok(rate)
+    }
+
+    /// Returns the rate.
+    fn call_sqs(&mut self) -> anyhow::Result<f64> {
+        self.created += 1;
+        let outcome = sqs::run(&self.contender, &format!("batches-{}", self.created), self.duration)?;
+        self.note(Measure::SqsBatches, outcome.per_second);
+        self.note(Measure::SqsClientTime, outcome.client_percent);
+        Ok(outcome.per_second)
+    }
+
     fn transact(&mut self) -> anyhow::Result<()> {
         let subject = self.create("each", "log", self.duration / 2)?;
         let outcome = self.run(&subject, &["commit-each"])?;
@@ -131,19 +171,32 @@ impl Turn<'_> {
 
     /// Publishes and reads until the rate stops rising. Where there is a JVM, every other workload then runs once too.
     fn warm_up(&mut self) -> anyhow::Result<()> {
+        let rate = self.repeat_until_warm(Self::publish_and_read)?;
+        if self.contender.system.has_java_client() { self.unmeasured(|turn| turn.others(rate)) } else { Ok(()) }
+    }
+
+    /// Repeats a workload until the rate that it returns stops rising, and returns the last.
+    fn repeat_until_warm(&mut self, mut once: impl FnMut(&mut Self) -> anyhow::Result<f64>) -> anyhow::Result<f64> {
         let (system, started) = (self.contender.system, Instant::now());
+        let least_time = if system.is_on_jvms() { JVM_WARM_UP_RUNS * self.duration } else { Duration::ZERO };
+        let (mut best_rate, mut rates) = (0.0, Vec::new());
+        loop {
+            let rate = self.unmeasured(&mut once)?;
+            rates.push(rounded(rate));
+            if rate <= WARM_UP_GAIN * best_rate && started.elapsed() >= least_time {
+                eprintln!("  {system}: warm after {} s, at {} msg/s", started.elapsed().as_secs(), rates.join("; "));
+                return Ok(rate);
+            }
+            best_rate = rate.max(best_rate);
+        }
+    }
+
+    /// Runs workloads briefly, and notes nothing of them.
+    fn unmeasured<T>(&mut self, workloads: impl FnOnce(&mut Self) -> T) -> T {
         let (figures, duration) = (self.figures.take(), std::mem::replace(&mut self.duration, WARM_UP_RUN));
-        let least_time = if system.is_on_jvms() { JVM_WARM_UP_RUNS * duration } else { Duration::ZERO };
-        let (mut best_rate, mut rate) = (0.0, self.publish_and_read()?);
-        while rate > WARM_UP_GAIN * best_rate || started.elapsed() < least_time {
-            (best_rate, rate) = (rate.max(best_rate), self.publish_and_read()?);
-        }
-        if system.has_java_client() {
-            self.others(rate)?;
-        }
-        eprintln!("  {system}: warm after {} s", started.elapsed().as_secs());
+        let outcome = workloads(self);
         (self.figures, self.duration) = (figures, duration);
-        Ok(())
+        outcome
     }
 
     fn one_in_flight(&mut self) -> anyhow::Result<()> {
