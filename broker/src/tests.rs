@@ -13,7 +13,7 @@ use tidelog_node::bucket::NoCache;
 use tidelog_node::lifecycle::Lifecycle;
 use tidelog_node::server::Server;
 use tidelog_proto::wire::v1;
-use tidelog_proto::{Acks, ErrorCode, Message, Release, SettingsChange, StoredMessage, Submission, duration_to_wire};
+use tidelog_proto::{Acks, Message, Release, SettingsChange, Submission};
 use tidelog_test_disk::MemoryDisk;
 
 use crate::{Access, BrokerConfig, run};
@@ -92,34 +92,28 @@ async fn messages_are_acquired_and_settled_in_one_partition_whatever_the_others_
         let publish = Publish { topic: "t".into(), submission, acks: Acks::Majority, producer: None };
         services.publishing.prepare(caller, publish).await.unwrap().store(None).await.unwrap();
     };
-    let acquire = async |partition, seconds| {
-        let (topic, subscription, wait) =
-            ("t".into(), "s".into(), Some(duration_to_wire(Duration::from_secs(seconds))));
-        let request = v1::ReceiveRequest { topic, subscription, wait, ..Default::default() };
-        services.subscriptions.acquire(caller, request, partition).await
+    let (groups, topic) = (&services.share_groups, services.catalogs.current().topic_named("t").unwrap().clone());
+    let holder = groups.holder();
+    let source = async |partition| {
+        groups.source(caller, ("s", &topic), services.node, [partition].into()).await.unwrap().unwrap()
     };
-    let bodies = |deliveries: &[v1::Delivery]| -> Vec<_> {
-        deliveries.iter().map(|it| StoredMessage::from(it.message.clone().unwrap()).message.body.unwrap()).collect()
-    };
-    let settle = async |action: v1::Action, deliveries: &[v1::Delivery]| {
-        let receipts = deliveries.iter().map(|it| it.receipt.clone()).collect();
-        let settlement = v1::Settlement { action: action.into(), receipts, ..Default::default() };
-        services.subscriptions.settle(caller, ("t", "s"), settlement).await.unwrap()
+    let (first, second) = (source(0).await, source(1).await);
+    let take = async |source| -> Vec<_> {
+        let deliveries = holder.take(source, (10, 1 << 20), true).await.unwrap().deliveries;
+        deliveries.iter().map(|it| (it.receipt[..3].to_owned(), it.attempt)).collect()
     };
 
     publish(0, "first").await;
-    assert_eq!(acquire(1, 0).await.unwrap(), []);
-    let (awaited, ()) = tokio::join!(acquire(1, 30), publish(1, "second"));
-    let awaited = awaited.unwrap();
-    assert_eq!(bodies(&awaited), ["second"]);
-    assert_eq!(acquire(1, 0).await.unwrap(), []);
+    assert_eq!((holder.has_offer(&second, Duration::ZERO).await, take(&second).await), (Ok(false), vec![]));
+    let waiting = async { while !holder.has_offer(&second, Duration::MAX).await.unwrap() {} };
+    tokio::join!(waiting, publish(1, "second"));
+    assert_eq!([take(&second).await, take(&second).await], [vec![("1-0".to_owned(), 1)], vec![]]);
 
-    assert_eq!(settle(v1::Action::Release, &awaited).await, [""; 0]);
-    let again = acquire(1, 0).await.unwrap();
-    assert_eq!(bodies(&again), ["second"]);
-    assert_eq!(settle(v1::Action::Ack, &again).await, [""; 0]);
-    assert_eq!(bodies(&acquire(0, 0).await.unwrap()), ["first"]);
-    assert_eq!(acquire(2, 0).await.unwrap_err().code, ErrorCode::PartitionNotFound);
+    holder.give_back(|_, _| true).await;
+    assert_eq!(take(&second).await, [("1-0".to_owned(), 2)]);
+    let ack = v1::Settlement { action: v1::Action::Ack.into(), ..Default::default() };
+    let stale = holder.settle(caller, ("s", &topic), ack, [(0, vec![0]), (1, vec![0])].into()).await;
+    assert_eq!((stale, take(&first).await), (Ok([0].into()), vec![("0-0".to_owned(), 1)]));
     let counts = services.subscriptions.describe(caller, "t", "s").await.unwrap().counts.unwrap();
     assert_eq!((counts.acked, counts.in_flight, counts.backlog), (1, 1, 1));
 }

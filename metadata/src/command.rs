@@ -78,6 +78,8 @@ pub enum Command {
     Kafka(KafkaCommand),
     /// Changes a subscription.
     Subscription(SubscriptionCommand),
+    /// Changes a share group's record, which need not be there. One that ceases to exist keeps only its settings.
+    EditShareGroup { name: String, exists: Option<bool>, added: Vec<SubscriptionKey>, settings: KafkaEdit },
     /// Changes groups on behalf of a transaction. Only from format 2 on.
     Transaction(TransactionCommand),
     /// Adds a token, unless another has its name.

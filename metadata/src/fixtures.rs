@@ -463,6 +463,19 @@ fn the_records_of_transactions_keep_opening() {
     expect_changes(include_bytes!("../fixtures/changes-transactions-v2"), for_transactions());
 }
 
+/// A share group's record, and its removal.
+fn for_share_groups() -> Vec<Change> {
+    let settings = [("share.auto.offset.reset".to_owned(), "earliest".to_owned())].into();
+    let subscriptions = vec![(TopicId(3), SubscriptionId(14))];
+    let group = crate::ShareGroup { exists: true, subscriptions, settings };
+    [Some(Arc::new(group)), None].map(|group| Change::ShareGroup("mail".into(), group)).into()
+}
+
+#[test]
+fn the_records_of_share_groups_keep_opening() {
+    expect_changes(include_bytes!("../fixtures/changes-share-groups-v2"), for_share_groups());
+}
+
 /// `stored` has each change after its length.
 fn expect_changes(mut stored: &[u8], expected: Vec<Change>) {
     for expected in expected {
@@ -509,7 +522,7 @@ fn a_subscriptions_former_dead_letter_topics_keep_opening() {
 #[test]
 fn every_kind_of_change_is_in_a_fixture() {
     let kind = |wire: pb::Change| wire.change.as_ref().map(std::mem::discriminant);
-    let held: Vec<_> = [records(), removals(), history(), for_size(), for_transactions()]
+    let held: Vec<_> = [records(), removals(), history(), for_size(), for_transactions(), for_share_groups()]
         .concat()
         .into_iter()
         .filter_map(|change| kind(change.into()))

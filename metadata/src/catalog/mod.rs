@@ -13,6 +13,7 @@ mod kafka;
 mod nodes;
 mod offsets;
 mod records;
+mod share_groups;
 mod shares;
 mod sqs;
 mod subscriptions;
@@ -40,6 +41,7 @@ use self::kafka::KafkaRecords;
 pub use self::kafka::{KafkaEdit, KafkaTerms, Note, Roster, Seat};
 pub use self::nodes::{Node, NodeRole, Registration};
 pub use self::records::{Counters, Partition, Seal, Segment, Topic, majority_of};
+pub use self::share_groups::ShareGroup;
 pub use self::shares::Share;
 use self::shares::Shares;
 pub use self::sqs::{MoveState, MoveTarget, MoveTask, SqsRecord};
@@ -79,6 +81,7 @@ pub enum Change {
     SubscriptionRemoved(SubscriptionKey),
     Floor((PartitionId, SubscriptionId), Floor),
     FloorRemoved((PartitionId, SubscriptionId)),
+    ShareGroup(String, Option<Arc<ShareGroup>>),
     Token(Digest, Arc<Token>),
     TokenRemoved(Digest),
     Pending(ProducerId, Option<Arc<Pending>>),
@@ -113,6 +116,7 @@ pub struct Catalog {
     /// A subscription has one in each partition of its topic.
     queues: usize,
     floors: OrdMap<(PartitionId, SubscriptionId), Floor>,
+    share_groups: OrdMap<String, Arc<ShareGroup>>,
     tokens: OrdMap<Digest, Arc<Token>>,
     transactions: TransactionRecords,
 }
@@ -447,6 +451,8 @@ impl Catalog {
             Change::SubscriptionRemoved(key) => self.remove_subscription(key),
             Change::Floor(key, floor) => drop(self.floors.insert(key, floor)),
             Change::FloorRemoved(key) => drop(self.floors.remove(&key)),
+            Change::ShareGroup(name, Some(group)) => drop(self.share_groups.insert(name, group)),
+            Change::ShareGroup(name, None) => drop(self.share_groups.remove(&name)),
             Change::Token(digest, token) => drop(self.tokens.insert(digest, token)),
             Change::TokenRemoved(digest) => drop(self.tokens.remove(&digest)),
             Change::Pending(producer, pending) => self.transactions.set_pending(producer, pending),
@@ -492,6 +498,7 @@ impl Catalog {
                 Change::SubscriptionRemoved,
             ))
             .chain(keyed_difference(&earlier.floors, &self.floors, Change::Floor, Change::FloorRemoved))
+            .chain(self.share_group_changes_since(earlier))
             .chain(keyed_difference(&earlier.tokens, &self.tokens, Change::Token, Change::TokenRemoved))
             .chain(self.transactions.changes_since(&earlier.transactions))
     }

@@ -10,6 +10,7 @@ mod nodes;
 mod progress;
 mod reopen;
 mod segments;
+mod share_groups;
 mod storage;
 mod subscriptions;
 #[cfg(test)]
@@ -138,6 +139,9 @@ impl Controller {
             Command::Kafka(command) => self.groups.carry_out_for_kafka(draft, command)?,
             Command::Transaction(command) => self.groups.carry_out_for_transaction(draft, command, time)?,
             Command::Subscription(command) => return subscriptions::carry_out(draft, command),
+            Command::EditShareGroup { name, exists, added, settings } => {
+                share_groups::edit(draft, name, (exists, added), settings)?
+            }
             Command::CreateToken { digest, token } => tokens::create(draft, digest, token)?,
             Command::RevokeToken { digest } => tokens::revoke(draft, digest),
             Command::RaiseFormat { format } => nodes::raise_format(draft, format),
@@ -173,7 +177,7 @@ pub(crate) fn weight(command: &Command) -> usize {
             | SubscriptionCommand::Defer { .. }
             | SubscriptionCommand::Sleep { .. },
         ) => 1,
-        Command::Subscription(_) | Command::CreateToken { .. } => 100,
+        Command::Subscription(_) | Command::EditShareGroup { .. } | Command::CreateToken { .. } => 100,
         _ => 1,
     }
 }

@@ -50,6 +50,7 @@ by_variants! {
     partition, subscription, generation, offset:
         [Change::Floor((partition, subscription), Floor { generation, offset })]
         [Kind::Floor(pb::Floor { partition, subscription, generation, offset })];
+    name, group: [Change::ShareGroup(name, group)] [Kind::ShareGroup(pb::ShareGroupChange { name, group })];
     digest, token: [Change::Token(digest, token)] [Kind::Token(pb::Token { digest, token })];
     producer, pending: [Change::Pending(producer, pending)] [Kind::Pending(pb::PendingChange { producer, pending })];
 }
@@ -65,6 +66,7 @@ by_fields! {
     Manifest = Manifest { first_segment, objects, page_depth }
     Turn = Turn { number, token }
     Group = Group { id, name }
+    ShareGroup = ShareGroup { exists, subscriptions, settings }
     GroupMember = GroupMember { key, terms, attachment, assignment, assigned, revoked }
     Terms = Terms {
         instance, label, topics, session_timeout as session_timeout_ms, processing_timeout as processing_timeout_ms,

@@ -49,6 +49,23 @@ impl BatchBuilder {
         Self { span: batch.offset_span(), base_timestamp: batch.base_timestamp(), ..Self::default() }
     }
 
+    /// A batch of records as they are stored, which covers `span` offsets. Their highest timestamp is not looked for.
+    pub(super) fn of_records(records: &[u8], count: u32, span: u32, base_timestamp: Timestamp) -> Self {
+        let mut bytes = Self::with_capacity(records.len()).bytes;
+        bytes.put_slice(records);
+        Self { bytes, count, span, base_timestamp, max_timestamp: base_timestamp }
+    }
+
+    /// Adds a stored message, and leaves out any offsets between the last one and it.
+    pub(super) fn push_at(&mut self, offset_delta: u32, message: &Message) {
+        let timestamp = message.timestamp.unwrap_or_default();
+        if self.count == 0 {
+            self.base_timestamp = timestamp;
+        }
+        self.put(offset_delta, message, timestamp);
+        self.span = offset_delta + 1;
+    }
+
     pub(super) fn put(&mut self, offset_delta: u32, message: &Message, timestamp: Timestamp) {
         self.max_timestamp = self.max_timestamp.max(timestamp);
         record::write(&mut self.bytes, message, offset_delta, timestamp.0.wrapping_sub(self.base_timestamp.0));

@@ -22,6 +22,7 @@
 
 mod builder;
 mod compression;
+mod delivered;
 mod kafka;
 mod record;
 mod snappy;

@@ -174,6 +174,14 @@ impl Iterator for Records {
     }
 }
 
+/// The offset delta of the first of some records.
+pub(super) fn first_delta(mut records: &[u8]) -> Result<u32> {
+    let record = &mut take_field(&mut records)?.ok_or_else(cut_short)?;
+    record.split_off_first().ok_or_else(cut_short)?;
+    take_number(record)?;
+    u32::try_from(take_number(record)?).map_err(|_| malformed("an offset delta is negative"))
+}
+
 fn take_number(input: &mut &[u8]) -> Result<i64> {
     let zigzag = prost::encoding::decode_varint(input).map_err(|_| cut_short())?;
     Ok((zigzag >> 1) as i64 ^ -((zigzag & 1) as i64))

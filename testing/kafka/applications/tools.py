@@ -10,6 +10,7 @@ from .rig.sandbox import PATIENCE, Sandbox
 from .rig.shell import Shell
 
 GROUPS = "consumer.group.ConsumerGroupCommand"
+SHARE_GROUPS = "consumer.group.ShareGroupCommand"
 TRANSACTIONS = "TransactionsCommand"
 # Kafka's partitioner puts these keys into the partitions 1, 2, 1, 2 and 1 of three.
 LINES = ["a:ale", "b:bread", "c:cheese", "d:dates", "h:honey"]
@@ -75,6 +76,32 @@ class Tour:
             GROUPS, "--delete --group billing", ["Deletion of requested consumer groups ('billing') was successful."]
         )
         self.prints(GROUPS, "--list", [])
+
+    def share_groups(self) -> None:
+        def positions() -> list[str]:
+            """Each partition with its start offset and lag."""
+            found = self.finds(SHARE_GROUPS, "--describe --group mail", r"^mail orders (\d+) \S+ (\d+) (\d+)$")
+            return [" ".join(numbers) for numbers in found]
+
+        group, setting = "--entity-type groups --entity-name mail", "share.auto.offset.reset=earliest"
+        changed = ["Completed updating config for group mail."]
+        self.prints("ConfigCommand", f"{group} --alter --add-config {setting}", changed)
+        reading = f"--topic orders --group mail --max-messages {len(LINES)}"
+        bodies = [line.split(":")[1] for line in LINES]
+        expect("the share consumer", sorted(self.shell.run_alone("consumer.ConsoleShareConsumer", reading)), bodies)
+        expect("settings", self.finds("ConfigCommand", f"{group} --describe", r"^(\S+=\S*) sensitive=false"), [setting])
+
+        self.prints(SHARE_GROUPS, "--list --state", ["GROUP STATE", "mail Empty"])
+        self.prints(GROUPS, "--list", [])
+        expect("the share group", positions(), ["0 0 0", "1 3 0", "2 2 0"])
+        reset = "--reset-offsets --group mail --topic orders --to-earliest --execute"
+        expect("its reset", self.finds(SHARE_GROUPS, reset, r"^mail orders (\d+ \d+)$"), ["0 0", "1 0", "2 0"])
+        expect("the share group after the reset", positions(), ["0 0 0", "1 0 3", "2 0 2"])
+        deletion = self.finds(SHARE_GROUPS, "--delete-offsets --group mail --topic orders", r"^orders (\w+)$")
+        expect("the deletion of its offsets", (deletion, positions()), (["Successful"], []))
+        deleted = ["Deletion of requested share groups ('mail') was successful."]
+        self.prints(SHARE_GROUPS, "--delete --group mail", deleted)
+        self.prints(SHARE_GROUPS, "--list", [])
 
     def offsets(self) -> None:
         # The latest time is that of neither the first nor the last message.
@@ -157,7 +184,7 @@ class Tour:
 
 def check(sandbox: Sandbox, cluster: Cluster) -> str:
     tour, failures = Tour(sandbox, cluster), []
-    steps = [tour.topics, tour.configs, tour.console, tour.groups, tour.offsets, tour.transactions]
+    steps = [tour.topics, tour.configs, tour.console, tour.groups, tour.share_groups, tour.offsets, tour.transactions]
     steps += [tour.log_dirs, tour.cluster_id, tour.api_versions, tour.acls, tour.features, tour.delete_topic]
     for step in steps:
         try:

@@ -6,13 +6,20 @@ use kafka_protocol::protocol::{Encodable, HeaderVersion};
 use super::admin::{acls, cluster, partitions, quotas};
 use super::fetch::Session;
 use super::frame::{self, Ending, Frame};
-use super::groups::{self, assigned, membership};
+use super::groups::{self, assigned, membership, share};
 use super::memory::Share;
 use super::request::{Header, Request};
 use super::{Client, Door, configs, fetch, login, metadata, offsets, topics, transactions};
 
 /// A connection serves one request and one answer at a time, and up to this size they are drawn from no pool.
 pub(super) const FREE_BYTES: usize = 16 << 10;
+
+/// What lasts from one request of a connection to the next.
+#[derive(Default)]
+pub(super) struct Sessions {
+    fetch: Option<Session>,
+    share: share::Opener,
+}
 
 /// A frame, and the memory that it takes.
 pub(super) struct Answer {
@@ -40,7 +47,7 @@ pub(super) async fn serve(
     door: &Door,
     header: Header,
     client: &Client,
-    session: &mut Option<Session>,
+    sessions: &mut Sessions,
     request: Request,
 ) -> Result<Answer, Ending> {
     macro_rules! answer {
@@ -70,7 +77,7 @@ pub(super) async fn serve(
         Request::DescribeTransactions(request) => answer!(transactions::admin::describe(door, request).await),
         Request::WriteTxnMarkers(request) => answer!(transactions::admin::write_markers(door, request).await),
         Request::Fetch(request) => {
-            let (response, share) = fetch::fetch(door, request, version, session).await;
+            let (response, share) = fetch::fetch(door, request, version, &mut sessions.fetch).await;
             Ok(Answer { frame: response.encode(header)?, share })
         }
         Request::ListOffsets(request) => answer!(offsets::list(door, request, version).await),
@@ -82,6 +89,7 @@ pub(super) async fn serve(
         Request::DescribeConfigs(request) => answer!(configs::describe(door, request).await),
         Request::AlterConfigs(request) => answer!(configs::replace(door, request).await),
         Request::IncrementalAlterConfigs(request) => answer!(configs::alter(door, request).await),
+        Request::ListConfigResources(request) => answer!(configs::list(door, &request, version).await),
         Request::DeleteRecords(request) => answer!(offsets::delete_before(door, request).await),
 
         Request::FindCoordinator(request) => answer!(metadata::find_coordinators(door, request, version).await),
@@ -97,6 +105,17 @@ pub(super) async fn serve(
         Request::DescribeGroups(request) => answer!(groups::admin::describe(door, request, version).await),
         Request::ConsumerGroupDescribe(request) => answer!(assigned::describe(door, request).await),
         Request::DeleteGroups(request) => answer!(groups::admin::delete(door, request).await),
+
+        Request::ShareGroupHeartbeat(request) => answer!(share::heartbeat(door, request, client).await),
+        Request::ShareFetch(request) => {
+            let (response, share) = share::fetch(door, request, &mut sessions.share).await;
+            Ok(Answer { frame: vec![frame::encode(header, &response)?].into(), share })
+        }
+        Request::ShareAcknowledge(request) => answer!(share::acknowledge(door, request).await),
+        Request::ShareGroupDescribe(request) => answer!(share::admin::describe(door, request).await),
+        Request::DescribeShareGroupOffsets(request) => answer!(share::offsets::describe(door, request).await),
+        Request::AlterShareGroupOffsets(request) => answer!(share::offsets::alter(door, request).await),
+        Request::DeleteShareGroupOffsets(request) => answer!(share::offsets::delete(door, request).await),
 
         Request::DescribeCluster(request) => answer!(cluster::describe(door, &request).await),
         Request::DescribeTopicPartitions(request) => answer!(partitions::describe(door, request).await),

@@ -123,7 +123,7 @@ async fn answer_all(
     mut output: impl AsyncWrite + Unpin,
     unanswered: &mut mpsc::Receiver<Admitted>,
 ) -> Result<(), Ending> {
-    let mut session = None;
+    let mut sessions = answer::Sessions::default();
     while let Some(Admitted { header, work, _share: share }) = unanswered.recv().await {
         let (answer, _served) = match work {
             Work::Storing(storing) => match storing.await.map_err(|_| Ending::Left)?? {
@@ -135,7 +135,7 @@ async fn answer_all(
                 let answer = tokio::select! {
                     biased;
                     // Boxed, so that a connection is only as large as the request that it is serving.
-                    answer = Box::pin(answer::serve(door, header, &client, &mut session, *request)) => answer?,
+                    answer = Box::pin(answer::serve(door, header, &client, &mut sessions, *request)) => answer?,
                     () = served.closed(), if header.is_fetch() => return Ok(()),
                 };
                 (answer, Some(served))

@@ -43,6 +43,7 @@ use tokio::task::JoinSet;
 use self::brokers::KafkaId;
 use self::groups::assigned::{self, Roll};
 use self::groups::coordinator::{self, Coordinator};
+use self::groups::share;
 use self::memory::Pools;
 use tidelog_broker_doors::Uploads;
 use tidelog_broker_engine::Engine;
@@ -68,6 +69,8 @@ struct Door {
     pools: Arc<Pools>,
     coordinator: Coordinator,
     roll: Arc<Roll>,
+    share_members: Arc<share::Members>,
+    share_sessions: Arc<share::Sessions>,
     admission: Admission,
 }
 
@@ -97,8 +100,20 @@ pub async fn serve(
 ) {
     let (id, caller) = (KafkaId::of(&port.advertise), engine.authenticator.itself());
     let (coordinator, inbox) = Coordinator::new();
-    let (pools, roll) = Default::default();
-    let door = Door { caller, engine, services, id, uploads, pools, coordinator, roll, admission };
+    let (pools, roll, share_members, share_sessions) = Default::default();
+    let door = Door {
+        caller,
+        engine,
+        services,
+        id,
+        uploads,
+        pools,
+        coordinator,
+        roll,
+        share_members,
+        share_sessions,
+        admission,
+    };
     let _expiring = tidelog_env::spawn(assigned::expire_silent(door.clone()));
     let _coordinating = tidelog_env::spawn(coordinator::run(Arc::new(door.clone()), inbox));
     let admission = door.admission.clone();

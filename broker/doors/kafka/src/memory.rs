@@ -13,11 +13,13 @@ pub(super) struct Pools {
     pub(super) batches: Pool,
     /// Batches that are opened to find a time, or the messages that they are refused for.
     pub(super) lookups: Pool,
+    /// The offsets that a share group's acknowledgements stand for, until they are settled.
+    pub(super) acknowledgements: Pool,
     /// Other answers until they are sent.
     pub(super) answers: Pool,
     /// The members of the groups that this broker coordinates.
     pub(super) groups: Pool,
-    /// Fetch sessions.
+    /// Fetch sessions and share sessions.
     pub(super) sessions: Pool,
 }
 
@@ -28,6 +30,7 @@ impl Default for Pools {
             requests: Pool::new(256 << 20),
             batches: Pool::new(256 << 20),
             lookups: Pool::new(256 << 20),
+            acknowledgements: Pool::new(128 << 20),
             answers: Pool::new(128 << 20),
             groups: Pool::new(256 << 20),
             sessions: Pool::new(128 << 20),

@@ -61,6 +61,7 @@ rules! {
     REDRIVE_GROUP = Group(Change("redrive group"));
     DELETE_GROUP = Group(Change("delete group"));
     DELETE_OFFSETS = Group(Change("delete offsets"));
+    ALTER_GROUP = Group(Change("alter group"));
 
     SEE_SUBSCRIPTION = Subscription(See);
     RECEIVE = Subscription(Read);

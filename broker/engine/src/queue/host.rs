@@ -41,7 +41,6 @@ pub(super) struct Host {
     state: watch::Sender<State>,
     /// Since it last looked whether its queues can sleep.
     was_used: AtomicBool,
-    waiters: Arc<()>,
 }
 
 enum State {
@@ -56,17 +55,12 @@ enum State {
 impl Host {
     pub(super) fn new(queues: &Queues, partition: Arc<OwnedPartition>, place: Place, slot: Slot) -> Arc<Self> {
         let (router, queues, state) = (queues.router.clone(), queues.clone(), watch::Sender::new(State::Loading(None)));
-        let (rounds, news, was_used, waiters) = Default::default();
-        Arc::new(Self { router, queues, partition, place, slot, rounds, news, state, was_used, waiters })
+        let (rounds, news, was_used) = Default::default();
+        Arc::new(Self { router, queues, partition, place, slot, rounds, news, state, was_used })
     }
 
     pub(super) fn note_use(&self) {
         self.was_used.store(true, Relaxed);
-    }
-
-    /// Keeps the queues from falling asleep until it is dropped.
-    pub(super) fn keep_awake(&self) -> impl Sized + use<> {
-        self.waiters.clone()
     }
 
     /// A subscription's queue, if it is being served at this moment.
@@ -274,9 +268,9 @@ impl<'a> QueueLogWriter<'a> {
 
     /// Closes the log if nobody has used the queues since the last call, and none has anything to do.
     fn sleep_if_idle(&mut self) {
-        let Host { router, slot: (id, _), was_used, waiters, .. } = &**self.host;
+        let Host { router, slot: (id, _), was_used, .. } = &**self.host;
         let catalog = router.catalog();
-        let is_used = was_used.swap(false, Relaxed) || Arc::strong_count(waiters) > 1;
+        let is_used = was_used.swap(false, Relaxed);
         let record = catalog.partition(*id).filter(|it| it.successor.is_none() && catalog.is_settled(it));
         let Some(record) = record.filter(|_| !is_used && catalog.format() >= Release::FORMAT_2) else { return };
         let sleeper = |(id, live): (&SubscriptionId, &Arc<Live>)| {

@@ -26,6 +26,7 @@ use self::publishing::Publishing;
 use self::reading::Reading;
 use self::sqs::Sqs;
 use self::subscriptions::Subscriptions;
+use self::subscriptions::sharing::ShareGroups;
 use self::tokens::Tokens;
 use self::topics::Topics;
 use self::transactions::Transactions;
@@ -46,6 +47,7 @@ pub struct Services {
     pub reading: Reading,
     pub groups: Groups,
     pub subscriptions: Subscriptions,
+    pub share_groups: ShareGroups,
     pub sqs: Sqs,
     pub transactions: Transactions,
     pub cluster: Cluster,
@@ -92,6 +94,7 @@ impl Services {
             publishing,
             reading: Reading { router: router.clone() },
             groups: Groups { router: router.clone(), attendance },
+            share_groups: ShareGroups { subscriptions: subscriptions.clone() },
             subscriptions,
             cluster: Cluster { router: router.clone(), client_address: config.advertise_client.clone() },
             tokens: Tokens { router: router.clone(), are_checked: matches!(config.access, Access::Tokens(_)) },

@@ -4,6 +4,8 @@ use kafka_protocol::messages::metadata_response::MetadataResponseTopic;
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::Request;
 
+use super::share::Member;
+use super::share::requests::{Seat, altering_offsets, deleting_offsets, describing_offsets, one};
 use super::wire::{Wire, fetching, one_message, publishing, text};
 use crate::harness::run;
 use crate::security::{ADMIN, Secured, WRONG};
@@ -31,7 +33,16 @@ fn ask(wire: &mut Wire, key: ApiKey, version: i16, orders: &MetadataResponseTopi
         };
     }
     let (orders, billing) = (|| text::<TopicName>("orders"), || text::<GroupId>("billing"));
+    let mut seat = Seat { group: "billing".into(), member: "m".into(), topic: id, epoch: 0 };
     match key {
+        ApiKey::ShareGroupHeartbeat => call(wire, version, seat.heartbeat(0, Some("orders"))),
+        ApiKey::ShareFetch => call(wire, version, Seat { group: "mail".into(), ..seat }.fetch(1, &[])),
+        ApiKey::ShareAcknowledge => call(wire, version, seat.acknowledge(&[one(0, 1)])),
+        ApiKey::ShareGroupDescribe => call(wire, version, one!(ShareGroupDescribeRequest, with_group_ids, billing())),
+        ApiKey::DescribeShareGroupOffsets => call(wire, version, describing_offsets("billing")),
+        ApiKey::AlterShareGroupOffsets => call(wire, version, altering_offsets("mail", "orders", 1)),
+        ApiKey::DeleteShareGroupOffsets => call(wire, version, deleting_offsets("billing", "orders")),
+        ApiKey::ListConfigResources => call(wire, version, ListConfigResourcesRequest::default()),
         ApiKey::Produce => {
             let mut request = publishing("orders", one_message("forged"));
             request.topic_data[0].topic_id = id;
@@ -198,6 +209,7 @@ fn no_request_lets_a_missing_a_wrong_or_another_topics_token_through() {
         let answer = ask(&mut log_in(&secured, &other).0, key, version, orders).unwrap();
         match key {
             ApiKey::ListGroups
+            | ApiKey::ListConfigResources
             | ApiKey::ListTransactions
             | ApiKey::InitProducerId
             | ApiKey::DescribeCluster
@@ -270,4 +282,34 @@ fn a_tokens_rights_and_rate_are_shown_as_acls_and_a_quota() {
     assert_eq!([found(Some("eu.orders")).len(), found(Some("bills")).len()], [1, 0]);
     let entries = wire.call(1, &DescribeClientQuotasRequest::default()).entries.unwrap();
     assert_eq!((entries.len(), entries[0].values[0].value), (1, 1_048_576.0));
+}
+
+#[test]
+fn a_consumer_may_begin_a_share_group_and_gets_no_further_by_it() {
+    let secured = Secured::with_orders();
+    let member = |token: &str, group| Member::new(log_in(&secured, token).0, group, "m", "orders");
+    let reader = secured.token("reader --consume orders --consumer eu/*");
+    let (keeper, other) = (secured.token("keeper --admin orders"), secured.token("other --admin other"));
+    let (reset, dead_letters) = ("share.auto.offset.reset", "errors.deadletterqueue.topic.name");
+    assert_eq!(member(&reader, "eu/1").set(reset, "earliest"), 30);
+    assert_eq!([reset, dead_letters].map(|name| member(&keeper, "eu/1").set(name, "earliest")), [0, 30]);
+    assert_eq!(member(&reader, "mail").join("orders"), 30);
+    let mut own = member(&reader, "eu/1");
+    assert_eq!((own.join("orders"), own.fetch(1, &[])), (0, vec!["paid/1".to_owned()]));
+    let deleting = DeleteGroupsRequest::default().with_groups_names(vec![text("eu/1")]);
+    assert_eq!(own.wire.call(2, &deleting).results[0].error_code, 30);
+    assert_eq!(own.wire.call(0, &altering_offsets("eu/1", "orders", 0)).error_code, 30);
+
+    let mut outsider = Member::new(log_in(&secured, ADMIN).0, "eu/1", "m", "orders");
+    outsider.wire = log_in(&secured, &other).0;
+    assert_eq!([outsider.set(reset, "latest"), outsider.join("other")], [30; 2]);
+    assert_eq!(outsider.wire.call(2, &deleting).results[0].error_code, 30);
+    assert_eq!(outsider.wire.call(1, &describing_offsets("eu/1")).groups[0].error_code, 30);
+    assert_eq!(outsider.wire.call(5, &ListGroupsRequest::default()).groups, []);
+
+    // It could publish through dead letters, and have a say in what `drop_settled` deletes.
+    assert_eq!(member(ADMIN, "eu/2").set(dead_letters, "failed"), 0);
+    assert_eq!(member(&reader, "eu/2").join("orders"), 29);
+    secured.send(ADMIN, "PATCH /v1/topics/orders", r#"{"drop_settled": true}"#).json(200);
+    assert_eq!([&reader, &keeper, &reader].map(|token| member(token, "eu/3").join("orders")), [29, 0, 0]);
 }

@@ -26,12 +26,12 @@ const NOT_IDEMPOTENT: [&str; 6] = ["sarama", "sarama-pinned", "kafkajs", "conflu
 const MESSAGES_OF_A_SESSION: usize = 480;
 
 /// The numbers of each line that begins with `word`.
-fn lines(output: &str, word: &str) -> Vec<Vec<i64>> {
+pub(super) fn lines(output: &str, word: &str) -> Vec<Vec<i64>> {
     let lines = output.split_inclusive('\n').filter_map(|line| line.strip_suffix('\n')?.strip_prefix(word));
     lines.map(|numbers| numbers.split_whitespace().map(|number| number.parse().unwrap()).collect()).collect()
 }
 
-fn count(driver: &mut Process, word: &str) -> usize {
+pub(super) fn count(driver: &mut Process, word: &str) -> usize {
     assert!(driver.is_running(), "a driver has ended: {}", driver.stderr());
     lines(&driver.stdout(), word).len()
 }

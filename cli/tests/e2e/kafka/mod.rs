@@ -8,6 +8,7 @@ mod judge;
 mod kcat;
 mod protocol;
 mod settings;
+mod share;
 mod stock_libraries;
 mod wire;
 

@@ -12,8 +12,8 @@ use crate::brokers::{self, with_address};
 use crate::request::Header;
 use crate::{Door, operations, text};
 
-/// With their levels: groups may use the consumer protocol, and transactions that of KIP-890.
-const FEATURES: [(&str, i16); 2] = [("group.version", 1), ("transaction.version", 2)];
+/// With their levels: groups may use the consumer protocol, there are share groups, and transactions may use KIP-890.
+const FEATURES: [(&str, i16); 3] = [("group.version", 1), ("share.version", 1), ("transaction.version", 2)];
 
 /// The kind of endpoint that brokers are.
 const BROKERS: i8 = 1;

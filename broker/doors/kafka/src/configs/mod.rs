@@ -1,6 +1,7 @@
 //! Settings by Kafka's names. Each that a client sets is honoured, only read back or refused, and never ignored.
 
 pub(super) mod edit;
+pub(super) mod group;
 mod table;
 mod values;
 
@@ -11,31 +12,37 @@ use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::describe_configs_response::{
     DescribeConfigsResourceResult as Entry, DescribeConfigsResult, DescribeConfigsSynonym,
 };
+use kafka_protocol::messages::list_config_resources_response::ConfigResource;
 use kafka_protocol::messages::{
-    AlterConfigsRequest, AlterConfigsResponse, DescribeConfigsRequest, DescribeConfigsResponse,
-    IncrementalAlterConfigsRequest, IncrementalAlterConfigsResponse, alter_configs_response,
-    incremental_alter_configs_response,
+    AlterConfigsRequest, AlterConfigsResponse, BrokerId, DescribeConfigsRequest, DescribeConfigsResponse,
+    IncrementalAlterConfigsRequest, IncrementalAlterConfigsResponse, ListConfigResourcesRequest,
+    ListConfigResourcesResponse, alter_configs_response, incremental_alter_configs_response,
 };
 use tidelog_broker_engine::access::{Use, rules};
+use tidelog_broker_engine::services::subscriptions::sharing::ShareGroups;
 use tidelog_metadata::Topic;
+use tidelog_proto::{ErrorCode, check_group_name};
 
 use self::edit::Operation;
 use self::table::{CONFIGS, Config};
 use self::values::{Kind, int};
-use super::groups::{self, assigned};
+use super::groups;
 use super::refusal::{self, Refusal, Refused};
 use super::view::{Named, View};
-use super::{Door, metadata, text, topics};
+use super::{Door, brokers, metadata, text, topics};
 
 /// Kinds of resource.
 const TOPIC: i8 = 2;
 const BROKER: i8 = 4;
+const BROKER_LOGGER: i8 = 8;
+const CLIENT_METRICS: i8 = 16;
 const GROUP: i8 = 32;
 
 /// Where a value comes from.
 const SET_FOR_TOPIC: i8 = 1;
 const SET_FOR_BROKER: i8 = 4;
 const DEFAULT: i8 = 5;
+const SET_FOR_GROUP: i8 = 8;
 
 /// The broker's settings that are the defaults of a topic's.
 const TOPIC_DEFAULTS: [(&str, &str); 10] = [
@@ -79,12 +86,32 @@ fn of_broker(door: &Door) -> Vec<Entry> {
     own.into_iter().chain(for_topics).map(|entry| entry.with_read_only(true)).collect()
 }
 
-fn of_group() -> Vec<Entry> {
-    let times = [
-        ("consumer.heartbeat.interval.ms", assigned::HEARTBEAT_INTERVAL),
-        ("consumer.session.timeout.ms", assigned::SESSION_TIMEOUT),
-    ];
-    times.map(|(name, time)| entry(name, &int(1), time.as_millis(), DEFAULT).with_read_only(true)).into()
+/// ListConfigResources. Its first version asks only for subscriptions to clients' metrics, of which there are none.
+pub(super) async fn list(
+    door: &Door,
+    request: &ListConfigResourcesRequest,
+    version: i16,
+) -> ListConfigResourcesResponse {
+    let (kinds, response) = (&request.resource_types, ListConfigResourcesResponse::default());
+    if kinds.iter().any(|kind| ![TOPIC, BROKER, BROKER_LOGGER, CLIENT_METRICS, GROUP].contains(kind)) {
+        return response.with_error_code(ResponseError::UnsupportedVersion.code());
+    }
+    let catalog = door.latest_view(Use::See).await.catalog;
+    let groups = catalog
+        .share_groups()
+        .filter(|(name, group)| !group.settings.is_empty() && ShareGroups::is_visible(&door.caller, &catalog, name));
+    let all = (door.caller.topics_in(&catalog).map(|topic| (TOPIC, text(&topic.name))))
+        .chain(brokers::all(&catalog).into_iter().map(|broker| (BROKER, text(BrokerId::from(broker.id).0))))
+        .chain(groups.map(|(name, _)| (GROUP, text(name))));
+    let asked =
+        [TOPIC, BROKER, GROUP].into_iter().filter(|kind| version > 0 && (kinds.is_empty() || kinds.contains(kind)));
+    let asked = Vec::from_iter(asked);
+    let listed = all.filter(|(kind, _)| asked.contains(kind));
+    response.with_config_resources(
+        listed
+            .map(|(kind, name)| ConfigResource::default().with_resource_type(kind).with_resource_name(name))
+            .collect(),
+    )
 }
 
 pub(super) async fn describe(door: &Door, request: DescribeConfigsRequest) -> DescribeConfigsResponse {
@@ -118,7 +145,9 @@ fn describe_one(door: &Door, view: &View, resource: &DescribeConfigsResource) ->
         // No name stands for what has been set for all brokers while they run.
         BROKER if name.is_empty() => Ok(Vec::new()),
         BROKER => Ok(of_broker(door)),
-        GROUP => groups::require(door, Use::See, name).map(|()| of_group()),
+        GROUP => {
+            groups::share::require(door, Use::See, name).map(|()| group::Settings::of(&view.catalog, name).entries())
+        }
         _ => Err(Refusal::new(ResponseError::InvalidRequest, "only topics, brokers and groups have settings")),
     }
 }
@@ -129,7 +158,11 @@ pub(super) async fn replace(door: &Door, request: AlterConfigsRequest) -> AlterC
     for resource in request.resources {
         let named =
             resource.configs.iter().map(|config| Ok((config.name.as_str(), Operation::Set, config.value.as_deref())));
-        let others = CONFIGS.iter().map(|config| (config.name, Operation::Delete, None));
+        let names: Vec<_> = match resource.resource_type {
+            GROUP => group::names().collect(),
+            _ => CONFIGS.iter().map(|config| config.name).collect(),
+        };
+        let others = names.into_iter().map(|name| (name, Operation::Delete, None));
         let asked = unambiguous(named).map(|named| others.chain(named).collect());
         let done = apply(door, (resource.resource_type, &resource.resource_name), asked, request.validate_only).await;
         let result = alter_configs_response::AlterConfigsResourceResponse::default()
@@ -177,8 +210,15 @@ async fn apply(
     asked: Refused<Vec<Asked<'_>>>,
     validate_only: bool,
 ) -> Refused<()> {
-    if kind != TOPIC {
-        return Err(Refusal::new(ResponseError::InvalidRequest, "only a topic's settings can be changed"));
+    match kind {
+        TOPIC => {}
+        GROUP => return apply_to_group(door, name, asked, validate_only).await,
+        _ => {
+            return Err(Refusal::new(
+                ResponseError::InvalidRequest,
+                "only the settings of topics and groups can be changed",
+            ));
+        }
     }
     door.caller.precheck(rules::ALTER_TOPIC.on(name))?;
     let asked = asked?;
@@ -187,4 +227,15 @@ async fn apply(
         door.services.topics.update_for_kafka(&door.caller, name, change, kafka).await.map_err(topics::unless_final)?;
     }
     Ok(())
+}
+
+async fn apply_to_group(door: &Door, name: &str, asked: Refused<Vec<Asked<'_>>>, validate_only: bool) -> Refused<()> {
+    groups::precheck(door, rules::ALTER_GROUP, name)?;
+    check_group_name(name)?;
+    let plan = group::Settings::of(&door.current_view(Use::See).await.catalog, name).plan(asked?)?;
+    let configured = door.services.share_groups.configure(&door.caller, name, plan, validate_only).await;
+    configured.map_err(|error| match error.code {
+        ErrorCode::PermissionDenied => Refusal::new(ResponseError::GroupAuthorizationFailed, error),
+        _ => topics::unless_final(error),
+    })
 }

@@ -13,6 +13,8 @@ pub(super) enum Kind {
     Choice(&'static [&'static str]),
     Int(RangeInclusive<i64>),
     Long(RangeInclusive<i64>),
+    /// Any that passes the check, which these words describe.
+    Text(fn(&str) -> bool, &'static str),
     /// A double from 0 to 1.
     Ratio,
     /// Of these words, or of any if there are none.
@@ -32,7 +34,7 @@ impl Kind {
     pub(super) fn code(&self) -> i8 {
         match self {
             Self::Boolean => 1,
-            Self::Choice(_) => 2,
+            Self::Choice(_) | Self::Text(..) => 2,
             Self::Int(_) => 3,
             Self::Long(_) => 5,
             Self::Ratio => 6,
@@ -49,6 +51,7 @@ impl Kind {
                 (value.to_lowercase().parse().ok().map(|it: bool| it.to_string()), "true or false".to_owned())
             }
             Self::Choice(words) => (words.contains(&value).then(|| value.to_owned()), words.join(" or ")),
+            Self::Text(is_valid, words) => (is_valid(value).then(|| value.to_owned()), (*words).to_owned()),
             Self::Int(range) | Self::Long(range) => (
                 value.parse().ok().filter(|number| range.contains(number)).map(|number: i64| number.to_string()),
                 format!("{} to {}", range.start(), range.end()),

@@ -18,7 +18,7 @@ use tidelog_proto::{Error, ErrorCode};
 
 use super::classic::Phase;
 use super::coordinator::Ask;
-use super::{assigned, classic_id, consumer, precheck, require, unless_final};
+use super::{assigned, classic_id, consumer, is_only_shared, precheck, require, share, unless_final};
 use crate::refusal::{self, Refusal, Refused};
 use crate::view::View;
 use crate::{Door, operations, text};
@@ -51,6 +51,12 @@ pub(crate) async fn list(door: &Door, request: ListGroupsRequest) -> ListGroupsR
             );
         }
     }
+    let shared = share::admin::list(door, &catalog);
+    groups.extend(
+        shared.filter(|it| {
+            passes(&request.states_filter, &it.group_state) && passes(&request.types_filter, &it.group_type)
+        }),
+    );
     ListGroupsResponse::default().with_groups(groups)
 }
 
@@ -135,6 +141,9 @@ pub(crate) async fn delete(door: &Door, request: DeleteGroupsRequest) -> DeleteG
     for name in request.groups_names {
         let deleting = async {
             precheck(door, rules::DELETE_GROUP, &name)?;
+            if is_only_shared(&view.catalog, &name) {
+                return share::admin::delete(door, &name).await;
+            }
             existing(&view, &name)?;
             door.services.groups.delete(&door.caller, &name).await.map_err(unless_in_use)
         };

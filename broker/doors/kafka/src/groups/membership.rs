@@ -20,7 +20,8 @@ use super::assigned::{self, guests};
 use super::classic::{Caller, Identity, Join};
 use super::coordinator::Ask;
 use super::{
-    check_group, classic_id, consumer, forbidden, has_native_members, is_label, member_id, rebalance_timeout, require,
+    check_group, classic_id, consumer, forbidden, has_native_members, is_label, is_only_shared, member_id,
+    rebalance_timeout, require,
 };
 use crate::{Client, Door, millis, text};
 
@@ -56,6 +57,9 @@ pub(crate) async fn join(door: &Door, request: JoinGroupRequest, version: i16, c
     };
     let joining = async {
         let (group, has_guests) = (&request.group_id, has_guests(door, &request.group_id)?);
+        if is_only_shared(&door.services.catalogs.current(), group) {
+            return Err(ResponseError::InconsistentGroupProtocol);
+        }
         let (seat, protocol_type) = (seat(door, &request, version, client)?, request.protocol_type.to_string());
         let join = Join { identity, protocol_type, seat, may_skip_assigning: version >= 9 };
         match has_guests {

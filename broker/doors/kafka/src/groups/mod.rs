@@ -4,6 +4,8 @@
 //! each result in the catalog, as a roster, before any member hears of it. Under the consumer protocol the members are
 //! [`assigned`] their partitions by the metadata leader, as native ones are. Either way the coordinator's successor carries on
 //! without a rebalance, and [`commits`] need no coordinator at all: the metadata leader checks them.
+//!
+//! A [`share`] group has a coordinator too, and little else in common with those.
 
 pub(super) mod admin;
 pub(super) mod assigned;
@@ -13,6 +15,7 @@ pub(super) mod consumer;
 pub(super) mod coordinator;
 pub(super) mod membership;
 pub(super) mod offsets;
+pub(super) mod share;
 
 use std::time::Duration;
 
@@ -40,7 +43,7 @@ pub(super) fn require(door: &Door, purpose: Use, group: &str) -> Refused<()> {
 }
 
 /// The same for a change, whose refusal is logged.
-fn precheck(door: &Door, rule: Rule, group: &str) -> Refused<()> {
+pub(super) fn precheck(door: &Door, rule: Rule, group: &str) -> Refused<()> {
     door.caller.precheck(rule.on(group)).map_err(forbidden)
 }
 
@@ -61,6 +64,11 @@ fn member_id(text: &str) -> MemberId {
 fn classic_id(catalog: &Catalog, client: &str, id: MemberId) -> StrBytes {
     // A broker of the first release knows only the bare form.
     if catalog.format() < Release::FORMAT_2 { text(id) } else { text(format_args!("{client}-{id}")) }
+}
+
+/// Kafka's tools tell groups apart by name alone, so a consumer group is not begun under that of a share group.
+fn is_only_shared(catalog: &Catalog, name: &str) -> bool {
+    catalog.has_share_group(name) && catalog.group_named(name).is_none()
 }
 
 /// Such a group takes no Kafka member, by either protocol.

@@ -98,6 +98,7 @@ apis! {
     DescribeConfigs(DescribeConfigsRequest): LONG,
     AlterConfigs(AlterConfigsRequest): FEW,
     IncrementalAlterConfigs(IncrementalAlterConfigsRequest): FEW,
+    ListConfigResources(ListConfigResourcesRequest): FEW,
     DeleteRecords(DeleteRecordsRequest): MANY,
 
     FindCoordinator(FindCoordinatorRequest): FEW,
@@ -113,6 +114,14 @@ apis! {
     DescribeGroups(DescribeGroupsRequest): LONG,
     ConsumerGroupDescribe(ConsumerGroupDescribeRequest): LONG,
     DeleteGroups(DeleteGroupsRequest): FEW,
+
+    ShareGroupHeartbeat(ShareGroupHeartbeatRequest): FEW,
+    ShareFetch(ShareFetchRequest): MANY,
+    ShareAcknowledge(ShareAcknowledgeRequest): MANY,
+    ShareGroupDescribe(ShareGroupDescribeRequest): LONG,
+    DescribeShareGroupOffsets(DescribeShareGroupOffsetsRequest): MANY,
+    AlterShareGroupOffsets(AlterShareGroupOffsetsRequest): MANY,
+    DeleteShareGroupOffsets(DeleteShareGroupOffsetsRequest): FEW,
 
     DescribeCluster(DescribeClusterRequest): FEW,
     DescribeTopicPartitions(DescribeTopicPartitionsRequest): MANY,
@@ -166,7 +175,7 @@ impl Header {
     }
 
     pub(super) fn is_fetch(&self) -> bool {
-        self.api.key == ApiKey::Fetch
+        matches!(self.api.key, ApiKey::Fetch | ApiKey::ShareFetch)
     }
 
     /// Decodes what follows the prefix.

@@ -1,5 +1,6 @@
 //! Finds the queues that have something for a taker, once they know what has been published so far.
 
+use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
@@ -27,17 +28,22 @@ pub(super) struct Shortlist {
     pub(super) hosts: Vec<Arc<Host>>,
     /// The highest priority that may be ready in those that are left out.
     pub(super) left_out: Option<u8>,
+    /// Whether a partition that the take does not name may have something.
+    pub(super) has_others: bool,
 }
 
 impl Queues {
-    /// The head of the agenda's line, and the queues whose place in it is not known.
-    pub(super) fn shortlist(&self, hub: &Hub, id: SubscriptionId, taker: &Taker) -> Shortlist {
+    /// The head of the agenda's line, and the queues whose place in it is not known. With any `partitions`, only of those.
+    pub(super) fn shortlist(&self, hub: &Hub, id: SubscriptionId, taker: &Taker, partitions: &[u32]) -> Shortlist {
+        let has_others = Cell::new(false);
         let host_of = |slot: Slot| {
             let host = self.host_now(slot.0).filter(|host| host.slot == slot);
             if host.is_none() {
                 hub.agenda.lock().handle_gone(slot);
             }
-            host
+            let is_named = |host: &Arc<Host>| partitions.is_empty() || partitions.binary_search(&host.place.1).is_ok();
+            has_others.set(has_others.get() || host.as_ref().is_some_and(|host| !is_named(host)));
+            host.filter(is_named)
         };
         let due = hub.agenda.lock().due(self.router.now());
         // A look makes a queue tell how it stands.
@@ -68,7 +74,7 @@ impl Queues {
         if let Some(first) = hosts.first().filter(|_| taker.most > 0) {
             hub.agenda.lock().handle_served(first.slot);
         }
-        Shortlist { hosts, left_out }
+        Shortlist { hosts, left_out, has_others: has_others.get() }
     }
 }
 

@@ -201,7 +201,13 @@ async fn count(live: &Live, tells_keys_apart: bool) -> Result<wire::Answer> {
     {
         counts.oldest_age = Some(duration_to_wire(live.host.router.now().since(since)));
     }
-    Ok(wire::Answer { counts: Some(counts), stuck_reason, oldest_dead_letter: Some(0), ..wire::Answer::default() })
+    Ok(wire::Answer {
+        counts: Some(counts),
+        floor: floor.offset.0,
+        stuck_reason,
+        oldest_dead_letter: Some(0),
+        ..wire::Answer::default()
+    })
 }
 
 async fn peek(live: &Live, choose: impl FnOnce(&Queue) -> Vec<u64>) -> Result<wire::Answer> {

@@ -1,18 +1,17 @@
-//! Delivers from one of a subscription's queues on this broker, or from all, highest priority first. Or tells what they offer.
+//! Delivers from some of a subscription's queues on this broker, or from all, highest priority first. Or tells what they offer.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::{BoxFuture, join_all};
 use tidelog_proto::wire::queue::v1 as wire;
-use tidelog_proto::wire::v1;
-use tidelog_proto::{PartitionId, Result, SubscriptionId, duration_from_wire, limits};
+use tidelog_proto::{Result, duration_from_wire, limits};
 use tokio::time::{Instant, timeout_at};
 
 use super::acquiring::Acquired;
 use super::offering::{Shortlist, offering};
 use super::visibility_from_wire;
-use crate::partition::moved;
+
 use crate::queue::live::Live;
 use crate::queue::machine::Taker;
 use crate::queue::{Queues, worker_from_wire};
@@ -35,12 +34,13 @@ impl Queues {
             };
             let (subscription, _) = self.subscription_of(request.target).await?;
             let (hub, give_up_at) = (self.hub(subscription.key), Instant::now() + timing::QUEUE_PATIENCE);
+            let mut was_called = false;
             loop {
                 let mut called = std::pin::pin!(hub.offers.notified());
                 called.as_mut().enable();
                 let (subscription, _) = self.subscription_of(request.target).await?;
-                let Shortlist { hosts, left_out } =
-                    self.shortlist(&self.hub(subscription.key), subscription.key.1, &taker);
+                let Shortlist { hosts, left_out, has_others } =
+                    self.shortlist(&self.hub(subscription.key), subscription.key.1, &taker, &request.partitions);
                 let queues = offering(hosts, subscription.key.1, &taker).await;
                 let least_priority = taker.least_priority.max(left_out.unwrap_or(0));
                 let mut answer =
@@ -54,7 +54,8 @@ impl Queues {
                     continue;
                 }
                 answer.offer = left_out.or(answer.offer);
-                if answer.offer.is_some() && !wait.is_zero() {
+                // A waiter that names its partitions may have been woken in the place of another.
+                if !wait.is_zero() && (answer.offer.is_some() || (has_others && was_called)) {
                     hub.clone().call_again_soon();
                 }
                 if answer.offer.is_some()
@@ -63,29 +64,9 @@ impl Queues {
                 {
                     return Ok(answer);
                 }
+                was_called = true;
             }
         })
-    }
-
-    /// Delivers from one partition that this broker owns, as soon as that has something, or nothing at `answer_by`.
-    pub(crate) async fn take_in(
-        &self,
-        (partition, id): (PartitionId, SubscriptionId),
-        (most, token): (usize, u64),
-        answer_by: Instant,
-    ) -> Result<Vec<v1::Delivery>> {
-        let taker = Taker { is_idle: true, most, token, ..Taker::default() };
-        loop {
-            let host = self.host(partition).ok_or_else(moved)?;
-            let _awake = host.keep_awake();
-            let queues = offering(vec![host.clone()], id, &taker).await;
-            let taken = Takings::new(taker, limits::DEFAULT_ANSWER_BYTES, false).fill(queues).await?.deliveries;
-            if !taken.is_empty() || Instant::now() >= answer_by {
-                return Ok(taken);
-            }
-            // The hub wakes one waiter for any partition, so this one waits at its own queue.
-            host.queue_now(id).ok_or_else(moved)?.until(answer_by, |queue| queue.offer(None).is_some()).await?;
-        }
     }
 }
 

@@ -55,7 +55,7 @@ impl Subscriptions {
         self.on((caller, rules::SEEK_SUBSCRIPTION), names, Latest, |it| self.seek_found(it, &request)).await
     }
 
-    async fn seek_found(
+    pub(super) async fn seek_found(
         &self,
         subscription: Arc<Subscription>,
         request: &v1::SeekSubscriptionRequest,

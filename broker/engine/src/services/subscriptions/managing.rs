@@ -137,7 +137,7 @@ impl Subscriptions {
         self.on((caller, rules::DELETE_SUBSCRIPTION), (topic, name), Latest, delete).await.map(drop)
     }
 
-    async fn everywhere(&self, topic: &Arc<Topic>, at: Position) -> Result<Offsets> {
+    pub(super) async fn everywhere(&self, topic: &Arc<Topic>, at: Position) -> Result<Offsets> {
         let resolved = self.router.resolve(topic, (0..topic.settings.partitions).collect(), at, Reader::ANYONE).await?;
         Ok(resolved.into_iter().map(|(number, offset)| (topic.partitions[number as usize], offset)).collect())
     }
@@ -145,7 +145,12 @@ impl Subscriptions {
 
 /// A subscription acts for whoever sets it up, so it gets no further than they would. A target is checked as soon as it
 /// is named, since another change may put it to use at any moment.
-fn check_reach(caller: &Caller, topic: &str, settings: &SubscriptionSettings, names_target: bool) -> Result<()> {
+pub(super) fn check_reach(
+    caller: &Caller,
+    topic: &str,
+    settings: &SubscriptionSettings,
+    names_target: bool,
+) -> Result<()> {
     if names_target || settings.has_dead_letters() {
         let allowed = caller.require_for("set dead-letter topic", rules::PUBLISH.on(&settings.dead_letter_topic));
         allowed.map_err(|error| error.within("`dead_letter_topic`"))?;

@@ -5,6 +5,7 @@ mod inspecting;
 mod managing;
 mod receiving;
 mod settling;
+pub mod sharing;
 mod worker;
 
 use std::sync::Arc;

@@ -30,7 +30,7 @@ use crate::timing;
 const OFFER_PATIENCE: Duration = Duration::from_millis(500);
 
 /// Workers wait no longer than this for the length limit to drop what they would otherwise get.
-const TRIM_PATIENCE: Duration = Duration::from_millis(200);
+pub(super) const TRIM_PATIENCE: Duration = Duration::from_millis(200);
 
 /// Who wants messages, and how many.
 #[derive(Clone, Copy, Debug, Default)]
@@ -74,27 +74,6 @@ impl Subscriptions {
     pub async fn receive(&self, caller: &Caller, request: v1::ReceiveRequest) -> Result<Vec<v1::Delivery>> {
         let poll = async |it: Arc<_>| caller.until_revoked(self.long_poll(caller, &it, &request)).await?;
         self.on((caller, rules::RECEIVE), (&request.topic, &request.subscription), Known, poll).await
-    }
-
-    /// The same in one partition, which this broker must own. Its receipts are settled like any others.
-    pub async fn acquire(
-        &self,
-        caller: &Caller,
-        request: v1::ReceiveRequest,
-        partition: u32,
-    ) -> Result<Vec<v1::Delivery>> {
-        let acquire = async |subscription: Arc<_>| {
-            let (Wish { max_messages: most, .. }, answer_by) = self.check_receive(&subscription, &request)?;
-            let route = self.router.route_to(&self.router.topic(&request.topic).await?, partition).await?;
-            self.queues.have_trimmed(&self.router.catalog(), &subscription, TRIM_PATIENCE).await;
-            let mut undo = Undo::new(&self.queues, &subscription, self.router.env().random.next_u64());
-            let taking = self.queues.take_in((route.partition_id(), subscription.key.1), (most, undo.token), answer_by);
-            let deliveries = caller.until_revoked(taking).await??;
-            undo.at = None;
-            deliveries.iter().for_each(|it| _ = crate::traces::note_delivery(&request.topic, &subscription.name, it));
-            Ok(deliveries)
-        };
-        self.on((caller, rules::RECEIVE), (&request.topic, &request.subscription), Known, acquire).await
     }
 
     pub(crate) async fn long_poll(
@@ -194,7 +173,7 @@ impl Subscriptions {
                 ..asking(current(&catalog, key)?, worker)
             };
             let mut answers: FuturesUnordered<_> =
-                owners(&catalog, key.0).into_iter().map(|owner| self.queues.take_at(owner, request)).collect();
+                owners(&catalog, key.0).into_iter().map(|owner| self.queues.take_at(owner, request.clone())).collect();
             while let Some(answer) = answers.next().await {
                 if answer?.offer.is_some() {
                     return Ok(true);
@@ -231,7 +210,7 @@ impl Subscriptions {
             offers.extend(owners.into_iter().map(|owner| (0, owner)));
         } else {
             let mut answers: FuturesUnordered<_> =
-                owners.into_iter().map(async |it| (self.queues.take_at(it, request).await, it)).collect();
+                owners.into_iter().map(async |it| (self.queues.take_at(it, request.clone()).await, it)).collect();
             let mut deadline = Instant::now() + 4 * timing::OWNER_PATIENCE;
             while let Ok(Some((answer, owner))) = timeout_at(deadline, answers.next()).await {
                 match answer {
@@ -254,7 +233,7 @@ impl Subscriptions {
             let least_priority = offers.first().map_or(0, |(next, _)| *next);
             let undo = || Undo::new(&self.queues, subscription, self.router.env().random.next_u64());
             let token = wish.token.unwrap_or_else(|| taken.entry(owner.id).or_insert_with(undo).token);
-            let take = wire::TakeRequest { max_messages, max_bytes, is_idle, least_priority, token, ..request };
+            let take = wire::TakeRequest { max_messages, max_bytes, is_idle, least_priority, token, ..request.clone() };
             match self.queues.take_at(owner, take).await {
                 Ok(answer) => {
                     let size_bytes: usize =
@@ -293,7 +272,7 @@ impl Subscriptions {
 }
 
 /// A request that takes nothing.
-fn asking(subscription: &Subscription, worker: Option<Attachment>) -> wire::TakeRequest {
+pub(super) fn asking(subscription: &Subscription, worker: Option<Attachment>) -> wire::TakeRequest {
     wire::TakeRequest { target: target(subscription), worker: worker.map(worker_to_wire), ..Default::default() }
 }
 

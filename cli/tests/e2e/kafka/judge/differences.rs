@@ -30,8 +30,10 @@ pub(super) const DIFFERENCES: &[Difference] = &[
     },
     Difference {
         what: "requests and features that are not listed above",
-        why: "they are for share groups, or between Kafka's own brokers",
+        why: "they are for Kafka Streams' own protocol, or between Kafka's own brokers",
         fields: &[
+            ("[share.version].min_version", "0", "1"),
+            ("supported_features[share.version]", ABSENT, "present"),
             ("api_keys[24].max_version", "5", "3"),
             ("[transaction.version].min_version", "0", "2"),
             ("supported_features[transaction.version]", ABSENT, "present"),

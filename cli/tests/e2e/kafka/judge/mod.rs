@@ -7,6 +7,7 @@ mod differences;
 mod fields;
 mod groups;
 mod messages;
+mod shares;
 mod side;
 mod topics;
 mod transactions;
@@ -22,8 +23,13 @@ use crate::harness::{Cluster, Process, in_repository, wait_for};
 
 const STEPS: usize = 250;
 
+/// These follow each seed's drawn steps. They wait for fetches that find nothing, so their number is fixed.
+const LAST_STEPS: [Step; 3] = [shares::live, shares::configure, shares::live];
+
 /// Kafka is not to delete, compact or assign in the background, at times of its own.
-const KAFKA_SETTINGS: [&str; 5] = [
+const KAFKA_SETTINGS: [&str; 7] = [
+    "group.share.assignment.interval.ms=0",
+    "group.share.assignor.offload.enable=false",
     "auto.create.topics.enable=true",
     "log.initial.task.delay.ms=3600000",
     "log.cleaner.backoff.ms=3600000",
@@ -76,8 +82,12 @@ fn tidelog_answers_as_kafka_does_but_for_the_known_differences() {
     let steps = Vec::from_iter(DRAWS.iter().flat_map(|(step, odds)| std::iter::repeat_n(*step, *odds)));
 
     let (mut unknown, mut known) = (BTreeMap::new(), BTreeSet::new());
-    for (seed, number) in (first..end).flat_map(|seed| (0..STEPS).map(move |number| (seed, number))) {
-        let [by_kafka, by_tidelog] = sides.each_mut().map(|side| side.play(seed, number, &steps));
+    for (seed, number) in (first..end).flat_map(|seed| {
+        (if std::env::var("TEMP_SHARE").is_ok() { STEPS } else { 0 }..STEPS + LAST_STEPS.len())
+            .map(move |number| (seed, number))
+    }) {
+        let steps = number.checked_sub(STEPS).map_or(&steps[..], |last| &LAST_STEPS[last..=last]);
+        let [by_kafka, by_tidelog] = sides.each_mut().map(|side| side.play(seed, number, steps));
         let mut has_diverged = false;
         for (kafka, tidelog) in by_kafka.iter().zip(&by_tidelog) {
             // What follows a difference within a step says nothing more.
@@ -90,7 +100,7 @@ fn tidelog_answers_as_kafka_does_but_for_the_known_differences() {
                     None => {
                         let report = format!("seed {seed}, step {number}: {found:?}\n    {:.900}", kafka.request);
                         unknown.entry(found.kind()).or_insert(report);
-                        has_diverged = true;
+                        has_diverged = std::env::var("TEMP_SHARE").is_err();
                     }
                 }
             }

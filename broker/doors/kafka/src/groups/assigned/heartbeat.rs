@@ -14,7 +14,8 @@ use super::describe::{RANGE, UNIFORM};
 use super::{EAGER_HEARTBEAT_INTERVAL, HEARTBEAT_INTERVAL, SESSION_TIMEOUT, Visit, coordinated, find};
 use crate::groups::coordinator::Ask;
 use crate::groups::{
-    check_group, consumer, has_native_members, is_label, member_id, promptly, rebalance_timeout, require, unless_final,
+    check_group, consumer, has_native_members, is_label, is_only_shared, member_id, promptly, rebalance_timeout,
+    require, unless_final,
 };
 use crate::refusal::{Refusal, Refused};
 use crate::view::{Named, topic_id};
@@ -119,6 +120,9 @@ fn check(request: &Request) -> Refused<()> {
 async fn make_way(door: &Door, name: &str) -> Refused<()> {
     coordinated(door, name)?;
     let catalog = promptly(door.services.catalogs.sync()).await.map_err(unless_final)?;
+    if is_only_shared(&catalog, name) {
+        return Err(Refusal::new(ResponseError::GroupIdNotFound, "that is a share group; name another"));
+    }
     let Some(group) = catalog.group_named(name).map(|group| group.id) else { return Ok(()) };
     if catalog.roster(group).is_some() {
         return door.coordinator.ask(name, Ask::Convert).await.map_err(|error| match error {
