@@ -91,7 +91,7 @@ fn plain(bodies: &[&str]) -> Vec<Value> {
 
 fn counts<const N: usize>(cluster: &Cluster, names: [&str; N]) -> [u64; N] {
     let described = cluster.broker().get(SUBSCRIPTION).json(200);
-    names.map(|name| described["counts"][name].as_u64().unwrap())
+    names.map(|name| described[name].as_u64().unwrap())
 }
 
 #[test]
@@ -129,7 +129,7 @@ fn a_new_group_has_kafkas_defaults_and_its_settings_reach_its_subscription() {
     publish(&cluster, plain(&["old"]));
     let mut member = Member::joined(&cluster, "m");
     let settings = || {
-        let all = cluster.broker().get(SUBSCRIPTION).json(200)["settings"].take();
+        let all = cluster.broker().get(SUBSCRIPTION).json(200);
         Value::from_iter(
             ["visibility_timeout", "max_attempts", "on_exhausted", "holds_retention"].map(|name| all[name].clone()),
         )
@@ -252,4 +252,23 @@ fn what_a_member_gets_wrong_is_refused_and_settles_nothing() {
     let refused = solo.wire.call(1, &solo.seat.heartbeat(0, Some("jobs")));
     assert!(refused.error_message.unwrap().contains("exclusive mode") && refused.error_code == InvalidRequest.code());
     assert_eq!(solo.join(&"t".repeat(250)), InvalidRequest.code());
+}
+
+#[test]
+fn a_partition_whose_owner_has_no_kafka_port_is_served_through_another_broker() {
+    let mut cluster = Cluster::plan(1, 1, 2);
+    cluster.brokers[1].set_flag("--kafka-listen", "off");
+    let cluster = cluster.started();
+    cluster.create_topic("jobs", json!({"partitions": 2, "replicas": 1}));
+    subscribe(&cluster, json!({}));
+    let far = (0..2).find(|number| cluster.owner("jobs", *number).address == cluster.brokers[1].address).unwrap();
+    publish(&cluster, (0..2).map(|number| json!({"body": number.to_string(), "partition": number})));
+    let mut member = Member::at(&cluster.brokers[0], "m");
+    let mut fetch = |acks: &[Ack]| {
+        let mut request = member.seat.fetch(9, acks).with_max_wait_ms(30_000);
+        request.topics[0].partitions[0].partition_index = far as i32;
+        acquired(&member.wire.call(2, &request).responses[0].partitions[0])
+    };
+    assert_eq!([fetch(&[]), fetch(&[one(0, RELEASE)])], [1, 2].map(|count| vec![(0, count, far.to_string())]));
+    assert_eq!(counts(&cluster, ["ready", "in_flight"]), [1, 1]);
 }
