@@ -157,6 +157,7 @@ fn a_new_group_has_kafkas_defaults_and_its_settings_reach_its_subscription() {
     // Settings outlast a restart, and count for a group that is yet to come, whatever its name.
     let odd = || Member::new(Wire::to(cluster.broker()), "eu/mail: 1", "m", "jobs");
     assert_eq!(odd().set("share.auto.offset.reset", "by_duration:PT1H"), 0);
+    cluster.broker().kill();
     cluster.broker().restart();
     let mut odd = odd();
     assert_eq!(odd.join("jobs"), 0);
@@ -258,7 +259,8 @@ fn what_a_member_gets_wrong_is_refused_and_settles_nothing() {
 fn a_partition_whose_owner_has_no_kafka_port_is_served_through_another_broker() {
     let mut cluster = Cluster::plan(1, 1, 2);
     cluster.brokers[1].set_flag("--kafka-listen", "off");
-    let cluster = cluster.started();
+    cluster.brokers[1].kafka = cluster.brokers[0].kafka.clone();
+    cluster.start_all();
     cluster.create_topic("jobs", json!({"partitions": 2, "replicas": 1}));
     subscribe(&cluster, json!({}));
     let far = (0..2).find(|number| cluster.owner("jobs", *number).address == cluster.brokers[1].address).unwrap();
