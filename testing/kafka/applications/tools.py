@@ -80,8 +80,7 @@ class Tour:
     def share_groups(self) -> None:
         def positions() -> list[str]:
             """Each partition with its start offset and lag."""
-            found = self.finds(SHARE_GROUPS, "--describe --group mail", r"^mail orders (\d+) \S+ (\d+) (\d+)$")
-            return [" ".join(numbers) for numbers in found]
+            return self.finds(SHARE_GROUPS, "--describe --group mail", r"^mail orders (\d+ \d+ \d+)$")
 
         group, setting = "--entity-type groups --entity-name mail", "share.auto.offset.reset=earliest"
         changed = ["Completed updating config for group mail."]

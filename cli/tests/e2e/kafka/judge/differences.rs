@@ -33,6 +33,9 @@ pub(super) const DIFFERENCES: &[Difference] = &[
         why: "they are for Kafka Streams' own protocol, or between Kafka's own brokers",
         fields: &[
             ("[share.version].min_version", "0", "1"),
+            ("[share.version].max_version", "2", "1"),
+            ("[share.version].min_version_level", "2", "1"),
+            ("[share.version].max_version_level", "2", "1"),
             ("supported_features[share.version]", ABSENT, "present"),
             ("api_keys[24].max_version", "5", "3"),
             ("[transaction.version].min_version", "0", "2"),
@@ -123,6 +126,16 @@ pub(super) const DIFFERENCES: &[Difference] = &[
         what: "InitProducerId over an open transaction raises the epoch by one, not two",
         why: "the abort and the new epoch are one decision",
         fields: &[("InitProducerIdResponse.producer_epoch", "2", "1")],
+    },
+    Difference {
+        what: "a share group reads only what is committed",
+        why: "it is a subscription",
+        fields: &[("[share.isolation.level].value", "read_uncommitted", "read_committed")],
+    },
+    Difference {
+        what: "an acknowledgement of an offset that was never acquired gets `INVALID_RECORD_STATE`",
+        why: "a queue has no window of offsets, and only knows that the member does not hold it",
+        fields: &[("ShareAcknowledgeResponse.responses.partitions.error_code", "42", "121")],
     },
     Difference {
         what: "a request with two faults may be refused for the other one",

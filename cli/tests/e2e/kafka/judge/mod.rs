@@ -82,10 +82,8 @@ fn tidelog_answers_as_kafka_does_but_for_the_known_differences() {
     let steps = Vec::from_iter(DRAWS.iter().flat_map(|(step, odds)| std::iter::repeat_n(*step, *odds)));
 
     let (mut unknown, mut known) = (BTreeMap::new(), BTreeSet::new());
-    for (seed, number) in (first..end).flat_map(|seed| {
-        (if std::env::var("TEMP_SHARE").is_ok() { STEPS } else { 0 }..STEPS + LAST_STEPS.len())
-            .map(move |number| (seed, number))
-    }) {
+    for (seed, number) in (first..end).flat_map(|seed| (0..STEPS + LAST_STEPS.len()).map(move |number| (seed, number)))
+    {
         let steps = number.checked_sub(STEPS).map_or(&steps[..], |last| &LAST_STEPS[last..=last]);
         let [by_kafka, by_tidelog] = sides.each_mut().map(|side| side.play(seed, number, steps));
         let mut has_diverged = false;
@@ -100,7 +98,7 @@ fn tidelog_answers_as_kafka_does_but_for_the_known_differences() {
                     None => {
                         let report = format!("seed {seed}, step {number}: {found:?}\n    {:.900}", kafka.request);
                         unknown.entry(found.kind()).or_insert(report);
-                        has_diverged = std::env::var("TEMP_SHARE").is_err();
+                        has_diverged = true;
                     }
                 }
             }

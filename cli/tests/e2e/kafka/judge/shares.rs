@@ -11,8 +11,8 @@ use crate::harness::{wait_for, wait_until};
 use crate::kafka::share::requests::*;
 use crate::kafka::wire::{batch, publishing, text};
 
-/// For a fetch that may find nothing. Kafka does some of its work only after it has answered.
-const SHORT_WAIT_MS: i32 = 150;
+/// Some fetches find nothing, and wait this long.
+const WAIT_MS: i32 = 100;
 
 const SETTINGS: [(&str, &[&str]); 6] = [
     ("share.auto.offset.reset", &["latest", "by_duration:P1DT2H", "by_duration:1h", "none"]),
@@ -35,6 +35,7 @@ struct Life {
     version: i16,
     /// The offsets that a fetch must find.
     available: BTreeSet<i64>,
+    delivered: BTreeSet<i64>,
     /// Those that are on their last delivery.
     repeated: BTreeSet<i64>,
 }
@@ -49,8 +50,8 @@ pub(super) fn live(side: &mut Side) {
     ];
     side.call(1, &setting(&name, &settings));
     side.change(7, &CreateTopicsRequest::default().with_topics(vec![topic.with_replication_factor(1)]));
-    let (version, available, repeated) = (side.version::<ShareFetchRequest>(), BTreeSet::new(), BTreeSet::new());
-    let mut life = Life { topic: name.clone(), version, available, repeated };
+    let (version, (available, delivered, repeated)) = (side.version::<ShareFetchRequest>(), Default::default());
+    let mut life = Life { topic: name.clone(), version, available, delivered, repeated };
     let mut workers = ["AAAAAAAAAAAAAAAAAAAAAQ", "AAAAAAAAAAAAAAAAAAAAAg"].map(|member| {
         let seat = Seat { group: name.clone(), member: member.into(), topic: side.id(&text(&name)), epoch: 0 };
         Worker { seat, held: BTreeSet::new() }
@@ -103,22 +104,38 @@ impl Life {
         self.available.extend(first..first + messages.len() as i64);
     }
 
-    /// Batches are compared by the messages that are acquired of them.
+    /// Kafka may need several fetches for what there is, and sends whole batches. So the messages that are acquired in the
+    /// end are compared apart from the first answer.
     fn fetch(&mut self, side: &mut Side, worker: &mut Worker) {
         let acks = self.settle_some(side, worker, false);
-        let is_limited = self.version >= 2 && side.one_in(2);
-        let request = worker.seat.fetch(if is_limited { side.pick(&[1, 2, 4]) } else { 500 }, &acks);
-        let wait_ms = if self.available.is_empty() { SHORT_WAIT_MS } else { 10_000 };
-        let request = request.with_share_acquire_mode(is_limited.into()).with_max_wait_ms(wait_ms);
-        let mut response = side.aside(self.version, &request);
-        for partition in response.responses.iter_mut().flat_map(|topic| &mut topic.partitions) {
-            let acquired = acquired(partition);
-            worker.held.extend(acquired.iter().map(|it| it.0));
-            self.repeated.extend(acquired.iter().filter(|it| it.1 > 1).map(|it| it.0));
-            (partition.records, partition.acquired_records) = (Some(format!("{acquired:?}").into()), Vec::new());
+        // Kafka may take later messages while it is still storing that earlier ones have come back.
+        let is_limited = self.version >= 2 && side.one_in(2) && self.available.is_disjoint(&self.delivered);
+        let most = if is_limited { side.pick(&[1, 2, 4]) } else { 500 };
+        let (mut messages, mut first) = (Vec::new(), None);
+        wait_until("what is available", || {
+            let request = worker.seat.fetch(most - messages.len() as i32, if first.is_none() { &acks } else { &[] });
+            let request =
+                request.with_share_acquire_mode(is_limited.into()).with_min_bytes(1).with_max_wait_ms(WAIT_MS);
+            let mut response = side.aside(self.version, &request);
+            for partition in response.responses.iter_mut().flat_map(|topic| &mut topic.partitions) {
+                messages.extend(acquired(partition));
+                (partition.records, partition.acquired_records) = (None, Vec::new());
+            }
+            response.responses.retain(|it| !acks.is_empty() || it.partitions.iter().any(|it| it.error_code != 0));
+            first.get_or_insert((request, response));
+            messages.len() >= self.available.len().min(most as usize)
+        });
+        messages.sort();
+        for (offset, count, _) in &messages {
+            self.available.remove(offset);
+            self.delivered.insert(*offset);
+            self.repeated.extend((*count > 1).then_some(offset));
+            worker.held.insert(*offset);
         }
-        self.available.retain(|offset| !worker.held.contains(offset));
+        let (request, response) = first.unwrap();
         side.note(self.version, &request, &response);
+        let messages = Some(format!("{messages:?}").into());
+        side.note(self.version, &request, &share_fetch_response::PartitionData::default().with_records(messages));
     }
 
     fn settle_some(&mut self, side: &mut Side, worker: &mut Worker, may_renew: bool) -> Vec<Ack> {

@@ -157,8 +157,9 @@ fn a_new_group_has_kafkas_defaults_and_its_settings_reach_its_subscription() {
     // Settings outlast a restart, and count for a group that is yet to come, whatever its name.
     let odd = || Member::new(Wire::to(cluster.broker()), "eu/mail: 1", "m", "jobs");
     assert_eq!(odd().set("share.auto.offset.reset", "by_duration:PT1H"), 0);
-    cluster.broker().kill();
-    cluster.broker().restart();
+    let broker = cluster.broker();
+    broker.kill();
+    broker.restart();
     let mut odd = odd();
     assert_eq!(odd.join("jobs"), 0);
     assert_eq!(odd.fetch(9, &[]), ["old/1", "new/1"]);
