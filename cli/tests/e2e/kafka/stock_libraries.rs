@@ -31,6 +31,7 @@ scripts! {
         an_eager_group_changes_its_protocol_member_by_member_and_reads_each_message_once,
         a_cooperative_group_changes_its_protocol_member_by_member_and_reads_each_message_once,
         a_pattern_finds_later_topics_and_ranges_keep_their_partitions_together,
+        a_share_consumer_gets_only_what_is_committed_and_again_what_it_releases,
         a_transaction_hides_its_messages_and_offsets_until_it_commits_and_fences_its_predecessor;
     with_aiokafka on Cluster::start(1, 3, 2) =>
         every_codec_is_produced_and_consumed,

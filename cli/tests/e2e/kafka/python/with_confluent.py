@@ -4,12 +4,14 @@ import time
 
 from common import KAFKA, PATIENCE, chosen, create, rest, until
 from confluent_kafka import (
+    AcknowledgeType,
     Consumer,
     ConsumerGroupState,
     ConsumerGroupTopicPartitions,
     KafkaError,
     KafkaException,
     Producer,
+    ShareConsumer,
     TopicPartition,
 )
 from confluent_kafka.admin import (
@@ -380,6 +382,38 @@ def a_transaction_hides_its_messages_and_offsets_until_it_commits_and_fences_its
     successor.commit_transaction(PATIENCE)
     assert take(committed, 1)[0].value() == b"billed"
     assert reader.committed([TopicPartition("orders", 0)], PATIENCE)[0].offset == 1
+
+
+def a_share_consumer_gets_only_what_is_committed_and_again_what_it_releases() -> None:
+    create("jobs", partitions=1)
+    rest("PUT", "topics/jobs/subscriptions/mail", {"on_exhausted": "drop"}, 201)
+    producer = Producer({**BASE, "transactional.id": "till", "compression.type": "zstd"})
+    producer.init_transactions(PATIENCE)
+    for bodies, end in (["aborted"], producer.abort_transaction), (list("abcde"), producer.commit_transaction):
+        producer.begin_transaction()
+        for body in bodies:
+            producer.produce("jobs", body)
+        assert producer.flush(PATIENCE) == 0
+        end(PATIENCE)
+
+    # The two that are released come again as two parts of one stored batch.
+    seen, verdicts = [], {"b1": AcknowledgeType.RELEASE, "c1": AcknowledgeType.REJECT, "d1": AcknowledgeType.RELEASE}
+    settings = {"group.id": "mail", "check.crcs": True, "share.acknowledgement.mode": "explicit"}
+    with ShareConsumer({**BASE, **settings}) as reader:
+
+        def work() -> bool:
+            for message in reader.poll(0.1):
+                assert not message.error(), message.error()
+                seen.append(f"{message.value().decode()}{message.delivery_count()}")
+                reader.acknowledge(message, verdicts.get(seen[-1], AcknowledgeType.ACCEPT))
+            assert not any(reader.commit_sync(PATIENCE).values())
+            return len(seen) >= 7
+
+        reader.subscribe(["jobs"])
+        until("seven deliveries", work)
+    assert sorted(seen) == ["a1", "b1", "b2", "c1", "d1", "d2", "e1"], seen
+    counts = rest("GET", "topics/jobs/subscriptions/mail")
+    assert [counts[name] for name in ("acked", "dropped", "backlog")] == [4, 1, 0], counts
 
 
 if __name__ == "__main__":
