@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bookkeeper_lite::bookie::{self, BookieConfig};
-use tidelog_broker::{Access, BrokerConfig, KafkaPort};
+use tidelog_broker::{Access, BrokerConfig, KafkaPort, SigningKey};
 use tidelog_env::Env;
 use tidelog_env::random::Random;
 use tidelog_metadata::MetadataConfig;
@@ -27,6 +27,8 @@ const KAFKA_PORT: u16 = 9092;
 
 /// The token that every broker is started with. Only those who call as outsiders need one.
 pub(crate) const ADMIN_SECRET: &str = "the-simulated-administrator";
+
+const SIGNING_KEY: &str = "the-simulated-signing-key";
 
 pub(crate) const DISK_LATENCY: RangeInclusive<Duration> = Duration::ZERO..=Duration::from_millis(4);
 
@@ -226,7 +228,7 @@ impl Node {
                     advertise_client,
                     zone,
                     access: Access::Tokens(admin_token),
-                    signing_key: None,
+                    signing_key: Some(SigningKey::new(&SIGNING_KEY.parse()?)),
                     limits: Default::default(),
                     default_replicas,
                     default_partitions: 1,

@@ -75,6 +75,7 @@ const ROUTES: &[(&str, &[&str])] = &[
     ("Tokens/CreateToken", &["create_token"]),
     ("Tokens/RevokeToken", &["revoke_token"]),
     ("Tokens/GetCaller", &["describe_caller"]),
+    ("Tokens/GetAccessKey", &["get_access_key"]),
 ];
 
 /// The route that serves the description itself, and acts on nothing.

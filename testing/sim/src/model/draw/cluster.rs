@@ -53,7 +53,7 @@ impl Sequence {
     /// Some of the calls that only describe, most often with a token.
     pub(super) async fn look(&mut self) -> Result<()> {
         self.caller = self.maybe(2, &self.memory.secrets).or(self.caller.take());
-        for choice in self.some_of(0..11) {
+        for choice in self.some_of(0..12) {
             let (topic, name) = self.any_queue(|_| true).unwrap_or_else(|| (self.any_topic(), "x".to_owned()));
             let [without_ends, for_publishing, with_hot_keys, only_this_broker] = [(); 4].map(|()| self.dice.one_in(2));
             match choice {
@@ -82,6 +82,7 @@ impl Sequence {
                     let request = v1::GetSubscriptionRequest { topic, name };
                     drop(self.call("Subscriptions/GetSubscription", request, Model::get_subscription).await);
                 }
+                10 => drop(self.call("Tokens/GetAccessKey", Default::default(), Model::get_access_key).await),
                 _ => {
                     let request = v1::ReopenTopicRequest { topic, ..Default::default() };
                     drop(self.call("Cluster/ReopenTopic", request, Model::reopen_sound_topic).await);

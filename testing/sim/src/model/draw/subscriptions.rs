@@ -57,7 +57,7 @@ impl Sequence {
             dead_letter_overflowed: self.maybe(odds, &[true, true, false]),
             at_most_once: self.maybe(2 * fixed_odds, &[true, false]),
             holds_retention: self.maybe(odds, &[true, false]),
-            fair: None,
+            fair: self.maybe(fixed_odds.div_ceil(2), &[true, true, false]),
         }
     }
 

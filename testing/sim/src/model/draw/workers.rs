@@ -18,6 +18,8 @@ use crate::model::{Answer, Model, Sequence};
 
 const WORK: &str = "Subscriptions/Work";
 
+pub(super) const RECEIVE_IDS: [&str; 2] = ["r-1", "r-2"];
+
 /// A stream that has been silent for this long has got all that there is.
 const QUIET: Duration = Duration::from_millis(300);
 
@@ -31,7 +33,12 @@ impl Sequence {
             subscription,
             max_messages: self.dice.pick(&[1, 2, 4, 20]),
             wait,
-            ..Default::default()
+            visibility_timeout: self
+                .maybe(3, &[0, 20, 1_000, 600_000])
+                .map(Duration::from_millis)
+                .map(duration_to_wire),
+            several_per_key: self.dice.one_in(3),
+            id: self.maybe(3, &RECEIVE_IDS).unwrap_or_default().to_owned(),
         };
         let received = self.call("Subscriptions/Receive", request, Model::receive).await;
         self.memory.receipts.extend(received.into_iter().flat_map(|it| it.deliveries).map(|it| it.receipt));
@@ -54,6 +61,26 @@ impl Sequence {
             let request = v1::SettleRequest { topic, subscription, settlement: Some(settlement) };
             drop(self.call("Subscriptions/Settle", request, Model::settle).await);
         }
+        Ok(())
+    }
+
+    /// With receipts of any attempt. Rarely in a mode or with an action that does not allow it.
+    pub(super) async fn settle_late(&mut self) -> Result<()> {
+        let given = |queue: &Queue| Vec::from_iter(queue.jobs.values().flat_map(|job| job.receipts.clone()));
+        let fits = |queue: &Queue| !given(queue).is_empty() && (!queue.settings.is_keyed() || self.dice.one_in(8));
+        let Some((topic, subscription)) = self.any_queue(fits) else { return Ok(()) };
+        let queue = self.model.topics.get(&topic).and_then(|topic| topic.queues.get(&subscription));
+        let mut receipts = queue.map(given).unwrap_or_default();
+        receipts.extend(self.maybe(3, &self.memory.receipts));
+        let Some(mut settlement) = self.any_settlement(receipts) else { return Ok(()) };
+        if !self.dice.one_in(8) {
+            let action = self.dice.pick(&[Action::Ack, Action::Extend]);
+            let duration = self.maybe_seconds(2, &[0, 1, 3_600]).filter(|_| action == Action::Extend);
+            settlement = v1::Settlement { action: action.into(), duration, cumulative: false, ..settlement };
+        }
+        let settlement = Some(v1::Settlement { even_if_late: true, ..settlement });
+        let request = v1::SettleRequest { topic, subscription, settlement };
+        drop(self.call("Subscriptions/Settle", request, Model::settle).await);
         Ok(())
     }
 

@@ -54,9 +54,10 @@ impl Model {
         }
     }
 
-    /// A restart changes nothing else.
+    /// A restart changes nothing else that anybody is promised.
     pub(crate) fn restart(&mut self, is_of_all_nodes: bool) {
         self.traffic = is_of_all_nodes.then_some(0);
+        self.forget_turns();
     }
 
     /// No other broker is being drained.
@@ -153,6 +154,7 @@ impl Model {
         self.producers.clear();
         self.has_coordinators &= !aftermath.is_recovery;
         self.traffic = None;
+        self.forget_turns();
         self.keep_time();
         Ok(())
     }

@@ -22,6 +22,7 @@ mod subscriptions;
 mod tokens;
 mod topics;
 mod transactions;
+mod turns;
 mod workers;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -60,6 +61,8 @@ pub(super) struct Model {
     pub(super) groups: BTreeMap<String, Group>,
     /// By secret.
     pub(super) tokens: BTreeMap<String, v1::Token>,
+    /// Those that have been told, by their token's secret. `None` is the administrator's.
+    pub(super) access_keys: BTreeMap<Option<String>, v1::GetAccessKeyResponse>,
     /// Both by transactional id.
     pub(super) producers: BTreeMap<String, Producer>,
     pub(super) transactions: BTreeMap<String, Open>,
@@ -69,7 +72,7 @@ pub(super) struct Model {
     publisher: Option<String>,
     /// The secret that the present call shows. `None` is the administrator's.
     pub(super) caller: Option<String>,
-    /// Tells apart what has had the same name, and the answers to receives.
+    /// Tells apart what has had the same name, and the streams of workers.
     last_serial: u64,
     last_topic_id: u64,
     /// The messages that the running brokers have stored, if they all started together.
@@ -147,7 +150,7 @@ pub(super) struct Group {
 
 impl Model {
     pub(super) fn new(shape: Shape, now: Timestamp) -> Self {
-        let (topics, groups, tokens, producers, transactions) = Default::default();
+        let (topics, groups, tokens, access_keys, producers, transactions) = Default::default();
         let uptime = Duration::ZERO;
         Self {
             shape,
@@ -156,6 +159,7 @@ impl Model {
             topics,
             groups,
             tokens,
+            access_keys,
             producers,
             transactions,
             has_coordinators: false,

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
+use bytes::Bytes;
 use tidelog_proto::subscription::{Condition, OnExhausted};
 use tidelog_proto::wire::v1;
 use tidelog_proto::{Message, SubscriptionSettings, Timestamp, duration_to_wire};
@@ -26,6 +27,8 @@ pub(crate) struct Queue {
     pub(super) has_lost_totals: bool,
     /// What the last dry run has shown.
     pub(crate) preview: Option<Preview>,
+    /// The token in the receipts of the receives with each id.
+    pub(super) receives: BTreeMap<String, u64>,
 }
 
 #[derive(Clone, Debug)]
@@ -33,6 +36,12 @@ pub(crate) struct Job {
     pub(super) entry: Rc<Entry>,
     pub(crate) stage: Stage,
     pub(super) attempts: u32,
+    /// When its first attempt began.
+    pub(super) first_delivered_at: Option<Timestamp>,
+    /// Those of all its deliveries.
+    pub(crate) receipts: Vec<String>,
+    /// While it is sure of its [turn](super::turns), the keys that have been served since its own was.
+    pub(super) passed_by: Option<BTreeSet<Bytes>>,
     /// What the last nack or reject said.
     pub(super) note: String,
     /// Retention or compaction removes it at some point of the present step.
@@ -45,7 +54,7 @@ pub(crate) enum Stage {
     Idle {
         due_at: Timestamp,
     },
-    /// `holder` is the serial of the answer or the stream that it went to.
+    /// `holder` is the serial of the stream that it went to, or else the token of the answer.
     InFlight {
         receipt: String,
         holder: u64,
@@ -106,7 +115,7 @@ impl Job {
 
 impl Queue {
     pub(super) fn new(serial: u64, settings: SubscriptionSettings, is_temporary: bool) -> Self {
-        let (jobs, letters, totals) = Default::default();
+        let (jobs, letters, totals, receives) = Default::default();
         Self {
             serial,
             settings,
@@ -117,6 +126,7 @@ impl Queue {
             totals,
             has_lost_totals: false,
             preview: None,
+            receives,
         }
     }
 
@@ -145,10 +155,17 @@ impl Queue {
     pub(super) fn take_in(&mut self, place: Place, entry: &Rc<Entry>) {
         if self.is_meant(entry) {
             let stage = Stage::Idle { due_at: entry.message.deliver_at.unwrap_or_default() };
-            self.jobs.insert(
-                place,
-                Job { entry: entry.clone(), stage, attempts: 0, note: String::new(), is_vanishing: false },
-            );
+            let job = Job {
+                entry: entry.clone(),
+                stage,
+                attempts: 0,
+                first_delivered_at: None,
+                receipts: Vec::new(),
+                passed_by: entry.message.deliver_at.is_none().then(BTreeSet::new),
+                note: String::new(),
+                is_vanishing: false,
+            };
+            self.jobs.insert(place, job);
         }
     }
 
@@ -246,7 +263,7 @@ impl Queue {
     /// Takes a delivery back, and its attempt with it.
     pub(super) fn recall(&mut self, place: Place, now: Timestamp) {
         let job = self.job(place);
-        (job.stage, job.attempts) = (Stage::Idle { due_at: now }, job.attempts - 1);
+        (job.stage, job.attempts) = (Stage::Idle { due_at: now }, job.attempts.saturating_sub(1));
     }
 
     /// The word for where a message stands, and when that ends.

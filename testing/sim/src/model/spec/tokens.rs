@@ -97,6 +97,21 @@ impl Model {
         same("the tokens", &accepted(answer)?.tokens, &tokens)
     }
 
+    /// A token always has the same key, and shares no part of it with another.
+    pub(crate) fn get_access_key(
+        &mut self,
+        _: &v1::GetAccessKeyRequest,
+        answer: &Answer<v1::GetAccessKeyResponse>,
+    ) -> Result<()> {
+        let key = accepted(answer)?;
+        for (holder, known) in &self.access_keys {
+            let shared = [known.access_key_id == key.access_key_id, known.secret_access_key == key.secret_access_key];
+            same("whether it is like a key that was told before", shared, [*holder == self.caller; 2])?;
+        }
+        self.access_keys.insert(self.caller.clone(), key.clone());
+        Ok(())
+    }
+
     pub(crate) fn get_caller(
         &mut self,
         _: &v1::GetCallerRequest,
