@@ -10,8 +10,10 @@ use kafka_protocol::messages::{
     DeleteRecordsRequest, RequestHeader, ResponseHeader, SaslAuthenticateRequest, SaslHandshakeRequest,
 };
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request, StrBytes};
+use serde_json::Value;
 use tidelog_env::network::Connection;
 use tidelog_env::{Env, rpc};
+use tidelog_proto::wire::v1;
 use tidelog_proto::{Error, ErrorCode, Result};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tonic::client::Grpc;
@@ -20,6 +22,7 @@ use tonic::{Status, Streaming};
 use tonic_prost::ProstCodec;
 
 use crate::node::{ADMIN_SECRET, Node};
+use crate::sqs::wire::{self, Outcome};
 
 /// Longer than any broker takes to give up by itself.
 const CALL_TIMEOUT: Duration = Duration::from_secs(60);
@@ -33,6 +36,7 @@ impl<T: prost::Message + std::fmt::Debug + Clone + Default + 'static> Wire for T
 pub(crate) struct Door {
     env: Env,
     channel: Channel,
+    address: String,
     kafka_address: String,
     secret: String,
 }
@@ -40,8 +44,9 @@ pub(crate) struct Door {
 impl Door {
     /// With the administrator's token.
     pub(crate) fn of(env: &Env, broker: &Node) -> Self {
-        let channel = rpc::channel(env, &broker.outsiders_address()).expect("a node has an address");
-        Self { env: env.clone(), channel, kafka_address: broker.outsiders_kafka_address(), secret: ADMIN_SECRET.into() }
+        let (address, kafka_address) = (broker.outsiders_address(), broker.outsiders_kafka_address());
+        let channel = rpc::channel(env, &address).expect("a node has an address");
+        Self { env: env.clone(), channel, address, kafka_address, secret: ADMIN_SECRET.into() }
     }
 
     pub(crate) fn with_secret(&self, secret: &str) -> Self {
@@ -90,6 +95,17 @@ impl Door {
         };
         let broken = |error: anyhow::Error| Error::outcome_unknown(error.to_string());
         within_time(async { converse.await.map_err(broken)? }).await
+    }
+
+    /// One request of the SQS API, under an access key in place of the token.
+    pub(crate) async fn call_sqs(
+        &self,
+        key: &v1::GetAccessKeyResponse,
+        action: &str,
+        parameters: &Value,
+    ) -> Result<Outcome> {
+        let call = wire::call(&self.env, (&self.address, key), action, parameters);
+        within_time(async { call.await.map_err(|error| Error::outcome_unknown(error.to_string())) }).await
     }
 
     /// Kafka's DeleteRecords, which the other doors lack. Returns the partition's start as it is afterwards.

@@ -26,6 +26,7 @@ mod reminders;
 mod restores;
 mod scenarios;
 mod seams;
+mod sqs;
 mod storm;
 mod trace;
 mod transactions;

@@ -22,6 +22,13 @@ pub(super) const OFFSET_COMMIT: &str = "Kafka/TxnOffsetCommit";
 pub(super) const END: &str = "Kafka/EndTxn";
 pub(super) const FETCH: &str = "Kafka/Fetch";
 
+/// The actions of the SQS API that the model knows.
+#[rustfmt::skip]
+const SQS: &[&str] = &[
+    "SendMessage", "SendMessageBatch", "ReceiveMessage", "DeleteMessage", "DeleteMessageBatch", "ChangeMessageVisibility",
+    "ChangeMessageVisibilityBatch", "GetQueueAttributes", "CreateQueue", "PurgeQueue", "DeleteQueue",
+];
+
 /// The fields that are left out, each with the reason.
 const LEFT_OUT: &[(&str, &str)] = &[
     ("ListTopicsRequest.page_token", "a page holds thousands"),
@@ -113,6 +120,7 @@ impl Api {
         wanted.extend(
             [INIT_PRODUCER, ADD_PARTITIONS, ADD_OFFSETS, PRODUCE, OFFSET_COMMIT, END, FETCH].map(str::to_owned),
         );
+        wanted.extend(SQS.iter().map(|action| format!("SQS/{action}")));
         for (method, request) in &self.methods {
             wanted.insert(method.clone());
             self.list(method, request, &mut wanted);

@@ -4,6 +4,7 @@
 mod cluster;
 mod groups;
 mod kafka;
+mod sqs;
 mod subscriptions;
 mod topics;
 mod transactions;
@@ -52,9 +53,16 @@ pub(super) fn operations(dice: &Dice) -> Vec<Operation> {
         3 begin, 30 step_in_transaction, 14 end_transaction, 8 transact, 2 force_abort, 2 list_transactions,
         24 transact_through_kafka, 5 fetch_committed,
     ];
+    #[rustfmt::skip]
+    let through_sqs = weighted![
+        20 send_through_sqs, 20 receive_through_sqs, 20 settle_through_sqs, 4 count_through_sqs,
+        5 create_queue, 3 purge_queue, 2 delete_queue,
+    ];
+    let has_sqs = !dice.one_in(3);
+    let all = all.into_iter().chain(through_sqs.into_iter().filter(|_| has_sqs));
     // A log that has never had a transaction is read and counted in other ways.
     let has_transactions = !dice.one_in(4);
-    let all = all.into_iter().chain(transactional.into_iter().filter(|_| has_transactions));
+    let all = all.chain(transactional.into_iter().filter(|_| has_transactions));
     let times = |weight| if weight >= ESSENTIAL { weight } else { weight * dice.pick(&[0, 1, 1, 2]) };
     all.flat_map(|(weight, operation)| std::iter::repeat_n(operation, times(weight))).collect()
 }

@@ -11,7 +11,7 @@ use crate::model::{Model, Sequence};
 const NAMES: [&str; 2] = ["x", "y"];
 
 /// Each is looked at after every step.
-const MOST: usize = 4;
+pub(super) const MOST: usize = 4;
 
 impl Sequence {
     /// The names of a subscription that is as `wanted`. Rarely of any other, or of one that does not exist.

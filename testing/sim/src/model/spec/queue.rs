@@ -8,6 +8,7 @@ use tidelog_proto::subscription::{Condition, OnExhausted};
 use tidelog_proto::wire::v1;
 use tidelog_proto::{Message, SubscriptionSettings, Timestamp, duration_to_wire};
 
+use super::sqs::SqsState;
 use super::{Entry, Log, Place};
 
 #[derive(Clone)]
@@ -29,6 +30,7 @@ pub(crate) struct Queue {
     pub(crate) preview: Option<Preview>,
     /// The token in the receipts of the receives with each id.
     pub(super) receives: BTreeMap<String, u64>,
+    pub(crate) sqs: SqsState,
 }
 
 #[derive(Clone, Debug)]
@@ -42,6 +44,8 @@ pub(crate) struct Job {
     pub(crate) receipts: Vec<String>,
     /// While it is sure of its [turn](super::turns), the keys that have been served since its own was.
     pub(super) passed_by: Option<BTreeSet<Bytes>>,
+    /// What the SQS door has called it.
+    pub(super) message_id: Option<String>,
     /// What the last nack or reject said.
     pub(super) note: String,
     /// Retention or compaction removes it at some point of the present step.
@@ -115,7 +119,7 @@ impl Job {
 
 impl Queue {
     pub(super) fn new(serial: u64, settings: SubscriptionSettings, is_temporary: bool) -> Self {
-        let (jobs, letters, totals, receives) = Default::default();
+        let (jobs, letters, totals, receives, sqs) = Default::default();
         Self {
             serial,
             settings,
@@ -127,6 +131,7 @@ impl Queue {
             has_lost_totals: false,
             preview: None,
             receives,
+            sqs,
         }
     }
 
@@ -162,6 +167,7 @@ impl Queue {
                 first_delivered_at: None,
                 receipts: Vec::new(),
                 passed_by: entry.message.deliver_at.is_none().then(BTreeSet::new),
+                message_id: None,
                 note: String::new(),
                 is_vanishing: false,
             };

@@ -48,7 +48,13 @@ impl Model {
         self.drop_deleted_parts();
     }
 
-    fn add_queue(&mut self, topic: &str, name: &str, settings: SubscriptionSettings, is_temporary: bool) -> Result<()> {
+    pub(super) fn add_queue(
+        &mut self,
+        topic: &str,
+        name: &str,
+        settings: SubscriptionSettings,
+        is_temporary: bool,
+    ) -> Result<()> {
         let mut queue = Queue::new(self.next_serial(), settings, is_temporary);
         for (partition, log) in self.topic(topic)?.numbered_logs() {
             queue.start_at((partition, log.resolve(queue.settings.from, None)?), log);
@@ -294,7 +300,7 @@ impl Model {
 
 impl Queue {
     /// What an act applies to. Within a bound, that is no more than the preview has shown.
-    fn scope(&self, act: Act, bound: &str) -> Preview {
+    pub(super) fn scope(&self, act: Act, bound: &str) -> Preview {
         let shown = self.preview.as_ref().filter(|_| !bound.is_empty());
         let (jobs, fate) = match act {
             Act::PurgeBacklog => (self.places(|_| true), Fate::Returning),
@@ -313,7 +319,7 @@ impl Queue {
 }
 
 impl Preview {
-    fn count(&self) -> u64 {
+    pub(super) fn count(&self) -> u64 {
         (self.jobs.len() + self.letters.len()) as u64
     }
 }

@@ -1,0 +1,3 @@
+//! The SQS door.
+
+pub(crate) mod wire;
