@@ -50,6 +50,7 @@ macro_rules! scenarios {
                 shape: storm::shape,
                 run: |cluster| Box::pin(storm::run_on_transactions(cluster)),
             },
+            Scenario { name: "storm_of_sqs", shape: storm::shape, run: |cluster| Box::pin(storm::run_on_sqs(cluster)) },
             $(Scenario {
                 name: stringify!($script),
                 shape: |_| [$($shape,)? Shape::USUAL][0],

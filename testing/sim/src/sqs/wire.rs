@@ -112,6 +112,12 @@ pub(crate) fn outcomes(action: &str, result: Value, count: usize) -> Result<Vec<
     (0..count).map(outcome).collect()
 }
 
+/// An object without its members that are null.
+pub(crate) fn present(mut object: Value) -> Value {
+    object.as_object_mut().into_iter().for_each(|members| members.retain(|_, value| !value.is_null()));
+    object
+}
+
 /// An answer leaves an empty list out.
 pub(crate) fn items(list: &Value) -> &[Value] {
     list.as_array().map_or(&[], Vec::as_slice)

@@ -25,6 +25,7 @@ use crate::group::GroupLoad;
 use crate::kafka::KafkaLoad;
 use crate::node::{Node, Role, Shape};
 use crate::queue::QueueLoad;
+use crate::sqs::SqsLoad;
 use crate::transactions::TransactionLoad;
 use crate::upkeep::Upkept;
 use crate::{idle, managed};
@@ -73,6 +74,7 @@ pub(crate) async fn run(cluster: Rc<Cluster>) -> Result<()> {
         .await
         .transpose()?;
     let transactions = if dice.one_in(2) { Some(TransactionLoad::create(&cluster, replicas).await?) } else { None };
+    let sqs = if dice.one_in(4) { Some(SqsLoad::create(&cluster).await?) } else { None };
     tracing::info!(?settings, ?load, ?kinds);
     let mut workload = Workload::start(&cluster.env, load).await?;
 
@@ -89,6 +91,7 @@ pub(crate) async fn run(cluster: Rc<Cluster>) -> Result<()> {
     let managed = async { if dice.one_in(2) { managed::run(&cluster, replicas, &is_over).await } else { Ok(()) } };
     let transacting =
         async { OptionFuture::from(transactions.as_ref().map(|it| it.run(&is_over))).await.unwrap_or(Ok(())) };
+    let sqs = async { OptionFuture::from(sqs.as_ref().map(|sqs| sqs.run(&is_over))).await.unwrap_or(Ok(())) };
     let gets_store = !cluster.shape.has_store && dice.one_in(5);
     let store = async {
         if gets_store {
@@ -97,7 +100,7 @@ pub(crate) async fn run(cluster: Rc<Cluster>) -> Result<()> {
         }
         Ok(())
     };
-    futures::try_join!(rage, upkept.run(&is_over), group, queue, kafka, transacting, managed, store)?;
+    futures::try_join!(rage, upkept.run(&is_over), group, queue, kafka, transacting, sqs, managed, store)?;
 
     tracing::info!("calm");
     let before = workload.history().tally().confirmed;
@@ -118,21 +121,34 @@ pub(crate) async fn run(cluster: Rc<Cluster>) -> Result<()> {
     Ok(())
 }
 
-/// A storm with transactions as its only load, and more faults that move partitions and coordinators.
+/// A storm with transactions as its only load.
 pub(crate) async fn run_on_transactions(cluster: Rc<Cluster>) -> Result<()> {
-    let dice = &cluster.dice;
-    // Some faults aim at this topic's owner.
     cluster.create_topic(SettingsChange::default()).await?;
-    let (load, mut kinds) = (TransactionLoad::create(&cluster, 3).await?, draw_kinds(&cluster));
-    kinds.extend([Kind::KillOwner, Kind::KillOwner, Kind::Freeze, Kind::CutLinks, Kind::Zombie]);
-    tracing::info!(?kinds);
-    let (storm, is_over) = (Storm::new(cluster.clone(), Some(dice.pick(&cluster.all(Role::Bookie)))), Cell::new(false));
-    futures::try_join!(rage(&cluster, (&storm, &kinds), &is_over, || Ok(())), load.run(&is_over))?;
+    let load = TransactionLoad::create(&cluster, 3).await?;
+    rage_on(&cluster, async |is_over| load.run(is_over).await).await?;
 
     tracing::info!("calm");
     cluster.nodes.iter().for_each(|node| node.clock.set_skew(0));
     cluster.kill_all(Role::Broker).lasting(Duration::from_millis(10)).await;
     load.check().await
+}
+
+/// A storm with SQS's clients as its only load.
+pub(crate) async fn run_on_sqs(cluster: Rc<Cluster>) -> Result<()> {
+    cluster.create_topic(SettingsChange::default()).await?;
+    let load = SqsLoad::create(&cluster).await?;
+    rage_on(&cluster, async |is_over| load.run(is_over).await).await
+}
+
+/// Runs a single load under more of the faults that move partitions and coordinators. Some of those aim at the owner of
+/// the scenarios' topic, which must exist.
+async fn rage_on(cluster: &Rc<Cluster>, load: impl AsyncFnOnce(&Cell<bool>) -> Result<()>) -> Result<()> {
+    let mut kinds = draw_kinds(cluster);
+    kinds.extend([Kind::KillOwner, Kind::KillOwner, Kind::Freeze, Kind::CutLinks, Kind::Zombie]);
+    tracing::info!(?kinds);
+    let victim = cluster.dice.pick(&cluster.all(Role::Bookie));
+    let (storm, is_over) = (Storm::new(cluster.clone(), Some(victim)), Cell::new(false));
+    futures::try_join!(rage(cluster, (&storm, &kinds), &is_over, || Ok(())), load(&is_over)).map(drop)
 }
 
 fn draw_kinds(cluster: &Cluster) -> Vec<Kind> {

@@ -11,7 +11,7 @@ use super::topics::KEYS;
 use super::workers::RECEIVE_IDS;
 use crate::model::spec::{Created, Names, Queue, Sent, SqsSettlement, meaning};
 use crate::model::{Answer, Model, Rule, Sequence};
-use crate::sqs::wire;
+use crate::sqs::wire::{self, present};
 
 /// The first two may be topics already.
 const NAMES: [&str; 4] = ["a", "b", "own", "a.fifo"];
@@ -193,10 +193,4 @@ impl Sequence {
         self.record(&format!("SQS/{action}"), asked, answer, rule);
         Ok(())
     }
-}
-
-/// An object without its members that are null.
-fn present(mut object: Value) -> Value {
-    object.as_object_mut().into_iter().for_each(|members| members.retain(|_, value| !value.is_null()));
-    object
 }
