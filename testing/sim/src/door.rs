@@ -81,20 +81,22 @@ impl Door {
         within_time(open).await
     }
 
+    /// A connection that speaks Kafka's protocol, and has logged in.
+    pub(crate) async fn open_kafka(&self) -> Result<KafkaConnection> {
+        let connecting = self.env.network.connect(&self.kafka_address).await;
+        let mut connection = KafkaConnection(connecting.map_err(|error| Error::outcome_unknown(error.to_string()))?);
+        connection.call(1, SaslHandshakeRequest::default().with_mechanism("PLAIN".into())).await?;
+        let login = SaslAuthenticateRequest::default().with_auth_bytes(format!("\0\0{}", self.secret).into());
+        match ResponseError::try_from_code(connection.call(1, login).await?.error_code) {
+            None => Ok(connection),
+            Some(ResponseError::SaslAuthenticationFailed) => Err(Error::new(ErrorCode::Unauthenticated, "")),
+            Some(other) => Err(Error::outcome_unknown(other.to_string())),
+        }
+    }
+
     /// One request of Kafka's protocol, on a connection of its own.
     pub(crate) async fn call_kafka<R: Request>(&self, version: i16, request: R) -> Result<R::Response> {
-        let converse = async {
-            let mut connection = self.env.network.connect(&self.kafka_address).await?;
-            exchange(&mut connection, 1, SaslHandshakeRequest::default().with_mechanism("PLAIN".into())).await?;
-            let login = SaslAuthenticateRequest::default().with_auth_bytes(format!("\0\0{}", self.secret).into());
-            Ok(match ResponseError::try_from_code(exchange(&mut connection, 1, login).await?.error_code) {
-                None => Ok(exchange(&mut connection, version, request).await?),
-                Some(ResponseError::SaslAuthenticationFailed) => Err(Error::new(ErrorCode::Unauthenticated, "")),
-                Some(other) => Err(Error::outcome_unknown(other.to_string())),
-            })
-        };
-        let broken = |error: anyhow::Error| Error::outcome_unknown(error.to_string());
-        within_time(async { converse.await.map_err(broken)? }).await
+        within_time(async { self.open_kafka().await?.call(version, request).await }).await
     }
 
     /// One request of the SQS API, under an access key in place of the token.
@@ -125,6 +127,15 @@ impl Door {
             _ => ErrorCode::OutcomeUnknown,
         };
         Err(Error::new(code, error.to_string()))
+    }
+}
+
+pub(crate) struct KafkaConnection(Box<dyn Connection>);
+
+impl KafkaConnection {
+    pub(crate) async fn call<R: Request>(&mut self, version: i16, request: R) -> Result<R::Response> {
+        let broken = |error: anyhow::Error| Error::outcome_unknown(error.to_string());
+        within_time(async { exchange(&mut self.0, version, request).await.map_err(broken) }).await
     }
 }
 

@@ -6,6 +6,8 @@ mod consumer;
 mod member;
 mod reader;
 mod seat;
+pub(crate) mod share;
+mod share_member;
 mod transactor;
 mod wire;
 
@@ -23,6 +25,7 @@ use tokio::time::{Instant, sleep};
 
 use self::member::{Member, Progress};
 pub(crate) use self::reader::{KafkaReader, Page};
+pub(crate) use self::share_member::ShareMember;
 pub(crate) use self::transactor::{Failure, KafkaTransactor, Protocol};
 use self::wire::{Wire, text};
 use crate::cluster::{Cluster, until};

@@ -61,12 +61,18 @@ impl<'a> Wire<'a> {
 
     /// The address of a partition's leader.
     pub(super) async fn leader(&mut self, topic: &str, partition: i32) -> Result<String> {
+        self.leaders(topic).await?.remove(&partition).context("it has no leader")
+    }
+
+    /// The same for each of a topic's partitions that has one.
+    pub(super) async fn leaders(&mut self, topic: &str) -> Result<BTreeMap<i32, String>> {
         let topics = vec![MetadataRequestTopic::default().with_name(Some(text(topic)))];
         let found = self.call(&self.any_broker(), 8, &MetadataRequest::default().with_topics(Some(topics))).await?;
-        let mut partitions = found.topics.iter().flat_map(|topic| &topic.partitions);
-        let leader = partitions.find(|it| it.partition_index == partition).context("it is not listed")?.leader_id;
-        let leader = found.brokers.iter().find(|broker| broker.node_id == leader).context("it has no leader")?;
-        Ok(format!("{}:{}", leader.host, leader.port))
+        let leaders = found.topics.iter().flat_map(|topic| &topic.partitions).filter_map(|partition| {
+            let leader = found.brokers.iter().find(|broker| broker.node_id == partition.leader_id)?;
+            Some((partition.partition_index, format!("{}:{}", leader.host, leader.port)))
+        });
+        Ok(leaders.collect())
     }
 
     /// The address of a group's coordinator.

@@ -22,6 +22,11 @@ pub(super) const OFFSET_COMMIT: &str = "Kafka/TxnOffsetCommit";
 pub(super) const END: &str = "Kafka/EndTxn";
 pub(super) const FETCH: &str = "Kafka/Fetch";
 
+/// What a member of one of Kafka's share groups does.
+pub(super) const SHARE_HEARTBEAT: &str = "Kafka/ShareGroupHeartbeat";
+pub(super) const SHARE_FETCH: &str = "Kafka/ShareFetch";
+pub(super) const SHARE_ACKNOWLEDGE: &str = "Kafka/ShareAcknowledge";
+
 /// The actions of the SQS API that the model knows.
 #[rustfmt::skip]
 const SQS: &[&str] = &[
@@ -116,7 +121,9 @@ impl Api {
 
     /// All that a campaign must draw and that is not among `drawn`.
     pub(crate) fn undrawn(&self, drawn: &BTreeSet<String>) -> Vec<String> {
-        let mut wanted = BTreeSet::from([DELETE_RECORDS, RECOVER].map(str::to_owned));
+        let mut wanted = BTreeSet::from(
+            [DELETE_RECORDS, RECOVER, SHARE_HEARTBEAT, SHARE_FETCH, SHARE_ACKNOWLEDGE].map(str::to_owned),
+        );
         wanted.extend(
             [INIT_PRODUCER, ADD_PARTITIONS, ADD_OFFSETS, PRODUCE, OFFSET_COMMIT, END, FETCH].map(str::to_owned),
         );

@@ -119,6 +119,12 @@ impl Machine {
         self.dice.pick(&self.doors.borrow())
     }
 
+    /// The door of the broker on this host.
+    pub(super) fn door_at(&self, host: &str) -> Option<Door> {
+        let place = self.all(Role::Broker).iter().position(|broker| broker.host == host)?;
+        self.doors.borrow().get(place).cloned()
+    }
+
     /// Starts every node, and waits until all serve.
     pub(super) async fn start(&self) -> Result<()> {
         self.nodes.iter().for_each(|node| self.spawn(node));

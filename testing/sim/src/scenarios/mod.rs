@@ -51,6 +51,11 @@ macro_rules! scenarios {
                 run: |cluster| Box::pin(storm::run_on_transactions(cluster)),
             },
             Scenario { name: "storm_of_sqs", shape: storm::shape, run: |cluster| Box::pin(storm::run_on_sqs(cluster)) },
+            Scenario {
+                name: "storm_of_shares",
+                shape: storm::shape,
+                run: |cluster| Box::pin(storm::run_on_share_group(cluster)),
+            },
             $(Scenario {
                 name: stringify!($script),
                 shape: |_| [$($shape,)? Shape::USUAL][0],

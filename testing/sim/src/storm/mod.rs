@@ -11,7 +11,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::Result;
-use futures::future::OptionFuture;
+use futures::future::{OptionFuture, try_join_all};
 use tidelog_checker::{Load, Workload, WriterKind};
 use tidelog_proto::SettingsChange;
 use tokio::task::JoinSet;
@@ -24,7 +24,7 @@ use crate::faults::Fault;
 use crate::group::GroupLoad;
 use crate::kafka::KafkaLoad;
 use crate::node::{Node, Role, Shape};
-use crate::queue::QueueLoad;
+use crate::queue::{QueueLoad, Workers};
 use crate::sqs::SqsLoad;
 use crate::transactions::TransactionLoad;
 use crate::upkeep::Upkept;
@@ -69,7 +69,12 @@ pub(crate) async fn run(cluster: Rc<Cluster>) -> Result<()> {
     let kinds = draw_kinds(&cluster);
     let upkept = Upkept::create(&cluster, replicas).await?;
     let group = if dice.one_in(2) { Some(GroupLoad::create(&cluster, replicas).await?) } else { None };
-    let queue = if dice.one_in(2) { Some(QueueLoad::create(&cluster, replicas).await?) } else { None };
+    let mut queues = Vec::new();
+    for (workers, odds) in [(Workers::Native, 2), (Workers::ShareGroup, 4)] {
+        if dice.one_in(odds) {
+            queues.push(QueueLoad::create(&cluster, replicas, workers).await?);
+        }
+    }
     let kafka = OptionFuture::from(dice.one_in(2).then(|| KafkaLoad::create(&cluster, replicas, KAFKA_PACE)))
         .await
         .transpose()?;
@@ -83,7 +88,7 @@ pub(crate) async fn run(cluster: Rc<Cluster>) -> Result<()> {
     let is_over = Cell::new(false);
     let rage = rage(&cluster, (&storm, &kinds), &is_over, || Ok(workload.history().violation().map_or(Ok(()), Err)?));
     let group = async { OptionFuture::from(group.as_ref().map(|group| group.run(&is_over))).await.unwrap_or(Ok(())) };
-    let queue = async { OptionFuture::from(queue.as_ref().map(|queue| queue.run(&is_over))).await.unwrap_or(Ok(())) };
+    let queues = try_join_all(queues.iter().map(|queue| queue.run(&is_over)));
     let conversions = [(); 2].map(|()| dice.one_in(2).then(|| dice.millis(0..=STORM.as_millis() as u64)));
     let kafka = async {
         OptionFuture::from(kafka.as_ref().map(|kafka| kafka.run(&is_over, conversions))).await.unwrap_or(Ok(()))
@@ -100,7 +105,7 @@ pub(crate) async fn run(cluster: Rc<Cluster>) -> Result<()> {
         }
         Ok(())
     };
-    futures::try_join!(rage, upkept.run(&is_over), group, queue, kafka, transacting, sqs, managed, store)?;
+    futures::try_join!(rage, upkept.run(&is_over), group, queues, kafka, transacting, sqs, managed, store)?;
 
     tracing::info!("calm");
     let before = workload.history().tally().confirmed;
@@ -137,6 +142,13 @@ pub(crate) async fn run_on_transactions(cluster: Rc<Cluster>) -> Result<()> {
 pub(crate) async fn run_on_sqs(cluster: Rc<Cluster>) -> Result<()> {
     cluster.create_topic(SettingsChange::default()).await?;
     let load = SqsLoad::create(&cluster).await?;
+    rage_on(&cluster, async |is_over| load.run(is_over).await).await
+}
+
+/// A storm with one of Kafka's share groups as its only load.
+pub(crate) async fn run_on_share_group(cluster: Rc<Cluster>) -> Result<()> {
+    cluster.create_topic(SettingsChange::default()).await?;
+    let load = QueueLoad::create(&cluster, 3, Workers::ShareGroup).await?;
     rage_on(&cluster, async |is_over| load.run(is_over).await).await
 }
 

@@ -8,7 +8,7 @@ use super::topics;
 use crate::model::spec::{Act, Queue};
 use crate::model::{Model, Sequence};
 
-const NAMES: [&str; 2] = ["x", "y"];
+pub(super) const NAMES: [&str; 2] = ["x", "y"];
 
 /// Each is looked at after every step.
 pub(super) const MOST: usize = 4;

@@ -22,11 +22,11 @@ pub(crate) struct Shift {
 
 /// To whom messages go, and how.
 #[derive(Clone, Copy)]
-struct Terms {
-    /// The serial of a stream.
-    stream: Option<u64>,
-    until: Timestamp,
-    several_per_key: bool,
+pub(super) struct Terms {
+    /// What tells a stream or a session from all others.
+    pub(super) stream: Option<u64>,
+    pub(super) until: Timestamp,
+    pub(super) several_per_key: bool,
 }
 
 impl Model {
@@ -86,9 +86,7 @@ impl Model {
         let (now, stream) = (self.now, Some(self.next_serial()));
         let (queue, deliveries) = (self.queue_mut(&open.topic, &open.subscription)?, accepted(answer)?);
         let credit = open.credit.map_or(0, |credit| credit.messages as usize);
-        // A message whose worker may have crashed on it gets its last attempt alone.
-        let may_go_alone =
-            queue.jobs.values().any(|job| job.attempts > 0 && job.attempts + 1 == queue.settings.max_attempts);
+        let may_go_alone = queue.has_last_chances();
         // It takes a moment to learn that a key's messages from before a growth have been settled.
         let is_prompt = |(place, job): &(&Place, &Job)| {
             let is_in_line =
@@ -127,7 +125,12 @@ impl Queue {
         self.in_state("ready", now).into_iter().filter(|place| !self.jobs[place].is_vanishing).collect()
     }
 
-    fn held_by(&self, holder: u64) -> Vec<Place> {
+    /// A message whose worker may have crashed on it gets its last attempt alone.
+    pub(super) fn has_last_chances(&self) -> bool {
+        self.jobs.values().any(|job| job.attempts > 0 && job.attempts + 1 == self.settings.max_attempts)
+    }
+
+    pub(super) fn held_by(&self, holder: u64) -> Vec<Place> {
         self.places(|job| matches!(job.stage, Stage::InFlight { holder: its, .. } if its == holder))
     }
 
@@ -142,7 +145,7 @@ impl Queue {
         matches!(job.stage, Stage::Idle { due_at } if due_at <= now) && self.ahead_of(place).all(may_follow)
     }
 
-    fn deliver(&mut self, deliveries: &[v1::Delivery], terms: Terms, now: Timestamp) -> Result<()> {
+    pub(super) fn deliver(&mut self, deliveries: &[v1::Delivery], terms: Terms, now: Timestamp) -> Result<()> {
         let (ready, mut lowest, mut given) = (self.surely_ready(now), u8::MAX, Vec::new());
         for v1::Delivery { message, receipt, attempt, first_delivered_at, .. } in deliveries {
             let StoredMessage { partition, offset, message } = message.clone().unwrap_or_default().into();

@@ -1,48 +1,60 @@
 //! A subscription on a keyed topic that may grow, with workers that nack, reject, hang and vanish.
 
+mod history;
+
 use std::cell::{Cell, RefCell};
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use futures::future::try_join_all;
 use tidelog_client::subscription::Mode;
-use tidelog_client::{Counts, Job, Message, Outcome, Queue, SubscriptionChange, WorkerOptions};
+use tidelog_client::{Counts, Message, Outcome, Queue, SubscriptionChange, WorkerOptions};
 use tokio::time::{Instant, sleep};
 
+use self::history::{History, MAX_ATTEMPTS};
 use crate::cluster::{Cluster, until};
-use crate::numbered::{KEYS, Numbered};
+use crate::kafka::ShareMember;
+use crate::numbered::Numbered;
 
-const TOPIC: &str = "jobs";
-const DEAD_LETTERS: &str = "jobs.workers.dlq";
-const MAX_ATTEMPTS: u32 = 4;
+pub(crate) const SUBSCRIPTION: &str = "workers";
 
-/// What the workers have seen, by the number of each message.
-#[derive(Default)]
-struct History {
-    /// A worker has said so, which may or may not have counted.
-    acked: BTreeSet<u64>,
-    /// The last outcome that is known to have counted: the attempt, whether it was an ack, and when that was known.
-    confirmed: BTreeMap<u64, (u32, bool, Instant)>,
-    /// The next message of their key came before any ack of them, so they must be dead letters.
-    passed: BTreeSet<u64>,
+/// Who works on the messages.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Workers {
+    /// Those of the Rust client.
+    Native,
+    /// The members of one of Kafka's.
+    ShareGroup,
+}
+
+impl Workers {
+    pub(crate) fn topic(self) -> &'static str {
+        match self {
+            Self::Native => "jobs",
+            Self::ShareGroup => "shared",
+        }
+    }
 }
 
 pub(crate) struct QueueLoad<'a> {
-    cluster: &'a Cluster,
+    pub(crate) cluster: &'a Cluster,
+    workers: Workers,
     topic: Numbered<'a>,
     queue: Queue,
-    mode: Mode,
-    history: RefCell<History>,
+    pub(crate) history: RefCell<History>,
     /// Once set, workers neither hang nor vanish.
-    is_calm: Cell<bool>,
+    pub(crate) is_calm: Cell<bool>,
 }
 
 impl<'a> QueueLoad<'a> {
-    pub(crate) async fn create(cluster: &'a Cluster, replicas: u32) -> Result<Self> {
-        let (topic, queue) =
-            (Numbered::create(cluster, TOPIC, replicas).await?, cluster.client.queue(TOPIC, "workers")?);
-        let mode = cluster.dice.pick(&[Mode::Shared, Mode::Fifo, Mode::KeyShared, Mode::Exclusive]);
+    pub(crate) async fn create(cluster: &'a Cluster, replicas: u32, workers: Workers) -> Result<Self> {
+        let topic = Numbered::create(cluster, workers.topic(), replicas).await?;
+        let queue = cluster.client.queue(workers.topic(), SUBSCRIPTION)?;
+        let mode = cluster.dice.pick(match workers {
+            Workers::Native => &[Mode::Shared, Mode::Fifo, Mode::KeyShared, Mode::Exclusive],
+            Workers::ShareGroup => &[Mode::Shared, Mode::Fifo],
+        });
         let settings = SubscriptionChange {
             mode: Some(mode),
             max_attempts: Some(MAX_ATTEMPTS),
@@ -50,14 +62,21 @@ impl<'a> QueueLoad<'a> {
             visibility_timeout: Some(Duration::from_secs(2)),
             ..SubscriptionChange::default()
         };
-        tracing::info!(?mode, "a subscription is created");
+        tracing::info!(?mode, ?workers, "a subscription is created");
         queue.create(settings).await?;
-        Ok(Self { cluster, topic, queue, mode, history: RefCell::default(), is_calm: Cell::new(false) })
+        let history = RefCell::new(History::new(mode != Mode::Shared));
+        Ok(Self { cluster, workers, topic, queue, history, is_calm: Cell::new(false) })
     }
 
     /// Publishes until `is_over`, and ends once all of it is settled.
     pub(crate) async fn run(&self, is_over: &Cell<bool>) -> Result<()> {
-        let workers = try_join_all((0..self.cluster.dice.between(2..=3)).map(|_| self.worker_after_worker()));
+        let work = async |_| match self.workers {
+            Workers::Native => self.worker_after_worker().await,
+            Workers::ShareGroup => loop {
+                ShareMember::new(self).live().await?;
+            },
+        };
+        let workers = try_join_all((0..self.cluster.dice.between(2..=3)).map(work));
         let traffic = async {
             let published = self.topic.write(is_over).await?;
             self.is_calm.set(true);
@@ -84,7 +103,9 @@ impl<'a> QueueLoad<'a> {
             let opened_at = Instant::now();
             let Ok(worker) = self.queue.worker(options).await else { continue };
             while let Ok(job) = worker.next().await {
-                let number = self.check_delivery(&job, opened_at)?;
+                let (number, attempt) = (number_of(&job.message)?, job.attempt);
+                tracing::debug!(number, attempt, job.partition, ?job.offset, ?opened_at, "a job is handed out");
+                self.history.borrow_mut().handle_delivery(number, attempt, opened_at)?;
                 if !self.is_calm.get() && dice.one_in(25) {
                     match dice.one_in(3) {
                         true => sleep(dice.millis(1000..=4000)).await,
@@ -98,12 +119,12 @@ impl<'a> QueueLoad<'a> {
                 };
                 tracing::debug!(number, ?outcome, "a job is done");
                 let is_ack = outcome == Outcome::Ack;
-                self.history.borrow_mut().acked.extend(is_ack.then_some(number));
+                if is_ack {
+                    self.history.borrow_mut().handle_acking(number);
+                }
                 worker.settle(&job, outcome);
                 match worker.flush().await {
-                    Ok(0) => {
-                        _ = self.history.borrow_mut().confirmed.insert(number, (job.attempt, is_ack, Instant::now()));
-                    }
+                    Ok(0) => self.history.borrow_mut().handle_confirmation(number, attempt, is_ack, Instant::now()),
                     Ok(_) => {}
                     Err(_) => break,
                 }
@@ -111,38 +132,15 @@ impl<'a> QueueLoad<'a> {
         }
     }
 
-    /// A worker may get to a job long after it has lost it, unless it was `opened_at` a later time.
-    fn check_delivery(&self, job: &Job, opened_at: Instant) -> Result<u64> {
-        let (number, attempt, mut history) = (number_of(&job.message)?, job.attempt, self.history.borrow_mut());
-        tracing::debug!(number, attempt, job.partition, ?job.offset, ?opened_at, "a job is handed out");
-        ensure!(attempt <= MAX_ATTEMPTS, "job {number} has attempt {attempt}");
-        if let Some(&(before, was_ack, known_at)) = history.confirmed.get(&number) {
-            let (is_later, has_counted_on) = (known_at < opened_at, attempt > before);
-            ensure!(!was_ack || !(is_later || has_counted_on), "job {number} came again after its ack was confirmed");
-            ensure!(
-                !is_later || has_counted_on,
-                "job {number} has attempt {attempt} after attempt {before} had failed"
-            );
-        }
-        let previous = number.checked_sub(KEYS).filter(|it| self.mode != Mode::Shared && !history.acked.contains(it));
-        history.passed.extend(previous);
-        Ok(number)
-    }
-
     async fn check_end(&self, published: u64, counts: Counts) -> Result<()> {
         let mut dead = BTreeSet::new();
         if counts.dead_lettered > 0 {
-            for letter in self.cluster.read_all(DEAD_LETTERS).await? {
+            for letter in self.cluster.read_all(&format!("{}.{SUBSCRIPTION}.dlq", self.workers.topic())).await? {
                 ensure!(dead.insert(number_of(&letter)?), "a job is a dead letter twice: {letter:?}");
             }
         }
-        let history = self.history.borrow();
-        for number in 0..published {
-            let (is_dead, confirmed) = (dead.contains(&number), history.confirmed.get(&number));
-            ensure!(is_dead || history.acked.contains(&number), "job {number} is neither acked nor a dead letter");
-            ensure!(is_dead || !history.passed.contains(&number), "job {number} was overtaken by the next of its key");
-            ensure!(!is_dead || confirmed.is_none_or(|(_, was_ack, _)| !was_ack), "job {number} is acked and dead");
-        }
+        self.history.borrow().check_end(published, &dead)?;
+        tracing::info!(?counts, "the subscription has settled everything");
         let expected = (published - dead.len() as u64, dead.len() as u64);
         ensure!((counts.acked, counts.dead_lettered) == expected, "acked and dead are {expected:?}, not {counts:?}");
         Ok(())
