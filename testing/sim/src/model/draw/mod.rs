@@ -42,7 +42,7 @@ pub(super) fn operations(dice: &Dice) -> Vec<Operation> {
     let all = weighted![
         50 publish, 30 receive, 40 settle, 14 work, 24 wait, 12 create_subscription,
         4 create_topic, 7 update_topic, 4 grow_topic, 1 delete_topic, 4 offload_topic, 3 delete_records, 5 fetch,
-        1 pile_up, 1 lull, 10 settle_late, 11 work_in_share_group,
+        1 pile_up, 1 lull, 10 settle_late, 5 work_off_a_burst, 11 work_in_share_group,
         9 update_subscription, 2 delete_subscription, 4 seek_subscription, 5 purge, 8 redrive, 6 confirm_preview,
         4 cancel, 3 explain, 2 peek, 2 open_temporary, 1 close_temporaries,
         4 join, 2 commit_offsets, 3 seek_group, 3 redrive_group, 1 delete_group,

@@ -12,6 +12,7 @@ use tidelog_proto::{Receipt, StoredMessage, duration_to_wire};
 use tokio::time::timeout;
 
 use super::Conversation;
+use super::topics::KEYS;
 use crate::door::next;
 use crate::model::spec::{Queue, Shift, Stage};
 use crate::model::{Answer, Model, Sequence};
@@ -42,6 +43,37 @@ impl Sequence {
         };
         let received = self.call("Subscriptions/Receive", request, Model::receive).await;
         self.memory.receipts.extend(received.into_iter().flat_map(|it| it.deliveries).map(|it| it.receipt));
+        Ok(())
+    }
+
+    /// Some keys get several messages each. One worker then takes a few at a time, and acks them at once.
+    pub(super) async fn work_off_a_burst(&mut self) -> Result<()> {
+        let cares_for_keys = |queue: &Queue| queue.settings.looks_at_keys() && !queue.settings.needs_stream();
+        let Some((topic, subscription)) = self.any_queue(cares_for_keys) else { return Ok(()) };
+        let (several_per_key, mut messages) = (self.dice.one_in(2), Vec::new());
+        for key in self.some_of(KEYS).into_iter().flat_map(|key| [key; 3]) {
+            let priority = self.maybe(2, &[3, 9]).filter(|_| several_per_key);
+            let body = self.any_message(true).body;
+            messages.push(v1::Message { key: Some(key.into()), body, priority, ..Default::default() });
+        }
+        if !messages.is_empty() {
+            let request = v1::PublishRequest { topic: topic.clone(), messages, ..Default::default() };
+            drop(self.call("Messages/Publish", request, Model::publish).await);
+        }
+        let max_messages = if several_per_key { 20 } else { 1 };
+        let request = v1::ReceiveRequest { topic, subscription, max_messages, several_per_key, ..Default::default() };
+        for _ in 0..if several_per_key { 1 } else { 6 } {
+            self.come_to_rest().await?;
+            let Ok(received) = self.call("Subscriptions/Receive", request.clone(), Model::receive).await else { break };
+            let receipts = Vec::from_iter(received.deliveries.into_iter().map(|it| it.receipt));
+            if receipts.is_empty() {
+                break;
+            }
+            let settlement = Some(v1::Settlement { action: Action::Ack.into(), receipts, ..Default::default() });
+            let v1::ReceiveRequest { topic, subscription, .. } = request.clone();
+            let ack = v1::SettleRequest { topic, subscription, settlement };
+            drop(self.call("Subscriptions/Settle", ack, Model::settle).await);
+        }
         Ok(())
     }
 
