@@ -15,7 +15,7 @@ use super::subscriptions::{MOST, NAMES};
 use crate::door::{Door, KafkaConnection};
 use crate::kafka::share::{self, FIRST, HEARTBEAT_VERSION, LAST, Sharer, VERSION, Verdict, Verdicts};
 use crate::model::coverage::{SHARE_ACKNOWLEDGE, SHARE_FETCH, SHARE_HEARTBEAT};
-use crate::model::spec::{Queue, ShareSession};
+use crate::model::spec::{Names, Queue, ShareSession};
 use crate::model::{Answer, Model, PATIENCE, Sequence};
 
 impl Sequence {
@@ -27,7 +27,10 @@ impl Sequence {
             true => Some((self.any_topic(), self.dice.pick(&NAMES).to_owned())),
             false => self.any_queue(fits),
         };
-        let Some((topic, group)) = names.filter(|(topic, _)| self.model.topics.contains_key(topic)) else {
+        // Kafka's door does not let a share group have the name of a consumer group.
+        let is_usable =
+            |(topic, group): &Names| self.model.topics.contains_key(topic) && !self.model.groups.contains_key(group);
+        let Some((topic, group)) = names.filter(is_usable) else {
             return Ok(());
         };
         if !self.model.topics[&topic].queues.contains_key(&group) {
