@@ -21,6 +21,7 @@ mod take_over;
 mod tiering;
 mod times;
 mod transactions;
+mod turns;
 mod wide;
 
 use std::time::Duration;
@@ -162,6 +163,8 @@ scenarios! {
     reading::aborted_transaction_across_tiers_is_skipped_from_any_offset on tiering::THREE_TIERS,
     reading::aborted_messages_stay_hidden_once_their_owner_has_forgotten_them on reading::CACHED,
     reading::compaction_keeps_the_committed_value_under_an_aborted_one on tiering::TIERED,
+    turns::fair_keys_alternate_though_one_has_all_the_older_messages,
+    turns::messages_follow_the_first_of_their_key_whatever_their_priority,
     wide::receive_finds_whatever_wakes_an_empty_queue,
     wide::priorities_hold_and_partitions_take_turns_among_many,
     sleep::sleeping_queues_keep_their_totals_and_wake_for_a_message,
