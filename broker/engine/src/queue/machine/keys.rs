@@ -23,7 +23,7 @@ use crate::offset_set::{self, OffsetSet};
 pub(super) type Rank = (Reverse<u8>, u64);
 
 /// Orders the next messages of different keys: by priority, then by the place of their line, and then by offset.
-type Offer = (Reverse<u8>, u64, u64);
+type Offer = (Reverse<u8>, (u64, u64), u64);
 
 /// Who gets a key's messages. In fifo mode that is `None`: anyone.
 type Target = Option<Attachment>;
@@ -45,13 +45,14 @@ struct Line {
     /// Its further messages are parked within these offsets.
     parked: Option<RangeInclusive<u64>>,
     offered: Option<(Target, Offer)>,
-    /// In a fair queue, where the cursor was when it last had its turn. The messages before that go first.
-    served_at: u64,
+    /// In a fair queue, where the cursor was when it last had its turn, and the number of that turn. The messages before
+    /// the cursor go first, and so do the lines that had an earlier turn there.
+    served_at: (u64, u64),
 }
 
 impl Line {
     fn place(&self, (priority, offset): Rank) -> Offer {
-        (priority, offset.max(self.served_at), offset)
+        (priority, (offset, u64::MAX).max(self.served_at), offset)
     }
 }
 
@@ -65,6 +66,8 @@ struct Dormant {
 pub(super) struct Keys {
     mode: Mode,
     is_fair: bool,
+    /// How many it has given, if it is fair.
+    turns: u64,
     capacity: Capacity,
     /// All unsettled messages before it are known or parked.
     pub(super) cursor: u64,
@@ -85,7 +88,21 @@ impl Keys {
         capacity: Capacity,
     ) -> Self {
         let (lines, dormant, key_of, parked, hungry, offers, workers, gates) = Default::default();
-        Self { mode, is_fair, capacity, cursor: 0, lines, dormant, key_of, parked, hungry, offers, workers, gates }
+        Self {
+            mode,
+            is_fair,
+            turns: 0,
+            capacity,
+            cursor: 0,
+            lines,
+            dormant,
+            key_of,
+            parked,
+            hungry,
+            offers,
+            workers,
+            gates,
+        }
     }
 
     /// Takes the facts of all unsettled messages from the cursor up to `end`.
@@ -188,7 +205,8 @@ impl Keys {
     /// A message of this key has been delivered. The caller has it reviewed.
     pub(super) fn handle_served(&mut self, key: u64) {
         if self.is_fair {
-            self.lines.entry(key).and_modify(|line| line.served_at = self.cursor);
+            self.turns += 1;
+            self.lines.entry(key).and_modify(|line| line.served_at = (self.cursor, self.turns));
         }
     }
 
