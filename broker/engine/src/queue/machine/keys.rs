@@ -196,6 +196,8 @@ impl Keys {
                 let line = &self.lines[&key];
                 let mut later = line.known.range(line.known.partition_point(|other| *other <= offset)..);
                 let follower = later.find(|it| backlog.is_live(**it)).and_then(|it| self.rank(key, *it, backlog));
+                // In fifo mode it must go with the message before it, so its own priority must not end the answer.
+                let follower = follower.map(|(its, offset)| (if is_fifo { priority } else { its }, offset));
                 followers.extend(follower.map(|rank| Reverse(line.place(rank))));
             }
             Some((priority, offset))
