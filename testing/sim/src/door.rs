@@ -10,8 +10,10 @@ use kafka_protocol::messages::{
     DeleteRecordsRequest, RequestHeader, ResponseHeader, SaslAuthenticateRequest, SaslHandshakeRequest,
 };
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request, StrBytes};
+use serde_json::Value;
 use tidelog_env::network::Connection;
 use tidelog_env::{Env, rpc};
+use tidelog_proto::wire::v1;
 use tidelog_proto::{Error, ErrorCode, Result};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tonic::client::Grpc;
@@ -20,6 +22,7 @@ use tonic::{Status, Streaming};
 use tonic_prost::ProstCodec;
 
 use crate::node::{ADMIN_SECRET, Node};
+use crate::sqs::wire::{self, Outcome};
 
 /// Longer than any broker takes to give up by itself.
 const CALL_TIMEOUT: Duration = Duration::from_secs(60);
@@ -33,6 +36,7 @@ impl<T: prost::Message + std::fmt::Debug + Clone + Default + 'static> Wire for T
 pub(crate) struct Door {
     env: Env,
     channel: Channel,
+    address: String,
     kafka_address: String,
     secret: String,
 }
@@ -40,8 +44,9 @@ pub(crate) struct Door {
 impl Door {
     /// With the administrator's token.
     pub(crate) fn of(env: &Env, broker: &Node) -> Self {
-        let channel = rpc::channel(env, &broker.outsiders_address()).expect("a node has an address");
-        Self { env: env.clone(), channel, kafka_address: broker.outsiders_kafka_address(), secret: ADMIN_SECRET.into() }
+        let (address, kafka_address) = (broker.outsiders_address(), broker.outsiders_kafka_address());
+        let channel = rpc::channel(env, &address).expect("a node has an address");
+        Self { env: env.clone(), channel, address, kafka_address, secret: ADMIN_SECRET.into() }
     }
 
     pub(crate) fn with_secret(&self, secret: &str) -> Self {
@@ -76,20 +81,33 @@ impl Door {
         within_time(open).await
     }
 
+    /// A connection that speaks Kafka's protocol, and has logged in.
+    pub(crate) async fn open_kafka(&self) -> Result<KafkaConnection> {
+        let connecting = self.env.network.connect(&self.kafka_address).await;
+        let mut connection = KafkaConnection(connecting.map_err(|error| Error::outcome_unknown(error.to_string()))?);
+        connection.call(1, SaslHandshakeRequest::default().with_mechanism("PLAIN".into())).await?;
+        let login = SaslAuthenticateRequest::default().with_auth_bytes(format!("\0\0{}", self.secret).into());
+        match ResponseError::try_from_code(connection.call(1, login).await?.error_code) {
+            None => Ok(connection),
+            Some(ResponseError::SaslAuthenticationFailed) => Err(Error::new(ErrorCode::Unauthenticated, "")),
+            Some(other) => Err(Error::outcome_unknown(other.to_string())),
+        }
+    }
+
     /// One request of Kafka's protocol, on a connection of its own.
     pub(crate) async fn call_kafka<R: Request>(&self, version: i16, request: R) -> Result<R::Response> {
-        let converse = async {
-            let mut connection = self.env.network.connect(&self.kafka_address).await?;
-            exchange(&mut connection, 1, SaslHandshakeRequest::default().with_mechanism("PLAIN".into())).await?;
-            let login = SaslAuthenticateRequest::default().with_auth_bytes(format!("\0\0{}", self.secret).into());
-            Ok(match ResponseError::try_from_code(exchange(&mut connection, 1, login).await?.error_code) {
-                None => Ok(exchange(&mut connection, version, request).await?),
-                Some(ResponseError::SaslAuthenticationFailed) => Err(Error::new(ErrorCode::Unauthenticated, "")),
-                Some(other) => Err(Error::outcome_unknown(other.to_string())),
-            })
-        };
-        let broken = |error: anyhow::Error| Error::outcome_unknown(error.to_string());
-        within_time(async { converse.await.map_err(broken)? }).await
+        within_time(async { self.open_kafka().await?.call(version, request).await }).await
+    }
+
+    /// One request of the SQS API, under an access key in place of the token.
+    pub(crate) async fn call_sqs(
+        &self,
+        key: &v1::GetAccessKeyResponse,
+        action: &str,
+        parameters: &Value,
+    ) -> Result<Outcome> {
+        let call = wire::call(&self.env, (&self.address, key), action, parameters);
+        within_time(async { call.await.map_err(|error| Error::outcome_unknown(error.to_string())) }).await
     }
 
     /// Kafka's DeleteRecords, which the other doors lack. Returns the partition's start as it is afterwards.
@@ -109,6 +127,15 @@ impl Door {
             _ => ErrorCode::OutcomeUnknown,
         };
         Err(Error::new(code, error.to_string()))
+    }
+}
+
+pub(crate) struct KafkaConnection(Box<dyn Connection>);
+
+impl KafkaConnection {
+    pub(crate) async fn call<R: Request>(&mut self, version: i16, request: R) -> Result<R::Response> {
+        let broken = |error: anyhow::Error| Error::outcome_unknown(error.to_string());
+        within_time(async { exchange(&mut self.0, version, request).await.map_err(broken) }).await
     }
 }
 

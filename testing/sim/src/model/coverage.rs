@@ -22,6 +22,18 @@ pub(super) const OFFSET_COMMIT: &str = "Kafka/TxnOffsetCommit";
 pub(super) const END: &str = "Kafka/EndTxn";
 pub(super) const FETCH: &str = "Kafka/Fetch";
 
+/// What a member of one of Kafka's share groups does.
+pub(super) const SHARE_HEARTBEAT: &str = "Kafka/ShareGroupHeartbeat";
+pub(super) const SHARE_FETCH: &str = "Kafka/ShareFetch";
+pub(super) const SHARE_ACKNOWLEDGE: &str = "Kafka/ShareAcknowledge";
+
+/// The actions of the SQS API that the model knows.
+#[rustfmt::skip]
+const SQS: &[&str] = &[
+    "SendMessage", "SendMessageBatch", "ReceiveMessage", "DeleteMessage", "DeleteMessageBatch", "ChangeMessageVisibility",
+    "ChangeMessageVisibilityBatch", "GetQueueAttributes", "CreateQueue", "PurgeQueue", "DeleteQueue",
+];
+
 /// The fields that are left out, each with the reason.
 const LEFT_OUT: &[(&str, &str)] = &[
     ("ListTopicsRequest.page_token", "a page holds thousands"),
@@ -75,6 +87,7 @@ const ROUTES: &[(&str, &[&str])] = &[
     ("Tokens/CreateToken", &["create_token"]),
     ("Tokens/RevokeToken", &["revoke_token"]),
     ("Tokens/GetCaller", &["describe_caller"]),
+    ("Tokens/GetAccessKey", &["get_access_key"]),
 ];
 
 /// The route that serves the description itself, and acts on nothing.
@@ -108,10 +121,13 @@ impl Api {
 
     /// All that a campaign must draw and that is not among `drawn`.
     pub(crate) fn undrawn(&self, drawn: &BTreeSet<String>) -> Vec<String> {
-        let mut wanted = BTreeSet::from([DELETE_RECORDS, RECOVER].map(str::to_owned));
+        let mut wanted = BTreeSet::from(
+            [DELETE_RECORDS, RECOVER, SHARE_HEARTBEAT, SHARE_FETCH, SHARE_ACKNOWLEDGE].map(str::to_owned),
+        );
         wanted.extend(
             [INIT_PRODUCER, ADD_PARTITIONS, ADD_OFFSETS, PRODUCE, OFFSET_COMMIT, END, FETCH].map(str::to_owned),
         );
+        wanted.extend(SQS.iter().map(|action| format!("SQS/{action}")));
         for (method, request) in &self.methods {
             wanted.insert(method.clone());
             self.list(method, request, &mut wanted);

@@ -4,6 +4,8 @@
 mod cluster;
 mod groups;
 mod kafka;
+mod shares;
+mod sqs;
 mod subscriptions;
 mod topics;
 mod transactions;
@@ -40,7 +42,7 @@ pub(super) fn operations(dice: &Dice) -> Vec<Operation> {
     let all = weighted![
         50 publish, 30 receive, 40 settle, 14 work, 24 wait, 12 create_subscription,
         4 create_topic, 7 update_topic, 4 grow_topic, 1 delete_topic, 4 offload_topic, 3 delete_records, 5 fetch,
-        1 pile_up, 1 lull,
+        1 pile_up, 1 lull, 10 settle_late, 5 work_off_a_burst, 11 work_in_share_group,
         9 update_subscription, 2 delete_subscription, 4 seek_subscription, 5 purge, 8 redrive, 6 confirm_preview,
         4 cancel, 3 explain, 2 peek, 2 open_temporary, 1 close_temporaries,
         4 join, 2 commit_offsets, 3 seek_group, 3 redrive_group, 1 delete_group,
@@ -52,9 +54,16 @@ pub(super) fn operations(dice: &Dice) -> Vec<Operation> {
         3 begin, 30 step_in_transaction, 14 end_transaction, 8 transact, 2 force_abort, 2 list_transactions,
         24 transact_through_kafka, 5 fetch_committed,
     ];
+    #[rustfmt::skip]
+    let through_sqs = weighted![
+        20 send_through_sqs, 20 receive_through_sqs, 20 settle_through_sqs, 4 count_through_sqs,
+        5 create_queue, 3 purge_queue, 2 delete_queue,
+    ];
+    let has_sqs = !dice.one_in(3);
+    let all = all.into_iter().chain(through_sqs.into_iter().filter(|_| has_sqs));
     // A log that has never had a transaction is read and counted in other ways.
     let has_transactions = !dice.one_in(4);
-    let all = all.into_iter().chain(transactional.into_iter().filter(|_| has_transactions));
+    let all = all.chain(transactional.into_iter().filter(|_| has_transactions));
     let times = |weight| if weight >= ESSENTIAL { weight } else { weight * dice.pick(&[0, 1, 1, 2]) };
     all.flat_map(|(weight, operation)| std::iter::repeat_n(operation, times(weight))).collect()
 }

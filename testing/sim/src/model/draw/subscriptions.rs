@@ -8,10 +8,10 @@ use super::topics;
 use crate::model::spec::{Act, Queue};
 use crate::model::{Model, Sequence};
 
-const NAMES: [&str; 2] = ["x", "y"];
+pub(super) const NAMES: [&str; 2] = ["x", "y"];
 
 /// Each is looked at after every step.
-const MOST: usize = 4;
+pub(super) const MOST: usize = 4;
 
 impl Sequence {
     /// The names of a subscription that is as `wanted`. Rarely of any other, or of one that does not exist.
@@ -57,7 +57,7 @@ impl Sequence {
             dead_letter_overflowed: self.maybe(odds, &[true, true, false]),
             at_most_once: self.maybe(2 * fixed_odds, &[true, false]),
             holds_retention: self.maybe(odds, &[true, false]),
-            fair: None,
+            fair: self.maybe(fixed_odds.div_ceil(2), &[true, true, false]),
         }
     }
 

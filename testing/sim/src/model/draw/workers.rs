@@ -12,11 +12,14 @@ use tidelog_proto::{Receipt, StoredMessage, duration_to_wire};
 use tokio::time::timeout;
 
 use super::Conversation;
+use super::topics::KEYS;
 use crate::door::next;
 use crate::model::spec::{Queue, Shift, Stage};
 use crate::model::{Answer, Model, Sequence};
 
 const WORK: &str = "Subscriptions/Work";
+
+pub(super) const RECEIVE_IDS: [&str; 2] = ["r-1", "r-2"];
 
 /// A stream that has been silent for this long has got all that there is.
 const QUIET: Duration = Duration::from_millis(300);
@@ -31,10 +34,46 @@ impl Sequence {
             subscription,
             max_messages: self.dice.pick(&[1, 2, 4, 20]),
             wait,
-            ..Default::default()
+            visibility_timeout: self
+                .maybe(3, &[0, 20, 1_000, 600_000])
+                .map(Duration::from_millis)
+                .map(duration_to_wire),
+            several_per_key: self.dice.one_in(3),
+            id: self.maybe(3, &RECEIVE_IDS).unwrap_or_default().to_owned(),
         };
         let received = self.call("Subscriptions/Receive", request, Model::receive).await;
         self.memory.receipts.extend(received.into_iter().flat_map(|it| it.deliveries).map(|it| it.receipt));
+        Ok(())
+    }
+
+    /// Some keys get several messages each. One worker then takes a few at a time, and acks them at once.
+    pub(super) async fn work_off_a_burst(&mut self) -> Result<()> {
+        let cares_for_keys = |queue: &Queue| queue.settings.looks_at_keys() && !queue.settings.needs_stream();
+        let Some((topic, subscription)) = self.any_queue(cares_for_keys) else { return Ok(()) };
+        let (several_per_key, mut messages) = (self.dice.one_in(2), Vec::new());
+        for key in self.some_of(KEYS).into_iter().flat_map(|key| [key; 3]) {
+            let priority = self.maybe(2, &[3, 9]).filter(|_| several_per_key);
+            let body = self.any_message(true).body;
+            messages.push(v1::Message { key: Some(key.into()), body, priority, ..Default::default() });
+        }
+        if !messages.is_empty() {
+            let request = v1::PublishRequest { topic: topic.clone(), messages, ..Default::default() };
+            drop(self.call("Messages/Publish", request, Model::publish).await);
+        }
+        let max_messages = if several_per_key { 20 } else { 1 };
+        let request = v1::ReceiveRequest { topic, subscription, max_messages, several_per_key, ..Default::default() };
+        for _ in 0..if several_per_key { 1 } else { 6 } {
+            self.come_to_rest().await?;
+            let Ok(received) = self.call("Subscriptions/Receive", request.clone(), Model::receive).await else { break };
+            let receipts = Vec::from_iter(received.deliveries.into_iter().map(|it| it.receipt));
+            if receipts.is_empty() {
+                break;
+            }
+            let settlement = Some(v1::Settlement { action: Action::Ack.into(), receipts, ..Default::default() });
+            let v1::ReceiveRequest { topic, subscription, .. } = request.clone();
+            let ack = v1::SettleRequest { topic, subscription, settlement };
+            drop(self.call("Subscriptions/Settle", ack, Model::settle).await);
+        }
         Ok(())
     }
 
@@ -54,6 +93,26 @@ impl Sequence {
             let request = v1::SettleRequest { topic, subscription, settlement: Some(settlement) };
             drop(self.call("Subscriptions/Settle", request, Model::settle).await);
         }
+        Ok(())
+    }
+
+    /// With receipts of any attempt. Rarely in a mode or with an action that does not allow it.
+    pub(super) async fn settle_late(&mut self) -> Result<()> {
+        let given = |queue: &Queue| Vec::from_iter(queue.jobs.values().flat_map(|job| job.receipts.clone()));
+        let fits = |queue: &Queue| !given(queue).is_empty() && (!queue.settings.is_keyed() || self.dice.one_in(8));
+        let Some((topic, subscription)) = self.any_queue(fits) else { return Ok(()) };
+        let queue = self.model.topics.get(&topic).and_then(|topic| topic.queues.get(&subscription));
+        let mut receipts = queue.map(given).unwrap_or_default();
+        receipts.extend(self.maybe(3, &self.memory.receipts));
+        let Some(mut settlement) = self.any_settlement(receipts) else { return Ok(()) };
+        if !self.dice.one_in(8) {
+            let action = self.dice.pick(&[Action::Ack, Action::Extend]);
+            let duration = self.maybe_seconds(2, &[0, 1, 3_600]).filter(|_| action == Action::Extend);
+            settlement = v1::Settlement { action: action.into(), duration, cumulative: false, ..settlement };
+        }
+        let settlement = Some(v1::Settlement { even_if_late: true, ..settlement });
+        let request = v1::SettleRequest { topic, subscription, settlement };
+        drop(self.call("Subscriptions/Settle", request, Model::settle).await);
         Ok(())
     }
 

@@ -3,10 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
+use bytes::Bytes;
 use tidelog_proto::subscription::{Condition, OnExhausted};
 use tidelog_proto::wire::v1;
 use tidelog_proto::{Message, SubscriptionSettings, Timestamp, duration_to_wire};
 
+use super::sqs::SqsState;
 use super::{Entry, Log, Place};
 
 #[derive(Clone)]
@@ -26,6 +28,9 @@ pub(crate) struct Queue {
     pub(super) has_lost_totals: bool,
     /// What the last dry run has shown.
     pub(crate) preview: Option<Preview>,
+    /// The token in the receipts of the receives with each id.
+    pub(super) receives: BTreeMap<String, u64>,
+    pub(crate) sqs: SqsState,
 }
 
 #[derive(Clone, Debug)]
@@ -33,6 +38,14 @@ pub(crate) struct Job {
     pub(super) entry: Rc<Entry>,
     pub(crate) stage: Stage,
     pub(super) attempts: u32,
+    /// When its first attempt began.
+    pub(super) first_delivered_at: Option<Timestamp>,
+    /// Those of all its deliveries.
+    pub(crate) receipts: Vec<String>,
+    /// While it is sure of its [turn](super::turns), the keys that have been served since its own was.
+    pub(super) passed_by: Option<BTreeSet<Bytes>>,
+    /// What the SQS door has called it.
+    pub(super) message_id: Option<String>,
     /// What the last nack or reject said.
     pub(super) note: String,
     /// Retention or compaction removes it at some point of the present step.
@@ -45,7 +58,7 @@ pub(crate) enum Stage {
     Idle {
         due_at: Timestamp,
     },
-    /// `holder` is the serial of the answer or the stream that it went to.
+    /// `holder` is the serial of the stream that it went to, or else the token of the answer.
     InFlight {
         receipt: String,
         holder: u64,
@@ -106,7 +119,7 @@ impl Job {
 
 impl Queue {
     pub(super) fn new(serial: u64, settings: SubscriptionSettings, is_temporary: bool) -> Self {
-        let (jobs, letters, totals) = Default::default();
+        let (jobs, letters, totals, receives, sqs) = Default::default();
         Self {
             serial,
             settings,
@@ -117,6 +130,8 @@ impl Queue {
             totals,
             has_lost_totals: false,
             preview: None,
+            receives,
+            sqs,
         }
     }
 
@@ -145,10 +160,18 @@ impl Queue {
     pub(super) fn take_in(&mut self, place: Place, entry: &Rc<Entry>) {
         if self.is_meant(entry) {
             let stage = Stage::Idle { due_at: entry.message.deliver_at.unwrap_or_default() };
-            self.jobs.insert(
-                place,
-                Job { entry: entry.clone(), stage, attempts: 0, note: String::new(), is_vanishing: false },
-            );
+            let job = Job {
+                entry: entry.clone(),
+                stage,
+                attempts: 0,
+                first_delivered_at: None,
+                receipts: Vec::new(),
+                passed_by: entry.message.deliver_at.is_none().then(BTreeSet::new),
+                message_id: None,
+                note: String::new(),
+                is_vanishing: false,
+            };
+            self.jobs.insert(place, job);
         }
     }
 
@@ -246,7 +269,7 @@ impl Queue {
     /// Takes a delivery back, and its attempt with it.
     pub(super) fn recall(&mut self, place: Place, now: Timestamp) {
         let job = self.job(place);
-        (job.stage, job.attempts) = (Stage::Idle { due_at: now }, job.attempts - 1);
+        (job.stage, job.attempts) = (Stage::Idle { due_at: now }, job.attempts.saturating_sub(1));
     }
 
     /// The word for where a message stands, and when that ends.
