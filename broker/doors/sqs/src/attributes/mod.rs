@@ -9,7 +9,7 @@ use std::ops::RangeInclusive;
 
 use serde_json::Value;
 use tidelog_broker_engine::services::sqs::Queue;
-use tidelog_proto::limits;
+use tidelog_proto::{Timestamp, limits};
 
 pub(crate) use self::editing::{Edit, check_same, new_settings};
 use crate::Call;
@@ -128,10 +128,12 @@ fn describe(call: &Call<'_>, queue: &Queue) -> BTreeMap<&'static str, String> {
     let (settings, record) = (&queue.subscription.settings, &queue.record);
     let mut all = BTreeMap::from(DEFAULTS.map(|(name, _)| (name, recorded(queue, name).to_owned())));
     let retention = (!settings.ttl.is_zero()).then(|| settings.ttl.as_secs().to_string());
+    // Only this API records the times, so a subscription that was made another way has none.
+    let seconds = |at: Timestamp| if at.0 == 0 { String::new() } else { (at.0 / 1_000).to_string() };
     all.extend([
         ("QueueArn", call.addresses.arn(&queue.name)),
-        ("CreatedTimestamp", (record.created_at.0 / 1_000).to_string()),
-        ("LastModifiedTimestamp", (record.modified_at.0 / 1_000).to_string()),
+        ("CreatedTimestamp", seconds(record.created_at)),
+        ("LastModifiedTimestamp", seconds(record.modified_at)),
         (VISIBILITY_TIMEOUT, settings.visibility_timeout.as_secs().to_string()),
         (RETENTION, retention.unwrap_or_default()),
         (REDRIVE_POLICY, redrive::shown_policy(call, queue).unwrap_or_default()),
