@@ -18,7 +18,7 @@ use super::{Place, by_topic};
 use crate::Door;
 use crate::configs::group::Settings;
 use crate::refusal::{self, Refusal, Refused};
-use crate::view::Named;
+use crate::view::{NO_EPOCH, Named};
 
 /// The offsets of one request. No subscription has as many in flight.
 const OFFSETS: u64 = 1_000_000;
@@ -176,7 +176,12 @@ async fn serve(door: &Door, request: &Request) -> Refused<Response> {
     }
     let lock_ms = lock_ms(&door.services.catalogs.current(), &key.group, outcomes.keys());
     let partitions = outcomes.iter().map(|(&(id, number), outcome)| {
-        let partition = PartitionData::default().with_partition_index(number).with_error_code(refusal::code(outcome));
+        let mut partition =
+            PartitionData::default().with_partition_index(number).with_error_code(refusal::code(outcome));
+        // Any broker settles, so this error only says that the owner has not answered.
+        if refusal::is(outcome, ResponseError::NotLeaderOrFollower) {
+            (partition.current_leader.leader_id, partition.current_leader.leader_epoch) = (-1, NO_EPOCH);
+        }
         (id, partition.with_error_message(refusal::message(outcome)))
     });
     let topics = by_topic(partitions)

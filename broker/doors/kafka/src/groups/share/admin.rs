@@ -22,6 +22,9 @@ const SHARE: &str = "share";
 /// Kafka's only one.
 const ASSIGNOR: &str = "simple";
 
+/// Every member lists every partition, so a description grows with the product of the two. This many fit into one answer.
+const DESCRIBED_PARTITIONS: u64 = 5_000_000;
+
 /// Those that this broker coordinates, and the caller may see.
 pub(in crate::groups) fn list<'a>(door: &'a Door, catalog: &'a Catalog) -> impl Iterator<Item = ListedGroup> + 'a {
     let listed = catalog.share_groups().filter(|(name, group)| {
@@ -38,9 +41,9 @@ fn state(door: &Door, group: &str) -> &'static str {
 }
 
 pub(crate) async fn describe(door: &Door, request: ShareGroupDescribeRequest) -> ShareGroupDescribeResponse {
-    let view = door.latest_view(Use::See).await;
+    let (view, mut room) = (door.latest_view(Use::See).await, DESCRIBED_PARTITIONS);
     let groups = BTreeSet::from_iter(request.group_ids).into_iter().map(|name| {
-        let described = match describe_group(door, &view, &name) {
+        let described = match describe_group(door, &view, &name, &mut room) {
             Ok(group) if request.include_authorized_operations => {
                 group.with_authorized_operations(operations::on_group(&door.caller, &name))
             }
@@ -54,7 +57,7 @@ pub(crate) async fn describe(door: &Door, request: ShareGroupDescribeRequest) ->
     ShareGroupDescribeResponse::default().with_groups(groups.collect())
 }
 
-fn describe_group(door: &Door, view: &View, name: &str) -> Refused<DescribedGroup> {
+fn describe_group(door: &Door, view: &View, name: &str, room: &mut u64) -> Refused<DescribedGroup> {
     require(door, Use::See, name)?;
     coordinated(door, name)?;
     check_exists(view, name)?;
@@ -65,6 +68,10 @@ fn describe_group(door: &Door, view: &View, name: &str) -> Refused<DescribedGrou
         let why = "the token may not see a topic that a member names";
         return Err(Refusal::new(ResponseError::TopicAuthorizationFailed, why));
     }
+    let partitions = members.iter().flat_map(|(_, member)| &member.assignment).map(|(_, count)| u64::from(*count));
+    let too_many =
+        || Refusal::new(ResponseError::InvalidRequest, "the members have too many partitions for one answer");
+    *room = room.checked_sub(partitions.sum()).ok_or_else(too_many)?;
     let epoch = members.iter().map(|(_, member)| member.epoch).max().unwrap_or_default();
     Ok(DescribedGroup::default()
         .with_group_state(state(door, name).into())
