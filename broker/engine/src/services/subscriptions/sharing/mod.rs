@@ -26,7 +26,7 @@ const CREATED_BY_CONSUMERS: usize = limits::SUBSCRIPTIONS / 2;
 /// The service for share groups. Cheap to clone.
 #[derive(Clone)]
 pub struct ShareGroups {
-    pub(in crate::services) subscriptions: Subscriptions,
+    pub(crate) subscriptions: Subscriptions,
 }
 
 /// The name of a group's subscriptions: its own, if they can have that.
