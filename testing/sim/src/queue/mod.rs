@@ -32,7 +32,7 @@ impl Workers {
     pub(crate) fn topic(self) -> &'static str {
         match self {
             Self::Native => "jobs",
-            Self::ShareGroup => "shared",
+            Self::ShareGroup => "share-jobs",
         }
     }
 }
