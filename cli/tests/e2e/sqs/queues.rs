@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{Queue, bodies, request};
-use crate::harness::{Cluster, request as plain_request};
+use crate::harness::{Cluster, request as plain_request, run};
 
 #[test]
 fn a_late_delete_deletes_and_never_in_another_queue_of_that_name() {
@@ -56,6 +56,17 @@ fn a_fifo_queue_deduplicates_across_groups_and_repeats_a_receive_through_a_resta
     assert_eq!(receive("one"), received);
     received.iter().chain(&received).for_each(|message| queue.delete(message));
     assert_eq!(bodies(&receive("two")), ["a3"]);
+}
+
+#[test]
+fn a_send_that_is_repeated_after_a_growth_is_stored_once() {
+    let cluster = Cluster::dev();
+    let queue = Queue::create(&cluster, "orders.fifo", json!({"ContentBasedDeduplication": "true"}));
+    let send = |group| queue.call("SendMessage", json!({"MessageBody": group, "MessageGroupId": group}));
+    let first = ["a", "b", "c", "d"].map(send);
+    run(&mut cluster.cli(&["topic", "grow", "orders.fifo", "--partitions", "4"])).success();
+    assert_eq!(["a", "b", "c", "d"].map(send), first);
+    assert_eq!(queue.attribute("ApproximateNumberOfMessages"), "4");
 }
 
 #[test]

@@ -14,7 +14,7 @@ fn a_subscription_is_a_queue_with_its_own_settings_and_messages_from_any_door() 
     let (rest, queue) = (Rest::create(&cluster, "mail", settings), Queue(cluster.broker(), "t--mail.fifo"));
     let listed = request(cluster.broker(), "ListQueues", &json!({"QueueNamePrefix": "t"})).json(200);
     assert_eq!(listed["QueueUrls"], json!([format!("http://{}/000000000000/t--mail.fifo", cluster.broker().address)]));
-    assert_eq!([queue.attribute("VisibilityTimeout"), queue.attribute("DeduplicationScope")], ["600", "messageGroup"]);
+    assert_eq!([queue.attribute("VisibilityTimeout"), queue.attribute("DeduplicationScope")], ["600", "queue"]);
 
     let publish = |key, body, kind, priority| {
         let message = json!({"key": key, "body": body, "headers": {"type": kind}, "priority": priority});

@@ -87,9 +87,9 @@ pub(crate) fn deduplicates_by_content(queue: &Queue) -> bool {
     recorded(queue, BY_CONTENT) == "true"
 }
 
-/// Each partition remembers ids by itself, and a group has one partition.
+/// Whether each group has ids of its own.
 pub(crate) fn deduplicates_by_group(queue: &Queue) -> bool {
-    recorded(queue, SCOPE) == BY_GROUP || queue.topic.settings.partitions > 1
+    recorded(queue, SCOPE) == BY_GROUP
 }
 
 /// A subscription's shortest visibility timeout stands for none.
@@ -139,7 +139,7 @@ fn describe(call: &Call<'_>, queue: &Queue) -> BTreeMap<&'static str, String> {
         (REDRIVE_POLICY, redrive::shown_policy(call, queue).unwrap_or_default()),
         (FIFO_QUEUE, "true".to_owned()),
     ]);
-    all.extend(deduplicates_by_group(queue).then(|| (SCOPE, BY_GROUP.to_owned())));
+
     all.extend(recorded(queue, KMS_KEY).is_empty().then(|| (KMS_REUSE, String::new())));
     all.extend(ONLY_FIFO.into_iter().filter(|_| !queue.is_fifo()).map(|name| (name, String::new())));
     all

@@ -107,7 +107,7 @@ impl Model {
     ) -> Result<()> {
         let (queue, known) = (self.find(topic, name)?, self.topic(topic)?);
         let (is_fifo, partitions) = (queue.settings.is_keyed(), known.settings.partitions);
-        let messages = Vec::from_iter(all.iter().map(|sent| self.as_published(sent, queue, partitions)));
+        let messages = Vec::from_iter(all.iter().map(|sent| self.as_published(sent, queue)));
         let (mut next, mut results) = (Vec::from_iter(known.logs.iter().map(|log| log.next_offset())), Vec::new());
         for (sent, outcome) in all.iter().zip(answer.iter().flatten()) {
             let routed = sent.group.and_then(|group| partition_for(&Message::default().with_key(group), partitions));
@@ -134,18 +134,16 @@ impl Model {
         Ok(())
     }
 
-    fn as_published(&self, sent: &Sent, queue: &Queue, partitions: u32) -> v1::Message {
+    fn as_published(&self, sent: &Sent, queue: &Queue) -> v1::Message {
         let sender = self.caller.as_ref().map_or(ADMINISTRATOR, |secret| &self.tokens[secret].name);
         let id = sent.deduplication_id.as_deref();
         let header = |(name, value): (&str, Option<&str>)| {
             Some(v1::Header { name: name.to_owned(), value: Some(value?.to_owned().into()) })
         };
-        // A purge makes every id new, and on several partitions each group has its own.
-        let stored = |id: &str| match (queue.sqs.purged_at.0, sent.group.filter(|_| partitions > 1)) {
-            (0, None) => id.to_owned(),
-            (purged_at, group) => {
-                hex::encode(Sha256::digest(format!("{purged_at} {} {id}", group.unwrap_or_default())))
-            }
+        // A purge makes every id new.
+        let stored = |id: &str| match queue.sqs.purged_at.0 {
+            0 => id.to_owned(),
+            purged_at => hex::encode(Sha256::digest(format!("{purged_at}  {id}"))),
         };
         let headers = [("type", sent.kind), ("sqs:deduplication-id", id), ("sqs:sender", Some(sender))];
         v1::Message {
