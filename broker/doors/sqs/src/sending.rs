@@ -147,9 +147,11 @@ fn trace_of(Attributes(system): &Attributes, request: &HeaderMap) -> Faulty<Opti
     Ok(system.get(TRACE_ATTRIBUTE).map(|(_, value)| value.clone()).or_else(|| inherited.map(Bytes::copy_from_slice)))
 }
 
-/// The id that the partition stores once. A purge makes every id new, and a narrower scope makes it its group's own.
+/// The id that the partition stores once. A narrower scope makes it its group's own. A purge makes every id new, but not
+/// on a topic that is there for other readers, who would get a repeated send twice.
 fn stored_id(queue: &Queue, group: &str, id: &str) -> String {
-    match (queue.record.purged_at.0, if attributes::deduplicates_by_group(queue) { group } else { "" }) {
+    let purged_at = if queue.record.owns_topic { queue.record.purged_at.0 } else { 0 };
+    match (purged_at, if attributes::deduplicates_by_group(queue) { group } else { "" }) {
         (0, "") => id.to_owned(),
         (purged_at, group) => hex::encode(Sha256::digest(format!("{purged_at} {group} {id}"))),
     }

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::{Queue, bodies};
 use crate::harness::{Cluster, wait_for, wait_until};
+use crate::subscriptions::Rest;
 
 /// A message dies as soon as it has been received.
 fn give_up_at_once(queue: Queue<'_>, dead: Queue<'_>) {
@@ -47,6 +48,34 @@ fn a_dead_letter_keeps_its_id_and_returns_to_its_own_queue_alone() {
     assert_eq!(task["ApproximateNumberOfMessagesMoved"], 1);
     assert_eq!([bodies(&mail.next()), bodies(&dead.next())], [["paid"], ["sent here"]]);
     assert_eq!(audit.attribute("ApproximateNumberOfMessages"), "0");
+}
+
+#[test]
+fn a_dead_letter_queue_that_is_made_again_has_what_has_died_meanwhile() {
+    let cluster = Cluster::dev();
+    let [jobs, dead] = ["jobs", "dead"].map(|name| Queue::create(&cluster, name, json!({})));
+    give_up_at_once(jobs, dead);
+    dead.call("DeleteQueue", json!({}));
+    jobs.send("resize");
+    jobs.next();
+    let describe = || cluster.broker().get("/v1/topics/jobs/subscriptions/sqs").json(200);
+    wait_until("it has died", || describe()["dead_lettered"] == 1);
+    assert_eq!(bodies(&Queue::create(&cluster, "dead", json!({})).next()), ["resize"]);
+}
+
+#[test]
+fn a_letter_is_moved_to_the_partition_that_its_publisher_chose() {
+    let cluster = Cluster::dev();
+    cluster.create_topic("t", json!({"partitions": 2}));
+    let rest = Rest::create(&cluster, "s", json!({"mode": "fifo"}));
+    let (queue, dead) = (Queue(cluster.broker(), "t--s.fifo"), Queue::create(&cluster, "dead.fifo", json!({})));
+    give_up_at_once(queue, dead);
+    // Its key would choose the other.
+    cluster.broker().post("/v1/topics/t/messages", json!({"key": "kafka", "body": "", "partition": 1})).json(201);
+    queue.next();
+    wait_until("it has died", || dead.attribute("ApproximateNumberOfMessages") == "1");
+    dead.call("StartMessageMoveTask", json!({"SourceArn": dead.arn()}));
+    assert_eq!(rest.next()["partition"], 1);
 }
 
 #[test]

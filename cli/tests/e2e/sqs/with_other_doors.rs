@@ -54,6 +54,19 @@ fn a_queue_on_a_topic_that_exists_starts_empty_and_leaves_that_as_it_is() {
 }
 
 #[test]
+fn a_send_that_is_repeated_after_a_purge_reaches_the_topics_other_queue_once() {
+    let cluster = Cluster::dev();
+    cluster.create_topic("t", "");
+    let [_, other] = ["a", "b"].map(|name| Rest::create(&cluster, name, json!({"mode": "fifo"})));
+    let queue = Queue(cluster.broker(), "t--a.fifo");
+    let send =
+        || queue.call("SendMessage", json!({"MessageBody": "b", "MessageGroupId": "g", "MessageDeduplicationId": "1"}));
+    let first = send();
+    queue.call("PurgeQueue", json!({}));
+    assert_eq!((send(), &other.describe()["backlog"]), (first, &json!(1)));
+}
+
+#[test]
 fn rest_has_what_sqs_has_added_to_queues() {
     let cluster = Cluster::dev();
     cluster.create_topic("t", "");

@@ -22,6 +22,12 @@ pub(super) fn routed_by(topic: &Topic, message: &Message, partition: u32, offset
     (message.key.is_some() && partition_for(message, count) == Some(partition)).then_some(count)
 }
 
+/// The same of a letter whose message has died in `partition`.
+pub(crate) fn era_of(topic: &Topic, letter: &Message, partition: u32) -> Option<u32> {
+    // The first release's letters do not say.
+    dead_letter::routed_by(letter).or_else(|| routed_by(topic, letter, partition, dead_letter::origin_offset(letter)?))
+}
+
 impl Live {
     /// The move of the next few letters that go to one partition, or `None` if those that were looked at must wait.
     pub(super) async fn plan_way_back(&self) -> Result<Option<Plan>> {
@@ -36,11 +42,7 @@ impl Live {
 
         let (topic, may_leave) = self.look(|_, it| (it.topic.clone(), it.catalog.format() >= Release::FORMAT_2))?;
         let (own, partitions) = (self.host.place.1, topic.settings.partitions);
-        let era = |letter: &Message| {
-            // The first release's letters do not say.
-            let by_origin = || routed_by(&topic, letter, own, dead_letter::origin_offset(letter)?);
-            dead_letter::routed_by(letter).or_else(by_origin).filter(|_| may_leave)
-        };
+        let era = |letter: &Message| era_of(&topic, letter, own).filter(|_| may_leave);
         // Where a key's messages go now is where a letter of it must line up.
         let target_of = |letter: &Message| era(letter).and_then(|_| partition_for(letter, partitions)).unwrap_or(own);
         let mut due = letters.iter().filter(|letter| era(&letter.message) <= Some(candidates.era)).peekable();

@@ -68,8 +68,8 @@ impl Sqs {
         all
     }
 
-    /// Creates a topic with one subscription, or adds that to the topic of this name. The queue starts empty either way.
-    /// One that somebody else has just created is returned as it is.
+    /// Creates a topic with one subscription, or adds that to the topic of this name. The queue starts empty, unless
+    /// that is where dead letters go. One that somebody else has just created is returned as it is.
     pub async fn create(
         &self,
         caller: &Caller,
@@ -80,20 +80,23 @@ impl Sqs {
         caller.admit(rules::CREATE_SUBSCRIPTION.on_subscription(name, OWN)).await?;
         self.router.require_format_2("creating a queue")?;
         self.subscriptions.check_new(caller, (name, OWN), &change)?;
-        if Queue::named(&*self.router.metadata().sync().await?, name).is_some_and(|it| !it.is_seen_by(caller)) {
+        let catalog = self.router.metadata().sync().await?;
+        let takes_letters =
+            catalog.subscriptions().any(|it| it.settings.has_dead_letters() && it.settings.dead_letter_topic == name);
+        if Queue::named(&catalog, name).is_some_and(|it| !it.is_seen_by(caller)) {
             return Err(Error::new(ErrorCode::PermissionDenied, format!("the name {} is taken", quoted(name))));
         }
         // A partition remembers ids by itself, so only with one does a queue deduplicate across its groups.
         let partitions = (change.mode == Some(Mode::Fifo)).then_some(1);
         let settings = SettingsChange { partitions, drop_settled: Some(true), ..SettingsChange::default() };
         let owns_topic = match self.topics.create(caller, name, settings).await {
-            Ok((topic, is_new)) => is_new || self.is_unused(&topic),
+            Ok((topic, is_new)) => is_new || (!takes_letters && self.is_unused(&topic)),
             Err(error) if error.code == ErrorCode::TopicExists => false,
             Err(error) => return Err(error),
         };
         let (now, token) = (self.router.now(), self.new_token());
         let record = Arc::new(SqsRecord { token, owns_topic, created_at: now, modified_at: now, ..record });
-        let change = SubscriptionChange { from: (!owns_topic).then_some(Position::Latest), ..change };
+        let change = SubscriptionChange { from: (!owns_topic && !takes_letters).then_some(Position::Latest), ..change };
         match self.subscriptions.create_for(caller, (name, OWN), change, (None, Some(record))).await {
             Err(error) if error.code != ErrorCode::Conflict => Err(error),
             created => self.find(caller, name).await.map_err(|missing| created.err().unwrap_or(missing)),

@@ -7,7 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use tidelog_metadata::{Catalog, MoveState, MoveTarget, MoveTask, Subscription, SubscriptionKey};
+use tidelog_metadata::{Catalog, MoveState, MoveTarget, MoveTask, Subscription, SubscriptionKey, Topic};
 use tidelog_proto::batch::{BatchBuilder, Compression};
 use tidelog_proto::dead_letter::Origin;
 use tidelog_proto::routing::partition_for;
@@ -19,6 +19,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::{Queue, Sqs};
 use crate::access::{Caller, rules};
+use crate::queue::era_of;
 use crate::returned;
 use crate::routing::{LengthLimits, MOVE_BYTES, MOVE_MESSAGES};
 use crate::services::subscriptions::{Checked, Wish};
@@ -201,10 +202,9 @@ impl Sqs {
                 Ok(target) => target,
                 Err(state) => return (loads, state),
             };
-            let (key, partitions) = (target.subscription.key, target.topic.settings.partitions);
+            let key = target.subscription.key;
             let message = returned::forwarded(key.1, dead.topic.id, &stored);
-            let by_key = message.key.as_ref().and_then(|_| partition_for(&message, partitions));
-            let load = loads.entry((key, by_key.unwrap_or(stored.partition % partitions)));
+            let load = loads.entry((key, partition_in(&target.topic, &stored)));
             let load = load.or_insert_with(|| Load { target, batch: BatchBuilder::default(), receipts: Vec::new() });
             load.batch.push(&message, self.router.now());
             load.receipts.push(receipt);
@@ -224,6 +224,15 @@ impl Sqs {
         let settlement = Checked::new(v1::Settlement { action: action.into(), receipts, ..Default::default() })?;
         self.subscriptions.settle_checked(&queue.subscription, settlement).await
     }
+}
+
+/// Where the other messages of its key are. That is where it has died, if its publisher chose the partition.
+fn partition_in(topic: &Topic, StoredMessage { message, partition, .. }: &StoredMessage) -> u32 {
+    let count = topic.settings.partitions;
+    let home = Origin::of(message).filter(|it| it.topic == topic.name && it.partition < count).map(|it| it.partition);
+    let chosen = home.filter(|home| era_of(topic, message, *home).is_none());
+    let by_key = || message.key.as_ref().and_then(|_| partition_for(message, count));
+    chosen.or_else(by_key).unwrap_or(partition % count)
 }
 
 /// A letter's headers are anybody's word, so they count only for a queue whose letters do come here.

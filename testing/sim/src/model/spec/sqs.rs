@@ -140,10 +140,10 @@ impl Model {
         let header = |(name, value): (&str, Option<&str>)| {
             Some(v1::Header { name: name.to_owned(), value: Some(value?.to_owned().into()) })
         };
-        // A purge makes every id new.
-        let stored = |id: &str| match queue.sqs.purged_at.0 {
-            0 => id.to_owned(),
-            purged_at => hex::encode(Sha256::digest(format!("{purged_at}  {id}"))),
+        // A purge makes every id new, on a topic that was made for the queue.
+        let stored = |id: &str| match (queue.sqs.purged_at.0, queue.sqs.owns_topic) {
+            (0, _) | (_, false) => id.to_owned(),
+            (purged_at, true) => hex::encode(Sha256::digest(format!("{purged_at}  {id}"))),
         };
         let headers = [("type", sent.kind), ("sqs:deduplication-id", id), ("sqs:sender", Some(sender))];
         v1::Message {
@@ -223,9 +223,12 @@ impl Model {
         self.require_for_queue(Right::Admin, topic, name)?;
         let Created { url, topic_id, from } = accepted(answer)?;
         ensure!(url.ends_with(&format!("/{topic}")), "its URL is {url}");
+        let takes_letters =
+            self.queues().any(|(.., it)| it.settings.has_dead_letters() && it.settings.dead_letter_topic == topic);
         // A topic that an earlier try may have left is taken for the queue's own, or not.
         let owns_topic = self.topics.get(topic).is_none_or(|it| {
-            *from == Position::Earliest && it.queues.is_empty() && it.logs.iter().all(|log| log.next_offset() == 0)
+            let is_unused = it.queues.is_empty() && it.logs.iter().all(|log| log.next_offset() == 0);
+            *from == Position::Earliest && is_unused && !takes_letters
         });
         if !self.topics.contains_key(topic) {
             let replicas = self.shape.bookies.min(3) as u32;
@@ -235,7 +238,7 @@ impl Model {
         let defaults = SubscriptionSettings::new(topic, name);
         let settings = SubscriptionSettings {
             mode: if topic.ends_with(".fifo") { Mode::Fifo } else { Mode::Shared },
-            from: if owns_topic { Position::Earliest } else { Position::Latest },
+            from: if owns_topic || takes_letters { Position::Earliest } else { Position::Latest },
             visibility_timeout: timeout.unwrap_or(defaults.visibility_timeout),
             max_attempts: 0,
             backoff: Duration::ZERO,
