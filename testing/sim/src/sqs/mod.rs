@@ -52,8 +52,10 @@ impl<'a> SqsLoad<'a> {
                 let settings = SettingsChange { partitions: Some(dice.pick(&[2, 3])), ..SettingsChange::default() };
                 cluster.client.create_topic(load.name(side), settings).await?;
             }
-            let attributes =
-                json!({ "FifoQueue": is_fifo.to_string(), "VisibilityTimeout": "1", "RedrivePolicy": policy });
+            let mut attributes = json!({ "VisibilityTimeout": "1", "RedrivePolicy": policy });
+            if is_fifo {
+                attributes["FifoQueue"] = "true".into();
+            }
             let parameters = json!({ "QueueName": load.name(side), "Attributes": attributes });
             tracing::info!(%parameters, "an SQS queue is created");
             load.insist("CreateQueue", &parameters).await?;
