@@ -3,13 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, ensure};
+use bytes::{Buf, Bytes};
 use kafka_protocol::messages::share_acknowledge_request::{
     self as acknowledge, AcknowledgePartition, AcknowledgeTopic,
 };
 use kafka_protocol::messages::share_fetch_request::{self as fetch, FetchPartition, FetchTopic, ForgottenTopic};
 use kafka_protocol::messages::share_fetch_response::PartitionData;
 use kafka_protocol::messages::{ShareAcknowledgeRequest, ShareFetchRequest, ShareGroupHeartbeatRequest};
-use kafka_protocol::records::{Record, RecordBatchDecoder};
+use kafka_protocol::records::{Record, RecordBatchDecoder, TimestampType};
 use uuid::Uuid;
 
 use super::wire::text;
@@ -129,10 +130,25 @@ fn stretches(verdicts: &Verdicts) -> BTreeMap<u32, Vec<(i64, i64, Vec<i8>)>> {
     all
 }
 
+/// In a batch with an append time, clients take that for each record's. The decoder does not.
+fn records_of(mut batches: Bytes) -> Result<Vec<Record>> {
+    const LATEST_TIMESTAMP_AT: usize = 35;
+    let mut all = Vec::new();
+    while !batches.is_empty() {
+        let start = batches.clone();
+        for mut record in RecordBatchDecoder::decode(&mut batches)?.records {
+            if record.timestamp_type == TimestampType::LogAppend {
+                record.timestamp = start.slice(LATEST_TIMESTAMP_AT..).get_i64();
+            }
+            all.push(record);
+        }
+    }
+    Ok(all)
+}
+
 /// The messages that one partition's answer gives its member. Its batches may have others too.
 pub(crate) fn acquired(answer: &PartitionData) -> Result<Vec<Acquired>> {
-    let batches = RecordBatchDecoder::decode_all(&mut answer.records.clone().unwrap_or_default())?;
-    let (mut records, mut all) = (batches.into_iter().flat_map(|batch| batch.records), Vec::new());
+    let (mut records, mut all) = (records_of(answer.records.clone().unwrap_or_default())?.into_iter(), Vec::new());
     for range in &answer.acquired_records {
         ensure!(range.delivery_count > 0 && range.first_offset <= range.last_offset, "{range:?} is acquired");
         for offset in range.first_offset..=range.last_offset {

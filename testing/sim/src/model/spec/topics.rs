@@ -53,6 +53,10 @@ impl Model {
         for group in self.groups.values_mut().filter(|it| it.offsets.keys().any(|(topic, _)| *topic == request.name)) {
             group.offsets.extend((before.partitions..after.partitions).map(|new| ((request.name.clone(), new), 0)));
         }
+        // A growth opens the old partitions anew.
+        if after.partitions > before.partitions {
+            self.forget_turns();
+        }
         Ok(())
     }
 
