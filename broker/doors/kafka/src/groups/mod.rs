@@ -17,6 +17,7 @@ pub(super) mod membership;
 pub(super) mod offsets;
 pub(super) mod share;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use kafka_protocol::ResponseError;
@@ -98,6 +99,18 @@ pub(super) fn unless_undecided(refusal: Refusal) -> Refusal {
         ResponseError::LeaderNotAvailable => Refusal { error: ResponseError::CoordinatorLoadInProgress, ..refusal },
         _ => refusal,
     }
+}
+
+/// The last catalog seen, if by that this broker is to serve the group, and the cluster has the second format.
+fn coordinated_once_upgraded(door: &Door, group: &str, why_not_yet: &'static str) -> Refused<Arc<Catalog>> {
+    let catalog = door.services.catalogs.current();
+    if !door.coordinates(&catalog, group) {
+        return Err(Refusal::new(ResponseError::NotCoordinator, "another broker coordinates the group"));
+    }
+    if catalog.format() < Release::FORMAT_2 {
+        return Err(Refusal::new(ResponseError::CoordinatorLoadInProgress, why_not_yet));
+    }
+    Ok(catalog)
 }
 
 /// When metadata has not answered, a client is to try again, and to stay with its coordinator meanwhile.

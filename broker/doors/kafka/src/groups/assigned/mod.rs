@@ -19,7 +19,7 @@ use kafka_protocol::ResponseError;
 use parking_lot::Mutex;
 use tidelog_broker_engine::services::groups::kafka::Presence;
 use tidelog_metadata::{Catalog, GroupMember, Terms};
-use tidelog_proto::{ErrorCode, MemberId, Release, TopicId};
+use tidelog_proto::{ErrorCode, MemberId, TopicId};
 use tokio::sync::{Notify, OwnedMutexGuard};
 use tokio::time::{Instant, sleep};
 
@@ -101,17 +101,12 @@ fn holder(catalog: &Catalog, group: &str, instance: &str) -> Option<MemberId> {
     Some(catalog.member_as(catalog.group_named(group)?.id, instance)?.key.1)
 }
 
-/// The last catalog seen, if by that this broker is to serve the group.
 fn coordinated(door: &Door, group: &str) -> Refused<Arc<Catalog>> {
-    let catalog = door.services.catalogs.current();
-    if !door.coordinates(&catalog, group) {
-        return Err(Refusal::new(ResponseError::NotCoordinator, "another broker coordinates the group"));
-    }
-    if catalog.format() < Release::FORMAT_2 {
-        let why = "the consumer protocol has to wait until every node of the cluster has been upgraded";
-        return Err(Refusal::new(ResponseError::CoordinatorLoadInProgress, why));
-    }
-    Ok(catalog)
+    super::coordinated_once_upgraded(
+        door,
+        group,
+        "the consumer protocol has to wait until every node of the cluster has been upgraded",
+    )
 }
 
 /// One request of one member.

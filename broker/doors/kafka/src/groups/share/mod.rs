@@ -17,7 +17,7 @@ use std::sync::Arc;
 use kafka_protocol::ResponseError;
 use tidelog_broker_engine::access::Use;
 use tidelog_metadata::Catalog;
-use tidelog_proto::{Error, ErrorCode, Release};
+use tidelog_proto::{Error, ErrorCode};
 use uuid::Uuid;
 
 pub(crate) use self::acks::acknowledge;
@@ -37,17 +37,12 @@ pub(crate) fn require(door: &Door, purpose: Use, group: &str) -> Refused<()> {
     door.services.share_groups.require(&door.caller, purpose, group).map_err(forbidden)
 }
 
-/// The last catalog seen, if by that this broker is to serve the group.
 fn coordinated(door: &Door, group: &str) -> Refused<Arc<Catalog>> {
-    let catalog = door.services.catalogs.current();
-    if !door.coordinates(&catalog, group) {
-        return Err(Refusal::new(ResponseError::NotCoordinator, "another broker coordinates the group"));
-    }
-    if catalog.format() < Release::FORMAT_2 {
-        let why = "share groups have to wait until every node of the cluster has been upgraded";
-        return Err(Refusal::new(ResponseError::CoordinatorLoadInProgress, why));
-    }
-    Ok(catalog)
+    super::coordinated_once_upgraded(
+        door,
+        group,
+        "share groups have to wait until every node of the cluster has been upgraded",
+    )
 }
 
 /// Fails if the name is that of a consumer group.
