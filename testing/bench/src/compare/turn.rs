@@ -178,7 +178,8 @@ impl Turn<'_> {
     /// Repeats a workload until the rate that it returns stops rising, and returns the last.
     fn repeat_until_warm(&mut self, mut once: impl FnMut(&mut Self) -> anyhow::Result<f64>) -> anyhow::Result<f64> {
         let (system, started) = (self.contender.system, Instant::now());
-        let least_time = if system.is_on_jvms() { JVM_WARM_UP_RUNS * self.duration } else { Duration::ZERO };
+        let has_jvm = system.is_on_jvms() || system.has_java_client();
+let least_time = if has_jvm { JVM_WARM_UP_RUNS * self.duration } else { Duration::ZERO };
         let (mut best_rate, mut rates) = (0.0, Vec::new());
         loop {
             let rate = self.unmeasured(&mut once)?;

@@ -9,6 +9,9 @@ use tidelog_proto::Timestamp;
 use crate::offset_set::OffsetSet;
 use crate::timing;
 
+/// A whole record has the tokens of at most this many messages. Only an ack that is on its way needs one.
+pub(super) const STORED_TOKENS: usize = 16_384;
+
 #[derive(Debug, Default)]
 pub(super) struct Endings {
     /// The newer first.
@@ -29,7 +32,7 @@ impl Endings {
         self.periods[0].unacked |= offsets;
     }
 
-    pub(super) fn note_retried(&mut self, deliveries: Vec<(u64, u64)>) {
+    pub(super) fn note_retried(&mut self, deliveries: impl IntoIterator<Item = (u64, u64)>) {
         self.periods[0].retried.extend(deliveries);
     }
 
@@ -49,10 +52,18 @@ impl Endings {
         self.periods.iter().all(fits)
     }
 
-    /// All that is noted. A whole record has no tokens, so its reader confirms no ack of these.
-    pub(super) fn offsets(&self) -> OffsetSet {
-        let retried = self.periods.iter().flat_map(|it| it.retried.keys()).collect();
-        self.periods.iter().fold(retried, |all: OffsetSet, it| all | &it.unacked)
+    /// For a whole record: the messages of which no ack is to be confirmed, and those that have a token, by that.
+    pub(super) fn to_store(&self) -> (OffsetSet, BTreeMap<u64, OffsetSet>) {
+        let mut unacked = &self.periods[0].unacked | &self.periods[1].unacked;
+        let mut by_token = BTreeMap::<u64, OffsetSet>::new();
+        let latest_first = self.periods.iter().flat_map(|period| period.retried.iter().rev());
+        for (place, (&offset, &token)) in latest_first.enumerate() {
+            match place < STORED_TOKENS {
+                true => by_token.entry(token).or_default().insert(offset),
+                false => unacked.insert(offset),
+            };
+        }
+        (unacked, by_token)
     }
 
     pub(super) fn advance(&mut self, now: Timestamp) {

@@ -12,6 +12,7 @@ use tidelog_proto::wire::state::v1 as wire;
 use tidelog_proto::{Epoch, Offset, ProducerId, Result, Sequence, SubscriptionId, Timestamp, TopicId, limits};
 
 use super::backlog::{Backlog, Changes, IN_FLIGHT, Reason, Stage, Tried};
+use super::endings::STORED_TOKENS;
 use super::index::{ByPriority, Index};
 use super::letters::{Letters, Outlet};
 use super::resting::Resting;
@@ -55,7 +56,8 @@ impl Queue {
             true => (&backlog.unsettled, &backlog.condemned, &OffsetSet::new()),
             false => (&changes.tried, &changes.condemned, &changes.settled),
         };
-        wire::QueueRecord {
+        let (unacked, retried) = if is_whole { backlog.endings.to_store() } else { (changes.unacked, BTreeMap::new()) };
+wire::QueueRecord {
             subscription: subscription.0,
             generation: self.generation,
             taken_in: backlog.taken_in,
@@ -69,7 +71,8 @@ impl Queue {
                 condemned.iter().map(encode).collect()
             },
             settled: encode(settled),
-            unacked: encode(&if is_whole { backlog.endings.offsets() } else { changes.unacked }),
+            unacked: encode(&unacked),
+retried: retried.iter().map(|(token, offsets)| (*token, encode(offsets))).collect(),
             letters: has_letters.then(|| letters_to_wire(&self.letters)),
         }
     }
@@ -112,6 +115,9 @@ impl Queue {
         }
         self.backlog.forget(&decode(&record.settled)?);
         self.backlog.endings.note_unacked(&decode(&record.unacked)?);
+for (token, offsets) in record.retried {
+    self.backlog.endings.note_retried(decode(&offsets)?.iter().take(STORED_TOKENS).map(|offset| (offset, token)));
+}
         self.tally = record.tally.unwrap_or_default();
         (self.own_before, self.stored_own_before) = (record.own_before, record.own_before);
         record

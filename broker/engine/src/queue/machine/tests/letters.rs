@@ -95,7 +95,7 @@ fn an_ack_that_is_tried_again_has_not_counted_for_a_dead_letter_or_in_the_place_
     assert_eq!(have_counted(&rig), [true, false, true, false]);
     rig.store(true);
     rig.take_over();
-    assert_eq!(have_counted(&rig), [true, false, false, false]);
+    assert_eq!(have_counted(&rig), [true, false, true, false]);
 }
 
 #[test]

@@ -84,11 +84,23 @@ fn a_whole_record_of_the_second_format_keeps_opening() {
         (6, vec![1], vec![1])
     );
     assert_eq!((backlog.attempts_of(1), backlog.index.resting.waits_until(1)), (3, Some(Timestamp(8_192))));
-    assert_eq!((members(&backlog.endings.offsets()), queue.own_before), (vec![7], 2));
+    assert_eq!((members(&backlog.endings.to_store().0), queue.own_before), (vec![7], 2));
 
     let (from, to) = ((TopicId(2), 0), (TopicId(1), 4));
     let outlet = Outlet { producer: ProducerId(77), epoch: Epoch(9), sequence: Sequence(8), ..Outlet::default() };
     let letters = Outlet { returning: [2].into(), spent: [0, 1].into(), ..Outlet::default() };
     assert_eq!((&queue.letters.outlets, queue.letters.searched_after), (&[(to, outlet), (from, letters)].into(), 5));
     assert_eq!(queue.letters.transfer, Some(Transfer { from, to, offsets: [2].into(), routed_by: 7 }));
+}
+
+#[test]
+fn the_tokens_of_later_attempts_keep_opening() {
+    let mut rig = Rig::new(SubscriptionSettings::new("t", "s"), Capacity::shared_by(1), |_| None);
+    let fixtures: [&[u8]; 2] = [
+        include_bytes!("../../../../../fixtures/queue-whole-v2.bin"),
+        include_bytes!("../../../../../fixtures/queue-retried-v2.bin"),
+    ];
+    rig.records = vec![QueueRecord::decode(&fixtures.concat()[..]).unwrap()];
+    rig.restore();
+    assert_eq!([41, 42].map(|token| rig.queue.backlog.endings.was_acked(3, token)), [false, true]);
 }
