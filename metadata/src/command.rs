@@ -14,8 +14,8 @@ use tidelog_proto::{
 };
 
 use crate::{
-    Attachment, Deferral, Floor, KafkaEdit, MemberKey, Note, Object, Roster, Seal, Segment, Sleepers, SqsRecord,
-    SubscriptionKey, Terms, Turn,
+    Attachment, Deferral, Floor, KafkaEdit, MemberKey, Note, Object, Roster, Seal, Segment, ShareEdit, Sleepers,
+    SqsRecord, SubscriptionKey, Terms, Turn,
 };
 
 /// A request to change the catalog.
@@ -79,7 +79,7 @@ pub enum Command {
     /// Changes a subscription.
     Subscription(SubscriptionCommand),
     /// Changes a share group's record, which need not be there. One that ceases to exist keeps only its settings.
-    EditShareGroup { name: String, exists: Option<bool>, added: Vec<SubscriptionKey>, settings: KafkaEdit },
+    EditShareGroup { name: String, exists: Option<bool>, subscriptions: ShareEdit, settings: KafkaEdit },
     /// Changes groups on behalf of a transaction. Only from format 2 on.
     Transaction(TransactionCommand),
     /// Adds a token, unless another has its name.

@@ -487,7 +487,7 @@ fn a_fair_subscription_and_its_record_for_sqs_keep_opening() {
 fn for_share_groups() -> Vec<Change> {
     let settings = [("share.auto.offset.reset".to_owned(), "earliest".to_owned())].into();
     let subscriptions = vec![(TopicId(3), SubscriptionId(14))];
-    let group = crate::ShareGroup { exists: true, subscriptions, settings };
+    let group = crate::ShareGroup { exists: true, created: subscriptions.clone(), subscriptions, settings };
     [Some(Arc::new(group)), None].map(|group| Change::ShareGroup("mail".into(), group)).into()
 }
 

@@ -25,8 +25,8 @@ pub use crate::bucket::{Listed, Marker, ObjectKind, ObjectName, ReadManifests, S
 pub use crate::catalog::{
     Attachment, COORDINATORS, Catalog, Change, Claim, Counters, Deferral, Floor, Group, GroupMember, Growth, KafkaEdit,
     KafkaTerms, Manifest, MemberKey, MoveState, MoveTarget, MoveTask, Node, NodeRole, Note, Object, Partition, Pending,
-    PendingOffsets, Registration, Roster, Seal, Seat, Segment, Share, ShareGroup, Sleeper, Sleepers, SqsRecord, Store,
-    Subscription, SubscriptionKey, Terms, Topic, Turn, Upkeep, Work, majority_of,
+    PendingOffsets, Registration, Roster, Seal, Seat, Segment, Share, ShareEdit, ShareGroup, Sleeper, Sleepers,
+    SqsRecord, Store, Subscription, SubscriptionKey, Terms, Topic, Turn, Upkeep, Work, majority_of,
 };
 pub use crate::client::{MetadataClient, Registered};
 pub use crate::command::{

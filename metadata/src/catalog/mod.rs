@@ -41,7 +41,7 @@ use self::kafka::KafkaRecords;
 pub use self::kafka::{KafkaEdit, KafkaTerms, Note, Roster, Seat};
 pub use self::nodes::{Node, NodeRole, Registration};
 pub use self::records::{Counters, Partition, Seal, Segment, Topic, majority_of};
-pub use self::share_groups::ShareGroup;
+pub use self::share_groups::{ShareEdit, ShareGroup};
 pub use self::shares::Share;
 use self::shares::Shares;
 pub use self::sqs::{MoveState, MoveTarget, MoveTask, SqsRecord};

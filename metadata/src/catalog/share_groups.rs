@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use imbl::ordmap::DiffItem;
 
-use super::{Catalog, Change, Subscription, SubscriptionKey};
+use super::{Catalog, Change, Subscription, SubscriptionKey, Topic};
 
 /// The record of a share group, or of a name that has been given settings for one.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -14,8 +14,21 @@ pub struct ShareGroup {
     pub exists: bool,
     /// Those that it has created or begun to use, in order. Some may have been deleted since.
     pub subscriptions: Vec<SubscriptionKey>,
+    /// Those of them that it has created, in order. Only these go with it.
+    pub created: Vec<SubscriptionKey>,
     /// By Kafka's names, as they are read back.
     pub settings: BTreeMap<String, String>,
+}
+
+/// What changes in the subscriptions of a share group.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ShareEdit {
+    /// It begins to use these.
+    pub added: Vec<SubscriptionKey>,
+    /// Those of them that it has created.
+    pub created: Vec<SubscriptionKey>,
+    /// It ceases to use these.
+    pub dropped: Vec<SubscriptionKey>,
 }
 
 impl Catalog {
@@ -38,6 +51,11 @@ impl Catalog {
     pub fn subscriptions_shared_by(&self, name: &str) -> impl Iterator<Item = &Arc<Subscription>> + use<'_> {
         let keys = self.share_group(name).into_iter().flat_map(|group| &group.subscriptions);
         keys.filter_map(|key| self.subscription(*key))
+    }
+
+    /// The topics of those.
+    pub fn topics_shared_by(&self, name: &str) -> impl Iterator<Item = &Arc<Topic>> + use<'_> {
+        self.subscriptions_shared_by(name).filter_map(|it| self.topic(it.key.0))
     }
 
     pub(super) fn share_group_changes_since<'a>(&'a self, earlier: &'a Self) -> impl Iterator<Item = Change> + 'a {

@@ -139,8 +139,8 @@ impl Controller {
             Command::Kafka(command) => self.groups.carry_out_for_kafka(draft, command)?,
             Command::Transaction(command) => self.groups.carry_out_for_transaction(draft, command, time)?,
             Command::Subscription(command) => return subscriptions::carry_out(draft, command),
-            Command::EditShareGroup { name, exists, added, settings } => {
-                share_groups::edit(draft, name, (exists, added), settings)?
+            Command::EditShareGroup { name, exists, subscriptions, settings } => {
+                share_groups::edit(draft, name, (exists, subscriptions), settings)?
             }
             Command::CreateToken { digest, token } => tokens::create(draft, digest, token)?,
             Command::RevokeToken { digest } => tokens::revoke(draft, digest),

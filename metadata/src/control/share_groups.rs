@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tidelog_proto::{Release, check_group_name, limits};
 
 use super::conflict;
-use crate::{Catalog, Change, KafkaEdit, Refusal, ShareGroup, SubscriptionKey};
+use crate::{Catalog, Change, KafkaEdit, Refusal, ShareEdit, ShareGroup};
 
 const SHARE_GROUPS: usize = 100_000;
 
@@ -15,7 +15,7 @@ const SETTINGS_BYTES: usize = 2 << 10;
 pub(super) fn edit(
     draft: &mut Catalog,
     name: String,
-    (exists, added): (Option<bool>, Vec<SubscriptionKey>),
+    (exists, ShareEdit { added, created, dropped }): (Option<bool>, ShareEdit),
     settings: KafkaEdit,
 ) -> Result<(), Refusal> {
     check_group_name(&name)?;
@@ -25,10 +25,12 @@ pub(super) fn edit(
     let known = draft.share_group(&name).cloned();
     let mut group = known.as_deref().cloned().unwrap_or_default();
     group.exists = exists.unwrap_or(group.exists);
-    group.subscriptions.extend(added);
-    group.subscriptions.retain(|key| group.exists && draft.subscription(*key).is_some());
-    group.subscriptions.sort_unstable();
-    group.subscriptions.dedup();
+    for (keys, new) in [(&mut group.subscriptions, added), (&mut group.created, created)] {
+        keys.extend(new);
+        keys.retain(|key| group.exists && !dropped.contains(key) && draft.subscription(*key).is_some());
+        keys.sort_unstable();
+        keys.dedup();
+    }
     group.settings.retain(|name, _| !settings.removed.contains(name));
     group.settings.extend(settings.set);
 

@@ -66,7 +66,8 @@ by_fields! {
     Manifest = Manifest { first_segment, objects, page_depth }
     Turn = Turn { number, token }
     Group = Group { id, name }
-    ShareGroup = ShareGroup { exists, subscriptions, settings }
+    ShareGroup = ShareGroup { exists, subscriptions, created, settings }
+    ShareEdit = ShareEdit { added, created, dropped }
     GroupMember = GroupMember { key, terms, attachment, assignment, assigned, revoked }
     Terms = Terms {
         instance, label, topics, session_timeout as session_timeout_ms, processing_timeout as processing_timeout_ms,

@@ -35,7 +35,7 @@ by_variants! {
         Recall { claim, recalled } = Recall(Recall);
         RecordTurn { turn, cleared_claim } = RecordTurn(RecordTurn);
         CreateToken { digest, token } = CreateToken(Token);
-        EditShareGroup { name, exists, added, settings } = EditShareGroup(EditShareGroup);
+        EditShareGroup { name, exists, subscriptions, settings } = EditShareGroup(EditShareGroup);
     }
     values { Group, Kafka, Subscription, Transaction }
     segment: [Command::SealSoon { segment }] [Kind::SealSoon(segment)];

@@ -166,6 +166,23 @@ fn a_new_group_has_kafkas_defaults_and_its_settings_reach_its_subscription() {
 }
 
 #[test]
+fn a_group_that_is_deleted_takes_only_the_subscriptions_that_it_has_created() {
+    let cluster = with_jobs();
+    cluster.create_topic("own", json!({"partitions": 1}));
+    subscribe(&cluster, json!({}));
+    publish(&cluster, plain(&["kept"]));
+    let mut member = Member::joined(&cluster, "m");
+    assert_eq!(member.join("own"), 0);
+    cluster.broker().get("/v1/topics/own/subscriptions/mail").json(200);
+    assert_eq!(member.wire.call(1, &member.seat.heartbeat(-1, None)).error_code, 0);
+
+    let deleted = member.wire.call(2, &DeleteGroupsRequest::default().with_groups_names(vec![text("mail")]));
+    assert_eq!(deleted.results[0].error_code, 0);
+    cluster.broker().get("/v1/topics/own/subscriptions/mail").json(404);
+    assert_eq!(Member::joined(&cluster, "next").fetch(9, &[]), ["kept/1"]);
+}
+
+#[test]
 fn a_fetch_waits_for_any_topic_and_starts_new_partitions_at_their_first_message() {
     let cluster = with_jobs();
     cluster.create_topic("bills", json!({"partitions": 1}));

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use tidelog_metadata::{KafkaEdit, SubscriptionCommand, Topic};
+use tidelog_metadata::{KafkaEdit, ShareEdit, SubscriptionCommand, Topic};
 use tidelog_proto::access::Pattern;
 use tidelog_proto::subscription::SubscriptionChange;
 use tidelog_proto::wire::queue::v1::Nothing;
@@ -57,22 +57,30 @@ impl ShareGroups {
         Box::pin(self.subscriptions.seek_found(subscription, &request)).await.map(drop)
     }
 
-    /// Deletes the group's subscription on a topic, and tells whether it had one.
+    /// Ends the group's use of a topic, and tells whether it had a subscription there. One that it has created is
+    /// deleted. Any other may have more workers, and keeps its messages.
     pub async fn leave(&self, caller: &Caller, group: &str, topic: &Topic) -> Result<bool> {
         caller.admit(rules::DELETE_SUBSCRIPTION.on_subscription(&topic.name, group)).await?;
         let catalog = self.subscriptions.router.catalog();
         let Some(found) = catalog.subscriptions_shared_by(group).find(|it| it.key.0 == topic.id) else {
             return Ok(false);
         };
-        self.propose(SubscriptionCommand::Delete { key: found.key }.into()).await.map(|()| true)
+        match catalog.share_group(group).is_some_and(|it| it.created.contains(&found.key)) {
+            true => self.propose(SubscriptionCommand::Delete { key: found.key }.into()).await?,
+            false => {
+                let dropping = ShareEdit { dropped: vec![found.key], ..ShareEdit::default() };
+                self.edit(group, None, dropping, KafkaEdit::default()).await?;
+            }
+        }
+        Ok(true)
     }
 
-    /// Deletes the group with its subscriptions. Its settings stay, as in Kafka.
+    /// Deletes the group with the subscriptions that it has created. Its settings stay, as in Kafka.
     pub async fn delete(&self, caller: &Caller, group: &str) -> Result<()> {
         for topic in self.admit(caller, rules::DELETE_GROUP, group).await? {
             self.leave(caller, group, &topic).await?;
         }
-        self.edit(group, Some(false), Vec::new(), KafkaEdit::default()).await
+        self.edit(group, Some(false), ShareEdit::default(), KafkaEdit::default()).await
     }
 
     /// Records settings for a group that need not exist, and makes `change` in the subscriptions that it has.
@@ -100,7 +108,7 @@ impl ShareGroups {
         if dry_run {
             return Ok(());
         }
-        self.edit(group, None, Vec::new(), settings).await?;
+        self.edit(group, None, ShareEdit::default(), settings).await?;
         for command in commands {
             self.propose(command.into()).await?;
         }
@@ -112,6 +120,6 @@ impl ShareGroups {
         caller.admit(rule.on(group)).await?;
         let catalog = self.subscriptions.router.current_catalog().await?;
         self.require(caller, rule.on(group).purpose().unwrap_or(Use::See), group)?;
-        Ok(catalog.subscriptions_shared_by(group).filter_map(|it| catalog.topic(it.key.0).cloned()).collect())
+        Ok(catalog.topics_shared_by(group).cloned().collect())
     }
 }

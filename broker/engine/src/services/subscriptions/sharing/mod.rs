@@ -7,7 +7,7 @@ mod holding;
 
 use std::sync::Arc;
 
-use tidelog_metadata::{Catalog, Command, KafkaEdit, Subscription, SubscriptionCommand, SubscriptionKey, Topic};
+use tidelog_metadata::{Catalog, Command, KafkaEdit, ShareEdit, Subscription, SubscriptionCommand, Topic};
 use tidelog_proto::subscription::{OnExhausted, SubscriptionChange, SubscriptionSettings, default_dead_letter_topic};
 use tidelog_proto::units::quoted;
 use tidelog_proto::{Error, ErrorCode, Position, Result, check_group_name, check_name, limits};
@@ -55,13 +55,13 @@ impl ShareGroups {
             Error::new(error.code, format!("the token lacks the {right} right on a topic that group {group} reads"))
         };
         let catalog = self.subscriptions.router.catalog();
-        let mut topics = catalog.subscriptions_shared_by(group).filter_map(|it| catalog.topic(it.key.0));
+        let mut topics = catalog.topics_shared_by(group);
         topics.try_for_each(|topic| caller.precheck(Need::Topic(purpose, &topic.name))).map_err(lacking)
     }
 
     /// Whether a listing shows the group.
     pub fn is_visible(caller: &Caller, catalog: &Catalog, group: &str) -> bool {
-        let mut topics = catalog.subscriptions_shared_by(group).filter_map(|it| catalog.topic(it.key.0));
+        let mut topics = catalog.topics_shared_by(group);
         caller.may(rules::SEE_GROUP.on(group)) && topics.all(|topic| caller.may(rules::SEE_TOPIC.on(&topic.name)))
     }
 
@@ -93,24 +93,31 @@ impl ShareGroups {
         }
         // One at a time, so that a caller who gives up and tries again gets further each time.
         for topic in &new {
-            let subscription = match Self::subscription(&catalog, group, topic) {
-                Some(found) => found.clone(),
+            let (subscription, is_own) = match Self::subscription(&catalog, group, topic) {
+                Some(found) => (found.clone(), false),
                 None => self.create(caller, group, topic, settings.clone()).await?,
             };
             check_mode(&subscription)?;
-            self.edit(group, Some(true), vec![subscription.key], KafkaEdit::default()).await?;
+            let (added, created) = (vec![subscription.key], Vec::from_iter(is_own.then_some(subscription.key)));
+            self.edit(group, Some(true), ShareEdit { added, created, ..ShareEdit::default() }, KafkaEdit::default())
+                .await?;
         }
-        if new.is_empty() { self.edit(group, Some(true), Vec::new(), KafkaEdit::default()).await } else { Ok(()) }
+        if new.is_empty() {
+            self.edit(group, Some(true), ShareEdit::default(), KafkaEdit::default()).await
+        } else {
+            Ok(())
+        }
     }
 
-    /// It has Kafka's defaults, under which it holds nothing back. That is why any consumer may create it.
+    /// It has Kafka's defaults, under which it holds nothing back. That is why any consumer may create it. It comes with
+    /// whether this call has created it.
     async fn create(
         &self,
         caller: &Caller,
         group: &str,
         topic: &Arc<Topic>,
         change: SubscriptionChange,
-    ) -> Result<Arc<Subscription>> {
+    ) -> Result<(Arc<Subscription>, bool)> {
         let (router, name) = (&self.subscriptions.router, subscription_name(group));
         let (catalog, dead_letters) = (router.catalog(), default_dead_letter_topic(&topic.name, &name));
         // Under `drop_settled`, every subscription has a say in what is deleted.
@@ -135,7 +142,7 @@ impl ShareGroups {
         // Another may have come first, with other settings, which then hold.
         match (self.subscriptions.find(&topic.name, &name).await, outcome) {
             (Err(_), Err(error)) => Err(error),
-            (found, _) => found,
+            (found, _) => found.map(|found| (found.clone(), found.token == token)),
         }
     }
 
@@ -143,10 +150,10 @@ impl ShareGroups {
         &self,
         group: &str,
         exists: Option<bool>,
-        added: Vec<SubscriptionKey>,
+        subscriptions: ShareEdit,
         settings: KafkaEdit,
     ) -> Result<()> {
-        self.propose(Command::EditShareGroup { name: group.to_owned(), exists, added, settings }).await
+        self.propose(Command::EditShareGroup { name: group.to_owned(), exists, subscriptions, settings }).await
     }
 
     async fn propose(&self, command: Command) -> Result<()> {
