@@ -4,7 +4,9 @@
 //! published. For a subscription that is `7:`. For a group it is `g7:12:0:345:`, with the letter's place, so that a redrive
 //! which is cut off and repeated stores nothing twice. A queue needs none of that, since it has a producer sequence.
 
-use tidelog_proto::{GroupId, Message, StoredMessage, SubscriptionId, TopicId, dead_letter};
+use tidelog_metadata::Topic;
+use tidelog_proto::routing::partition_for;
+use tidelog_proto::{GroupId, Message, Offset, StoredMessage, SubscriptionId, TopicId, dead_letter};
 
 /// The one reader that sees a private entry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,9 +48,31 @@ pub(crate) fn group_of(stored_id: &str) -> Option<GroupId> {
     stored_id.strip_prefix('g')?.split_once(':')?.0.parse().ok().map(GroupId)
 }
 
+/// The number of partitions among which a message's key chose the one that it is in, unless its publisher chose another.
+pub(crate) fn routed_by(topic: &Topic, message: &Message, partition: u32, offset: Offset) -> Option<u32> {
+    let later = topic.growths.iter().find(|growth| offset < growth.boundary(partition));
+    let count = match later {
+        Some(growth) => growth.ends.len(),
+        None if topic.is_growing() => topic.growing_from.len(),
+        None => topic.partitions.len(),
+    } as u32;
+    (message.key.is_some() && partition_for(message, count) == Some(partition)).then_some(count)
+}
+
+/// The same of a letter whose message has died in `partition`.
+pub(crate) fn era_of(topic: &Topic, letter: &Message, partition: u32) -> Option<u32> {
+    // The first release's letters do not say, and neither do a group's.
+    dead_letter::routed_by(letter).or_else(|| routed_by(topic, letter, partition, dead_letter::origin_offset(letter)?))
+}
+
+/// Where a letter lines up with the other messages of its key. That is where it has died, if its publisher chose that.
+pub(crate) fn partition_now(topic: &Topic, letter: &Message, died_in: u32) -> u32 {
+    era_of(topic, letter, died_in).and_then(|_| partition_for(letter, topic.settings.partitions)).unwrap_or(died_in)
+}
+
 #[cfg(test)]
 mod tests {
-    use tidelog_proto::Offset;
+
     use tidelog_proto::dead_letter::Provenance;
 
     use super::*;

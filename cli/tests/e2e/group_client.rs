@@ -216,6 +216,21 @@ async fn a_message_that_fails_five_times_is_a_dead_letter_or_stops_the_group_and
     assert_eq!((attempts.load(Relaxed), group.dead_letters, group.topics), (1, 0, vec!["t".to_owned()]));
 }
 
+#[tokio::test]
+async fn a_redriven_letter_returns_to_the_partition_that_its_publisher_chose() {
+    let (cluster, client) = start(12, 0, 1).await;
+    // The key's own partition is 4.
+    cluster.broker().post("/v1/topics/t/messages", json!({"key": "kafka", "body": "1", "partition": 7})).json(201);
+    let options = ProcessOptions::default().backoff(Duration::from_millis(1)).on_exhausted(OnExhausted::DeadLetter);
+    let member = join(&client, GroupOptions::default().until_end(true)).await;
+    member.process(options, |_| std::future::ready(Err("no such card")), pending()).await.unwrap();
+
+    run(&mut cluster.cli(&["group", "redrive", "g"])).success();
+    let mut member = join(&client, GroupOptions::default()).await;
+    let returned = member.next().await.unwrap().unwrap();
+    assert_eq!((returned.partition, number(&returned)), (7, 1));
+}
+
 /// A member on the bare stream.
 struct Bare(mpsc::UnboundedSender<v1::JoinRequest>, tonic::Streaming<v1::JoinResponse>);
 

@@ -35,7 +35,7 @@ use self::holdovers::Holdovers;
 use self::hosts::Hosts;
 use self::length::{Room, Trimming};
 use self::letters::Slowest;
-pub(crate) use self::letters::{check_no_endless_ring, era_of, past_eras};
+pub(crate) use self::letters::{check_no_endless_ring, past_eras};
 pub(crate) use self::machine::Verdict;
 pub(crate) use self::owners::{RETRY, current, owners, target};
 use self::recent::RecentBatches;

@@ -16,7 +16,7 @@ use tidelog_proto::{Result, TopicId};
 pub(crate) use self::eras::past_eras;
 pub(super) use self::eras::{Progress, Slowest};
 pub(crate) use self::rings::check_no_endless_ring;
-pub(crate) use self::way_back::era_of;
+
 use super::live::{Live, compaction};
 use super::machine::{Kept, Place};
 

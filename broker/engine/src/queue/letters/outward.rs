@@ -8,11 +8,12 @@ use tidelog_proto::{Error, ErrorCode, Message, Result, StoredMessage, TopicSetti
 
 use super::mover::Plan;
 use super::rings;
-use super::way_back::routed_by;
+
 use crate::queue::length::Measure;
 use crate::queue::live::Live;
 use crate::queue::machine::Transfer;
 use crate::queue::reader::Keep;
+use crate::returned::routed_by;
 use crate::routing::{MOVE_BYTES, MOVE_MESSAGES};
 
 impl Live {

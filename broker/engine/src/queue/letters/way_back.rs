@@ -1,32 +1,13 @@
 //! The way from a dead-letter topic back to the subscription, as entries that no other reader sees.
 
-use tidelog_metadata::Topic;
-use tidelog_proto::routing::partition_for;
 use tidelog_proto::wire::batch::v1::Isolation;
-use tidelog_proto::{Message, Offset, Release, Result, StoredMessage, dead_letter};
+use tidelog_proto::{Message, Offset, Release, Result, StoredMessage};
 
 use super::mover::Plan;
 use crate::offset_set::OffsetSet;
 use crate::queue::live::Live;
 use crate::queue::machine::{Place, Transfer};
-use crate::returned::Addressee;
-
-/// The number of partitions among which a message's key chose the one that it is in, unless its publisher chose another.
-pub(super) fn routed_by(topic: &Topic, message: &Message, partition: u32, offset: Offset) -> Option<u32> {
-    let later = topic.growths.iter().find(|growth| offset < growth.boundary(partition));
-    let count = match later {
-        Some(growth) => growth.ends.len(),
-        None if topic.is_growing() => topic.growing_from.len(),
-        None => topic.partitions.len(),
-    } as u32;
-    (message.key.is_some() && partition_for(message, count) == Some(partition)).then_some(count)
-}
-
-/// The same of a letter whose message has died in `partition`.
-pub(crate) fn era_of(topic: &Topic, letter: &Message, partition: u32) -> Option<u32> {
-    // The first release's letters do not say.
-    dead_letter::routed_by(letter).or_else(|| routed_by(topic, letter, partition, dead_letter::origin_offset(letter)?))
-}
+use crate::returned::{Addressee, era_of, partition_now};
 
 impl Live {
     /// The move of the next few letters that go to one partition, or `None` if those that were looked at must wait.
@@ -43,8 +24,8 @@ impl Live {
         let (topic, may_leave) = self.look(|_, it| (it.topic.clone(), it.catalog.format() >= Release::FORMAT_2))?;
         let (own, partitions) = (self.host.place.1, topic.settings.partitions);
         let era = |letter: &Message| era_of(&topic, letter, own).filter(|_| may_leave);
-        // Where a key's messages go now is where a letter of it must line up.
-        let target_of = |letter: &Message| era(letter).and_then(|_| partition_for(letter, partitions)).unwrap_or(own);
+
+        let target_of = |letter: &Message| if may_leave { partition_now(&topic, letter, own) } else { own };
         let mut due = letters.iter().filter(|letter| era(&letter.message) <= Some(candidates.era)).peekable();
         let target = due.peek().map_or(own, |first| target_of(&first.message));
         let most = claim.as_ref().map_or(usize::MAX, |claim| claim.count as usize);

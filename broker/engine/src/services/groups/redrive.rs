@@ -10,16 +10,16 @@ use std::time::Duration;
 use futures::future::join_all;
 use tidelog_metadata::{Catalog, Group, Topic};
 use tidelog_proto::batch::{BatchBuilder, Compression};
-use tidelog_proto::dead_letter::{is_of_subscription, origin_partition};
+use tidelog_proto::dead_letter::{is_of_subscription, origin_offset, origin_partition};
 use tidelog_proto::routing::partition_for;
 use tidelog_proto::wire::v1;
-use tidelog_proto::{Error, ErrorCode, Offset, Position, Release, Result, StoredMessage, TopicId};
+use tidelog_proto::{Error, ErrorCode, Message, Offset, Position, Release, Result, StoredMessage, TopicId};
 use tokio::time::Instant;
 
 use super::Groups;
 use crate::access::{Caller, Need, Use, rules};
 use crate::group_topics::sources;
-use crate::returned::Addressee;
+use crate::returned::{Addressee, partition_now};
 
 /// One call stops after this long, well before its caller gives up.
 const WORK_TIME: Duration = Duration::from_secs(3);
@@ -113,13 +113,12 @@ impl Groups {
         loop {
             let (count, now, mut builders) =
                 (topic.settings.partitions, self.router.now(), BTreeMap::<_, BatchBuilder>::new());
+            let catalog = self.router.catalog();
             for letter in letters {
-                let message = group.wrap(dead, letter);
-                // A key finds its present partition. Without one, the message goes back to where it was.
-                let origin = origin_partition(&letter.message).filter(|at| *at < count && message.key.is_none());
-                let partition = origin.or_else(|| partition_for(&message, count)).unwrap_or_default();
-                builders.entry(partition).or_default().push(&message, now);
+                let partition = partition_in(&catalog, &topic, &letter.message);
+                builders.entry(partition).or_default().push(&group.wrap(dead, letter), now);
             }
+            drop(catalog);
             let publishes = builders.into_iter().map(|(partition, builder)| {
                 self.router.return_letters((&topic, partition), count, group, builder.finish(Compression::None, None))
             });
@@ -137,6 +136,17 @@ impl Groups {
             }
         }
     }
+}
+
+/// Where a letter returns to. Once retention has passed its first place, nothing tells any more whether its publisher
+/// chose that, and its key decides.
+fn partition_in(catalog: &Catalog, topic: &Topic, letter: &Message) -> u32 {
+    let is_known = |number: &u32| {
+        let partition = topic.partitions.get(*number as usize).and_then(|id| catalog.partition(*id));
+        partition.is_some_and(|it| letter.key.is_none() || origin_offset(letter) >= Some(it.start))
+    };
+    let home = origin_partition(letter).filter(is_known).map(|home| partition_now(topic, letter, home));
+    home.or_else(|| partition_for(letter, topic.settings.partitions)).unwrap_or_default()
 }
 
 fn failure(error: Error, so_far: &v1::RedriveGroupResponse) -> Error {

@@ -19,8 +19,8 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::{Queue, Sqs};
 use crate::access::{Caller, rules};
-use crate::queue::era_of;
 use crate::returned;
+use crate::returned::partition_now;
 use crate::routing::{LengthLimits, MOVE_BYTES, MOVE_MESSAGES};
 use crate::services::subscriptions::{Checked, Wish};
 
@@ -226,13 +226,13 @@ impl Sqs {
     }
 }
 
-/// Where the other messages of its key are. That is where it has died, if its publisher chose the partition.
+/// Where the other messages of its key are, whether or not it has come from this topic.
 fn partition_in(topic: &Topic, StoredMessage { message, partition, .. }: &StoredMessage) -> u32 {
     let count = topic.settings.partitions;
     let home = Origin::of(message).filter(|it| it.topic == topic.name && it.partition < count).map(|it| it.partition);
-    let chosen = home.filter(|home| era_of(topic, message, *home).is_none());
+
     let by_key = || message.key.as_ref().and_then(|_| partition_for(message, count));
-    chosen.or_else(by_key).unwrap_or(partition % count)
+    home.map(|home| partition_now(topic, message, home)).or_else(by_key).unwrap_or(partition % count)
 }
 
 /// A letter's headers are anybody's word, so they count only for a queue whose letters do come here.
