@@ -49,11 +49,10 @@ impl BatchBuilder {
         Self { span: batch.offset_span(), base_timestamp: batch.base_timestamp(), ..Self::default() }
     }
 
-    /// A batch of records as they are stored, which covers `span` offsets. Their highest timestamp is not looked for.
-    pub(super) fn of_records(records: &[u8], count: u32, span: u32, base_timestamp: Timestamp) -> Self {
-        let mut bytes = Self::with_capacity(records.len()).bytes;
-        bytes.put_slice(records);
-        Self { bytes, count, span, base_timestamp, max_timestamp: base_timestamp }
+    /// A batch that covers `span` offsets, and lacks the `count` records that its header will tell of. Their highest
+    /// timestamp is not looked for.
+    pub(super) fn without_records(count: u32, span: u32, base_timestamp: Timestamp) -> Self {
+        Self { count, span, base_timestamp, max_timestamp: base_timestamp, ..Self::default() }
     }
 
     /// Adds a stored message, and leaves out any offsets between the last one and it.

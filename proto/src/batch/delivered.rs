@@ -3,51 +3,71 @@
 //! A batch has only what was delivered, as if compaction had removed the rest. So a member never sees a message that a
 //! filter leaves out, or one that has returned to another reader.
 
-use super::{Batch, BatchBuilder, Compression, malformed, record};
+use bytes::{BufMut, Bytes, BytesMut};
+use crc_fast::{CrcAlgorithm, Digest};
+
+use super::{
+    ATTRIBUTES_AT, Batch, BatchBuilder, CHECKSUM_AT, Compression, LEADER_EPOCH_AT, LENGTH_AT, malformed, record,
+};
 use crate::wire::v1;
 use crate::{Offset, Result, StoredBatch, StoredMessage, Timestamp};
 
 /// Single messages that are further apart go into different batches. An offset delta is a signed number of 32 bits.
 const WIDEST_SPAN: u64 = 1 << 30;
 
-impl StoredBatch {
-    /// The messages of one partition's deliveries, each of which comes with its first offset, in order.
-    pub fn of_deliveries(deliveries: impl IntoIterator<Item = (Offset, v1::Delivery)>) -> Result<Vec<Self>> {
-        let (mut batches, mut singles) = (Vec::new(), None::<(Offset, BatchBuilder)>);
-        let finish = |(first_offset, builder): (_, BatchBuilder)| Self {
-            first_offset,
-            batch: builder.finish(Compression::None, None),
-        };
-        for (offset, v1::Delivery { message, run, .. }) in deliveries {
-            batches.extend(singles.take_if(|(first, _)| run.is_some() || offset.0 - first.0 > WIDEST_SPAN).map(finish));
-            if let Some(run) = run {
-                batches.push(Self::of_run(offset, &run)?);
-            } else if let Some(message) = message {
-                let (first, builder) = singles.get_or_insert_with(|| (offset, BatchBuilder::default()));
-                builder.push_at((offset.0 - first.0) as u32, &StoredMessage::from(message).message);
-            }
+/// One partition's deliveries, each with its first offset and in order, as the pieces of what a Kafka consumer is sent.
+/// The records of a run are not copied.
+pub fn of_deliveries(
+    deliveries: impl IntoIterator<Item = (Offset, v1::Delivery)>,
+    leader_epoch: i32,
+) -> Result<Vec<Bytes>> {
+    let (mut pieces, mut singles) = (Vec::new(), None::<(Offset, BatchBuilder)>);
+    let finish = |(first_offset, builder): (_, BatchBuilder)| {
+        let (start, rest) =
+            StoredBatch { first_offset, batch: builder.finish(Compression::None, None) }.to_kafka(leader_epoch);
+        [Bytes::copy_from_slice(&start), rest]
+    };
+    for (offset, v1::Delivery { message, run, .. }) in deliveries {
+        let ended = singles.take_if(|(first, _)| run.is_some() || offset.0 - first.0 > WIDEST_SPAN);
+        pieces.extend(ended.into_iter().flat_map(finish));
+        if let Some(run) = run {
+            pieces.extend([header_of(offset, &run, leader_epoch)?, run.records]);
+        } else if let Some(message) = message {
+            let (first, builder) = singles.get_or_insert_with(|| (offset, BatchBuilder::default()));
+            builder.push_at((offset.0 - first.0) as u32, &StoredMessage::from(message).message);
         }
-        batches.extend(singles.map(finish));
-        Ok(batches)
     }
+    pieces.extend(singles.into_iter().flat_map(finish));
+    Ok(pieces)
+}
 
-    /// The records keep their offset deltas, so the batch begins where the stored one does.
-    fn of_run(offset: Offset, run: &v1::Run) -> Result<Self> {
-        if crc_fast::crc32_iscsi(&run.records) != run.checksum {
-            return Err(malformed("its checksum is wrong"));
-        }
-        let delta = record::first_delta(&run.records)?;
-        let place = offset.0.checked_sub(delta.into()).zip(delta.checked_add(run.count));
-        let (first, span) = place.ok_or_else(|| malformed("an offset delta is too large"))?;
-        let builder = BatchBuilder::of_records(&run.records, run.count, span, Timestamp(run.base_timestamp));
-        let batch = builder.finish(Compression::None, None);
-        let batch = run.append_time.map(Timestamp).into_iter().fold(batch, Batch::appended_at);
-        Ok(Self { first_offset: Offset(first), batch })
+/// What makes a batch of a run. The records keep their offset deltas, so it begins where the stored one does.
+fn header_of(offset: Offset, run: &v1::Run, leader_epoch: i32) -> Result<Bytes> {
+    if crc_fast::crc32_iscsi(&run.records) != run.checksum {
+        return Err(malformed("its checksum is wrong"));
     }
+    let delta = record::first_delta(&run.records)?;
+    let place = offset.0.checked_sub(delta.into()).zip(delta.checked_add(run.count));
+    let (first, span) = place.ok_or_else(|| malformed("an offset delta is too large"))?;
+    let batch =
+        BatchBuilder::without_records(run.count, span, Timestamp(run.base_timestamp)).finish(Compression::None, None);
+    let batch = run.append_time.map(Timestamp).into_iter().fold(batch, Batch::appended_at);
+    let (start, rest) = StoredBatch { first_offset: Offset(first), batch }.to_kafka(leader_epoch);
+
+    let mut header = BytesMut::from_iter(start.into_iter().chain(rest));
+    let mut checksum = Digest::new(CrcAlgorithm::Crc32Iscsi);
+    checksum.update(&header[ATTRIBUTES_AT..]);
+    checksum.update(&run.records);
+    let length = header.len() + run.records.len() - LEADER_EPOCH_AT;
+    (&mut header[LENGTH_AT..]).put_u32(length as u32);
+    (&mut header[CHECKSUM_AT..]).put_u32(checksum.finalize() as u32);
+    Ok(header.freeze())
 }
 
 #[cfg(test)]
 mod tests {
+    use bytes::Buf;
+
     use super::*;
     use crate::Message;
 
@@ -74,9 +94,10 @@ mod tests {
     fn runs_and_single_messages_keep_their_offsets_and_timestamps() {
         let far = 5 << 30;
         let deliveries = [single(3), single(7), run(12), single(15), run(17), single(20), single(far)];
-        let mut found = Vec::new();
-        for StoredBatch { first_offset, batch } in StoredBatch::of_deliveries(deliveries).unwrap() {
-            let batch = Batch::parse(batch.into()).unwrap();
+        let (mut sent, mut found) = (Bytes::from(of_deliveries(deliveries, 1).unwrap().concat()), Vec::new());
+        while !sent.is_empty() {
+            let (first_offset, length) = (Offset((&sent[..]).get_u64()), (&sent[LENGTH_AT..]).get_u32());
+            let batch = Batch::parse(sent.split_to(LEADER_EPOCH_AT + length as usize)).unwrap();
             let records = batch.records().unwrap().map(Result::unwrap);
             found.extend(records.map(|(delta, message)| (first_offset.0 + u64::from(delta), message)));
             assert_eq!(first_offset.0 + u64::from(batch.offset_span()), found.last().unwrap().0 + 1);
@@ -88,6 +109,6 @@ mod tests {
     fn a_damaged_run_gets_no_new_checksum() {
         let (offset, mut delivery) = run(12);
         delivery.run.as_mut().unwrap().checksum ^= 1;
-        assert!(StoredBatch::of_deliveries([(offset, delivery)]).is_err());
+        assert!(of_deliveries([(offset, delivery)], 1).is_err());
     }
 }

@@ -33,6 +33,7 @@ use bytes::{Buf, BufMut, Bytes, BytesMut};
 
 pub use self::builder::BatchBuilder;
 pub use self::compression::Compression;
+pub use self::delivered::of_deliveries;
 pub use self::record::Records;
 use crate::entry::Entry;
 use crate::trace::TraceParent;

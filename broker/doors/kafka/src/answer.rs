@@ -109,7 +109,7 @@ pub(super) async fn serve(
         Request::ShareGroupHeartbeat(request) => answer!(share::heartbeat(door, request, client).await),
         Request::ShareFetch(request) => {
             let (response, share) = share::fetch(door, request, &mut sessions.share).await;
-            Ok(Answer { frame: vec![frame::encode(header, &response)?].into(), share })
+            Ok(Answer { frame: response.encode(header)?, share })
         }
         Request::ShareAcknowledge(request) => answer!(share::acknowledge(door, request).await),
         Request::ShareGroupDescribe(request) => answer!(share::admin::describe(door, request).await),

@@ -22,6 +22,7 @@ mod metadata;
 mod offsets;
 mod operations;
 mod pattern;
+mod pieces;
 mod produce;
 mod refusal;
 mod request;

@@ -65,10 +65,10 @@ pub(crate) struct Compare {
     /// Compare only share groups with Kafka's, and the SQS API with ElasticMQ's, or one of the two
     #[arg(long, value_name = "WHICH", num_args = 0..=1, default_missing_value = "both")]
     #[arg(conflicts_with_all = ["systems", "against", "transactions"])]
-queues: Option<Protocols>,
-/// With --queues, leave the peers out: for profiling
-#[arg(long, requires = "queues")]
-alone: bool,
+    queues: Option<Protocols>,
+    /// With --queues, leave the peers out: for profiling
+    #[arg(long, requires = "queues")]
+    alone: bool,
     /// The folder that gets table.md, chart.svg and figures.json
     #[arg(long, value_name = "DIR", default_value = "target/comparison")]
     out: PathBuf,
@@ -97,7 +97,7 @@ impl Compare {
             None => self.systems.clone(),
         };
         order.retain(|system| !self.alone || !system.is_on_jvms());
-for round in 1..=rounds {
+        for round in 1..=rounds {
             eprintln!("round {round} of {rounds}");
             disk::measure(duration, &mut results.figures)?;
             machine::measure_hop(duration / 4, &mut results.figures)?;

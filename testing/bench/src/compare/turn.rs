@@ -179,7 +179,7 @@ impl Turn<'_> {
     fn repeat_until_warm(&mut self, mut once: impl FnMut(&mut Self) -> anyhow::Result<f64>) -> anyhow::Result<f64> {
         let (system, started) = (self.contender.system, Instant::now());
         let has_jvm = system.is_on_jvms() || system.has_java_client();
-let least_time = if has_jvm { JVM_WARM_UP_RUNS * self.duration } else { Duration::ZERO };
+        let least_time = if has_jvm { JVM_WARM_UP_RUNS * self.duration } else { Duration::ZERO };
         let (mut best_rate, mut rates) = (0.0, Vec::new());
         loop {
             let rate = self.unmeasured(&mut once)?;

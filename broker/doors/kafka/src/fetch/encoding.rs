@@ -1,21 +1,14 @@
-//! The frame of a fetch's answer, in which large batches stay where they are.
-//!
-//! kafka-protocol encodes into one buffer. An answer has its topics, a topic its partitions and a partition its batches
-//! as the last field before the tagged ones. So each is encoded with that field empty, and cut open there.
+//! The frame of a fetch's answer, in [`Pieces`].
 
 use std::io;
 
-use bytes::{BufMut, Bytes, BytesMut};
 use kafka_protocol::messages::FetchResponse;
 use kafka_protocol::messages::fetch_response::{FetchableTopicResponse, PartitionData};
-use kafka_protocol::protocol::{Encodable, HeaderVersion};
 use tidelog_proto::StoredBatch;
 
-use crate::frame::{self, Ending, Frame};
+use crate::frame::{Ending, Frame};
+use crate::pieces::Pieces;
 use crate::request::Header;
-
-/// A smaller batch is copied, which costs less than a piece of its own.
-const SHARED_BYTES: usize = 16 << 10;
 
 /// In each of these, the list that is in `fields` is empty.
 pub(crate) struct Response {
@@ -37,72 +30,33 @@ pub(super) struct Partition {
 
 impl Response {
     pub(crate) fn encode(&self, header: Header) -> Result<Frame, Ending> {
-        let mut body = Body {
-            version: header.version,
-            is_flexible: FetchResponse::header_version(header.version) > 0,
-            finished: Vec::new(),
-            growing: BytesMut::new(),
-        };
-        body.put_response(self).map_err(|error| format!("an answer cannot be encoded: {error}"))?;
-        body.finished.push(body.growing.freeze());
-        let start = frame::start::<FetchResponse>(header, body.finished.iter().map(Bytes::len).sum());
-        Ok(std::iter::once(start.freeze()).chain(body.finished).collect())
-    }
-}
-
-struct Body {
-    version: i16,
-    /// Whether lengths are varints, and tagged fields end each structure.
-    is_flexible: bool,
-    finished: Vec<Bytes>,
-    growing: BytesMut,
-}
-
-impl Body {
-    fn put_response(&mut self, Response { fields, topics }: &Response) -> io::Result<()> {
-        let tags = self.open(fields, &FetchResponse::default(), topics.len())?;
-        for Topic { fields, partitions } in topics {
-            let tags = self.open(fields, fields, partitions.len())?;
-            partitions.iter().try_for_each(|partition| self.put_partition(partition))?;
-            self.growing.put_slice(&tags);
-        }
-        self.growing.put_slice(&tags);
-        Ok(())
-    }
-
-    /// Only a partition that is refused has tagged fields, and it has no batches.
-    fn put_partition(&mut self, Partition { fields, batches, leader_epoch }: &Partition) -> io::Result<()> {
-        if batches.is_empty() {
-            return fields.encode(&mut self.growing, self.version).map_err(io::Error::other);
-        }
-        let tags = self.open(fields, fields, batches.iter().map(|stored| stored.batch.size_bytes()).sum())?;
-        for (start, rest) in batches.iter().map(|stored| stored.to_kafka(*leader_epoch)) {
-            self.growing.put_slice(&start);
-            if rest.len() < SHARED_BYTES {
-                self.growing.put_slice(&rest);
-            } else {
-                self.finished.extend([self.growing.split().freeze(), rest]);
+        Pieces::frame::<FetchResponse>(header, |body| {
+            let tags = body.open(&self.fields, (&FetchResponse::default(), 0), self.topics.len())?;
+            for Topic { fields, partitions } in &self.topics {
+                let tags = body.open(fields, (fields, 0), partitions.len())?;
+                partitions.iter().try_for_each(|partition| partition.write(body))?;
+                body.copy(&tags);
             }
-        }
-        self.growing.put_slice(&tags);
-        Ok(())
+            body.copy(&tags);
+            Ok(())
+        })
     }
+}
 
-    /// Writes `fields` up to their list, which gets this `length`, and returns what follows that. Up to there, they have
-    /// the size of `untagged`.
-    fn open<T: Encodable>(&mut self, fields: &T, untagged: &T, length: usize) -> io::Result<Vec<u8>> {
-        let (empty_list_bytes, no_tags_bytes) = if self.is_flexible { (1, 1) } else { (4, 0) };
-        let tags_at =
-            self.growing.len() + untagged.compute_size(self.version).map_err(io::Error::other)? - no_tags_bytes;
-        fields.encode(&mut self.growing, self.version).map_err(io::Error::other)?;
-        let tags = self.growing[tags_at..].to_vec();
-        self.growing.truncate(tags_at - empty_list_bytes);
-        if self.is_flexible {
-            prost::encoding::encode_varint(length as u64 + 1, &mut self.growing);
-        } else {
-            self.growing.put_u32(length as u32);
+impl Partition {
+    /// Only one that is refused has tagged fields, and it has no batches.
+    fn write(&self, body: &mut Pieces) -> io::Result<()> {
+        let Self { fields, batches, leader_epoch } = self;
+        if batches.is_empty() {
+            return body.encode(fields);
         }
-        Ok(tags)
+        let tags = body.open(fields, (fields, 0), batches.iter().map(|stored| stored.batch.size_bytes()).sum())?;
+        for (start, rest) in batches.iter().map(|stored| stored.to_kafka(*leader_epoch)) {
+            body.copy(&start);
+            body.share(rest);
+        }
+        body.copy(&tags);
+        Ok(())
     }
 }
 
@@ -116,7 +70,8 @@ mod tests {
     use tidelog_proto::{Message, Offset, Timestamp};
 
     use super::*;
-    use crate::text;
+    use crate::pieces::SHARED_BYTES;
+    use crate::{frame, text};
 
     fn partition(bodies: &[usize]) -> Partition {
         let stored = |(offset, body_bytes): (u64, &usize)| {

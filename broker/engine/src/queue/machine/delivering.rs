@@ -10,10 +10,10 @@ use std::time::Duration;
 use tidelog_metadata::Attachment;
 use tidelog_proto::Timestamp;
 
-use super::backlog::{IN_FLIGHT, RETURNED, Stage, Tried};
+use super::backlog::{Backlog, IN_FLIGHT, RETURNED, Stage, Tried};
 use super::keys::Rank;
 use super::{Facts, Queue};
-use crate::offset_set;
+use crate::offset_set::{self, OffsetSet};
 
 /// Who asks for messages, and for how many.
 #[derive(Clone, Copy, Debug, Default)]
@@ -82,6 +82,9 @@ impl Queue {
 
     /// The offsets to deliver, in order.
     pub(crate) fn choose(&self, taker: &Taker) -> Vec<u64> {
+        if let Some(plain) = self.plain_candidates().filter(|_| taker.least_priority == 0) {
+            return plain.take(taker.most).collect();
+        }
         let mut chosen = Vec::new();
         let wanted = self
             .candidates(taker.worker, taker.several_per_key)
@@ -212,6 +215,18 @@ impl Queue {
     fn goes_alone(&self, offset: u64, taker: &Taker) -> bool {
         let is_last_chance = |tried: &Tried| tried.is_suspect && tried.attempts + 1 == self.terms.settings.max_attempts;
         taker.worker.is_some() && self.backlog.row_of_ready(offset).is_some_and(is_last_chance)
+    }
+
+    /// The same as [`Queue::candidates`] but by runs, where only offsets decide, as in most backlogs.
+    fn plain_candidates(&self) -> Option<impl Iterator<Item = u64>> {
+        let Backlog { index, stages, .. } = &self.backlog;
+        let mut special = index.ready[1..].iter().chain([&stages[RETURNED]]);
+        let is_plain = self.keys.is_none() && self.tenants.is_empty() && special.all(OffsetSet::is_empty);
+        is_plain.then(|| {
+            let room = self.terms.capacity.tried.saturating_sub(stages[IN_FLIGHT].len() as usize);
+            let sorted_to = index.unsorted.min().unwrap_or(u64::MAX);
+            offset_set::runs(&index.ready[0]).flatten().take_while(move |offset| *offset < sorted_to).take(room)
+        })
     }
 
     /// What may go to a worker, in order.

@@ -57,7 +57,7 @@ impl Queue {
             false => (&changes.tried, &changes.condemned, &changes.settled),
         };
         let (unacked, retried) = if is_whole { backlog.endings.to_store() } else { (changes.unacked, BTreeMap::new()) };
-wire::QueueRecord {
+        wire::QueueRecord {
             subscription: subscription.0,
             generation: self.generation,
             taken_in: backlog.taken_in,
@@ -72,7 +72,7 @@ wire::QueueRecord {
             },
             settled: encode(settled),
             unacked: encode(&unacked),
-retried: retried.iter().map(|(token, offsets)| (*token, encode(offsets))).collect(),
+            retried: retried.iter().map(|(token, offsets)| (*token, encode(offsets))).collect(),
             letters: has_letters.then(|| letters_to_wire(&self.letters)),
         }
     }
@@ -115,9 +115,11 @@ retried: retried.iter().map(|(token, offsets)| (*token, encode(offsets))).collec
         }
         self.backlog.forget(&decode(&record.settled)?);
         self.backlog.endings.note_unacked(&decode(&record.unacked)?);
-for (token, offsets) in record.retried {
-    self.backlog.endings.note_retried(decode(&offsets)?.iter().take(STORED_TOKENS).map(|offset| (offset, token)));
-}
+        for (token, offsets) in record.retried {
+            self.backlog
+                .endings
+                .note_retried(decode(&offsets)?.iter().take(STORED_TOKENS).map(|offset| (offset, token)));
+        }
         self.tally = record.tally.unwrap_or_default();
         (self.own_before, self.stored_own_before) = (record.own_before, record.own_before);
         record

@@ -6,23 +6,20 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use bytes::{BufMut, BytesMut};
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::share_fetch_response::{
-    AcquiredRecords, LeaderIdAndEpoch, NodeEndpoint, PartitionData, ShareFetchableTopicResponse,
-};
-use kafka_protocol::messages::{ShareFetchRequest as Request, ShareFetchResponse as Response};
-use kafka_protocol::protocol::Encodable;
+use kafka_protocol::messages::share_fetch_response::{AcquiredRecords, LeaderIdAndEpoch, NodeEndpoint, PartitionData};
+use kafka_protocol::messages::{ShareFetchRequest as Request, ShareFetchResponse};
 use tidelog_broker_engine::access::Use;
 use tidelog_broker_engine::services::subscriptions::sharing::{Holder, Source};
 use tidelog_proto::wire::v1;
-use tidelog_proto::{Error, ErrorCode, Offset, Receipt, StoredBatch, limits};
+use tidelog_proto::{Error, ErrorCode, Offset, Receipt, batch, limits};
 use tokio::time::{Instant, sleep, timeout_at};
 use uuid::Uuid;
 
 use super::acks::{Acks, lock_ms};
+use super::encoding::{Partition, Response};
 use super::session::{CLOSING, Key, OPENING, Opener, Session};
 use super::{Place, by_topic};
 use crate::brokers::{self, with_address};
@@ -57,9 +54,10 @@ struct Taken {
 
 pub(crate) async fn fetch(door: &Door, request: Request, opener: &mut Opener) -> (Response, Share) {
     let (response, memory) = serve(door, &request, opener).await.unwrap_or_else(|Refusal { error, message }| {
-        (Response::default().with_error_code(error.code()).with_error_message(Some(message)), None)
+        let fields = ShareFetchResponse::default().with_error_code(error.code()).with_error_message(Some(message));
+        (Response { fields, ..Response::default() }, None)
     });
-    let size_bytes = response.compute_size(2).unwrap_or(ANSWER_BYTES);
+    let size_bytes = response.size_bytes();
     // What has been taken cannot be put back and taken again. It goes before all fetches that have yet to begin.
     match memory.and_then(|mut share| share.resize(size_bytes).then_some(share)) {
         Some(share) => (response, share),
@@ -106,9 +104,9 @@ async fn serve(door: &Door, request: &Request, opener: &mut Opener) -> Refused<(
     for place in all.chain(settled.keys()) {
         taken.partitions.entry(*place).or_insert(Ok(Vec::new()));
     }
-    let response = respond(&view, taken.partitions, &settled);
-    let lock_ms = lock_ms(&view.catalog, group, session.partitions.iter());
-    Ok((response.with_acquisition_lock_timeout_ms(lock_ms), taken.memory))
+    let mut response = respond(&view, taken.partitions, &settled);
+    response.fields.acquisition_lock_timeout_ms = lock_ms(&view.catalog, group, session.partitions.iter());
+    Ok((response, taken.memory))
 }
 
 fn check(request: &Request, acks: &Acks) -> Refused<()> {
@@ -258,12 +256,14 @@ fn respond(
     let (mut partitions, mut endpoints) = (Vec::new(), BTreeMap::new());
     for ((id, number), deliveries) in taken {
         let packed = deliveries.and_then(|deliveries| match deliveries.is_empty() {
-            true => Ok(PartitionData::default()),
+            true => Ok(Partition::default()),
             false => pack(deliveries, view.partition(Named::Id(id), number).map_or(NO_EPOCH, brokers::leader_epoch)),
         });
-        let mut answer = packed.map_err(Refusal::in_a_fetch).unwrap_or_else(|Refusal { error, message }| {
-            PartitionData::default().with_error_code(error.code()).with_error_message(Some(message))
-        });
+        let Partition { fields: mut answer, records } =
+            packed.map_err(Refusal::in_a_fetch).unwrap_or_else(|Refusal { error, message }| {
+                let fields = PartitionData::default().with_error_code(error.code()).with_error_message(Some(message));
+                Partition { fields, ..Partition::default() }
+            });
         if let Some(outcome) = settled.get(&(id, number)) {
             (answer.acknowledge_error_code, answer.acknowledge_error_message) =
                 (refusal::code(outcome), refusal::message(outcome));
@@ -276,16 +276,14 @@ fn respond(
                 endpoints.insert(leader.id, with_address!(NodeEndpoint::default().with_node_id(broker), leader));
             }
         }
-        partitions.push((id, answer.with_partition_index(number)));
+        partitions.push((id, Partition { fields: answer.with_partition_index(number), records }));
     }
-    let topics = by_topic(partitions)
-        .into_iter()
-        .map(|(id, partitions)| ShareFetchableTopicResponse::default().with_topic_id(id).with_partitions(partitions));
-    Response::default().with_responses(topics.collect()).with_node_endpoints(endpoints.into_values().collect())
+    let fields = ShareFetchResponse::default().with_node_endpoints(endpoints.into_values().collect());
+    Response { fields, topics: by_topic(partitions).into_iter().collect() }
 }
 
 /// Clients walk through the batches and the acquired ranges side by side, so both are in order of offset.
-fn pack(mut deliveries: Deliveries, leader_epoch: i32) -> Refused<PartitionData> {
+fn pack(mut deliveries: Deliveries, leader_epoch: i32) -> Refused<Partition> {
     deliveries.sort_unstable_by_key(|(offset, _)| *offset);
     let mut acquired = Vec::<AcquiredRecords>::new();
     for (offset, delivery) in &deliveries {
@@ -296,11 +294,6 @@ fn pack(mut deliveries: Deliveries, leader_epoch: i32) -> Refused<PartitionData>
         acquired.push(range.with_last_offset(first + i64::from(delivery.count()) - 1));
     }
     // They come again when their locks end.
-    let batches = StoredBatch::of_deliveries(deliveries).map_err(|error| Error::unavailable(error.message))?;
-    let mut records = BytesMut::with_capacity(batches.iter().map(|stored| stored.batch.size_bytes()).sum());
-    for (start, rest) in batches.into_iter().map(|stored| stored.to_kafka(leader_epoch)) {
-        records.put_slice(&start);
-        records.put_slice(&rest);
-    }
-    Ok(PartitionData::default().with_records(Some(records.freeze())).with_acquired_records(acquired))
+    let records = batch::of_deliveries(deliveries, leader_epoch).map_err(|error| Error::unavailable(error.message))?;
+    Ok(Partition { fields: PartitionData::default().with_acquired_records(acquired), records })
 }

@@ -6,6 +6,7 @@
 
 mod acks;
 pub(crate) mod admin;
+mod encoding;
 mod fetch;
 mod heartbeat;
 mod members;
