@@ -32,11 +32,7 @@ pub struct Network(());
 impl Network {
     /// Like [`Cluster::plan`], with each node behind a link of its own.
     pub fn plan(metadata_nodes: usize, bookies: usize, brokers: usize) -> (Self, Cluster) {
-        let links = run(Command::new("ip").args(["-oneline", "link", "show", "up"])).success();
-        assert!(
-            links.text().lines().all(|link| link.contains("LOOPBACK")),
-            "this network namespace is in use; run under `unshare --net --mount`"
-        );
+        assert_private();
         let bridge = "link set lo up\nlink add hub type bridge\nlink set hub up";
         ip(&[], &format!("{bridge}\naddress add {}/24 dev hub", host(CLIENT_ADDRESS)));
         nft(FILTER);
@@ -64,11 +60,19 @@ impl Network {
     }
 }
 
-fn host(address: &str) -> &str {
+pub(crate) fn assert_private() {
+    let links = run(Command::new("ip").args(["-oneline", "link", "show", "up"])).success();
+    assert!(
+        links.text().lines().all(|link| link.contains("LOOPBACK")),
+        "this network namespace is in use; run under `unshare --net --mount`"
+    );
+}
+
+pub(crate) fn host(address: &str) -> &str {
     address.rsplit_once(':').expect("an address is HOST:PORT").0
 }
 
-fn ip(options: &[&str], commands: &str) {
+pub(crate) fn ip(options: &[&str], commands: &str) {
     run_with_input(Command::new("ip").args(options).args(["-batch", "-"]), format!("{commands}\n").as_bytes())
         .success();
 }

@@ -1,4 +1,4 @@
-//! The credentials that both clients sign with: loaded on first use, and again well before they expire.
+//! The credentials that both clients sign with: loaded on first use, and again well before they expire, or once they are refused.
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -21,7 +21,7 @@ const LOAD_DEADLINE: Duration = Duration::from_secs(8);
 const SHORTEST_USE: Duration = Duration::from_secs(1);
 
 /// And no later than this, since a source can rotate keys that carry no expiry.
-const LONGEST_USE: Duration = Duration::from_secs(15 * 60);
+const LONGEST_USE: Duration = Duration::from_secs(5 * 60);
 
 #[derive(Clone, Debug)]
 pub(super) struct Keys {
@@ -32,12 +32,21 @@ pub(super) struct Keys {
 #[derive(Debug)]
 struct Held {
     loaded: Result<Credentials, BucketError>,
+    loaded_at: Instant,
     reload_at: Instant,
 }
 
 impl Keys {
     pub(super) fn new(source: SharedCredentialsProvider) -> Self {
         Self { source, held: Arc::default() }
+    }
+
+    /// Says that the server has refused the keys. Their source may have newer ones by now.
+    pub(super) fn doubt(&self) {
+        // If they are locked, they are being loaded.
+        if let Ok(Some(held)) = self.held.try_lock().as_deref_mut() {
+            held.reload_at = held.reload_at.min(held.loaded_at + SHORTEST_USE);
+        }
     }
 
     async fn get(&self) -> Result<Credentials, BucketError> {
@@ -49,8 +58,12 @@ impl Keys {
         let still_good = || held.as_ref()?.loaded.clone().ok().filter(|old| !life_left(old).is_zero());
         let loaded = self.load().await.or_else(|error| still_good().ok_or(error));
         let use_for = loaded.as_ref().map_or(Duration::ZERO, |keys| life_left(keys) / 2);
-        *held =
-            Some(Held { loaded: loaded.clone(), reload_at: Instant::now() + use_for.clamp(SHORTEST_USE, LONGEST_USE) });
+        let loaded_at = Instant::now();
+        *held = Some(Held {
+            loaded: loaded.clone(),
+            loaded_at,
+            reload_at: loaded_at + use_for.clamp(SHORTEST_USE, LONGEST_USE),
+        });
         loaded
     }
 

@@ -6,6 +6,7 @@ use aws_sdk_s3::config::http::HttpResponse;
 use aws_sdk_s3::error::SdkError;
 use tidelog_node::bucket::BucketError;
 
+use super::credentials::Keys;
 use crate::failure::{cause, cut_short, exists_already, not_found, root_cause, upload_gone};
 
 /// The most of a server's own words that a message repeats.
@@ -95,6 +96,7 @@ pub(super) struct Target {
     pub(super) bucket: String,
     pub(super) endpoint: Option<String>,
     pub(super) region: String,
+    pub(super) keys: Keys,
 }
 
 impl Target {
@@ -114,7 +116,7 @@ impl Target {
 
     /// Never `NotFound`, which takes the server's word that the bucket is there and one object is not.
     pub(super) fn explain(&self, failure: Failure) -> BucketError {
-        let Self { url, bucket, endpoint, region } = self;
+        let Self { url, bucket, endpoint, region, keys } = self;
         let server = endpoint.clone().unwrap_or_else(|| format!("Amazon S3 in {region}"));
         let answer = match failure {
             Failure::Explained(error) => return error,
@@ -127,6 +129,9 @@ impl Target {
             }
         };
         let Answer { status, code, message, region: home } = &answer;
+        if matches!(status, 400 | 401 | 403) {
+            keys.doubt();
+        }
         let said = format!("{status} {code} {message}");
         let said = said.trim_end_matches([' ', '.']);
         let is_elsewhere = !home.is_empty() && home != region;
@@ -162,7 +167,8 @@ impl Target {
             }
             ("AccessDenied", _) => format!(
                 "access is denied ({said}); give the credentials s3:ListBucket, s3:ListBucketMultipartUploads, \
-                 s3:GetObject, s3:PutObject, s3:DeleteObject and s3:AbortMultipartUpload"
+                 s3:GetObject, s3:PutObject, s3:DeleteObject and s3:AbortMultipartUpload, and under a KMS key \
+                 kms:GenerateDataKey and kms:Decrypt"
             ),
             ("", _) => format!("{server} answered {said}, and not as S3 does; check AWS_ENDPOINT_URL"),
             _ => format!("{server} answered {said}"),
@@ -173,11 +179,15 @@ impl Target {
 
 #[cfg(test)]
 mod tests {
+    use aws_credential_types::Credentials;
+    use aws_credential_types::provider::SharedCredentialsProvider;
+
     use super::*;
 
     fn explained(status: u16, body: &str) -> BucketError {
+        let keys = Keys::new(SharedCredentialsProvider::new(Credentials::new("id", "secret", None, None, "test")));
         let target =
-            Target { url: "s3://logs".into(), bucket: "logs".into(), endpoint: None, region: "us-east-1".into() };
+            Target { url: "s3://logs".into(), bucket: "logs".into(), endpoint: None, region: "us-east-1".into(), keys };
         target.explain(Failure::Answer(Answer::parse(status, body)))
     }
 

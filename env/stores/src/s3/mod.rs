@@ -5,6 +5,7 @@ mod credentials;
 mod diagnosis;
 mod objects;
 mod settings;
+mod transport;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -46,10 +47,10 @@ impl S3Bucket {
             Some(access) => Settings::given(access)?,
             None => Settings::from_environment().await?,
         };
-        let (store, sdk) = (settings.object_store(&bucket)?, settings.sdk_client());
+        let (store, sdk) = (settings.object_store(&bucket).await?, settings.sdk_client());
         let key_prefix = prefix.parts().map(|part| format!("{}/", part.as_ref())).collect();
-        let Settings { endpoint, region, .. } = settings;
-        let target = Arc::new(Target { url: url.to_owned(), bucket, endpoint, region });
+        let Settings { endpoint, region, keys, .. } = settings;
+        let target = Arc::new(Target { url: url.to_owned(), bucket, endpoint, region, keys });
         Ok(Self { objects: Objects::new(store, prefix, target.clone()), target, key_prefix, sdk, create })
     }
 

@@ -11,30 +11,24 @@ use aws_config::meta::region::RegionProviderChain;
 use aws_config::profile::ProfileFileRegionProvider;
 use aws_config::{BehaviorVersion, Region, SdkConfig};
 use aws_credential_types::Credentials;
-use aws_credential_types::provider::SharedCredentialsProvider;
+use aws_credential_types::credential_fn::provide_credentials_fn;
+use aws_credential_types::provider::{ProvideCredentials, SharedCredentialsProvider};
+use aws_sdk_s3::config::endpoint::{DefaultResolver, Params, ResolveEndpoint};
 use aws_sdk_s3::config::retry::RetryConfig as SdkRetryConfig;
 use aws_sdk_s3::config::timeout::TimeoutConfig;
-use aws_sdk_s3::config::{IdentityCache, SharedHttpClient};
-use aws_smithy_http_client::proxy::ProxyConfig;
-use aws_smithy_http_client::tls::Provider;
-use aws_smithy_http_client::tls::rustls_provider::CryptoMode;
-use aws_smithy_http_client::{Builder, Connector};
+use aws_sdk_s3::config::{IdentityCache, RequestChecksumCalculation};
 use aws_types::service_config::ServiceConfigKey;
-use object_store::aws::{AmazonS3, AmazonS3Builder};
-use object_store::{BackoffConfig, ClientOptions, RetryConfig};
+use object_store::aws::{AmazonS3, AmazonS3Builder, Checksum};
+use object_store::{BackoffConfig, RetryConfig};
 use tidelog_node::bucket::BucketError;
 use tidelog_proto::units::quoted;
 use url::Url;
 
 use super::credentials::Keys;
+use super::transport::{CONNECT_DEADLINE, Trust};
 use crate::failure::root_cause;
 
 pub(super) const DEFAULT_REGION: &str = "us-east-1";
-
-const CONNECT_DEADLINE: Duration = Duration::from_secs(3);
-
-/// Of one attempt, with its body: enough for a part of 8 MiB at 300 kB/s.
-const REQUEST_DEADLINE: Duration = Duration::from_secs(30);
 
 /// No pause starts later than this after the first attempt. Callers outlast a longer outage, and can report it.
 const RETRY_WINDOW: Duration = Duration::from_secs(8);
@@ -64,7 +58,13 @@ pub(super) struct Settings {
     /// Without one, the server is Amazon's for the region.
     pub(super) endpoint: Option<String>,
     pub(super) region: String,
-    keys: Keys,
+    pub(super) keys: Keys,
+    trust: Trust,
+    /// Which of Amazon's endpoints for the region it is.
+    uses_fips: bool,
+    uses_dual_stack: bool,
+    /// Object Lock requires it. A few other servers refuse it.
+    sends_checksums: bool,
 }
 
 impl Settings {
@@ -84,10 +84,35 @@ impl Settings {
             .or_else(ProfileFileRegionProvider::new());
         let region = configured.region().await.filter(|region| !region.as_ref().is_empty());
         let region = region.unwrap_or(Region::from_static(DEFAULT_REGION));
-        let loader = aws_config::defaults(BehaviorVersion::latest()).http_client(http_client(true));
-        let config = loader.region(region.clone()).load().await;
-        let chain = config.credentials_provider().expect("the loader falls back on the default chain");
-        Self::checked(configured_endpoint(&config).as_deref(), region.as_ref(), chain)
+        let bundle = std::env::var("AWS_CA_BUNDLE").ok().filter(|path| !path.is_empty());
+        let trust = bundle.as_deref().map(Trust::in_bundle).transpose()?.unwrap_or_default();
+        let (client, own_region) = (trust.sdk_client(true), region.clone());
+        let load = move || {
+            aws_config::defaults(BehaviorVersion::latest())
+                .http_client(client.clone())
+                .region(own_region.clone())
+                .load()
+        };
+        let config = load().await;
+        // A chain reads its files only once, so each load has a new one.
+        let chain = provide_credentials_fn(move || {
+            let loading = load();
+            async move {
+                let chain = loading.await.credentials_provider().expect("the loader falls back on the default chain");
+                chain.provide_credentials().await
+            }
+        });
+        Ok(Self {
+            trust,
+            uses_fips: config.use_fips().unwrap_or(false),
+            uses_dual_stack: config.use_dual_stack().unwrap_or(false),
+            sends_checksums: config.request_checksum_calculation() != Some(RequestChecksumCalculation::WhenRequired),
+            ..Self::checked(
+                configured_endpoint(&config).as_deref(),
+                region.as_ref(),
+                SharedCredentialsProvider::new(chain),
+            )?
+        })
     }
 
     /// object_store panics on what cannot be part of a request.
@@ -97,26 +122,44 @@ impl Settings {
             return Err(BucketError::Refused(problem));
         }
         let endpoint = endpoint.map(checked_endpoint).transpose()?;
-        Ok(Self { endpoint, region: region.to_owned(), keys: Keys::new(source) })
+        let (region, keys, trust) = (region.to_owned(), Keys::new(source), Trust::default());
+        Ok(Self { endpoint, region, keys, trust, uses_fips: false, uses_dual_stack: false, sends_checksums: true })
+    }
+
+    /// The bucket's URL. Among Amazon's, the SDK's rules choose, which know China, GovCloud, FIPS and IPv6.
+    async fn url_of(&self, bucket: &str) -> Result<String, BucketError> {
+        if let Some(endpoint) = &self.endpoint {
+            return Ok(format!("{endpoint}/{bucket}"));
+        }
+        let place = Params::builder().bucket(bucket).region(&self.region);
+        let place = place.use_fips(self.uses_fips).use_dual_stack(self.uses_dual_stack).build();
+        let found = DefaultResolver::new().resolve_endpoint(&place.expect("all else has a default")).await;
+        found.map(|endpoint| endpoint.url().to_owned()).map_err(|error| {
+            let why = root_cause(&*error);
+            BucketError::Refused(format!("S3 has no such endpoint: {why}; check AWS_REGION and AWS_USE_FIPS_ENDPOINT"))
+        })
     }
 
     fn uses_tls(&self) -> bool {
         self.endpoint.as_ref().is_none_or(|endpoint| endpoint.starts_with("https:"))
     }
 
-    pub(super) fn object_store(&self, bucket: &str) -> Result<AmazonS3, BucketError> {
+    pub(super) async fn object_store(&self, bucket: &str) -> Result<AmazonS3, BucketError> {
         // It fails only if the process has a provider already.
         #[expect(deprecated, reason = "ring has no post-quantum key exchange, and is the build's one provider")]
         drop(rustls::crypto::ring::default_provider().install_default());
-        let options = ClientOptions::new()
-            .with_allow_http(!self.uses_tls())
-            .with_no_system_certificates(!self.uses_tls())
-            .with_connect_timeout(CONNECT_DEADLINE)
-            .with_timeout(REQUEST_DEADLINE);
+        let failed = |error: object_store::Error| {
+            let why = root_cause(&error);
+            BucketError::Refused(format!("cannot make a client for S3: {why}; check the system's CA certificates"))
+        };
+        let options = self.trust.object_store_options(self.uses_tls()).map_err(failed)?;
         let backoff = BackoffConfig { init_backoff: FIRST_PAUSE, max_backoff: LONGEST_PAUSE, base: 3.0 };
         let builder = AmazonS3Builder::new()
             .with_bucket_name(bucket)
             .with_region(&self.region)
+            // Whatever the style of the URL, this has it used as it is.
+            .with_virtual_hosted_style_request(true)
+            .with_endpoint(self.url_of(bucket).await?)
             .with_credentials(Arc::new(self.keys.clone()))
             .with_client_options(options)
             .with_retry(RetryConfig { backoff, max_retries: usize::MAX, retry_timeout: RETRY_WINDOW })
@@ -124,15 +167,8 @@ impl Settings {
             .with_disable_bulk_delete(true)
             // TLS guards a body on its way. Without it, only the signature's hash does.
             .with_unsigned_payload(self.uses_tls());
-        let builder = match &self.endpoint {
-            Some(endpoint) => builder.with_endpoint(endpoint),
-            // Amazon's certificates cover a bucket as a host name only if it is one label.
-            None => builder.with_virtual_hosted_style_request(!bucket.contains(['.', '_'])),
-        };
-        builder.build().map_err(|error| {
-            let why = root_cause(&error);
-            BucketError::Refused(format!("cannot make a client for S3: {why}; check the system's CA certificates"))
-        })
+        let builder = if self.sends_checksums { builder.with_checksum_algorithm(Checksum::SHA256) } else { builder };
+        builder.build().map_err(failed)
     }
 
     pub(super) fn sdk_client(&self) -> aws_sdk_s3::Client {
@@ -141,7 +177,9 @@ impl Settings {
             TimeoutConfig::builder().connect_timeout(CONNECT_DEADLINE).operation_timeout(RETRY_WINDOW + LONGEST_PAUSE);
         let mut config = aws_sdk_s3::Config::builder()
             .behavior_version(BehaviorVersion::latest())
-            .http_client(http_client(self.uses_tls()))
+            .http_client(self.trust.sdk_client(self.uses_tls()))
+            .use_fips(self.uses_fips && self.endpoint.is_none())
+            .use_dual_stack(self.uses_dual_stack && self.endpoint.is_none())
             .region(Region::new(self.region.clone()))
             .credentials_provider(self.keys.clone())
             .identity_cache(IdentityCache::no_cache())
@@ -179,12 +217,25 @@ fn made_of(text: &str, punctuation: &str) -> bool {
     text.chars().all(|letter| letter.is_ascii_alphanumeric() || punctuation.contains(letter))
 }
 
-/// The SDK's client, which heeds `HTTPS_PROXY` and its kin as object_store's does.
-fn http_client(tls: bool) -> SharedHttpClient {
-    Builder::new().build_with_connector_fn(move |settings, components| {
-        let mut connector = Connector::builder().proxy_config(ProxyConfig::from_env());
-        connector.set_connector_settings(settings.cloned());
-        connector.set_sleep_impl(components.and_then(|components| components.sleep_impl()));
-        if tls { connector.tls_provider(Provider::Rustls(CryptoMode::Ring)).build() } else { connector.build_http() }
-    })
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Nothing is sent.
+    async fn url(bucket: &str, region: &str, (uses_fips, uses_dual_stack): (bool, bool)) -> String {
+        let keys = SharedCredentialsProvider::new(Credentials::new("id", "secret", None, None, "test"));
+        let settings = Settings { uses_fips, uses_dual_stack, ..Settings::checked(None, region, keys).unwrap() };
+        settings.url_of(bucket).await.unwrap_or_else(|error| error.to_string())
+    }
+
+    #[tokio::test]
+    async fn each_of_amazons_partitions_and_variants_has_its_own_host() {
+        let (plain, fips, dual_stack) = ((false, false), (true, false), (false, true));
+        assert_eq!(url("logs", "eu-west-1", plain).await, "https://logs.s3.eu-west-1.amazonaws.com");
+        assert_eq!(url("logs.eu", "eu-west-1", plain).await, "https://s3.eu-west-1.amazonaws.com/logs.eu");
+        assert_eq!(url("logs", "cn-north-1", plain).await, "https://logs.s3.cn-north-1.amazonaws.com.cn");
+        assert_eq!(url("logs", "us-gov-west-1", fips).await, "https://logs.s3-fips.us-gov-west-1.amazonaws.com");
+        assert_eq!(url("logs", "eu-west-1", dual_stack).await, "https://logs.s3.dualstack.eu-west-1.amazonaws.com");
+        assert!(url("logs", "cn-north-1", fips).await.contains("does not support FIPS"));
+    }
 }

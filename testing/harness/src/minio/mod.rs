@@ -49,9 +49,20 @@ impl Minio {
 
     /// A ready server, as a child process.
     pub fn start_process() -> Self {
-        Self::start_with(|home, arguments| {
-            Process::start(Command::new(tool("minio")).args(arguments).env_clear().envs(SETTINGS).env("HOME", home))
-        })
+        Self::start_with(process)
+    }
+
+    /// A child process that speaks only TLS, and may not be ready yet. `certify` is given its host, and returns the paths of
+    /// a chain and a key.
+    pub fn start_with_tls(certify: impl FnOnce(&str) -> [String; 2]) -> Self {
+        let sandbox = Sandbox::new();
+        let (address, home) = (sandbox.address(), sandbox.path("minio"));
+        std::fs::create_dir(&home).unwrap();
+        for (path, name) in certify(crate::network::host(&address)).iter().zip(["public.crt", "private.key"]) {
+            std::fs::copy(path, format!("{home}/{name}")).unwrap();
+        }
+        let server = process(&home, &["server", &format!("{home}/data"), "--address", &address, "--certs-dir", &home]);
+        Self { address, buckets: AtomicU32::new(0), _server: Box::new(server), _sandbox: sandbox }
     }
 
     fn start_with<Server: Any + Send + Sync>(start: impl FnOnce(&str, &[&str]) -> Server) -> Self {
@@ -84,6 +95,10 @@ impl Minio {
     pub fn store(&self) -> Store {
         Store::create(&Stores::creating().with_access(self.access()), &self.fresh_url())
     }
+}
+
+fn process(home: &str, arguments: &[&str]) -> Process {
+    Process::start(Command::new(tool("minio")).args(arguments).env_clear().envs(SETTINGS).env("HOME", home))
 }
 
 pub(crate) fn access_at(address: &str) -> S3Access {
