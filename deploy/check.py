@@ -103,7 +103,8 @@ def stateful_sets(manifests: list[Json]) -> dict[str, Json]:
 def check_chart() -> None:
     defaults = stateful_sets(render())
     for name, manifest in defaults.items():
-        variables = {variable["name"] for variable in manifest["spec"]["template"]["spec"]["containers"][0]["env"]}
+        variables = {it["name"]: it.get("value") for it in manifest["spec"]["template"]["spec"]["containers"][0]["env"]}
+        require(variables["TIDELOG_LISTEN"].startswith("[::]:"), f"{name} does not listen on both IPv4 and IPv6")
         require(
             "TIDELOG_TLS_DIR" in variables and "TIDELOG_INSECURE" not in variables, f"{name} is insecure by default"
         )

@@ -1,13 +1,13 @@
 //! The network: byte streams between `HOST:PORT` addresses.
 
 use std::io;
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::AsRawFd;
 
 use futures::future::BoxFuture;
 use rustix::process::{Resource, getrlimit};
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::watch;
 
 /// An open connection.
@@ -103,7 +103,11 @@ pub struct TcpNetwork;
 impl Network for TcpNetwork {
     fn listen<'a>(&'a self, address: &'a str) -> BoxFuture<'a, io::Result<Box<dyn Listener>>> {
         Box::pin(async move {
-            let socket = TcpListener::bind(address).await?;
+            let mut bound = Err(io::Error::new(io::ErrorKind::InvalidInput, "the name has no address"));
+            for address in tokio::net::lookup_host(address).await? {
+                bound = bound.or_else(|_| bind(address));
+            }
+            let socket: TcpListener = bound?;
             Ok(Box::new(BoundPort { address: socket.local_addr()?, socket }) as _)
         })
     }
@@ -111,6 +115,20 @@ impl Network for TcpNetwork {
     fn connect<'a>(&'a self, address: &'a str) -> BoxFuture<'a, io::Result<Box<dyn Connection>>> {
         Box::pin(async move { without_delay(TcpStream::connect(address).await?) })
     }
+}
+
+/// After a broker's death all its clients come at once. The kernel lowers this to `net.core.somaxconn`.
+const BACKLOG: u32 = 65_535;
+
+/// `[::]` stands for every address of the machine, also if its kernel has no IPv6.
+fn bind(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = match if address.is_ipv6() { TcpSocket::new_v6() } else { TcpSocket::new_v4() } {
+        Err(_) if address.ip() == Ipv6Addr::UNSPECIFIED => return bind((Ipv4Addr::UNSPECIFIED, address.port()).into()),
+        socket => socket?,
+    };
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    socket.listen(BACKLOG)
 }
 
 struct BoundPort {
@@ -136,4 +154,18 @@ impl Listener for BoundPort {
 fn without_delay(stream: TcpStream) -> io::Result<Box<dyn Connection>> {
     stream.set_nodelay(true)?;
     Ok(Box::new(stream))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Nobody accepts, so a connection past the backlog would wait for ever.
+    #[tokio::test]
+    async fn a_port_holds_hundreds_of_connections_that_come_at_once() {
+        let listener = TcpNetwork.listen("127.0.0.1:0").await.unwrap();
+        let address = listener.address().to_string();
+        let all = futures::future::try_join_all((0..400).map(|_| TcpNetwork.connect(&address)));
+        assert_eq!(tokio::time::timeout(std::time::Duration::from_secs(60), all).await.unwrap().unwrap().len(), 400);
+    }
 }

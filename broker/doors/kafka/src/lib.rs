@@ -119,7 +119,7 @@ pub async fn serve(
     let _coordinating = tidelog_env::spawn(coordinator::run(Arc::new(door.clone()), inbox));
     let admission = door.admission.clone();
     let converse = move |stream, remote| connection::converse(door.clone(), stream, remote);
-    match admission.accept_all(&*port.listener, &mut JoinSet::new(), converse).await {}
+    match admission.accept_all(&*port.listener, &mut JoinSet::new(), converse, |_| std::future::ready(())).await {}
 }
 
 /// A string, or one of the protocol's names for one.

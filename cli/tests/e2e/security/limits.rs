@@ -40,10 +40,10 @@ fn a_rate_slows_streams_down_and_loses_nothing() {
 }
 
 #[test]
-fn connections_past_the_limit_are_refused_and_idle_ones_closed() {
+fn connections_past_the_limit_get_only_health_checks_and_idle_ones_are_closed() {
     let cluster = Cluster::plan_dev().with_flag("dev", "--max-connections-per-address", "8").started();
     let (broker, mut held) = (cluster.broker(), Vec::new());
-    let is_served = || request(&broker.address, "GET", "/healthz", b"").is_ok();
+    let is_served = || request(&broker.address, "GET", "/v1/topics", b"").is_ok_and(|reply| reply.status == 200);
     // Both ports count together.
     held.extend([&broker.address, &broker.kafka].repeat(6).iter().map(|port| TcpStream::connect(port).unwrap()));
     wait_until("a refusal", || {
@@ -51,6 +51,8 @@ fn connections_past_the_limit_are_refused_and_idle_ones_closed() {
         held.push(TcpStream::connect(&broker.kafka).unwrap());
         !is_served()
     });
+    held.extend([&broker.kafka; 2].map(|port| TcpStream::connect(port).unwrap()));
+    assert_eq!(["/healthz", "/readyz", "/v1/topics"].map(|path| broker.get(path).status), [200, 200, 503]);
     held.clear();
     wait_until("room", is_served);
 

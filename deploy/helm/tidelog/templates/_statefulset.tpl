@@ -166,7 +166,7 @@ spec:
 {{- $all := .root.Values -}}
 {{- $own := get $all .role -}}
 {{- $port := include "tidelog.port" .role -}}
-{{- $settings := merge (dict "listen" (printf "0.0.0.0:%s" $port) "store" $all.store.url) .settings -}}
+{{- $settings := merge (dict "listen" (printf "[::]:%s" $port) "store" $all.store.url) .settings -}}
 {{- if ne .role "metadata" -}}
 {{- $_ := set $settings "metadata" (regexReplaceAll "[0-9]+=" (include "tidelog.peers" .root) "") -}}
 {{- $_ := set $settings "advertise" (printf "$(POD_NAME).%s:%s" (include "tidelog.domain" (list .root .role)) $port) -}}

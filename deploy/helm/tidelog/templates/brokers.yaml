@@ -1,7 +1,7 @@
 {{- $broker := .Values.broker -}}
 {{- $settings := dict "advertise-client" $broker.advertiseClient -}}
 {{- if $broker.kafka.enabled -}}
-{{- $_ := merge $settings (dict "kafka-listen" "0.0.0.0:9092" "kafka-advertise" $broker.kafka.advertise) -}}
+{{- $_ := merge $settings (dict "kafka-listen" "[::]:9092" "kafka-advertise" $broker.kafka.advertise) -}}
 {{- end -}}
 {{- with $broker.diskCacheGiB -}}
 {{- $_ := merge $settings (dict "cache-dir" "/var/lib/tidelog/cache" "cache-size" (printf "%dGiB" (int .))) -}}

@@ -17,7 +17,7 @@ use tokio::time::{Instant, timeout};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// How many connections past each limit may still try to show that they are a node's.
+/// How many connections past each limit may still try to show that they are a node's, or a health check.
 const HANDSHAKES_PAST_LIMIT: usize = 256;
 const HANDSHAKES_PAST_ADDRESS_LIMIT: usize = 16;
 
@@ -105,12 +105,17 @@ impl Admission {
         self.0.cut.get_or_create(&[("reason", reason)]).inc();
     }
 
-    /// Runs `converse` in a task of `tasks` for each connection that is admitted. Safe to cancel.
-    pub async fn accept_all<Talk: Future<Output = ()> + Send + 'static>(
+    /// Runs `converse` in a task of `tasks` for each connection that is admitted. One that is just past a limit goes to
+    /// `turn_away`, which must be brief. Safe to cancel.
+    pub async fn accept_all<
+        Talk: Future<Output = ()> + Send + 'static,
+        Parting: Future<Output = ()> + Send + 'static,
+    >(
         &self,
         listener: &dyn Listener,
         tasks: &mut JoinSet<()>,
         converse: impl Fn(Box<dyn Connection>, Remote) -> Talk + Clone + Send + 'static,
+        turn_away: impl Fn(Box<dyn Connection>) -> Parting + Clone + Send + 'static,
     ) -> std::convert::Infallible {
         loop {
             tokio::select! {
@@ -118,7 +123,7 @@ impl Admission {
                 accepted = listener.accept() => match accepted {
                     Ok(Arrival { room: Room::ForNobody, .. }) => self.count_lack_of_files(),
                     Ok(arrival) => if let Some(place) = self.place(arrival.from) {
-                        tasks.spawn(place.serve(arrival, converse.clone()));
+                        tasks.spawn(place.serve(arrival, converse.clone(), turn_away.clone()));
                     },
                     Err(error) => {
                         tracing::warn!(%error, "cannot accept a connection");
@@ -167,16 +172,21 @@ struct Place {
 }
 
 impl Place {
-    async fn serve<Talk: Future<Output = ()>>(
+    async fn serve<Talk: Future<Output = ()>, Parting: Future<Output = ()>>(
         self,
         Arrival { from, room, handshake }: Arrival,
         converse: impl Fn(Box<dyn Connection>, Remote) -> Talk,
+        turn_away: impl Fn(Box<dyn Connection>) -> Parting,
     ) {
         let shaken = timeout(HANDSHAKE_TIMEOUT, handshake).await.unwrap_or_else(|late| Err(late.into()));
         let (connection, peer) = match shaken {
-            Ok((_, peer)) if self.is_for_nodes && peer != Peer::Node => return self.admission.count_cut("limit"),
-            Ok((_, peer)) if room != Room::ForAnyone && !self.admission.is_from_node(peer) => {
-                return self.admission.count_lack_of_files();
+            Ok((connection, peer)) if self.is_for_nodes && peer != Peer::Node => {
+                self.admission.count_cut("limit");
+                return turn_away(connection).await;
+            }
+            Ok((connection, peer)) if room != Room::ForAnyone && !self.admission.is_from_node(peer) => {
+                self.admission.count_lack_of_files();
+                return turn_away(connection).await;
             }
             Ok(shaken) => shaken,
             Err(error) => {

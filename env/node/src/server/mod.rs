@@ -2,6 +2,7 @@
 
 mod admission;
 mod pool;
+mod probes;
 mod usage;
 
 use std::convert::Infallible;
@@ -14,8 +15,8 @@ use axum::extract::Request;
 use axum::response::IntoResponse;
 use axum::routing::get;
 use futures::future::{BoxFuture, Either, ready};
+use http::Version;
 use http::header::CONTENT_TYPE;
-use http::{StatusCode, Version};
 use hyper::body::Incoming;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
@@ -31,13 +32,13 @@ use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tonic::server::NamedService;
-use tonic_health::ServingStatus;
-use tonic_health::server::HealthReporter;
+
 use tower::{Service, ServiceExt};
 
 use self::admission::Callers;
 pub use self::admission::{Admission, Limits, Remote};
 use self::pool::Pool;
+pub use self::probes::reach;
 use self::usage::Usage;
 pub use self::usage::{AnswerMemory, Held};
 use crate::lifecycle::Lifecycle;
@@ -51,16 +52,14 @@ const WRITE_GRACE: Duration = Duration::from_secs(5);
 /// How long the head of an HTTP/1.1 request may take to arrive, and so also how long its connection may be idle.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Anyone may call the health service, whose requests hold only the name of a service.
-const HEALTH_REQUEST_BYTES: usize = 1 << 10;
-
 /// How many calls one connection may have under way.
 const STREAMS: u32 = 16_384;
 
 /// What a role serves.
 pub struct Server {
     router: Router,
-    services: Vec<&'static str>,
+    /// The names that the health service knows.
+    services: Vec<String>,
     lifecycle: Lifecycle,
     admission: Admission,
     writes: TaskTracker,
@@ -101,7 +100,20 @@ impl Server {
             exposition([&shown.lock(), &metrics])
         };
         let router = Router::new().route("/metrics", get(scrape));
-        Self { router, services: vec![""], lifecycle: lifecycle.clone(), admission, writes: TaskTracker::new(), common }
+        Self {
+            router,
+            services: vec![String::new()],
+            lifecycle: lifecycle.clone(),
+            admission,
+            writes: TaskTracker::new(),
+            common,
+        }
+    }
+
+    /// Has it own up to the address that it advertises, when another node tries to [`reach`] it there.
+    pub fn known_as(mut self, address: &str) -> Self {
+        self.services.push(probes::name_of(address));
+        self
     }
 
     /// What counts its connections, for a further port to share.
@@ -149,7 +161,7 @@ impl Server {
         S::Future: Send + 'static,
     {
         self.router = self.router.route_service(&format!("/{name}/{{*method}}"), service);
-        self.services.push(name);
+        self.services.push(name.to_owned());
         self
     }
 
@@ -167,20 +179,18 @@ impl Server {
     /// Serves HTTP/1.1 and HTTP/2 until `close` completes, then lets calls under way finish for a moment.
     /// Dropping the future cuts every connection at once.
     pub async fn serve(self, listener: Box<dyn Listener>, close: impl Future<Output = ()>) {
-        let (health, health_service) = tonic_health::server::health_reporter();
-        let Self { router, services, lifecycle, admission, writes, common } =
-            self.public_grpc(health_service.max_decoding_message_size(HEALTH_REQUEST_BYTES));
-        let _health = tidelog_env::spawn(report_health(health, services, lifecycle.clone()));
+        let Self { router, services, lifecycle, admission, writes, common } = self;
+        let (probes, _health) = probes::routes(services, &lifecycle);
         let _expiry = listener.certificate_expiry().map(|expiry| show_expiry(expiry, &mut common.lock()));
-        let router =
-            router.route("/healthz", get(async || "ok\n")).route("/readyz", get(move || ready(readiness(&lifecycle))));
+        let router = router.merge(probes.clone());
 
         let (closing, mut connections) = (CancellationToken::new(), JoinSet::new());
         let port = Port { router, admission: admission.clone(), pool: Arc::default(), closing: closing.clone() };
         let converse = move |connection, remote| port.clone().converse(connection, remote);
+        let turn_away = move |connection| probes::serve_only(probes.clone(), connection);
         tokio::select! {
             () = close => {}
-            never = admission.accept_all(&*listener, &mut connections, converse) => match never {},
+            never = admission.accept_all(&*listener, &mut connections, converse, turn_away) => match never {},
         }
         drop(listener);
         closing.cancel();
@@ -281,23 +291,6 @@ fn show_expiry(mut expiry: tokio::sync::watch::Receiver<i64>, registry: &mut Reg
             gauge.set(*expiry.borrow());
         }
     })
-}
-
-async fn report_health(health: HealthReporter, services: Vec<&'static str>, lifecycle: Lifecycle) {
-    let mut readiness = lifecycle.readiness();
-    loop {
-        let status = if *readiness.borrow_and_update() { ServingStatus::Serving } else { ServingStatus::NotServing };
-        for service in &services {
-            health.set_service_status(service, status).await;
-        }
-        if readiness.changed().await.is_err() {
-            return;
-        }
-    }
-}
-
-fn readiness(lifecycle: &Lifecycle) -> (StatusCode, &'static str) {
-    if lifecycle.is_ready() { (StatusCode::OK, "ready\n") } else { (StatusCode::SERVICE_UNAVAILABLE, "not ready\n") }
 }
 
 fn exposition(registries: [&Registry; 2]) -> impl IntoResponse + use<> {
