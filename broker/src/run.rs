@@ -57,7 +57,7 @@ pub async fn run(
         async move { engine.refresh_metrics().await }
     };
     let server = Server::for_clients(&lifecycle, engine.config.limits, registry, refresh).finishing(&engine.publishes);
-    let server = port::add(server, &engine, &uploads);
+    let server = port::add(server.known_as(&engine.config.advertise), &engine, &uploads);
     let shared = (uploads, server.admission().clone());
 
     // What `take_part` leaves running is kept until the server has closed, so that calls under way can finish.
@@ -77,6 +77,10 @@ pub(crate) async fn take_part(
         connected = MetadataClient::connect(env, &config.metadata) => connected?,
         () = lifecycle.stopping() => return Ok(None),
     };
+    tokio::select! {
+        () = metadata.until_reached(&config.advertise) => {}
+        () = lifecycle.stopping() => return Ok(None),
+    }
     let id = NodeId(env.random.next_u64());
     let (link, attaching) = StoreLink::start(config.store.clone(), &metadata).await?;
     let (services, tasks) = engine.connect(id, &metadata, link.clone());

@@ -175,6 +175,19 @@ tests:
           - exp_labels: {severity: critical, job: tidelog}
             exp_annotations: {summary: Tiering fails in tidelog}
 
+  - name: a snapshot that is long overdue fires, and one that is stored in the end does not
+    interval: 1m
+    input_series:
+      - {series: 'tidelog_cluster_snapshot_overdue_seconds{job="tidelog"}', values: 0+60x15}
+      - {series: 'tidelog_cluster_snapshot_overdue_seconds{job="tidelog-brief"}', values: 0+60x8 0+0x7}
+    alert_rule_test:
+      - {eval_time: 9m, alertname: TidelogSnapshotOverdue}
+      - eval_time: 12m
+        alertname: TidelogSnapshotOverdue
+        exp_alerts:
+          - exp_labels: {severity: critical, job: tidelog}
+            exp_annotations: {summary: The catalog of tidelog has not been stored in its bucket for over 10 minutes}
+
   - name: a disk that stays nearly full fires, and one that tiering frees does not
     interval: 1m
     input_series:

@@ -112,6 +112,12 @@ groups:
         annotations:
           summary: "Tiering fails in {{ $labels.job }}"
 
+      - alert: TidelogSnapshotOverdue
+        expr: max by (job) (tidelog_cluster_snapshot_overdue_seconds) > 600
+        labels: {severity: critical}
+        annotations:
+          summary: "The catalog of {{ $labels.job }} has not been stored in its bucket for over 10 minutes"
+
       - alert: TidelogDiskNearlyFull
         expr: tidelog_bookie_free_bytes / (tidelog_bookie_free_bytes + tidelog_bookie_used_bytes) < 0.15
         for: 5m

@@ -34,5 +34,5 @@ pub use crate::command::{
     SubscriptionCommand, TransactionCommand,
 };
 pub use crate::server::{MetadataConfig, RunError, run};
-pub use crate::status::{Member, Report, Status};
+pub use crate::status::{Member, Report, Snapshots, Status};
 pub use crate::store::StoreError;

@@ -28,6 +28,19 @@ pub struct Status {
     pub members: Vec<Member>,
     /// The latest report of each bookie that is up.
     pub reports: BTreeMap<NodeId, Report>,
+    /// `None` without a store.
+    pub snapshots: Option<Snapshots>,
+}
+
+/// How the catalog's snapshots in the bucket are doing. One that is old is sound for as long as nothing changes.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Snapshots {
+    /// The age of the newest, or `None` until this leader has stored one.
+    pub age_ms: Option<u64>,
+    /// For how long the next one has been due.
+    pub overdue_ms: u64,
+    /// Why the last try failed. Empty if it did not.
+    pub problem: String,
 }
 
 /// A member of the Raft group.

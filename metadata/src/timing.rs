@@ -1,10 +1,11 @@
 //! The times of the metadata service that depend on each other. The compiler checks their relations.
 //!
-//! A time that nothing else depends on stands where it is used.
+//! A time that nothing else depends on stands where it is used. Those between members are for a quick network and disk,
+//! and `raft/pulse.rs` stretches them.
 
 use std::time::Duration;
 
-/// How often a broker or bookie tells the leader that it is alive.
+/// How often a broker or bookie tells the leader that it is alive, and the leader the other members.
 pub(crate) const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(100);
 
 /// A node that has been silent for this long is taken for dead.
@@ -21,6 +22,20 @@ pub(crate) const OUT_OF_TOUCH: Duration = Duration::from_millis(300);
 
 /// A member that has not answered for this long is down, and a leader without a majority gives up.
 pub(crate) const SILENT_MEMBER: Duration = Duration::from_millis(700);
+
+/// A member that has heard its leader within this time helps no other to be elected.
+pub(crate) const LEASE: Duration = Duration::from_millis(450);
+
+/// The longest that a member may take over a call. A group does not work over a network or disks that are slower.
+pub(crate) const RAFT_CALL: Duration = Duration::from_secs(2);
+
+/// The same for a vote, which takes a new connection and two flushes.
+pub(crate) const VOTE_CALL: Duration = Duration::from_secs(4);
+
+const _: () = {
+    assert!(LEASE.as_millis() > 4 * HEARTBEAT_INTERVAL.as_millis(), "a few late heartbeats must not end a leadership");
+    assert!(VOTE_CALL.as_millis() > RAFT_CALL.as_millis(), "openraft refuses any other order");
+};
 
 const _: () = {
     assert!(

@@ -122,7 +122,10 @@ pub async fn run(
     let service = Service::new(bookie.serving.clone(), lifecycle.clone()).into_server();
 
     let (close, closed) = tokio::sync::oneshot::channel::<()>();
-    let server = Server::new(&lifecycle, registry).grpc(service).serve(listener, async { drop(closed.await) });
+    let server = Server::new(&lifecycle, registry)
+        .known_as(&bookie.config.advertise)
+        .grpc(service)
+        .serve(listener, async { drop(closed.await) });
     let work = async {
         let result = bookie.open_and_work(metrics).await;
         lifecycle.set_ready(false);
@@ -180,6 +183,8 @@ impl Bookie {
         history::compare(id, store, &metadata).await?;
         serving.resumed.set(()).ok();
         let (link, _attaching) = StoreLink::start(self.config.store.clone(), &metadata).await?;
+
+        metadata.until_reached(&self.config.advertise).await;
 
         let report = watch::Sender::new(Report::default());
         // Before the first heartbeat, which must not claim that no copy is missing.

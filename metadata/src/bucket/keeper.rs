@@ -2,6 +2,7 @@
 //!
 //! An object goes in three steps: the catalog drops it, a snapshot without it is stored, and a grace period passes for
 //! the reads that are under way. Nothing here has to survive a change of leader, because a sweep finds it again.
+//! Snapshots have a loop of their own, so that they never wait behind a long sweep or many deletions.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::convert::Infallible;
@@ -9,15 +10,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, stream};
+use parking_lot::Mutex;
 use tidelog_env::Env;
 use tidelog_node::bucket::{Bucket, BucketError};
-use tokio::sync::watch;
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::sync::{Notify, watch};
+use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
-use super::sweep::Sweeper;
+use super::sweep::{Sweeper, sweep};
 use super::{ObjectName, Snapshot, StoreLink};
 use crate::timing;
-use crate::{Catalog, Change, Counters, Partition, Segment, Store};
+use crate::{Catalog, Change, Counters, Partition, Segment, Snapshots, Store};
 
 /// How old the newest snapshot gets while the catalog changes.
 const SNAPSHOT_INTERVAL: Duration = Duration::from_secs(60);
@@ -51,43 +53,192 @@ struct Keeper {
     doomed: VecDeque<(Instant, BTreeSet<ObjectName>)>,
 }
 
+/// How far snapshots have come.
+#[derive(Default)]
+pub(crate) struct Progress {
+    has_store: bool,
+    taken_at: Option<Instant>,
+    due: Option<Instant>,
+    problem: Option<BucketError>,
+}
+
+impl Progress {
+    pub(crate) fn report(&self) -> Option<Snapshots> {
+        let since = |at: Instant| at.elapsed().as_millis() as u64;
+        self.has_store.then(|| Snapshots {
+            age_ms: self.taken_at.map(since),
+            overdue_ms: self.due.map_or(0, since),
+            problem: self.problem.as_ref().map(ToString::to_string).unwrap_or_default(),
+        })
+    }
+}
+
 /// Runs for as long as this node leads, once the cluster has a store. Whatever changes the store comes after `take_turn`.
 pub(crate) async fn run<F: Future<Output = Result<(), BucketError>>>(
     env: &Env,
     link: &StoreLink,
     mut catalogs: watch::Receiver<Arc<Catalog>>,
+    progress: &Mutex<Progress>,
     take_turn: impl Fn() -> F,
 ) -> Infallible {
     drop(catalogs.wait_for(|catalog| !catalog.store().url.is_empty()).await);
     let now = Instant::now();
-    let mut keeper = Keeper {
+    let keeper = Mutex::new(Keeper {
         seen: catalogs.borrow().clone(),
         snapshot_due: Some(now),
         rested_at: (now, now),
         sweeper: Sweeper::new(now),
         dropped: BTreeSet::new(),
         doomed: VecDeque::new(),
-    };
-    let mut failing = false;
-    loop {
-        drop(timeout_at(keeper.next_due(), catalogs.changed()).await);
-        keeper.notice(catalogs.borrow_and_update().clone());
-        if keeper.next_due() <= Instant::now() {
-            let done = async { keeper.step(env, &*link.bucket().await?, &take_turn).await }.await;
-            match (&done, std::mem::replace(&mut failing, done.is_err())) {
-                (Err(error), false) => tracing::warn!(%error, "snapshots and deletions wait for the object store"),
-                (Ok(()), true) => tracing::info!("the object store answers again"),
-                _ => {}
+    });
+    *progress.lock() = Progress { has_store: true, ..Progress::default() };
+    let chores = Chores { link, keeper, take_turn, to_store: Notify::new(), to_tidy: Notify::new() };
+    tokio::select! {
+        biased;
+        never = chores.store_snapshots(env, catalogs, progress) => never,
+        never = chores.tidy() => never,
+    }
+}
+
+/// What the two loops share.
+struct Chores<'a, TakeTurn> {
+    link: &'a StoreLink,
+    keeper: Mutex<Keeper>,
+    take_turn: TakeTurn,
+    /// Each says that its loop may have work sooner than it knows.
+    to_store: Notify,
+    to_tidy: Notify,
+}
+
+impl<F: Future<Output = Result<(), BucketError>>, TakeTurn: Fn() -> F> Chores<'_, TakeTurn> {
+    async fn store_snapshots(
+        &self,
+        env: &Env,
+        mut catalogs: watch::Receiver<Arc<Catalog>>,
+        progress: &Mutex<Progress>,
+    ) -> Infallible {
+        let mut failing = false;
+        loop {
+            let due = self.keeper.lock().snapshot_due;
+            tokio::select! {
+                biased;
+                Some(()) = async { sleep_until(due?).await; Some(()) } => {}
+                Ok(()) = catalogs.changed() => {}
+                () = self.to_store.notified() => {}
+            }
+            self.keeper.lock().notice(catalogs.borrow_and_update().clone());
+            let (due, now) = (self.keeper.lock().snapshot_due, Instant::now());
+            progress.lock().due = due;
+            if due.is_some_and(|due| due <= now) {
+                let stored = self.store_snapshot(env).await;
+                log_change("snapshots", &stored, &mut failing);
+                let mut progress = progress.lock();
+                progress.problem = stored.err();
+                if !failing {
+                    (progress.taken_at, progress.due) = (Some(now), None);
+                }
+            }
+            self.to_tidy.notify_one();
+            sleep(if failing { RETRY_PAUSE } else { STEP_GAP }).await;
+        }
+    }
+
+    async fn store_snapshot(&self, env: &Env) -> Result<(), BucketError> {
+        // What a sweep finds from now on may be dead only in a later catalog.
+        let (catalog, dropped) = {
+            let keeper = self.keeper.lock();
+            (Catalog::clone(&keeper.seen), keeper.dropped.clone())
+        };
+        let bucket = self.link.bucket().await?;
+        (self.take_turn)().await?;
+        let size_bytes = Snapshot { catalog, taken_at: env.clock.now().into() }.write(env, &*bucket).await?;
+        self.keeper.lock().handle_snapshot(size_bytes, dropped);
+        Ok(())
+    }
+
+    async fn tidy(&self) -> Infallible {
+        let mut failing = false;
+        loop {
+            let due = self.keeper.lock().tidying_due();
+            drop(timeout_at(due, self.to_tidy.notified()).await);
+            if due <= Instant::now() {
+                let done = async {
+                    let bucket = self.link.bucket().await?;
+                    self.delete_doomed(&*bucket).await?;
+                    self.sweep_on(&*bucket).await
+                };
+                log_change("deletions", &done.await, &mut failing);
+                sleep(if failing { RETRY_PAUSE } else { STEP_GAP }).await;
             }
         }
-        sleep(if failing { RETRY_PAUSE } else { STEP_GAP }).await;
+    }
+
+    async fn delete_doomed(&self, bucket: &dyn Bucket) -> Result<(), BucketError> {
+        let now = Instant::now();
+        let next = || {
+            let keeper = self.keeper.lock();
+            let (_, names) = keeper.doomed.front().filter(|(at, _)| *at <= now)?;
+            Some(Vec::from_iter(names.iter().map(|name| name.path())))
+        };
+        if next().is_some() {
+            (self.take_turn)().await?;
+        }
+        while let Some(paths) = next() {
+            let delete = |path| async move { bucket.delete(&path).await };
+            stream::iter(paths).map(delete).buffer_unordered(DELETIONS_AT_ONCE).try_collect::<()>().await?;
+            self.keeper.lock().doomed.pop_front();
+        }
+        Ok(())
+    }
+
+    async fn sweep_on(&self, bucket: &dyn Bucket) -> Result<(), BucketError> {
+        if self.keeper.lock().sweeper.is_whole_sweep_due() {
+            self.abort_dead_uploads(bucket).await?;
+            let (now, partitions) = (Instant::now(), ObjectName::partitions(bucket).await?);
+            self.keeper.lock().sweeper.begin_whole_sweep(partitions, now);
+        }
+        let (catalog, partitions) = {
+            let mut keeper = self.keeper.lock();
+            (
+                keeper.seen.clone(),
+                if keeper.dropped.len() < SWEEP_OBJECTS { keeper.sweeper.take_next() } else { Vec::new() },
+            )
+        };
+        let found = sweep(bucket, &catalog, partitions.clone()).await;
+        let keeper = &mut *self.keeper.lock();
+        let dead = found.inspect_err(|_| partitions.into_iter().for_each(|id| keeper.sweeper.suspect(id)))?;
+        let is_new = |name: &ObjectName| !keeper.doomed.iter().any(|(_, names)| names.contains(name));
+        keeper.dropped.extend(dead.into_iter().filter(is_new));
+        keeper.want_deletions();
+        self.to_store.notify_one();
+        Ok(())
+    }
+
+    async fn abort_dead_uploads(&self, bucket: &dyn Bucket) -> Result<(), BucketError> {
+        let catalog = self.keeper.lock().seen.clone();
+        let mut uploads = bucket.open_uploads().await?;
+        uploads.retain(|upload| ObjectName::parse(&upload.path).is_some_and(|name| catalog.has_ended(name.claim)));
+        if !uploads.is_empty() {
+            (self.take_turn)().await?;
+        }
+        for upload in &uploads {
+            bucket.abort(upload).await?;
+        }
+        Ok(())
+    }
+}
+
+fn log_change(chores: &str, done: &Result<(), BucketError>, failing: &mut bool) {
+    match (done, std::mem::replace(failing, done.is_err())) {
+        (Err(error), false) => tracing::warn!(%error, "{chores} wait for the object store"),
+        (Ok(()), true) => tracing::info!("{chores} in the object store go on"),
+        _ => {}
     }
 }
 
 impl Keeper {
-    fn next_due(&self) -> Instant {
-        let others = [self.snapshot_due, self.doomed.front().map(|(at, _)| *at)];
-        others.into_iter().flatten().fold(self.sweeper.next_due(), Instant::min)
+    fn tidying_due(&self) -> Instant {
+        self.doomed.front().map(|(at, _)| *at).into_iter().fold(self.sweeper.next_due(), Instant::min)
     }
 
     fn notice(&mut self, catalog: Arc<Catalog>) {
@@ -168,64 +319,16 @@ impl Keeper {
         }
     }
 
-    async fn step<F: Future<Output = Result<(), BucketError>>>(
-        &mut self,
-        env: &Env,
-        bucket: &dyn Bucket,
-        take_turn: impl Fn() -> F,
-    ) -> Result<(), BucketError> {
-        let now = Instant::now();
-        let is_snapshot_due = self.snapshot_due.is_some_and(|due| due <= now);
-        if is_snapshot_due || self.doomed.front().is_some_and(|(at, _)| *at <= now) {
-            take_turn().await?;
-        }
-        if is_snapshot_due {
-            self.store_snapshot(env, bucket).await?;
-        }
-        while let Some((_, names)) = self.doomed.front().filter(|(at, _)| *at <= now) {
-            let paths = stream::iter(names.iter().map(|name| name.path()).collect::<Vec<_>>());
-            let delete = |path| async move { bucket.delete(&path).await };
-            paths.map(delete).buffer_unordered(DELETIONS_AT_ONCE).try_collect::<()>().await?;
-            self.doomed.pop_front();
-        }
-        if self.sweeper.is_whole_sweep_due() {
-            self.abort_dead_uploads(bucket, take_turn).await?;
-            self.sweeper.begin_whole_sweep(bucket).await?;
-        }
-        if self.dropped.len() < SWEEP_OBJECTS {
-            let dead = self.sweeper.step(bucket, &self.seen).await?.into_iter();
-            self.dropped.extend(dead.filter(|name| !self.doomed.iter().any(|(_, names)| names.contains(name))));
-            self.want_deletions();
-        }
-        Ok(())
-    }
-
-    async fn store_snapshot(&mut self, env: &Env, bucket: &dyn Bucket) -> Result<(), BucketError> {
-        let snapshot = Snapshot { catalog: Catalog::clone(&self.seen), taken_at: env.clock.now().into() };
-        let size_bytes = snapshot.write(env, bucket).await?;
+    /// A snapshot has been stored that lacks the objects `dropped`.
+    fn handle_snapshot(&mut self, size_bytes: usize, dropped: BTreeSet<ObjectName>) {
         let rest = Duration::from_secs_f64(size_bytes as f64 / SNAPSHOT_BYTES_PER_SECOND);
         let after = |rest: Duration| Instant::now() + rest.clamp(SNAPSHOT_GAP, SNAPSHOT_INTERVAL);
         (self.snapshot_due, self.rested_at) = (None, (after(rest), after(rest * DELETION_PATIENCE)));
-        if !self.dropped.is_empty() {
-            self.doomed.push_back((Instant::now() + timing::READER_GRACE, std::mem::take(&mut self.dropped)));
+        self.dropped.retain(|name| !dropped.contains(name));
+        if !dropped.is_empty() {
+            self.doomed.push_back((Instant::now() + timing::READER_GRACE, dropped));
         }
-        Ok(())
-    }
-
-    async fn abort_dead_uploads<F: Future<Output = Result<(), BucketError>>>(
-        &self,
-        bucket: &dyn Bucket,
-        take_turn: impl Fn() -> F,
-    ) -> Result<(), BucketError> {
-        let mut uploads = bucket.open_uploads().await?;
-        uploads.retain(|upload| ObjectName::parse(&upload.path).is_some_and(|name| self.seen.has_ended(name.claim)));
-        if !uploads.is_empty() {
-            take_turn().await?;
-        }
-        for upload in &uploads {
-            bucket.abort(upload).await?;
-        }
-        Ok(())
+        self.want_deletions();
     }
 }
 

@@ -56,28 +56,28 @@ impl Sweeper {
         (self.due, self.late) = (self.due.min(soon.max(self.rested_at)), Some(late));
     }
 
-    pub(super) async fn begin_whole_sweep(&mut self, bucket: &dyn Bucket) -> Result<(), BucketError> {
-        let (now, partitions) = (Instant::now(), ObjectName::partitions(bucket).await?);
+    /// Begins a sweep of the `partitions` that the bucket had at `now`.
+    pub(super) fn begin_whole_sweep(&mut self, partitions: Vec<PartitionId>, now: Instant) {
         let count = partitions.len() as u32;
         self.pending.extend(partitions);
         self.rested_at = now + GAP_PER_PARTITION * count;
         let due = self.late.take().filter(|late| *late > now).unwrap_or(now + INTERVAL.0.max(INTERVAL.1 * count));
         self.due = due.max(self.rested_at);
-        Ok(())
     }
 
-    /// The dead objects of the next few partitions.
-    pub(super) async fn step(
-        &mut self,
-        bucket: &dyn Bucket,
-        catalog: &Catalog,
-    ) -> Result<Vec<ObjectName>, BucketError> {
-        let partitions: Vec<_> = self.pending.iter().copied().take(PARTITIONS.0).collect();
-        let sweeps = stream::iter(partitions.clone()).map(|id| dead_objects(bucket, catalog, id));
-        let dead = sweeps.buffered(PARTITIONS.1).try_concat().await?;
-        partitions.iter().for_each(|id| _ = self.pending.remove(id));
-        Ok(dead)
+    /// The next few partitions. If their sweep fails, they must be suspected again.
+    pub(super) fn take_next(&mut self) -> Vec<PartitionId> {
+        std::iter::from_fn(|| self.pending.pop_first()).take(PARTITIONS.0).collect()
     }
+}
+
+/// The dead objects of some partitions.
+pub(super) async fn sweep(
+    bucket: &dyn Bucket,
+    catalog: &Catalog,
+    partitions: Vec<PartitionId>,
+) -> Result<Vec<ObjectName>, BucketError> {
+    stream::iter(partitions).map(|id| dead_objects(bucket, catalog, id)).buffered(PARTITIONS.1).try_concat().await
 }
 
 pub(super) async fn dead_objects(

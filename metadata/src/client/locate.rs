@@ -7,15 +7,18 @@ use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use tidelog_env::backoff::Backoff;
 use tidelog_proto::{Error, Release};
+use tokio::time::Instant;
 use tonic::transport::Channel;
 
 use super::View;
+use crate::timing;
 use crate::wire::{MESSAGE_BYTES, Wire, channel, pb, within};
 
 /// A connection to one member.
 pub(super) type Stub = pb::metadata_client::MetadataClient<Channel>;
 
-const ANSWER_TIMEOUT: Duration = Duration::from_secs(1);
+/// A member that misses it gets twice as long, since the question may take a name lookup and handshakes too.
+pub(super) const ANSWER_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// The longest pause adds to the time that a new leader takes to be found, which its grace period must cover.
 const ASK_AGAIN: Backoff = Backoff::new(Duration::from_millis(10), Duration::from_millis(150));
@@ -24,6 +27,7 @@ const ASK_AGAIN: Backoff = Backoff::new(Duration::from_millis(10), Duration::fro
 struct Asked {
     address: String,
     backoff: Backoff,
+    patience: Duration,
     /// Kept only while it answers: one that was cut may look open for a long time. A new one for each question would
     /// have every node's TLS handshakes compete with the election that they are waiting for.
     connection: Option<Stub>,
@@ -35,7 +39,8 @@ pub(super) async fn leader(view: &View, mut missed: impl FnMut(String)) -> Stub 
     loop {
         for address in view.seeds.iter().chain(view.members.borrow().values()) {
             if known.insert(address.clone()) {
-                let member = Asked { address: address.clone(), backoff: ASK_AGAIN, connection: None };
+                let member =
+                    Asked { address: address.clone(), backoff: ASK_AGAIN, patience: ANSWER_TIMEOUT, connection: None };
                 asking.push(ask_after(view, Duration::ZERO, member));
             }
         }
@@ -53,7 +58,11 @@ async fn ask_after(view: &View, pause: Duration, mut member: Asked) -> (Result<S
     if !pause.is_zero() {
         tokio::time::sleep(pause).await;
     }
-    (ask(view, &mut member).await, member)
+    let (asked_at, answer) = (Instant::now(), ask(view, &mut member).await);
+    if asked_at.elapsed() >= member.patience {
+        member.patience = timing::VOTE_CALL.min(2 * member.patience);
+    }
+    (answer, member)
 }
 
 async fn ask(view: &View, member: &mut Asked) -> Result<Stub, Error> {
@@ -64,7 +73,7 @@ async fn ask(view: &View, member: &mut Asked) -> Result<Stub, Error> {
     let (release, seen) = (Release::current().to_wire(), *view.seen.lock());
     let request = pb::LocateRequest { cluster: view.cluster(), release, seen };
     let pb::LocateResponse { leading, members, superseded, .. } =
-        within(ANSWER_TIMEOUT, stub.locate(request)).await?.into_inner();
+        within(member.patience, stub.locate(request)).await?.into_inner();
     if !superseded.is_empty() {
         return Err(view.supersede(superseded));
     }

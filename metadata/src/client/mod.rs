@@ -7,6 +7,7 @@ mod follow;
 mod heartbeat;
 mod locate;
 mod propose;
+mod reach;
 
 use std::collections::BTreeMap;
 use std::io;
@@ -202,6 +203,11 @@ impl MetadataClient {
             async move { leader.replace_metadata_node(request).await }
         });
         replaced.await.map(drop)
+    }
+
+    /// Waits until the members find a server at `address` that is [known](tidelog_node::server::Server::known_as) by it.
+    pub async fn until_reached(&self, address: &str) {
+        reach::until_reached(&self.view, address).await;
     }
 
     /// Registers a node, and keeps it up with heartbeats from a thread of their own until the result is dropped.

@@ -51,9 +51,10 @@ pub(crate) struct Liveness {
 }
 
 impl Liveness {
-    pub(crate) fn new(catalog: &Catalog, now: Instant) -> Self {
+    /// The nodes that are up have `grace` to be heard.
+    pub(crate) fn new(catalog: &Catalog, now: Instant, grace: Duration) -> Self {
         let mut liveness = Self { contacts: BTreeMap::new(), last_stream: 0, last_look: now };
-        liveness.adopt(catalog, now, timing::FIRST_GRACE);
+        liveness.adopt(catalog, now, grace);
         liveness
     }
 

@@ -8,7 +8,7 @@ use openraft::async_runtime::WatchReceiver;
 use openraft::{Instant, RaftMetrics};
 use tidelog_proto::{Error, ErrorCode, Result};
 
-use super::{Applied, Incarnation, Log, Peer, Probation, Raft, StoredMembership, Types};
+use super::{Applied, Incarnation, Log, Peer, Probation, Pulse, Raft, StoredMembership, Types};
 use crate::timing;
 use crate::{Catalog, Member, MetadataConfig};
 
@@ -23,6 +23,7 @@ pub(crate) struct Identity {
     pub applied: Arc<Applied>,
     pub log: Log,
     pub probation: Probation,
+    pub pulse: Arc<Pulse>,
 }
 
 impl Identity {
@@ -68,10 +69,22 @@ impl Group {
 
     /// A catalog with everything committed before the call, if this node still leads.
     pub(crate) async fn read(&self) -> Result<Arc<Catalog>> {
-        match self.raft.ensure_linearizable(openraft::ReadPolicy::ReadIndex).await {
-            Ok(_) => Ok(self.me.applied.catalog()),
-            Err(_) => Err(Error::unavailable("the leader cannot reach a majority, or was replaced")),
-        }
+        let cut_off = async {
+            loop {
+                let patience = self.me.pulse.allow(timing::LEASE);
+                tokio::time::sleep(patience).await;
+                if self.majority_silent_for() > patience {
+                    break;
+                }
+            }
+        };
+        let is_current = tokio::select! {
+            biased;
+            proof = self.raft.ensure_linearizable(openraft::ReadPolicy::ReadIndex) => proof.is_ok(),
+            () = cut_off => false,
+        };
+        let catalog = is_current.then(|| self.me.applied.catalog());
+        catalog.ok_or_else(|| Error::unavailable("the leader cannot reach a majority, or was replaced"))
     }
 
     /// The members in order of id, as their leader sees them. This node must be that leader.
@@ -81,7 +94,7 @@ impl Group {
             id: peer.id,
             address: self.me.address_of(peer).to_owned(),
             leader: incarnation == self.me.incarnation,
-            up: incarnation == self.me.incarnation || answers(&state, incarnation),
+            up: incarnation == self.me.incarnation || self.answers(&state, incarnation),
             voter: state.membership_config.voter_ids().any(|voter| voter == incarnation),
             version: String::new(),
         });
@@ -104,10 +117,10 @@ impl Group {
     pub(crate) async fn transfer_leadership(&self) {
         let (me, state) = (self.me.incarnation, self.metrics());
         let Some(replicated) = &state.replication else { return };
-        let others = state.membership_config.voter_ids().filter(|voter| *voter != me && answers(&state, *voter));
+        let others = state.membership_config.voter_ids().filter(|voter| *voter != me && self.answers(&state, *voter));
         let Some(successor) = others.max_by_key(|voter| replicated.get(voter)) else { return };
         if self.raft.trigger().transfer_leader(successor).await.is_ok() {
-            let waiting = self.raft.wait(Some(TRANSFER_PATIENCE));
+            let waiting = self.raft.wait(Some(self.me.pulse.allow_connecting(TRANSFER_PATIENCE)));
             drop(waiting.metrics(|state| state.current_leader.is_some_and(|leader| leader != me), "a successor").await);
         }
     }
@@ -115,9 +128,9 @@ impl Group {
     pub(crate) fn metrics(&self) -> RaftMetrics<Types> {
         self.raft.metrics().borrow_watched().clone()
     }
-}
 
-fn answers(state: &RaftMetrics<Types>, member: Incarnation) -> bool {
-    let answered = state.heartbeat.as_ref().and_then(|heard| heard.get(&member)?.as_ref());
-    answered.is_some_and(|at| at.elapsed() < timing::SILENT_MEMBER)
+    fn answers(&self, state: &RaftMetrics<Types>, member: Incarnation) -> bool {
+        let answered = state.heartbeat.as_ref().and_then(|heard| heard.get(&member)?.as_ref());
+        answered.is_some_and(|at| at.elapsed() < self.me.pulse.allow(timing::SILENT_MEMBER))
+    }
 }

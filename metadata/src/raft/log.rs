@@ -14,8 +14,9 @@ use openraft::{LogIdOptionExt, LogState, OptionalSend, RaftLogReader};
 use parking_lot::Mutex;
 use tidelog_env::Task;
 use tokio::sync::{mpsc, oneshot};
+use tokio::time::Instant;
 
-use super::{Entry, LogId, Types, Vote, changes_in};
+use super::{Entry, LogId, Pulse, Types, Vote, changes_in};
 use crate::store::{self, Files, LogContents, LogFile};
 use crate::wire::pb;
 use crate::wire::raft::entry_to_wire;
@@ -47,10 +48,16 @@ type Done = Box<dyn FnOnce(io::Result<()>) + Send>;
 
 impl Log {
     /// The log can be written for as long as the task lives.
-    pub(crate) fn start(files: Files, file: LogFile, contents: LogContents, vote: Option<Vote>) -> (Self, Task) {
+    pub(crate) fn start(
+        files: Files,
+        file: LogFile,
+        contents: LogContents,
+        vote: Option<Vote>,
+        pulse: Arc<Pulse>,
+    ) -> (Self, Task) {
         let (writes, queue) = mpsc::channel(QUEUED_WRITES);
         let contents = Arc::new(Mutex::new(contents));
-        let writing = tidelog_env::spawn(write_in_order(files, file, contents.clone(), queue));
+        let writing = tidelog_env::spawn(write_in_order(files, file, contents.clone(), queue, pulse));
         (Self { contents, vote: Arc::new(Mutex::new(vote)), writes }, writing)
     }
 
@@ -91,6 +98,7 @@ async fn write_in_order(
     mut file: LogFile,
     contents: Arc<Mutex<LogContents>>,
     mut queue: mpsc::Receiver<(Write, Done)>,
+    pulse: Arc<Pulse>,
 ) {
     let mut marked = false;
     loop {
@@ -103,7 +111,7 @@ async fn write_in_order(
             () = tokio::time::sleep(MARK_AFTER), if !marked => (Write::Mark, None),
         };
         marked = matches!(write, Write::Mark);
-        let committed = contents.lock().committed;
+        let (committed, started) = (contents.lock().committed, Instant::now());
         let written = files.write(move |disk, dir| match write {
             Write::Append(write) => file.append(&write, committed).map(|()| file),
             Write::Replace(contents) => LogFile::replace(disk, dir, &contents),
@@ -113,6 +121,7 @@ async fn write_in_order(
         match (written.await, done) {
             (Ok(usable), done) => {
                 file = usable;
+                pulse.handle_flush(started.elapsed());
                 done.into_iter().for_each(|done| done(Ok(())));
             }
             (Err(error), Some(done)) => break done(Err(error)),

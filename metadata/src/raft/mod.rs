@@ -3,11 +3,13 @@
 //! The log holds changes, not commands, so followers decide nothing. Raft knows a member by its [`Incarnation`] and
 //! not by the id that the operator gave it, so a node that has lost its disk can never be taken for a voter.
 
+mod election;
 mod group;
 mod log;
 mod machine;
 mod network;
 mod probation;
+mod pulse;
 mod service;
 
 use std::sync::Arc;
@@ -15,13 +17,15 @@ use std::sync::Arc;
 use openraft::type_config::alias::{EntryOf, LogIdOf, SnapshotMetaOf, SnapshotOf, StoredMembershipOf, VoteOf};
 use openraft::{Config, EntryPayload, SnapshotPolicy};
 
+pub(crate) use self::election::keep_led;
 pub(crate) use self::group::{Group, Identity};
 pub(crate) use self::log::Log;
 pub(crate) use self::machine::{Applied, Machine};
 pub(crate) use self::network::{Network, greet};
 pub(crate) use self::probation::{Probation, hear_peers};
+pub(crate) use self::pulse::Pulse;
 pub(crate) use self::service::serve;
-use crate::{Catalog, Change};
+use crate::{Catalog, Change, timing};
 
 openraft::declare_raft_types!(
     pub(crate) Types:
@@ -70,15 +74,15 @@ fn changes_in(entry: &Entry) -> usize {
     }
 }
 
-pub(crate) fn config(members: usize) -> Arc<Config> {
+pub(crate) fn config() -> Arc<Config> {
     let config = Config {
         cluster_name: "tidelog".to_owned(),
-        // Raft wakes five times in each, which is most of what an idle `tidelog dev` does.
-        heartbeat_interval: if members == 1 { 200 } else { 100 },
-        // A follower waits out the leader's lease, which is the maximum, and then its time-out: 700 to 900 ms.
-        election_timeout_min: 250,
-        election_timeout_max: 450,
-        enable_pre_vote: Some(true),
+        // `election.rs` keeps the time. These remain as the deadlines of a heartbeat and of a vote.
+        enable_heartbeat: false,
+        enable_elect: false,
+        heartbeat_interval: timing::RAFT_CALL.as_millis() as u64,
+        election_timeout_min: timing::VOTE_CALL.as_millis() as u64,
+        election_timeout_max: timing::VOTE_CALL.as_millis() as u64 + 1,
         // The stored commit index may lag, so a restarted leader has to be elected again.
         enable_leader_restore: Some(false),
         // Rot in a follower's last write looks like a torn write. That must not bring the leader down.

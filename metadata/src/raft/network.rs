@@ -18,16 +18,14 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::transport::Channel;
 
 use super::{Identity, Incarnation, Peer, Snapshot, Types, Vote, changes_in};
-use crate::Catalog;
 use crate::wire::raft::{
     entry_to_wire, log_id_from_wire, log_id_to_wire, snapshot_to_wire, vote_from_wire, vote_to_wire,
 };
 use crate::wire::{channel, pb, within};
+use crate::{Catalog, timing};
 
 type Stub = pb::raft_client::RaftClient<Channel>;
 
-/// Raft suggests its heartbeat interval, which one slow flush would exceed.
-const CALL_TIMEOUT: Duration = Duration::from_secs(2);
 const TIMEOUT_PER_CHANGE: Duration = Duration::from_micros(50);
 
 /// How long a member may take over one piece of a snapshot, and over storing the whole.
@@ -40,7 +38,7 @@ const RECONNECT_AFTER: Duration = Duration::from_millis(500);
 /// Asks the node at `address` who it is.
 pub(crate) async fn greet(env: &Env, address: &str) -> Result<pb::GreetResponse> {
     let mut node = Stub::new(channel(env, address)?);
-    Ok(within(CALL_TIMEOUT, node.greet(pb::GreetRequest {})).await?.into_inner())
+    Ok(within(timing::RAFT_CALL, node.greet(pb::GreetRequest {})).await?.into_inner())
 }
 
 #[derive(Clone)]
@@ -49,12 +47,18 @@ pub(crate) struct Network {
     pub me: Arc<Identity>,
 }
 
+impl Network {
+    pub(super) fn link(&self, incarnation: Incarnation, peer: &Peer) -> Link {
+        let address = self.me.address_of(peer).to_owned();
+        Link { network: self.clone(), incarnation, address, stub: None, unanswered_since: None }
+    }
+}
+
 impl RaftNetworkFactory<Types> for Network {
     type Network = Link;
 
     async fn new_client(&mut self, incarnation: Incarnation, peer: &Peer) -> Link {
-        let address = self.me.address_of(peer).to_owned();
-        Link { network: self.clone(), incarnation, address, stub: None, unanswered_since: None }
+        self.link(incarnation, peer)
     }
 }
 
@@ -72,31 +76,28 @@ impl Link {
         Some(pb::Target { cluster: self.network.me.cluster(), incarnation: self.incarnation })
     }
 
-    async fn call<T, F: Future<Output = Result<T>>>(
-        &mut self,
-        call: impl FnOnce(Stub) -> F,
-    ) -> Result<T, Unreachable<Types>> {
+    async fn call<T, F: Future<Output = Result<T>>>(&mut self, call: impl FnOnce(Stub) -> F) -> Result<T> {
         if self.unanswered_since.take_if(|since| since.elapsed() > RECONNECT_AFTER).is_some() {
             self.stub = None;
         }
         self.unanswered_since.get_or_insert_with(Instant::now);
-        let unreachable = |error: Error| Unreachable::new(&error);
+
         let stub = match self.stub.take() {
             Some(stub) => stub,
-            None => Stub::new(channel(&self.network.env, &self.address).map_err(unreachable)?),
+            None => Stub::new(channel(&self.network.env, &self.address)?),
         };
-        let answer = call(self.stub.insert(stub).clone()).await.map_err(unreachable)?;
+        let answer = call(self.stub.insert(stub).clone()).await?;
         self.unanswered_since = None;
         Ok(answer)
     }
 
-    async fn request_vote(
+    pub(super) async fn request_vote(
         &mut self,
         plea: VoteRequest<Types>,
         pre_vote: bool,
-    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
+    ) -> Result<VoteResponse<Types>> {
         if !self.network.me.probation.may_elect(plea.last_log_id, Instant::now()) {
-            return Err(Unreachable::new(&Error::unavailable("this member may have forgotten entries")).into());
+            return Err(Error::unavailable("it is not asked, since this member may have forgotten entries"));
         }
         let request = pb::RequestVoteRequest {
             target: self.target(),
@@ -106,11 +107,17 @@ impl Link {
             transfer: plea.leadership_transfer,
         };
         let answer = self.call(|mut stub| async move {
-            let answer = within(CALL_TIMEOUT, stub.request_vote(request)).await?.into_inner();
+            let answer = within(timing::VOTE_CALL, stub.request_vote(request)).await?.into_inner();
             Ok(VoteResponse::new(vote_from_wire(answer.vote)?, answer.last.map(log_id_from_wire), answer.granted))
         });
-        Ok(answer.await?)
+        let (asked_at, answer) = (Instant::now(), answer.await?);
+        self.network.me.pulse.handle_first_call(asked_at.elapsed());
+        Ok(answer)
     }
+}
+
+fn unreachable(error: Error) -> Unreachable<Types> {
+    Unreachable::new(&error)
 }
 
 impl RaftNetworkV2<Types> for Link {
@@ -121,8 +128,9 @@ impl RaftNetworkV2<Types> for Link {
         append: AppendEntriesRequest<Types>,
         _: RPCOption,
     ) -> Result<AppendEntriesResponse<Types>, RPCError<Types>> {
+        let is_beat = append.entries.is_empty();
         let changes: usize = append.entries.iter().map(changes_in).sum();
-        let limit = CALL_TIMEOUT + TIMEOUT_PER_CHANGE.mul_f64(changes as f64);
+        let limit = timing::RAFT_CALL + TIMEOUT_PER_CHANGE.mul_f64(changes as f64);
         let request = pb::AppendEntriesRequest {
             target: self.target(),
             vote: Some(vote_to_wire(append.vote)),
@@ -137,19 +145,15 @@ impl RaftNetworkV2<Types> for Link {
                 answer => AppendEntriesResponse::HigherVote(vote_from_wire(answer.higher_vote)?),
             })
         });
-        Ok(answer.await?)
+        let (asked_at, answer) = (Instant::now(), answer.await.map_err(unreachable)?);
+        if is_beat {
+            self.network.me.pulse.handle_beat(asked_at.elapsed());
+        }
+        Ok(answer)
     }
 
     async fn vote(&mut self, plea: VoteRequest<Types>, _: RPCOption) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        self.request_vote(plea, false).await
-    }
-
-    async fn pre_vote(
-        &mut self,
-        plea: VoteRequest<Types>,
-        _: RPCOption,
-    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        self.request_vote(plea, true).await
+        Ok(self.request_vote(plea, false).await.map_err(unreachable)?)
     }
 
     async fn full_snapshot(
@@ -163,7 +167,7 @@ impl RaftNetworkV2<Types> for Link {
             pb::InstallSnapshotRequest { target: self.target(), vote: Some(vote_to_wire(vote)), piece: None };
         tokio::select! {
             closed = cancel => Err(closed.into()),
-            answer = self.call(|stub| send_snapshot(stub, envelope, snapshot)) => Ok(SnapshotResponse::new(answer?)),
+            answer = self.call(|stub| send_snapshot(stub, envelope, snapshot)) => Ok(SnapshotResponse::new(answer.map_err(unreachable)?)),
         }
     }
 
@@ -178,7 +182,9 @@ impl RaftNetworkV2<Types> for Link {
             successor: *transfer.to_node_id(),
             last: transfer.last_log_id().copied().map(log_id_to_wire),
         };
-        self.call(|mut stub| async move { within(CALL_TIMEOUT, stub.transfer_leader(request)).await }).await?;
+        self.call(|mut stub| async move { within(timing::RAFT_CALL, stub.transfer_leader(request)).await })
+            .await
+            .map_err(unreachable)?;
         Ok(Ok(()))
     }
 }

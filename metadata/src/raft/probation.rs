@@ -23,6 +23,7 @@ use crate::wire::raft::{log_id_from_wire, vote_from_wire};
 /// How long a witness's word counts. Those that still run repeat it, and one that has died must not block elections.
 const MEMORY: Duration = Duration::from_secs(3);
 
+/// It doubles while peers are slower, up to the deadline of any call.
 const ASK_PATIENCE: Duration = Duration::from_millis(500);
 const ASK_PAUSE: Duration = Duration::from_millis(200);
 
@@ -111,6 +112,7 @@ impl Probation {
 /// Asks the other voters what they remember, again and again until the probation is over.
 pub(crate) async fn hear_peers(env: &Env, group: &Group) {
     let (me, mut complain_at) = (&*group.me, Some(Instant::now() + timing::HEARING + MEMORY));
+    let mut patience = ASK_PATIENCE;
     while let Some(furthest) = me.probation.furthest(Instant::now()) {
         if furthest > me.log.last() && complain_at.take_if(|at| *at <= Instant::now()).is_some() {
             tracing::warn!(
@@ -121,7 +123,10 @@ pub(crate) async fn hear_peers(env: &Env, group: &Group) {
         let membership = group.membership();
         let others = membership.voter_ids().filter(|voter| *voter != me.incarnation);
         let addresses: Vec<_> = others.filter_map(|voter| Some(me.address_of(membership.get_node(&voter)?))).collect();
-        let answers = join_all(addresses.iter().map(|address| timeout(ASK_PATIENCE, greet(env, address)))).await;
+        let answers = join_all(addresses.iter().map(|address| timeout(patience, greet(env, address)))).await;
+        if answers.iter().any(Result::is_err) {
+            patience = timing::RAFT_CALL.min(2 * patience);
+        }
         let greetings = answers.into_iter().filter_map(|answer| answer.ok()?.ok());
         let voters: Vec<_> = greetings.filter(|peer| peer.members.contains(&me.incarnation)).collect();
         let now = Instant::now();

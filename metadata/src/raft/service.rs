@@ -74,7 +74,11 @@ impl Raft for Group {
         }
         let reached = append.entries.last().map(|entry| entry.log_id).or(append.prev_log_id);
         let committed = append.leader_commit;
-        let (conflict, higher_vote) = match self.raft.append_entries(append).await.map_err(failed)? {
+        let answer = self.raft.append_entries(append).await.map_err(failed)?;
+        if !matches!(answer, AppendEntriesResponse::HigherVote(_)) {
+            self.me.pulse.handle_leader(Instant::now());
+        }
+        let (conflict, higher_vote) = match answer {
             AppendEntriesResponse::Success => {
                 self.me.probation.handle_append(reached, committed, Instant::now());
                 (false, None)
@@ -95,13 +99,17 @@ impl Raft for Group {
         let plea = VoteRequest {
             vote: vote_from_wire(request.vote)?,
             last_log_id: request.last.map(log_id_from_wire),
-            leadership_transfer: request.transfer,
+            // This has openraft pass over its own lease, which is far too long.
+            leadership_transfer: request.transfer || !self.is_led(),
         };
         if !self.me.probation.may_elect(plea.last_log_id, Instant::now()) {
             return Err(on_probation().into());
         }
-        let answer = if request.pre_vote { self.raft.pre_vote(plea).await } else { self.raft.vote(plea).await };
-        let answer = answer.map_err(failed)?;
+        let answer =
+            if request.pre_vote { self.answer_pre_vote(&plea) } else { self.raft.vote(plea).await.map_err(failed)? };
+        if answer.vote_granted && !request.pre_vote {
+            self.me.pulse.handle_vote(Instant::now());
+        }
         Ok(Response::new(pb::RequestVoteResponse {
             vote: Some(vote_to_wire(answer.vote)),
             granted: answer.vote_granted,

@@ -124,7 +124,11 @@ async fn lead(node: &Node) -> Result<BucketError> {
     let (jobs, queue) = mpsc::channel(QUEUED_JOBS);
     let leadership = Arc::new(Leadership {
         jobs,
-        liveness: Mutex::new(Liveness::new(&base, Instant::now())),
+        liveness: Mutex::new(Liveness::new(
+            &base,
+            Instant::now(),
+            node.group.me.pulse.allow_connecting(timing::FIRST_GRACE),
+        )),
         news: Notify::new(),
         ended: CancellationToken::new(),
         replacing: tokio::sync::Mutex::new(()),
@@ -156,7 +160,7 @@ async fn keep_bucket(node: &Node, leadership: &Leadership) -> Result<Infallible>
     let tenure = Tenure::new(node, leadership);
     Ok(tokio::select! {
         biased;
-        never = keeper::run(&node.env, &node.store, node.group.me.applied.watch(), || tenure.take_turn()) => never,
+        never = keeper::run(&node.env, &node.store, node.group.me.applied.watch(), &node.snapshots, || tenure.take_turn()) => never,
         never = tenure.keep() => never,
     })
 }
@@ -186,7 +190,7 @@ async fn keep_time(node: &Node, leadership: &Leadership, mut ticks: Interval) ->
         if before.elapsed() > timing::LONG_STALL {
             return Err(Error::unavailable("this node was stalled"));
         }
-        if node.group.majority_silent_for() > timing::SILENT_MEMBER {
+        if node.group.majority_silent_for() > node.group.me.pulse.allow(timing::SILENT_MEMBER) {
             tracing::warn!("a majority of the metadata group does not answer its leader");
             return Err(Error::unavailable("a majority does not answer"));
         }
@@ -195,7 +199,7 @@ async fn keep_time(node: &Node, leadership: &Leadership, mut ticks: Interval) ->
 }
 
 fn look(node: &Node, leadership: &Leadership) -> Vec<(NodeId, Health)> {
-    let in_touch = node.group.majority_silent_for() < timing::OUT_OF_TOUCH;
+    let in_touch = node.group.majority_silent_for() < node.group.me.pulse.allow(timing::OUT_OF_TOUCH);
     leadership.liveness.lock().look(&node.group.me.applied.catalog(), Instant::now(), in_touch)
 }
 

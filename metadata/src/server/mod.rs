@@ -30,9 +30,10 @@ use tokio_util::sync::CancellationToken;
 use self::clock::MemberClock;
 pub use self::config::{MetadataConfig, RunError};
 use self::leader::Leadership;
-use crate::bucket::StoreLink;
-use crate::raft::{self, Applied, Group, Identity, Log, Machine, Network, Probation, Raft};
+use crate::bucket::{StoreLink, keeper};
+use crate::raft::{self, Applied, Group, Identity, Log, Machine, Network, Probation, Pulse, Raft};
 use crate::store::{self, Files, Stored};
+use crate::timing;
 
 /// A process that was killed a moment ago may still hold the directory.
 const LOCK_PATIENCE: Duration = Duration::from_millis(300);
@@ -50,6 +51,8 @@ struct Node {
     leadership: watch::Sender<Option<Arc<Leadership>>>,
     /// Why the cluster must stop, once this node has found as its leader that the object store has passed to another.
     superseded: watch::Sender<Option<BucketError>>,
+    /// How they were doing when this node last led.
+    snapshots: parking_lot::Mutex<keeper::Progress>,
     proposals: prometheus_client::metrics::counter::Counter,
     nodes_marked_down: prometheus_client::metrics::counter::Counter,
 }
@@ -72,6 +75,7 @@ pub async fn run(
         clock: MemberClock::default(),
         leadership: watch::Sender::default(),
         superseded: watch::Sender::default(),
+        snapshots: Default::default(),
         proposals: Default::default(),
         nodes_marked_down: Default::default(),
     });
@@ -118,12 +122,11 @@ async fn start_raft(env: &Env, config: MetadataConfig, dir: &Arc<Mutex<DataDir>>
     let applied = Arc::new(Applied::default());
     let machine = Machine::new(files.clone(), snapshot, applied.clone());
     let probation = Probation::new(log.last().is_some(), Instant::now());
-    let (log, writing) = Log::start(files, log_file, log, vote);
-    let me = Arc::new(Identity { config, incarnation, stored_cluster, applied, log: log.clone(), probation });
+    let pulse = Arc::new(Pulse::new(Instant::now()));
+    let (log, writing) = Log::start(files, log_file, log, vote, pulse.clone());
+    let me = Arc::new(Identity { config, incarnation, stored_cluster, applied, log: log.clone(), probation, pulse });
     let network = Network { env: env.clone(), me: me.clone() };
-    let raft = Raft::new(incarnation, raft::config(me.config.peers.len()), network, log, machine)
-        .await
-        .map_err(RunError::raft)?;
+    let raft = Raft::new(incarnation, raft::config(), network, log, machine).await.map_err(RunError::raft)?;
     Ok((Group { raft, me }, writing))
 }
 
@@ -146,6 +149,7 @@ async fn take_part(node: &Node, dir: &Mutex<DataDir>, lifecycle: &Lifecycle) -> 
             never = node.clock.run(&node.group.me.applied) => match never {},
             error = until_superseded(node) => Err(error.into()),
             never = hear_peers => match never {},
+            never = raft::keep_led(&node.env, &node.group) => match never {},
             never = snapshot_when_due(&node.group) => match never {},
         }
     };
@@ -169,16 +173,18 @@ async fn until_superseded(node: &Node) -> BucketError {
     why.expect("the node holds the sender, so the channel cannot close")
 }
 
-/// A node is ready while it leads, or knows another that does.
+/// A node is ready while it leads, or knows another that does. That one must have reached it, perhaps at a new address.
 async fn report_readiness(node: &Node, lifecycle: &Lifecycle) -> Infallible {
     let (mut raft_state, mut leadership) = (node.group.raft.server_metrics(), node.leadership.subscribe());
     loop {
         let leader = raft_state.borrow_watched().current_leader;
-        let follows = leader.is_some_and(|leader| leader != node.group.me.incarnation);
+        let is_reached = node.group.me.pulse.has_heard_leader();
+        let follows = is_reached && leader.is_some_and(|leader| leader != node.group.me.incarnation);
         lifecycle.set_ready(leadership.borrow_and_update().is_some() || follows);
         tokio::select! {
             Ok(()) = raft_state.changed() => {}
             _ = leadership.changed() => {}
+            () = tokio::time::sleep(timing::HEARTBEAT_INTERVAL / 5), if !is_reached && !lifecycle.is_ready() => {}
         }
     }
 }

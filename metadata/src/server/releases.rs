@@ -70,6 +70,7 @@ async fn release_of(node: &Node, member: &Member) -> Release {
         return Release::default();
     };
     let request = pb::LocateRequest { cluster: node.group.me.cluster(), release: own.to_wire(), seen: None };
-    let answer = within(ASK_PATIENCE, MetadataClient::new(channel).locate(request)).await;
+    let answer =
+        within(node.group.me.pulse.allow_connecting(ASK_PATIENCE), MetadataClient::new(channel).locate(request)).await;
     Release::from_wire(answer.ok().and_then(|answer| answer.into_inner().release), "release").unwrap_or_default()
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use futures::StreamExt;
 use futures::stream::BoxStream;
+use tidelog_node::server;
 use tidelog_proto::{Error, NodeId, Release, Result};
 use tokio::time::Instant;
 use tonic::{Request, Response, Streaming};
@@ -12,8 +13,8 @@ use super::leader::Leadership;
 use super::{Node, releases, replace, streams};
 use crate::wire::pb::metadata_server::{Metadata, MetadataServer};
 use crate::wire::raft::{log_id_from_wire, log_id_to_wire};
-use crate::wire::{MESSAGE_BYTES, Wire, pb, verdict_to_wire};
-use crate::{Change, Command, Status};
+use crate::wire::{MESSAGE_BYTES, Wire, channel, pb, verdict_to_wire, within};
+use crate::{Change, Command, Status, timing};
 
 pub(super) fn serve(node: Arc<Node>) -> MetadataServer<Node> {
     MetadataServer::from_arc(node).max_decoding_message_size(MESSAGE_BYTES)
@@ -36,6 +37,13 @@ impl Metadata for Node {
         let superseded = self.superseded.borrow().as_ref().map(ToString::to_string).unwrap_or_default();
         let (leading, release) = (self.leadership.borrow().is_some(), me.config.release.clone().to_wire());
         Ok(Response::new(pb::LocateResponse { leading, members: self.group.addresses(), release, superseded }))
+    }
+
+    async fn reach(&self, request: Request<pb::ReachRequest>) -> tonic::Result<Response<pb::ReachResponse>> {
+        let pb::ReachRequest { cluster, address } = request.into_inner();
+        self.group.me.admit(cluster)?;
+        let reached = within(timing::VOTE_CALL, server::reach(channel(&self.env, &address)?, &address)).await;
+        Ok(Response::new(pb::ReachResponse { failure: reached.err().map(|error| error.message) }))
     }
 
     async fn propose(&self, request: Request<pb::ProposeRequest>) -> tonic::Result<Response<pb::ProposeResponse>> {
@@ -104,7 +112,8 @@ impl Metadata for Node {
         let leadership = self.leadership_for(request.get_ref().cluster)?;
         self.group.read().await?;
         let reports = leadership.liveness.lock().reports();
-        Ok(Response::new(Status { members: releases::members(self).await, reports }.into()))
+        let snapshots = self.snapshots.lock().report();
+        Ok(Response::new(Status { members: releases::members(self).await, reports, snapshots }.into()))
     }
 
     async fn replace_metadata_node(

@@ -56,7 +56,8 @@ fn start(disk: &MemoryDisk) -> Running {
     let (lock, stored) = (Arc::new(()), reopen(disk).unwrap());
     let env = Env { disk: Arc::new(disk.clone()), ..Env::real() };
     let files = Files { env, dir: DIR.into(), lock: Arc::<()>::downgrade(&lock) };
-    let (log, writing) = Log::start(files.clone(), stored.log_file, stored.log, stored.vote);
+    let pulse = Arc::new(crate::raft::Pulse::new(tokio::time::Instant::now()));
+    let (log, writing) = Log::start(files.clone(), stored.log_file, stored.log, stored.vote, pulse);
     ((lock, writing), log, Machine::new(files, stored.snapshot, Arc::default()))
 }
 

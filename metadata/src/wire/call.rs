@@ -14,6 +14,6 @@ pub(crate) fn channel(env: &Env, address: &str) -> Result<Channel, Error> {
 pub(crate) async fn within<T>(limit: Duration, call: impl Future<Output = tonic::Result<T>>) -> Result<T, Error> {
     match tokio::time::timeout(limit, call).await {
         Ok(answer) => answer.map_err(|status| Error::from_read(&status)),
-        Err(_) => Err(Error::unavailable("it does not answer")),
+        Err(_) => Err(Error::unavailable(format!("it does not answer within {limit:.1?}"))),
     }
 }

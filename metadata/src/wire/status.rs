@@ -4,13 +4,14 @@ use tidelog_proto::Release;
 
 use super::mapping::{by_fields, by_functions};
 use super::{pb, required};
-use crate::{Member, NodeRole, Registration, Report, Status};
+use crate::{Member, NodeRole, Registration, Report, Snapshots, Status};
 
 by_fields! {
     Registration = Registration { id, role, address, client_address, kafka_address, zone, release }
     Report = Report { writable, used_bytes, free_bytes, reserve_bytes, missing_copies, progress }
     Member = MemberStatus { id, address, leader, up, voter, version }
-    Status = GetStatusResponse { members, reports }
+    Snapshots = Snapshots { age_ms, overdue_ms, problem }
+    Status = GetStatusResponse { members, reports, snapshots }
 }
 
 by_functions! {

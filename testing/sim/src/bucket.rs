@@ -33,6 +33,8 @@ pub(crate) struct Weather {
     pub(crate) flaky: u32,
     /// Every request takes about a second.
     pub(crate) slow: u32,
+    /// A listing of uploads, with which each sweep begins, takes an hour.
+    pub(crate) stuck_sweeps: u32,
     is_spoilt: bool,
 }
 
@@ -145,6 +147,9 @@ impl Bucket for SimulatedStore {
     }
 
     async fn open_uploads(&self) -> Result<Vec<OpenUpload>, BucketError> {
+        if self.weather.lock().stuck_sweeps > 0 {
+            sleep(Duration::from_secs(3600)).await;
+        }
         let open = |(id, path): (&u64, &Path)| OpenUpload { path: path.clone(), id: id.to_string() };
         self.request(async { Ok(self.uploads.lock().iter().map(open).collect()) }).await.map_err(|e| self.explain(e))
     }

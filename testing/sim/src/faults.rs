@@ -10,6 +10,7 @@ use crate::bucket::Weather;
 use crate::cluster::{CLIENTS, Cluster};
 use crate::links::Cut;
 use crate::node::{DISK_LATENCY, Node, Role};
+use crate::seams::RESOLVER;
 
 /// The most that a message takes on a healthy link.
 pub(crate) const LATENCY: Duration = Duration::from_millis(15);
@@ -117,6 +118,27 @@ impl Cluster {
         };
         set(latency);
         Fault::ending_with(move || set(LATENCY))
+    }
+
+    /// Every message between two nodes takes `latency`, and a new connection `setup` beside that. This is for good.
+    pub(crate) fn spread_out(&self, latency: Duration, setup: Duration) {
+        tracing::info!(?latency, ?setup, "the nodes are far apart");
+        RESOLVER.with_borrow_mut(|resolver| resolver.delay = setup);
+        let hosts = hosts(&self.nodes);
+        self.errands.push(move |sim| {
+            let pairs = hosts.iter().flat_map(|one| hosts.iter().map(move |other| (one, other)));
+            pairs
+                .filter(|(one, other)| one < other)
+                .for_each(|(one, other)| sim.set_link_latency(&**one, &**other, latency));
+        });
+    }
+
+    /// No new connection reaches the node, as when it has moved and its name has not.
+    pub(crate) fn stale_name(&self, node: &Node) -> Fault {
+        tracing::info!(node.host, "has a stale name");
+        let host = node.host.clone();
+        RESOLVER.with_borrow_mut(|resolver| resolver.stale.insert(host.clone()));
+        Fault::ending_with(move || _ = RESOLVER.with_borrow_mut(|resolver| resolver.stale.remove(&host)))
     }
 
     pub(crate) fn slow_disk(&self, node: &Rc<Node>, latency: Duration) -> Fault {

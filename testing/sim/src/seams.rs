@@ -1,5 +1,7 @@
 //! Tidelog's seams, filled with turmoil's network and time.
 
+use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
@@ -50,6 +52,19 @@ impl Clock for SkewedClock {
     }
 }
 
+/// How names are looked up, by all hosts alike.
+#[derive(Default)]
+pub(crate) struct Resolver {
+    /// What each connection waits before it is made. It stands for a TLS handshake too.
+    pub(crate) delay: Duration,
+    /// The hosts whose names lead to an address at which nothing answers.
+    pub(crate) stale: BTreeSet<String>,
+}
+
+thread_local! {
+    pub(crate) static RESOLVER: RefCell<Resolver> = RefCell::default();
+}
+
 struct SimulatedNetwork;
 
 impl Network for SimulatedNetwork {
@@ -63,7 +78,17 @@ impl Network for SimulatedNetwork {
     }
 
     fn connect<'a>(&'a self, address: &'a str) -> BoxFuture<'a, io::Result<Box<dyn Connection>>> {
-        Box::pin(async move { Ok(Box::new(TcpStream::connect(address).await?) as _) })
+        let host = address.rsplit_once(':').map_or(address, |(host, _)| host);
+        let (delay, is_stale) = RESOLVER.with_borrow(|it| (it.delay, it.stale.contains(host)));
+        Box::pin(async move {
+            if is_stale {
+                return std::future::pending().await;
+            }
+            if !delay.is_zero() {
+                tokio::time::sleep(delay).await;
+            }
+            Ok(Box::new(TcpStream::connect(address).await?) as _)
+        })
     }
 }
 

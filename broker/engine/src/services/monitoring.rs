@@ -135,6 +135,7 @@ impl Findings {
 
     fn add_cluster(&mut self, cluster: &v1::GetClusterResponse) {
         let store = |value: fn(&v1::Store) -> u64| cluster.store.as_ref().map(|store| value(store) as f64);
+        let snapshot_age = cluster.store.as_ref().and_then(|store| store.snapshot_age_seconds);
         #[rustfmt::skip]
         self.add(&[], &[
             (("cluster_problems", "Problems that `cluster status` names."), count(cluster.problems.len() as u64)),
@@ -144,6 +145,8 @@ impl Findings {
             (("cluster_tiering_lag_bytes", "One copy of what waits to be tiered."), store(|it| it.lag_bytes)),
             (("cluster_tiering_lag_segments", "Segments that wait to be tiered."), store(|it| it.lag_segments)),
             (("cluster_tiering_failing", "1 while tiering fails."), store(|it| (!it.problem.is_empty()).into())),
+            (("cluster_snapshot_age_seconds", "The age of the catalog's newest snapshot in the store."), snapshot_age.and_then(count)),
+            (("cluster_snapshot_overdue_seconds", "For how long the next one has been due."), store(|it| it.snapshot_overdue_seconds)),
         ]);
         let mut nodes = BTreeMap::<_, u64>::new();
         cluster.nodes.iter().for_each(|node| *nodes.entry((node.role().name(), &node.state)).or_default() += 1);

@@ -18,7 +18,7 @@ struct Watching {
 impl Watching {
     fn new() -> Self {
         let Leader { catalog, now, .. } = Leader::with_brokers(1);
-        Self { liveness: Liveness::new(&catalog, now), catalog, now }
+        Self { liveness: Liveness::new(&catalog, now, timing::FIRST_GRACE), catalog, now }
     }
 
     fn open(&mut self, id: NodeId) -> Result<StreamId, Error> {
@@ -58,7 +58,7 @@ fn an_unhurried_node_is_waited_for_longer_until_it_hurries_again() {
 #[test]
 fn a_node_that_died_while_it_was_being_registered_does_not_stay_up() {
     let mut leader = Watching::new();
-    leader.liveness = Liveness::new(&Catalog::default(), leader.now);
+    leader.liveness = Liveness::new(&Catalog::default(), leader.now, timing::FIRST_GRACE);
     let stream = leader.open(BROKER).unwrap();
     leader.liveness.close(stream, leader.now);
     assert_eq!(leader.liveness.look(&Catalog::default(), leader.now, true), []);

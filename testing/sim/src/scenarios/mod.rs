@@ -1,5 +1,6 @@
 //! The scenarios: the random storm, and scripts that each replay a fault that some broker has had.
 
+mod cloud;
 mod compaction;
 mod counting;
 mod deferring;
@@ -170,6 +171,9 @@ scenarios! {
     sleep::sleeping_queues_keep_their_totals_and_wake_for_a_message,
     sleep::publishes_and_receives_that_meet_a_partition_falling_asleep_lose_nothing,
     sleep::commits_go_to_no_broker_and_are_known_at_each,
+    cloud::slow_cluster_elects_keeps_its_leader_and_restarts_in_turn,
+    cloud::node_whose_name_is_stale_is_not_ready_and_stops_no_publish,
+    cloud::snapshots_pass_a_stuck_sweep_and_are_missed_when_they_fail on tiering::TIERED,
     healthy::nothing_moves_or_repeats_while_every_timer_fires on healthy::SHAPE,
 }
 

@@ -2,9 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use tidelog_metadata::{COORDINATORS, Catalog, Member, Node, NodeRole, Report, Segment, Status, Store, majority_of};
+use tidelog_metadata::{
+    COORDINATORS, Catalog, Member, Node, NodeRole, Report, Segment, Snapshots, Status, Store, majority_of,
+};
 use tidelog_proto::wire::v1;
 use tidelog_proto::{EntryId, LogKind, NodeId};
+
+/// A snapshot that is later than this is a problem, even if no try has failed yet.
+const SNAPSHOT_PATIENCE_SECONDS: u64 = 60;
 
 /// The state of the cluster. Without a `status`, no leader has answered, and `known_members` is all that is known.
 pub(super) fn describe(
@@ -27,6 +32,7 @@ pub(super) fn describe(
     add_bookies(&mut cluster, catalog, status.map_or(&BTreeMap::new(), |status| &status.reports));
     add_brokers(&mut cluster, catalog, status.is_some());
     add_store(&mut cluster, catalog);
+    status.and_then(|status| status.snapshots.as_ref()).into_iter().for_each(|it| add_snapshots(&mut cluster, it));
     cluster
 }
 
@@ -171,6 +177,16 @@ fn add_store(cluster: &mut v1::GetClusterResponse, catalog: &Catalog) {
     }
     cluster.problems.extend((!problem.is_empty()).then(|| format!("tiering fails: {problem}")));
     cluster.store = Some(store);
+}
+
+fn add_snapshots(cluster: &mut v1::GetClusterResponse, Snapshots { age_ms, overdue_ms, problem }: &Snapshots) {
+    let Some(store) = &mut cluster.store else { return };
+    (store.snapshot_age_seconds, store.snapshot_overdue_seconds) = (age_ms.map(|age| age / 1000), overdue_ms / 1000);
+    if !problem.is_empty() || store.snapshot_overdue_seconds > SNAPSHOT_PATIENCE_SECONDS {
+        let (late, cause) =
+            (store.snapshot_overdue_seconds, if problem.is_empty() { "the store is slow" } else { problem });
+        cluster.problems.push(format!("a snapshot of the catalog is {late} s overdue: {cause}"));
+    }
 }
 
 /// What the segments' ensembles say about the bookies.

@@ -26,7 +26,7 @@ impl World {
             voter: true,
             version: String::new(),
         };
-        let status = Status { members: [1, 2, 3].map(member).into(), reports: BTreeMap::new() };
+        let status = Status { members: [1, 2, 3].map(member).into(), ..Status::default() };
         let mut world = Self { catalog: Catalog::default(), status: Some(status) };
         for id in [11, 12, 13, 21, 22] {
             world.set_node(id, |_| {});
