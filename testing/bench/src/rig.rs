@@ -53,7 +53,7 @@ impl Rig {
     }
 }
 
-fn is_settled(status: &Value) -> bool {
+pub(crate) fn is_settled(status: &Value) -> bool {
     let nodes = status["nodes"].as_array().into_iter().flatten();
     let brokers = nodes.filter(|node| node["role"] == "broker" && node["state"] == "up");
     let mut shares: Vec<_> = brokers.filter_map(|broker| broker["partitions"].as_u64()).collect();

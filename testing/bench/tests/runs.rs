@@ -41,6 +41,15 @@ fn a_rolling_restart_gives_clients_no_error() {
     assert_eq!((results["restarts"].as_array().unwrap().len(), results["failed"].as_u64()), (9, Some(0)));
 }
 
+#[test]
+fn a_slow_secured_cluster_elects_and_restarts_at_new_addresses() {
+    let _cores = CORES.read().unwrap_or_else(PoisonError::into_inner);
+    let arguments = ["zones", "--round-trip", "100ms", "--flush", "150ms", "--stale", "2s", "--json"];
+    let output = run(&mut bench(&Sandbox::new(), &arguments)).success();
+    let results: Value = serde_json::from_str(output.text()).unwrap();
+    assert_eq!((results["restarts"].as_array().unwrap().len(), results["failed"].as_u64()), (9, Some(0)));
+}
+
 /// Runs one kind at a fiftieth of its size, checks that it has so many figures at each of `sizes`, and returns those.
 fn growth(kind: &str, sizes: &[u64], count: usize) -> Value {
     let _cores = CORES.read().unwrap_or_else(PoisonError::into_inner);

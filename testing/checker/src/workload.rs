@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use tidelog_client::{Client, ConsumerOptions};
+use tidelog_client::{Client, ClientOptions, ConsumerOptions};
 use tidelog_env::backoff::Backoff;
 use tidelog_env::{Env, Task};
 use tidelog_proto::{Error, ErrorCode, Result};
@@ -82,8 +82,13 @@ pub struct Workload {
 impl Workload {
     /// Starts the writers, and a reader that follows them from the beginning.
     pub async fn start(env: &Env, load: Load) -> Result<Self> {
+        Self::start_with(env, load, ClientOptions::default()).await
+    }
+
+    /// The same on a secured cluster, for writers that use the Rust client.
+    pub async fn start_with(env: &Env, load: Load, options: ClientOptions) -> Result<Self> {
         let run = Run { env: env.clone(), load, history: History::default(), stop: CancellationToken::new() };
-        let client = run.patiently(|| Client::connect_in(env, &run.load.servers, Default::default())).await?;
+        let client = run.patiently(|| Client::connect_in(env, &run.load.servers, options.clone())).await?;
         let writers = run.load.writers.iter().map(|&kind| {
             tidelog_env::spawn(
                 Writer { run: run.clone(), number: run.history.add_writer(), kind }.write(client.clone()),

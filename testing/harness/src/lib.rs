@@ -20,6 +20,7 @@ mod store;
 mod store_proxy;
 mod tools;
 mod traffic;
+mod zones;
 
 use std::path::PathBuf;
 use std::sync::OnceLock;
@@ -38,6 +39,7 @@ pub use crate::store::Store;
 pub use crate::store_proxy::{ProxyMode, StoreProxy};
 pub use crate::tools::{in_repository, tool};
 pub use crate::traffic::Traffic;
+pub use crate::zones::Zones;
 
 /// How long anything may take before it counts as hung. It is no promise of speed, so it is generous.
 const PATIENCE: Duration = Duration::from_secs(90);

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use tidelog_checker::{AuditError, History, Load, Tally, Workload, WriterKind};
+use tidelog_client::ClientOptions;
 use tidelog_env::Env;
 use tokio::runtime::{Builder, Runtime};
 
@@ -31,8 +32,15 @@ impl Traffic {
     /// Starts the clients, and waits for their first confirmations.
     #[track_caller]
     pub fn start(load: Load) -> Self {
+        Self::start_with(load, ClientOptions::default())
+    }
+
+    /// The same on a secured cluster.
+    #[track_caller]
+    pub fn start_with(load: Load, options: ClientOptions) -> Self {
         let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
-        let workload = runtime.block_on(Workload::start(&Env::real(), load)).expect("the clients cannot connect");
+        let workload =
+            runtime.block_on(Workload::start_with(&Env::real(), load, options)).expect("the clients cannot connect");
         let traffic = Self { workload, runtime };
         traffic.wait_for_progress();
         traffic
