@@ -59,10 +59,14 @@ async fn caller(engine @ Engine { authenticator, .. }: &Engine, head: &Parts) ->
     if is_console {
         return Ok(None);
     }
-    let remote = *head.extensions.get::<Remote>().expect("the server tells of every request");
+    let remote = head.extensions.get::<Remote>().expect("the server tells of every request");
     let mut caller = match authenticator.without_token(remote) {
         Some(caller) => caller,
-        None => authenticator.with_token(remote, bearer(head)).await?,
+        None if head.headers.contains_key(AUTHORIZATION) => authenticator.with_token(remote, bearer(head)).await?,
+        None => match authenticator.with_certificate(remote).await {
+            Some(certified) => certified?,
+            None => authenticator.with_token(remote, bearer(head)).await?,
+        },
     };
     caller.memory = head.extensions.get().cloned().expect("the server gives one to every request");
     caller.pace_request(false).await?;
@@ -80,15 +84,16 @@ fn bearer(head: &Parts) -> Result<Secret> {
     }
 }
 
-/// A browser lends its place in the network to any page that it shows. No page has a token, so only open brokers care.
+/// A browser lends its place in the network and its certificate to any page that it shows. No page has a token.
 fn check_origin(Engine { config, authenticator, .. }: &Engine, head: &Parts, is_console: bool) -> Result<()> {
     let header = |name: &str| head.headers.get(name).map(|value| value.to_str().unwrap_or("?"));
     let called = head.uri.authority().map(Authority::as_str).or_else(|| header(HOST.as_str()));
     let is_own = |origin: &str| origin.split_once("://").map(|(_, authority)| authority) == called;
     // A page may link to the console. Its images and scripts send no `Origin`.
     let is_from_elsewhere = !is_console && matches!(header("sec-fetch-site"), Some("cross-site" | "same-site"));
+    let has_certificate = head.extensions.get::<Remote>().is_some_and(|remote| remote.certificate.is_some());
     let why = match (&config.access, called) {
-        (Access::Tokens(_), _) => return Ok(()),
+        (Access::Tokens(_), _) if !has_certificate || head.headers.contains_key(AUTHORIZATION) => return Ok(()),
         (Access::Loopback, Some(called)) if !is_this_host(config, called) => {
             format!("is not called {}; use localhost, or name that host in --advertise-client", quoted(called))
         }
@@ -98,7 +103,8 @@ fn check_origin(Engine { config, authenticator, .. }: &Engine, head: &Parts, is_
         _ => return Ok(()),
     };
     authenticator.count_refusal("foreign");
-    Err(Error::new(ErrorCode::PermissionDenied, format!("this broker checks no tokens, and {why}")))
+    let since = if matches!(config.access, Access::Tokens(_)) { "was shown no token" } else { "checks no tokens" };
+    Err(Error::new(ErrorCode::PermissionDenied, format!("this broker {since}, and {why}")))
 }
 
 fn is_this_host(config: &BrokerConfig, called: &str) -> bool {

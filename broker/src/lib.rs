@@ -11,7 +11,9 @@ mod run;
 mod tests;
 
 pub use tidelog_broker_engine::access::AUDIT_LOG;
-pub use tidelog_broker_engine::{Access, BrokerConfig, DEFAULT_REMEMBERED_IDS, DEFAULT_TAIL_CACHE_BYTES, SigningKey};
+pub use tidelog_broker_engine::{
+    Access, BrokerConfig, DEFAULT_REMEMBERED_IDS, DEFAULT_TAIL_CACHE_BYTES, IdentityProvider, SigningKey,
+};
 pub use tidelog_broker_kafka::KafkaPort;
 pub use tidelog_broker_rest::description as openapi_description;
 

@@ -50,6 +50,7 @@ async fn start() -> (Arc<Engine>, [Task; 3]) {
     let listener = env.network.listen("127.0.0.1:0").await.unwrap();
     let config = BrokerConfig {
         signing_key: None,
+        identity_provider: None,
         metadata: vec![address],
         advertise: listener.address().to_string(),
         advertise_client: listener.address().to_string(),

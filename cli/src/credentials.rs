@@ -12,10 +12,10 @@ use crate::exit::Usage;
 pub(crate) const TOKEN_VARIABLE: &str = "TIDELOG_TOKEN";
 
 /// More than any token, so that a wrong file is an error and not a wait.
-const TOKEN_FILE_BYTES: u64 = 4 << 10;
+const TOKEN_FILE_BYTES: u64 = 16 << 10;
 
 /// Those of the flags below, which are settings of every command that has them.
-pub(crate) const FLAGS: [&str; 3] = ["token-file", "tls-ca", "tls"];
+pub(crate) const FLAGS: [&str; 5] = ["token-file", "tls-ca", "tls", "tls-cert", "tls-key"];
 
 #[derive(Args)]
 pub(crate) struct Credentials {
@@ -28,6 +28,12 @@ pub(crate) struct Credentials {
     /// Use TLS, and trust the system's authorities unless there is a --tls-ca
     #[arg(long, global = true, display_order = 104)]
     tls: bool,
+    /// Use TLS, and log in with the client certificate in this file
+    #[arg(long, global = true, value_name = "FILE", display_order = 105)]
+    tls_cert: Option<PathBuf>,
+    /// Its key [default: in the same file]
+    #[arg(long, global = true, value_name = "FILE", display_order = 106)]
+    tls_key: Option<PathBuf>,
 }
 
 impl Credentials {
@@ -43,9 +49,17 @@ impl Credentials {
     }
 
     pub(crate) fn trust(&self) -> Result<Option<Trust>, Usage> {
-        match &self.tls_ca {
-            Some(path) => Trust::file(path).map(Some).map_err(|error| Usage(format!("--tls-ca {error}"))),
-            None => Ok(self.tls.then(Trust::system)),
+        let trust = match &self.tls_ca {
+            Some(path) => Some(Trust::file(path).map_err(|error| Usage(format!("--tls-ca {error}")))?),
+            None => (self.tls || self.tls_cert.is_some()).then(Trust::system),
+        };
+        match (&self.tls_cert, &self.tls_key) {
+            (Some(chain), key) => {
+                let shown = trust.map(|trust| trust.showing(chain, key.as_ref().unwrap_or(chain))).transpose();
+                shown.map_err(|error| Usage(format!("--tls-cert {error}")))
+            }
+            (None, Some(_)) => Err(Usage("--tls-key needs --tls-cert".to_owned())),
+            (None, None) => Ok(trust),
         }
     }
 

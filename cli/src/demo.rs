@@ -43,6 +43,7 @@ pub(crate) async fn run() -> anyhow::Result<()> {
         security: Default::default(),
         admin_token_file: None,
         signing_key_file: None,
+        oidc: Default::default(),
     };
     let mut cluster = LocalCluster::start(&plan).await?;
     let shown = tokio::select! {

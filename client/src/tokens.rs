@@ -1,8 +1,10 @@
-//! Making, listing and revoking tokens, which takes the admin right on `*`.
+//! Making, listing, rotating and revoking tokens, which takes the admin right on `*`.
 
-use tidelog_proto::Result;
+use std::time::Duration;
+
 use tidelog_proto::access::TokenSettings;
 use tidelog_proto::wire::v1;
+use tidelog_proto::{Result, duration_to_wire};
 
 use crate::call::call;
 use crate::{Client, CreatedToken, Token};
@@ -31,6 +33,13 @@ impl Client {
     /// What this client's own token signs with at the SQS API. That takes no right.
     pub async fn access_key(&self) -> Result<v1::GetAccessKeyResponse> {
         call!(self, read, tokens.get_access_key(v1::GetAccessKeyRequest {}))
+    }
+
+    /// Gives a token a new secret, which cannot be had again. The present one works for the `overlap`.
+    pub async fn rotate_token(&self, name: &str, overlap: Duration) -> Result<CreatedToken> {
+        let request = v1::RotateTokenRequest { name: name.to_owned(), overlap: Some(duration_to_wire(overlap)) };
+        let v1::RotateTokenResponse { token, secret } = call!(self, write, tokens.rotate_token(request))?;
+        Ok(CreatedToken { token, secret })
     }
 
     /// Removes a token, and ends the streams that use it.

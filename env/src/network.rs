@@ -3,6 +3,7 @@
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::AsRawFd;
+use std::sync::Arc;
 
 use futures::future::BoxFuture;
 use rustix::process::{Resource, getrlimit};
@@ -24,6 +25,25 @@ pub enum Peer {
     Client,
     /// It has.
     Node,
+}
+
+/// A client's certificate, which an authority for clients has signed.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Certificate {
+    /// Its DNS names, URIs and e-mail addresses, and then its common name, unless an authority is limited in names.
+    pub names: Vec<String>,
+    /// The first end in its chain, in seconds since 1970.
+    pub expires_at: i64,
+}
+
+/// A connection after its handshake.
+pub struct Greeted {
+    /// What is read and written from now on.
+    pub connection: Box<dyn Connection>,
+    /// What the other end is.
+    pub peer: Peer,
+    /// Only a client has one, and only if it has chosen to show it.
+    pub certificate: Option<Arc<Certificate>>,
 }
 
 /// Whose connections the process can afford, under its limit on open files.
@@ -62,14 +82,14 @@ pub struct Arrival {
     /// How short of descriptors the process was when it came.
     pub room: Room,
     /// It has no deadline of its own.
-    pub handshake: BoxFuture<'static, io::Result<(Box<dyn Connection>, Peer)>>,
+    pub handshake: BoxFuture<'static, io::Result<Greeted>>,
 }
 
 impl Arrival {
-    /// One that needs no handshake.
-    pub fn plain(connection: Box<dyn Connection>, from: SocketAddr) -> Self {
-        let handshake = Box::pin(async { Ok((connection, Peer::Unverified)) });
-        Self { from: from.ip().to_canonical(), room: Room::ForAnyone, handshake }
+    /// One that needs no handshake to be taken for a `peer`.
+    pub fn plain(connection: Box<dyn Connection>, from: IpAddr, peer: Peer) -> Self {
+        let handshake = Box::pin(async move { Ok(Greeted { connection, peer, certificate: None }) });
+        Self { from: from.to_canonical(), room: Room::ForAnyone, handshake }
     }
 }
 
@@ -142,7 +162,7 @@ impl Listener for BoundPort {
             let (stream, from) = self.socket.accept().await?;
             let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
             let room = Room::at(stream.as_raw_fd().unsigned_abs().into(), limit);
-            Ok(Arrival { room, ..Arrival::plain(without_delay(stream)?, from) })
+            Ok(Arrival { room, ..Arrival::plain(without_delay(stream)?, from.ip(), Peer::Unverified) })
         })
     }
 

@@ -5,9 +5,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use futures::future::BoxFuture;
+use rustls::client::Resumption;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, ServerName};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{ClientConfig, ConfigBuilder, RootCertStore, WantsVerifier};
 use tokio_rustls::TlsConnector;
 
@@ -48,6 +50,16 @@ impl Trust {
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
         Self::of(roots)
+    }
+
+    /// The same for a client that shows a certificate of its own, from two PEM files.
+    pub fn showing(self, chain: impl AsRef<Path>, key: impl AsRef<Path>) -> Result<Self, TlsError> {
+        let [chain, key] = [chain.as_ref(), key.as_ref()];
+        let (own, mut config) = (certified((chain, &read(chain)?), (key, &read(key)?))?, Arc::unwrap_or_clone(self.0));
+        config.client_auth_cert_resolver = Arc::new(SingleCertAndKey::from(own));
+        // A session of the client without the certificate must not be resumed.
+        config.resumption = Resumption::default();
+        Ok(Self(Arc::new(config)))
     }
 
     fn of(roots: RootCertStore) -> Self {
@@ -99,11 +111,12 @@ pub async fn connect(
     }
 }
 
-/// A file of certificates or a key.
+/// A file of certificates or a key, without the byte order marks that would hide the first line of each.
 pub fn read(path: &Path) -> Result<Vec<u8>, TlsError> {
     let mut bytes = Vec::new();
     let read = std::fs::File::open(path).and_then(|file| file.take(FILE_BYTES).read_to_end(&mut bytes));
-    read.map(|_| bytes).map_err(|error| TlsError::new(path, format!("cannot read it: {error}")))
+    read.map_err(|error| TlsError::new(path, format!("cannot read it: {error}")))?;
+    Ok(String::from_utf8_lossy(&bytes).replace('\u{feff}', "").into())
 }
 
 /// The authorities in the `pem` that `path` holds.
@@ -117,6 +130,15 @@ pub fn authorities(path: &Path, pem: &[u8]) -> Result<RootCertStore, TlsError> {
 pub fn certificates(path: &Path, pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, TlsError> {
     let parsed = CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>().ok();
     parsed.filter(|all| !all.is_empty()).ok_or_else(|| TlsError::new(path, "it holds no certificate in PEM form"))
+}
+
+/// A chain and its key, each as a path and the PEM that it holds.
+pub fn certified(chain: (&Path, &[u8]), (path, pem): (&Path, &[u8])) -> Result<Arc<CertifiedKey>, TlsError> {
+    let chain = certificates(chain.0, chain.1)?;
+    let key = PrivateKeyDer::from_pem_slice(pem)
+        .map_err(|_| TlsError::new(path, "it holds no private key in PEM form, or one with a password"))?;
+    let certified = CertifiedKey::from_der(chain, key, &provider());
+    certified.map(Arc::new).map_err(|error| TlsError::new(path, format!("it does not fit its certificate: {error}")))
 }
 
 /// The start of every client's configuration.

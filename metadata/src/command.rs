@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use tidelog_proto::access::{Digest, Token};
+use tidelog_proto::access::Digest;
 use tidelog_proto::subscription::{SubscriptionChange, SubscriptionSettings};
 use tidelog_proto::{
     ClaimId, EntryId, Epoch, GroupId, MemberId, NodeId, Offset, PartitionId, SegmentId, SettingsChange, SubscriptionId,
@@ -14,8 +14,8 @@ use tidelog_proto::{
 };
 
 use crate::{
-    Attachment, Deferral, Floor, KafkaEdit, MemberKey, Note, Object, Roster, Seal, Segment, ShareEdit, Sleepers,
-    SqsRecord, SubscriptionKey, Terms, Turn,
+    Attachment, Credential, Deferral, Floor, KafkaEdit, MemberKey, Note, Object, Roster, Seal, Segment, ShareEdit,
+    Sleepers, SqsRecord, SubscriptionKey, Terms, Turn,
 };
 
 /// A request to change the catalog.
@@ -83,7 +83,9 @@ pub enum Command {
     /// Changes groups on behalf of a transaction. Only from format 2 on.
     Transaction(TransactionCommand),
     /// Adds a token, unless another has its name.
-    CreateToken { digest: Digest, token: Arc<Token> },
+    CreateToken { credential: Arc<Credential> },
+    /// Gives a token its `next` secret, if `former` is the present one. That gets its new end. Only from format 2 on.
+    RotateToken { former: Arc<Credential>, next: Arc<Credential> },
     /// Removes a token. Done if it is gone already.
     RevokeToken { digest: Digest },
     /// Says that every metadata node reads this format, which raises the cluster's as far as the other nodes allow.

@@ -91,12 +91,35 @@ fn token() -> Change {
         transactional_ids: Vec::new(),
         max_requests: 100,
         max_bytes: 1 << 20,
+        ..TokenSettings::default()
     };
     let secret: Secret = "the-secret-of-the-fixtures".parse().unwrap();
-    Change::Token(
-        secret.digest(),
-        Arc::new(Token { name: "shop".into(), settings, created_at: Some(Timestamp(1_500)) }),
-    )
+    let token = Arc::new(Token { name: "shop".into(), settings, created_at: Some(Timestamp(1_500)), expires_at: None });
+    Change::Token(Arc::new(crate::Credential {
+        digest: secret.digest(),
+        token,
+        is_replaced: false,
+        scram: Default::default(),
+    }))
+}
+
+/// The same, after `change`.
+fn token_with(change: impl FnOnce(&mut crate::Credential, &mut Token)) -> Change {
+    let Change::Token(credential) = token() else { panic!("the change is of another kind") };
+    let (mut credential, mut token) = (crate::Credential::clone(&credential), Token::clone(&credential.token));
+    change(&mut credential, &mut token);
+    Change::Token(Arc::new(crate::Credential { token: Arc::new(token), ..credential }))
+}
+
+#[test]
+fn what_a_token_has_for_expiry_and_logins_keeps_opening() {
+    let change = token_with(|credential, token| {
+        (credential.is_replaced, credential.scram, token.expires_at) = (true, "keys".into(), Some(Timestamp(9_000)));
+        let settings = &mut token.settings;
+        settings.lifetime = Some(std::time::Duration::from_secs(60));
+        (settings.claims, settings.certificates) = (vec!["groups=billing".into()], vec!["billing.internal".into()]);
+    });
+    expect_changes(include_bytes!("../fixtures/changes-logins-v2"), vec![change]);
 }
 
 fn nodes() -> Vec<Change> {
@@ -444,18 +467,15 @@ fn objects_on_bookies_keep_opening() {
 
 /// What format 2 has added for transactions: pending offsets, a mark on seals, and a token's transactional ids.
 fn for_transactions() -> Vec<Change> {
-    let (Change::Token(digest, token), Change::Segment(mut segment)) = (token(), for_carriers().remove(1)) else {
-        panic!("the changes are of other kinds");
-    };
-    let mut token = Token::clone(&token);
-    token.settings.transactional_ids = vec!["checkout*".parse().unwrap()];
+    let Change::Segment(mut segment) = for_carriers().remove(1) else { panic!("the change is of another kind") };
+    let token = token_with(|_, token| token.settings.transactional_ids = vec!["checkout*".parse().unwrap()]);
     segment.seal = segment.seal.map(|seal| Seal { has_transactions: true, ..seal });
     let notes = [(PARTITION, Note { offset: Offset(5), text: "noted".into(), leader_epoch: Some(6) })].into();
     let open =
         Pending { number: 8, groups: [(GROUP, PendingOffsets { notes, only_raises: true })].into(), ended_at: None };
     let ended = Pending { number: 9, ended_at: Some(TIME), ..Pending::default() };
     let pending = [Some(open), Some(ended), None].map(|it| Change::Pending(ProducerId(7), it.map(Arc::new)));
-    [Change::Token(digest, Arc::new(token)), Change::Segment(segment)].into_iter().chain(pending).collect()
+    [token, Change::Segment(segment)].into_iter().chain(pending).collect()
 }
 
 #[test]

@@ -2,25 +2,30 @@
 
 use std::fmt;
 use std::str::FromStr;
+use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use sha2::{Digest as _, Sha256};
 
-use crate::units::quoted;
+use crate::units::{duration_within, quoted};
 use crate::wire::v1;
 pub use crate::wire::v1::Right;
-use crate::{Error, Result, Timestamp, check_group_name, check_name, limits};
+use crate::{Error, Result, Timestamp, check_group_name, check_name, duration_from_wire, duration_to_wire, limits};
 
 /// How the secrets that brokers make begin, so that a scanner for leaks can know them.
 const SECRET_PREFIX: &str = "tidelog_";
+
+/// The claims and certificates of one token.
+const LOGINS_BYTES: usize = 4 << 10;
 
 /// What a caller shows. It does not print.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Secret(String);
 
 impl Secret {
-    const LENGTHS: std::ops::RangeInclusive<usize> = 24..=512;
+    /// An OIDC token with many groups is long.
+    const LENGTHS: std::ops::RangeInclusive<usize> = 24..=12 << 10;
 
     /// One made of these bytes, which must be unguessable.
     pub fn of_random(bytes: [u8; 32]) -> Self {
@@ -30,6 +35,11 @@ impl Secret {
     /// Whether a broker may have made it.
     pub fn looks_issued(&self) -> bool {
         self.0.starts_with(SECRET_PREFIX)
+    }
+
+    /// Whether it has the form of a JSON web token: three parts, of which the first is an object in Base64.
+    pub fn looks_like_jwt(&self) -> bool {
+        self.0.starts_with("ey") && self.0.split('.').count() == 3
     }
 
     /// The text itself.
@@ -138,9 +148,20 @@ pub struct TokenSettings {
     pub transactional_ids: Vec<Pattern>,
     pub max_requests: u64,
     pub max_bytes: u64,
+    pub lifetime: Option<Duration>,
+    pub claims: Vec<String>,
+    pub certificates: Vec<String>,
 }
 
 impl TokenSettings {
+    /// The longest lifetime, and the longest overlap of a rotation.
+    pub const LONGEST_TIME: Duration = Duration::from_secs(3650 * 24 * 3600);
+
+    /// Whether it stands for those who log in with claims or certificates, and so has no secret.
+    pub fn is_for_logins(&self) -> bool {
+        !(self.claims.is_empty() && self.certificates.is_empty())
+    }
+
     /// Everything, without limits.
     pub fn all() -> Self {
         Self { grants: vec![(Right::Admin, Pattern("*".to_owned()))], ..Self::default() }
@@ -172,7 +193,21 @@ impl TryFrom<v1::TokenSettings> for TokenSettings {
     type Error = Error;
 
     fn try_from(wire: v1::TokenSettings) -> Result<Self> {
-        let v1::TokenSettings { grants, consumers, transactional_ids, max_requests, max_bytes } = wire;
+        let v1::TokenSettings {
+            grants,
+            consumers,
+            transactional_ids,
+            max_requests,
+            max_bytes,
+            lifetime,
+            claims,
+            certificates,
+        } = wire;
+        check_logins(&claims, &certificates)?;
+        let lifetimes = Duration::from_secs(1)..=Self::LONGEST_TIME;
+        let lifetime = lifetime
+            .map(|it| duration_within("lifetime", duration_from_wire("lifetime", it)?, lifetimes))
+            .transpose()?;
         if grants.is_empty() || grants.len().max(consumers.len()).max(transactional_ids.len()) > limits::GRANTS {
             return Err(Error::invalid(format!(
                 "a token has 1 to {0} grants, and at most {0} consumers and {0} transactional ids",
@@ -185,16 +220,44 @@ impl TryFrom<v1::TokenSettings> for TokenSettings {
         });
         let patterns = |texts: Vec<String>| texts.iter().map(|text| Pattern::of_consumers(text)).collect::<Result<_>>();
         let (consumers, transactional_ids) = (patterns(consumers)?, patterns(transactional_ids)?);
-        Ok(Self { grants: grants.collect::<Result<_>>()?, consumers, transactional_ids, max_requests, max_bytes })
+        let grants = grants.collect::<Result<_>>()?;
+        Ok(Self { grants, consumers, transactional_ids, max_requests, max_bytes, lifetime, claims, certificates })
     }
 }
 
+fn check_logins(claims: &[String], certificates: &[String]) -> Result<()> {
+    let all = || claims.iter().chain(certificates);
+    if all().count() > limits::GRANTS || all().map(String::len).sum::<usize>() > LOGINS_BYTES {
+        let most = limits::GRANTS;
+        return Err(Error::invalid(format!(
+            "a token has at most {most} claims and certificates, of {LOGINS_BYTES} bytes in all"
+        )));
+    }
+    let is_claim = |text: &str| text.split_once('=').is_some_and(|(name, value)| !name.is_empty() && !value.is_empty());
+    if let Some(wrong) = claims.iter().find(|claim| !is_claim(claim)) {
+        return Err(Error::invalid(format!("{} is no claim such as \"groups=billing\"", quoted(wrong))));
+    }
+    let wrong = all().find(|text| text.is_empty() || text.contains(char::is_control));
+    wrong.map_or(Ok(()), |wrong| Err(Error::invalid(format!("{} is empty, or has a control character", quoted(wrong)))))
+}
+
 impl From<TokenSettings> for v1::TokenSettings {
-    fn from(TokenSettings { grants, consumers, transactional_ids, max_requests, max_bytes }: TokenSettings) -> Self {
+    fn from(settings: TokenSettings) -> Self {
+        let TokenSettings {
+            grants,
+            consumers,
+            transactional_ids,
+            max_requests,
+            max_bytes,
+            lifetime,
+            claims,
+            certificates,
+        } = settings;
         let grants = grants.into_iter().map(|(right, topics)| v1::Grant { right: right.into(), topics: topics.0 });
         let [consumers, transactional_ids] =
             [consumers, transactional_ids].map(|all| all.into_iter().map(|pattern| pattern.0).collect());
-        Self { grants: grants.collect(), consumers, transactional_ids, max_requests, max_bytes }
+        let (grants, lifetime) = (grants.collect(), lifetime.map(duration_to_wire));
+        Self { grants, consumers, transactional_ids, max_requests, max_bytes, lifetime, claims, certificates }
     }
 }
 
@@ -207,20 +270,24 @@ pub struct Token {
     pub settings: TokenSettings,
     /// `None` for one from a file.
     pub created_at: Option<Timestamp>,
+    /// From then on it is refused.
+    pub expires_at: Option<Timestamp>,
 }
 
 impl TryFrom<v1::Token> for Token {
     type Error = Error;
 
-    fn try_from(v1::Token { name, settings, created_at }: v1::Token) -> Result<Self> {
+    fn try_from(v1::Token { name, settings, created_at, expires_at }: v1::Token) -> Result<Self> {
         check_name("token", &name)?;
-        Ok(Self { name, settings: settings.unwrap_or_default().try_into()?, created_at: created_at.map(Into::into) })
+        let [created_at, expires_at] = [created_at, expires_at].map(|time| time.map(Into::into));
+        Ok(Self { name, settings: settings.unwrap_or_default().try_into()?, created_at, expires_at })
     }
 }
 
 impl From<Token> for v1::Token {
-    fn from(Token { name, settings, created_at }: Token) -> Self {
-        Self { name, settings: Some(settings.into()), created_at: created_at.map(Into::into) }
+    fn from(Token { name, settings, created_at, expires_at }: Token) -> Self {
+        let [created_at, expires_at] = [created_at, expires_at].map(|time| time.map(Into::into));
+        Self { name, settings: Some(settings.into()), created_at, expires_at }
     }
 }
 

@@ -7,6 +7,7 @@ use tidelog_node::server::Limits;
 use tidelog_proto::access::Digest;
 use tokio::sync::watch;
 
+use crate::identity::IdentityProvider;
 use crate::signing::SigningKey;
 
 /// The default of [`BrokerConfig::tail_cache_bytes`].
@@ -44,6 +45,8 @@ pub struct BrokerConfig {
     pub access: Access,
     /// Without one, no token can sign a request.
     pub signing_key: Option<SigningKey>,
+    /// Without one, no OIDC token is taken.
+    pub identity_provider: Option<Arc<dyn IdentityProvider>>,
     /// What they may hold of it.
     pub limits: Limits,
 }

@@ -36,7 +36,7 @@ impl Engine {
     pub fn new(env: Env, config: BrokerConfig, registry: &mut Registry) -> Arc<Self> {
         let (metrics, survey) = (Metrics::register(registry), Survey::default());
         registry.register_collector(Box::new(survey.clone()));
-        let authenticator = Authenticator::new(&config, metrics.clone());
+        let authenticator = Authenticator::new(&env, &config, metrics.clone());
         let (publishes, services) = Default::default();
         Arc::new(Self { env, config, authenticator, publishes, metrics, survey, services })
     }

@@ -5,6 +5,7 @@ use std::path::Path;
 /// From the bottom up. Each may import from those before it, so there can be no circle.
 const LAYERS: &[&str] = &[
     "catalogs",
+    "identity",
     "signing",
     "config",
     "group_topics",

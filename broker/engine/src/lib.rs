@@ -12,6 +12,7 @@ mod engine;
 #[doc(hidden)]
 pub mod fuzzing;
 mod group_topics;
+mod identity;
 mod journal;
 #[cfg(test)]
 mod layers;
@@ -30,5 +31,6 @@ mod traces;
 pub use crate::catalogs::Catalogs;
 pub use crate::config::{Access, BrokerConfig, DEFAULT_REMEMBERED_IDS, DEFAULT_TAIL_CACHE_BYTES};
 pub use crate::engine::Engine;
+pub use crate::identity::{Identity, IdentityProvider};
 pub use crate::partition::{Reservation, Turns};
 pub use crate::signing::SigningKey;

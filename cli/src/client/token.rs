@@ -1,8 +1,10 @@
 //! `tidelog token`.
 
+use std::time::Duration;
+
 use clap::{Args, Subcommand};
-use tidelog_client::{Pattern, Right, Timestamp, Token, TokenSettings};
-use tidelog_proto::units::{format_size, parse_size};
+use tidelog_client::{CreatedToken, Pattern, Right, Timestamp, Token, TokenSettings};
+use tidelog_proto::units::{format_size, parse_duration, parse_size};
 use tidelog_proto::{check_name, json};
 
 use super::Actions;
@@ -13,7 +15,9 @@ pub(super) const EXAMPLES: &str = "\
 Examples:
   tidelog token create shop --produce orders --max-bytes 10MiB > shop.token
   tidelog token create mail --consume orders --consumer mail --produce orders.mail.group.dlq
-  tidelog token create team-a --admin 'a.*'
+  tidelog token create team-a --admin 'a.*' --claim groups=team-a
+  tidelog token create deploy --admin '*' --lifetime 30d
+  tidelog token rotate shop --overlap 1d > shop.next
   tidelog token create prometheus --monitor '*'
   tidelog token access-key --token-file shop.token > shop.env
   tidelog token revoke shop";
@@ -27,19 +31,16 @@ pub(crate) enum Action {
         #[arg(value_parser = token_name)]
         name: String,
         #[command(flatten)]
-        grants: Grants,
-        /// Let it use only these groups and subscriptions
-        #[arg(long, value_name = "PATTERN", value_delimiter = ',', value_parser = Pattern::of_consumers)]
-        consumer: Vec<Pattern>,
-        /// Let it use these transactional ids; a transaction without one needs only the rights for what it does
-        #[arg(long, value_name = "PATTERN", value_delimiter = ',', value_parser = Pattern::of_consumers)]
-        transactional_id: Vec<Pattern>,
-        /// The most requests a second at each broker
-        #[arg(long, value_name = "N")]
-        max_requests: Option<u64>,
-        /// The most bytes a second that it publishes and reads at each broker
-        #[arg(long, value_name = "SIZE", value_parser = parse_size)]
-        max_bytes: Option<u64>,
+        settings: Box<Settings>,
+    },
+    /// Give a token a new secret and print it; the present one works a while longer
+    Rotate {
+        /// The token's name
+        #[arg(value_parser = token_name)]
+        name: String,
+        /// How long the present secret still works
+        #[arg(long, value_name = "DURATION", value_parser = parse_duration, default_value = "1h")]
+        overlap: Duration,
     },
     /// List the tokens and what they allow
     List,
@@ -51,6 +52,48 @@ pub(crate) enum Action {
         #[arg(value_parser = token_name)]
         name: String,
     },
+}
+
+#[derive(Args)]
+pub(crate) struct Settings {
+    #[command(flatten)]
+    grants: Grants,
+    /// Let it use only these groups and subscriptions
+    #[arg(long, value_name = "PATTERN", value_delimiter = ',', value_parser = Pattern::of_consumers)]
+    consumer: Vec<Pattern>,
+    /// Let it use these transactional ids; a transaction without one needs only the rights for what it does
+    #[arg(long, value_name = "PATTERN", value_delimiter = ',', value_parser = Pattern::of_consumers)]
+    transactional_id: Vec<Pattern>,
+    /// The most requests a second at each broker
+    #[arg(long, value_name = "N")]
+    max_requests: Option<u64>,
+    /// The most bytes a second that it publishes and reads at each broker
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    max_bytes: Option<u64>,
+    /// Have it expire this long after it is made, and after each rotation [default: never]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    lifetime: Option<Duration>,
+    /// Make no secret, and give its rights to whoever shows an OIDC token with this claim
+    #[arg(long, value_name = "NAME=VALUE")]
+    claim: Vec<String>,
+    /// The same for a client certificate with this DNS name, URI, e-mail address or common name
+    #[arg(long, value_name = "NAME")]
+    certificate: Vec<String>,
+}
+
+impl From<Settings> for TokenSettings {
+    fn from(flags: Settings) -> Self {
+        Self {
+            grants: flags.grants.list(),
+            consumers: flags.consumer,
+            transactional_ids: flags.transactional_id,
+            max_requests: flags.max_requests.unwrap_or_default(),
+            max_bytes: flags.max_bytes.unwrap_or_default(),
+            lifetime: flags.lifetime,
+            claims: flags.claim,
+            certificates: flags.certificate,
+        }
+    }
 }
 
 #[derive(Args)]
@@ -83,23 +126,21 @@ impl Actions<Action> {
     pub(super) async fn run(self) -> anyhow::Result<()> {
         let (client, json) = (self.common.connect().await?, self.common.json);
         match self.action {
-            Action::Create {
-                name,
-                grants,
-                consumer: consumers,
-                transactional_id: transactional_ids,
-                max_requests,
-                max_bytes,
-            } => {
-                let [max_requests, max_bytes] = [max_requests, max_bytes].map(Option::unwrap_or_default);
-                let settings =
-                    TokenSettings { grants: grants.list(), consumers, transactional_ids, max_requests, max_bytes };
-                let created = client.create_token(&name, settings).await?;
-                if json { print_json(&json::new_token(&created)) } else { print(&created.secret) }
-            }
+            Action::Create { name, settings } => tell(&client.create_token(&name, (*settings).into()).await?, json),
+            Action::Rotate { name, overlap } => tell(&client.rotate_token(&name, overlap).await?, json),
             Action::List if json => print_json(&json::tokens(&client.tokens().await?)),
             Action::List => {
-                let titles = ["NAME", "GRANTS", "CONSUMERS", "TRANSACTIONAL IDS", "REQUESTS/S", "BYTES/S", "CREATED"];
+                let titles = [
+                    "NAME",
+                    "GRANTS",
+                    "CONSUMERS",
+                    "TRANSACTIONAL IDS",
+                    "REQUESTS/S",
+                    "BYTES/S",
+                    "CREATED",
+                    "EXPIRES",
+                    "LOGINS",
+                ];
                 print(titled_table(titles, client.tokens().await?.into_iter().map(row)))
             }
             Action::AccessKey => match client.access_key().await? {
@@ -118,7 +159,18 @@ impl Actions<Action> {
     }
 }
 
-fn row(Token { name, settings, created_at }: Token) -> [String; 7] {
+fn tell(CreatedToken { token, secret }: &CreatedToken, json: bool) -> anyhow::Result<()> {
+    if json {
+        print_json(&json::new_token(token.as_ref(), secret))
+    } else if secret.is_empty() {
+        note(format_args!("The token has no secret. Its rights go to those who log in."));
+        Ok(())
+    } else {
+        print(secret)
+    }
+}
+
+fn row(Token { name, settings, created_at, expires_at }: Token) -> [String; 9] {
     let settings = settings.unwrap_or_default();
     let grants: Vec<_> = settings.grants.iter().map(|it| format!("{} {}", it.right().name(), it.topics)).collect();
     [
@@ -129,6 +181,8 @@ fn row(Token { name, settings, created_at }: Token) -> [String; 7] {
         cell(Some(settings.max_requests).filter(|most| *most > 0)),
         cell(Some(settings.max_bytes).filter(|most| *most > 0).map(format_size)),
         cell(created_at.map(Timestamp::from)),
+        cell(expires_at.map(Timestamp::from)),
+        text_cell(&[settings.claims, settings.certificates].concat().join(", ")),
     ]
 }
 

@@ -17,7 +17,9 @@ use super::child::{Child, Role};
 use super::layout::Layout;
 use crate::exit::Usage;
 use crate::process::STOP_DEADLINE;
-use crate::server::{KafkaArgs, NewTopicsArgs, SecurityArgs, from_this_machine, listen, listen_as, split_address};
+use crate::server::{
+    KafkaArgs, NewTopicsArgs, OidcArgs, SecurityArgs, from_this_machine, listen, listen_as, split_address,
+};
 
 const DEFAULT_NODES: usize = 3;
 
@@ -40,6 +42,7 @@ pub(crate) struct Plan {
     pub(crate) security: SecurityArgs,
     pub(crate) admin_token_file: Option<PathBuf>,
     pub(crate) signing_key_file: Option<PathBuf>,
+    pub(crate) oidc: OidcArgs,
 }
 
 impl Plan {
@@ -87,7 +90,8 @@ impl Plan {
             ("--signing-key-file=", for_brokers(&self.signing_key_file)),
             ("--insecure", self.security.insecure.then_some(OsStr::new(""))),
         ];
-        flags.into_iter().filter_map(|(flag, value)| Some([OsStr::new(flag), value?].join(OsStr::new(""))))
+        let oidc = self.oidc.flags().filter(move |_| role == Role::Broker).map(OsString::from);
+        flags.into_iter().filter_map(|(flag, value)| Some([OsStr::new(flag), value?].join(OsStr::new("")))).chain(oidc)
     }
 
     /// How many metadata nodes and bookies to run. Leaving out one that the directory has would hide its data.

@@ -17,7 +17,8 @@ use crate::outlet::STDERR;
 use crate::output::titled_table;
 use crate::process::Signals;
 use crate::server::{
-    DEFAULT_LISTEN, DataDirArg, KafkaArgs, NewTopicsArgs, READY, SecurityArgs, StoreArg, announce, parse_address,
+    DEFAULT_LISTEN, DataDirArg, KafkaArgs, NewTopicsArgs, OidcArgs, READY, SecurityArgs, StoreArg, announce,
+    parse_address,
 };
 
 const MAX_NODES_OF_A_ROLE: u64 = 32;
@@ -64,6 +65,8 @@ pub(crate) struct LocalArgs {
     /// Give each token an access key for the SQS API, by the secret in this file
     #[arg(long, value_name = "FILE")]
     signing_key_file: Option<PathBuf>,
+    #[command(flatten)]
+    oidc: OidcArgs,
 }
 
 impl LocalArgs {
@@ -81,6 +84,7 @@ impl LocalArgs {
             security,
             admin_token_file,
             signing_key_file,
+            oidc,
         } = self;
         security.check_tokens(admin_token_file.as_deref())?;
         store.create().await?;
@@ -97,6 +101,7 @@ impl LocalArgs {
             security,
             admin_token_file,
             signing_key_file,
+            oidc,
         };
         let mut cluster = LocalCluster::start(&plan).await?;
         let served = tokio::select! {

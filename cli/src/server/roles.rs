@@ -273,6 +273,7 @@ impl ServingArgs {
             remembered_ids: self.max_ids,
             store,
             cache: self.cache.open().await?,
+            identity_provider: self.clients.identity_provider(&access)?,
             access,
             signing_key: self.clients.signing_key()?,
             limits: self.clients.limits(),

@@ -2,13 +2,15 @@
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use clap::Args;
 use clap::builder::RangedU64ValueParser;
-use tidelog_broker::{Access, SigningKey};
+use tidelog_broker::{Access, IdentityProvider, SigningKey};
 use tidelog_env::Env;
 use tidelog_node::server::Limits;
+use tidelog_oidc::{Issuer, Oidc};
 use tidelog_proto::access::Digest;
 use tidelog_proto::units::{duration_within, format_duration, parse_duration};
 use tokio::sync::watch;
@@ -63,6 +65,24 @@ impl SecurityArgs {
     }
 }
 
+#[derive(Args, Default)]
+pub(crate) struct OidcArgs {
+    /// Also take this provider's OIDC tokens, with the rights of the tokens that are for their claims
+    #[arg(long, value_name = "URL")]
+    oidc_issuer: Option<Issuer>,
+    /// The `aud` that those must have
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    oidc_audience: Vec<String>,
+}
+
+impl OidcArgs {
+    /// The same for a broker in another process.
+    pub(crate) fn flags(&self) -> impl Iterator<Item = String> {
+        let issuer = self.oidc_issuer.iter().map(|issuer| format!("--oidc-issuer={issuer}"));
+        issuer.chain(self.oidc_audience.iter().map(|audience| format!("--oidc-audience={audience}")))
+    }
+}
+
 /// What only a broker has.
 #[derive(Args)]
 #[command(next_help_heading = "Security")]
@@ -73,6 +93,8 @@ pub(super) struct ClientsArgs {
     /// Give each token an access key for the SQS API, by the secret in this file; all brokers need the same
     #[arg(long, value_name = "FILE")]
     signing_key_file: Option<PathBuf>,
+    #[command(flatten)]
+    oidc: OidcArgs,
     /// The most connections of clients
     #[arg(long, value_name = "N", value_parser = count(), default_value_t = Limits::default().connections)]
     max_connections: usize,
@@ -94,6 +116,25 @@ impl ClientsArgs {
     pub(super) fn signing_key(&self) -> Result<Option<SigningKey>, Usage> {
         let secret = self.signing_key_file.as_deref().map(read_token).transpose();
         Ok(secret.map_err(|problem| Usage(format!("--signing-key-file {problem}")))?.as_ref().map(SigningKey::new))
+    }
+
+    pub(super) fn identity_provider(&self, access: &Access) -> Result<Option<Arc<dyn IdentityProvider>>, Usage> {
+        let why = match (&self.oidc.oidc_issuer, &self.oidc.oidc_audience[..], access) {
+            (None, [], _) => return Ok(None),
+            (Some(issuer), audiences @ [_, ..], Access::Tokens(_)) => {
+                match Oidc::new(issuer.clone(), audiences.to_vec()) {
+                    Ok(provider) => return Ok(Some(Arc::new(provider))),
+                    Err(cause) => format!("--oidc-issuer: {cause}"),
+                }
+            }
+            (Some(_), [_, ..], _) => {
+                "--oidc-issuer needs --admin-token-file: this broker would let anyone in".to_owned()
+            }
+            _ => {
+                "--oidc-issuer and --oidc-audience go together: a token for another service must be refused".to_owned()
+            }
+        };
+        Err(Usage(why))
     }
 
     pub(super) fn access(&self, security: &SecurityArgs) -> Result<Access, Usage> {

@@ -21,6 +21,7 @@ mod subscriptions;
 mod tests;
 mod tiering;
 mod tiers;
+mod tokens;
 mod transactions;
 
 use std::ops::Range;
@@ -28,7 +29,7 @@ use std::sync::Arc;
 
 use imbl::ordmap::DiffItem;
 use imbl::{OrdMap, OrdSet};
-use tidelog_proto::access::{Digest, Token};
+use tidelog_proto::access::Digest;
 use tidelog_proto::{
     ClaimId, GroupId, LogKind, NodeId, Offset, PartitionId, ProducerId, Release, SegmentId, SubscriptionId, TopicId,
     TopicSettings,
@@ -48,6 +49,7 @@ pub use self::sqs::{MoveState, MoveTarget, MoveTask, SqsRecord};
 pub use self::subscriptions::{Floor, Sleeper, Sleepers, Subscription, SubscriptionKey};
 pub use self::tiering::{Claim, Manifest, Object, Store, Turn, Upkeep, Work};
 use self::tiers::Tiers;
+pub use self::tokens::Credential;
 use self::transactions::TransactionRecords;
 pub use self::transactions::{COORDINATORS, Pending, PendingOffsets};
 
@@ -82,7 +84,7 @@ pub enum Change {
     Floor((PartitionId, SubscriptionId), Floor),
     FloorRemoved((PartitionId, SubscriptionId)),
     ShareGroup(String, Option<Arc<ShareGroup>>),
-    Token(Digest, Arc<Token>),
+    Token(Arc<Credential>),
     TokenRemoved(Digest),
     Pending(ProducerId, Option<Arc<Pending>>),
 }
@@ -117,7 +119,7 @@ pub struct Catalog {
     queues: usize,
     floors: OrdMap<(PartitionId, SubscriptionId), Floor>,
     share_groups: OrdMap<String, Arc<ShareGroup>>,
-    tokens: OrdMap<Digest, Arc<Token>>,
+    tokens: OrdMap<Digest, Arc<Credential>>,
     transactions: TransactionRecords,
 }
 
@@ -135,16 +137,6 @@ impl Catalog {
     /// The newest data format that may be written: every node reads it.
     pub fn format(&self) -> u32 {
         self.counters.format.max(1)
-    }
-
-    /// The token whose secret has this digest.
-    pub fn token(&self, digest: &Digest) -> Option<&Arc<Token>> {
-        self.tokens.get(digest)
-    }
-
-    /// All tokens, in no useful order.
-    pub fn tokens(&self) -> impl ExactSizeIterator<Item = (&Digest, &Arc<Token>)> {
-        self.tokens.iter()
     }
 
     /// A broker or bookie.
@@ -453,7 +445,7 @@ impl Catalog {
             Change::FloorRemoved(key) => drop(self.floors.remove(&key)),
             Change::ShareGroup(name, Some(group)) => drop(self.share_groups.insert(name, group)),
             Change::ShareGroup(name, None) => drop(self.share_groups.remove(&name)),
-            Change::Token(digest, token) => drop(self.tokens.insert(digest, token)),
+            Change::Token(credential) => drop(self.tokens.insert(credential.digest, credential)),
             Change::TokenRemoved(digest) => drop(self.tokens.remove(&digest)),
             Change::Pending(producer, pending) => self.transactions.set_pending(producer, pending),
         }
@@ -499,7 +491,7 @@ impl Catalog {
             ))
             .chain(keyed_difference(&earlier.floors, &self.floors, Change::Floor, Change::FloorRemoved))
             .chain(self.share_group_changes_since(earlier))
-            .chain(keyed_difference(&earlier.tokens, &self.tokens, Change::Token, Change::TokenRemoved))
+            .chain(keyed_difference(&earlier.tokens, &self.tokens, |_, it| Change::Token(it), Change::TokenRemoved))
             .chain(self.transactions.changes_since(&earlier.transactions))
     }
 }

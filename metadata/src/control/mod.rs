@@ -142,7 +142,8 @@ impl Controller {
             Command::EditShareGroup { name, exists, subscriptions, settings } => {
                 share_groups::edit(draft, name, (exists, subscriptions), settings)?
             }
-            Command::CreateToken { digest, token } => tokens::create(draft, digest, token)?,
+            Command::CreateToken { credential } => tokens::create(draft, credential)?,
+            Command::RotateToken { former, next } => tokens::rotate(draft, former, next)?,
             Command::RevokeToken { digest } => tokens::revoke(draft, digest),
             Command::RaiseFormat { format } => nodes::raise_format(draft, format),
             Command::RecordTurn { turn, cleared_claim } => claims::record_turn(draft, turn, cleared_claim),
@@ -177,7 +178,8 @@ pub(crate) fn weight(command: &Command) -> usize {
             | SubscriptionCommand::Defer { .. }
             | SubscriptionCommand::Sleep { .. },
         ) => 1,
-        Command::Subscription(_) | Command::EditShareGroup { .. } | Command::CreateToken { .. } => 100,
+        Command::Subscription(_) | Command::EditShareGroup { .. } => 100,
+        Command::CreateToken { .. } | Command::RotateToken { .. } | Command::RevokeToken { .. } => 100,
         _ => 1,
     }
 }

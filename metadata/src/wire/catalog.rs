@@ -51,7 +51,7 @@ by_variants! {
         [Change::Floor((partition, subscription), Floor { generation, offset })]
         [Kind::Floor(pb::Floor { partition, subscription, generation, offset })];
     name, group: [Change::ShareGroup(name, group)] [Kind::ShareGroup(pb::ShareGroupChange { name, group })];
-    digest, token: [Change::Token(digest, token)] [Kind::Token(pb::Token { digest, token })];
+    credential: [Change::Token(credential)] [Kind::Token(credential)];
     producer, pending: [Change::Pending(producer, pending)] [Kind::Pending(pb::PendingChange { producer, pending })];
 }
 
@@ -67,6 +67,7 @@ by_fields! {
     Turn = Turn { number, token }
     Group = Group { id, name }
     ShareGroup = ShareGroup { exists, subscriptions, created, settings }
+    Credential = Token { digest, token, is_replaced, scram }
     ShareEdit = ShareEdit { added, created, dropped }
     GroupMember = GroupMember { key, terms, attachment, assignment, assigned, revoked }
     Terms = Terms {

@@ -34,11 +34,12 @@ by_variants! {
         Reopen { partition, salvages, recalled } = Reopen(Reopen);
         Recall { claim, recalled } = Recall(Recall);
         RecordTurn { turn, cleared_claim } = RecordTurn(RecordTurn);
-        CreateToken { digest, token } = CreateToken(Token);
+        RotateToken { former, next } = RotateToken(RotateToken);
         EditShareGroup { name, exists, subscriptions, settings } = EditShareGroup(EditShareGroup);
     }
     values { Group, Kafka, Subscription, Transaction }
     segment: [Command::SealSoon { segment }] [Kind::SealSoon(segment)];
+    credential: [Command::CreateToken { credential }] [Kind::CreateToken(credential)];
     digest: [Command::RevokeToken { digest }] [Kind::RevokeToken(digest)];
     format: [Command::RaiseFormat { format }] [Kind::RaiseFormat(format)];
 }

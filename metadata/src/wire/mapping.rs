@@ -112,7 +112,7 @@ macro_rules! scalars {
 }
 
 scalars! {
-    same: bool, i32, u32, u64, String;
+    same: bool, i32, u32, u64, Bytes, String;
     wrapped: ClaimId(u64), ClusterId(u64), EntryId(u64), Epoch(u64), GroupId(u64), MemberId(u64), NodeId(u64), Offset(u64),
         PartitionId(u64), ProducerId(u64), SubscriptionId(u64), Timestamp(i64), TopicId(u64)
 }

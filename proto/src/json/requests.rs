@@ -120,6 +120,16 @@ requests! {
         /// A second, at each broker.
         max_requests: Option<u64>,
         max_bytes: Option<Size>,
+        /// How long it is valid from its creation, and again from each rotation.
+        lifetime: Option<Duration>,
+        /// Each is `NAME=VALUE`. Whoever shows an OIDC token with one of them has these rights, and there is no secret.
+        claims: Option<Vec<String>>,
+        /// The same for a client certificate with one of these names.
+        certificates: Option<Vec<String>>,
+    }
+    Rotation {
+        /// How long the present secret still works. The default is an hour.
+        overlap: Option<Duration>,
     }
 }
 
@@ -312,8 +322,17 @@ pub fn parse_replacement(body: &[u8]) -> Result<(u64, String)> {
 /// `{"name": "shop", "grants": [{"right": "produce", "topics": "orders"}]}`, with any limits.
 pub fn parse_token(body: &[u8]) -> Result<v1::CreateTokenRequest> {
     let hint = r#"a token has a `name` and `grants`, and a grant has both fields of {"right": "consume", "topics": "orders.*"}"#;
-    let TokenRequest { name, grants, consumers, transactional_ids, max_requests, max_bytes } =
-        parse_needing(body, hint)?;
+    let TokenRequest {
+        name,
+        grants,
+        consumers,
+        transactional_ids,
+        max_requests,
+        max_bytes,
+        lifetime,
+        claims,
+        certificates,
+    } = parse_needing(body, hint)?;
     let grant = |Grant { right, topics }| {
         let right: v1::Right = right.parse().map_err(|error: Error| error.within("`grants`: `right`"))?;
         Ok(v1::Grant { right: right.into(), topics })
@@ -324,6 +343,15 @@ pub fn parse_token(body: &[u8]) -> Result<v1::CreateTokenRequest> {
         transactional_ids: transactional_ids.unwrap_or_default(),
         max_requests: max_requests.unwrap_or_default(),
         max_bytes: max_bytes.map_or(0, |size| size.0),
+        lifetime: lifetime.map(|it| duration_to_wire(it.0)),
+        claims: claims.unwrap_or_default(),
+        certificates: certificates.unwrap_or_default(),
     };
     Ok(v1::CreateTokenRequest { name, settings: Some(settings) })
+}
+
+/// `{"overlap": "1h"}`, or nothing. The caller fills the name in.
+pub fn parse_rotation(body: &[u8]) -> Result<v1::RotateTokenRequest> {
+    let Rotation { overlap } = parse(body)?;
+    Ok(v1::RotateTokenRequest { overlap: overlap.map(|it| duration_to_wire(it.0)), ..Default::default() })
 }

@@ -40,6 +40,7 @@ pub fn all() -> Components {
         Purge,
         Replacement,
         TokenRequest,
+        Rotation,
         Failure,
         topics::TopicJson,
         Topics,
@@ -254,6 +255,7 @@ mod tests {
             ("Purge", parse_purge(body).err()),
             ("Replacement", parse_replacement(body).err()),
             ("TokenRequest", parse_token(body).err()),
+            ("Rotation", parse_rotation(body).err()),
         ];
         let schemas = serde_json::to_value(super::all().schemas).unwrap();
         let requests = schemas.as_object().unwrap().values().filter(|schema| schema["additionalProperties"] == false);

@@ -3,12 +3,13 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::Timestamp;
+use crate::units::format_duration;
 use crate::wire::v1;
+use crate::{Timestamp, duration_from_wire};
 
-/// A token that has just been made, with its secret.
-pub fn new_token(created: &v1::CreateTokenResponse) -> impl Serialize + '_ {
-    NewToken { secret: &created.secret, token: created.token.as_ref().map(token) }
+/// A token that has just been made or rotated, with its secret.
+pub fn new_token<'a>(made: Option<&'a v1::Token>, secret: &'a str) -> impl Serialize + 'a {
+    NewToken { secret, token: made.map(token) }
 }
 
 /// Tokens without their secrets.
@@ -19,7 +20,8 @@ pub fn tokens(tokens: &[v1::Token]) -> impl Serialize + '_ {
 /// Who a caller is.
 pub fn caller(own: Option<&v1::Token>) -> impl Serialize + '_ {
     let (token, grants) = own.map(token).map(|own| (own.name, own.grants)).unzip();
-    Caller { secured: own.is_some(), token, grants: grants.unwrap_or_default() }
+    let expires_at = own.and_then(|own| own.expires_at).map(|time| Timestamp::from(time).to_string());
+    Caller { secured: own.is_some(), token, grants: grants.unwrap_or_default(), expires_at }
 }
 
 /// What a caller signs its requests to the SQS API with.
@@ -27,8 +29,10 @@ pub fn access_key(key: &v1::GetAccessKeyResponse) -> impl Serialize + '_ {
     AccessKey { access_key_id: &key.access_key_id, secret_access_key: &key.secret_access_key }
 }
 
-fn token(v1::Token { name, settings, created_at }: &v1::Token) -> Token<'_> {
-    let (settings, created_at) = (settings.as_ref(), created_at.map(|time| Timestamp::from(time).to_string()));
+fn token(v1::Token { name, settings, created_at, expires_at }: &v1::Token) -> Token<'_> {
+    let [created_at, expires_at] = [created_at, expires_at].map(|time| time.map(|it| Timestamp::from(it).to_string()));
+    let settings = settings.as_ref();
+    let lifetime = settings.and_then(|settings| duration_from_wire("lifetime", settings.lifetime?).ok());
     let grants = settings.into_iter().flat_map(|settings| &settings.grants);
     Token {
         name,
@@ -39,7 +43,11 @@ fn token(v1::Token { name, settings, created_at }: &v1::Token) -> Token<'_> {
         transactional_ids: settings.map_or(&[], |settings| &settings.transactional_ids),
         max_requests: settings.map_or(0, |settings| settings.max_requests),
         max_bytes: settings.map_or(0, |settings| settings.max_bytes),
+        lifetime: lifetime.map(format_duration),
+        claims: settings.map_or(&[], |settings| &settings.claims),
+        certificates: settings.map_or(&[], |settings| &settings.certificates),
         created_at,
+        expires_at,
     }
 }
 
@@ -51,7 +59,11 @@ struct Token<'a> {
     transactional_ids: &'a [String],
     max_requests: u64,
     max_bytes: u64,
+    lifetime: Option<String>,
+    claims: &'a [String],
+    certificates: &'a [String],
     created_at: Option<String>,
+    expires_at: Option<String>,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -65,7 +77,7 @@ pub(super) struct Grant {
 
 #[derive(Serialize, ToSchema)]
 pub(super) struct NewToken<'a> {
-    /// It is shown this once.
+    /// It is shown this once. It is empty for a token with claims or certificates.
     secret: &'a str,
     #[serde(flatten)]
     #[schema(value_type = Token)]
@@ -84,6 +96,8 @@ pub(super) struct Caller<'a> {
     /// The token's name.
     token: Option<&'a str>,
     grants: Vec<Grant>,
+    /// When its secret or its login ends.
+    expires_at: Option<String>,
 }
 
 #[derive(Serialize, ToSchema)]

@@ -65,7 +65,9 @@ impl Zones {
         let (zones, cluster) = tidelog_harness::Zones::plan(self.round_trip);
         let slowed = self.with_slow_flushes(&cluster, binary)?;
         cluster.metadata.iter().chain(&cluster.bookies).for_each(|node| node.set_binary(slowed.as_ref()));
-        let secured = Secured::plan(cluster);
+        // The log tells of an election sooner than any call across the zones.
+        let secured =
+            Secured::plan(cluster.with_variables(vec![("TIDELOG_LOG", "warn,tidelog_metadata=info".to_owned())]));
         let (cluster, started) = (&secured.cluster, Instant::now());
         cluster.start_all();
         let forming_ms = milliseconds(started.elapsed());

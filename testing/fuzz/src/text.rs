@@ -40,7 +40,7 @@ fn documents(body: &Bytes) {
     }
     _ = (json::parse_receive(body), json::parse_cancel(body), json::parse_purge(body), json::parse_commit(body));
     _ = (json::parse_subscription_seek(body), json::parse_group_seek("g".to_owned(), body));
-    _ = (json::parse_token(body), json::parse_replacement(body), json::parse_nothing(body));
+    _ = (json::parse_token(body), json::parse_rotation(body), json::parse_replacement(body), json::parse_nothing(body));
 }
 
 fn assert_exports_exactly(message: &Message) {

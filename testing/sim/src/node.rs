@@ -229,6 +229,7 @@ impl Node {
                     zone,
                     access: Access::Tokens(admin_token),
                     signing_key: Some(SigningKey::new(&SIGNING_KEY.parse()?)),
+                    identity_provider: None,
                     limits: Default::default(),
                     default_replicas,
                     default_partitions: 1,

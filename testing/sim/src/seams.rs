@@ -10,7 +10,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use futures::future::BoxFuture;
 use tidelog_env::clock::Clock;
-use tidelog_env::network::{Arrival, Connection, Listener, Network, Peer, Room};
+use tidelog_env::network::{Arrival, Connection, Listener, Network, Peer};
 use tidelog_env::scheduler::Scheduler;
 use tidelog_env::{Env, Job};
 use tidelog_test_disk::MemoryDisk;
@@ -105,8 +105,7 @@ impl Listener for Port {
                 accepted = self.nodes.accept() => (accepted?, Peer::Node),
                 accepted = self.outsiders.accept() => (accepted?, Peer::Client),
             };
-            let handshake = Box::pin(async move { Ok((Box::new(stream) as _, peer)) });
-            Ok(Arrival { from: from.ip(), room: Room::ForAnyone, handshake })
+            Ok(Arrival::plain(Box::new(stream), from.ip(), peer))
         })
     }
 

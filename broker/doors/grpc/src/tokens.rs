@@ -7,7 +7,7 @@ use tonic::{Request, Response};
 use super::{Answer, Grpc, next_page_token};
 
 /// So many tokens with the most and longest grants still make an answer under 4 MiB.
-const PAGE_TOKENS: usize = 64;
+const PAGE_TOKENS: usize = 48;
 
 #[tonic::async_trait]
 impl v1::tokens_server::Tokens for Grpc {
@@ -23,6 +23,11 @@ impl v1::tokens_server::Tokens for Grpc {
         let tokens: Vec<v1::Token> = rest.by_ref().take(PAGE_TOKENS).map(|token| Token::clone(&token).into()).collect();
         let next_page_token = next_page_token(tokens.last().map(|last| &last.name), rest.next().is_some());
         Ok(Response::new(v1::ListTokensResponse { tokens, next_page_token }))
+    }
+
+    async fn rotate_token(&self, request: Request<v1::RotateTokenRequest>) -> Answer<v1::RotateTokenResponse> {
+        let (services, caller, request) = self.open(request)?;
+        Ok(Response::new(services.tokens.rotate(&caller, request).await?))
     }
 
     async fn revoke_token(&self, request: Request<v1::RevokeTokenRequest>) -> Answer<v1::RevokeTokenResponse> {

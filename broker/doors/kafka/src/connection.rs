@@ -48,7 +48,7 @@ pub(super) async fn converse(mut door: Door, mut stream: Box<dyn Connection>, re
             tracing::info!(why, from = %remote.address, "closing a Kafka connection");
         }
     };
-    door.caller = match Box::pin(login::log_in(&door, &mut stream, remote)).await {
+    door.caller = match Box::pin(login::log_in(&door, &mut stream, &remote)).await {
         Ok(caller) => caller,
         Err(ending) => return report(Err(ending)),
     };

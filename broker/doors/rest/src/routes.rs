@@ -159,6 +159,8 @@ fn of_tokens() -> Vec<Route> {
             .gives([200], "Tokens"),
         Route::new("Create token", "POST /v1/tokens", CREATE_TOKEN, tokens::create)
             .takes("TokenRequest").gives([201], "NewToken"),
+        Route::new("Rotate token", "POST /v1/tokens/{token}/rotate", ROTATE_TOKEN, tokens::rotate)
+            .may_take("Rotation").gives([200], "NewToken"),
         Route::new("Revoke token", "DELETE /v1/tokens/{token}", REVOKE_TOKEN, tokens::revoke)
             .gives_nothing(),
         Route::new("Describe caller", "GET /v1/caller", Token, tokens::caller).gives([200], "Caller"),

@@ -1,12 +1,13 @@
 //! The routes for tokens.
 
 use axum::Extension;
-use axum::response::IntoResponse;
+use axum::response::{IntoResponse, Response};
 use http::StatusCode;
 use http::header::CACHE_CONTROL;
 use tidelog_broker_engine::access::Caller;
 use tidelog_proto::access::Token;
 use tidelog_proto::json;
+use tidelog_proto::wire::v1;
 
 use super::request::{Call, Path, SmallBody};
 use super::{Answer, answer, no_content, ok};
@@ -17,10 +18,18 @@ pub(super) async fn list(Call(services, caller): Call) -> Answer {
 }
 
 pub(super) async fn create(Call(services, caller): Call, SmallBody(body): SmallBody) -> Answer {
-    let request = json::parse_token(&body)?;
+    let created = services.tokens.create(&caller, json::parse_token(&body)?).await?;
+    Ok(secretly(StatusCode::CREATED, &json::new_token(created.token.as_ref(), &created.secret)))
+}
 
-    let created = services.tokens.create(&caller, request).await?;
-    Ok(([(CACHE_CONTROL, "no-store")], answer(StatusCode::CREATED, &json::new_token(&created))).into_response())
+pub(super) async fn rotate(
+    Call(services, caller): Call,
+    Path(name): Path<String>,
+    SmallBody(body): SmallBody,
+) -> Answer {
+    let rotated =
+        services.tokens.rotate(&caller, v1::RotateTokenRequest { name, ..json::parse_rotation(&body)? }).await?;
+    Ok(secretly(StatusCode::OK, &json::new_token(rotated.token.as_ref(), &rotated.secret)))
 }
 
 pub(super) async fn revoke(Call(services, caller): Call, Path(name): Path<String>) -> Answer {
@@ -33,6 +42,9 @@ pub(super) async fn caller(caller: Extension<Caller>) -> Answer {
 }
 
 pub(super) async fn access_key(caller: Extension<Caller>) -> Answer {
-    Ok(([(CACHE_CONTROL, "no-store")], answer(StatusCode::OK, &json::access_key(&caller.access_key()?)))
-        .into_response())
+    Ok(secretly(StatusCode::OK, &json::access_key(&caller.access_key()?)))
+}
+
+fn secretly(status: StatusCode, body: &impl serde::Serialize) -> Response {
+    ([(CACHE_CONTROL, "no-store")], answer(status, body)).into_response()
 }

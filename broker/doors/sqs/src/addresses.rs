@@ -24,7 +24,7 @@ pub(crate) struct Addresses<'a> {
 }
 
 impl<'a> Addresses<'a> {
-    pub(crate) fn of(head: &'a Parts, remote: Remote) -> Self {
+    pub(crate) fn of(head: &'a Parts, remote: &Remote) -> Self {
         let is_proxied_tls = head.headers.get("x-forwarded-proto").is_some_and(|scheme| scheme == "https");
         Self {
             scheme: if remote.peer != Peer::Unverified || is_proxied_tls { "https" } else { "http" },

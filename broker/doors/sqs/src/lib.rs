@@ -81,7 +81,7 @@ pub fn refuse(engine: &Engine, head: &Parts, body: Body, error: Error) -> Respon
 }
 
 async fn carry_out(engine: &Engine, uploads: &Uploads, head: &Parts, body: Body, reply: Reply) -> Faulty<Response> {
-    let remote = *head.extensions.get::<Remote>().expect("the server tells of every request");
+    let remote = head.extensions.get::<Remote>().expect("the server tells of every request");
     let now = Timestamp::from(engine.env.clock.now());
     let claim = match Claim::of(&engine.authenticator, remote, head, now).await {
         Ok(claim) => claim,

@@ -80,7 +80,7 @@ impl<'a> Claim<'a> {
     /// Refuses all that it can before a stranger's body takes any memory.
     pub(crate) async fn of(
         authenticator: &Authenticator,
-        remote: Remote,
+        remote: &Remote,
         head: &'a Parts,
         now: Timestamp,
     ) -> Faulty<Self> {

@@ -1,23 +1,25 @@
-//! Finds out who calls. It keeps, for each token in use, what that has spent and the signal that ends its streams.
+//! Finds out who calls: by a token's secret, an access key, SCRAM, an OIDC token or a client certificate.
 
-use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tidelog_env::Task;
 use tidelog_env::network::Peer;
-use tidelog_metadata::MetadataClient;
-use tidelog_node::rate::RateLimit;
+use tidelog_env::{Env, Task};
+use tidelog_metadata::{Credential, MetadataClient};
 use tidelog_node::server::Remote;
 use tidelog_proto::access::{Digest, Secret, Token, TokenSettings};
-use tidelog_proto::{Error, ErrorCode, Result};
-use tokio::time::timeout;
-use tokio_util::sync::CancellationToken;
+use tidelog_proto::units::quoted;
+use tidelog_proto::{Error, ErrorCode, Result, Timestamp};
+use tokio::sync::Notify;
+use tokio::time::{sleep, timeout};
 
 use super::Caller;
+use super::passes::{EXPIRED, LOGIN_EXPIRED, Pass, Passes, Shown, has_expired};
+use super::scram::{Challenge, ScramHash};
 use crate::catalogs;
 use crate::config::{Access, BrokerConfig};
+use crate::identity::{Identity, IdentityProvider};
 use crate::metrics::Metrics;
 use crate::signing::{self, SigningKey};
 
@@ -27,17 +29,8 @@ const FILE_TOKEN: &str = "(file)";
 /// How long a call waits to learn whether a token that this broker does not know has just been made.
 const LOOKUP_PATIENCE: Duration = Duration::from_secs(2);
 
-/// A token may spend this much of its rate at once.
-const BURST: Duration = Duration::from_secs(1);
-
-/// Shared by all calls with one token.
-pub(super) struct Pass {
-    pub(super) token: Arc<Token>,
-    pub(super) digest: Digest,
-    pub(super) revoked: CancellationToken,
-    pub(super) requests: Option<RateLimit>,
-    pub(super) bytes: Option<RateLimit>,
-}
+/// A call is refused from the moment of its token's end, and an open stream ends this much later at most.
+const REVIEW_INTERVAL: Duration = Duration::from_millis(500);
 
 /// Somebody who has named an access key, and has yet to prove that they have its secret.
 pub struct Signer {
@@ -61,18 +54,24 @@ impl Signer {
 pub struct Authenticator(Arc<Inner>);
 
 struct Inner {
+    env: Env,
     access: Access,
     signing_key: Option<SigningKey>,
+    provider: Option<Arc<dyn IdentityProvider>>,
     metrics: Metrics,
     /// Until it is set, only the admin token of the file is known.
     metadata: OnceLock<MetadataClient>,
-    passes: Mutex<BTreeMap<Digest, Arc<Pass>>>,
+    /// Tokens are looked up under this lock, so that a revocation either shows then or finds the pass.
+    passes: Mutex<Passes>,
+    /// Says that a pass with an end is in use.
+    has_ends: Notify,
 }
 
 impl Authenticator {
-    pub(crate) fn new(config: &BrokerConfig, metrics: Metrics) -> Self {
-        let (access, signing_key) = (config.access.clone(), config.signing_key.clone());
-        Self(Arc::new(Inner { access, signing_key, metrics, metadata: OnceLock::new(), passes: Mutex::default() }))
+    pub(crate) fn new(env: &Env, config: &BrokerConfig, metrics: Metrics) -> Self {
+        let BrokerConfig { access, signing_key, identity_provider: provider, .. } = config.clone();
+        let (metadata, passes, has_ends) = Default::default();
+        Self(Arc::new(Inner { env: env.clone(), access, signing_key, provider, metrics, metadata, passes, has_ends }))
     }
 
     /// The broker itself.
@@ -81,25 +80,64 @@ impl Authenticator {
     }
 
     /// The one at `remote`, if this broker asks no token of it.
-    pub fn without_token(&self, remote: Remote) -> Option<Caller> {
+    pub fn without_token(&self, remote: &Remote) -> Option<Caller> {
         let needs_token = matches!(self.0.access, Access::Tokens(_)) && remote.peer != Peer::Node;
         let (from, may_be_node) = (Some(remote.address), remote.peer != Peer::Client);
         (!needs_token).then(|| Caller { from, may_be_node, ..self.itself() })
     }
 
-    /// The one at `remote` who shows `secret`.
-    pub async fn with_token(&self, remote: Remote, secret: Result<Secret>) -> Result<Caller> {
+    /// The one at `remote` who shows `secret`, which may be an OIDC token.
+    pub async fn with_token(&self, remote: &Remote, secret: Result<Secret>) -> Result<Caller> {
         let secret = secret.map_err(|error| self.stranger(error.message))?;
-        self.with_digest(remote, secret.digest(), secret.looks_issued()).await
+        let digest = secret.digest();
+        if !secret.looks_like_jwt() || self.token(&digest).is_some() {
+            return self.with_digest(remote, digest, secret.looks_issued()).await;
+        }
+        let verify = async {
+            let none = || self.stranger("this broker takes no OIDC tokens; start it with --oidc-issuer");
+            let verified = self.0.provider.as_ref().ok_or_else(none)?.verify(&secret).await;
+            verified.map_err(|it| if it.code == ErrorCode::Unauthenticated { self.stranger(it.message) } else { it })
+        };
+        Box::pin(self.with_login(remote, Shown::Oidc(digest), verify)).await
+    }
+
+    /// The one at `remote`, if they have shown a certificate.
+    pub async fn with_certificate(&self, remote: &Remote) -> Option<Result<Caller>> {
+        let certificate = remote.certificate.as_ref()?;
+        let describe = async {
+            let (names, subject) = (certificate.names.iter().cloned().collect(), certificate.names.first().cloned());
+            let expires_at = Timestamp(certificate.expires_at.saturating_mul(1000));
+            Ok(Identity { subject: subject.unwrap_or_default(), names, expires_at, withdrawn: Default::default() })
+        };
+        Some(Box::pin(self.with_login(remote, Shown::Certificate(certificate.clone()), describe)).await)
     }
 
     /// The one at `remote` who says that they have this access key.
-    pub async fn with_access_key(&self, remote: Remote, key_id: &str) -> Result<Signer> {
+    pub async fn with_access_key(&self, remote: &Remote, key_id: &str) -> Result<Signer> {
         let key = self.signing_key().map_err(|error| self.stranger(error.message))?;
         let digest = signing::token_of(key_id);
         let digest =
             digest.ok_or_else(|| self.stranger("this is no access key; `tidelog token access-key` prints one"))?;
         Ok(Signer { caller: self.with_digest(remote, digest, true).await?, secret: key.secret_of(digest) })
+    }
+
+    /// The answer to a client's first message of SCRAM. It is the same whether or not the token exists.
+    pub fn challenge(&self, hash: ScramHash, first: &[u8]) -> Result<Challenge> {
+        let nonce = [(); 3].map(|()| self.0.env.random.next_u64());
+        Challenge::new(hash, first, nonce).ok_or_else(|| self.stranger("this is no first message of SCRAM"))
+    }
+
+    /// The one at `remote` who gives this `answer` to a challenge, and the server's last message for them.
+    pub async fn with_scram(&self, remote: &Remote, challenge: &Challenge, answer: &[u8]) -> Result<(Caller, String)> {
+        let proof = challenge.proof_in(answer).ok_or_else(|| self.stranger("this is no last message of SCRAM"))?;
+        let find = || {
+            let catalog = self.0.metadata.get()?.catalog();
+            catalog.credentials_of(&challenge.user).find_map(|it| Some((it.digest, proof.check(&it.scram)?)))
+        };
+        let wrong =
+            "the user must be a token's name, and the password its secret; rotate a token that is older than SCRAM";
+        let (digest, last) = self.look_up(find).await?.ok_or_else(|| self.stranger(wrong))?;
+        Ok((self.with_digest(remote, digest, false).await?, last))
     }
 
     pub(super) fn signing_key(&self) -> Result<&SigningKey> {
@@ -116,15 +154,65 @@ impl Authenticator {
         self.0.metadata.get().ok_or_else(catalogs::not_connected)
     }
 
-    async fn with_digest(&self, remote: Remote, digest: Digest, may_be_new: bool) -> Result<Caller> {
-        let mut found = self.known(digest);
-        if found.is_none() && may_be_new {
-            let unsure = || Error::unavailable("cannot look the token up: the metadata service does not answer");
-            timeout(LOOKUP_PATIENCE, self.metadata()?.sync()).await.map_err(|_| unsure())?.map_err(|_| unsure())?;
-            found = self.known(digest);
-        }
+    async fn with_digest(&self, remote: &Remote, digest: Digest, may_be_new: bool) -> Result<Caller> {
+        let find = || {
+            let mut passes = self.0.passes.lock();
+            Some(passes.of_secret(digest, self.token(&digest)?))
+        };
+        let found = if may_be_new { self.look_up(find).await? } else { find() };
         let pass = found.ok_or_else(|| self.stranger("the token is unknown, or has been revoked"))?;
+        self.admit(remote, pass, EXPIRED)
+    }
+
+    /// `identify` is awaited only if what is `shown` is not known yet.
+    async fn with_login(
+        &self,
+        remote: &Remote,
+        shown: Shown,
+        identify: impl Future<Output = Result<Identity>>,
+    ) -> Result<Caller> {
+        let (metadata, is_oidc) = (self.metadata()?, matches!(shown, Shown::Oidc(_)));
+        let changes = metadata.catalog().counters().revoked_tokens;
+        let known = self.0.passes.lock().of_login(&(shown.clone(), changes), self.now());
+        if let Some(pass) = known {
+            return self.admit(remote, pass, LOGIN_EXPIRED);
+        }
+        let who = identify.await?;
+        let is_role = |Credential { token, .. }: &Credential| {
+            let names = if is_oidc { &token.settings.claims } else { &token.settings.certificates };
+            names.iter().any(|name| who.names.contains(name)) && !has_expired(token, self.now())
+        };
+        let find = || {
+            let (mut passes, catalog) = (self.0.passes.lock(), metadata.catalog());
+            let roles = catalog.credentials().filter(|it| is_role(it));
+            let roles = roles.map(|it| passes.of_secret(it.digest, it.token.clone())).collect();
+            passes.add_login((shown.clone(), catalog.counters().revoked_tokens), &who, roles)
+        };
+        let pass = self.look_up(find).await?.ok_or_else(|| {
+            let (subject, flag) = (quoted(&who.subject), if is_oidc { "--claim" } else { "--certificate" });
+            self.stranger(format!("no token is for {subject}; make one with `tidelog token create {flag}`"))
+        })?;
+        self.admit(remote, pass, LOGIN_EXPIRED)
+    }
+
+    fn admit(&self, remote: &Remote, pass: Arc<Pass>, if_expired: &str) -> Result<Caller> {
+        if pass.token.expires_at.is_some() {
+            self.0.has_ends.notify_one();
+            if has_expired(&pass.token, self.now()) {
+                return Err(self.stranger(if_expired));
+            }
+        }
         Ok(Caller { pass: Some(pass), from: Some(remote.address), may_be_node: false, ..self.itself() })
+    }
+
+    /// What `find` finds, if need be after this broker has caught up with the tokens that have just been made.
+    async fn look_up<T>(&self, find: impl Fn() -> Option<T>) -> Result<Option<T>> {
+        if let Some(found) = find() {
+            return Ok(Some(found));
+        }
+        let unsure = || Error::unavailable("cannot look the token up: the metadata service does not answer");
+        timeout(LOOKUP_PATIENCE, self.metadata()?.sync()).await.map_err(|_| unsure())?.map_err(|_| unsure())?;
+        Ok(find())
     }
 
     /// Counts the refusal of one who has no good token.
@@ -133,40 +221,33 @@ impl Authenticator {
         Error::new(ErrorCode::Unauthenticated, why)
     }
 
-    fn known(&self, digest: Digest) -> Option<Arc<Pass>> {
-        // Looked up under the lock, so that a revocation either shows here or finds the pass.
-        let mut passes = self.0.passes.lock();
-        let token = self.token(&digest)?;
-        let pass = passes.entry(digest).or_insert_with(|| {
-            let [requests, bytes] = [token.settings.max_requests, token.settings.max_bytes]
-                .map(|rate| (rate > 0).then(|| RateLimit::new(rate, BURST)));
-            Arc::new(Pass { token, digest, revoked: CancellationToken::new(), requests, bytes })
-        });
-        Some(pass.clone())
+    fn now(&self) -> Timestamp {
+        self.0.env.clock.now().into()
     }
 
     fn token(&self, digest: &Digest) -> Option<Arc<Token>> {
         match &self.0.access {
             Access::Tokens(from_file) if from_file.borrow().as_ref() == Some(digest) => {
-                Some(Arc::new(Token { name: FILE_TOKEN.to_owned(), settings: TokenSettings::all(), created_at: None }))
+                let (name, settings) = (FILE_TOKEN.to_owned(), TokenSettings::all());
+                Some(Arc::new(Token { name, settings, created_at: None, expires_at: None }))
             }
-            _ => self.0.metadata.get()?.catalog().token(digest).cloned(),
+            _ => Some(self.0.metadata.get()?.catalog().credential(digest)?.token.clone()),
         }
     }
 
-    /// Accepts the cluster's tokens from now on. The task ends the passes of those that go.
+    /// Accepts the cluster's tokens from now on. The task ends the passes of those that go or expire.
     pub(crate) fn connect(&self, metadata: &MetadataClient) -> Task {
         let (this, mut catalogs) = (self.clone(), self.0.metadata.get_or_init(|| metadata.clone()).watch());
         tidelog_env::spawn(async move {
             let Access::Tokens(mut from_file) = this.0.access.clone() else { return };
             loop {
                 let seen = catalogs.borrow_and_update().counters().revoked_tokens;
-                for (_, pass) in this.0.passes.lock().extract_if(.., |digest, _| this.token(digest).is_none()) {
-                    pass.revoked.cancel();
-                }
+                let has_ends = this.0.passes.lock().review(|digest| this.token(digest), seen, this.now());
                 tokio::select! {
                     Ok(()) = from_file.changed() => {}
                     () = async { drop(catalogs.wait_for(|now| now.counters().revoked_tokens != seen).await) } => {}
+                    () = this.0.has_ends.notified(), if !has_ends => {}
+                    () = sleep(REVIEW_INTERVAL), if has_ends => {}
                 }
             }
         })

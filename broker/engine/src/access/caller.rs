@@ -15,7 +15,8 @@ use tidelog_proto::units::quoted;
 use tidelog_proto::wire::v1;
 use tidelog_proto::{Error, ErrorCode, Result};
 
-use super::authenticator::{Authenticator, Pass};
+use super::authenticator::Authenticator;
+use super::passes::{Holder, Pass, REVOKED};
 use super::{AUDIT_LOG, Need, Use};
 use crate::group_topics::topics_read;
 use crate::{catalogs, signing};
@@ -44,7 +45,12 @@ impl Caller {
     /// What its token signs requests with.
     pub fn access_key(&self) -> Result<v1::GetAccessKeyResponse> {
         let open = || Error::new(ErrorCode::Conflict, "this broker checks no tokens, and takes any credentials");
-        let digest = self.pass.as_ref().ok_or_else(open)?.digest;
+        let Holder::Secret(digest) = self.pass.as_ref().ok_or_else(open)?.holder else {
+            return Err(Error::new(
+                ErrorCode::Conflict,
+                "an access key would outlast this login; use a token with a secret",
+            ));
+        };
         let secret_access_key = self.authenticator.signing_key()?.secret_of(digest);
         Ok(v1::GetAccessKeyResponse { access_key_id: signing::key_id_of(digest), secret_access_key })
     }
@@ -80,7 +86,11 @@ impl Caller {
 
     fn log(&self, action: &str, need: Need<'_>, allowed: bool) {
         let (token, from) = (self.token().map(|token| token.name.as_str()), self.from.map(tracing::field::display));
-        tracing::info!(target: AUDIT_LOG, action, on = need.target(), token, from, allowed);
+        let login = match self.pass.as_ref().map(|pass| &pass.holder) {
+            Some(Holder::Login { subject, .. }) => Some(subject.as_str()),
+            _ => None,
+        };
+        tracing::info!(target: AUDIT_LOG, action, on = need.target(), token, login, from, allowed);
     }
 
     /// Fails unless the caller has what a call needs, and logs nothing.
@@ -98,7 +108,7 @@ impl Caller {
 
     /// How the transactional ids begin that are made up for it.
     pub(crate) fn unnamed_prefix(&self) -> String {
-        format!("{UNNAMED}{}{UNNAMED}", self.token().map_or("", |token| &token.name))
+        format!("{UNNAMED}{}{UNNAMED}", self.pass.as_ref().map_or("", |pass| pass.owner()))
     }
 
     /// The topics that it may see, in order of name.
@@ -110,7 +120,12 @@ impl Caller {
         if matches!(need, Need::Node) && !self.may_be_node {
             return Some("may not make this call, which is for the cluster's own brokers".to_owned());
         }
-        let token = &self.token()?.settings;
+        let mut lacks = self.pass.as_ref()?.tokens().map(|token| self.lack_in(&token.settings, need));
+        let first = lacks.next()??;
+        lacks.all(|lack| lack.is_some()).then_some(first)
+    }
+
+    fn lack_in(&self, token: &TokenSettings, need: Need<'_>) -> Option<String> {
         let lacks = |done: Use, topic: &str, what: &dyn Fn() -> String| {
             (!token.allows(done.right(), topic)).then(|| format!("{} {}", lacks_right(done.right()), what()))
         };
@@ -149,13 +164,13 @@ impl Caller {
     }
 
     fn check_unrevoked(&self) -> Result<()> {
-        if self.pass.as_ref().is_some_and(|pass| pass.revoked.is_cancelled()) { Err(revoked()) } else { Ok(()) }
+        self.pass.as_ref().filter(|pass| pass.ended.is_cancelled()).map_or(Ok(()), |pass| Err(ended(pass)))
     }
 
-    /// Runs `work`, which must be safe to cancel, until the token is revoked.
+    /// Runs `work`, which must be safe to cancel, until the token is revoked or expires.
     pub async fn until_revoked<T>(&self, work: impl Future<Output = T>) -> Result<T> {
         match &self.pass {
-            Some(pass) => pass.revoked.run_until_cancelled(work).await.ok_or_else(revoked),
+            Some(pass) => pass.ended.run_until_cancelled(work).await.ok_or_else(|| ended(pass)),
             None => Ok(work.await),
         }
     }
@@ -176,7 +191,7 @@ impl Caller {
 
     /// Counts a request, and waits until the token's rate allows it.
     pub async fn pace_request(&self, is_in_stream: bool) -> Result<()> {
-        self.pace(self.pass.as_ref().and_then(|pass| pass.requests.as_ref()), 1, is_in_stream).await
+        self.pace(self.pass.as_ref().and_then(|pass| pass.budgets.requests.as_ref()), 1, is_in_stream).await
     }
 
     /// Counts bytes that are about to arrive, and waits until the token's rate allows any more.
@@ -190,7 +205,7 @@ impl Caller {
     }
 
     fn byte_budget(&self) -> Option<&RateLimit> {
-        self.pass.as_ref()?.bytes.as_ref()
+        self.pass.as_ref()?.budgets.bytes.as_ref()
     }
 
     async fn pace(&self, budget: Option<&RateLimit>, amount: usize, is_in_stream: bool) -> Result<()> {
@@ -218,6 +233,6 @@ fn lacks_consumer(token: &TokenSettings, name: &str) -> Option<String> {
     (!token.allows_consumer(name)).then(|| format!("may not use a group or subscription called {}", quoted(name)))
 }
 
-fn revoked() -> Error {
-    Error::new(ErrorCode::Unauthenticated, "the token has been revoked")
+fn ended(pass: &Pass) -> Error {
+    Error::new(ErrorCode::Unauthenticated, *pass.why_ended.get().unwrap_or(&REVOKED))
 }

@@ -6,13 +6,17 @@
 mod authenticator;
 
 mod caller;
+mod passes;
 pub mod rules;
+mod scram;
 
 use tidelog_proto::access::Right;
 use tidelog_proto::limits::NAME_BYTES;
 
 pub use self::authenticator::{Authenticator, Signer};
 pub use self::caller::Caller;
+pub(crate) use self::scram::keys_of as scram_keys;
+pub use self::scram::{Challenge, ScramHash};
 
 /// The target under which administrative calls are logged.
 pub const AUDIT_LOG: &str = "tidelog::audit";

@@ -87,5 +87,6 @@ rules! {
     REOPEN_TOPIC = Cluster(Change("reopen topic"));
     CREATE_TOKEN = Cluster(Change("create token"));
     LIST_TOKENS = Cluster(Change("list tokens"));
+    ROTATE_TOKEN = Cluster(Change("rotate token"));
     REVOKE_TOKEN = Cluster(Change("revoke token"));
 }

@@ -2,6 +2,7 @@
 
 mod exposure;
 mod limits;
+mod logins;
 mod rights;
 mod signatures;
 mod tls;

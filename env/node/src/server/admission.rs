@@ -11,7 +11,7 @@ use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
-use tidelog_env::network::{Arrival, Connection, Listener, Peer, Room};
+use tidelog_env::network::{Arrival, Certificate, Connection, Greeted, Listener, Peer, Room};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout};
 
@@ -53,12 +53,14 @@ impl Default for Limits {
 }
 
 /// The other end of a connection. Each HTTP request has it among its extensions.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Remote {
     /// Where it connects from.
     pub address: IpAddr,
     /// What it has shown.
     pub peer: Peer,
+    /// A client's, if it has shown one.
+    pub certificate: Option<Arc<Certificate>>,
 }
 
 /// Counts a node's connections. Cheap to clone.
@@ -179,12 +181,12 @@ impl Place {
         turn_away: impl Fn(Box<dyn Connection>) -> Parting,
     ) {
         let shaken = timeout(HANDSHAKE_TIMEOUT, handshake).await.unwrap_or_else(|late| Err(late.into()));
-        let (connection, peer) = match shaken {
-            Ok((connection, peer)) if self.is_for_nodes && peer != Peer::Node => {
+        let Greeted { connection, peer, certificate } = match shaken {
+            Ok(Greeted { connection, peer, .. }) if self.is_for_nodes && peer != Peer::Node => {
                 self.admission.count_cut("limit");
                 return turn_away(connection).await;
             }
-            Ok((connection, peer)) if room != Room::ForAnyone && !self.admission.is_from_node(peer) => {
+            Ok(Greeted { connection, peer, .. }) if room != Room::ForAnyone && !self.admission.is_from_node(peer) => {
                 self.admission.count_lack_of_files();
                 return turn_away(connection).await;
             }
@@ -195,7 +197,7 @@ impl Place {
             }
         };
         let _held_by_clients = (peer != Peer::Node).then_some(self);
-        converse(connection, Remote { address: from, peer }).await;
+        converse(connection, Remote { address: from, peer, certificate }).await;
     }
 }
 

@@ -221,9 +221,9 @@ impl Port {
         Box::pin(async move {
             let Self { router, admission, pool, closing } = self;
             let (usage, builder) = (Usage::new(pool), http_settings());
-            let calls = usage.clone();
+            let (calls, is_watched) = (usage.clone(), remote.peer != Peer::Node);
             let service = hyper::service::service_fn(move |mut request: Request<Incoming>| {
-                request.extensions_mut().insert(remote);
+                request.extensions_mut().insert(remote.clone());
                 request.extensions_mut().insert(calls.memory());
                 let is_probe = request.uri().path().starts_with("/grpc.health.");
                 let call = if is_probe { calls.begin_probe() } else { Some(calls.begin_call()) };
@@ -236,7 +236,7 @@ impl Port {
             });
             let mut serving = pin!(builder.serve_connection(TokioIo::new(connection), service));
             // In a task of its own, so that the connection's many wake-ups do not poll its timers.
-            let (is_watched, idle_timeout) = (remote.peer != Peer::Node, admission.limits().idle_timeout);
+            let idle_timeout = admission.limits().idle_timeout;
             let mut verdict = tidelog_env::spawn(async move {
                 tokio::select! {
                     () = closing.cancelled() => None,

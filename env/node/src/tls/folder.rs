@@ -5,6 +5,7 @@
 //! | `ca.crt` | the authorities that sign nodes' certificates |
 //! | `tls.crt`, `tls.key` | this node's chain and key |
 //! | `public.crt`, `public.key` | optional: what clients are shown instead |
+//! | `clients.crt` | optional: the authorities that sign clients' certificates |
 //!
 //! Files are replaced one after another, so a set that does not fit together changes nothing.
 
@@ -14,17 +15,18 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use rustls::client::WebPkiServerVerifier;
 use rustls::client::danger::ServerCertVerifier;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{PrivateKeyDer, UnixTime};
+use rustls::pki_types::UnixTime;
 use rustls::server::WebPkiClientVerifier;
+use rustls::server::danger::ClientCertVerifier;
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
-use rustls::{ClientConfig, ServerConfig};
-use tidelog_env::tls::{TlsError, authorities, certificates, client_config, provider, read};
+use rustls::{ClientConfig, RootCertStore, ServerConfig};
+use tidelog_env::tls::{TlsError, authorities, certified, client_config, provider, read};
 use tidelog_env::{Env, Task};
 use tokio::sync::watch;
-use x509_cert::der::Decode;
 
-use super::{NODE_NAME, node_name};
+use super::{NODE_NAME, certificate, node_name};
+
+const CLIENTS: &str = "clients.crt";
 
 const LOOK_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -40,6 +42,8 @@ pub(super) struct Identity {
     pub(super) for_clients: Arc<ServerConfig>,
     pub(super) for_nodes: Arc<ServerConfig>,
     pub(super) to_nodes: Arc<ClientConfig>,
+    /// Whether an authority for clients may sign only some names.
+    pub(super) constrains_clients: bool,
     expires_at: i64,
 }
 
@@ -91,6 +95,7 @@ struct Files {
     authorities: Vec<u8>,
     own: Pair,
     public: Option<Pair>,
+    of_clients: Option<Vec<u8>>,
 }
 
 /// A chain and its key.
@@ -105,9 +110,11 @@ impl Files {
     async fn read(env: &Env, dir: &Path) -> Result<Self, TlsError> {
         let dir = dir.to_owned();
         let read_all = move || {
-            let public = Some(dir.join("public.crt")).filter(|path| path.exists());
+            let [public, of_clients] =
+                ["public.crt", CLIENTS].map(|name| Some(dir.join(name)).filter(|path| path.exists()));
+            let of_clients = of_clients.as_deref().map(read).transpose()?;
             let (authorities, own) = (read(&dir.join("ca.crt"))?, Pair::read(dir.join("tls.crt"))?);
-            Ok(Self { authorities, own, public: public.map(Pair::read).transpose()?, dir })
+            Ok(Self { authorities, own, public: public.map(Pair::read).transpose()?, of_clients, dir })
         };
         env.on_disk(move |_| read_all()).await
     }
@@ -130,13 +137,16 @@ impl Files {
             TlsError::new(&self.own.path, format!("{error}; it must {wanted}, as those of `tidelog certs` do"))
         })?;
 
-        let expires_at = [&own, &public].into_iter().filter_map(|pair| expiry(&pair.cert[0])).min().unwrap_or_default();
+        let shown = [&own, &public].into_iter().filter_map(|pair| certificate::describe(&pair.cert[..1], false));
+        let expires_at = shown.map(|it| it.expires_at).min().unwrap_or_default();
         let [own, public] = [own, public].map(|pair| Arc::new(SingleCertAndKey::from(pair)));
         let server = || {
             let builder = ServerConfig::builder_with_provider(provider());
             builder.with_safe_default_protocol_versions().expect("ring has them")
         };
-        let mut for_clients = server().with_no_client_auth().with_cert_resolver(public);
+        let outside = self.of_clients.as_ref().map(|pem| authorities(&self.dir.join(CLIENTS), pem)).transpose()?;
+        let constrains_clients = outside.iter().flat_map(|it| &it.roots).any(|root| root.name_constraints.is_some());
+        let mut for_clients = server().with_client_cert_verifier(of_outsiders(outside)).with_cert_resolver(public);
         for_clients.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
         let for_nodes = server().with_client_cert_verifier(of_clients).with_cert_resolver(own.clone());
         let to_nodes = client_config().with_webpki_verifier(of_servers).with_client_cert_resolver(own);
@@ -144,9 +154,17 @@ impl Files {
             for_clients: Arc::new(for_clients),
             for_nodes: Arc::new(for_nodes),
             to_nodes: Arc::new(to_nodes),
+            constrains_clients,
             expires_at,
         })
     }
+}
+
+/// Clients are asked for a certificate only if there are authorities for them, and need not show one.
+fn of_outsiders(roots: Option<RootCertStore>) -> Arc<dyn ClientCertVerifier> {
+    let Some(roots) = roots else { return WebPkiClientVerifier::no_client_auth() };
+    let verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), provider());
+    verifier.allow_unauthenticated().build().expect("there is a root")
 }
 
 impl Pair {
@@ -155,16 +173,6 @@ impl Pair {
     }
 
     fn certified(&self) -> Result<Arc<CertifiedKey>, TlsError> {
-        let bad_key = |problem: String| TlsError::new(&self.path.with_extension("key"), problem);
-        let chain = certificates(&self.path, &self.chain)?;
-        let key = PrivateKeyDer::from_pem_slice(&self.key)
-            .map_err(|_| bad_key("it holds no private key in PEM form, or one with a password".to_owned()))?;
-        let certified = CertifiedKey::from_der(chain, key, &provider());
-        certified.map(Arc::new).map_err(|error| bad_key(format!("it does not fit its certificate: {error}")))
+        certified((&self.path, &self.chain), (&self.path.with_extension("key"), &self.key))
     }
-}
-
-fn expiry(certificate: &[u8]) -> Option<i64> {
-    let validity = x509_cert::Certificate::from_der(certificate).ok()?.tbs_certificate.validity;
-    validity.not_after.to_unix_duration().as_secs().try_into().ok()
 }

@@ -2,8 +2,10 @@
 //!
 //! Nodes know each other by a certificate from the cluster's CA that has the name [`NODE_NAME`], and not by their
 //! addresses, which change. A node asks for that name when it connects, and only then is it asked for a certificate in
-//! turn. So one port serves nodes and clients, and a browser is never prompted.
+//! turn. So one port serves nodes and clients, and a browser is not prompted unless the folder has
+//! authorities for clients.
 
+mod certificate;
 mod folder;
 
 use std::io;
@@ -16,7 +18,7 @@ use rustls::client::verify_server_name;
 use rustls::pki_types::ServerName;
 use rustls::server::{Acceptor, ParsedCertificate};
 use tidelog_env::Env;
-use tidelog_env::network::{Arrival, Connection, Listener, Network, Peer};
+use tidelog_env::network::{Arrival, Connection, Greeted, Listener, Network, Peer};
 use tidelog_env::tls::{TlsError, connect};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::watch;
@@ -65,7 +67,11 @@ impl Listener for Port {
     fn accept(&self) -> BoxFuture<'_, io::Result<Arrival>> {
         Box::pin(async move {
             let (Arrival { from, room, handshake }, identity) = (self.plain.accept().await?, self.folder.identity());
-            Ok(Arrival { from, room, handshake: Box::pin(async move { greet(handshake.await?.0, &identity).await }) })
+            Ok(Arrival {
+                from,
+                room,
+                handshake: Box::pin(async move { greet(handshake.await?.connection, &identity).await }),
+            })
         })
     }
 
@@ -78,7 +84,7 @@ impl Listener for Port {
     }
 }
 
-async fn greet(mut plain: Box<dyn Connection>, identity: &Identity) -> io::Result<(Box<dyn Connection>, Peer)> {
+async fn greet(mut plain: Box<dyn Connection>, identity: &Identity) -> io::Result<Greeted> {
     let (mut first, mut acceptor) = (Vec::with_capacity(4 << 10), Acceptor::default());
     plain.read_buf(&mut first).await?;
     match first.first() {
@@ -95,14 +101,19 @@ async fn greet(mut plain: Box<dyn Connection>, identity: &Identity) -> io::Resul
         None => LazyConfigAcceptor::new(acceptor, plain).await?,
     };
     if hello.client_hello().server_name() != Some(NODE_NAME) {
-        return Ok((Box::new(hello.into_stream(identity.for_clients.clone()).await?), Peer::Client));
+        let connection = hello.into_stream(identity.for_clients.clone()).await?;
+        let shown = connection.get_ref().1.peer_certificates();
+        let certificate =
+            shown.and_then(|chain| certificate::describe(chain, identity.constrains_clients)).map(Arc::new);
+        return Ok(Greeted { connection: Box::new(connection), peer: Peer::Client, certificate });
     }
     let connection = hello.into_stream(identity.for_nodes.clone()).await?;
     // The CA may also sign certificates that are not nodes'.
     let shown = connection.get_ref().1.peer_certificates().and_then(<[_]>::first);
     let shown = shown.and_then(|certificate| ParsedCertificate::try_from(certificate).ok());
     let is_node = shown.is_some_and(|certificate| verify_server_name(&certificate, &node_name()).is_ok());
-    Ok((Box::new(connection), if is_node { Peer::Node } else { Peer::Client }))
+    let peer = if is_node { Peer::Node } else { Peer::Client };
+    Ok(Greeted { connection: Box::new(connection), peer, certificate: None })
 }
 
 fn node_name() -> ServerName<'static> {

@@ -158,11 +158,14 @@ impl Round<'_> {
         let fetch = async |door: Door| door.with_secret(&secret).call("Messages/Fetch", request.clone()).await;
         let fetched: Result<v1::FetchResponse, _> = self.insist_on(fetch).await;
         ensure!(fetched.as_ref().is_err_and(|it| it.code == ErrorCode::PermissionDenied), "a monitor got {fetched:?}");
+        // Whether or not that succeeds, the revocation must end every secret.
+        let rotation = v1::RotateTokenRequest { name: name.clone(), overlap: None };
+        let rotated: Result<v1::RotateTokenResponse, _> = self.door().call("Tokens/RotateToken", rotation).await;
         match self.insist("Tokens/RevokeToken", v1::RevokeTokenRequest { name }).await {
             Ok(v1::RevokeTokenResponse {}) | Err(Error { code: ErrorCode::NotFound, .. }) => {}
             Err(error) => return Err(error.into()),
         }
-        self.accounts.borrow_mut().revoked.push(secret);
+        self.accounts.borrow_mut().revoked.extend([secret].into_iter().chain(rotated.map(|rotated| rotated.secret)));
         Ok(())
     }
 

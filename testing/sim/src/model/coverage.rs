@@ -85,6 +85,7 @@ const ROUTES: &[(&str, &[&str])] = &[
     ("Cluster/ReopenTopic", &["reopen_topic"]),
     ("Tokens/ListTokens", &["list_tokens"]),
     ("Tokens/CreateToken", &["create_token"]),
+    ("Tokens/RotateToken", &["rotate_token"]),
     ("Tokens/RevokeToken", &["revoke_token"]),
     ("Tokens/GetCaller", &["describe_caller"]),
     ("Tokens/GetAccessKey", &["get_access_key"]),

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
-use tidelog_env::network::{Arrival, Connection, Listener, Network, Peer, Room};
+use tidelog_env::network::{Arrival, Connection, Listener, Network, Peer};
 use tokio::sync::mpsc;
 
 use crate::seams::OUTSIDERS;
@@ -38,8 +38,7 @@ impl Network for Loopback {
         Box::pin(async move {
             let (port, peer) = self.0.lock().get(address).cloned().ok_or(io::ErrorKind::ConnectionRefused)?;
             let (near, far) = tokio::io::duplex(BUFFER_BYTES);
-            let handshake = Box::pin(async move { Ok((Box::new(far) as _, peer)) });
-            let arrival = Arrival { from: Ipv4Addr::LOCALHOST.into(), room: Room::ForAnyone, handshake };
+            let arrival = Arrival::plain(Box::new(far), Ipv4Addr::LOCALHOST.into(), peer);
             port.send(arrival).map_err(|_| io::ErrorKind::ConnectionRefused)?;
             Ok(Box::new(near) as _)
         })

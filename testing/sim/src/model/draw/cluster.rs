@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use tidelog_metadata::{COORDINATORS, Catalog, Deferral, MetadataClient, Upkeep};
 use tidelog_proto::access::Right;
+use tidelog_proto::duration_to_wire;
 use tidelog_proto::wire::v1;
 use tidelog_test_disk::MemoryDisk;
 use tokio::time::sleep;
@@ -17,6 +18,9 @@ use crate::model::{Model, Sequence};
 use crate::node::Role;
 
 const TOKENS: [&str; 3] = ["shop", "billing", "team"];
+
+/// Overlaps, and but for the first lifetimes.
+const TIMES: [Duration; 3] = [Duration::ZERO, Duration::from_secs(5), Duration::from_secs(24 * 3600)];
 
 /// After a change of topics, the bucket has a snapshot of the catalog within this time.
 const SNAPSHOT_WITHIN: Duration = Duration::from_millis(4_500);
@@ -34,18 +38,35 @@ impl Sequence {
             max_requests: self.dice.pick(&[0, 10_000]),
             max_bytes: self.dice.pick(&[0, 1 << 30]),
             transactional_ids: self.some_of(["t-*", "u"].map(str::to_owned)),
+            lifetime: self.maybe(3, &TIMES[1..]).map(duration_to_wire),
+            claims: Vec::from_iter(self.maybe(8, &["groups=a".to_owned()])),
+            certificates: Vec::from_iter(self.maybe(8, &["a.internal".to_owned()])),
         });
         let request = v1::CreateTokenRequest { name: self.dice.pick(&TOKENS).to_owned(), settings };
         let created = self.call("Tokens/CreateToken", request, Model::create_token).await;
-        self.memory.secrets.extend(created.map(|created| created.secret));
+        self.memory.secrets.extend(created.ok().map(|created| created.secret).filter(|secret| !secret.is_empty()));
         Ok(())
+    }
+
+    pub(super) async fn rotate_token(&mut self) -> Result<()> {
+        // The stream would end with the secret that it was opened with.
+        self.close_temporaries().await?;
+        let request =
+            v1::RotateTokenRequest { name: self.any_token(), overlap: self.maybe(1, &TIMES).map(duration_to_wire) };
+        let rotated = self.call("Tokens/RotateToken", request, Model::rotate_token).await;
+        self.memory.secrets.extend(rotated.map(|rotated| rotated.secret));
+        Ok(())
+    }
+
+    fn any_token(&self) -> String {
+        let made = self.maybe(1, &Vec::from_iter(self.model.tokens.values().map(|token| token.name.clone())));
+        made.unwrap_or_else(|| TOKENS[0].to_owned())
     }
 
     pub(super) async fn revoke_token(&mut self) -> Result<()> {
         // The stream would end with the token that it was opened with.
         self.close_temporaries().await?;
-        let made = self.maybe(1, &Vec::from_iter(self.model.tokens.values().map(|token| token.name.clone())));
-        let request = v1::RevokeTokenRequest { name: made.unwrap_or_else(|| TOKENS[0].to_owned()) };
+        let request = v1::RevokeTokenRequest { name: self.any_token() };
         drop(self.call("Tokens/RevokeToken", request, Model::revoke_token).await);
         Ok(())
     }

@@ -46,7 +46,7 @@ pub(super) fn operations(dice: &Dice) -> Vec<Operation> {
         9 update_subscription, 2 delete_subscription, 4 seek_subscription, 5 purge, 8 redrive, 6 confirm_preview,
         4 cancel, 3 explain, 2 peek, 2 open_temporary, 1 close_temporaries,
         4 join, 2 commit_offsets, 3 seek_group, 3 redrive_group, 1 delete_group,
-        3 create_token, 2 revoke_token, 6 look,
+        3 create_token, 2 rotate_token, 2 revoke_token, 6 look,
         3 restart, 1 drain, 1 decommission, 12 replace_metadata_node, 1 lose_bookies, 1 lose_everything,
     ];
     #[rustfmt::skip]

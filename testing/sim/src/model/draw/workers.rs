@@ -191,6 +191,8 @@ impl Sequence {
 
     /// Its stream takes no messages, so it has a mode in which that keeps none from others.
     pub(super) async fn open_temporary(&mut self) -> Result<()> {
+        // The stream would end with a token that expires.
+        self.caller.take_if(|secret| self.model.tokens.get(secret).is_some_and(|token| token.expires_at.is_some()));
         if self.memory.temporaries.is_empty() {
             let topic = self.any_topic();
             let mode = self.maybe(2, &[Mode::Fifo.into()]);

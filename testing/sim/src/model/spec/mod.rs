@@ -65,6 +65,8 @@ pub(super) struct Model {
     pub(super) groups: BTreeMap<String, Group>,
     /// By secret.
     pub(super) tokens: BTreeMap<String, v1::Token>,
+    /// Those of the secrets that a rotation has replaced.
+    replaced_secrets: std::collections::BTreeSet<String>,
     /// Those that have been told, by their token's secret. `None` is the administrator's.
     pub(super) access_keys: BTreeMap<Option<String>, v1::GetAccessKeyResponse>,
     /// Both by transactional id.
@@ -163,6 +165,7 @@ impl Model {
             topics,
             groups,
             tokens,
+            replaced_secrets: Default::default(),
             access_keys,
             producers,
             transactions,

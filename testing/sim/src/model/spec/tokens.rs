@@ -1,9 +1,10 @@
 //! Tokens, and what they allow.
 
 use anyhow::{Result, ensure};
-use tidelog_proto::ErrorCode;
+
 use tidelog_proto::access::Right;
 use tidelog_proto::wire::v1;
+use tidelog_proto::{ErrorCode, Timestamp, duration_from_wire};
 
 use super::{Answer, Model, accepted, refuse_if, same};
 
@@ -20,7 +21,27 @@ fn includes(grant: &v1::Grant, right: Right) -> bool {
 
 impl Model {
     pub(super) fn authenticate(&self) -> Result<()> {
-        refuse_if(self.caller.as_ref().is_some_and(|it| !self.tokens.contains_key(it)), ErrorCode::Unauthenticated)
+        let is_good = |token: &v1::Token| token.expires_at.is_none_or(|end| self.now < end.into());
+        refuse_if(
+            self.caller.as_ref().is_some_and(|it| !self.tokens.get(it).is_some_and(is_good)),
+            ErrorCode::Unauthenticated,
+        )
+    }
+
+    /// Notes a secret whose lifetime begins now. A token without a secret is kept under its name.
+    fn issue(&mut self, token: v1::Token, (told, secret): (&Option<v1::Token>, &String)) -> Result<()> {
+        let settings = token.settings.clone().unwrap_or_default();
+        let lifetime = settings.lifetime.map(|it| duration_from_wire("lifetime", it)).transpose()?;
+        let token = v1::Token { expires_at: lifetime.map(|it| self.now.plus(it).into()), ..token };
+        same("the token", told.as_ref(), Some(&token))?;
+        same(
+            "whether it has a secret",
+            !secret.is_empty(),
+            settings.claims.is_empty() && settings.certificates.is_empty(),
+        )?;
+        let key = if secret.is_empty() { token.name.clone() } else { secret.clone() };
+        ensure!(self.tokens.insert(key, token).is_none(), "two tokens share a secret");
+        Ok(())
     }
 
     fn require_that(&self, allows: impl FnOnce(&v1::TokenSettings) -> bool) -> Result<()> {
@@ -69,10 +90,28 @@ impl Model {
         self.require_for_cluster(Right::Admin)?;
         refuse_if(self.tokens.values().any(|token| token.name == request.name), ErrorCode::Conflict)?;
         let (name, settings) = (request.name.clone(), request.settings.clone());
-        let token = v1::Token { name, settings, created_at: Some(self.now.into()) };
-        same("the token", accepted(answer)?.token.as_ref(), Some(&token))?;
-        ensure!(self.tokens.insert(accepted(answer)?.secret.clone(), token).is_none(), "two tokens share a secret");
-        Ok(())
+        let (token, created) =
+            (v1::Token { name, settings, created_at: Some(self.now.into()), expires_at: None }, accepted(answer)?);
+        self.issue(token, (&created.token, &created.secret))
+    }
+
+    /// The present secret ends after the overlap, and the one before it at once.
+    pub(crate) fn rotate_token(
+        &mut self,
+        request: &v1::RotateTokenRequest,
+        answer: &Answer<v1::RotateTokenResponse>,
+    ) -> Result<()> {
+        self.require_for_cluster(Right::Admin)?;
+        self.tokens.retain(|secret, token| token.name != request.name || !self.replaced_secrets.contains(secret));
+        let present = self.tokens.iter_mut().find(|(_, token)| token.name == request.name);
+        let (secret, token) = present.ok_or_else(|| tidelog_proto::Error::new(ErrorCode::NotFound, ""))?;
+        refuse_if(*secret == token.name, ErrorCode::Conflict)?;
+        let overlap = duration_from_wire("overlap", request.overlap.unwrap_or_default())?;
+        token.expires_at =
+            token.expires_at.map(Timestamp::from).into_iter().chain([self.now.plus(overlap)]).min().map(Into::into);
+        self.replaced_secrets.insert(secret.clone());
+        let (token, rotated) = (token.clone(), accepted(answer)?);
+        self.issue(token, (&rotated.token, &rotated.secret))
     }
 
     pub(crate) fn revoke_token(
@@ -92,7 +131,8 @@ impl Model {
         answer: &Answer<v1::ListTokensResponse>,
     ) -> Result<()> {
         self.require_for_cluster(Right::Admin)?;
-        let mut tokens = Vec::from_iter(self.tokens.values().cloned());
+        let present = self.tokens.iter().filter(|(secret, _)| !self.replaced_secrets.contains(*secret));
+        let mut tokens = Vec::from_iter(present.map(|(_, token)| token.clone()));
         tokens.sort_by_key(|token| token.name.clone());
         same("the tokens", &accepted(answer)?.tokens, &tokens)
     }
