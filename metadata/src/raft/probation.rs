@@ -96,10 +96,13 @@ impl Probation {
         self.0.lock().as_ref().is_none_or(|testimony| now >= testimony.votes_from && last >= testimony.furthest(now))
     }
 
-    /// Whether this member may take entries from the leader that has this vote.
-    pub(crate) fn may_follow(&self, vote: Vote) -> bool {
+    /// Whether this member may take entries from the leader that has this vote. One that was cut off may still believe
+    /// that it leads, and needs no election. A later leader's entry shows that it has been replaced.
+    pub(crate) fn may_follow(&self, vote: Vote, now: Instant) -> bool {
         self.0.lock().as_ref().is_none_or(|testimony| {
-            testimony.has_asked_peers && testimony.leader.is_none_or(|known| vote.leader_id >= known.leader_id)
+            testimony.has_asked_peers
+                && testimony.leader.is_none_or(|known| vote.leader_id >= known.leader_id)
+                && Some(LogId::new(vote.leader_id, u64::MAX)) >= testimony.furthest(now)
         })
     }
 
@@ -166,9 +169,19 @@ mod tests {
     fn a_restarted_member_follows_no_leader_that_a_peer_knows_to_be_replaced() {
         let start = Instant::now();
         let probation = Probation::new(true, start);
-        assert!(!probation.may_follow(granted(3)));
+        assert!(!probation.may_follow(granted(3), start));
         probation.handle_peers([granted(3), Vote { committed: false, ..granted(5) }].into_iter(), true, start);
-        assert_eq!([2, 3].map(|term| probation.may_follow(granted(term))), [false, true]);
+        assert_eq!([2, 3].map(|term| probation.may_follow(granted(term), start)), [false, true]);
+    }
+
+    #[test]
+    fn a_restarted_member_follows_no_leader_that_a_living_witness_has_seen_replaced() {
+        let start = Instant::now();
+        let probation = Probation::new(true, start);
+        probation.handle_peers(std::iter::empty(), false, start);
+        probation.handle_entry(LogId::new(granted(3).leader_id, 9), start);
+        assert_eq!([2, 3].map(|term| probation.may_follow(granted(term), start)), [false, true]);
+        assert!(probation.may_follow(granted(2), start + MEMORY));
     }
 
     #[test]

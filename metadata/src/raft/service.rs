@@ -69,7 +69,7 @@ impl Raft for Group {
             entries: request.entries.into_iter().map(entry_from_wire).collect::<Result<_>>()?,
             leader_commit: request.committed.map(log_id_from_wire),
         };
-        if !self.me.probation.may_follow(append.vote) {
+        if !self.me.probation.may_follow(append.vote, Instant::now()) {
             return Err(on_probation().into());
         }
         let reached = append.entries.last().map(|entry| entry.log_id).or(append.prev_log_id);
