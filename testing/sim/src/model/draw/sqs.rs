@@ -95,8 +95,14 @@ impl Sequence {
         let entry = |handle| present(json!({ "ReceiptHandle": handle, "VisibilityTimeout": seconds }));
         let (entries, name) = (Vec::from_iter(handles.iter().map(entry)), self.model.as_sqs_queue(&names).0);
         let action = if seconds.is_some() { "ChangeMessageVisibility" } else { "DeleteMessage" };
-        let settlement = SqsSettlement { names, handles, seconds };
-        self.call_with_entries((action, &name), &entries, settlement, Model::settle_through_sqs).await
+        // A change comes again for each handle alone, as from a worker that extends its time.
+        let repeats = (0..handles.len()).filter(|_| seconds.is_some()).map(|at| at..at + 1);
+        for part in std::iter::once(0..handles.len()).chain(repeats) {
+            let settlement = SqsSettlement { names: names.clone(), handles: handles[part.clone()].to_vec(), seconds };
+            self.call_with_entries((action, &name), &entries[part], settlement, Model::settle_through_sqs).await?;
+            self.come_to_rest().await?;
+        }
+        Ok(())
     }
 
     pub(super) async fn count_through_sqs(&mut self) -> Result<()> {
