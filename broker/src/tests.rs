@@ -67,6 +67,7 @@ async fn start() -> (Arc<Engine>, [Task; 3]) {
     };
     let (engine, lifecycle) = (Engine::new(env, config, &mut Registry::default()), lifecycles[1].clone());
     let server = Server::for_clients(&lifecycle, engine.config.limits, Registry::default(), || async {});
+    let server = server.known_as(&engine.config.advertise);
     let (shared, joining) = ((Default::default(), server.admission().clone()), engine.clone());
     let broker = async move { run::take_part(&joining, None, shared, &lifecycle).await.map(drop).unwrap() };
     let tasks = [
