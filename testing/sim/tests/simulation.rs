@@ -22,7 +22,7 @@ fn simulation_of_random_storms_breaks_no_promise() {
 /// A campaign also prints a line for each operation, setting and route that none of its sequences has drawn.
 #[test]
 fn simulation_of_every_operation_agrees_with_the_model() {
-    assert_eq!(simulate(&["campaign", "model", "0..24"]), "simulation: 24 passed, 0 failed\n");
+    assert_eq!(simulate(&["campaign", "model", "0..32"]), "simulation: 32 passed, 0 failed\n");
 }
 
 #[test]
