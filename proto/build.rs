@@ -22,7 +22,7 @@ const JSON: [(&str, &str); 11] = [
 ];
 
 /// Their fields that REST shows in another form.
-const JSON_FIELDS: [(&str, &str); 11] = [
+const JSON_FIELDS: [(&str, &str); 13] = [
     ("Counts.oldest_age", SECONDS),
     ("Counts.oldest_age", r#"#[serde(rename = "oldest_age_seconds")]"#),
     ("Holdup.age", SECONDS),
@@ -33,6 +33,8 @@ const JSON_FIELDS: [(&str, &str); 11] = [
     ("GroupMember.label", NULL_IF_EMPTY),
     ("Partition.held_by", r#"#[serde(skip_serializing_if = "Vec::is_empty")]"#),
     ("Partition.owner", NULL_IF_EMPTY),
+    ("Partition.reader", "#[serde(skip)]"),
+    ("Partition.zone", r#"#[serde(skip_serializing_if = "String::is_empty")] #[schema(required = false)]"#),
     ("Store.problem", "#[serde(skip)]"),
 ];
 const NULL_IF_EMPTY: &str = r#"#[serde(serialize_with = "crate::json::null_if_empty")] #[schema(nullable)]"#;

@@ -15,9 +15,9 @@ mod tiering;
 pub mod timing;
 mod writer;
 
-pub use crate::client::{Bookies, ReadError, ReadFrom, ReadLimits};
+pub use crate::client::{Bookies, ReadError, ReadFrom, ReadLimits, Zone};
 pub use crate::placement::PlacementError;
 pub use crate::recovery::{RecoveryError, examine, recover};
 pub use crate::seal::{last_seal, log_end, seal_through};
-pub use crate::tiering::{ObjectReader, Restored, RestoredPartition, restore};
+pub use crate::tiering::{ObjectReader, Restored, RestoredPartition, rehearse, restore};
 pub use crate::writer::{Event, LogWriter, RollPolicy, Stopped};

@@ -12,7 +12,8 @@ mod tests;
 
 pub use tidelog_broker_engine::access::AUDIT_LOG;
 pub use tidelog_broker_engine::{
-    Access, BrokerConfig, DEFAULT_REMEMBERED_IDS, DEFAULT_TAIL_CACHE_BYTES, IdentityProvider, SigningKey,
+    Access, BrokerConfig, DEFAULT_KEEP_DELETED, DEFAULT_REMEMBERED_IDS, DEFAULT_TAIL_CACHE_BYTES, IdentityProvider,
+    SigningKey,
 };
 pub use tidelog_broker_kafka::KafkaPort;
 pub use tidelog_broker_rest::description as openapi_description;

@@ -24,6 +24,7 @@ async fn start() -> (Arc<Engine>, [Task; 3]) {
     let listener = env.network.listen("127.0.0.1:0").await.unwrap();
     let address = listener.address().to_string();
     let config = MetadataConfig {
+        read_only: None,
         release: Release::current(),
         id: 1,
         peers: [(1, address.clone())].into(),
@@ -57,6 +58,7 @@ async fn start() -> (Arc<Engine>, [Task; 3]) {
         zone: String::new(),
         default_replicas: 1,
         default_partitions: 1,
+        keep_deleted: crate::DEFAULT_KEEP_DELETED,
         create_topics: false,
         tail_cache_bytes: 0,
         remembered_ids: 0,
@@ -91,7 +93,8 @@ async fn messages_are_acquired_and_settled_in_one_partition_whatever_the_others_
     let publish = async |partition, body: &'static str| {
         let mut submission = Submission::default();
         submission.push(Message::new(body), Some(partition)).unwrap();
-        let publish = Publish { topic: "t".into(), submission, acks: Acks::Majority, producer: None };
+        let publish =
+            Publish { topic: "t".into(), submission, acks: Acks::Majority, producer: None, zone: String::new() };
         services.publishing.prepare(caller, publish).await.unwrap().store(None).await.unwrap();
     };
     let (groups, topic) = (&services.share_groups, services.catalogs.current().topic_named("t").unwrap().clone());

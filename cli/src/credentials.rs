@@ -49,18 +49,7 @@ impl Credentials {
     }
 
     pub(crate) fn trust(&self) -> Result<Option<Trust>, Usage> {
-        let trust = match &self.tls_ca {
-            Some(path) => Some(Trust::file(path).map_err(|error| Usage(format!("--tls-ca {error}")))?),
-            None => (self.tls || self.tls_cert.is_some()).then(Trust::system),
-        };
-        match (&self.tls_cert, &self.tls_key) {
-            (Some(chain), key) => {
-                let shown = trust.map(|trust| trust.showing(chain, key.as_ref().unwrap_or(chain))).transpose();
-                shown.map_err(|error| Usage(format!("--tls-cert {error}")))
-            }
-            (None, Some(_)) => Err(Usage("--tls-key needs --tls-cert".to_owned())),
-            (None, None) => Ok(trust),
-        }
+        trust("--tls", self.tls, [&self.tls_ca, &self.tls_cert, &self.tls_key])
     }
 
     fn token(&self) -> Result<Option<Secret>, Usage> {
@@ -74,9 +63,29 @@ impl Credentials {
 }
 
 /// The token in a file. An error names the file, and shows none of it.
+/// What the `flag` asks for, with those for the authorities, the certificate and the key that are named after it.
+pub(crate) fn trust(flag: &str, is_set: bool, [ca, cert, key]: [&Option<PathBuf>; 3]) -> Result<Option<Trust>, Usage> {
+    let trust = match ca {
+        Some(path) => Some(Trust::file(path).map_err(|error| Usage(format!("{flag}-ca {error}")))?),
+        None => (is_set || cert.is_some()).then(Trust::system),
+    };
+    match (cert, key) {
+        (Some(chain), key) => {
+            let shown = trust.map(|trust| trust.showing(chain, key.as_ref().unwrap_or(chain))).transpose();
+            shown.map_err(|error| Usage(format!("{flag}-cert {error}")))
+        }
+        (None, Some(_)) => Err(Usage(format!("{flag}-key needs {flag}-cert"))),
+        (None, None) => Ok(trust),
+    }
+}
+
 pub(crate) fn read_token(path: &Path) -> Result<Secret, String> {
+    read_secret(path)?.parse().map_err(|error| format!("{}: {error}", path.display()))
+}
+
+pub(crate) fn read_secret(path: &Path) -> Result<String, String> {
     let mut bytes = Vec::new();
     let read = std::fs::File::open(path).and_then(|file| file.take(TOKEN_FILE_BYTES).read_to_end(&mut bytes));
     read.map_err(|error| format!("{}: cannot read it: {error}", path.display()))?;
-    String::from_utf8_lossy(&bytes).parse().map_err(|error| format!("{}: {error}", path.display()))
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
 }

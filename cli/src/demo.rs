@@ -38,6 +38,7 @@ pub(crate) async fn run() -> anyhow::Result<()> {
         listen,
         data_dir,
         store: None,
+        read_only: false,
         kafka: KafkaArgs::default(),
         new_topics: Default::default(),
         security: Default::default(),

@@ -9,6 +9,7 @@ mod demo;
 mod doctor;
 mod exit;
 mod local;
+mod mirror;
 mod outlet;
 mod output;
 mod plan;
@@ -24,6 +25,7 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use crate::certs::CertsArgs;
 use crate::client::ClientCommand;
 use crate::doctor::DoctorArgs;
+use crate::mirror::MirrorArgs;
 use crate::plan::PlanArgs;
 use crate::relay::RelayArgs;
 use crate::server::ServerCommand;
@@ -62,6 +64,8 @@ enum Command {
     Client(ClientCommand),
     /// Publish the rows of an outbox table in PostgreSQL
     Relay(Box<RelayArgs>),
+    /// Copy topics from another Tidelog or from a Kafka, at the same offsets and with their groups' offsets
+    Mirror(Box<MirrorArgs>),
     /// Check a disk, a store and the way to other nodes, and say how to fix what fails
     Doctor(DoctorArgs),
     /// Work out the machines, disks, bucket and monthly cost that a load needs
@@ -89,6 +93,7 @@ fn run() -> anyhow::Result<()> {
         Command::Server(command) => command.log_filter(),
         Command::Client(_) | Command::Plan(_) | Command::Certs(_) | Command::Completions { .. } => "",
         Command::Relay(_) => "tidelog_relay=info",
+        Command::Mirror(_) => "tidelog_mirror=info",
         // What fails is in its findings.
         Command::Doctor(_) => "error",
     })?;
@@ -100,6 +105,7 @@ fn run() -> anyhow::Result<()> {
         Command::Server(command) => process::end_promptly(command.run()),
         Command::Client(command) => process::block_on(1, command.run()),
         Command::Relay(arguments) => process::end_promptly(process::block_on(1, arguments.run())),
+        Command::Mirror(arguments) => process::end_promptly(process::block_on(1, arguments.run())),
         Command::Doctor(arguments) => process::block_on(1, arguments.run()),
         Command::Plan(arguments) => arguments.run(),
         Command::Certs(arguments) => arguments.run(),
@@ -120,8 +126,9 @@ fn run() -> anyhow::Result<()> {
 /// Which flags may also come from a variable or a file.
 fn is_setting(command: &str, flag: &str) -> bool {
     ServerCommand::has_subcommand(command)
-        || flag == "server"
+        || matches!(flag, "server" | "client-zone")
         || credentials::FLAGS.contains(&flag)
         || (matches!(command, "doctor" | "plan") && flag != "json")
+        || (command == "mirror" && !matches!(flag, "json" | "source-is-lost"))
         || (command == "relay" && !matches!(flag, "json" | "print" | "body-type" | "all"))
 }

@@ -71,14 +71,6 @@ impl Client {
         present(call!(self, repeatable_write, topics.offload_topic(request))?.topic)
     }
 
-    /// Deletes a topic and all its messages. It is not repeated after
-    /// [`OutcomeUnknown`](crate::ErrorCode::OutcomeUnknown), because the name may belong to another topic by then.
-    pub async fn delete_topic(&self, name: &str) -> Result<()> {
-        check_name("topic", name)?;
-        let request = v1::DeleteTopicRequest { name: name.to_owned() };
-        call!(self, write, topics.delete_topic(request)).map(drop)
-    }
-
     /// Describes the cluster. It is degraded if `problems` is not empty.
     pub async fn cluster(&self) -> Result<Cluster> {
         let request = v1::GetClusterRequest {};

@@ -15,6 +15,7 @@ use tidelog_env::backoff::Backoff;
 use tidelog_env::{Env, Task};
 use tidelog_proto::wire::batch::v1::FetchRequest;
 use tidelog_proto::wire::batch::v1::batches_client::BatchesClient;
+use tidelog_proto::wire::mirror::v1::mirrors_client::MirrorsClient;
 use tidelog_proto::wire::v1::cluster_client::ClusterClient;
 use tidelog_proto::wire::v1::groups_client::GroupsClient;
 use tidelog_proto::wire::v1::subscriptions_client::SubscriptionsClient;
@@ -88,6 +89,10 @@ impl Broker {
         TokensClient::new(self.channel.clone())
     }
 
+    pub(crate) fn mirrors(&self) -> MirrorsClient<Channel> {
+        MirrorsClient::new(self.channel.clone()).max_decoding_message_size(limits::FRAME_BYTES)
+    }
+
     pub(crate) fn batches(&self) -> BatchesClient<Channel> {
         BatchesClient::new(self.channel.clone()).max_decoding_message_size(limits::FRAME_BYTES)
     }
@@ -97,7 +102,7 @@ impl Broker {
     }
 
     /// Whether the broker answered when last tried. If not, this sees to it that it is tried again.
-    fn is_reachable(&self) -> bool {
+    pub(crate) fn is_reachable(&self) -> bool {
         if self.reachable.load(Relaxed) {
             return true;
         }

@@ -30,8 +30,11 @@ mod aside;
 mod brokers;
 mod call;
 mod consumer;
+mod deletions;
 mod group;
 mod handler;
+#[doc(hidden)]
+pub mod mirroring;
 mod operations;
 mod options;
 mod producer;
@@ -51,9 +54,10 @@ pub use tidelog_proto::access::{Pattern, Right, Secret, TokenSettings};
 pub use tidelog_proto::batch::Compression;
 pub use tidelog_proto::subscription;
 pub use tidelog_proto::wire::v1::{
-    Counts, CreateTokenResponse as CreatedToken, Explanation, GetClusterResponse as Cluster, Group, GroupMember,
-    GroupPartition, Holdup, HotKey, ListTransactionsResponse as Transactions, Loss, Move, Node, Partition, Peeked,
-    ReopenTopicResponse as Reopening, Role, Store, Subscription, Token, Topic, TransactionPart, TransactionStatus,
+    Counts, CreateTokenResponse as CreatedToken, Deleted, Explanation, GetClusterResponse as Cluster, Group,
+    GroupMember, GroupPartition, Holdup, HotKey, ListDeletedResponse as Deletions,
+    ListTransactionsResponse as Transactions, Loss, Move, Node, Partition, Peeked, ReopenTopicResponse as Reopening,
+    Role, Store, Subscription, Token, Topic, TransactionPart, TransactionStatus,
 };
 pub use tidelog_proto::{
     Acks, Error, ErrorCode, Header, Message, Offset, Position, Result, SettingsChange, StoredMessage,
@@ -63,6 +67,7 @@ pub use tidelog_proto::{
 pub use crate::admin::CreatedTopic;
 use crate::brokers::Brokers;
 pub use crate::consumer::{Consumer, ConsumerOptions};
+pub use crate::deletions::RestoreOptions;
 pub use crate::group::{GroupOptions, Member, OnExhausted, ProcessError, ProcessOptions, Received, Seek};
 pub use crate::options::ClientOptions;
 pub use crate::producer::{Delivered, Delivery, Producer, ProducerOptions};

@@ -1,4 +1,4 @@
-//! How a client gets into a secured cluster.
+//! How a client gets into a secured cluster, and where it is.
 
 use std::task::{Context, Poll};
 
@@ -23,6 +23,7 @@ use tonic::body::Body;
 pub struct ClientOptions {
     trust: Option<Trust>,
     token: Option<Secret>,
+    pub(crate) zone: String,
 }
 
 impl ClientOptions {
@@ -36,6 +37,13 @@ impl ClientOptions {
     #[must_use]
     pub fn token(self, token: Secret) -> Self {
         Self { token: Some(token), ..self }
+    }
+
+    /// Names the client's zone, as the nodes' `--zone` does theirs. Consumers and groups' members then read through a
+    /// broker there, and messages without a key go to partitions that are owned there, if there are any.
+    #[must_use]
+    pub fn zone(self, zone: impl Into<String>) -> Self {
+        Self { zone: zone.into(), ..self }
     }
 
     pub(crate) fn has_tls(&self) -> bool {

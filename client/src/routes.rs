@@ -1,6 +1,6 @@
 //! Who owns each partition of one topic.
 //!
-//! One task looks the topic up, on request only, and one lookup serves all who asked meanwhile. An epoch never goes
+//! One task looks the topic up, as a rule on request only, and one lookup serves all who asked meanwhile. An epoch never goes
 //! back and the number of partitions never shrinks, so the answer of a broker that lags does no harm.
 
 use std::sync::Arc;
@@ -29,6 +29,9 @@ const PARTITIONS_PER_LOOKUP_TIME: u32 = 2_000;
 /// What each partition adds to the gap, which keeps many lookups of a wide topic from burdening the brokers.
 const GAP_PER_PARTITION: Duration = Duration::from_micros(20);
 
+/// How often a client that names its zone looks a topic up without a cause.
+const ZONE_LOOKUPS: Duration = Duration::from_secs(30);
+
 /// The least time between two requests for the list of brokers.
 const LISTING_GAP: Duration = Duration::from_secs(5);
 
@@ -36,6 +39,10 @@ const LISTING_GAP: Duration = Duration::from_secs(5);
 pub(crate) struct Owner {
     broker: Option<Arc<Broker>>,
     pub(crate) epoch: Epoch,
+    /// Whether it is in the client's zone.
+    is_near: bool,
+    /// If not, the broker there to read through.
+    reader: Option<Arc<Broker>>,
 }
 
 /// The way to a partition.
@@ -76,8 +83,13 @@ struct Request {
 impl Routes {
     pub(crate) async fn open(brokers: &Arc<Brokers>, topic: &str, for_publishing: bool) -> Result<Arc<Self>> {
         check_name("topic", topic)?;
-        let question =
-            v1::GetTopicRequest { name: topic.to_owned(), without_ends: true, for_publishing, ..Default::default() };
+        let question = v1::GetTopicRequest {
+            name: topic.to_owned(),
+            without_ends: true,
+            for_publishing,
+            zone: brokers.options.zone.clone(),
+            ..Default::default()
+        };
         let found = present(brokers.read(HEAD_START, |broker| look_up(broker, &question)).await?.topic)?;
         let mut owners = Vec::new();
         if !merge(brokers, &mut owners, &found) {
@@ -123,12 +135,25 @@ impl Routes {
         Route { broker, to_owner, epoch: owner.epoch }
     }
 
+    /// The way for fetches, which stay in the client's zone if they can.
+    pub(crate) fn route_for_reading(&self, partition: u32) -> Route {
+        let Owner { reader, epoch, .. } = self.owners.borrow()[partition as usize].clone();
+        let near = reader.filter(|reader| reader.is_reachable());
+        near.map_or_else(|| self.route(partition), |broker| Route { broker, to_owner: false, epoch })
+    }
+
+    /// The partitions that are owned in the client's zone.
+    pub(crate) fn near(&self) -> Vec<u32> {
+        (0..).zip(&*self.owners.borrow()).filter(|(_, owner)| owner.is_near).map(|(number, _)| number).collect()
+    }
+
     pub(crate) fn target(&self, partition: u32, route: &Route) -> Target {
         Target {
             topic: self.topic.clone(),
             topic_id: self.topic_id,
             partition,
             owner_only: route.to_owner,
+            zone: self.brokers.options.zone.clone(),
             ..Target::default()
         }
     }
@@ -136,6 +161,15 @@ impl Routes {
     /// Tells of each change of an owner or of the number of partitions.
     pub(crate) fn watch(&self) -> watch::Receiver<Vec<Owner>> {
         self.owners.clone()
+    }
+
+    /// Completes once the partition has left the route's epoch. It looks now and then, since a frozen owner tells nobody.
+    pub(crate) async fn until_moved(&self, partition: u32, route: &Route) {
+        let mut owners = self.watch();
+        let has_moved = |owners: &Vec<Owner>| owners[partition as usize].epoch > route.epoch;
+        while timeout(LOOKUP_TIME, async { drop(owners.wait_for(has_moved).await) }).await.is_err() {
+            self.refresh_around(&route.broker);
+        }
     }
 
     /// Asks for a lookup soon.
@@ -166,7 +200,13 @@ async fn serve_lookups(
     publisher: watch::Sender<Vec<Owner>>,
 ) {
     loop {
-        request.made.notified().await;
+        let made = request.made.notified();
+        // No call fails when a zone gets a broker to read through, or an owner moves between zones.
+        if question.zone.is_empty() {
+            made.await
+        } else {
+            drop(timeout(ZONE_LOOKUPS, made).await)
+        }
         let suspect = request.suspect.lock().take();
         let partitions = publisher.borrow().len() as u32;
         let scale = 1 + partitions / PARTITIONS_PER_LOOKUP_TIME;
@@ -203,7 +243,12 @@ fn merge(brokers: &Brokers, owners: &mut Vec<Owner>, topic: &v1::Topic) -> bool 
     for (known, partition) in owners.iter_mut().zip(&topic.partitions) {
         let epoch = Epoch(partition.epoch);
         if epoch > known.epoch || (epoch == known.epoch && known.broker.is_none() && !partition.owner.is_empty()) {
-            *known = Owner { broker: brokers.learn(&partition.owner), epoch };
+            let is_near = !partition.zone.is_empty() && partition.zone == brokers.options.zone;
+            *known = Owner { broker: brokers.learn(&partition.owner), epoch, is_near, reader: None };
+            changed = true;
+        }
+        if epoch == known.epoch && known.reader.as_ref().map_or("", |reader| &reader.address) != partition.reader {
+            known.reader = brokers.learn(&partition.reader);
             changed = true;
         }
     }

@@ -86,11 +86,10 @@ impl Queue {
         present(call!(self.client, repeatable_write, subscriptions.update_subscription(request))?.subscription)
     }
 
-    /// Deletes the subscription. Its dead-letter topic stays.
+    /// Deletes the subscription. Its dead-letter topic stays, and it can be restored for a time.
     pub async fn delete(&self) -> Result<()> {
         let (topic, name) = self.names();
-        call!(self.client, write, subscriptions.delete_subscription(v1::DeleteSubscriptionRequest { topic, name }))
-            .map(drop)
+        self.client.remove_subscription(&topic, &name, false).await.map(drop)
     }
 
     /// Connects as one of its workers.

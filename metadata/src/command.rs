@@ -5,12 +5,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use tidelog_proto::access::Digest;
 use tidelog_proto::subscription::{SubscriptionChange, SubscriptionSettings};
 use tidelog_proto::{
     ClaimId, EntryId, Epoch, GroupId, MemberId, NodeId, Offset, PartitionId, SegmentId, SettingsChange, SubscriptionId,
-    TopicId, TopicSettings, TransactionId,
+    Timestamp, TopicId, TopicSettings, TransactionId,
 };
 
 use crate::{
@@ -26,8 +27,19 @@ pub enum Command {
     CreateTopic { name: String, settings: TopicSettings, token: u64, kafka: KafkaEdit },
     /// Changes a topic's settings, adding partitions if they call for more.
     UpdateTopic { topic: TopicId, change: SettingsChange, kafka: KafkaEdit },
-    /// Removes a topic with its partitions and segments. Done if it is gone already.
-    DeleteTopic { topic: TopicId },
+    /// Deletes a topic `at` a broker's time, and keeps it for so long. With no time to `keep` it is erased, also if it
+    /// was deleted before. Done if it has been restored since it had so many `restores`.
+    DeleteTopic { topic: TopicId, restores: u32, at: Timestamp, keep: Duration },
+    /// Brings a deleted topic back under `name`. Done if it has been restored since it had so many `restores`.
+    RestoreTopic { topic: TopicId, restores: u32, name: String },
+    /// Makes a topic the mirror of `source`. It is created, or else must never have had a message. Done if it is or has
+    /// been that mirror.
+    BeginMirror { name: String, settings: TopicSettings, source: String },
+    /// Has a mirror's partition, which is sealed and has reached `from`, go on at `to`. One that is empty starts there
+    /// if that `is_start` of its source, and otherwise this leaves a hole. Done if it has got that far.
+    SkipOffsets { partition: PartitionId, from: Offset, to: Offset, is_start: bool },
+    /// Has a mirror take publishes in place of copies, for good.
+    EndMirror { topic: TopicId },
     /// Registers a log's next segment, if `epoch` is the partition's.
     OpenSegment { id: SegmentId, epoch: Epoch, ensemble: Vec<NodeId> },
     /// Seals a log's oldest open segment, if `epoch` is the partition's. A segment with no entries is removed.
@@ -93,6 +105,13 @@ pub enum Command {
     /// Notes the turn in the object store that the leader takes next, or has taken, and clears the claims up to
     /// `cleared_claim` for work. Neither ever goes back.
     RecordTurn { turn: Turn, cleared_claim: ClaimId },
+}
+
+impl Command {
+    /// Erases a topic that has never been restored.
+    pub fn erase(topic: TopicId) -> Self {
+        Self::DeleteTopic { topic, restores: 0, at: Timestamp::default(), keep: Duration::ZERO }
+    }
 }
 
 /// An offset for each of some partitions.
@@ -174,8 +193,12 @@ pub enum SubscriptionCommand {
     Revise { key: SubscriptionKey, change: Box<SubscriptionChange>, replaces: u64, sqs: Arc<SqsRecord> },
     /// Changes settings.
     Update { key: SubscriptionKey, change: Box<SubscriptionChange> },
-    /// Removes a subscription. Done if it is gone already.
-    Delete { key: SubscriptionKey },
+    /// Removes a subscription for good. Done if it is gone already.
+    Erase { key: SubscriptionKey },
+    /// As [`Command::DeleteTopic`]. Only from format 2 on.
+    Delete { key: SubscriptionKey, restores: u32, at: Timestamp, keep: Duration },
+    /// As [`Command::RestoreTopic`].
+    Restore { key: SubscriptionKey, restores: u32, name: String },
     /// Begins a new generation at `starts`, in those partitions.
     Seek { key: SubscriptionKey, token: u64, starts: Offsets },
     /// Raises a floor, if it is still of that generation.

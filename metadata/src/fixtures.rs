@@ -186,6 +186,9 @@ fn topics() -> Vec<Change> {
         growing_from: vec![Epoch(5), Epoch(2)],
         former_partitions: Vec::new(),
         kafka_settings: Default::default(),
+        deletion: None,
+        restores: 0,
+        mirror: None,
     };
     let settings = TopicSettings { compact: true, drop_settled: false, ..settings };
     [growing, Topic::new(TopicId(2), "table".into(), settings)].map(|topic| Change::Topic(Arc::new(topic))).into()
@@ -362,6 +365,8 @@ fn subscriptions() -> Vec<Change> {
             workers: vec![STREAM],
             former_dead_letter_topics: Vec::new(),
             sqs: None,
+            deletion: None,
+            restores: 0,
         }))
     });
     let floor = Change::Floor((PARTITION, SubscriptionId(4)), Floor { generation: 3, offset: Offset(7) });

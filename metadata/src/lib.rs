@@ -23,16 +23,17 @@ mod wire;
 
 pub use crate::bucket::{Listed, Marker, ObjectKind, ObjectName, ReadManifests, Snapshot, StoreLink, TakenTurn};
 pub use crate::catalog::{
-    Attachment, COORDINATORS, Catalog, Change, Claim, Counters, Credential, Deferral, Floor, Group, GroupMember,
-    Growth, KafkaEdit, KafkaTerms, Manifest, MemberKey, MoveState, MoveTarget, MoveTask, Node, NodeRole, Note, Object,
-    Partition, Pending, PendingOffsets, Registration, Roster, Seal, Seat, Segment, Share, ShareEdit, ShareGroup,
-    Sleeper, Sleepers, SqsRecord, Store, Subscription, SubscriptionKey, Terms, Topic, Turn, Upkeep, Work, majority_of,
+    Attachment, COORDINATORS, Catalog, Change, Claim, Counters, Credential, Deferral, Deletion, Floor, Group,
+    GroupMember, Growth, KafkaEdit, KafkaTerms, Manifest, MemberKey, Mirror, MoveState, MoveTarget, MoveTask, Node,
+    NodeRole, Note, Object, Partition, Pending, PendingOffsets, Registration, Roster, Seal, Seat, Segment, Share,
+    ShareEdit, ShareGroup, Sleeper, Sleepers, SqsRecord, Store, Subscription, SubscriptionKey, Terms, Topic, Turn,
+    Upkeep, Work, majority_of,
 };
 pub use crate::client::{MetadataClient, Registered};
 pub use crate::command::{
     Command, Committer, GroupCommand, KafkaCommand, MetadataError, Offsets, Outcome, Recalled, Refusal, Salvage,
     SubscriptionCommand, TransactionCommand,
 };
-pub use crate::server::{MetadataConfig, RunError, run};
+pub use crate::server::{Examine, MetadataConfig, RunError, run};
 pub use crate::status::{Member, Report, Snapshots, Status};
 pub use crate::store::StoreError;

@@ -118,7 +118,8 @@ impl Pattern {
         })
     }
 
-    fn matches(&self, name: &str) -> bool {
+    /// Whether it is this name, or a prefix of it.
+    pub fn matches(&self, name: &str) -> bool {
         self.0.strip_suffix('*').map_or(self.0 == name, |prefix| name.starts_with(prefix))
     }
 }

@@ -191,7 +191,7 @@ impl From<Fetched> for batch_v1::FetchResponse {
             .into_iter()
             .map(|stored| batch_v1::StoredBatch { first_offset: stored.first_offset.0, batch: stored.batch.into() });
         let unstable = unstable.map(|offsets| batch_v1::Unstable { start: offsets.start.0, end: offsets.end.0 });
-        Self { offset: offset.0, batches: batches.collect(), end: end.0, unstable }
+        Self { offset: offset.0, batches: batches.collect(), end: end.0, unstable, references: None }
     }
 }
 

@@ -77,6 +77,10 @@ pub const DEFAULT_PROCESSING_TIMEOUT: Duration = Duration::from_secs(300);
 
 /// Subscriptions of one topic.
 pub const SUBSCRIPTIONS: usize = 500;
+/// The offsets that a mirror's batch may leave out before it. A longer gap is recorded in the catalog.
+pub const GAP_OFFSETS: u64 = 1 << 20;
+/// The deleted topics and subscriptions that one answer lists.
+pub const LISTED_DELETIONS: usize = 5_000;
 
 /// Messages in one answer of a subscription, and receipts in one settlement.
 pub const DELIVERIES: usize = 10_000;

@@ -110,14 +110,16 @@ pub enum Role {
     Commit = 3,
     /// The marker that aborts one.
     Abort = 4,
+    /// Offsets at which a mirror's source has no message. It has no batch, and is counted as so many markers.
+    Gap = 5,
 }
 
 impl Role {
-    pub(crate) const ALL: [Self; 5] = [Self::Outside, Self::Part, Self::Aborted, Self::Commit, Self::Abort];
+    pub(crate) const ALL: [Self; 6] = [Self::Outside, Self::Part, Self::Aborted, Self::Commit, Self::Abort, Self::Gap];
 
-    /// Whether it ends a transaction. A marker takes one offset, and is no message.
+    /// Whether it takes offsets, and has never been a message. A transaction's marker takes one.
     pub fn is_marker(self) -> bool {
-        matches!(self, Self::Commit | Self::Abort)
+        matches!(self, Self::Commit | Self::Abort | Self::Gap)
     }
 
     /// Whether its offsets are known to have no message for a reader of what is committed.

@@ -33,6 +33,7 @@ use tokio::sync::{SetOnce, watch};
 use self::repair::Repairer;
 use self::report::Gauges;
 use self::service::{Service, Serving};
+use crate::client::{Bookies, Zone};
 pub use crate::store::StoreError;
 use crate::store::{MIN_DISK_BYTES, Store, StoreConfig, StoreMetrics};
 use crate::tiering::worker::Worker;
@@ -118,7 +119,10 @@ pub async fn run(
     config.check()?;
     let mut registry = Registry::with_prefix("tidelog_bookie");
     let (metrics, gauges) = (StoreMetrics::register(&mut registry), Gauges::register(&mut registry));
-    let bookie = Bookie { env, config, lifecycle: lifecycle.clone(), serving: Arc::default(), gauges };
+    let zone = Zone { name: config.zone.as_str().into(), ..Zone::default() };
+    registry.register("cross_zone_read_bytes", "Bytes read from bookies of other zones", zone.read_bytes.clone());
+    registry.register("cross_zone_written_bytes", "Bytes written to them", zone.written_bytes.clone());
+    let bookie = Bookie { env, config, lifecycle: lifecycle.clone(), serving: Arc::default(), gauges, zone };
     let service = Service::new(bookie.serving.clone(), lifecycle.clone()).into_server();
 
     let (close, closed) = tokio::sync::oneshot::channel::<()>();
@@ -141,6 +145,7 @@ struct Bookie {
     lifecycle: Lifecycle,
     serving: Arc<OnceLock<Serving>>,
     gauges: Gauges,
+    zone: Zone,
 }
 
 impl Bookie {
@@ -187,8 +192,9 @@ impl Bookie {
         metadata.until_reached(&self.config.advertise).await;
 
         let report = watch::Sender::new(Report::default());
+        let peers = || Bookies::new(&self.env, &metadata, self.zone.clone());
         // Before the first heartbeat, which must not claim that no copy is missing.
-        let repairer = Repairer::new(&self.env, id, store, &metadata, self.config.repair_bytes_per_second, &report);
+        let repairer = Repairer::new(peers(), id, store, &metadata, self.config.repair_bytes_per_second, &report);
         report::update(store, &report, &self.gauges);
         let _registered =
             metadata.register(self.registration(id), report.subscribe()).map_err(BookieError::Register)?;
@@ -197,7 +203,7 @@ impl Bookie {
         let _reporting = tidelog_env::spawn(report::run(store.clone(), report, self.gauges.clone()));
         let _repairing = tidelog_env::spawn(repairer.run());
         let _scrubbing = tidelog_env::spawn(scrub::run(store.clone()));
-        let _tiering = tidelog_env::spawn(Worker::new(&self.env, &metadata, store, link.clone()).run(id));
+        let _tiering = tidelog_env::spawn(Worker::new(&self.env, &metadata, store, link.clone(), peers()).run(id));
         let _reloading = tidelog_env::spawn(follow::reload_after_losses(id, store.clone(), metadata.clone()));
 
         tokio::select! {

@@ -12,6 +12,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
+use prometheus_client::metrics::counter::Counter;
 use tidelog_env::{Env, rpc};
 use tidelog_metadata::{MetadataClient, Node};
 use tidelog_proto::entry::Entry;
@@ -37,11 +38,23 @@ const HEADER_READS_PER_CALL: usize = 1024;
 /// Copies share the links with live writes, and must leave them room.
 const COPY_BYTES: usize = 16 << 20;
 
+/// A node's zone, and its traffic with the bookies of others.
+#[derive(Clone, Default)]
+pub struct Zone {
+    /// Empty where there are no zones.
+    pub name: Arc<str>,
+    /// The entries that it has sent them.
+    pub written_bytes: Counter,
+    /// The entries that it has read from them.
+    pub read_bytes: Counter,
+}
+
 /// Reaches bookies by id. Cheap to clone.
 #[derive(Clone)]
 pub struct Bookies {
     env: Env,
     metadata: MetadataClient,
+    zone: Zone,
     peers: Arc<Mutex<BTreeMap<NodeId, Arc<Peer>>>>,
     /// The bytes of recovery's copies that are under way.
     pub(crate) copy_bytes: Arc<Semaphore>,
@@ -49,8 +62,9 @@ pub struct Bookies {
 
 impl Bookies {
     /// Connects to each bookie of the catalog when it is first needed.
-    pub fn new(env: &Env, metadata: &MetadataClient) -> Self {
+    pub fn new(env: &Env, metadata: &MetadataClient, zone: Zone) -> Self {
         Self {
+            zone,
             env: env.clone(),
             metadata: metadata.clone(),
             peers: Arc::default(),
@@ -65,7 +79,12 @@ impl Bookies {
     /// Sends an entry. Exactly one [`Ack`] follows, in the order sent unless it is a failure.
     pub(crate) fn append(&self, bookie: NodeId, entry: Entry, origin: Origin, acks: &AckSender) {
         match self.peer(bookie) {
-            Some(peer) => peer.link.get_or_init(|| Link::open(&self.env, &peer.endpoint)).send(entry, origin, acks),
+            Some(peer) => {
+                if peer.is_far {
+                    self.zone.written_bytes.inc_by(entry.size_bytes() as u64);
+                }
+                peer.link.get_or_init(|| Link::open(&self.env, &peer.endpoint)).send(entry, origin, acks);
+            }
             None => Ack::send(acks, bookie, &entry, Stored::Unknown),
         }
     }
@@ -87,14 +106,16 @@ impl Bookies {
 
     fn peer(&self, bookie: NodeId) -> Option<Arc<Peer>> {
         let catalog = self.metadata.catalog();
-        let address = &catalog.node(bookie)?.address;
+        let node = catalog.node(bookie)?;
+        let (address, is_far) = (&node.address, node.is_far_from(&self.zone.name));
         let mut peers = self.peers.lock();
-        if let Some(peer) = peers.get(&bookie).filter(|peer| peer.endpoint.address == *address) {
+        if let Some(peer) = peers.get(&bookie).filter(|peer| peer.endpoint.address == *address && peer.is_far == is_far)
+        {
             return Some(peer.clone());
         }
         let target = wire::Target { cluster: catalog.counters().cluster.0, bookie: bookie.0 };
         let endpoint = Endpoint { address: address.clone(), target };
-        let peer = Arc::new(Peer::new(endpoint.connect(&self.env)?, endpoint));
+        let peer = Arc::new(Peer::new(endpoint.connect(&self.env)?, endpoint, is_far));
         peers.retain(|id, _| catalog.node(*id).is_some());
         peers.insert(bookie, peer.clone());
         Some(peer)
@@ -103,6 +124,8 @@ impl Bookies {
 
 struct Peer {
     endpoint: Endpoint,
+    /// Whether it is in another zone.
+    is_far: bool,
     channel: Channel,
     fences: Batched<wire::Fence, wire::FenceResult>,
     header_reads: Batched<wire::ReadRequest, wire::ReadHeadersResult>,
@@ -113,7 +136,7 @@ struct Peer {
 }
 
 impl Peer {
-    fn new(channel: Channel, endpoint: Endpoint) -> Self {
+    fn new(channel: Channel, endpoint: Endpoint, is_far: bool) -> Self {
         let client = BookieClient::new(channel.clone()).max_decoding_message_size(limits::FRAME_BYTES);
         let (target, fencing, reading) = (Some(endpoint.target), client.clone(), client);
         let fences = Batched::start(FENCES_PER_CALL, move |fences| {
@@ -124,7 +147,7 @@ impl Peer {
             let mut client = reading.clone();
             async move { Ok(client.read_headers(wire::ReadHeadersRequest { reads }).await?.into_inner().results) }
         });
-        Self { endpoint, channel, fences, header_reads, link: OnceLock::new(), slow_at: Mutex::default() }
+        Self { endpoint, is_far, channel, fences, header_reads, link: OnceLock::new(), slow_at: Mutex::default() }
     }
 }
 

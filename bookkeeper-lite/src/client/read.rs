@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
+use tidelog_env::backoff::Backoff;
 use tidelog_metadata::Segment;
 use tidelog_proto::entry::{Entry, EntryError, EntryHeader};
 use tidelog_proto::wire::bookie::v1 as wire;
@@ -19,6 +20,9 @@ use crate::timing;
 
 /// For this long afterwards, the slow one is asked after the others.
 const SLOW_FOR: Duration = Duration::from_secs(5);
+
+/// The pauses while a bookie of this zone has yet to flush what the others have.
+const FLUSH_PAUSES: Backoff = Backoff::new(Duration::from_millis(1), Duration::from_millis(20));
 
 /// The entry that a read starts at.
 #[derive(Clone, Copy, Debug)]
@@ -133,6 +137,8 @@ struct Query {
     from: ReadFrom,
     end: EntryId,
     limits: ReadLimits,
+    /// The entries may have been confirmed a moment ago, without the bookie of this zone.
+    is_fresh: bool,
 }
 
 impl Bookies {
@@ -144,7 +150,20 @@ impl Bookies {
         end: EntryId,
         limits: ReadLimits,
     ) -> Result<Vec<Entry>, ReadError> {
-        self.read(&segment.ensemble, Query { segment: segment.id, from, end, limits }).await
+        self.read(&segment.ensemble, Query { segment: segment.id, from, end, limits, is_fresh: false }).await
+    }
+
+    /// As [`Bookies::read_entries`], for entries that are confirmed. A bookie of this zone gets a moment to flush them,
+    /// before one of another is asked.
+    pub async fn read_confirmed(
+        &self,
+        segment: &Segment,
+        from: ReadFrom,
+        end: EntryId,
+        limits: ReadLimits,
+    ) -> Result<Vec<Entry>, ReadError> {
+        let is_fresh = !self.zone.name.is_empty();
+        self.read(&segment.ensemble, Query { segment: segment.id, from, end, limits, is_fresh }).await
     }
 
     /// As [`Bookies::read_entries`], without the payloads.
@@ -155,17 +174,20 @@ impl Bookies {
         end: EntryId,
         limits: ReadLimits,
     ) -> Result<Vec<EntryHeader>, ReadError> {
-        self.read(&segment.ensemble, Query { segment: segment.id, from, end, limits }).await
+        self.read(&segment.ensemble, Query { segment: segment.id, from, end, limits, is_fresh: false }).await
     }
 
     async fn read<T: Part>(&self, ensemble: &[NodeId], query: Query) -> Result<Vec<T>, ReadError> {
-        // Ensembles are in random order, so asking the first healthy member spreads reads and keeps each one's caches warm.
+        // Ensembles are in random order, so asking the first healthy member of this zone, or else of any, spreads reads
+        // and keeps each one's caches warm.
         let catalog = self.metadata.catalog();
         let mut members = ensemble.to_vec();
         members.sort_by_cached_key(|id| {
             let was_slow =
                 self.peer(*id).is_some_and(|peer| peer.slow_at.lock().is_some_and(|at| at.elapsed() < SLOW_FOR));
-            (!(catalog.node(*id).is_some_and(|node| node.up) && self.is_reachable(*id)), was_slow)
+            let node = catalog.node(*id);
+            let is_far = node.is_some_and(|node| node.is_far_from(&self.zone.name));
+            (!(node.is_some_and(|node| node.up) && self.is_reachable(*id)), was_slow, is_far)
         });
 
         let mut untried = members.into_iter();
@@ -173,7 +195,7 @@ impl Bookies {
         let mut misses = Vec::new();
         loop {
             let latest = untried.next();
-            asked.extend(latest.map(|bookie| async move { (bookie, self.read_from(bookie, query).await) }));
+            asked.extend(latest.map(|bookie| async move { (bookie, self.read_patiently(bookie, query).await) }));
             match timeout(timing::HEDGE_AFTER, asked.next()).await {
                 Ok(Some((_, Ok(parts)))) => return Ok(parts),
                 Ok(Some((bookie, Err(miss)))) => misses.push((bookie, miss)),
@@ -194,6 +216,20 @@ impl Bookies {
         })
     }
 
+    /// It outlasts the hedge, which marks a bookie that stays behind as slow.
+    async fn read_patiently<T: Part>(&self, bookie: NodeId, query: Query) -> Result<Vec<T>, Miss> {
+        let (give_up_at, mut pauses) = (Instant::now() + 2 * timing::HEDGE_AFTER, FLUSH_PAUSES);
+        let is_near = || self.peer(bookie).is_some_and(|peer| !peer.is_far);
+        loop {
+            match self.read_from(bookie, query).await {
+                Err(Miss::Behind) if query.is_fresh && is_near() && Instant::now() < give_up_at => {
+                    pauses.pause(&self.env).await
+                }
+                read => return read,
+            }
+        }
+    }
+
     async fn read_from<T: Part>(&self, bookie: NodeId, query: Query) -> Result<Vec<T>, Miss> {
         let peer = self.peer(bookie).ok_or_else(|| Miss::Unreachable("it has left the cluster".into()))?;
         let entries = match timeout(timing::READ_TIMEOUT, T::read(&peer, query.to_wire(peer.endpoint.target))).await {
@@ -204,6 +240,9 @@ impl Bookies {
             Ok(Err(status)) => return Err(Miss::Unreachable(Error::from_read(&status).message)),
             Err(_) => return Err(Miss::Unreachable("it does not answer".into())),
         };
+        if peer.is_far {
+            self.zone.read_bytes.inc_by(entries.iter().map(|it| (it.header.len() + it.payload.len()) as u64).sum());
+        }
         let parts = entries.into_iter().map(T::verify).collect::<Result<Vec<T>, _>>();
         let parts = parts.map_err(|error| Miss::Damaged(error.to_string()))?;
         query.check(&parts)?;

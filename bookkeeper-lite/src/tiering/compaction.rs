@@ -33,7 +33,7 @@ pub(super) const KEYS: usize = 800_000;
 pub(super) async fn run(worker: &Worker, claim: &Claim) -> Result<Offset, Failure> {
     let (inputs, catalog) = (rewrite::claimed(worker, claim), worker.metadata.catalog());
     let partition = catalog.partition(claim.partition).ok_or(Failure::Gone)?;
-    let topic = catalog.topic(partition.topic).ok_or(Failure::Gone)?;
+    let topic = catalog.kept_topic(partition.topic).ok_or(Failure::Gone)?;
     let (settings, compacted_to) = (topic.settings, partition.upkeep.compacted_to);
     let mut sieve = Sieve::new(compacted_to, claim.granted_at, settings.tombstone_grace, worker.env.random.next_u64());
     sieve.has_format_2 = catalog.format() >= Release::FORMAT_2;

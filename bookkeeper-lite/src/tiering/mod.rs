@@ -33,7 +33,7 @@ use tidelog_metadata::Refusal;
 use tidelog_node::bucket::BucketError;
 
 pub use self::reader::ObjectReader;
-pub use self::restore::{Restored, RestoredPartition, restore};
+pub use self::restore::{Restored, RestoredPartition, rehearse, restore};
 
 /// Why an attempt at a claim failed.
 #[derive(Debug, thiserror::Error)]

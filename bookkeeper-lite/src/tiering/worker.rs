@@ -38,8 +38,7 @@ pub(crate) struct Worker {
 }
 
 impl Worker {
-    pub(crate) fn new(env: &Env, metadata: &MetadataClient, store: &Store, link: StoreLink) -> Self {
-        let bookies = Bookies::new(env, metadata);
+    pub(crate) fn new(env: &Env, metadata: &MetadataClient, store: &Store, link: StoreLink, bookies: Bookies) -> Self {
         Self {
             env: env.clone(),
             metadata: metadata.clone(),
@@ -149,7 +148,7 @@ impl Worker {
 /// An index, still without its blocks, for an object that stands for the segments from `first` to `last`.
 pub(super) fn describe(catalog: &Catalog, claim: &Claim, first: u64, last: u64, seal: Seal) -> Result<Index, Failure> {
     let partition = catalog.partition(claim.partition).ok_or(Failure::Gone)?;
-    let topic = catalog.topic(partition.topic).ok_or(Failure::Gone)?;
+    let topic = catalog.kept_topic(partition.topic).ok_or(Failure::Gone)?;
     Ok(Index(pb::ObjectIndex {
         cluster: catalog.counters().cluster.0,
         topic: topic.id.0,

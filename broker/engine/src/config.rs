@@ -1,6 +1,7 @@
 //! How a broker is set up.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use tidelog_node::bucket::{BucketConfig, Cache};
 use tidelog_node::server::Limits;
@@ -15,6 +16,9 @@ pub const DEFAULT_TAIL_CACHE_BYTES: usize = 64 << 20;
 
 /// The default of [`BrokerConfig::remembered_ids`]: about 300 MB, and enough for 23,000 ids a second.
 pub const DEFAULT_REMEMBERED_IDS: usize = 7_000_000;
+
+/// The default of [`BrokerConfig::keep_deleted`].
+pub const DEFAULT_KEEP_DELETED: Duration = Duration::from_secs(24 * 3600);
 
 /// The settings of one broker.
 #[derive(Clone, Debug)]
@@ -33,6 +37,8 @@ pub struct BrokerConfig {
     pub default_partitions: u32,
     /// Whether publishing to a missing topic creates it.
     pub create_topics: bool,
+    /// How long a topic or a subscription can be restored that has been deleted through it.
+    pub keep_deleted: Duration,
     /// The memory for the newest messages of all its partitions, which consumers then read without a bookie.
     pub tail_cache_bytes: usize,
     /// How many message ids all its partitions remember. While there are so many, publishes with new ids have to wait.

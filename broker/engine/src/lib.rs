@@ -29,7 +29,7 @@ mod timing;
 mod traces;
 
 pub use crate::catalogs::Catalogs;
-pub use crate::config::{Access, BrokerConfig, DEFAULT_REMEMBERED_IDS, DEFAULT_TAIL_CACHE_BYTES};
+pub use crate::config::{Access, BrokerConfig, DEFAULT_KEEP_DELETED, DEFAULT_REMEMBERED_IDS, DEFAULT_TAIL_CACHE_BYTES};
 pub use crate::engine::Engine;
 pub use crate::identity::{Identity, IdentityProvider};
 pub use crate::partition::{Reservation, Turns};

@@ -3,6 +3,7 @@
 mod bench;
 mod cluster;
 mod consume;
+mod deletions;
 mod disaster;
 mod group;
 mod operations;
@@ -24,7 +25,7 @@ use crate::server::{DEFAULT_LISTEN, parse_address};
 
 #[derive(Subcommand)]
 pub(crate) enum ClientCommand {
-    /// Create, inspect, change and delete topics
+    /// Create, inspect, change, delete and restore topics
     #[command(after_help = topic::EXAMPLES)]
     Topic(Actions<topic::Action>),
     /// Publish a file or standard input, one message a line
@@ -88,13 +89,17 @@ struct Common {
     /// Print JSON
     #[arg(long, global = true, display_order = 101)]
     json: bool,
+    /// The zone that this runs in; messages are read there, and those without a key are published there
+    #[arg(long, global = true, value_name = "ZONE", display_order = 101)]
+    client_zone: Option<String>,
     #[command(flatten)]
     credentials: Credentials,
 }
 
 impl Common {
     async fn connect(&self) -> anyhow::Result<Client> {
-        Ok(Client::connect_with(&self.server, self.credentials.options()?).await?)
+        let options = self.credentials.options()?.zone(self.client_zone.clone().unwrap_or_default());
+        Ok(Client::connect_with(&self.server, options).await?)
     }
 }
 

@@ -9,6 +9,7 @@ use tidelog_client::{ErrorCode, Holdup, SettingsChange, Topic, TopicSettings};
 use tidelog_proto::json;
 use tidelog_proto::units::{format_duration, format_size, parse_duration, parse_size, quoted};
 
+use super::deletions::{self, Erasing, Restoring, Which};
 use super::{Actions, Common, topic_name};
 use crate::exit::{Usage, note};
 use crate::output::{cell, counted, duration_cell, facts, print, print_json, progress, text_cell, titled_table};
@@ -56,8 +57,33 @@ pub(crate) enum Action {
     },
     /// Seal the open segments, and wait until all that the topic holds now is in the object store
     Offload(Name),
-    /// Delete a topic and all its messages
-    Delete(Name),
+    /// Delete a topic with its messages and subscriptions; it can be restored for a time, a day by default
+    Delete {
+        #[command(flatten)]
+        name: Name,
+        #[command(flatten)]
+        erasing: Erasing,
+    },
+    /// List the deleted topics and subscriptions that can be restored
+    Deleted {
+        /// Only topics of this name, and its subscriptions
+        #[arg(value_parser = topic_name)]
+        topic: Option<String>,
+    },
+    /// Bring a deleted topic back, with its messages, subscriptions and groups' offsets
+    Restore {
+        #[command(flatten)]
+        name: Name,
+        #[command(flatten)]
+        restoring: Restoring,
+    },
+    /// Erase the deleted topics of a name for good; one that is in use is not touched
+    Erase {
+        #[command(flatten)]
+        name: Name,
+        #[command(flatten)]
+        which: Which,
+    },
 }
 
 #[derive(Args)]
@@ -176,12 +202,20 @@ impl Actions<Action> {
                 update(common, &name.topic, Settings::default().change(Some(partitions))?).await
             }
             Action::Offload(name) => offload(common, &name.topic).await,
-            Action::Delete(Name { topic }) => {
-                common.connect().await?.delete_topic(&topic).await?;
-                if common.json {
-                    return print_json(&serde_json::json!({ "name": topic, "deleted": true }));
-                }
-                print(format_args!("topic {topic} was deleted"))
+            Action::Delete { name: Name { topic }, erasing } => {
+                let kept = common.connect().await?.remove_topic(&topic, erasing.erase).await?;
+                deletions::print_deleted(common, ("topic", &topic), kept)
+            }
+            Action::Deleted { topic } => {
+                deletions::print_list(common, &common.connect().await?.deleted(topic.as_deref()).await?)
+            }
+            Action::Restore { name, restoring } => {
+                let topic = common.connect().await?.restore_topic(&name.topic, restoring.options()).await?;
+                print_change(common, &topic, "is back with")
+            }
+            Action::Erase { name: Name { topic }, which } => {
+                let erased = common.connect().await?.erase_topic(&topic, which.id).await?;
+                deletions::print_erased(common, ("topic", &topic), &erased)
             }
         }
     }
@@ -287,10 +321,14 @@ fn print_topic(common: &Common, topic: &Topic) -> anyhow::Result<()> {
             cell(partition.messages),
         ]
     });
+    let source = (!topic.mirror_of.is_empty()).then(|| ("mirror of", topic.mirror_of.clone()));
     // The rarer settings, where they are in use.
     let usual = TopicSettings::default().with(settings.in_format_1())?;
     print(facts(
-        summary.into_iter().chain(settings.differences(&usual).into_iter().map(|(name, value, _)| (name, value))),
+        summary
+            .into_iter()
+            .chain(source)
+            .chain(settings.differences(&usual).into_iter().map(|(name, value, _)| (name, value))),
     ))?;
     print(format_args!(
         "\n{}",

@@ -38,6 +38,7 @@ pub(crate) struct Plan {
     pub(crate) data_dir: PathBuf,
     /// The URL of the object store, if there is to be one.
     pub(crate) store: Option<String>,
+    pub(crate) read_only: bool,
     /// All nodes share one certificate.
     pub(crate) security: SecurityArgs,
     pub(crate) admin_token_file: Option<PathBuf>,
@@ -85,6 +86,7 @@ impl Plan {
             |path: &'a Option<PathBuf>| path.as_deref().filter(|_| role == Role::Broker).map(Path::as_os_str);
         let flags = [
             ("--store=", self.store.as_deref().map(OsStr::new)),
+            ("--read-only", (self.read_only && role == Role::Metadata).then_some(OsStr::new(""))),
             ("--tls-dir=", self.security.tls_dir.as_deref().map(Path::as_os_str)),
             ("--admin-token-file=", for_brokers(&self.admin_token_file)),
             ("--signing-key-file=", for_brokers(&self.signing_key_file)),

@@ -17,8 +17,8 @@ use crate::outlet::STDERR;
 use crate::output::titled_table;
 use crate::process::Signals;
 use crate::server::{
-    DEFAULT_LISTEN, DataDirArg, KafkaArgs, NewTopicsArgs, OidcArgs, READY, SecurityArgs, StoreArg, announce,
-    parse_address,
+    DEFAULT_LISTEN, DataDirArg, KafkaArgs, NewTopicsArgs, OidcArgs, READY, ReadOnlyArg, SecurityArgs, StoreArg,
+    announce, parse_address,
 };
 
 const MAX_NODES_OF_A_ROLE: u64 = 32;
@@ -54,6 +54,8 @@ pub(crate) struct LocalArgs {
     data_dir: DataDirArg,
     #[command(flatten)]
     store: StoreArg,
+    #[command(flatten)]
+    read_only: ReadOnlyArg,
     /// Print the nodes as one line of JSON
     #[arg(long)]
     json: bool,
@@ -80,6 +82,7 @@ impl LocalArgs {
             new_topics,
             data_dir,
             store,
+            read_only: ReadOnlyArg { read_only },
             json,
             security,
             admin_token_file,
@@ -87,7 +90,9 @@ impl LocalArgs {
             oidc,
         } = self;
         security.check_tokens(admin_token_file.as_deref())?;
-        store.create().await?;
+        if !read_only {
+            store.create().await?;
+        }
         let mut signals = Signals::catch()?;
         let plan = Plan {
             metadata_nodes,
@@ -98,6 +103,7 @@ impl LocalArgs {
             new_topics,
             data_dir: data_dir.path,
             store: store.store,
+            read_only,
             security,
             admin_token_file,
             signing_key_file,

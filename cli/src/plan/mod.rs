@@ -53,6 +53,9 @@ struct Load {
     /// The copies on disks
     #[arg(long, value_name = "N", default_value = "3", value_parser = value_parser!(u32).range(1..))]
     replicas: u32,
+    /// The zones that nodes and clients are spread over
+    #[arg(long, value_name = "N", default_value = "3", value_parser = value_parser!(u32).range(1..))]
+    zones: u32,
     /// How often each message is read soon after it is published
     #[arg(long, value_name = "N", default_value = "1", value_parser = not_negative)]
     consumers: f64,
@@ -104,6 +107,9 @@ struct Prices {
     /// Of 1,000 requests that read
     #[arg(long, value_name = "PRICE", default_value = "0.0004", value_parser = not_negative)]
     get_price: f64,
+    /// Of a GiB from one zone to another, both ends together
+    #[arg(long, value_name = "PRICE", default_value = "0.02", value_parser = not_negative)]
+    zone_price: f64,
 }
 
 impl PlanArgs {

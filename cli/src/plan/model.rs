@@ -27,6 +27,23 @@ pub(super) struct Plan {
     pub(super) retained_bytes: u64,
     pub(super) tiered: Tiered,
     pub(super) replicated: Replicated,
+    pub(super) between_zones: BetweenZones,
+}
+
+/// The traffic between zones, which comes on top of either total.
+#[derive(Debug, PartialEq, Serialize)]
+pub(super) struct BetweenZones {
+    /// Clients go to each partition's owner, wherever that is.
+    pub(super) clients_anywhere: Traffic,
+    /// Clients name their zones, and messages have no keys.
+    pub(super) clients_in_zone: Traffic,
+}
+
+#[derive(Debug, PartialEq, Serialize)]
+pub(super) struct Traffic {
+    /// As a multiple of what is published.
+    pub(super) factor: f64,
+    pub(super) monthly_cost: f64,
 }
 
 /// Tidelog with a bucket.
@@ -106,14 +123,39 @@ impl Plan {
             disk_bytes: whole(retained * replicas / holders as f64, "bytes")?,
             monthly_cost: Cost::new(prices, holders, retained * replicas, 0.0, 0.0),
         };
-        Ok(Self { bytes_per_second, retained_bytes, tiered, replicated })
+        Ok(Self {
+            bytes_per_second,
+            retained_bytes,
+            tiered,
+            replicated,
+            between_zones: BetweenZones::new(load, prices),
+        })
     }
+}
+
+impl BetweenZones {
+    fn new(load: &Load, prices: &Prices) -> Self {
+        let (zones, replicas) = (f64::from(load.zones), f64::from(load.replicas));
+        let traffic = |factor: f64| {
+            let gib = factor * load.rate * load.size as f64 * MONTH_SECONDS / GIB;
+            Traffic { factor: rounded(factor), monthly_cost: rounded(gib * prices.zone_price) }
+        };
+        // The chance that two places are in different zones, and that a zone has no copy.
+        let (apart, without_copy) = (1.0 - 1.0 / zones, (1.0 - replicas / zones).max(0.0));
+        Self {
+            clients_anywhere: traffic(apart * (replicas + 1.0 + load.consumers + load.replays)),
+            clients_in_zone: traffic(apart * replicas + without_copy * load.consumers.min(zones)),
+        }
+    }
+}
+
+fn rounded(amount: f64) -> f64 {
+    (amount * 100.0).round() / 100.0
 }
 
 impl Cost {
     /// `machines` are those beside the metadata nodes.
     fn new(prices: &Prices, machines: u64, disk_bytes: f64, bucket_bytes: f64, requests: f64) -> Self {
-        let rounded = |amount: f64| (amount * 100.0).round() / 100.0;
         let machines = rounded((machines + METADATA_NODES) as f64 * prices.machine_price);
         let disks = rounded(disk_bytes / GIB * prices.disk_price);
         let (bucket, requests) = (rounded(bucket_bytes / GIB * prices.store_price), rounded(requests));

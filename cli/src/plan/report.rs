@@ -17,8 +17,8 @@ pub(super) struct Report {
 }
 
 pub(super) fn assumptions(load: &Load, capacity: &Capacity, prices: &Prices) -> Vec<String> {
-    let Load { rate, partitions, replicas, consumers, replays, .. } = load;
-    let Prices { machine_price, disk_price, store_price, put_price, get_price } = prices;
+    let Load { rate, partitions, replicas, zones, consumers, replays, .. } = load;
+    let Prices { machine_price, disk_price, store_price, put_price, get_price, zone_price } = prices;
     let [size, segment, part, block] = [load.size, load.segment_bytes, PART_BYTES, BLOCK_BYTES].map(format_size);
     let [bookie, broker, disk] =
         [capacity.bookie_throughput, capacity.broker_throughput, capacity.machine_disk].map(format_size);
@@ -37,13 +37,15 @@ pub(super) fn assumptions(load: &Load, capacity: &Capacity, prices: &Prices) -> 
             "Those are for a month of {MONTH_HOURS} hours. 1,000 writes cost {put_price}, and 1,000 reads {get_price}."
         ),
         "Each node has a machine of its own. With replicated disks, one machine is both broker and bookie.".into(),
-        "Left out: spare machines, peaks, network traffic, caches on disk, and the rewriting of compaction.".into(),
+        format!("Nodes and clients are even over {zones} zones, and a GiB from one to another costs {zone_price}."),
+        "Left out: spare machines, peaks, other network traffic, caches on disk, and the rewriting of compaction."
+            .into(),
     ]
 }
 
 impl Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Plan { bytes_per_second, retained_bytes, tiered, replicated } = &self.plan;
+        let Plan { bytes_per_second, retained_bytes, tiered, replicated, between_zones } = &self.plan;
         let row = |title: &str, tiered: &dyn Display, replicated: &dyn Display| {
             [title.to_owned(), tiered.to_string(), replicated.to_string()]
         };
@@ -68,7 +70,18 @@ impl Display for Report {
         ];
         let (rate, retained) = (format_size(bytes_per_second.ceil() as u64), format_size(*retained_bytes));
         writeln!(f, "{rate}/s come in, and {retained} are kept.\n")?;
-        write!(f, "{}\n\nAssumptions:", titled_table(["", "TIERED", "REPLICATED DISKS"], rows))?;
+        writeln!(f, "{}\n", titled_table(["", "TIERED", "REPLICATED DISKS"], rows))?;
+        let ways = [
+            ("clients anywhere", &between_zones.clients_anywhere),
+            ("clients name their zones", &between_zones.clients_in_zone),
+        ];
+        let rows =
+            ways.map(|(way, it)| row(way, &format_args!("{:.2}", it.factor), &format_args!("{:.2}", it.monthly_cost)));
+        write!(
+            f,
+            "{}\n\nAssumptions:",
+            titled_table(["BETWEEN ZONES, ON TOP", "TIMES WHAT COMES IN", "COST A MONTH"], rows)
+        )?;
         self.assumptions.iter().try_for_each(|assumption| write!(f, "\n- {assumption}"))
     }
 }

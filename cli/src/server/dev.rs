@@ -9,7 +9,7 @@ use tidelog_proto::Release;
 
 use super::address::{from_this_machine, listen};
 use super::roles::{DiskArg, ServingArgs, bookie_role, broker_role, metadata_role};
-use super::store::StoreArg;
+use super::store::{ReadOnlyArg, StoreArg};
 use super::supervisor::{READY, supervise};
 use super::{DataDirArg, announce};
 
@@ -18,6 +18,7 @@ Examples:
   tidelog dev
   tidelog dev --data-dir /tmp/scratch --kafka-listen off
   tidelog dev --admin-token-file admin.token
+  tidelog dev --data-dir /tmp/rehearsal --store s3://logs/production --read-only
   tidelog dev --listen 0.0.0.0:7650 --insecure --advertise-client localhost:7650";
 
 #[derive(Args)]
@@ -29,6 +30,8 @@ pub(crate) struct DevArgs {
     disk: DiskArg,
     #[command(flatten)]
     store: StoreArg,
+    #[command(flatten)]
+    read_only: ReadOnlyArg,
     #[command(flatten)]
     serving: ServingArgs,
 }
@@ -60,6 +63,7 @@ impl DevArgs {
             data_dir: dir.path().join("metadata"),
             join: false,
             store: store.clone(),
+            read_only: self.read_only.examine(),
             release: Release::current(),
         };
         let bookie = self.disk.config(
@@ -71,7 +75,7 @@ impl DevArgs {
         let bookie = BookieConfig { shared_dir: Some(folder), ..bookie };
         let broker = BrokerConfig {
             default_replicas: 1,
-            create_topics: self.serving.new_topics.create_topics.unwrap_or(true),
+            create_topics: self.serving.new_topics.create_topics.unwrap_or(!self.read_only.read_only),
             ..self.serving.config(vec![seed], address.to_string(), bound, store, access).await?
         };
         let roles = vec![

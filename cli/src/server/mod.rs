@@ -20,7 +20,7 @@ pub(crate) use self::kafka::KafkaArgs;
 pub(crate) use self::new_topics::NewTopicsArgs;
 use self::roles::{BookieArgs, BrokerArgs, MetadataArgs};
 pub(crate) use self::security::{OidcArgs, SecurityArgs};
-pub(crate) use self::store::StoreArg;
+pub(crate) use self::store::{ReadOnlyArg, StoreArg};
 pub(crate) use self::supervisor::READY;
 use crate::local::LocalArgs;
 use crate::outlet::STDOUT;

@@ -6,7 +6,9 @@ use std::path::PathBuf;
 
 use bookkeeper_lite::bookie::{self, BookieConfig, DEFAULT_EXTENT_BYTES, DEFAULT_REPAIR_BYTES_PER_SECOND};
 use clap::Args;
-use tidelog_broker::{Access, BrokerConfig, DEFAULT_REMEMBERED_IDS, DEFAULT_TAIL_CACHE_BYTES, KafkaPort};
+use tidelog_broker::{
+    Access, BrokerConfig, DEFAULT_KEEP_DELETED, DEFAULT_REMEMBERED_IDS, DEFAULT_TAIL_CACHE_BYTES, KafkaPort,
+};
 use tidelog_env::Env;
 use tidelog_env::network::Listener;
 use tidelog_metadata::MetadataConfig;
@@ -17,7 +19,7 @@ use tidelog_proto::units::{format_size, parse_size};
 use super::NewTopicsArgs;
 use super::address::{advertised, listen, parse_address, parse_reachable, with_real_port};
 use super::security::{ClientsArgs, SecurityArgs};
-use super::store::{CacheArgs, StoreArg};
+use super::store::{CacheArgs, ReadOnlyArg, StoreArg};
 use super::supervisor::{READY, Role, supervise};
 use super::traces::TracesArg;
 use super::{DEFAULT_LISTEN, DataDirArg, KafkaArgs, announce};
@@ -63,6 +65,8 @@ pub(crate) struct MetadataArgs {
     #[command(flatten)]
     store: StoreArg,
     #[command(flatten)]
+    read_only: ReadOnlyArg,
+    #[command(flatten)]
     security: SecurityArgs,
 }
 
@@ -81,6 +85,7 @@ impl MetadataArgs {
             data_dir: self.data_dir.path,
             join: self.join,
             store: self.store.config(),
+            read_only: self.read_only.examine(),
             release: Release::current(),
         };
         run_alone("metadata", bound, metadata_role(env, config, listener)).await
@@ -269,6 +274,7 @@ impl ServingArgs {
             default_replicas: DEFAULT_REPLICAS,
             default_partitions: self.new_topics.default_partitions.unwrap_or(1),
             create_topics: self.new_topics.create_topics.unwrap_or(false),
+            keep_deleted: self.new_topics.keep_deleted.unwrap_or(DEFAULT_KEEP_DELETED),
             tail_cache_bytes: usize::try_from(self.tail_cache_size).unwrap_or(usize::MAX),
             remembered_ids: self.max_ids,
             store,

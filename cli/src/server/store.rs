@@ -4,9 +4,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::Context;
+use bookkeeper_lite::rehearse;
 use clap::Args;
 use tidelog_env::Env;
-use tidelog_metadata::Store;
+use tidelog_metadata::{Examine, Store};
 use tidelog_node::bucket::{Bucket, BucketConfig, BucketError, Buckets, Cache};
 use tidelog_proto::units::parse_size;
 use tidelog_stores::{CacheConfig, DiskCache, HybridCache, Stores, canonical_url, folder_url};
@@ -41,6 +42,19 @@ impl StoreArg {
             Err(BucketError::Unavailable(_)) => Ok(()),
             checked => checked,
         }
+    }
+}
+
+#[derive(Args)]
+pub(crate) struct ReadOnlyArg {
+    /// Serve what another cluster has tiered to --store, and change nothing there
+    #[arg(long, requires = "store")]
+    pub(crate) read_only: bool,
+}
+
+impl ReadOnlyArg {
+    pub(super) fn examine(&self) -> Option<Examine> {
+        self.read_only.then_some(rehearse)
     }
 }
 

@@ -83,7 +83,7 @@ async fn topics_are_created_changed_listed_and_deleted() {
     let partition = topics.get_topic(get(true)).await.unwrap().into_inner().topic.unwrap().partitions.remove(0);
     assert_eq!((&partition.owner, partition.end), (&cluster.broker().address, None));
 
-    topics.delete_topic(v1::DeleteTopicRequest { name: "b".to_owned() }).await.unwrap();
+    topics.delete_topic(v1::DeleteTopicRequest { name: "b".to_owned(), erase: false }).await.unwrap();
     for (after, expected) in [("", &["a", "c"][..]), ("a", &["c"])] {
         let page =
             topics.list_topics(v1::ListTopicsRequest { page_token: after.to_owned() }).await.unwrap().into_inner();

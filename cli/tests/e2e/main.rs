@@ -38,5 +38,6 @@ mod subscriptions;
 mod tiering;
 mod transactions;
 mod upgrade;
+mod way_back;
 
 use tidelog_harness as harness;

@@ -84,7 +84,7 @@ impl Backlog {
 impl Readers {
     /// Reads on for as long as that goes well, and leaves in `backlog` how far it has come.
     pub(super) async fn read_backlog(&self, source: Source, backlog: &mut Backlog) {
-        let (route, (requests, queued)) = (self.routes.route(source.partition), mpsc::unbounded_channel());
+        let (route, (requests, queued)) = (self.routes.route_for_reading(source.partition), mpsc::unbounded_channel());
         let mut request = self.request(source.partition, Position::Offset(backlog.next), &route, Duration::ZERO);
         request.max_bytes = request.max_bytes.min(ANSWER_BYTES);
         let ask = move || {

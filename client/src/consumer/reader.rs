@@ -114,7 +114,7 @@ impl Readers {
     async fn fetch(&self, partition: u32, position: Position) -> Result<Fetched> {
         let (mut backoff, mut give_up_at) = (RETRIES, None);
         loop {
-            let route = self.routes.route(partition);
+            let route = self.routes.route_for_reading(partition);
             let mut owner_changes = std::pin::pin!(self.owner_changes(partition, &route));
             // After a failure the first answer should come at once, or a long poll would count as time out of reach.
             let may_wait = give_up_at.is_none() && self.use_long_polls() && matches!(position, Position::Offset(_));
@@ -150,7 +150,7 @@ impl Readers {
             from: Some(position.into()),
             max_bytes: (self.options.prefetch_bytes / slots).clamp(1, limits::DEFAULT_ANSWER_BYTES) as u32,
             wait: Some(duration_to_wire(wait)),
-            max_messages: 0,
+            ..FetchRequest::default()
         }
     }
 

@@ -57,6 +57,8 @@ pub(super) struct Buffer {
     woken: Vec<u32>,
     /// Where messages go that may go anywhere. It moves on when a batch there is full or done with.
     keyless: u32,
+    /// If there are any, it moves among these partitions only: those of the producer's zone, in order.
+    near: Vec<u32>,
     used_bytes: usize,
     /// The size of the last batch that was taken, until a new one has been given that much room.
     taken_bytes: usize,
@@ -75,6 +77,7 @@ impl Buffer {
             queues: (0..partitions).map(|_| VecDeque::new()).collect(),
             woken: Vec::new(),
             keyless: first_keyless % partitions,
+            near: Vec::new(),
             used_bytes: 0,
             taken_bytes: 0,
             next_serial: 0,
@@ -165,7 +168,16 @@ impl Buffer {
     /// Sends keyless messages to the next partition, if they go to this one.
     pub(super) fn move_on_from(&mut self, partition: u32) {
         if self.keyless == partition {
-            self.keyless = (partition + 1) % self.routed_by;
+            let near = &self.near[..self.near.partition_point(|it| *it < self.routed_by)];
+            let next = near.get(near.partition_point(|it| *it <= partition)).or(near.first());
+            self.keyless = next.copied().unwrap_or((partition + 1) % self.routed_by);
+        }
+    }
+
+    pub(super) fn prefer(&mut self, near: Vec<u32>) {
+        self.near = near;
+        if !self.near.is_empty() && self.near.binary_search(&self.keyless).is_err() {
+            self.move_on_from(self.keyless);
         }
     }
 

@@ -312,6 +312,7 @@ impl Driver {
     }
 
     fn follow_owners(&mut self) {
+        self.shared.buffer.lock().prefer(self.routes.near());
         self.leave_deposed_owners(Instant::now());
         for partition in 0..self.lanes.len() as u32 {
             if self.lanes[partition as usize].paused_until.is_some() && self.has_new_owner(partition) {

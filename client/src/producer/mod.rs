@@ -94,7 +94,8 @@ impl Producer {
     pub(crate) async fn start(brokers: &Arc<Brokers>, topic: &str, options: ProducerOptions) -> Result<Self> {
         let routes = Routes::open(brokers, topic, true).await?;
         // Producers that send one message each should not all start at the same partition.
-        let buffer = Buffer::new(options, routes.partitions(), brokers.env.random.next_u64() as u32);
+        let mut buffer = Buffer::new(options, routes.partitions(), brokers.env.random.next_u64() as u32);
+        buffer.prefer(routes.near());
         let shared = Arc::new(Shared { buffer: buffer.into(), woken: Notify::new(), settled: Notify::new() });
         let driver = tidelog_env::spawn(Driver::run(shared.clone(), routes.clone(), options));
         Ok(Self { shared, routes, _driver: Arc::new(driver) })

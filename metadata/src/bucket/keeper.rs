@@ -18,8 +18,8 @@ use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
 use super::sweep::{Sweeper, sweep};
 use super::{ObjectName, Snapshot, StoreLink};
-use crate::timing;
 use crate::{Catalog, Change, Counters, Partition, Segment, Snapshots, Store};
+use crate::{Subscription, timing};
 
 /// How old the newest snapshot gets while the catalog changes.
 const SNAPSHOT_INTERVAL: Duration = Duration::from_secs(60);
@@ -254,9 +254,13 @@ impl Keeper {
                 }
                 Change::Node(node) => earlier.node(node.id).is_none(),
                 Change::Subscription(now) => {
-                    !now.is_temporary && earlier.subscription(now.key).is_none_or(|was| was.settings != now.settings)
+                    let is_other =
+                        |was: &Arc<Subscription>| was.settings != now.settings || was.deletion != now.deletion;
+                    !now.is_temporary && earlier.kept_subscription(now.key).is_none_or(is_other)
                 }
-                Change::SubscriptionRemoved(key) => earlier.subscription(*key).is_some_and(|was| !was.is_temporary),
+                Change::SubscriptionRemoved(key) => {
+                    earlier.kept_subscription(*key).is_some_and(|was| !was.is_temporary)
+                }
                 other => matches!(other, Change::Topic(_) | Change::TopicRemoved(_)),
             };
             if let Change::Partition(Partition { id, .. }) | Change::PartitionRemoved(id) = change {

@@ -52,7 +52,9 @@ impl StoreLink {
     /// The cluster's store.
     pub async fn bucket(&self) -> Result<Arc<dyn Bucket>, BucketError> {
         let (bucket, cluster) = (self.unverified().await?, self.cluster());
-        self.verified.get_or_try_init(|| Marker::verify(&*bucket, cluster)).await?;
+        if !self.catalogs.borrow().store().is_read_only() {
+            self.verified.get_or_try_init(|| Marker::verify(&*bucket, cluster)).await?;
+        }
         Ok(bucket)
     }
 
@@ -64,7 +66,9 @@ impl StoreLink {
     /// The store that the catalog names, whoever's it is by now.
     pub(crate) async fn unverified(&self) -> Result<Arc<dyn Bucket>, BucketError> {
         let url = self.catalogs.borrow().store().url.clone();
-        self.opened.get_or_try_init(|| self.open(&url)).await.cloned()
+        let is_read_only = self.catalogs.borrow().store().is_read_only();
+        let open = || async { if is_read_only { self.open_for_reading(&url).await } else { self.open(&url).await } };
+        self.opened.get_or_try_init(open).await.cloned()
     }
 
     /// Completes, with the reason, once this broker or bookie turns out to belong to a past of the cluster that has
@@ -82,6 +86,7 @@ impl StoreLink {
             metadata.out_of_touch().await;
             tokio::time::sleep(ORPHAN_PAUSE).await;
             if !metadata.is_in_touch()
+                && !metadata.catalog().store().is_read_only()
                 && let Ok(bucket) = self.unverified().await
                 && let Ok(Some(marker)) = Marker::read(&*bucket).await
                 && marker.cluster != metadata.catalog().counters().cluster
@@ -128,10 +133,14 @@ impl StoreLink {
 
     /// Opens a store without asking whose it is.
     pub(crate) async fn open(&self, url: &str) -> Result<Arc<dyn Bucket>, BucketError> {
-        let stores = self.config.stores.as_ref().filter(|_| !url.is_empty());
-        let bucket =
-            stores.ok_or_else(|| BucketError::Refused("there is no object store".to_owned()))?.open(url).await?;
+        let bucket = self.open_for_reading(url).await?;
         bucket.check().await.map(|()| bucket)
+    }
+
+    /// The same without the check, which would create a missing bucket or refuse one that cannot be written.
+    pub(crate) async fn open_for_reading(&self, url: &str) -> Result<Arc<dyn Bucket>, BucketError> {
+        let stores = self.config.stores.as_ref().filter(|_| !url.is_empty());
+        stores.ok_or_else(|| BucketError::Refused("there is no object store".to_owned()))?.open(url).await
     }
 
     async fn claim(&self, url: &str) -> Result<(), BucketError> {

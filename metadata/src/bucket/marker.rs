@@ -76,7 +76,7 @@ impl Marker {
             )
         } else {
             format!(
-                "{url} belongs to another cluster, {cluster}; give --store a prefix of its own, or, if that cluster is \
+                "{url} belongs to another cluster, {cluster}; give --store a prefix of its own, or add --read-only, or, if that cluster is \
                  lost for good, run: tidelog cluster recover --store {url}"
             )
         })

@@ -6,6 +6,7 @@
 
 mod carriers;
 mod deferrals;
+mod deletions;
 mod followed;
 mod groups;
 mod growth;
@@ -23,6 +24,7 @@ mod tiering;
 mod tiers;
 mod tokens;
 mod transactions;
+mod zones;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -36,12 +38,15 @@ use tidelog_proto::{
 };
 
 pub use self::deferrals::Deferral;
+pub(crate) use self::deletions::Deleted;
+pub use self::deletions::Deletion;
+use self::deletions::Deletions;
 pub use self::groups::{Attachment, Group, GroupMember, MemberKey, Terms};
 pub use self::growth::Growth;
 use self::kafka::KafkaRecords;
 pub use self::kafka::{KafkaEdit, KafkaTerms, Note, Roster, Seat};
 pub use self::nodes::{Node, NodeRole, Registration};
-pub use self::records::{Counters, Partition, Seal, Segment, Topic, majority_of};
+pub use self::records::{Counters, Mirror, Partition, Seal, Segment, Topic, majority_of};
 pub use self::share_groups::{ShareEdit, ShareGroup};
 pub use self::shares::Share;
 use self::shares::Shares;
@@ -99,6 +104,7 @@ pub struct Catalog {
     progress: OrdMap<NodeId, u64>,
     topics: OrdMap<TopicId, Arc<Topic>>,
     topic_names: OrdMap<String, TopicId>,
+    deletions: Deletions,
     /// Large records are behind pointers: half of a map's slots are empty, and each change copies some of the others.
     partitions: OrdMap<PartitionId, Arc<Partition>>,
     shares: Shares,
@@ -154,9 +160,9 @@ impl Catalog {
         self.progress.get(&bookie).copied().unwrap_or_default()
     }
 
-    /// A topic, by id.
+    /// A topic, by id, unless it is deleted.
     pub fn topic(&self, id: TopicId) -> Option<&Arc<Topic>> {
-        self.topics.get(&id)
+        self.kept_topic(id).filter(|topic| topic.deletion.is_none())
     }
 
     /// A topic, by name.
@@ -176,7 +182,7 @@ impl Catalog {
 
     /// The settings of a partition's topic.
     pub fn settings_of(&self, id: PartitionId) -> Option<TopicSettings> {
-        Some(self.topic(self.partition(id)?.topic)?.settings)
+        Some(self.kept_topic(self.partition(id)?.topic)?.settings)
     }
 
     /// All partitions, in order of id.
@@ -325,7 +331,7 @@ impl Catalog {
         claim.is_for_bookies || claim.id <= self.store.cleared_claim || self.format() < Release::FORMAT_2
     }
 
-    /// Whether the partition has certainly been deleted, as opposed to not created yet. Holds however stale this is.
+    /// Whether the partition has certainly been erased, as opposed to not created yet. Holds however stale this is.
     pub fn is_partition_deleted(&self, id: PartitionId) -> bool {
         id <= self.counters.last_partition && self.partition(id).is_none()
     }
@@ -362,6 +368,25 @@ impl Catalog {
         ]
     }
 
+    fn put_topic(&mut self, id: TopicId, new: Option<Arc<Topic>>) {
+        self.recount_queues(id, new.as_ref().map_or(0, |topic| topic.partitions.len()));
+        let old = match new.clone() {
+            Some(new) => self.topics.insert(id, new),
+            None => self.topics.remove(&id),
+        };
+        let [before, after] = [&old, &new].map(|it| it.as_ref()?.deletion);
+        self.deletions.replace(Deleted::Topic(id), before, after);
+        // Another topic may have taken the name already.
+        if let Some(old) = old.filter(|old| self.topic_names.get(&old.name) == Some(&id)) {
+            self.topic_names.remove(&old.name);
+        }
+        match new.filter(|new| new.deletion.is_none()) {
+            Some(new) if new.name == COORDINATORS => self.transactions.coordinators = Some(id),
+            Some(new) => drop(self.topic_names.insert(new.name.clone(), id)),
+            None => {}
+        }
+    }
+
     fn put_partition(&mut self, id: PartitionId, new: Option<Partition>) {
         let old = self.partitions.get(&id).map(Arc::as_ref);
         self.shares.replace(old, new.as_ref());
@@ -384,23 +409,8 @@ impl Catalog {
             }
             Change::Progress(bookie, 0) => drop(self.progress.remove(&bookie)),
             Change::Progress(bookie, position) => drop(self.progress.insert(bookie, position)),
-            Change::Topic(topic) => {
-                self.recount_queues(topic.id, topic.partitions.len());
-                match topic.name == COORDINATORS {
-                    true => self.transactions.coordinators = Some(topic.id),
-                    false => drop(self.topic_names.insert(topic.name.clone(), topic.id)),
-                }
-                self.topics.insert(topic.id, topic);
-            }
-            Change::TopicRemoved(id) => {
-                self.recount_queues(id, 0);
-                // A newer topic may have taken the name already.
-                if let Some(topic) = self.topics.remove(&id)
-                    && self.topic_names.get(&topic.name) == Some(&id)
-                {
-                    self.topic_names.remove(&topic.name);
-                }
-            }
+            Change::Topic(topic) => self.put_topic(topic.id, Some(topic)),
+            Change::TopicRemoved(id) => self.put_topic(id, None),
             Change::Partition(partition) => self.put_partition(partition.id, Some(partition)),
             Change::PartitionRemoved(id) => self.put_partition(id, None),
             Change::Segment(segment) => {

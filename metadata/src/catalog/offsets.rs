@@ -20,6 +20,13 @@ impl Catalog {
 
     /// A group's committed offsets, in order of partition id.
     pub fn offsets_of(&self, group: GroupId) -> impl Iterator<Item = (PartitionId, Offset)> {
+        let is_deleted = |id| self.partition(id).is_some_and(|partition| self.is_deleted(partition.topic));
+        let has_any = self.deleted_topics().next().is_some();
+        self.kept_offsets_of(group).filter(move |(id, _)| !(has_any && is_deleted(*id)))
+    }
+
+    /// The same, with those in deleted topics.
+    pub fn kept_offsets_of(&self, group: GroupId) -> impl Iterator<Item = (PartitionId, Offset)> {
         self.offsets.range(all_of(group)).map(|(key, announced)| (key.1, *self.commits.get(key).unwrap_or(announced)))
     }
 

@@ -8,6 +8,7 @@ use tidelog_proto::{
     TopicId, TopicSettings,
 };
 
+use super::Deletion;
 use super::{Growth, Manifest, Object, Upkeep};
 
 /// The cluster's id, and the last ids that it has given out.
@@ -55,6 +56,21 @@ pub struct Topic {
     pub former_partitions: Vec<u32>,
     /// The settings that Kafka clients have set, by Kafka's names and as they wrote them. They are only read back.
     pub kafka_settings: BTreeMap<String, String>,
+    /// Present while it is deleted and can be restored.
+    pub deletion: Option<Deletion>,
+    /// How often it has been restored, so that a late repeat of a deletion does not undo that.
+    pub restores: u32,
+    /// Present if it is a mirror, or has been one.
+    pub mirror: Option<Mirror>,
+}
+
+/// Says that a topic is a copy of one in another cluster, offset for offset.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Mirror {
+    /// Names that topic, and no other that has had or will have its name.
+    pub source: String,
+    /// It has been cut over to: it takes publishes, and never a copy again.
+    pub has_ended: bool,
 }
 
 impl Topic {
@@ -71,7 +87,15 @@ impl Topic {
             growing_from,
             former_partitions,
             kafka_settings,
+            deletion: None,
+            restores: 0,
+            mirror: None,
         }
+    }
+
+    /// Its source, for as long as it takes only copies from there.
+    pub fn mirror_of(&self) -> Option<&str> {
+        self.mirror.as_ref().filter(|mirror| !mirror.has_ended).map(|mirror| mirror.source.as_str())
     }
 
     /// Whether a growth has begun and is not complete.

@@ -7,7 +7,7 @@ use tidelog_proto::subscription::SubscriptionSettings;
 use tidelog_proto::wire::state::v1::Tally;
 use tidelog_proto::{LogKind, Offset, PartitionId, SubscriptionId, TopicId};
 
-use super::{Attachment, Catalog, Partition, SqsRecord};
+use super::{Attachment, Catalog, Deleted, Deletion, Partition, SqsRecord};
 
 /// Names a subscription in the whole cluster.
 pub type SubscriptionKey = (TopicId, SubscriptionId);
@@ -33,13 +33,30 @@ pub struct Subscription {
     pub former_dead_letter_topics: Vec<String>,
     /// `None` unless a client of SQS has created or changed it.
     pub sqs: Option<Arc<SqsRecord>>,
+    /// Present while it is deleted and can be restored. One that has gone with its topic has none of its own.
+    pub deletion: Option<Deletion>,
+    /// How often it has been restored, so that a late repeat of a deletion does not undo that.
+    pub restores: u32,
 }
 
 impl Subscription {
     /// One that has never been changed, and has no workers.
     pub fn new(key: SubscriptionKey, name: String, settings: SubscriptionSettings) -> Self {
         let (revision, token, is_temporary, workers, former_dead_letter_topics, sqs) = Default::default();
-        Self { key, name, settings, revision, token, is_temporary, workers, former_dead_letter_topics, sqs }
+        let (deletion, restores) = (None, 0);
+        Self {
+            key,
+            name,
+            settings,
+            revision,
+            token,
+            is_temporary,
+            workers,
+            former_dead_letter_topics,
+            sqs,
+            deletion,
+            restores,
+        }
     }
 }
 
@@ -64,10 +81,17 @@ pub struct Sleeper {
 /// The queues of one partition. One that has never counted anything is left out.
 pub type Sleepers = Arc<BTreeMap<SubscriptionId, Sleeper>>;
 
+impl Partition {
+    /// Whether its queues had nothing to do when they last stored anything.
+    pub fn were_queues_idle(&self) -> bool {
+        self.upkeep.sleepers.is_some() || self.next_segment(LogKind::Queues).number == 0
+    }
+}
+
 impl Catalog {
     /// Whether a partition's owner can leave its queues unloaded: they have settled all, and have nothing else to do.
     pub fn queues_may_sleep(&self, partition: &Partition) -> bool {
-        let were_idle = partition.upkeep.sleepers.is_some() || partition.next_segment(LogKind::Queues).number == 0;
+        let were_idle = partition.were_queues_idle();
         self.subscriptions_of(partition.topic).next().is_none() || (were_idle && self.is_settled(partition))
     }
 
@@ -78,9 +102,9 @@ impl Catalog {
             && subscriptions.all(|subscription| self.floor(partition.id, subscription.key.1).offset >= end)
     }
 
-    /// A subscription, by id.
+    /// A subscription, by id, unless it is deleted.
     pub fn subscription(&self, key: SubscriptionKey) -> Option<&Arc<Subscription>> {
-        self.subscriptions.get(&key)
+        self.kept_subscription(key).filter(|it| self.is_shown(it))
     }
 
     /// A subscription, by name.
@@ -90,13 +114,12 @@ impl Catalog {
 
     /// A topic's subscriptions, oldest first.
     pub fn subscriptions_of(&self, topic: TopicId) -> impl Iterator<Item = &Arc<Subscription>> {
-        let all = (topic, SubscriptionId(0))..=(topic, SubscriptionId(u64::MAX));
-        self.subscriptions.range(all).map(|(_, subscription)| subscription)
+        self.kept_subscriptions_of(topic).filter(|it| self.is_shown(it))
     }
 
     /// The subscriptions of all topics.
-    pub fn subscriptions(&self) -> impl ExactSizeIterator<Item = &Arc<Subscription>> {
-        self.subscriptions.values()
+    pub fn subscriptions(&self) -> impl Iterator<Item = &Arc<Subscription>> {
+        self.subscriptions.values().filter(|it| self.is_shown(it))
     }
 
     /// The subscriptions that list any worker.
@@ -104,8 +127,8 @@ impl Catalog {
         self.with_workers.iter().filter_map(|key| self.subscription(*key))
     }
 
-    /// How many queues all subscriptions have together.
-    pub(crate) fn queues(&self) -> usize {
+    /// How many queues all subscriptions have together, deleted or not.
+    pub fn queues(&self) -> usize {
         self.queues
     }
 
@@ -115,8 +138,10 @@ impl Catalog {
     }
 
     /// The subscriptions that keep retention by age, or else compaction, from removing a partition's messages before `offset`.
+    /// A deleted one does so until it is erased.
     pub fn holding_back(&self, partition: PartitionId, offset: Offset) -> impl Iterator<Item = &Arc<Subscription>> {
-        let all = self.partition(partition).into_iter().flat_map(|partition| self.subscriptions_of(partition.topic));
+        let all =
+            self.partition(partition).into_iter().flat_map(|partition| self.kept_subscriptions_of(partition.topic));
         // Compaction sets nothing aside.
         let is_compacted = self.settings_of(partition).is_some_and(|settings| settings.compact);
         let reached =
@@ -137,7 +162,10 @@ impl Catalog {
                 index.remove(&key)
             };
         }
-        if self.subscriptions.insert(key, subscription).is_none() {
+        let deletion = subscription.deletion;
+        let old = self.subscriptions.insert(key, subscription);
+        self.deletions.replace(Deleted::Subscription(key), old.as_ref().and_then(|old| old.deletion), deletion);
+        if old.is_none() {
             self.queues += self.width(key.0);
         }
     }
@@ -145,18 +173,19 @@ impl Catalog {
     pub(super) fn remove_subscription(&mut self, key: SubscriptionKey) {
         self.with_workers.remove(&key);
         self.with_moves.remove(&key);
-        if self.subscriptions.remove(&key).is_some() {
+        if let Some(old) = self.subscriptions.remove(&key) {
+            self.deletions.replace(Deleted::Subscription(key), old.deletion, None);
             self.queues -= self.width(key.0);
         }
     }
 
     /// Comes before a change that leaves a topic with so many partitions.
     pub(super) fn recount_queues(&mut self, topic: TopicId, partitions: usize) {
-        let subscriptions = self.subscriptions_of(topic).count();
+        let subscriptions = self.kept_subscriptions_of(topic).count();
         self.queues = self.queues + subscriptions * partitions - subscriptions * self.width(topic);
     }
 
     fn width(&self, topic: TopicId) -> usize {
-        self.topic(topic).map_or(0, |topic| topic.partitions.len())
+        self.kept_topic(topic).map_or(0, |topic| topic.partitions.len())
     }
 }

@@ -51,6 +51,8 @@ fn any_counted_change() -> impl Strategy<Value = Change> {
                 workers: Vec::from_iter(owner.map(|broker| Attachment { broker, token: 0 })),
                 former_dead_letter_topics: Vec::new(),
                 sqs: None,
+                deletion: None,
+                restores: 0,
             })),
             3 => Change::SubscriptionRemoved((topic, SubscriptionId(id))),
             4 => Change::PartitionRemoved(partition),

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::ops::{Range, RangeInclusive};
 
-use tidelog_proto::{ClaimId, EntryId, LogKind, NodeId, Offset, PartitionId, SegmentId, SubscriptionId, Timestamp};
+use tidelog_proto::{
+    ClaimId, EntryId, Error, ErrorCode, LogKind, NodeId, Offset, PartitionId, SegmentId, SubscriptionId, Timestamp,
+};
 
 use super::{Deferral, Segment, Sleepers};
 
@@ -26,11 +28,28 @@ pub struct Store {
     pub turn: Turn,
     /// The claims up to this id were granted before a turn that has been taken, so their objects may be written.
     pub cleared_claim: ClaimId,
+    /// Present if the store is another cluster's, which makes this one read-only. With `recoveries`, it names the
+    /// owner's snapshot that was read last.
+    pub followed_version: Option<u64>,
 }
 
 impl Store {
     /// The `url` of the folder inside the data directory of `tidelog dev`. It is no path, so that the directory can move.
     pub const OWN_FOLDER: &str = "the data directory";
+
+    /// Whether the cluster only reads what another has stored here.
+    pub fn is_read_only(&self) -> bool {
+        self.followed_version.is_some()
+    }
+
+    /// Fails in a cluster that does.
+    pub fn check_writable(&self) -> tidelog_proto::Result<()> {
+        if !self.is_read_only() {
+            return Ok(());
+        }
+        let why = format!("this cluster is read-only: it serves what another has stored in {}", self.url);
+        Err(Error::new(ErrorCode::Conflict, why))
+    }
 }
 
 /// One link of the chain that ties a catalog to its object store: see `bucket/turns.rs`.

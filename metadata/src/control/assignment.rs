@@ -3,7 +3,7 @@
 //! The one with the fewest partitions does, and among those the one with the fewest of that topic. A partition that
 //! has a successor counts for the successor already.
 
-use tidelog_proto::{Epoch, NodeId, TopicId};
+use tidelog_proto::{Epoch, NodeId, PartitionId, TopicId};
 
 use crate::{Catalog, Change, Node, NodeRole, Partition};
 
@@ -31,6 +31,24 @@ pub(super) fn hand_over(draft: &mut Catalog, partition: Partition) {
         .or_else(|| pick(draft, topic, |broker| broker.up && Some(broker.id) != owner))
         .or_else(|| owner.filter(|owner| is_up(draft, *owner)));
     put(draft, Partition { owner, successor: None, epoch: Epoch(epoch.0 + 1), ..partition });
+}
+
+/// Starts a new epoch at once, under the same owner. What that has under way fails, as in a take-over.
+pub(super) fn begin_epoch(draft: &mut Catalog, id: PartitionId) {
+    if let Some(partition) = draft.partition(id).cloned() {
+        put(draft, Partition { epoch: Epoch(partition.epoch.0 + 1), ..partition });
+    }
+}
+
+/// Has a new epoch start as soon as the owner has finished its writes.
+pub(super) fn renew(draft: &mut Catalog, id: PartitionId) {
+    match draft.partition(id).filter(|partition| partition.successor.is_none()).cloned() {
+        Some(partition @ Partition { owner: Some(owner), .. }) if takes_work(draft, owner) => {
+            put(draft, Partition { successor: Some(owner), ..partition });
+        }
+        Some(partition) => hand_over(draft, partition),
+        None => {}
+    }
 }
 
 /// How many partitions need another owner: theirs is down or removed, or they have none while a broker is up.

@@ -11,7 +11,7 @@ use tidelog_proto::limits::ID_WINDOW;
 use tidelog_proto::{Epoch, LogKind, Release, TopicId};
 use tokio::time::Instant;
 
-use super::assignment::{self, takes_work};
+use super::assignment::{self};
 use crate::{Catalog, Change, Growth, Partition, Topic};
 
 /// The leader's memory of which topics are growing, or have grown lately.
@@ -29,11 +29,11 @@ impl GrowthTracker {
 
     pub(super) fn run(&mut self, draft: &mut Catalog, now: Instant) {
         let growing = self.growing.get_or_insert_with(|| {
-            let grown = draft.topics().filter(|topic| !topic.former_partitions.is_empty());
+            let grown = draft.kept_topics().filter(|topic| !topic.former_partitions.is_empty());
             self.grown_at = grown.map(|topic| (topic.id, now)).collect();
-            draft.topics().map(|topic| topic.id).collect()
+            draft.kept_topics().map(|topic| topic.id).collect()
         });
-        growing.retain(|id| match draft.topic(*id).filter(|topic| topic.is_growing()).cloned() {
+        growing.retain(|id| match draft.kept_topic(*id).filter(|topic| topic.is_growing()).cloned() {
             Some(topic) => {
                 self.grown_at.insert(*id, now);
                 !advance(draft, &topic)
@@ -41,7 +41,7 @@ impl GrowthTracker {
             None => false,
         });
         for (id, _) in self.grown_at.extract_if(.., |_, grown_at| now > *grown_at + ID_WINDOW) {
-            if let Some(topic) = draft.topic(id).filter(|topic| !topic.former_partitions.is_empty()) {
+            if let Some(topic) = draft.kept_topic(id).filter(|topic| !topic.former_partitions.is_empty()) {
                 draft.apply(Change::Topic(Arc::new(Topic { former_partitions: Vec::new(), ..Topic::clone(topic) })));
             }
         }
@@ -52,13 +52,8 @@ impl GrowthTracker {
 fn advance(draft: &mut Catalog, topic: &Topic) -> bool {
     let old = || topic.partitions.iter().zip(&topic.growing_from);
     for (id, epoch) in old() {
-        let unasked = draft.partition(*id).filter(|now| now.epoch == *epoch && now.successor.is_none()).cloned();
-        match unasked {
-            Some(partition @ Partition { owner: Some(owner), .. }) if takes_work(draft, owner) => {
-                assignment::put(draft, Partition { successor: Some(owner), ..partition });
-            }
-            Some(partition) => assignment::hand_over(draft, partition),
-            None => {}
+        if draft.partition(*id).is_some_and(|now| now.epoch == *epoch) {
+            assignment::renew(draft, *id);
         }
     }
     let end = |(id, epoch): (_, &Epoch)| {

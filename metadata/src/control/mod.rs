@@ -3,11 +3,14 @@
 
 mod assignment;
 mod balance;
+mod deletions;
 mod groups;
 mod growth;
 mod liveness;
+mod mirrors;
 mod nodes;
 mod progress;
+mod read_only;
 mod reopen;
 mod segments;
 mod share_groups;
@@ -28,6 +31,7 @@ use self::groups::GroupManager;
 use self::growth::GrowthTracker;
 pub(crate) use self::liveness::{Health, Liveness, StreamId, UNHURRIED};
 pub(crate) use self::progress::ProgressRecorder;
+pub(crate) use self::read_only::{Followed, found as found_read_only};
 use self::storage::{StorageManager, claims, manifests};
 use crate::wire::Verdict;
 use crate::{
@@ -75,18 +79,30 @@ impl Controller {
         self.groups.run(draft, now, periodic);
         if periodic {
             subscriptions::dismiss_orphans(draft);
+        }
+        if periodic && !draft.store().is_read_only() {
+            deletions::erase_due(draft, time);
             self.storage.run(draft, time);
         }
         if periodic && now >= self.swept.0 + SWEEP_INTERVAL && draft.version != self.swept.1 {
             self.swept = (now, draft.version);
             nodes::remove_unneeded_bookies(draft);
             groups::forget_ended(draft, time);
+            if draft.store().is_read_only() {
+                read_only::fit_replicas(draft);
+            }
         }
         verdicts
     }
 
+    /// Has a read-only cluster take over what the owner of its store has there.
+    pub(crate) fn follow(&mut self, draft: &mut Catalog, followed: &Followed) {
+        read_only::follow(draft, &mut self.groups, followed);
+    }
+
     /// Carries a command out, or refuses it and leaves the draft as it was.
-    fn carry_out(&mut self, draft: &mut Catalog, time: Timestamp, command: Command) -> Verdict {
+    fn carry_out(&mut self, draft: &mut Catalog, time: Timestamp, mut command: Command) -> Verdict {
+        read_only::admit(draft, &mut command)?;
         match command {
             Command::CreateTopic { name, settings, token, kafka } => {
                 return topics::create(draft, name, (settings, kafka), token);
@@ -97,11 +113,18 @@ impl Controller {
                 self.growths.notice(topic);
                 self.groups.handle_growth(draft, topic, before);
             }
-            Command::DeleteTopic { topic } => {
-                self.groups.handle_deletion(draft, topic);
-                subscriptions::delete_all(draft, topic);
-                topics::delete(draft, topic);
+            Command::DeleteTopic { topic, restores, at, keep } => {
+                let deletion = deletions::terms(draft, at, keep, time);
+                deletions::delete_topic(draft, &mut self.groups, (topic, restores), deletion);
             }
+            Command::RestoreTopic { topic, restores, name } => {
+                deletions::restore_topic(draft, (topic, restores), name)?
+            }
+            Command::BeginMirror { name, settings, source } => mirrors::begin(draft, name, settings, source)?,
+            Command::SkipOffsets { partition, from, to, is_start } => {
+                mirrors::skip(draft, partition, from, to, is_start)?
+            }
+            Command::EndMirror { topic } => mirrors::end(draft, topic)?,
             Command::OpenSegment { id, epoch, ensemble } => segments::open(draft, id, epoch, ensemble)?,
             Command::SealSegment { id, epoch, seal } => segments::seal(draft, id, epoch, seal, time)?,
             Command::RecordCheckpoint { segment, entry, covered, keep_from, epoch } => {
@@ -138,7 +161,7 @@ impl Controller {
             Command::Group(command) => self.groups.carry_out(draft, command)?,
             Command::Kafka(command) => self.groups.carry_out_for_kafka(draft, command)?,
             Command::Transaction(command) => self.groups.carry_out_for_transaction(draft, command, time)?,
-            Command::Subscription(command) => return subscriptions::carry_out(draft, command),
+            Command::Subscription(command) => return subscriptions::carry_out(draft, command, time),
             Command::EditShareGroup { name, exists, subscriptions, settings } => {
                 share_groups::edit(draft, name, (exists, subscriptions), settings)?
             }
@@ -155,11 +178,16 @@ impl Controller {
 /// About how many records a command changes, so that a proposal can be bounded before it is decided.
 pub(crate) fn weight(command: &Command) -> usize {
     match command {
-        Command::CreateTopic { settings, .. } => 1 + settings.partitions as usize,
+        Command::CreateTopic { settings, .. } | Command::BeginMirror { settings, .. } => {
+            1 + settings.partitions as usize
+        }
         Command::UpdateTopic { change, .. } => 1 + change.partitions.unwrap_or(0) as usize,
         Command::Recall { recalled, .. } => recalled.segments.len(),
         Command::StoreObject { first, last, .. } => 1 + last.saturating_sub(*first).min(1_000) as usize,
-        Command::DeleteTopic { .. } | Command::SealNow { .. } => 1_000,
+        Command::DeleteTopic { .. }
+        | Command::RestoreTopic { .. }
+        | Command::EndMirror { .. }
+        | Command::SealNow { .. } => 1_000,
         Command::Group(GroupCommand::Commit { offsets, .. } | GroupCommand::SetOffsets { offsets, .. }) => {
             offsets.len().max(1)
         }

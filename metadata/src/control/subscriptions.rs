@@ -1,15 +1,16 @@
-//! Creating, changing, moving and deleting subscriptions, and the lists of their workers.
+//! Creating, changing, moving and erasing subscriptions, and the lists of their workers.
 
 use std::sync::Arc;
 
 use tidelog_proto::subscription::SubscriptionChange;
 use tidelog_proto::{
-    Error, ErrorCode, LogKind, Offset, PartitionId, Release, SubscriptionId, TopicId, check_name, limits,
+    Error, ErrorCode, LogKind, Offset, PartitionId, Release, SubscriptionId, Timestamp, TopicId, check_name, limits,
 };
 
 use super::assignment::is_up;
 use super::storage::aside;
-use super::{conflict, owned, topic_deleted};
+use super::{conflict, deletions, owned, topic_deleted};
+use crate::catalog::Deleted;
 use crate::wire::Verdict;
 use crate::{
     Catalog, Change, Counters, Floor, Offsets, Outcome, Refusal, Subscription, SubscriptionCommand, SubscriptionKey,
@@ -24,7 +25,7 @@ const WORKERS: usize = 1_000;
 
 const FORMER_DEAD_LETTER_TOPICS: usize = 16;
 
-pub(super) fn carry_out(draft: &mut Catalog, command: SubscriptionCommand) -> Verdict {
+pub(super) fn carry_out(draft: &mut Catalog, command: SubscriptionCommand, now: Timestamp) -> Verdict {
     match command {
         SubscriptionCommand::Create { topic, name, settings, token, starts, worker, sqs } => {
             let key = (topic, SubscriptionId(draft.counters().last_subscription.0 + 1));
@@ -41,7 +42,13 @@ pub(super) fn carry_out(draft: &mut Catalog, command: SubscriptionCommand) -> Ve
                 _ => return Err(conflict("the queue has been changed meanwhile".to_owned())),
             }
         }
-        SubscriptionCommand::Delete { key } => delete(draft, key),
+        SubscriptionCommand::Erase { key } => erase(draft, key),
+        SubscriptionCommand::Delete { key, restores, at, keep } => {
+            deletions::delete_subscription(draft, (key, restores), deletions::terms(draft, at, keep, now));
+        }
+        SubscriptionCommand::Restore { key, restores, name } => {
+            deletions::restore_subscription(draft, (key, restores), name)?
+        }
         SubscriptionCommand::Seek { key, token, starts } => {
             let subscription = find(draft, key)?;
             if subscription.token != token {
@@ -112,21 +119,18 @@ pub(super) fn dismiss_orphans(draft: &mut Catalog) {
     }
 }
 
-/// Comes before the deletion of their topic.
-pub(super) fn delete_all(draft: &mut Catalog, topic: TopicId) {
-    draft.clone().subscriptions_of(topic).for_each(|subscription| delete(draft, subscription.key));
-}
-
 /// Refuses if there is no room for the queues that a topic's subscriptions get in `added` more partitions.
-pub(super) fn check_growth(catalog: &Catalog, topic: &Topic, added: u32) -> Result<(), Refusal> {
-    match catalog.subscriptions_of(topic.id).count() * added as usize {
+pub(super) fn check_growth(draft: &mut Catalog, topic: &Topic, added: u32) -> Result<(), Refusal> {
+    match draft.kept_subscriptions_of(topic.id).count() * added as usize {
         0 => Ok(()),
-        queues => check_room(catalog, queues),
+        queues => make_room(draft, queues),
     }
 }
 
-fn check_room(catalog: &Catalog, added: usize) -> Result<(), Refusal> {
-    if catalog.queues() + added <= CLUSTER_QUEUES {
+fn make_room(draft: &mut Catalog, added: usize) -> Result<(), Refusal> {
+    let has_room = |catalog: &Catalog| catalog.queues() + added <= CLUSTER_QUEUES;
+    deletions::make_room(draft, |_| true, has_room);
+    if has_room(draft) {
         return Ok(());
     }
     Err(conflict(format!("the subscriptions of a cluster cover at most {CLUSTER_QUEUES} partitions in all")))
@@ -142,10 +146,12 @@ fn create(draft: &mut Catalog, subscription: Subscription, starts: &Offsets) -> 
         Some(found) => return Err(conflict(format!("subscription {:?} exists with other settings", found.name))),
         None => {}
     }
-    if draft.subscriptions_of(topic.id).count() >= limits::SUBSCRIPTIONS {
+    let has_room = |catalog: &Catalog| catalog.kept_subscriptions_of(topic.id).count() < limits::SUBSCRIPTIONS;
+    deletions::make_room(draft, |what| matches!(what, Deleted::Subscription(key) if key.0 == topic.id), has_room);
+    if !has_room(draft) {
         return Err(conflict(format!("a topic has at most {} subscriptions", limits::SUBSCRIPTIONS)));
     }
-    check_room(draft, topic.partitions.len())?;
+    make_room(draft, topic.partitions.len())?;
     draft.apply(Change::Counters(Counters { last_subscription: id, ..draft.counters() }));
     for &partition in &topic.partitions {
         let offset =
@@ -174,8 +180,8 @@ fn update(draft: &mut Catalog, mut subscription: Subscription, change: Subscript
     Ok(())
 }
 
-fn delete(draft: &mut Catalog, key: SubscriptionKey) {
-    let partitions = topic(draft, key.0).map(|topic| topic.partitions.clone()).unwrap_or_default();
+pub(super) fn erase(draft: &mut Catalog, key: SubscriptionKey) {
+    let partitions = draft.kept_topic(key.0).map(|topic| topic.partitions.clone()).unwrap_or_default();
     for partition in partitions {
         draft.apply(Change::FloorRemoved((partition, key.1)));
         aside::overtake(draft, partition, key.1, Offset(u64::MAX));
@@ -186,7 +192,7 @@ fn delete(draft: &mut Catalog, key: SubscriptionKey) {
 /// Stores a subscription under its next revision, if it differs.
 fn put(draft: &mut Catalog, subscription: Subscription) {
     if subscription.is_temporary && subscription.workers.is_empty() {
-        delete(draft, subscription.key);
+        erase(draft, subscription.key);
     } else if draft.subscription(subscription.key).is_none_or(|known| **known != subscription) {
         draft.apply(Change::Subscription(Arc::new(Subscription {
             revision: subscription.revision + 1,

@@ -1,11 +1,12 @@
-//! Creating, changing and deleting topics.
+//! Creating and changing topics.
 
 use std::sync::Arc;
 
-use tidelog_proto::{Error, ErrorCode, LogKind, PartitionId, SettingsChange, TopicId, TopicSettings, check_name};
+use tidelog_proto::{Error, ErrorCode, PartitionId, SettingsChange, TopicId, TopicSettings, check_name};
 
 use super::assignment;
-use super::{conflict, groups, growth, subscriptions, topic_deleted};
+use super::{conflict, deletions, groups, growth, subscriptions, topic_deleted};
+use crate::catalog::Deleted;
 use crate::wire::Verdict;
 use crate::{COORDINATORS, Catalog, Change, Counters, KafkaEdit, Outcome, Partition, Refusal, Topic};
 
@@ -33,7 +34,7 @@ pub(super) fn create(
         None => {}
     }
     draft.check_bookies(settings.replicas)?;
-    check_room(draft, settings.partitions)?;
+    make_room(draft, settings.partitions)?;
     let id = TopicId(draft.counters().last_topic.0 + 1);
     draft.apply(Change::Counters(Counters { last_topic: id, ..draft.counters() }));
     put_with_partitions(
@@ -49,13 +50,13 @@ pub(super) fn update(
     change: SettingsChange,
     kafka: KafkaEdit,
 ) -> Result<(), Refusal> {
-    let topic = draft.topic(id).ok_or_else(topic_deleted)?;
+    let topic = &*draft.topic(id).ok_or_else(topic_deleted)?.clone();
     let settings = topic.settings.changed(change)?;
     if settings.replicas > topic.settings.replicas {
         draft.check_bookies(settings.replicas)?;
     }
     let added = settings.partitions - topic.settings.partitions;
-    check_room(draft, added)?;
+    make_room(draft, added)?;
     groups::check_growth(draft, topic, added)?;
     subscriptions::check_growth(draft, topic, added)?;
     let mut changed = Topic { settings, ..Topic::clone(topic) };
@@ -73,18 +74,6 @@ pub(super) fn update(
     Ok(())
 }
 
-pub(super) fn delete(draft: &mut Catalog, id: TopicId) {
-    let Some(topic) = draft.topic(id).cloned() else { return };
-    let before = draft.clone();
-    for &partition in &topic.partitions {
-        for segment in LogKind::ALL.into_iter().flat_map(|log| before.log(partition, log)) {
-            draft.apply(Change::SegmentRemoved(segment.id));
-        }
-        draft.apply(Change::PartitionRemoved(partition));
-    }
-    draft.apply(Change::TopicRemoved(id));
-}
-
 /// Stores the topic, with the partitions that its settings call for and that it lacks.
 fn put_with_partitions(draft: &mut Catalog, mut topic: Topic) {
     for number in topic.partitions.len() as u32..topic.settings.partitions {
@@ -96,9 +85,11 @@ fn put_with_partitions(draft: &mut Catalog, mut topic: Topic) {
     draft.apply(Change::Topic(Arc::new(topic)));
 }
 
-fn check_room(catalog: &Catalog, added: u32) -> Result<(), Refusal> {
-    let present = catalog.partitions().len();
-    if present + added as usize <= CLUSTER_PARTITIONS {
+fn make_room(draft: &mut Catalog, added: u32) -> Result<(), Refusal> {
+    let has_room = |catalog: &Catalog| catalog.partitions().len() + added as usize <= CLUSTER_PARTITIONS;
+    deletions::make_room(draft, |what| matches!(what, Deleted::Topic(_)), has_room);
+    let present = draft.partitions().len();
+    if has_room(draft) {
         return Ok(());
     }
     Err(conflict(format!("a cluster holds at most {CLUSTER_PARTITIONS} partitions, and this one has {present}")))

@@ -3,6 +3,13 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::path::PathBuf;
+use std::sync::Arc;
+
+use futures::future::BoxFuture;
+use tidelog_env::Env;
+use tidelog_node::bucket::Bucket;
+
+use crate::Catalog;
 
 use tidelog_env::rpc::{BadAddress, check_address};
 use tidelog_node::bucket::{BucketConfig, BucketError};
@@ -24,9 +31,14 @@ pub struct MetadataConfig {
     pub join: bool,
     /// The object store, which gets snapshots of the catalog.
     pub store: BucketConfig,
+    /// Makes the cluster read-only, on a store that is another's. A cluster starts from what this finds there.
+    pub read_only: Option<Examine>,
     /// What it runs.
     pub release: Release,
 }
+
+/// Reads what a recovery would bring back from a store, and changes nothing.
+pub type Examine = fn(Env, Arc<dyn Bucket>) -> BoxFuture<'static, Result<Catalog, BucketError>>;
 
 /// Why a metadata node stopped, or did not start.
 #[derive(Debug, thiserror::Error)]
@@ -51,6 +63,8 @@ pub enum RunError {
     NotAMember { id: u64 },
     #[error(transparent)]
     Outdated(tidelog_proto::Error),
+    #[error("the data directory is that of a cluster which is not read-only; --read-only needs an empty one")]
+    NotReadOnly,
     #[error("Raft has stopped: {0}")]
     Raft(String),
 }

@@ -1,4 +1,5 @@
-//! A cluster's first catalog: an empty one, or the one that `cluster recover` has left in the object store.
+//! A cluster's first catalog: an empty one, the one that `cluster recover` has left in the object store, or a view of
+//! another cluster's store.
 
 use std::time::Duration;
 
@@ -7,6 +8,7 @@ use tidelog_proto::{ClusterId, Release};
 
 use super::{Node, releases, tenure};
 use crate::bucket::{Marker, Snapshot};
+use crate::control::{Followed, found_read_only};
 use crate::{Catalog, Change, Counters, Store};
 
 const RETRY_PAUSE: Duration = Duration::from_secs(2);
@@ -14,7 +16,9 @@ const RETRY_PAUSE: Duration = Duration::from_secs(2);
 /// If this node names a store, that must answer: a cluster that formed without asking could not take its data back.
 pub(super) async fn first_catalog(node: &Node) -> Result<Catalog, BucketError> {
     let format = releases::founders_format(node).await;
-    if let Some(url) = node.group.me.config.store.wanted()
+    let config = &node.group.me.config;
+    if config.read_only.is_none()
+        && let Some(url) = config.store.wanted()
         && let Some(mut catalog) = patiently(|| recovered_catalog(node, url)).await?
     {
         catalog.apply(Change::Counters(Counters { format: format.max(catalog.format()), ..catalog.counters() }));
@@ -29,6 +33,16 @@ pub(super) async fn first_catalog(node: &Node) -> Result<Catalog, BucketError> {
     let mut catalog = Catalog::default();
     let cluster = ClusterId(node.env.random.next_u64().max(1));
     catalog.apply(Change::Counters(Counters { cluster, format, ..Counters::default() }));
+    if let Some((examine, url)) = config.read_only.zip(config.store.wanted()) {
+        let followed = patiently(|| async {
+            let bucket = node.store.open_for_reading(url).await?;
+            let snapshot = Snapshot::newest_name(&*bucket).await?.unwrap_or_default();
+            Ok(Followed { catalog: examine(node.env.clone(), bucket).await?, snapshot })
+        });
+        catalog.apply(Change::Store(Store { url: url.to_owned(), ..Store::default() }));
+        found_read_only(&mut catalog, &followed.await?);
+        tracing::info!(url, topics = catalog.topics().count(), "starting read-only");
+    }
     Ok(catalog)
 }
 
@@ -36,7 +50,7 @@ pub(super) async fn first_catalog(node: &Node) -> Result<Catalog, BucketError> {
 /// its offsets would be given out twice. Of two that form at once, only one gets the turn.
 pub(super) async fn mark_taken(node: &Node) -> Result<(), BucketError> {
     let catalog = node.group.me.applied.catalog();
-    if catalog.version() > 1 || catalog.store().recoveries == 0 {
+    if catalog.version() > 1 || catalog.store().recoveries == 0 || catalog.store().is_read_only() {
         return Ok(());
     }
     let turn = catalog.store().turn;

@@ -20,9 +20,9 @@ use tokio_util::sync::CancellationToken;
 
 use super::clock::LeaderClock;
 use super::tenure::{self, Tenure};
-use super::{Node, founding, releases};
+use super::{Node, following, founding, releases};
 use crate::bucket::{START_PATIENCE, keeper};
-use crate::control::{self, Controller, Health, Liveness, ProgressRecorder, Round};
+use crate::control::{self, Controller, Followed, Health, Liveness, ProgressRecorder, Round};
 use crate::raft::{Group, Proposal};
 use crate::timing;
 use crate::wire::Verdict;
@@ -41,6 +41,8 @@ pub(super) struct Leadership {
     pub liveness: Mutex<Liveness>,
     /// Starts a round at once.
     pub news: Notify,
+    /// In a read-only cluster, what the next round is to take over from the store's owner.
+    pub followed: Mutex<Option<Followed>>,
     pub ended: CancellationToken,
     /// Held while a member is being replaced.
     pub replacing: tokio::sync::Mutex<()>,
@@ -113,7 +115,7 @@ async fn lead(node: &Node) -> Result<BucketError> {
     }
     // A cluster that is starting may be an out-of-date copy, which must confirm nothing. A store that is down must not
     // keep it from serving, though, and one that has been running has looked a moment ago.
-    if !base.store().url.is_empty() && !node.group.me.probation.is_over() {
+    if !base.store().url.is_empty() && !base.store().is_read_only() && !node.group.me.probation.is_over() {
         drop(tokio::time::timeout(START_PATIENCE, tenure::verify(node)).await);
     }
     node.group.me.probation.end();
@@ -130,6 +132,7 @@ async fn lead(node: &Node) -> Result<BucketError> {
             node.group.me.pulse.allow_connecting(timing::FIRST_GRACE),
         )),
         news: Notify::new(),
+        followed: Mutex::new(None),
         ended: CancellationToken::new(),
         replacing: tokio::sync::Mutex::new(()),
     });
@@ -154,6 +157,9 @@ async fn lead(node: &Node) -> Result<BucketError> {
 }
 
 async fn keep_bucket(node: &Node, leadership: &Leadership) -> Result<Infallible> {
+    if node.group.me.applied.catalog().store().is_read_only() {
+        return Ok(following::run(node, leadership).await);
+    }
     if let Some(command) = node.store.prepare().await {
         leadership.decide(vec![command]).await?;
     }
@@ -247,6 +253,9 @@ async fn run_rounds(
 
         let base = node.group.me.applied.catalog();
         let mut draft = Catalog::clone(&base);
+        if let Some(followed) = leadership.followed.lock().take() {
+            controller.follow(&mut draft, &followed);
+        }
         let mut verdicts = controller.decide(&mut draft, round).into_iter();
         progress.run(&mut draft, &base, leadership.liveness.lock().progress(), now);
         let mut changes: Vec<_> = draft.changes_since(&base).collect();

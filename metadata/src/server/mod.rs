@@ -3,6 +3,7 @@
 mod bootstrap;
 mod clock;
 mod config;
+mod following;
 mod founding;
 mod leader;
 mod metrics;
@@ -28,7 +29,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use self::clock::MemberClock;
-pub use self::config::{MetadataConfig, RunError};
+pub use self::config::{Examine, MetadataConfig, RunError};
 use self::leader::Leadership;
 use crate::bucket::{StoreLink, keeper};
 use crate::raft::{self, Applied, Group, Identity, Log, Machine, Network, Probation, Pulse, Raft};
@@ -139,6 +140,9 @@ async fn take_part(node: &Node, dir: &Mutex<DataDir>, lifecycle: &Lifecycle) -> 
         };
         let stay_ready = async {
             remember_cluster(node, dir).await?;
+            if node.group.me.config.read_only.is_some() && !node.group.me.applied.catalog().store().is_read_only() {
+                return Err(RunError::NotReadOnly);
+            }
             node.store.check().await?;
             Ok(report_readiness(node, lifecycle).await)
         };

@@ -11,6 +11,7 @@ use super::mapping::{by_cases, by_fields, by_functions, by_variants, required_in
 use super::pb::change::Change as Kind;
 use super::{Wire, pb};
 use crate::*;
+use crate::{Deletion, Mirror};
 
 const PIECE_BYTES: usize = 256 << 10;
 
@@ -58,7 +59,12 @@ by_variants! {
 by_fields! {
     Counters = Counters { cluster, last_topic, last_partition, last_group, last_subscription, format, revoked_tokens, time }
     Node = Node { registration, up, leaving, lost, writable, free_bytes, reserve_bytes }
-    Topic = Topic { id, name, settings, partitions, creation_token, growths, growing_from, former_partitions, kafka_settings }
+    Topic = Topic {
+        id, name, settings, partitions, creation_token, growths, growing_from, former_partitions, kafka_settings,
+        deletion, restores, mirror
+    }
+    Deletion = Deletion { at, keep as keep_ms, ends_at }
+    Mirror = Mirror { source, has_ended }
     Growth = Growth { ends }
     Segment = Segment { id, epoch, ensemble, seal, sealed_at, object }
     Seal = Seal { end, first_offset, next_offset, latest_timestamp, appended_at, size_bytes, has_transactions }
@@ -77,7 +83,8 @@ by_fields! {
     Sleeper = Sleeper { tally, has_letters }
     Attachment = Attachment { broker, token }
     Subscription = Subscription {
-        key, name, settings, revision, token, is_temporary as temporary, workers, former_dead_letter_topics, sqs
+        key, name, settings, revision, token, is_temporary as temporary, workers, former_dead_letter_topics, sqs, deletion,
+        restores
     }
 }
 

@@ -18,7 +18,10 @@ by_variants! {
     messages {
         CreateTopic { name, settings, token, kafka } = CreateTopic(CreateTopic);
         UpdateTopic { topic, change, kafka } = UpdateTopic(UpdateTopic);
-        DeleteTopic { topic } = DeleteTopic(DeleteTopic);
+        DeleteTopic { topic, restores, at, keep } = DeleteTopic(DeleteTopic);
+        RestoreTopic { topic, restores, name } = RestoreTopic(RestoreTopic);
+        BeginMirror { name, settings, source } = BeginMirror(BeginMirror);
+        SkipOffsets { partition, from, to, is_start } = SkipOffsets(SkipOffsets);
         OpenSegment { id, epoch, ensemble } = OpenSegment(OpenSegment);
         SealSegment { id, epoch, seal } = SealSegment(SealSegment);
         RecordCheckpoint { segment, entry, covered, keep_from, epoch } = RecordCheckpoint(RecordCheckpoint);
@@ -38,6 +41,7 @@ by_variants! {
         EditShareGroup { name, exists, subscriptions, settings } = EditShareGroup(EditShareGroup);
     }
     values { Group, Kafka, Subscription, Transaction }
+    topic: [Command::EndMirror { topic }] [Kind::EndMirror(topic)];
     segment: [Command::SealSoon { segment }] [Kind::SealSoon(segment)];
     credential: [Command::CreateToken { credential }] [Kind::CreateToken(credential)];
     digest: [Command::RevokeToken { digest }] [Kind::RevokeToken(digest)];
@@ -66,13 +70,15 @@ by_variants! {
         Revise { key, change, replaces, sqs } = Revise(ReviseSubscription);
         Update { key, change } = Update(UpdateSubscription);
         Seek { key, token, starts } = Seek(SeekSubscription);
+        Delete { key, restores, at, keep } = DeleteAndKeep(DeleteSubscription);
+        Restore { key, restores, name } = Restore(RestoreSubscription);
         Enlist { key, worker } = Enlist(Enlistment);
         Dismiss { key, worker } = Dismiss(Enlistment);
         Sleep { partition, epoch, next_segment, sleepers } = Sleep(Sleep);
         Defer { partition, subscription, generation, deferral } = Defer(Defer);
     }
     values {}
-    key: [SubscriptionCommand::Delete { key }] [SubscriptionKind::Delete(key)];
+    key: [SubscriptionCommand::Erase { key }] [SubscriptionKind::Delete(key)];
     partition, subscription, generation, offset:
         [SubscriptionCommand::RaiseFloor { partition, subscription, floor: Floor { generation, offset } }]
         [SubscriptionKind::RaiseFloor(pb::Floor { partition, subscription, generation, offset })];

@@ -7,18 +7,31 @@ use crate::{Claim, Store, Upkeep, Work};
 
 impl Wire<pb::Store> for Store {
     fn to_wire(self) -> pb::Store {
-        let Self { url, recoveries, last_claim, recorded_objects, broken_claims, problem, turn, cleared_claim } = self;
-        let (last_claim, cleared_claim, turn) =
-            (last_claim.0, cleared_claim.0, (turn.number > 0).then(|| turn.to_wire()));
-        pb::Store { url, recoveries, last_claim, recorded_objects, broken_claims, problem, turn, cleared_claim }
+        pb::Store {
+            url: self.url,
+            recoveries: self.recoveries,
+            last_claim: self.last_claim.0,
+            recorded_objects: self.recorded_objects,
+            broken_claims: self.broken_claims,
+            problem: self.problem,
+            turn: (self.turn.number > 0).then(|| self.turn.to_wire()),
+            cleared_claim: self.cleared_claim.0,
+            followed_version: self.followed_version,
+        }
     }
 
     fn from_wire(wire: pb::Store, field: &str) -> Result<Self> {
-        let pb::Store { url, recoveries, last_claim, recorded_objects, broken_claims, problem, turn, cleared_claim } =
-            wire;
-        let (last_claim, cleared_claim) = (ClaimId(last_claim), ClaimId(cleared_claim));
-        let turn = Wire::from_wire(turn.unwrap_or_default(), field)?;
-        Ok(Self { url, recoveries, last_claim, recorded_objects, broken_claims, problem, turn, cleared_claim })
+        Ok(Self {
+            url: wire.url,
+            recoveries: wire.recoveries,
+            last_claim: ClaimId(wire.last_claim),
+            recorded_objects: wire.recorded_objects,
+            broken_claims: wire.broken_claims,
+            problem: wire.problem,
+            turn: Wire::from_wire(wire.turn.unwrap_or_default(), field)?,
+            cleared_claim: ClaimId(wire.cleared_claim),
+            followed_version: wire.followed_version,
+        })
     }
 }
 

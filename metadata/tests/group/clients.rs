@@ -189,7 +189,7 @@ async fn a_client_that_missed_too_much_gets_the_whole_catalog_without_what_was_d
     let home = group.bind(1).await.unwrap();
     group.start(1);
     let present = group.client().await;
-    decide(&present, Command::DeleteTopic { topic }).await.unwrap();
+    decide(&present, Command::erase(topic)).await.unwrap();
     for name in ["a", "b", "c"] {
         decide(&present, create(name, 10_000)).await.unwrap();
     }

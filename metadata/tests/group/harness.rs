@@ -98,6 +98,7 @@ impl Group {
             data_dir: self.dir(id),
             join: false,
             store: Default::default(),
+            read_only: None,
             release: tidelog_proto::Release::current(),
         }
     }

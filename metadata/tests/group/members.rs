@@ -15,11 +15,11 @@ async fn outgrow_the_log(client: &MetadataClient) {
         decide(client, create(name, 10_000)).await.unwrap();
         if name < "c" {
             let topic = client.catalog().topic_named(name).unwrap().id;
-            decide(client, Command::DeleteTopic { topic }).await.unwrap();
+            decide(client, Command::erase(topic)).await.unwrap();
         }
     }
     let topic = client.catalog().topic_named("c").unwrap().id;
-    decide(client, Command::DeleteTopic { topic }).await.unwrap();
+    decide(client, Command::erase(topic)).await.unwrap();
     decide(client, create("e", 10_000)).await.unwrap();
 }
 

@@ -22,6 +22,7 @@
 
 mod builder;
 mod compression;
+mod copies;
 mod delivered;
 mod kafka;
 mod record;
@@ -110,7 +111,7 @@ impl Batch {
     /// Checks the framing and the checksum of exactly one batch, without looking at its records.
     pub fn parse(bytes: Bytes) -> Result<Self> {
         let batch = Self::framed(bytes)?;
-        let is_sound = batch.at(CHECKSUM_AT).get_u32() == crc_fast::crc32_iscsi(batch.at(ATTRIBUTES_AT));
+        let is_sound = batch.checksum() == crc_fast::crc32_iscsi(batch.at(ATTRIBUTES_AT));
         if is_sound { Ok(batch) } else { Err(malformed("its checksum is wrong")) }
     }
 
@@ -193,6 +194,11 @@ impl Batch {
     pub fn records(&self) -> Result<Records> {
         let bytes = self.compression()?.decompress(self.0.slice(HEADER_BYTES..))?;
         Ok(Records::new(bytes, self.message_count(), self.base_timestamp(), self.append_time()))
+    }
+
+    /// The checksum that it carries, which tells it from any other batch at its offset.
+    pub fn checksum(&self) -> u32 {
+        self.at(CHECKSUM_AT).get_u32()
     }
 
     /// The number of messages.

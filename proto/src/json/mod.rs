@@ -4,6 +4,7 @@
 //! enforced on the way, so the memory that a document costs stays in proportion to its size.
 
 mod cluster;
+mod deletions;
 mod deserializer;
 mod export;
 mod groups;
@@ -21,6 +22,7 @@ mod values;
 mod write;
 
 pub use self::cluster::cluster;
+pub use self::deletions::deleted;
 pub use self::export::{EXPORTED_BYTES, exported, parse_exported};
 pub use self::groups::{group, group_partition, groups, lag_time, moves};
 pub use self::publish::{PublishBody, parse_publish};

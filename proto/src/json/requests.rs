@@ -43,6 +43,16 @@ requests! {
         max_timestamp_lead: Option<Duration>,
         max_message_bytes: Option<Size>,
     }
+    Restoration {
+        /// Needed if several that are deleted have had the name.
+        id: Option<u64>,
+        /// The name that it is to have, in place of its old one.
+        new_name: Option<String>,
+    }
+    Erasure {
+        /// Without it, all that are deleted and have had the name.
+        id: Option<u64>,
+    }
     Commit {
         /// The next offset to read.
         committed: u64,
@@ -163,6 +173,16 @@ pub fn parse_settings(body: &[u8]) -> Result<SettingsChange> {
         max_timestamp_lead: it.max_timestamp_lead.map(|it| it.0),
         max_message_bytes: it.max_message_bytes.map(|it| it.0),
     })
+}
+
+/// The id and the new name of what is to be restored. They are zero and empty if the body has none.
+pub fn parse_restoration(body: &[u8]) -> Result<(u64, String)> {
+    parse(body).map(|Restoration { id, new_name }| (id.unwrap_or_default(), new_name.unwrap_or_default()))
+}
+
+/// The id of what is to be erased, or zero.
+pub fn parse_erasure(body: &[u8]) -> Result<u64> {
+    parse(body).map(|Erasure { id }| id.unwrap_or_default())
 }
 
 /// The offset in `{"committed": 6}`.

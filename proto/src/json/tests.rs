@@ -119,7 +119,7 @@ fn answers_have_the_documented_shape() {
         id: 1,
         settings: Some(TopicSettings::default().into()),
         partitions,
-        hot_keys: Vec::new(),
+        ..v1::Topic::default()
     };
     assert_eq!(
         to_value(topic(&orders)).unwrap(),

@@ -33,6 +33,7 @@ pub fn topic(topic: &v1::Topic) -> impl Serialize + '_ {
         max_timestamp_age: duration(settings.max_timestamp_age),
         max_timestamp_lead: duration(settings.max_timestamp_lead),
         max_message_bytes: settings.max_message_bytes,
+        mirror_of: &topic.mirror_of,
         messages: message_count(topic),
         skew: skew(topic),
         partitions: &topic.partitions,
@@ -75,6 +76,10 @@ pub(super) struct TopicJson<'a> {
     max_timestamp_age: Option<String>,
     max_timestamp_lead: Option<String>,
     max_message_bytes: Option<u64>,
+    /// Its source, while it is a mirror and takes no publishes.
+    #[serde(skip_serializing_if = "str::is_empty")]
+    #[schema(required = false)]
+    mirror_of: &'a str,
     /// Null in a listing, and while a partition cannot be counted.
     messages: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]

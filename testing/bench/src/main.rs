@@ -17,6 +17,7 @@ mod rig;
 mod rolling_restart;
 mod soak;
 mod tiering;
+mod zone_traffic;
 mod zones;
 
 use std::path::PathBuf;
@@ -72,6 +73,8 @@ enum Command {
     RollingRestart(rolling_restart::RollingRestart),
     /// Restart each node of a secured cluster at a new address, with delays between zones and slow flushes; needs strace
     Zones(zones::Zones),
+    /// Count the bytes between three zones, with a producer and a reader in each; needs scripts/install-tools
+    ZoneTraffic(zone_traffic::ZoneTraffic),
     /// Tier far more than the bookies hold into MinIO, and measure a cold replay of it
     Tiering(tiering::Tiering),
     /// Measure the outbox relay's rate beside that of PostgreSQL's inserts, and the time from a commit to a consumer
@@ -107,6 +110,7 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
         Command::Queues(queues) => publish(&queues.run()?, cli.json),
         Command::Soak(soak) => publish(&soak.run(&Rig::start())?, cli.json),
         Command::RollingRestart(restart) => publish(&restart.run(&binary)?, cli.json),
+        Command::ZoneTraffic(traffic) => publish(&traffic.run(&binary)?, cli.json),
         Command::Zones(zones) => publish(&zones.run(&binary)?, cli.json),
         Command::Tiering(tiering) => publish(&tiering.run()?, cli.json),
         Command::Outbox(outbox) => publish(&outbox.run()?, cli.json),

@@ -34,9 +34,18 @@ pub(crate) struct Results {
 }
 
 #[derive(Serialize)]
-struct Restart {
-    node: String,
-    longest_gap_ms: f64,
+pub(crate) struct Restart {
+    pub(crate) node: String,
+    pub(crate) longest_gap_ms: f64,
+}
+
+impl Results {
+    /// Ends the traffic, and has the checker judge it.
+    pub(crate) fn new(restarts: Vec<Restart>, traffic: Traffic) -> anyhow::Result<Self> {
+        let history = traffic.history().clone();
+        let tally = traffic.finish()?;
+        Ok(Self { restarts, confirmed: tally.confirmed, failed: tally.failed, first_error: history.first_error() })
+    }
 }
 
 impl RollingRestart {
@@ -73,9 +82,7 @@ fn restart_each(rig: &Rig, mut settings: Value, binary: &Path, finish: impl FnOn
         restarts.push(Restart { node: node.to_string(), longest_gap_ms });
     }
     finish();
-    let history = traffic.history().clone();
-    let tally = traffic.finish()?;
-    Ok(Results { restarts, confirmed: tally.confirmed, failed: tally.failed, first_error: history.first_error() })
+    Results::new(restarts, traffic)
 }
 
 impl Report for Results {

@@ -17,6 +17,7 @@ use tokio::time::Instant;
 
 use crate::report::{Report, milliseconds};
 use crate::rig::{TOPIC, is_settled, wait_for_every_partition};
+use crate::rolling_restart::{self, Restart};
 
 const PARTITIONS: usize = 6;
 const TOKEN: &str = "the-admin-token-of-this-benchmark";
@@ -42,16 +43,8 @@ pub(crate) struct Results {
     election_ms: f64,
     /// The longest gap between two confirmations of a partition while nothing happens.
     quiet_gap_ms: f64,
-    restarts: Vec<Restart>,
-    confirmed: u64,
-    failed: u64,
-    first_error: Option<String>,
-}
-
-#[derive(Serialize)]
-struct Restart {
-    node: String,
-    longest_gap_ms: f64,
+    #[serde(flatten)]
+    restarted: rolling_restart::Results,
 }
 
 /// A cluster with TLS and tokens.
@@ -97,10 +90,12 @@ impl Zones {
             node.wait_ready();
             restarts.push(Restart { node: node.to_string(), longest_gap_ms: gap_ms() });
         }
-        let history = traffic.history().clone();
-        let tally = traffic.finish()?;
-        let (confirmed, failed, first_error) = (tally.confirmed, tally.failed, history.first_error());
-        Ok(Results { forming_ms, election_ms, quiet_gap_ms, restarts, confirmed, failed, first_error })
+        Ok(Results {
+            forming_ms,
+            election_ms,
+            quiet_gap_ms,
+            restarted: rolling_restart::Results::new(restarts, traffic)?,
+        })
     }
 
     /// A script that stands for the binary. `strace` stops it at nothing but flushes, and leaves it its process id.
@@ -159,19 +154,14 @@ impl Secured {
 
 impl Report for Results {
     fn broken_promise(&self) -> Option<String> {
-        let first = self.first_error.as_ref()?;
-        Some(format!("clients got an error for {} messages; the first was {first}", self.failed))
+        self.restarted.broken_promise()
     }
 }
 
 impl fmt::Display for Results {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { forming_ms, election_ms, quiet_gap_ms, restarts, confirmed, failed, .. } = self;
-        writeln!(f, "formed in {forming_ms:.0} ms, and elected another metadata leader in {election_ms:.0} ms\n")?;
-        writeln!(f, "{:<28}{:>14}\n{:<28}{quiet_gap_ms:>11.1} ms", "RESTARTED", "LONGEST GAP", "nothing")?;
-        for Restart { node, longest_gap_ms } in restarts {
-            writeln!(f, "{node:<28}{longest_gap_ms:>11.1} ms")?;
-        }
-        write!(f, "\n{confirmed} messages confirmed, {failed} failed; none lost or repeated")
+        let Self { forming_ms, election_ms, quiet_gap_ms, restarted } = self;
+        writeln!(f, "formed in {forming_ms:.0} ms, and elected another metadata leader in {election_ms:.0} ms")?;
+        write!(f, "the longest gap while nothing happens is {quiet_gap_ms:.1} ms\n\n{restarted}")
     }
 }

@@ -192,6 +192,13 @@ impl Node {
     }
 }
 
+impl Node {
+    /// A program that runs where this node does.
+    pub fn beside(&self, program: &Path, arguments: &[&str]) -> std::process::Command {
+        node_command(program, self.namespace.as_deref(), &Vec::from_iter(arguments.iter().map(ToString::to_string)))
+    }
+}
+
 impl Display for Node {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{} {}", self.role(), self.address)

@@ -47,6 +47,7 @@ pub struct StoreProxy {
 struct Shared {
     mode: watch::Sender<ProxyMode>,
     requests: AtomicU64,
+    writes: AtomicU64,
     refused: AtomicU64,
     held_parts: AtomicU64,
 }
@@ -81,6 +82,11 @@ impl StoreProxy {
     /// How many requests have reached it.
     pub fn requests(&self) -> u64 {
         self.shared.requests.load(Ordering::Relaxed)
+    }
+
+    /// How many of those were neither GET nor HEAD.
+    pub fn writes(&self) -> u64 {
+        self.shared.writes.load(Ordering::Relaxed)
     }
 
     /// How many of them it has answered with 503.
@@ -128,6 +134,8 @@ impl Shared {
             let head = Head::read(requests).await?;
             let mut body = requests.take(head.body_bytes());
             self.requests.fetch_add(1, Ordering::Relaxed);
+            self.writes
+                .fetch_add((!head.0.starts_with("GET ") && !head.0.starts_with("HEAD ")).into(), Ordering::Relaxed);
             let mut mode = *self.mode.borrow();
             if mode == ProxyMode::HoldParts && head.is_part() {
                 self.held_parts.fetch_add(1, Ordering::Relaxed);

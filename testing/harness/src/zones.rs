@@ -8,6 +8,8 @@ use std::cell::RefCell;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::process::Command;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
@@ -30,6 +32,7 @@ pub struct Zones {
     /// In the place of `/etc/hosts`.
     names: File,
     places: RefCell<Vec<Place>>,
+    crossed_bytes: Arc<AtomicU64>,
 }
 
 struct Place {
@@ -43,7 +46,7 @@ impl Zones {
     /// Like [`Cluster::plan`], with a node of each role in each zone.
     pub fn plan(round_trip: Duration) -> (Self, Cluster) {
         assert_private();
-        hold_packets(round_trip / 2);
+        let crossed_bytes = hold_packets(round_trip / 2);
         route_between_zones();
         let mut addresses = (0..).map(|number| format!("node{number}.test:7650"));
         let mut cluster = Cluster::plan_at(|_| addresses.next().unwrap(), ZONES, ZONES, ZONES);
@@ -61,14 +64,22 @@ impl Zones {
                 node.set_flag("--advertise", &node.address.clone());
             }
             if node.role() == "broker" {
-                node.set_flag("--kafka-listen", "off");
+                node.kafka = format!("{name}:9092");
+                node.set_flag("--kafka-listen", "[::]:9092");
+                node.set_flag("--kafka-advertise", &node.kafka.clone());
             }
             places.push(Place { name, zone, number });
         }
         places.iter().for_each(Place::take_address);
-        let zones = Self { names: File::options().write(true).open(path).unwrap(), places: places.into() };
+        let zones =
+            Self { names: File::options().write(true).open(path).unwrap(), places: places.into(), crossed_bytes };
         zones.update_names();
         (zones, cluster)
+    }
+
+    /// The size of all packets that have gone from one zone to another, with their headers.
+    pub fn crossed_bytes(&self) -> u64 {
+        self.crossed_bytes.load(Relaxed)
     }
 
     /// Gives a node that is not running a new address. Its name keeps the old one until [`Zones::update_names`].
@@ -97,8 +108,10 @@ impl Place {
     }
 }
 
-/// Makes the device `tunnel`, which gives each packet back after `delay`. Its threads end with the process.
-fn hold_packets(delay: Duration) {
+/// Makes the device `tunnel`, which gives each packet back after `delay`, and counts their bytes. Its threads end with the process.
+fn hold_packets(delay: Duration) -> Arc<AtomicU64> {
+    let crossed_bytes = Arc::<AtomicU64>::default();
+    let counted = crossed_bytes.clone();
     let entrance = Arc::new(Iface::without_packet_info("tunnel", Mode::Tun).expect("/dev/net/tun can be opened"));
     let (exit, (held, due)) = (entrance.clone(), mpsc::sync_channel::<(Instant, Vec<u8>)>(1 << 16));
     let take = move || {
@@ -106,6 +119,7 @@ fn hold_packets(delay: Duration) {
             let mut packet = vec![0; PACKET_BYTES];
             let length = entrance.recv(&mut packet).unwrap();
             packet.truncate(length);
+            counted.fetch_add(length as u64, Relaxed);
             held.send((Instant::now() + delay, packet)).unwrap();
         }
     };
@@ -117,6 +131,7 @@ fn hold_packets(delay: Duration) {
     };
     std::thread::Builder::new().name("tunnel-in".to_owned()).spawn(take).unwrap();
     std::thread::Builder::new().name("tunnel-out".to_owned()).spawn(give).unwrap();
+    crossed_bytes
 }
 
 /// What is bound for another zone goes into the tunnel, even if it is for this process. What comes out goes its usual way.

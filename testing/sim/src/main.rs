@@ -31,6 +31,7 @@ mod storm;
 mod trace;
 mod transactions;
 mod upkeep;
+mod way_back;
 mod world;
 
 use std::ops::Range;

@@ -199,6 +199,7 @@ impl Node {
                     peers: (1..).zip(metadata).collect(),
                     data_dir,
                     join: self.joins.get(),
+                    read_only: None,
                     release: tidelog_proto::Release::current(),
                     store,
                 };
@@ -234,6 +235,7 @@ impl Node {
                     default_replicas,
                     default_partitions: 1,
                     create_topics,
+                    keep_deleted: tidelog_broker::DEFAULT_KEEP_DELETED,
                     tail_cache_bytes,
                     remembered_ids: self.shape.remembered_ids,
                     store,

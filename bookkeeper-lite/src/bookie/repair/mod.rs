@@ -13,7 +13,6 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
-use tidelog_env::Env;
 use tidelog_metadata::{Command, MetadataClient, MetadataError, Report, Segment};
 use tidelog_node::rate::RateLimit;
 use tidelog_proto::entry::Entry;
@@ -65,7 +64,7 @@ struct Worker {
 impl Repairer {
     /// Takes stock, and puts the number of missing copies in the report.
     pub(super) fn new(
-        env: &Env,
+        peers: Bookies,
         me: NodeId,
         store: &Store,
         metadata: &MetadataClient,
@@ -73,7 +72,7 @@ impl Repairer {
         report: &watch::Sender<Report>,
     ) -> Self {
         let planner = Planner::new(me, metadata.catalog(), &|segment: &_| inspect(store, segment), Instant::now());
-        let (peers, throttle) = (Bookies::new(env, metadata), RateLimit::new(bytes_per_second, BACKGROUND_BURST));
+        let throttle = RateLimit::new(bytes_per_second, BACKGROUND_BURST);
         report_missing(&planner, store.loss().is_some(), report);
         let worker = Worker { me, store: store.clone(), metadata: metadata.clone(), peers, throttle };
         Self { planner, worker, report: report.clone() }

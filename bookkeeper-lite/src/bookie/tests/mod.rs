@@ -32,6 +32,7 @@ impl Cluster {
         let listener = env.network.listen("127.0.0.1:0").await.unwrap();
         let address = listener.address().to_string();
         let config = MetadataConfig {
+            read_only: None,
             release: tidelog_proto::Release::current(),
             id: 1,
             peers: [(1, address.clone())].into(),

@@ -63,7 +63,7 @@ async fn a_deleted_topic_is_fenced_and_its_space_is_freed() {
     let bookie = cluster.bookie().await;
     cluster.open(&[(&bookie, COUNT)]).await;
     cluster.until_reported(&bookie, |report| report.used_bytes > COUNT * 3000).await;
-    cluster.propose(Command::DeleteTopic { topic: cluster.metadata.catalog().counters().last_topic }).await;
+    cluster.propose(Command::erase(cluster.metadata.catalog().counters().last_topic)).await;
     // The open extent stays, with its index.
     cluster.until_reported(&bookie, |report| report.used_bytes <= 68 << 10).await;
     assert_eq!(bookie.fence(segment(1), 0).await.unwrap(), (Epoch::DELETED.0, Some(0)));

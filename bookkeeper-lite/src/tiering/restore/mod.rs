@@ -15,6 +15,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use futures::TryStreamExt;
+use futures::future::BoxFuture;
 use tidelog_env::Env;
 use tidelog_metadata::{
     Catalog, Change, Counters, Marker, NodeRole, ObjectName, Partition, Seal, Segment, Snapshot, Store, Subscription,
@@ -91,6 +92,19 @@ impl Restored {
 
 /// Examines a bucket.
 pub async fn restore(env: &Env, bucket: &dyn Bucket) -> Result<Restored, BucketError> {
+    examine(env, bucket, true).await
+}
+
+/// The catalog that a recovery would start from, without the jumps: a read-only cluster gives nothing out.
+pub fn rehearse(env: Env, bucket: Arc<dyn Bucket>) -> BoxFuture<'static, Result<Catalog, BucketError>> {
+    Box::pin(async move {
+        let Restored { catalog, problems, .. } = examine(&env, &*bucket, false).await?;
+        problems.iter().for_each(|problem| tracing::warn!(problem, "an object is left out"));
+        Ok(catalog)
+    })
+}
+
+async fn examine(env: &Env, bucket: &dyn Bucket, jumps: bool) -> Result<Restored, BucketError> {
     // Before all else, so that `commit` fails if anything that is read here is changed afterwards.
     let last_turn = TakenTurn::newest(bucket).await?;
     let newest_name = Snapshot::newest_name(bucket).await?;
@@ -103,6 +117,7 @@ pub async fn restore(env: &Env, bucket: &dyn Bucket) -> Result<Restored, BucketE
     let recoveries = last_turn.recoveries.max(newest_name.map_or(0, |(recoveries, _)| recoveries)) + 1;
     let mut draft = Draft::new(&old, ClusterId(env.random.next_u64().max(1)), recoveries);
 
+    draft.jumps *= u64::from(jumps);
     let found = objects::find(bucket, &old, &listed, |index| draft.learn(index), &mut problems).await?;
 
     let last_claim = listed.keys().map(|name| name.claim).fold(old.store().last_claim, ClaimId::max);
@@ -115,8 +130,10 @@ pub async fn restore(env: &Env, bucket: &dyn Bucket) -> Result<Restored, BucketE
 /// The new catalog while it is being put together.
 struct Draft {
     counters: Counters,
-    /// Each name's newest topic.
-    topics: BTreeMap<String, DraftTopic>,
+    /// Each name's newest topic, and under their ids those that are deleted.
+    topics: BTreeMap<(String, Option<TopicId>), DraftTopic>,
+    /// The keys of those that the snapshot has. A topic may have been restored under another name than its objects tell.
+    keys: BTreeMap<TopicId, (String, Option<TopicId>)>,
     /// The version and the last claim of the snapshot.
     snapshot: Age,
     /// One, and one more for each recovery whose snapshots are all unusable, since that has jumped from the same place.
@@ -138,13 +155,15 @@ struct DraftTopic {
 
 impl Draft {
     fn new(old: &Catalog, cluster: ClusterId, recoveries: u32) -> Self {
-        let topics = old.topics().map(|topic| {
+        let key = |topic: &Topic| (topic.name.clone(), topic.deletion.map(|_| topic.id));
+        let topics = old.kept_topics().map(|topic| {
             let partitions = (0..).zip(topic.partitions.clone()).collect();
-            (topic.name.clone(), DraftTopic { id: topic.id, settings: topic.settings, settings_age: None, partitions })
+            (key(topic), DraftTopic { id: topic.id, settings: topic.settings, settings_age: None, partitions })
         });
         Self {
             counters: Counters { cluster, format: Release::FORMAT, ..old.counters() },
             topics: topics.collect(),
+            keys: old.kept_topics().map(|topic| (topic.id, key(topic))).collect(),
             snapshot: (old.version(), old.store().last_claim),
             jumps: recoveries.saturating_sub(old.store().recoveries).max(1).into(),
         }
@@ -157,7 +176,8 @@ impl Draft {
         let age = (index.catalog_version, ClaimId(index.claim));
         self.counters.last_topic = self.counters.last_topic.max(id);
         self.counters.last_partition = self.counters.last_partition.max(partition);
-        let known = self.topics.entry(index.topic_name.clone()).or_default();
+        let key = self.keys.get(&id).cloned().unwrap_or_else(|| (index.topic_name.clone(), None));
+        let known = self.topics.entry(key).or_default();
         if known.id < id {
             *known = DraftTopic { id, settings, settings_age: Some(age), partitions: BTreeMap::new() };
         }
@@ -181,7 +201,7 @@ impl Draft {
         let mut objects = BTreeMap::<_, Vec<_>>::new();
         found.into_iter().for_each(|segment| objects.entry(segment.id.partition).or_default().push(segment));
         let (mut catalog, mut report) = (Catalog::default(), Vec::new());
-        for (name, DraftTopic { id: topic, settings, partitions: known, .. }) in self.topics {
+        for ((name, _), DraftTopic { id: topic, settings, partitions: known, .. }) in self.topics {
             let mut partitions = Vec::new();
             for number in 0..settings.partitions {
                 let id = known.get(&number).copied().unwrap_or_else(|| {
@@ -193,7 +213,8 @@ impl Draft {
                 report.push(put_partition(&mut catalog, old, &name, record, objects, self.jumps));
                 partitions.push(id);
             }
-            let known = old.topic(topic).map_or_else(|| Topic::new(topic, name, settings), |known| Topic::clone(known));
+            let known =
+                old.kept_topic(topic).map_or_else(|| Topic::new(topic, name, settings), |known| Topic::clone(known));
             catalog.apply(Change::Topic(Arc::new(Topic { settings, partitions, ..known })));
         }
         put_groups(&mut catalog, old);
@@ -208,7 +229,7 @@ impl Draft {
 fn put_groups(catalog: &mut Catalog, old: &Catalog) {
     for group in old.groups() {
         catalog.apply(Change::Group(group.clone()));
-        for (partition, offset) in old.offsets_of(group.id) {
+        for (partition, offset) in old.kept_offsets_of(group.id) {
             if catalog.partition(partition).is_some() {
                 catalog.apply(Change::Offset((group.id, partition), offset));
                 catalog.apply(Change::Note((group.id, partition), old.note(group.id, partition).cloned()));
@@ -219,9 +240,10 @@ fn put_groups(catalog: &mut Catalog, old: &Catalog) {
 
 /// Subscriptions come back at their floors, so what they had settled beyond those is delivered again.
 fn put_subscriptions(catalog: &mut Catalog, old: &Catalog) {
-    for subscription in old.subscriptions().filter(|subscription| !subscription.is_temporary) {
+    let all = old.kept_topics().flat_map(|topic| old.kept_subscriptions_of(topic.id));
+    for subscription in all.filter(|subscription| !subscription.is_temporary) {
         let (topic, id) = subscription.key;
-        let Some(topic) = catalog.topic(topic).cloned() else { continue };
+        let Some(topic) = catalog.kept_topic(topic).cloned() else { continue };
         catalog.apply(Change::Subscription(Arc::new(Subscription {
             workers: Vec::new(),
             ..Subscription::clone(subscription)
@@ -273,7 +295,7 @@ fn put_partition(
     let Upkeep { compacted_to, holes, hidden, losses, mut deferrals, .. } =
         catalog.with_holes(record.clone(), resumes_at).upkeep;
     let losses = losses + jumps * JUMP;
-    deferrals.retain(|id, _| old.subscription((record.topic, *id)).is_some_and(|it| !it.is_temporary));
+    deferrals.retain(|id, _| old.kept_subscription((record.topic, *id)).is_some_and(|it| !it.is_temporary));
     let upkeep = Upkeep {
         covered: next_segments[0],
         compacted_to,

@@ -13,7 +13,7 @@ use tidelog_proto::wire::batch::v1 as wire;
 use tidelog_proto::wire::batch::v1::batches_server::{Batches, BatchesServer};
 use tidelog_proto::wire::batch::v1::fetch_request::From;
 use tidelog_proto::wire::batch::v1::publish_stream_response::Outcome;
-use tidelog_proto::{Acks, Error, FetchLimits, Fetched, Offset, Position, Published, Result, limits};
+use tidelog_proto::{Acks, Error, FetchLimits, Offset, Position, Published, Result, limits};
 use tonic::{Request, Response, Status};
 
 use super::pipeline::{self, Admitted, Publisher};
@@ -53,7 +53,12 @@ async fn publish_stream(
 
 async fn fetch_once(grpc: Grpc, request: Request<wire::FetchRequest>) -> Result<wire::FetchResponse, Status> {
     let (services, caller, request) = grpc.open(request)?;
-    Ok(fetch(services, &caller, request).await?.into())
+    let by_reference = request.by_reference;
+    let (target, from, limits) = parts(request)?;
+    Ok(match by_reference {
+        true => services.reading.fetch_references(&caller, target, from, limits).await?,
+        false => services.reading.fetch(&caller, target, from, limits).await?.into(),
+    })
 }
 
 async fn fetch_ahead(
@@ -67,16 +72,16 @@ async fn fetch_ahead(
         let request = request.fetch.unwrap_or_default();
         caller.pace_bytes(0, true).await?;
 
-        let fetched =
-            fetch(&services, &caller, wire::FetchRequest { from: request.from.or(reached), ..request }).await?;
+        let (target, from, limits) = parts(wire::FetchRequest { from: request.from.or(reached), ..request })?;
+        let fetched = services.reading.fetch(&caller, target, from, limits).await?;
         let reached = Some(From::Offset(fetched.next_offset().0));
         Ok(Some((wire::FetchAheadResponse { fetched: Some(fetched.into()) }, (services, caller, requests, reached))))
     });
     Ok(caller.stream_until_revoked(answers))
 }
 
-async fn fetch(services: &Services, caller: &Caller, request: wire::FetchRequest) -> Result<Fetched> {
-    let wire::FetchRequest { target, from, max_bytes, wait, max_messages } = request;
+fn parts(request: wire::FetchRequest) -> Result<(wire::Target, Position, FetchLimits)> {
+    let wire::FetchRequest { target, from, max_bytes, wait, max_messages, .. } = request;
     let max_messages = max_messages.min(limits::REQUEST_MESSAGES as u32);
     let limits = fetch_limits(FetchLimits::default(), max_messages, max_bytes, wait)?;
     let from = match from {
@@ -86,7 +91,7 @@ async fn fetch(services: &Services, caller: &Caller, request: wire::FetchRequest
         Some(From::Edge(edge)) => Position::from_edge(edge)?,
     };
     let target = target.ok_or_else(|| Error::invalid("`target` is missing; name a topic and a partition"))?;
-    services.reading.fetch(caller, target, from, limits).await
+    Ok((target, from, limits))
 }
 
 /// Routes a batch and reserves its memory. Returns the number of its messages, and the rest of the work.

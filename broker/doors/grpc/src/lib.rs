@@ -5,6 +5,7 @@ mod cluster;
 mod groups;
 mod intake;
 mod messages;
+mod mirrors;
 mod peers;
 mod pipeline;
 mod subscriptions;
@@ -25,6 +26,7 @@ use tidelog_broker_engine::services::Services;
 use tidelog_node::server::Server;
 use tidelog_proto::wire::DESCRIPTORS;
 use tidelog_proto::wire::coordinator::v1::coordinators_server::CoordinatorsServer;
+use tidelog_proto::wire::mirror::v1::mirrors_server::MirrorsServer;
 use tidelog_proto::wire::owner::v1::owners_server::OwnersServer;
 use tidelog_proto::wire::v1::cluster_server::ClusterServer;
 use tidelog_proto::wire::v1::groups_server::GroupsServer;
@@ -77,6 +79,7 @@ pub fn add(server: Server, engine: &Arc<Engine>, uploads: &Uploads) -> Server {
     let owners = OwnersServer::new(grpc()).max_decoding_message_size(usize::MAX);
     server
         .public_grpc(Intake::new(TopicsServer::new(grpc()), uploads, ADMIN_REQUEST_BYTES))
+        .public_grpc(Intake::new(MirrorsServer::new(grpc()), uploads, ADMIN_REQUEST_BYTES))
         .public_grpc(Intake::new(ClusterServer::new(grpc()), uploads, ADMIN_REQUEST_BYTES))
         .public_grpc(Intake::new(TokensServer::new(grpc()), uploads, ADMIN_REQUEST_BYTES))
         .public_grpc(Intake::new(GroupsServer::new(grpc()), uploads, ADMIN_REQUEST_BYTES))

@@ -107,7 +107,11 @@ async fn prepare(
     let (acks, now) = (Acks::from_wire(request.acks)?, engine.env.clock.now().into());
     let producer = request.producer.map(|producer| producer_stamp(producer, acks)).transpose()?;
     let submission = submission(request.messages, now, inherited)?;
-    engine.services()?.publishing.prepare(caller, Publish { topic: request.topic, submission, acks, producer }).await
+    engine
+        .services()?
+        .publishing
+        .prepare(caller, Publish { topic: request.topic, submission, acks, producer, zone: request.zone })
+        .await
 }
 
 pub(super) fn submission(messages: Vec<v1::Message>, now: Timestamp, inherited: &[Header]) -> Result<Submission> {

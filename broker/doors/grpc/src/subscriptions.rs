@@ -61,9 +61,27 @@ impl Subscriptions for Grpc {
         &self,
         request: Request<v1::DeleteSubscriptionRequest>,
     ) -> Answer<v1::DeleteSubscriptionResponse> {
-        let (services, caller, v1::DeleteSubscriptionRequest { topic, name }) = self.open(request)?;
-        services.subscriptions.delete(&caller, &topic, &name).await?;
-        Ok(Response::new(v1::DeleteSubscriptionResponse {}))
+        let (services, caller, request) = self.open(request)?;
+        let deleted = services.deletions.delete_subscription(&caller, request).await?;
+        Ok(Response::new(v1::DeleteSubscriptionResponse { deleted }))
+    }
+
+    async fn restore_subscription(
+        &self,
+        request: Request<v1::RestoreSubscriptionRequest>,
+    ) -> Answer<v1::RestoreSubscriptionResponse> {
+        let (services, caller, request) = self.open(request)?;
+        let subscription = Some(services.deletions.restore_subscription(&caller, request).await?);
+        Ok(Response::new(v1::RestoreSubscriptionResponse { subscription }))
+    }
+
+    async fn erase_subscription(
+        &self,
+        request: Request<v1::EraseSubscriptionRequest>,
+    ) -> Answer<v1::EraseSubscriptionResponse> {
+        let (services, caller, request) = self.open(request)?;
+        let erased = services.deletions.erase_subscription(&caller, request).await?;
+        Ok(Response::new(v1::EraseSubscriptionResponse { erased }))
     }
 
     async fn receive(&self, request: Request<v1::ReceiveRequest>) -> Answer<v1::ReceiveResponse> {

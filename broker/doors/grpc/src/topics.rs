@@ -46,7 +46,23 @@ impl v1::topics_server::Topics for Grpc {
 
     async fn delete_topic(&self, request: Request<v1::DeleteTopicRequest>) -> Answer<v1::DeleteTopicResponse> {
         let (services, caller, request) = self.open(request)?;
-        services.topics.delete(&caller, &request.name).await?;
-        Ok(Response::new(v1::DeleteTopicResponse {}))
+        let deleted = services.deletions.delete_topic(&caller, &request.name, request.erase).await?;
+        Ok(Response::new(v1::DeleteTopicResponse { deleted }))
+    }
+
+    async fn list_deleted(&self, request: Request<v1::ListDeletedRequest>) -> Answer<v1::ListDeletedResponse> {
+        let (services, caller, request) = self.open(request)?;
+        Ok(Response::new(services.deletions.list(&caller, &request.topic).await))
+    }
+
+    async fn restore_topic(&self, request: Request<v1::RestoreTopicRequest>) -> Answer<v1::RestoreTopicResponse> {
+        let (services, caller, request) = self.open(request)?;
+        let topic = services.deletions.restore_topic(&caller, request).await?;
+        Ok(Response::new(v1::RestoreTopicResponse { topic: Some(services.topics.with_ends(&topic).await) }))
+    }
+
+    async fn erase_topic(&self, request: Request<v1::EraseTopicRequest>) -> Answer<v1::EraseTopicResponse> {
+        let (services, caller, request) = self.open(request)?;
+        Ok(Response::new(v1::EraseTopicResponse { erased: services.deletions.erase_topic(&caller, request).await? }))
     }
 }

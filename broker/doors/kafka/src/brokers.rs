@@ -1,6 +1,8 @@
 //! The cluster as Kafka clients are to see it: numbered brokers, a leader for each partition and a coordinator for each
 //! group. All of it follows from the catalog, so every broker tells the same.
 
+use std::collections::BTreeSet;
+
 use kafka_protocol::messages::BrokerId;
 use kafka_protocol::protocol::StrBytes;
 use tidelog_metadata::{Catalog, Node, NodeRole, Partition};
@@ -80,6 +82,7 @@ pub(super) struct Placements<'a> {
     /// They stand in where there are too few brokers.
     bookies: Vec<BrokerId>,
     bookies_up: usize,
+    zones: BTreeSet<&'a str>,
 }
 
 impl<'a> Placements<'a> {
@@ -88,6 +91,7 @@ impl<'a> Placements<'a> {
         Self {
             catalog,
             brokers: all(catalog),
+            zones: catalog.nodes(NodeRole::Broker).map(|broker| broker.zone.as_str()).collect(),
             bookies: bookies().map(|bookie| KafkaId::of(&bookie.id.to_string()).into()).collect(),
             bookies_up: bookies().filter(|bookie| bookie.up).count(),
         }
@@ -96,8 +100,16 @@ impl<'a> Placements<'a> {
     pub(super) fn of(&self, partition: &Partition, copies: u32) -> Placement {
         let leader = leader(self.catalog, partition).map(|leader| BrokerId::from(leader.id));
         let (before, from) = self.brokers.split_at(self.brokers.partition_point(|it| Some(it.id.into()) < leader));
-        let brokers = from.iter().chain(before).map(|broker| broker.id.into());
-        let replicas: Vec<_> = brokers.chain(self.bookies.iter().copied()).take(copies as usize).collect();
+        // A consumer reads only from a broker that is listed, so each other zone's comes next after the leader.
+        let readers = self.zones.iter().filter_map(|zone| reader_in(self.catalog, zone, partition));
+        let brokers = readers.chain(from.iter().chain(before).copied()).map(|broker| broker.id.into());
+        let mut replicas = Vec::from_iter(leader);
+        for id in brokers.chain(self.bookies.iter().copied()) {
+            if replicas.len() == copies as usize {
+                break;
+            }
+            replicas.extend((!replicas.contains(&id)).then_some(id));
+        }
         let open = self.catalog.log(partition.id, LogKind::Messages).next_back().filter(|newest| newest.seal.is_none());
         let is_up = |bookie: &&_| self.catalog.node(**bookie).is_some_and(|bookie| bookie.up);
         let taking_copies = open.map_or(self.bookies_up, |open| open.ensemble.iter().filter(is_up).count());
@@ -127,6 +139,11 @@ pub(super) fn all(catalog: &Catalog) -> Vec<Broker<'_>> {
 pub(super) fn leader<'a>(catalog: &'a Catalog, partition: &Partition) -> Option<Broker<'a>> {
     let owner = catalog.node(partition.owner?).filter(|owner| owner.up)?;
     Broker::of(owner).or_else(|| chosen_for(catalog, &partition.id.0.to_be_bytes()))
+}
+
+/// The broker that serves a zone's consumers in place of the leader.
+pub(super) fn reader_in<'a>(catalog: &'a Catalog, zone: &str, partition: &Partition) -> Option<Broker<'a>> {
+    catalog.reader_in(zone, partition).and_then(Broker::of)
 }
 
 pub(super) fn coordinator<'a>(catalog: &'a Catalog, group: &str) -> Option<Broker<'a>> {

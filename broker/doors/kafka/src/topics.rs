@@ -188,7 +188,7 @@ async fn delete_one(door: &Door, view: &View<'_>, named: Named<'_>) -> Refused<(
         door.caller.precheck(rules::DELETE_TOPIC.on(name))?;
     }
     let topic = view.topic(named)?;
-    door.services.topics.delete_exactly(&door.caller, topic).await.map_err(unless_final)?;
+    door.services.deletions.delete_exactly(&door.caller, topic).await.map_err(unless_final)?;
     Ok((topic.name.clone(), topic_id(&view.catalog, topic.id)))
 }
 

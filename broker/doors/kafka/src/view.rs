@@ -153,6 +153,18 @@ impl View<'_> {
         known_epoch: i32,
         isolation: Isolation,
     ) -> Refused<(Target, i32)> {
+        self.target_for("", topic, number, known_epoch, isolation)
+    }
+
+    /// The same for a consumer in `rack`, which any broker of that zone serves.
+    pub(super) fn target_for<'n>(
+        &self,
+        rack: &str,
+        topic: impl Into<Named<'n>>,
+        number: i32,
+        known_epoch: i32,
+        isolation: Isolation,
+    ) -> Refused<(Target, i32)> {
         let topic = topic.into();
         let (partition, topic) = (self.partition(topic, number)?, self.topic(topic)?);
         let epoch = brokers::leader_epoch(partition);
@@ -162,7 +174,9 @@ impl View<'_> {
         if (0..epoch).contains(&known_epoch) {
             return Err(Refusal::new(ResponseError::FencedLeaderEpoch, "the partition has a later epoch"));
         }
-        self.check_leader(partition)?;
+        if rack.is_empty() || self.catalog.node(self.door.services.node).is_none_or(|own| own.zone != rack) {
+            self.check_leader(partition)?;
+        }
         let (owner_only, name) = (partition.owner == Some(self.door.services.node), topic.name.clone());
         Ok((
             Target {
@@ -171,6 +185,7 @@ impl View<'_> {
                 partition: partition.number,
                 owner_only,
                 isolation: isolation.into(),
+                zone: rack.to_owned(),
                 ..Target::default()
             },
             epoch,

@@ -1,5 +1,6 @@
 //! The REST door, which `docs/rest.md` describes. Every answer that has a body is JSON, errors included.
 
+mod deletions;
 mod groups;
 mod messages;
 mod openapi;

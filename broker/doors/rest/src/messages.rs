@@ -27,14 +27,17 @@ pub(super) async fn publish(
     let inherited = trace_headers(body.headers());
     let (body, room) = read_body(&rest.uploads, body, limits::REQUEST_BYTES).await?;
     caller.count_bytes(body.len());
-    let [acks] = query.parameters(["acks"])?;
+    let [acks, zone] = query.parameters(["acks", "zone"])?;
     let acks = acks.value.map_or(Ok(Acks::default()), |acks| acks.parse())?;
     let (env, now) = (&rest.engine.env, rest.engine.env.clock.now().into());
     let PublishBody { mut submission, is_array } =
         compute(env, body.len(), move || json::parse_publish(&body, now)).await?;
     submission.inherit(&inherited);
-    let prepared =
-        rest.services()?.publishing.prepare(&caller, Publish { topic, submission, acks, producer: None }).await?;
+    let prepared = rest
+        .services()?
+        .publishing
+        .prepare(&caller, Publish { topic, submission, acks, producer: None, zone: zone.value.unwrap_or_default() })
+        .await?;
     drop(room);
     Ok(published(&prepared.store(None).await?, acks, is_array))
 }

@@ -5,7 +5,7 @@ use tidelog_broker_engine::access::rules::*;
 use tidelog_proto::wire::v1::Action;
 
 use super::route::{Parameter, Route};
-use super::{groups, messages, openapi, operations, subscriptions, tokens, topics, transactions};
+use super::{deletions, groups, messages, openapi, operations, subscriptions, tokens, topics, transactions};
 
 pub(super) fn all() -> Vec<Route> {
     [of_topics(), of_groups(), of_subscriptions(), of_transactions(), of_cluster(), of_tokens()]
@@ -18,6 +18,8 @@ const PAGING: &[Parameter] = &[
     ("after", "string", "Only names that sort after this one, such as the last of the page before"),
     ("max", "integer", "The most to list. A page with fewer is the last"),
 ];
+
+const ERASING: &[Parameter] = &[("erase", "boolean", "Keep nothing to restore")];
 
 const FETCHING: &[Parameter] = &[
     ("offset", "string", "An offset, `earliest` or `latest`"),
@@ -44,12 +46,21 @@ fn of_topics() -> Vec<Route> {
             .gives([200], "Topic"),
         Route::new("Alter topic", "PATCH /v1/topics/{topic}", ALTER_TOPIC, topics::update)
             .may_take("TopicChange").gives([200], "Topic"),
-        Route::new("Delete topic", "DELETE /v1/topics/{topic}", DELETE_TOPIC, topics::delete)
-            .gives_nothing(),
+        Route::new("Delete topic", "DELETE /v1/topics/{topic}", DELETE_TOPIC, deletions::delete_topic)
+            .query(ERASING).gives_nothing(),
+        Route::new("List deleted", "GET /v1/deleted", Token, deletions::list)
+            .query(&[("topic", "string", "Only topics of this name, and its subscriptions")]).gives([200], "Deletions"),
+        Route::new("Restore topic", "POST /v1/topics/{topic}/restore", RESTORE_TOPIC, deletions::restore_topic)
+            .may_take("Restoration").gives([200], "Topic"),
+        Route::new("Erase topic", "POST /v1/topics/{topic}/erase", ERASE_TOPIC, deletions::erase_topic)
+            .may_take("Erasure").gives([200], "Deletions"),
         Route::new("Offload topic", "POST /v1/topics/{topic}/offload", OFFLOAD_TOPIC, topics::offload)
             .gives([202], "Topic"),
         Route::new("Publish", "POST /v1/topics/{topic}/messages", PUBLISH, messages::publish)
-            .query(&[("acks", "string", "`majority`, the default, `one` or `none`")])
+            .query(&[
+                ("acks", "string", "`majority`, the default, `one` or `none`"),
+                ("zone", "string", "The publisher's. Messages without a key then go to a partition that is owned there"),
+            ])
             .takes("Publish").gives([201, 202, 207], "Published"),
         Route::new("Fetch", "GET /v1/topics/{topic}/partitions/{partition}/messages", READ, messages::fetch)
             .query(FETCHING).gives([200], "Fetched"),
@@ -91,7 +102,12 @@ fn of_subscriptions() -> Vec<Route> {
             .gives([200], "CountedSubscription"),
         Route::new("Alter subscription", &at("PATCH", ""), ALTER_SUBSCRIPTION, update)
             .may_take("SubscriptionChange").gives([200], "CountedSubscription"),
-        Route::new("Delete subscription", &at("DELETE", ""), DELETE_SUBSCRIPTION, delete).gives_nothing(),
+        Route::new("Delete subscription", &at("DELETE", ""), DELETE_SUBSCRIPTION, deletions::delete_subscription)
+            .query(ERASING).gives_nothing(),
+        Route::new("Restore subscription", &at("POST", "/restore"), RESTORE_SUBSCRIPTION, deletions::restore_subscription)
+            .may_take("Restoration").gives([200], "Subscription"),
+        Route::new("Erase subscription", &at("POST", "/erase"), ERASE_SUBSCRIPTION, deletions::erase_subscription)
+            .may_take("Erasure").gives([200], "Deletions"),
         Route::new("Receive", &at("POST", "/receive"), RECEIVE, receive)
             .may_take("Receive").gives([200], "Deliveries"),
         settling(Route::new("Ack", &at("POST", "/ack"), SETTLE, settle::<{ Action::Ack as i32 }>), "Ack"),

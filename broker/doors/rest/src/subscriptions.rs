@@ -37,11 +37,6 @@ pub(super) async fn update(Posted { services, caller, topic, subscription, body 
     ok(&json::subscription(&services.subscriptions.update(&caller, (&topic, &subscription), change).await?))
 }
 
-pub(super) async fn delete(Call(services, caller): Call, Path((topic, name)): Names) -> Answer {
-    services.subscriptions.delete(&caller, &topic, &name).await?;
-    no_content()
-}
-
 pub(super) async fn receive(Posted { services, caller, topic, subscription, body }: Posted) -> Answer {
     let request = v1::ReceiveRequest { topic, subscription, ..json::parse_receive(&body)? };
     let deliveries = services.subscriptions.receive(&caller, request).await?.into_iter();

@@ -7,7 +7,7 @@ use tidelog_proto::json;
 use tidelog_proto::wire::v1;
 
 use super::request::{Call, Path, Query, SmallBody, flag};
-use super::{Answer, Rest, answer, no_content, ok};
+use super::{Answer, Rest, answer, ok};
 
 pub(super) async fn list(State(rest): State<Rest>, Call(services, caller): Call, query: Query) -> Answer {
     #[derive(Serialize)]
@@ -46,11 +46,6 @@ pub(super) async fn update(
 ) -> Answer {
     let topic = services.topics.update(&caller, &name, json::parse_settings(&body)?).await?;
     ok(&json::topic(&services.topics.with_ends(&topic).await))
-}
-
-pub(super) async fn delete(Call(services, caller): Call, Path(name): Path<String>) -> Answer {
-    services.topics.delete(&caller, &name).await?;
-    no_content()
 }
 
 pub(super) async fn offload(Call(services, caller): Call, Path(name): Path<String>) -> Answer {

@@ -167,7 +167,13 @@ async fn publish(call: &Call<'_>, queue: &Queue, outgoing: Vec<Faulty<Outgoing>>
     }
     submission.inherit(&trace_headers(&call.head.headers));
     call.caller.pace_bytes(submission.size_bytes(), false).await?;
-    let publish = Publish { topic: queue.topic.name.clone(), submission, acks: Acks::Majority, producer: None };
+    let publish = Publish {
+        topic: queue.topic.name.clone(),
+        submission,
+        acks: Acks::Majority,
+        producer: None,
+        zone: String::new(),
+    };
     let outcomes = call.services.publishing.prepare(&call.caller, publish).await?.store(None).await?;
     let placed = |mut result: Value, Outcome { partition, place }| {
         let offset = place?.expect("a confirmed message has a place").offset;

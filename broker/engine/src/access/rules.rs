@@ -51,6 +51,11 @@ rules! {
     CREATE_TOPIC = Topic(Change("create topic"));
     ALTER_TOPIC = Topic(Change("alter topic"));
     DELETE_TOPIC = Topic(Change("delete topic"));
+    RESTORE_TOPIC = Topic(Change("restore topic"));
+    ERASE_TOPIC = Topic(Change("erase topic"));
+    BEGIN_MIRROR = Topic(Change("begin mirror"));
+    COPY = Topic(Change("copy messages"));
+    END_MIRROR = Topic(Change("end mirror"));
     OFFLOAD_TOPIC = Topic(Change("offload topic"));
     DELETE_RECORDS = Topic(Change("delete records"));
 
@@ -69,6 +74,8 @@ rules! {
     CREATE_SUBSCRIPTION = Subscription(Change("create subscription"));
     ALTER_SUBSCRIPTION = Subscription(Change("alter subscription"));
     DELETE_SUBSCRIPTION = Subscription(Change("delete subscription"));
+    RESTORE_SUBSCRIPTION = Subscription(Change("restore subscription"));
+    ERASE_SUBSCRIPTION = Subscription(Change("erase subscription"));
     CANCEL_MESSAGES = Subscription(Change("cancel messages"));
     SEEK_SUBSCRIPTION = Subscription(Change("seek subscription"));
     REDRIVE_SUBSCRIPTION = Subscription(Change("redrive subscription"));

@@ -14,7 +14,7 @@ use super::machine::id_of;
 use crate::queue::RETRY;
 
 impl Coordinators {
-    /// It never gives up. A part that has been deleted needs nothing.
+    /// It never gives up. A part that has been erased needs nothing.
     pub(super) async fn carry_out(&self, transaction: &Transaction) {
         let (id, outcome, Some(parts)) = (id_of(transaction), transaction.outcome(), &transaction.parts) else {
             return;
@@ -54,7 +54,7 @@ impl Coordinators {
         loop {
             let catalog = self.router.catalog();
             let questions = Vec::from_iter(queues.iter().map(|queue| (queue.partition, conclude.clone())));
-            let is_done = match catalog.subscription(key) {
+            let is_done = match catalog.kept_subscription(key) {
                 Some(subscription) => self.queues.ask(subscription, questions).await.is_ok(),
                 None => catalog.counters().last_subscription >= key.1,
             };

@@ -22,6 +22,7 @@ use std::ops::Range;
 use tidelog_proto::batch::{Batch, ProducerStamp, Summary};
 use tidelog_proto::entry::Contents;
 use tidelog_proto::transaction::{Role, TransactionFields};
+use tidelog_proto::wire::batch::v1::Placement;
 use tidelog_proto::wire::owner::v1::ActiveProducer;
 use tidelog_proto::{Error, ErrorCode, GroupId, Offset, Published, Result, Sequence, Timestamp, TopicSettings};
 
@@ -67,6 +68,8 @@ pub(crate) struct Offer {
     /// If it is private, the group that it is meant for.
     pub(crate) group: Option<GroupId>,
     pub(crate) transaction: Option<Step>,
+    /// Present if it is a copy for a mirror.
+    pub(crate) placement: Option<Placement>,
 }
 
 impl Offer {
@@ -90,12 +93,18 @@ impl Offer {
             is_private,
             group,
             transaction: None,
+            placement: None,
         }
     }
 
     /// The offer that a marker makes.
     pub(crate) fn of_marker(step: Step) -> Self {
         Self { count: 1, transaction: Some(step), ..Self::default() }
+    }
+
+    /// The offer of a copy that has no messages.
+    pub(crate) fn of_gap(placement: Placement) -> Self {
+        Self { placement: Some(placement), ..Self::default() }
     }
 
     pub(crate) fn is_marker(&self) -> bool {
@@ -195,6 +204,17 @@ impl LogState {
 
     /// Decides what a batch is. It changes nothing.
     pub(crate) fn screen(&self, offer: &Offer, elsewhere: Option<&Elsewhere>) -> Result<Verdict> {
+        if let Some(Placement { first, .. }) = offer.placement {
+            let published = Published { first_offset: Offset(first), ..Published::default() };
+            return match self.next_offset.0 {
+                end if first + u64::from(offer.count) <= end => Ok(Verdict::Known(published)),
+                end if first == end => Ok(Verdict::Fresh(published)),
+                end => Err(Error::new(
+                    ErrorCode::OutOfOrderSequence,
+                    format!("the mirror ends at offset {end}, not {first}"),
+                )),
+            };
+        }
         if let Some(step) = offer.transaction
             && self.is_repeated_marker(step)?
         {
@@ -211,6 +231,14 @@ impl LogState {
         let all_known = published.duplicates.len() == offer.count as usize;
         // A producer's sequence must advance in the log, or the next owner would find a gap in it.
         Ok(if all_known && offer.producer.is_none() { Verdict::Known(published) } else { Verdict::Fresh(published) })
+    }
+
+    /// The header of an entry for the offsets that a copy leaves out, if it is next and leaves out any.
+    pub(crate) fn gap_before(&self, offer: &Offer, now: Timestamp) -> Option<Contents> {
+        let Placement { first, .. } =
+            offer.placement.filter(|it| (it.after..it.first).contains(&self.next_offset.0))?;
+        let (nothing, transactions) = (Offer::default(), self.transactions.fields(Role::Gap, 0));
+        Some(Contents { next_offset: Offset(first), transactions, ..self.contents(&nothing, &nothing, now) })
     }
 
     /// Whether a step is a marker that has been stored before. It fails for a batch of an epoch that a marker has ended.

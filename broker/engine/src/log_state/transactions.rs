@@ -127,6 +127,9 @@ impl Transactions {
         };
         self.used_from.get_or_insert(first_offset);
         self.markers.total = fields.markers_before;
+        if fields.role == Role::Gap {
+            self.markers.add(&offset_set::of_range(first_offset.0..next_offset.0));
+        }
         let Some((stamp, _)) = producer else { return };
         let id = TransactionId { producer: stamp.id, number: fields.number };
 

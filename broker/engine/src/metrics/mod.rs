@@ -9,6 +9,15 @@ use prometheus_client::registry::{Metric, Registry};
 
 pub(crate) use self::latency::Latency;
 
+/// The bytes of messages that have crossed between this broker's zone and another, by what made them.
+#[derive(Clone)]
+pub(crate) struct CrossZone {
+    pub(crate) replication: Counter,
+    pub(crate) bookie_reads: Counter,
+    pub(crate) forwarding: Counter,
+    pub(crate) clients: Counter,
+}
+
 /// Cheap to clone.
 #[derive(Clone)]
 pub(crate) struct Metrics {
@@ -22,6 +31,7 @@ pub(crate) struct Metrics {
     pub(crate) bookie_read_bytes: Counter,
     pub(crate) tiered_read_bytes: Counter,
     pub(crate) forwarded_calls: Counter,
+    pub(crate) cross_zone: CrossZone,
     pub(crate) remembered_ids: Gauge,
     pub(crate) publish_seconds: Latency,
     refused_calls: Family<[(&'static str, &'static str); 1], Counter>,
@@ -33,8 +43,13 @@ impl Metrics {
             registry.register(format!("tidelog_broker_{name}"), help, metric.clone());
             metric
         }
+        let paths = Family::<[(&str, &str); 1], Counter>::default();
+        let paths = add(registry, "cross_zone_bytes", "Bytes of messages to and from other zones", paths);
+        let [replication, bookie_reads, forwarding, clients] = ["replication", "bookie_reads", "forwarding", "clients"]
+            .map(|path| paths.get_or_create(&[("path", path)]).clone());
         let mut counter = |name, help| add(registry, name, help, Counter::default());
         Self {
+            cross_zone: CrossZone { replication, bookie_reads, forwarding, clients },
             take_overs: counter("take_overs", "Partitions taken over from an owner that left a segment open"),
             confirmed_messages: counter("confirmed_messages", "Messages that a majority has flushed"),
             confirmed_bytes: counter("confirmed_bytes", "The size of their batches"),

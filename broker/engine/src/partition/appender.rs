@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use bookkeeper_lite::{Event, LogWriter, PlacementError, RollPolicy};
 use bytes::Bytes;
+use tidelog_proto::transaction::Role;
 
 use tidelog_proto::batch::Batch;
 use tidelog_proto::entry::{Contents, Entry};
@@ -29,7 +30,7 @@ const TIDY_INTERVAL: Duration = Duration::from_secs(10);
 
 /// An entry that has been given to the writer.
 struct Unconfirmed {
-    /// `None` where the entry only advances a sequence.
+    /// `None` where the entry only advances a sequence, or is a gap.
     batch: Option<Batch>,
     /// The entry's own publish, and duplicates of it or of earlier ones.
     waiting: Vec<Waiting>,
@@ -276,6 +277,9 @@ impl<'a> Appender<'a> {
     fn write_if_fresh(&mut self, publish: &Publish, admission: &Admission) -> Result<Published> {
         assert!(!self.is_ahead_of_log, "duplicates are judged by what the log holds");
         let now = self.forget();
+        if let Some(gap) = self.log_state.gap_before(&publish.offer, now.wall) {
+            self.write(gap, &Offer::default(), None, now);
+        }
         let mut published = match self.log_state.screen(&publish.offer, publish.elsewhere.get())? {
             Verdict::Known(published) => return Ok(published),
             Verdict::Fresh(published) => published,
@@ -284,8 +288,8 @@ impl<'a> Appender<'a> {
         // Only now, so that a batch that was stored before the topic grew is never told to go elsewhere too.
         let orders = *self.tenure.orders.borrow();
         orders.check_routing(publish.routed_by)?;
-        // A dead letter was taken once, and stays as it was. A marker is no message.
-        if !publish.uses_reserve && !publish.offer.is_private {
+        // A dead letter or a copy was taken once, and stays as it was. A marker is no message.
+        if !publish.uses_reserve && !publish.offer.is_private && publish.offer.placement.is_none() {
             publish.offer.check(&orders.settings, now.wall)?;
             published.append_time = orders.settings.append_time.then_some(now.wall);
         }
@@ -309,17 +313,21 @@ impl<'a> Appender<'a> {
         };
         assert_eq!(contents.first_offset, published.first_offset, "a batch is stored where its answer says");
         assert_eq!(kept.count as usize + published.duplicates.len(), publish.offer.count as usize, "none is left out");
+        self.write(contents, kept, batch, now);
+        Ok(published)
+    }
+
+    fn write(&mut self, contents: Contents, kept: &Offer, batch: Option<Batch>, now: Now) {
         let payload = batch.clone().map_or_else(Bytes::new, Bytes::from);
         self.log_state.record(&contents, kept, now.steady);
         self.share.resize(self.log_state.size());
         let is_due = self.checkpoints.is_due_after(&contents, payload.len(), self.log_state.fills_a_page());
-        if is_due && transactions.is_some() {
+        if is_due && contents.transactions.is_some() {
             self.forget_passed();
         }
         let snapshot = is_due.then(|| self.log_state.snapshot(now));
         self.writer.append(contents, payload);
         self.unconfirmed.push_back(Unconfirmed { batch, waiting: Vec::with_capacity(1), snapshot });
-        Ok(published)
     }
 
     fn handle_event(&mut self, event: Event) -> Result<(), Ending> {
@@ -357,7 +365,8 @@ impl<'a> Appender<'a> {
         self.confirmed_count += 1;
         let Contents { first_offset, next_offset, appended_at, is_private, .. } = entry.header.contents;
         let count = batch.as_ref().map_or(0, Batch::message_count);
-        assert_eq!(next_offset - first_offset, u64::from(count), "the entry is the one that these publishes wait for");
+        let is_theirs = next_offset - first_offset == u64::from(count) || entry.header.contents.role() == Role::Gap;
+        assert!(is_theirs, "the entry is the one that these publishes wait for");
         if let Some(batch) = batch {
             context.metrics.confirmed_messages.inc_by(if batch.is_marker() { 0 } else { count.into() });
             context.metrics.confirmed_bytes.inc_by(batch.size_bytes() as u64);

@@ -66,7 +66,11 @@ impl OwnedPartition {
         }
         self.with_tail(|Tail { end, transactions, .. }| {
             if transactions.markers.offsets.contains(offset.0) {
-                return Some(plain("marker", "it is no message: it marks the end of a transaction".to_owned()));
+                return Some(plain(
+                    "marker",
+                    "it is no message: it marks the end of a transaction, or a mirror's source had none there"
+                        .to_owned(),
+                ));
             }
             if transactions.aborted.offsets.contains(offset.0) {
                 return Some(plain("aborted", "its transaction has been aborted".to_owned()));

@@ -17,6 +17,8 @@ mod memory;
 mod owner;
 mod read_ahead;
 mod reader;
+mod references;
+mod segments;
 mod set;
 mod sight;
 mod tail;
@@ -26,7 +28,7 @@ mod turn;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use bookkeeper_lite::{Bookies, ObjectReader};
+use bookkeeper_lite::{Bookies, ObjectReader, Zone};
 use tidelog_env::Env;
 use tidelog_metadata::{Catalog, MetadataClient, StoreLink};
 use tidelog_node::bucket::BucketError;
@@ -55,7 +57,7 @@ pub(crate) use self::turn::Turn;
 pub use self::turn::Turns;
 use crate::config::BrokerConfig;
 use crate::log_state::{Budget, Elsewhere, LogState, Now, Offer, SteadyClock};
-use crate::metrics::Metrics;
+use crate::metrics::{CrossZone, Metrics};
 use crate::timing;
 
 /// How long the owner tries to make sure that it still is one.
@@ -67,6 +69,8 @@ const READ_BYTES: usize = 96 << 20;
 /// What all partitions of a broker share.
 pub(crate) struct Context {
     pub(crate) id: NodeId,
+    /// Empty where there are no zones.
+    pub(crate) zone: String,
     pub(crate) metadata: MetadataClient,
     pub(crate) bookies: Bookies,
     pub(crate) objects: ObjectReader,
@@ -74,6 +78,7 @@ pub(crate) struct Context {
     pub(crate) metrics: Metrics,
     cache: TailCache,
     read_ahead: ReadAhead,
+    resolving: references::Resolving,
     read_bytes: Semaphore,
     log_state_budget: Arc<Budget>,
     steady_clock: SteadyClock,
@@ -88,8 +93,12 @@ impl Context {
         config: &BrokerConfig,
         metrics: &Metrics,
     ) -> Self {
-        let bookies = Bookies::new(env, metadata);
+        let CrossZone { replication: written_bytes, bookie_reads: read_bytes, .. } = metrics.cross_zone.clone();
+        let bookies =
+            Bookies::new(env, metadata, Zone { name: config.zone.as_str().into(), written_bytes, read_bytes });
         Self {
+            zone: config.zone.clone(),
+            resolving: Default::default(),
             id,
             metadata: metadata.clone(),
             objects: ObjectReader::new(link, bookies.clone(), config.cache.clone()),

@@ -2,21 +2,21 @@
 //! read. A read passes over offsets that compaction or a loss has emptied, and over those of private entries that
 //! are meant for another reader, and over what its [`Sight`] does not show.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use bookkeeper_lite::{ReadFrom, ReadLimits};
-use tidelog_metadata::{Catalog, Seal, Segment};
+use tidelog_metadata::Seal;
 use tidelog_proto::batch::Batch;
 use tidelog_proto::entry::{Entry, EntryHeader};
 use tidelog_proto::wire::batch::v1::Isolation;
 use tidelog_proto::{
-    Error, ErrorCode, FetchLimits, Fetched, GroupId, LogKind, Offset, Position, Result, StoredBatch, SubscriptionId,
+    Error, ErrorCode, FetchLimits, Fetched, GroupId, Offset, Position, Result, SegmentId, StoredBatch, SubscriptionId,
     Timestamp,
 };
 
+use super::segments::Found;
 use super::sight::Sight;
-use super::{CHECK_PATIENCE, OwnedPartition, READ_BYTES, moved, store_failure};
+use super::{CHECK_PATIENCE, OwnedPartition, moved};
 use crate::offset_set;
 use crate::returned::Addressee;
 
@@ -48,14 +48,6 @@ impl<'a> Reader<'a> {
     pub(crate) const fn of_subscription(id: SubscriptionId) -> Self {
         Self { subscription: Some(id), ..Self::ANYONE }
     }
-}
-
-/// The segment that holds what is sought, or the manifest that lists it, as one catalog shows it.
-struct Found {
-    catalog: Arc<Catalog>,
-    segment: Segment,
-    /// The extent of its confirmed part.
-    seal: Seal,
 }
 
 impl OwnedPartition {
@@ -100,7 +92,7 @@ impl OwnedPartition {
         let (catalog, id, listed_bytes, since) = loop {
             let reaches = move |seal: &Seal| seal.next_offset > offset;
             let Some(mut found) = self.find(reaches) else { return Ok(None) };
-            let (id, listed_bytes) = (found.segment.id, self.narrow(&mut found, &reaches).await?);
+            let (id, listed_bytes) = (found.segment.id, self.context.narrow(&mut found, &reaches).await?);
             let Some(EntryHeader { contents, .. }) = self.header_at(&found, offset).await? else {
                 offset = found.seal.next_offset;
                 continue;
@@ -119,7 +111,7 @@ impl OwnedPartition {
                 break (found.catalog, id, listed_bytes, contents.appended_at);
             }
         };
-        let recent = self.tail.borrow().as_ref().map(|tail| tail.recent.clone()).unwrap_or_default();
+        let recent = self.recent();
         let confirmed = |id| recent.iter().find(|(recent, _)| *recent == id).map(|(_, confirmed)| *confirmed);
         let later = catalog.log_from(id).skip(1).filter_map(|later| later.seal.or_else(|| confirmed(later.id)));
         Ok(Some((since, listed_bytes + later.map(|seal| seal.size_bytes).sum::<u64>())))
@@ -148,7 +140,7 @@ impl OwnedPartition {
         }
         while from < seal.next_offset
             && let Some(entry) =
-                self.read_found(found, ReadFrom::Offset(from), ReadLimits::ONE).await?.into_iter().next()
+                self.context.read_found(found, ReadFrom::Offset(from), ReadLimits::ONE).await?.into_iter().next()
         {
             let (header, stored) = (entry.header.clone(), stored_batch(entry)?);
             let Some(stored) = stored.filter(|it| it.first_offset < from) else { return Ok(Some(header)) };
@@ -271,8 +263,8 @@ impl OwnedPartition {
             let Some(mut found) = self.find(&reaches) else { return Ok(None) };
             let (id, object) = (found.segment.id, found.segment.object);
             let read = async {
-                self.narrow(&mut found, &reaches).await?;
-                self.read_found(&found, from, limits).await
+                self.context.narrow(&mut found, &reaches).await?;
+                self.context.read_found(&found, from, limits).await
             };
             let error = match read.await {
                 Ok(entries) => return Ok(Some((found.seal, entries))),
@@ -287,51 +279,6 @@ impl OwnedPartition {
         }
     }
 
-    /// Goes from a manifest to its first segment that `reaches` what is sought, and returns the size of its later ones.
-    async fn narrow(&self, found: &mut Found, reaches: &(dyn Fn(&Seal) -> bool + Sync)) -> Result<u64> {
-        if found.segment.manifest().is_none() {
-            return Ok(0);
-        }
-        let (segment, later_bytes) =
-            self.context.objects.locate(&found.segment, reaches).await.map_err(store_failure)?;
-        (found.seal, found.segment) = (segment.seal.expect("what is tiered is sealed"), segment);
-        Ok(later_bytes)
-    }
-
-    async fn read_found(&self, found: &Found, from: ReadFrom, limits: ReadLimits) -> Result<Vec<Entry>> {
-        let (Found { catalog, segment, seal }, context) = (found, &self.context);
-        let (entries, read_bytes) = if segment.object.is_some() {
-            let (read, metrics) = (context.objects.read(catalog, segment, from, limits).await, &context.metrics);
-            let read_bytes = if segment.is_tiered() { &metrics.tiered_read_bytes } else { &metrics.bookie_read_bytes };
-            (read.map_err(store_failure)?, read_bytes)
-        } else {
-            // A read gives a whole entry, whatever its limits.
-            let entry_bytes = (seal.size_bytes / seal.end.0.max(1)) as usize;
-            let _memory =
-                context.read_bytes.acquire_many(limits.max_bytes.max(entry_bytes).min(READ_BYTES) as u32).await;
-            (self.read_bookies(segment, seal, from, limits).await?, &context.metrics.bookie_read_bytes)
-        };
-        read_bytes.inc_by(entries.iter().map(Entry::size_bytes).sum::<usize>() as u64);
-        Ok(entries)
-    }
-
-    async fn read_bookies(
-        &self,
-        segment: &Segment,
-        seal: &Seal,
-        from: ReadFrom,
-        limits: ReadLimits,
-    ) -> Result<Vec<Entry>> {
-        let (id, source) = (segment.id, Arc::new((self.context.bookies.clone(), segment.clone())));
-        let read = move |from, end, limits| {
-            let source = source.clone();
-            async move { source.0.read_entries(&source.1, from, end, limits).await }
-        };
-        let ReadFrom::Offset(offset) = from else { return Ok(read(from, seal.end, limits).await?) };
-        // What is sought may lie in a hole before the segment.
-        Ok(self.context.read_ahead.read((id, offset.max(seal.first_offset)), seal.end, limits, read).await?)
-    }
-
     /// The reader's group. No owner stores an entry for a group before its catalog has that.
     pub(super) fn group_of(&self, reader: Reader<'_>) -> Option<GroupId> {
         self.context.metadata.catalog().group_named(reader.group).map(|group| group.id)
@@ -344,17 +291,12 @@ impl OwnedPartition {
 
     /// The first segment whose confirmed part `reaches` what is sought.
     fn find(&self, reaches: impl Fn(&Seal) -> bool) -> Option<Found> {
-        // The tail is read first: it lets go of a segment only after the catalog has its seal.
-        let recent = self.tail.borrow().as_ref().map(|tail| tail.recent.clone()).unwrap_or_default();
-        let catalog = self.context.metadata.catalog();
-        let (segment, seal) = match catalog.first_sealed(self.id, LogKind::Messages, &reaches) {
-            Some(sealed) => (sealed, sealed.seal?),
-            None => {
-                let mut reaching = recent.into_iter().filter(|(_, confirmed)| reaches(confirmed));
-                reaching.find_map(|(id, confirmed)| Some((catalog.segment(id)?, confirmed)))?
-            }
-        };
-        Some(Found { segment: segment.clone(), seal, catalog })
+        self.context.find(self.id, &self.recent(), reaches)
+    }
+
+    /// The confirmed part of each segment whose seal the catalog may not show yet.
+    pub(super) fn recent(&self) -> Vec<(SegmentId, Seal)> {
+        self.tail.borrow().as_ref().map(|tail| tail.recent.clone()).unwrap_or_default()
     }
 }
 

@@ -159,7 +159,7 @@ impl State {
     fn update(&mut self, set: &Partitions, id: PartitionId, is_wanted: bool) {
         let (catalog, context) = (&self.catalog, &set.context);
         let record = catalog.partition(id).filter(|record| record.owner == Some(context.id));
-        let Some((record, topic)) = record.and_then(|record| Some((record, catalog.topic(record.topic)?))) else {
+        let Some((record, topic)) = record.and_then(|record| Some((record, catalog.kept_topic(record.topic)?))) else {
             return drop(self.owned.remove(&id));
         };
         if let Some(owned) = self.owned.get(&id).filter(|owned| owned.handle.epoch == record.epoch) {

@@ -53,7 +53,7 @@ impl Sight {
         match (self.isolation, role) {
             (Isolation::Everything, _) | (_, Role::Outside) => true,
             (isolation, Role::Commit | Role::Abort) => isolation == Isolation::CommittedWithMarkers,
-            (_, Role::Aborted) => false,
+            (_, Role::Aborted | Role::Gap) => false,
             (_, Role::Part) => self.aborted.as_ref().is_none_or(|aborted| !aborted.offsets.contains(first_offset.0)),
         }
     }

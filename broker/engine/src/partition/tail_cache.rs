@@ -1,10 +1,11 @@
 //! The newest confirmed batches of all of a broker's partitions, under one bound in bytes.
 //!
-//! Only confirmation fills it, so a replay of old data cannot evict the tail. Batches are kept by epoch, so an owner
-//! reads only what it has confirmed itself, and what an earlier one left just ages out.
+//! Only what has just been confirmed enters it, so a replay of old data cannot evict the tail. Batches are kept by epoch,
+//! so an owner reads only what it has confirmed itself, and what an earlier one left just ages out.
 //!
 //! Partitions that nobody reads share a small part of it, and what has lain there for a while is dropped.
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, VecDeque};
 use std::convert::Infallible;
 use std::time::Duration;
@@ -25,7 +26,7 @@ const COPY_BELOW_BYTES: usize = 16 << 10;
 const UNREAD_SHARE: usize = 16;
 
 /// A batch is kept for so long at least, unless there is no room, and a read counts for as long.
-const KEPT_FOR: Duration = Duration::from_secs(20);
+pub(super) const KEPT_FOR: Duration = Duration::from_secs(20);
 
 type Source = (PartitionId, Epoch);
 
@@ -58,22 +59,28 @@ impl TailCache {
         Self { capacity_bytes, state: Mutex::default(), is_used: Notify::new() }
     }
 
-    pub(super) fn insert(
+    pub(super) fn insert(&self, source: Source, stored: StoredBatch, appended_at: Timestamp) {
+        assert!(self.share(source, stored, appended_at), "an owner confirms an offset once");
+    }
+
+    /// Keeps a batch for further readers, and tells whether it is new here.
+    pub(super) fn share(
         &self,
         source: Source,
         StoredBatch { first_offset, batch }: StoredBatch,
         appended_at: Timestamp,
-    ) {
+    ) -> bool {
         let batch = if batch.size_bytes() < COPY_BELOW_BYTES { batch.detached() } else { batch };
         let State { batches, read, unread, read_at } = &mut *self.state.lock();
+        let Entry::Vacant(place) = batches.entry((source, first_offset)) else { return false };
         let lane = if read_at.contains_key(&source) { &mut *read } else { &mut *unread };
         lane.size_bytes += batch.size_bytes() + OVERHEAD_BYTES;
         lane.oldest_first.push_back(((source, first_offset), Instant::now()));
-        let replaced = batches.insert((source, first_offset), (batch, appended_at));
-        assert!(replaced.is_none(), "an owner confirms an offset once");
+        place.insert((batch, appended_at));
         unread.evict(batches, |size_bytes, _| size_bytes > self.capacity_bytes / UNREAD_SHARE);
         read.evict(batches, |size_bytes, _| size_bytes + unread.size_bytes > self.capacity_bytes);
         self.is_used.notify_one();
+        true
     }
 
     /// Drops what is old. It has no timer while the cache is empty.

@@ -212,7 +212,7 @@ impl<'a> QueueLogWriter<'a> {
         let catalog = self.host.router.catalog();
         self.keep_to_share(&catalog)?;
         let mut running = Running::new();
-        for subscription in catalog.subscriptions_of(self.host.place.0) {
+        for subscription in catalog.kept_subscriptions_of(self.host.place.0) {
             let id = subscription.key.1;
             let live = match self.running.remove(&id) {
                 Some(live) => live,

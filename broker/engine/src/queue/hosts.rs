@@ -112,7 +112,7 @@ impl Queues {
         let catalog = self.router.catalog();
         if catalog.version() > state.catalog.version() && !state.has_stopped {
             let earlier = std::mem::replace(&mut state.catalog, catalog.clone());
-            if catalog.subscriptions().len() + earlier.subscriptions().len() + state.hosts.len() > 0 {
+            if catalog.queues() + earlier.queues() + state.hosts.len() > 0 {
                 state.handle_changes(self, &earlier, &catalog);
             }
         }
@@ -122,7 +122,8 @@ impl Queues {
 
 impl State {
     fn handle_changes(&mut self, queues: &Queues, earlier: &Catalog, catalog: &Catalog) {
-        let of_topic = |id: TopicId| catalog.topic(id).into_iter().flat_map(|topic| topic.partitions.iter().copied());
+        let of_topic =
+            |id: TopicId| catalog.kept_topic(id).into_iter().flat_map(|topic| topic.partitions.iter().copied());
         let mut changed = BTreeSet::new();
         for change in catalog.changes_since(earlier) {
             match change {
@@ -135,6 +136,9 @@ impl State {
                     let (key, is_new) = (subscription.key, earlier.subscription(subscription.key).is_none());
                     let awake = of_topic(key.0).filter_map(|id| Some(self.hosts.get(&id)?.0.slot)).collect::<Vec<_>>();
                     changed.extend(of_topic(key.0).filter(|id| is_new || self.hosts.contains_key(id)));
+                    if !catalog.is_shown(&subscription) {
+                        self.hubs.get(&key.1).into_iter().for_each(|hub| hub.offers.notify_waiters());
+                    }
                     if !awake.is_empty() {
                         self.hub(key).agenda.lock().handle_revision(subscription.revision, awake);
                     }
@@ -174,7 +178,7 @@ impl State {
         let partition = queues.router.owned(record)?;
         self.started += 1;
         let host = Host::new(queues, partition, (record.topic, record.number), (id, self.started));
-        for subscription in catalog.subscriptions_of(record.topic) {
+        for subscription in catalog.kept_subscriptions_of(record.topic) {
             self.hub(subscription.key).agenda.lock().handle_revision(subscription.revision, [host.slot]);
         }
         self.hosts.insert(id, (host.clone(), tidelog_env::spawn(host.clone().run())));
@@ -183,7 +187,7 @@ impl State {
     }
 
     fn hub(&mut self, key: SubscriptionKey) -> Arc<Hub> {
-        match self.catalog.subscription(key) {
+        match self.catalog.kept_subscription(key) {
             Some(_) => self.hubs.entry(key.1).or_default().clone(),
             None => Arc::default(),
         }

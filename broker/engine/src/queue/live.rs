@@ -68,7 +68,7 @@ impl Live {
         records: Vec<QueueRecord>,
     ) -> Result<Arc<Self>> {
         let (key, id) = (subscription.key, host.partition.tenure().0);
-        let (topic, record) = catalog.topic(key.0).zip(catalog.partition(id)).ok_or_else(moved)?;
+        let (topic, record) = catalog.kept_topic(key.0).zip(catalog.partition(id)).ok_or_else(moved)?;
         let (terms, start, holes) = (terms(host, catalog, record, topic, subscription), record.start.0, &holes(record));
         let deferral = record.upkeep.deferrals.get(&key.1);
         let restored = host.partition.with_marks(|end, marks, transactions| {
@@ -154,8 +154,8 @@ impl Live {
             (router.metadata(), router.now(), (state.queue.taken_in(), state.queue.poll_deadline()));
         let caught_up = partition.with_marks(|end, marks, transactions| {
             let catalog = metadata.catalog();
-            let (record, topic) = catalog.partition(partition.tenure().0).zip(catalog.topic(self.key.0))?;
-            let subscription = catalog.subscription(self.key)?;
+            let (record, topic) = catalog.partition(partition.tenure().0).zip(catalog.kept_topic(self.key.0))?;
+            let subscription = catalog.kept_subscription(self.key)?;
             let is_known = std::mem::replace(&mut state.format, catalog.format()) == catalog.format()
                 && state.known.as_ref().is_some_and(|it| Arc::ptr_eq(&it.0, topic) && Arc::ptr_eq(&it.1, subscription));
             if !is_known {
@@ -208,11 +208,13 @@ impl Live {
         }
     }
 
-    /// Waits until `find` finds something to do.
+    /// Waits until `find` finds something to do. The queue of a deleted subscription does nothing.
     pub(super) async fn chore<T>(&self, mut find: impl FnMut(&mut Queue, &Moment<'_>) -> Option<T>) -> Result<T> {
         loop {
             let changed = self.changed.notified();
-            if let Some(found) = self.look(&mut find)? {
+            if let Some(found) =
+                self.look(|queue, it| it.catalog.is_shown(it.subscription).then(|| find(queue, it))?)?
+            {
                 return Ok(found);
             }
             changed.await;

@@ -25,6 +25,17 @@ pub(crate) fn current(catalog: &Catalog, key: SubscriptionKey) -> Result<&Arc<Su
         .ok_or_else(|| Error::new(ErrorCode::SubscriptionNotFound, "the subscription has been deleted"))
 }
 
+/// The same for these questions. A deleted subscription still learns how its transactions end, and nothing else.
+pub(super) fn current_for<'a, 'b>(
+    catalog: &'a Catalog,
+    key: SubscriptionKey,
+    mut questions: impl Iterator<Item = &'b Question>,
+) -> Result<&'a Arc<Subscription>> {
+    current(catalog, key).or_else(|gone| {
+        catalog.kept_subscription(key).filter(|_| questions.all(|it| matches!(it, Question::Conclude(_)))).ok_or(gone)
+    })
+}
+
 pub(crate) fn target(subscription: &Subscription) -> Option<wire::Target> {
     let (topic, id) = subscription.key;
     Some(wire::Target { topic: topic.0, subscription: id.0, revision: subscription.revision })
@@ -54,7 +65,8 @@ impl Queues {
         let (deadline, mut backoff) = (Instant::now() + timing::OWNER_PATIENCE, RETRY);
         while !open.is_empty() {
             let catalog = self.router.catalog();
-            let (target, topic) = (target(current(&catalog, subscription.key)?), catalog.topic(subscription.key.0));
+            let target = target(current_for(&catalog, subscription.key, open.values())?);
+            let topic = catalog.kept_topic(subscription.key.0);
             let mut calls = BTreeMap::<NodeId, wire::AskRequest>::new();
             for (number, question) in &open {
                 let owner = topic.and_then(|topic| catalog.partition(*topic.partitions.get(*number as usize)?)?.owner);
@@ -102,6 +114,9 @@ impl Queues {
         let answer =
             self.router.remotely(owner, wire::TAKE.call(self.router.channel_to(&owner.address)?, request)).await?;
         answer.deliveries.iter().try_for_each(v1::Delivery::verify)?;
+        if owner.is_far_from(&self.router.context().zone) {
+            self.router.context().metrics.cross_zone.forwarding.inc_by(prost::Message::encoded_len(&answer) as u64);
+        }
         Ok(answer)
     }
 

@@ -18,14 +18,17 @@ pub(super) struct Asleep {
     pub(super) end: u64,
     topic: Arc<Topic>,
     sleepers: Sleepers,
+    /// False where all subscriptions are deleted, and nobody has seen their queues come to rest.
+    were_idle: bool,
 }
 
 impl Asleep {
     pub(super) fn new(catalog: &Catalog, record: &Partition) -> Option<Self> {
-        let topic = catalog.topic(record.topic).filter(|_| catalog.queues_may_sleep(record))?.clone();
+        let topic = catalog.kept_topic(record.topic).filter(|_| catalog.queues_may_sleep(record))?.clone();
         Some(Self {
             end: catalog.sealed_end(record).0,
             topic,
+            were_idle: record.were_queues_idle(),
             sleepers: record.upkeep.sleepers.clone().unwrap_or_default(),
         })
     }
@@ -36,7 +39,8 @@ impl Asleep {
             (self.sleepers.get(&id).copied().unwrap_or_default(), wire::Answer::default());
         match question {
             Question::DropWorker(_) | Question::Undo(_) | Question::Cancel(_) | Question::Shed(_) => Some(nothing),
-            Question::Conclude(_) | Question::Repeat(_) => Some(nothing),
+            Question::Conclude(_) => self.were_idle.then_some(nothing),
+            Question::Repeat(_) => Some(nothing),
             Question::Peek(_) | Question::PeekBlocked(_) | Question::Oldest(_) | Question::CountBefore(_) => {
                 Some(nothing)
             }

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use futures::future::BoxFuture;
-use tidelog_proto::{FetchLimits, Fetched, Offset, Position, Result};
+use tidelog_proto::wire::batch::v1::References;
+use tidelog_proto::{FetchLimits, Fetched, Offset, Position, Result, StoredBatch};
 use tokio::time::Instant;
 
 use super::route::{Attempts, Owner};
@@ -30,11 +31,21 @@ impl Router {
                     Ok(empty) if empty.batches.is_empty() && !at_offset && !limits.wait.is_zero() => {
                         from = Position::Offset(empty.offset);
                     }
-                    Ok(fetched) => return Ok(fetched),
+                    Ok(fetched) => {
+                        if route.is_from_afar {
+                            self.context().metrics.cross_zone.clients.inc_by(fetched.size_bytes() as u64);
+                        }
+                        return Ok(fetched);
+                    }
                     Err(error) => attempts.after(error).await?,
                 }
             }
         })
+    }
+
+    /// References for batches that have just been fetched, unless the partition has left this broker since.
+    pub(crate) fn references(&self, route: &Route, batches: &[StoredBatch]) -> Option<References> {
+        if let Ok(Owner::Here(partition)) = self.owner(route) { Some(partition.references(batches)) } else { None }
     }
 
     /// The offset that a position stands for, which is no later than the partition's end.
@@ -47,9 +58,7 @@ impl Router {
         match self.owner(route)? {
             Owner::Here(partition) if route.group.is_empty() => partition.fetch(from, limits, route.reader()).await,
             Owner::Here(partition) => Box::pin(self.fetch_for_group(&partition, route, from, limits)).await,
-            Owner::There { address, epoch } => {
-                Box::pin(self.forward_fetch(route, (&address, epoch), from, limits)).await
-            }
+            Owner::There(owner) => Box::pin(self.forward_fetch(route, &owner, from, limits)).await,
         }
     }
 }

@@ -14,10 +14,11 @@ use tidelog_proto::wire::owner::v1::PublishPrivateRequest;
 use tidelog_proto::wire::owner::v1::owners_client::OwnersClient;
 use tidelog_proto::wire::queue::v1::queues_client::QueuesClient;
 use tidelog_proto::wire::v1::cluster_client::ClusterClient;
-use tidelog_proto::{Acks, Epoch, Error, FetchLimits, Fetched, Position, Published, Result, duration_to_wire, limits};
+use tidelog_proto::{Acks, Error, FetchLimits, Fetched, Position, Published, Result, duration_to_wire, limits};
 use tokio::time::{sleep, timeout};
 use tonic::transport::Channel;
 
+use super::route::Remote;
 use super::{Route, Router};
 
 /// An owner that hands over and stops has sent its answers before; this is how long they may take to arrive.
@@ -104,10 +105,13 @@ impl Router {
     pub(super) async fn forward_publish(
         &self,
         route: &Route,
-        (address, epoch): (&str, Epoch),
+        &Remote { ref address, epoch, is_far }: &Remote,
         batch: Batch,
         acks: Acks,
     ) -> Result<Published> {
+        if is_far {
+            self.context().metrics.cross_zone.forwarding.inc_by(batch.size_bytes() as u64);
+        }
         self.context().metrics.forwarded_calls.inc();
         let request =
             wire::PublishRequest { target: Some(route.forwarded()), batch: batch.into(), acks: acks.to_wire() };
@@ -139,13 +143,36 @@ impl Router {
         drop(self.metadata().watch().wait_for(|catalog| !is_up(catalog)).await);
     }
 
+    /// Across zones, only references come from the owner: see `partition/references.rs`.
     pub(super) async fn forward_fetch(
         &self,
         route: &Route,
-        (address, epoch): (&str, Epoch),
+        owner: &Remote,
         from: Position,
         limits: FetchLimits,
     ) -> Result<Fetched> {
+        let (mut fetched, references) = self.fetch_from(route, owner, (from, limits), owner.is_far).await?;
+        if let Some(references) = references {
+            fetched.batches = self.context().resolve((route.partition_id(), owner.epoch), references).await;
+            if !fetched.batches.is_empty() {
+                return Ok(fetched);
+            }
+            let again = (Position::Offset(fetched.offset), FetchLimits { wait: Duration::ZERO, ..limits });
+            (fetched, _) = self.fetch_from(route, owner, again, false).await?;
+        }
+        if owner.is_far {
+            self.context().metrics.cross_zone.forwarding.inc_by(fetched.size_bytes() as u64);
+        }
+        Ok(fetched)
+    }
+
+    async fn fetch_from(
+        &self,
+        route: &Route,
+        &Remote { ref address, epoch, .. }: &Remote,
+        (from, limits): (Position, FetchLimits),
+        by_reference: bool,
+    ) -> Result<(Fetched, Option<wire::References>)> {
         self.context().metrics.forwarded_calls.inc();
         let owner = self.channel_to(address)?;
         let request = wire::FetchRequest {
@@ -154,11 +181,14 @@ impl Router {
             max_bytes: limits.max_bytes as u32,
             max_messages: limits.max_messages as u32,
             wait: Some(duration_to_wire(limits.wait)),
+            by_reference,
         };
         let answer = async {
             let answer = wire::FETCH.call(owner, request).await.map_err(|status| Error::from_read(&status))?;
             let damaged = |cause| Error::unavailable(format!("the owner's answer arrived damaged: {cause}"));
-            Fetched::try_from(answer.into_inner()).map_err(damaged)
+            let mut answer = answer.into_inner();
+            let references = answer.references.take();
+            Ok((Fetched::try_from(answer).map_err(damaged)?, references))
         };
         tokio::select! {
             biased;

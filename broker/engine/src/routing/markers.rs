@@ -9,7 +9,7 @@ use tidelog_proto::{PartitionId, TransactionId};
 use super::Router;
 
 impl Router {
-    /// Makes one try at each partition that is `unmarked`, and takes out those that have the marker or are deleted.
+    /// Makes one try at each partition that is `unmarked`, and takes out those that have the marker or are erased.
     pub(crate) async fn mark(&self, (id, epoch): (TransactionId, u32), is_commit: bool, unmarked: &mut BTreeSet<u64>) {
         let (catalog, mut by_owner) = (self.catalog(), BTreeMap::<_, Vec<_>>::new());
         unmarked.retain(|partition| !catalog.is_partition_deleted(PartitionId(*partition)));
@@ -40,8 +40,18 @@ impl Router {
                 .partitions
                 .iter()
                 .filter_map(|at| Some((*at, self.owned(catalog.partition(PartitionId(*at))?)?)));
+            // A mirror has refused the transaction's messages, and a marker would take the offset of a copy.
+            let is_mirror = |at| {
+                let catalog = self.catalog();
+                let topic = catalog.partition(PartitionId(at)).and_then(|record| catalog.kept_topic(record.topic));
+                topic.is_some_and(|topic| topic.mirror_of().is_some())
+            };
             let marking = owned.map(|(at, partition)| async move {
-                partition.mark(id, request.epoch as u16, request.is_commit).await.map(|()| at)
+                if is_mirror(at) {
+                    Ok(at)
+                } else {
+                    partition.mark(id, request.epoch as u16, request.is_commit).await.map(|()| at)
+                }
             });
             MarkResponse { partitions: join_all(marking.collect::<Vec<_>>()).await.into_iter().flatten().collect() }
         })

@@ -3,10 +3,13 @@
 use std::sync::{Arc, OnceLock};
 
 use futures::future::BoxFuture;
+use tidelog_metadata::Catalog;
 use tidelog_proto::batch::{Batch, Compression};
+use tidelog_proto::limits::ID_WINDOW;
 use tidelog_proto::trace::TraceParent;
+use tidelog_proto::wire::batch::v1::Placement;
 use tidelog_proto::wire::v1;
-use tidelog_proto::{Acks, Error, ErrorCode, ProducerId, Published, Result};
+use tidelog_proto::{Acks, Error, ErrorCode, ProducerId, Published, Result, limits};
 use tokio::time::Instant;
 
 use super::route::{Attempts, Owner};
@@ -51,9 +54,14 @@ impl Router {
     ) -> Result<Published> {
         let _under_way = (!turn.is_in_stream()).then(|| self.0.publishes.token());
         let (offer, traces) = self.validate(route, &batch, acks).await?;
+        if route.is_from_afar {
+            self.context().metrics.cross_zone.clients.inc_by(batch.size_bytes() as u64);
+        }
         let spans = Spans::of_publish(&traces, (&route.topic.name, route.partition), batch.message_count());
         // Repeating a batch that has only ids could put it behind a later batch of its stream.
-        let repeatable = offer.producer.is_some() || (offer.has_id_on_every_message() && !turn.is_in_stream());
+        let repeatable = offer.producer.is_some()
+            || offer.placement.is_some()
+            || (offer.has_id_on_every_message() && !turn.is_in_stream());
         let publish = Arc::new(Publish {
             batch,
             offer,
@@ -91,6 +99,11 @@ impl Router {
         match self.owner(route)? {
             Owner::Here(partition) => {
                 let started = Instant::now();
+                if check_open(&self.catalog(), route).is_err() {
+                    // The mirror may have begun or ended a moment ago.
+                    check_open(&*Box::pin(self.current_catalog()).await?, route)?;
+                    return Err(Error::unavailable("the topic has just changed; try again"));
+                }
                 if publish.routed_by > 0 && publish.offer.has_ids() {
                     Box::pin(self.ask_former_homes(route, publish)).await?;
                 }
@@ -127,9 +140,9 @@ impl Router {
                 }
                 Ok(published)
             }
-            Owner::There { address, epoch } => {
+            Owner::There(owner) => {
                 // Boxed, so that publishes which are not forwarded do not carry this future's size.
-                Box::pin(self.forward_publish(route, (&address, epoch), publish.batch.clone(), publish.acks)).await
+                Box::pin(self.forward_publish(route, &owner, publish.batch.clone(), publish.acks)).await
             }
         }
     }
@@ -138,6 +151,12 @@ impl Router {
         if batch.producer().is_some() && acks != Acks::Majority {
             return Err(Error::invalid("an idempotent producer needs acks=majority"));
         }
+        if let Some(placement) = route.placement {
+            check_copy(route, batch, acks, placement)?;
+            if batch.is_marker() {
+                return Ok((Offer::of_gap(placement), Vec::new()));
+            }
+        }
         let mut summary = if batch.compression()? == Compression::None || batch.size_bytes() <= INLINE_COMPRESSED_BYTES
         {
             batch.validate()?
@@ -145,22 +164,49 @@ impl Router {
             let batch = batch.clone();
             self.decompress(move || batch.validate()).await?
         };
-        if route.ignore_ids {
+        // The ids of recent copies are remembered for the producers that repeat them after a cut-over.
+        if route.ignore_ids || (route.placement.is_some() && self.now().since(summary.max_timestamp) > ID_WINDOW) {
             summary.ids.clear();
         }
         match summary.first_keyless {
-            Some(index) if route.topic.settings.compact && !route.is_private => Err(Error::invalid(format!(
-                "message {index}: topic {:?} is compacted, so it needs a key",
-                route.topic.name
-            ))),
+            Some(index) if route.topic.settings.compact && !route.is_private && route.placement.is_none() => {
+                Err(Error::invalid(format!(
+                    "message {index}: topic {:?} is compacted, so it needs a key",
+                    route.topic.name
+                )))
+            }
             _ => {
                 let mut offer = Offer::new(batch, &summary, route.is_private);
                 offer.is_oldest_unanswered = route.is_oldest_unanswered;
+                offer.placement = route.placement;
                 offer.transaction = step_of(route, batch, acks)?;
                 Ok((offer, summary.traces))
             }
         }
     }
+}
+
+/// Fails unless the topic takes such a publish: a mirror takes only copies, and a read-only cluster nothing.
+fn check_open(catalog: &Catalog, route: &Route) -> Result<()> {
+    catalog.store().check_writable()?;
+    let name = &route.topic.name;
+    let why = match (catalog.kept_topic(route.topic.id).and_then(|topic| topic.mirror_of()), route.placement) {
+        (Some(source), None) => format!("topic {name:?} is a mirror of {source}; publish there, or cut over first"),
+        (None, Some(_)) => format!("topic {name:?} is no mirror, and takes no copies"),
+        _ => return Ok(()),
+    };
+    Err(Error::new(ErrorCode::Conflict, why))
+}
+
+fn check_copy(route: &Route, batch: &Batch, acks: Acks, Placement { after, first }: Placement) -> Result<()> {
+    if first.checked_sub(after).is_none_or(|gap| gap > limits::GAP_OFFSETS) || first > i64::MAX as u64 {
+        return Err(Error::invalid(format!("a copy goes up to {} offsets after the one before", limits::GAP_OFFSETS)));
+    }
+    let has_producer = batch.producer().is_some() && !batch.is_marker();
+    if has_producer || route.transaction.is_some() || route.routed_by > 0 || acks != Acks::Majority {
+        return Err(Error::invalid("a copy needs acks=majority, and has no producer, transaction or `routed_by`"));
+    }
+    Ok(())
 }
 
 /// What a batch does in a transaction. A Kafka producer's names that itself, and must agree with its route.

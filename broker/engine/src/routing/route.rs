@@ -38,6 +38,10 @@ pub(crate) struct Route {
     pub(crate) transaction: Option<Box<v1::Transaction>>,
     /// With that, whether its producer has added the partition to it beforehand.
     pub(crate) is_added: bool,
+    /// In a publish, where a copy goes.
+    pub(super) placement: Option<wire::Placement>,
+    /// Whether the client has named another zone than this broker's.
+    pub(super) is_from_afar: bool,
     /// In a fetch.
     pub(crate) isolation: wire::Isolation,
     pub(super) is_private: bool,
@@ -52,6 +56,8 @@ impl Route {
             isolation: target.isolation(),
             transaction: target.transaction.map(Box::new),
             is_added: target.is_added,
+            placement: target.placement,
+            is_from_afar: false,
             partition: target.partition,
             owner_only: target.owner_only,
             routed_by: target.routed_by,
@@ -116,6 +122,8 @@ impl Route {
             subscription: self.subscription.unwrap_or_default().0,
             transaction: self.transaction.as_deref().cloned(),
             is_added: self.is_added,
+            placement: self.placement,
+            zone: String::new(),
             isolation: self.isolation.into(),
         }
     }
@@ -127,7 +135,15 @@ impl Route {
 
 pub(super) enum Owner {
     Here(Arc<OwnedPartition>),
-    There { address: String, epoch: Epoch },
+    There(Remote),
+}
+
+/// Another broker, as the owner of a partition.
+pub(super) struct Remote {
+    pub(super) address: String,
+    pub(super) epoch: Epoch,
+    /// Whether it is in another zone.
+    pub(super) is_far: bool,
 }
 
 impl Router {
@@ -147,7 +163,9 @@ impl Router {
         if routed_by > count {
             return Err(Error::invalid(format!("topic {:?} has {count} partitions, not {routed_by}", topic.name)));
         }
-        Ok(Route::new(topic, target))
+        let own = &self.context().zone;
+        let is_from_afar = !target.zone.is_empty() && !own.is_empty() && target.zone != *own;
+        Ok(Route { is_from_afar, ..Route::new(topic, target) })
     }
 
     pub(crate) async fn route_to(&self, topic: &Arc<Topic>, partition: u32) -> Result<Route> {
@@ -161,7 +179,8 @@ impl Router {
 
     pub(super) fn owner(&self, route: &Route) -> Result<Owner> {
         let catalog = self.catalog();
-        let record = catalog.partition(route.partition_id()).ok_or_else(|| deleted(&route.topic.name))?;
+        let record = catalog.partition(route.partition_id()).filter(|record| !catalog.is_deleted(record.topic));
+        let record = record.ok_or_else(|| deleted(&route.topic.name))?;
         if let Some(owned) = self.owned(record) {
             return Ok(Owner::Here(owned));
         }
@@ -169,7 +188,10 @@ impl Router {
             Some(node) if route.owner_only || node.id == self.id() => {
                 Err(Error::new(ErrorCode::NotOwner, format!("{} is at {}", route.describe(), node.client_address)))
             }
-            Some(node) => Ok(Owner::There { address: node.address.clone(), epoch: record.epoch }),
+            Some(node) => {
+                let is_far = node.is_far_from(&self.context().zone);
+                Ok(Owner::There(Remote { address: node.address.clone(), epoch: record.epoch, is_far }))
+            }
             None => Err(Error::new(ErrorCode::NotOwner, format!("{} has no owner", route.describe()))),
         }
     }

@@ -1,6 +1,7 @@
 //! All that a door can ask of a broker. Each operation admits its caller, validates its request, and finds the owners.
 
 pub mod cluster;
+pub mod deletions;
 pub mod groups;
 mod monitoring;
 pub mod peers;
@@ -18,6 +19,7 @@ use tidelog_env::Task;
 use tidelog_proto::{NodeId, Result};
 
 use self::cluster::Cluster;
+use self::deletions::Deletions;
 use self::groups::{Attendance, Groups};
 use self::monitoring::Sources;
 pub(crate) use self::monitoring::Survey;
@@ -43,6 +45,7 @@ pub struct Services {
     pub node: NodeId,
     pub catalogs: Catalogs,
     pub topics: Topics,
+    pub deletions: Deletions,
     pub publishing: Arc<Publishing>,
     pub reading: Reading,
     pub groups: Groups,
@@ -72,7 +75,13 @@ impl Services {
             round_robin: 0.into(),
         });
         let subscriptions = Subscriptions { router: router.clone(), queues: queues.clone() };
-        let sqs = Sqs { router: router.clone(), topics: topics.clone(), subscriptions: subscriptions.clone() };
+        let deletions = Deletions { router: router.clone(), keep: config.keep_deleted };
+        let sqs = Sqs {
+            router: router.clone(),
+            topics: topics.clone(),
+            deletions: deletions.clone(),
+            subscriptions: subscriptions.clone(),
+        };
         let tasks = [
             tidelog_env::spawn(attendance.clone().follow_catalog(node, metadata.clone())),
             tidelog_env::spawn(queues.clone().follow_catalog()),
@@ -84,6 +93,7 @@ impl Services {
             catalogs: Catalogs(metadata.clone()),
             sqs,
             topics,
+            deletions,
             transactions: Transactions {
                 router: router.clone(),
                 coordinators: coordinators.clone(),

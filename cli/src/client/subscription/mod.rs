@@ -13,6 +13,7 @@ use tidelog_proto::units::quoted;
 use tidelog_proto::{check_name, json};
 
 use self::settings::{Alterable, Fixed};
+use super::deletions::{self, Erasing, Restoring, Which};
 use super::{Actions, Common, topic_name};
 use crate::exit::Usage;
 use crate::output::{cell, counted, duration_cell, facts, print, print_json, titled_table};
@@ -87,8 +88,27 @@ pub(crate) enum Action {
         #[arg(long)]
         dead_letters: bool,
     },
-    /// Delete a subscription; its dead-letter topic stays
-    Delete(Names),
+    /// Delete a subscription; its dead-letter topic stays, and it can be restored for a time, a day by default
+    Delete {
+        #[command(flatten)]
+        names: Names,
+        #[command(flatten)]
+        erasing: Erasing,
+    },
+    /// Bring a deleted subscription back, with its messages and those that have been published since
+    Restore {
+        #[command(flatten)]
+        names: Names,
+        #[command(flatten)]
+        restoring: Restoring,
+    },
+    /// Erase the deleted subscriptions of a name for good, so that they hold no messages back
+    Erase {
+        #[command(flatten)]
+        names: Names,
+        #[command(flatten)]
+        which: Which,
+    },
 }
 
 #[derive(Args)]
@@ -177,10 +197,21 @@ impl Actions<Action> {
                 };
                 tell(json!({ "purged": count }), format!("dropped {}", counted(count, noun)))
             }
-            Action::Delete(names) => {
-                queue(&names).await?.delete().await?;
-                let name = names.subscription;
-                tell(json!({ "name": name, "deleted": true }), format!("subscription {name} was deleted"))
+            Action::Delete { names: Names { topic, subscription }, erasing } => {
+                let kept = common.connect().await?.remove_subscription(&topic, &subscription, erasing.erase).await?;
+                deletions::print_deleted(common, ("subscription", &subscription), kept)
+            }
+            Action::Restore { names: Names { topic, subscription }, restoring } => {
+                let back =
+                    common.connect().await?.restore_subscription(&topic, &subscription, restoring.options()).await?;
+                if common.json {
+                    return print_json(&json::subscription(&back));
+                }
+                print(format_args!("subscription {} is back", back.name))
+            }
+            Action::Erase { names: Names { topic, subscription }, which } => {
+                let erased = common.connect().await?.erase_subscription(&topic, &subscription, which.id).await?;
+                deletions::print_erased(common, ("subscription", &subscription), &erased)
             }
         }
     }

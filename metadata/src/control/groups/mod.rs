@@ -118,15 +118,10 @@ impl GroupManager {
         self.unsettled.extend(before.members().filter(|it| it.terms.topics.contains(&id)).map(|it| it.key.0));
     }
 
-    /// Removes a topic that is about to be deleted from all groups.
+    /// Takes a topic that is about to be deleted from all members.
     pub(super) fn handle_deletion(&mut self, draft: &mut Catalog, id: TopicId) {
         let before = draft.clone();
         let is_gone = |partition: &_| before.partition(*partition).is_some_and(|partition| partition.topic == id);
-        for group in before.groups().map(|group| group.id) {
-            for (partition, _) in before.offsets_of(group).filter(|(partition, _)| is_gone(partition)) {
-                draft.apply(Change::OffsetRemoved((group, partition)));
-            }
-        }
         for member in before.members().filter(|member| member.terms.topics.contains(&id)) {
             let mut member = GroupMember { assignment: member.assignment + 1, ..GroupMember::clone(member) };
             member.terms.topics.remove(&id);
@@ -153,6 +148,17 @@ impl GroupManager {
     }
 }
 
+/// Comes before the topic is erased.
+pub(super) fn remove_offsets(draft: &mut Catalog, topic: TopicId) {
+    let before = draft.clone();
+    let is_gone = |partition| before.partition(partition).is_some_and(|partition| partition.topic == topic);
+    for group in before.groups().map(|group| group.id) {
+        for (partition, _) in before.kept_offsets_of(group).filter(|(partition, _)| is_gone(*partition)) {
+            draft.apply(Change::OffsetRemoved((group, partition)));
+        }
+    }
+}
+
 fn find_or_create(draft: &mut Catalog, name: &str) -> Result<GroupId, Refusal> {
     if let Some(group) = draft.group_named(name) {
         return Ok(group.id);
@@ -175,7 +181,7 @@ fn delete(draft: &mut Catalog, group: GroupId) -> Result<(), Refusal> {
     if before.has_pending(group) {
         return Err(transactions::has_pending_offsets());
     }
-    before.offsets_of(group).for_each(|(partition, _)| draft.apply(Change::OffsetRemoved((group, partition))));
+    before.kept_offsets_of(group).for_each(|(partition, _)| draft.apply(Change::OffsetRemoved((group, partition))));
     draft.apply(Change::GroupRemoved(group));
     Ok(())
 }

@@ -162,7 +162,7 @@ impl StorageManager {
     }
 
     fn notice_topic(&mut self, catalog: &Catalog, id: TopicId) {
-        catalog.topic(id).into_iter().flat_map(|topic| &topic.partitions).for_each(|id| self.changed.push(*id));
+        catalog.kept_topic(id).into_iter().flat_map(|topic| &topic.partitions).for_each(|id| self.changed.push(*id));
     }
 
     /// Has a bookie's open segments sealed whenever an eighth of its free space has gone, since tiering, retention and

@@ -59,8 +59,8 @@ fn expires_at(catalog: &Catalog, segment: &Segment) -> Option<Timestamp> {
 /// position, so those only hold messages back, and never let any go by themselves.
 fn settled_by_all(catalog: &Catalog, id: PartitionId) -> Option<Offset> {
     let topic = catalog.partition(id)?.topic;
-    catalog.subscriptions_of(topic).find(|subscription| !subscription.is_temporary)?;
-    catalog.subscriptions_of(topic).map(|subscription| catalog.passed(id, subscription.key.1)).min()
+    catalog.kept_subscriptions_of(topic).find(|subscription| !subscription.is_temporary)?;
+    catalog.kept_subscriptions_of(topic).map(|subscription| catalog.passed(id, subscription.key.1)).min()
 }
 
 /// A segment that was recovered, or sealed before format 2, has only a broker's time. Where that lies ahead of the

@@ -75,7 +75,7 @@ fn a_topic_grows_and_its_ids_are_never_used_again() {
     assert_eq!(leader.catalog.partitions().map(|partition| partition.number).collect::<Vec<_>>(), [0, 1, 2]);
     assert_eq!(leader.rejection(update(Some(2), None)).code, ErrorCode::Conflict);
 
-    leader.run(Command::DeleteTopic { topic: TOPIC });
+    leader.run(Command::erase(TOPIC));
     assert_eq!((leader.catalog.partitions().len(), leader.catalog.segments().count()), (0, 0));
     leader.run(create("orders", 1));
     assert_eq!(leader.catalog.topic_named("orders").unwrap().partitions, [PartitionId(4)]);
@@ -184,7 +184,7 @@ fn commands_on_topics_and_segments_survive_the_wire() {
     for command in [
         create("orders", 3),
         update(Some(4), None),
-        Command::DeleteTopic { topic: TOPIC },
+        Command::erase(TOPIC),
         open(State, 2),
         seal(Messages, 3, 4, 9),
         Command::RecordCheckpoint {

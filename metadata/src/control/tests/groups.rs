@@ -251,7 +251,7 @@ fn a_group_follows_its_topic_through_growth_and_deletion() {
     let change = SettingsChange { partitions: Some(2), ..SettingsChange::default() };
     leader.run(Command::UpdateTopic { topic: TopicId(1), change, kafka: Default::default() });
     assert_eq!((leader.assigned(1), leader.catalog.committed(GROUP, PartitionId(2))), (vec![1, 2], Some(Offset(0))));
-    leader.run(Command::DeleteTopic { topic: TopicId(1) });
+    leader.run(Command::erase(TopicId(1)));
     assert_eq!((leader.assigned(1), leader.groups_and_offsets()), (vec![], (1, 0)));
 }
 

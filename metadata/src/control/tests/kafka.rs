@@ -141,7 +141,7 @@ fn a_note_lasts_as_long_as_its_offset_also_for_a_watcher_that_skips_versions() {
         }
         seen.push(leader.catalog.clone());
     }
-    [record(1, 0, &[]), Command::DeleteTopic { topic: TopicId(1) }].into_iter().for_each(|it| leader.run(it));
+    [record(1, 0, &[]), Command::erase(TopicId(1))].into_iter().for_each(|it| leader.run(it));
     assert_eq!(leader.catalog.kafka_bytes(), 0);
 }
 

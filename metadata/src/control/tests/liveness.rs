@@ -158,7 +158,7 @@ fn a_bookie_is_lost_until_it_returns_and_removed_once_no_segment_needs_it() {
     assert_eq!(lost(&leader), [Some(true); 3]);
 
     leader.hear(registration(BOOKIES[2], NodeRole::Bookie));
-    leader.run(Command::DeleteTopic { topic: tidelog_proto::TopicId(1) });
+    leader.run(Command::erase(tidelog_proto::TopicId(1)));
     leader.wait(SWEEP_INTERVAL);
     assert_eq!(lost(&leader), [None, None, Some(false)]);
 }

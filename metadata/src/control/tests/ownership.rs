@@ -150,7 +150,7 @@ impl Model {
                 leader.round(false, vec![Command::SetLeaving { node: NodeId(id), leaving }]);
             }
             Event::Create(partitions) => leader.run(create(&leader.catalog.version.to_string(), partitions)),
-            Event::Delete(id) => leader.run(Command::DeleteTopic { topic: tidelog_proto::TopicId(id) }),
+            Event::Delete(id) => leader.run(Command::erase(tidelog_proto::TopicId(id))),
             Event::Release(id) => {
                 if let Some(&Partition { id, epoch, .. }) = leader.catalog.partition(PartitionId(id)) {
                     leader.run(Command::Release { partition: id, epoch });

@@ -177,7 +177,7 @@ fn a_rewrite_that_always_fails_is_tried_ever_more_rarely() {
         }
     }
     assert_eq!((leader.catalog.store().broken_claims, &*leader.catalog.store().problem), (9, "damaged"));
-    leader.run(Command::DeleteTopic { topic: TopicId(1) });
+    leader.run(Command::erase(TopicId(1)));
     leader.wait(TICK);
     assert_eq!(leader.catalog.store().problem, "");
 }
@@ -253,7 +253,7 @@ fn retention_goes_on_in_a_new_partition_once_the_subscription_that_held_it_is_de
     leader.add(1);
     (0..3).for_each(|_| leader.wait(HOUR));
     assert_eq!(leader.numbers(), [0]);
-    leader.run(SubscriptionCommand::Delete { key: (TopicId(1), subscription) }.into());
+    leader.run(SubscriptionCommand::Erase { key: (TopicId(1), subscription) }.into());
     leader.wait(TICK);
     assert_eq!(leader.numbers(), [0; 0]);
 }

@@ -33,9 +33,10 @@ pub(crate) async fn run(cluster: &Cluster, replicas: u32, is_over: &Cell<bool>) 
         let round = Round { cluster, doors: &doors, topic: topic.clone(), dead_letters, accounts, is_calm };
         round.play(replicas).await.with_context(|| format!("round {number} of the managed queue"))?;
         let bystander = round.open_stream(1).await;
-        let deleted = round.door().call("Topics/DeleteTopic", v1::DeleteTopicRequest { name: topic.clone() }).await;
+        let request = v1::DeleteTopicRequest { name: topic.clone(), erase: cluster.dice.one_in(2) };
+        let deleted = round.door().call("Topics/DeleteTopic", request).await;
         // A deletion without an answer may still be on its way, and would take the next topic of that name.
-        if !deleted.is_ok_and(|v1::DeleteTopicResponse {}| true) {
+        if !deleted.is_ok_and(|v1::DeleteTopicResponse { .. }| true) {
             topic = format!("managed-{number}");
         } else if let Ok(bystander) = bystander {
             bystander.check_end().await?;

@@ -71,11 +71,11 @@ pub(super) async fn name_that_has_passed_on_is_never_said_to_be_gone(cluster: &C
         let behind = cluster.all(Role::Broker).into_iter().find(|it| it.host != owner.host).context("one broker")?;
         let (door, unaware) = (Door::of(&cluster.env, &owner), cluster.cut_from_metadata(&behind, Cut::Hold));
         if replaces_topic {
-            door.call::<()>("Topics/DeleteTopic", v1::DeleteTopicRequest { name: TOPIC.into() }).await?;
+            door.call::<()>("Topics/DeleteTopic", v1::DeleteTopicRequest { name: TOPIC.into(), erase: false }).await?;
             let create = v1::CreateTopicRequest { name: TOPIC.into(), ..Default::default() };
             door.call::<()>("Topics/CreateTopic", create).await?;
         } else {
-            let delete = v1::DeleteSubscriptionRequest { topic: TOPIC.into(), name: QUEUE.into() };
+            let delete = v1::DeleteSubscriptionRequest { topic: TOPIC.into(), name: QUEUE.into(), erase: false };
             door.call::<()>("Subscriptions/DeleteSubscription", delete).await?;
         }
         create_queue(&door).await?;

@@ -52,6 +52,7 @@ macro_rules! scenarios {
                 shape: storm::shape,
                 run: |cluster| Box::pin(storm::run_on_transactions(cluster)),
             },
+            Scenario { name: "storm_of_way_back", shape: storm::shape, run: |cluster| Box::pin(storm::run_on_way_back(cluster)) },
             Scenario { name: "storm_of_sqs", shape: storm::shape, run: |cluster| Box::pin(storm::run_on_sqs(cluster)) },
             Scenario {
                 name: "storm_of_shares",

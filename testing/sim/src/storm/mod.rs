@@ -28,6 +28,7 @@ use crate::queue::{QueueLoad, Workers};
 use crate::sqs::SqsLoad;
 use crate::transactions::TransactionLoad;
 use crate::upkeep::Upkept;
+use crate::way_back::WayBack;
 use crate::{idle, managed};
 
 const STORM: Duration = Duration::from_secs(10);
@@ -80,6 +81,7 @@ pub(crate) async fn run(cluster: Rc<Cluster>) -> Result<()> {
         .transpose()?;
     let transactions = if dice.one_in(2) { Some(TransactionLoad::create(&cluster, replicas).await?) } else { None };
     let sqs = if dice.one_in(4) { Some(SqsLoad::create(&cluster).await?) } else { None };
+    let way_back = if dice.one_in(3) { Some(WayBack::create(&cluster, replicas).await?) } else { None };
     tracing::info!(?settings, ?load, ?kinds);
     let mut workload = Workload::start(&cluster.env, load).await?;
 
@@ -97,6 +99,7 @@ pub(crate) async fn run(cluster: Rc<Cluster>) -> Result<()> {
     let transacting =
         async { OptionFuture::from(transactions.as_ref().map(|it| it.run(&is_over))).await.unwrap_or(Ok(())) };
     let sqs = async { OptionFuture::from(sqs.as_ref().map(|sqs| sqs.run(&is_over))).await.unwrap_or(Ok(())) };
+    let way_back = async { OptionFuture::from(way_back.as_ref().map(|it| it.run(&is_over))).await.unwrap_or(Ok(())) };
     let gets_store = !cluster.shape.has_store && dice.one_in(5);
     let store = async {
         if gets_store {
@@ -105,7 +108,7 @@ pub(crate) async fn run(cluster: Rc<Cluster>) -> Result<()> {
         }
         Ok(())
     };
-    futures::try_join!(rage, upkept.run(&is_over), group, queues, kafka, transacting, sqs, managed, store)?;
+    futures::try_join!(rage, upkept.run(&is_over), group, queues, kafka, transacting, sqs, managed, way_back, store)?;
 
     tracing::info!("calm");
     let before = workload.history().tally().confirmed;
@@ -150,6 +153,13 @@ pub(crate) async fn run_on_share_group(cluster: Rc<Cluster>) -> Result<()> {
     cluster.create_topic(SettingsChange::default()).await?;
     let load = QueueLoad::create(&cluster, 3, Workers::ShareGroup).await?;
     rage_on(&cluster, async |is_over| load.run(is_over).await).await
+}
+
+/// A storm whose only load is deleted, restored and mirrored.
+pub(crate) async fn run_on_way_back(cluster: Rc<Cluster>) -> Result<()> {
+    cluster.create_topic(SettingsChange::default()).await?;
+    let prepared = WayBack::create(&cluster, 3).await?;
+    rage_on(&cluster, async |is_over| prepared.run(is_over).await).await
 }
 
 /// Runs a single load under more of the faults that move partitions and coordinators. Some of those aim at the owner of

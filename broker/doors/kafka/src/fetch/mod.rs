@@ -13,7 +13,7 @@ use futures::future::join_all;
 use futures::stream::FuturesUnordered;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::fetch_response::{FetchableTopicResponse, LeaderIdAndEpoch, NodeEndpoint, PartitionData};
-use kafka_protocol::messages::{FetchRequest, FetchResponse};
+use kafka_protocol::messages::{BrokerId, FetchRequest, FetchResponse};
 use tidelog_broker_engine::access::Use;
 use tidelog_broker_engine::services::reading::Source;
 use tidelog_metadata::Catalog;
@@ -29,6 +29,7 @@ use super::memory::Share;
 use super::refusal::{Refusal, Refused};
 use super::view::{View, isolation};
 use super::{Door, millis};
+use crate::brokers::{self, Placements};
 
 /// An answer stays under this whatever the client allows, or holds a single batch.
 const ANSWER_BYTES: usize = limits::DEFAULT_ANSWER_BYTES;
@@ -57,6 +58,8 @@ struct Wanted {
     offset: Offset,
     max_bytes: usize,
     leader_epoch: i32,
+    /// The broker of the consumer's zone, which it is sent to in place of getting messages.
+    nearer: Option<BrokerId>,
 }
 
 /// What one pass over a request's partitions has found.
@@ -84,7 +87,9 @@ pub(super) async fn fetch(
         }
     };
     let (asked, marks_gaps) = (isolation(request.isolation_level), version >= FIRST_WITH_MARKERS);
-    let wanted = resolve(door, &session.partitions, if marks_gaps { asked } else { Isolation::Unspecified }).await;
+    let wanted =
+        resolve(door, &session.partitions, &request.rack_id, if marks_gaps { asked } else { Isolation::Unspecified })
+            .await;
     let (reading, share) = read(door, &request, &wanted, marks_gaps).await;
     let view = door.view(Use::Read);
     let answers =
@@ -125,11 +130,19 @@ fn size(asked_bytes: i32) -> usize {
     usize::try_from(asked_bytes).unwrap_or(0).clamp(1, ANSWER_BYTES)
 }
 
-async fn resolve(door: &Door, asked: &[Asked], isolation: Isolation) -> Vec<Wanted> {
+async fn resolve(door: &Door, asked: &[Asked], rack: &str, isolation: Isolation) -> Vec<Wanted> {
     let view = door.view_of(Use::Read, asked.iter().map(|asked| (asked.named(), asked.number)).collect()).await;
     let mut wanted = Vec::with_capacity(asked.len());
+    let is_far = view.catalog.node(door.services.node).is_some_and(|own| own.is_far_from(rack));
+    let placements = is_far.then(|| Placements::new(&view.catalog));
+    let nearer = |asked: &Asked| {
+        let (placements, partition) = (placements.as_ref()?, view.partition(asked.named(), asked.number).ok()?);
+        let nearer = brokers::reader_in(&view.catalog, rack, partition)?.id.into();
+        let copies = view.catalog.settings_of(partition.id)?.replicas;
+        placements.of(partition, copies).replicas.contains(&nearer).then_some(nearer)
+    };
     for asked in asked {
-        let target = view.target(asked.named(), asked.number, asked.leader_epoch, isolation);
+        let target = view.target_for(rack, asked.named(), asked.number, asked.leader_epoch, isolation);
         let leader_epoch = target.as_ref().map_or(-1, |(_, epoch)| *epoch);
         let source = match target {
             Ok(_) if asked.offset < 0 => Err(Refusal::new(ResponseError::OffsetOutOfRange, "the offset is negative")),
@@ -141,6 +154,7 @@ async fn resolve(door: &Door, asked: &[Asked], isolation: Isolation) -> Vec<Want
             offset: Offset(asked.offset as u64),
             max_bytes: size(asked.max_bytes),
             leader_epoch,
+            nearer: nearer(asked),
         });
     }
     wanted
@@ -184,9 +198,10 @@ impl Reading {
     /// Waiting is for a consumer that has too little, and has been told all that there is to tell.
     fn is_enough(&self, wanted: &[Wanted], min_bytes: i32, marks_gaps: bool) -> bool {
         let has_news = |(fetched, wanted): (&Refused<Fetched>, &Wanted)| {
-            fetched.as_ref().map_or(true, |fetched| {
-                (marks_gaps && fetched.offset > wanted.offset) || fetched.next_offset() < fetched.end
-            })
+            wanted.nearer.is_some()
+                || fetched.as_ref().map_or(true, |fetched| {
+                    (marks_gaps && fetched.offset > wanted.offset) || fetched.next_offset() < fetched.end
+                })
         };
         self.size_bytes as i64 >= min_bytes.into() || self.partitions.iter().zip(wanted).any(has_news)
     }
@@ -200,7 +215,7 @@ impl Wanted {
     /// With no bytes allowed, this only finds the end.
     async fn read(&self, max_bytes: usize) -> Refused<Fetched> {
         let source = self.source.as_ref().map_err(Refusal::clone)?;
-        if max_bytes == 0 {
+        if max_bytes == 0 || self.nearer.is_some() {
             return Ok(Fetched { offset: self.offset, ..source.ends().await? });
         }
         Ok(source.fetch(Position::Offset(self.offset), FetchLimits { max_bytes, ..FetchLimits::default() }).await?)
@@ -222,6 +237,7 @@ impl Wanted {
         let fields = PartitionData::default()
             .with_log_start_offset(record.map_or(-1, |record| record.start.0 as i64))
             .with_high_watermark(unstable.end.0 as i64)
+            .with_preferred_read_replica(self.nearer.unwrap_or(BrokerId(-1)))
             .with_last_stable_offset(unstable.start.0 as i64);
         Partition { fields, batches: fetched.batches, leader_epoch: self.leader_epoch }
     }

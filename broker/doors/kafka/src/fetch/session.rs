@@ -39,7 +39,8 @@ impl Asked {
 
     /// Notes an answer, and tells whether the consumer would miss anything without it.
     pub(super) fn is_news(&mut self, Partition { fields: answer, batches, .. }: &Partition) -> bool {
-        let told = (answer.error_code == 0).then_some((answer.log_start_offset, answer.high_watermark));
+        let told = (answer.error_code == 0 && answer.preferred_read_replica.0 < 0)
+            .then_some((answer.log_start_offset, answer.high_watermark));
         std::mem::replace(&mut self.told, told) != told || told.is_none() || !batches.is_empty()
     }
 }

@@ -21,23 +21,26 @@ use super::live::{Live, compaction};
 use super::machine::{Kept, Place};
 
 fn partition_at(catalog: &Catalog, (topic, number): Place) -> Option<&Partition> {
-    catalog.partition(*catalog.topic(topic)?.partitions.get(number as usize)?)
+    catalog.partition(*catalog.kept_topic(topic)?.partitions.get(number as usize)?)
 }
 
-/// What a partition keeps, or `None` if its topic has been deleted.
+/// What a partition keeps, or `None` if its topic has been erased.
 pub(super) fn kept(catalog: &Catalog, place @ (topic, _): Place) -> Option<Kept> {
     let Some(partition) = partition_at(catalog, place) else {
         // An earlier owner may have known of the partition before this broker does.
-        let is_deleted = catalog.topic(topic).is_none() && topic <= catalog.counters().last_topic;
-        return (!is_deleted).then(|| Kept { start: 0, holes: Vec::new() });
+        let is_erased = catalog.kept_topic(topic).is_none() && topic <= catalog.counters().last_topic;
+        return (!is_erased).then(|| Kept { start: 0, holes: Vec::new() });
     };
     Some(Kept { start: partition.start.0, holes: super::live::holes(partition) })
 }
 
 impl Live {
-    /// Has the queue forget the letters that have gone from their topics.
+    /// Has the queue forget the letters that have gone from their topics, and pass over those in deleted ones.
     pub(super) fn forget_gone_letters(&self) -> Result<()> {
-        self.look(|queue, it| queue.handle_kept(|place| kept(it.catalog, place)))
+        self.look(|queue, it| {
+            queue.handle_deleted_topics(|topic| it.catalog.is_deleted(topic));
+            queue.handle_kept(|place| kept(it.catalog, place));
+        })
     }
 
     /// The same for those that compaction has removed, which only reading them shows.

@@ -28,7 +28,7 @@ impl Queues {
         let dead = name.and_then(|name| catalog.topic_named(&name)).filter(|dead| {
             catalog.format() >= Release::FORMAT_2
                 && !dead.settings.compact
-                && catalog.subscriptions_of(dead.id).next().is_none()
+                && catalog.kept_subscriptions_of(dead.id).next().is_none()
         });
         let Some(dead) = dead else { return Ok(()) };
         let mut spent = BTreeMap::<u32, OffsetSet>::new();

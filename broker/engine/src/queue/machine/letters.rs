@@ -57,6 +57,8 @@ pub(super) struct Outlet {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Letters {
     pub(super) outlets: BTreeMap<Place, Outlet>,
+    /// Those whose topics are deleted. They are stored like the others, and count again if those are restored.
+    pub(super) parked: BTreeMap<Place, Outlet>,
     pub(super) transfer: Option<Transfer>,
     /// How many losses the partition had had when the dead-letter topic was last searched.
     pub(super) searched_after: u64,
@@ -67,6 +69,7 @@ pub(super) struct Letters {
 impl Letters {
     pub(super) fn begin(&mut self, transfer: Transfer, epoch: Epoch, random: u64) {
         assert!(self.transfer.is_none(), "a queue has one move at a time");
+        self.outlets.extend(self.parked.remove_entry(&transfer.to));
         let outlet = self.outlets.entry(transfer.to).or_default();
         if outlet.producer == ProducerId(0) || outlet.epoch.0 / PRODUCER_EPOCHS != epoch.0 / PRODUCER_EPOCHS {
             (outlet.producer, outlet.sequence) = (ProducerId::of_mover(random), Sequence(0));
@@ -117,7 +120,14 @@ impl Letters {
         self.has_changed |= !letters.is_empty();
     }
 
-    /// Forgets what is not `kept`, which is all of a deleted topic. Tells how many letters were still needed.
+    /// Parks the outlets of deleted topics, but for one that a move still needs, and takes the others back.
+    pub(super) fn park(&mut self, is_deleted: impl Fn(TopicId) -> bool) {
+        let is_moving = |place: &Place| self.transfer.as_ref().is_some_and(|it| [it.from, it.to].contains(place));
+        self.outlets.extend(self.parked.extract_if(.., |place, _| !is_deleted(place.0)));
+        self.parked.extend(self.outlets.extract_if(.., |place, _| is_deleted(place.0) && !is_moving(place)));
+    }
+
+    /// Forgets what is not `kept`, which is all of an erased topic. Tells how many letters were still needed.
     pub(super) fn retain(&mut self, kept: impl Fn(Place) -> Option<Kept>) -> u64 {
         let (mut lost, transfer) = (0, self.transfer.as_ref());
         self.outlets.retain(|place, outlet| {

@@ -297,8 +297,12 @@ impl Queue {
     pub(super) fn as_sleeper(&self) -> Option<Sleeper> {
         let is_moving = self.letters.transfer.is_some() || self.moving(Direction::Back) > 0;
         let is_idle = self.backlog.unsettled.is_empty() && !is_moving && !self.must_search() && !self.has_changes();
-        let has_letters =
-            self.letters.outlets.values().any(|outlet| !outlet.dead.is_empty() || !outlet.spent.is_empty());
+        let has_letters = self
+            .letters
+            .outlets
+            .values()
+            .chain(self.letters.parked.values())
+            .any(|outlet| !outlet.dead.is_empty() || !outlet.spent.is_empty());
         is_idle.then_some(Sleeper { tally: self.tally, has_letters })
     }
 

@@ -136,6 +136,10 @@ impl Queue {
         self.tally.removed += self.letters.retain(kept);
     }
 
+    pub(crate) fn handle_deleted_topics(&mut self, is_deleted: impl Fn(TopicId) -> bool) {
+        self.letters.park(is_deleted);
+    }
+
     /// Letters that the `latest` compaction of their partition may have removed, unless they have been looked for since.
     pub(crate) fn unchecked_letters(
         &self,

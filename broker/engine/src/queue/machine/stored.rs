@@ -239,7 +239,7 @@ fn row_from_wire(row: wire::Tried) -> Tried {
 
 fn letters_to_wire(letters: &Letters) -> wire::Letters {
     let place = |(topic, partition): Place| Some(wire::Place { topic: topic.0, partition });
-    let outlets = letters.outlets.iter().map(|(at, outlet)| wire::Outlet {
+    let outlets = letters.outlets.iter().chain(&letters.parked).map(|(at, outlet)| wire::Outlet {
         place: place(*at),
         producer: outlet.producer.0,
         sequence: outlet.sequence.0,
@@ -278,5 +278,5 @@ fn letters_from_wire(wire: wire::Letters) -> Result<Letters> {
         })
     };
     let transfer = wire.transfer.map(transfer).transpose()?;
-    Ok(Letters { outlets, transfer, searched_after: wire.searched_after, has_changed: false })
+    Ok(Letters { outlets, transfer, searched_after: wire.searched_after, ..Letters::default() })
 }

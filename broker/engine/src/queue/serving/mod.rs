@@ -9,7 +9,7 @@ mod taking;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tidelog_metadata::{Catalog, Subscription};
+use tidelog_metadata::{Catalog, Subscription, SubscriptionKey};
 use tidelog_proto::wire::queue::v1 as wire;
 use tidelog_proto::{Error, Result, SubscriptionId, TopicId, limits};
 use tokio::time::timeout;
@@ -24,9 +24,15 @@ impl Queues {
         &self,
         target: Option<wire::Target>,
     ) -> Result<(Arc<Subscription>, Arc<Catalog>)> {
+        let (key, catalog) = self.catalog_for(target).await?;
+        Ok((current(&catalog, key)?.clone(), catalog))
+    }
+
+    /// A catalog that has the caller's revision of the subscription, or a later one.
+    async fn catalog_for(&self, target: Option<wire::Target>) -> Result<(SubscriptionKey, Arc<Catalog>)> {
         let wire::Target { topic, subscription, revision } = target.unwrap_or_default();
         let (key, mut catalogs) = ((TopicId(topic), SubscriptionId(subscription)), self.router.metadata().watch());
-        let is_current = |catalog: &Arc<Catalog>| match catalog.subscription(key) {
+        let is_current = |catalog: &Arc<Catalog>| match catalog.kept_subscription(key) {
             Some(found) => found.revision >= revision,
             None => catalog.counters().last_subscription >= key.1,
         };
@@ -36,7 +42,7 @@ impl Queues {
             .map_err(|_| behind())?
             .map_err(|_| behind())?
             .clone();
-        Ok((current(&catalog, key)?.clone(), catalog))
+        Ok((key, catalog))
     }
 }
 

@@ -17,6 +17,7 @@ use crate::offset_set::decode;
 use crate::queue::hosts::Hosted;
 use crate::queue::live::Live;
 use crate::queue::machine::{Direction, Queue, Taker, Verdict};
+use crate::queue::owners::current_for;
 use crate::queue::reader::Keep;
 use crate::queue::sleeping::only_looks;
 use crate::queue::{Queues, worker_from_wire};
@@ -31,8 +32,9 @@ const PEEK_BYTES: usize = 1 << 20;
 impl Queues {
     pub(crate) fn answer(&self, request: wire::AskRequest) -> BoxFuture<'_, Result<wire::AskResponse>> {
         Box::pin(async move {
-            let (subscription, catalog) = self.subscription_of(request.target).await?;
-            let (topic, deadline) = (catalog.topic(subscription.key.0), Instant::now() + timing::QUEUE_PATIENCE);
+            let (key, catalog) = self.catalog_for(request.target).await?;
+            let subscription = current_for(&catalog, key, request.questions.values().flat_map(|it| &it.question))?;
+            let (topic, deadline) = (catalog.kept_topic(subscription.key.0), Instant::now() + timing::QUEUE_PATIENCE);
             let asked = request.questions.into_iter().filter_map(|(number, question)| {
                 Some((number, *topic?.partitions.get(number as usize)?, question.question?))
             });

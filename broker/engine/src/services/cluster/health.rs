@@ -169,8 +169,14 @@ fn add_store(cluster: &mut v1::GetClusterResponse, catalog: &Catalog) {
         return;
     }
     let (objects, tiered_bytes) = catalog.tiered();
-    let mut store =
-        v1::Store { url: url.clone(), problem: problem.clone(), objects, tiered_bytes, ..v1::Store::default() };
+    let mut store = v1::Store {
+        read_only: catalog.store().is_read_only(),
+        url: url.clone(),
+        problem: problem.clone(),
+        objects,
+        tiered_bytes,
+        ..v1::Store::default()
+    };
     let has_messages = |segment: &&Segment| matches!(segment.id.log, LogKind::Messages | LogKind::Objects);
     for seal in catalog.segments_on_bookies().filter(has_messages).filter_map(|it| it.seal) {
         (store.lag_segments, store.lag_bytes) = (store.lag_segments + 1, store.lag_bytes + seal.size_bytes)

@@ -123,7 +123,7 @@ fn check_decommission(catalog: &Catalog, bookie: &Node) -> Result<()> {
     }
     if !bookie.up
         && let Some(segment) = catalog.segments_on_bookies().find(|segment| segment.ensemble == [bookie.id])
-        && let Some(topic) = catalog.partition(segment.id.partition).and_then(|record| catalog.topic(record.topic))
+        && let Some(topic) = catalog.partition(segment.id.partition).and_then(|record| catalog.kept_topic(record.topic))
     {
         let why = format!(
             "the bookie at {address} is down and has the only copy of part of topic {:?}; start it, or accept \

@@ -40,6 +40,8 @@ pub struct Publish {
     pub acks: Acks,
     /// With the number of partitions that the producer routes by, or zero.
     pub producer: Option<(ProducerStamp, u32)>,
+    /// The publisher's zone, or empty.
+    pub zone: String,
 }
 
 /// What became of one message.
@@ -171,7 +173,20 @@ impl Publishing {
         let mut messages = publish.submission.messages().iter();
         let has_some =
             messages.any(|(message, asked)| asked.is_none() && message.key.is_none() && message.id.is_none());
-        if has_some { self.round_robin.fetch_add(1, Relaxed) % topic.settings.partitions } else { 0 }
+        if !has_some {
+            return 0;
+        }
+        let turn = self.round_robin.fetch_add(1, Relaxed);
+        let near = if publish.zone.is_empty() { Vec::new() } else { self.owned_in(&publish.zone, topic) };
+        if near.is_empty() { turn % topic.settings.partitions } else { near[turn as usize % near.len()] }
+    }
+
+    fn owned_in(&self, zone: &str, topic: &Topic) -> Vec<u32> {
+        let catalog = self.router.catalog();
+        let partitions = topic.partitions.iter().filter_map(|id| catalog.partition(*id));
+        let near =
+            partitions.filter(|it| it.owner.and_then(|id| catalog.node(id)).is_some_and(|owner| owner.zone == zone));
+        near.map(|partition| partition.number).collect()
     }
 
     async fn batch(&self, publish: &Arc<Publish>, settings: TopicSettings, spare: u32) -> Result<Batched> {
@@ -234,7 +249,7 @@ impl Prepared {
             }
             let (topic, count) = (self.topic.name.clone(), self.topic.settings.partitions);
             self.publishing.router.topic_that(&topic, |now| now.settings.partitions > count).await?;
-            let publish = Publish { topic, submission, acks: self.acks, producer: None };
+            let publish = Publish { topic, submission, acks: self.acks, producer: None, zone: String::new() };
             self.publishing.prepare_admitted(publish).await?.within(self.transaction.clone()).store(None).await
         };
         match stored.await {
@@ -336,6 +351,7 @@ mod tests {
         let mut submission = Submission::default();
         messages.iter().try_for_each(|(message, partition)| submission.push(message.clone(), *partition))?;
         let publish = Publish {
+            zone: String::new(),
             topic: "orders".to_owned(),
             submission,
             acks: Acks::Majority,

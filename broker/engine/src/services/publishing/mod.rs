@@ -59,6 +59,7 @@ impl Publishing {
     pub async fn destination(&self, caller: &Caller, target: Target) -> Result<Destination> {
         caller.require(rules::PUBLISH.on(&target.topic))?;
         target.transaction.iter().try_for_each(|it| caller.require(rules::TRANSACT.on(&it.name)))?;
+        target.placement.iter().try_for_each(|_| caller.require(rules::COPY.on(&target.topic)))?;
         let has_dead_letters = target.has_dead_letters && caller.may(Need::Node);
         let route = self.router.route(target).await?;
         Ok(Destination(if has_dead_letters { route.for_dead_letters() } else { route }))

@@ -7,14 +7,14 @@ use std::time::Duration;
 
 use tidelog_env::backoff::Backoff;
 use tidelog_node::server::AnswerMemory;
-use tidelog_proto::wire::batch::v1::Target;
+use tidelog_proto::wire::batch::v1::{FetchResponse, Target};
 use tidelog_proto::wire::owner::v1::ActiveProducer;
 use tidelog_proto::wire::v1;
 use tidelog_proto::{FetchLimits, Fetched, Offset, PartitionId, Position, Result, StoredMessage, Timestamp, limits};
 
 pub(super) use self::pages::Pages;
 pub use self::pages::{DEFAULT_MESSAGES, Page};
-use crate::access::{Caller, rules};
+use crate::access::{Caller, Need, rules};
 use crate::routing::{Route, Router};
 
 /// How a stream reads: far ahead of small answers, so that no batch is read once for each of them.
@@ -45,6 +45,24 @@ impl Reading {
             holding::fetch(&self.router, &caller.memory, &self.router.route(target).await?, from, limits).await
         };
         Ok(caller.until_revoked(reading).await??.0)
+    }
+
+    /// The same for a broker in another zone, which is told only which batches those are, if there are any.
+    pub async fn fetch_references(
+        &self,
+        caller: &Caller,
+        target: Target,
+        from: Position,
+        limits: FetchLimits,
+    ) -> Result<FetchResponse> {
+        caller.require(Need::Node)?;
+        let route = self.router.route(target).await?;
+        let (mut fetched, ..) = holding::fetch(&self.router, &caller.memory, &route, from, limits).await?;
+        let references = self.router.references(&route, &fetched.batches).filter(|_| !fetched.batches.is_empty());
+        if references.is_some() {
+            fetched.batches.clear();
+        }
+        Ok(FetchResponse { references, ..fetched.into() })
     }
 
     /// A partition, for a door that fetches from it repeatedly and paces its caller itself.

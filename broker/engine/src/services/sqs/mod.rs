@@ -27,6 +27,7 @@ use crate::routing::Router;
 pub struct Sqs {
     pub(super) router: Router,
     pub(super) topics: Topics,
+    pub(super) deletions: super::deletions::Deletions,
     pub(super) subscriptions: Subscriptions,
 }
 
@@ -114,11 +115,14 @@ impl Sqs {
     /// Deletes the subscription, and its topic if that was made for it and has no other.
     pub async fn delete(&self, caller: &Caller, queue: &Queue) -> Result<()> {
         caller.admit(queue.need(rules::DELETE_SUBSCRIPTION)).await?;
-        let (metadata, key) = (self.router.metadata(), queue.subscription.key);
-        if queue.record.owns_topic && metadata.sync().await?.subscriptions_of(key.0).all(|it| it.key == key) {
-            return self.topics.delete_exactly(caller, &queue.topic).await;
+        let (catalog, key) = (self.router.current_catalog().await?, queue.subscription.key);
+        if queue.record.owns_topic && catalog.subscriptions_of(key.0).all(|it| it.key == key) {
+            return self.deletions.delete_exactly(caller, &queue.topic).await;
         }
-        Ok(metadata.propose(SubscriptionCommand::Delete { key }.into()).await.map(drop)?)
+        self.deletions
+            .remove_subscription(catalog.subscription(key).unwrap_or(&queue.subscription), false)
+            .await
+            .map(drop)
     }
 
     /// Changes a queue's record and settings in one step. `edit` is called again if somebody else has changed it first.

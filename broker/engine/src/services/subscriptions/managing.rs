@@ -1,4 +1,4 @@
-//! Creating, changing and deleting subscriptions.
+//! Creating and changing subscriptions.
 
 use std::sync::Arc;
 
@@ -129,14 +129,6 @@ impl Subscriptions {
         check_no_endless_ring(&self.router.catalog(), topic, &wanted)
     }
 
-    /// Deletes it. Its dead-letter topic stays.
-    pub async fn delete(&self, caller: &Caller, topic: &str, name: &str) -> Result<()> {
-        let delete = async |it: Arc<Subscription>| {
-            Ok(self.router.metadata().propose(SubscriptionCommand::Delete { key: it.key }.into()).await?)
-        };
-        self.on((caller, rules::DELETE_SUBSCRIPTION), (topic, name), Latest, delete).await.map(drop)
-    }
-
     pub(super) async fn everywhere(&self, topic: &Arc<Topic>, at: Position) -> Result<Offsets> {
         let resolved = self.router.resolve(topic, (0..topic.settings.partitions).collect(), at, Reader::ANYONE).await?;
         Ok(resolved.into_iter().map(|(number, offset)| (topic.partitions[number as usize], offset)).collect())
@@ -145,7 +137,7 @@ impl Subscriptions {
 
 /// A subscription acts for whoever sets it up, so it gets no further than they would. A target is checked as soon as it
 /// is named, since another change may put it to use at any moment.
-pub(super) fn check_reach(
+pub(in crate::services) fn check_reach(
     caller: &Caller,
     topic: &str,
     settings: &SubscriptionSettings,

@@ -15,6 +15,7 @@ use tidelog_metadata::{Catalog, Subscription};
 use tidelog_proto::wire::v1;
 use tidelog_proto::{Error, Result, check_name};
 
+pub(super) use self::managing::check_reach;
 pub(super) use self::receiving::Wish;
 pub(super) use self::settling::Checked;
 use crate::access::Caller;
@@ -89,7 +90,7 @@ fn how_many(request: &str, asked: u32, most: usize) -> Result<usize> {
 }
 
 /// A subscription without its counts.
-fn outline(topic: &str, subscription: &Subscription) -> v1::Subscription {
+pub(super) fn outline(topic: &str, subscription: &Subscription) -> v1::Subscription {
     v1::Subscription {
         topic: topic.to_owned(),
         name: subscription.name.clone(),

@@ -83,7 +83,7 @@ impl Subscriptions {
         request: &v1::ReceiveRequest,
     ) -> Result<Vec<v1::Delivery>> {
         let (wish, answer_by) = self.check_receive(subscription, request)?;
-        let deliveries = self.poll_until(answer_by, caller, subscription, wish).await?;
+        let mut deliveries = self.poll_until(answer_by, caller, subscription, wish).await?;
         if let Some(brief) = wish.visibility_timeout.filter(|it| !limits::VISIBILITY_TIMEOUT.contains(it)) {
             let receipts = deliveries.iter().map(|it| it.receipt.clone()).collect();
             let (action, duration) = (v1::Action::Extend.into(), Some(duration_to_wire(brief)));
@@ -91,6 +91,8 @@ impl Subscriptions {
             // If that fails, they come again a moment later.
             drop(self.settle_checked(subscription, shortening).await);
         }
+        // An earlier try under the same id may have asked for more.
+        deliveries.truncate(wish.max_messages);
         Ok(deliveries)
     }
 
@@ -126,7 +128,7 @@ impl Subscriptions {
         let Some(token) = wish.token else { return Ok(Vec::new()) };
         let question = Question::Repeat(wire::Repeat { token, visibility_timeout_ms: wish.visibility_timeout_ms() });
         let answers = self.queues.ask_all(subscription, question).await?;
-        let all = Vec::from_iter(answers.into_iter().flat_map(|it| it.repeated_deliveries).take(wish.max_messages));
+        let all = Vec::from_iter(answers.into_iter().flat_map(|it| it.repeated_deliveries).take(limits::DELIVERIES));
         all.iter().try_for_each(v1::Delivery::verify).map(|()| all)
     }
 

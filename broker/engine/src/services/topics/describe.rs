@@ -18,7 +18,7 @@ use crate::partition::Reader;
 impl Topics {
     /// A topic, in as much detail as is asked for.
     pub async fn describe(&self, caller: &Caller, request: v1::GetTopicRequest) -> Result<v1::Topic> {
-        let v1::GetTopicRequest { name, without_ends, for_publishing, with_hot_keys } = request;
+        let v1::GetTopicRequest { name, without_ends, for_publishing, with_hot_keys, zone } = request;
         for (applies, rule) in
             [(true, rules::SEE_TOPIC), (for_publishing, rules::PUBLISH), (with_hot_keys, rules::READ)]
         {
@@ -28,10 +28,17 @@ impl Topics {
         }
         let found = if for_publishing { self.find_or_create(&name).await } else { self.router.topic(&name).await }?;
         // A client that only routes must not wait for metadata.
-        if without_ends && !with_hot_keys {
-            return Ok(describe_topic(&self.router.catalog(), &found, &Default::default()));
+        let mut described = match without_ends && !with_hot_keys {
+            true => describe_topic(&self.router.catalog(), &found, &Default::default()),
+            false => self.latest(&name).await?,
+        };
+        if !zone.is_empty() {
+            let catalog = self.router.catalog();
+            for (partition, id) in described.partitions.iter_mut().zip(&found.partitions) {
+                let reader = catalog.partition(*id).and_then(|record| catalog.reader_in(&zone, record));
+                partition.reader = reader.map(|broker| broker.client_address.clone()).unwrap_or_default();
+            }
         }
-        let mut described = self.latest(&name).await?;
         if with_hot_keys {
             described.hot_keys =
                 hot_keys::find(&self.router, &self.router.topic(&name).await?, &described.partitions).await;
@@ -82,7 +89,8 @@ impl Topics {
                 None => None,
             };
             let holders = overdue.into_iter().flat_map(|seal| catalog.holding_back(*id, seal.next_offset));
-            partition.held_by = holders.map(|subscription| subscription.name.clone()).collect();
+            partition.held_by =
+                holders.map(|it| format!("{}{}", it.name, it.deletion.map_or("", |_| " (deleted)"))).collect();
         }
         described
     }
@@ -112,6 +120,7 @@ fn outline_topic(topic: &Topic) -> v1::Topic {
         settings: Some(topic.settings.in_effect().into()),
         partitions: Vec::new(),
         hot_keys: Vec::new(),
+        mirror_of: topic.mirror_of().unwrap_or_default().to_owned(),
     }
 }
 
@@ -129,6 +138,8 @@ pub(crate) fn describe_topic(catalog: &Catalog, topic: &Topic, survey: &GetEndsR
             tiered_bytes,
             partition: partition.number,
             owner: owner.map(|owner| owner.client_address.clone()).unwrap_or_default(),
+            zone: owner.map(|owner| owner.zone.clone()).unwrap_or_default(),
+            reader: String::new(),
             epoch: partition.epoch.0,
             start: partition.start.0,
             held_by: Vec::new(),

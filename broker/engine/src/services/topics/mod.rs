@@ -1,12 +1,12 @@
-//! Creates, changes, describes and deletes topics.
+//! Creates, changes and describes topics.
 
 pub(super) mod describe;
 mod hot_keys;
+mod mirroring;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::join_all;
 use tidelog_metadata::{Catalog, Command, KafkaEdit, Partition, Segment, Topic};
 use tidelog_proto::wire::v1;
 use tidelog_proto::{
@@ -17,9 +17,6 @@ use tokio::time::timeout;
 
 use crate::access::{Caller, rules};
 use crate::routing::Router;
-
-/// How long a deletion waits for its fences. Bookies that miss them fence the partitions when they hear of it.
-const FENCE_PATIENCE: Duration = Duration::from_secs(1);
 
 /// How long a change of settings waits until new messages are stored as it says. That comes about regardless.
 const CHANGE_PATIENCE: Duration = Duration::from_secs(3);
@@ -110,30 +107,6 @@ impl Topics {
         };
         drop(timeout(CHANGE_PATIENCE, catalogs.wait_for(is_in_effect)).await);
         self.router.catalog().topic_named(name).cloned().ok_or_else(|| Error::topic_not_found(name))
-    }
-
-    /// Deletes a topic with its messages and subscriptions.
-    pub async fn delete(&self, caller: &Caller, name: &str) -> Result<()> {
-        caller.admit(rules::DELETE_TOPIC.on(name)).await?;
-        self.remove(&*self.router.current_topic(name).await?).await
-    }
-
-    /// The same, and never another that has got its name.
-    pub async fn delete_exactly(&self, caller: &Caller, topic: &Topic) -> Result<()> {
-        caller.admit(rules::DELETE_TOPIC.on(&topic.name)).await?;
-        self.remove(topic).await
-    }
-
-    async fn remove(&self, topic: &Topic) -> Result<()> {
-        let context = self.router.context();
-        let before = context.metadata.catalog();
-        context.metadata.propose(Command::DeleteTopic { topic: topic.id }).await?;
-
-        // Fencing before the proposal would leave a topic that nobody can write, should the proposal fail.
-        let newest = topic.partitions.iter().filter_map(|id| before.log(*id, LogKind::Messages).next_back());
-        let fences = newest.filter(|segment| segment.seal.is_none()).map(|open| context.bookies.fence_deleted(open));
-        drop(timeout(FENCE_PATIENCE, join_all(fences.collect::<Vec<_>>())).await);
-        Ok(())
     }
 
     /// Has all that a topic holds sealed, and so tiered. Returns the topic with the ends that tiering will reach.

@@ -128,7 +128,7 @@ impl Transactions {
             plan.commit.push(self.plan_commit(caller, offsets).await?);
         }
         for (topic, submission) in publish {
-            let publish = Publish { topic, submission, acks: Acks::Majority, producer: None };
+            let publish = Publish { topic, submission, acks: Acks::Majority, producer: None, zone: String::new() };
             plan.publish.push(self.publishing.prepare(caller, publish).await?);
         }
         Ok(plan)

@@ -14,12 +14,11 @@ mod transactions;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::TcpStream;
-use std::process::Command;
 
 use self::differences::{DIFFERENCES, excuse};
 use self::side::{Side, Step};
 use super::wire::Wire;
-use crate::harness::{Cluster, Process, in_repository, wait_for};
+use crate::harness::Cluster;
 
 const STEPS: usize = 250;
 
@@ -59,23 +58,12 @@ const DRAWS: [(Step, usize); 18] = [
     (transactions::live, 2),
 ];
 
-fn start_kafka(cluster: &Cluster) -> (Process, Wire) {
-    let (sandbox, [address, controller]) = (&cluster.sandbox, [(); 2].map(|()| cluster.sandbox.address()));
-    let ports = [&address, &controller].map(|address| address.rsplit_once(':').unwrap().1);
-    let mut command = Command::new(in_repository("testing/kafka/broker"));
-    let mut kafka =
-        Process::start(command.arg(sandbox.path("kafka")).arg(sandbox.host()).args(ports).args(KAFKA_SETTINGS));
-    let stream = wait_for("Kafka to listen", || {
-        assert!(kafka.is_running(), "{}", kafka.stderr());
-        TcpStream::connect(&address).ok()
-    });
-    (kafka, Wire::over(stream))
-}
-
 #[test]
 fn tidelog_answers_as_kafka_does_but_for_the_known_differences() {
     let cluster = Cluster::dev();
-    let (_kafka, wire) = start_kafka(&cluster);
+    let (_kafka, address) =
+        super::real::start(&cluster.sandbox, |_| KAFKA_SETTINGS.iter().map(ToString::to_string).collect());
+    let wire = Wire::over(TcpStream::connect(address).unwrap());
     let mut sides = [Side::new(wire), Side::new(Wire::to(cluster.broker()))];
     let seeds = std::env::var("JUDGE_SEEDS").unwrap_or("0..4".to_owned());
     let [first, end] = <[_; 2]>::from(seeds.split_once("..").unwrap()).map(|seed| seed.parse().unwrap());

@@ -88,7 +88,13 @@ impl Sequence {
                         .await,
                 ),
                 6 => {
-                    let request = v1::GetTopicRequest { name: topic, without_ends, for_publishing, with_hot_keys };
+                    let request = v1::GetTopicRequest {
+                        name: topic,
+                        without_ends,
+                        for_publishing,
+                        with_hot_keys,
+                        zone: self.any_zone(),
+                    };
                     drop(self.call("Topics/GetTopic", request, Model::get_topic).await);
                 }
                 7 => {
@@ -179,6 +185,7 @@ impl Sequence {
     }
 
     pub(super) async fn decommission(&mut self) -> Result<()> {
+        self.erase_all().await?;
         let bookie = self.dice.pick(&self.running(v1::Role::Bookie).await?).id;
         for undo in [false, true] {
             let request = v1::DecommissionBookieRequest { bookie: bookie.clone(), undo };
@@ -206,6 +213,7 @@ impl Sequence {
 
     /// Every bookie comes back empty, and every topic is reopened.
     pub(super) async fn lose_bookies(&mut self) -> Result<()> {
+        self.erase_all().await?;
         self.close_temporaries().await?;
         self.end_transactions(|_, _| true).await?;
         self.story.push("       every bookie loses its disk".into());
@@ -236,6 +244,7 @@ impl Sequence {
             return Ok(());
         }
         self.close_temporaries().await?;
+        self.erase_all().await?;
         self.end_transactions(|_, _| true).await?;
         // What has changed in the last minute comes back only with a snapshot, also what the cluster has done unasked.
         loop {
@@ -278,7 +287,7 @@ impl Sequence {
             ("nudge".to_owned(), Some(v1::TopicSettings { replicas: Some(1), ..Default::default() }));
         self.caller = None;
         if self.model.topics.contains_key(&name) {
-            self.call("Topics/DeleteTopic", v1::DeleteTopicRequest { name }, Model::delete_topic).await?;
+            self.call("Topics/DeleteTopic", v1::DeleteTopicRequest { name, erase: true }, Model::delete_topic).await?;
         } else {
             self.call("Topics/CreateTopic", v1::CreateTopicRequest { name, settings }, Model::create_topic).await?;
         }

@@ -2,6 +2,7 @@
 //! requests make sense for the model as it stands, and some do not.
 
 mod cluster;
+mod deletions;
 mod groups;
 mod kafka;
 mod shares;
@@ -45,6 +46,7 @@ pub(super) fn operations(dice: &Dice) -> Vec<Operation> {
         1 pile_up, 1 lull, 10 settle_late, 5 work_off_a_burst, 11 work_in_share_group,
         9 update_subscription, 2 delete_subscription, 4 seek_subscription, 5 purge, 8 redrive, 6 confirm_preview,
         4 cancel, 3 explain, 2 peek, 2 open_temporary, 1 close_temporaries,
+        3 delete_and_restore_topic, 3 delete_and_restore_subscription, 1 erase_topic, 1 list_deleted,
         4 join, 2 commit_offsets, 3 seek_group, 3 redrive_group, 1 delete_group,
         3 create_token, 2 rotate_token, 2 revoke_token, 6 look,
         3 restart, 1 drain, 1 decommission, 12 replace_metadata_node, 1 lose_bookies, 1 lose_everything,
@@ -129,6 +131,10 @@ impl Sequence {
 
     fn maybe_seconds(&self, odds: u64, choices: &[u64]) -> Option<prost_types::Duration> {
         self.maybe(odds, choices).map(|seconds| duration_to_wire(Duration::from_secs(seconds)))
+    }
+
+    fn any_zone(&self) -> String {
+        self.maybe(3, &["zone0", "zone1", "nowhere"]).unwrap_or_default().to_owned()
     }
 
     fn some_of<T>(&self, all: impl IntoIterator<Item = T>) -> Vec<T> {

@@ -83,13 +83,6 @@ impl Sequence {
         Ok(())
     }
 
-    pub(super) async fn delete_subscription(&mut self) -> Result<()> {
-        let Some((topic, name)) = self.any_queue(|_| true) else { return Ok(()) };
-        let request = v1::DeleteSubscriptionRequest { topic, name };
-        drop(self.call("Subscriptions/DeleteSubscription", request, Model::delete_subscription).await);
-        Ok(())
-    }
-
     pub(super) async fn seek_subscription(&mut self) -> Result<()> {
         let Some((topic, subscription)) = self.any_queue(|_| true) else { return Ok(()) };
         let to = self.maybe(2, &[self.any_position(&topic).into()]);

@@ -68,12 +68,6 @@ impl Sequence {
         Ok(())
     }
 
-    pub(super) async fn delete_topic(&mut self) -> Result<()> {
-        let name = self.dice.pick(&Vec::from_iter(self.model.topics.keys().cloned()));
-        drop(self.call("Topics/DeleteTopic", v1::DeleteTopicRequest { name }, Model::delete_topic).await);
-        Ok(())
-    }
-
     /// Half of the time, the next steps run while the topic is being tiered and compacted.
     pub(super) async fn offload_topic(&mut self) -> Result<()> {
         self.offload(self.any_topic()).await
@@ -186,7 +180,13 @@ impl Sequence {
         let acks = self.maybe(5, &[v1::Acks::Majority, v1::Acks::One, v1::Acks::None]).filter(|_| producer.is_none());
         // Without an answer from the owner, nothing tells which of them were repeats.
         messages.iter_mut().for_each(|message| message.id = message.id.take().filter(|_| acks != Some(v1::Acks::None)));
-        let request = v1::PublishRequest { topic, messages, acks: acks.unwrap_or_default().into(), producer };
+        let request = v1::PublishRequest {
+            topic,
+            messages,
+            acks: acks.unwrap_or_default().into(),
+            producer,
+            zone: self.any_zone(),
+        };
         if !self.dice.one_in(6) {
             drop(self.call("Messages/Publish", request, Model::publish).await);
             return Ok(());

@@ -11,6 +11,7 @@
 mod background;
 mod cluster;
 mod comparison;
+mod deletions;
 mod display;
 mod groups;
 mod kafka;
@@ -62,6 +63,8 @@ pub(super) struct Model {
     /// How long the cluster had run when the present step began. Retention goes by that, whatever the wall clock says.
     pub(super) uptime: Duration,
     pub(super) topics: BTreeMap<String, Topic>,
+    deleted_topics: Vec<deletions::DeletedTopic>,
+    deleted_queue: Option<deletions::DeletedQueue>,
     pub(super) groups: BTreeMap<String, Group>,
     /// By secret.
     pub(super) tokens: BTreeMap<String, v1::Token>,
@@ -166,6 +169,8 @@ impl Model {
             groups,
             tokens,
             replaced_secrets: Default::default(),
+            deleted_topics: Vec::new(),
+            deleted_queue: None,
             access_keys,
             producers,
             transactions,

@@ -267,12 +267,8 @@ impl Model {
     pub(crate) fn delete_queue(&mut self, (topic, name): &Names, answer: &Answer<Value>) -> Result<()> {
         let takes_topic = self.find(topic, name)?.sqs.owns_topic && self.topic(topic)?.queues.len() == 1;
         self.require_for_queue(Right::Admin, topic, name)?;
-        if takes_topic {
-            let request = v1::DeleteTopicRequest { name: topic.clone() };
-            return self.delete_topic(&request, &answer.clone().map(|_| Default::default()));
-        }
-        let request = v1::DeleteSubscriptionRequest { topic: topic.clone(), name: name.clone() };
-        self.delete_subscription(&request, &answer.clone().map(|_| Default::default()))
+        if takes_topic { self.take_topic(topic, false) } else { self.take_queue((topic, name), Some(0)) }?;
+        accepted(answer).map(drop)
     }
 }
 

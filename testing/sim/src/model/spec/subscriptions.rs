@@ -114,17 +114,6 @@ impl Model {
     }
 
     /// Its dead letters stay in their topic.
-    pub(crate) fn delete_subscription(
-        &mut self,
-        v1::DeleteSubscriptionRequest { topic, name }: &v1::DeleteSubscriptionRequest,
-        answer: &Answer<v1::DeleteSubscriptionResponse>,
-    ) -> Result<()> {
-        self.require_for_queue(Right::Admin, topic, name)?;
-        self.queue(topic, name)?;
-        self.topic_mut(topic)?.queues.remove(name);
-        accepted(answer).map(drop)
-    }
-
     pub(crate) fn get_subscription(
         &mut self,
         v1::GetSubscriptionRequest { topic, name }: &v1::GetSubscriptionRequest,

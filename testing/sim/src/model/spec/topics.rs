@@ -60,20 +60,6 @@ impl Model {
         Ok(())
     }
 
-    pub(crate) fn delete_topic(
-        &mut self,
-        request: &v1::DeleteTopicRequest,
-        answer: &Answer<v1::DeleteTopicResponse>,
-    ) -> Result<()> {
-        self.require(Right::Admin, &request.name)?;
-        for partition in 0..self.topic(&request.name)?.settings.partitions {
-            self.move_start(&request.name, partition, u64::MAX);
-        }
-        self.topics.remove(&request.name);
-        self.groups.values_mut().for_each(|group| group.offsets.retain(|(topic, _), _| *topic != request.name));
-        accepted(answer).map(drop)
-    }
-
     pub(crate) fn offload_topic(
         &mut self,
         request: &v1::OffloadTopicRequest,

@@ -66,7 +66,7 @@ impl ShareGroups {
             return Ok(false);
         };
         match catalog.share_group(group).is_some_and(|it| it.created.contains(&found.key)) {
-            true => self.propose(SubscriptionCommand::Delete { key: found.key }.into()).await?,
+            true => self.propose(SubscriptionCommand::Erase { key: found.key }.into()).await?,
             false => {
                 let dropping = ShareEdit { dropped: vec![found.key], ..ShareEdit::default() };
                 self.edit(group, None, dropping, KafkaEdit::default()).await?;
