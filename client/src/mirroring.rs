@@ -8,7 +8,7 @@ use tidelog_proto::wire::batch::v1::{
     FETCH, FetchRequest, PUBLISH_STREAM, Placement, PublishRequest, PublishStreamRequest, Target,
 };
 use tidelog_proto::wire::mirror::v1 as wire;
-use tidelog_proto::wire::v1::Topic;
+use tidelog_proto::wire::v1::{GetTopicRequest, Topic};
 use tidelog_proto::{Acks, Error, Fetched, Offset, Position, Result, SettingsChange, limits};
 use tokio::time::timeout;
 
@@ -22,6 +22,12 @@ pub async fn begin(client: &Client, name: &str, settings: SettingsChange, source
     let request =
         wire::BeginMirrorRequest { name: name.to_owned(), settings: Some(settings.into()), source: source.to_owned() };
     present(call!(client, repeatable_write, mirrors.begin_mirror(request))?.topic)
+}
+
+/// Whether a topic still takes copies.
+pub async fn is_mirror(client: &Client, name: &str) -> Result<bool> {
+    let request = GetTopicRequest { name: name.to_owned(), without_ends: true, ..GetTopicRequest::default() };
+    Ok(!present(call!(client, read, topics.get_topic(request))?.topic)?.mirror_of.is_empty())
 }
 
 /// Has a mirror take publishes.

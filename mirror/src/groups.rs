@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 
+use tidelog_client::mirroring;
 use tidelog_proto::{ErrorCode, Offset, Result};
 
 use crate::Mirror;
@@ -56,7 +57,8 @@ async fn copy_group(
             present.get(number).is_none_or(|present| present <= offset || last(*number) == Some((*present, true)))
         };
         let (mut set, mut left): (Vec<_>, Vec<_>) = changed.into_iter().partition(may_set);
-        if !set.is_empty() {
+        // After a cut-over, the source's groups no longer count.
+        if !set.is_empty() && mirroring::is_mirror(&mirror.target, &name).await? {
             match mirror.target.commit_offsets(group, &name, set.clone()).await {
                 Err(error) if error.code == ErrorCode::Conflict => left.append(&mut set),
                 committed => committed?,

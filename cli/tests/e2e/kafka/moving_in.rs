@@ -16,6 +16,8 @@ fn a_consumer_of_a_real_kafka_is_cut_over_and_goes_on_at_its_offset() {
         vec![
             format!("listeners={listeners}"),
             format!("advertised.listeners={listeners}"),
+            "listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SASL_PLAINTEXT:SASL_PLAINTEXT"
+                .to_owned(),
             "sasl.enabled.mechanisms=SCRAM-SHA-512".to_owned(),
             format!("listener.name.sasl_plaintext.scram-sha-512.sasl.jaas.config={login}"),
             "log.cleaner.backoff.ms=100".to_owned(),

@@ -1,5 +1,7 @@
 //! `tidelog mirror` between two Tidelogs. Kafka as the source is among the tests of that door.
 
+use std::collections::BTreeSet;
+
 use serde_json::{Value, json};
 use tidelog_checker::Load;
 
@@ -28,7 +30,7 @@ fn a_standby_that_is_killed_under_load_takes_over_when_its_source_is_lost() {
     let (east, west) = (Cluster::start(1, 3, 2), Cluster::start(1, 3, 2));
     east.create_topic("orders", json!({"partitions": 3}));
     let traffic = Traffic::start(Load { burst: 20, ..Traffic::light(&east, "orders") });
-    let mut group = Process::start(&mut cli(&east, "consume orders --group billing"));
+    let mut group = Process::start(&mut cli(&east, "consume orders --group billing --json"));
     let (flags, metrics) = (from(&east, "*"), west.sandbox.address());
     let copied = || ends(&west, "orders").iter().sum::<u64>();
     let mirror = || Process::start(&mut cli(&west, &format!("mirror {flags} --metrics-listen {metrics}")));
@@ -66,11 +68,10 @@ fn a_standby_that_is_killed_under_load_takes_over_when_its_source_is_lost() {
         Vec::from_iter(all.into_iter().filter(|it| place(it).1 < limits[place(it).0]))
     };
     assert!(copy == before(&copied_ends, everything(&east, "orders")) && copy == everything(&west, "orders"));
-    let rest = succeed(&west, "consume orders --group billing --until-end");
-    let (earlier, read) = (before(&copied_commits, copy.clone()), group.stdout());
-    assert_eq!(earlier.len() + rest.text().lines().count(), copy.len());
-    let read = std::collections::BTreeSet::from_iter(read.lines());
-    assert!(earlier.iter().all(|it| read.contains(it["body"].as_str().unwrap())) && group.is_running());
+    let places = |lines: &str| BTreeSet::from_iter(lines.lines().filter_map(|line| Some(place(&serde_json::from_str(line).ok()?))));
+    let (read, rest) = (places(&group.stdout()), places(succeed(&west, "consume orders --group billing --until-end --json").text()));
+    let (earlier, later): (BTreeSet<_>, _) = copy.iter().map(place).partition(|(partition, offset)| *offset < copied_commits[*partition]);
+    assert!(earlier.is_subset(&read) && rest == later && group.is_running());
     produce(&west, "orders", "yes\n");
 }
 
@@ -81,11 +82,8 @@ fn a_cut_over_leaves_both_sides_alike_whatever_gaps_the_source_has() {
     let start = || Cluster::plan_dev().with_store(store.url()).started();
     let (lost, west) = (start(), Cluster::dev());
     lost.create_topic("shop.prices", json!({"compact": true, "tombstone_grace": "3d"}));
-    produce(
-        &lost,
-        "shop.prices --key-separator :",
-        &String::from_iter((0..200).map(|it| format!("{}:{it}\n", if it % 3 == 0 { it } else { 1 }))),
-    );
+    let prices = (0..200).map(|it| json!({"item": if it % 3 == 0 { it } else { 1 }, "price": it}).to_string() + "\n");
+    produce(&lost, "shop.prices --format jsonl --key-field item", &String::from_iter(prices));
     produce(&lost, "shop.orders", &number_lines(0..10));
     ["shop.prices", "shop.orders"].into_iter().for_each(|topic| offload(&lost, topic));
     wait_until("the compaction", || everything(&lost, "shop.prices").len() == 68);

@@ -87,12 +87,12 @@ fn a_copy_of_a_store_is_served_and_mirrored_back() {
     assert_eq!(everything(&live, "orders"), before);
     backup.wait_healthy();
 
+    let data_dir = &live.broker().data_dir;
     live.broker().stop();
     let start = |flags: &[&str]| {
         run(tidelog(["dev", "--listen", "127.0.0.1:0", "--kafka-listen", "off", "--data-dir"]).args(flags))
     };
-    start(&[&live.broker().data_dir, "--store", store.url(), "--read-only"])
-        .failure(1, &["not read-only", "an empty one"]);
+    start(&[data_dir, "--store", store.url(), "--read-only"]).failure(1, &["not read-only", "an empty one"]);
     start(&[&sandbox.path("a"), "--store", &url]).failure(1, &["belongs to another cluster", "--read-only"]);
     start(&[&sandbox.path("b"), "--read-only"]).failure(2, &["--store"]);
 }

@@ -7,7 +7,7 @@ use crate::harness::{Cluster, Sandbox, Store, run, wait_until};
 use crate::steps::{cli, number_lines, offload};
 
 fn counts(cluster: &Cluster, names: &str) -> [u64; 3] {
-    let counts = json_of(cluster, &format!("subscription describe {names}"))["counts"].take();
+    let counts = json_of(cluster, &format!("subscription describe {names}"));
     ["ready", "in_flight", "dead_lettered"].map(|name| counts[name].as_u64().unwrap())
 }
 

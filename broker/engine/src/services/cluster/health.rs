@@ -149,7 +149,9 @@ fn add_brokers(cluster: &mut v1::GetClusterResponse, catalog: &Catalog, has_lead
     let mut unserved = cluster.partitions;
     for broker in catalog.nodes(NodeRole::Broker) {
         let coordinators = catalog.coordinators().map_or(0, |topic| catalog.share_of_topic(broker.id, topic.id).owned);
-        let partitions = (catalog.share(broker.id).owned - coordinators) as u32;
+        let deleted: i64 =
+            catalog.deleted_topics().map(|topic| catalog.share_of_topic(broker.id, topic.id).owned).sum();
+        let partitions = (catalog.share(broker.id).owned - coordinators - deleted) as u32;
         unserved -= if broker.up { partitions } else { 0 };
         let has_successor = catalog.nodes(NodeRole::Broker).any(|other| other.id != broker.id && other.takes_work());
         let safe_to_restart = (partitions == 0 && coordinators == 0) || (has_leader && has_successor);
