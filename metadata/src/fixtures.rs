@@ -17,9 +17,9 @@ use tidelog_proto::{
 
 use crate::wire::pb;
 use crate::{
-    Attachment, Catalog, Change, Claim, Counters, Deferral, Floor, Group, GroupMember, Growth, KafkaTerms, Manifest,
-    Node, NodeRole, Note, Object, Partition, Pending, PendingOffsets, Registration, Roster, Seal, Seat, Segment,
-    Sleeper, Store, Subscription, Terms, Topic, Turn, Upkeep, Work,
+    Attachment, Catalog, Change, Claim, Counters, Deferral, Deletion, Floor, Group, GroupMember, Growth, KafkaTerms,
+    Manifest, Mirror, Node, NodeRole, Note, Object, Partition, Pending, PendingOffsets, Registration, Roster, Seal,
+    Seat, Segment, Sleeper, Store, Subscription, Terms, Topic, Turn, Upkeep, Work,
 };
 
 const BOOKIE: NodeId = NodeId(0xb1);
@@ -519,6 +519,21 @@ fn for_share_groups() -> Vec<Change> {
 #[test]
 fn the_records_of_share_groups_keep_opening() {
     expect_changes(include_bytes!("../fixtures/changes-share-groups-v2"), for_share_groups());
+}
+
+#[test]
+fn deletions_mirrors_and_a_followed_store_keep_opening() {
+    let deletion = Some(Deletion { at: TIME, keep: Duration::from_secs(60), ends_at: Timestamp(TIME.0 + 59_000) });
+    let mirror = Some(Mirror { source: "orders (id 1) in Tidelog 7".into(), has_ended: true });
+    let topic = Topic { deletion, restores: 2, mirror, ..Topic::new(TOPIC, "orders".into(), TopicSettings::default()) };
+    let plain =
+        Subscription::new((TOPIC, SubscriptionId(2)), "mail".into(), SubscriptionSettings::new("orders", "mail"));
+    let changes = vec![
+        Change::Topic(Arc::new(topic)),
+        Change::Subscription(Arc::new(Subscription { deletion, restores: 3, ..plain })),
+        Change::Store(Store { url: "s3://logs/east".into(), followed_version: Some(0), ..Store::default() }),
+    ];
+    expect_changes(include_bytes!("../fixtures/changes-deletions-v2"), changes);
 }
 
 /// `stored` has each change after its length.

@@ -337,6 +337,17 @@ mod tests {
     }
 
     #[test]
+    fn a_mirrors_gap_keeps_opening() {
+        let Entry { header, .. } = sample();
+        let transactions =
+            Some(TransactionFields { role: Role::Gap, number: 0, markers_before: 12, aborted_before: 0 });
+        let contents =
+            Contents { first_offset: Offset(40), next_offset: Offset(1_040), transactions, ..Contents::default() };
+        let entry = Entry::new(header.segment, header.entry, header.bytes_before, contents, Bytes::new());
+        assert_eq!(parse(include_bytes!("../fixtures/entry-gap-v2.bin")), Ok(entry));
+    }
+
+    #[test]
     fn every_flipped_bit_is_noticed() {
         for bit in 0..VERSION_1.len() * 8 {
             let mut stored = VERSION_1.to_vec();

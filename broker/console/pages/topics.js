@@ -12,6 +12,7 @@ import { badge, button, emptyState, link, pageHeader } from "../ui/parts.js";
 import { problemSlot } from "../ui/problem.js";
 import { numberColumn } from "../ui/table.js";
 import { toast } from "../ui/toast.js";
+import { deletedCard } from "./deleted.js";
 
 const INTERVAL_MS = 10_000;
 
@@ -19,7 +20,11 @@ const COLUMNS = [
   {
     title: "Topic",
     sortBy: (topic) => topic.name,
-    cell: ({ name, compact }) => [link(["topics", name], name), compact && badge("compacted")],
+    cell: ({ name, compact, mirror_of: source }) => [
+      link(["topics", name], name),
+      compact && badge("compacted"),
+      source && badge("mirror", "info"),
+    ],
   },
   numberColumn("Partitions", (topic) => topic.partition_count),
   numberColumn("Replicas", (topic) => topic.replicas),
@@ -56,12 +61,14 @@ export function topicsPage(signal) {
       }),
     signal,
   });
+  const deleted = deletedCard(() => refresh());
   async function load() {
-    const { topics } = await get("/topics", { signal });
+    const [{ topics }, deletions] = await Promise.all([get("/topics", { signal }), get("/deleted", { signal })]);
+    deleted.show(deletions);
     tally.textContent = plural(topics.length, "topic");
     table.show(topics);
   }
-  poll(signal, INTERVAL_MS, load, problem.reportPoll);
+  const refresh = poll(signal, INTERVAL_MS, load, problem.reportPoll);
 
   const header = pageHeader({
     title: "Topics",
@@ -69,7 +76,7 @@ export function topicsPage(signal) {
     actions: button("Create topic", createTopic, "primary"),
   });
   const list = h("section.card", h("header", table.filterBox, tally), problem.element, table.element);
-  return { title: "Topics", element: h("div.stack", header, list) };
+  return { title: "Topics", element: h("div.stack", header, list, deleted.element) };
 }
 
 function createTopic() {

@@ -28,6 +28,25 @@ fn prices_come_from_flags_variables_and_a_file() {
 }
 
 #[test]
+fn the_traffic_between_zones_is_priced_for_clients_that_stay_in_theirs_and_that_do_not() {
+    let factors = |flags: &str| {
+        let output =
+            run(tidelog(["plan", "--json", "--rate", "1024", "--size", "1MiB", "--replays", "0"])
+                .args(flags.split(' ')));
+        let zones = serde_json::from_slice::<Value>(&output.success().stdout).unwrap()["between_zones"].take();
+        // A GiB each second of 730 hours, at 0.02.
+        assert_eq!(
+            zones["clients_in_zone"]["monthly_cost"],
+            zones["clients_in_zone"]["factor"].as_f64().unwrap() * 52_560.0
+        );
+        ["clients_anywhere", "clients_in_zone"].map(|way| zones[way]["factor"].as_f64().unwrap())
+    };
+    assert_eq!(factors("--consumers 3"), [4.67, 2.0]);
+    assert_eq!(factors("--consumers 3 --zones 1"), [0.0, 0.0]);
+    assert_eq!(factors("--consumers 9 --zones 2 --replicas 1"), [5.5, 1.5]);
+}
+
+#[test]
 fn absurd_input_is_wrong_usage() {
     for (flags, problem) in [
         ("", "--rate"),

@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use clap::Args;
 use serde::Serialize;
 use serde_json::Value;
@@ -65,6 +65,10 @@ impl Zones {
         cluster.start_all();
         let forming_ms = milliseconds(started.elapsed());
 
+        for broker in &cluster.brokers {
+            // A client that reached only some would still work, and its pauses would say nothing of the others.
+            std::net::TcpStream::connect(&broker.address).with_context(|| format!("cannot reach {broker}"))?;
+        }
         secured.command(&["topic", "create", TOPIC, "--partitions", &PARTITIONS.to_string()]).success();
         let options = ClientOptions::default().tls(Trust::file(&secured.authority)?).token(TOKEN.parse()?);
         let traffic = Traffic::start_with(Load { burst: PARTITIONS, ..Traffic::light(cluster, TOPIC) }, options);

@@ -50,6 +50,19 @@ fn a_slow_secured_cluster_elects_and_restarts_at_new_addresses() {
     assert_eq!((results["restarts"].as_array().unwrap().len(), results["failed"].as_u64()), (9, Some(0)));
 }
 
+#[test]
+fn readers_that_name_their_zones_add_nothing_to_the_bytes_between_them() {
+    let _cores = CORES.read().unwrap_or_else(PoisonError::into_inner);
+    let output = run(&mut bench(&Sandbox::new(), &["zone-traffic", "--messages", "3000", "--json"])).success();
+    let cases: Vec<Value> = serde_json::from_str(output.text()).unwrap();
+    assert_eq!(cases.len(), 4);
+    for case in cases {
+        let [crossed, exported] = ["crossed", "exported"].map(|name| case[name].as_f64().unwrap());
+        assert_eq!(crossed <= 4.2, case["name_their_zones"] == true, "{case}");
+        assert!((2.0..crossed).contains(&exported), "{case}");
+    }
+}
+
 /// Runs one kind at a fiftieth of its size, checks that it has so many figures at each of `sizes`, and returns those.
 fn growth(kind: &str, sizes: &[u64], count: usize) -> Value {
     let _cores = CORES.read().unwrap_or_else(PoisonError::into_inner);

@@ -136,8 +136,14 @@ fn hold_packets(delay: Duration) -> Arc<AtomicU64> {
 
 /// What is bound for another zone goes into the tunnel, even if it is for this process. What comes out goes its usual way.
 fn route_between_zones() {
-    let settings =
-        [("ip_forward", 1), ("conf/all/rp_filter", 0), ("conf/tunnel/rp_filter", 0), ("conf/all/accept_local", 1)];
+    // Linux forwards no packet that it has matched to a socket early, as it would the answers to this process.
+    let settings = [
+        ("ip_forward", 1),
+        ("ip_early_demux", 0),
+        ("conf/all/rp_filter", 0),
+        ("conf/tunnel/rp_filter", 0),
+        ("conf/all/accept_local", 1),
+    ];
     for (setting, value) in settings {
         std::fs::write(format!("/proc/sys/net/ipv4/{setting}"), value.to_string()).unwrap();
     }

@@ -36,6 +36,11 @@ export function clusterPage(signal) {
   return { title: "Cluster", element: h("div.stack", header, problem.element, overview, trafficCharts(signal), nodes) };
 }
 
+function noteOn(store) {
+  if (!store) return "no object store";
+  return store.read_only ? "another cluster's, so this one is read-only" : `${bytes(store.lag_bytes)} waiting`;
+}
+
 function statsOf({ nodes, topics, partitions, store, missing_copies, unwritable_topics }) {
   const [up, bookies] = [nodes.filter(isUp), nodes.filter((node) => node.role === "bookie")];
   const brokers = nodes.filter((node) => node.role === "broker");
@@ -50,7 +55,7 @@ function statsOf({ nodes, topics, partitions, store, missing_copies, unwritable_
       ? stat("Topics", count(topics), `${count(unwritable_topics)} cannot be published to`, "bad")
       : stat("Topics", count(topics), plural(partitions, "partition")),
     spaceOn(bookies),
-    stat("In the bucket", bytes(store?.tiered_bytes), store ? `${bytes(store.lag_bytes)} waiting` : "no object store"),
+    stat("In the bucket", bytes(store?.tiered_bytes), noteOn(store)),
     stat("Missing copies", count(missing_copies), "of sealed segments", missing_copies > 0 && "bad"),
   ];
 }

@@ -89,7 +89,8 @@ export function deleteSubscription(subscription) {
     title: `Delete subscription ${subscription.name}?`,
     content: h(
       "p",
-      "Its state of every message goes. The topic and the dead-letter topic stay. This cannot be undone.",
+      "Its state of every message goes. The topic and the dead-letter topic stay. " +
+        "For as long as the cluster keeps it, a day by default, it can be restored from the list of topics.",
     ),
     action: "Delete subscription",
     async submit() {

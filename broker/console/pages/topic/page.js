@@ -52,13 +52,18 @@ function summaryOf(topic) {
     h("span", [...parts, kept].join(" · ")),
     topic.compact && badge("compacted"),
     topic.drop_settled && badge("drops what is settled"),
+    topic.mirror_of && badge(`mirror of ${topic.mirror_of}`, "info"),
   ];
 }
 
 function deleteTopic(name) {
   confirmFirst({
     title: `Delete topic ${name}?`,
-    content: h("p", "Its messages, its subscriptions and every group's offsets in it go too. This cannot be undone."),
+    content: h(
+      "p",
+      "Its messages, its subscriptions and every group's offsets in it go too. " +
+        "For as long as the cluster keeps it, a day by default, it can be restored from the list of topics.",
+    ),
     typed: name,
     action: "Delete topic",
     async submit() {

@@ -95,7 +95,7 @@ impl Bench {
             measured = self.measure(&client, &topic) => measured,
             () = signals.next() => Err(anyhow::anyhow!("interrupted")),
         };
-        let deleted = client.delete_topic(&topic).await;
+        let deleted = client.remove_topic(&topic, true).await.map(drop);
         measured.and(deleted.with_context(|| format!("cannot delete the temporary topic {topic}")))
     }
 

@@ -42,6 +42,11 @@ fn an_open_transaction_is_shown_and_aborted_and_its_gaps_mislead_no_page() {
     browse("transactions", Secured::start().address());
 }
 
+#[test]
+fn what_is_deleted_is_restored_or_erased_from_the_list_of_topics() {
+    browse("deleted", Secured::start().address());
+}
+
 /// Makes the topic `orders` with 1,200 messages, of which the group `billing` has read all but ten.
 fn take_orders(cluster: &Cluster) {
     cluster.create_topic("orders", "{}");

@@ -14,7 +14,8 @@ use super::{ADMIN, Secured, WRONG};
 use crate::harness::in_repository;
 
 /// Any token may call these, and learns nothing of another's topics.
-const HARMLESS_ROUTES: [&str; 7] = [
+const HARMLESS_ROUTES: [&str; 8] = [
+    "GET /v1/deleted",
     "GET /v1/caller/access-key",
     "GET /v1/transactions",
     "GET /v1/topics",
@@ -23,8 +24,16 @@ const HARMLESS_ROUTES: [&str; 7] = [
     "GET /v1/caller",
     "GET /v1/openapi.json",
 ];
-const HARMLESS_RPCS: [&str; 7] =
-    ["GetAccessKey", "ListTransactions", "ListTopics", "ListGroups", "GetCluster", "GetCaller", "ServerReflectionInfo"];
+const HARMLESS_RPCS: [&str; 8] = [
+    "ListDeleted",
+    "GetAccessKey",
+    "ListTransactions",
+    "ListTopics",
+    "ListGroups",
+    "GetCluster",
+    "GetCaller",
+    "ServerReflectionInfo",
+];
 
 /// Not even an administrator may call these.
 const NODES_RPCS: [&str; 7] = ["Mark", "GetEnds", "Take", "Ask", "Measure", "Trim", "PublishPrivate"];
@@ -85,8 +94,10 @@ fn body(route: &str) -> &'static str {
 #[test]
 fn no_rpc_lets_a_missing_a_wrong_or_another_topics_token_through() {
     let (secured, runtime) = (Secured::with_orders(), tokio::runtime::Runtime::new().unwrap());
-    let (other, mut paths) =
-        (secured.token("other --admin other*"), rpcs(&["v1", "batch/v1", "owner/v1", "queue/v1", "coordinator/v1"]));
+    let (other, mut paths) = (
+        secured.token("other --admin other*"),
+        rpcs(&["v1", "batch/v1", "owner/v1", "queue/v1", "coordinator/v1", "mirror/v1"]),
+    );
     paths.extend(["v1", "v1alpha"].map(|it| format!("/grpc.reflection.{it}.ServerReflection/ServerReflectionInfo")));
     assert!(paths.len() > 45, "{paths:?}");
     let call =
@@ -146,7 +157,9 @@ fn request(path: &str) -> Vec<u8> {
     match path.rsplit_once('.').unwrap().1.split_once('/').unwrap() {
         ("Topics", "ListTopics") | ("Groups", "ListGroups") => Vec::new(),
         ("Cluster", "GetCluster" | "GetTraffic") | ("Tokens", "ListTokens" | "GetCaller") | ("Queues", _) => Vec::new(),
-        ("Topics" | "Cluster" | "Tokens", _) | ("Messages", "Fetch") | ("Subscriptions", "ListSubscriptions") => orders,
+        ("Topics" | "Cluster" | "Tokens" | "Mirrors", _)
+        | ("Messages", "Fetch")
+        | ("Subscriptions", "ListSubscriptions") => orders,
         ("Messages", "Publish") => publish.encode_to_vec(),
         ("Messages", "PublishStream") => nested(1, publish.encode_to_vec()),
         ("Messages", "FetchStream") => nested(1, orders),

@@ -68,9 +68,13 @@ fn a_standby_that_is_killed_under_load_takes_over_when_its_source_is_lost() {
         Vec::from_iter(all.into_iter().filter(|it| place(it).1 < limits[place(it).0]))
     };
     assert!(copy == before(&copied_ends, everything(&east, "orders")) && copy == everything(&west, "orders"));
-    let places = |lines: &str| BTreeSet::from_iter(lines.lines().filter_map(|line| Some(place(&serde_json::from_str(line).ok()?))));
-    let (read, rest) = (places(&group.stdout()), places(succeed(&west, "consume orders --group billing --until-end --json").text()));
-    let (earlier, later): (BTreeSet<_>, _) = copy.iter().map(place).partition(|(partition, offset)| *offset < copied_commits[*partition]);
+    let places = |lines: &str| {
+        BTreeSet::from_iter(lines.lines().filter_map(|line| Some(place(&serde_json::from_str(line).ok()?))))
+    };
+    let (read, rest) =
+        (places(&group.stdout()), places(succeed(&west, "consume orders --group billing --until-end --json").text()));
+    let (earlier, later): (BTreeSet<_>, _) =
+        copy.iter().map(place).partition(|(partition, offset)| *offset < copied_commits[*partition]);
     assert!(earlier.is_subset(&read) && rest == later && group.is_running());
     produce(&west, "orders", "yes\n");
 }

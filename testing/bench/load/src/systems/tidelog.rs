@@ -50,7 +50,7 @@ impl System for Tidelog {
     }
 
     async fn delete(&self) -> anyhow::Result<()> {
-        Ok(self.client.delete_topic(&self.topic).await?)
+        Ok(self.client.remove_topic(&self.topic, true).await.map(drop)?)
     }
 
     async fn publisher(&self) -> anyhow::Result<Box<dyn Publisher>> {
