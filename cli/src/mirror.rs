@@ -11,6 +11,7 @@ use tidelog_mirror::{CutOver, KafkaOptions, Login, Metrics, Mirror, Selection, S
 use tidelog_node::lifecycle::Lifecycle;
 use tidelog_node::server::Server;
 use tidelog_proto::access::Pattern;
+use tidelog_proto::{Error, ErrorCode};
 
 use crate::credentials::{Credentials, read_secret, read_token, trust};
 use crate::exit::{Usage, note};
@@ -123,7 +124,13 @@ impl SourceArgs {
                 let options = token.into_iter().fold(ClientOptions::default(), ClientOptions::token);
                 let client =
                     Client::connect_with(&self.from, trust.into_iter().fold(options, ClientOptions::tls)).await;
-                Ok(Source::tidelog(client.map_err(|error| error.within("the source"))?))
+                let explain = |error: Error| match error.code {
+                    ErrorCode::Unauthenticated => {
+                        Error::new(error.code, "the source wants a token that it knows, in --from-token-file")
+                    }
+                    _ => error.within("the source"),
+                };
+                Ok(Source::tidelog(client.map_err(explain)?))
             }
             (false, ..) => wrong("--from-user is for a Kafka; a Tidelog takes --from-token-file"),
             _ if self.from_token_file.is_some() => {
@@ -189,6 +196,7 @@ fn print_status(topics: &[Status], json: bool) -> anyhow::Result<()> {
             State::Mirror => "mirror",
             State::Writable => "takes publishes",
             State::OtherSource => "mirror of another topic",
+            State::SourceDeleted => "mirror of a deleted topic",
         };
         [it.topic.clone(), state.to_owned(), it.partitions.to_string(), cell(it.lag)]
     });
@@ -201,6 +209,8 @@ fn print_cut_over(done: &CutOver, json: bool) -> anyhow::Result<()> {
     }
     if done.topics.is_empty() {
         note("none of these topics is a mirror");
+    } else {
+        note("subscriptions and share groups are not copied; create them here");
     }
     done.topics.iter().try_for_each(|topic| print(format_args!("topic {topic} takes publishes")))?;
     done.groups.iter().try_for_each(|group| print(format_args!("group {group:?} goes on where it was")))?;

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use futures::future::try_join_all;
 use parking_lot::Mutex;
+use tidelog_client::Topic;
 use tidelog_client::mirroring::{self, Batches};
 use tidelog_proto::batch::Batch;
 use tidelog_proto::wire::batch::v1::Placement;
@@ -11,7 +12,7 @@ use tidelog_proto::{Error, ErrorCode, Offset, ProducerId, Result, SettingsChange
 
 use crate::Mirror;
 use crate::metrics::TopicMetrics;
-use crate::source::{Bounds, Read, SourceTopic};
+use crate::source::{Bounds, Look, Read, SourceTopic};
 
 pub(crate) struct Copier<'a> {
     mirror: &'a Mirror,
@@ -24,6 +25,11 @@ pub(crate) struct Copier<'a> {
     pub(crate) metrics: TopicMetrics,
 }
 
+/// A copy that is stored before the growth is complete could count as older than that.
+fn check_has_grown(copy: &Topic) -> Result<()> {
+    if copy.growing { Err(Error::unavailable(format!("topic {:?} is growing", copy.name))) } else { Ok(()) }
+}
+
 impl<'a> Copier<'a> {
     /// Begins the mirror if need be. `None` if it has been cut over to.
     pub(crate) async fn open(mirror: &'a Mirror, topic: &str) -> Result<Option<Self>> {
@@ -32,6 +38,7 @@ impl<'a> Copier<'a> {
         if copy.mirror_of.is_empty() {
             return Ok(None);
         }
+        check_has_grown(&copy)?;
         let target = Batches::open(&mirror.target, &name).await?;
         if target.topic_id() != copy.id {
             return Err(crate::source::replaced(&name));
@@ -52,25 +59,68 @@ impl<'a> Copier<'a> {
             return Err(crate::source::replaced(&self.name));
         }
         if !copy.mirror_of.is_empty() {
-            self.ends.lock().iter_mut().zip(&copy.partitions).for_each(|(end, it)| *end = it.end.map_or(*end, Offset));
+            check_has_grown(&copy)?;
+            let mut ends = self.ends.lock();
+            ends.resize(copy.partitions.len(), Offset(0));
+            ends.iter_mut().zip(&copy.partitions).for_each(|(end, it)| *end = it.end.map_or(*end, Offset))
         }
         Ok(!copy.mirror_of.is_empty())
     }
 
-    /// Gives the copy as many partitions as the source has.
-    pub(crate) async fn grow_to(&self, partitions: usize) -> Result<()> {
+    /// Whether the copy has a message there.
+    pub(crate) async fn has(&self, partition: u32, offset: Offset) -> Result<bool> {
+        match self.target.fetch(partition, offset).await {
+            Err(error) if error.code == ErrorCode::OffsetOutOfRange => Ok(false),
+            fetched => Ok(fetched?.batches.first().is_some_and(|batch| batch.first_offset <= offset)),
+        }
+    }
+
+    async fn grow_to(&self, partitions: usize) -> Result<()> {
         if partitions > self.ends.lock().len() {
             let change = SettingsChange { partitions: Some(partitions as u32), ..SettingsChange::default() };
             self.mirror.target.update_topic(&self.name, change).await?;
-            self.ends.lock().resize(partitions, Offset(0));
+            self.look_again().await?;
         }
         Ok(())
     }
 
+    /// How far each partition may be copied now.
+    ///
+    /// The copy grows when it has all that came before a growth of the source, and nothing later. So it remembers the same
+    /// growth, by which its groups and subscriptions keep each key's order.
+    pub(crate) async fn next_stage(&self, Look { bounds, growths }: &Look) -> Result<Vec<Option<Bounds>>> {
+        for ends in growths {
+            self.grow_to(ends.len()).await?;
+            let is_passed = || self.ends.lock().iter().zip(ends).all(|(own, end)| own >= end);
+            if self.ends.lock().len() == ends.len() && !is_passed() {
+                let until = |(bounds, end): (&Option<Bounds>, &Offset)| {
+                    bounds.map(|it| Bounds {
+                        end: it.end.min(it.start.max(*end)),
+                        held_back: it.held_back.max(1),
+                        ..it
+                    })
+                };
+                return Ok(bounds.iter().zip(ends).map(until).collect());
+            }
+            if !is_passed() && !(self.look_again().await? && is_passed()) {
+                let (name, count) = (&self.name, ends.len());
+                let why = format!(
+                    "topic {name:?} has more partitions than the {count} that its source began with, so keys would lose their order; create it with that many"
+                );
+                return Err(Error::invalid(why));
+            }
+        }
+        self.grow_to(bounds.len()).await.map(|()| bounds.clone())
+    }
+
     /// Copies all that lies within these bounds.
     pub(crate) async fn catch_up(&self, bounds: &[Bounds]) -> Result<()> {
-        self.grow_to(bounds.len()).await?;
-        try_join_all((0..).zip(bounds).map(|(partition, bounds)| self.copy(partition, *bounds))).await.map(drop)
+        let look = Look { bounds: bounds.iter().copied().map(Some).collect(), ..self.source.look().await? };
+        for _ in 0..=look.growths.len() {
+            let stage = self.next_stage(&look).await?.into_iter().flatten();
+            try_join_all((0..).zip(stage).map(|(partition, bounds)| self.copy(partition, bounds))).await?;
+        }
+        Ok(())
     }
 
     /// Copies one partition as far as `bounds` go.
@@ -81,7 +131,7 @@ impl<'a> Copier<'a> {
                 let _turn = self.mirror.turns.acquire().await;
                 let reached = match end() {
                     from if from < bounds.start => self.pass_deleted(partition, from..bounds.start).await?,
-                    from => self.store(partition, from, self.source.read(partition, from).await?).await?,
+                    from => self.store(partition, from, self.source.read(partition, from..bounds.end).await?).await?,
                 };
                 if reached <= end() {
                     return Err(Error::unavailable(format!("the source serves nothing at offset {reached} yet")));

@@ -38,11 +38,16 @@ fn refusal(why: String) -> Error {
 impl Mirror {
     /// Copies the last messages and offsets, and then has the copies take publishes. It refuses while the source is in use.
     pub async fn cut_over(&self) -> Result<CutOver> {
+        if let Some(topic) = self.orphans().await?.first() {
+            return Err(refusal(format!(
+                "the source no longer has the topic that {topic:?} is a copy of; cut that over with --source-is-lost, or delete it"
+            )));
+        }
         let opening = stream::iter(self.selected().await?).map(async |topic| Copier::open(self, &topic).await);
         let copiers: Vec<_> = opening.buffered(COPIES_AT_ONCE).try_filter_map(async |it| Ok(it)).try_collect().await?;
         let (quiet_until, bounds) = (Instant::now() + QUIET_TIME, bounds_of(&copiers).await?);
         for (copier, bounds) in copiers.iter().zip(&bounds) {
-            if let Some(number) = bounds.iter().position(|it| it.has_open_transaction) {
+            if let Some(number) = bounds.iter().position(|it| it.held_back > 0) {
                 return Err(refusal(format!(
                     "partition {number} of topic {:?} has an open transaction",
                     copier.source.name
@@ -51,6 +56,9 @@ impl Mirror {
         }
         self.idle_groups(&copiers).await?;
         try_join_all(copiers.iter().zip(&bounds).map(|(copier, bounds)| finish(copier, bounds))).await?;
+        for (copier, bounds) in copiers.iter().zip(&bounds) {
+            self.check_set_aside(copier, bounds).await?;
+        }
         sleep_until(quiet_until).await;
 
         let (commits, ends) = (
@@ -77,6 +85,19 @@ impl Mirror {
         Ok(CutOver { topics: copiers.into_iter().map(|copier| copier.name).collect(), groups, groups_left_alone })
     }
 
+    /// A delayed message that has outlasted its place in the source's log can no longer be copied.
+    async fn check_set_aside(&self, copier: &Copier<'_>, bounds: &[Bounds]) -> Result<()> {
+        for (number, oldest) in (0..).zip(bounds).filter_map(|(number, it)| Some((number, it.set_aside_from?))) {
+            if !copier.has(number, oldest).await? {
+                return Err(refusal(format!(
+                    "partition {number} of topic {:?} keeps delayed messages from offset {oldest} on that its copy lacks; wait until they are settled, or cancel them",
+                    copier.source.name
+                )));
+            }
+        }
+        Ok(())
+    }
+
     /// The groups of these topics, if none of them has members at the source.
     async fn idle_groups(&self, copiers: &[Copier<'_>]) -> Result<Vec<Commits>> {
         let commits = self.source.commits(&|topic| copiers.iter().any(|copier| copier.source.name == topic)).await?;
@@ -95,7 +116,7 @@ async fn bounds_of(copiers: &[Copier<'_>]) -> Result<Vec<Vec<Bounds>>> {
 
 /// A topic that has got further at the source since it had these bounds.
 async fn first_changed<'a>(copiers: &'a [Copier<'_>], earlier: &[Vec<Bounds>]) -> Result<Option<&'a str>> {
-    let ends = |all: &[Bounds]| Vec::from_iter(all.iter().map(|it| (it.end, it.has_open_transaction)));
+    let ends = |all: &[Bounds]| Vec::from_iter(all.iter().map(|it| (it.end, it.held_back)));
     let changed = bounds_of(copiers).await?.iter().zip(earlier).position(|(now, earlier)| ends(now) != ends(earlier));
     Ok(changed.map(|place| copiers[place].source.name.as_str()))
 }

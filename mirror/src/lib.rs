@@ -86,6 +86,18 @@ impl Mirror {
         Ok(mirror)
     }
 
+    /// The mirrors that match, and whose topic the source has deleted.
+    async fn orphans(&self) -> Result<Vec<String>> {
+        let (present, cluster) = (self.selected().await?, self.source.cluster_id().await?);
+        let is_orphan = |original: &str| self.selection.has(original) && present.iter().all(|name| name != original);
+        let copies =
+            self.target.topics().await?.into_iter().filter(|topic| topic.mirror_of.ends_with(&format!(" {cluster}")));
+        Ok(copies
+            .map(|topic| topic.name)
+            .filter(|name| name.strip_prefix(&self.selection.prefix).is_some_and(is_orphan))
+            .collect())
+    }
+
     /// The source's topics that are to be copied.
     async fn selected(&self) -> Result<Vec<String>> {
         let mut names = self.source.topics().await?;

@@ -8,7 +8,7 @@ use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use parking_lot::Mutex;
 use tidelog_env::backoff::Backoff;
-use tidelog_proto::{Error, ErrorCode, Result};
+use tidelog_proto::{Error, ErrorCode, Offset, Result};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::Mirror;
@@ -47,7 +47,7 @@ impl Mirror {
 
     async fn keep_topics(&self, ends: &Mutex<Ends>) {
         let (mut started, mut running, mut trouble) = (BTreeSet::new(), FuturesUnordered::new(), Trouble::default());
-        let mut listing = Box::pin(self.selected_after(Duration::ZERO));
+        let (mut listing, mut has_warned) = (Box::pin(self.selected_after(Duration::ZERO)), false);
         loop {
             tokio::select! {
                 biased;
@@ -57,6 +57,9 @@ impl Mirror {
                 listed = &mut listing => {
                     listing.set(self.selected_after(TOPICS_PAUSE));
                     trouble.note("the list of topics", listed.as_ref().err());
+                    if listed.as_ref().is_ok_and(Vec::is_empty) && !std::mem::replace(&mut has_warned, true) {
+                        tracing::warn!("the source shows no topic that matches; waiting for one");
+                    }
                     let new = listed.into_iter().flatten().filter(|topic| started.insert(topic.clone()));
                     running.extend(new.map(|topic| self.keep_topic(topic, ends)));
                 }
@@ -105,8 +108,8 @@ impl Mirror {
             if asks_copy && !copier.look_again().await? {
                 return Ok(None);
             }
-            let bounds = copier.source.bounds().await?;
-            copier.grow_to(bounds.len()).await.map(|()| Some(bounds))
+            let look = copier.source.look().await?;
+            copier.next_stage(&look).await.map(|stage| Some((look.bounds, stage)))
         };
         let mut looking = Box::pin(look(Instant::now(), false));
         loop {
@@ -127,17 +130,18 @@ impl Mirror {
                 Ok(None) => return Ok(()),
                 Err(error) if error.code == ErrorCode::TopicNotFound => return Err(error),
                 Err(error) => drop(failures.insert(None, error)),
-                Ok(Some(bounds)) => {
+                Ok(Some((all, stage))) => {
                     failures.remove(&None);
-                    for (partition, (bounds, own)) in (0..).zip(bounds.into_iter().zip(&own)) {
-                        lag += bounds.map_or(0, |bounds| bounds.end.0.saturating_sub(own.0.max(bounds.start.0)));
+                    let reached = own.iter().copied().chain(std::iter::repeat(Offset(0)));
+                    lag = all.iter().zip(reached).map(|(bounds, own)| bounds.map_or(0, |it| it.lag(own))).sum();
+                    for (partition, (bounds, own)) in (0..).zip(stage.into_iter().zip(&own)) {
                         match bounds {
                             _ if busy.contains(&partition) => {}
                             None => drop(failures.insert(
                                 Some(partition),
                                 Error::unavailable(format!("partition {partition} of the source does not answer")),
                             )),
-                            Some(bounds) if bounds.end < *own && !bounds.has_open_transaction => {
+                            Some(bounds) if bounds.end < *own && bounds.held_back == 0 => {
                                 let why = format!(
                                     "partition {partition} of the source ends at {}, before its copy",
                                     bounds.end

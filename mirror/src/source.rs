@@ -1,6 +1,7 @@
 //! The cluster that is copied from.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use tidelog_client::Client;
@@ -39,7 +40,25 @@ pub(crate) struct Bounds {
     pub(crate) start: Offset,
     /// The first offset of an open transaction, or else the end.
     pub(crate) end: Offset,
-    pub(crate) has_open_transaction: bool,
+    /// How many offsets there are from that open transaction on.
+    pub(crate) held_back: u64,
+    /// The oldest delayed message before `start`, which only its subscription can read.
+    pub(crate) set_aside_from: Option<Offset>,
+}
+
+impl Bounds {
+    /// The offsets that a copy lacks which has `reached` so far.
+    pub(crate) fn lag(&self, reached: Offset) -> u64 {
+        self.end.0.saturating_sub(reached.max(self.start).0) + self.held_back
+    }
+}
+
+/// A topic at one moment.
+pub(crate) struct Look {
+    /// By partition. One whose broker does not answer has none.
+    pub(crate) bounds: Vec<Option<Bounds>>,
+    /// For each growth, oldest first, where the partitions ended. A Kafka does not know.
+    pub(crate) growths: Vec<Vec<Offset>>,
 }
 
 /// The committed messages from some offset on.
@@ -95,7 +114,10 @@ impl Source {
             Ok(match &self.0 {
                 Kind::Tidelog(client) => {
                     let batches = Batches::open(client, name).await?;
-                    let settings = SettingsChange::try_from(client.topic(name).await?.settings.unwrap_or_default())?;
+                    let topic = client.topic(name).await?;
+                    let mut settings = SettingsChange::try_from(topic.settings.unwrap_or_default())?;
+                    // The copy grows where the source has grown.
+                    settings.partitions = topic.growths.first().map(|it| it.ends.len() as u32).or(settings.partitions);
                     let identity = format!("{name} (id {}) in Tidelog {cluster}", batches.topic_id());
                     (identity, settings, Reader::Tidelog(client.clone(), batches))
                 }
@@ -153,44 +175,62 @@ pub(crate) fn replaced(name: &str) -> Error {
 }
 
 impl SourceTopic {
-    /// By partition. One whose broker does not answer has none.
-    pub(crate) async fn bounds(&self) -> Result<Vec<Option<Bounds>>> {
-        let bounds = match &self.reader {
-            Reader::Tidelog(client, batches) => client.topic(&self.name).await.and_then(|topic| {
-                let bounds = topic.partitions.iter().map(|it| {
-                    Some(Bounds {
-                        start: Offset(it.start),
-                        end: Offset(it.end?),
-                        has_open_transaction: it.holdup.is_some(),
-                    })
-                });
-                if topic.id == batches.topic_id() { Ok(bounds.collect()) } else { Err(replaced(&self.name)) }
-            }),
-            Reader::Kafka(kafka, id) => kafka.bounds(&self.name, *id).await,
+    pub(crate) async fn look(&self) -> Result<Look> {
+        let look = match &self.reader {
+            Reader::Tidelog(client, batches) => self.look_through(client, batches.topic_id()).await,
+            Reader::Kafka(kafka, id) => {
+                kafka.bounds(&self.name, *id).await.map(|bounds| Look { bounds, growths: Vec::new() })
+            }
         };
-        bounds.map_err(at_source)
+        look.map_err(at_source)
     }
 
-    /// The same, if all are known.
+    async fn look_through(&self, client: &Client, id: u64) -> Result<Look> {
+        // Only a later answer is sure to have every growth that lies before these ends.
+        let (topic, later) = (client.topic(&self.name).await?, client.topic(&self.name).await?);
+        if (topic.id, later.id) != (id, id) {
+            return Err(replaced(&self.name));
+        }
+        if topic.growing || later.partitions.len() != topic.partitions.len() {
+            return Err(Error::unavailable(format!("topic {:?} is growing", self.name)));
+        }
+        let bounds = topic.partitions.iter().map(|it| {
+            Some(Bounds {
+                start: Offset(it.start),
+                end: Offset(it.end?),
+                held_back: it.holdup.as_ref().map_or(0, |holdup| holdup.waiting.max(1)),
+                set_aside_from: it.set_aside_from.map(Offset),
+            })
+        });
+        let growths = topic.growths.iter().map(|growth| growth.ends.iter().copied().map(Offset).collect());
+        Ok(Look { bounds: bounds.collect(), growths: growths.collect() })
+    }
+
+    /// The bounds of every partition.
     pub(crate) async fn all_bounds(&self) -> Result<Vec<Bounds>> {
         let silent = |number| {
             at_source(Error::unavailable(format!("partition {number} of topic {:?} does not answer", self.name)))
         };
-        self.bounds()
+        self.look()
             .await?
+            .bounds
             .into_iter()
             .enumerate()
             .map(|(number, bounds)| bounds.ok_or_else(|| silent(number)))
             .collect()
     }
 
-    pub(crate) async fn read(&self, partition: u32, from: Offset) -> Result<Read> {
+    /// Reads some of `offsets`, from the first on, in whole batches.
+    pub(crate) async fn read(&self, partition: u32, Range { start: from, end }: Range<Offset>) -> Result<Read> {
         let read = match &self.reader {
             Reader::Tidelog(_, batches) => {
                 batches.fetch(partition, from).await.map(|it| Read { reached: it.next_offset(), batches: it.batches })
             }
             Reader::Kafka(kafka, id) => kafka.read((&self.name, *id), partition, from).await,
         };
-        read.map_err(at_source)
+        let Read { mut batches, reached } = read.map_err(at_source)?;
+        batches.retain(|batch| batch.first_offset < end);
+        let end = batches.last().map_or(end, |last| last.next_offset().max(end));
+        Ok(Read { batches, reached: reached.min(end) })
     }
 }

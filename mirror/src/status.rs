@@ -2,7 +2,7 @@
 
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
-use tidelog_proto::{Error, ErrorCode, Result};
+use tidelog_proto::{Error, ErrorCode, Offset, Result};
 
 use crate::{COPIES_AT_ONCE, Mirror};
 
@@ -15,7 +15,7 @@ pub struct Status {
     pub state: State,
     /// At the source.
     pub partitions: usize,
-    /// How many committed offsets of the source the copy lacks. Absent unless it is being copied, or has yet to be.
+    /// How many offsets of the source the copy lacks, with those that wait for a transaction. Absent unless it is being copied, or has yet to be.
     pub lag: Option<u64>,
 }
 
@@ -31,16 +31,18 @@ pub enum State {
     Writable,
     /// The mirror of another topic.
     OtherSource,
+    /// The mirror of a topic that the source has deleted.
+    SourceDeleted,
 }
 
 impl Mirror {
     /// Asks both sides, and changes nothing.
     pub async fn status(&self) -> Result<Vec<Status>> {
-        stream::iter(self.selected().await?)
-            .map(|topic| self.status_of(topic))
-            .buffered(COPIES_AT_ONCE)
-            .try_collect()
-            .await
+        let selected = stream::iter(self.selected().await?).map(|topic| self.status_of(topic));
+        let mut all: Vec<_> = selected.buffered(COPIES_AT_ONCE).try_collect().await?;
+        let orphan = |topic| Status { topic, state: State::SourceDeleted, partitions: 0, lag: None };
+        all.extend(self.orphans().await?.into_iter().map(orphan));
+        Ok(all)
     }
 
     async fn status_of(&self, topic: String) -> Result<Status> {
@@ -57,7 +59,7 @@ impl Mirror {
         for (number, bounds) in bounds.iter().enumerate() {
             let silent = || Error::unavailable(format!("partition {number} of topic {topic:?} does not answer"));
             let end = copies.get(number).map_or(Some(0), |copy| copy.end).ok_or_else(silent)?;
-            lag += bounds.end.0.saturating_sub(end.max(bounds.start.0));
+            lag += bounds.lag(Offset(end));
         }
         let lag = matches!(state, State::NotBegun | State::Mirror).then_some(lag);
         Ok(Status { topic, state, partitions: bounds.len(), lag })

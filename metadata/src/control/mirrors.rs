@@ -29,9 +29,10 @@ pub(super) fn begin(draft: &mut Catalog, name: String, settings: TopicSettings, 
     let taken = |why: String| Err(Error::new(ErrorCode::TopicExists, format!("topic {name:?} {why}")).into());
     match &topic.mirror {
         Some(mirror) if mirror.source == source => Ok(()),
-        Some(mirror) => {
-            taken(format!("has been copied from {}, and not from {source}; delete it first", mirror.source))
-        }
+        Some(mirror) => taken(format!(
+            "has been copied from {}, and not from {source}; copy under a --prefix, and keep this one by a cut-over with --source-is-lost",
+            mirror.source
+        )),
         None if topic.partitions.iter().any(is_used) => {
             taken("has had messages of its own; delete it first".to_owned())
         }

@@ -161,7 +161,8 @@ impl Kafka {
                     Bounds {
                         start: *starts.get(&number)?.min(&end),
                         end,
-                        has_open_transaction: end < *ends.get(&number)?,
+                        held_back: ends.get(&number)?.0.saturating_sub(end.0),
+                        set_aside_from: None,
                     },
                 ))
             });

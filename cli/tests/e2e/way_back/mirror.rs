@@ -7,7 +7,7 @@ use tidelog_checker::Load;
 
 use super::{everything, json_of, produce, receive, succeed};
 use crate::harness::{Cluster, Process, Sandbox, Store, Traffic, request, run, run_with_input, wait_until};
-use crate::steps::{cli, number_lines, offload};
+use crate::steps::{cli, first_partition, number_lines, offload};
 
 fn from(source: &Cluster, topics: &str) -> String {
     format!("--from {} --topics {topics}", source.servers().join(","))
@@ -153,4 +153,39 @@ fn a_mirror_never_mixes_its_source_with_anything_else() {
     running.wait_for_stderr("has been copied from orders (id 1)");
     assert_eq!(json_of(&west, &format!("mirror status {flags}"))["topics"][0]["state"], "other_source");
     assert_eq!(succeed(&west, "consume east.orders --until-end").text(), "east\n");
+}
+
+#[test]
+fn keys_keep_their_order_in_the_copy_of_a_topic_that_has_grown() {
+    let (east, west) = (Cluster::dev(), Cluster::dev());
+    for (round, partitions) in (0..).zip([2, 5, 6]) {
+        produce(&east, "orders --key d", &number_lines(round * 300..(round + 1) * 300));
+        succeed(&east, &format!("topic grow orders --partitions {partitions}"));
+    }
+    produce(&east, "orders --key d", "900\n");
+    succeed(&west, "topic create wide.orders --partitions 6");
+    let cut_over = |prefix: &str| run(&mut cli(&west, &format!("mirror cut-over {} {prefix}", from(&east, "orders"))));
+    cut_over("--prefix wide.").failure(1, &["keys would lose their order"]);
+    cut_over("").success();
+    assert_eq!(succeed(&west, "consume orders --group billing --until-end").text(), number_lines(0..901));
+    succeed(&west, "subscription create orders mail --mode fifo");
+    assert_eq!(succeed(&west, "work orders mail --count 4 -- cat").text(), "0123");
+}
+
+#[test]
+fn a_cut_over_leaves_no_delayed_message_and_no_copy_behind() {
+    let (east, west) = (Cluster::dev(), Cluster::dev());
+    let mirror = |action: &str| run(&mut cli(&west, &format!("mirror {action} {}", from(&east, "job*"))));
+    east.create_topic("jobs", json!({"drop_settled": true, "segment_age": "1s"}));
+    succeed(&east, "subscription create jobs mail");
+    east.broker()
+        .post("/v1/topics/jobs/messages", json!([{"body": "later", "delay": "1h"}, {"body": "now"}]))
+        .json(201);
+    succeed(&east, "work jobs mail --count 1 -- cat");
+    wait_until("the message to be set aside", || first_partition(&east, "jobs")["start"] == 2);
+    mirror("cut-over").failure(1, &["keeps delayed messages from offset 0"]);
+
+    succeed(&east, "topic delete jobs");
+    assert!(mirror("status").success().text().contains("mirror of a deleted topic"));
+    mirror("cut-over").failure(1, &["\"jobs\"", "--source-is-lost"]);
 }

@@ -75,11 +75,18 @@ impl Topics {
     pub async fn with_ends(&self, topic: &Topic) -> v1::Topic {
         let survey = self.router.survey(topic, "", BTreeMap::new()).await;
         let catalog = self.router.catalog();
-        let mut described = describe_topic(&catalog, topic, &survey);
+        let growths = topic.growths.iter().map(|it| v1::Growth { ends: it.ends.iter().map(|end| end.0).collect() });
+        let mut described = v1::Topic {
+            growths: growths.collect(),
+            growing: topic.is_growing(),
+            ..describe_topic(&catalog, topic, &survey)
+        };
         let kept = described.partitions.iter().map(|it| (it.partition, Offset(it.start)..Offset(it.end())));
         let counts = self.router.count_messages(topic, Reader::ANYONE, &kept.collect::<Vec<_>>()).await;
         for ((partition, id), count) in described.partitions.iter_mut().zip(&topic.partitions).zip(counts) {
             partition.messages = partition.end.and(count);
+            let deferred = catalog.partition(*id).and_then(|record| record.next_deferred(Offset(0)));
+            partition.set_aside_from = deferred.map(|offset| offset.0).filter(|offset| *offset < partition.start);
             let overdue = match topic.settings.age_limit() {
                 Some(limit) => {
                     let oldest = catalog.log(*id, LogKind::Messages).next().and_then(|segment| segment.seal);
@@ -118,9 +125,8 @@ fn outline_topic(topic: &Topic) -> v1::Topic {
         name: topic.name.clone(),
         id: topic.id.0,
         settings: Some(topic.settings.in_effect().into()),
-        partitions: Vec::new(),
-        hot_keys: Vec::new(),
         mirror_of: topic.mirror_of().unwrap_or_default().to_owned(),
+        ..v1::Topic::default()
     }
 }
 
@@ -134,6 +140,7 @@ pub(crate) fn describe_topic(catalog: &Catalog, topic: &Topic, survey: &GetEndsR
             bookie_bytes += catalog.as_on_bookies(segment).and_then(|it| it.seal).map_or(0, |seal| seal.size_bytes);
         }
         v1::Partition {
+            set_aside_from: None,
             bookie_bytes,
             tiered_bytes,
             partition: partition.number,
