@@ -45,7 +45,7 @@ pub(crate) fn records() -> Vec<Change> {
         last_group: GroupId(13),
         last_subscription: SubscriptionId(14),
         format: 1,
-        revoked_tokens: 15,
+        token_changes: 15,
         time: None,
     };
     let cluster = vec![Change::Counters(counters), token()];

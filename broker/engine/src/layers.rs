@@ -26,6 +26,7 @@ const LAYERS: &[&str] = &[
     "services::reading",
     "services::groups",
     "services::subscriptions",
+    "services::deletions",
     "services::sqs",
     "services::transactions",
     "services::cluster",

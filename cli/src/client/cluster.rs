@@ -58,7 +58,13 @@ fn describe(cluster: &Cluster) -> String {
         let (held, objects) = (format_size(store.tiered_bytes), counted(store.objects, "object"));
         let (lag, segments) = (format_size(store.lag_bytes), counted(store.lag_segments, "segment"));
         let snapshot = store.snapshot_age_seconds.map_or("none yet".to_owned(), |age| format!("{age} s old"));
-        format!("{} holds {held} in {objects}, tiering lag: {lag} in {segments}, snapshot: {snapshot}\n", store.url)
+        match store.read_only {
+            true => format!("read-only: {} holds {held} in {objects}, its owner's snapshot: {snapshot}\n", store.url),
+            false => format!(
+                "{} holds {held} in {objects}, tiering lag: {lag} in {segments}, snapshot: {snapshot}\n",
+                store.url
+            ),
+        }
     });
     let summary = format!("{topics}, {partitions}, missing copies: {missing_copies}, data format: {format}");
     format!("cluster {id} is {health}: {summary}\n{store}\n{nodes}")

@@ -100,6 +100,8 @@ fn a_flipped_byte_is_found_between_two_brokers() {
     let (mut cluster, between) = (Cluster::plan(1, 3, 2), Flips::default());
     for broker in &mut cluster.brokers {
         broker.set_flag("--advertise-client", &broker.address.clone());
+        // Between zones, a fetch's bytes would come from a bookie.
+        broker.set_flag("--zone", "zone-1");
         between.before(broker, "--advertise", &cluster.sandbox.address());
     }
     let cluster = cluster.started();

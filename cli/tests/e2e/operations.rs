@@ -110,7 +110,7 @@ fn a_new_bookie_takes_load_and_no_data_moves() {
     cluster.create_topic("new", json!({"partitions": 24}));
     assert_all_confirmed(Traffic::start(Traffic::light(&cluster, "new")));
     assert!(held()[added] > 0);
-    cluster.broker().send("DELETE", "/v1/topics/new", "").json(204);
+    cluster.broker().send("DELETE", "/v1/topics/new?erase=true", "").json(204);
     assert_eq!(held()[added], 0, "it holds nothing of the old topic");
 }
 

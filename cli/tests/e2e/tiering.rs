@@ -113,7 +113,7 @@ fn a_death_in_an_upload_and_another_in_a_deletion_leave_the_bucket_empty() {
     restart_broker(&cluster);
     assert!(consume(&cluster).success().stdout == text);
 
-    run(&mut cluster.cli(&["topic", "delete", TOPIC])).success();
+    run(&mut cluster.cli(&["topic", "delete", TOPIC, "--erase"])).success();
     cluster.metadata[0].kill();
     cluster.metadata[0].restart();
     wait_until("the bucket to empty", || segments(&store) == ["segments/notes.txt"] && store.open_uploads().is_empty());

@@ -58,15 +58,26 @@ struct Keeper {
 pub(crate) struct Progress {
     has_store: bool,
     taken_at: Option<Instant>,
+    /// How old it was then, if it is another cluster's.
+    followed_age: Duration,
     due: Option<Instant>,
     problem: Option<BucketError>,
 }
 
 impl Progress {
+    pub(crate) fn has_any(&self) -> bool {
+        self.taken_at.is_some()
+    }
+
+    /// Notes a snapshot that the store's owner has taken so long ago.
+    pub(crate) fn follow(&mut self, age: Duration) {
+        *self = Self { has_store: true, followed_age: age, taken_at: Some(Instant::now()), ..Self::default() };
+    }
+
     pub(crate) fn report(&self) -> Option<Snapshots> {
         let since = |at: Instant| at.elapsed().as_millis() as u64;
         self.has_store.then(|| Snapshots {
-            age_ms: self.taken_at.map(since),
+            age_ms: self.taken_at.map(|at| since(at) + self.followed_age.as_millis() as u64),
             overdue_ms: self.due.map_or(0, since),
             problem: self.problem.as_ref().map(ToString::to_string).unwrap_or_default(),
         })

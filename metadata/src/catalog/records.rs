@@ -26,8 +26,8 @@ pub struct Counters {
     pub last_subscription: SubscriptionId,
     /// See [`Catalog::format`](super::Catalog::format). Zero stands for the first.
     pub format: u32,
-    /// Tells a watcher that a token has gone, even one that came after the last catalog that it saw.
-    pub revoked_tokens: u64,
+    /// Tells a watcher that a token has changed or gone, even one that came after the last catalog that it saw.
+    pub token_changes: u64,
     /// A recent reading of the cluster's clock, which retention and compaction go by. It counts only time that has
     /// surely passed, so it falls behind the wall clock while the cluster is stopped. `None` before format 2.
     pub time: Option<Timestamp>,

@@ -169,3 +169,13 @@ impl Claim {
         SegmentId { partition: self.partition, log: LogKind::Messages, number }
     }
 }
+
+impl super::Catalog {
+    /// Fails for a mirror, and in a read-only cluster.
+    pub fn check_takes_publishes(&self, topic: &super::Topic) -> tidelog_proto::Result<()> {
+        self.store().check_writable()?;
+        let Some(source) = topic.mirror_of() else { return Ok(()) };
+        let why = format!("topic {:?} is a mirror of {source}; publish there, or cut over first", topic.name);
+        Err(Error::new(ErrorCode::Conflict, why))
+    }
+}

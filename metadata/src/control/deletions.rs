@@ -13,8 +13,8 @@ use super::{assignment, conflict, subscriptions};
 use crate::catalog::Deleted;
 use crate::{Catalog, Change, Deletion, NodeRole, Refusal, Segment, Subscription, SubscriptionKey, Topic};
 
-/// Bounds the partitions that one round erases.
-const PARTITIONS_AT_ONCE: usize = 10_000;
+/// Bounds what one round erases. A topic takes a pass over all groups' offsets.
+const ERASURES_AT_ONCE: usize = 10;
 
 /// The record of a deletion, or `None` if nothing is to be kept.
 pub(super) fn terms(catalog: &Catalog, at: Timestamp, keep: Duration, now: Timestamp) -> Option<Deletion> {
@@ -114,13 +114,11 @@ fn put_subscription(draft: &mut Catalog, subscription: Subscription) {
 pub(super) fn erase_due(draft: &mut Catalog, now: Timestamp) {
     let before = draft.clone();
     let is_any_full = before.nodes(NodeRole::Bookie).any(|bookie| bookie.up && !bookie.writable);
-    let mut room = PARTITIONS_AT_ONCE;
-    for (ends_at, what) in before.deleted().take_while(|(ends_at, _)| is_any_full || *ends_at <= now) {
-        if room > 0 && (ends_at <= now || fills_a_bookie(&before, what)) {
-            room = room.saturating_sub(partitions_of(&before, what).len());
-            erase(draft, what);
-        }
-    }
+    let due = before.deleted().take_while(|(ends_at, _)| is_any_full || *ends_at <= now);
+    let due = due.filter(|(ends_at, what)| *ends_at <= now || fills_a_bookie(&before, *what)).map(|(_, what)| what);
+    // The topics of a read-only cluster go when its store's owner erases them.
+    let own = due.filter(|what| !before.store().is_read_only() || matches!(what, Deleted::Subscription(_)));
+    own.take(ERASURES_AT_ONCE).for_each(|what| erase(draft, what));
 }
 
 /// Erases what is deleted and `counts`, oldest first, until there is room.
@@ -143,8 +141,11 @@ fn partitions_of(catalog: &Catalog, what: Deleted) -> &[PartitionId] {
 }
 
 fn fills_a_bookie(catalog: &Catalog, what: Deleted) -> bool {
+    // As under `tidelog dev`, whose store takes its room from the bookie.
+    let is_one_disk = catalog.store().url.starts_with("file:") && catalog.nodes(NodeRole::Bookie).count() == 1;
     let is_on_full = |segment: &Segment| {
-        catalog.as_on_bookies(segment).is_some_and(|segment| catalog.full_members(segment).next().is_some())
+        is_one_disk
+            || catalog.as_on_bookies(segment).is_some_and(|segment| catalog.full_members(segment).next().is_some())
     };
     partitions_of(catalog, what).iter().any(|&id| {
         let mut segments = catalog.log(id, LogKind::Messages);

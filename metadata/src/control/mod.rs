@@ -79,9 +79,9 @@ impl Controller {
         self.groups.run(draft, now, periodic);
         if periodic {
             subscriptions::dismiss_orphans(draft);
+            deletions::erase_due(draft, time);
         }
         if periodic && !draft.store().is_read_only() {
-            deletions::erase_due(draft, time);
             self.storage.run(draft, time);
         }
         if periodic && now >= self.swept.0 + SWEEP_INTERVAL && draft.version != self.swept.1 {

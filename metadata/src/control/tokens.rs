@@ -50,5 +50,5 @@ pub(super) fn revoke(draft: &mut Catalog, digest: Digest) {
 /// Has them look again at who may do what.
 fn tell_brokers(draft: &mut Catalog) {
     let counters = draft.counters();
-    draft.apply(Change::Counters(Counters { revoked_tokens: counters.revoked_tokens + 1, ..counters }));
+    draft.apply(Change::Counters(Counters { token_changes: counters.token_changes + 1, ..counters }));
 }

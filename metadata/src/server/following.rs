@@ -6,7 +6,7 @@
 use std::convert::Infallible;
 
 use tidelog_node::bucket::BucketError;
-use tidelog_proto::Release;
+use tidelog_proto::{Release, Timestamp};
 
 use super::Node;
 use super::leader::Leadership;
@@ -34,10 +34,13 @@ pub(super) async fn run(node: &Node, leadership: &Leadership) -> Infallible {
 async fn newer(node: &Node) -> Result<Option<Followed>, BucketError> {
     let (bucket, own) = (node.store.bucket().await?, node.group.me.applied.catalog());
     let known = own.store().followed_version.map(|version| (own.store().recoveries, version));
-    if Snapshot::newest_name(&*bucket).await? <= known {
+    if Snapshot::newest_name(&*bucket).await? <= known && node.snapshots.lock().has_any() {
         return Ok(None);
     }
     let (newest, problems) = Snapshot::newest(&*bucket).await?;
+    if let Some(Snapshot { taken_at, .. }) = &newest {
+        node.snapshots.lock().follow(Timestamp::from(node.env.clock.now()).since(*taken_at));
+    }
     let newest = newest.map(|Snapshot { catalog, .. }| Followed {
         snapshot: (catalog.store().recoveries, catalog.version()),
         catalog,

@@ -57,7 +57,7 @@ by_variants! {
 }
 
 by_fields! {
-    Counters = Counters { cluster, last_topic, last_partition, last_group, last_subscription, format, revoked_tokens, time }
+    Counters = Counters { cluster, last_topic, last_partition, last_group, last_subscription, format, token_changes as revoked_tokens, time }
     Node = Node { registration, up, leaving, lost, writable, free_bytes, reserve_bytes }
     Topic = Topic {
         id, name, settings, partitions, creation_token, growths, growing_from, former_partitions, kafka_settings,

@@ -169,7 +169,11 @@ impl Publisher {
         }
         let (publishing, topic) = (&door.services.publishing, view.topic(topic)?);
         check_size(&batch, topic.settings.max_message_bytes)?;
+
         let mut destination = publishing.destination_ignoring_ids(&door.caller, topic, partition.number).await?;
+        view.catalog
+            .check_takes_publishes(topic)
+            .map_err(|error| Refusal::new(ResponseError::PolicyViolation, error))?;
         if let Some(stamp) = batch.producer().filter(|_| batch.is_transactional()) {
             let nameless = || {
                 Refusal::new(

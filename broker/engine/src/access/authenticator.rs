@@ -172,7 +172,7 @@ impl Authenticator {
         identify: impl Future<Output = Result<Identity>>,
     ) -> Result<Caller> {
         let (metadata, is_oidc) = (self.metadata()?, matches!(shown, Shown::Oidc(_)));
-        let changes = metadata.catalog().counters().revoked_tokens;
+        let changes = metadata.catalog().counters().token_changes;
         let known = self.0.passes.lock().of_login(&(shown.clone(), changes), self.now());
         if let Some(pass) = known {
             return self.admit(remote, pass, LOGIN_EXPIRED);
@@ -186,7 +186,7 @@ impl Authenticator {
             let (mut passes, catalog) = (self.0.passes.lock(), metadata.catalog());
             let roles = catalog.credentials().filter(|it| is_role(it));
             let roles = roles.map(|it| passes.of_secret(it.digest, it.token.clone())).collect();
-            passes.add_login((shown.clone(), catalog.counters().revoked_tokens), &who, roles)
+            passes.add_login((shown.clone(), catalog.counters().token_changes), &who, roles)
         };
         let pass = self.look_up(find).await?.ok_or_else(|| {
             let (subject, flag) = (quoted(&who.subject), if is_oidc { "--claim" } else { "--certificate" });
@@ -241,11 +241,11 @@ impl Authenticator {
         tidelog_env::spawn(async move {
             let Access::Tokens(mut from_file) = this.0.access.clone() else { return };
             loop {
-                let seen = catalogs.borrow_and_update().counters().revoked_tokens;
+                let seen = catalogs.borrow_and_update().counters().token_changes;
                 let has_ends = this.0.passes.lock().review(|digest| this.token(digest), seen, this.now());
                 tokio::select! {
                     Ok(()) = from_file.changed() => {}
-                    () = async { drop(catalogs.wait_for(|now| now.counters().revoked_tokens != seen).await) } => {}
+                    () = async { drop(catalogs.wait_for(|now| now.counters().token_changes != seen).await) } => {}
                     () = this.0.has_ends.notified(), if !has_ends => {}
                     () = sleep(REVIEW_INTERVAL), if has_ends => {}
                 }

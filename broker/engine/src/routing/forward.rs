@@ -27,6 +27,9 @@ const ANSWER_GRACE: Duration = Duration::from_millis(100);
 /// One that runs on answers every call, but may be busy, and the news of the new epoch can overtake its answers.
 const LIVE_ANSWER_GRACE: Duration = Duration::from_secs(5);
 
+/// After this long without the bytes from nearby, the owner is asked for them. It may have them in its cache.
+const NEARBY_PATIENCE: Duration = Duration::from_secs(2);
+
 /// Brokers come and go under new addresses, so the connections to them are not kept without end.
 const PEERS: usize = 1024;
 
@@ -153,7 +156,8 @@ impl Router {
     ) -> Result<Fetched> {
         let (mut fetched, references) = self.fetch_from(route, owner, (from, limits), owner.is_far).await?;
         if let Some(references) = references {
-            fetched.batches = self.context().resolve((route.partition_id(), owner.epoch), references).await;
+            let resolving = self.context().resolve((route.partition_id(), owner.epoch), references);
+            fetched.batches = timeout(NEARBY_PATIENCE, resolving).await.unwrap_or_default();
             if !fetched.batches.is_empty() {
                 return Ok(fetched);
             }

@@ -188,14 +188,14 @@ impl Router {
 
 /// Fails unless the topic takes such a publish: a mirror takes only copies, and a read-only cluster nothing.
 fn check_open(catalog: &Catalog, route: &Route) -> Result<()> {
-    catalog.store().check_writable()?;
-    let name = &route.topic.name;
-    let why = match (catalog.kept_topic(route.topic.id).and_then(|topic| topic.mirror_of()), route.placement) {
-        (Some(source), None) => format!("topic {name:?} is a mirror of {source}; publish there, or cut over first"),
-        (None, Some(_)) => format!("topic {name:?} is no mirror, and takes no copies"),
-        _ => return Ok(()),
-    };
-    Err(Error::new(ErrorCode::Conflict, why))
+    let topic = catalog.kept_topic(route.topic.id).unwrap_or(&route.topic);
+    match (route.placement, topic.mirror_of()) {
+        (None, _) => catalog.check_takes_publishes(topic),
+        (Some(_), Some(_)) => catalog.store().check_writable(),
+        (Some(_), None) => {
+            Err(Error::new(ErrorCode::Conflict, format!("topic {:?} is no mirror, and takes no copies", topic.name)))
+        }
+    }
 }
 
 fn check_copy(route: &Route, batch: &Batch, acks: Acks, Placement { after, first }: Placement) -> Result<()> {

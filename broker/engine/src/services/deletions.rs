@@ -188,7 +188,14 @@ impl Deletions {
         (topic, name): (&str, &str),
         id: u64,
     ) -> Result<(Arc<Catalog>, Vec<Arc<Subscription>>)> {
-        let (topic, catalog) = (self.router.current_topic(topic).await?, self.router.catalog());
+        let (found, catalog) = (self.router.current_topic(topic).await, self.router.catalog());
+        if found.is_err() && catalog.deleted_topics().any(|it| it.name == topic) {
+            return Err(Error::new(
+                ErrorCode::TopicNotFound,
+                format!("topic {topic:?} is deleted; its subscriptions come back when it is restored"),
+            ));
+        }
+        let topic = found?;
         check_name("subscription", name)?;
         let deleted = catalog.kept_subscriptions_of(topic.id).filter(|it| it.deletion.is_some());
         let found = Vec::from_iter(deleted.filter(|it| it.name == name && [0, it.key.1.0].contains(&id)).cloned());

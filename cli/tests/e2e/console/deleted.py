@@ -17,6 +17,7 @@ def restores_a_topic_whose_name_has_been_taken(console, broker):
     console.visit("topics")
     expect(deleted_rows(console)).to_have_count(1)
     console.photograph("deleted")
+    console.expected_error = "status of 409"
     console.click("Restore")
     console.click("Restore topic")
     console.shows("restore the deleted one under another name")

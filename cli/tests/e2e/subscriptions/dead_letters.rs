@@ -111,7 +111,7 @@ fn letters_that_their_topic_has_lost_are_neither_counted_nor_redriven() {
     publish(&cluster, plain(&["a", "b", "c"]));
     deleted.reject_all(3);
     expired.settle("reject", &expired.receive(3));
-    cluster.broker().send("DELETE", "/v1/topics/t.s.dlq", "").json(204);
+    cluster.broker().send("DELETE", "/v1/topics/t.s.dlq?erase=true", "").json(204);
     wait_until("the letters to expire", || first_partition(&cluster, "brief")["start"] == 3);
     for queue in [deleted, expired] {
         assert_eq!(queue.counts(["dead_lettered", "removed"]), [0, 3]);

@@ -1,6 +1,7 @@
 mod carriers;
 mod commands;
 mod deferrals;
+mod deletions;
 mod groups;
 mod growth;
 mod kafka;

@@ -29,7 +29,7 @@ fn a_name_has_one_token_and_a_late_revocation_spares_its_successor() {
     leader.run(revoke.clone());
     leader.run(create(2));
     leader.run(revoke);
-    assert_eq!((secrets(&leader), leader.catalog.counters().revoked_tokens), (vec![2], 1));
+    assert_eq!((secrets(&leader), leader.catalog.counters().token_changes), (vec![2], 1));
 }
 
 #[test]

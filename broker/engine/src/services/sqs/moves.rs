@@ -243,5 +243,7 @@ fn target_of(catalog: &Catalog, dead: &Queue, task: &MoveTask, letter: &Message)
     }
     let origin = Origin::of(letter).ok_or(MoveState::OriginUnknown)?;
     let source = catalog.topic_named(&origin.topic).and_then(|topic| queue((topic.id, origin.subscription)));
+    // Its topic may have been restored under another name.
+    let source = source.or_else(|| queue(catalog.subscriptions().find(|it| it.key.1 == origin.subscription)?.key));
     Some(source.ok_or(MoveState::TargetGone)?).filter(|it| it.gives_up_to(dead)).ok_or(MoveState::OriginUnknown)
 }

@@ -137,7 +137,7 @@ impl Subscriptions {
 
 /// A subscription acts for whoever sets it up, so it gets no further than they would. A target is checked as soon as it
 /// is named, since another change may put it to use at any moment.
-pub(in crate::services) fn check_reach(
+pub(crate) fn check_reach(
     caller: &Caller,
     topic: &str,
     settings: &SubscriptionSettings,
