@@ -32,6 +32,7 @@ pub(super) fn join(
         let is_wanted = |id: &_| draft.partition(*id).is_some_and(|found| member.terms.topics.contains(&found.topic));
         let inherited = former.assigned.iter().copied().filter(is_wanted);
         member.assigned = inherited.filter(|id| !waits_for_offset(draft, &member, *id)).collect();
+        member.assigned.iter().for_each(|given| super::offsets::announce(draft, key.0, *given));
         draft.apply(Change::MemberRemoved(former.key));
     } else if draft.members().len() >= GROUP_MEMBERS && draft.members_of(key.0).count() >= GROUP_MEMBERS {
         return Err(conflict(format!("a group has at most {GROUP_MEMBERS} members")));

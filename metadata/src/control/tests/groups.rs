@@ -161,6 +161,14 @@ fn an_instance_that_restarts_gets_its_partitions_back_and_its_former_self_is_shu
 }
 
 #[test]
+fn every_broker_knows_where_an_instance_that_restarts_goes_on() {
+    let mut leader = Leader::with_topic(1);
+    [join_as(1, "a", [1]), commit(1, 1, 5), commit(1, 1, 9)].into_iter().for_each(|command| leader.run(command));
+    leader.run(join_in_place_of(Some(1), 2, "a", [1]));
+    assert_eq!(leader.catalog.followed().committed(GROUP, PartitionId(1)), Some(Offset(9)));
+}
+
+#[test]
 fn a_repeated_join_does_not_take_an_instance_back() {
     let mut leader = Leader::with_topic(1);
     let joins = [(None, 1), (Some(1), 2), (Some(2), 3)].map(|(former, id)| join_in_place_of(former, id, "a", [1]));
