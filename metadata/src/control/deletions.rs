@@ -6,12 +6,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tidelog_proto::{Error, ErrorCode, LogKind, PartitionId, Release, Timestamp, TopicId, check_name};
+use tidelog_proto::{Error, ErrorCode, LogKind, PartitionId, Release, Timestamp, TopicId, check_name, limits};
 
 use super::groups::{self, GroupManager};
 use super::{assignment, conflict, subscriptions};
 use crate::catalog::Deleted;
-use crate::{Catalog, Change, Deletion, NodeRole, Refusal, Segment, Subscription, SubscriptionKey, Topic};
+use crate::{Catalog, Change, Deletion, Node, NodeRole, Refusal, Segment, Store, Subscription, SubscriptionKey, Topic};
 
 /// Bounds what one round erases. A topic takes a pass over all groups' offsets.
 const ERASURES_AT_ONCE: usize = 10;
@@ -113,7 +113,9 @@ fn put_subscription(draft: &mut Catalog, subscription: Subscription) {
 /// Erases what has had its time, and what takes room on a full bookie.
 pub(super) fn erase_due(draft: &mut Catalog, now: Timestamp) {
     let before = draft.clone();
-    let is_any_full = before.nodes(NodeRole::Bookie).any(|bookie| bookie.up && !bookie.writable);
+    // Where tiering frees nothing, a bookie can stay just short of full for good.
+    let is_tight = |bookie: &Node| is_one_disk(&before) && bookie.free_bytes < limits::MESSAGE_BYTES as u64;
+    let is_any_full = before.nodes(NodeRole::Bookie).any(|bookie| bookie.up && (!bookie.writable || is_tight(bookie)));
     let due = before.deleted().take_while(|(ends_at, _)| is_any_full || *ends_at <= now);
     let due = due.filter(|(ends_at, what)| *ends_at <= now || fills_a_bookie(&before, *what)).map(|(_, what)| what);
     // The topics of a read-only cluster go when its store's owner erases them.
@@ -140,11 +142,14 @@ fn partitions_of(catalog: &Catalog, what: Deleted) -> &[PartitionId] {
     catalog.kept_topic(id).map_or(&[], |topic| &topic.partitions)
 }
 
+/// The store of `tidelog dev` takes its room from the bookie.
+fn is_one_disk(catalog: &Catalog) -> bool {
+    catalog.store().url == Store::OWN_FOLDER
+}
+
 fn fills_a_bookie(catalog: &Catalog, what: Deleted) -> bool {
-    // As under `tidelog dev`, whose store takes its room from the bookie.
-    let is_one_disk = catalog.store().url.starts_with("file:") && catalog.nodes(NodeRole::Bookie).count() == 1;
     let is_on_full = |segment: &Segment| {
-        is_one_disk
+        is_one_disk(catalog)
             || catalog.as_on_bookies(segment).is_some_and(|segment| catalog.full_members(segment).next().is_some())
     };
     partitions_of(catalog, what).iter().any(|&id| {

@@ -19,9 +19,11 @@ impl Sequence {
 
     pub(super) async fn delete_subscription(&mut self) -> Result<()> {
         let Some((topic, name)) = self.any_queue(|_| true) else { return Ok(()) };
-        let request = v1::DeleteSubscriptionRequest { topic, name, erase: self.dice.one_in(2) };
-        drop(self.call("Subscriptions/DeleteSubscription", request, Model::delete_subscription).await);
-        self.erase_subscriptions().await
+        let request =
+            v1::DeleteSubscriptionRequest { topic: topic.clone(), name: name.clone(), erase: self.dice.one_in(2) };
+        let answer = self.call("Subscriptions/DeleteSubscription", request, Model::delete_subscription).await;
+        let id = answer.ok().and_then(|it| it.deleted).map_or(0, |it| it.id);
+        self.erase_subscription((topic, name), id).await
     }
 
     pub(super) async fn list_deleted(&mut self) -> Result<()> {
@@ -46,12 +48,11 @@ impl Sequence {
         Ok(())
     }
 
-    pub(super) async fn erase_subscriptions(&mut self) -> Result<()> {
+    /// Follows each deletion of a subscription, and is refused if that has kept nothing.
+    pub(super) async fn erase_subscription(&mut self, (topic, name): (String, String), id: u64) -> Result<()> {
         self.caller = None;
-        while let Some((topic, name, id)) = self.model.deleted_subscription() {
-            let request = v1::EraseSubscriptionRequest { topic, name, id: self.dice.pick(&[0, id]) };
-            self.call("Subscriptions/EraseSubscription", request, Model::erase_subscription).await?;
-        }
+        let request = v1::EraseSubscriptionRequest { topic, name, id: self.dice.pick(&[0, id]) };
+        drop(self.call("Subscriptions/EraseSubscription", request, Model::erase_subscription).await);
         Ok(())
     }
 

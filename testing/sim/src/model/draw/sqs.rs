@@ -151,8 +151,9 @@ impl Sequence {
         let is_wanted = |queue: &Queue| queue.sqs.owns_topic || self.dice.one_in(2);
         let Some(names) = self.any_queue(is_wanted) else { return Ok(()) };
         self.subject.take();
-        self.call_sqs("DeleteQueue", json!({ "QueueUrl": self.url_of(&names) }), names, Model::delete_queue).await?;
-        self.erase_subscriptions().await
+        self.call_sqs("DeleteQueue", json!({ "QueueUrl": self.url_of(&names) }), names.clone(), Model::delete_queue)
+            .await?;
+        self.erase_subscription(names, 0).await
     }
 
     fn url_of(&self, names: &Names) -> String {

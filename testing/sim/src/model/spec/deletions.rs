@@ -33,10 +33,6 @@ impl Model {
         self.deleted_topics.iter().map(|it| (it.name.clone(), it.topic.id)).collect()
     }
 
-    pub(crate) fn deleted_subscription(&self) -> Option<(String, String, u64)> {
-        self.deleted_queue.as_ref().map(|it| (it.topic.clone(), it.name.clone(), it.id))
-    }
-
     pub(crate) fn delete_topic(
         &mut self,
         request: &v1::DeleteTopicRequest,
@@ -158,10 +154,12 @@ impl Model {
 
     pub(crate) fn erase_subscription(
         &mut self,
-        _: &v1::EraseSubscriptionRequest,
+        request: &v1::EraseSubscriptionRequest,
         answer: &Answer<v1::EraseSubscriptionResponse>,
     ) -> Result<()> {
+        self.topic(&request.topic)?;
         let erased = self.deleted_queue.take().map(|it| it.name);
+        refuse_if(erased.is_none(), ErrorCode::SubscriptionNotFound)?;
         same(
             "what is erased",
             accepted(answer)?.erased.iter().map(|it| it.subscription.clone()).collect(),
