@@ -31,6 +31,8 @@ const PAGES = [
   { section: "transactions", names: 0, create: transactionsPage },
 ];
 
+const TOKEN_CHECK_MS = 5000;
+
 const app = document.getElementById("app");
 let screen = new AbortController();
 
@@ -68,6 +70,9 @@ function showPages(caller) {
   const frame = shell({ caller, signOut, signal });
   app.replaceChildren(frame.element);
   route({ pages: PAGES, home: "cluster", missing: missingPage, show: frame.show, signal });
+  // A page that has stopped asking, as after a refusal, would never learn that its token has ended.
+  const checkToken = () => get("/caller", { signal });
+  if (caller.secured) poll(signal, TOKEN_CHECK_MS, checkToken, () => {});
 }
 
 function missingPage() {

@@ -63,6 +63,7 @@ async function request(method, route, { query = {}, body, signal, candidate }) {
       signal: signal ? AbortSignal.any([signal, timeout]) : timeout,
     });
     text = await response.text();
+    if (isFromProxy(response)) throw new Error("what answers is not the broker");
   } catch {
     signal?.throwIfAborted();
     broker.dispatchEvent(new Event("unreachable"));
@@ -78,6 +79,9 @@ async function request(method, route, { query = {}, body, signal, candidate }) {
   if (response.status === 401 && !candidate) broker.dispatchEvent(new Event("unauthenticated"));
   throw Object.assign(refusal(response, text), { retryAfterMs: 1000 * (+response.headers.get("Retry-After") || 1) });
 }
+
+/** Something between here and the broker, such as a load balancer, says that the broker has not answered. */
+const isFromProxy = ({ status, headers }) => status >= 500 && !headers.get("Content-Type")?.includes("json");
 
 function refusal(response, text) {
   try {

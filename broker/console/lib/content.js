@@ -47,8 +47,10 @@ export function preview({ text, base64 }, most = 200) {
   return text.length > most ? `${text.slice(0, most)}…` : text;
 }
 
-export function hexDump(base64, most) {
-  const rows = binaryString(base64, most).match(/.{1,16}/gs) ?? [];
+export function hexDump({ text, base64 }, most) {
+  const encoded = () => Array.from(new TextEncoder().encode(text.slice(0, most + 1)), (it) => String.fromCharCode(it));
+  const binary = base64 === undefined ? encoded().slice(0, most).join("") : binaryString(base64, most);
+  const rows = binary.match(/.{1,16}/gs) ?? [];
   const line = (row, index) =>
     `${(index * 16).toString(16).padStart(6, "0")}  ${hex(row).padEnd(47)}  ${row.replace(/[^ -~]/g, ".")}`;
   return rows.map(line).join("\n");

@@ -41,6 +41,7 @@ function nodes(content) {
 export function patch(parent, ...content) {
   const focused = document.activeElement;
   reconcile(parent, nodes(content));
+  if (isHolding()) writeUnlessSelected();
   if (focused !== document.activeElement && focused?.isConnected) focused.focus({ preventScroll: true });
 }
 
@@ -48,6 +49,26 @@ export function isSelected(node) {
   const selection = getSelection();
   return !selection.isCollapsed && selection.containsNode(node, true);
 }
+
+/** Fires `change` when `isHolding` may have changed. */
+export const selection = new EventTarget();
+
+/** The text that selected nodes are to get. Changing it at once would take the selection from under the user. */
+const heldBack = new Map();
+
+/** Whether some text on the page is out of date because it is selected. */
+export const isHolding = () => heldBack.size > 0;
+
+function writeUnlessSelected() {
+  for (const [node, data] of heldBack) {
+    if (node.data !== data && node.isConnected && isSelected(node)) continue;
+    if (node.data !== data) node.data = data;
+    heldBack.delete(node);
+  }
+  selection.dispatchEvent(new Event("change"));
+}
+
+document.addEventListener("selectionchange", writeUnlessSelected);
 
 function reconcile(parent, children) {
   const [present, wanted] = [byIdentity(parent.childNodes), byIdentity(children)];
@@ -81,7 +102,7 @@ function byIdentity(siblings) {
 
 function morph(node, model) {
   if (node instanceof Text) {
-    if (node.data !== model.data && !isSelected(node)) node.data = model.data;
+    if (node.data !== model.data || heldBack.has(node)) heldBack.set(node, model.data);
     return node;
   }
   for (const name of node.getAttributeNames()) if (!model.hasAttribute(name)) node.removeAttribute(name);

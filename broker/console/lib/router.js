@@ -3,7 +3,7 @@
 import { latestOnly } from "./poll.js";
 
 export function href(parts, query = {}) {
-  const search = new URLSearchParams(query).toString();
+  const search = new URLSearchParams(query).toString().replace(/\.$/, "%2E");
   return `#/${parts.map(encodeURIComponent).join("/")}${search && "?"}${search}`;
 }
 
@@ -17,7 +17,11 @@ export function remember(parts, query) {
 }
 
 function current() {
-  const [route, search] = location.hash.slice(1).split("?");
+  // A link that ends a sentence takes its punctuation along. `href` ends no query with any.
+  const [route, search] = location.hash
+    .slice(1)
+    .replace(/(?<=\?.*)[.,;:!)]+$/, "")
+    .split("?");
   try {
     return { parts: route.split("/").filter(Boolean).map(decodeURIComponent), query: new URLSearchParams(search) };
   } catch {

@@ -17,7 +17,7 @@ const COLUMNS = [
   { title: "State", cell: groupState },
   { title: "Topics", cell: topicLinks },
   numberColumn("Members", (group) => group.member_count),
-  { title: "Lag", numeric: true, cell: (_, { lag }) => count(lag) },
+  { title: "Lag", numeric: true, cell: (_, { lag }) => count(lag), sortBy: (_, { lag }) => lag ?? -1, needsAll: true },
 ];
 
 export function groupState({ rebalancing, member_count }) {

@@ -1,9 +1,9 @@
 // Finds a subscription's dead letters in its dead-letter topic, newest first.
 //
 // The topic may also hold letters of other subscriptions, and letters that have been redriven or purged. A redrive or a
-// purge takes the oldest, so those that still wait are the subscription's newest, as many as it counts.
+// purge takes the oldest, so those that still wait are the subscription's newest, as many as it counts. Between
+// partitions, a letter's timestamp tells when it died.
 
-import { get, path } from "../lib/api.js";
 import { readPageBefore } from "./pages.js";
 
 const PAGE_MESSAGES = 25;
@@ -20,18 +20,11 @@ export class DeadLetters {
   #places;
   #wanted;
 
-  static async open(subscription, signal) {
-    const { partitions } = await get(path`/topics/${subscription.dead_letter_topic}`, { signal });
-    // The count is older than these ends, so letters that came between cannot make a redriven one seem to wait.
-    return new DeadLetters(subscription, partitions);
-  }
-
+  /** The count must be older than the ends, so that letters which came between cannot make a redriven one seem to wait. */
   constructor(subscription, partitions) {
     this.#subscription = subscription;
-    this.#places = partitions.filter(({ start, end }) => end > start);
-    /** The count is of all partitions together, so over several it does not tell which letters still wait. */
-    this.isExact = this.#places.length <= 1;
-    this.#wanted = this.isExact ? subscription.dead_lettered : Infinity;
+    this.#places = partitions.filter(({ start, end }) => end > start).map((it) => ({ ...it, letters: [] }));
+    this.#wanted = subscription.dead_lettered;
   }
 
   get isDone() {
@@ -40,17 +33,29 @@ export class DeadLetters {
 
   /** The next letters. It may find none among many of other subscriptions, and yet not be done. */
   async step(signal) {
+    const found = [];
+    for (let pages = -this.#places.length; pages < PAGES_PER_STEP && found.length < PAGE_MESSAGES && !this.isDone;) {
+      const unread = this.#places.find(({ letters }) => letters.length === 0);
+      if (unread) {
+        await this.#readOlder(unread, signal).catch((error) => {
+          if (found.length === 0) throw error;
+          pages = Infinity;
+        });
+        pages++;
+      } else {
+        const diedAt = ({ letters }) => Date.parse(letters.at(-1).timestamp);
+        found.push(this.#places.reduce((a, b) => (diedAt(b) > diedAt(a) ? b : a)).letters.pop());
+        this.#wanted--;
+      }
+      this.#places = this.#places.filter(({ start, end, letters }) => end > start || letters.length > 0);
+    }
+    return found;
+  }
+
+  async #readOlder(place, signal) {
     const { topic, name, dead_letter_topic: source } = this.#subscription;
     const isOwn = (letter) => provenance(letter).topic === topic && provenance(letter).reader === name;
-    for (let pages = 0; pages < PAGES_PER_STEP && !this.isDone; pages++) {
-      const [place] = this.#places;
-      const { messages, from } = await readPageBefore(source, place, place.end, PAGE_MESSAGES, signal);
-      this.#places.shift();
-      if (from > place.start) this.#places.push({ ...place, end: from });
-      const letters = messages.filter(isOwn).reverse().slice(0, this.#wanted);
-      this.#wanted -= letters.length;
-      if (letters.length > 0) return letters;
-    }
-    return [];
+    const { messages, from } = await readPageBefore(source, place, place.end, PAGE_MESSAGES, signal);
+    Object.assign(place, { end: from, letters: messages.filter(isOwn) });
   }
 }

@@ -17,22 +17,21 @@ const PARTITIONS_PER_SWEEP = 16;
 const PAGE_MESSAGES = 100;
 
 /**
- * Calls `deliver(messages, skipped)` with what is published from the `end` of each partition on. Where that is more
- * than can be shown, it skips to the newest. `skipped` is null if those cannot be counted. `report` is as for `poll`.
+ * Calls `deliver(messages, skipped)` with what is published from the `places` on. Where that is more than can be shown,
+ * it skips to the newest. `skipped` is null if those cannot be counted. `report` is as for `poll`.
+ *
+ * `places` has `{next, end}` by partition, in the order in which they were last read. It moves on with each delivery, so
+ * another tail can go on from it.
  */
-export function tail({ topic, partitions, deliver, report, signal }) {
-  /** In the order in which they were last read. */
-  const places = new Map(partitions.map(({ partition, end }) => [partition, { next: end, end }]));
-
+export function tail({ topic, places, deliver, report, signal }) {
   async function read(partition, wait) {
     const { next, end } = places.get(partition);
     const isFarBehind = next !== null && end - next > PAGE_MESSAGES;
     const place = isFarBehind ? { last: PAGE_MESSAGES } : { offset: next ?? "latest" };
     const page = await readPage(topic, partition, { ...place, max: PAGE_MESSAGES, wait }, signal);
     const skipped = isFarBehind ? await countBetween(partition, next, page.messages[0]?.offset ?? next) : 0;
-    places.delete(partition);
-    places.set(partition, { next: page.next_offset, end: page.end });
-    return { messages: page.messages.filter(({ offset }) => offset >= next), skipped };
+    const messages = page.messages.filter(({ offset }) => offset >= next);
+    return { partition, messages, skipped, reached: { next: page.next_offset, end: page.end } };
   }
 
   /** Offsets count messages only in a partition without gaps. In another, all of them may be one gap. */
@@ -45,13 +44,17 @@ export function tail({ topic, partitions, deliver, report, signal }) {
   }
 
   function deliverInOrder(pages) {
+    if (signal.aborted) return;
+    for (const { partition, reached } of pages) {
+      places.delete(partition);
+      places.set(partition, reached);
+    }
     const messages = pages.flatMap((page) => page.messages);
     if (pages.length > 1) messages.sort((a, b) => Date.parse(a.timestamp) - Date.parse(b.timestamp));
-    if (!signal.aborted)
-      deliver(
-        messages,
-        total(pages, (page) => page.skipped),
-      );
+    deliver(
+      messages,
+      total(pages, (page) => page.skipped),
+    );
   }
 
   async function sweep() {
@@ -71,7 +74,7 @@ export function tail({ topic, partitions, deliver, report, signal }) {
   if (places.size > LONG_POLLS) {
     poll(signal, SWEEP_INTERVAL_MS, sweep, report);
   } else {
-    for (const { partition } of partitions) {
+    for (const partition of [...places.keys()]) {
       const longPoll = async () => deliverInOrder([await read(partition, LONG_POLL_WAIT)]);
       poll(signal, PAUSE_MS, longPoll, report, { waits: true });
     }

@@ -21,27 +21,29 @@ export function contentView(content, fileName, shown = FIRST_SHOWN) {
   const element = h("div.content-view");
   const [size, isBinary] = [sizeOf(content), content.text === undefined];
   const pretty = isBinary ? null : indented(content.text);
-  let isRaw = pretty === null;
+  let [isRaw, isHex] = [pretty === null, isBinary];
 
   const redrawing = (change) => () => {
     change();
     draw();
   };
   const toggle = redrawing(() => (isRaw = !isRaw));
+  const toggleHex = redrawing(() => (isHex = !isHex));
   const showMore = redrawing(() => (shown = Math.min(shown * 4, MOST_SHOWN)));
 
   function draw() {
     const text = isRaw ? content.text : pretty;
-    const isCut = shown < (isBinary ? size : text.length);
+    const isCut = shown < (isHex ? size : text.length);
     const kind = isBinary ? "Binary" : pretty ? "JSON" : "Text";
     patch(
       element,
-      h("pre", { class: isBinary && "hex" }, isBinary ? hexDump(content.base64, shown) : text.slice(0, shown)),
+      h("pre", { class: isHex && "hex" }, isHex ? hexDump(content, shown) : text.slice(0, shown)),
       h(
         "footer",
         h("span", `${kind}, ${bytes(size)}`, isCut && ", cut short"),
         isCut && shown < MOST_SHOWN && button("Show more", showMore),
-        pretty && button(isRaw ? "Indent" : "Show raw", toggle),
+        pretty && !isHex && button(isRaw ? "Indent" : "Show raw", toggle),
+        !isBinary && button(isHex ? "Show text" : "Show hex", toggleHex),
         button("Download", () => download(content, fileName)),
       ),
     );

@@ -1,4 +1,5 @@
-// A table of things whose list route gives no counts. Those are fetched one by one, for the rows in view only.
+// A table of things whose list route gives no counts. Those are fetched one by one, for the rows in view
+// only, unless the table is sorted by one of them.
 
 import { forEachLimited, poll } from "../lib/poll.js";
 import { dataTable } from "./table.js";
@@ -6,15 +7,16 @@ import { dataTable } from "./table.js";
 const INTERVAL_MS = 5000;
 const SETTLE_MS = 250;
 
-/** As `dataTable`. A column's `cell` also gets what `describe(row)` has found, which is `{}` until then. */
+/** As `dataTable`. A column's `cell` and `sortBy` also get what `describe(row)` has found, which is `{}` until then. */
 export function directory({ columns, keyOf, describe, signal, ...options }) {
   const details = new Map();
   const refused = new Set();
+  const detailed = (read) => (row) => read(row, details.get(keyOf(row)) ?? {});
   let timer;
   const table = dataTable({
     ...options,
     keyOf,
-    columns: columns.map((it) => ({ ...it, cell: (row) => it.cell(row, details.get(keyOf(row)) ?? {}) })),
+    columns: columns.map((it) => ({ ...it, cell: detailed(it.cell), sortBy: it.sortBy && detailed(it.sortBy) })),
     onTurn() {
       clearTimeout(timer);
       timer = setTimeout(refresh, SETTLE_MS);
@@ -33,7 +35,7 @@ export function directory({ columns, keyOf, describe, signal, ...options }) {
     table.draw();
   }
 
-  const wanted = () => table.visibleRows().filter((row) => !refused.has(keyOf(row)));
+  const wanted = () => table.neededRows().filter((row) => !refused.has(keyOf(row)));
   const refresh = poll(
     signal,
     INTERVAL_MS,

@@ -30,6 +30,17 @@ export function partitionSelect(partitions, { withAll = false } = {}) {
   return select([...all, ...partitions.map((it) => [it.partition, label(it)])]);
 }
 
+/** Has such a control follow a topic that has grown, or has been replaced. */
+export function offerPartitions(picker, partitions, options = {}) {
+  if (picker.length === partitions.length + Number(options.withAll ?? false)) return;
+  const chosen = picker.selectedIndex;
+  picker.replaceChildren(...partitionSelect(partitions, options).children);
+  picker.selectedIndex = chosen < picker.length ? chosen : 0;
+}
+
+/** The partitions that such a control stands for. */
+export const picked = (picker, partitions) => partitions.filter((it) => ["", `${it.partition}`].includes(picker.value));
+
 export function field(label, control, hint) {
   control.id = `field-${++fieldCount}`;
   if (hint) control.setAttribute("aria-describedby", `${control.id}-hint`);
@@ -89,6 +100,12 @@ export function positionFields(label, ends = { earliest: "The earliest message",
     read() {
       if (kind.value === "offset") return offsetIn(offset);
       return kind.value === "time" ? new Date(time.value).toISOString() : kind.value;
+    },
+    kind,
+    setTime(date) {
+      const local = new Date(date - date.getTimezoneOffset() * 60_000);
+      [kind.value, time.value] = ["time", local.toISOString().slice(0, 19)];
+      reveal();
     },
     setOffset(value) {
       [kind.value, offset.value] = ["offset", value];

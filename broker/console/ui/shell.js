@@ -1,7 +1,7 @@
 // What surrounds every page: the navigation, who is signed in, and whether the broker answers.
 
 import { broker } from "../lib/api.js";
-import { h, patch } from "../lib/dom.js";
+import { h, isHolding, patch, selection } from "../lib/dom.js";
 import { capitalized, clock } from "../lib/format.js";
 import { href } from "../lib/router.js";
 import { icon } from "./icons.js";
@@ -24,7 +24,7 @@ export function shell({ caller, signOut, signal }) {
       navigation,
       h("div.account", identity(caller), h("div.row", themePicker(), caller.secured && button("Sign out", signOut))),
     ),
-    h("div.content", outageBanner(signal), main),
+    h("div.content", selectionBanner(signal), outageBanner(signal), main),
   );
   addEventListener("keydown", focusFilterOnSlash, { signal });
 
@@ -56,6 +56,12 @@ function outageBanner(signal) {
   };
   broker.addEventListener("unreachable", show, { signal });
   broker.addEventListener("reachable", () => banner.replaceChildren(), { signal });
+  return banner;
+}
+
+function selectionBanner(signal) {
+  const banner = h("div.held", { role: "status", hidden: true }, "The text that you have selected is out of date.");
+  selection.addEventListener("change", () => (banner.hidden = !isHolding()), { signal });
   return banner;
 }
 

@@ -76,7 +76,8 @@ export function dataTable({ columns, keyOf, filter, empty, pageSize = 25, onTurn
     element,
     filterBox,
     draw,
-    visibleRows: () => visible,
+    /** The rows in view, or all that pass the filter while their order depends on a column that `needsAll`. */
+    neededRows: () => (order?.column.needsAll ? chosenRows() : visible),
     show(newRows) {
       rows = newRows;
       draw();

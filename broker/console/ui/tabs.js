@@ -34,7 +34,11 @@ export function tabs(base, views, signal) {
   return {
     element: h("div.stack", bar, panel),
     open(name, newQuery) {
-      [chosen, query, shown] = [views.find((view) => view.name === name) ?? views[0], newQuery, null];
+      [chosen, query, shown] = [
+        views.find((view) => view.name === name?.replace(/\W+$/, "")) ?? views[0],
+        newQuery,
+        null,
+      ];
       draw();
     },
     update(newSubject) {

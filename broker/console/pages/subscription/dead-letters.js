@@ -1,5 +1,6 @@
 // A subscription's dead letters: why each one died, and giving them back or dropping them.
 
+import { get, path } from "../../lib/api.js";
 import { weightOf } from "../../lib/content.js";
 import { h, patch } from "../../lib/dom.js";
 import { count, plural, total } from "../../lib/format.js";
@@ -14,6 +15,7 @@ const MOST_SHOWN = 500;
 
 export function deadLettersView({ latest, refresh, signal }) {
   const [problem, reads, footer] = [problemSlot(), latestOnly(signal), h("footer.pager")];
+  const checks = latestOnly(signal);
   const column = { title: "Reason", cell: (letter) => provenance(letter).reason };
   const list = messageList({ column, extra: causeOfDeath, placeOf: provenance });
   const reload = button("Refresh", () => problem.attempt(open));
@@ -21,15 +23,32 @@ export function deadLettersView({ latest, refresh, signal }) {
   const purge = button("Purge", () => purgeDeadLetters(latest(), refresh), "danger");
   const actions = [reload, purge, giveBack];
   let [reader, letters, counted] = [null, [], null];
+  /** The offsets of their topic that were no waiting letters when the list was made. A redrive or a purge adds some. */
+  let bygone = null;
+
+  async function survey(signal) {
+    const subscription = latest();
+    const { partitions } = await get(path`/topics/${subscription.dead_letter_topic}`, { signal });
+    return { subscription, partitions, bygone: total(partitions, ({ end }) => end) - subscription.dead_lettered };
+  }
 
   async function open() {
-    reader = await DeadLetters.open(latest(), reads.next());
-    letters = [];
+    bygone = null;
+    const found = await survey(reads.next());
+    [reader, letters, bygone] = [new DeadLetters(found.subscription, found.partitions), [], found.bygone];
     await readMore();
   }
 
+  /** The count alone does not show letters that have been redriven and have died again. */
+  async function check() {
+    const found = await survey(checks.next());
+    if (bygone !== null && found.bygone !== bygone) await open();
+  }
+
   async function readMore() {
-    const more = await reader.step(reads.next());
+    const signal = reads.next();
+    const more = await reader.step(signal);
+    signal.throwIfAborted();
     const isFull = letters.length >= MOST_SHOWN || total(letters, weightOf) > MOST_WEIGHT;
     letters = isFull ? more : [...letters, ...more];
     list.show(letters, emptyState("None found", `None was among what has been read of ${latest().dead_letter_topic}.`));
@@ -37,15 +56,14 @@ export function deadLettersView({ latest, refresh, signal }) {
   }
 
   function drawFooter() {
-    const caveat = " Their topic has several partitions, so the list may hold some that were redriven or purged.";
     patch(
       footer,
-      reader && h("span", `Showing ${count(letters.length)} of ${count(counted)}.`, !reader.isExact && caveat),
+      reader && h("span", `Showing ${count(letters.length)} of ${count(counted)}.`),
       reader?.isDone === false && button("Show older", () => problem.attempt(readMore)),
     );
   }
 
-  /** The list holds still while more letters come. A lower count means that those shown have been taken. */
+  /** A lower count means that those shown have been taken. */
   function update({ dead_lettered, stuck }) {
     const isStale = !counted || dead_lettered < counted;
     counted = dead_lettered;
@@ -55,9 +73,11 @@ export function deadLettersView({ latest, refresh, signal }) {
     if (isStale) {
       reads.stop();
       problem.report(null);
-      [reader, letters] = [null, []];
+      [reader, letters, bygone] = [null, [], null];
       list.show([], counted > 0 ? loading() : noLetters(stuck));
       if (counted > 0) problem.attempt(open);
+    } else if (bygone !== null) {
+      check().catch(problem.reportPoll);
     }
     drawFooter();
   }

@@ -6,9 +6,10 @@ import { capitalized, count, dateTime, words } from "../../lib/format.js";
 import { latestOnly } from "../../lib/poll.js";
 import { remember } from "../../lib/router.js";
 import { field, form, numberIn, numberInput, offsetIn, submitButton } from "../../ui/form.js";
-import { badge, emptyState, facts, link, messageLink } from "../../ui/parts.js";
+import { badge, button, emptyState, facts, link, messageLink } from "../../ui/parts.js";
 import { problemSlot } from "../../ui/problem.js";
 import { transactionLink } from "../transactions.js";
+import { cancelMessage } from "./actions.js";
 import { routeOf } from "./table.js";
 
 const TONES = {
@@ -23,6 +24,9 @@ const TONES = {
 
 /** In these states no reader is given a message at the offset, so there is none to link to or to count attempts of. */
 const UNREADABLE = ["waits_for_transaction", "aborted", "marker"];
+
+/** In these states a message is unsettled, and no worker holds it. */
+const CANCELLABLE = ["ready", "delayed", "behind", "waits_for_growth", "blocked", "scanning"];
 
 export const stateBadge = ({ state }) => badge(words(state), TONES[state]);
 
@@ -57,7 +61,8 @@ export function explainView({ latest, query, signal }) {
       stands.transaction && ["Transaction", transactionLink(stands.transaction)],
     ]);
     const verdict = h("p.row.verdict", stateBadge(stands), h("span", `${capitalized(stands.explanation)}.`));
-    patch(answer, h("div.padded.stack", verdict, details));
+    const cancel = button("Cancel message", () => cancelMessage(latest(), place, submit), "danger");
+    patch(answer, h("div.padded.stack", verdict, details, CANCELLABLE.includes(stands.state) && h("div.row", cancel)));
   }
 
   const submit = () => problem.attempt(explain);

@@ -5,7 +5,7 @@ import { h } from "../../lib/dom.js";
 import { capitalized, count } from "../../lib/format.js";
 import { latestOnly } from "../../lib/poll.js";
 import { messageList } from "../../ui/message-list.js";
-import { button, card, emptyState, loading } from "../../ui/parts.js";
+import { button, card, emptyState, loading, messageLink } from "../../ui/parts.js";
 import { problemSlot } from "../../ui/problem.js";
 import { cancelMessage, redrive } from "./actions.js";
 import { stateBadge } from "./explain.js";
@@ -37,11 +37,12 @@ function peekView({ latest, refresh, signal }, { title, hint, blocked, countOf, 
   const [problem, reads, footer] = [problemSlot(), latestOnly(signal), h("footer.pager")];
   const list = messageList({ column: { title: "State", cell: stateBadge }, extra });
   const unblock = button("Redrive", () => redrive(latest(), changed), "primary");
-  let [shown, hadAny] = [[], null];
+  let [hadAny, purged] = [null, 0];
 
   function extra(message) {
     const cancel = button("Cancel message", () => cancelMessage(latest(), message, changed), "danger");
-    return [h("span", `${capitalized(message.explanation)}.`), message.state !== "in_flight" && cancel];
+    const place = messageLink(latest().topic, message, "Show it in its partition");
+    return [h("span", `${capitalized(message.explanation)}.`), place, message.state !== "in_flight" && cancel];
   }
 
   async function peek() {
@@ -49,8 +50,7 @@ function peekView({ latest, refresh, signal }, { title, hint, blocked, countOf, 
     const { messages } = await get(`${routeOf(latest())}/peek`, { query, signal: reads.next() });
     const isCut = messages.length > 0 && countOf(latest()) > messages.length;
     footer.textContent = isCut ? `The first ${count(messages.length)} of ${count(countOf(latest()))}.` : "";
-    shown = messages;
-    list.show(shown, empty());
+    list.show(messages, empty());
   }
 
   const load = () => problem.attempt(peek);
@@ -59,12 +59,12 @@ function peekView({ latest, refresh, signal }, { title, hint, blocked, countOf, 
     load();
   }
 
-  /** The list loads by itself only when the count leaves or reaches zero, and not while a message is being read. */
+  /** The list loads by itself only when the count leaves or reaches zero, and after a purge. */
   function update(subscription) {
     const hasAny = countOf(subscription) > 0;
     unblock.hidden = !(blocked && hasAny);
-    if (hasAny === hadAny || shown.some(list.isInUse)) return;
-    hadAny = hasAny;
+    if (hasAny === hadAny && subscription.purged === purged) return;
+    [hadAny, purged] = [hasAny, subscription.purged];
     load();
   }
 

@@ -2,10 +2,11 @@
 
 import { get, path, remove } from "../../lib/api.js";
 import { h, patch } from "../../lib/dom.js";
-import { bytes, plural } from "../../lib/format.js";
+import { bytes, count, plural } from "../../lib/format.js";
 import { go } from "../../lib/router.js";
 import { confirmFirst } from "../../ui/dialog.js";
-import { badge, button, link, pageHeader } from "../../ui/parts.js";
+import { badge, button, facts, link, loading, pageHeader } from "../../ui/parts.js";
+import { problemSlot } from "../../ui/problem.js";
 import { tabs } from "../../ui/tabs.js";
 import { toast } from "../../ui/toast.js";
 import { watchedPage } from "../../ui/watched-page.js";
@@ -56,14 +57,29 @@ function summaryOf(topic) {
   ];
 }
 
+/** What goes with a topic, as far as this token may see. */
+async function belongingsOf(name) {
+  const routes = [path`/topics/${name}`, path`/topics/${name}/subscriptions`, "/groups"];
+  const [topic, { subscriptions }, { groups }] = await Promise.all(routes.map((route) => get(route)));
+  const names = (all) => (all.length > 0 ? all.map((it) => it.name).join(", ") : "none");
+  return facts([
+    ["Messages", count(topic.messages)],
+    ["Subscriptions", names(subscriptions)],
+    ["Offsets of groups", names(groups.filter(({ topics }) => topics.includes(name)))],
+  ]);
+}
+
 function deleteTopic(name) {
+  const [belongings, problem] = [h("div", loading()), problemSlot()];
+  problem.attempt(async () => belongings.append(await belongingsOf(name).finally(() => patch(belongings))));
   confirmFirst({
     title: `Delete topic ${name}?`,
-    content: h(
-      "p",
-      "Its messages, its subscriptions and every group's offsets in it go too. " +
-        "For as long as the cluster keeps it, a day by default, it can be restored from the list of topics.",
-    ),
+    content: [
+      h("p", "All this goes with it:"),
+      belongings,
+      problem.element,
+      h("p", "For as long as the cluster keeps it, a day by default, it can be restored from the list of topics."),
+    ],
     typed: name,
     action: "Delete topic",
     async submit() {

@@ -8,9 +8,9 @@ import { latestOnly } from "../../lib/poll.js";
 import { matcher } from "../../reading/matcher.js";
 import { readPage } from "../../reading/pages.js";
 import { tail } from "../../reading/tail.js";
-import { field, form, input, partitionSelect } from "../../ui/form.js";
+import { field, form, input, offerPartitions, partitionSelect, picked } from "../../ui/form.js";
 import { messageList, MOST_WEIGHT } from "../../ui/message-list.js";
-import { badge, button, emptyState, loading } from "../../ui/parts.js";
+import { badge, button, emptyState, loading, messageLink } from "../../ui/parts.js";
 import { problemSlot } from "../../ui/problem.js";
 import { waitingIn } from "./holdups.js";
 
@@ -19,20 +19,35 @@ const MOST_SHOWN = 100;
 export function tailView({ latest, signal }) {
   const { name, partitions } = latest();
   const [text, picker] = [input({ type: "search" }), partitionSelect(partitions, { withAll: true })];
-  const [list, status, problem, runs] = [messageList(), h("div.status"), problemSlot(), latestOnly(signal)];
+  const list = messageList({ extra: (message) => messageLink(name, message, "Show it in its partition") });
+  const [status, problem, runs] = [h("div.status"), problemSlot(), latestOnly(signal)];
   const heldBack = h("div.status.muted", { hidden: true });
-  let [shown, seen, skipped, isLive] = [[], 0, 0, false];
+  let [shown, skipped, filtered, isLive, isReplaced] = [[], 0, 0, false, false];
+  let [topicId, places] = [null, null];
 
   async function start() {
     const signal = runs.next();
+    places = null;
     const topic = await get(path`/topics/${name}`, { signal });
-    const chosen = picker.value ? [topic.partitions[picker.value]] : topic.partitions;
+    const chosen = picked(picker, topic.partitions);
     // Of many partitions none is fetched until it moves, so a missing right would show only then.
     const probed = chosen.find(({ end }) => end !== null);
     if (probed) await readPage(name, probed.partition, { offset: "latest", max: 1 }, signal);
-    tail({ topic: name, partitions: chosen, deliver, report, signal });
+    [topicId, places] = [topic.id, new Map(chosen.map(({ partition, end }) => [partition, { next: end, end }]))];
+    tail({ topic: name, places, deliver, report, signal });
     isLive = true;
     draw();
+  }
+
+  /** All that a new partition holds is new, and so is all of a topic that has been created again. */
+  function follow(topic) {
+    if (topic.id > topicId) {
+      [topicId, places] = [topic.id, new Map()];
+      clear({ hasBeenReplaced: true });
+    }
+    const added = picked(picker, topic.partitions).filter(({ partition }) => !places.has(partition));
+    for (const { partition, start, end } of added) places.set(partition, { next: start, end: end ?? start });
+    if (added.length > 0) tail({ topic: name, places, deliver, report, signal: runs.next() });
   }
 
   function pause() {
@@ -47,16 +62,18 @@ export function tailView({ latest, signal }) {
   }
 
   function deliver(messages, passedOver) {
-    [seen, skipped] = [seen + messages.length, skipped + (passedOver ?? NaN)];
     let weight = 0;
     const fits = (message, index) => index < MOST_SHOWN && (weight += weightOf(message)) <= MOST_WEIGHT;
     const arrived = messages.filter(matcher(text.value)).reverse();
-    shown = [...arrived, ...shown].filter((message, index) => fits(message, index) || list.isInUse(message));
+    const all = [...arrived, ...shown];
+    shown = all.filter((message, index) => fits(message, index) || list.isInUse(message));
+    skipped += (passedOver ?? NaN) + all.length - shown.length;
+    filtered += messages.length - arrived.length;
     draw();
   }
 
-  function clear() {
-    [shown, seen, skipped] = [[], 0, 0];
+  function clear({ hasBeenReplaced = false } = {}) {
+    [shown, skipped, filtered, isReplaced] = [[], 0, 0, hasBeenReplaced];
     draw();
   }
 
@@ -65,7 +82,13 @@ export function tailView({ latest, signal }) {
     patch(
       status,
       isLive ? badge("live", "good") : badge("paused"),
-      h("span", `${plural(seen, "message")} seen`, skipped !== 0 && `, ${howMany} skipped to keep up`),
+      h(
+        "span",
+        isReplaced && "The topic has been deleted and created again. ",
+        `${count(shown.length)} shown`,
+        skipped !== 0 && ` and ${howMany} skipped to make room for newer ones`,
+        filtered > 0 && `, ${plural(filtered, "message")} without that text`,
+      ),
       isLive ? button("Pause", pause) : button("Resume", restart),
       button("Clear", clear),
     );
@@ -76,7 +99,9 @@ export function tailView({ latest, signal }) {
   }
 
   function update(topic) {
-    patch(heldBack, waitingIn(picker.value ? [topic.partitions[picker.value]] : topic.partitions));
+    offerPartitions(picker, topic.partitions, { withAll: true });
+    if (isLive && places) follow(topic);
+    patch(heldBack, waitingIn(picked(picker, topic.partitions)));
     heldBack.hidden = !heldBack.hasChildNodes();
   }
 

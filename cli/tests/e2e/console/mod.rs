@@ -33,6 +33,11 @@ fn a_subscriptions_page_counts_every_message_and_does_no_more_than_it_has_shown(
 }
 
 #[test]
+fn no_page_says_what_has_stopped_being_true() {
+    browse("candour", Secured::start().address());
+}
+
+#[test]
 fn a_groups_seek_does_what_its_preview_has_said() {
     browse("groups", Secured::start().address());
 }
