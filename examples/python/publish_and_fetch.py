@@ -2,10 +2,8 @@
 
 From the repository's root, with a broker running:
 
-    pip install grpcio-tools
-    mkdir stubs
-    python -m grpc_tools.protoc -I proto --python_out=stubs --grpc_python_out=stubs proto/tidelog/v1/*.proto
-    PYTHONPATH=stubs python examples/python/publish_and_fetch.py --server 127.0.0.1:7650
+    pip install ./python
+    python examples/python/publish_and_fetch.py --server 127.0.0.1:7650
 """
 
 import argparse

@@ -1,8 +1,8 @@
 """Publishes payments so that each is stored once, however often it is sent, with nothing but generated stubs.
 
-Generate the stubs as publish_and_fetch.py says, and run this twice:
+Install the stubs as publish_and_fetch.py says, and run this twice:
 
-    PYTHONPATH=stubs python examples/python/publish_once.py --server 127.0.0.1:7650 --topic orders 17 18
+    python examples/python/publish_once.py --server 127.0.0.1:7650 --topic orders 17 18
 """
 
 import argparse

@@ -1,4 +1,4 @@
-//! The short programs under `examples`, built on stubs that are generated from the `.proto` files as a user would.
+//! The short programs under `examples`, built as a user would: on the Python package, or on stubs for Go.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -24,11 +24,9 @@ fn generate(outputs: &[String]) {
 
 /// The command for the Python example of this `name`.
 fn python(cluster: &Cluster, name: &str) -> Command {
-    let stubs = cluster.sandbox.path("");
-    generate(&[format!("--python_out={stubs}"), format!("--grpc_python_out={stubs}")]);
     let mut command = Command::new(tool("python"));
     command.arg(in_repository("examples/python").join(name).with_extension("py"));
-    command.envs([("PYTHONPATH", stubs), ("no_grpc_proxy", cluster.sandbox.host())]);
+    command.envs(crate::python_client::install(&cluster.sandbox)).env("no_grpc_proxy", cluster.sandbox.host());
     command
 }
 
@@ -77,6 +75,33 @@ fn the_go_member_goes_on_where_its_group_left_off() {
         assert_eq!(run(&mut member).success().text(), format!("partition 0 offset {offset}: {body}\n"));
     }
     assert_eq!(cluster.broker().get("/v1/groups/billing").json(200)["member_count"], 0);
+}
+
+#[test]
+fn the_go_programs_outlast_their_broker_and_a_slow_job() {
+    let (cluster, mail) = (Cluster::start(1, 3, 2), "/v1/topics/orders/subscriptions/mail");
+    cluster.create_topic("orders", "{}");
+    let (owner, other) = (cluster.owner("orders", 0), cluster.non_owner("orders", 0));
+    owner.put(mail, json!({"visibility_timeout": "2s", "max_attempts": 1})).json(201);
+    let (mut member, mut worker) = (go(&cluster, "group_member"), go(&cluster, "worker"));
+    let flags = ["--server", &format!("{},{}", other.address, owner.address), "--count", "2"];
+    let mut member = Process::start(member.args(flags));
+    let mut worker = Process::start(worker.args(flags).args(["--job-time", "3s"]));
+    let group = || owner.get("/v1/groups/billing");
+    owner.post("/v1/topics/orders/messages", json!({"body": "a@b"})).json(201);
+    wait_until("the first message to be done", || {
+        owner.get(mail).json(200)["acked"] == 1 && group().status == 200 && group().json(200)["lag"] == 0
+    });
+    let id = group().json(200)["members"][0]["id"].take();
+
+    other.kill();
+    wait_until("the member to move", || group().json(200)["members"][0]["coordinator"] == owner.address);
+    assert_eq!(group().json(200)["members"][0]["id"], id);
+    worker.wait_for_stderr("trying the next broker");
+    owner.send("PATCH", mail, r#"{"max_attempts": 5}"#).json(200);
+    owner.post("/v1/topics/orders/messages", json!({"body": "c@d"})).json(201);
+    assert_eq!(member.wait().success().text(), "partition 0 offset 0: a@b\npartition 0 offset 1: c@d\n");
+    assert_eq!(worker.wait().success().text(), "mailed a@b\nmailed c@d\n");
 }
 
 fn a_worker_acks_what_it_has_done_and_nacks_poison(language: fn(&Cluster, &str) -> Command) {

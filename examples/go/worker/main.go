@@ -1,4 +1,5 @@
-// Works off a subscription, at least once. Start as many as you like:
+// Works off a subscription, at least once. It extends the visibility of what it holds, and outlasts its broker.
+// Start as many as you like:
 //
 //	tidelog subscription create orders mail
 //	go run ./worker --server 127.0.0.1:7650 --topic orders --subscription mail
@@ -13,42 +14,75 @@ import (
 	"io"
 	"log"
 	"math"
+	"strings"
+	"time"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/keepalive"
+	"google.golang.org/grpc/status"
 
 	tidelog "tidelog/v1"
 )
 
-// How many messages this worker holds at once. It must finish them all within the subscription's visibility timeout.
-const credit = 10
+var (
+	servers      = flag.String("server", "127.0.0.1:7650", "brokers to try in turn, as HOST:PORT,...")
+	topic        = flag.String("topic", "orders", "the subscription's topic")
+	subscription = flag.String("subscription", "mail", "what to work off")
+	count        = flag.Int("count", math.MaxInt, "stop after this many deliveries")
+	jobTime      = flag.Duration("job-time", 0, "how long sending a mail takes")
+)
 
 func handle(message *tidelog.StoredMessage) error {
 	if !bytes.ContainsRune(message.Body, '@') {
 		return errors.New("not an address")
 	}
+	time.Sleep(*jobTime)
 	fmt.Printf("mailed %s\n", message.Body)
 	return nil
 }
 
-// After a nack the message comes again, until it is out of attempts and becomes a dead letter.
-func attempt(delivery *tidelog.Delivery) *tidelog.Settlement {
-	receipts := []string{delivery.Receipt}
-	if err := handle(delivery.Message); err != nil {
-		fmt.Printf("attempt %d has failed: %v\n", delivery.Attempt, err)
-		return &tidelog.Settlement{Action: tidelog.Action_ACTION_NACK, Receipts: receipts, Reason: err.Error()}
-	}
-	return &tidelog.Settlement{Action: tidelog.Action_ACTION_ACK, Receipts: receipts}
+func settle(action tidelog.Action, receipt, reason string) *tidelog.WorkRequest {
+	settlement := &tidelog.Settlement{Action: action, Receipts: []string{receipt}, Reason: reason}
+	return &tidelog.WorkRequest{Request: &tidelog.WorkRequest_Settle{Settle: settlement}}
 }
 
-// work handles count deliveries, and waits until their settlements are durable.
-func work(broker tidelog.SubscriptionsClient, topic, subscription string, count int) error {
-	stream, err := broker.Work(context.Background())
+// attempt extends the delivery for as long as the handler works, and returns its settlement. After a nack the message
+// comes again, until it is out of attempts and becomes a dead letter.
+func attempt(stream tidelog.Subscriptions_WorkClient, delivery *tidelog.Delivery, visibility time.Duration) *tidelog.WorkRequest {
+	outcome := make(chan error)
+	go func() { outcome <- handle(delivery.Message) }()
+	for {
+		select {
+		case <-time.After(visibility / 4):
+			_ = stream.Send(settle(tidelog.Action_ACTION_EXTEND, delivery.Receipt, ""))
+		case err := <-outcome:
+			if err != nil {
+				fmt.Printf("attempt %d has failed: %v\n", delivery.Attempt, err)
+				return settle(tidelog.Action_ACTION_NACK, delivery.Receipt, err.Error())
+			}
+			return settle(tidelog.Action_ACTION_ACK, delivery.Receipt, "")
+		}
+	}
+}
+
+// work handles deliveries from one broker until the count is reached and their settlements are durable.
+func work(server string) error {
+	// The pings find a broker that has frozen.
+	pings := grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 10 * time.Second, Timeout: 5 * time.Second})
+	connection, err := grpc.Dial(server, grpc.WithInsecure(), pings, grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(9<<20)))
 	if err != nil {
 		return err
 	}
-	// Here and below, Recv reports why a stream has failed.
-	open := &tidelog.Open{Topic: topic, Subscription: subscription, Credit: &tidelog.Credit{Messages: credit}}
+	defer connection.Close()
+	stream, err := tidelog.NewSubscriptionsClient(connection).Work(context.Background())
+	if err != nil {
+		return err
+	}
+	// With a credit of one, no message waits here while its time runs. Here and below, Recv reports why a stream has failed.
+	open := &tidelog.Open{Topic: *topic, Subscription: *subscription, Credit: &tidelog.Credit{Messages: 1}}
 	_ = stream.Send(&tidelog.WorkRequest{Request: &tidelog.WorkRequest_Open{Open: open}})
+	var visibility time.Duration
 	for {
 		response, err := stream.Recv()
 		if err == io.EOF {
@@ -56,32 +90,36 @@ func work(broker tidelog.SubscriptionsClient, topic, subscription string, count 
 		} else if err != nil {
 			return err
 		}
-		for _, delivery := range response.GetReceived().GetDeliveries() {
-			if count > 0 {
-				_ = stream.Send(&tidelog.WorkRequest{Request: &tidelog.WorkRequest_Settle{Settle: attempt(delivery)}})
-				count--
-			}
+		if timeout := response.GetOpened().GetSettings().GetVisibilityTimeout(); timeout != nil {
+			visibility = timeout.AsDuration()
 		}
-		if count == 0 {
-			// The broker answers what it has been sent, ends the stream, and gives the rest to other workers.
+		for _, delivery := range response.GetReceived().GetDeliveries() {
+			if *count == 0 {
+				break
+			}
+			settlement := attempt(stream, delivery, visibility)
+			if *count--; *count == 0 {
+				_ = stream.Send(&tidelog.WorkRequest{Request: &tidelog.WorkRequest_Credit{Credit: &tidelog.Credit{}}})
+			}
+			_ = stream.Send(settlement)
+		}
+		if *count == 0 {
+			// The broker answers what it has been sent, and ends the stream.
 			_ = stream.CloseSend()
 		}
 	}
 }
 
 func main() {
-	server := flag.String("server", "127.0.0.1:7650", "any broker, as HOST:PORT")
-	topic := flag.String("topic", "orders", "the subscription's topic")
-	subscription := flag.String("subscription", "mail", "what to work off")
-	count := flag.Int("count", math.MaxInt, "stop after this many deliveries")
 	flag.Parse()
-
-	connection, err := grpc.Dial(*server, grpc.WithInsecure())
-	if err != nil {
-		log.Fatal(err)
-	}
-	defer connection.Close()
-	if err := work(tidelog.NewSubscriptionsClient(connection), *topic, *subscription, *count); err != nil {
-		log.Fatal(err)
+	brokers := strings.Split(*servers, ",")
+	for turn := 0; *count > 0; turn++ {
+		// What a broken stream has left unsettled is delivered again.
+		if err := work(brokers[turn%len(brokers)]); status.Code(err) == codes.Unavailable {
+			log.Printf("trying the next broker: %v", err)
+			time.Sleep(200 * time.Millisecond)
+		} else if err != nil {
+			log.Fatal(err)
+		}
 	}
 }

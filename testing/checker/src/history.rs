@@ -82,7 +82,7 @@ struct Fate {
 
 /// Where one reader has come to in each partition, having started at offset 0.
 #[derive(Default)]
-pub(crate) struct Cursor(BTreeMap<u32, Offset>);
+pub struct Cursor(BTreeMap<u32, Offset>);
 
 impl Cursor {
     pub(crate) fn offsets(&self) -> impl Iterator<Item = (u32, Offset)> {
@@ -92,14 +92,14 @@ impl Cursor {
 
 impl History {
     /// Adds a writer, and returns its number.
-    pub(crate) fn add_writer(&self) -> u32 {
+    pub fn add_writer(&self) -> u32 {
         let fates = &mut self.0.lock().fates;
         fates.push(Vec::new());
         fates.len() as u32 - 1
     }
 
     /// The tag of a message that `writer` is about to send.
-    pub(crate) fn send(&self, writer: u32) -> Tag {
+    pub fn send(&self, writer: u32) -> Tag {
         let mut record = self.0.lock();
         record.tally.sent += 1;
         let fates = &mut record.fates[writer as usize];
@@ -108,7 +108,7 @@ impl History {
     }
 
     /// The message was confirmed.
-    pub(crate) fn confirmed(&self, tag: Tag, partition: u32, offset: Offset) {
+    pub fn confirmed(&self, tag: Tag, partition: u32, offset: Offset) {
         tracing::trace!(tag.writer, tag.number, partition, %offset, "confirmed");
         let mut record = self.0.lock();
         if record.fate(tag).is_some_and(|fate| !std::mem::replace(&mut fate.confirmed, true)) {
@@ -122,7 +122,7 @@ impl History {
     }
 
     /// The message's writer was given an error, and does not try again.
-    pub(crate) fn failed(&self, tag: Tag, error: &Error) {
+    pub fn failed(&self, tag: Tag, error: &Error) {
         tracing::debug!(tag.writer, tag.number, code = error.code.name(), %error, "failed");
         let mut record = self.0.lock();
         record.tally.failed += 1;
@@ -134,7 +134,8 @@ impl History {
         }
     }
 
-    pub(crate) fn read(&self, cursor: &mut Cursor, stored: &StoredMessage) {
+    /// A reader has been given a message.
+    pub fn read(&self, cursor: &mut Cursor, stored: &StoredMessage) {
         let place = Place { partition: stored.partition, offset: stored.offset };
         let mut record = self.0.lock();
         let expected = cursor.0.insert(place.partition, place.offset + 1).unwrap_or_default();
@@ -173,7 +174,7 @@ impl History {
     }
 
     /// Judges the run, given a reader that has gone to the end of every partition after the last confirmation.
-    pub(crate) fn verdict(&self, last_reader: &Cursor) -> Result<Tally, Violation> {
+    pub fn verdict(&self, last_reader: &Cursor) -> Result<Tally, Violation> {
         let record = self.0.lock();
         record.violation.clone().map_or(Ok(()), Err)?;
         let mut last_confirmed = BTreeMap::new();

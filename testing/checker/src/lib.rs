@@ -15,7 +15,7 @@ mod transactions;
 mod workload;
 mod writers;
 
-pub use crate::history::{History, Place, Tally, Violation};
+pub use crate::history::{Cursor, History, Place, Tally, Violation};
 pub use crate::tag::Tag;
 pub use crate::transactions::{Anomaly, FinalLog, Input, Log, Outcomes, TransactionHistory};
 pub use crate::workload::{AuditError, Load, Workload, WriterKind};
