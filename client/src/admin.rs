@@ -1,7 +1,7 @@
 //! Calls about topics and the cluster. Any broker answers them, and each is tried for up to 15 seconds.
 
 use tidelog_proto::wire::v1;
-use tidelog_proto::{Result, SettingsChange, check_name};
+use tidelog_proto::{Offset, Result, SettingsChange, check_name};
 
 use crate::call::{call, present};
 use crate::{Client, Cluster, Topic};
@@ -34,6 +34,15 @@ impl Client {
     /// Like [`Client::topic`], with the topic's hottest keys, which takes the broker a few reads.
     pub async fn topic_with_hot_keys(&self, name: &str) -> Result<Topic> {
         self.get_topic(name, true).await
+    }
+
+    /// Where a partition's newest `count` messages begin, whatever gaps lie between them.
+    pub async fn offset_of_last(&self, topic: &str, partition: u32, count: u64) -> Result<Offset> {
+        let from = Some(v1::fetch_request::From::Last(count));
+        let request =
+            v1::FetchRequest { topic: topic.to_owned(), partition, from, max_messages: 1, ..Default::default() };
+        let fetched = call!(self, read, messages.fetch(request))?;
+        Ok(Offset(fetched.messages.first().map_or(fetched.next_offset, |first| first.offset)))
     }
 
     async fn get_topic(&self, name: &str, with_hot_keys: bool) -> Result<Topic> {

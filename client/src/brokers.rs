@@ -18,6 +18,7 @@ use tidelog_proto::wire::batch::v1::batches_client::BatchesClient;
 use tidelog_proto::wire::mirror::v1::mirrors_client::MirrorsClient;
 use tidelog_proto::wire::v1::cluster_client::ClusterClient;
 use tidelog_proto::wire::v1::groups_client::GroupsClient;
+use tidelog_proto::wire::v1::messages_client::MessagesClient;
 use tidelog_proto::wire::v1::subscriptions_client::SubscriptionsClient;
 use tidelog_proto::wire::v1::tokens_client::TokensClient;
 use tidelog_proto::wire::v1::topics_client::TopicsClient;
@@ -67,6 +68,10 @@ impl Broker {
 
     pub(crate) fn topics(&self) -> TopicsClient<Channel> {
         TopicsClient::new(self.channel.clone()).max_decoding_message_size(limits::FRAME_BYTES)
+    }
+
+    pub(crate) fn messages(&self) -> MessagesClient<Channel> {
+        MessagesClient::new(self.channel.clone()).max_decoding_message_size(limits::FRAME_BYTES)
     }
 
     pub(crate) fn groups(&self) -> GroupsClient<Channel> {

@@ -7,14 +7,38 @@ use tidelog_proto::json;
 use tidelog_proto::units::format_size;
 
 use super::Common;
+use super::caution::Caution;
 use crate::exit::note;
 use crate::output::{cell, print, print_json, text_cell, titled_table};
+use tidelog_client::Client;
 
 #[derive(Args)]
 pub(crate) struct Erasing {
     /// Keep nothing to restore
     #[arg(long)]
     pub(super) erase: bool,
+    #[command(flatten)]
+    pub(super) caution: Caution,
+}
+
+impl Erasing {
+    pub(super) fn verb(&self) -> &'static str {
+        if self.erase { "erase for good" } else { "delete" }
+    }
+}
+
+/// What `erase` would do to those with this id, or to all. The subscription is empty for a topic.
+pub(super) async fn erasure(
+    client: &Client,
+    (topic, subscription): (&str, &str),
+    id: Option<u64>,
+) -> anyhow::Result<String> {
+    let all = client.deleted(Some(topic)).await?.deleted;
+    let ids = all.iter().filter(|it| it.subscription == subscription && id.is_none_or(|id| id == it.id));
+    let ids = Vec::from_iter(ids.map(|it| it.id.to_string()));
+    let what = if subscription.is_empty() { format!("topic {topic}") } else { format!("subscription {subscription}") };
+    anyhow::ensure!(!ids.is_empty(), "there is no deleted {what} to erase");
+    Ok(format!("erase for good the deleted {what} with the id {}", ids.join(", ")))
 }
 
 #[derive(Args)]

@@ -2,10 +2,11 @@
 
 use clap::{Args, Subcommand};
 use serde_json::json;
-use tidelog_client::{Group, GroupPartition, Move, Position, Seek};
+use tidelog_client::{Client, Group, GroupPartition, Move, Position, Seek};
 use tidelog_proto::json;
 
-use super::{Actions, group_name, topic_name};
+use super::caution::Caution;
+use super::{Actions, describe_each, group_name, position, topic_name};
 use crate::exit::note;
 use crate::output::{cell, counted, duration_cell, facts, print, print_json, text_cell, titled_table};
 
@@ -18,7 +19,7 @@ Examples:
 
 #[derive(Subcommand)]
 pub(crate) enum Action {
-    /// List the groups
+    /// List the groups, with their lag
     List,
     /// Show a group's members, and its offset and lag in each partition
     Describe(Name),
@@ -26,8 +27,8 @@ pub(crate) enum Action {
     Seek {
         #[command(flatten)]
         name: Name,
-        /// Where to go on; a time is RFC 3339
-        #[arg(long, value_name = "earliest|latest|OFFSET|TIME")]
+        /// Where to go on; a time is RFC 3339, or before now as in -15m
+        #[arg(long, value_name = "earliest|latest|OFFSET|TIME", value_parser = position, allow_hyphen_values = true)]
         to: Position,
         /// Only in this topic, also if the group has never read it [default: all that it has offsets in]
         #[arg(long, value_parser = topic_name)]
@@ -35,14 +36,18 @@ pub(crate) enum Action {
         /// Only in these partitions of the topic
         #[arg(long, value_name = "N,...", value_delimiter = ',', requires = "topic")]
         partition: Vec<u32>,
-        /// Show what would change, and change nothing
-        #[arg(long)]
-        dry_run: bool,
+        #[command(flatten)]
+        caution: Caution,
     },
     /// Give a group its dead letters once more; no other reader sees them
     Redrive(Name),
     /// Forget a group and its offsets; its members must be stopped
-    Delete(Name),
+    Delete {
+        #[command(flatten)]
+        name: Name,
+        #[command(flatten)]
+        caution: Caution,
+    },
 }
 
 #[derive(Args)]
@@ -57,13 +62,20 @@ impl Actions<Action> {
         let (client, as_json) = (self.common.connect().await?, self.common.json);
         match self.action {
             Action::List if as_json => print_json(&json::groups(&client.groups().await?)),
-            Action::List => print_list(&client.groups().await?),
+            Action::List => print_list(&client).await,
             Action::Describe(name) if as_json => print_json(&json::group(&client.group(&name.group).await?)),
             Action::Describe(name) => print_group(&client.group(&name.group).await?),
-            Action::Seek { name, to, topic, partition, dry_run } => {
-                let seek = Seek::to(to).topic(topic.unwrap_or_default()).partitions(partition).dry_run(dry_run);
-                let moves = client.seek_group(&name.group, seek).await?;
-                if dry_run {
+            Action::Seek { name, to, topic, partition, caution } => {
+                let seek = Seek::to(to).topic(topic.unwrap_or_default()).partitions(partition);
+                let effect = async {
+                    print_moves(&client.seek_group(&name.group, seek.clone().dry_run(true)).await?)?;
+                    Ok(format!("move group {:?} as shown", name.group))
+                };
+                if !caution.dry_run {
+                    caution.allows(&self.common, effect).await?;
+                }
+                let moves = client.seek_group(&name.group, seek.clone().dry_run(caution.dry_run)).await?;
+                if caution.dry_run {
                     note("this is a dry run: nothing was changed");
                 }
                 if as_json { print_json(&json::moves(&moves)) } else { print_moves(&moves) }
@@ -72,7 +84,16 @@ impl Actions<Action> {
                 redriven if as_json => print_json(&json!({ "redriven": redriven })),
                 redriven => print(format_args!("returned {} to the group", counted(redriven, "dead letter"))),
             },
-            Action::Delete(Name { group }) => {
+            Action::Delete { name: Name { group }, caution } => {
+                let effect = async {
+                    Ok(format!(
+                        "forget for good the offsets of group {group:?} in {}",
+                        text_cell(&client.group(&group).await?.topics.join(", "))
+                    ))
+                };
+                if !caution.allows(&self.common, effect).await? {
+                    return Ok(());
+                }
                 client.delete_group(&group).await?;
                 if as_json {
                     return print_json(&json!({ "name": group, "deleted": true }));
@@ -92,18 +113,24 @@ fn state(group: &Group) -> String {
     .to_owned()
 }
 
-fn print_list(groups: &[Group]) -> anyhow::Result<()> {
-    let row =
-        |group: &Group| [group.name.clone(), state(group), group.member_count.to_string(), group.topics.join(", ")];
-    print(titled_table(["GROUP", "STATE", "MEMBERS", "TOPICS"], groups.iter().map(row)))
+fn lag(group: &Group) -> Option<u64> {
+    group.partitions.iter().map(|partition| partition.lag).sum()
+}
+
+async fn print_list(client: &Client) -> anyhow::Result<()> {
+    let groups = client.groups().await?;
+    let lags = describe_each(&groups, |group| async { Ok(lag(&client.group(&group.name).await?)) }).await;
+    let rows = groups.iter().zip(lags).map(|(group, lag)| {
+        [group.name.clone(), state(group), group.member_count.to_string(), group.topics.join(", "), cell(lag.flatten())]
+    });
+    print(titled_table(["GROUP", "STATE", "MEMBERS", "TOPICS", "LAG"], rows))
 }
 
 fn print_group(group: &Group) -> anyhow::Result<()> {
-    let lag: Option<u64> = group.partitions.iter().map(|partition| partition.lag).sum();
     let summary = [
         ("group", group.name.clone()),
         ("state", state(group)),
-        ("lag", cell(lag.map(|lag| counted(lag, "message")))),
+        ("lag", cell(lag(group).map(|lag| counted(lag, "message")))),
         ("dead letters", cell((!group.dead_letters_unknown).then_some(group.dead_letters))),
     ];
     print(facts(summary))?;

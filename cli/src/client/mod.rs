@@ -1,6 +1,7 @@
 //! The commands that talk to a running cluster. Data goes to standard output, and all else to standard error.
 
 mod bench;
+mod caution;
 mod cluster;
 mod consume;
 mod deletions;
@@ -14,14 +15,22 @@ mod topic;
 mod transaction;
 mod work;
 
+use std::time::Duration;
+
 use clap::{Args, Subcommand};
+use futures::StreamExt;
 use tidelog_client::{Acks, Client, Compression, ProducerOptions};
+use tidelog_client::{Position, Timestamp};
+use tidelog_env::Env;
+use tidelog_proto::units::parse_duration;
 use tidelog_proto::{check_group_name, check_name};
 
 #[cfg(test)]
 pub(crate) use self::work::MESSAGE_VARIABLES;
 use crate::credentials::Credentials;
 use crate::server::{DEFAULT_LISTEN, parse_address};
+
+const CALLS_AT_ONCE: usize = 16;
 
 #[derive(Subcommand)]
 pub(crate) enum ClientCommand {
@@ -122,6 +131,26 @@ impl Publishing {
 
 fn topic_name(text: &str) -> tidelog_proto::Result<String> {
     check_name("topic", text).map(|()| text.to_owned())
+}
+
+/// As the brokers read one, or a time before now, such as `-15m`.
+fn position(text: &str) -> tidelog_proto::Result<Position> {
+    let Some(ago) = text.strip_prefix('-') else { return text.parse() };
+    let (now, ago) = (Timestamp::from(Env::real().clock.now()), parse_duration(ago)?.as_millis());
+    Ok(Position::Time(Timestamp(now.0.saturating_sub(ago.try_into().unwrap_or(i64::MAX)).max(0))))
+}
+
+/// A duration, or `forever`, which is zero to the brokers.
+pub(crate) fn retention(text: &str) -> tidelog_proto::Result<Duration> {
+    if text == "forever" { Ok(Duration::ZERO) } else { parse_duration(text) }
+}
+
+/// Asks about each row of a list, some at a time. One that has gone meanwhile, or may not be looked at, gives `None`.
+async fn describe_each<'a, Row, T, F>(rows: &'a [Row], describe: impl Fn(&'a Row) -> F) -> Vec<Option<T>>
+where
+    F: Future<Output = tidelog_proto::Result<T>>,
+{
+    futures::stream::iter(rows).map(describe).buffered(CALLS_AT_ONCE).map(Result::ok).collect().await
 }
 
 fn group_name(text: &str) -> tidelog_proto::Result<String> {

@@ -5,14 +5,16 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use clap::{Args, Subcommand};
-use tidelog_client::{ErrorCode, Holdup, SettingsChange, Topic, TopicSettings};
+use tidelog_client::{Client, ErrorCode, Holdup, SettingsChange, Topic, TopicSettings};
 use tidelog_proto::json;
 use tidelog_proto::units::{format_duration, format_size, parse_duration, parse_size, quoted};
 
+use super::caution::Caution;
 use super::deletions::{self, Erasing, Restoring, Which};
-use super::{Actions, Common, topic_name};
+use super::{Actions, Common, describe_each, topic_name};
 use crate::exit::{Usage, note};
 use crate::output::{cell, counted, duration_cell, facts, print, print_json, progress, text_cell, titled_table};
+use tidelog_proto::wire::v1::Partition;
 
 pub(super) const EXAMPLES: &str = "\
 Examples:
@@ -36,7 +38,7 @@ pub(crate) enum Action {
         #[command(flatten)]
         settings: Settings,
     },
-    /// List the topics
+    /// List the topics, with their sizes
     List,
     /// Show a topic's settings, each partition's owner and offsets, and its hottest keys
     Describe(Name),
@@ -46,6 +48,8 @@ pub(crate) enum Action {
         name: Name,
         #[command(flatten)]
         settings: Settings,
+        #[command(flatten)]
+        caution: Caution,
     },
     /// Add partitions; keys move, and groups go on seeing each key's messages in order
     Grow {
@@ -83,6 +87,8 @@ pub(crate) enum Action {
         name: Name,
         #[command(flatten)]
         which: Which,
+        #[command(flatten)]
+        caution: Caution,
     },
 }
 
@@ -98,8 +104,8 @@ pub(crate) struct Settings {
     /// How many bookies hold each message: 1, 3 or 5. A new topic has 3, or 1 under `tidelog dev`
     #[arg(long, value_name = "N")]
     replicas: Option<u32>,
-    /// How long messages are kept at least; 0s keeps them forever. A new topic has 7d
-    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    /// How long messages are kept at least. A new topic has 7d
+    #[arg(long, value_name = "DURATION|forever", value_parser = super::retention)]
     retention: Option<Duration>,
     /// The most that one partition keeps; 0, as in a new topic, sets no limit
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
@@ -187,7 +193,7 @@ impl Actions<Action> {
                 }
                 print_change(common, &answer.topic, if answer.created { "was created with" } else { "exists with" })
             }
-            Action::List => print_list(common, &common.connect().await?.topics().await?),
+            Action::List => print_list(common, &common.connect().await?).await,
             Action::Describe(name) => {
                 let client = common.connect().await?;
                 let topic = match client.topic_with_hot_keys(&name.topic).await {
@@ -197,13 +203,22 @@ impl Actions<Action> {
                 };
                 print_topic(common, &topic?)
             }
-            Action::Alter { name, settings } => update(common, &name.topic, settings.change(None)?).await,
+            Action::Alter { name, settings, caution } => {
+                alter(common, &name.topic, settings.change(None)?, &caution).await
+            }
             Action::Grow { name, partitions } => {
                 update(common, &name.topic, Settings::default().change(Some(partitions))?).await
             }
             Action::Offload(name) => offload(common, &name.topic).await,
             Action::Delete { name: Name { topic }, erasing } => {
-                let kept = common.connect().await?.remove_topic(&topic, erasing.erase).await?;
+                let client = common.connect().await?;
+                let effect = async {
+                    Ok(format!("{} topic {topic} with {}", erasing.verb(), belongings(&client, &topic).await?))
+                };
+                if !erasing.caution.allows(common, effect).await? {
+                    return Ok(());
+                }
+                let kept = client.remove_topic(&topic, erasing.erase).await?;
                 deletions::print_deleted(common, ("topic", &topic), kept)
             }
             Action::Deleted { topic } => {
@@ -213,18 +228,64 @@ impl Actions<Action> {
                 let topic = common.connect().await?.restore_topic(&name.topic, restoring.options()).await?;
                 print_change(common, &topic, "is back with")
             }
-            Action::Erase { name: Name { topic }, which } => {
-                let erased = common.connect().await?.erase_topic(&topic, which.id).await?;
+            Action::Erase { name: Name { topic }, which, caution } => {
+                let client = common.connect().await?;
+                if !caution.allows(common, deletions::erasure(&client, (&topic, ""), which.id)).await? {
+                    return Ok(());
+                }
+                let erased = client.erase_topic(&topic, which.id).await?;
                 deletions::print_erased(common, ("topic", &topic), &erased)
             }
         }
     }
 }
 
-async fn update(common: &Common, name: &str, change: SettingsChange) -> anyhow::Result<()> {
+async fn belongings(client: &Client, topic: &str) -> anyhow::Result<String> {
+    let messages = json::message_count(&client.topic(topic).await?);
+    let subscriptions = client.subscriptions(topic).await?.into_iter().map(|it| format!("subscription {}", it.name));
+    let groups = client.groups().await?.into_iter().filter(|group| group.topics.iter().any(|it| it == topic));
+    let messages = messages.map_or("its messages".to_owned(), |count| counted(count, "message"));
+    let all = [messages]
+        .into_iter()
+        .chain(subscriptions)
+        .chain(groups.map(|it| format!("the offsets of group {:?}", it.name)));
+    Ok(Vec::from_iter(all).join(", "))
+}
+
+async fn alter(common: &Common, name: &str, change: SettingsChange, caution: &Caution) -> anyhow::Result<()> {
     if change == SettingsChange::default() {
         return Err(Usage("name a setting to change, such as --retention 30d".to_owned()).into());
     }
+    if caution.dry_run || caution.asks(common) {
+        let before = settings_of(&common.connect().await?.topic(name).await?)?;
+        let after = before.changed(change)?;
+        let changes =
+            after.differences(&before).into_iter().map(|(setting, new, old)| format!("{setting} from {old} to {new}"));
+        let changes = Vec::from_iter(changes);
+        let effect = match &changes[..] {
+            [] => "change nothing".to_owned(),
+            _ if keeps_less(&after, &before) => {
+                format!("change {}, which may remove messages for good", changes.join(", "))
+            }
+            _ => format!("change {}", changes.join(", ")),
+        };
+        if (caution.dry_run || keeps_less(&after, &before)) && !caution.allows(common, async { Ok(effect) }).await? {
+            return Ok(());
+        }
+    }
+    update(common, name, change).await
+}
+
+fn keeps_less(after: &TopicSettings, before: &TopicSettings) -> bool {
+    let limits = |it: &TopicSettings| {
+        let (age, size) =
+            (it.age_limit().map(|age| age.as_millis()), (it.retention_bytes > 0).then_some(it.retention_bytes.into()));
+        [age, size, it.compact.then_some(0), it.drop_settled.then_some(0)].map(|limit| limit.unwrap_or(u128::MAX))
+    };
+    limits(after).into_iter().zip(limits(before)).any(|(after, before)| after < before)
+}
+
+async fn update(common: &Common, name: &str, change: SettingsChange) -> anyhow::Result<()> {
     print_change(common, &common.connect().await?.update_topic(name, change).await?, "has")
 }
 
@@ -279,16 +340,25 @@ fn print_change(common: &Common, topic: &Topic, verb: &str) -> anyhow::Result<()
     print(format_args!("topic {} {verb} {partitions}, {replicas} and retention {}", topic.name, retention(&settings)))
 }
 
-fn print_list(common: &Common, topics: &[Topic]) -> anyhow::Result<()> {
+async fn print_list(common: &Common, client: &Client) -> anyhow::Result<()> {
+    let topics = client.topics().await?;
     if common.json {
         // `json!` would sort the fields by name.
         return print_json(&BTreeMap::from([("topics", topics.iter().map(json::topic).collect::<Vec<_>>())]));
     }
-    let rows = topics.iter().map(|topic| {
-        let settings = settings_of(topic)?;
-        Ok([topic.name.clone(), settings.partitions.to_string(), settings.replicas.to_string(), retention(&settings)])
+    let totals = async |name: &str| {
+        let topic = client.topic(name).await?;
+        let sum = |pick: fn(&Partition) -> u64| format_size(topic.partitions.iter().map(pick).sum());
+        Ok([cell(json::message_count(&topic)), sum(|it| it.bookie_bytes), sum(|it| it.tiered_bytes)])
+    };
+    let rows = topics.iter().zip(describe_each(&topics, |topic| totals(&topic.name)).await).map(|(topic, totals)| {
+        let (settings, [messages, on_bookies, tiered]) =
+            (settings_of(topic)?, totals.unwrap_or(["-"; 3].map(String::from)));
+        let [partitions, replicas] = [settings.partitions.to_string(), settings.replicas.to_string()];
+        Ok([topic.name.clone(), partitions, replicas, retention(&settings), messages, on_bookies, tiered])
     });
-    print(titled_table(["TOPIC", "PARTITIONS", "REPLICAS", "RETENTION"], rows.collect::<anyhow::Result<Vec<_>>>()?))
+    let titles = ["TOPIC", "PARTITIONS", "REPLICAS", "RETENTION", "MESSAGES", "ON BOOKIES", "TIERED"];
+    print(titled_table(titles, rows.collect::<anyhow::Result<Vec<_>>>()?))
 }
 
 fn print_topic(common: &Common, topic: &Topic) -> anyhow::Result<()> {

@@ -1,5 +1,6 @@
 //! `tidelog subscription`.
 
+mod clearing;
 mod settings;
 
 use anyhow::Context;
@@ -13,8 +14,9 @@ use tidelog_proto::units::quoted;
 use tidelog_proto::{check_name, json};
 
 use self::settings::{Alterable, Fixed};
+use super::caution::Caution;
 use super::deletions::{self, Erasing, Restoring, Which};
-use super::{Actions, Common, topic_name};
+use super::{Actions, Common, describe_each, position, topic_name};
 use crate::exit::Usage;
 use crate::output::{cell, counted, duration_cell, facts, print, print_json, titled_table};
 
@@ -37,7 +39,7 @@ pub(crate) enum Action {
         #[command(flatten)]
         settings: Alterable,
     },
-    /// List a topic's subscriptions
+    /// List a topic's subscriptions, with their backlogs
     List {
         /// The topic's name
         #[arg(value_parser = topic_name)]
@@ -56,12 +58,14 @@ pub(crate) enum Action {
     Seek {
         #[command(flatten)]
         names: Names,
-        /// Where to go on; a time is RFC 3339
-        #[arg(long, value_name = "earliest|latest|OFFSET|TIME")]
+        /// Where to go on; a time is RFC 3339, or before now as in -15m
+        #[arg(long, value_name = "earliest|latest|OFFSET|TIME", value_parser = position, allow_hyphen_values = true)]
         to: Position,
         /// Only in this partition, to an offset
         #[arg(long, value_name = "N")]
         partition: Option<u32>,
+        #[command(flatten)]
+        caution: Caution,
     },
     /// Show the messages that are next, and change nothing
     Peek {
@@ -77,7 +81,12 @@ pub(crate) enum Action {
     /// Tell why a message is not being delivered
     Explain(Place),
     /// Settle a message that no worker holds, such as a delayed one, without delivering it
-    Cancel(Place),
+    Cancel {
+        #[command(flatten)]
+        place: Place,
+        #[command(flatten)]
+        caution: Caution,
+    },
     /// Give the dead letters back to this subscription alone, and free blocked keys
     Redrive(Names),
     /// Drop the backlog
@@ -87,6 +96,8 @@ pub(crate) enum Action {
         /// Drop the dead letters, and keep the backlog
         #[arg(long)]
         dead_letters: bool,
+        #[command(flatten)]
+        caution: Caution,
     },
     /// Delete a subscription; its dead-letter topic stays, and it can be restored for a time, a day by default
     Delete {
@@ -108,6 +119,8 @@ pub(crate) enum Action {
         names: Names,
         #[command(flatten)]
         which: Which,
+        #[command(flatten)]
+        caution: Caution,
     },
 }
 
@@ -151,7 +164,7 @@ impl Actions<Action> {
                 defaults.with(&names.topic, change.clone()).map_err(|error| Usage(error.message))?;
                 print_subscription(common, &queue(&names).await?.create(change).await?.0)
             }
-            Action::List { topic } => print_list(common, &common.connect().await?.subscriptions(&topic).await?),
+            Action::List { topic } => print_list(common, &common.connect().await?, &topic).await,
             Action::Describe(names) => print_subscription(common, &queue(&names).await?.describe().await?),
             Action::Alter { names, settings } => match settings.change(Fixed::default()) {
                 change if change == SubscriptionChange::default() => {
@@ -159,15 +172,17 @@ impl Actions<Action> {
                 }
                 change => print_subscription(common, &queue(&names).await?.alter(change).await?),
             },
-            Action::Seek { names, to, partition } => {
-                match (partition, to) {
-                    (None, to) => queue(&names).await?.seek(to).await?,
-                    (Some(partition), Position::Offset(offset)) => {
-                        queue(&names).await?.seek_offsets([(partition, offset)]).await?
-                    }
+            Action::Seek { names, to, partition, caution } => {
+                let only = match (partition, to) {
+                    (None, _) => None,
+                    (Some(partition), Position::Offset(offset)) => Some((partition, offset)),
                     (Some(_), _) => return Err(Usage("with --partition, --to must be an offset".to_owned()).into()),
+                };
+                let queue = queue(&names).await?;
+                if !clearing::seek(common, &caution, &queue, to, only).await? {
+                    return Ok(());
                 }
-                print_subscription(common, &queue(&names).await?.describe().await?)
+                print_subscription(common, &queue.describe().await?)
             }
             Action::Peek { names, count, blocked: true } => {
                 print_peeked(common, queue(&names).await?.peek_blocked(count).await?)
@@ -179,8 +194,17 @@ impl Actions<Action> {
                 let explanation = queue(&names).await?.explain(partition, Offset(offset)).await?;
                 tell(json!(json::explanation(&explanation)), explanation.text.clone())
             }
-            Action::Cancel(Place { names, partition, offset }) => {
+            Action::Cancel { place: Place { names, partition, offset }, caution } => {
                 let queue = queue(&names).await?;
+                let effect = async {
+                    Ok(format!(
+                        "cancel the message at offset {offset}, of which the broker says: {}",
+                        queue.explain(partition, Offset(offset)).await?.text
+                    ))
+                };
+                if !caution.allows(common, effect).await? {
+                    return Ok(());
+                }
                 if queue.cancel(partition, [Offset(offset)]).await? == 0 {
                     anyhow::bail!("nothing was cancelled: {}", queue.explain(partition, Offset(offset)).await?.text);
                 }
@@ -190,15 +214,23 @@ impl Actions<Action> {
                 let count = queue(&names).await?.redrive().await?;
                 tell(json!({ "redriven": count }), format!("gave {} back", counted(count, "message")))
             }
-            Action::Purge { names, dead_letters } => {
-                let (count, noun) = match dead_letters {
-                    true => (queue(&names).await?.purge_dead_letters().await?, "dead letter"),
-                    false => (queue(&names).await?.purge().await?, "message"),
-                };
-                tell(json!({ "purged": count }), format!("dropped {}", counted(count, noun)))
+            Action::Purge { names, dead_letters, caution } => {
+                clearing::purge(common, &caution, &queue(&names).await?, dead_letters).await
             }
             Action::Delete { names: Names { topic, subscription }, erasing } => {
-                let kept = common.connect().await?.remove_subscription(&topic, &subscription, erasing.erase).await?;
+                let client = common.connect().await?;
+                let effect = async {
+                    let counts = client.queue(&topic, &subscription)?.describe().await?.counts.unwrap_or_default();
+                    Ok(format!(
+                        "{} subscription {subscription} with a backlog of {}",
+                        erasing.verb(),
+                        counted(counts.backlog, "message")
+                    ))
+                };
+                if !erasing.caution.allows(common, effect).await? {
+                    return Ok(());
+                }
+                let kept = client.remove_subscription(&topic, &subscription, erasing.erase).await?;
                 deletions::print_deleted(common, ("subscription", &subscription), kept)
             }
             Action::Restore { names: Names { topic, subscription }, restoring } => {
@@ -209,8 +241,12 @@ impl Actions<Action> {
                 }
                 print(format_args!("subscription {} is back", back.name))
             }
-            Action::Erase { names: Names { topic, subscription }, which } => {
-                let erased = common.connect().await?.erase_subscription(&topic, &subscription, which.id).await?;
+            Action::Erase { names: Names { topic, subscription }, which, caution } => {
+                let client = common.connect().await?;
+                if !caution.allows(common, deletions::erasure(&client, (&topic, &subscription), which.id)).await? {
+                    return Ok(());
+                }
+                let erased = client.erase_subscription(&topic, &subscription, which.id).await?;
                 deletions::print_erased(common, ("subscription", &subscription), &erased)
             }
         }
@@ -221,15 +257,27 @@ fn settings_of(subscription: &Subscription) -> anyhow::Result<SubscriptionSettin
     Ok(subscription.settings.clone().unwrap_or_default().try_into()?)
 }
 
-fn print_list(common: &Common, subscriptions: &[Subscription]) -> anyhow::Result<()> {
+async fn print_list(common: &Common, client: &Client, topic: &str) -> anyhow::Result<()> {
+    let subscriptions = client.subscriptions(topic).await?;
     if common.json {
-        return print_json(&json::subscriptions(subscriptions));
+        return print_json(&json::subscriptions(&subscriptions));
     }
-    let row = |it: &Subscription| {
-        let remark = if it.temporary { "temporary" } else { "" };
-        anyhow::Ok([it.name.clone(), settings_of(it)?.mode.name().to_owned(), remark.to_owned()])
-    };
-    print(titled_table(["SUBSCRIPTION", "MODE", ""], subscriptions.iter().map(row).collect::<Result<Vec<_>, _>>()?))
+    let counts =
+        describe_each(&subscriptions, |it| async { Ok(client.queue(topic, &it.name)?.describe().await?.counts) }).await;
+    let rows = subscriptions.iter().zip(counts).map(|(it, counts)| {
+        let (counts, remark) = (counts.flatten(), if it.temporary { "temporary" } else { "" });
+        anyhow::Ok([
+            it.name.clone(),
+            settings_of(it)?.mode.name().to_owned(),
+            cell(counts.map(|it| it.backlog)),
+            cell(counts.map(|it| it.in_flight)),
+            duration_cell(counts.and_then(|it| it.oldest_age)),
+            cell(counts.map(|it| it.dead_lettered)),
+            remark.to_owned(),
+        ])
+    });
+    let titles = ["SUBSCRIPTION", "MODE", "BACKLOG", "IN FLIGHT", "OLDEST", "DEAD LETTERS", ""];
+    print(titled_table(titles, rows.collect::<Result<Vec<_>, _>>()?))
 }
 
 fn print_subscription(common: &Common, subscription: &Subscription) -> anyhow::Result<()> {

@@ -8,7 +8,7 @@ use tidelog_client::{Position, SubscriptionChange, SubscriptionSettings};
 use tidelog_proto::json::parse_filter;
 use tidelog_proto::units::{format_duration, parse_duration};
 
-use crate::client::topic_name;
+use crate::client::{position, topic_name};
 
 // What a subscription keeps for life.
 #[derive(Args, Default)]
@@ -16,8 +16,8 @@ pub(crate) struct Fixed {
     /// Which worker gets a message: any; any, one of a key at a time; one for each key; or one for all [default: shared]
     #[arg(long, value_name = "shared|fifo|key_shared|exclusive")]
     mode: Option<Mode>,
-    /// Where it starts in each partition; a time is RFC 3339 [default: earliest]
-    #[arg(long, value_name = "earliest|latest|OFFSET|TIME")]
+    /// Where it starts in each partition; a time is RFC 3339, or before now as in -15m [default: earliest]
+    #[arg(long, value_name = "earliest|latest|OFFSET|TIME", value_parser = position, allow_hyphen_values = true)]
     from: Option<Position>,
     /// Which messages it gets, such as '{"key": {"prefix": "eu-"}, "headers": {"type": ["paid", "refunded"]}}'
     #[arg(long, value_name = "JSON", value_parser = parse_filter)]

@@ -164,7 +164,8 @@ fn keys_keep_their_order_in_the_copy_of_a_topic_that_has_grown() {
     }
     produce(&east, "orders --key d", "900\n");
     succeed(&west, "topic create wide.orders --partitions 6");
-    let cut_over = |prefix: &str| run(&mut cli(&west, &format!("mirror cut-over {} {prefix}", from(&east, "orders"))));
+    let cut_over =
+        |prefix: &str| run(&mut cli(&west, format!("mirror cut-over {} {prefix}", from(&east, "orders")).trim_end()));
     cut_over("--prefix wide.").failure(1, &["keys would lose their order"]);
     cut_over("").success();
     assert_eq!(succeed(&west, "consume orders --group billing --until-end").text(), number_lines(0..901));

@@ -3,6 +3,8 @@
 //! It stops at the first line that is bad or fails, waits for the outcome of all that it has sent, and then says
 //! exactly how much was published.
 
+mod additions;
+
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, IsTerminal, Read};
@@ -19,6 +21,7 @@ use tidelog_input::{BadLine, Input, InputOptions, Item, Skipped};
 use tidelog_proto::units::parse_duration;
 use tokio::sync::mpsc;
 
+use self::additions::Additions;
 use super::{Common, Publishing, topic_name};
 use crate::exit::{Usage, note};
 use crate::output::{counted, print_json, progress};
@@ -31,6 +34,7 @@ const PENDING_MESSAGES: usize = 1 << 18;
 const EXAMPLES: &str = "\
 Examples:
   echo paid | tidelog produce orders --key order-7
+  echo remind | tidelog produce jobs --header type=mail --id order-7 --delay 1h
   tidelog produce orders --format jsonl --key-field order_id orders.jsonl
   tidelog produce customers --format csv --key-field id export.csv
   tidelog produce notes --keep-blank-lines --compression zstd notes.txt
@@ -46,6 +50,8 @@ pub(crate) struct Produce {
     file: Option<PathBuf>,
     #[command(flatten)]
     input: InputOptions,
+    #[command(flatten)]
+    additions: Additions,
     /// Publish to this partition, whatever the key
     #[arg(long, value_name = "N", conflicts_with = "keep_partitions")]
     partition: Option<u32>,
@@ -59,14 +65,21 @@ pub(crate) struct Produce {
 }
 
 impl Produce {
-    pub(super) async fn run(self) -> anyhow::Result<()> {
+    pub(super) async fn run(mut self) -> anyhow::Result<()> {
+        self.additions.check().map_err(|error| Usage(error.message))?;
         let mut input = Input::new(self.input).map_err(|problem| Usage(problem.to_owned()))?;
         let source = Source::open(self.file.as_deref().filter(|path| *path != Path::new("-")))?;
         let options = self.publishing.options().delivery_timeout(self.timeout);
         let producer = self.common.connect().await?.producer(&self.topic, options).await?;
 
         let progress = source.progress();
-        let mut run = Run { producer, partition: self.partition, outcomes: Outcomes::default(), progress };
+        let mut run = Run {
+            producer,
+            additions: self.additions,
+            partition: self.partition,
+            outcomes: Outcomes::default(),
+            progress,
+        };
         let stopped = run.publish(source, &mut input).await;
         while run.outcomes.settle_oldest().await {}
         let Run { outcomes, progress, .. } = run;
@@ -155,6 +168,7 @@ impl Source {
 
 struct Run {
     producer: Producer,
+    additions: Additions,
     partition: Option<u32>,
     outcomes: Outcomes,
     progress: ProgressBar,
@@ -187,8 +201,9 @@ impl Run {
 
     async fn send_complete_lines(&mut self, input: &mut Input) -> anyhow::Result<()> {
         while self.outcomes.first_failure.is_none()
-            && let Some(Item { line, message, partition }) = input.next_message()?
+            && let Some(Item { line, mut message, partition }) = input.next_message()?
         {
+            self.additions.apply(&mut message).map_err(|error| BadLine::new(line, error))?;
             // The broker would refuse the whole batch, with the good lines in it.
             self.producer.check(&message).map_err(|error| BadLine::new(line, error))?;
             let has_id = message.id.is_some();

@@ -1,8 +1,13 @@
 //! `tidelog consume`.
 
+mod choice;
+mod parquet;
+
 use std::io::{self, IsTerminal};
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use anyhow::Context;
 use clap::Args;
 use indicatif::ProgressBar;
 use tidelog_client::{Consumer, ConsumerOptions, ErrorCode, GroupOptions, Member, Position, StoredMessage};
@@ -10,7 +15,9 @@ use tidelog_env::Env;
 use tidelog_proto::json;
 use tidelog_proto::units::parse_duration;
 
-use super::{Common, group_name, topic_name};
+use self::choice::Choice;
+use self::parquet::ParquetFile;
+use super::{Common, group_name, position, topic_name};
 use crate::exit::{note, output_error};
 use crate::output::progress;
 use crate::process::Signals;
@@ -26,6 +33,9 @@ Examples:
   tidelog consume orders                      everything, and then each new message
   tidelog consume orders --until-end > orders.txt
   tidelog consume orders --from 2026-01-31T12:00:00Z --count 10 --json
+  tidelog consume orders --from -15m --key order-7
+  tidelog consume orders --last 10
+  tidelog consume orders --parquet orders.parquet
   tidelog consume orders --partition 2 --from 1500
   tidelog consume orders --group billing      share the partitions, and go on where the group left off";
 
@@ -44,9 +54,15 @@ pub(crate) struct Consume {
     /// How long a member may be dead or frozen before its partitions go to others
     #[arg(long, value_name = "DURATION", value_parser = parse_duration, default_value = "10s", requires = "group")]
     session_timeout: Duration,
-    /// Where to start in each partition, unless the group has an offset there; a time is RFC 3339
+    /// Where to start in each partition, unless the group has an offset there; a time is RFC 3339, or before now as in -15m
     #[arg(long, value_name = "earliest|latest|OFFSET|TIME", default_value = "earliest")]
+    #[arg(value_parser = position, allow_hyphen_values = true)]
     from: Position,
+    #[command(flatten)]
+    choice: Choice,
+    /// Write this Parquet file in place of printing, and stop as with --until-end
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["group", "json"])]
+    parquet: Option<PathBuf>,
     /// Stop after this many messages
     #[arg(long, value_name = "N")]
     count: Option<u64>,
@@ -81,9 +97,14 @@ impl Consume {
         }
         let options = ConsumerOptions::default().from(self.from).until_end(self.until_end).retry_timeout(self.timeout);
         let options = if self.partition.is_empty() { options } else { options.partitions(self.partition.clone()) };
+        let starts = self.choice.starts(&client, &self.topic, &self.partition, options.clone()).await?;
+        let options = options.resume(starts).until_end(self.until_end || self.parquet.is_some());
         let mut consumer = client.consumer(&self.topic, options).await?;
-        let mut printer = self.printer(consumer.total());
-        let copied = copy(&mut consumer, &mut printer, count).await;
+        if let Some(path) = &self.parquet {
+            return export(&mut consumer, &self.choice, path, count).await;
+        }
+        let mut printer = self.printer(consumer.total().filter(|_| self.choice.takes_all()));
+        let copied = copy(&mut consumer, &self.choice, &mut printer, count).await;
         printer.flush().await.and(copied)
     }
 
@@ -102,7 +123,31 @@ fn stdout_is_pipe() -> bool {
     fstat(io::stdout()).is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode) == FileType::Fifo)
 }
 
-async fn copy(consumer: &mut Consumer, printer: &mut Printer, count: u64) -> anyhow::Result<()> {
+async fn export(consumer: &mut Consumer, choice: &Choice, path: &Path, count: u64) -> anyhow::Result<()> {
+    let failure = || format!("cannot write {}", path.display());
+    let (mut file, mut stop) = (ParquetFile::create(path).with_context(failure)?, Signals::catch()?);
+    let (progress, mut written) = (progress(consumer.total(), "{human_pos} messages"), 0);
+    let copying = async {
+        while written < count
+            && let Some(stored) = consumer.next().await?
+        {
+            progress.inc(1);
+            if choice.passes(&stored.message) {
+                written += 1;
+                file.add(stored).with_context(failure)?;
+            }
+        }
+        anyhow::Ok(())
+    };
+    tokio::select! {
+        biased;
+        () = stop.next() => anyhow::bail!("interrupted; {} was not written", path.display()),
+        copied = copying => copied?,
+    }
+    file.finish().with_context(failure)
+}
+
+async fn copy(consumer: &mut Consumer, choice: &Choice, printer: &mut Printer, count: u64) -> anyhow::Result<()> {
     while printer.count < count {
         let mut next = consumer.try_next()?;
         if next.is_none() || printer.text.len() >= WRITE_BYTES {
@@ -112,7 +157,9 @@ async fn copy(consumer: &mut Consumer, printer: &mut Printer, count: u64) -> any
             next = consumer.next().await?;
         }
         let Some(stored) = next else { break };
-        printer.add(&stored)?;
+        if choice.passes(&stored.message) {
+            printer.add(&stored)?;
+        }
     }
     Ok(())
 }
