@@ -11,6 +11,7 @@ import { groupsPage } from "./pages/groups.js";
 import { signInPage } from "./pages/sign-in.js";
 import { subscriptionPage } from "./pages/subscription/page.js";
 import { subscriptionsPage } from "./pages/subscriptions.js";
+import { tokensPage } from "./pages/tokens.js";
 import { topicPage } from "./pages/topic/page.js";
 import { topicsPage } from "./pages/topics.js";
 import { transactionsPage } from "./pages/transactions.js";
@@ -29,6 +30,7 @@ const PAGES = [
   { section: "subscriptions", names: 2, create: subscriptionPage },
   { section: "subscriptions", names: 0, create: subscriptionsPage },
   { section: "transactions", names: 0, create: transactionsPage },
+  { section: "tokens", names: 0, create: tokensPage },
 ];
 
 const TOKEN_CHECK_MS = 5000;

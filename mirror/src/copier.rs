@@ -102,7 +102,7 @@ impl<'a> Copier<'a> {
                 };
                 return Ok(bounds.iter().zip(ends).map(until).collect());
             }
-            if !is_passed() && !(self.look_again().await? && is_passed()) {
+            if !(is_passed() || (self.look_again().await? && is_passed())) {
                 let (name, count) = (&self.name, ends.len());
                 let why = format!(
                     "topic {name:?} has more partitions than the {count} that its source began with, so keys would lose their order; create it with that many"

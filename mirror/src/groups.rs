@@ -14,9 +14,12 @@ use crate::source::{Commits, commits_of};
 /// The end of each partition's copy, by the topic's name at the source.
 pub(crate) type Ends = BTreeMap<String, Vec<Offset>>;
 
-/// What has been settled for each group, topic and partition, and whether that is what the copy has.
+/// What has been settled for each topic and partition, and whether that is what the copy has.
+type Settled = BTreeMap<(String, u32), (Offset, bool)>;
+
+/// By group.
 #[derive(Default)]
-pub(crate) struct Groups(BTreeMap<String, BTreeMap<(String, u32), (Offset, bool)>>);
+pub(crate) struct Groups(BTreeMap<String, Settled>);
 
 impl Groups {
     /// Returns the groups that are further in a copy than at the source, or have members there.
@@ -39,7 +42,7 @@ async fn copy_group(
     mirror: &Mirror,
     Commits { group, offsets, .. }: &Commits,
     ends: &Ends,
-    settled: &mut BTreeMap<(String, u32), (Offset, bool)>,
+    settled: &mut Settled,
 ) -> Result<()> {
     for (topic, offsets) in offsets {
         let (name, Some(ends)) = (mirror.selection.copy_of(topic), ends.get(topic)) else { continue };

@@ -45,6 +45,7 @@ export async function get(route, options = {}) {
 
 export const post = (route, body) => request("POST", route, { body });
 export const put = (route, body) => request("PUT", route, { body });
+export const patchWith = (route, body) => request("PATCH", route, { body });
 export const remove = (route) => request("DELETE", route, {});
 
 /** `candidate` is a token to try in place of the stored one. Its refusal signs nobody out. */

@@ -6,7 +6,7 @@ import { count, plural } from "../lib/format.js";
 import { forEachLimited, poll, untilVisible } from "../lib/poll.js";
 import { button, pageHeader } from "../ui/parts.js";
 import { problemSlot } from "../ui/problem.js";
-import { createSubscription } from "./subscription/create.js";
+import { createSubscription } from "./subscription/settings.js";
 import { subscriptionTable } from "./subscription/table.js";
 
 const INTERVAL_MS = 30_000;

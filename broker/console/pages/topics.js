@@ -1,18 +1,15 @@
-// The list of topics, and creating one.
+// The list of topics.
 
-import { get, path, put } from "../lib/api.js";
+import { get, path } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { bytes, count, plural, total } from "../lib/format.js";
 import { poll } from "../lib/poll.js";
-import { go } from "../lib/router.js";
-import { openDialog } from "../ui/dialog.js";
 import { directory } from "../ui/directory.js";
-import { checkbox, field, input, numberIn, numberInput, select, textIn } from "../ui/form.js";
 import { badge, button, emptyState, link, pageHeader } from "../ui/parts.js";
 import { problemSlot } from "../ui/problem.js";
 import { numberColumn } from "../ui/table.js";
-import { toast } from "../ui/toast.js";
 import { deletedCard } from "./deleted.js";
+import { createTopic } from "./topic/settings.js";
 
 const INTERVAL_MS = 10_000;
 
@@ -77,36 +74,4 @@ export function topicsPage(signal) {
   });
   const list = h("section.card", h("header", table.filterBox, tally), problem.element, table.element);
   return { title: "Topics", element: h("div.stack", header, list, deleted.element) };
-}
-
-function createTopic() {
-  const name = input({ required: true, maxlength: 249 });
-  const partitions = numberInput({ placeholder: "1" });
-  const replicas = select(["", 1, 3, 5].map((number) => [number, number || "Default"]));
-  const retention = input({ placeholder: "7d" });
-  const compact = input({ type: "checkbox", onchange: () => (retention.disabled = compact.checked) });
-  openDialog({
-    title: "Create a topic",
-    action: "Create",
-    content: [
-      field("Name", name, "Letters, digits, dots, hyphens and underscores."),
-      h(
-        "div.fields",
-        field("Partitions", partitions, "Can only grow."),
-        field("Replicas", replicas, "Copies on bookies."),
-        field("Retention", retention, "0s is forever."),
-      ),
-      checkbox("Compact: keep only each key's last value", compact),
-    ],
-    async submit() {
-      const topic = await put(path`/topics/${name.value.trim()}`, {
-        partitions: numberIn(partitions),
-        replicas: numberIn(replicas),
-        retention: compact.checked ? undefined : textIn(retention),
-        compact: compact.checked,
-      });
-      toast(`Topic ${topic.name} is ready.`);
-      go(["topics", topic.name]);
-    },
-  });
 }

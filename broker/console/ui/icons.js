@@ -8,6 +8,7 @@ const OUTLINES = {
   groups: "M3 12h6M9 12l5-7h7M9 12h12M9 12l5 7h7",
   subscriptions: "M3 13l3-8h12l3 8v6H3zM3 13h5l2 3h4l2-3h5",
   transactions: "M8 4H4v16h4M16 4h4v16h-4M8.5 12.5L11 15l4.5-6",
+  tokens: "M3 12a4 4 0 1 0 8 0a4 4 0 1 0-8 0M11 12h10v4M17 12v3",
   search: "M4 10.5a6.5 6.5 0 1 0 13 0a6.5 6.5 0 1 0-13 0M15.5 15.5L21 21",
   check: "M4 13l5 5L20 7",
   pulse: "M2 12h5l3-7 4 14 3-7h5",

@@ -32,7 +32,7 @@ export function shell({ caller, signOut, signal }) {
     const entry = (name) =>
       h("a", { href: href([name]), "aria-current": name === section && "page" }, icon(name), capitalized(name));
     const isFirst = !main.hasChildNodes();
-    patch(navigation, SECTIONS.map(entry));
+    patch(navigation, SECTIONS.map(entry), caller.secured && entry("tokens"));
     document.title = `${page.title} · Tidelog`;
     main.replaceChildren(page.element);
     scrollTo(0, 0);

@@ -11,6 +11,7 @@ import { deadLettersView } from "./dead-letters.js";
 import { explainView } from "./explain.js";
 import { backlogChart, overviewView } from "./overview.js";
 import { blockedView, nextView } from "./peek.js";
+import { editSubscription } from "./settings.js";
 import { routeOf } from "./table.js";
 
 export function subscriptionPage(signal, topic, name) {
@@ -30,6 +31,7 @@ export function subscriptionPage(signal, topic, name) {
     signal,
   );
   const actions = [
+    button("Edit", () => subscription && editSubscription(subscription, refresh)),
     button("Purge backlog", () => purgeBacklog(subscription, refresh), "danger"),
     button("Delete", () => deleteSubscription(subscription), "danger"),
   ];

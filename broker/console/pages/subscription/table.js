@@ -4,7 +4,7 @@ import { get, path } from "../../lib/api.js";
 import { age, count } from "../../lib/format.js";
 import { directory } from "../../ui/directory.js";
 import { badge, button, emptyState, link } from "../../ui/parts.js";
-import { createSubscription } from "./create.js";
+import { createSubscription } from "./settings.js";
 
 export const routeOf = ({ topic, name }) => path`/topics/${topic}/subscriptions/${name}`;
 

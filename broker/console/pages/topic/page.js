@@ -15,6 +15,7 @@ import { browseView } from "./browse.js";
 import { overviewView } from "./overview.js";
 import { publish } from "./publish.js";
 import { searchView } from "./search.js";
+import { editTopic } from "./settings.js";
 import { subscriptionsView } from "./subscriptions.js";
 import { tailView } from "./tail.js";
 
@@ -28,7 +29,9 @@ const VIEWS = [
 
 export function topicPage(signal, name) {
   const [summary, views] = [h("div.row"), tabs(["topics", name], VIEWS, signal)];
+  let latest = null;
   const actions = [
+    button("Edit", () => latest && editTopic(latest, refresh)),
     button("Delete", () => deleteTopic(name), "danger"),
     button("Publish", () => publish(name, refresh), "primary"),
   ];
@@ -37,6 +40,7 @@ export function topicPage(signal, name) {
     content: views.element,
     load: () => get(path`/topics/${name}`, { signal }),
     update(topic) {
+      latest = topic;
       patch(summary, summaryOf(topic));
       views.update(topic);
     },

@@ -5,7 +5,7 @@ import { h } from "../../lib/dom.js";
 import { poll } from "../../lib/poll.js";
 import { button } from "../../ui/parts.js";
 import { problemSlot } from "../../ui/problem.js";
-import { createSubscription } from "../subscription/create.js";
+import { createSubscription } from "../subscription/settings.js";
 import { subscriptionTable } from "../subscription/table.js";
 
 const INTERVAL_MS = 5000;

@@ -38,6 +38,11 @@ fn no_page_says_what_has_stopped_being_true() {
 }
 
 #[test]
+fn every_setting_is_given_and_changed_and_tokens_are_managed() {
+    browse("settings", Secured::start().address());
+}
+
+#[test]
 fn a_groups_seek_does_what_its_preview_has_said() {
     browse("groups", Secured::start().address());
 }

@@ -69,8 +69,11 @@ impl Sequence {
             return Ok(());
         };
         self.list_deleted().await?;
-        let request =
-            v1::RestoreTopicRequest { new_name: self.maybe(2, &[name.clone()]).unwrap_or_default(), name, id: 0 };
+        let request = v1::RestoreTopicRequest {
+            new_name: self.maybe(2, std::slice::from_ref(&name)).unwrap_or_default(),
+            name,
+            id: 0,
+        };
         if self.dice.one_in(2) || self.call("Topics/RestoreTopic", request.clone(), Model::restore_topic).await.is_err()
         {
             self.caller = None;
@@ -93,7 +96,8 @@ impl Sequence {
         let Ok(v1::DeleteSubscriptionResponse { deleted: Some(deleted) }) = deleted else { return Ok(()) };
         self.list_deleted().await?;
         self.caller = None;
-        let (id, new_name) = (self.dice.pick(&[0, deleted.id]), self.maybe(2, &[name.clone()]).unwrap_or_default());
+        let (id, new_name) =
+            (self.dice.pick(&[0, deleted.id]), self.maybe(2, std::slice::from_ref(&name)).unwrap_or_default());
         let request = v1::RestoreSubscriptionRequest { topic, name, id, new_name };
         self.call("Subscriptions/RestoreSubscription", request, Model::restore_subscription).await?;
         Ok(())
