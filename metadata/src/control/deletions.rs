@@ -1,7 +1,7 @@
 //! Deleting, restoring and erasing topics and subscriptions: see `catalog/deletions.rs`.
 //!
-//! What is deleted never stands in the way of what is not. It is erased early if a limit of the catalog or a full
-//! bookie calls for that.
+//! What is deleted never stands in the way of what is not. It is erased early if a limit of the catalog calls for that, or if
+//! it lies on bookies of which so many are full that publishing has stopped.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -110,7 +110,7 @@ fn put_subscription(draft: &mut Catalog, subscription: Subscription) {
     }
 }
 
-/// Erases what has had its time, and what takes room on a full bookie.
+/// Erases what has had its time, and what takes room on a majority of bookies that are full.
 pub(super) fn erase_due(draft: &mut Catalog, now: Timestamp) {
     let before = draft.clone();
     // Where tiering frees nothing, a bookie can stay just short of full for good.
@@ -150,7 +150,7 @@ fn is_one_disk(catalog: &Catalog) -> bool {
 fn fills_a_bookie(catalog: &Catalog, what: Deleted) -> bool {
     let is_on_full = |segment: &Segment| {
         is_one_disk(catalog)
-            || catalog.as_on_bookies(segment).is_some_and(|segment| catalog.full_members(segment).next().is_some())
+            || catalog.as_on_bookies(segment).is_some_and(|it| catalog.full_members(it).count() > it.ensemble.len() / 2)
     };
     partitions_of(catalog, what).iter().any(|&id| {
         let mut segments = catalog.log(id, LogKind::Messages);

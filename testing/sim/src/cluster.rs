@@ -47,6 +47,8 @@ pub(crate) struct Cluster {
     pub(crate) store: SimulatedStore,
     pub(crate) links: Rc<RefCell<Links>>,
     pub(crate) errands: Errands,
+    /// The nodes whose disks have been full at some time.
+    pub(crate) filled: RefCell<std::collections::BTreeSet<String>>,
 }
 
 impl Cluster {
@@ -64,7 +66,18 @@ impl Cluster {
         let metadata = MetadataClient::connect(&env, &shape.metadata_addresses()).await?;
         let brokers = nodes.iter().filter(|node| node.role == Role::Broker).map(|node| node.address());
         let client = Client::connect_in(&env, brokers, Default::default()).await?;
-        let cluster = Rc::new(Self { env, dice, shape, metadata, client, nodes, store, links: Rc::default(), errands });
+        let cluster = Rc::new(Self {
+            env,
+            dice,
+            shape,
+            metadata,
+            client,
+            nodes,
+            store,
+            links: Rc::default(),
+            filled: RefCell::default(),
+            errands,
+        });
         tokio::select! {
             biased;
             outcome = cluster.supervise() => outcome,

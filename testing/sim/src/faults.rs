@@ -151,6 +151,7 @@ impl Cluster {
     /// Something else fills the node's file system.
     pub(crate) fn fill_disk(&self, node: &Rc<Node>) -> Fault {
         tracing::info!(node.host, "has a full disk");
+        self.filled.borrow_mut().insert(node.host.clone());
         node.may_fail.set(true);
         node.disk.set_capacity(node.disk.used_bytes());
         let node = node.clone();

@@ -30,6 +30,7 @@ const COPY: &str = "copy-journal";
 pub(crate) struct WayBack<'a> {
     cluster: &'a Cluster,
     client: Client,
+    replicas: u32,
     /// Whether each body's transaction has committed, where that is known.
     outcomes: RefCell<BTreeMap<String, Option<bool>>>,
 }
@@ -57,7 +58,7 @@ impl<'a> WayBack<'a> {
         client.queue(TOPIC, QUEUE)?.create(SubscriptionChange { backoff: Some(Duration::ZERO), ..terms }).await?;
         client.commit_offsets(GROUP, TOPIC, [(0, Offset(0))]).await?;
         cluster.metadata.sync().await?;
-        Ok(Self { cluster, client, outcomes: RefCell::default() })
+        Ok(Self { cluster, client, replicas, outcomes: RefCell::default() })
     }
 
     pub(crate) async fn run(&self, stop: &Cell<bool>) -> Result<()> {
@@ -68,7 +69,8 @@ impl<'a> WayBack<'a> {
         let booking = async {
             loop {
                 // Whatever fails, another worker goes on.
-                drop(self.book().await);
+                let ended = self.book().await;
+                tracing::info!(?ended, "booking starts again");
                 sleep(self.cluster.dice.millis(50..=300)).await;
             }
         };
@@ -172,6 +174,15 @@ impl<'a> WayBack<'a> {
         Ok(all)
     }
 
+    /// Whether the topic or its subscription has been erased, which it may be only where most of its bookies were full.
+    async fn has_made_room(&self) -> bool {
+        let catalog = self.cluster.metadata.catalog();
+        let topic = catalog.kept_topics().find(|topic| topic.name == TOPIC);
+        self.cluster.filled.borrow().iter().filter(|host| host.starts_with("bookie")).count()
+            > self.replicas as usize / 2
+            && topic.is_none_or(|topic| catalog.kept_subscriptions_of(topic.id).next().is_none())
+    }
+
     async fn check(&self) -> Result<()> {
         let (client, queue) = (&self.client, self.client.queue(TOPIC, QUEUE)?);
         let is_worked_off = async || {
@@ -187,7 +198,14 @@ impl<'a> WayBack<'a> {
             let counts = queue.describe().await.ok()?.counts?;
             Some(!is_open && counts.ready + counts.in_flight + counts.delayed == 0)
         };
-        until("all is restored and booked", async || is_worked_off().await == Some(true)).await?;
+        let is_over = async || is_worked_off().await == Some(true) || self.has_made_room().await;
+        if let Err(late) = until("all is restored and booked", is_over).await {
+            let counts = queue.describe().await.map(|it| it.counts);
+            return Err(late.context(format!("{counts:?}, {:?}", client.transactions(None).await)));
+        }
+        if self.has_made_room().await {
+            return Ok(());
+        }
         // The faults may not have ended yet.
         let (mut read, mut cut_over) = (Vec::new(), Ok(()));
         let read_all =

@@ -48,17 +48,18 @@ fn a_deleted_topic_is_erased_when_its_time_is_up() {
 }
 
 #[test]
-fn a_full_bookie_has_only_those_deleted_topics_erased_that_take_its_room() {
+fn only_a_majority_of_full_bookies_has_deleted_topics_erased_and_only_those_that_take_their_room() {
     let mut leader = with_a_segment();
     let empty = TopicId(2);
     leader.run(create("empty", 1));
     leader.run(delete(0));
     leader.run(Command::DeleteTopic { topic: empty, restores: 0, at: Timestamp(7), keep: HOUR });
-    let full = Health::Up(registration(BOOKIES[0], NodeRole::Bookie), Report::default());
-    leader.health.insert(BOOKIES[0], full);
-    leader.wait(TICK);
-    leader.wait(TICK);
-    assert_eq!(leader.catalog.deleted_topics().map(|topic| topic.id).collect::<Vec<_>>(), [empty]);
+    for (bookie, kept) in [(BOOKIES[0], vec![ORDERS, empty]), (BOOKIES[1], vec![empty])] {
+        leader.health.insert(bookie, Health::Up(registration(bookie, NodeRole::Bookie), Report::default()));
+        leader.wait(TICK);
+        leader.wait(TICK);
+        assert_eq!(leader.catalog.deleted_topics().map(|topic| topic.id).collect::<Vec<_>>(), kept);
+    }
 }
 
 #[test]
