@@ -71,7 +71,7 @@ pub(super) async fn long_history_is_read_by_offset_and_time_and_expires(cluster:
     until_archived(cluster, &topic).await?;
     ensure!(topic.read(topic.end() - kept(), 50).await?.len() as u64 == kept() && kept() > 12 * PER_SEGMENT);
 
-    cluster.client.delete_topic(TOPIC).await?;
+    cluster.client.remove_topic(TOPIC, true).await?;
     until("the bucket is empty", async || cluster.store.segments().await.is_empty()).await
 }
 

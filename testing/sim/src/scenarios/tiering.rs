@@ -81,7 +81,7 @@ pub(super) async fn bucket_ends_empty_after_deaths_in_an_upload_and_a_deletion(c
     until("it is tiered", async || cluster.metadata.catalog().tiered_end(&partition) == Offset(140)).await?;
     cluster.expect_log(&bodies).await?;
 
-    cluster.client.delete_topic(TOPIC).await?;
+    cluster.client.remove_topic(TOPIC, true).await?;
     sleep(SECOND).await;
     ensure!(!cluster.store.segments().await.is_empty(), "nothing waited for readers");
     cluster.kill_all(Role::Metadata).lasting(SECOND).await;
