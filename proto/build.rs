@@ -7,22 +7,24 @@ use std::{env, fs, io};
 use prost_build::{Method, Service, ServiceGenerator};
 
 /// The messages that REST shows as they are, and their names in its OpenAPI description.
-const JSON: [(&str, &str); 11] = [
+const JSON: [(&str, &str); 13] = [
     ("Holdup", "Holdup"),
     ("Counts", "Counts"),
     ("GetTrafficResponse", "Traffic"),
     ("GroupMember", "Member"),
+    ("HeldRun", "HeldRun"),
     ("Loss", "Loss"),
     ("Move", "Move"),
     ("Partition", "Partition"),
     ("PartitionOffset", "PartitionOffset"),
     ("ReopenTopicResponse", "Reopening"),
     ("Store", "Store"),
+    ("SubscriptionWorker", "Worker"),
     ("Traffic", "BrokerTraffic"),
 ];
 
 /// Their fields that REST shows in another form.
-const JSON_FIELDS: [(&str, &str); 13] = [
+const JSON_FIELDS: [(&str, &str); 16] = [
     ("Counts.oldest_age", SECONDS),
     ("Counts.oldest_age", r#"#[serde(rename = "oldest_age_seconds")]"#),
     ("Holdup.age", SECONDS),
@@ -36,6 +38,9 @@ const JSON_FIELDS: [(&str, &str); 13] = [
     ("Partition.reader", "#[serde(skip)]"),
     ("Partition.zone", r#"#[serde(skip_serializing_if = "String::is_empty")] #[schema(required = false)]"#),
     ("Store.problem", "#[serde(skip)]"),
+    ("SubscriptionWorker.broker", NULL_IF_EMPTY),
+    ("SubscriptionWorker.id", NULL_IF_EMPTY),
+    ("SubscriptionWorker.label", NULL_IF_EMPTY),
 ];
 const NULL_IF_EMPTY: &str = r#"#[serde(serialize_with = "crate::json::null_if_empty")] #[schema(nullable)]"#;
 const SECONDS: &str = r#"#[serde(serialize_with = "crate::json::seconds")] #[schema(value_type = Option<f64>)]"#;

@@ -11,12 +11,13 @@ use tidelog_broker_rest as rest;
 use tidelog_node::server::Server;
 use tidelog_proto::units::quoted;
 use tidelog_proto::{Error, ErrorCode};
+use tidelog_schemas::Registry;
 
 use crate::{console, gate};
 
 /// Adds them to a broker's port.
-pub(crate) fn add(server: Server, engine: &Arc<Engine>, uploads: &Uploads) -> Server {
-    let routes = rest::routes(engine, uploads).merge(console::routes()).fallback(unknown_route);
+pub(crate) fn add(server: Server, engine: &Arc<Engine>, uploads: &Uploads, schemas: Option<Arc<Registry>>) -> Server {
+    let routes = rest::routes(engine, uploads, schemas).merge(console::routes()).fallback(unknown_route);
     let gate = axum::middleware::from_fn_with_state((engine.clone(), uploads.clone()), gate::pass);
     grpc::add(server, engine, uploads).http(routes).gate(|all| all.layer(gate))
 }

@@ -42,6 +42,7 @@ pub async fn run(
     config: BrokerConfig,
     listener: Box<dyn Listener>,
     kafka: Option<KafkaPort>,
+    schemas: Option<Arc<tidelog_schemas::Registry>>,
     lifecycle: Lifecycle,
 ) -> Result<(), BrokerError> {
     let kafka_address = kafka.as_ref().map(|port| &port.advertise);
@@ -57,7 +58,7 @@ pub async fn run(
         async move { engine.refresh_metrics().await }
     };
     let server = Server::for_clients(&lifecycle, engine.config.limits, registry, refresh).finishing(&engine.publishes);
-    let server = port::add(server.known_as(&engine.config.advertise), &engine, &uploads);
+    let server = port::add(server.known_as(&engine.config.advertise), &engine, &uploads, schemas);
     let shared = (uploads, server.admission().clone());
 
     // What `take_part` leaves running is kept until the server has closed, so that calls under way can finish.

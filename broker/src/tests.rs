@@ -98,7 +98,7 @@ async fn messages_are_acquired_and_settled_in_one_partition_whatever_the_others_
         services.publishing.prepare(caller, publish).await.unwrap().store(None).await.unwrap();
     };
     let (groups, topic) = (&services.share_groups, services.catalogs.current().topic_named("t").unwrap().clone());
-    let holder = groups.holder();
+    let holder = groups.holder("m");
     let source = async |partition| {
         groups.source(caller, ("s", &topic), services.node, [partition].into()).await.unwrap().unwrap()
     };
@@ -119,6 +119,7 @@ async fn messages_are_acquired_and_settled_in_one_partition_whatever_the_others_
     let ack = v1::Settlement { action: v1::Action::Ack.into(), ..Default::default() };
     let stale = holder.settle(caller, ("s", &topic), ack, [(0, vec![0]), (1, vec![0])].into()).await;
     assert_eq!((stale, take(&first).await), (Ok([0].into()), vec![("0-0".to_owned(), 1)]));
-    let counts = services.subscriptions.describe(caller, "t", "s").await.unwrap().counts.unwrap();
+    let request = v1::GetSubscriptionRequest { topic: "t".into(), name: "s".into(), with_workers: false };
+    let counts = services.subscriptions.describe(caller, request).await.unwrap().counts.unwrap();
     assert_eq!((counts.acked, counts.in_flight, counts.backlog), (1, 1, 1));
 }

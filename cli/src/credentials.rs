@@ -62,7 +62,6 @@ impl Credentials {
     }
 }
 
-/// The token in a file. An error names the file, and shows none of it.
 /// What the `flag` asks for, with those for the authorities, the certificate and the key that are named after it.
 pub(crate) fn trust(flag: &str, is_set: bool, [ca, cert, key]: [&Option<PathBuf>; 3]) -> Result<Option<Trust>, Usage> {
     let trust = match ca {
@@ -79,6 +78,7 @@ pub(crate) fn trust(flag: &str, is_set: bool, [ca, cert, key]: [&Option<PathBuf>
     }
 }
 
+/// The token in a file. An error names the file, and shows none of it.
 pub(crate) fn read_token(path: &Path) -> Result<Secret, String> {
     read_secret(path)?.parse().map_err(|error| format!("{}: {error}", path.display()))
 }
@@ -87,5 +87,5 @@ pub(crate) fn read_secret(path: &Path) -> Result<String, String> {
     let mut bytes = Vec::new();
     let read = std::fs::File::open(path).and_then(|file| file.take(TOKEN_FILE_BYTES).read_to_end(&mut bytes));
     read.map_err(|error| format!("{}: cannot read it: {error}", path.display()))?;
-    Ok(String::from_utf8_lossy(&bytes).into_owned())
+    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
 }

@@ -45,6 +45,7 @@ pub(crate) async fn run() -> anyhow::Result<()> {
         admin_token_file: None,
         signing_key_file: None,
         oidc: Default::default(),
+        registry: Default::default(),
     };
     let mut cluster = LocalCluster::start(&plan).await?;
     let shown = tokio::select! {

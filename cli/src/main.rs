@@ -15,6 +15,7 @@ mod output;
 mod plan;
 mod process;
 mod relay;
+mod schema_registry;
 mod server;
 mod settings;
 
@@ -128,6 +129,7 @@ fn is_setting(command: &str, flag: &str) -> bool {
     ServerCommand::has_subcommand(command)
         || matches!(flag, "server" | "client-zone")
         || credentials::FLAGS.contains(&flag)
+        || schema_registry::FLAGS.contains(&flag)
         || (matches!(command, "doctor" | "plan") && flag != "json")
         || (command == "mirror" && !matches!(flag, "json" | "source-is-lost"))
         || (command == "relay" && !matches!(flag, "json" | "print" | "body-type" | "all"))

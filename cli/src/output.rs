@@ -53,6 +53,11 @@ pub(crate) fn text_cell(text: &str) -> String {
     cell((!text.is_empty()).then_some(text))
 }
 
+/// A table's cell for so many a second. Only a small rate shows its tenths.
+pub(crate) fn rate_cell(rate: Option<f64>) -> String {
+    cell(rate.map(|rate| if rate < 100.0 { rate } else { rate.round() }))
+}
+
 /// A table's cell for a time that may be absent.
 pub(crate) fn duration_cell(time: Option<prost_types::Duration>) -> String {
     cell(time.and_then(|time| duration_from_wire("", time).ok()).map(rough))

@@ -55,9 +55,10 @@ pub use tidelog_proto::batch::Compression;
 pub use tidelog_proto::subscription;
 pub use tidelog_proto::wire::v1::{
     Counts, CreateTokenResponse as CreatedToken, Deleted, Explanation, GetClusterResponse as Cluster, Group,
-    GroupMember, GroupPartition, Holdup, HotKey, ListDeletedResponse as Deletions,
-    ListTransactionsResponse as Transactions, Loss, Move, Node, Partition, Peeked, ReopenTopicResponse as Reopening,
-    Role, Store, Subscription, Token, Topic, TransactionPart, TransactionStatus,
+    GroupMember, GroupPartition, HeldRun, Holdup, HotKey, ListDeletedResponse as Deletions,
+    ListTransactionsResponse as Transactions, Loss, Move, Node, Partition, PartitionOffset,
+    PeekResponse as DeadLetters, Peeked, RedriveChoice, ReopenTopicResponse as Reopening, Role, Store, Subscription,
+    SubscriptionWorker, Token, Topic, TransactionPart, TransactionStatus,
 };
 pub use tidelog_proto::{
     Acks, Error, ErrorCode, Header, Message, Offset, Position, Result, SettingsChange, StoredMessage,

@@ -1,10 +1,12 @@
 //! Calls about subscriptions. Any broker answers them, and each is tried for up to 15 seconds.
 
+use std::num::NonZeroU32;
+
 use tidelog_proto::wire::v1;
-use tidelog_proto::{Offset, Position, Result, SubscriptionChange, check_name};
+use tidelog_proto::{Error, Offset, Position, Release, Result, SubscriptionChange, check_name};
 
 use crate::call::{call, present};
-use crate::{Client, Explanation, Peeked, Subscription, Worker, WorkerOptions};
+use crate::{Client, DeadLetters, Explanation, Peeked, RedriveChoice, Subscription, Worker, WorkerOptions};
 
 /// Names one subscription, which need not exist yet.
 #[derive(Clone, Debug)]
@@ -33,6 +35,12 @@ pub struct Preview {
     pub count: u64,
     what: Clearing,
     bound: String,
+}
+
+impl Preview {
+    fn of_redrive(answer: v1::RedriveSubscriptionResponse) -> Self {
+        Self { count: answer.redriven, what: Clearing::Redrive, bound: answer.bound }
+    }
 }
 
 /// What a seek would do.
@@ -74,8 +82,17 @@ impl Queue {
 
     /// Its settings and counts.
     pub async fn describe(&self) -> Result<Subscription> {
+        self.describe_as(false).await
+    }
+
+    /// The same with its workers, and what each holds.
+    pub async fn describe_with_workers(&self) -> Result<Subscription> {
+        self.describe_as(true).await
+    }
+
+    async fn describe_as(&self, with_workers: bool) -> Result<Subscription> {
         let (topic, name) = self.names();
-        let request = v1::GetSubscriptionRequest { topic, name };
+        let request = v1::GetSubscriptionRequest { topic, name, with_workers };
         present(call!(self.client, read, subscriptions.get_subscription(request))?.subscription)
     }
 
@@ -99,18 +116,24 @@ impl Queue {
 
     /// Up to `max_messages` unsettled messages, the ready ones first. Changes nothing.
     pub async fn peek(&self, max_messages: u32) -> Result<Vec<Peeked>> {
-        self.peek_at(max_messages, false).await
+        Ok(self.peek_as(v1::PeekRequest { max_messages, ..Default::default() }).await?.messages)
     }
 
     /// Up to `max_messages` of those that are out of attempts and block their key.
     pub async fn peek_blocked(&self, max_messages: u32) -> Result<Vec<Peeked>> {
-        self.peek_at(max_messages, true).await
+        Ok(self.peek_as(v1::PeekRequest { max_messages, blocked: true, ..Default::default() }).await?.messages)
     }
 
-    async fn peek_at(&self, max_messages: u32, blocked: bool) -> Result<Vec<Peeked>> {
+    /// Up to `max_messages` of the dead letters that wait, newest first. `page_token` is empty, or from the page before.
+    pub async fn peek_dead_letters(&self, max_messages: u32, page_token: &str) -> Result<DeadLetters> {
+        let page_token = page_token.to_owned();
+        self.peek_as(v1::PeekRequest { max_messages, dead_letters: true, page_token, ..Default::default() }).await
+    }
+
+    async fn peek_as(&self, request: v1::PeekRequest) -> Result<v1::PeekResponse> {
         let (topic, subscription) = self.names();
-        let request = v1::PeekRequest { topic, subscription, max_messages, blocked };
-        Ok(call!(self.client, read, subscriptions.peek(request))?.messages)
+        let request = v1::PeekRequest { topic, subscription, ..request };
+        call!(self.client, read, subscriptions.peek(request))
     }
 
     /// Tells why a message is not being delivered.
@@ -141,6 +164,7 @@ impl Queue {
     /// Tells what a [`Queue::seek`] would do, and changes nothing. [`Queue::seek_offsets`] with the answer's offsets does
     /// just that, whatever is published in between.
     pub async fn preview_seek(&self, to: Position) -> Result<SeekPreview> {
+        self.check_dry_runs().await?;
         let (topic, subscription) = self.names();
         let to = Some(to.into());
         let request = v1::SeekSubscriptionRequest { topic, subscription, to, dry_run: true, ..Default::default() };
@@ -166,12 +190,40 @@ impl Queue {
 
     /// Counts what a redrive or a purge would apply to, and changes nothing.
     pub async fn preview(&self, what: Clearing) -> Result<Preview> {
+        self.check_dry_runs().await?;
         self.clear(what, true, "").await
+    }
+
+    /// Counts the dead letters that `choice` takes, and changes nothing. [`Queue::carry_out`] then redrives those.
+    pub async fn preview_redrive(&self, choice: RedriveChoice) -> Result<Preview> {
+        self.check_dry_runs().await?;
+        self.redrive_as(true, "", Some(choice)).await.map(Preview::of_redrive)
+    }
+
+    /// Redrives the oldest `count` of a previewed redrive, takes them out of the preview, and tells how many they were.
+    pub async fn redrive_some(&self, preview: &mut Preview, count: NonZeroU32) -> Result<u64> {
+        let choice = RedriveChoice { count: count.get(), ..RedriveChoice::default() };
+        // With a bound of its own, a call that is repeated takes no further ones.
+        let some = self.redrive_as(true, &preview.bound, Some(choice)).await?;
+        self.redrive_as(false, &some.bound, None).await?;
+        let left = if some.redriven < count.get().into() { 0 } else { preview.count.saturating_sub(some.redriven) };
+        (preview.count, preview.bound) = (left, some.rest);
+        Ok(some.redriven)
     }
 
     /// Does what was previewed, to nothing that has come since, and tells how many messages that was.
     pub async fn carry_out(&self, preview: &Preview) -> Result<u64> {
         Ok(self.clear(preview.what, false, &preview.bound).await?.count)
+    }
+
+    /// A broker of 0.1.0 knows no `dry_run`, and would do the real thing.
+    async fn check_dry_runs(&self) -> Result<()> {
+        if self.client.cluster().await?.format < Release::FORMAT_2 {
+            return Err(Error::unavailable(
+                "this cannot be previewed while some node runs 0.1.0; try again when all are upgraded",
+            ));
+        }
+        Ok(())
     }
 
     async fn seek_as(&self, request: v1::SeekSubscriptionRequest) -> Result<()> {
@@ -181,18 +233,25 @@ impl Queue {
     }
 
     async fn clear(&self, what: Clearing, dry_run: bool, bound: &str) -> Result<Preview> {
-        let ((topic, subscription), bound) = (self.names(), bound.to_owned());
-        let (count, bound) = if what == Clearing::Redrive {
-            let request = v1::RedriveSubscriptionRequest { topic, subscription, dry_run, bound };
-            let answer = call!(self.client, repeatable_write, subscriptions.redrive_subscription(request))?;
-            (answer.redriven, answer.bound)
-        } else {
-            let dead_letters = what == Clearing::PurgeDeadLetters;
-            let request = v1::PurgeSubscriptionRequest { topic, subscription, dead_letters, dry_run, bound };
-            let answer = call!(self.client, write, subscriptions.purge_subscription(request))?;
-            (answer.purged, answer.bound)
-        };
-        Ok(Preview { count, what, bound })
+        if what == Clearing::Redrive {
+            return self.redrive_as(dry_run, bound, None).await.map(Preview::of_redrive);
+        }
+        let ((topic, subscription), dead_letters) = (self.names(), what == Clearing::PurgeDeadLetters);
+        let request =
+            v1::PurgeSubscriptionRequest { topic, subscription, dead_letters, dry_run, bound: bound.to_owned() };
+        let answer = call!(self.client, write, subscriptions.purge_subscription(request))?;
+        Ok(Preview { count: answer.purged, what, bound: answer.bound })
+    }
+
+    async fn redrive_as(
+        &self,
+        dry_run: bool,
+        bound: &str,
+        choice: Option<RedriveChoice>,
+    ) -> Result<v1::RedriveSubscriptionResponse> {
+        let (topic, subscription) = self.names();
+        let request = v1::RedriveSubscriptionRequest { topic, subscription, dry_run, bound: bound.to_owned(), choice };
+        call!(self.client, repeatable_write, subscriptions.redrive_subscription(request))
     }
 
     pub(crate) fn names(&self) -> (String, String) {

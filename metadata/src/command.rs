@@ -191,8 +191,8 @@ pub enum SubscriptionCommand {
     },
     /// Changes settings and writes the record for SQS, if that still has the token `replaces`.
     Revise { key: SubscriptionKey, change: Box<SubscriptionChange>, replaces: u64, sqs: Arc<SqsRecord> },
-    /// Changes settings.
-    Update { key: SubscriptionKey, change: Box<SubscriptionChange> },
+    /// Changes settings. A new filter decides from `ends` on, and only from format 2 on.
+    Update { key: SubscriptionKey, change: Box<SubscriptionChange>, ends: Offsets },
     /// Removes a subscription for good. Done if it is gone already.
     Erase { key: SubscriptionKey },
     /// As [`Command::DeleteTopic`]. Only from format 2 on.

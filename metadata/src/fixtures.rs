@@ -364,6 +364,7 @@ fn subscriptions() -> Vec<Change> {
             is_temporary: id == 4,
             workers: vec![STREAM],
             former_dead_letter_topics: Vec::new(),
+            former_filters: Vec::new(),
             sqs: None,
             deletion: None,
             restores: 0,
@@ -534,6 +535,17 @@ fn deletions_mirrors_and_a_followed_store_keep_opening() {
         Change::Store(Store { url: "s3://logs/east".into(), followed_version: Some(0), ..Store::default() }),
     ];
     expect_changes(include_bytes!("../fixtures/changes-deletions-v2"), changes);
+}
+
+#[test]
+fn a_subscriptions_former_filters_keep_opening() {
+    let filter = tidelog_proto::json::parse_filter(r#"{"key": {"prefix": "eu-"}}"#).unwrap();
+    let former_filters = vec![crate::FormerFilter { filter, ends: [(PARTITION, Offset(40))].into() }];
+    let plain =
+        Subscription::new((TOPIC, SubscriptionId(2)), "mail".into(), SubscriptionSettings::new("orders", "mail"));
+    let change = Change::Subscription(Arc::new(Subscription { former_filters, ..plain }));
+
+    expect_changes(include_bytes!("../fixtures/changes-former-filters-v2"), vec![change]);
 }
 
 /// `stored` has each change after its length.

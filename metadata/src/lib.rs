@@ -23,9 +23,9 @@ mod wire;
 
 pub use crate::bucket::{Listed, Marker, ObjectKind, ObjectName, ReadManifests, Snapshot, StoreLink, TakenTurn};
 pub use crate::catalog::{
-    Attachment, COORDINATORS, Catalog, Change, Claim, Counters, Credential, Deferral, Deletion, Floor, Group,
-    GroupMember, Growth, KafkaEdit, KafkaTerms, Manifest, MemberKey, Mirror, MoveState, MoveTarget, MoveTask, Node,
-    NodeRole, Note, Object, Partition, Pending, PendingOffsets, Registration, Roster, Seal, Seat, Segment, Share,
+    Attachment, COORDINATORS, Catalog, Change, Claim, Counters, Credential, Deferral, Deletion, Floor, FormerFilter,
+    Group, GroupMember, Growth, KafkaEdit, KafkaTerms, Manifest, MemberKey, Mirror, MoveState, MoveTarget, MoveTask,
+    Node, NodeRole, Note, Object, Partition, Pending, PendingOffsets, Registration, Roster, Seal, Seat, Segment, Share,
     ShareEdit, ShareGroup, Sleeper, Sleepers, SqsRecord, Store, Subscription, SubscriptionKey, Terms, Topic, Turn,
     Upkeep, Work, majority_of,
 };

@@ -173,6 +173,11 @@ pub fn is_own_header(name: &str) -> bool {
     NAMES.contains(&name) || restored_name(name).is_some()
 }
 
+/// Why a dead letter's message was given up on, and after how many attempts, as far as it says.
+pub fn cause(letter: &Message) -> (String, u32) {
+    (header(letter, REASON).unwrap_or_default(), header(letter, ATTEMPTS).unwrap_or_default())
+}
+
 /// The partition that a dead letter was read from, if it says.
 pub fn origin_partition(letter: &Message) -> Option<u32> {
     header(letter, PARTITION)

@@ -38,7 +38,7 @@ pub use crate::ids::{
     Sequence, SubscriptionId, TopicId,
 };
 pub use crate::message::{Header, Message, StoredMessage};
-pub use crate::names::{check_group_name, check_name};
+pub use crate::names::{check_group_name, check_label, check_name};
 pub use crate::publish::{Acks, Placed, Published};
 pub use crate::receipt::Receipt;
 pub use crate::release::Release;

@@ -129,6 +129,16 @@ impl Message {
         size(&self.key) + size(&self.body) + self.headers.iter().map(Header::size_bytes).sum::<usize>()
     }
 
+    /// The same in memory of its own. One that was read keeps its whole batch alive.
+    #[must_use]
+    pub fn detached(mut self) -> Self {
+        let values = self.headers.iter_mut().map(|header| &mut header.value);
+        for bytes in [&mut self.key, &mut self.body].into_iter().chain(values).flatten() {
+            *bytes = Bytes::copy_from_slice(bytes);
+        }
+        self
+    }
+
     /// Checks the message against the limits.
     pub fn check(&self) -> Result<()> {
         let (spared_headers, spared_bytes) = dead_letter::spared(self);

@@ -18,6 +18,14 @@ pub fn check_group_name(name: &str) -> Result<()> {
     check("group", name, !name.contains(char::is_control), "bytes without control characters")
 }
 
+/// Checks what a member or a worker calls itself.
+pub fn check_label(label: &str) -> Result<()> {
+    if label.len() > limits::LABEL_BYTES || label.contains(char::is_control) {
+        return Err(Error::invalid(format!("`label` must be at most {} bytes of printable text", limits::LABEL_BYTES)));
+    }
+    Ok(())
+}
+
 /// No URL can have a segment of one or two dots.
 fn check(kind: &str, name: &str, has_good_characters: bool, characters: &str) -> Result<()> {
     if has_good_characters && (1..=limits::NAME_BYTES).contains(&name.len()) && name != "." && name != ".." {

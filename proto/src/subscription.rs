@@ -113,7 +113,6 @@ impl SubscriptionSettings {
         let fixed = [
             ("mode", changed.mode == self.mode),
             ("from", changed.from == self.from),
-            ("filter", changed.filter == self.filter),
             ("at_most_once", changed.at_most_once == self.at_most_once),
             ("fair", changed.fair == self.fair),
         ];

@@ -3,6 +3,7 @@ import os
 import signal
 import time
 import unittest
+from datetime import UTC, datetime
 
 import tidelog
 import tidelog.aio
@@ -53,7 +54,9 @@ class Workers(Case):
         reasons = {it.text: dict(it.headers)["tidelog-dead-reason"] for it in self.stored(f"{self.name}.mail.dlq")}
         self.assertIn(b"ValueError: bad ?", reasons["raise"])
         self.assertIn(b"never", reasons["reject"])
-        self.assertEqual(self.client.redrive(self.name, "mail"), 2)
+        self.assertEqual(self.client.redrive(self.name, "mail", until=datetime(2020, 1, 1, tzinfo=UTC)), 0)
+        self.assertEqual(self.client.redrive(self.name, "mail", reason="ValueError"), 1)
+        self.assertEqual(self.client.redrive(self.name, "mail"), 1)
 
     def test_a_signal_lets_the_job_finish_and_costs_the_others_no_attempt(self):
         before = signal.getsignal(signal.SIGTERM)

@@ -1,5 +1,7 @@
 // The keys, bodies and headers of messages. Content is `{text}`, `{base64}`, or null where there is none.
+// What a schema registry has decoded is `{text, schema, stored}`, and what it could not has a `problem`.
 
+const FORMATS = { avro: "Avro", protobuf: "Protobuf", json: "JSON" };
 const LARGEST_INDENTED = 64 * 1024;
 const DEEPEST_INDENT = 16;
 const JSON_TOKEN = /"(?:[^"\\]|\\.)*"|\{\s*\}|\[\s*\]|[{}[\],:]|[^\s{}[\],:"]+/g;
@@ -9,8 +11,14 @@ function content(text, base64) {
   return typeof text === "string" ? { text } : null;
 }
 
-export const keyOf = (message) => content(message.key, message.key_base64);
-export const bodyOf = (message) => content(message.body, message.body_base64);
+function decodedOr(stored, decoded) {
+  if (!stored || !decoded) return stored;
+  if (decoded.error) return { ...stored, problem: decoded.error };
+  return { text: decoded.text, schema: `${FORMATS[decoded.format]}, schema ${decoded.schema_id}`, stored };
+}
+
+export const keyOf = (message) => decodedOr(content(message.key, message.key_base64), message.decoded?.key);
+export const bodyOf = (message) => decodedOr(content(message.body, message.body_base64), message.decoded?.body);
 
 /** Pairs of name and content. A name may repeat. */
 export function headersOf(message) {
@@ -22,7 +30,8 @@ export function headersOf(message) {
 /** About how much memory a message takes. */
 export function weightOf(message) {
   const parts = [keyOf(message), bodyOf(message), ...headersOf(message).map(([, value]) => value)];
-  return parts.reduce((sum, part) => sum + (part?.text ?? part?.base64 ?? "").length, 0);
+  const weight = (part) => (part ? (part.text ?? part.base64).length + weight(part.stored) : 0);
+  return parts.reduce((sum, part) => sum + weight(part), 0);
 }
 
 /** The first `most` bytes, as one character each. */

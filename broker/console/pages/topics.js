@@ -2,7 +2,7 @@
 
 import { get, path } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { bytes, count, plural, total } from "../lib/format.js";
+import { bytes, compact, count, plural, total } from "../lib/format.js";
 import { poll } from "../lib/poll.js";
 import { directory } from "../ui/directory.js";
 import { badge, button, emptyState, link, pageHeader } from "../ui/parts.js";
@@ -17,9 +17,9 @@ const COLUMNS = [
   {
     title: "Topic",
     sortBy: (topic) => topic.name,
-    cell: ({ name, compact, mirror_of: source }) => [
+    cell: ({ name, compact: isCompacted, mirror_of: source }) => [
       link(["topics", name], name),
-      compact && badge("compacted"),
+      isCompacted && badge("compacted"),
       source && badge("mirror", "info"),
     ],
   },
@@ -27,18 +27,20 @@ const COLUMNS = [
   numberColumn("Replicas", (topic) => topic.replicas),
   { title: "Retention", numeric: true, cell: retentionOf },
   { title: "Messages", numeric: true, cell: (_, sizes) => count(sizes.messages) },
+  { title: "A second", numeric: true, cell: (_, sizes) => compact(sizes.rate) },
   { title: "On bookies", numeric: true, cell: (_, sizes) => bytes(sizes.bookieBytes) },
   { title: "In the bucket", numeric: true, cell: (_, sizes) => bytes(sizes.tieredBytes) },
 ];
 
-export function retentionOf({ retention, compact, expire_compacted: expires }) {
-  if (compact) return `each key's last value${expires && retention !== "0s" ? ` for ${retention}` : ""}`;
+export function retentionOf({ retention, compact: isCompacted, expire_compacted: expires }) {
+  if (isCompacted) return `each key's last value${expires && retention !== "0s" ? ` for ${retention}` : ""}`;
   return retention === "0s" ? "forever" : retention;
 }
 
-export function sizesOf({ messages, partitions }) {
+export function sizesOf({ messages, messages_per_second: rate, partitions }) {
   return {
     messages,
+    rate,
     bookieBytes: total(partitions, (partition) => partition.bookie_bytes),
     tieredBytes: total(partitions, (partition) => partition.tiered_bytes),
   };

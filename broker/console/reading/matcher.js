@@ -20,7 +20,7 @@ export function matcher(text, field) {
   // JSON is shown with other white space than it is stored with, and may be copied from there.
   const isJson = /["{}[\]]|[:,]\s/.test(wanted);
   const isIn = (text) => text.includes(wanted) || (isJson && squeezed(text).includes(squeezed(wanted)));
-  const holds = (content) => content && readingsOf(content).map(folded).some(isIn);
+  const holds = (content) => content && (readingsOf(content).map(folded).some(isIn) || holds(content.stored));
   return (message) => wanted === "" || fields.some((contents) => contents(message).some(holds));
 }
 

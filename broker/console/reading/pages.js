@@ -7,7 +7,7 @@ const PAGE_BYTES = "2MiB";
 /** One fetch. If `offset` is outside the partition, as it is once retention has passed it, the nearer end is read. */
 export async function readPage(topic, partition, query, signal) {
   const route = path`/topics/${topic}/partitions/${partition}/messages`;
-  const read = (more) => get(route, { query: { max_bytes: PAGE_BYTES, ...query, ...more }, signal });
+  const read = (more) => get(route, { query: { max_bytes: PAGE_BYTES, decode: true, ...query, ...more }, signal });
   try {
     return await read();
   } catch (error) {

@@ -3,7 +3,7 @@
 import { blobOf, hexDump, indented, sizeOf } from "../lib/content.js";
 import { h, patch } from "../lib/dom.js";
 import { bytes } from "../lib/format.js";
-import { button, muted } from "./parts.js";
+import { button, muted, notice } from "./parts.js";
 
 /** In characters, or in bytes of binary content. Laying out much more than `MOST_SHOWN` stalls the page. */
 const FIRST_SHOWN = 4096;
@@ -14,12 +14,15 @@ const SHORT = 200;
 export function inlineContent(content, fileName) {
   if (content === null) return muted("none");
   if (content.text === "") return muted("empty");
-  return content.text?.length <= SHORT ? h("code.verbatim", content.text) : contentView(content, fileName, SHORT);
+  return content.text?.length <= SHORT && !content.problem
+    ? h("code.verbatim", content.text)
+    : contentView(content, fileName, SHORT);
 }
 
 export function contentView(content, fileName, shown = FIRST_SHOWN) {
   const element = h("div.content-view");
-  const [size, isBinary] = [sizeOf(content), content.text === undefined];
+  const stored = content.stored ?? content;
+  const [size, isBinary] = [sizeOf(stored), content.text === undefined];
   const pretty = isBinary ? null : indented(content.text);
   let [isRaw, isHex] = [pretty === null, isBinary];
 
@@ -34,17 +37,18 @@ export function contentView(content, fileName, shown = FIRST_SHOWN) {
   function draw() {
     const text = isRaw ? content.text : pretty;
     const isCut = shown < (isHex ? size : text.length);
-    const kind = isBinary ? "Binary" : pretty ? "JSON" : "Text";
+    const kind = content.schema ?? (isBinary ? "Binary" : pretty ? "JSON" : "Text");
     patch(
       element,
-      h("pre", { class: isHex && "hex" }, isHex ? hexDump(content, shown) : text.slice(0, shown)),
+      content.problem && notice("warn", `Shown as it is: ${content.problem}.`),
+      h("pre", { class: isHex && "hex" }, isHex ? hexDump(stored, shown) : text.slice(0, shown)),
       h(
         "footer",
         h("span", `${kind}, ${bytes(size)}`, isCut && ", cut short"),
         isCut && shown < MOST_SHOWN && button("Show more", showMore),
         pretty && !isHex && button(isRaw ? "Indent" : "Show raw", toggle),
         !isBinary && button(isHex ? "Show text" : "Show hex", toggleHex),
-        button("Download", () => download(content, fileName)),
+        button("Download", () => download(stored, fileName)),
       ),
     );
   }

@@ -61,7 +61,8 @@ const TIME = { title: "Time", cell: (message) => dateTime(message.timestamp) };
 export function excerpt(content, otherwise) {
   if (content === null) return otherwise;
   if (content.text === "") return muted("empty");
-  return [content.base64 !== undefined && badge("binary"), h("bdi", preview(content))];
+  const remark = content.problem ? badge("not decoded", "warn") : content.base64 !== undefined && badge("binary");
+  return [remark, h("bdi", preview(content))];
 }
 
 function opened(message, extra) {

@@ -129,6 +129,12 @@ impl Publishing {
     }
 }
 
+/// What descriptions show for this process as a member or a worker.
+fn process_label(command: &str) -> String {
+    let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+    format!("tidelog {command}, process {} on {host}", std::process::id())
+}
+
 fn topic_name(text: &str) -> tidelog_proto::Result<String> {
     check_name("topic", text).map(|()| text.to_owned())
 }

@@ -13,7 +13,9 @@ use super::caution::Caution;
 use super::deletions::{self, Erasing, Restoring, Which};
 use super::{Actions, Common, describe_each, topic_name};
 use crate::exit::{Usage, note};
-use crate::output::{cell, counted, duration_cell, facts, print, print_json, progress, text_cell, titled_table};
+use crate::output::{
+    cell, counted, duration_cell, facts, print, print_json, progress, rate_cell, text_cell, titled_table,
+};
 use tidelog_proto::wire::v1::Partition;
 
 pub(super) const EXAMPLES: &str = "\
@@ -349,16 +351,34 @@ async fn print_list(common: &Common, client: &Client) -> anyhow::Result<()> {
     let totals = async |name: &str| {
         let topic = client.topic(name).await?;
         let sum = |pick: fn(&Partition) -> u64| format_size(topic.partitions.iter().map(pick).sum());
-        Ok([cell(json::message_count(&topic)), sum(|it| it.bookie_bytes), sum(|it| it.tiered_bytes)])
+        let [rate, byte_rate] = rates(&topic);
+        Ok([cell(json::message_count(&topic)), sum(|it| it.bookie_bytes), sum(|it| it.tiered_bytes), rate, byte_rate])
     };
     let rows = topics.iter().zip(describe_each(&topics, |topic| totals(&topic.name)).await).map(|(topic, totals)| {
-        let (settings, [messages, on_bookies, tiered]) =
-            (settings_of(topic)?, totals.unwrap_or(["-"; 3].map(String::from)));
+        let (settings, [messages, on_bookies, tiered, rate, byte_rate]) =
+            (settings_of(topic)?, totals.unwrap_or(["-"; 5].map(String::from)));
         let [partitions, replicas] = [settings.partitions.to_string(), settings.replicas.to_string()];
-        Ok([topic.name.clone(), partitions, replicas, retention(&settings), messages, on_bookies, tiered])
+        Ok([
+            topic.name.clone(),
+            partitions,
+            replicas,
+            retention(&settings),
+            messages,
+            on_bookies,
+            tiered,
+            rate,
+            byte_rate,
+        ])
     });
-    let titles = ["TOPIC", "PARTITIONS", "REPLICAS", "RETENTION", "MESSAGES", "ON BOOKIES", "TIERED"];
+    let titles =
+        ["TOPIC", "PARTITIONS", "REPLICAS", "RETENTION", "MESSAGES", "ON BOOKIES", "TIERED", "MESSAGES/S", "BYTES/S"];
     print(titled_table(titles, rows.collect::<anyhow::Result<Vec<_>>>()?))
+}
+
+/// The messages and the bytes that are published a second.
+fn rates(topic: &Topic) -> [String; 2] {
+    let known = Some(topic).filter(|it| json::is_surveyed(it));
+    [rate_cell(known.map(|it| it.messages_per_second)), cell(known.map(|it| format_size(it.bytes_per_second as u64)))]
 }
 
 fn print_topic(common: &Common, topic: &Topic) -> anyhow::Result<()> {
@@ -376,6 +396,7 @@ fn print_topic(common: &Common, topic: &Topic) -> anyhow::Result<()> {
         ("retention waits for", text_cell(&Vec::from_iter(holders).join(", "))),
         ("segments", segments),
         ("messages", cell(json::message_count(topic))),
+        ("published a second", rates(topic).join(" messages, ")),
         ("skew", cell(json::skew(topic).map(|skew| format!("the fullest partition has {skew:.2} times the mean")))),
     ];
     let partitions = topic.partitions.iter().map(|partition| {

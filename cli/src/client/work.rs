@@ -18,8 +18,8 @@ use tokio::process::{Child, Command};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::Common;
 use super::subscription::Names;
+use super::{Common, process_label};
 use crate::exit::note;
 use crate::process::Signals;
 
@@ -87,8 +87,8 @@ impl Work {
     pub(super) async fn run(self) -> anyhow::Result<()> {
         let mut signals = Signals::catch()?;
         let queue = self.names.queue(&self.common.connect().await?)?;
-        let worker =
-            queue.worker(WorkerOptions::default().prefetch(self.concurrency).processing_timeout(Duration::MAX)).await?;
+        let options = WorkerOptions::default().label(process_label("work")).prefetch(self.concurrency);
+        let worker = queue.worker(options.processing_timeout(Duration::MAX)).await?;
         let concurrency = NonZeroUsize::new(self.concurrency as usize).expect("the flag is at least 1");
         let runner = Arc::new(Runner {
             work: self,

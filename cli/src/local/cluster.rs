@@ -17,6 +17,7 @@ use super::child::{Child, Role};
 use super::layout::Layout;
 use crate::exit::Usage;
 use crate::process::STOP_DEADLINE;
+use crate::schema_registry::RegistryArgs;
 use crate::server::{
     KafkaArgs, NewTopicsArgs, OidcArgs, SecurityArgs, from_this_machine, listen, listen_as, split_address,
 };
@@ -44,6 +45,7 @@ pub(crate) struct Plan {
     pub(crate) admin_token_file: Option<PathBuf>,
     pub(crate) signing_key_file: Option<PathBuf>,
     pub(crate) oidc: OidcArgs,
+    pub(crate) registry: RegistryArgs,
 }
 
 impl Plan {
@@ -92,8 +94,12 @@ impl Plan {
             ("--signing-key-file=", for_brokers(&self.signing_key_file)),
             ("--insecure", self.security.insecure.then_some(OsStr::new(""))),
         ];
-        let oidc = self.oidc.flags().filter(move |_| role == Role::Broker).map(OsString::from);
-        flags.into_iter().filter_map(|(flag, value)| Some([OsStr::new(flag), value?].join(OsStr::new("")))).chain(oidc)
+        let others =
+            self.oidc.flags().map(OsString::from).chain(self.registry.flags()).filter(move |_| role == Role::Broker);
+        flags
+            .into_iter()
+            .filter_map(|(flag, value)| Some([OsStr::new(flag), value?].join(OsStr::new(""))))
+            .chain(others)
     }
 
     /// How many metadata nodes and bookies to run. Leaving out one that the directory has would hide its data.

@@ -16,6 +16,7 @@ pub(crate) use self::cluster::{LocalCluster, Plan};
 use crate::outlet::STDERR;
 use crate::output::titled_table;
 use crate::process::Signals;
+use crate::schema_registry::RegistryArgs;
 use crate::server::{
     DEFAULT_LISTEN, DataDirArg, KafkaArgs, NewTopicsArgs, OidcArgs, READY, ReadOnlyArg, SecurityArgs, StoreArg,
     announce, parse_address,
@@ -69,6 +70,8 @@ pub(crate) struct LocalArgs {
     signing_key_file: Option<PathBuf>,
     #[command(flatten)]
     oidc: OidcArgs,
+    #[command(flatten)]
+    registry: RegistryArgs,
 }
 
 impl LocalArgs {
@@ -88,8 +91,10 @@ impl LocalArgs {
             admin_token_file,
             signing_key_file,
             oidc,
+            registry,
         } = self;
         security.check_tokens(admin_token_file.as_deref())?;
+        registry.open()?;
         if !read_only {
             store.create().await?;
         }
@@ -108,6 +113,7 @@ impl LocalArgs {
             admin_token_file,
             signing_key_file,
             oidc,
+            registry,
         };
         let mut cluster = LocalCluster::start(&plan).await?;
         let served = tokio::select! {

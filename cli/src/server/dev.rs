@@ -44,7 +44,7 @@ impl DevArgs {
         let broker_port = listen(&env, &self.serving.listen).await?;
         let bound = broker_port.address();
         security.check(bound)?;
-        let access = self.serving.clients.access(security)?;
+        let (access, schemas) = (self.serving.clients.access(security)?, self.serving.registry.open()?);
         let address = from_this_machine(bound);
         let client_address = self.serving.advertise_client.clone().unwrap_or_else(|| address.to_string());
         let kafka = self.serving.kafka.bind_for_dev(&env, security, &client_address).await?;
@@ -81,7 +81,7 @@ impl DevArgs {
         let roles = vec![
             metadata_role(env.clone(), metadata, metadata_port),
             bookie_role(env.clone(), bookie, bookie_port),
-            broker_role(env, broker, broker_port, kafka),
+            broker_role(env, broker, broker_port, kafka, schemas),
         ];
         let scheme = if security.tls_dir.is_some() { "https" } else { "http" };
         let serving = supervise(roles, || {

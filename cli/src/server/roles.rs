@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use bookkeeper_lite::bookie::{self, BookieConfig, DEFAULT_EXTENT_BYTES, DEFAULT_REPAIR_BYTES_PER_SECOND};
 use clap::Args;
@@ -15,6 +16,7 @@ use tidelog_metadata::MetadataConfig;
 use tidelog_node::bucket::BucketConfig;
 use tidelog_proto::Release;
 use tidelog_proto::units::{format_size, parse_size};
+use tidelog_schemas::Registry;
 
 use super::NewTopicsArgs;
 use super::address::{advertised, listen, parse_address, parse_reachable, with_real_port};
@@ -25,6 +27,7 @@ use super::traces::TracesArg;
 use super::{DEFAULT_LISTEN, DataDirArg, KafkaArgs, announce};
 use crate::exit::Usage;
 use crate::process;
+use crate::schema_registry::RegistryArgs;
 
 const DEFAULT_REPLICAS: u32 = 3;
 
@@ -222,7 +225,8 @@ impl BrokerArgs {
             ..self.serving.config(self.member.metadata, advertise, bound, self.member.store.config(), access).await?
         };
         let kafka = self.serving.kafka.bind(&env, security, &config.advertise_client).await?;
-        self.serving.traces.export_during(run_alone("broker", bound, broker_role(env, config, listener, kafka))).await
+        let broker = broker_role(env, config, listener, kafka, self.serving.registry.open()?);
+        self.serving.traces.export_during(run_alone("broker", bound, broker)).await
     }
 }
 
@@ -250,6 +254,8 @@ pub(super) struct ServingArgs {
     pub(super) kafka: KafkaArgs,
     #[command(flatten)]
     pub(super) traces: TracesArg,
+    #[command(flatten)]
+    pub(super) registry: RegistryArgs,
     #[command(flatten)]
     pub(super) security: SecurityArgs,
     #[command(flatten)]
@@ -300,8 +306,9 @@ pub(super) fn broker_role(
     config: BrokerConfig,
     listener: Box<dyn Listener>,
     kafka: Option<KafkaPort>,
+    schemas: Option<Arc<Registry>>,
 ) -> Role {
-    Role::new("broker", |lifecycle| tidelog_broker::run(env, config, listener, kafka, lifecycle))
+    Role::new("broker", |lifecycle| tidelog_broker::run(env, config, listener, kafka, schemas, lifecycle))
 }
 
 async fn run_alone(command: &str, bound: SocketAddr, role: Role) -> anyhow::Result<()> {

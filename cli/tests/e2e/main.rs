@@ -31,6 +31,7 @@ mod queue_faults;
 mod relay;
 mod rest;
 mod round_trip;
+mod schemas;
 mod security;
 mod space;
 mod sqs;

@@ -80,6 +80,7 @@ impl<'a> Stream<'a> {
             credit,
             temporary: options.temporary.clone().map(Into::into),
             takes_runs: true,
+            label: options.label.clone(),
         };
         let (requests, outbox) = mpsc::unbounded_channel();
         drop(requests.send(v1::WorkRequest { request: Some(Request::Open(open)) }));

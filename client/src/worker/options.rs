@@ -8,6 +8,7 @@ use tidelog_proto::{Error, Result, SubscriptionChange, limits};
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct WorkerOptions {
+    pub(super) label: String,
     pub(super) prefetch: u32,
     pub(super) prefetch_bytes: u64,
     pub(super) processing_timeout: Duration,
@@ -18,6 +19,7 @@ pub struct WorkerOptions {
 impl Default for WorkerOptions {
     fn default() -> Self {
         Self {
+            label: String::new(),
             prefetch: 100,
             prefetch_bytes: 32 << 20,
             processing_timeout: limits::DEFAULT_PROCESSING_TIMEOUT,
@@ -37,6 +39,11 @@ impl WorkerOptions {
     /// The same in bytes. The default is 32 MiB.
     pub fn prefetch_bytes(self, prefetch_bytes: u64) -> Self {
         Self { prefetch_bytes, ..self }
+    }
+
+    /// What descriptions of the subscription show for this worker, such as a host's name.
+    pub fn label(self, label: impl Into<String>) -> Self {
+        Self { label: label.into(), ..self }
     }
 
     /// How long after it has arrived a message's visibility timeout is still extended. After that, a handler that hangs

@@ -51,7 +51,7 @@ pub use self::share_groups::{ShareEdit, ShareGroup};
 pub use self::shares::Share;
 use self::shares::Shares;
 pub use self::sqs::{MoveState, MoveTarget, MoveTask, SqsRecord};
-pub use self::subscriptions::{Floor, Sleeper, Sleepers, Subscription, SubscriptionKey};
+pub use self::subscriptions::{Floor, FormerFilter, Sleeper, Sleepers, Subscription, SubscriptionKey};
 pub use self::tiering::{Claim, Manifest, Object, Store, Turn, Upkeep, Work};
 use self::tiers::Tiers;
 pub use self::tokens::Credential;

@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use tidelog_proto::subscription::SubscriptionSettings;
+use tidelog_proto::subscription::{Filter, SubscriptionSettings};
 use tidelog_proto::wire::state::v1::Tally;
 use tidelog_proto::{LogKind, Offset, PartitionId, SubscriptionId, TopicId};
 
 use super::{Attachment, Catalog, Deleted, Deletion, Partition, SqsRecord};
+use crate::Offsets;
 
 /// Names a subscription in the whole cluster.
 pub type SubscriptionKey = (TopicId, SubscriptionId);
@@ -31,6 +32,8 @@ pub struct Subscription {
     pub workers: Vec<Attachment>,
     /// The last few that it has had, where its letters are looked for after a loss.
     pub former_dead_letter_topics: Vec<String>,
+    /// Oldest first.
+    pub former_filters: Vec<FormerFilter>,
     /// `None` unless a client of SQS has created or changed it.
     pub sqs: Option<Arc<SqsRecord>>,
     /// Present while it is deleted and can be restored. One that has gone with its topic has none of its own.
@@ -39,11 +42,20 @@ pub struct Subscription {
     pub restores: u32,
 }
 
+/// A filter that has been replaced, and still decides about the messages from before that.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct FormerFilter {
+    /// What it was.
+    pub filter: Filter,
+    /// From where on the next one decides. It says nothing about a partition that is left out.
+    pub ends: Offsets,
+}
+
 impl Subscription {
     /// One that has never been changed, and has no workers.
     pub fn new(key: SubscriptionKey, name: String, settings: SubscriptionSettings) -> Self {
         let (revision, token, is_temporary, workers, former_dead_letter_topics, sqs) = Default::default();
-        let (deletion, restores) = (None, 0);
+        let (former_filters, deletion, restores) = Default::default();
         Self {
             key,
             name,
@@ -53,10 +65,22 @@ impl Subscription {
             is_temporary,
             workers,
             former_dead_letter_topics,
+            former_filters,
             sqs,
             deletion,
             restores,
         }
+    }
+
+    /// The filter that decides about the message at an offset.
+    pub fn filter_at(&self, partition: PartitionId, offset: Offset) -> &Filter {
+        let former = self.former_filters.iter().find(|it| it.ends.get(&partition).is_some_and(|end| offset < *end));
+        former.map_or(&self.settings.filter, |it| &it.filter)
+    }
+
+    /// The offset from which on its present filter decides.
+    pub fn filtered_otherwise_before(&self, partition: PartitionId) -> Offset {
+        self.former_filters.iter().filter_map(|it| it.ends.get(&partition)).max().copied().unwrap_or_default()
     }
 }
 

@@ -50,6 +50,7 @@ fn any_counted_change() -> impl Strategy<Value = Change> {
                 is_temporary: false,
                 workers: Vec::from_iter(owner.map(|broker| Attachment { broker, token: 0 })),
                 former_dead_letter_topics: Vec::new(),
+                former_filters: Vec::new(),
                 sqs: None,
                 deletion: None,
                 restores: 0,

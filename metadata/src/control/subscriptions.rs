@@ -13,8 +13,8 @@ use super::{conflict, deletions, owned, topic_deleted};
 use crate::catalog::Deleted;
 use crate::wire::Verdict;
 use crate::{
-    Catalog, Change, Counters, Floor, Offsets, Outcome, Refusal, Subscription, SubscriptionCommand, SubscriptionKey,
-    Topic,
+    Catalog, Change, Counters, Floor, FormerFilter, Offsets, Outcome, Refusal, Subscription, SubscriptionCommand,
+    SubscriptionKey, Topic,
 };
 
 /// Every broker holds a floor for each queue that has had a message.
@@ -24,6 +24,7 @@ const CLUSTER_QUEUES: usize = 1_000_000;
 const WORKERS: usize = 1_000;
 
 const FORMER_DEAD_LETTER_TOPICS: usize = 16;
+const FORMER_FILTERS: usize = 16;
 
 pub(super) fn carry_out(draft: &mut Catalog, command: SubscriptionCommand, now: Timestamp) -> Verdict {
     match command {
@@ -33,7 +34,13 @@ pub(super) fn carry_out(draft: &mut Catalog, command: SubscriptionCommand, now: 
             let new = Subscription { token, is_temporary, workers, sqs, ..Subscription::new(key, name, *settings) };
             return create(draft, new, &starts);
         }
-        SubscriptionCommand::Update { key, change } => update(draft, find(draft, key)?, *change)?,
+        SubscriptionCommand::Update { key, change, ends } => {
+            let mut subscription = find(draft, key)?;
+            if change.filter.as_ref().is_some_and(|filter| *filter != subscription.settings.filter) {
+                retire_filter(draft, &mut subscription, ends)?;
+            }
+            update(draft, subscription, *change)?;
+        }
         SubscriptionCommand::Revise { key, change, replaces, sqs } => {
             let subscription = find(draft, key)?;
             match subscription.sqs.as_ref().map_or(0, |present| present.token) {
@@ -50,8 +57,12 @@ pub(super) fn carry_out(draft: &mut Catalog, command: SubscriptionCommand, now: 
             deletions::restore_subscription(draft, (key, restores), name)?
         }
         SubscriptionCommand::Seek { key, token, starts } => {
-            let subscription = find(draft, key)?;
+            let mut subscription = find(draft, key)?;
             if subscription.token != token {
+                subscription.former_filters.retain_mut(|former| {
+                    former.ends.retain(|partition, _| !starts.contains_key(partition));
+                    !former.ends.is_empty()
+                });
                 for (partition, offset) in starts {
                     let generation = draft.floor(partition, key.1).generation + 1;
                     draft.apply(Change::Floor((partition, key.1), Floor { generation, offset }));
@@ -177,6 +188,25 @@ fn update(draft: &mut Catalog, mut subscription: Subscription, change: Subscript
     }
     put(draft, subscription);
     aside::revoke(draft, topic.id);
+    Ok(())
+}
+
+/// Leaves the messages before `ends` to the present filter, which is about to be replaced.
+fn retire_filter(catalog: &Catalog, subscription: &mut Subscription, mut ends: Offsets) -> Result<(), Refusal> {
+    ends.retain(|partition, end| subscription.filtered_otherwise_before(*partition) < *end);
+    if ends.is_empty() {
+        return Ok(());
+    }
+    let (id, former) = (subscription.key.1, &mut subscription.former_filters);
+    if former.len() >= FORMER_FILTERS {
+        if former[0].ends.iter().any(|(partition, end)| catalog.floor(*partition, id).offset < *end) {
+            return Err(conflict(format!(
+                "messages from before the last {FORMER_FILTERS} changes of `filter` are not settled yet; wait for that, or seek"
+            )));
+        }
+        former.remove(0);
+    }
+    former.push(FormerFilter { filter: subscription.settings.filter.clone(), ends });
     Ok(())
 }
 

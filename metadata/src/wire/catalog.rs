@@ -84,8 +84,9 @@ by_fields! {
     Attachment = Attachment { broker, token }
     Subscription = Subscription {
         key, name, settings, revision, token, is_temporary as temporary, workers, former_dead_letter_topics, sqs, deletion,
-        restores
+        restores, former_filters
     }
+    FormerFilter = FormerFilter { filter, ends }
 }
 
 by_cases! { MemberKey = pb::MemberKey; group, member: [(group, member)] [pb::MemberKey { group, member }]; }

@@ -68,7 +68,7 @@ by_variants! {
     messages {
         Create { topic, name, settings, token, starts, worker, sqs } = Create(CreateSubscription);
         Revise { key, change, replaces, sqs } = Revise(ReviseSubscription);
-        Update { key, change } = Update(UpdateSubscription);
+        Update { key, change, ends } = Update(UpdateSubscription);
         Seek { key, token, starts } = Seek(SeekSubscription);
         Delete { key, restores, at, keep } = DeleteAndKeep(DeleteSubscription);
         Restore { key, restores, name } = Restore(RestoreSubscription);

@@ -112,7 +112,7 @@ macro_rules! scalars {
 }
 
 scalars! {
-    same: bool, i32, u32, u64, Bytes, String;
+    same: bool, i32, u32, u64, Bytes, String, v1::Filter;
     wrapped: ClaimId(u64), ClusterId(u64), EntryId(u64), Epoch(u64), GroupId(u64), MemberId(u64), NodeId(u64), Offset(u64),
         PartitionId(u64), ProducerId(u64), SubscriptionId(u64), Timestamp(i64), TopicId(u64)
 }
@@ -160,7 +160,7 @@ impl<K: Wire<u64> + Ord, V: Wire<W>, W> Wire<BTreeMap<u64, W>> for BTreeMap<K, V
 }
 
 by_functions! { [TopicSettings] = [v1::TopicSettings]: |it| it.to_stored(), |wire, _| wire.try_into(); }
-required_in_fields!(TopicSettings = v1::TopicSettings);
+required_in_fields!(TopicSettings = v1::TopicSettings, v1::Filter = v1::Filter);
 
 by_conversions! {
     SegmentId = bookie::v1::Segment,

@@ -11,7 +11,8 @@ use super::read::Json;
 use super::write::{HeaderOrder, MessageJson};
 use crate::{Error, Header, Message, Result, StoredMessage, limits};
 
-/// The longest line: an escape such as `\u0000` takes six bytes, and a header's name may be written twice.
+/// The longest line: an escape such as `\u0000` takes six bytes, and a header's name may be written twice. A message that
+/// comes with its decoded form is far smaller.
 pub const EXPORTED_BYTES: usize = 12 * limits::MESSAGE_BYTES + (1 << 20);
 
 /// The line for a message that was read.
@@ -24,10 +25,10 @@ pub fn parse_exported(line: &Bytes) -> Result<(Message, Option<u32>)> {
     #[rustfmt::skip]
     let [
         key, key_base64, body, body_base64, headers, id, priority, timestamp, header_order, deliver_at, expires_at,
-        partition, _offset,
+        partition, _offset, _decoded,
     ] = Json::document(line)?.unwrap_or(Json("{}")).fields([
         "key", "key_base64", "body", "body_base64", "headers", "id", "priority", "timestamp", "header_order",
-        "deliver_at", "expires_at", "partition", "offset",
+        "deliver_at", "expires_at", "partition", "offset", "decoded",
     ])?;
     let mut message = read_content(line, [key, key_base64, body, body_base64, headers, id, priority, timestamp])?;
     header_order.read(|names| reorder(&mut message.headers, &Vec::deserialize(names)?))?;

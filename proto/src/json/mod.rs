@@ -4,6 +4,7 @@
 //! enforced on the way, so the memory that a document costs stays in proportion to its size.
 
 mod cluster;
+mod decoded;
 mod deletions;
 mod deserializer;
 mod export;
@@ -22,6 +23,7 @@ mod values;
 mod write;
 
 pub use self::cluster::cluster;
+pub use self::decoded::{Decoded, DecodedPart};
 pub use self::deletions::deleted;
 pub use self::export::{EXPORTED_BYTES, exported, parse_exported};
 pub use self::groups::{group, group_partition, groups, lag_time, moves};
@@ -30,7 +32,7 @@ pub use self::read::unknown_name;
 pub use self::requests::*;
 pub use self::subscriptions::{cleared, delivery, explanation, peeked, seek_preview, subscription, subscriptions};
 pub use self::tokens::{access_key, caller, new_token, tokens};
-pub use self::topics::{message_count, skew, topic};
+pub use self::topics::{is_surveyed, message_count, skew, topic};
 pub use self::transactions::{parse_actions, transactions};
 pub use self::write::{error, message};
 pub(crate) use self::write::{null_if_empty, seconds};

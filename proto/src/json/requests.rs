@@ -10,7 +10,7 @@ use super::tokens::Grant;
 use super::values::{Choice, Condition, Duration, Position, Positions, Size};
 use crate::subscription::{self, Mode, OnExhausted, Overflow};
 use crate::wire::v1::{self, Action};
-use crate::{Error, Result, SettingsChange, duration_to_wire, limits};
+use crate::{Error, Result, SettingsChange, Timestamp, duration_to_wire, limits};
 
 macro_rules! requests {
     ($($(#[$doc:meta])* $name:ident { $($fields:tt)* })*) => {
@@ -112,7 +112,24 @@ requests! {
     Cancel { partition: u32, offsets: Vec<u64>, }
     SubscriptionSeek { to: Positions, dry_run: Option<bool>, }
     /// With the `bound` that a dry run has answered with, no more is done than that has counted.
-    SubscriptionRedrive { dry_run: Option<bool>, bound: Option<String>, }
+    SubscriptionRedrive {
+        dry_run: Option<bool>,
+        bound: Option<String>,
+        /// Only letters whose reason contains this text.
+        reason: Option<String>,
+        key: Option<String>,
+        /// Only those that became dead letters at this time or later.
+        #[schema(format = DateTime)]
+        since: Option<String>,
+        /// And before this one.
+        #[schema(format = DateTime)]
+        until: Option<String>,
+        /// Only so many: the oldest.
+        #[schema(minimum = 1, maximum = 1_000_000)]
+        count: Option<u32>,
+        /// Only those at these places in a dead-letter topic.
+        letters: Option<Vec<v1::PartitionOffset>>,
+    }
     /// With the `bound` that a dry run has answered with, no more is done than that has counted.
     Purge { dead_letters: Option<bool>, dry_run: Option<bool>, bound: Option<String>, }
     /// The metadata node that takes a member's place.
@@ -315,12 +332,34 @@ pub fn parse_purge(body: &[u8]) -> Result<v1::PurgeSubscriptionRequest> {
     Ok(v1::PurgeSubscriptionRequest { dead_letters, dry_run, bound: some_bound(bound)?, ..Default::default() })
 }
 
-/// `{"dry_run": true, "bound": "..."}`, without the names of topic and subscription.
+/// `{"dry_run": true, "bound": "..."}` and any choice, without the names of topic and subscription.
 pub fn parse_subscription_redrive(body: &[u8]) -> Result<v1::RedriveSubscriptionRequest> {
-    let SubscriptionRedrive { dry_run, bound } = parse(body)?;
+    let SubscriptionRedrive { dry_run, bound, reason, key, since, until, count, letters } =
+        parse_needing(body, "a letter has a `topic`, a `partition` and an `offset`")?;
+    // Each of these would stand for no condition, and so for everything.
+    let void = [
+        ("reason", reason.as_deref() == Some("")),
+        ("count", count == Some(0)),
+        ("letters", letters.as_ref().is_some_and(Vec::is_empty)),
+    ];
+    if let Some((name, _)) = void.into_iter().find(|(_, is_void)| *is_void) {
+        return Err(Error::invalid(format!("`{name}` chooses nothing; leave it out to redrive all")));
+    }
+    let time = |name: &str, text: Option<String>| {
+        text.map(|text| text.parse().map(Timestamp::into)).transpose().map_err(|error: Error| error.within(name))
+    };
+    let choice = v1::RedriveChoice {
+        reason: reason.unwrap_or_default(),
+        key: key.map(Into::into),
+        since: time("`since`", since)?,
+        until: time("`until`", until)?,
+        count: count.unwrap_or_default(),
+        letters: letters.unwrap_or_default(),
+    };
     Ok(v1::RedriveSubscriptionRequest {
         dry_run: dry_run == Some(true),
         bound: some_bound(bound)?,
+        choice: Some(choice),
         ..Default::default()
     })
 }

@@ -186,6 +186,8 @@ answers! {
         priority: Option<u8>,
         deliver_at: Option<String>,
         expires_at: Option<String>,
+        /// If that was asked for, the broker has a schema registry, and the message names a schema.
+        decoded: Option<super::Decoded>,
     }
     Fetched { messages: Vec<Message>, next_offset: u64, end: u64, }
     Groups { groups: Vec<groups::OutlineJson<'static>>, }
@@ -206,18 +208,24 @@ answers! {
     }
     Deliveries { messages: Vec<Delivery>, }
     ExplainedMessage {
+        /// Of a dead letter: the topic that it is in.
+        topic: Option<String>,
         #[serde(flatten)]
         message: Message,
         #[serde(flatten)]
         explanation: subscriptions::ExplanationJson<'static>,
     }
-    Peeked { messages: Vec<ExplainedMessage>, }
+    Peeked { messages: Vec<ExplainedMessage>,
+        /// If there are older dead letters.
+        next_page_token: Option<String>, }
     /// The receipts that no longer held their message.
     Stale { stale: Vec<String>, }
     Cancelled { cancelled: u64, }
     /// A seek to `to` does just this. `repeated` is null if there are too many to count in time.
     SeekPreview { skipped: u64, repeated: Option<u64>, to: BTreeMap<String, u64>, }
-    Redriven { redriven: u64, bound: Option<String>, }
+    Redriven { redriven: u64, bound: Option<String>,
+        /// After a dry run that chooses: a bound of those that it has left.
+        rest: Option<String>, }
     Purged { purged: u64, bound: Option<String>, }
     NodeId { id: String, }
     /// For each publication, where its messages are.

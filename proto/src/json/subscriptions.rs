@@ -34,7 +34,11 @@ pub fn subscription(subscription: &v1::Subscription) -> impl Serialize + '_ {
     SubscriptionJson {
         name: &subscription.name,
         topic: &subscription.topic,
-        counts: subscription.counts.map(|counts| CountsJson { counts, stuck_reason }),
+        counts: subscription.counts.map(|counts| CountsJson {
+            counts,
+            stuck_reason,
+            acked_per_second: subscription.acked_per_second,
+        }),
         settings: settings.map(|settings| SettingsJson {
             mode: settings.mode.name(),
             from: match settings.from {
@@ -59,6 +63,7 @@ pub fn subscription(subscription: &v1::Subscription) -> impl Serialize + '_ {
             fair: settings.fair,
         }),
         temporary: subscription.temporary,
+        workers: &subscription.workers,
     }
 }
 
@@ -97,16 +102,29 @@ pub fn delivery<'a>(message: &'a StoredMessage, delivery: &'a v1::Delivery) -> i
     DeliveryJson { receipt, attempt, first_delivered_at, message: super::message(message) }
 }
 
-/// A message with where it stands.
-pub fn peeked<'a>(message: &'a StoredMessage, stands: &'a v1::Explanation) -> impl Serialize + 'a {
+/// The answer of a peek, whose messages are `shown` so.
+pub fn peeked<'a, M: Serialize + 'a>(answer: &'a v1::PeekResponse, shown: Vec<M>) -> impl Serialize + 'a {
     #[derive(Serialize)]
-    struct PeekedJson<M, E> {
+    struct PageJson<'a, M> {
+        messages: Vec<M>,
+        #[serde(skip_serializing_if = "str::is_empty")]
+        next_page_token: &'a str,
+    }
+    #[derive(Serialize)]
+    struct PeekedJson<'a, M, E> {
+        #[serde(skip_serializing_if = "str::is_empty")]
+        topic: &'a str,
         #[serde(flatten)]
         message: M,
         #[serde(flatten)]
-        explanation: E,
+        explanation: Option<E>,
     }
-    PeekedJson { message: super::message(message), explanation: explanation(stands) }
+    let messages = answer.messages.iter().zip(shown).map(|(it, message)| PeekedJson {
+        topic: &it.topic,
+        message,
+        explanation: it.explanation.as_ref().map(explanation),
+    });
+    PageJson { messages: messages.collect(), next_page_token: &answer.next_page_token }
 }
 
 /// Where a message stands.
@@ -134,6 +152,10 @@ pub(super) struct SubscriptionJson<'a> {
     #[schema(value_type = SettingsJson)]
     settings: Option<SettingsJson>,
     temporary: bool,
+    /// Only if they were asked for, and there are any.
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    #[schema(required = false)]
+    workers: &'a [v1::SubscriptionWorker],
 }
 
 #[derive(Serialize, ToSchema)]
@@ -143,6 +165,8 @@ pub(super) struct CountsJson<'a> {
     #[schema(inline)]
     counts: v1::Counts,
     stuck_reason: Option<&'a str>,
+    /// The mean of the last ten seconds.
+    acked_per_second: f64,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -170,7 +194,8 @@ pub(super) struct SettingsJson {
 #[schema(as = Explanation)]
 pub(super) struct ExplanationJson<'a> {
     /// One of `ready`, `delayed`, `in_flight`, `behind`, `waits_for_growth`, `blocked`, `moving`, `scanning`, `filtered`,
-    /// `settled`, `removed`, `unpublished`, `waits_for_transaction`, `aborted` and `marker`.
+    /// `settled`, `removed`, `unpublished`, `waits_for_transaction`, `aborted` and `marker`. Or, in a peek,
+    /// `dead_letter`.
     state: &'a str,
     explanation: &'a str,
     /// Null once the message has left the queue.

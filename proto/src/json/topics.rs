@@ -13,6 +13,7 @@ use crate::{Result, duration_from_wire};
 pub fn topic(topic: &v1::Topic) -> impl Serialize + '_ {
     let settings = topic.settings.unwrap_or_default();
     let duration = |wire: Option<_>| duration_from_wire("", wire?).ok().map(format_duration);
+    let is_surveyed = is_surveyed(topic);
     TopicJson {
         name: &topic.name,
         id: topic.id,
@@ -35,10 +36,17 @@ pub fn topic(topic: &v1::Topic) -> impl Serialize + '_ {
         max_message_bytes: settings.max_message_bytes,
         mirror_of: &topic.mirror_of,
         messages: message_count(topic),
+        messages_per_second: is_surveyed.then_some(topic.messages_per_second),
+        bytes_per_second: is_surveyed.then_some(topic.bytes_per_second),
         skew: skew(topic),
         partitions: &topic.partitions,
         hot_keys: topic.hot_keys.iter().map(HotKeyJson).collect(),
     }
+}
+
+/// Whether the owners of all its partitions have answered, so that its rates are whole.
+pub fn is_surveyed(topic: &v1::Topic) -> bool {
+    !topic.partitions.is_empty() && topic.partitions.iter().all(|partition| partition.end.is_some())
 }
 
 /// How many messages a topic keeps, if it lists its partitions and all have been counted.
@@ -82,6 +90,10 @@ pub(super) struct TopicJson<'a> {
     mirror_of: &'a str,
     /// Null in a listing, and while a partition cannot be counted.
     messages: Option<u64>,
+    /// What has been published, as the mean of the last ten seconds. Null in a listing, and while an owner does not answer.
+    messages_per_second: Option<f64>,
+    /// The same, as it is stored.
+    bytes_per_second: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     skew: Option<f64>,
     partitions: &'a [v1::Partition],

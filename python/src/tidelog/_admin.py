@@ -1,5 +1,6 @@
 """Single calls about topics, subscriptions and groups. Descriptions are the messages of the .proto files."""
 
+from datetime import datetime
 from typing import Unpack
 
 from google.protobuf.message import Message as Wire
@@ -75,8 +76,8 @@ class Admin:
         request = queues.UpdateSubscriptionRequest(topic=topic, name=name, settings=wired)
         return self._brokers.call(request, queues.UpdateSubscriptionResponse).subscription
 
-    def subscription(self, topic: str, name: str) -> queues.Subscription:
-        request = queues.GetSubscriptionRequest(topic=topic, name=name)
+    def subscription(self, topic: str, name: str, *, with_workers: bool = False) -> queues.Subscription:
+        request = queues.GetSubscriptionRequest(topic=topic, name=name, with_workers=with_workers)
         return self.call(request, queues.GetSubscriptionResponse).subscription
 
     def subscriptions(self, topic: str) -> list[queues.Subscription]:
@@ -97,9 +98,28 @@ class Admin:
         request = queues.SeekSubscriptionRequest(topic=topic, subscription=name, to=position(to))
         self.call(request, queues.SeekSubscriptionResponse)
 
-    def redrive(self, topic: str, subscription: str) -> int:
-        """Gives a subscription its dead letters back, and returns their number."""
-        request = queues.RedriveSubscriptionRequest(topic=topic, subscription=subscription)
+    def redrive(
+        self,
+        topic: str,
+        subscription: str,
+        *,
+        reason: str = "",
+        key: str | bytes | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        count: int | None = None,
+    ) -> int:
+        """Gives a subscription its dead letters back, or the oldest `count` of those that fit. Returns their number."""
+        if count == 0:
+            return 0
+        choice = queues.RedriveChoice(
+            reason=reason,
+            key=key.encode() if isinstance(key, str) else key,
+            since=since and position(since)["time"],
+            until=until and position(until)["time"],
+            count=count,
+        )
+        request = queues.RedriveSubscriptionRequest(topic=topic, subscription=subscription, choice=choice)
         return self.call(request, queues.RedriveSubscriptionResponse).redriven
 
     def purge(self, topic: str, subscription: str, *, dead_letters: bool = False) -> int:

@@ -1,6 +1,8 @@
 """A worker of a subscription, as the application sees it."""
 
 import contextlib
+import os
+import socket
 import inspect
 import signal
 import threading
@@ -46,7 +48,8 @@ class Worker:
         credit = subscriptions_pb2.Credit(messages=max(2 * concurrency if prefetch is None else prefetch, 0))
         if not 1 <= concurrency <= credit.messages:
             raise ValueError("`concurrency` must be at least 1, and `prefetch` no less than that")
-        opening = subscriptions_pb2.Open(topic=topic, subscription=subscription, credit=credit)
+        label = f"Python, process {os.getpid()} on {socket.gethostname()}"
+        opening = subscriptions_pb2.Open(topic=topic, subscription=subscription, credit=credit, label=label)
         idle = None if idle_timeout is None else seconds(idle_timeout)
         self._concurrency = concurrency
         self._holdings = Holdings(brokers, opening, seconds(processing_timeout), seconds(retry_timeout), idle)

@@ -243,7 +243,7 @@ impl Node {
                 };
                 let advertise = self.kafka_address();
                 let kafka = KafkaPort { listener: env.network.listen(&advertise).await?, advertise };
-                tidelog_broker::run(env, config, listener, Some(kafka), lifecycle).await?;
+                tidelog_broker::run(env, config, listener, Some(kafka), None, lifecycle).await?;
             }
         }
         Ok(())

@@ -31,12 +31,13 @@ function confirmBounded({ route, request, countIn, titleFor, text, action, repor
   });
 }
 
-/** One request does both: it returns the dead letters, and frees the blocked keys. */
-export function redrive(subscription, onDone) {
+/** One request does both: it returns the dead letters, and frees the blocked keys. With `letters` it takes only those. */
+export function redrive(subscription, onDone, letters = []) {
   const { name, on_exhausted, blocked } = subscription;
-  const mayFreeKeys = blocked > 0 || on_exhausted === "block_key";
+  const mayFreeKeys = letters.length === 0 && (blocked > 0 || on_exhausted === "block_key");
   confirmBounded({
     route: `${routeOf(subscription)}/redrive`,
+    request: letters.length > 0 ? { letters } : {},
     countIn: (answer) => answer.redriven,
     titleFor: (number) => `Redrive ${plural(number, mayFreeKeys ? "blocked or dead message" : "dead letter")}?`,
     text: `The workers of ${name} get each again, with all its attempts. No other reader of the topic does.`,

@@ -1,89 +1,103 @@
 // A subscription's dead letters: why each one died, and giving them back or dropping them.
 
-import { get, path } from "../../lib/api.js";
+import { get } from "../../lib/api.js";
 import { weightOf } from "../../lib/content.js";
 import { h, patch } from "../../lib/dom.js";
 import { count, plural, total } from "../../lib/format.js";
 import { latestOnly } from "../../lib/poll.js";
-import { DeadLetters, provenance } from "../../reading/dead-letters.js";
+import { input } from "../../ui/form.js";
 import { messageList, MOST_WEIGHT } from "../../ui/message-list.js";
 import { button, card, emptyState, loading, messageLink } from "../../ui/parts.js";
 import { problemSlot } from "../../ui/problem.js";
 import { purgeDeadLetters, redrive } from "./actions.js";
+import { routeOf } from "./table.js";
 
+const PAGE_LETTERS = 25;
 const MOST_SHOWN = 500;
 
+const placeOf = ({ topic, partition, offset }) => ({ topic, partition, offset });
+const nameOf = (letter) => (letter ? `${letter.topic} ${letter.partition} ${letter.offset}` : "");
+
 export function deadLettersView({ latest, refresh, signal }) {
-  const [problem, reads, footer] = [problemSlot(), latestOnly(signal), h("footer.pager")];
-  const checks = latestOnly(signal);
-  const column = { title: "Reason", cell: (letter) => provenance(letter).reason };
-  const list = messageList({ column, extra: causeOfDeath, placeOf: provenance });
+  const [problem, footer] = [problemSlot(), h("footer.pager")];
+  const [reads, checks] = [latestOnly(signal), latestOnly(signal)];
+  const list = messageList({ column: { title: "Reason", cell: reason }, extra: causeOfDeath, placeOf: originOf });
   const reload = button("Refresh", () => problem.attempt(open));
-  const giveBack = button("Redrive", () => redrive(latest(), refresh), "primary");
+  const giveBack = button("Redrive", () => redrive(latest(), refresh, [...chosen].map(placeOf)), "primary");
   const purge = button("Purge", () => purgeDeadLetters(latest(), refresh), "danger");
-  const actions = [reload, purge, giveBack];
-  let [reader, letters, counted] = [null, [], null];
-  /** The offsets of their topic that were no waiting letters when the list was made. A redrive or a purge adds some. */
-  let bygone = null;
+  const chosen = new Set();
+  let [letters, pageToken] = [[], undefined];
+  /** The count and the newest letter when the list was made. No letter comes or goes without changing one of them. */
+  let basis = null;
 
-  async function survey(signal) {
-    const subscription = latest();
-    const { partitions } = await get(path`/topics/${subscription.dead_letter_topic}`, { signal });
-    return { subscription, partitions, bygone: total(partitions, ({ end }) => end) - subscription.dead_lettered };
+  const peek = (query, signal) => get(`${routeOf(latest())}/peek`, { query: { dead_letters: true, ...query }, signal });
+
+  function reason(letter) {
+    const onchange = ({ target }) => {
+      chosen[target.checked ? "add" : "delete"](letter);
+      draw();
+    };
+    const box = input({ type: "checkbox", onchange, "aria-label": `Choose offset ${originOf(letter).offset}` });
+    return h("span.checkbox", box, h("span", letter.explanation));
   }
 
+  /** Letters that still wait keep their rows. */
   async function open() {
-    bygone = null;
-    const found = await survey(reads.next());
-    [reader, letters, bygone] = [new DeadLetters(found.subscription, found.partitions), [], found.bygone];
-    await readMore();
-  }
-
-  /** The count alone does not show letters that have been redriven and have died again. */
-  async function check() {
-    const found = await survey(checks.next());
-    if (bygone !== null && found.bygone !== bygone) await open();
+    const [counted, known] = [latest().dead_lettered, new Map(letters.map((it) => [nameOf(it), it]))];
+    const page = await peek({ max: Math.max(letters.length, PAGE_LETTERS), decode: true }, reads.next());
+    letters = page.messages.map((it) => known.get(nameOf(it)) ?? it);
+    [pageToken, basis] = [page.next_page_token, { counted, newest: nameOf(letters[0]) }];
+    draw();
   }
 
   async function readMore() {
-    const signal = reads.next();
-    const more = await reader.step(signal);
-    signal.throwIfAborted();
+    const page = await peek({ max: PAGE_LETTERS, page_token: pageToken, decode: true }, reads.next());
     const isFull = letters.length >= MOST_SHOWN || total(letters, weightOf) > MOST_WEIGHT;
-    letters = isFull ? more : [...letters, ...more];
-    list.show(letters, emptyState("None found", `None was among what has been read of ${latest().dead_letter_topic}.`));
-    drawFooter();
+    [letters, pageToken] = [[...(isFull ? [] : letters), ...page.messages], page.next_page_token];
+    draw();
   }
 
-  function drawFooter() {
-    patch(
-      footer,
-      reader && h("span", `Showing ${count(letters.length)} of ${count(counted)}.`),
-      reader?.isDone === false && button("Show older", () => problem.attempt(readMore)),
-    );
+  /** New letters do not push away one that the user is busy with. */
+  async function check() {
+    const counted = latest().dead_lettered;
+    if (counted > basis.counted && letters.some((it) => chosen.has(it) || list.isInUse(it))) return;
+    if (counted === basis.counted && nameOf((await peek({ max: 1 }, checks.next())).messages[0]) === basis.newest)
+      return;
+    await open();
   }
 
-  /** A lower count means that those shown have been taken. */
-  function update({ dead_lettered, stuck }) {
-    const isStale = !counted || dead_lettered < counted;
-    counted = dead_lettered;
+  function draw() {
+    const { dead_lettered: counted, stuck } = latest();
+    for (const letter of chosen) if (!letters.includes(letter)) chosen.delete(letter);
     reload.hidden = giveBack.hidden = counted === 0;
     // A purge also drops the letters that cannot be moved to their topic.
     purge.hidden = counted === 0 && !stuck;
-    if (isStale) {
-      reads.stop();
-      problem.report(null);
-      [reader, letters, bygone] = [null, [], null];
-      list.show([], counted > 0 ? loading() : noLetters(stuck));
-      if (counted > 0) problem.attempt(open);
-    } else if (bygone !== null) {
-      check().catch(problem.reportPoll);
-    }
-    drawFooter();
+    giveBack.textContent = chosen.size > 0 ? `Redrive ${count(chosen.size)} chosen` : "Redrive";
+    list.show(letters, counted > 0 && !basis ? loading() : noLetters(stuck));
+    patch(
+      footer,
+      letters.length > 0 &&
+        h("span", `Showing ${count(letters.length)} of ${count(Math.max(counted, letters.length))}.`),
+      pageToken && button("Show older", () => problem.attempt(readMore)),
+    );
   }
 
-  const heading = { title: "Dead letters", hint: `Newest first, from ${latest().dead_letter_topic}`, actions };
-  return { element: card(heading, problem.element, list.element, footer), update };
+  function update({ dead_lettered }) {
+    if (dead_lettered === 0) {
+      reads.stop();
+      problem.report(null);
+      [letters, pageToken, basis] = [[], undefined, null];
+    } else {
+      (basis ? check() : open()).then(() => problem.report(null), problem.reportPoll);
+    }
+    draw();
+  }
+
+  const heading = { title: "Dead letters", hint: "Newest first. Tick some to redrive only those." };
+  return {
+    element: card({ ...heading, actions: [reload, purge, giveBack] }, problem.element, list.element, footer),
+    update,
+  };
 }
 
 function noLetters(stuck) {
@@ -92,10 +106,16 @@ function noLetters(stuck) {
   return emptyState("No dead letters", text, { symbol: "check" });
 }
 
+function originOf({ headers }) {
+  const fields = ["topic", "partition", "offset"];
+  return Object.fromEntries(fields.map((field) => [field, String(headers[`tidelog-dead-${field}`] ?? "unknown")]));
+}
+
 function causeOfDeath(letter) {
-  const { topic, attempts, reason, ...place } = provenance(letter);
+  const { topic, ...place } = originOf(letter);
   return [
-    h("span", `Given up after ${plural(Number(attempts), "attempt")}. Reason: `, h("strong", reason)),
+    h("span", `Given up after ${plural(letter.attempts, "attempt")}. Reason: `, h("strong", letter.explanation)),
     messageLink(topic, place, "Show the original"),
+    messageLink(letter.topic, letter, `Show it in ${letter.topic}`),
   ];
 }

@@ -22,9 +22,10 @@ export function overviewView(backlog) {
   return { element, update };
 }
 
-function totalsOf({ acked, expired, overflowed, dropped, purged, removed }) {
+function totalsOf({ acked, acked_per_second: rate, expired, overflowed, dropped, purged, removed }) {
   return facts([
     ["Acked", count(acked)],
+    ["Of late, a second", compact(rate)],
     ["Expired", count(expired)],
     ["Overflowed", count(overflowed)],
     ["Cancelled or dropped", count(dropped)],

@@ -13,6 +13,7 @@ import { backlogChart, overviewView } from "./overview.js";
 import { blockedView, nextView } from "./peek.js";
 import { editSubscription } from "./settings.js";
 import { routeOf } from "./table.js";
+import { workersView } from "./workers.js";
 
 export function subscriptionPage(signal, topic, name) {
   const [summary, counts, backlog] = [h("div.row"), h("div.stack"), backlogChart()];
@@ -24,6 +25,7 @@ export function subscriptionPage(signal, topic, name) {
     [
       { name: "overview", label: "Overview", create: () => overviewView(backlog) },
       { name: "next", label: "Up next", create: withRefresh(nextView) },
+      { name: "workers", label: "Workers", create: workersView },
       { name: "blocked", label: "Blocked keys", create: withRefresh(blockedView), alarms: (it) => it.blocked },
       { name: "dead", label: "Dead letters", create: withRefresh(deadLettersView), alarms: lettersOf },
       { name: "explain", label: "Explain", create: explainView },

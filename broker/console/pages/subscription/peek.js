@@ -46,7 +46,7 @@ function peekView({ latest, refresh, signal }, { title, hint, blocked, countOf, 
   }
 
   async function peek() {
-    const query = { max: MOST_SHOWN, blocked };
+    const query = { max: MOST_SHOWN, blocked, decode: true };
     const { messages } = await get(`${routeOf(latest())}/peek`, { query, signal: reads.next() });
     const isCut = messages.length > 0 && countOf(latest()) > messages.length;
     footer.textContent = isCut ? `The first ${count(messages.length)} of ${count(countOf(latest()))}.` : "";

@@ -31,13 +31,19 @@ const RARER = [
   { name: "ttl", label: "Time to live", kind: "text", placeholder: "0s", hint: "0s is no limit." },
   { name: "max_length", label: "Length limit", kind: "number", placeholder: "0", hint: "0 is no limit." },
   { name: "overflow", label: "At the limit", kind: "choice", choices: OVERFLOW },
+  {
+    name: "filter",
+    label: "Filter",
+    kind: "json",
+    placeholder: '{"key": {"prefix": "eu-"}}',
+    hint: "{} takes all. A change holds for what is published from then on.",
+  },
   { name: "dead_letter_expired", label: "Make dead letters of expired messages", kind: "flag" },
   { name: "dead_letter_overflowed", label: "Make dead letters of those that the limit drops", kind: "flag" },
   { name: "holds_retention", label: "Have retention spare what is unsettled", kind: "flag" },
 ];
 
 const FOR_LIFE = [
-  { name: "filter", label: "Filter", kind: "json", placeholder: '{"key": {"prefix": "eu-"}}' },
   { name: "fair", label: "Have keys take turns", kind: "flag" },
   { name: "at_most_once", label: "Deliver at most once", kind: "flag" },
 ];
@@ -71,7 +77,10 @@ export function createSubscription(ofTopic) {
 }
 
 export function editSubscription(subscription, onDone) {
-  const settings = settingsFields([...USUAL, ...RARER], subscription);
+  const settings = settingsFields([...USUAL, ...RARER], {
+    ...subscription,
+    filter: JSON.stringify(subscription.filter ?? {}),
+  });
   openDialog({
     title: `Settings of ${subscription.name}`,
     action: "Save",

@@ -1,7 +1,7 @@
 // A table of subscriptions with their counts: those of one `topic`, or of all.
 
 import { get, path } from "../../lib/api.js";
-import { age, count } from "../../lib/format.js";
+import { age, compact, count } from "../../lib/format.js";
 import { directory } from "../../ui/directory.js";
 import { badge, button, emptyState, link } from "../../ui/parts.js";
 import { createSubscription } from "./settings.js";
@@ -25,6 +25,7 @@ export function subscriptionTable({ topic, signal }) {
     { title: "Mode", cell: (it) => badge(it.mode) },
     { title: "Backlog", numeric: true, cell: (_, counts) => count(counts.backlog) },
     { title: "In flight", numeric: true, cell: (_, counts) => count(counts.in_flight) },
+    { title: "Acked a second", numeric: true, cell: (_, counts) => compact(counts.acked_per_second) },
     { title: "Oldest", numeric: true, cell: (_, counts) => age(counts.oldest_age_seconds) },
     { title: "Blocked", numeric: true, cell: (_, counts) => alarm(counts.blocked) },
     { title: "Dead letters", numeric: true, cell: (_, counts) => deadLetters(counts) },

@@ -3,9 +3,9 @@
 import { get, path } from "../../lib/api.js";
 import { keyOf } from "../../lib/content.js";
 import { h, patch } from "../../lib/dom.js";
-import { bytes, compact, count, percent, total, UNKNOWN } from "../../lib/format.js";
+import { bytes, compact, count, percent, UNKNOWN } from "../../lib/format.js";
 import { latestOnly } from "../../lib/poll.js";
-import { gapsIn } from "../../reading/pages.js";
+
 import { excerpt } from "../../ui/message-list.js";
 import { badge, bar, button, card, emptyState, link, loading, muted, stat } from "../../ui/parts.js";
 import { problemSlot } from "../../ui/problem.js";
@@ -16,7 +16,7 @@ import { holdupBadge, holdupNotice } from "./holdups.js";
 export function overviewView({ latest, signal }) {
   const { name } = latest();
   const [stats, holdups] = [h("dl.stats"), h("div")];
-  let [fullest, previous] = [0, null];
+  let fullest = 0;
 
   const table = dataTable({
     columns: [
@@ -45,16 +45,10 @@ export function overviewView({ latest, signal }) {
   });
 
   function update(topic) {
-    const now = {
-      start: total(topic.partitions, (it) => it.start),
-      end: total(topic.partitions, (it) => it.end),
-      gaps: total(topic.partitions, gapsIn),
-      time: performance.now(),
-    };
-    patch(stats, statsOf(topic, previous && rateBetween(previous, now, topic)));
+    patch(stats, statsOf(topic));
     patch(holdups, holdupNotice(topic.partitions));
     holdups.hidden = !holdups.hasChildNodes();
-    [fullest, previous] = [Math.max(...topic.partitions.map((it) => it.messages)), now];
+    fullest = Math.max(...topic.partitions.map((it) => it.messages));
     table.show(topic.partitions);
   }
 
@@ -62,24 +56,12 @@ export function overviewView({ latest, signal }) {
   return { element: h("div.stack", holdups, stats, h("div.split", partitions, hotKeys(name, signal))), update };
 }
 
-/**
- * Messages a second. New gaps, from transactions or a recovery, are taken off the offsets that were added. That is
- * right only while nothing else changes the gaps, as retention and compaction do.
- */
-function rateBetween(before, after, topic) {
-  if (![before.gaps, after.gaps].every(Number.isFinite)) return null;
-  const newGaps = Math.max(after.gaps - before.gaps, 0);
-  const added = after.end - before.end - newGaps;
-  const isComparable = newGaps === 0 || (after.start === before.start && !topic.compact);
-  return isComparable && added >= 0 ? (added * 1000) / (after.time - before.time) : null;
-}
-
-function statsOf(topic, rate) {
-  const { messages, bookieBytes, tieredBytes } = sizesOf(topic);
+function statsOf(topic) {
+  const { messages, rate, bookieBytes, tieredBytes } = sizesOf(topic);
   const onDisk = bookieBytes === null ? null : bookieBytes * topic.replicas;
   return [
     stat("Messages", count(messages), messages === null ? "not known at the moment" : "that the topic keeps"),
-    stat("Publishing", compact(rate), "messages per second"),
+    stat("Publishing", compact(rate), `messages a second, ${bytes(topic.bytes_per_second)}`),
     stat("On bookies", bytes(bookieBytes), onDisk ? `${bytes(onDisk)} with all replicas` : "one copy"),
     stat("In the bucket", bytes(tieredBytes), "tiered segments"),
     stat("Skew", topic.skew ? `${topic.skew}×` : UNKNOWN, "fullest partition to mean"),

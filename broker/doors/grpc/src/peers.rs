@@ -55,6 +55,11 @@ impl Queues for Grpc {
         Ok(Response::new(services.peers(&caller)?.ask_queues(request).await?))
     }
 
+    async fn list_workers(&self, request: Request<queue::ListWorkersRequest>) -> Answer<queue::ListWorkersResponse> {
+        let (services, caller, request) = self.open(request)?;
+        Ok(Response::new(services.peers(&caller)?.list_workers(request)))
+    }
+
     async fn measure(&self, request: Request<queue::MeasureRequest>) -> Answer<queue::MeasureResponse> {
         let (services, caller, request) = self.open(request)?;
         Ok(Response::new(services.peers(&caller)?.measure(request).await?))

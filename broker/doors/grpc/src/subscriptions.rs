@@ -33,8 +33,8 @@ impl Subscriptions for Grpc {
         &self,
         request: Request<v1::GetSubscriptionRequest>,
     ) -> Answer<v1::GetSubscriptionResponse> {
-        let (services, caller, v1::GetSubscriptionRequest { topic, name }) = self.open(request)?;
-        let subscription = Some(services.subscriptions.describe(&caller, &topic, &name).await?);
+        let (services, caller, request) = self.open(request)?;
+        let subscription = Some(services.subscriptions.describe(&caller, request).await?);
         Ok(Response::new(v1::GetSubscriptionResponse { subscription }))
     }
 
@@ -98,7 +98,7 @@ impl Subscriptions for Grpc {
 
     async fn peek(&self, request: Request<v1::PeekRequest>) -> Answer<v1::PeekResponse> {
         let (services, caller, request) = self.open(request)?;
-        Ok(Response::new(v1::PeekResponse { messages: services.subscriptions.peek(&caller, request).await? }))
+        Ok(Response::new(services.subscriptions.peek(&caller, request).await?))
     }
 
     async fn explain(&self, request: Request<v1::ExplainRequest>) -> Answer<v1::ExplainResponse> {

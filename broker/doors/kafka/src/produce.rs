@@ -171,9 +171,12 @@ impl Publisher {
         check_size(&batch, topic.settings.max_message_bytes)?;
 
         let mut destination = publishing.destination_ignoring_ids(&door.caller, topic, partition.number).await?;
-        view.catalog
-            .check_takes_publishes(topic)
-            .map_err(|error| Refusal::new(ResponseError::PolicyViolation, error))?;
+        if view.catalog.check_takes_publishes(topic).is_err() {
+            // Clients give up on this refusal, and the mirror may have been cut over a moment ago.
+            let catalog = Box::pin(door.services.catalogs.sync()).await?;
+            let checked = catalog.check_takes_publishes(catalog.kept_topic(topic.id).unwrap_or(topic));
+            checked.map_err(|error| Refusal::new(ResponseError::PolicyViolation, error))?;
+        }
         if let Some(stamp) = batch.producer().filter(|_| batch.is_transactional()) {
             let nameless = || {
                 Refusal::new(

@@ -1,5 +1,6 @@
 //! The REST door, which `docs/rest.md` describes. Every answer that has a body is JSON, errors included.
 
+mod decoding;
 mod deletions;
 mod groups;
 mod messages;
@@ -25,6 +26,7 @@ use tidelog_broker_doors::Uploads;
 use tidelog_broker_engine::Engine;
 use tidelog_broker_engine::services::Services;
 use tidelog_proto::{Error, ErrorCode, json};
+use tidelog_schemas::Registry;
 
 pub use self::openapi::description;
 
@@ -33,6 +35,7 @@ pub use self::openapi::description;
 struct Rest {
     engine: Arc<Engine>,
     uploads: Uploads,
+    registry: Option<Arc<Registry>>,
 }
 
 impl Rest {
@@ -44,11 +47,13 @@ impl Rest {
 type Answer = Result<Response, Failure>;
 
 /// Every route. A request must come with a [`Caller`](tidelog_broker_engine::access::Caller) among its extensions.
-pub fn routes(engine: &Arc<Engine>, uploads: &Uploads) -> Router {
+pub fn routes(engine: &Arc<Engine>, uploads: &Uploads, registry: Option<Arc<Registry>>) -> Router {
     let router = routes::all().into_iter().fold(Router::new(), |router, route| route.add_to(router, uploads));
-    router
-        .method_not_allowed_fallback(wrong_method)
-        .with_state(Rest { engine: engine.clone(), uploads: uploads.clone() })
+    router.method_not_allowed_fallback(wrong_method).with_state(Rest {
+        engine: engine.clone(),
+        uploads: uploads.clone(),
+        registry,
+    })
 }
 
 /// Answers a request whose body has not been read.

@@ -14,7 +14,7 @@ use tidelog_proto::json::{self, PublishBody};
 use tidelog_proto::units::{parse_duration, parse_size};
 use tidelog_proto::{Acks, Error, FetchLimits, Position, Result, StoredMessage, Timestamp, limits};
 
-use super::request::{Path, Query, number, partition_number, read_body};
+use super::request::{Path, Query, flag, number, partition_number, read_body};
 use super::{Answer, Rest, answer};
 
 pub(super) async fn publish(
@@ -83,21 +83,30 @@ pub(super) async fn fetch(
     query: Query,
 ) -> Answer {
     #[derive(Serialize)]
-    struct Fetched {
-        messages: Vec<Box<RawValue>>,
+    struct Fetched<M> {
+        messages: Vec<M>,
         next_offset: u64,
         end: u64,
     }
 
     let place = (path.0.as_str(), partition_number(&path.1)?);
-    let (start, limits, group) = read_fetch_query(query)?;
-    let page = rest.services()?.reading.cursor(&caller, place, group, start, limits).await?.page(encode).await?;
+    let (start, limits, group, decodes) = read_fetch_query(query)?;
+    let mut cursor = rest.services()?.reading.cursor(&caller, place, group, start, limits).await?;
+    if decodes && rest.registry.is_some() {
+        let keep = |it: &StoredMessage| (StoredMessage { message: it.message.clone().detached(), ..*it }, encode(it).1);
+        let page = cursor.page(keep).await?;
+        let decoded = rest.decode(&page.messages).await;
+        let messages =
+            page.messages.iter().zip(&decoded).map(|(stored, it)| it.beside(json::message(stored))).collect();
+        return Ok(answer(StatusCode::OK, &Fetched { messages, next_offset: page.next_offset.0, end: page.end.0 }));
+    }
+    let page = cursor.page(encode).await?;
     Ok(answer(StatusCode::OK, &Fetched { messages: page.messages, next_offset: page.next_offset.0, end: page.end.0 }))
 }
 
-fn read_fetch_query(query: Query) -> Result<(Start, FetchLimits, String)> {
-    let [offset, time, last, max, max_bytes, wait, group] =
-        query.parameters(["offset", "time", "last", "max", "max_bytes", "wait", "group"])?;
+fn read_fetch_query(query: Query) -> Result<(Start, FetchLimits, String, bool)> {
+    let [offset, time, last, max, max_bytes, wait, group, decode] =
+        query.parameters(["offset", "time", "last", "max", "max_bytes", "wait", "group", "decode"])?;
     let from = match (offset.read(str::parse)?, time.read(parse_time)?, last.read(number)?) {
         (Some(_), Some(_), _) => return Err(Error::invalid("give `offset` or `time`, not both")),
         (offset, time, None) => Start::At(offset.or(time.map(Position::Time)).unwrap_or_default()),
@@ -110,7 +119,7 @@ fn read_fetch_query(query: Query) -> Result<(Start, FetchLimits, String)> {
         max_bytes: max_bytes.unwrap_or(limits::DEFAULT_ANSWER_BYTES),
         wait: wait.read(parse_duration)?.unwrap_or_default(),
     };
-    Ok((from, limits.checked()?, group.value.unwrap_or_default()))
+    Ok((from, limits.checked()?, group.value.unwrap_or_default(), decode.read(flag)?.unwrap_or_default()))
 }
 
 /// Unless it was escaped, the `+` before a time's UTC offset arrives as a space.

@@ -21,6 +21,9 @@ const PAGING: &[Parameter] = &[
 
 const ERASING: &[Parameter] = &[("erase", "boolean", "Keep nothing to restore")];
 
+const DECODING: Parameter =
+    ("decode", "boolean", "Add what the broker's schema registry makes of each message, if it has one");
+
 const FETCHING: &[Parameter] = &[
     ("offset", "string", "An offset, `earliest` or `latest`"),
     ("time", "string", "In place of `offset`: the first message with this timestamp or a later one"),
@@ -33,6 +36,15 @@ const FETCHING: &[Parameter] = &[
         "string",
         "Read for this group: get its redriven messages, wait at a growth, and count what it has missed",
     ),
+    DECODING,
+];
+
+const PEEKING: &[Parameter] = &[
+    ("max", "integer", "The most messages"),
+    ("blocked", "boolean", "Only those that block a key"),
+    ("dead_letters", "boolean", "The dead letters that wait, newest first, in place of unsettled messages"),
+    ("page_token", "string", "With `dead_letters`: the `next_page_token` of the answer before"),
+    DECODING,
 ];
 
 #[rustfmt::skip]
@@ -99,6 +111,7 @@ fn of_subscriptions() -> Vec<Route> {
         Route::new("Create subscription", &at("PUT", ""), CREATE_SUBSCRIPTION, create)
             .may_take("SubscriptionChange").gives([200, 201], "Subscription"),
         Route::new("Describe subscription", &at("GET", ""), SEE_SUBSCRIPTION, describe)
+            .query(&[("workers", "boolean", "Also list its workers, and what each holds")])
             .gives([200], "CountedSubscription"),
         Route::new("Alter subscription", &at("PATCH", ""), ALTER_SUBSCRIPTION, update)
             .may_take("SubscriptionChange").gives([200], "CountedSubscription"),
@@ -124,8 +137,7 @@ fn of_subscriptions() -> Vec<Route> {
         Route::new("Purge subscription", &at("POST", "/purge"), PURGE_SUBSCRIPTION, purge)
             .may_take("Purge").gives([200], "Purged"),
         Route::new("Peek", &at("GET", "/peek"), RECEIVE, peek)
-            .query(&[("max", "integer", "The most messages"), ("blocked", "boolean", "Only those that block a key")])
-            .gives([200], "Peeked"),
+            .query(PEEKING).gives([200], "Peeked"),
         Route::new("Explain message", &at("GET", message), SEE_SUBSCRIPTION, explain).gives([200], "Explanation"),
     ]
 }

@@ -1,13 +1,15 @@
 //! The routes for subscriptions.
 
+use axum::extract::State;
 use http::StatusCode;
 use serde::Serialize;
 use serde_json::json;
+use tidelog_proto::json::Decoded;
 use tidelog_proto::wire::v1::{self, Action};
 use tidelog_proto::{StoredMessage, json};
 
 use super::request::{Call, Path, Posted, Query, flag, number, partition_number};
-use super::{Answer, answer, no_content, ok};
+use super::{Answer, Rest, answer, no_content, ok};
 
 /// Topic and subscription.
 type Names = Path<(String, String)>;
@@ -21,8 +23,10 @@ pub(super) async fn list(Call(services, caller): Call, Path(topic): Path<String>
     ok(&json::subscriptions(&services.subscriptions.list(&caller, &topic).await?))
 }
 
-pub(super) async fn describe(Call(services, caller): Call, Path((topic, name)): Names) -> Answer {
-    ok(&json::subscription(&services.subscriptions.describe(&caller, &topic, &name).await?))
+pub(super) async fn describe(Call(services, caller): Call, Path((topic, name)): Names, query: Query) -> Answer {
+    let [workers] = query.parameters(["workers"])?;
+    let request = v1::GetSubscriptionRequest { topic, name, with_workers: workers.read(flag)?.unwrap_or_default() };
+    ok(&json::subscription(&services.subscriptions.describe(&caller, request).await?))
 }
 
 pub(super) async fn create(Posted { services, caller, topic, subscription, body }: Posted) -> Answer {
@@ -70,7 +74,11 @@ pub(super) async fn seek(Posted { services, caller, topic, subscription, body }:
 pub(super) async fn redrive(Posted { services, caller, topic, subscription, body }: Posted) -> Answer {
     let request = v1::RedriveSubscriptionRequest { topic, subscription, ..json::parse_subscription_redrive(&body)? };
     let done = services.subscriptions.redrive(&caller, request).await?;
-    ok(&json::cleared("redriven", done.redriven, &done.bound))
+    let mut answer = json::cleared("redriven", done.redriven, &done.bound);
+    if !done.rest.is_empty() {
+        answer["rest"] = done.rest.into();
+    }
+    ok(&answer)
 }
 
 pub(super) async fn purge(Posted { services, caller, topic, subscription, body }: Posted) -> Answer {
@@ -79,15 +87,31 @@ pub(super) async fn purge(Posted { services, caller, topic, subscription, body }
     ok(&json::cleared("purged", done.purged, &done.bound))
 }
 
-pub(super) async fn peek(Call(services, caller): Call, Path((topic, subscription)): Names, query: Query) -> Answer {
-    let [max, blocked] = query.parameters(["max", "blocked"])?;
-    let (max_messages, blocked) = (max.read(number)?.unwrap_or_default(), blocked.read(flag)?.unwrap_or_default());
-    let request = v1::PeekRequest { topic, subscription, max_messages, blocked };
-    let peeked = services.subscriptions.peek(&caller, request).await?.into_iter();
-    let peeked: Vec<_> = peeked
-        .map(|it| (StoredMessage::from(it.message.unwrap_or_default()), it.explanation.unwrap_or_default()))
-        .collect();
-    ok(&Messages { messages: peeked.iter().map(|(message, stands)| json::peeked(message, stands)).collect() })
+pub(super) async fn peek(
+    State(rest): State<Rest>,
+    Call(services, caller): Call,
+    Path((topic, subscription)): Names,
+    query: Query,
+) -> Answer {
+    let [max, blocked, dead_letters, page_token, decode] =
+        query.parameters(["max", "blocked", "dead_letters", "page_token", "decode"])?;
+    let decodes = decode.read(flag)?.unwrap_or_default();
+    let request = v1::PeekRequest {
+        topic,
+        subscription,
+        max_messages: max.read(number)?.unwrap_or_default(),
+        blocked: blocked.read(flag)?.unwrap_or_default(),
+        dead_letters: dead_letters.read(flag)?.unwrap_or_default(),
+        page_token: page_token.value.unwrap_or_default(),
+    };
+    let mut answer = services.subscriptions.peek(&caller, request).await?;
+    let messages =
+        Vec::from_iter(answer.messages.iter_mut().map(|it| StoredMessage::from(it.message.take().unwrap_or_default())));
+    let decoded = if decodes { rest.decode(&messages).await } else { vec![Decoded::default(); messages.len()] };
+    ok(&json::peeked(
+        &answer,
+        messages.iter().zip(&decoded).map(|(stored, it)| it.beside(json::message(stored))).collect(),
+    ))
 }
 
 pub(super) async fn explain(

@@ -1,6 +1,7 @@
 //! What a broker shows at `/metrics`.
 
 mod latency;
+mod meter;
 
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -8,6 +9,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::{Metric, Registry};
 
 pub(crate) use self::latency::Latency;
+pub(crate) use self::meter::{Meter, total_rate};
 
 /// The bytes of messages that have crossed between this broker's zone and another, by what made them.
 #[derive(Clone)]

@@ -367,6 +367,7 @@ impl<'a> Appender<'a> {
         let count = batch.as_ref().map_or(0, Batch::message_count);
         let is_theirs = next_offset - first_offset == u64::from(count) || entry.header.contents.role() == Role::Gap;
         assert!(is_theirs, "the entry is the one that these publishes wait for");
+        let published = batch.as_ref().filter(|it| !it.is_marker() && !is_private).map(Batch::size_bytes);
         if let Some(batch) = batch {
             context.metrics.confirmed_messages.inc_by(if batch.is_marker() { 0 } else { count.into() });
             context.metrics.confirmed_bytes.inc_by(batch.size_bytes() as u64);
@@ -375,9 +376,12 @@ impl<'a> Appender<'a> {
             }
         }
         tail.send_modify(|tail| {
-            tail.as_mut()
-                .expect("set after the take-over")
-                .handle_confirmed(&entry.header, || context.metadata.catalog());
+            let tail = tail.as_mut().expect("set after the take-over");
+            tail.handle_confirmed(&entry.header, || context.metadata.catalog());
+            if let Some(size_bytes) = published {
+                tail.messages.add(appended_at, count.into());
+                tail.bytes.add(appended_at, size_bytes as u64);
+            }
         });
         for (answer, published) in waiting.into_iter().filter_map(|waiting| waiting.answer) {
             drop(answer.send(Ok(published)));

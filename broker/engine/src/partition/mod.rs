@@ -33,6 +33,7 @@ use tidelog_env::Env;
 use tidelog_metadata::{Catalog, MetadataClient, StoreLink};
 use tidelog_node::bucket::BucketError;
 use tidelog_proto::batch::Batch;
+use tidelog_proto::wire::batch::v1::Rate;
 use tidelog_proto::wire::owner::v1::ActiveProducer;
 use tidelog_proto::{
     Acks, Epoch, Error, ErrorCode, NodeId, Offset, PartitionId, Published, Result, SegmentId, Timestamp,
@@ -250,6 +251,16 @@ impl OwnedPartition {
         let recent = tail.iter().flat_map(|tail| &tail.recent);
         let open = recent.filter(|(id, _)| catalog.segment(*id).is_some_and(|segment| segment.seal.is_none()));
         open.map(|(_, confirmed)| confirmed.size_bytes).sum()
+    }
+
+    /// What has been published to it of late.
+    pub(crate) fn rate(&self) -> Rate {
+        let now = self.context.now();
+        let rate = |tail: &Tail| Rate {
+            messages_per_second: tail.messages.per_second(now),
+            bytes_per_second: tail.bytes.per_second(now),
+        };
+        self.tail.borrow().as_ref().map(rate).unwrap_or_default()
     }
 
     /// What `find` finds in the tail, as soon as it does, or `None` if that takes longer than `patience`.

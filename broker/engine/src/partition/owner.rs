@@ -183,8 +183,17 @@ impl Tenure<'_> {
             at_hand = Some(Box::pin(self.load_when_needed(cover_from, true)).await?);
         }
         let transactions = at_hand.as_ref().map(|it| it.log_state.transactions.clone()).unwrap_or_default();
-        let (recent, marks, watchers) = Default::default();
-        self.tail.send_replace(Some(Tail { end, recent, marks, transactions, watchers, log_state_jobs }));
+        let (recent, marks, messages, bytes, watchers) = Default::default();
+        self.tail.send_replace(Some(Tail {
+            end,
+            recent,
+            marks,
+            transactions,
+            messages,
+            bytes,
+            watchers,
+            log_state_jobs,
+        }));
         loop {
             let loaded = match at_hand.take() {
                 Some(loaded) => loaded,

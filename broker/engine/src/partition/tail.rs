@@ -11,6 +11,7 @@ use tokio::sync::mpsc;
 
 use super::LogStateJob;
 use crate::log_state::{Marks, Transactions};
+use crate::metrics::Meter;
 
 /// Is told of stable messages before their producer is. Whoever can wait for a turn follows the [`Tail`] instead.
 pub(crate) trait Watcher: Send + Sync {
@@ -28,6 +29,9 @@ pub(super) struct Tail {
     pub(super) marks: Option<Marks>,
     /// A partition that has had any is not read before its log state has been loaded.
     pub(super) transactions: Transactions,
+    /// What has been published of late.
+    pub(super) messages: Meter,
+    pub(super) bytes: Meter,
     pub(super) watchers: Mutex<Vec<Weak<dyn Watcher>>>,
     /// The way to the log state, which only the task has.
     pub(super) log_state_jobs: mpsc::Sender<LogStateJob>,

@@ -21,7 +21,8 @@ use super::host::Host;
 use super::length::Ages;
 use super::letters::Progress;
 use super::machine::{Capacity, Compaction, Gate, Log, Queue, Terms};
-use super::reader::Audience;
+use super::reader::{Audience, Sieve};
+use crate::metrics::Meter;
 use crate::partition::{Watcher, moved};
 
 pub(super) const RETRY: Backoff = Backoff::new(Duration::from_millis(20), Duration::from_secs(2));
@@ -50,6 +51,7 @@ struct State {
     known: Option<(Arc<Topic>, Arc<Subscription>)>,
     format: u32,
     brokers: Vec<NodeId>,
+    acks: Meter,
 }
 
 /// The moment at which a queue is used.
@@ -77,7 +79,7 @@ impl Live {
         let restored = restored.ok_or_else(moved)??;
         let first_round = restored.is_none().then(|| host.rounds.ask(key.1, false));
         let queue = restored.unwrap_or_else(|| Queue::new(terms, catalog.floor(id, key.1)));
-        let state = Mutex::new(State { queue, known: None, format: 0, brokers: Vec::new() });
+        let state = Mutex::new(State { queue, known: None, format: 0, brokers: Vec::new(), acks: Meter::default() });
         let (hub, turn, changed) = (host.queues.hub(key), Default::default(), Notify::new());
         let (host, (ages, progress)) = (host.clone(), Default::default());
         let live = Arc::new(Self { host, hub, key, state, first_round, turn, changed, ages, progress });
@@ -144,8 +146,17 @@ impl Live {
         self.state.lock().queue.pledgees()
     }
 
+    /// For reading unsettled messages that have been chosen by now.
     pub(super) fn audience(&self) -> Result<Audience> {
-        self.look(|_, moment| Audience { subscription: moment.subscription.clone(), partition: self.host.place.1 })
+        self.look(|queue, it| Audience {
+            subscription: it.subscription.clone(),
+            partition: self.host.place.1,
+            sieve: Sieve::OfItsTime { partition: self.host.slot.0, passed_before: queue.own_before() },
+        })
+    }
+
+    pub(super) fn acked_per_second(&self) -> f64 {
+        self.state.lock().acks.per_second(self.host.router.now())
     }
 
     fn with<T>(&self, work: impl FnOnce(&mut Queue, &Moment<'_>) -> T, is_change: bool) -> Result<T> {
@@ -177,8 +188,12 @@ impl Live {
         });
         let (topic, subscription, catalog, was_known) = caught_up.flatten().ok_or_else(moved)?;
         let has_moved_on = is_change || !was_known || before != (state.queue.taken_in(), state.queue.poll_deadline());
+        let acked_before = state.queue.acked();
         let result =
             work(&mut state.queue, &Moment { now, catalog: &catalog, topic: &topic, subscription: &subscription });
+        if let acked @ 1.. = state.queue.acked() - acked_before {
+            state.acks.add(now, acked);
+        }
 
         self.hub.agenda.lock().handle_standing(self.host.slot, subscription.revision, state.queue.standing());
         if state.queue.has_changes() {
@@ -270,6 +285,7 @@ impl Watcher for Live {
 fn terms(host: &Host, catalog: &Catalog, record: &Partition, topic: &Topic, subscription: &Subscription) -> Terms {
     Terms {
         settings: Arc::new(subscription.settings.clone()),
+        filtered_otherwise_before: subscription.filtered_otherwise_before(record.id).0,
         place: host.place,
         losses: record.upkeep.losses,
         has_format_2: catalog.format() >= Release::FORMAT_2,

@@ -15,6 +15,7 @@ mod letters;
 mod live;
 mod machine;
 mod owners;
+mod presence;
 mod reader;
 mod recent;
 mod serving;
@@ -38,6 +39,8 @@ use self::letters::Slowest;
 pub(crate) use self::letters::{check_no_endless_ring, past_eras};
 pub(crate) use self::machine::Verdict;
 pub(crate) use self::owners::{RETRY, current, owners, target};
+pub(crate) use self::presence::Presence;
+use self::presence::Roll;
 use self::recent::RecentBatches;
 pub(crate) use self::serving::verdict_of;
 use self::shared_run::SharedRun;
@@ -67,6 +70,7 @@ struct Hub {
     trimming: Trimming,
     tidying: SharedRun,
     slowest: Slowest,
+    roll: Roll,
 }
 
 impl Hub {
@@ -91,6 +95,6 @@ pub(crate) fn worker_to_wire(Attachment { broker, token }: Attachment) -> Worker
     Worker { broker: broker.0, token }
 }
 
-fn worker_from_wire(Worker { broker, token }: Worker) -> Attachment {
+pub(crate) fn worker_from_wire(Worker { broker, token }: Worker) -> Attachment {
     Attachment { broker: NodeId(broker), token }
 }

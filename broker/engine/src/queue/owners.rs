@@ -153,6 +153,8 @@ fn unanswered(question: &Question) -> Error {
         | Question::PreviewSeek(_)
         | Question::Oldest(_)
         | Question::Repeat(_)
+        | Question::Holdings(_)
+        | Question::ListLetters(_)
         | Question::Clear(wire::Clear { dry_run: true, .. })
         | Question::Pledge(wire::Pledge { dry_run: true, .. })
         | Question::Holdovers(_) => Error::unavailable("its owner does not answer; try again"),

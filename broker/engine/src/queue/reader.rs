@@ -7,7 +7,7 @@ use tidelog_metadata::Subscription;
 use tidelog_proto::batch::{Compression, Records};
 use tidelog_proto::trace::TraceParent;
 use tidelog_proto::wire::v1;
-use tidelog_proto::{LogKind, Message, Offset, Result, StoredMessage};
+use tidelog_proto::{LogKind, Message, Offset, PartitionId, Result, StoredMessage};
 
 use super::host::Host;
 use super::machine::Facts;
@@ -25,6 +25,16 @@ const INLINE_COMPRESSED_BYTES: usize = 16 << 10;
 pub(super) struct Audience {
     pub(super) subscription: Arc<Subscription>,
     pub(super) partition: u32,
+    pub(super) sieve: Sieve,
+}
+
+/// Which filter a message is held to, since that of a subscription can be changed.
+#[derive(Clone, Copy)]
+pub(super) enum Sieve {
+    /// The one that decides at its offset. What is asked for before `passed_before` has passed already, and stays.
+    OfItsTime { partition: PartitionId, passed_before: u64 },
+    /// The present one, as after a seek.
+    Present,
 }
 
 /// What has been read of the first `count` messages that were asked for.
@@ -206,12 +216,21 @@ impl Audience {
         })
     }
 
+    fn passes(&self, offset: u64, message: &Message) -> bool {
+        match self.sieve {
+            Sieve::OfItsTime { partition, passed_before } => {
+                offset < passed_before || self.subscription.filter_at(partition, Offset(offset)).passes(message)
+            }
+            Sieve::Present => self.subscription.settings.filter.passes(message),
+        }
+    }
+
     /// The message's facts, if it is meant for the subscription.
     fn judge(&self, offset: u64, message: &mut Message, opened: &Opened) -> Option<Facts> {
         let Subscription { key: (_, id), settings, .. } = &*self.subscription;
         if opened.is_private {
             Addressee::Subscription(*id).open(message).then_some(())?;
-        } else if !settings.filter.passes(message) {
+        } else if !self.passes(offset, message) {
             return None;
         }
         let due_at = message.deliver_at.unwrap_or_default().max(opened.appended_at);

@@ -40,7 +40,7 @@ impl Asleep {
         match question {
             Question::DropWorker(_) | Question::Undo(_) | Question::Cancel(_) | Question::Shed(_) => Some(nothing),
             Question::Conclude(_) => self.were_idle.then_some(nothing),
-            Question::Repeat(_) => Some(nothing),
+            Question::Repeat(_) | Question::Holdings(_) => Some(nothing),
             Question::Peek(_) | Question::PeekBlocked(_) | Question::Oldest(_) | Question::CountBefore(_) => {
                 Some(nothing)
             }
@@ -55,7 +55,7 @@ impl Asleep {
             Question::PreviewSeek(_) | Question::Settle(_) | Question::Pledge(_) | Question::Explain(_) => None,
             _ if has_letters => None,
             Question::Clear(_) | Question::Redrive(_) | Question::PurgeDeadLetters(_) => Some(nothing),
-            Question::AnnounceRedrive(_) | Question::Spent(_) => Some(nothing),
+            Question::AnnounceRedrive(_) | Question::Spent(_) | Question::ListLetters(_) => Some(nothing),
             Question::Count(_) | Question::Describe(_) => {
                 let Tally { acked, expired, overflowed, dropped, removed, purged } = tally;
                 let counts =
@@ -78,6 +78,8 @@ pub(super) fn only_looks(question: &Question) -> bool {
             | Question::CountBefore(_)
             | Question::EraDone(_)
             | Question::Holdovers(_)
+            | Question::Holdings(_)
+            | Question::ListLetters(_)
 // Where it finds something, it is a change, and is answered once that is stored.
 | Question::Repeat(_)
     )

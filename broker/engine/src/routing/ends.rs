@@ -53,6 +53,7 @@ impl Router {
                 found.backlogs.extend(answer.backlogs);
                 found.open_bytes.extend(answer.open_bytes);
                 found.holdups.extend(answer.holdups);
+                found.rates.extend(answer.rates);
             }
             let is_complete = found.ends.len() >= topic.partitions.len();
             if is_complete || catalog.topic(topic.id).is_none() || Instant::now() >= deadline {
@@ -87,6 +88,7 @@ impl Router {
                 answer.ends.insert(number, end.max(record.start).0);
                 answer.holdups.extend(owned.holdup().map(|holdup| (number, holdup)));
                 answer.open_bytes.insert(number, owned.open_bytes(&catalog));
+                answer.rates.insert(number, owned.rate());
                 let reader = question.readers.get(&number).copied().filter(|reader| *reader < end.0);
                 behind.extend(
                     reader.map(|reader| async move { (number, owned.backlog_for(Offset(reader), Some(group)).await) }),

@@ -1,7 +1,7 @@
-//! The gauges that take asking other nodes: the cluster's health, groups' lag, subscriptions' counts and transactions.
+//! The gauges that take work: the cluster's health, topics' sizes, groups' lag, subscriptions' counts and transactions.
 //!
 //! They are gathered when `/metrics` is read, so a cluster that nobody watches pays nothing. Every broker tells of the
-//! cluster, and each of its share of the groups and subscriptions.
+//! cluster, and each of its share of the topics, groups and subscriptions.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -24,6 +24,7 @@ use twox_hash::XxHash3_128;
 use super::cluster::Cluster;
 use super::groups::Groups;
 use super::subscriptions::Subscriptions;
+use super::topics::describe::sealed_sizes;
 use super::transactions::Transactions;
 use crate::routing::Router;
 
@@ -103,6 +104,10 @@ impl Findings {
         self.add_cluster(&sources.cluster.describe().await);
         self.add_transactions(&sources.transactions.ages_here().await);
         let (catalog, me) = (&sources.router.catalog(), sources.router.id());
+        let router = sources.router.clone();
+        for (topic, share) in sources.router.env().compute(move || TopicShare::all(&router)).await {
+            self.add_topic(&topic, &share);
+        }
 
         let names = catalog.groups().map(|group| &group.name).filter(|name| reporter(catalog, name) == Some(me));
         let names: Vec<_> = names.cloned().collect();
@@ -119,10 +124,11 @@ impl Findings {
 
         let named = catalog.subscriptions().filter_map(|it| Some((&catalog.topic(it.key.0)?.name, it)));
         let mine = named.filter(|(topic, it)| !it.is_temporary && reporter(catalog, topic) == Some(me));
-        let counted = mine.map(|(topic, it)| async move { (topic, it, sources.subscriptions.counts(it).await) });
+        let counted =
+            mine.map(|(topic, it)| async move { (topic, it, sources.subscriptions.counts_and_rate(it).await) });
         let mut counted = stream::iter(counted.collect::<Vec<_>>()).buffer_unordered(AT_ONCE);
         while let Some((topic, subscription, counts)) = counted.next().await {
-            counts.into_iter().for_each(|counts| self.add_subscription(topic, &subscription.name, counts));
+            counts.into_iter().for_each(|counted| self.add_subscription(topic, &subscription.name, counted));
         }
     }
 
@@ -155,6 +161,16 @@ impl Findings {
         }
     }
 
+    fn add_topic(&mut self, topic: &str, share: &TopicShare) {
+        #[rustfmt::skip]
+        self.add(&[("topic", topic)], &[
+            (("topic_messages_per_second", "Messages published to the partitions that it owns."), Some(share.messages_per_second)),
+            (("topic_bytes_per_second", "Their size as they are stored."), Some(share.bytes_per_second)),
+            (("topic_bookie_bytes", "One copy of what those partitions keep on bookies."), count(share.bookie_bytes)),
+            (("topic_tiered_bytes", "What they keep in the object store."), count(share.tiered_bytes)),
+        ]);
+    }
+
     fn add_group(&mut self, group: &v1::Group) {
         #[rustfmt::skip]
         self.add(&[("group", &group.name)], &[
@@ -176,7 +192,7 @@ impl Findings {
         }
     }
 
-    fn add_subscription(&mut self, topic: &str, name: &str, counts: v1::Counts) {
+    fn add_subscription(&mut self, topic: &str, name: &str, (counts, acked_per_second): (v1::Counts, f64)) {
         let age = seconds(counts.oldest_age).or(Some(0.0));
         #[rustfmt::skip]
         self.add(&[("topic", topic), ("subscription", name)], &[
@@ -185,6 +201,7 @@ impl Findings {
             (("subscription_delayed_messages", "Those that are not due."), count(counts.delayed)),
             (("subscription_blocked_messages", "Those that block their key."), count(counts.blocked)),
             (("subscription_stuck_messages", "Those that cannot move to or from the dead-letter topic."), count(counts.stuck)),
+            (("subscription_acked_per_second", "Messages that workers ack."), Some(acked_per_second)),
             (("subscription_oldest_age_seconds", "The age of the oldest."), age),
             (("subscription_dead_letters", "Dead letters that are not redriven."), count(counts.dead_lettered)),
             (("subscription_removed_messages", "Messages that retention took unsettled."), count(counts.removed)),
@@ -208,6 +225,36 @@ impl Findings {
             omitted += series.drain(SERIES.min(series.len())..).len() as u64;
         }
         self.add(&[], &[(("broker_omitted_series", "Series past the limit of their gauge."), count(omitted))]);
+    }
+}
+
+/// The partitions of a topic that this broker owns.
+#[derive(Default)]
+struct TopicShare {
+    messages_per_second: f64,
+    bytes_per_second: f64,
+    bookie_bytes: u64,
+    tiered_bytes: u64,
+}
+
+impl TopicShare {
+    /// By the topic's name. It wakes no partition.
+    fn all(router: &Router) -> Vec<(String, Self)> {
+        let (catalog, mut shares) = (router.catalog(), BTreeMap::<_, Self>::new());
+        let awake = BTreeMap::from_iter(router.awake().into_iter().map(|it| (it.tenure().0, it)));
+        for record in catalog.partitions().filter(|record| record.owner == Some(router.id())) {
+            let (share, (sealed_bytes, tiered_bytes)) =
+                (shares.entry(record.topic).or_default(), sealed_sizes(&catalog, record));
+            share.bookie_bytes += sealed_bytes;
+            share.tiered_bytes += tiered_bytes;
+            if let Some(owned) = awake.get(&record.id) {
+                let rate = owned.rate();
+                share.messages_per_second += rate.messages_per_second;
+                share.bytes_per_second += rate.bytes_per_second;
+                share.bookie_bytes += owned.open_bytes(&catalog);
+            }
+        }
+        shares.into_iter().filter_map(|(id, share)| Some((catalog.topic(id)?.name.clone(), share))).collect()
     }
 }
 

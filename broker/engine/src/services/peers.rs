@@ -46,6 +46,11 @@ impl Peers {
         self.queues.answer(request).await
     }
 
+    /// The workers of a subscription that are connected here.
+    pub fn list_workers(&self, request: queue::ListWorkersRequest) -> queue::ListWorkersResponse {
+        self.queues.list_workers(request)
+    }
+
     /// How much of a subscription's length limit is taken here.
     pub async fn measure(&self, request: queue::MeasureRequest) -> Result<queue::MeasureResponse> {
         self.queues.answer_measure(request).await

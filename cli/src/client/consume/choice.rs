@@ -1,19 +1,21 @@
-//! Which of the messages that are read are shown.
+//! Which of the messages that are read are shown, and what a schema registry makes of them.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
+use std::sync::Arc;
 
 use clap::Args;
 use futures::{StreamExt, TryStreamExt, stream};
 use tidelog_client::subscription::Filter;
 use tidelog_client::{Client, ConsumerOptions, Message, Offset, Position, Timestamp};
-use tidelog_proto::json::parse_filter;
+use tidelog_proto::json::{Decoded, DecodedPart, parse_filter};
+use tidelog_schemas::Registry;
 
 use crate::client::CALLS_AT_ONCE;
 
 #[derive(Args)]
 pub(super) struct Choice {
-    /// Only messages with this key
+    /// Only messages with this key, as it is stored or as it is decoded
     #[arg(long, value_name = "K", conflicts_with = "group")]
     key: Option<String>,
     /// Only messages that pass, as for a subscription: '{"headers": {"type": ["paid", "refunded"]}}'
@@ -23,6 +25,8 @@ pub(super) struct Choice {
     #[arg(long, value_name = "N", conflicts_with_all = ["group", "from"])]
     #[arg(value_parser = clap::value_parser!(u64).range(1..=10_000_000))]
     last: Option<u64>,
+    #[arg(skip)]
+    pub(super) registry: Option<Arc<Registry>>,
 }
 
 impl Choice {
@@ -30,9 +34,24 @@ impl Choice {
         self.key.is_none() && self.filter.is_none()
     }
 
-    pub(super) fn passes(&self, message: &Message) -> bool {
-        self.key.as_ref().is_none_or(|key| message.key.as_deref() == Some(key.as_bytes()))
-            && self.filter.as_ref().is_none_or(|filter| filter.passes(message))
+    /// `None` if the message is not to be shown. Without a registry, nothing of it is decoded.
+    pub(super) async fn pick(&self, message: &Message) -> Option<Decoded> {
+        if self.filter.as_ref().is_some_and(|filter| !filter.passes(message)) {
+            return None;
+        }
+        let mut decoded = Decoded::default();
+        if let Some(registry) = &self.registry {
+            decoded = registry.prepare(message).await.decode();
+            if message.body.is_some() && decoded.body.is_none() {
+                decoded.body = Some(DecodedPart::Failure { error: "it names no schema".to_owned() });
+            }
+        }
+        let is_its_key = |key: &String| {
+            let is_it = |text: &str| text == key || serde_json::from_str(text).is_ok_and(|it: String| it == *key);
+            message.key.as_deref() == Some(key.as_bytes())
+                || decoded.key.as_ref().is_some_and(|it| it.text().is_ok_and(is_it))
+        };
+        self.key.as_ref().is_none_or(is_its_key).then_some(decoded)
     }
 
     /// Where `--last` begins in each of these partitions, or in all. It reads the candidates once, and keeps only their places.
@@ -59,7 +78,7 @@ impl Choice {
             // A partition's log has the last word where its timestamps go back.
             let time: &mut Option<Timestamp> = times.entry(stored.partition).or_default();
             *time = stored.message.timestamp.max(*time);
-            if self.passes(&stored.message) {
+            if self.takes_all() || self.pick(&stored.message).await.is_some() {
                 newest.push(Reverse((*time, stored.partition, stored.offset)));
             }
             if newest.len() as u64 > last {

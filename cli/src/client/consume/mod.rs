@@ -12,15 +12,16 @@ use clap::Args;
 use indicatif::ProgressBar;
 use tidelog_client::{Consumer, ConsumerOptions, ErrorCode, GroupOptions, Member, Position, StoredMessage};
 use tidelog_env::Env;
-use tidelog_proto::json;
+use tidelog_proto::json::{self, Decoded};
 use tidelog_proto::units::parse_duration;
 
 use self::choice::Choice;
 use self::parquet::ParquetFile;
-use super::{Common, group_name, position, topic_name};
+use super::{Common, group_name, position, process_label, topic_name};
 use crate::exit::{note, output_error};
 use crate::output::progress;
 use crate::process::Signals;
+use crate::schema_registry::RegistryArgs;
 
 /// Output is written once there is this much, or as soon as no further message is at hand.
 const WRITE_BYTES: usize = 256 << 10;
@@ -36,6 +37,7 @@ Examples:
   tidelog consume orders --from -15m --key order-7
   tidelog consume orders --last 10
   tidelog consume orders --parquet orders.parquet
+  tidelog consume orders --schema-registry http://localhost:8081
   tidelog consume orders --partition 2 --from 1500
   tidelog consume orders --group billing      share the partitions, and go on where the group left off";
 
@@ -60,6 +62,8 @@ pub(crate) struct Consume {
     from: Position,
     #[command(flatten)]
     choice: Choice,
+    #[command(flatten)]
+    registry: RegistryArgs,
     /// Write this Parquet file in place of printing, and stop as with --until-end
     #[arg(long, value_name = "FILE", conflicts_with_all = ["group", "json"])]
     parquet: Option<PathBuf>,
@@ -80,7 +84,8 @@ pub(crate) struct Consume {
 }
 
 impl Consume {
-    pub(super) async fn run(self) -> anyhow::Result<()> {
+    pub(super) async fn run(mut self) -> anyhow::Result<()> {
+        self.choice.registry = self.registry.open()?;
         let (client, count) = (self.common.connect().await?, self.count.unwrap_or(u64::MAX));
         if let Some(group) = &self.group {
             let options = GroupOptions::default()
@@ -89,10 +94,10 @@ impl Consume {
                 .retry_timeout(self.timeout)
                 .session_timeout(self.session_timeout)
                 .instance(self.instance.clone().unwrap_or_default())
-                .label(format!("tidelog consume, process {}", std::process::id()));
+                .label(process_label("consume"));
             let mut stop = Signals::catch()?;
             let mut member = client.join(group, [&self.topic], options).await?;
-            let copied = copy_for_group(&mut member, &mut self.printer(None), count, &mut stop).await;
+            let copied = copy_for_group(&mut member, &self.choice, &mut self.printer(None), count, &mut stop).await;
             return stop.unless_repeated(async { Ok(member.leave().await?) }).await.and(copied);
         }
         let options = ConsumerOptions::default().from(self.from).until_end(self.until_end).retry_timeout(self.timeout);
@@ -114,7 +119,15 @@ impl Consume {
             total if !io::stdout().is_terminal() && !stdout_is_pipe() => progress(total, "{human_pos} messages"),
             _ => ProgressBar::hidden(),
         };
-        Printer { env: Env::real(), json: self.common.json, text: Vec::new(), written_bytes: 0, count: 0, progress }
+        Printer {
+            env: Env::real(),
+            json: self.common.json,
+            text: Vec::new(),
+            written_bytes: 0,
+            count: 0,
+            progress,
+            last_warning: String::new(),
+        }
     }
 }
 
@@ -125,16 +138,17 @@ fn stdout_is_pipe() -> bool {
 
 async fn export(consumer: &mut Consumer, choice: &Choice, path: &Path, count: u64) -> anyhow::Result<()> {
     let failure = || format!("cannot write {}", path.display());
-    let (mut file, mut stop) = (ParquetFile::create(path).with_context(failure)?, Signals::catch()?);
+    let (mut file, mut stop) =
+        (ParquetFile::create(path, choice.registry.is_some()).with_context(failure)?, Signals::catch()?);
     let (progress, mut written) = (progress(consumer.total(), "{human_pos} messages"), 0);
     let copying = async {
         while written < count
             && let Some(stored) = consumer.next().await?
         {
             progress.inc(1);
-            if choice.passes(&stored.message) {
+            if let Some(decoded) = choice.pick(&stored.message).await {
                 written += 1;
-                file.add(stored).with_context(failure)?;
+                file.add(stored, decoded).with_context(failure)?;
             }
         }
         anyhow::Ok(())
@@ -157,8 +171,8 @@ async fn copy(consumer: &mut Consumer, choice: &Choice, printer: &mut Printer, c
             next = consumer.next().await?;
         }
         let Some(stored) = next else { break };
-        if choice.passes(&stored.message) {
-            printer.add(&stored)?;
+        if let Some(decoded) = choice.pick(&stored.message).await {
+            printer.add(&stored, &decoded)?;
         }
     }
     Ok(())
@@ -167,6 +181,7 @@ async fn copy(consumer: &mut Consumer, choice: &Choice, printer: &mut Printer, c
 /// A signal ends it between two batches, so that what is printed is also committed.
 async fn copy_for_group(
     member: &mut Member,
+    choice: &Choice,
     printer: &mut Printer,
     count: u64,
     stop: &mut Signals,
@@ -188,7 +203,8 @@ async fn copy_for_group(
         };
         let mut ends = Vec::with_capacity(batch.len());
         for received in &batch {
-            printer.add(&received.clone().into())?;
+            let stored = StoredMessage::from(received.clone());
+            printer.add(&stored, &choice.pick(&stored.message).await.unwrap_or_default())?;
             ends.push(printer.text.len());
         }
         let second_signal = async {
@@ -220,14 +236,23 @@ struct Printer {
     written_bytes: usize,
     count: u64,
     progress: ProgressBar,
+    /// Why a body was last not decoded. The same reason is not given again.
+    last_warning: String,
 }
 
 impl Printer {
-    fn add(&mut self, stored: &StoredMessage) -> serde_json::Result<()> {
-        if self.json {
-            serde_json::to_writer(&mut self.text, &json::exported(stored))?;
-        } else {
-            self.text.extend_from_slice(stored.message.body.as_deref().unwrap_or_default());
+    fn add(&mut self, stored: &StoredMessage, decoded: &Decoded) -> serde_json::Result<()> {
+        match decoded.body.as_ref().map(|part| part.text()) {
+            _ if self.json => serde_json::to_writer(&mut self.text, &decoded.beside(json::exported(stored)))?,
+            Some(Ok(text)) => self.text.extend_from_slice(text.as_bytes()),
+            other => {
+                if let Some(Err(why)) = other.filter(|it| *it != Err(&self.last_warning)) {
+                    let StoredMessage { partition, offset, .. } = stored;
+                    note(format_args!("warning: offset {offset} of partition {partition} is shown as it is: {why}"));
+                    self.last_warning = why.to_owned();
+                }
+                self.text.extend_from_slice(stored.message.body.as_deref().unwrap_or_default());
+            }
         }
         self.text.push(b'\n');
         self.count += 1;

@@ -1,24 +1,24 @@
 //! `tidelog subscription`.
 
 mod clearing;
+mod printing;
+mod redrive;
 mod settings;
 
-use anyhow::Context;
 use clap::{Args, Subcommand};
 use serde_json::json;
-use tidelog_client::{
-    Client, Counts, Offset, Peeked, Position, Queue, StoredMessage, Subscription, SubscriptionChange,
-    SubscriptionSettings,
-};
-use tidelog_proto::units::quoted;
+use tidelog_client::{Client, Offset, Position, Queue, SubscriptionChange, SubscriptionSettings};
+use tidelog_proto::wire::v1::PeekResponse;
 use tidelog_proto::{check_name, json};
 
+use self::printing::{print_list, print_peeked, print_subscription};
+use self::redrive::Redriving;
 use self::settings::{Alterable, Fixed};
 use super::caution::Caution;
 use super::deletions::{self, Erasing, Restoring, Which};
-use super::{Actions, Common, describe_each, position, topic_name};
+use super::{Actions, position, topic_name};
 use crate::exit::Usage;
-use crate::output::{cell, counted, duration_cell, facts, print, print_json, titled_table};
+use crate::output::{counted, print, print_json};
 
 pub(super) const EXAMPLES: &str = "\
 Examples:
@@ -26,7 +26,8 @@ Examples:
   tidelog subscription describe orders mail
   tidelog subscription explain orders mail --partition 2 --offset 1500
   tidelog subscription seek orders mail --to 2026-01-31T12:00:00Z
-  tidelog subscription redrive orders mail";
+  tidelog subscription peek orders mail --dead-letters
+  tidelog subscription redrive orders mail --reason timeout --since -2h --rate 50";
 
 #[derive(Subcommand)]
 pub(crate) enum Action {
@@ -45,7 +46,7 @@ pub(crate) enum Action {
         #[arg(value_parser = topic_name)]
         topic: String,
     },
-    /// Show a subscription's counts and settings
+    /// Show a subscription's settings, its counts, and its workers with what each holds
     Describe(Names),
     /// Change the settings that are given, and keep the others
     Alter {
@@ -77,6 +78,9 @@ pub(crate) enum Action {
         /// Only those that are out of attempts and block their key
         #[arg(long)]
         blocked: bool,
+        /// The dead letters that wait, newest first, with their reasons
+        #[arg(long, conflicts_with = "blocked")]
+        dead_letters: bool,
     },
     /// Tell why a message is not being delivered
     Explain(Place),
@@ -87,8 +91,13 @@ pub(crate) enum Action {
         #[command(flatten)]
         caution: Caution,
     },
-    /// Give the dead letters back to this subscription alone, and free blocked keys
-    Redrive(Names),
+    /// Give dead letters back to this subscription alone, and free blocked keys: all, or those that are chosen
+    Redrive {
+        #[command(flatten)]
+        names: Names,
+        #[command(flatten)]
+        redrive: Redriving,
+    },
     /// Drop the backlog
     Purge {
         #[command(flatten)]
@@ -165,7 +174,7 @@ impl Actions<Action> {
                 print_subscription(common, &queue(&names).await?.create(change).await?.0)
             }
             Action::List { topic } => print_list(common, &common.connect().await?, &topic).await,
-            Action::Describe(names) => print_subscription(common, &queue(&names).await?.describe().await?),
+            Action::Describe(names) => print_subscription(common, &queue(&names).await?.describe_with_workers().await?),
             Action::Alter { names, settings } => match settings.change(Fixed::default()) {
                 change if change == SubscriptionChange::default() => {
                     Err(Usage("name a setting to change, such as --max-attempts 10".to_owned()).into())
@@ -184,11 +193,13 @@ impl Actions<Action> {
                 }
                 print_subscription(common, &queue.describe().await?)
             }
-            Action::Peek { names, count, blocked: true } => {
-                print_peeked(common, queue(&names).await?.peek_blocked(count).await?)
-            }
-            Action::Peek { names, count, blocked: false } => {
-                print_peeked(common, queue(&names).await?.peek(count).await?)
+            Action::Peek { names, count, blocked, dead_letters } => {
+                let queue = queue(&names).await?;
+                if dead_letters {
+                    return print_peeked(common, queue.peek_dead_letters(count, "").await?);
+                }
+                let messages = if blocked { queue.peek_blocked(count).await? } else { queue.peek(count).await? };
+                print_peeked(common, PeekResponse { messages, ..PeekResponse::default() })
             }
             Action::Explain(Place { names, partition, offset }) => {
                 let explanation = queue(&names).await?.explain(partition, Offset(offset)).await?;
@@ -210,10 +221,7 @@ impl Actions<Action> {
                 }
                 tell(json!({ "cancelled": 1 }), "the message was cancelled".to_owned())
             }
-            Action::Redrive(names) => {
-                let count = queue(&names).await?.redrive().await?;
-                tell(json!({ "redriven": count }), format!("gave {} back", counted(count, "message")))
-            }
+            Action::Redrive { names, redrive } => redrive.run(common, &queue(&names).await?).await,
             Action::Purge { names, dead_letters, caution } => {
                 clearing::purge(common, &caution, &queue(&names).await?, dead_letters).await
             }
@@ -251,99 +259,4 @@ impl Actions<Action> {
             }
         }
     }
-}
-
-fn settings_of(subscription: &Subscription) -> anyhow::Result<SubscriptionSettings> {
-    Ok(subscription.settings.clone().unwrap_or_default().try_into()?)
-}
-
-async fn print_list(common: &Common, client: &Client, topic: &str) -> anyhow::Result<()> {
-    let subscriptions = client.subscriptions(topic).await?;
-    if common.json {
-        return print_json(&json::subscriptions(&subscriptions));
-    }
-    let counts =
-        describe_each(&subscriptions, |it| async { Ok(client.queue(topic, &it.name)?.describe().await?.counts) }).await;
-    let rows = subscriptions.iter().zip(counts).map(|(it, counts)| {
-        let (counts, remark) = (counts.flatten(), if it.temporary { "temporary" } else { "" });
-        anyhow::Ok([
-            it.name.clone(),
-            settings_of(it)?.mode.name().to_owned(),
-            cell(counts.map(|it| it.backlog)),
-            cell(counts.map(|it| it.in_flight)),
-            duration_cell(counts.and_then(|it| it.oldest_age)),
-            cell(counts.map(|it| it.dead_lettered)),
-            remark.to_owned(),
-        ])
-    });
-    let titles = ["SUBSCRIPTION", "MODE", "BACKLOG", "IN FLIGHT", "OLDEST", "DEAD LETTERS", ""];
-    print(titled_table(titles, rows.collect::<Result<Vec<_>, _>>()?))
-}
-
-fn print_subscription(common: &Common, subscription: &Subscription) -> anyhow::Result<()> {
-    if common.json {
-        return print_json(&json::subscription(subscription));
-    }
-    let mut rows = vec![("subscription", subscription.name.clone()), ("topic", subscription.topic.clone())];
-    rows.extend(settings::rows(&settings_of(subscription)?, &json!(json::subscription(subscription))["filter"]));
-    rows.extend(subscription.counts.iter().flat_map(count_rows));
-    let stuck = subscription.counts.map(|counts| counts.stuck).filter(|stuck| *stuck > 0);
-    rows.extend(stuck.map(|stuck| ("stuck", format!("{stuck}: {}", subscription.stuck_reason))));
-    print(facts(rows))
-}
-
-fn count_rows(counts: &Counts) -> [(&'static str, String); 4] {
-    // The first count is always named, and the others unless they are zero.
-    let list = |parts: &[(u64, &str)]| {
-        let named = parts.iter().enumerate().filter(|(place, (count, _))| *place == 0 || *count > 0);
-        named.map(|(_, (count, name))| format!("{count} {name}")).collect::<Vec<_>>().join(", ")
-    };
-    let Counts { ready, in_flight, delayed, blocked, moving, acked, expired, overflowed, dropped, removed, .. } =
-        *counts;
-    let open = list(&[
-        (ready, "ready"),
-        (counts.behind, "behind their key"),
-        (in_flight, "in flight"),
-        (delayed, "delayed"),
-        (blocked, "blocked"),
-        (moving, "moving"),
-    ]);
-    let doubt =
-        if counts.scanning { "; some are not read yet, and may be delayed, behind or filtered out" } else { "" };
-    [
-        ("backlog", format!("{}: {open}{doubt}", counts.backlog)),
-        ("oldest", duration_cell(counts.oldest_age)),
-        ("dead letters", counts.dead_lettered.to_string()),
-        (
-            "settled",
-            list(&[
-                (acked, "acked"),
-                (expired, "expired"),
-                (overflowed, "overflowed"),
-                (dropped, "dropped"),
-                (counts.purged, "purged"),
-                (removed, "removed from their topic"),
-            ]),
-        ),
-    ]
-}
-
-fn print_peeked(common: &Common, peeked: Vec<Peeked>) -> anyhow::Result<()> {
-    let unpack = |it: Peeked| {
-        anyhow::Ok((
-            StoredMessage::from(it.message.context("a message is missing")?),
-            it.explanation.unwrap_or_default(),
-        ))
-    };
-    let peeked = peeked.into_iter().map(unpack).collect::<Result<Vec<_>, _>>()?;
-    if common.json {
-        let messages: Vec<_> = peeked.iter().map(|(stored, stands)| json::peeked(stored, stands)).collect();
-        return print_json(&json!({ "messages": messages }));
-    }
-    let text = |bytes: Option<&[u8]>| cell(bytes.map(|bytes| quoted(&String::from_utf8_lossy(bytes))));
-    let rows = peeked.iter().map(|(StoredMessage { partition, offset, message }, stands)| {
-        let (key, body) = (text(message.key.as_deref()), text(message.body.as_deref()));
-        [partition.to_string(), offset.0.to_string(), stands.state.clone(), stands.attempts.to_string(), key, body]
-    });
-    print(titled_table(["PARTITION", "OFFSET", "STATE", "ATTEMPTS", "KEY", "BODY"], rows))
 }

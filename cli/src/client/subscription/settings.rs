@@ -19,9 +19,7 @@ pub(crate) struct Fixed {
     /// Where it starts in each partition; a time is RFC 3339, or before now as in -15m [default: earliest]
     #[arg(long, value_name = "earliest|latest|OFFSET|TIME", value_parser = position, allow_hyphen_values = true)]
     from: Option<Position>,
-    /// Which messages it gets, such as '{"key": {"prefix": "eu-"}, "headers": {"type": ["paid", "refunded"]}}'
-    #[arg(long, value_name = "JSON", value_parser = parse_filter)]
-    filter: Option<Filter>,
+
     /// Settle each message as it is delivered, so that a crash loses it in place of repeating it
     #[arg(long)]
     at_most_once: bool,
@@ -47,6 +45,10 @@ pub(crate) struct Alterable {
     /// Where dead letters go. A new subscription has TOPIC.SUBSCRIPTION.dlq
     #[arg(long, value_name = "TOPIC", value_parser = topic_name)]
     dead_letter_topic: Option<String>,
+    /// Which messages it gets, such as '{"key": {"prefix": "eu-"}, "headers": {"type": ["paid", "refunded"]}}', or '{}'
+    /// for all. A change holds for what is published from then on
+    #[arg(long, value_name = "JSON", value_parser = parse_filter)]
+    filter: Option<Filter>,
     /// How long after it is due a message may be delivered; 0s, as in a new subscription, sets no limit
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     ttl: Option<Duration>,
@@ -72,7 +74,7 @@ impl Alterable {
         SubscriptionChange {
             mode: fixed.mode,
             from: fixed.from,
-            filter: fixed.filter,
+            filter: self.filter,
             at_most_once: fixed.at_most_once.then_some(true),
             fair: fixed.fair.then_some(true),
             visibility_timeout: self.visibility_timeout,

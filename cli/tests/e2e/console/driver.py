@@ -2,11 +2,13 @@
 
     python SCENARIO.py ADDRESS ADMIN_TOKEN [SCREENSHOT_DIR]
 
-It fails on any logged error, policy violation or request to another host.
+It fails on any logged error, policy violation or request to another host. With TIDELOG_TLS_CA it speaks HTTPS.
 """
 
 import json
+import os
 import shutil
+import ssl
 import sys
 import time
 import urllib.request
@@ -14,6 +16,7 @@ from pathlib import Path
 
 from playwright.sync_api import expect, sync_playwright
 
+AUTHORITY = os.environ.get("TIDELOG_TLS_CA")
 PATIENCE_MS = 15_000
 WIDE = {"width": 1360, "height": 860}
 QUIET_CHROMIUM = [
@@ -30,9 +33,10 @@ class Broker:
     """The REST API, for setting the scene and for checking what the console has done."""
 
     def __init__(self, address, token):
-        self.origin = f"http://{address}"
+        self.origin = f"{'https' if AUTHORITY else 'http'}://{address}"
         self.token = token
-        self.opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        https = urllib.request.HTTPSHandler(context=ssl.create_default_context(cafile=AUTHORITY))
+        self.opener = urllib.request.build_opener(urllib.request.ProxyHandler({}), https)
 
     def call(self, method, path, body=None):
         data = None if body is None else json.dumps(body).encode()
@@ -153,7 +157,8 @@ def main(steps):
     expect.set_options(timeout=PATIENCE_MS)
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium, args=[*QUIET_CHROMIUM, only_the_broker])
-        page = browser.new_page(viewport=WIDE)
+        # Chromium takes no file of authorities. The calls of `broker` verify the same certificate.
+        page = browser.new_page(viewport=WIDE, ignore_https_errors=bool(AUTHORITY))
         page.set_default_timeout(PATIENCE_MS)
         console = Console(page, broker.origin, screenshots and Path(*screenshots))
         for step in steps:

@@ -1,17 +1,56 @@
 //! The console, in Chromium.
 
+use std::io::Write;
 use std::process::Command;
 
+use rustix::process::Signal;
 use serde_json::json;
 
-use crate::harness::{Cluster, Node, in_repository, run, tool, wait_until};
+use crate::harness::{Cluster, Node, Process, in_repository, run, run_with_input, tool, wait_until};
 use crate::security::{ADMIN, Secured};
-use crate::steps::offload;
+use crate::steps::{cli, offload};
 
 /// Runs one of the scripts in this folder against the broker at `address`.
-fn browse(scenario: &str, address: &str) {
-    let script = in_repository(&format!("cli/tests/e2e/console/{scenario}.py"));
-    run(Command::new(tool("python")).arg("-B").arg(script).args([address, ADMIN])).success();
+pub(crate) fn browse(scenario: &str, address: &str) {
+    run(&mut script(scenario, address)).success();
+}
+
+/// With SCREENSHOTS in the environment, pictures of the pages go into that folder.
+fn script(scenario: &str, address: &str) -> Command {
+    let mut python = Command::new(tool("python"));
+    python.arg("-B").arg(in_repository(&format!("cli/tests/e2e/console/{scenario}.py"))).args([address, ADMIN]);
+    python.args(std::env::var_os("SCREENSHOTS"));
+    python
+}
+
+#[test]
+fn the_pages_of_a_secured_cluster_stay_true_while_its_brokers_die() {
+    let cluster = crate::security::tls::secured(3, 3);
+
+    run(&mut cli(&cluster, "topic create orders --partitions 6")).success();
+    run(&mut cli(&cluster, "subscription create orders mail --visibility-timeout 1h")).success();
+    run_with_input(&mut cli(&cluster, "produce orders --partition 0"), b"first\n").success();
+    let mut worker = Process::start(
+        cli(&cluster, "work orders mail -- sh -c").arg("echo started; while kill -0 $PPID; do sleep 0.2; done"),
+    );
+    worker.wait_for_stdout("started");
+    // Otherwise it would come back through another broker.
+    worker.signal(Signal::STOP);
+    let described = run(&mut cli(&cluster, "subscription describe orders mail --json")).success();
+    let described: serde_json::Value = serde_json::from_str(described.text()).unwrap();
+    let [own, doomed] = [false, true].map(|has_it| {
+        cluster.brokers.iter().find(|it| (described["workers"][0]["broker"] == it.address) == has_it).unwrap()
+    });
+
+    let mut browser =
+        Process::start(script("dying", &own.address).env("TIDELOG_TLS_CA", cluster.sandbox.path("certs/ca.crt")));
+    let mut input = browser.stdin();
+    browser.wait_for_stdout("kill another broker");
+    doomed.kill();
+    writeln!(input, "killed").unwrap();
+    browser.wait_for_stdout("kill this broker");
+    own.kill();
+    browser.wait().success();
 }
 
 #[test]

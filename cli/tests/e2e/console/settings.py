@@ -51,13 +51,14 @@ def creates_and_edits_a_subscription(console, broker):
     console.click("Create", console.dialog)
     console.shows("keys take turns")
     console.click("Edit")
-    fill_all(console, {"Length limit": "500"})
+    expect(console.dialog.get_by_label("Filter", exact=True)).to_have_value('{"key":{"prefix":["eu-"]}}')
+    fill_all(console, {"Length limit": "500", "Filter": '{"key": {"prefix": "us-"}}'})
     console.dialog.get_by_label("At the limit", exact=True).select_option("reject")
     console.photograph("edit-subscription")
     console.click("Save")
     console.shows("500, then reject")
     queue = broker.get("/topics/orders/subscriptions/mail")
-    assert (queue["holds_retention"], "eu-" in str(queue["filter"])) == (False, True), queue
+    assert (queue["holds_retention"], "us-" in str(queue["filter"])) == (False, True), queue
 
 
 def is_accepted(broker, secret):

@@ -95,6 +95,30 @@ def shows_dead_letters_that_cannot_be_moved(console, broker):
     expect(console.page.locator(".notice")).to_have_count(0)
 
 
+def redrives_chosen_letters_and_lists_the_others_page_by_page(console, broker):
+    queue = "/topics/parcels/subscriptions/post"
+    broker.call("PUT", "/topics/parcels")
+    broker.call("PUT", queue)
+    for number in range(30):
+        broker.publish("parcels", {"body": f"parcel {number}"})
+        broker.reject_next(queue, "no such street")
+    console.visit("subscriptions/parcels/post/dead")
+    console.shows("Showing 25 of 30.")
+    for offset in (29, 27):
+        console.page.get_by_label(f"Choose offset {offset}", exact=True).check()
+    console.photograph("chosen")
+    console.click("Redrive 2 chosen")
+    console.shows("Redrive 2 dead letters?")
+    console.click("Redrive", console.dialog)
+    console.shows("Showing 25 of 28.")
+    console.click("Show older")
+    left = [f"parcel {number}" for number in [28, *range(26, -1, -1)]]
+    expect(console.messages.locator(".excerpt")).to_have_text(left)
+    assert [broker.receive(queue)["body"] for _ in range(2)] == ["parcel 27", "parcel 29"]
+    console.visit("subscriptions/parcels/post/workers")
+    expect(console.page.get_by_role("row").filter(has_text="single requests")).to_contain_text("0 / 30–31")
+
+
 STEPS = [
     opens_the_console,
     purges_only_the_dead_letters_that_it_has_shown,
@@ -102,6 +126,7 @@ STEPS = [
     purges_only_the_backlog_that_it_has_shown_and_counts_that,
     does_not_call_ready_what_waits_behind_its_key,
     shows_dead_letters_that_cannot_be_moved,
+    redrives_chosen_letters_and_lists_the_others_page_by_page,
 ]
 
 if __name__ == "__main__":

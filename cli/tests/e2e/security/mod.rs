@@ -5,7 +5,7 @@ mod limits;
 mod logins;
 mod rights;
 mod signatures;
-mod tls;
+pub(crate) mod tls;
 mod transactions;
 mod walk;
 

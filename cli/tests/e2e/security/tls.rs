@@ -20,7 +20,7 @@ fn certs(sandbox: &Sandbox, dir: &str) -> String {
     sandbox.path(&format!("{dir}/n"))
 }
 
-fn secured(bookies: usize, brokers: usize) -> Cluster {
+pub(crate) fn secured(bookies: usize, brokers: usize) -> Cluster {
     let cluster = Cluster::plan(1, bookies, brokers);
     let (dir, token) = (certs(&cluster.sandbox, "certs"), cluster.sandbox.write("admin.token", ADMIN));
     let variables = vec![("TIDELOG_TLS_CA", format!("{dir}/ca.crt")), ("TIDELOG_TOKEN", ADMIN.to_owned())];

@@ -1,10 +1,13 @@
 //! Subscriptions through REST and the command line.
 
 mod bounds;
+mod choosing;
 mod dead_letters;
+mod filters;
 mod length;
 mod losses;
 mod waiting;
+mod workers;
 
 use rustix::process::Signal;
 use serde_json::{Value, json};

@@ -2,6 +2,7 @@ mod carriers;
 mod commands;
 mod deferrals;
 mod deletions;
+mod filters;
 mod groups;
 mod growth;
 mod kafka;

@@ -117,6 +117,7 @@ impl Round<'_> {
                 key: Some((number % KEYS).to_string().into()),
                 body: Some(number.to_string().into()),
                 id: Some(number.to_string()),
+                headers: vec![v1::Header { name: "kind".into(), value: Some("job".into()) }],
                 ..Default::default()
             };
             let messages = numbers.clone().map(message).collect();
@@ -144,8 +145,9 @@ impl Round<'_> {
         let is_empty = async || {
             sleep(Duration::from_millis(200)).await;
             let (topic, name) = self.names();
-            let described =
-                self.insist("Subscriptions/GetSubscription", v1::GetSubscriptionRequest { topic, name }).await;
+            let described = self
+                .insist("Subscriptions/GetSubscription", v1::GetSubscriptionRequest { topic, name, with_workers: true })
+                .await;
             counts = described
                 .map(|it: v1::GetSubscriptionResponse| it.subscription.and_then(|it| it.counts).unwrap_or_default());
             if counts.as_ref().is_ok_and(|counts| counts.dead_lettered > 0) {

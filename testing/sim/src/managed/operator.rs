@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use anyhow::{Result, ensure};
 use tidelog_proto::access::Right;
+use tidelog_proto::json::parse_filter;
 use tidelog_proto::subscription::Overflow;
 use tidelog_proto::wire::v1;
 use tidelog_proto::{Error, ErrorCode, Position, SubscriptionChange};
@@ -22,6 +23,8 @@ enum Operation {
     PurgeLetters,
     Cancel,
     Redrive,
+    RedriveSome,
+    Refilter,
     Limit,
     Grow,
     DeleteRecords,
@@ -34,7 +37,7 @@ impl Round<'_> {
     pub(super) async fn meddle(&self, until: Instant) -> Result<()> {
         use Operation::*;
         let dice = &self.cluster.dice;
-        let optional = [Seek, Purge, PurgeLetters, Cancel, Grow, DeleteRecords, Offload, Token];
+        let optional = [Seek, Purge, PurgeLetters, Cancel, RedriveSome, Refilter, Grow, DeleteRecords, Offload, Token];
         let kinds = Vec::from_iter(optional.into_iter().filter(|_| dice.one_in(3)).chain([Redrive, Limit]));
         while Instant::now() < until {
             sleep(dice.millis(50..=800)).await;
@@ -48,6 +51,12 @@ impl Round<'_> {
                 Redrive => {
                     let bound = if dice.one_in(2) { self.redrive(true, String::new()).await? } else { String::new() };
                     self.redrive(false, bound).await?;
+                }
+                RedriveSome => self.redrive_some().await?,
+                // Every message passes each of these, so none may go missing over the change.
+                Refilter => {
+                    let filter = parse_filter(dice.pick(&["{}", r#"{"key": {}}"#, r#"{"headers": {"kind": "job"}}"#]))?;
+                    self.alter(SubscriptionChange { filter: Some(filter), ..Default::default() }).await?;
                 }
                 Limit => {
                     let max_length = Some(dice.pick(&[0, 3, 10]));
@@ -77,8 +86,23 @@ impl Round<'_> {
     /// Returns the bound of a dry run.
     pub(super) async fn redrive(&self, dry_run: bool, bound: String) -> Result<String> {
         let (topic, subscription) = self.names();
-        let request = v1::RedriveSubscriptionRequest { topic, subscription, dry_run, bound };
+        let request = v1::RedriveSubscriptionRequest { topic, subscription, dry_run, bound, choice: None };
         Ok(self.insist::<v1::RedriveSubscriptionResponse>("Subscriptions/RedriveSubscription", request).await?.bound)
+    }
+
+    /// Looks at the letters, and redrives a few of one key.
+    async fn redrive_some(&self) -> Result<()> {
+        let (topic, subscription) = self.names();
+        let request = v1::PeekRequest { topic, subscription, dead_letters: true, ..Default::default() };
+        let v1::PeekResponse { messages, .. } = self.insist("Subscriptions/Peek", request).await?;
+        ensure!(messages.iter().all(|it| it.topic == self.dead_letters), "{messages:?} are not its letters");
+        let (key, (topic, subscription)) = (messages.into_iter().find_map(|it| it.message?.key), self.names());
+        let choice = Some(v1::RedriveChoice { key, count: 2, ..Default::default() });
+        let request = v1::RedriveSubscriptionRequest { topic, subscription, choice, ..Default::default() };
+        let v1::RedriveSubscriptionResponse { redriven, .. } =
+            self.insist("Subscriptions/RedriveSubscription", request).await?;
+        ensure!(redriven <= 2, "{redriven} letters were redriven in place of two");
+        Ok(())
     }
 
     async fn purge(&self, dead_letters: bool) -> Result<()> {

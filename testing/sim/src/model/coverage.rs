@@ -39,6 +39,7 @@ const LEFT_OUT: &[(&str, &str)] = &[
     ("ListTopicsRequest.page_token", "a page holds thousands"),
     ("ListGroupsRequest.page_token", "a page holds thousands"),
     ("ListTokensRequest.page_token", "a page holds thousands"),
+    ("PeekRequest.page_token", "each page is held to all letters; a test on real processes pages through them"),
     ("ReopenTopicRequest.objects", "no object is damaged here"),
     ("Heartbeat.cut_off", "only an answer has it"),
     ("Hello.member_id", "no stream breaks here; the storm's members resume"),

@@ -165,9 +165,9 @@ async fn read(door: &Door, topic: &str, partition: &v1::Partition) -> Result<BTr
 
 impl SeenQueue {
     async fn take(door: &Door, v1::Subscription { topic, name, .. }: v1::Subscription) -> Result<Self> {
-        let request = v1::GetSubscriptionRequest { topic: topic.clone(), name: name.clone() };
+        let request = v1::GetSubscriptionRequest { topic: topic.clone(), name: name.clone(), with_workers: false };
         let described: v1::GetSubscriptionResponse = door.call("Subscriptions/GetSubscription", request).await?;
-        let request = v1::PeekRequest { topic, subscription: name, max_messages: PAGE, blocked: false };
+        let request = v1::PeekRequest { topic, subscription: name, max_messages: PAGE, ..Default::default() };
         let peeked: v1::PeekResponse = door.call("Subscriptions/Peek", request).await?;
         let parts = |it: v1::Peeked| (it.message.unwrap_or_default().into(), it.explanation.unwrap_or_default());
         let unsettled = peeked.messages.into_iter().map(parts).collect();

@@ -41,7 +41,7 @@ async fn expect_found(cluster: &Cluster, broker: &Node) -> Result<()> {
     let to = Some(Position::Latest.into());
     let seek = v1::SeekGroupRequest { group: "billing".into(), topic: TOPIC.into(), to, ..Default::default() };
     let fetch = v1::FetchRequest { topic: TOPIC.into(), ..Default::default() };
-    let describe = v1::GetSubscriptionRequest { topic: TOPIC.into(), name: QUEUE.into() };
+    let describe = v1::GetSubscriptionRequest { topic: TOPIC.into(), name: QUEUE.into(), with_workers: true };
     let calls = [
         ("work", work.boxed_local()),
         ("describe", door.call("Subscriptions/GetSubscription", describe).boxed_local()),

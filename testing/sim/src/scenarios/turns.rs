@@ -50,8 +50,9 @@ async fn fill(cluster: &Cluster, messages: &[(&'static str, u32, u32)]) -> Resul
         ..Default::default()
     };
     let _: v1::PublishResponse = door.call("Messages/Publish", publish).await?;
-    let _: v1::GetSubscriptionResponse =
-        door.call("Subscriptions/GetSubscription", v1::GetSubscriptionRequest { topic, name }).await?;
+    let _: v1::GetSubscriptionResponse = door
+        .call("Subscriptions/GetSubscription", v1::GetSubscriptionRequest { topic, name, with_workers: false })
+        .await?;
     Ok(door)
 }
 

@@ -11,12 +11,14 @@ mod way_back;
 use std::sync::Arc;
 
 use tidelog_metadata::{Catalog, Partition, Topic};
-use tidelog_proto::{Result, TopicId};
+use tidelog_proto::wire::batch::v1::Isolation;
+use tidelog_proto::{Offset, Result, StoredMessage, TopicId};
 
 pub(crate) use self::eras::past_eras;
 pub(super) use self::eras::{Progress, Slowest};
 pub(crate) use self::rings::check_no_endless_ring;
 
+use super::Queues;
 use super::live::{Live, compaction};
 use super::machine::{Kept, Place};
 
@@ -55,7 +57,7 @@ impl Live {
             let offsets = Vec::from_iter(&gone);
             let mut rest = &offsets[..];
             while !rest.is_empty() {
-                let (count, letters) = self.read_dead(place, rest).await?;
+                let (count, letters) = self.host.queues.read_dead(place, rest).await?;
                 letters.iter().for_each(|letter| _ = gone.remove(letter.offset.0));
                 rest = &rest[count..];
             }
@@ -63,10 +65,22 @@ impl Live {
         }
         Ok(())
     }
+}
 
-    /// A topic that an earlier owner may have known of before this broker does. `None` if it has been deleted.
+impl Queues {
+    /// The letters at the first few of `offsets`, and how many of those they cover. Some may have gone.
+    pub(crate) async fn read_dead(&self, from: Place, offsets: &[u64]) -> Result<(usize, Vec<StoredMessage>)> {
+        let Some(dead) = self.topic(from.0).await? else { return Ok((offsets.len(), Vec::new())) };
+        let is_wanted = |_: &_, letter: &StoredMessage| offsets.binary_search(&letter.offset.0).is_ok();
+        // A letter that lies behind somebody's open transaction has not gone.
+        let first = (Offset(offsets[0]), Isolation::Everything);
+        let (letters, reached) = self.router.read_letters((&dead, from.1), first, is_wanted).await?;
+        Ok((offsets.partition_point(|offset| *offset < reached.0).max(1), letters))
+    }
+
+    /// A topic that another broker may have known of before this one does. `None` if it has been deleted.
     async fn topic(&self, id: TopicId) -> Result<Option<Arc<Topic>>> {
-        let metadata = self.host.router.metadata();
+        let metadata = self.router.metadata();
         match metadata.catalog().topic(id) {
             Some(topic) => Ok(Some(topic.clone())),
             None => Ok(metadata.sync().await?.topic(id).cloned()),

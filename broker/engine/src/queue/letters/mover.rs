@@ -111,7 +111,7 @@ impl Live {
                 count += covered;
                 messages.extend(more);
             } else {
-                let (covered, more) = self.read_dead(*from, &offsets[count..]).await?;
+                let (covered, more) = self.host.queues.read_dead(*from, &offsets[count..]).await?;
                 count += covered;
                 messages.extend(more.iter().map(|letter| self.addressee().wrap(from.0, letter)));
             }
@@ -151,7 +151,7 @@ impl Live {
     async fn publish(&self, transfer: &Transfer, messages: &[Message], stamp: ProducerStamp) -> Result<Published> {
         let (queues, (topic, partition)) = (&self.host.queues, transfer.to);
         let deleted = || Error::new(ErrorCode::TopicNotFound, "the topic has been deleted");
-        let target = self.topic(topic).await?.ok_or_else(deleted)?;
+        let target = queues.topic(topic).await?.ok_or_else(deleted)?;
         let (mut builder, now) = (BatchBuilder::default(), queues.router.now());
         messages.iter().for_each(|message| builder.push(message, now));
         let batch = builder.finish(Compression::None, Some(stamp));

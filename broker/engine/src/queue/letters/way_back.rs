@@ -1,12 +1,11 @@
 //! The way from a dead-letter topic back to the subscription, as entries that no other reader sees.
 
-use tidelog_proto::wire::batch::v1::Isolation;
-use tidelog_proto::{Message, Offset, Release, Result, StoredMessage};
+use tidelog_proto::{Message, Release, Result};
 
 use super::mover::Plan;
 use crate::offset_set::OffsetSet;
 use crate::queue::live::Live;
-use crate::queue::machine::{Place, Transfer};
+use crate::queue::machine::Transfer;
 use crate::returned::{Addressee, era_of, partition_now};
 
 impl Live {
@@ -19,7 +18,7 @@ impl Live {
             0 => None,
             _ => Some(self.hub.room.claim_for_letters(queues, &subscription, offsets.len() as u64).await?),
         };
-        let (count, letters) = self.read_dead(from, offsets).await?;
+        let (count, letters) = queues.read_dead(from, offsets).await?;
 
         let (topic, may_leave) = self.look(|_, it| (it.topic.clone(), it.catalog.format() >= Release::FORMAT_2))?;
         let (own, partitions) = (self.host.place.1, topic.settings.partitions);
@@ -41,16 +40,6 @@ impl Live {
         let routed_by = if going.iter().any(|letter| era(&letter.message).is_some()) { partitions } else { 0 };
         let messages = going.iter().map(|letter| self.addressee().wrap(from.0, letter)).collect();
         Ok(Some(Plan { transfer: Transfer { from, to: (topic.id, target), offsets, routed_by }, messages, claim }))
-    }
-
-    /// The letters at the first few of `offsets`, and how many of those they cover. Some may have gone.
-    pub(super) async fn read_dead(&self, from: Place, offsets: &[u64]) -> Result<(usize, Vec<StoredMessage>)> {
-        let Some(dead) = self.topic(from.0).await? else { return Ok((offsets.len(), Vec::new())) };
-        let is_wanted = |_: &_, letter: &StoredMessage| offsets.binary_search(&letter.offset.0).is_ok();
-        // A letter that lies behind somebody's open transaction has not gone.
-        let first = (Offset(offsets[0]), Isolation::Everything);
-        let (letters, reached) = self.host.router.read_letters((&dead, from.1), first, is_wanted).await?;
-        Ok((offsets.partition_point(|offset| *offset < reached.0).max(1), letters))
     }
 
     pub(super) fn addressee(&self) -> Addressee {

@@ -18,6 +18,8 @@ pub(crate) struct Reach {
     pub(crate) messages_before: u64,
     pub(crate) messages: OffsetSet,
     pub(crate) letters_before: BTreeMap<Place, u64>,
+    /// In these places, not all of those letters.
+    pub(crate) only: BTreeMap<Place, OffsetSet>,
 }
 
 /// What a redrive or a purge applies to.
@@ -42,8 +44,15 @@ impl Queue {
             messages_before: end(&selection.messages).unwrap_or_default(),
             letters_before: selection.letters.iter().filter_map(|(place, it)| Some((*place, end(it)?))).collect(),
             messages: if what == Clearing::PurgeBacklog { OffsetSet::new() } else { selection.messages },
+            only: within.map(|it| it.only.clone()).unwrap_or_default(),
         };
         (count, reach)
+    }
+
+    /// The reach of a redrive, with each letter named.
+    pub(crate) fn list_redrive(&self, within: Option<&Reach>) -> Reach {
+        let only = self.select(Clearing::Redrive, within).letters.into_iter().collect();
+        Reach { only, ..self.preview(Clearing::Redrive, within).1 }
     }
 
     /// Tells how many messages and letters that was. A redrive also gives blocked messages their attempts back.
@@ -101,7 +110,11 @@ impl Queue {
         let letters = self.letters.outlets.iter().map(|(place, outlet)| {
             let all = if what == Clearing::PurgeBacklog { &outlet.returning } else { &outlet.dead };
             let end = within.map_or(u64::MAX, |reach| reach.letters_before.get(place).copied().unwrap_or_default());
-            (*place, offset_set::before(all, end) - self.letters.in_transfer(*place))
+            let mut letters = offset_set::before(all, end) - self.letters.in_transfer(*place);
+            if let Some(only) = within.and_then(|reach| reach.only.get(place)) {
+                letters &= only;
+            }
+            (*place, letters)
         });
         Selection { messages, letters: letters.collect() }
     }

@@ -1,5 +1,8 @@
 //! What a queue tells people: its counts, what is next, and where one message stands.
 
+use std::collections::BTreeMap;
+
+use tidelog_metadata::Attachment;
 use tidelog_proto::Timestamp;
 use tidelog_proto::wire::v1;
 
@@ -7,7 +10,7 @@ use super::backlog::{BLOCKED, IN_FLIGHT, Stage, WAITING};
 use super::delivering::by_priority;
 use super::index::total;
 use super::{Direction, Facts, Queue};
-use crate::offset_set;
+use crate::offset_set::{self, OffsetSet};
 
 impl Queue {
     /// Without the oldest age.
@@ -73,6 +76,18 @@ impl Queue {
     /// The messages that are out of attempts, and hold their key up.
     pub(crate) fn blocked(&self) -> impl Iterator<Item = u64> {
         self.backlog.stages[BLOCKED].iter()
+    }
+
+    /// What each worker holds and has not acked. `None` stands for all single requests.
+    pub(crate) fn holdings(&self) -> BTreeMap<Option<Attachment>, OffsetSet> {
+        let mut holdings = BTreeMap::<_, OffsetSet>::new();
+        for offset in &self.backlog.stages[IN_FLIGHT] {
+            let tried = &self.backlog.tried[&offset];
+            if let Some(holder) = tried.holder().filter(|_| tried.acked_in.is_none()) {
+                holdings.entry(holder).or_default().insert(offset);
+            }
+        }
+        holdings
     }
 
     /// Has keys admitted through this offset, and tells whether they have been, as far as there is room.

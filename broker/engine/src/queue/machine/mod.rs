@@ -110,6 +110,8 @@ impl Capacity {
 #[derive(Clone, Debug)]
 pub(super) struct Terms {
     pub(super) settings: Arc<SubscriptionSettings>,
+    /// Other filters than that of the settings decide about the messages before this offset.
+    pub(super) filtered_otherwise_before: u64,
     pub(super) place: Place,
     /// How often the partition has been reopened or recovered.
     pub(super) losses: u64,
@@ -310,6 +312,14 @@ impl Queue {
         self.backlog.taken_in
     }
 
+    pub(super) fn own_before(&self) -> u64 {
+        self.own_before
+    }
+
+    pub(super) fn acked(&self) -> u64 {
+        self.tally.acked
+    }
+
     pub(super) fn gates(&self) -> &[Gate] {
         self.keys.as_ref().map_or(&[], |keys| &keys.gates)
     }
@@ -371,6 +381,9 @@ impl Queue {
             }
             let SubscriptionSettings { filter, ttl, .. } = &*self.terms.settings;
             let reads_all = !filter.is_empty() || !ttl.is_zero() || self.terms.is_compacted || has_tenants;
+            if from < self.terms.filtered_otherwise_before {
+                marked |= offset_set::before(&all, self.terms.filtered_otherwise_before);
+            }
             let unsorted = if reads_all { all.clone() } else { marked };
             backlog.index.ready[0] |= &all - &unsorted;
             backlog.index.unsorted |= unsorted;

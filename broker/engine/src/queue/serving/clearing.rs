@@ -7,26 +7,17 @@ use tokio::time::{Instant, timeout_at};
 use crate::offset_set::{self, OffsetSet, decode, encode};
 use crate::queue::live::Live;
 use crate::queue::machine::{Direction, Queue, Reach};
+use crate::queue::reader::{Audience, Keep, Sieve};
 
 /// Settled messages are read this many at a time.
 const READ_MESSAGES: usize = 4_096;
 
+/// Blocked messages are read this much at a time.
+const READ_BYTES: usize = 4 << 20;
+
 pub(super) async fn clear(live: &Live, clear: wire::Clear, deadline: Instant) -> Result<wire::Answer> {
     let (what, within) = (clear.what(), clear.reach.map(reach_from_wire).transpose()?);
-    let end = live.look(|queue, _| queue.taken_in())?;
-    // What has not been read may be meant for others, and would count.
-    let is_informed = |queue: &mut Queue| match what {
-        Clearing::PurgeBacklog => queue.is_sorted_to(end),
-        _ => !queue.must_search(),
-    };
-    live.until(deadline, is_informed).await?;
-    if what != Clearing::PurgeBacklog && live.look(|queue, _| queue.must_search())? {
-        return Err(Error::unavailable("the dead letters are being searched for; try again"));
-    }
-    live.forget_gone_letters()?;
-    if what != Clearing::PurgeBacklog {
-        Box::pin(live.forget_compacted_letters()).await?;
-    }
+    take_stock(live, what, deadline).await?;
     if clear.dry_run {
         let (affected, reach) = live.look(|queue, _| queue.preview(what, within.as_ref()))?;
         // An owner that has been replaced without knowing it would leave out what its successor has stored.
@@ -50,6 +41,42 @@ pub(super) async fn clear(live: &Live, clear: wire::Clear, deadline: Instant) ->
         drop(live.until(deadline, is_over).await);
     }
     Ok(wire::Answer { affected, ..Default::default() })
+}
+
+/// Exactly what a redrive would apply to.
+pub(super) async fn list(live: &Live, wish: wire::ListLetters, deadline: Instant) -> Result<wire::Answer> {
+    let within = wish.reach.map(reach_from_wire).transpose()?;
+    take_stock(live, Clearing::Redrive, deadline).await?;
+    let mut reach = live.look(|queue, _| queue.list_redrive(within.as_ref()))?;
+    if wish.key.is_some() {
+        let blocked = Vec::from_iter(std::mem::take(&mut reach.messages));
+        let mut rest = &blocked[..];
+        while !rest.is_empty() {
+            let read = live.audience()?.messages(&live.host, rest, READ_BYTES, true, Keep::Messages).await?;
+            reach.messages.extend(read.messages.iter().filter(|it| it.message.key == wish.key).map(|it| it.offset.0));
+            rest = &rest[read.count..];
+        }
+    }
+    Ok(wire::Answer { reach: Some(reach_to_wire(reach)), ..Default::default() })
+}
+
+/// Waits until the queue knows what it has to clear.
+async fn take_stock(live: &Live, what: Clearing, deadline: Instant) -> Result<()> {
+    let end = live.look(|queue, _| queue.taken_in())?;
+    // What has not been read may be meant for others, and would count.
+    let is_informed = |queue: &mut Queue| match what {
+        Clearing::PurgeBacklog => queue.is_sorted_to(end),
+        _ => !queue.must_search(),
+    };
+    live.until(deadline, is_informed).await?;
+    if what != Clearing::PurgeBacklog && live.look(|queue, _| queue.must_search())? {
+        return Err(Error::unavailable("the dead letters are being searched for; try again"));
+    }
+    live.forget_gone_letters()?;
+    if what != Clearing::PurgeBacklog {
+        Box::pin(live.forget_compacted_letters()).await?;
+    }
+    Ok(())
 }
 
 pub(super) async fn spent(live: &Live) -> Result<wire::Answer> {
@@ -85,21 +112,31 @@ async fn count_meant(live: &Live, offsets: OffsetSet) -> Result<u64> {
         if some.is_empty() {
             return Ok(count);
         }
-        let read = live.audience()?.facts(&live.host, &some).await?;
+        let read = Audience { sieve: Sieve::Present, ..live.audience()? }.facts(&live.host, &some).await?;
         (count, next) = (count + read.facts.len() as u64, some[read.count - 1] + 1);
         tokio::task::yield_now().await;
     }
 }
 
-fn reach_to_wire(Reach { generation, messages_before, messages, letters_before }: Reach) -> wire::Reach {
-    let letters = letters_before.into_iter();
-    let letters = letters.map(|((topic, partition), offset)| wire::LettersBefore { topic: topic.0, partition, offset });
+fn reach_to_wire(Reach { generation, messages_before, messages, letters_before, only }: Reach) -> wire::Reach {
+    let letters = letters_before.into_iter().map(|(place @ (topic, partition), offset)| wire::LettersBefore {
+        topic: topic.0,
+        partition,
+        offset,
+        only: only.get(&place).map(encode).unwrap_or_default(),
+    });
     wire::Reach { generation, messages_before, messages: encode(&messages), letters: letters.collect() }
 }
 
 fn reach_from_wire(wire::Reach { generation, messages_before, messages, letters }: wire::Reach) -> Result<Reach> {
-    let messages =
-        decode(&messages).map_err(|_| Error::invalid("`bound` is not one that a dry run has answered with"))?;
-    let letters_before = letters.iter().map(|it| ((TopicId(it.topic), it.partition), it.offset)).collect();
-    Ok(Reach { generation, messages_before, messages, letters_before })
+    let set =
+        |bytes: &[u8]| decode(bytes).map_err(|_| Error::invalid("`bound` is not one that a dry run has answered with"));
+    let mut reach = Reach { generation, messages_before, messages: set(&messages)?, ..Reach::default() };
+    for wire::LettersBefore { topic, partition, offset, only } in letters {
+        reach.letters_before.insert((TopicId(topic), partition), offset);
+        if !only.is_empty() {
+            reach.only.insert((TopicId(topic), partition), set(&only)?);
+        }
+    }
+    Ok(reach)
 }

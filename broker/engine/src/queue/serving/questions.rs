@@ -13,14 +13,14 @@ use tidelog_proto::{Error, Offset, Result, duration_from_wire, duration_to_wire,
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::{clearing, visibility_from_wire};
-use crate::offset_set::decode;
+use crate::offset_set::{decode, encode};
 use crate::queue::hosts::Hosted;
 use crate::queue::live::Live;
 use crate::queue::machine::{Direction, Queue, Taker, Verdict};
 use crate::queue::owners::current_for;
-use crate::queue::reader::Keep;
+use crate::queue::reader::{Keep, Sieve};
 use crate::queue::sleeping::only_looks;
-use crate::queue::{Queues, worker_from_wire};
+use crate::queue::{Queues, worker_from_wire, worker_to_wire};
 use crate::timing;
 
 /// How long counts wait for messages to be read, before they say that they are still scanning.
@@ -151,6 +151,15 @@ async fn respond(live: &Live, question: Question, deadline: Instant) -> Result<w
         }
         Question::EraDone(_) => return Ok(wire::Answer { era: live.era_done()?, ..answer }),
         Question::Spent(_) => return clearing::spent(live).await,
+        Question::ListLetters(wish) => return clearing::list(live, wish, deadline).await,
+        Question::Holdings(_) => {
+            let holdings = live.look(|queue, _| queue.holdings())?.into_iter();
+            let holding = |(worker, held): (Option<_>, _)| wire::Holding {
+                worker: worker.map(worker_to_wire),
+                offsets: encode(&held),
+            };
+            return Ok(wire::Answer { holdings: holdings.map(holding).collect(), ..answer });
+        }
         Question::PreviewSeek(offset) => return clearing::preview_seek(live, offset, deadline).await,
         Question::Oldest(most) => return Ok(wire::Answer { oldest: Some(live.oldest(most).await?), ..answer }),
         Question::CountBefore(end) => {
@@ -206,6 +215,7 @@ async fn count(live: &Live, tells_keys_apart: bool) -> Result<wire::Answer> {
     Ok(wire::Answer {
         counts: Some(counts),
         floor: floor.offset.0,
+        acked_per_second: live.acked_per_second(),
         stuck_reason,
         oldest_dead_letter: Some(0),
         ..wire::Answer::default()
@@ -221,7 +231,11 @@ async fn peek(live: &Live, choose: impl FnOnce(&Queue) -> Vec<u64>) -> Result<wi
     let peeked = live.look(|queue, _| {
         let explained = read.messages.into_iter().zip(read.facts);
         explained
-            .map(|(stored, facts)| v1::Peeked { message: Some(stored.into()), explanation: Some(queue.explain(facts)) })
+            .map(|(stored, facts)| v1::Peeked {
+                message: Some(stored.into()),
+                explanation: Some(queue.explain(facts)),
+                ..Default::default()
+            })
             .collect()
     })?;
     Ok(wire::Answer { peeked, ..wire::Answer::default() })
@@ -241,7 +255,11 @@ async fn explain(live: &Live, offset: u64, deadline: Instant) -> Result<wire::An
         plain("unpublished", "the partition has no message at this offset yet")
     } else {
         live.until(deadline, |queue| queue.look_through(offset)).await?;
-        let read = live.audience()?.facts(&live.host, &[offset]).await?;
+        let mut audience = live.audience()?;
+        if live.look(|queue, _| queue.is_settled(offset))? {
+            audience.sieve = Sieve::OfItsTime { partition: live.host.slot.0, passed_before: 0 };
+        }
+        let read = audience.facts(&live.host, &[offset]).await?;
         let is_passed = live.look(|queue, it| {
             queue.is_settled(offset) && it.catalog.partition(live.host.slot.0).is_some_and(|it| offset < it.start.0)
         })?;
@@ -258,7 +276,7 @@ async fn explain(live: &Live, offset: u64, deadline: Instant) -> Result<wire::An
         }
     };
     Ok(wire::Answer {
-        peeked: vec![v1::Peeked { message: None, explanation: Some(explanation) }],
+        peeked: vec![v1::Peeked { explanation: Some(explanation), ..Default::default() }],
         ..wire::Answer::default()
     })
 }

@@ -13,6 +13,7 @@ use tidelog_proto::{Error, ErrorCode, Offset, Position, Release, Result};
 
 use super::Lookup::Latest;
 use super::Subscriptions;
+use super::letters::Reaches;
 use crate::access::{Caller, rules};
 use crate::partition::Reader;
 use crate::queue::past_eras;
@@ -24,11 +25,17 @@ impl Subscriptions {
         caller: &Caller,
         request: v1::RedriveSubscriptionRequest,
     ) -> Result<v1::RedriveSubscriptionResponse> {
-        let v1::RedriveSubscriptionRequest { topic, subscription, dry_run, bound } = &request;
-        let redrive = async |it: Arc<_>| self.clear(&it, Clearing::Redrive, *dry_run, bound).await;
-        let (redriven, bound) =
-            self.on((caller, rules::REDRIVE_SUBSCRIPTION), (topic, subscription), Latest, redrive).await?;
-        Ok(v1::RedriveSubscriptionResponse { redriven, bound })
+        let v1::RedriveSubscriptionRequest { topic, subscription, dry_run, bound, choice } = &request;
+        let redrive = async |it: Arc<_>| {
+            let (mut reaches, mut rest) = (self.reaches(&it, Clearing::Redrive, bound)?, None);
+            if let Some(choice) = choice.as_ref().filter(|it| **it != v1::RedriveChoice::default()) {
+                let [taken, left] = self.choose(&it, reaches, choice).await?;
+                (reaches, rest) = (taken, dry_run.then(|| write_bound(left, &it, Clearing::Redrive)));
+            }
+            let (redriven, bound) = self.clear_within(&it, Clearing::Redrive, *dry_run, reaches).await?;
+            Ok(v1::RedriveSubscriptionResponse { redriven, bound, rest: rest.unwrap_or_default() })
+        };
+        self.on((caller, rules::REDRIVE_SUBSCRIPTION), (topic, subscription), Latest, redrive).await
     }
 
     /// Drops the backlog, or the dead letters.
@@ -125,19 +132,37 @@ impl Subscriptions {
         dry_run: bool,
         bound: &str,
     ) -> Result<(u64, String)> {
+        self.clear_within(subscription, what, dry_run, self.reaches(subscription, what, bound)?).await
+    }
+
+    /// What a bound stands for, or everything if it is empty.
+    fn reaches(&self, subscription: &Subscription, what: Clearing, bound: &str) -> Result<Reaches> {
         self.check_format()?;
-        let question = |reach| Question::Clear(wire::Clear { what: what.into(), dry_run, reach });
+        let whole = self.whole_reaches(subscription);
+        if bound.is_empty() {
+            return Ok(whole);
+        }
+        let reaches = parse_bound(bound, subscription, what)?.reaches.into_iter();
+        Ok(reaches
+            .filter(|(number, _)| whole.contains_key(number))
+            .map(|(number, reach)| (number, Some(reach)))
+            .collect())
+    }
+
+    pub(super) fn whole_reaches(&self, subscription: &Subscription) -> Reaches {
         let partitions = self.router.catalog().topic(subscription.key.0).map_or(0, |topic| topic.settings.partitions);
-        let questions: Vec<_> = match bound {
-            "" => (0..partitions).map(|number| (number, question(None))).collect(),
-            bound => {
-                let reaches = parse_bound(bound, subscription, what)?.reaches.into_iter();
-                reaches
-                    .filter(|(number, _)| *number < partitions)
-                    .map(|(at, reach)| (at, question(Some(reach))))
-                    .collect()
-            }
-        };
+        (0..partitions).map(|number| (number, None)).collect()
+    }
+
+    async fn clear_within(
+        &self,
+        subscription: &Subscription,
+        what: Clearing,
+        dry_run: bool,
+        reaches: Reaches,
+    ) -> Result<(u64, String)> {
+        let question = |(number, reach)| (number, Question::Clear(wire::Clear { what: what.into(), dry_run, reach }));
+        let questions = Vec::from_iter(reaches.into_iter().map(question));
         self.trimmed(subscription).await;
         if what == Clearing::Redrive && !dry_run && !past_eras(&self.router.catalog(), subscription).is_empty() {
             let announcements: Vec<_> =
@@ -151,17 +176,23 @@ impl Subscriptions {
             drop(self.queues.tidy(subscription).await);
             return Ok((count, String::new()));
         }
-        let reaches = answers.into_iter().filter_map(|(number, answer)| Some((number, answer.reach?))).collect();
-        let bound = wire::Bound { subscription: subscription.key.1.0, what: what.into(), reaches };
-        Ok((count, URL_SAFE_NO_PAD.encode(bound.encode_to_vec())))
+        let reaches = answers.into_iter().map(|(number, answer)| (number, answer.reach)).collect();
+        Ok((count, write_bound(reaches, subscription, what)))
     }
 
     /// A broker of the first release would leave these questions unanswered.
-    fn check_format(&self) -> Result<()> {
+    pub(super) fn check_format(&self) -> Result<()> {
         let upgrading =
             || Error::unavailable("some nodes still run the release before; try again when all are upgraded");
         (self.router.catalog().format() >= Release::FORMAT_2).then_some(()).ok_or_else(upgrading)
     }
+}
+
+/// It leaves out the queues without a reach.
+fn write_bound(reaches: Reaches, subscription: &Subscription, what: Clearing) -> String {
+    let reaches = reaches.into_iter().filter_map(|(number, reach)| Some((number, reach?))).collect();
+    URL_SAFE_NO_PAD
+        .encode(wire::Bound { subscription: subscription.key.1.0, what: what.into(), reaches }.encode_to_vec())
 }
 
 fn parse_bound(text: &str, subscription: &Subscription, what: Clearing) -> Result<wire::Bound> {

@@ -8,11 +8,12 @@ use tidelog_metadata::Subscription;
 use tidelog_proto::wire::queue::v1::question::Question;
 use tidelog_proto::wire::queue::v1::{self as wire, Nothing};
 use tidelog_proto::wire::v1;
-use tidelog_proto::{Release, Result, limits};
+use tidelog_proto::{Error, Release, Result, limits};
 
 use super::Lookup::Latest;
 use super::{Subscriptions, how_many, outline};
 use crate::access::{Caller, rules};
+use crate::metrics::total_rate;
 
 const LARGEST_PEEK: usize = 1_000;
 
@@ -36,8 +37,16 @@ impl Subscriptions {
     }
 
     /// A subscription with its counts.
-    pub async fn describe(&self, caller: &Caller, topic: &str, name: &str) -> Result<v1::Subscription> {
-        let describe = async |it: Arc<_>| self.with_counts(topic, &it).await;
+    pub async fn describe(&self, caller: &Caller, request: v1::GetSubscriptionRequest) -> Result<v1::Subscription> {
+        let v1::GetSubscriptionRequest { topic, name, with_workers } = &request;
+        let describe = async |it: Arc<_>| {
+            let mut described = self.with_counts(topic, &it).await?;
+            // A broker of the first release would leave the question unanswered.
+            if *with_workers && self.check_format().is_ok() {
+                described.workers = self.workers(&it).await?;
+            }
+            Ok(described)
+        };
         self.on((caller, rules::SEE_SUBSCRIPTION), (topic, name), Latest, describe).await
     }
 
@@ -48,12 +57,19 @@ impl Subscriptions {
         let answers = self.queues.ask_all(subscription, question).await?;
         let stuck_reason =
             answers.iter().map(|it| &it.stuck_reason).find(|it| !it.is_empty()).cloned().unwrap_or_default();
-        Ok(v1::Subscription { counts: Some(sum(&answers)), stuck_reason, ..outline(topic, subscription) })
+        let (counts, acked_per_second) = (Some(sum(&answers)), ack_rate(&answers));
+        Ok(v1::Subscription { counts, stuck_reason, acked_per_second, ..outline(topic, subscription) })
     }
 
     /// The counts as far as they are known without reading ahead, so `ready` may include what is `behind`.
     pub(crate) async fn counts(&self, subscription: &Subscription) -> Result<v1::Counts> {
-        Ok(sum(&self.queues.ask_all(subscription, Question::Count(Nothing {})).await?))
+        Ok(self.counts_and_rate(subscription).await?.0)
+    }
+
+    /// The same, and how many messages are acked a second.
+    pub(crate) async fn counts_and_rate(&self, subscription: &Subscription) -> Result<(v1::Counts, f64)> {
+        let answers = self.queues.ask_all(subscription, Question::Count(Nothing {})).await?;
+        Ok((sum(&answers), ack_rate(&answers)))
     }
 
     /// Waits until what is over the length limit has been dropped, so that it is not shown.
@@ -61,24 +77,38 @@ impl Subscriptions {
         self.queues.have_trimmed(&self.router.catalog(), subscription, TRIM_PATIENCE).await;
     }
 
-    /// The messages that are next, without delivering them.
-    pub async fn peek(&self, caller: &Caller, request: v1::PeekRequest) -> Result<Vec<v1::Peeked>> {
-        let names = (&*request.topic, &*request.subscription);
-        self.on((caller, rules::RECEIVE), names, Latest, |it| self.peek_found(it, &request)).await
+    /// The messages that are next, without delivering them, or the dead letters.
+    pub async fn peek(&self, caller: &Caller, request: v1::PeekRequest) -> Result<v1::PeekResponse> {
+        let peek = async |it: Arc<_>| {
+            let most = how_many("a peek", request.max_messages, LARGEST_PEEK)?;
+            self.trimmed(&it).await;
+            match (request.dead_letters, request.blocked, request.page_token.as_str()) {
+                (true, false, page_token) => self.peek_letters(caller, &it, most, page_token).await,
+                (true, true, _) => Err(Error::invalid("ask for `blocked` or for `dead_letters`, not both")),
+                (false, _, "") => Ok(v1::PeekResponse {
+                    messages: self.peek_unsettled(&it, &request, most).await?,
+                    ..Default::default()
+                }),
+                (false, ..) => Err(Error::invalid("`page_token` goes with `dead_letters`")),
+            }
+        };
+        self.on((caller, rules::RECEIVE), (&request.topic, &request.subscription), Latest, peek).await
     }
 
-    async fn peek_found(&self, subscription: Arc<Subscription>, request: &v1::PeekRequest) -> Result<Vec<v1::Peeked>> {
-        let most = how_many("a peek", request.max_messages, LARGEST_PEEK)?;
-        self.trimmed(&subscription).await;
+    async fn peek_unsettled(
+        &self,
+        subscription: &Subscription,
+        request: &v1::PeekRequest,
+        most: usize,
+    ) -> Result<Vec<v1::Peeked>> {
         let (partitions, mut peeked) =
             (Vec::from_iter(0..self.router.topic(&request.topic).await?.settings.partitions), Vec::new());
         let question = if request.blocked { Question::PeekBlocked(most as u32) } else { Question::Peek(most as u32) };
         for some in partitions.chunks(PEEKS_AT_ONCE) {
             let questions: Vec<_> = some.iter().map(|partition| (*partition, question.clone())).collect();
-            peeked.extend(
-                self.queues.ask(&subscription, questions).await?.into_values().flat_map(|answer| answer.peeked),
-            );
-            peeked.sort_by_key(|v1::Peeked { message, explanation }: &v1::Peeked| {
+            peeked
+                .extend(self.queues.ask(subscription, questions).await?.into_values().flat_map(|answer| answer.peeked));
+            peeked.sort_by_key(|v1::Peeked { message, explanation, .. }: &v1::Peeked| {
                 let is_ready = explanation.as_ref().is_some_and(|explanation| explanation.state == "ready");
                 Reverse((is_ready, message.as_ref().filter(|_| is_ready).map_or(0, v1::StoredMessage::priority)))
             });
@@ -103,6 +133,10 @@ impl Subscriptions {
         let answers = self.on((caller, rules::SEE_SUBSCRIPTION), (&topic, &subscription), Latest, explain).await?;
         Ok(answers.into_values().flat_map(|answer| answer.peeked).find_map(|it| it.explanation).unwrap_or_default())
     }
+}
+
+fn ack_rate(answers: &[wire::Answer]) -> f64 {
+    total_rate(answers.iter().map(|it| it.acked_per_second))
 }
 
 fn sum(answers: &[wire::Answer]) -> v1::Counts {

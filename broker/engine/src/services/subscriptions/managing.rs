@@ -97,7 +97,12 @@ impl Subscriptions {
         let update = async |it: Arc<Subscription>| {
             let (metadata, key) = (self.router.metadata(), it.key);
             self.check_change(caller, topic, &it, &change)?;
-            metadata.propose(SubscriptionCommand::Update { key, change: Box::new(change) }.into()).await?;
+            let mut ends = Offsets::new();
+            if change.filter.as_ref().is_some_and(|filter| *filter != it.settings.filter) {
+                self.router.require_format_2("a change of `filter`")?;
+                ends = self.everywhere(&self.router.topic(topic).await?, Position::Latest).await?;
+            }
+            metadata.propose(SubscriptionCommand::Update { key, change: Box::new(change), ends }.into()).await?;
             let changed = current(&metadata.catalog(), key)?.clone();
             // The change has been made, so it must not be answered with an error because some partition cannot be counted.
             Ok(self.with_counts(topic, &changed).await.unwrap_or_else(|_| outline(topic, &changed)))

@@ -2,8 +2,10 @@
 
 mod clearing;
 mod inspecting;
+mod letters;
 mod managing;
 mod receiving;
+mod roster;
 mod settling;
 pub mod sharing;
 mod worker;

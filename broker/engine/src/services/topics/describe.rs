@@ -6,13 +6,14 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use tidelog_metadata::{Catalog, Seal, Topic};
-use tidelog_proto::wire::batch::v1::GetEndsResponse;
+use tidelog_metadata::{Catalog, Partition, Seal, Topic};
+use tidelog_proto::wire::batch::v1::{GetEndsResponse, Rate};
 use tidelog_proto::wire::v1;
 use tidelog_proto::{LogKind, Offset, PartitionId, Result};
 
 use super::{Topics, hot_keys};
 use crate::access::{Caller, rules};
+use crate::metrics::total_rate;
 use crate::partition::Reader;
 
 impl Topics {
@@ -134,14 +135,10 @@ fn outline_topic(topic: &Topic) -> v1::Topic {
 pub(crate) fn describe_topic(catalog: &Catalog, topic: &Topic, survey: &GetEndsResponse) -> v1::Topic {
     let partitions = topic.partitions.iter().filter_map(|id| catalog.partition(*id)).map(|partition| {
         let owner = partition.owner.and_then(|owner| catalog.node(owner));
-        let (mut bookie_bytes, mut tiered_bytes) = (survey.open_bytes.get(&partition.number).copied().unwrap_or(0), 0);
-        for segment in catalog.log(partition.id, LogKind::Messages).chain(&partition.upkeep.set_aside) {
-            tiered_bytes += segment.tiered_bytes();
-            bookie_bytes += catalog.as_on_bookies(segment).and_then(|it| it.seal).map_or(0, |seal| seal.size_bytes);
-        }
+        let (sealed_bytes, tiered_bytes) = sealed_sizes(catalog, partition);
         v1::Partition {
             set_aside_from: None,
-            bookie_bytes,
+            bookie_bytes: sealed_bytes + survey.open_bytes.get(&partition.number).copied().unwrap_or(0),
             tiered_bytes,
             partition: partition.number,
             owner: owner.map(|owner| owner.client_address.clone()).unwrap_or_default(),
@@ -160,5 +157,20 @@ pub(crate) fn describe_topic(catalog: &Catalog, topic: &Topic, survey: &GetEndsR
             },
         }
     });
-    v1::Topic { partitions: partitions.collect(), ..outline_topic(topic) }
+    let sum = |pick: fn(&Rate) -> f64| total_rate(survey.rates.values().map(pick));
+    v1::Topic {
+        partitions: partitions.collect(),
+        messages_per_second: sum(|it| it.messages_per_second),
+        bytes_per_second: sum(|it| it.bytes_per_second),
+        ..outline_topic(topic)
+    }
+}
+
+/// The size of a partition's sealed segments on bookies, as one copy, and in the object store.
+pub(crate) fn sealed_sizes(catalog: &Catalog, partition: &Partition) -> (u64, u64) {
+    let segments = catalog.log(partition.id, LogKind::Messages).chain(&partition.upkeep.set_aside);
+    segments.fold((0, 0), |(on_bookies, tiered), segment| {
+        let seal = catalog.as_on_bookies(segment).and_then(|it| it.seal);
+        (on_bookies + seal.map_or(0, |seal| seal.size_bytes), tiered + segment.tiered_bytes())
+    })
 }

@@ -106,7 +106,7 @@ impl Sequence {
                     drop(self.call("Subscriptions/ListSubscriptions", request, Model::list_subscriptions).await);
                 }
                 9 => {
-                    let request = v1::GetSubscriptionRequest { topic, name };
+                    let request = v1::GetSubscriptionRequest { topic, name, with_workers: !self.dice.one_in(4) };
                     drop(self.call("Subscriptions/GetSubscription", request, Model::get_subscription).await);
                 }
                 10 => drop(self.call("Tokens/GetAccessKey", Default::default(), Model::get_access_key).await),

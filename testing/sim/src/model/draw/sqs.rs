@@ -130,7 +130,7 @@ impl Sequence {
                 let (door, (topic, own)) = (self.machine.door(), (name.to_owned(), Created::SUBSCRIPTION.to_owned()));
                 let asking = v1::GetTopicRequest { name: topic.clone(), ..Default::default() };
                 let described: v1::GetTopicResponse = door.call("Topics/GetTopic", asking).await?;
-                let asking = v1::GetSubscriptionRequest { topic, name: own };
+                let asking = v1::GetSubscriptionRequest { topic, name: own, with_workers: true };
                 let found: v1::GetSubscriptionResponse = door.call("Subscriptions/GetSubscription", asking).await?;
                 let settings = found.subscription.and_then(|it| it.settings).unwrap_or_default();
                 let (topic_id, from) = (described.topic.unwrap_or_default().id, settings.from.unwrap_or_default());

@@ -37,6 +37,7 @@ impl Sequence {
             Filter { key: Some(condition(&["us-1"], &["eu-"])), ..Filter::default() },
             by_type(condition(&["paid"], &[])),
             by_type(condition(&[], &[])),
+            Filter::default(),
         ];
         let targets = Vec::from_iter(topics::NAMES.into_iter().filter(|name| *name != topic).map(str::to_owned));
         let modes = [Mode::Shared, Mode::Shared, Mode::Fifo, Mode::Fifo, Mode::Fifo, Mode::KeyShared, Mode::Exclusive];
@@ -49,7 +50,7 @@ impl Sequence {
             backoff: self.maybe_seconds(odds, &[0, 1, 2]),
             on_exhausted: self.maybe(odds, &fates).map(Into::into),
             dead_letter_topic: self.maybe(odds, &targets),
-            filter: self.maybe(fixed_odds, &filters),
+            filter: self.maybe(fixed_odds.min(odds), &filters),
             ttl: self.maybe_seconds(odds, &[0, 0, 2, 5]),
             max_length: self.maybe(odds, &[0, 1, 3, 5, 8]),
             overflow: self.maybe(odds, &[Overflow::DropOldest, Overflow::Reject, Overflow::Reject]).map(Into::into),
@@ -127,7 +128,8 @@ impl Sequence {
         if act == Act::Redrive {
             // Nothing shows a letter that returns behind an open transaction.
             self.end_transactions(|_, open| !dry_run && open.topics().any(|it| *it == topic)).await?;
-            let request = v1::RedriveSubscriptionRequest { topic, subscription, dry_run, bound };
+            let choice = self.dice.one_in(2).then(|| self.redrive_choice(&topic, &subscription));
+            let request = v1::RedriveSubscriptionRequest { topic, subscription, dry_run, bound, choice };
             drop(self.call("Subscriptions/RedriveSubscription", request, Model::redrive).await);
         } else {
             let dead_letters = act == Act::PurgeLetters;
@@ -135,6 +137,22 @@ impl Sequence {
             drop(self.call("Subscriptions/PurgeSubscription", request, Model::purge).await);
         }
         Ok(())
+    }
+
+    /// Conditions that one of its letters meets, or only just misses.
+    fn redrive_choice(&self, topic: &str, name: &str) -> v1::RedriveChoice {
+        let queue = self.model.queues().find(|it| (it.0.as_str(), it.1.as_str()) == (topic, name));
+        let letters = queue.map(|(.., queue)| self.model.letters_of(queue)).unwrap_or_default();
+        let time = self.maybe(1, &letters).and_then(|at| self.model.letter(&at).timestamp).map(Into::into);
+        let place = |(topic, (partition, offset))| v1::PartitionOffset { topic, partition, offset };
+        v1::RedriveChoice {
+            reason: self.maybe(4, &["rejected", "max_attempts", "ed"]).unwrap_or_default().to_owned(),
+            key: self.maybe(4, &["us-1", "eu-1"]).map(Into::into),
+            since: time.filter(|_| self.dice.one_in(3)),
+            until: time.filter(|_| self.dice.one_in(4)),
+            count: self.maybe(2, &[1, 2]).unwrap_or(0),
+            letters: letters.into_iter().filter(|_| self.dice.one_in(3)).map(place).collect(),
+        }
     }
 
     pub(super) async fn cancel(&mut self) -> Result<()> {
@@ -158,7 +176,9 @@ impl Sequence {
     pub(super) async fn peek(&mut self) -> Result<()> {
         let Some((topic, subscription)) = self.any_queue(|_| true) else { return Ok(()) };
         let (max_messages, blocked) = (self.dice.pick(&[1, 2, 5]), self.dice.one_in(3));
-        let request = v1::PeekRequest { topic, subscription, max_messages, blocked };
+        let dead_letters = !blocked && self.dice.one_in(2);
+        let request =
+            v1::PeekRequest { topic, subscription, max_messages, blocked, dead_letters, page_token: String::new() };
         drop(self.call("Subscriptions/Peek", request, Model::peek).await);
         Ok(())
     }

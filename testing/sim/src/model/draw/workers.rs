@@ -147,7 +147,14 @@ impl Sequence {
             return Ok(());
         }
         let credit = Some(v1::Credit { messages: self.dice.pick(&[1, 3, 20]), bytes: self.dice.pick(&[0, 1 << 20]) });
-        let open = v1::Open { topic, subscription, credit, temporary: None, takes_runs: self.dice.one_in(2) };
+        let open = v1::Open {
+            topic,
+            subscription,
+            credit,
+            temporary: None,
+            takes_runs: self.dice.one_in(2),
+            label: "worker".into(),
+        };
         let shift = self.shift(open.clone()).await;
         let deliveries = shift.as_ref().map(|shift| shift.deliveries.clone()).map_err(Clone::clone);
         self.record(WORK, open.clone(), deliveries, Model::work);
@@ -203,7 +210,7 @@ impl Sequence {
                 subscription: "passing".into(),
                 credit: Some(v1::Credit::default()),
                 temporary,
-                takes_runs: false,
+                ..Default::default()
             };
             let opened = self.open(open.clone()).await.map(|stream| self.memory.temporaries.push(stream));
             self.record(WORK, open, opened, Model::open_temporary);

@@ -15,6 +15,7 @@ mod deletions;
 mod display;
 mod groups;
 mod kafka;
+mod letters;
 mod messages;
 mod queue;
 mod removals;

@@ -20,6 +20,8 @@ pub(crate) struct Queue {
     pub(crate) jobs: BTreeMap<Place, Job>,
     /// Its dead letters, by their topic and their place there.
     pub(super) letters: BTreeMap<(String, Place), Fate>,
+    /// Whether each message was meant for it that was there when its filter was changed.
+    pub(super) verdicts: BTreeMap<Place, bool>,
     /// How many letters may yet return in this step. Room that they have once had is theirs, whatever arrives before them.
     pub(super) claimed: u64,
     /// Only the counts that add up over time.
@@ -119,13 +121,14 @@ impl Job {
 
 impl Queue {
     pub(super) fn new(serial: u64, settings: SubscriptionSettings, is_temporary: bool) -> Self {
-        let (jobs, letters, totals, receives, sqs) = Default::default();
+        let (jobs, letters, verdicts, totals, receives, sqs) = Default::default();
         Self {
             serial,
             settings,
             is_temporary,
             jobs,
             letters,
+            verdicts,
             claimed: 0,
             totals,
             has_lost_totals: false,
@@ -177,6 +180,7 @@ impl Queue {
 
     /// Forgets all about one partition's messages, and takes those from `offset` on as new.
     pub(super) fn start_at(&mut self, (partition, offset): Place, log: &Log) {
+        self.verdicts.retain(|place, _| place.0 != partition);
         let before = self.jobs.extract_if(.., |place, _| place.0 == partition);
         let set_aside = Vec::from_iter(before.filter(|(place, _)| (offset..log.start).contains(&place.1)));
         set_aside.into_iter().for_each(|(place, job)| self.take_in(place, &job.entry));

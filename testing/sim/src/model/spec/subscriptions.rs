@@ -109,19 +109,32 @@ impl Model {
         self.require_for_queue(Right::Admin, topic, name)?;
         let before = self.queue(topic, name)?.settings.clone();
         before.changed(topic, settings.clone().unwrap_or_default().try_into()?)?;
-        self.queue_mut(topic, name)?.settings = self.vet(topic, name, before, settings)?;
+        let (after, queue) = (self.vet(topic, name, before, settings)?, self.queue(topic, name)?);
+        let mut verdicts = queue.verdicts.clone();
+        for (partition, log) in self.topic(topic)?.numbered_logs() {
+            for (offset, entry) in &log.entries {
+                verdicts.entry((partition, *offset)).or_insert_with(|| queue.is_meant(entry));
+            }
+        }
+        let queue = self.queue_mut(topic, name)?;
+        (queue.settings, queue.verdicts) = (after, verdicts);
         accepted(answer).map(drop)
     }
 
-    /// Its dead letters stay in their topic.
     pub(crate) fn get_subscription(
         &mut self,
-        v1::GetSubscriptionRequest { topic, name }: &v1::GetSubscriptionRequest,
+        v1::GetSubscriptionRequest { topic, name, with_workers }: &v1::GetSubscriptionRequest,
         answer: &Answer<v1::GetSubscriptionResponse>,
     ) -> Result<()> {
         self.require_for_queue(Right::Monitor, topic, name)?;
-        let settings = self.queue(topic, name)?.settings.clone();
-        same("the settings", accepted(answer)?.subscription.clone().and_then(|it| it.settings), Some(settings.into()))
+        let (queue, seen) = (self.queue(topic, name)?, accepted(answer)?.subscription.clone().unwrap_or_default());
+        same("the settings", seen.settings, Some(queue.settings.clone().into()))?;
+        let runs = seen.workers.iter().flat_map(|worker| &worker.runs);
+        let mut held =
+            Vec::from_iter(runs.flat_map(|run| (run.offset..).take(run.count as usize).map(|it| (run.partition, it))));
+        held.sort_unstable();
+        same("how many its workers hold", seen.workers.iter().map(|it| it.holds).sum(), held.len() as u64)?;
+        same("what they hold", held, queue.places(|job| *with_workers && matches!(job.stage, Stage::InFlight { .. })))
     }
 
     pub(crate) fn list_subscriptions(
@@ -138,6 +151,9 @@ impl Model {
     pub(crate) fn peek(&mut self, request: &v1::PeekRequest, answer: &Answer<v1::PeekResponse>) -> Result<()> {
         self.require_for_queue(Right::Consume, &request.topic, &request.subscription)?;
         let queue = self.queue(&request.topic, &request.subscription)?;
+        if request.dead_letters {
+            return self.peek_letters(queue, request, answer);
+        }
         let (shown, peeked) =
             (queue.places(|job| !request.blocked || job.stage == Stage::Blocked), &accepted(answer)?.messages);
         same("how many are shown", peeked.len(), shown.len().min(request.max_messages as usize))?;
@@ -165,7 +181,9 @@ impl Model {
             }
             _ if *offset >= log.end => "unpublished",
             None => "removed",
-            Some(entry) if !queue.is_meant(entry) => "filtered",
+            Some(entry) if !queue.verdicts.get(&(*partition, *offset)).copied().unwrap_or(queue.is_meant(entry)) => {
+                "filtered"
+            }
             Some(_) => return same("the state", (&*seen.state, seen.attempts_unknown), ("settled", true)),
         };
         same("the state", &*seen.state, state)
@@ -220,6 +238,7 @@ impl Model {
             ))
         };
         let (starts, mut after) = (wanted.into_iter().map(resolve).collect::<Result<Vec<_>>>()?, before.clone());
+        let mut skipped = 0;
         let seen = accepted(answer)?;
         same("the partitions", Vec::from_iter(seen.offsets.keys()), starts.iter().map(|start| &start.0).collect())?;
         for (partition, offset) in starts {
@@ -228,11 +247,10 @@ impl Model {
                 log.is_same_position(seen.offsets[&partition], offset, Some(before.serial)),
                 "partition {partition} is to go to {offset}"
             );
+            skipped += before.jobs.range((partition, 0)..(partition, offset)).count() as u64;
             after.start_at((partition, offset), log);
         }
-        let only_in =
-            |one: &Queue, other: &Queue| one.jobs.keys().filter(|it| !other.jobs.contains_key(it)).count() as u64;
-        let (skipped, repeated) = (only_in(before, &after), only_in(&after, before));
+        let repeated = after.jobs.keys().filter(|it| !before.jobs.contains_key(it)).count() as u64;
         if request.dry_run {
             let is_excused = seen.repeated.is_none() && !before.settings.filter.is_empty();
             return same(
@@ -272,8 +290,13 @@ impl Model {
         answer: &Answer<v1::RedriveSubscriptionResponse>,
     ) -> Result<()> {
         self.require_for_queue(Right::Admin, &request.topic, &request.subscription)?;
+        let scope = self.queue(&request.topic, &request.subscription)?.scope(Act::Redrive, &request.bound);
+        let scope = self.choose(
+            self.queue(&request.topic, &request.subscription)?,
+            scope,
+            &request.choice.clone().unwrap_or_default(),
+        )?;
         let (now, queue) = (self.now, self.queue_mut(&request.topic, &request.subscription)?);
-        let scope = queue.scope(Act::Redrive, &request.bound);
         same("redriven", accepted(answer)?.redriven, scope.count())?;
         if request.dry_run {
             queue.preview = Some(Preview { bound: accepted(answer)?.bound.clone(), ..scope });

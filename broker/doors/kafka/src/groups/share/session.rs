@@ -93,8 +93,12 @@ impl Opener {
     /// Begins a session, in the place of any that the member has.
     pub(super) async fn open(&mut self, door: &Door, key: &Key) -> Refused<OwnedMutexGuard<Session>> {
         let memory = door.pools.sessions.try_take(SESSION_BYTES).ok_or_else(too_many)?;
-        let session =
-            Session { epoch: 1, partitions: BTreeSet::new(), holder: door.services.share_groups.holder(), memory };
+        let session = Session {
+            epoch: 1,
+            partitions: BTreeSet::new(),
+            holder: door.services.share_groups.holder(&key.member),
+            memory,
+        };
         let shared = Shared::new(session.into());
         let session = shared.clone().lock_owned().await;
         let mut table = door.share_sessions.0.lock();

@@ -46,6 +46,7 @@ impl Rig {
             settings: Arc::new(settings),
             place: HOME,
             losses: 0,
+            filtered_otherwise_before: 0,
             has_format_2: true,
             is_compacted: false,
             capacity,

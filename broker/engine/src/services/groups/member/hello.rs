@@ -9,7 +9,8 @@ use tidelog_proto::units::duration_within;
 use tidelog_proto::wire::v1;
 use tidelog_proto::wire::v1::join_request::Request;
 use tidelog_proto::{
-    Error, FetchLimits, GroupId, MemberId, Result, check_group_name, check_name, duration_from_wire, limits,
+    Error, FetchLimits, GroupId, MemberId, Result, check_group_name, check_label, check_name, duration_from_wire,
+    limits,
 };
 use tokio::time::timeout;
 
@@ -114,9 +115,7 @@ fn terms(hello: &v1::Hello) -> Result<Terms> {
     if !hello.instance.is_empty() {
         check_name("instance", &hello.instance)?;
     }
-    if hello.label.len() > limits::LABEL_BYTES || hello.label.contains(char::is_control) {
-        return Err(Error::invalid(format!("`label` must be at most {} bytes of printable text", limits::LABEL_BYTES)));
-    }
+    check_label(&hello.label)?;
     let duration = |name, given: Option<_>, default, range| {
         duration_within(name, given.map_or(Ok(default), |given| duration_from_wire(name, given))?, range)
     };

@@ -102,7 +102,8 @@ impl ShareGroups {
         for topic in topics.iter().filter(|_| change != SubscriptionChange::default()) {
             if let Some(subscription) = Self::subscription(&catalog, group, topic) {
                 self.subscriptions.check_change(caller, &topic.name, subscription, &change)?;
-                commands.push(SubscriptionCommand::Update { key: subscription.key, change: Box::new(change.clone()) });
+                let (key, change) = (subscription.key, Box::new(change.clone()));
+                commands.push(SubscriptionCommand::Update { key, change, ends: BTreeMap::new() });
             }
         }
         if dry_run {

@@ -11,6 +11,7 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use tidelog_metadata::{Attachment, Subscription, SubscriptionKey, Topic};
+use tidelog_proto::units::quoted;
 use tidelog_proto::wire::queue::v1 as wire;
 use tidelog_proto::wire::queue::v1::question::Question;
 use tidelog_proto::wire::v1;
@@ -19,7 +20,7 @@ use tidelog_proto::{NodeId, Result, duration_to_wire, limits};
 use super::{ShareGroups, check_mode};
 use crate::access::{Caller, rules};
 use crate::partition::moved;
-use crate::queue::{current, worker_to_wire};
+use crate::queue::{Presence, current, worker_to_wire};
 use crate::services::subscriptions::Subscriptions;
 use crate::services::subscriptions::receiving::{TRIM_PATIENCE, asking};
 use crate::timing;
@@ -45,14 +46,24 @@ pub struct Holder {
     worker: Attachment,
     /// Where it may hold something.
     used: Mutex<BTreeSet<(SubscriptionKey, u32)>>,
+    label: String,
+    /// The subscriptions that it has asked for messages.
+    presences: Mutex<BTreeMap<SubscriptionKey, Presence>>,
 }
 
 impl ShareGroups {
-    /// One that holds nothing yet.
-    pub fn holder(&self) -> Holder {
+    /// One that holds nothing yet, for the member with this id.
+    pub fn holder(&self, member: &str) -> Holder {
         let router = &self.subscriptions.router;
         let worker = Attachment { broker: router.id(), token: router.env().random.next_u64() };
-        Holder { service: self.subscriptions.clone(), worker, used: Mutex::default() }
+        let label = format!("share group member {}", quoted(member));
+        Holder {
+            service: self.subscriptions.clone(),
+            worker,
+            used: Mutex::default(),
+            label,
+            presences: Mutex::default(),
+        }
     }
 
     /// `None` while the group has no subscription on the topic, or there are no `partitions`.
@@ -147,6 +158,8 @@ impl Holder {
         for (key, number) in self.used.lock().extract_if(.., |(key, number)| is_over(*key, *number)) {
             questions.entry(key).or_default().push((number, gone.clone()));
         }
+        // It is back on the roll with its next request, if it has other partitions there.
+        self.presences.lock().retain(|key, _| !questions.contains_key(key));
         let runtime = tokio::runtime::Handle::try_current().ok().filter(|_| !questions.is_empty());
         let Some(runtime) = runtime else { return async {}.boxed() };
         let service = self.service.clone();
@@ -161,6 +174,8 @@ impl Holder {
     }
 
     fn asking(&self, source: &Source) -> wire::TakeRequest {
+        let key = source.subscription.key;
+        self.presences.lock().entry(key).or_insert_with(|| self.service.queues.enrol(key, self.worker, &self.label));
         wire::TakeRequest { partitions: source.partitions.clone(), ..asking(&source.subscription, Some(self.worker)) }
     }
 

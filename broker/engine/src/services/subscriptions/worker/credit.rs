@@ -66,6 +66,10 @@ impl Credit {
         Ok(())
     }
 
+    pub(super) fn max_messages(&self) -> usize {
+        self.max_messages
+    }
+
     /// How many messages and bytes one answer may have now, and whether the worker holds nothing.
     pub(super) fn room(&self) -> Option<(usize, usize, bool)> {
         let messages = self.max_messages.saturating_sub(self.held_messages).min(limits::DELIVERIES);

@@ -18,7 +18,7 @@ use tidelog_proto::wire::queue::v1::question::Question;
 use tidelog_proto::wire::v1;
 use tidelog_proto::wire::v1::work_request::Request;
 use tidelog_proto::wire::v1::work_response::Event;
-use tidelog_proto::{Error, Receipt, Result, limits};
+use tidelog_proto::{Error, Receipt, Result, check_label, limits};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, MissedTickBehavior, sleep, timeout};
 use tokio_stream::wrappers::ReceiverStream;
@@ -28,7 +28,7 @@ use self::credit::Credit;
 use self::lost::Lost;
 use self::settlements::Settlements;
 use crate::access::{Caller, rules};
-use crate::queue::{Verdict, current, worker_to_wire};
+use crate::queue::{Presence, Verdict, current, worker_to_wire};
 use crate::services::subscriptions::receiving::{Pulled, Wish};
 use crate::services::subscriptions::settling::Checked;
 use crate::services::subscriptions::{Subscriptions, outline};
@@ -56,6 +56,7 @@ impl Subscriptions {
             return Err(Error::invalid("the stream must begin with an `open`"));
         };
         caller.admit(rules::SETTLE.on_subscription(&open.topic, &open.subscription)).await?;
+        check_label(&open.label)?;
         let (credit, service) = (Credit::new(open.credit, Instant::now())?, self.clone());
         let worker = Attachment { broker: self.router.id(), token: self.router.env().random.next_u64() };
         let (events, outbox) = mpsc::channel(1);
@@ -106,6 +107,7 @@ struct Stream {
     caller: Caller,
     subscription: Arc<Subscription>,
     worker: Attachment,
+    presence: Presence,
     credit: Credit,
     takes_runs: bool,
     lost: Lost,
@@ -128,12 +130,15 @@ impl Stream {
             Some(settings) => service.create_for(&caller, names, settings.try_into()?, (Some(worker), None)).await?.0,
             None => service.find(names.0, names.1).await?,
         };
+        let presence = service.queues.enrol(subscription.key, worker, &open.label);
+        presence.set_credit(credit.max_messages());
         let (lost, settling, partitions) = Default::default();
         Ok(Self {
             service,
             caller,
             subscription,
             worker,
+            presence,
             credit,
             takes_runs: open.takes_runs,
             lost,
@@ -241,7 +246,10 @@ impl Stream {
             .ok_or_else(|| Error::invalid("a request is empty, or of a kind that this release does not know"))?
         {
             Request::Open(_) => return Err(Error::invalid("only a stream's first request may be an `open`")),
-            Request::Credit(limits) => self.credit.handle_limits(limits)?,
+            Request::Credit(limits) => {
+                self.credit.handle_limits(limits)?;
+                self.presence.set_credit(self.credit.max_messages());
+            }
             Request::Settle(settlement) => {
                 let (mut checked, subscription) = (Checked::new(settlement)?, &self.subscription);
                 // An owner would also take in what it has given out and this stream has never got.

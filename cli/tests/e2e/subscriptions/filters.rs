@@ -1,0 +1,33 @@
+//! Changing a subscription's filter.
+
+use super::*;
+use crate::steps::cli;
+
+fn publish_both(cluster: &Cluster, round: &str) {
+    publish(cluster, json!(["eu", "us"].map(|key| json!({"key": key, "body": format!("{key}-{round}")}))));
+}
+
+#[test]
+fn a_message_is_held_to_the_filter_of_its_time_through_a_restart_and_to_the_present_one_after_a_seek() {
+    let cluster = with_topic(json!({}));
+    let rest = Rest::create(&cluster, "s", json!({"filter": {"key": "eu"}}));
+    for (round, filter) in [("1", r#"{"key":"us"}"#), ("2", "{}"), ("3", r#"{"key":"eu"}"#)] {
+        publish_both(&cluster, round);
+        run(&mut cli(&cluster, &format!("subscription alter t s --filter {filter}"))).success();
+    }
+    publish_both(&cluster, "4");
+    cluster.kill_all();
+    cluster.start_all();
+
+    let drain = |count| {
+        let messages = Vec::from_iter((0..count).map(|_| rest.next()));
+        rest.settle("ack", &messages);
+        assert_eq!(rest.counts(["backlog", "removed"]), [0, 0]);
+        bodies(&messages).join(" ")
+    };
+    assert_eq!(drain(5), "eu-1 us-2 eu-3 us-3 eu-4");
+    assert_eq!([0, 1, 2, 3].map(|offset| rest.state_of(offset)), ["settled", "filtered", "filtered", "settled"]);
+    assert_eq!(rest.post("seek", json!({"to": "earliest", "dry_run": true}), 200)["repeated"], 4);
+    rest.post("seek", json!({"to": "earliest"}), 204);
+    assert_eq!(drain(4), "eu-1 eu-2 eu-3 eu-4");
+}
