@@ -160,8 +160,13 @@ impl Queue {
         entry.audience.map_or_else(|| self.passes_filter(&entry.message), |audience| audience == self.serial)
     }
 
+    /// The same by the filter of its time.
+    pub(super) fn was_meant(&self, place: Place, entry: &Entry) -> bool {
+        self.verdicts.get(&place).copied().unwrap_or_else(|| self.is_meant(entry))
+    }
+
     pub(super) fn take_in(&mut self, place: Place, entry: &Rc<Entry>) {
-        if self.is_meant(entry) {
+        if self.was_meant(place, entry) {
             let stage = Stage::Idle { due_at: entry.message.deliver_at.unwrap_or_default() };
             let job = Job {
                 entry: entry.clone(),
@@ -180,7 +185,6 @@ impl Queue {
 
     /// Forgets all about one partition's messages, and takes those from `offset` on as new.
     pub(super) fn start_at(&mut self, (partition, offset): Place, log: &Log) {
-        self.verdicts.retain(|place, _| place.0 != partition);
         let before = self.jobs.extract_if(.., |place, _| place.0 == partition);
         let set_aside = Vec::from_iter(before.filter(|(place, _)| (offset..log.start).contains(&place.1)));
         set_aside.into_iter().for_each(|(place, job)| self.take_in(place, &job.entry));

@@ -112,7 +112,7 @@ impl Model {
         let (after, queue) = (self.vet(topic, name, before, settings)?, self.queue(topic, name)?);
         let mut verdicts = queue.verdicts.clone();
         for (partition, log) in self.topic(topic)?.numbered_logs() {
-            for (offset, entry) in &log.entries {
+            for (offset, entry) in log.entries.iter().chain(&log.passed) {
                 verdicts.entry((partition, *offset)).or_insert_with(|| queue.is_meant(entry));
             }
         }
@@ -181,9 +181,7 @@ impl Model {
             }
             _ if *offset >= log.end => "unpublished",
             None => "removed",
-            Some(entry) if !queue.verdicts.get(&(*partition, *offset)).copied().unwrap_or(queue.is_meant(entry)) => {
-                "filtered"
-            }
+            Some(entry) if !queue.was_meant((*partition, *offset), entry) => "filtered",
             Some(_) => return same("the state", (&*seen.state, seen.attempts_unknown), ("settled", true)),
         };
         same("the state", &*seen.state, state)
@@ -248,6 +246,7 @@ impl Model {
                 "partition {partition} is to go to {offset}"
             );
             skipped += before.jobs.range((partition, 0)..(partition, offset)).count() as u64;
+            after.verdicts.retain(|place, _| place.0 != partition);
             after.start_at((partition, offset), log);
         }
         let repeated = after.jobs.keys().filter(|it| !before.jobs.contains_key(it)).count() as u64;
