@@ -20,7 +20,9 @@ class Administration(Case):
         self.assertEqual(client.update_topic(name, retention=90).settings.retention.seconds, 90)
         self.publish("ab", key="eu-1")
         self.publish("c", key="us-1")
-        client.create_subscription(name, "mail", mode="fifo", start="earliest", filter={"key": {"prefixes": ["eu"]}})
+        client.create_subscription(name, "mail", mode="fifo", start="earliest", filter={"key": {"prefix": "eu"}})
+        for wrong in ({"keys": "a"}, {"key": []}, {"headers": {"type": {"prefixes": ["a"]}}}):
+            self.assertRaises(ValueError, client.update_subscription, name, "mail", filter=wrong)
         self.assertEqual(client.update_subscription(name, "mail", max_attempts=9).settings.max_attempts, 9)
         client.delete_topic(name)
         self.assertRaises(tidelog.NotFound, client.topic, name)

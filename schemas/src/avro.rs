@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use apache_avro::error::Details;
 use apache_avro::reader::datum::GenericDatumReader;
 use apache_avro::schema::{NamesRef, NamespaceRef, ResolvedSchema};
 use apache_avro::types::Value;
@@ -9,9 +10,8 @@ use apache_avro::{Schema as Type, util};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use bigdecimal::BigDecimal;
-use jiff::civil::Time;
-use jiff::tz::Offset;
-use jiff::{SignedDuration, Timestamp};
+use jiff::SignedDuration;
+use jiff::civil::{Time, date};
 use serde::ser::Error as _;
 use serde::{Serialize, Serializer};
 
@@ -49,7 +49,14 @@ impl Schema {
         let resolve =
             || ResolvedSchema::new_with_schemata(self.references.iter().chain([&self.root]).collect()).map_err(reason);
         let reader = GenericDatumReader::builder(&self.root).resolved_writer_schemata(resolve()?).build();
-        let value = reader.and_then(|reader| reader.read_value(&mut payload)).map_err(reason)?;
+        let value =
+            reader.and_then(|reader| reader.read_value(&mut payload)).map_err(|error| match error.details() {
+                Details::DecodeRecursionLimit { .. } => {
+                    format!("its records, unions and names are nested more than {DEPTH} deep")
+                }
+                Details::MemoryAllocation { .. } => "it claims a length that would take too much memory".to_owned(),
+                _ => reason(error),
+            })?;
         if !payload.is_empty() {
             return Err(format!("{} bytes are left over", payload.len()));
         }
@@ -101,8 +108,12 @@ impl Serialize for Typed<'_> {
 
 /// A time that no calendar has stays a number.
 fn write_plain<S: Serializer>(value: &Value, out: S) -> Result<S::Ok, S::Error> {
-    let instant = |count: i64, nanos: i128| Timestamp::from_nanosecond(i128::from(count) * nanos).ok();
-    let local = |count, nanos| instant(count, nanos).map(|at| Offset::UTC.to_datetime(at));
+    let local = |count: i64, nanos: i128| {
+        let since = SignedDuration::try_from_nanos_i128(i128::from(count) * nanos)?;
+        date(1970, 1, 1).at(0, 0, 0, 0).checked_add(since).ok()
+    };
+    // The library's own instants end a day before the year 9999 does, which is a common stand-in for "never".
+    let instant = |count, nanos| local(count, nanos).map(|it| format!("{it}Z"));
     let of_day = |micros| Time::midnight().checked_add(SignedDuration::from_micros(micros)).ok();
     let (count, text) = match *value {
         Value::Null => return out.serialize_unit(),
@@ -127,9 +138,9 @@ fn write_plain<S: Serializer>(value: &Value, out: S) -> Result<S::Ok, S::Error> 
         Value::Date(days) => (days.into(), local(days.into(), 86_400_000_000_000).map(|it| it.date().to_string())),
         Value::TimeMillis(it) => (it.into(), of_day(i64::from(it) * 1_000).map(|it| it.to_string())),
         Value::TimeMicros(it) => (it, of_day(it).map(|it| it.to_string())),
-        Value::TimestampMillis(it) => (it, instant(it, 1_000_000).map(|it| it.to_string())),
-        Value::TimestampMicros(it) => (it, instant(it, 1_000).map(|it| it.to_string())),
-        Value::TimestampNanos(it) => (it, instant(it, 1).map(|it| it.to_string())),
+        Value::TimestampMillis(it) => (it, instant(it, 1_000_000)),
+        Value::TimestampMicros(it) => (it, instant(it, 1_000)),
+        Value::TimestampNanos(it) => (it, instant(it, 1)),
         Value::LocalTimestampMillis(it) => (it, local(it, 1_000_000).map(|it| it.to_string())),
         Value::LocalTimestampMicros(it) => (it, local(it, 1_000).map(|it| it.to_string())),
         Value::LocalTimestampNanos(it) => (it, local(it, 1).map(|it| it.to_string())),

@@ -31,5 +31,6 @@ fn split(bytes: &Bytes) -> Option<(SchemaId, Bytes)> {
         (1, rest) => rest.split_first_chunk().map(|(id, rest)| (SchemaId::Guid(Uuid::from_bytes(*id)), rest))?,
         _ => return None,
     };
-    Some((id, bytes.slice_ref(rest)))
+    // No registry gives this id out, and a small number in eight bytes begins like it.
+    (id != SchemaId::Number(0)).then(|| (id, bytes.slice_ref(rest)))
 }

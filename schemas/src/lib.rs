@@ -6,6 +6,8 @@
 mod avro;
 mod client;
 mod frame;
+#[doc(hidden)]
+pub mod fuzzing;
 mod protobuf;
 mod registry;
 #[cfg(test)]
@@ -69,9 +71,12 @@ impl Framed {
         let (format, text) = match &*schema {
             Schema::Avro(schema) => ("avro", schema.decode(&payload)),
             Schema::Protobuf(schema) => ("protobuf", schema.decode(&payload)),
-            Schema::Json => {
-                ("json", serde_json::from_slice::<&RawValue>(&payload).map(|it| it.get().to_owned()).map_err(reason))
-            }
+            Schema::Json => (
+                "json",
+                serde_json::from_slice::<&RawValue>(&payload)
+                    .map(|it| it.get().replace(['\r', '\n'], ""))
+                    .map_err(reason),
+            ),
         };
         let text = text.map_err(|why| format!("it does not decode with schema {id}: {why}"))?;
         Ok(DecodedPart::Json { format, schema_id: id.to_string(), text })

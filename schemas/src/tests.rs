@@ -55,6 +55,8 @@ fn a_schema_as_source_text_decodes_with_its_references_and_the_files_that_regist
 #[test]
 fn what_json_or_a_calendar_cannot_hold_is_still_shown() {
     assert_eq!(decode(&avro(r#""double""#), &f64::NAN.to_le_bytes()).unwrap(), r#""NaN""#);
+    let never = decode(&avro(r#"{"type": "int", "logicalType": "date"}"#), b"\xc0\x82\xe6\x02").unwrap();
+    assert_eq!(never, r#""9999-12-31""#);
     let latest = decode(&avro(TREE), b"\xfe\xff\xff\xff\xff\xff\xff\xff\xff\x01\0\0\0").unwrap();
     assert_eq!(latest, r#"{"at":9223372036854775807,"price":null,"nothings":[],"next":null}"#);
 }
@@ -62,8 +64,8 @@ fn what_json_or_a_calendar_cannot_hold_is_still_shown() {
 #[test]
 fn a_few_bytes_cannot_take_much_memory_or_stack() {
     let tree = avro(TREE);
-    assert!(decode(&tree, b"\0\0\xfe\xff\xff\xff\x0f\0\0").unwrap_err().contains("alloc"));
-    assert!(decode(&tree, &b"\0\0\0\x02".repeat(100_000)).unwrap_err().contains("recursion"));
+    assert!(decode(&tree, b"\0\0\xfe\xff\xff\xff\x0f\0\0").unwrap_err().contains("too much memory"));
+    assert!(decode(&tree, &b"\0\0\0\x02".repeat(100_000)).unwrap_err().contains("more than 48 deep"));
     assert!(
         decode(&tree, b"\0\x02\x0e\x02\x01\xfe\xff\xff\xff\x0f\0\0")
             .unwrap_err()
@@ -96,7 +98,14 @@ fn an_id_in_a_header_comes_before_one_in_the_content() {
     let named = body().with_header(frame::BODY_HEADER, &b"\0\0\0\x01\0\x02"[..]);
     assert_eq!(open(named), Some(Ok((SchemaId::Number(256), b"\x02\0\0\0\0\x07rest"[..].into()))));
     assert!(open(body().with_header(frame::BODY_HEADER, "seven")).unwrap().is_err());
-    assert_eq!([open(Message::new("{}")), open(Message::new(&b"\0\0\0"[..]))], [None, None]);
+    for plain in [&b"{}"[..], b"\0\0\0", b"\0\0\0\0\0\0\0\x2a"] {
+        assert_eq!(open(Message::new(plain)), None);
+    }
+}
+
+#[test]
+fn json_comes_on_one_line() {
+    assert_eq!(decode(&Arc::new(Schema::Json), b"{\r\n\"a\": \"b\\n\"\n}\n").unwrap(), r#"{"a": "b\n"}"#);
 }
 
 #[test]

@@ -24,7 +24,7 @@ export function contentView(content, fileName, shown = FIRST_SHOWN) {
   const stored = content.stored ?? content;
   const [size, isBinary] = [sizeOf(stored), content.text === undefined];
   const pretty = isBinary ? null : indented(content.text);
-  let [isRaw, isHex] = [pretty === null, isBinary];
+  let [isRaw, isHex] = [pretty === null, isBinary || Boolean(content.problem)];
 
   const redrawing = (change) => () => {
     change();

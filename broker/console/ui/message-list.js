@@ -62,7 +62,10 @@ export function excerpt(content, otherwise) {
   if (content === null) return otherwise;
   if (content.text === "") return muted("empty");
   const remark = content.problem ? badge("not decoded", "warn") : content.base64 !== undefined && badge("binary");
-  return [remark, h("bdi", preview(content))];
+  return [
+    remark,
+    h("bdi", preview(content.problem && content.text ? { text: JSON.stringify(content.text.slice(0, 200)) } : content)),
+  ];
 }
 
 function opened(message, extra) {

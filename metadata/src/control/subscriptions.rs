@@ -193,6 +193,9 @@ fn update(draft: &mut Catalog, mut subscription: Subscription, change: Subscript
 
 /// Leaves the messages before `ends` to the present filter, which is about to be replaced.
 fn retire_filter(catalog: &Catalog, subscription: &mut Subscription, mut ends: Offsets) -> Result<(), Refusal> {
+    if ends.is_empty() {
+        return Err(conflict("`filter` has been changed meanwhile; try again".to_owned()));
+    }
     ends.retain(|partition, end| subscription.filtered_otherwise_before(*partition) < *end);
     if ends.is_empty() {
         return Ok(());
@@ -201,7 +204,7 @@ fn retire_filter(catalog: &Catalog, subscription: &mut Subscription, mut ends: O
     if former.len() >= FORMER_FILTERS {
         if former[0].ends.iter().any(|(partition, end)| catalog.floor(*partition, id).offset < *end) {
             return Err(conflict(format!(
-                "messages from before the last {FORMER_FILTERS} changes of `filter` are not settled yet; wait for that, or seek"
+                "messages from before the last {FORMER_FILTERS} changes of `filter` are not settled yet; wait for that, or purge them"
             )));
         }
         former.remove(0);

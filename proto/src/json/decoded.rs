@@ -39,6 +39,11 @@ impl Decoded {
         self.key.iter().chain(&self.body).map(|part| part.text().unwrap_or_else(|error| error).len()).sum()
     }
 
+    /// Why its body, or else its key, has not been decoded.
+    pub fn failure(&self) -> Option<&str> {
+        self.body.iter().chain(&self.key).find_map(|part| part.text().err())
+    }
+
     /// A `message`'s JSON, with this under `decoded` unless it has nothing.
     pub fn beside<'a>(&'a self, message: impl Serialize + 'a) -> impl Serialize + 'a {
         #[derive(Serialize)]

@@ -87,6 +87,25 @@ def position(value: Position) -> dict[str, Any]:
     raise ValueError(f'a position is "earliest", "latest", an offset or a datetime, and not {value!r}')
 
 
+def _condition(value: str | list[str] | Mapping[str, Any]) -> subscriptions_pb2.Condition:
+    terms = dict(value) if isinstance(value, Mapping) else {"equals": value}
+    if unknown := terms.keys() - {"equals", "prefix", "not"}:
+        raise ValueError(f"a filter's condition has `equals`, `prefix` and `not`, and no {min(unknown)!r}")
+    negate = terms.pop("not", False)
+    values = {name: [it] if isinstance(it, str) else list(it) for name, it in terms.items()}
+    if not all(values.values()):
+        raise ValueError("a filter's condition must name at least one value")
+    return subscriptions_pb2.Condition(equals=values.get("equals"), prefixes=values.get("prefix"), negate=negate)
+
+
+def _filter(value: Mapping[str, Any]) -> subscriptions_pb2.Filter:
+    """From the form that it has in REST and on the command line."""
+    if unknown := value.keys() - {"key", "headers"}:
+        raise ValueError(f"a filter has `key` and `headers`, and no {min(unknown)!r}")
+    headers = {name: _condition(it) for name, it in value.get("headers", {}).items()}
+    return subscriptions_pb2.Filter(key=_condition(value["key"]) if "key" in value else None, headers=headers)
+
+
 def to_wire(kind: type[Settings], settings: Mapping[str, Any]) -> Settings:
     fields: dict[str, Any] = {}
     for name, value in settings.items():
@@ -95,6 +114,8 @@ def to_wire(kind: type[Settings], settings: Mapping[str, Any]) -> Settings:
             raise TypeError(f"there is no setting {name!r}")
         if field.name == "from":
             value = position(value)
+        elif field.name == "filter" and isinstance(value, Mapping):
+            value = _filter(value)
         elif field.message_type and field.message_type.name == "Duration":
             value = duration(value)
         elif field.enum_type:

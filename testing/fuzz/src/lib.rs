@@ -15,6 +15,7 @@ pub use tidelog_broker_kafka::fuzzing::kafka;
 pub use tidelog_broker_sqs::fuzzing::parse as sqs;
 pub use tidelog_metadata::fuzzing::stored as metadata;
 pub use tidelog_relay::fuzzing::postgres as relay;
+pub use tidelog_schemas::fuzzing::decode as schemas;
 
 pub use crate::batch::batch;
 pub use crate::input::input;
@@ -42,7 +43,7 @@ mod tests {
     #[test]
     fn no_seed_panics_whole_or_cut_short() {
         type Target = fn(&[u8]);
-        let targets: [(&str, Target); 9] = [
+        let targets: [(&str, Target); 10] = [
             ("batch", super::batch),
             ("bookie", super::bookie),
             ("broker", super::broker),
@@ -50,6 +51,7 @@ mod tests {
             ("kafka", super::kafka),
             ("metadata", super::metadata),
             ("relay", super::relay),
+            ("schemas", super::schemas),
             ("sqs", super::sqs),
             ("text", super::text),
         ];

@@ -57,6 +57,11 @@ impl OwnedPartition {
         })
     }
 
+    /// The end with all that waits for open transactions, once the partition has been taken over.
+    pub(crate) fn confirmed_end(&self) -> Option<Offset> {
+        self.tail.borrow().as_ref().map(|tail| tail.end)
+    }
+
     /// Where an offset stands, if transactions keep it from readers.
     pub(crate) async fn explain_hidden(&self, offset: Offset) -> Result<Option<v1::Explanation>> {
         let plain = |state: &str, text: String| v1::Explanation { state: state.to_owned(), text, ..Default::default() };

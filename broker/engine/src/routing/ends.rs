@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use futures::future::join_all;
 use futures::{StreamExt, stream};
-use tidelog_metadata::Topic;
+use tidelog_metadata::{Offsets, Topic};
 use tidelog_proto::wire::batch::v1 as wire;
-use tidelog_proto::{LogKind, Offset, TopicId};
+use tidelog_proto::{Error, LogKind, Offset, PartitionId, Result, TopicId};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::Router;
@@ -20,6 +20,17 @@ impl Router {
     pub(crate) async fn ends(&self, topic: &Topic) -> BTreeMap<u32, Offset> {
         let ends = self.survey(topic, "", BTreeMap::new()).await.ends;
         ends.into_iter().map(|(number, end)| (number, Offset(end))).collect()
+    }
+
+    /// The end of all that each partition has confirmed, also behind an open transaction.
+    pub(crate) async fn confirmed_ends(&self, topic: &Topic) -> Result<Offsets> {
+        let found = self.survey(topic, "", BTreeMap::new()).await;
+        let end = |(number, id): (u32, &PartitionId)| match found.unstable_ends.get(&number).or(found.ends.get(&number))
+        {
+            Some(end) => Ok((*id, Offset(*end))),
+            None => Err(Error::unavailable(format!("the owner of partition {number} does not answer; try again"))),
+        };
+        (0..).zip(&topic.partitions).map(end).collect()
     }
 
     /// The ends, and the backlogs of a group's `readers`: offsets by partition number.
@@ -54,6 +65,7 @@ impl Router {
                 found.open_bytes.extend(answer.open_bytes);
                 found.holdups.extend(answer.holdups);
                 found.rates.extend(answer.rates);
+                found.unstable_ends.extend(answer.unstable_ends);
             }
             let is_complete = found.ends.len() >= topic.partitions.len();
             if is_complete || catalog.topic(topic.id).is_none() || Instant::now() >= deadline {
@@ -89,6 +101,7 @@ impl Router {
                 answer.holdups.extend(owned.holdup().map(|holdup| (number, holdup)));
                 answer.open_bytes.insert(number, owned.open_bytes(&catalog));
                 answer.rates.insert(number, owned.rate());
+                answer.unstable_ends.extend(owned.confirmed_end().filter(|it| *it > end).map(|it| (number, it.0)));
                 let reader = question.readers.get(&number).copied().filter(|reader| *reader < end.0);
                 behind.extend(
                     reader.map(|reader| async move { (number, owned.backlog_for(Offset(reader), Some(group)).await) }),

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 
 use clap::Args;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -12,6 +12,7 @@ use tidelog_proto::json::{Decoded, DecodedPart, parse_filter};
 use tidelog_schemas::Registry;
 
 use crate::client::CALLS_AT_ONCE;
+use crate::exit::note;
 
 #[derive(Args)]
 pub(super) struct Choice {
@@ -27,6 +28,8 @@ pub(super) struct Choice {
     last: Option<u64>,
     #[arg(skip)]
     pub(super) registry: Option<Arc<Registry>>,
+    #[arg(skip = Once::new())]
+    doubt: Once,
 }
 
 impl Choice {
@@ -51,7 +54,15 @@ impl Choice {
             message.key.as_deref() == Some(key.as_bytes())
                 || decoded.key.as_ref().is_some_and(|it| it.text().is_ok_and(is_it))
         };
-        self.key.as_ref().is_none_or(is_its_key).then_some(decoded)
+        if self.key.as_ref().is_none_or(is_its_key) {
+            return Some(decoded);
+        }
+        if let Some(DecodedPart::Failure { error }) = &decoded.key {
+            self.doubt.call_once(|| {
+                note(format_args!("warning: --key passes over messages whose keys are not decoded: {error}"))
+            });
+        }
+        None
     }
 
     /// Where `--last` begins in each of these partitions, or in all. It reads the candidates once, and keeps only their places.

@@ -19,7 +19,7 @@ use self::choice::Choice;
 use self::parquet::ParquetFile;
 use super::{Common, group_name, position, process_label, topic_name};
 use crate::exit::{note, output_error};
-use crate::output::progress;
+use crate::output::{counted, progress};
 use crate::process::Signals;
 use crate::schema_registry::RegistryArgs;
 
@@ -140,7 +140,7 @@ async fn export(consumer: &mut Consumer, choice: &Choice, path: &Path, count: u6
     let failure = || format!("cannot write {}", path.display());
     let (mut file, mut stop) =
         (ParquetFile::create(path, choice.registry.is_some()).with_context(failure)?, Signals::catch()?);
-    let (progress, mut written) = (progress(consumer.total(), "{human_pos} messages"), 0);
+    let (progress, mut written, mut undecoded) = (progress(consumer.total(), "{human_pos} messages"), 0, 0_u64);
     let copying = async {
         while written < count
             && let Some(stored) = consumer.next().await?
@@ -148,6 +148,7 @@ async fn export(consumer: &mut Consumer, choice: &Choice, path: &Path, count: u6
             progress.inc(1);
             if let Some(decoded) = choice.pick(&stored.message).await {
                 written += 1;
+                undecoded += u64::from(decoded.failure().is_some());
                 file.add(stored, decoded).with_context(failure)?;
             }
         }
@@ -157,6 +158,12 @@ async fn export(consumer: &mut Consumer, choice: &Choice, path: &Path, count: u6
         biased;
         () = stop.next() => anyhow::bail!("interrupted; {} was not written", path.display()),
         copied = copying => copied?,
+    }
+    if undecoded > 0 {
+        note(format_args!(
+            "warning: the column decode_error says why {} could not be decoded",
+            counted(undecoded, "message")
+        ));
     }
     file.finish().with_context(failure)
 }

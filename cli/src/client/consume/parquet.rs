@@ -113,7 +113,7 @@ impl ParquetFile {
                 (Group { writer: &mut writer, rows: &rows }, |text: &str| Bytes::from(text.to_owned()));
             group.bytes(|it| it.key.as_ref()?.text().ok().map(cell))?;
             group.bytes(|it| it.body.as_ref()?.text().ok().map(cell))?;
-            group.bytes(|it| it.body.iter().chain(&it.key).find_map(|part| part.text().err()).map(cell))?;
+            group.bytes(|it| it.failure().map(cell))?;
         }
         writer.close()?;
         self.size_bytes = 0;

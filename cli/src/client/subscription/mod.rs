@@ -19,6 +19,7 @@ use super::deletions::{self, Erasing, Restoring, Which};
 use super::{Actions, position, topic_name};
 use crate::exit::Usage;
 use crate::output::{counted, print, print_json};
+use crate::schema_registry::RegistryArgs;
 
 pub(super) const EXAMPLES: &str = "\
 Examples:
@@ -81,6 +82,8 @@ pub(crate) enum Action {
         /// The dead letters that wait, newest first, with their reasons
         #[arg(long, conflicts_with = "blocked")]
         dead_letters: bool,
+        #[command(flatten)]
+        registry: RegistryArgs,
     },
     /// Tell why a message is not being delivered
     Explain(Place),
@@ -193,13 +196,15 @@ impl Actions<Action> {
                 }
                 print_subscription(common, &queue.describe().await?)
             }
-            Action::Peek { names, count, blocked, dead_letters } => {
-                let queue = queue(&names).await?;
-                if dead_letters {
-                    return print_peeked(common, queue.peek_dead_letters(count, "").await?);
-                }
-                let messages = if blocked { queue.peek_blocked(count).await? } else { queue.peek(count).await? };
-                print_peeked(common, PeekResponse { messages, ..PeekResponse::default() })
+            Action::Peek { names, count, blocked, dead_letters, registry } => {
+                let (registry, queue) = (registry.open()?, queue(&names).await?);
+                let answer = if dead_letters {
+                    queue.peek_dead_letters(count, "").await?
+                } else {
+                    let messages = if blocked { queue.peek_blocked(count).await? } else { queue.peek(count).await? };
+                    PeekResponse { messages, ..PeekResponse::default() }
+                };
+                print_peeked(common, answer, dead_letters, registry.as_deref()).await
             }
             Action::Explain(Place { names, partition, offset }) => {
                 let explanation = queue(&names).await?.explain(partition, Offset(offset)).await?;
@@ -208,10 +213,11 @@ impl Actions<Action> {
             Action::Cancel { place: Place { names, partition, offset }, caution } => {
                 let queue = queue(&names).await?;
                 let effect = async {
-                    Ok(format!(
-                        "cancel the message at offset {offset}, of which the broker says: {}",
-                        queue.explain(partition, Offset(offset)).await?.text
-                    ))
+                    let stands = queue.explain(partition, Offset(offset)).await?;
+                    let is_idle = ["ready", "delayed", "behind", "waits_for_growth", "blocked", "scanning"]
+                        .contains(&&*stands.state);
+                    anyhow::ensure!(is_idle, "nothing would be cancelled: {}", stands.text);
+                    Ok(format!("cancel the message at offset {offset}, of which the broker says: {}", stands.text))
                 };
                 if !caution.allows(common, effect).await? {
                     return Ok(());

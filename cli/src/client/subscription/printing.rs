@@ -3,14 +3,17 @@
 use anyhow::Context;
 use serde_json::json;
 use tidelog_client::{
-    Client, Counts, Explanation, HeldRun, Peeked, StoredMessage, Subscription, SubscriptionSettings, SubscriptionWorker,
+    Bytes, Client, Counts, Explanation, HeldRun, StoredMessage, Subscription, SubscriptionSettings, SubscriptionWorker,
 };
-use tidelog_proto::json;
+use tidelog_proto::dead_letter::{origin_offset, origin_partition};
+use tidelog_proto::json::{self, Decoded, DecodedPart};
 use tidelog_proto::units::quoted;
 use tidelog_proto::wire::v1::PeekResponse;
+use tidelog_schemas::Registry;
 
 use super::settings;
 use crate::client::{Common, describe_each};
+use crate::exit::note;
 use crate::output::{cell, duration_cell, facts, print, print_json, rate_cell, text_cell, titled_table};
 
 /// Of what a worker holds.
@@ -117,20 +120,49 @@ fn count_rows(counts: &Counts) -> [(&'static str, String); 4] {
     ]
 }
 
-pub(super) fn print_peeked(common: &Common, mut answer: PeekResponse) -> anyhow::Result<()> {
-    let unpack = |it: &mut Peeked| it.message.take().map(StoredMessage::from).context("a message is missing");
-    let messages = answer.messages.iter_mut().map(unpack).collect::<Result<Vec<_>, _>>()?;
-    if common.json {
-        return print_json(&json::peeked(&answer, messages.iter().map(json::message).collect()));
+/// A dead letter is listed under the place that it has come from.
+pub(super) async fn print_peeked(
+    common: &Common,
+    mut answer: PeekResponse,
+    are_letters: bool,
+    registry: Option<&Registry>,
+) -> anyhow::Result<()> {
+    let mut messages = Vec::new();
+    for peeked in &mut answer.messages {
+        let stored = StoredMessage::from(peeked.message.take().context("a message is missing")?);
+        let decoded = match registry {
+            Some(registry) => registry.prepare(&stored.message).await.decode(),
+            None => Decoded::default(),
+        };
+        messages.push((stored, decoded));
     }
-    let text = |bytes: Option<&[u8]>| cell(bytes.map(|bytes| quoted(&String::from_utf8_lossy(bytes))));
-    let are_letters = answer.messages.iter().any(|it| !it.topic.is_empty());
-    let rows = messages.iter().zip(answer.messages).map(|(StoredMessage { partition, offset, message }, it)| {
-        let Explanation { state, text: reason, attempts, .. } = it.explanation.unwrap_or_default();
-        let stands = if are_letters { quoted(&reason) } else { state };
-        let (key, body) = (text(message.key.as_deref()), text(message.body.as_deref()));
-        [partition.to_string(), offset.0.to_string(), stands, attempts.to_string(), key, body]
-    });
+    if common.json {
+        let shown = messages.iter().map(|(stored, decoded)| decoded.beside(json::message(stored)));
+        return print_json(&json::peeked(&answer, shown.collect()));
+    }
+    if let Some(why) = messages.iter().find_map(|(_, decoded)| decoded.failure()) {
+        note(format_args!("warning: some are shown as they are: {why}"));
+    }
+    let text = |bytes: &Option<Bytes>, decoded: &Option<DecodedPart>| {
+        let shown = decoded.as_ref().and_then(|it| it.text().ok()).map(str::as_bytes).or(bytes.as_deref());
+        cell(shown.map(|bytes| quoted(&String::from_utf8_lossy(bytes))))
+    };
+    let rows =
+        messages.iter().zip(answer.messages).map(|((StoredMessage { partition, offset, message }, decoded), it)| {
+            let Explanation { state, text: reason, attempts, .. } = it.explanation.unwrap_or_default();
+            let [partition, offset, stands] = match are_letters {
+                true => [cell(origin_partition(message)), cell(origin_offset(message)), quoted(&reason)],
+                false => [partition.to_string(), offset.to_string(), state],
+            };
+            [
+                partition,
+                offset,
+                stands,
+                attempts.to_string(),
+                text(&message.key, &decoded.key),
+                text(&message.body, &decoded.body),
+            ]
+        });
     print(titled_table(
         ["PARTITION", "OFFSET", if are_letters { "REASON" } else { "STATE" }, "ATTEMPTS", "KEY", "BODY"],
         rows,

@@ -3,6 +3,7 @@
 use std::num::NonZeroU32;
 use std::time::Duration;
 
+use anyhow::Context;
 use clap::Args;
 use clap::builder::NonEmptyStringValueParser;
 use serde_json::json;
@@ -21,7 +22,7 @@ pub(crate) struct Redriving {
     /// Only letters whose reason contains this text
     #[arg(long, value_name = "TEXT", value_parser = NonEmptyStringValueParser::new())]
     reason: Option<String>,
-    /// Only those with this key
+    /// Only those with this key, as it is stored
     #[arg(long, value_name = "K")]
     key: Option<String>,
     /// Only those that died at this time or later: RFC 3339, or before now as in -15m
@@ -89,7 +90,7 @@ async fn at_rate(queue: &Queue, mut preview: Preview, rate: u32) -> anyhow::Resu
             () = stop.next() => anyhow::bail!("interrupted after {done}; the other {} stay where they are", preview.count),
             _ = steps.tick() => {}
         }
-        done += queue.redrive_some(&mut preview, step).await?;
+        done += queue.redrive_some(&mut preview, step).await.with_context(|| format!("stopped after {done}"))?;
         progress.set_position(done);
     }
     Ok(done)

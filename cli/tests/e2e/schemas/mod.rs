@@ -67,9 +67,15 @@ fn avro_protobuf_and_json_schema_are_shown_decoded_and_anything_else_as_it_is_wi
     assert_eq!(run(Command::new(tool("python")).args(["-c", query, &file])).success().text(), "[('-12.30', 3)]\n");
 
     browse("decoded", &cluster.broker().address);
+    let peek = format!(
+        "subscription peek orders mail --dead-letters --schema-registry {url} --schema-registry-login-file {login}"
+    );
+    assert!(run(&mut cli(&cluster, &peek)).success().text().contains("9007199254740993"));
     drop(input);
     registry.wait().success();
     assert!(logged_in("--count 1").stderr.contains("the schema registry cannot be reached"));
+    assert!(logged_in("--key order-7").stderr.contains("--key passes over messages whose keys are not decoded"));
+    assert!(logged_in(&format!("--parquet {file}")).stderr.contains("9 messages could not be decoded"));
     assert_eq!(fetched("?decode=true")[0]["decoded"], first["decoded"]);
 }
 

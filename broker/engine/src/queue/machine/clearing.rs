@@ -76,7 +76,12 @@ impl Queue {
 
     /// The unsettled messages that a seek to `offset` passes over.
     pub(crate) fn skipped_by_seek(&self, offset: u64) -> u64 {
-        (offset_set::before(&self.backlog.unsettled, offset) - self.letters.in_transfer(self.terms.place)).len()
+        self.unsettled_within(0..offset).len()
+    }
+
+    /// Without those that have begun to move.
+    pub(crate) fn unsettled_within(&self, offsets: Range<u64>) -> OffsetSet {
+        offset_set::within(&self.backlog.unsettled, offsets) - self.letters.in_transfer(self.terms.place)
     }
 
     /// The offsets from `first` on that are settled, and in none of the `holes`.

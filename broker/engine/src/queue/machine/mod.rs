@@ -169,6 +169,8 @@ pub(super) struct Queue {
     own_before: u64,
     /// That offset in its last record.
     stored_own_before: u64,
+    /// What was unsettled at the last seek. A filter that has changed may now leave some of it out. This is not stored.
+    unsettled_at_seek: OffsetSet,
     /// Whether its next record must hold all of it.
     is_new: bool,
 }
@@ -193,6 +195,7 @@ impl Queue {
             letters_checked: BTreeMap::new(),
             own_before: 0,
             stored_own_before: 0,
+            unsettled_at_seek: OffsetSet::new(),
             is_new: true,
         }
     }
@@ -204,9 +207,19 @@ impl Queue {
             self.follow_log(log);
             self.tally.purged += self.skipped_by_seek(floor.offset.0);
             let (letters, hindrances) = (std::mem::take(&mut self.letters), std::mem::take(&mut self.hindrances));
+            let unsettled_at_seek = match self.terms.settings.filter.is_empty() {
+                true => OffsetSet::new(),
+                false => self.unsettled_within(floor.offset.0..u64::MAX) - &self.backlog.index.unsorted,
+            };
             // An ack that is tried again must not take the seek for its own doing.
             self.backlog.settle(&self.backlog.unsettled.clone());
-            let fresh = Self { letters, hindrances, tally: self.tally, ..Self::new(self.terms.clone(), floor) };
+            let fresh = Self {
+                letters,
+                hindrances,
+                tally: self.tally,
+                unsettled_at_seek,
+                ..Self::new(self.terms.clone(), floor)
+            };
             self.backlog.endings = std::mem::replace(self, fresh).backlog.endings.before(floor.offset.0);
         }
         self.pass_over(floor.offset.0);

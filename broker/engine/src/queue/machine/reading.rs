@@ -178,6 +178,7 @@ impl Queue {
             let absent = (offsets.iter().copied().collect::<OffsetSet>() - present) & &self.backlog.unsettled;
             let mut not_its_own = &absent & &self.backlog.index.unsorted;
             not_its_own.remove_range(..self.own_before);
+            self.tally.purged += not_its_own.intersection_len(&self.unsettled_at_seek);
             self.backlog.settle(&not_its_own);
             self.remove(absent - not_its_own);
         }

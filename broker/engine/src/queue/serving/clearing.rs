@@ -92,14 +92,18 @@ pub(super) async fn spent(live: &Live) -> Result<wire::Answer> {
 pub(super) async fn preview_seek(live: &Live, offset: u64, deadline: Instant) -> Result<wire::Answer> {
     let end = live.look(|queue, _| queue.taken_in())?;
     live.until(deadline, |queue| queue.is_sorted_to(end)).await?;
-    let (affected, settled) = live.look(|queue, it| {
+    let (skipped, settled, refiltered) = live.look(|queue, it| {
         let partition = it.catalog.partition(live.host.partition.tenure().0);
         let (start, holes) = partition.map(|it| (it.start.0, crate::queue::live::holes(it))).unwrap_or_default();
-        (queue.skipped_by_seek(offset), queue.settled_from(offset.max(start), &holes))
+        let refiltered = queue.unsettled_within(offset..it.subscription.filtered_otherwise_before(live.host.slot.0).0);
+        (queue.skipped_by_seek(offset), queue.settled_from(offset.max(start), &holes), refiltered)
     })?;
     // An owner that has been replaced would count what its successor has settled. And a queue that has never been
     // stored could not tell a successor what the seek has skipped.
     live.stored(true).await?;
+    // A former filter has let these in. If time runs out, they all count as ones that the present filter leaves out.
+    let affected =
+        skipped + refiltered.len() - timeout_at(deadline, count_meant(live, refiltered)).await.unwrap_or(Ok(0))?;
     let repeated = timeout_at(deadline, count_meant(live, settled)).await.ok().transpose()?;
     Ok(wire::Answer { affected, repeated, ..Default::default() })
 }

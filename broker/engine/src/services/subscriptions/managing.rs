@@ -100,7 +100,7 @@ impl Subscriptions {
             let mut ends = Offsets::new();
             if change.filter.as_ref().is_some_and(|filter| *filter != it.settings.filter) {
                 self.router.require_format_2("a change of `filter`")?;
-                ends = self.everywhere(&self.router.topic(topic).await?, Position::Latest).await?;
+                ends = self.router.confirmed_ends(&*self.router.topic(topic).await?).await?;
             }
             metadata.propose(SubscriptionCommand::Update { key, change: Box::new(change), ends }.into()).await?;
             let changed = current(&metadata.catalog(), key)?.clone();

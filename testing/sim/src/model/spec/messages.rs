@@ -194,8 +194,12 @@ impl Topic {
     }
 
     fn room_in(&self, queue: &Queue, is_cautious: bool) -> u64 {
-        let waiting = self.logs.iter().flat_map(|log| log.waiting.values());
-        queue.room().saturating_sub(waiting.filter(|it| is_cautious || queue.is_meant(&it.entry)).count() as u64)
+        let waiting = self
+            .numbered_logs()
+            .flat_map(|(partition, log)| log.waiting.iter().map(move |(offset, it)| ((partition, *offset), it)));
+        queue.room().saturating_sub(
+            waiting.filter(|(place, it)| is_cautious || queue.was_meant(*place, &it.entry)).count() as u64,
+        )
     }
 }
 

@@ -112,7 +112,8 @@ impl Model {
         let (after, queue) = (self.vet(topic, name, before, settings)?, self.queue(topic, name)?);
         let mut verdicts = queue.verdicts.clone();
         for (partition, log) in self.topic(topic)?.numbered_logs() {
-            for (offset, entry) in log.entries.iter().chain(&log.passed) {
+            let waiting = log.waiting.iter().map(|(offset, it)| (offset, &it.entry));
+            for (offset, entry) in log.entries.iter().chain(&log.passed).chain(waiting) {
                 verdicts.entry((partition, *offset)).or_insert_with(|| queue.is_meant(entry));
             }
         }
@@ -236,7 +237,7 @@ impl Model {
             ))
         };
         let (starts, mut after) = (wanted.into_iter().map(resolve).collect::<Result<Vec<_>>>()?, before.clone());
-        let mut skipped = 0;
+
         let seen = accepted(answer)?;
         same("the partitions", Vec::from_iter(seen.offsets.keys()), starts.iter().map(|start| &start.0).collect())?;
         for (partition, offset) in starts {
@@ -245,11 +246,13 @@ impl Model {
                 log.is_same_position(seen.offsets[&partition], offset, Some(before.serial)),
                 "partition {partition} is to go to {offset}"
             );
-            skipped += before.jobs.range((partition, 0)..(partition, offset)).count() as u64;
+
             after.verdicts.retain(|place, _| place.0 != partition);
             after.start_at((partition, offset), log);
         }
-        let repeated = after.jobs.keys().filter(|it| !before.jobs.contains_key(it)).count() as u64;
+        let only_in =
+            |one: &Queue, other: &Queue| one.jobs.keys().filter(|it| !other.jobs.contains_key(it)).count() as u64;
+        let (skipped, repeated) = (only_in(before, &after), only_in(&after, before));
         if request.dry_run {
             let is_excused = seen.repeated.is_none() && !before.settings.filter.is_empty();
             return same(

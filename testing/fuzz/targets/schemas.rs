@@ -1,0 +1,5 @@
+//! See [`tidelog_fuzz::schemas`].
+
+#![cfg_attr(fuzzing, no_main)]
+
+tidelog_fuzz::target!(schemas);
