@@ -88,7 +88,17 @@ impl Mirror {
     /// A delayed message that has outlasted its place in the source's log can no longer be copied.
     async fn check_set_aside(&self, copier: &Copier<'_>, bounds: &[Bounds]) -> Result<()> {
         for (number, oldest) in (0..).zip(bounds).filter_map(|(number, it)| Some((number, it.set_aside_from?))) {
-            if !copier.has(number, oldest).await? {
+            let give_up_at = Instant::now() + PATIENCE;
+            let has_it = loop {
+                match copier.has(number, oldest).await {
+                    // A partition that has just skipped offsets is being taken over anew.
+                    Err(error) if error.code.is_transient() && Instant::now() < give_up_at => {
+                        sleep(PATIENCE / 300).await
+                    }
+                    outcome => break outcome?,
+                }
+            };
+            if !has_it {
                 return Err(refusal(format!(
                     "partition {number} of topic {:?} keeps delayed messages from offset {oldest} on that its copy lacks; wait until they are settled, or cancel them",
                     copier.source.name

@@ -79,6 +79,11 @@ impl Secured {
     /// All that there is to know about what [`Secured::with_orders`] has made.
     pub(crate) fn state(&self) -> [String; 4] {
         let paths = ["topics/orders", "groups", "topics/orders/subscriptions/mail/peek", "tokens"];
-        paths.map(|path| self.send(ADMIN, &format!("GET /v1/{path}"), "").json(200).to_string())
+        paths.map(|path| {
+            let mut state = self.send(ADMIN, &format!("GET /v1/{path}"), "").json(200);
+            // Rates change by themselves.
+            state.as_object_mut().unwrap().retain(|name, _| !name.ends_with("_per_second"));
+            state.to_string()
+        })
     }
 }

@@ -36,7 +36,7 @@ const HARMLESS_RPCS: [&str; 8] = [
 ];
 
 /// Not even an administrator may call these.
-const NODES_RPCS: [&str; 7] = ["Mark", "GetEnds", "Take", "Ask", "Measure", "Trim", "PublishPrivate"];
+const NODES_RPCS: [&str; 8] = ["Mark", "GetEnds", "Take", "Ask", "ListWorkers", "Measure", "Trim", "PublishPrivate"];
 
 #[test]
 fn no_route_lets_a_missing_a_wrong_or_another_topics_token_through() {
