@@ -1,10 +1,10 @@
 """A worker of a subscription, as the application sees it."""
 
 import contextlib
-import os
-import socket
 import inspect
+import os
 import signal
+import socket
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor

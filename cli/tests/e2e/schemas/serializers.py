@@ -23,6 +23,7 @@ from confluent_kafka.schema_registry.protobuf import ProtobufSerializer
 from confluent_kafka.serialization import MessageField, SerializationContext
 
 LOGIN = "reader:pass:word"
+SCHEMAS = []
 
 ITEM = {"type": "record", "name": "Item", "namespace": "shop", "fields": [{"name": "name", "type": "string"}]}
 ORDER = {
@@ -49,27 +50,25 @@ PROTOS = {
 
 
 class Registry(BaseHTTPRequestHandler):
-    """The routes that serializers and readers use. A schema's id is its place in `schemas`, from 1."""
-
-    schemas = []
+    """The routes that serializers and readers use. A schema's id is its place in `SCHEMAS`, from 1."""
 
     def do_POST(self):
         _, subject, *is_new = self.route()
         sent = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        known = [it for it in self.schemas if it["subject"] == subject]
+        known = [it for it in SCHEMAS if it["subject"] == subject]
         found = [it for it in known if it["schema"] == sent["schema"]]
         if is_new and not found:
-            place = {"id": len(self.schemas) + 1, "guid": str(uuid.UUID(int=len(self.schemas) + 1))}
+            place = {"id": len(SCHEMAS) + 1, "guid": str(uuid.UUID(int=len(SCHEMAS) + 1))}
             found = [{**sent, **place, "subject": subject, "version": len(known) + 1}]
-            self.schemas.extend(found)
+            SCHEMAS.extend(found)
         self.answer(found)
 
     def do_GET(self):
         match self.route():
             case ["schemas", kind, name]:
-                self.answer([it for it in self.schemas if str(it[kind[:-1]]) == name])
+                self.answer([it for it in SCHEMAS if str(it[kind[:-1]]) == name])
             case ["subjects", subject, "versions", version]:
-                self.answer([it for it in self.schemas if (it["subject"], str(it["version"])) == (subject, version)])
+                self.answer([it for it in SCHEMAS if (it["subject"], str(it["version"])) == (subject, version)])
             case _:
                 self.answer([])
 
