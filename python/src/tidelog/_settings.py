@@ -88,7 +88,7 @@ def position(value: Position) -> dict[str, Any]:
 
 
 def _condition(value: str | list[str] | Mapping[str, Any]) -> subscriptions_pb2.Condition:
-    terms = dict(value) if isinstance(value, Mapping) else {"equals": value}
+    terms: dict[str, Any] = dict(value) if isinstance(value, Mapping) else {"equals": value}
     if unknown := terms.keys() - {"equals", "prefix", "not"}:
         raise ValueError(f"a filter's condition has `equals`, `prefix` and `not`, and no {min(unknown)!r}")
     negate = terms.pop("not", False)
