@@ -86,10 +86,15 @@ fn main() -> ExitCode {
     exit::report(run())
 }
 
-fn run() -> anyhow::Result<()> {
+fn parse_arguments() -> anyhow::Result<Cli> {
     let arguments: Vec<_> = std::env::args_os().collect();
     let matches = settings::parse(Cli::command(), is_setting, &arguments, &|name| std::env::var_os(name))?;
-    let cli = Cli::from_arg_matches(&matches)?;
+    Ok(Cli::from_arg_matches(&matches)?)
+}
+
+fn run() -> anyhow::Result<()> {
+    let cli = parse_arguments()?;
+    process::give_back_free_memory();
     process::start_logging(match &cli.command {
         Command::Server(command) => command.log_filter(),
         Command::Client(_) | Command::Plan(_) | Command::Certs(_) | Command::Completions { .. } => "",

@@ -85,6 +85,14 @@ pub(crate) fn start_logging(command_filter: &str) -> Result<(), Usage> {
     Ok(())
 }
 
+/// The allocator returns memory only in the course of later work, so an idle node would keep the megabytes that the
+/// definitions of all commands have taken.
+#[expect(unsafe_code, reason = "the allocator has no safe call for this")]
+pub(crate) fn give_back_free_memory() {
+    // SAFETY: it takes no pointer, touches only memory that is free, and may be called from any thread at any time.
+    unsafe { libmimalloc_sys::mi_collect(true) }
+}
+
 /// Lifts the soft limit on open files, often 1,024, to the hard one: each connection takes one.
 pub(crate) fn raise_open_files_limit() {
     let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
