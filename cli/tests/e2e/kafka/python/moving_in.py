@@ -4,7 +4,7 @@ import sys
 import time
 
 from common import KAFKA, PATIENCE, chosen
-from confluent_kafka import Consumer, KafkaError, Producer, TopicPartition
+from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, Producer, TopicPartition
 from confluent_kafka.admin import (
     AdminClient,
     NewTopic,
@@ -41,7 +41,7 @@ def line(it):
 
 def everything(partitions):
     consumer = consumer_of("nobody")
-    consumer.assign([TopicPartition(topic, number) for topic, number in partitions])
+    consumer.assign([TopicPartition(topic, number, OFFSET_BEGINNING) for topic, number in partitions])
     found = list(messages(consumer, len(partitions)))
     consumer.close()
     return found
