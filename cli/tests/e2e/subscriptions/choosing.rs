@@ -83,7 +83,7 @@ fn a_redrive_at_a_rate_takes_each_letter_once_though_it_dies_again() {
         (0..6).for_each(|_| rest.settle("reject", [&rest.next()]));
         wait_until("all have failed", || rest.counts(["dead_lettered", "blocked"]).iter().sum::<u64>() == 6);
 
-        let began = std::time::Instant::now();
+        let began = tokio::time::Instant::now();
         let mut redrive = Process::start(&mut cli(&cluster, "subscription redrive t s --rate 4"));
         let again = Vec::from_iter((0..6).map(|_| rest.next()).inspect(|it| rest.settle("reject", [it])));
         assert_eq!(
