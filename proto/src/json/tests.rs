@@ -127,7 +127,7 @@ fn answers_have_the_documented_shape() {
             "compact": false, "segment_bytes": 256 << 20, "segment_age": "1h", "tombstone_grace": "1d",
             "expire_compacted": false, "compaction_delay": "0s", "compaction_deadline": "0s", "dirty_percent": 50,
             "append_time": false, "max_timestamp_age": "0s", "max_timestamp_lead": "0s", "max_message_bytes": 8 << 20,
-            "drop_settled": false, "messages": 3, "skew": 1.0,
+            "drop_settled": false, "messages": 3, "messages_per_second": 0.0, "bytes_per_second": 0.0, "skew": 1.0,
             "partitions": [{"partition": 0, "owner": null, "epoch": 0, "start": 0, "end": 4, "messages": 3, "set_aside_from": null, "tiered_end": 0,
                 "bookie_bytes": 0, "tiered_bytes": 0}]})
     );
