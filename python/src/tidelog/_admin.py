@@ -7,7 +7,17 @@ from google.protobuf.message import Message as Wire
 
 from ._brokers import CALL_SECONDS, Answer, Brokers
 from ._messages import Fetched, Message
-from ._settings import Duration, Position, SubscriptionSettings, TopicSettings, duration, position, seconds, to_wire
+from ._settings import (
+    Duration,
+    Position,
+    SubscriptionSettings,
+    TopicSettings,
+    duration,
+    moment,
+    position,
+    seconds,
+    to_wire,
+)
 from .v1 import cluster_pb2, groups_pb2, messages_pb2, topics_pb2
 from .v1 import subscriptions_pb2 as queues
 
@@ -115,8 +125,8 @@ class Admin:
         choice = queues.RedriveChoice(
             reason=reason,
             key=key.encode() if isinstance(key, str) else key,
-            since=since and position(since)["time"],
-            until=until and position(until)["time"],
+            since=since and moment(since),
+            until=until and moment(until),
             count=count,
         )
         request = queues.RedriveSubscriptionRequest(topic=topic, subscription=subscription, choice=choice)

@@ -37,22 +37,28 @@ impl Selection {
 impl Queue {
     /// How many messages and letters would be cleared, and the reach that covers no others.
     pub(crate) fn preview(&self, what: Clearing, within: Option<&Reach>) -> (u64, Reach) {
-        let (selection, end) = (self.select(what, within), |set: &OffsetSet| Some(set.max()? + 1));
-        let count = selection.count();
-        let reach = Reach {
-            generation: self.generation,
-            messages_before: end(&selection.messages).unwrap_or_default(),
-            letters_before: selection.letters.iter().filter_map(|(place, it)| Some((*place, end(it)?))).collect(),
-            messages: if what == Clearing::PurgeBacklog { OffsetSet::new() } else { selection.messages },
-            only: within.map(|it| it.only.clone()).unwrap_or_default(),
-        };
-        (count, reach)
+        let selection = self.select(what, within);
+        let only = within.map(|it| it.only.clone()).unwrap_or_default();
+        (selection.count(), Reach { only, ..self.reach_of(what, &selection) })
     }
 
     /// The reach of a redrive, with each letter named.
     pub(crate) fn list_redrive(&self, within: Option<&Reach>) -> Reach {
-        let only = self.select(Clearing::Redrive, within).letters.into_iter().collect();
-        Reach { only, ..self.preview(Clearing::Redrive, within).1 }
+        let selection = self.select(Clearing::Redrive, within);
+        let reach = self.reach_of(Clearing::Redrive, &selection);
+        Reach { only: selection.letters.into_iter().collect(), ..reach }
+    }
+
+    /// It goes as far as the selection's last letter in each place.
+    fn reach_of(&self, what: Clearing, selection: &Selection) -> Reach {
+        let end = |set: &OffsetSet| Some(set.max()? + 1);
+        Reach {
+            generation: self.generation,
+            messages_before: end(&selection.messages).unwrap_or_default(),
+            letters_before: selection.letters.iter().filter_map(|(place, it)| Some((*place, end(it)?))).collect(),
+            messages: if what == Clearing::PurgeBacklog { OffsetSet::new() } else { selection.messages.clone() },
+            only: BTreeMap::new(),
+        }
     }
 
     /// Tells how many messages and letters that was. A redrive also gives blocked messages their attempts back.
